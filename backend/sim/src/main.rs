@@ -1,0 +1,143 @@
+//! `migdeck-sim`: sets up a simulated machine, and acts on it as jobs, other tools and faults would.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use migdeck_sim::{DriverState, Effect, Error, Fault, JobKind, Machine, Privilege, Simulator, scene};
+
+/// Sets up a simulated machine, and acts on it as jobs, other tools and faults would
+#[derive(Parser)]
+struct Arguments {
+    /// Where the machine lives
+    #[arg(long, env = migdeck_sim::DIRECTORY_VARIABLE)]
+    dir: PathBuf,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Make a machine from GPUs such as "a30: 2g.12gb@0! 2g.12gb@2[1,1]" or "h200: off"
+    Init { gpus: Vec<String> },
+    /// Print each GPU on a line, in the notation of init
+    Show,
+    /// Print every changing call, as JSON lines
+    Calls,
+    #[command(flatten)]
+    Edit(Edit),
+}
+
+#[derive(Subcommand)]
+enum Edit {
+    /// Start a job in the instance at a start, or on the whole GPU
+    Run {
+        gpu: usize,
+        start: Option<u32>,
+        /// The position of the compute instance
+        #[arg(long, default_value_t = 0)]
+        inside: u32,
+        #[arg(long, default_value = "python3 job.py")]
+        command: String,
+        #[arg(long, value_enum, default_value_t = JobKind::Compute)]
+        kind: JobKind,
+    },
+    /// End the jobs in the instance at a start, or all on the GPU
+    Stop { gpu: usize, start: Option<u32> },
+    /// Create an instance, such as 1g.6gb@3, as another tool would
+    Create { gpu: usize, instance: String },
+    /// Destroy the instance at a start, as another tool would
+    Destroy { gpu: usize, start: u32 },
+    /// Make a changing call answer with an NVML error code
+    Fail {
+        code: u32,
+        /// How many changing calls pass first
+        #[arg(long, default_value_t = 0)]
+        after: u32,
+        #[arg(long, default_value_t = 1)]
+        times: u32,
+    },
+    /// Make a changing call wait until `go`
+    Stall {
+        #[arg(long, default_value_t = 0)]
+        after: u32,
+    },
+    /// Let a stalled call go on
+    Go,
+    /// Make every call on a GPU answer with an NVML error code (15: lost), or work again
+    Break { gpu: usize, code: Option<u32> },
+    /// Change the driver's state, the caller's privilege, or how long a changing call takes
+    Set {
+        #[arg(long, value_enum)]
+        driver: Option<DriverState>,
+        #[arg(long, value_enum)]
+        privilege: Option<Privilege>,
+        #[arg(long)]
+        delay_ms: Option<u64>,
+    },
+    /// End every job and instance, as a reboot does
+    Reboot,
+}
+
+fn main() -> ExitCode {
+    match run(Arguments::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("migdeck-sim: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(Arguments { dir, command }: Arguments) -> Result<(), Error> {
+    match command {
+        Command::Init { gpus } => drop(Simulator::create(&dir, &scene::machine(gpus)?)?),
+        Command::Show => {
+            let machine = Simulator::open(&dir)?.machine()?;
+            machine.gpus.iter().for_each(|gpu| println!("{}: {}", gpu.board, scene::describe(&machine, gpu)));
+        }
+        Command::Calls => {
+            Simulator::open(&dir)?.calls()?.iter().flat_map(serde_json::to_string).for_each(|line| println!("{line}"));
+        }
+        Command::Edit(edit) => Simulator::open(&dir)?.edit(|machine| carry_out(machine, edit))??,
+    }
+    Ok(())
+}
+
+fn carry_out(machine: &mut Machine, edit: Edit) -> Result<(), Error> {
+    let locate = |machine: &Machine, gpu: usize, start: Option<u32>, inside| match start {
+        Some(start) => scene::locate(machine, gpu, start, inside).map(Some),
+        None if gpu < machine.gpus.len() => Ok(None),
+        None => Err(Error::Scene(format!("There is no GPU {gpu}."))),
+    };
+    match edit {
+        Edit::Run { gpu, start, inside, command, kind } => {
+            let on = locate(machine, gpu, start, inside)?;
+            machine.start_job(gpu, on, &command).kind = kind;
+        }
+        Edit::Stop { gpu, start } => {
+            let only = locate(machine, gpu, start, 0)?;
+            machine.gpus[gpu]
+                .jobs
+                .retain(|job| only.is_some_and(|(instance, _)| job.on.is_none_or(|(id, _)| id != instance)));
+        }
+        Edit::Create { gpu, instance } => scene::add(machine, gpu, &instance)?,
+        Edit::Destroy { gpu, start } => scene::remove(machine, gpu, start)?,
+        Edit::Fail { code, after, times } => {
+            machine.faults.push(Fault { times, ..Fault::at(after, Effect::Fail(code)) })
+        }
+        Edit::Stall { after } => machine.faults.push(Fault::at(after, Effect::Stall { after_work: false })),
+        Edit::Go => machine.stalled = false,
+        Edit::Break { gpu, code } => {
+            locate(machine, gpu, None, 0)?;
+            machine.gpus[gpu].error = code;
+        }
+        Edit::Set { driver, privilege, delay_ms } => {
+            machine.driver = driver.unwrap_or(machine.driver);
+            machine.privilege = privilege.unwrap_or(machine.privilege);
+            machine.delay_ms = delay_ms.unwrap_or(machine.delay_ms);
+        }
+        Edit::Reboot => machine.reboot(),
+    }
+    Ok(())
+}

@@ -1,0 +1,122 @@
+//! Instances and their profiles.
+
+use std::ffi::c_uint;
+
+use migdeck_sim::boards::{PROFILE_INDICES, Profile};
+use migdeck_sim::code::{self, Code};
+use migdeck_sim::{Call, Privilege};
+use nvml_wrapper_sys::bindings::{
+    nvmlDevice_t, nvmlGpuInstance_t, nvmlGpuInstanceInfo_t, nvmlGpuInstancePlacement_t, nvmlGpuInstanceProfileInfo_t,
+    nvmlGpuInstanceProfileInfo_v2_t,
+};
+
+use crate::handle::{Handle, Named, look_up};
+use crate::out::{array, get, put, put_list, put_placements, version_of};
+
+fn by_index(named: &Named<'_>, index: c_uint) -> Result<&'static Profile, Code> {
+    if index >= PROFILE_INDICES {
+        return Err(code::INVALID_ARGUMENT);
+    }
+    named.machine.profiles(named.gpu)?.iter().find(|profile| profile.enum_index == index).ok_or(code::NOT_SUPPORTED)
+}
+
+fn by_id(named: &Named<'_>, id: c_uint) -> Result<&'static Profile, Code> {
+    named.machine.profiles(named.gpu)?.iter().find(|profile| profile.id == id).ok_or(code::INVALID_ARGUMENT)
+}
+
+/// The two versions of the struct differ only in the fields that are passed in.
+macro_rules! profile_info {
+    ($type:ident, $profile:expr $(, $field:ident: $value:expr)*) => {
+        $type {
+            id: $profile.id,
+            isP2pSupported: 0,
+            sliceCount: $profile.compute_slices,
+            instanceCount: $profile.max_instances,
+            multiprocessorCount: $profile.sm,
+            copyEngineCount: $profile.ce,
+            decoderCount: $profile.dec,
+            encoderCount: $profile.enc,
+            jpegCount: $profile.jpeg,
+            ofaCount: $profile.ofa,
+            memorySizeMB: $profile.memory_mib(),
+            $($field: $value),*
+        }
+    };
+}
+
+unsafe fn create(
+    device: nvmlDevice_t,
+    profile_id: c_uint,
+    start: Option<c_uint>,
+    created: *mut nvmlGpuInstance_t,
+) -> Result<(), Code> {
+    let handle = Handle::from(device)?;
+    let id = handle.call(Call::CreateInstance { profile_id, start })?;
+    unsafe { put(created, handle.with_instance(id).pointer()) }
+}
+
+export! {
+    fn nvmlDeviceGetGpuInstanceProfileInfo(device: nvmlDevice_t, index: c_uint, info: *mut nvmlGpuInstanceProfileInfo_t) {
+        let profile = look_up(device, |named| by_index(&named, index))?;
+        put(info, profile_info!(nvmlGpuInstanceProfileInfo_t, profile))
+    }
+
+    fn nvmlDeviceGetGpuInstanceProfileInfoV(device: nvmlDevice_t, index: c_uint, info: *mut nvmlGpuInstanceProfileInfo_v2_t) {
+        let version = version_of(info, 2)?;
+        let profile = look_up(device, |named| by_index(&named, index))?;
+        put(info, profile_info!(nvmlGpuInstanceProfileInfo_v2_t, profile, version: version, name: array(&format!("MIG {}", profile.name))))
+    }
+
+    fn nvmlDeviceGetGpuInstancePossiblePlacements_v2(device: nvmlDevice_t, id: c_uint, list: *mut nvmlGpuInstancePlacement_t, count: *mut c_uint) {
+        put_placements(list.cast(), count, &look_up(device, |named| by_id(&named, id))?.placements)
+    }
+
+    fn nvmlDeviceGetGpuInstanceRemainingCapacity(device: nvmlDevice_t, id: c_uint, count: *mut c_uint) {
+        look_up(device, |named| put(count, named.machine.remaining_capacity(named.gpu, by_id(&named, id)?)))
+    }
+
+    fn nvmlDeviceGetGpuInstances(device: nvmlDevice_t, id: c_uint, list: *mut nvmlGpuInstance_t, count: *mut c_uint) {
+        look_up(device, |named| {
+            by_id(&named, id)?;
+            named.machine.require(Privilege::Monitor)?;
+            let instances = named.gpu.instances.iter().filter(|instance| instance.profile_id == id);
+            put_list(list, count, instances.map(|instance| named.handle.with_instance(instance.id).pointer()))
+        })
+    }
+
+    fn nvmlDeviceGetGpuInstanceById(device: nvmlDevice_t, id: c_uint, found: *mut nvmlGpuInstance_t) {
+        look_up(device, |named| {
+            named.machine.require(Privilege::Monitor)?;
+            put(found, named.handle.with_instance(named.gpu.instance(id)?.id).pointer())
+        })
+    }
+
+    fn nvmlGpuInstanceGetInfo(handle: nvmlGpuInstance_t, info: *mut nvmlGpuInstanceInfo_t) {
+        look_up(handle, |named| {
+            let instance = named.instance()?;
+            put(info, nvmlGpuInstanceInfo_t {
+                device: Handle::of_gpu(named.handle.gpu).pointer(),
+                id: instance.id,
+                profileId: instance.profile_id,
+                placement: nvmlGpuInstancePlacement_t { start: instance.start, size: named.gpu.profile_of(instance).placements.size },
+            })
+        })
+    }
+
+    fn nvmlDeviceCreateGpuInstance(device: nvmlDevice_t, id: c_uint, created: *mut nvmlGpuInstance_t) {
+        create(device, id, None, created)
+    }
+
+    fn nvmlDeviceCreateGpuInstanceWithPlacement(device: nvmlDevice_t, id: c_uint, at: *const nvmlGpuInstancePlacement_t, created: *mut nvmlGpuInstance_t) {
+        let placement = get(at)?;
+        if placement.size != look_up(device, |named| by_id(&named, id))?.placements.size {
+            return Err(code::INVALID_ARGUMENT);
+        }
+        create(device, id, Some(placement.start), created)
+    }
+
+    fn nvmlGpuInstanceDestroy(handle: nvmlGpuInstance_t) {
+        let handle = Handle::from(handle)?;
+        handle.call(Call::DestroyInstance { instance: handle.instance.ok_or(code::INVALID_ARGUMENT)? }).map(drop)
+    }
+}

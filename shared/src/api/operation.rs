@@ -1,0 +1,222 @@
+//! Asking for a plan, and following it while it is applied.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Actor, OperationId, PlanId};
+use crate::{Goal, GpuId, GpuPlan, Mode, Problem, Revision, Shape, Target};
+
+pub const MAX_REASON_CHARS: usize = 500;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PlanRequest {
+    pub gpus: Vec<GpuRequest>,
+    /// Only asks what would happen: the plan can't be applied, and a refusal is not recorded.
+    #[serde(default)]
+    pub dry_run: bool,
+    /// Recorded if the goal is refused.
+    #[serde(default)]
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct GpuRequest {
+    /// May be left out where there is one node.
+    #[serde(default)]
+    pub node: Option<String>,
+    pub gpu: GpuSelector,
+    /// Refuses the goal unless the GPU is still at this revision.
+    #[serde(default)]
+    pub revision: Option<Revision>,
+    #[serde(default)]
+    pub mode: Option<Mode>,
+    #[serde(default)]
+    pub goal: Option<Goal>,
+}
+
+impl GpuRequest {
+    pub fn new(gpu: &GpuId, target: Target) -> Self {
+        Self {
+            node: Some(gpu.node.clone()),
+            gpu: GpuSelector::Uuid(gpu.uuid.clone()),
+            revision: None,
+            mode: target.mode,
+            goal: target.goal,
+        }
+    }
+
+    pub fn target(&self) -> Target {
+        Target { mode: self.mode, goal: self.goal.clone() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged, expecting = "a GPU's index or UUID")]
+pub enum GpuSelector {
+    Index(u32),
+    Uuid(String),
+}
+
+impl GpuSelector {
+    pub fn selects(&self, index: u32, uuid: &str) -> bool {
+        match self {
+            Self::Index(wanted) => *wanted == index,
+            Self::Uuid(wanted) => wanted == uuid || wanted.parse() == Ok(index),
+        }
+    }
+}
+
+impl fmt::Display for GpuSelector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Index(index) => index.fmt(f),
+            Self::Uuid(uuid) => uuid.fmt(f),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    pub id: PlanId,
+    pub expires_at_ms: u64,
+    /// Ordered by index. Some may have no steps.
+    pub gpus: Vec<GpuPlan>,
+}
+
+impl Plan {
+    pub fn has_steps(&self) -> bool {
+        self.gpus.iter().any(|gpu| !gpu.steps.is_empty())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ApplyRequest {
+    #[serde(default)]
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Applied,
+    RolledBack,
+    Partial,
+    Refused,
+}
+
+impl Outcome {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Applied => "applied",
+            Self::RolledBack => "rolled back",
+            Self::Partial => "partial",
+            Self::Refused => "refused",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Operation {
+    pub id: OperationId,
+    pub plan: PlanId,
+    pub actor: Actor,
+    pub reason: Option<String>,
+    pub started_at_ms: u64,
+    pub finished_at_ms: Option<u64>,
+    /// Absent while it runs.
+    pub outcome: Option<Outcome>,
+    /// The GPUs that have steps.
+    pub gpus: Vec<GpuProgress>,
+}
+
+impl Operation {
+    /// Each GPU succeeds or is undone by itself, so a mix of the two is partial as a whole.
+    pub fn finish(&mut self, now_ms: u64) {
+        let any = |outcome: Outcome| self.gpus.iter().any(|gpu| gpu.outcome == Some(outcome));
+        self.outcome = Some(match (any(Outcome::Applied), any(Outcome::RolledBack), any(Outcome::Refused)) {
+            _ if any(Outcome::Partial) => Outcome::Partial,
+            (_, false, false) => Outcome::Applied,
+            (true, ..) => Outcome::Partial,
+            (false, true, _) => Outcome::RolledBack,
+            (false, false, true) => Outcome::Refused,
+        });
+        self.finished_at_ms = Some(now_ms);
+    }
+
+    pub fn summary(&self) -> String {
+        GpuPlan::summarise(self.gpus.iter().map(|gpu| &gpu.plan))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GpuProgress {
+    pub plan: GpuPlan,
+    /// One for each step of the plan.
+    pub steps: Vec<StepReport>,
+    pub outcome: Option<Outcome>,
+    pub problem: Option<Problem>,
+    /// The GPU as it was read back at the end. Absent if it could not be read.
+    pub result: Option<Shape>,
+    /// The id of its audit entry.
+    pub entry: Option<i64>,
+}
+
+impl From<GpuPlan> for GpuProgress {
+    fn from(plan: GpuPlan) -> Self {
+        Self {
+            steps: vec![StepReport::default(); plan.steps.len()],
+            plan,
+            outcome: None,
+            problem: None,
+            result: None,
+            entry: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StepReport {
+    pub status: StepStatus,
+    pub started_at_ms: Option<u64>,
+    pub finished_at_ms: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StepStatus {
+    #[default]
+    Waiting,
+    Running,
+    Done,
+    Failed,
+    NotTried,
+    Undone,
+}
+
+impl StepStatus {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Waiting => "waiting",
+            Self::Running => "running",
+            Self::Done => "done",
+            Self::Failed => "failed",
+            Self::NotTried => "not tried",
+            Self::Undone => "undone",
+        }
+    }
+
+    pub fn symbol(self) -> char {
+        match self {
+            Self::Waiting => '○',
+            Self::Running => '◐',
+            Self::Done => '✓',
+            Self::Failed => '✕',
+            Self::NotTried => '–',
+            Self::Undone => '↩',
+        }
+    }
+}

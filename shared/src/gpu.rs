@@ -1,0 +1,224 @@
+//! Nodes and GPUs as they were observed: geometry with its ids, holds and telemetry.
+
+use std::fmt::{self, Write};
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::{Board, ComputeInstance, ComputeProfile, Hold, HoldAt, Instance, Layout, Place, Problem, Shape, State};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Node {
+    pub name: String,
+    pub driver_version: Option<String>,
+    pub simulated: bool,
+    pub read_only: bool,
+    /// What keeps migdeck from seeing or changing everything on this node.
+    pub problems: Vec<Problem>,
+    pub gpus: Vec<Gpu>,
+}
+
+/// Names a GPU in plans and records, which outlive the reading that they came from.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct GpuId {
+    pub node: String,
+    pub uuid: String,
+    pub index: u32,
+    pub name: String,
+}
+
+impl GpuId {
+    /// The product name without the vendor.
+    pub fn model(&self) -> &str {
+        self.name.strip_prefix("NVIDIA ").unwrap_or(&self.name)
+    }
+}
+
+impl fmt::Display for GpuId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "GPU {}", self.index)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    Off,
+    On,
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Off => "off",
+            Self::On => "on",
+        })
+    }
+}
+
+/// The MIG mode now, and the one that the next reset will bring.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mig {
+    pub current: Mode,
+    pub pending: Mode,
+}
+
+impl Mig {
+    pub fn settled(mode: Mode) -> Self {
+        Self { current: mode, pending: mode }
+    }
+}
+
+impl fmt::Display for Mig {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "MIG {}", self.current)?;
+        if self.pending != self.current {
+            write!(f, ", {} after a reset", self.pending)?;
+        }
+        Ok(())
+    }
+}
+
+/// Changes with the boot, the mode and the layout of one GPU, and with nothing else.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Revision(pub String);
+
+impl Revision {
+    pub fn of(boot_id: &str, shape: &Shape) -> Self {
+        let mut text = format!("{boot_id}\n{shape}");
+        for compute in shape.layout.instances().iter().flat_map(|instance| &instance.compute) {
+            let _ = write!(text, " {}", compute.start);
+        }
+        Self(Sha256::digest(text).iter().take(8).map(|byte| format!("{byte:02x}")).collect())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Memory {
+    pub used_mib: u64,
+    pub total_mib: u64,
+}
+
+/// A reading that the driver lacks is absent, never zero.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Telemetry {
+    pub memory: Option<Memory>,
+    pub utilisation_percent: Option<u8>,
+    pub temperature_c: Option<u32>,
+    pub power_w: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Gpu {
+    #[serde(flatten)]
+    pub id: GpuId,
+    /// Device id in the upper half and vendor id in the lower, as mig-parted's filters write it.
+    pub pci_id: u32,
+    pub pci_subsystem_id: u32,
+    /// Absent on a GPU without MIG.
+    pub mig: Option<Mig>,
+    pub board: Option<Board>,
+    pub revision: Revision,
+    /// Ordered by start.
+    pub instances: Vec<LiveInstance>,
+    /// Holds on the GPU as a whole, such as a process while MIG is off.
+    pub holds: Vec<Hold>,
+    pub telemetry: Telemetry,
+    /// Time since the last good read.
+    pub age_ms: u64,
+    /// Why the reading is stale or incomplete. No change is planned for such a GPU.
+    pub problem: Option<Problem>,
+}
+
+impl Gpu {
+    pub fn layout(&self) -> Layout {
+        self.instances.iter().map(LiveInstance::geometry).collect()
+    }
+
+    pub fn shape(&self) -> Shape {
+        Shape { mig: self.mig, layout: self.layout() }
+    }
+
+    pub fn mode(&self) -> Option<Mode> {
+        self.mig.map(|mig| mig.current)
+    }
+
+    pub fn instance(&self, place: &Place) -> Option<&LiveInstance> {
+        self.instances.iter().find(|instance| instance.place == *place)
+    }
+
+    /// Every hold on or in this GPU.
+    pub fn all_holds(&self) -> Vec<HoldAt> {
+        let at =
+            |place: Option<&Place>, compute, hold: &Hold| HoldAt { place: place.cloned(), compute, hold: hold.clone() };
+        let mut all: Vec<HoldAt> = self.holds.iter().map(|hold| at(None, None, hold)).collect();
+        for instance in &self.instances {
+            let place = Some(&instance.place);
+            all.extend(instance.holds.iter().map(|hold| at(place, None, hold)));
+            for compute in &instance.compute {
+                all.extend(compute.holds.iter().map(|hold| at(place, Some(compute.geometry), hold)));
+            }
+        }
+        all
+    }
+
+    pub fn holds_mut(&mut self) -> impl Iterator<Item = &mut Hold> {
+        let inside = self.instances.iter_mut().flat_map(|instance| {
+            instance.holds.iter_mut().chain(instance.compute.iter_mut().flat_map(|compute| &mut compute.holds))
+        });
+        self.holds.iter_mut().chain(inside)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LiveInstance {
+    #[serde(flatten)]
+    pub place: Place,
+    /// The driver's id. It is reused at once, so it proves nothing across readings.
+    pub id: u32,
+    /// Ordered by start.
+    pub compute: Vec<LiveCompute>,
+    /// The driver's list of the compute instances that this instance can hold.
+    pub compute_profiles: Vec<ComputeProfile>,
+    /// Holds on the instance as a whole. They pin each of its compute instances too.
+    pub holds: Vec<Hold>,
+    pub memory: Option<Memory>,
+    pub utilisation_percent: Option<u8>,
+    /// When the daemon saw the instance appear or its last hold end. Absent while held, or if idle since before then.
+    pub idle_since_ms: Option<u64>,
+}
+
+impl LiveInstance {
+    pub fn geometry(&self) -> Instance {
+        Instance { place: self.place.clone(), compute: self.compute.iter().map(|compute| compute.geometry).collect() }
+    }
+
+    /// The holds on this instance and on its compute instances.
+    pub fn all_holds(&self) -> impl Iterator<Item = &Hold> {
+        self.holds.iter().chain(self.compute.iter().flat_map(|compute| &compute.holds))
+    }
+
+    pub fn state(&self) -> State {
+        State::of(self.all_holds())
+    }
+
+    pub fn compute_at(&self, geometry: ComputeInstance) -> Option<&LiveCompute> {
+        self.compute.iter().find(|compute| compute.geometry == geometry)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LiveCompute {
+    #[serde(flatten)]
+    pub geometry: ComputeInstance,
+    pub id: u32,
+    /// The driver's compute profile. Two profiles can have the same number of slices.
+    pub profile_id: u32,
+    /// The positions that it covers, which may be more than its slices.
+    pub size: u8,
+    pub sms: u32,
+    /// What `CUDA_VISIBLE_DEVICES` takes.
+    pub uuid: Option<String>,
+    pub holds: Vec<Hold>,
+}

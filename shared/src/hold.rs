@@ -1,0 +1,154 @@
+//! Reasons to leave an instance or a whole GPU alone.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{ComputeInstance, Place};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Hold {
+    Process(Process),
+    /// Something that has been given the instance, whether or not it runs anything on it now.
+    Reservation {
+        owner: Owner,
+    },
+    /// The holds could not be checked, and doubt counts as busy.
+    Unknown {
+        cause: String,
+    },
+}
+
+impl Hold {
+    pub fn state(&self) -> State {
+        match self {
+            Self::Process(_) => State::Busy,
+            Self::Reservation { .. } => State::Reserved,
+            Self::Unknown { .. } => State::Unknown,
+        }
+    }
+
+    /// A few words for a tile.
+    pub fn title(&self) -> String {
+        match self {
+            Self::Process(process) => process.title(),
+            Self::Reservation { owner } => owner.to_string(),
+            Self::Unknown { cause } => cause.clone(),
+        }
+    }
+
+    /// Completes "the instance …". It never quotes a command line, so anyone may read it.
+    pub fn predicate(&self) -> String {
+        match self {
+            Self::Process(Process { pid, program: Some(program), .. }) => format!("is busy with {program} (PID {pid})"),
+            Self::Process(Process { pid, .. }) => format!("is busy with PID {pid}"),
+            Self::Reservation { owner } => format!("is reserved by {owner}"),
+            Self::Unknown { cause } => format!("could not be checked ({cause})"),
+        }
+    }
+
+    /// The hold that says the most about a set: a process before a reservation before a doubt.
+    pub fn foremost<'a>(holds: impl IntoIterator<Item = &'a Hold>) -> Option<&'a Hold> {
+        holds.into_iter().min_by_key(|hold| hold.state())
+    }
+}
+
+/// A process that the driver lists. All but the PID may be absent: /proc need not know it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Process {
+    pub pid: u32,
+    pub program: Option<String>,
+    /// The whole command line. Only operators and admins get it.
+    pub command: Option<String>,
+    pub uid: Option<u32>,
+    pub user: Option<String>,
+    pub started_at_ms: Option<u64>,
+    pub memory_mib: Option<u64>,
+    pub owner: Option<Owner>,
+}
+
+impl Process {
+    /// The program, with its script or module when the program is only an interpreter.
+    pub fn title(&self) -> String {
+        let Some(program) = &self.program else { return format!("PID {}", self.pid) };
+        let interprets =
+            ["python", "torchrun", "julia", "bash", "Rscript"].iter().any(|name| program.starts_with(name));
+        let script = self
+            .command
+            .as_deref()
+            .filter(|_| interprets)
+            .and_then(|command| command.split(' ').skip(1).find(|word| !word.is_empty() && !word.starts_with('-')))
+            .and_then(|path| path.rsplit('/').next());
+        script.map_or_else(|| program.clone(), |script| format!("{program} {script}"))
+    }
+}
+
+/// What a process runs in, or what an instance is assigned to.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Owner {
+    Container { id: String, name: Option<String> },
+    Pod { uid: String, name: Option<String> },
+    SlurmJob { id: String },
+}
+
+impl fmt::Display for Owner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Container { name: Some(name), .. } => write!(f, "container {name}"),
+            Self::Container { id, .. } => write!(f, "container {id:.12}"),
+            Self::Pod { name: Some(name), .. } => write!(f, "pod {name}"),
+            Self::Pod { uid, .. } => write!(f, "pod {uid:.8}"),
+            Self::SlurmJob { id } => write!(f, "Slurm job {id}"),
+        }
+    }
+}
+
+/// A hold and where it lies: on a compute instance, on an instance, or on the whole GPU.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HoldAt {
+    pub place: Option<Place>,
+    pub compute: Option<ComputeInstance>,
+    pub hold: Hold,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Busy,
+    Reserved,
+    Unknown,
+    Idle,
+}
+
+impl State {
+    pub const ALL: [Self; 4] = [Self::Busy, Self::Reserved, Self::Unknown, Self::Idle];
+
+    pub fn of<'a>(holds: impl IntoIterator<Item = &'a Hold>) -> Self {
+        Hold::foremost(holds).map_or(Self::Idle, Hold::state)
+    }
+
+    pub fn is_held(self) -> bool {
+        self != Self::Idle
+    }
+
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Busy => "busy",
+            Self::Reserved => "reserved",
+            Self::Unknown => "unknown",
+            Self::Idle => "idle",
+        }
+    }
+
+    /// The shape that goes with the word, so that colour never stands alone.
+    pub fn symbol(self) -> char {
+        match self {
+            Self::Busy => '▶',
+            Self::Reserved => '◆',
+            Self::Unknown => '?',
+            Self::Idle => '○',
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! The instances of one GPU with their positions: geometry alone, without ids, holds or telemetry.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// A profile at a start. This is an instance's identity: the driver reuses ids and repeats UUIDs.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Place {
+    /// In the driver's placement units.
+    pub start: u8,
+    pub profile: String,
+}
+
+impl Place {
+    pub fn new(profile: impl Into<String>, start: u8) -> Self {
+        Self { start, profile: profile.into() }
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}@{}", self.profile, self.start)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ComputeInstance {
+    /// The position inside its instance.
+    pub start: u8,
+    pub slices: u8,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Instance {
+    #[serde(flatten)]
+    pub place: Place,
+    /// Ordered by start. Empty for an instance that was left half made.
+    pub compute: Vec<ComputeInstance>,
+}
+
+impl Instance {
+    /// The sizes of the compute instances, largest first.
+    pub fn split(&self) -> Vec<u8> {
+        sorted_split(self.compute.iter().map(|compute| compute.slices))
+    }
+}
+
+pub(crate) fn sorted_split(sizes: impl IntoIterator<Item = u8>) -> Vec<u8> {
+    let mut split: Vec<u8> = sizes.into_iter().collect();
+    split.sort_unstable_by(|a, b| b.cmp(a));
+    split
+}
+
+/// Always ordered by start, so that equal layouts compare equal however they were written.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(from = "Vec<Instance>")]
+pub struct Layout(Vec<Instance>);
+
+impl Layout {
+    pub fn instances(&self) -> &[Instance] {
+        &self.0
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn get(&self, place: &Place) -> Option<&Instance> {
+        self.0.iter().find(|instance| instance.place == *place)
+    }
+
+    pub fn places(&self) -> impl Iterator<Item = &Place> + Clone {
+        self.0.iter().map(|instance| &instance.place)
+    }
+}
+
+impl From<Vec<Instance>> for Layout {
+    fn from(mut instances: Vec<Instance>) -> Self {
+        instances.iter_mut().for_each(|instance| instance.compute.sort_unstable());
+        instances.sort_unstable();
+        Self(instances)
+    }
+}
+
+impl FromIterator<Instance> for Layout {
+    fn from_iter<I: IntoIterator<Item = Instance>>(instances: I) -> Self {
+        Self::from(Vec::from_iter(instances))
+    }
+}
+
+/// As in `4g.40gb@0[2c+1c] 3g.40gb@4`. Brackets appear unless one compute instance fills the instance.
+impl fmt::Display for Layout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_empty() {
+            return f.write_str("no instances");
+        }
+        for (position, instance) in self.0.iter().enumerate() {
+            write!(f, "{}{}", if position == 0 { "" } else { " " }, instance.place)?;
+            let whole = matches!(instance.compute[..], [only] if instance.place.profile.starts_with(&format!("{}g", only.slices)));
+            if !whole {
+                let sizes: Vec<String> = instance.compute.iter().map(|c| format!("{}c", c.slices)).collect();
+                write!(f, "[{}]", sizes.join("+"))?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,25 @@
+//! What migdeck's daemon and its page have in common: boards, layouts, the placement rules, the planner,
+//! drafts and the API's types. Nothing here does I/O or reads a clock, so all of it runs in the browser too.
+
+pub mod api;
+mod board;
+pub mod draft;
+mod goal;
+mod gpu;
+mod hold;
+mod layout;
+pub mod names;
+mod plan;
+pub mod planner;
+mod problem;
+pub mod rules;
+pub mod slices;
+pub mod text;
+
+pub use board::{Board, ComputeProfile, Engines, Profile};
+pub use goal::{Goal, Target, Wanted};
+pub use gpu::{Gpu, GpuId, LiveCompute, LiveInstance, Memory, Mig, Mode, Node, Revision, Telemetry};
+pub use hold::{Hold, HoldAt, Owner, Process, State};
+pub use layout::{ComputeInstance, Instance, Layout, Place};
+pub use plan::{GpuPlan, Shape, Step};
+pub use problem::{Blocker, Code, Problem};

@@ -1,0 +1,116 @@
+//! Profile names and memory sizes as people and other tools write them.
+
+use crate::{Board, Code, Problem, Profile, text};
+
+/// The parts of `[<C>c.]<G>g.<N>gb[+attrs|-attrs]`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Name {
+    pub compute: Option<u8>,
+    pub slices: u8,
+    pub gigabytes: u32,
+    /// With its sign, or empty.
+    pub attributes: String,
+}
+
+impl Name {
+    pub fn parse(written: &str) -> Result<Self, Problem> {
+        Self::split(&written.trim().to_lowercase()).ok_or_else(|| {
+            Problem::new(
+                Code::UnknownProfile,
+                format!("\"{written}\" is not a profile name."),
+                "Write it like 1g.10gb or 1g.10gb+me, or like 1c.4g.40gb for a compute instance.",
+            )
+        })
+    }
+
+    fn split(text: &str) -> Option<Self> {
+        let text = text.strip_prefix("mig ").unwrap_or(text).trim_start();
+        let (compute, text) = match text.split_once("c.") {
+            Some((count, rest)) if !count.contains('g') => (Some(count.parse().ok().filter(|&count| count > 0)?), rest),
+            _ => (None, text),
+        };
+        let (slices, text) = text.split_once("g.")?;
+        let (gigabytes, attributes) = text.split_once("gb")?;
+        let well_formed = match attributes.strip_prefix(['+', '-']) {
+            Some(names) => {
+                !names.is_empty() && names.chars().all(|c| c.is_ascii_alphanumeric() || c == '.' || c == ',')
+            }
+            None => attributes.is_empty(),
+        };
+        well_formed.then_some(Self {
+            compute,
+            slices: slices.parse().ok()?,
+            gigabytes: gigabytes.parse().ok()?,
+            attributes: attributes.into(),
+        })
+    }
+}
+
+/// A written name, matched to a board.
+#[derive(Clone, Debug)]
+pub struct Resolved<'a> {
+    pub profile: &'a Profile,
+    /// The slices of the compute instance that the name means: all of the profile's, unless it says otherwise.
+    pub compute: u8,
+    pub warning: Option<String>,
+}
+
+/// An exact name wins. Otherwise a size that is one off is taken, since other tools compute names and round differently.
+pub fn resolve<'a>(board: &'a Board, written: &str) -> Result<Resolved<'a>, Problem> {
+    if let Some(profile) = board.profile(written) {
+        return Ok(Resolved { profile, compute: profile.compute_slices, warning: None });
+    }
+    let name = Name::parse(written)?;
+    let offered: Vec<(&Profile, Name)> =
+        board.profiles.iter().filter_map(|p| Some((p, Name::parse(&p.name).ok()?))).collect();
+    let off_by = |distance: u32| -> Vec<&'a Profile> {
+        let same_kind =
+            offered.iter().filter(|(_, other)| other.slices == name.slices && other.attributes == name.attributes);
+        same_kind
+            .filter(|(_, other)| other.gigabytes.abs_diff(name.gigabytes) == distance)
+            .map(|(profile, _)| *profile)
+            .collect()
+    };
+    let (profile, warning) = match (&off_by(0)[..], &off_by(1)[..]) {
+        (&[exact, ..], _) => (exact, None),
+        (_, &[near]) => (near, Some(format!("{written} is read as {}, the driver's name for it.", near.name))),
+        _ => {
+            let nearest = offered.iter().min_by_key(|(_, other)| {
+                (
+                    other.slices.abs_diff(name.slices),
+                    other.attributes != name.attributes,
+                    other.gigabytes.abs_diff(name.gigabytes),
+                )
+            });
+            let suggestion =
+                nearest.map(|(profile, _)| format!("The nearest is {}. ", profile.name)).unwrap_or_default();
+            let all = text::list(board.profiles.iter().map(|profile| &profile.name), "and");
+            return Err(Problem::new(
+                Code::UnknownProfile,
+                format!("This GPU has no profile {written}."),
+                format!("{suggestion}It offers {all}."),
+            ));
+        }
+    };
+    Ok(Resolved { profile, compute: name.compute.unwrap_or(profile.compute_slices), warning })
+}
+
+/// Reads a memory size into MiB, rounding up. G and GB are decimal, Gi and MiB binary, and a bare number is GB.
+pub fn parse_memory(written: &str) -> Result<u64, Problem> {
+    let text = written.trim().to_lowercase();
+    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    let bytes = match unit.trim() {
+        "" | "g" | "gb" => Some(1e9),
+        "gi" | "gib" => Some(1024.0 * 1024.0 * 1024.0),
+        "m" | "mb" => Some(1e6),
+        "mi" | "mib" => Some(1024.0 * 1024.0),
+        _ => None,
+    };
+    match (number.parse::<f64>(), bytes) {
+        (Ok(number), Some(bytes)) if number > 0.0 => Ok((number * bytes / (1024.0 * 1024.0)).ceil() as u64),
+        _ => Err(Problem::bad_request(
+            format!("\"{written}\" is not a memory size."),
+            "Write it like 24 GB, 20 GiB or 5120 MiB.",
+        )),
+    }
+}

@@ -1,0 +1,74 @@
+//! What a layout leaves of a GPU: the slices that are taken, free, or stranded where no profile can reach them.
+
+use crate::planner::Usage;
+use crate::{Board, Layout, Place, Profile};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Slice {
+    Taken(Place),
+    Free,
+    /// Unused, but no instance can be added that would use it.
+    Stranded,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Slices {
+    pub memory: Vec<Slice>,
+    /// Compute slice n is drawn under memory slice n. NVML gives no position for it, but the placements follow this.
+    pub compute: Vec<Slice>,
+}
+
+impl Slices {
+    pub fn of(board: &Board, layout: &Layout) -> Self {
+        let mut slices = Self {
+            memory: vec![Slice::Stranded; board.memory_slices().into()],
+            compute: vec![Slice::Stranded; board.compute_slices.into()],
+        };
+        for (profile, start) in free_places(board, layout) {
+            slices.mark(board, profile, start, &Slice::Free);
+        }
+        for place in layout.places() {
+            if let Some(profile) = board.profile(&place.profile) {
+                slices.mark(board, profile, place.start, &Slice::Taken(place.clone()));
+            }
+        }
+        slices
+    }
+
+    fn mark(&mut self, board: &Board, profile: &Profile, start: u8, slice: &Slice) {
+        let first = usize::from(board.slice_of(start));
+        let memory = self.memory.iter_mut().skip(first).take(board.slice_of(profile.size).into());
+        let compute = self.compute.iter_mut().skip(first).take(profile.compute_slices.into());
+        memory.chain(compute).for_each(|cell| *cell = slice.clone());
+    }
+
+    /// "compute 5/7 · memory 6/8".
+    pub fn summary(&self) -> String {
+        let taken = |row: &[Slice]| row.iter().filter(|slice| matches!(slice, Slice::Taken(_))).count();
+        format!(
+            "compute {}/{} · memory {}/{}",
+            taken(&self.compute),
+            self.compute.len(),
+            taken(&self.memory),
+            self.memory.len()
+        )
+    }
+}
+
+/// Every profile and start at which an instance can be added with nothing destroyed, smallest profile first.
+pub fn free_places<'a>(board: &'a Board, layout: &Layout) -> impl Iterator<Item = (&'a Profile, u8)> + use<'a> {
+    let usage = Usage::of(board, layout.places());
+    board.profiles.iter().enumerate().flat_map(move |(position, profile)| {
+        let usage = usage.clone();
+        profile
+            .starts
+            .iter()
+            .filter(move |&&start| usage.admits(board, position, start))
+            .map(move |&start| (profile, start))
+    })
+}
+
+/// The largest profile that can be added with nothing destroyed, a plain one before its variants.
+pub fn largest_that_fits<'a>(board: &'a Board, layout: &Layout) -> Option<&'a Profile> {
+    free_places(board, layout).map(|(profile, _)| profile).min_by_key(|p| std::cmp::Reverse((p.compute_slices, p.size)))
+}

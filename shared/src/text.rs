@@ -1,0 +1,126 @@
+//! The phrases that the page, the terminal and messages share.
+
+use std::fmt::Display;
+
+use crate::{Board, Instance, Memory, Place};
+
+/// "a, b and c", or with "or".
+pub fn list(items: impl IntoIterator<Item = impl Display>, last_word: &str) -> String {
+    let items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
+    match items.split_last() {
+        Some((last, rest)) if !rest.is_empty() => format!("{} {last_word} {last}", rest.join(", ")),
+        _ => items.concat(),
+    }
+}
+
+/// "1 slice", "2 slices".
+pub fn count(number: usize, noun: &str) -> String {
+    let ending = match (number, noun.ends_with('s')) {
+        (1, _) => "",
+        (_, true) => "es",
+        (_, false) => "s",
+    };
+    format!("{number} {noun}{ending}")
+}
+
+pub fn capitalised(text: &str) -> String {
+    let mut letters = text.chars();
+    letters.next().map(|first| first.to_uppercase().chain(letters).collect()).unwrap_or_default()
+}
+
+/// "GPU 0", "GPUs 0 and 2".
+pub fn gpus(indices: impl IntoIterator<Item = u32>) -> String {
+    let indices: Vec<u32> = indices.into_iter().collect();
+    format!("GPU{} {}", if indices.len() == 1 { "" } else { "s" }, list(&indices, "and"))
+}
+
+/// "slice 2", "slices 4–7".
+pub fn slices(board: Option<&Board>, place: &Place) -> String {
+    let Some((board, profile)) = board.and_then(|board| Some((board, board.profile(&place.profile)?))) else {
+        return format!("slice {}", place.start);
+    };
+    let (first, last) = (board.slice_of(place.start), board.slice_of(place.start.saturating_add(profile.size - 1)));
+    if first == last { format!("slice {first}") } else { format!("slices {first}–{last}") }
+}
+
+/// "3g.40gb at slices 4–7".
+pub fn place(board: Option<&Board>, place: &Place) -> String {
+    format!("{} at {}", place.profile, slices(board, place))
+}
+
+/// "2c + 1c + 1c".
+pub fn split(sizes: &[u8]) -> String {
+    if sizes.is_empty() {
+        return "no compute instance".into();
+    }
+    sizes.iter().map(|size| format!("{size}c")).collect::<Vec<_>>().join(" + ")
+}
+
+/// An instance's split, unless one compute instance fills it.
+pub fn split_of(board: Option<&Board>, instance: &Instance) -> Option<String> {
+    let whole = board.and_then(|board| board.profile(&instance.place.profile)).map(|profile| profile.compute_slices);
+    let sizes = instance.split();
+    (sizes.len() != 1 || Some(sizes[0]) != whole).then(|| split(&sizes))
+}
+
+/// A profile's size in GiB, to two places as nvidia-smi gives it, without trailing zeros.
+pub fn gib(mib: u64) -> String {
+    format!("{:.2}", mib as f64 / 1024.0).trim_end_matches('0').trim_end_matches('.').to_owned()
+}
+
+/// "28.9 GiB", or "512 MiB" below one GiB.
+pub fn memory(mib: u64) -> String {
+    if mib < 1024 { format!("{mib} MiB") } else { format!("{:.1} GiB", mib as f64 / 1024.0) }
+}
+
+/// "31.2 / 39.5 GiB".
+pub fn memory_use(memory: Memory) -> String {
+    format!("{:.1} / {:.1} GiB", memory.used_mib as f64 / 1024.0, memory.total_mib as f64 / 1024.0)
+}
+
+/// "40 s", "12 min", "2 h 14 min", "3 days".
+pub fn duration(ms: u64) -> String {
+    let minutes = ms / 60_000;
+    match (minutes / 60, minutes % 60) {
+        (0, 0) => format!("{} s", ms / 1000),
+        (0, minutes) => format!("{minutes} min"),
+        (hours @ 48.., _) => format!("{} days", hours / 24),
+        (hours, 0) => format!("{hours} h"),
+        (hours, minutes) => format!("{hours} h {minutes} min"),
+    }
+}
+
+/// Makes text from outside safe on one line of a terminal or a log.
+pub fn plain(text: &str) -> String {
+    let reorders = |letter: char| matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let mut shown = String::with_capacity(text.len());
+    for letter in text.chars() {
+        if letter.is_control() || reorders(letter) {
+            shown.extend(letter.escape_default());
+        } else {
+            shown.push(letter);
+        }
+    }
+    shown
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn figures_read_as_people_write_them() {
+        assert_eq!([gib(9984), gib(20096), gib(40448), gib(143360)], ["9.75", "19.62", "39.5", "140"]);
+        assert_eq!([40_000, 720_000, 8_040_000, 259_200_000].map(duration), ["40 s", "12 min", "2 h 14 min", "3 days"]);
+        assert_eq!(
+            [count(1, "process"), count(2, "process"), count(0, "slice")],
+            ["1 process", "2 processes", "0 slices"]
+        );
+        assert_eq!([gpus([3]), gpus([0, 1, 2])], ["GPU 3", "GPUs 0, 1 and 2"]);
+    }
+
+    #[test]
+    fn escapes_and_line_breaks_do_not_reach_a_terminal() {
+        assert_eq!(plain("a\x1b[2J\nb é"), "a\\u{1b}[2J\\nb é");
+    }
+}
