@@ -220,5 +220,7 @@ pub struct LiveCompute {
     pub sms: u32,
     /// What `CUDA_VISIBLE_DEVICES` takes.
     pub uuid: Option<String>,
+    /// The index of its MIG device, as in `nvidia-smi -L`.
+    pub device_index: Option<u32>,
     pub holds: Vec<Hold>,
 }

@@ -69,6 +69,17 @@ pub struct Process {
 }
 
 impl Process {
+    /// Its PID, user, owner and age, as far as they are known.
+    pub fn facts(&self, now_ms: u64) -> Vec<String> {
+        let facts = [
+            Some(format!("PID {}", self.pid)),
+            self.user.clone().or(self.uid.map(|uid| format!("uid {uid}"))),
+            self.owner.as_ref().map(Owner::to_string),
+            self.started_at_ms.map(|started| crate::text::duration(now_ms.saturating_sub(started))),
+        ];
+        facts.into_iter().flatten().collect()
+    }
+
     /// The program, with its script or module when the program is only an interpreter.
     pub fn title(&self) -> String {
         let Some(program) = &self.program else { return format!("PID {}", self.pid) };

@@ -60,16 +60,10 @@ fn write_system(root: &Path, machine: &Machine) -> io::Result<()> {
         &root.join("proc/driver/nvidia-caps/mig-minors"),
         &format!("config 1\nmonitor 2\n{}", minors.collect::<String>()),
     )?;
-    // The module's directory is made anew, with another inode and time, each time that the module is loaded.
-    let module = root.join("sys/module/nvidia");
-    if machine.driver == DriverState::NotLoaded {
-        let _ = fs::remove_dir_all(&module);
-    } else {
-        fs::create_dir_all(&module)?;
-        fs::File::open(&module)?.set_modified(
-            std::time::UNIX_EPOCH + std::time::Duration::from_secs(BOOTED_AT_S + u64::from(machine.driver_loads)),
-        )?;
-    }
+    // The module's directory has another inode each time that the module is loaded.
+    let load = format!(".load-{}", machine.driver_loads);
+    fs::create_dir_all(root.join("sys/module").join(&load))?;
+    link(&root.join("sys/module/nvidia"), if machine.driver == DriverState::NotLoaded { ".unloaded" } else { &load })?;
     fs::create_dir_all(root.join("run"))
 }
 

@@ -179,6 +179,11 @@ impl Client {
         result
     }
 
+    /// Stops counting as attached, even while another thread is still inside a call.
+    pub fn detach(&self) {
+        let _ = self.attachment.unlock();
+    }
+
     fn edit<T>(&self, change: impl FnOnce(&mut Machine) -> T) -> Result<T, Code> {
         self.simulator.edit(change).or(Err(code::UNKNOWN))
     }
@@ -200,7 +205,7 @@ impl Client {
 
 impl Drop for Client {
     fn drop(&mut self) {
-        let _ = self.attachment.unlock();
+        self.detach();
     }
 }
 

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{AuditPage, GpuProgress, Operation, Snapshot};
+use super::{AuditPage, GpuProgress, Operation, Snapshot, Update};
 use crate::{Code, Gpu, Hold, Problem};
 
 /// Each role may do all that the ones before it may.
@@ -147,6 +147,13 @@ impl Redact for Operation {
 impl Redact for Snapshot {
     fn drop_command_lines(&mut self) {
         self.nodes.iter_mut().flat_map(|node| &mut node.gpus).for_each(Gpu::drop_command_lines);
+        self.operations.iter_mut().for_each(Operation::drop_command_lines);
+    }
+}
+
+impl Redact for Update {
+    fn drop_command_lines(&mut self) {
+        self.gpus.iter_mut().for_each(Gpu::drop_command_lines);
         self.operations.iter_mut().for_each(Operation::drop_command_lines);
     }
 }

@@ -11,7 +11,7 @@ pub use operation::{
     ApplyRequest, GpuProgress, GpuRequest, GpuSelector, MAX_REASON_CHARS, Operation, Outcome, Plan, PlanRequest,
     StepReport, StepStatus,
 };
-pub use stream::{Age, Message, Snapshot, Update};
+pub use stream::{Age, Message, SIGNED_OUT_CLOSE_CODE, Snapshot, Update};
 
 /// Declares a text id that can't be mixed up with another kind.
 macro_rules! id {

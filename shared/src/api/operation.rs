@@ -147,6 +147,12 @@ impl Operation {
         self.finished_at_ms = Some(now_ms);
     }
 
+    /// Why it was not applied: the problem of the GPU that came off worst.
+    pub fn problem(&self) -> Option<&Problem> {
+        let troubled = self.gpus.iter().filter(|gpu| gpu.problem.is_some());
+        troubled.min_by_key(|gpu| gpu.outcome != Some(Outcome::Partial))?.problem.as_ref()
+    }
+
     pub fn summary(&self) -> String {
         GpuPlan::summarise(self.gpus.iter().map(|gpu| &gpu.plan))
     }
@@ -163,6 +169,16 @@ pub struct GpuProgress {
     pub result: Option<Shape>,
     /// The id of its audit entry.
     pub entry: Option<i64>,
+}
+
+impl GpuProgress {
+    pub fn end(&mut self, outcome: Outcome, problem: Option<Problem>) {
+        (self.outcome, self.problem) = (Some(outcome), problem);
+        self.steps
+            .iter_mut()
+            .filter(|step| step.status == StepStatus::Waiting)
+            .for_each(|step| step.status = StepStatus::NotTried);
+    }
 }
 
 impl From<GpuPlan> for GpuProgress {

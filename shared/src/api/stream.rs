@@ -5,6 +5,9 @@ use serde::{Deserialize, Serialize};
 use super::Operation;
 use crate::{Gpu, Node};
 
+/// The WebSocket closes with this when its token or cookie no longer holds.
+pub const SIGNED_OUT_CLOSE_CODE: u16 = 4401;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Message {

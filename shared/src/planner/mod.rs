@@ -12,7 +12,9 @@ mod usage;
 pub use refusal::{held, held_whole};
 pub(crate) use usage::Usage;
 
-use crate::{Blocker, Code, Goal, Gpu, GpuPlan, Hold, Layout, Mig, Mode, Place, Problem, Shape, Step, Target};
+use crate::{
+    Blocker, Code, Goal, Gpu, GpuPlan, Hold, Instance, Layout, Mig, Mode, Place, Problem, Shape, Step, Target,
+};
 use site::Ground;
 
 pub fn plan(gpu: &Gpu, target: &Target) -> Result<GpuPlan, Problem> {
@@ -68,6 +70,12 @@ pub fn full_splits(gpu: &Gpu, place: &Place) -> Vec<Vec<u8>> {
     let grows =
         |split: &[u8]| all.iter().any(|other| other.len() > split.len() && site::without(other, split).is_some());
     all.iter().rev().filter(|split| !grows(split)).cloned().collect()
+}
+
+/// Positions for compute instances of these sizes, by the driver's own list if the instance exists.
+pub fn arrange(gpu: &Gpu, place: &Place, split: &[u8]) -> Option<Instance> {
+    let profile = gpu.board.as_ref()?.profile(&place.profile)?;
+    Ground { gpu, pins: &[] }.site(profile, place.start).filled_with(split).map(|filling| filling.instance)
 }
 
 fn solve(gpu: &Gpu, goal: &Goal, plan: &mut GpuPlan) -> Result<Layout, Problem> {

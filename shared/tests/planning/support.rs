@@ -50,6 +50,7 @@ pub fn live(board: &Board, instance: &Instance) -> LiveInstance {
         size: geometry.slices,
         sms: 0,
         uuid: None,
+        device_index: None,
         holds: vec![],
     };
     LiveInstance {

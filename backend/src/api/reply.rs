@@ -1,0 +1,109 @@
+//! Reading requests and writing errors, so that every failure has a code, a message and a remedy.
+
+use axum::body::Bytes;
+use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
+use axum::http::header::{CONTENT_TYPE, WWW_AUTHENTICATE};
+use axum::http::request::Parts;
+use axum::http::{HeaderValue, StatusCode};
+use axum::response::{IntoResponse, Response};
+use migdeck_shared::api::Operation;
+use migdeck_shared::{Code, Problem};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub type Reply<T> = Result<T, Failure>;
+
+#[derive(Serialize)]
+pub struct Failure {
+    #[serde(flatten)]
+    pub problem: Problem,
+    /// The operation, if that is what was refused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub operation: Option<Box<Operation>>,
+}
+
+impl From<Problem> for Failure {
+    fn from(problem: Problem) -> Self {
+        Self { problem, operation: None }
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        use Code::*;
+        let status = match self.problem.code {
+            BadRequest => StatusCode::BAD_REQUEST,
+            Unauthenticated => StatusCode::UNAUTHORIZED,
+            Forbidden | ReadOnly => StatusCode::FORBIDDEN,
+            NotFound => StatusCode::NOT_FOUND,
+            PlanExpired => StatusCode::GONE,
+            UnknownProfile | IllegalLayout | DoesNotFit | NoMig => StatusCode::UNPROCESSABLE_ENTITY,
+            Held | MigOff | Stale | Locked | InUse | ModePending | ReadBackDiffers | Interrupted => {
+                StatusCode::CONFLICT
+            }
+            NoLibrary | DriverNotLoaded | VersionMismatch | NoGpu | NoPrivilege | NoHostPids | Blocked | GpuLost
+            | Timeout | Driver | Store | Unreachable => StatusCode::SERVICE_UNAVAILABLE,
+            Internal => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        let mut response = (status, [(CONTENT_TYPE, "application/problem+json")], axum::Json(self)).into_response();
+        if status == StatusCode::UNAUTHORIZED {
+            response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
+        response
+    }
+}
+
+/// Runs work that waits for the disk or the driver.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Problem> + Send + 'static) -> Reply<T> {
+    Ok(tokio::task::spawn_blocking(work).await.map_err(Problem::internal)??)
+}
+
+const SEE_DOCS: &str = "docs/api.md has the form of each request.";
+
+/// A JSON body. An empty one counts as `{}`.
+pub struct Body<T>(pub T);
+
+impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
+    type Rejection = Failure;
+
+    async fn from_request(request: Request, state: &S) -> Reply<Self> {
+        let too_long = |_| {
+            Problem::bad_request(
+                "The request's body is too long, or was cut off.",
+                format!("Keep it under {} kB.", super::MOST_BODY_BYTES / 1024),
+            )
+        };
+        let bytes = Bytes::from_request(request, state).await.map_err(too_long)?;
+        let mut json = serde_json::Deserializer::from_slice(if bytes.is_empty() { b"{}" } else { &bytes });
+        let body = serde_path_to_error::deserialize(&mut json).map_err(|error| error.to_string());
+        let body = body.and_then(|body| json.end().map(|()| body).map_err(|error| error.to_string()));
+        Ok(Self(body.map_err(|cause| Problem::bad_request(format!("The request can't be read: {cause}."), SEE_DOCS))?))
+    }
+}
+
+/// The query string.
+pub struct Options<T>(pub T);
+
+impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Options<T> {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Reply<Self> {
+        let Query(options) = Query::try_from_uri(&parts.uri)
+            .map_err(|cause| Problem::bad_request(format!("{}.", cause.body_text()), SEE_DOCS))?;
+        Ok(Self(options))
+    }
+}
+
+/// The one variable part of the path.
+pub struct Segment(pub String);
+
+impl<S: Send + Sync> FromRequestParts<S> for Segment {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Reply<Self> {
+        let Path(segment) = Path::from_request_parts(parts, state)
+            .await
+            .map_err(|cause| Problem::bad_request(format!("{}.", cause.body_text()), SEE_DOCS))?;
+        Ok(Self(segment))
+    }
+}

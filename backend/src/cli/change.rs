@@ -1,0 +1,139 @@
+//! Showing a plan, applying it, and following its steps: what every command that changes a GPU has in common.
+
+use std::time::Duration;
+
+use clap::Args;
+use migdeck_shared::api::{ApplyRequest, GpuRequest, Operation, Outcome, PlanRequest, StepStatus};
+use migdeck_shared::{GpuPlan, Mode, Problem, Shape, Step, text};
+
+use super::grid::{self, BOLD, DIM, GOOD, WARNING};
+use super::output::{json, remark, say, warn};
+use super::{Done, Failed};
+use crate::console::Console;
+
+const POLL: Duration = Duration::from_millis(40);
+
+#[derive(Args, Clone, Debug)]
+pub struct ChangeOptions {
+    /// Show the plan, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Why, for the audit log
+    #[arg(long, value_name = "TEXT")]
+    pub reason: Option<String>,
+}
+
+/// Plans, and unless it is a dry run applies. `success` is all that a real run writes to standard output.
+pub fn run(
+    console: &dyn Console,
+    gpus: Vec<GpuRequest>,
+    options: &ChangeOptions,
+    as_json: bool,
+    success: &str,
+) -> Done {
+    let plan = console.plan(&PlanRequest { gpus, dry_run: options.dry_run, reason: options.reason.clone() })?;
+    let mut warnings: Vec<&String> = plan.gpus.iter().flat_map(|gpu| &gpu.warnings).collect();
+    warnings.sort();
+    warnings.dedup();
+    warnings.into_iter().for_each(warn);
+    if options.dry_run {
+        if as_json {
+            json(&plan);
+        } else {
+            plan.gpus.iter().for_each(|gpu| say(preview(gpu)));
+            say(format_args!("{}. This was a dry run: nothing was changed.", GpuPlan::summarise(&plan.gpus)));
+        }
+        return Ok(());
+    }
+
+    let mut operation = console.apply(&plan.id, &ApplyRequest { reason: options.reason.clone() })?;
+    let mut shown = Vec::new();
+    loop {
+        if !as_json {
+            show_progress(&operation, &mut shown);
+        }
+        if operation.outcome.is_some() {
+            break;
+        }
+        std::thread::sleep(POLL);
+        operation = console.operation(&operation.id)?;
+    }
+    if as_json {
+        json(&operation);
+    }
+    match (operation.outcome, operation.problem()) {
+        (Some(Outcome::Applied), _) | (_, None) => {
+            if !as_json {
+                say(success);
+            }
+            Ok(())
+        }
+        (_, Some(problem)) => {
+            let message = format!("{} {}", problem.message, aftermath(&operation));
+            Err(Failed { problem: Problem { message, ..problem.clone() }, json_is_written: as_json })
+        }
+    }
+}
+
+fn aftermath(operation: &Operation) -> String {
+    let each = operation.gpus.iter().map(|gpu| format!("{}: {}", gpu.plan.gpu, gpu.outcome.map_or("", Outcome::word)));
+    match operation.outcome {
+        Some(Outcome::Refused) => "Nothing was changed.".into(),
+        Some(Outcome::RolledBack) => "The change was undone.".into(),
+        _ => format!("The change is partial ({}).", each.collect::<Vec<_>>().join(", ")),
+    }
+}
+
+/// Prints each step whenever it reaches a result. `shown` has the last status printed for each.
+fn show_progress(operation: &Operation, shown: &mut Vec<StepStatus>) {
+    let steps = operation.gpus.iter().flat_map(|gpu| {
+        gpu.plan.steps.iter().zip(&gpu.steps).map(move |(step, report)| (&gpu.plan, step, report.status))
+    });
+    shown.resize(steps.clone().count(), StepStatus::Waiting);
+    for ((plan, step, status), shown) in steps.zip(shown) {
+        let style = match status {
+            StepStatus::Done => GOOD,
+            StepStatus::Failed | StepStatus::Undone => WARNING,
+            StepStatus::Waiting | StepStatus::Running | StepStatus::NotTried => continue,
+        };
+        if std::mem::replace(shown, status) != status {
+            remark(format_args!(
+                "{style}{} {:6}{style:#} {}: {}",
+                status.symbol(),
+                status.word(),
+                plan.gpu,
+                plan.describe(step)
+            ));
+        }
+    }
+}
+
+fn preview(plan: &GpuPlan) -> String {
+    let mut out = format!("{BOLD}{}{BOLD:#}  {}", plan.gpu, plan.gpu.model());
+    if plan.steps.is_empty() {
+        return format!("{out} · nothing to change\n");
+    }
+    let mut draw = |title: &str, shape: &Shape, other: &Shape, change: (&str, anstyle::Style)| {
+        out += &format!("\n  {DIM}{title}{DIM:#}{}\n", shape.mig.map(|mig| format!(" · {mig}")).unwrap_or_default());
+        if let Some(board) = plan.board.as_ref().filter(|_| shape.mig.is_some_and(|mig| mig.current == Mode::On)) {
+            let label = |instance: &migdeck_shared::Instance| match other.layout.get(&instance.place) {
+                Some(_) => grid::label_of(plan.state_of(&instance.place)),
+                None => (change.0.to_owned(), change.1),
+            };
+            out += &grid::draw(board, &shape.layout, label);
+        }
+        out.truncate(out.trim_end().len());
+    };
+    draw("Before", &plan.before, &plan.after, ("−destroy", WARNING));
+    draw("After", &plan.after, &plan.before, ("+create", GOOD));
+    let step_line = |(n, step): (usize, &Step)| format!("\n  {}. {}", n + 1, plan.describe(step));
+    out.extend(plan.steps.iter().enumerate().map(step_line));
+    let untouched: Vec<String> = plan
+        .untouched()
+        .map(|place| format!("{} ({})", text::place(plan.board.as_ref(), place), plan.state_of(place).word()))
+        .collect();
+    if !untouched.is_empty() {
+        out += &format!("\n  Untouched: {}", untouched.join(", "));
+    }
+    out + "\n"
+}

@@ -1,0 +1,88 @@
+//! The command line: its grammar, and the commands that work through a console.
+
+pub mod access;
+mod apply;
+mod change;
+mod config;
+mod grid;
+mod input;
+mod options;
+pub mod output;
+pub mod status;
+
+use clap::{Args, Parser, Subcommand};
+use migdeck_shared::{Node, Problem};
+
+pub use options::{DEFAULT_PORT, Options, Settings};
+
+use crate::console::Console;
+
+/// See and reshape NVIDIA MIG GPUs while they are in use
+#[derive(Parser, Debug)]
+#[command(name = "migdeck", version, arg_required_else_help = true)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub options: Options,
+    /// Print JSON, for scripts
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+#[derive(Subcommand, Debug)]
+pub enum Command {
+    /// Run the daemon and its page on this machine's GPUs
+    Serve,
+    /// Run the daemon on a simulated machine: no GPU and no root needed
+    Demo(Demo),
+    /// Draw each GPU's slices, with what runs on them
+    Status,
+    /// Apply a config from a mig-parted file, around whatever is busy
+    Apply(apply::Apply),
+    /// Print a new one-time link that signs in as admin
+    LoginLink,
+    /// Manage the tokens of scripts and people
+    #[command(subcommand)]
+    Token(access::Token),
+}
+
+#[derive(Args, Clone, Debug)]
+pub struct Demo {
+    /// The boards, such as h100,a30,b200 [default: a mix]
+    #[arg(long, value_delimiter = ',', value_name = "BOARDS")]
+    pub boards: Vec<String>,
+    /// How many GPUs; the boards repeat to fill it
+    #[arg(long, visible_alias = "gpus", value_parser = clap::value_parser!(u8).range(1..=64))]
+    pub count: Option<u8>,
+    /// Seeds the layouts and the jobs
+    #[arg(long, default_value_t = 1)]
+    pub seed: u64,
+    /// Keep the first jobs running, and start no others
+    #[arg(long)]
+    pub calm: bool,
+}
+
+pub type Done = Result<(), Failed>;
+
+pub struct Failed {
+    pub problem: Problem,
+    /// Whether standard output has its one JSON value already.
+    pub json_is_written: bool,
+}
+
+impl From<Problem> for Failed {
+    fn from(problem: Problem) -> Self {
+        Self { problem, json_is_written: false }
+    }
+}
+
+/// The node that the console is on, if it has GPUs.
+fn this_node(console: &dyn Console) -> Result<Node, Problem> {
+    let node = console.state()?.nodes.into_iter().next().unwrap_or_default();
+    if node.gpus.is_empty() {
+        Err(node.problems.first().cloned().unwrap_or_else(crate::holds::no_gpu))
+    } else {
+        Ok(node)
+    }
+}

@@ -1,0 +1,123 @@
+//! The options that every command shares. Each comes from a flag, else a `MIGDECK_` variable, else migdeck.toml.
+
+use std::ffi::OsString;
+use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use clap::builder::BoolishValueParser;
+use migdeck_shared::Problem;
+use serde::Deserialize;
+
+use super::input;
+use crate::driver::nvml::DEFAULT_LIBRARY;
+
+const DEFAULT_FILE: &str = "/etc/migdeck/migdeck.toml";
+const DEFAULT_DATA_DIR: &str = "/var/lib/migdeck";
+pub const DEFAULT_PORT: u16 = 7887;
+
+/// An option that is true when it is given bare, and that `=false` turns off again if the file has it on.
+macro_rules! switch {
+    ($arg:expr) => {
+        $arg.num_args(0..=1)
+            .require_equals(true)
+            .default_missing_value("true")
+            .value_name("BOOL")
+            .hide_possible_values(true)
+            .value_parser(BoolishValueParser::new())
+    };
+}
+
+#[derive(Args, Clone, Debug, Default, Deserialize)]
+#[command(next_help_heading = "Options of every command", mut_args = |arg| if arg.get_value_names().is_some_and(|names| names[0] == "BOOL") { switch!(arg) } else { arg })]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Options {
+    /// The file with these options as keys [default: /etc/migdeck/migdeck.toml]
+    #[arg(long, global = true, env = "MIGDECK_CONFIG", value_name = "FILE")]
+    #[serde(skip)]
+    pub config: Option<PathBuf>,
+    /// Where the store and the daemon's socket are [default: /var/lib/migdeck]
+    #[arg(long, global = true, env = "MIGDECK_DATA_DIR", value_name = "DIR")]
+    #[serde(alias = "data_dir")]
+    pub data_dir: Option<PathBuf>,
+    /// The address of the page and the API [default: 127.0.0.1:7887]
+    #[arg(long, global = true, env = "MIGDECK_LISTEN", value_name = "ADDRESS")]
+    pub listen: Option<String>,
+    /// Allow an address other than loopback, because a proxy in front provides TLS
+    #[arg(long, global = true, env = "MIGDECK_BEHIND_PROXY", value_name = "BOOL")]
+    #[serde(alias = "behind_proxy")]
+    pub behind_proxy: Option<bool>,
+    /// Use a driver that has no changing calls
+    #[arg(long, global = true, env = "MIGDECK_READ_ONLY", value_name = "BOOL")]
+    #[serde(alias = "read_only")]
+    pub read_only: Option<bool>,
+    /// The prefix of /proc and /run, for a container that mounts the host's [default: /]
+    #[arg(long, global = true, env = "MIGDECK_HOST_ROOT", value_name = "DIR")]
+    #[serde(alias = "host_root")]
+    pub host_root: Option<PathBuf>,
+    /// NVIDIA's management library [default: libnvidia-ml.so.1, by the loader's search]
+    #[arg(long, global = true, env = "MIGDECK_NVML_LIB", value_name = "FILE")]
+    #[serde(alias = "nvml_lib")]
+    pub nvml_lib: Option<PathBuf>,
+    /// Believe the driver's process list even outside the host's PID namespace
+    #[arg(long, global = true, env = "MIGDECK_TRUST_PROCESS_LIST", value_name = "BOOL")]
+    #[serde(alias = "trust_process_list")]
+    pub trust_process_list: Option<bool>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub data_dir: PathBuf,
+    pub listen: SocketAddr,
+    pub behind_proxy: bool,
+    pub read_only: bool,
+    pub host_root: PathBuf,
+    pub nvml_lib: OsString,
+    pub trust_process_list: bool,
+}
+
+impl Options {
+    /// The settings, with migdeck.toml filling what flags and variables leave open.
+    pub fn with_file(self) -> Result<Settings, Problem> {
+        let path = self.config.clone().or_else(|| Some(PathBuf::from(DEFAULT_FILE)).filter(|default| default.exists()));
+        let file = path.as_deref().map(read_file).transpose()?;
+        self.over(file.unwrap_or_default())
+    }
+
+    pub fn over(self, file: Self) -> Result<Settings, Problem> {
+        Ok(Settings {
+            data_dir: self.data_dir.or(file.data_dir).unwrap_or_else(|| DEFAULT_DATA_DIR.into()),
+            listen: self
+                .listen
+                .or(file.listen)
+                .map_or(Ok((Ipv4Addr::LOCALHOST, DEFAULT_PORT).into()), |text| address(&text))?,
+            behind_proxy: self.behind_proxy.or(file.behind_proxy).unwrap_or(false),
+            read_only: self.read_only.or(file.read_only).unwrap_or(false),
+            host_root: self.host_root.or(file.host_root).unwrap_or_else(|| "/".into()),
+            nvml_lib: self.nvml_lib.or(file.nvml_lib).map_or_else(|| DEFAULT_LIBRARY.into(), Into::into),
+            trust_process_list: self.trust_process_list.or(file.trust_process_list).unwrap_or(false),
+        })
+    }
+}
+
+fn read_file(path: &Path) -> Result<Options, Problem> {
+    let text = input::read_text(path)?;
+    toml::from_str(&text).map_err(|error| {
+        let line = error.span().map_or(1, |span| text[..span.start].matches('\n').count() + 1);
+        let message = format!("{}, line {line}: {}.", path.display(), error.message());
+        Problem::bad_request(
+            message,
+            "Its keys are the long options, as in data-dir = \"/var/lib/migdeck\" or read-only = true.",
+        )
+    })
+}
+
+/// A bare port means loopback.
+fn address(text: &str) -> Result<SocketAddr, Problem> {
+    let text = text.trim();
+    let bare_port = text.parse::<u16>().map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
+    let found = bare_port.ok().or_else(|| text.to_socket_addrs().ok()?.min_by_key(SocketAddr::is_ipv6));
+    found.ok_or_else(|| {
+        Problem::bad_request(format!("\"{text}\" is not an address to listen on."), "Write it like 127.0.0.1:7887.")
+    })
+}

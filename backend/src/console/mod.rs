@@ -1,0 +1,27 @@
+//! Goal, plan, operation: the one way in for the page, the API and the command line.
+
+mod local;
+mod plans;
+mod remote;
+
+use migdeck_shared::Problem;
+use migdeck_shared::api::{
+    ApplyRequest, AuditPage, AuditQuery, Operation, OperationId, Plan, PlanId, PlanRequest, Snapshot,
+};
+
+pub use local::{Engine, Local};
+pub use remote::{Remote, SUDO_USER_HEADER, socket_path};
+
+/// The console as one actor sees it, in this process or in a daemon.
+pub trait Console {
+    fn state(&self) -> Result<Snapshot, Problem>;
+
+    fn plan(&self, request: &PlanRequest) -> Result<Plan, Problem>;
+
+    /// Returns once the operation is refused or under way. Applying one plan twice gives the same operation.
+    fn apply(&self, plan: &PlanId, request: &ApplyRequest) -> Result<Operation, Problem>;
+
+    fn operation(&self, id: &OperationId) -> Result<Operation, Problem>;
+
+    fn audit(&self, query: &AuditQuery) -> Result<AuditPage, Problem>;
+}

@@ -1,0 +1,103 @@
+//! The console of a running daemon, through its Unix socket.
+
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use migdeck_shared::api::{
+    ApplyRequest, AuditPage, AuditQuery, Operation, OperationId, Plan, PlanId, PlanRequest, Snapshot,
+};
+use migdeck_shared::{Code, Problem};
+use reqwest::blocking::{Client, RequestBuilder};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::Console;
+
+/// Carries the user behind sudo. The daemon believes it from root alone.
+pub const SUDO_USER_HEADER: &str = "x-migdeck-sudo-user";
+
+/// Longer than the daemon waits for the driver.
+const PATIENCE: Duration = Duration::from_secs(300);
+
+pub fn socket_path(data_dir: &Path) -> PathBuf {
+    data_dir.join("migdeck.sock")
+}
+
+pub struct Remote {
+    client: Client,
+}
+
+impl Remote {
+    /// `None` if no daemon listens there.
+    pub fn connect(data_dir: &Path) -> Result<Option<Self>, Problem> {
+        let path = socket_path(data_dir);
+        match UnixStream::connect(&path) {
+            Ok(_) => Ok(Some(Self {
+                client: Client::builder().unix_socket(path).timeout(PATIENCE).build().map_err(Problem::internal)?,
+            })),
+            Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => Err(Problem::new(
+                Code::NoPrivilege,
+                format!("The daemon's socket {} is closed to this user.", path.display()),
+                "Run the command with sudo.",
+            )),
+            Err(_) => Ok(None),
+        }
+    }
+
+    fn get(&self, route: &str) -> RequestBuilder {
+        self.client.get(format!("http://localhost/api/v1/{route}"))
+    }
+
+    fn post(&self, route: &str) -> RequestBuilder {
+        self.client.post(format!("http://localhost/api/v1/{route}"))
+    }
+}
+
+/// A refused operation comes as an error that has the operation in it.
+#[derive(Deserialize)]
+struct Failure<T> {
+    #[serde(flatten)]
+    problem: Problem,
+    operation: Option<T>,
+}
+
+fn send<T: DeserializeOwned>(request: RequestBuilder) -> Result<T, Problem> {
+    let lost = |cause: reqwest::Error| {
+        let remedy = "An operation that had begun ends without this command. See `migdeck status` and the audit log.";
+        Problem::new(Code::Unreachable, format!("The daemon did not answer ({}).", cause.without_url()), remedy)
+    };
+    let sudo_user = std::env::var("SUDO_USER").ok().filter(|user| user.bytes().all(|byte| byte.is_ascii_graphic()));
+    let response = sudo_user
+        .into_iter()
+        .fold(request, |request, user| request.header(SUDO_USER_HEADER, user))
+        .send()
+        .map_err(lost)?;
+    if response.status().is_success() {
+        return response.json().map_err(lost);
+    }
+    let failure: Failure<T> = response.json().map_err(lost)?;
+    failure.operation.ok_or(failure.problem)
+}
+
+impl Console for Remote {
+    fn state(&self) -> Result<Snapshot, Problem> {
+        send(self.get("state"))
+    }
+
+    fn plan(&self, request: &PlanRequest) -> Result<Plan, Problem> {
+        send(self.post("plans").json(request))
+    }
+
+    fn apply(&self, plan: &PlanId, request: &ApplyRequest) -> Result<Operation, Problem> {
+        send(self.post(&format!("plans/{plan}/apply")).json(request))
+    }
+
+    fn operation(&self, id: &OperationId) -> Result<Operation, Problem> {
+        send(self.get(&format!("operations/{id}")))
+    }
+
+    fn audit(&self, query: &AuditQuery) -> Result<AuditPage, Problem> {
+        send(self.get("audit").query(query))
+    }
+}

@@ -1,0 +1,132 @@
+//! The ways in which the driver fails, each with its own message and remedy.
+
+use migdeck_shared::{Code, Problem};
+use serde::{Deserialize, Serialize};
+
+/// The NVML return codes that migdeck tells apart.
+pub mod code {
+    pub const UNINITIALIZED: u32 = 1;
+    pub const INVALID_ARGUMENT: u32 = 2;
+    pub const NOT_SUPPORTED: u32 = 3;
+    pub const NO_PERMISSION: u32 = 4;
+    pub const NOT_FOUND: u32 = 6;
+    pub const INSUFFICIENT_SIZE: u32 = 7;
+    pub const DRIVER_NOT_LOADED: u32 = 9;
+    pub const TIMEOUT: u32 = 10;
+    pub const FUNCTION_NOT_FOUND: u32 = 13;
+    pub const GPU_IS_LOST: u32 = 15;
+    pub const RESET_REQUIRED: u32 = 16;
+    pub const OPERATING_SYSTEM: u32 = 17;
+    pub const VERSION_MISMATCH: u32 = 18;
+    pub const IN_USE: u32 = 19;
+    pub const INSUFFICIENT_RESOURCES: u32 = 23;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum DriverError {
+    #[error("NVIDIA's library could not be loaded ({cause})")]
+    NoLibrary { cause: String },
+    #[error("{action} failed with NVML error {code}")]
+    Nvml { action: String, code: u32 },
+    /// The driver accepted the mode, but only as the pending one.
+    #[error("the mode is set but not active (NVML status {status})")]
+    ModeNotActive { status: u32 },
+    #[error("the driver did not answer within {seconds} s")]
+    Timeout { seconds: u64 },
+    #[error("the process that talks to the driver ended ({cause})")]
+    Gone { cause: String },
+    #[error("migdeck is read-only")]
+    ReadOnly,
+}
+
+impl DriverError {
+    pub fn nvml(action: &str, code: u32) -> Self {
+        Self::Nvml { action: action.to_owned(), code }
+    }
+
+    pub fn is(&self, wanted: u32) -> bool {
+        matches!(self, Self::Nvml { code, .. } if *code == wanted)
+    }
+
+    /// Whether the session is of no further use, and a changing call may or may not have taken effect.
+    pub fn ends_session(&self) -> bool {
+        matches!(self, Self::Timeout { .. } | Self::Gone { .. }) || self.is(code::UNINITIALIZED)
+    }
+
+    pub fn no_privilege(what: &str) -> Problem {
+        Problem::new(
+            Code::NoPrivilege,
+            format!("migdeck lacks the privilege for {what}."),
+            "Run it as root, or give it read access to the mig/config and mig/monitor capabilities in /dev/nvidia-caps. \
+             A container needs to be privileged, with NVIDIA_MIG_CONFIG_DEVICES=all and NVIDIA_MIG_MONITOR_DEVICES=all.",
+        )
+    }
+}
+
+impl From<DriverError> for Problem {
+    fn from(error: DriverError) -> Self {
+        const KERNEL_LOG: &str = "Look for NVRM and Xid lines in the kernel log (dmesg), and try again.";
+        let sentence = format!("{}.", migdeck_shared::text::capitalised(&error.to_string()));
+        let (action, number) = match &error {
+            DriverError::Nvml { action, code } => (action, *code),
+            DriverError::NoLibrary { .. } => {
+                let remedy = "Install the NVIDIA driver, or name its libnvidia-ml.so.1 with --nvml-lib. To try migdeck without a GPU, run `migdeck demo`.";
+                return Self::new(Code::NoLibrary, sentence, remedy);
+            }
+            DriverError::ModeNotActive { .. } => {
+                return Self::new(Code::ModePending, sentence, "Reset the GPU, or reboot.");
+            }
+            DriverError::Timeout { .. } => return Self::new(Code::Timeout, sentence, KERNEL_LOG),
+            DriverError::Gone { .. } => return Self::new(Code::Driver, sentence, KERNEL_LOG),
+            DriverError::ReadOnly => {
+                return Self::new(
+                    Code::ReadOnly,
+                    "migdeck is read-only, and changes nothing.",
+                    "Start it without --read-only to apply plans.",
+                );
+            }
+        };
+        match number {
+            code::NO_PERMISSION => DriverError::no_privilege(action),
+            code::DRIVER_NOT_LOADED => Self::new(
+                Code::DriverNotLoaded,
+                "The NVIDIA kernel driver is not loaded.",
+                "Load it with `modprobe nvidia`, and check that `nvidia-smi` works.",
+            ),
+            code::VERSION_MISMATCH => Self::new(
+                Code::VersionMismatch,
+                "NVIDIA's library and the loaded kernel driver have different versions.",
+                "This follows a driver upgrade: reload the kernel modules, or reboot.",
+            ),
+            code::GPU_IS_LOST => Self::new(
+                Code::GpuLost,
+                "The GPU has fallen off the bus.",
+                "Look for Xid 79 in the kernel log (dmesg). It takes a reset or a reboot to come back.",
+            ),
+            code::RESET_REQUIRED => Self::new(
+                Code::Driver,
+                "The GPU needs a reset before it can be used.",
+                "Reset it once it is idle, or reboot.",
+            ),
+            code::OPERATING_SYSTEM => Self::new(
+                Code::Blocked,
+                "The operating system blocks migdeck's access to the GPU.",
+                "Allow /dev/nvidia* in migdeck's cgroup: DeviceAllow= in a systemd unit, or the container's device list.",
+            ),
+            code::IN_USE => Self::new(
+                Code::InUse,
+                format!("The driver refused {action}: it is in use, although no process was listed."),
+                "A monitor such as DCGM can hold it. Stop that and try again.",
+            ),
+            code::INSUFFICIENT_RESOURCES => Self::new(
+                Code::DoesNotFit,
+                format!("The driver refused {action}: it has no room for it."),
+                "Another tool may have changed the GPU. Look at its layout and plan again.",
+            ),
+            code::FUNCTION_NOT_FOUND => {
+                Self::new(Code::Driver, format!("This driver is too old for {action}."), "Upgrade the NVIDIA driver.")
+            }
+            _ => Self::new(Code::Driver, sentence, KERNEL_LOG),
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! The parent's side of a session: it starts the child, puts a deadline on each call, and ends it.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Write};
+use std::net::Shutdown;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use migdeck_shared::Profile;
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::protocol::{self, Query, Response};
+use super::{Nvml, worker};
+use crate::driver::{Answer, Call, ChangingSession, DriverError, Event, Identity, Reading, Session, System};
+
+/// How long a child gets to shut its session down by itself.
+const GRACE: Duration = Duration::from_millis(500);
+
+/// The callers who wait for an answer. `None` once the child has stopped answering.
+type Waiting = Arc<Mutex<Option<HashMap<u64, Sender<Answer<Value>>>>>>;
+
+pub struct ChildSession {
+    child: Arc<Mutex<Child>>,
+    socket: Mutex<UnixStream>,
+    waiting: Waiting,
+    next_id: AtomicU64,
+    deadline: Duration,
+}
+
+impl ChildSession {
+    /// With a lock, the child may make changing calls.
+    pub fn start(nvml: &Nvml, lock: Option<&File>) -> Answer<Self> {
+        let session = Self::spawn(nvml, lock)
+            .map_err(|error| DriverError::Gone { cause: format!("it could not be started: {error}") })?;
+        session.system()?;
+        Ok(session)
+    }
+
+    fn spawn(nvml: &Nvml, lock: Option<&File>) -> io::Result<Self> {
+        let (socket, theirs) = UnixStream::pair()?;
+        let mut command = Command::new(&nvml.program);
+        command.arg0("migdeck").arg(worker::COMMAND).arg(&nvml.library).envs(nvml.environment.iter().cloned());
+        // The talk goes over standard input in both directions, which leaves standard output free to carry the lock:
+        // a flock lasts until every copy of its descriptor is closed, so it outlives a parent that is killed.
+        command.stdin(OwnedFd::from(theirs)).process_group(0);
+        match lock {
+            Some(lock) => command.arg(worker::CHANGING).stdout(lock.try_clone()?),
+            None => command.stdout(Stdio::null()),
+        };
+        let child = Arc::new(Mutex::new(command.spawn()?));
+        let waiting: Waiting = Arc::new(Mutex::new(Some(HashMap::new())));
+        let (answers, callers) = (BufReader::new(socket.try_clone()?), waiting.clone());
+        thread::Builder::new().spawn(move || {
+            for (id, answer) in answers.lines().map_while(|line| serde_json::from_str::<Response>(&line.ok()?).ok()) {
+                if let Some(caller) = callers.lock().as_mut().and_then(|callers| callers.remove(&id)) {
+                    let _ = caller.send(answer);
+                }
+            }
+            *callers.lock() = None;
+        })?;
+        Ok(Self { child, socket: Mutex::new(socket), waiting, next_id: AtomicU64::new(0), deadline: nvml.deadline })
+    }
+
+    fn ask<T: DeserializeOwned>(&self, query: Query) -> Answer<T> {
+        let id = self.next_id.fetch_add(1, Ordering::Relaxed);
+        let (sender, receiver) = mpsc::channel();
+        self.waiting.lock().as_mut().map(|waiting| waiting.insert(id, sender));
+        self.socket.lock().write_all(&protocol::line(&(id, query))).map_err(|_| self.gone())?;
+        match receiver.recv_timeout(self.deadline) {
+            Ok(answer) => {
+                serde_json::from_value(answer?).map_err(|error| DriverError::Gone { cause: error.to_string() })
+            }
+            Err(RecvTimeoutError::Timeout) => Err(DriverError::Timeout { seconds: self.deadline.as_secs() }),
+            Err(RecvTimeoutError::Disconnected) => Err(self.gone()),
+        }
+    }
+
+    fn gone(&self) -> DriverError {
+        self.has_gone_within(GRACE / 10);
+        let status = self.child.lock().try_wait().ok().flatten();
+        DriverError::Gone {
+            cause: status.map_or_else(|| "it stopped answering".to_owned(), |status| status.to_string()),
+        }
+    }
+
+    fn has_gone_within(&self, patience: Duration) -> bool {
+        let deadline = Instant::now() + patience;
+        while matches!(self.child.lock().try_wait(), Ok(None)) {
+            if Instant::now() >= deadline {
+                return false;
+            }
+            thread::sleep(Duration::from_millis(1));
+        }
+        true
+    }
+}
+
+impl Session for ChildSession {
+    fn system(&self) -> Answer<System> {
+        self.ask(Query::System)
+    }
+
+    fn identify(&self, gpu: u32) -> Answer<Identity> {
+        self.ask(Query::Identify { gpu })
+    }
+
+    fn profiles(&self, gpu: u32) -> Answer<Vec<Profile>> {
+        self.ask(Query::Profiles { gpu })
+    }
+
+    fn read(&self, gpu: u32, profiles: &[(u32, u8)]) -> Answer<Reading> {
+        self.ask(Query::Read { gpu, profiles: profiles.to_vec() })
+    }
+
+    fn events(&self, gpu: u32) -> Answer<Vec<Event>> {
+        self.ask(Query::Events { gpu })
+    }
+
+    fn close(&self, patience: Duration) -> bool {
+        let _ = self.socket.lock().shutdown(Shutdown::Both);
+        self.has_gone_within(GRACE) || {
+            let _ = self.child.lock().kill();
+            self.has_gone_within(patience)
+        }
+    }
+}
+
+impl ChangingSession for ChildSession {
+    fn change(&self, gpu: u32, call: &Call) -> Answer<()> {
+        self.ask(Query::Change { gpu, call: call.clone() })
+    }
+}
+
+impl Drop for ChildSession {
+    fn drop(&mut self) {
+        if !self.close(GRACE) {
+            // It is stuck in the kernel. Reap it whenever it comes out.
+            let child = self.child.clone();
+            let _ = thread::Builder::new().spawn(move || child.lock().wait());
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! What a session keeps of one GPU between reads: utilisation samples and its event set.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use nvml_wrapper::bitmasks::event::EventTypes;
+use nvml_wrapper::enums::gpm::GpmMetricId;
+use nvml_wrapper::gpm::{GpmSample, gpm_metrics_get};
+use nvml_wrapper::{Device, EventSet};
+use nvml_wrapper_sys::bindings::nvmlEventData_t;
+
+use super::ffi;
+use crate::driver::{Event, InstanceReading};
+
+/// GPM needs its two samples more than 100 ms apart.
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(120);
+
+/// An instance's id, profile and start.
+type Key = (u32, u32, u8);
+
+struct Sampled {
+    at: Instant,
+    sample: GpmSample<'static>,
+    percent: Option<u8>,
+}
+
+#[derive(Default)]
+pub struct Monitor {
+    has_gpm: Option<bool>,
+    samples: HashMap<Key, Sampled>,
+    /// The inner `None` is a driver that offers no events.
+    events: Option<Option<EventSet<'static>>>,
+}
+
+impl Monitor {
+    /// Fills in the utilisation of the instances that were there at the last read too. Ampere has no such figure.
+    pub fn measure(&mut self, device: &Device<'static>, instances: &mut [InstanceReading]) {
+        let mut earlier = std::mem::take(&mut self.samples);
+        if instances.is_empty() || !*self.has_gpm.get_or_insert_with(|| device.gpm_support().unwrap_or(false)) {
+            return;
+        }
+        for instance in instances {
+            let key = (instance.id, instance.profile_id, instance.start);
+            let sampled = match earlier.remove(&key) {
+                Some(last) if last.at.elapsed() < SHORTEST_INTERVAL => last,
+                last => {
+                    let Ok(sample) = device.gpm_mig_sample(instance.id) else { continue };
+                    let metrics = last.and_then(|last| {
+                        gpm_metrics_get(device.nvml(), &last.sample, &sample, &[GpmMetricId::SmUtil]).ok()
+                    });
+                    let value = metrics.and_then(|metrics| Some(metrics.into_iter().next()?.ok()?.value));
+                    Sampled {
+                        at: Instant::now(),
+                        sample,
+                        percent: value.filter(|value| value.is_finite()).map(|value| value.clamp(0.0, 100.0) as u8),
+                    }
+                }
+            };
+            instance.utilisation_percent = sampled.percent;
+            self.samples.insert(key, sampled);
+        }
+    }
+
+    pub fn events(&mut self, device: &Device<'static>) -> Vec<Event> {
+        let Some(set) = self.events.get_or_insert_with(|| listen(device)) else { return Vec::new() };
+        let waiting = std::iter::from_fn(|| ffi::next_event(device.nvml().lib(), set).ok()).take(64);
+        let event = |data: nvmlEventData_t| match data.eventType & EventTypes::CRITICAL_XID_ERROR.bits() {
+            0 => Event::MigChanged,
+            _ => Event::Xid { code: data.eventData, instance: Some(data.gpuInstanceId).filter(|&id| id != u32::MAX) },
+        };
+        waiting.map(event).collect()
+    }
+}
+
+fn listen(device: &Device<'static>) -> Option<EventSet<'static>> {
+    // One unsupported bit would register nothing.
+    let wanted =
+        (EventTypes::CRITICAL_XID_ERROR | EventTypes::MIG_CONFIG_CHANGE) & device.supported_event_types().ok()?;
+    device.register_events(wanted, device.nvml().create_event_set().ok()?).ok()
+}

@@ -1,0 +1,21 @@
+//! The driver of `--read-only`: there is no way to get a changing session out of it.
+
+use std::fs::File;
+
+use super::{Answer, ChangingSession, Driver, DriverError, Session};
+
+pub struct ReadOnly(pub Box<dyn Driver>);
+
+impl Driver for ReadOnly {
+    fn open(&self) -> Answer<Box<dyn Session>> {
+        self.0.open()
+    }
+
+    fn open_changing(&self, _lock: &File) -> Answer<Box<dyn ChangingSession>> {
+        Err(DriverError::ReadOnly)
+    }
+
+    fn is_read_only(&self) -> bool {
+        true
+    }
+}

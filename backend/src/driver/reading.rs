@@ -1,0 +1,92 @@
+//! What the driver says, before holds are worked out.
+
+use migdeck_shared::{ComputeProfile, Memory, Mig, Telemetry};
+use serde::{Deserialize, Serialize};
+
+use super::Answer;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct System {
+    pub driver_version: String,
+    pub simulated: bool,
+    pub gpu_count: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity {
+    pub index: u32,
+    pub uuid: String,
+    pub name: String,
+    pub pci_id: u32,
+    pub pci_subsystem_id: u32,
+    /// The N of /dev/nvidiaN.
+    pub minor: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reading {
+    pub mig: Option<Mig>,
+    /// Ordered by start. Listing them takes a privilege that the rest of the reading doesn't.
+    pub instances: Answer<Vec<InstanceReading>>,
+    pub processes: Answer<Vec<ProcessReading>>,
+    pub telemetry: Telemetry,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct InstanceReading {
+    pub id: u32,
+    pub profile_id: u32,
+    pub start: u8,
+    /// In the driver's order.
+    pub compute_kinds: Vec<ComputeKind>,
+    /// Ordered by start.
+    pub compute: Vec<ComputeReading>,
+    pub memory: Option<Memory>,
+    pub utilisation_percent: Option<u8>,
+}
+
+impl InstanceReading {
+    /// The compute profile to create for a size. Several can have it: for the size that fills the instance it is the
+    /// one with the most SMs, and otherwise the first.
+    pub fn kind_for(&self, slices: u8) -> Option<&ComputeKind> {
+        let fills = self.compute_kinds.iter().all(|kind| kind.profile.slices <= slices);
+        let alike = self.compute_kinds.iter().filter(|kind| kind.profile.slices == slices);
+        alike.min_by_key(|kind| std::cmp::Reverse(if fills { kind.sms } else { 0 }))
+    }
+
+    pub fn kind(&self, id: u32) -> Option<&ComputeKind> {
+        self.compute_kinds.iter().find(|kind| kind.id == id)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ComputeKind {
+    pub id: u32,
+    pub sms: u32,
+    pub profile: ComputeProfile,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ComputeReading {
+    pub id: u32,
+    pub profile_id: u32,
+    pub start: u8,
+    pub size: u8,
+    pub uuid: Option<String>,
+    /// The index of its MIG device.
+    pub device_index: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ProcessReading {
+    pub pid: u32,
+    pub instance: Option<u32>,
+    pub compute: Option<u32>,
+    pub memory_mib: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Event {
+    MigChanged,
+    Xid { code: u64, instance: Option<u32> },
+}

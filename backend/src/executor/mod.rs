@@ -1,0 +1,214 @@
+//! Applies plans. Nothing else in migdeck can reach the driver's changing calls.
+
+mod bench;
+mod change;
+mod checks;
+mod lock;
+mod recovery;
+mod steps;
+
+use std::any::Any;
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::time::Duration;
+
+use migdeck_shared::api::{EntryKind, GpuProgress, Operation, Outcome};
+use migdeck_shared::{Code, Gpu, GpuId, Problem, text};
+use parking_lot::{Mutex, RwLock};
+
+pub use checks::stale;
+
+use crate::clock::now_ms;
+use crate::driver::{Card, Driver, DriverError, Session};
+use crate::holds::Surveyor;
+use crate::store::{Found, Intent, Store};
+use bench::Bench;
+use change::Change;
+use lock::GpuLock;
+
+/// Long enough to outwait a look at the GPU, but not another operation, after which the plan would be stale anyway.
+const LOCK_PATIENCE: Duration = Duration::from_secs(2);
+const TURN_PATIENCE: Duration = Duration::from_secs(90);
+
+/// Whoever else in this process has the driver open, or wants to know what the executor does.
+pub trait Witness: Send + Sync {
+    /// Lets go of one GPU, or with `None` of the whole driver, until the answer is dropped.
+    fn stand_aside(&self, gpu: Option<&str>) -> Box<dyn Any>;
+
+    fn saw(&self, gpu: &Gpu);
+
+    fn progressed(&self, operation: &Operation);
+}
+
+pub struct Executor {
+    driver: Arc<dyn Driver>,
+    surveyor: Arc<Surveyor>,
+    store: Arc<Store>,
+    witness: Arc<dyn Witness>,
+    /// Any open session blocks a mode change on Ampere, so a mode change has the driver to itself.
+    turns: RwLock<()>,
+    /// Outcomes that the store could not take yet.
+    unrecorded: Mutex<Vec<Intent>>,
+}
+
+impl Executor {
+    pub fn new(driver: Arc<dyn Driver>, surveyor: Arc<Surveyor>, store: Arc<Store>, witness: Arc<dyn Witness>) -> Self {
+        Self { driver, surveyor, store, witness, turns: RwLock::default(), unrecorded: Mutex::default() }
+    }
+
+    /// Reads GPUs in a fresh session.
+    pub fn read(&self, gpus: &[&GpuId]) -> Result<Vec<Gpu>, Problem> {
+        let _turn = self.turn(false)?;
+        self.read_in_turn(gpus)
+    }
+
+    fn read_in_turn(&self, gpus: &[&GpuId]) -> Result<Vec<Gpu>, Problem> {
+        let session = self.driver.open()?;
+        let read = |id: &GpuId| {
+            let mut card = find(session.as_ref(), id)?;
+            let reading = card.read(session.as_ref())?;
+            let gpu = self.surveyor.survey(&card, &reading);
+            gpu.problem.clone().map_or(Ok(gpu), Err)
+        };
+        gpus.iter().map(|id| read(id).map_err(|problem| problem.about(id))).collect()
+    }
+
+    /// Runs an operation to its end. The witness first hears of it once it is refused, or checked and on record.
+    pub fn apply(&self, operation: Operation) -> Operation {
+        let mut intent = Intent { operation, found: Found::default() };
+        match self.admit(&mut intent) {
+            Ok((locks, _turn)) => {
+                self.witness.progressed(&intent.operation);
+                for (position, lock) in locks.iter().enumerate() {
+                    self.change(&mut intent, position, lock);
+                    if position + 1 < locks.len() {
+                        // Whatever can't be written now is written with the last outcome.
+                        let _ = self.store.commit_outcomes(&mut intent, EntryKind::Operation, now_ms());
+                    }
+                }
+                self.conclude(&mut intent);
+            }
+            Err(problem) => {
+                intent.operation.gpus.iter_mut().for_each(|gpu| gpu.end(Outcome::Refused, Some(problem.clone())));
+                self.conclude(&mut intent);
+            }
+        }
+        // Only now, with the locks released, may anyone hear that it has ended and start the next.
+        self.witness.progressed(&intent.operation);
+        intent.operation
+    }
+
+    /// Checks the whole plan under its locks, and commits the intent. No GPU is touched unless all of that works.
+    fn admit(&self, intent: &mut Intent) -> Result<(Vec<GpuLock>, Turn<'_>), Problem> {
+        if self.driver.is_read_only() {
+            return Err(DriverError::ReadOnly.into());
+        }
+        let ids: Vec<GpuId> = intent.operation.gpus.iter().map(|gpu| gpu.plan.gpu.clone()).collect();
+        let ids: Vec<&GpuId> = ids.iter().collect();
+        self.record_late()?;
+        let recovered = self.recover(Duration::ZERO);
+        let locks = self.lock_all(&ids, LOCK_PATIENCE)?;
+        let is_open = |gpu: &GpuProgress| gpu.outcome.is_none() && ids.iter().any(|id| id.uuid == gpu.plan.gpu.uuid);
+        if self.store.unfinished()?.iter().any(|other| other.operation.gpus.iter().any(is_open)) {
+            let open = Problem::new(
+                Code::Interrupted,
+                "An earlier operation on this GPU was cut short, and is still open.",
+                "Plan again: it is closed first.",
+            );
+            return Err(recovered.err().unwrap_or(open));
+        }
+
+        let turn = self.turn(intent.operation.gpus.iter().any(|gpu| gpu.plan.changes_mode()))?;
+        let gpus = self.read_in_turn(&ids)?;
+        for (progress, gpu) in intent.operation.gpus.iter_mut().zip(&gpus) {
+            (progress.plan.holds, progress.result) = (gpu.all_holds(), Some(gpu.shape()));
+        }
+        for (progress, gpu) in intent.operation.gpus.iter_mut().zip(&gpus) {
+            checks::plan_stands(gpu, &progress.plan).map_err(|problem| problem.about(&gpu.id))?;
+        }
+        intent.operation.gpus.iter_mut().for_each(|progress| progress.result = None);
+        intent.found = Found::new(self.surveyor.host.driver_life(), &gpus);
+        self.store.commit_intent(intent)?;
+        Ok((locks, turn))
+    }
+
+    fn change(&self, intent: &mut Intent, position: usize, lock: &GpuLock) {
+        let shown = RefCell::new(intent.operation.clone());
+        let report = |progress: &GpuProgress| {
+            shown.borrow_mut().gpus[position].clone_from(progress);
+            self.witness.progressed(&shown.borrow());
+        };
+        let progress = &mut intent.operation.gpus[position];
+        let _aside = self.witness.stand_aside(Some(&progress.plan.gpu.uuid));
+        match Bench::open(self, lock, &progress.plan.gpu) {
+            Ok(mut bench) => Change { bench: &mut bench, progress, found: &intent.found, report: &report }.run(),
+            Err(problem) => progress.end(Outcome::Refused, Some(problem)),
+        }
+    }
+
+    fn conclude(&self, intent: &mut Intent) {
+        intent.operation.finish(now_ms());
+        let Operation { actor, outcome, .. } = &intent.operation;
+        tracing::info!(
+            "{}: {}, by {}",
+            intent.operation.summary(),
+            outcome.map_or("", Outcome::word),
+            text::plain(&actor.name)
+        );
+        if let Err(problem) = self.store.commit_outcomes(intent, EntryKind::Operation, now_ms()) {
+            tracing::error!("The outcome of operation {} is not on record yet. {problem}", intent.operation.id);
+            let mut unrecorded = self.unrecorded.lock();
+            // Refusals could pile up without end, and changed nothing.
+            if intent.operation.outcome != Some(Outcome::Refused) || unrecorded.len() < 100 {
+                unrecorded.push(intent.clone());
+            }
+        }
+    }
+
+    /// Writes the outcomes that the store could not take when their operations ended.
+    pub fn record_late(&self) -> Result<(), Problem> {
+        let mut unrecorded = self.unrecorded.lock();
+        while let Some(intent) = unrecorded.first_mut() {
+            let ended_at = intent.operation.finished_at_ms.unwrap_or_else(now_ms);
+            self.store.commit_outcomes(intent, EntryKind::Operation, ended_at)?;
+            unrecorded.remove(0);
+        }
+        Ok(())
+    }
+
+    /// The locks come in the order of `gpus`. A plan's GPUs are ordered by index, so two operations can't wait on each other.
+    fn lock_all(&self, gpus: &[&GpuId], patience: Duration) -> Result<Vec<GpuLock>, Problem> {
+        let directory = self.surveyor.host.path("run/migdeck");
+        gpus.iter().map(|gpu| GpuLock::take(&directory, gpu, patience).map_err(|problem| problem.about(gpu))).collect()
+    }
+
+    fn turn(&self, alone: bool) -> Result<Turn<'_>, Problem> {
+        let turn = match alone {
+            true => self.turns.try_write_for(TURN_PATIENCE).map(|guard| Turn { _alone: Some(guard), _shared: None }),
+            false => self.turns.try_read_for(TURN_PATIENCE).map(|guard| Turn { _alone: None, _shared: Some(guard) }),
+        };
+        turn.ok_or_else(|| {
+            Problem::new(
+                Code::Locked,
+                "A mode change needs the driver to itself, and another operation has it.",
+                "Try again when that has ended.",
+            )
+        })
+    }
+}
+
+struct Turn<'a> {
+    _alone: Option<parking_lot::RwLockWriteGuard<'a, ()>>,
+    _shared: Option<parking_lot::RwLockReadGuard<'a, ()>>,
+}
+
+fn find(session: &dyn Session, id: &GpuId) -> Result<Card, Problem> {
+    let card = Card::find(session, &id.uuid, id.index)?;
+    card.ok_or_else(|| {
+        Problem::new(
+            Code::NotFound,
+            format!("The driver no longer has {}.", id.uuid),
+            "See `migdeck status` for the GPUs that it has.",
+        )
+    })
+}

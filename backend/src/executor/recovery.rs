@@ -1,0 +1,172 @@
+//! Closing the operations that a crash cut short.
+
+use std::time::Duration;
+
+use migdeck_shared::api::{EntryKind, GpuProgress, Operation, Outcome, StepStatus};
+use migdeck_shared::{Code, GpuId, GpuPlan, Instance, Mig, Problem, Shape, Step};
+
+use super::Executor;
+use super::bench::Bench;
+use super::change::Change;
+use super::lock::GpuLock;
+use crate::clock::now_ms;
+use crate::driver::DriverError;
+use crate::store::{Found, Intent};
+
+impl Executor {
+    /// Closes every unfinished operation whose process has gone, and gives those that it closed.
+    pub fn recover(&self, patience: Duration) -> Result<Vec<Operation>, Problem> {
+        if self.driver.is_read_only() {
+            return Err(DriverError::ReadOnly.into());
+        }
+        let mut closed = Vec::new();
+        let mut failure = None;
+        for intent in self.store.unfinished()? {
+            // An operation that is still running holds all its locks.
+            let open: Vec<&GpuId> =
+                intent.operation.gpus.iter().filter(|gpu| gpu.outcome.is_none()).map(|gpu| &gpu.plan.gpu).collect();
+            match self.lock_all(&open, patience).and_then(|locks| self.close(&intent.operation, &open, &locks)) {
+                Ok(operation) => closed.extend(operation),
+                Err(problem) if problem.code == Code::Locked => {}
+                Err(problem) => failure = failure.or(Some(problem)),
+            }
+        }
+        failure.map_or(Ok(closed), Err)
+    }
+
+    fn close(&self, operation: &Operation, gpus: &[&GpuId], locks: &[GpuLock]) -> Result<Option<Operation>, Problem> {
+        // It may have ended by itself while the locks were being waited for.
+        let Some(mut intent) = self.store.unfinished()?.into_iter().find(|intent| intent.operation.id == operation.id)
+        else {
+            return Ok(None);
+        };
+        let _turn = self.turn(intent.operation.gpus.iter().any(|gpu| gpu.plan.changes_mode()))?;
+        for (gpu, lock) in gpus.iter().zip(locks) {
+            let Intent { operation, found } = &mut intent;
+            if let Some(progress) =
+                operation.gpus.iter_mut().find(|progress| progress.plan.gpu == **gpu && progress.outcome.is_none())
+            {
+                self.settle(progress, found, lock)?;
+            }
+        }
+        intent.operation.finish(now_ms());
+        self.store.commit_outcomes(&mut intent, EntryKind::Recovery, now_ms())?;
+        tracing::warn!(
+            "Closed the interrupted operation {} as {}",
+            intent.operation.id,
+            intent.operation.outcome.map_or("", Outcome::word)
+        );
+        self.witness.progressed(&intent.operation);
+        Ok(Some(intent.operation))
+    }
+
+    /// An error leaves the operation open, to be tried again when the driver is back.
+    fn settle(&self, progress: &mut GpuProgress, found: &Found, lock: &GpuLock) -> Result<(), Problem> {
+        let interrupted =
+            |what: &str| Problem::new(Code::Interrupted, what, "Look at the layout, and plan the change again.");
+        let _aside = self.witness.stand_aside(Some(&progress.plan.gpu.uuid));
+        let mut bench = match Bench::open(self, lock, &progress.plan.gpu) {
+            Err(problem) if problem.code == Code::NotFound => {
+                progress.end(
+                    Outcome::Partial,
+                    Some(interrupted("migdeck stopped in the middle of this change, and the GPU is no longer there.")),
+                );
+                return Ok(());
+            }
+            opened => opened?,
+        };
+        let (now, plan) = (bench.gpu.shape(), progress.plan.clone());
+        let was_reset = found.driver_life != self.surveyor.host.driver_life();
+        let reached = if now.matches(&plan.after) {
+            Some(Reached { done: plan.steps.len(), begun: false })
+        } else {
+            reached(&plan, &now).filter(|_| !was_reset)
+        };
+        if let Some(Reached { done, begun }) = reached {
+            progress.steps.iter_mut().take(done).for_each(|step| step.status = StepStatus::Done);
+            progress.steps.iter_mut().skip(done).take(begun.into()).for_each(|step| step.status = StepStatus::Failed);
+        }
+        let change = Change { bench: &mut bench, progress, found, report: &|_| {} };
+        match reached {
+            Some(Reached { done, .. }) if done == plan.steps.len() => change.end(Outcome::Applied, None, true),
+            Some(Reached { done, begun }) => change
+                .roll_back(done + usize::from(begun), interrupted("migdeck stopped in the middle of this change.")),
+            None if was_reset => {
+                let problem = interrupted(&format!(
+                    "A reboot or a reload of the driver cut this change short. What stands now: {now}."
+                ));
+                change.end(
+                    if now == plan.before { Outcome::RolledBack } else { Outcome::Partial },
+                    Some(problem),
+                    true,
+                );
+            }
+            None => {
+                let what = format!(
+                    "migdeck stopped in the middle of this change, and something else has changed the GPU since, so it was left alone. What stands now: {now}."
+                );
+                change.end(Outcome::Partial, Some(interrupted(&what)), true);
+            }
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Reached {
+    done: usize,
+    /// Whether the next step is half done.
+    begun: bool,
+}
+
+/// How far the plan had got, if the GPU is as some of its steps would leave it.
+fn reached(plan: &GpuPlan, now: &Shape) -> Option<Reached> {
+    let mut shape = plan.before.clone();
+    for (done, step) in plan.steps.iter().enumerate() {
+        let next = after(&shape, step);
+        if shape.matches(now) || is_half_done(&shape, step, now) && !next.matches(now) {
+            return Some(Reached { done, begun: !shape.matches(now) });
+        }
+        shape = next;
+    }
+    None
+}
+
+fn after(shape: &Shape, step: &Step) -> Shape {
+    let mut instances = shape.layout.instances().to_vec();
+    let inside = instances
+        .iter_mut()
+        .find(|instance| Some(&instance.place) == step.place())
+        .map(|instance| &mut instance.compute);
+    match step {
+        Step::SetMode { mode } | Step::CancelPendingMode { mode } => {
+            return Shape { mig: Some(Mig::settled(*mode)), ..shape.clone() };
+        }
+        Step::CreateCompute { compute, .. } => inside.into_iter().for_each(|inside| inside.push(*compute)),
+        Step::DestroyCompute { compute, .. } => {
+            inside.into_iter().for_each(|inside| inside.retain(|other| other != compute))
+        }
+        Step::Create { instance } => instances.push(instance.clone()),
+        Step::Destroy { instance } => instances.retain(|other| other.place != instance.place),
+    }
+    Shape { mig: shape.mig, layout: instances.into() }
+}
+
+/// A mode that is only armed, or an instance with only some of its compute instances.
+fn is_half_done(shape: &Shape, step: &Step, now: &Shape) -> bool {
+    match step {
+        Step::SetMode { mode } => {
+            Shape { mig: shape.mig.map(|mig| Mig { pending: *mode, ..mig }), ..shape.clone() }.matches(now)
+        }
+        Step::Create { instance } | Step::Destroy { instance } => {
+            let without = |shape: &Shape| after(shape, &Step::Destroy { instance: instance.clone() });
+            let count =
+                |of: &Instance, slices: u8| of.compute.iter().filter(|compute| compute.slices == slices).count();
+            let is_part = |part: &Instance| {
+                part.compute.iter().all(|compute| count(part, compute.slices) <= count(instance, compute.slices))
+            };
+            now.layout.get(&instance.place).is_some_and(is_part) && without(shape).matches(&without(now))
+        }
+        _ => false,
+    }
+}

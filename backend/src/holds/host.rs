@@ -1,0 +1,94 @@
+//! The host's /proc and /run, wherever `--host-root` puts them.
+
+use std::collections::HashMap;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use nix::unistd::{SysconfVar, Uid, User, sysconf};
+use parking_lot::Mutex;
+
+/// The kernel gives the first PID namespace this fixed inode.
+const HOST_PID_NAMESPACE: &str = "pid:[4026531836]";
+const CAP_SYS_ADMIN: u64 = 1 << 21;
+
+pub struct Host {
+    root: PathBuf,
+    /// Looking a user up can mean asking a directory server.
+    users: Mutex<HashMap<u32, Option<String>>>,
+    booted_at_s: OnceLock<Option<u64>>,
+}
+
+impl Host {
+    pub fn new(root: &Path) -> Self {
+        Self { root: root.to_owned(), users: Mutex::default(), booted_at_s: OnceLock::new() }
+    }
+
+    pub fn path(&self, relative: &str) -> PathBuf {
+        self.root.join(relative)
+    }
+
+    /// The text of a file, if it can be read.
+    pub fn read(&self, relative: &str) -> Option<String> {
+        fs::read(self.path(relative)).ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    /// What follows `key` on the line of a file that starts with it.
+    pub fn field(&self, relative: &str, key: &str) -> Option<String> {
+        self.read(relative)?.lines().find_map(|line| Some(line.strip_prefix(key)?.trim().to_owned()))
+    }
+
+    pub fn name() -> String {
+        nix::unistd::gethostname().map_or_else(|_| "localhost".into(), |name| name.to_string_lossy().into_owned())
+    }
+
+    pub fn boot_id(&self) -> String {
+        self.read("proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned()
+    }
+
+    /// Changes with every reboot and every load of the kernel module, either of which empties every GPU.
+    pub fn driver_life(&self) -> String {
+        // sysfs numbers its directories as they are made. Their times are of no use: those change when the cache is dropped.
+        let module = fs::metadata(self.path("sys/module/nvidia")).map(|module| module.ino()).unwrap_or_default();
+        format!("{} {module}", self.boot_id())
+    }
+
+    pub fn has_host_pids(&self) -> bool {
+        fs::read_link(self.path("proc/self/ns/pid")).is_ok_and(|namespace| namespace == Path::new(HOST_PID_NAMESPACE))
+    }
+
+    /// Whether the driver should let this process change MIG. The driver's own answer has the last word.
+    pub fn may_configure_mig(&self) -> bool {
+        let capabilities =
+            self.field("proc/self/status", "CapEff:").and_then(|bits| u64::from_str_radix(&bits, 16).ok());
+        let device = || {
+            self.field("proc/driver/nvidia-caps/mig-minors", "config ")
+                .map(|minor| format!("dev/nvidia-caps/nvidia-cap{minor}"))
+        };
+        capabilities.is_none_or(|bits| bits & CAP_SYS_ADMIN != 0)
+            || device().is_some_and(|device| fs::File::open(self.path(&device)).is_ok())
+    }
+
+    pub fn user_name(&self, uid: u32) -> Option<String> {
+        if let Some(known) = self.users.lock().get(&uid) {
+            return known.clone();
+        }
+        let name = if self.root == Path::new("/") {
+            User::from_uid(Uid::from_raw(uid)).ok().flatten().map(|user| user.name)
+        } else {
+            let passwd = self.read("etc/passwd").unwrap_or_default();
+            let line = passwd.lines().find(|line| line.split(':').nth(2) == Some(&uid.to_string()));
+            line.and_then(|line| line.split(':').next()).map(str::to_owned)
+        };
+        self.users.lock().insert(uid, name.clone());
+        name
+    }
+
+    /// Turns a start time in clock ticks since boot into milliseconds since 1970.
+    pub fn time_of_ticks(&self, ticks: u64) -> Option<u64> {
+        let booted_at_s = (*self.booted_at_s.get_or_init(|| self.field("proc/stat", "btime ")?.parse().ok()))?;
+        let per_second = u64::try_from(sysconf(SysconfVar::CLK_TCK).ok()??).ok()?;
+        Some(booted_at_s * 1000 + ticks * 1000 / per_second.max(1))
+    }
+}

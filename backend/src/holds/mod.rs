@@ -1,0 +1,140 @@
+//! Who holds an instance. This turns the driver's reading of a GPU into what the planner and the page work from.
+
+mod cgroup;
+mod host;
+mod process;
+
+use migdeck_shared::{
+    Code, ComputeInstance, Gpu, GpuId, Hold, LiveCompute, LiveInstance, Mode, Place, Problem, Revision,
+};
+
+pub use host::Host;
+
+use crate::driver::{Card, DriverError, InstanceReading, ProcessReading, Reading, System};
+
+pub struct Surveyor {
+    pub host: Host,
+    pub node: String,
+    /// Believes an empty process list even outside the host's PID namespace.
+    pub trust_process_list: bool,
+}
+
+impl Surveyor {
+    /// What keeps migdeck from seeing or changing everything, although the driver answers.
+    pub fn problems(&self, system: &System, read_only: bool) -> Vec<Problem> {
+        let mut problems = Vec::new();
+        if system.gpu_count == 0 {
+            problems.push(no_gpu());
+        }
+        if self.is_blind() {
+            problems.push(Problem::new(
+                Code::NoHostPids,
+                "migdeck runs outside the host's PID namespace, where the driver hides processes. So every instance counts as unknown.",
+                "Give its container the host's PIDs (--pid=host, hostPID: true), or pass --trust-process-list if nothing else uses these GPUs.",
+            ));
+        }
+        if !read_only && !self.host.may_configure_mig() {
+            problems.push(DriverError::no_privilege("changing MIG"));
+        }
+        problems
+    }
+
+    fn is_blind(&self) -> bool {
+        !self.trust_process_list && !self.host.has_host_pids()
+    }
+
+    pub fn survey(&self, card: &Card, reading: &Reading) -> Gpu {
+        let identity = &card.identity;
+        let mut gpu = Gpu {
+            id: GpuId {
+                node: self.node.clone(),
+                uuid: identity.uuid.clone(),
+                index: identity.index,
+                name: identity.name.clone(),
+            },
+            pci_id: identity.pci_id,
+            pci_subsystem_id: identity.pci_subsystem_id,
+            mig: reading.mig,
+            board: card.board.clone(),
+            telemetry: reading.telemetry,
+            ..Gpu::default()
+        };
+        match &reading.instances {
+            Ok(instances) => gpu.instances = instances.iter().map(|found| instance(card, found)).collect(),
+            Err(error) => gpu.problem = Some(error.clone().into()),
+        }
+        gpu.revision = Revision::of(&self.host.boot_id(), &gpu.shape());
+
+        match &reading.processes {
+            Ok(processes) => processes.iter().for_each(|process| self.attribute(&mut gpu, process)),
+            Err(error) => doubt(&mut gpu, &error.to_string()),
+        }
+        if self.is_blind() {
+            doubt(&mut gpu, "the host's processes can't be seen");
+        }
+        gpu
+    }
+
+    /// A process that names no instance that is there could be in any of them, so it holds the whole GPU.
+    fn attribute(&self, gpu: &mut Gpu, found: &ProcessReading) {
+        let holds = match gpu.instances.iter_mut().find(|instance| Some(instance.id) == found.instance) {
+            None => &mut gpu.holds,
+            Some(instance) => match instance.compute.iter_mut().find(|compute| Some(compute.id) == found.compute) {
+                None => &mut instance.holds,
+                Some(compute) => &mut compute.holds,
+            },
+        };
+        holds.push(Hold::Process(process::describe(&self.host, found.pid, found.memory_mib)));
+    }
+}
+
+pub fn no_gpu() -> Problem {
+    Problem::new(
+        Code::NoGpu,
+        "The driver is loaded, but it sees no GPU.",
+        "Check `lspci -d 10de:` and `nvidia-smi`. A container needs the GPUs passed in.",
+    )
+}
+
+/// With MIG on, work runs only inside instances, so the free slices stay usable.
+fn doubt(gpu: &mut Gpu, cause: &str) {
+    let hold = Hold::Unknown { cause: cause.to_owned() };
+    match gpu.mode() {
+        Some(Mode::On) => gpu.instances.iter_mut().for_each(|instance| instance.holds.push(hold.clone())),
+        _ => gpu.holds.push(hold),
+    }
+}
+
+fn instance(card: &Card, found: &InstanceReading) -> LiveInstance {
+    let profile = card.board.iter().flat_map(|board| &board.profiles).find(|profile| profile.id == found.profile_id);
+    let compute = found.compute.iter().map(|compute| {
+        let kind = found.kind(compute.profile_id);
+        LiveCompute {
+            geometry: ComputeInstance {
+                start: compute.start,
+                slices: kind.map_or(compute.size, |kind| kind.profile.slices),
+            },
+            id: compute.id,
+            profile_id: compute.profile_id,
+            size: compute.size,
+            sms: kind.map_or(0, |kind| kind.sms),
+            uuid: compute.uuid.clone(),
+            device_index: compute.device_index,
+            holds: Vec::new(),
+        }
+    });
+    let offered = found.compute_kinds.iter().filter(|kind| found.kind_for(kind.profile.slices) == Some(kind));
+    LiveInstance {
+        place: Place::new(
+            profile.map_or_else(|| format!("profile {}", found.profile_id), |profile| profile.name.clone()),
+            found.start,
+        ),
+        id: found.id,
+        compute: compute.collect(),
+        compute_profiles: offered.map(|kind| kind.profile.clone()).collect(),
+        holds: Vec::new(),
+        memory: found.memory,
+        utilisation_percent: found.utilisation_percent,
+        idle_since_ms: None,
+    }
+}

@@ -1,0 +1,66 @@
+//! What /proc knows of a process. It may know nothing: the process is a hold all the same.
+
+use migdeck_shared::Process;
+
+use super::{Host, cgroup};
+
+/// Command lines can run to megabytes, and every sample goes to every browser.
+const MOST_COMMAND_CHARS: usize = 1024;
+const MOST_PROGRAM_CHARS: usize = 64;
+
+pub fn describe(host: &Host, pid: u32, memory_mib: Option<u64>) -> Process {
+    let file = |name: &str| format!("proc/{pid}/{name}");
+    let arguments = host.read(&file("cmdline")).filter(|text| !text.is_empty());
+    let uid = host.field(&file("status"), "Uid:").and_then(|ids| ids.split_whitespace().next()?.parse().ok());
+    Process {
+        pid,
+        program: arguments
+            .as_deref()
+            .and_then(program)
+            .or_else(|| Some(host.read(&file("comm"))?.trim_end().to_owned())),
+        command: arguments
+            .map(|text| text.trim_end_matches('\0').replace('\0', " ").chars().take(MOST_COMMAND_CHARS).collect()),
+        uid,
+        user: uid.and_then(|uid| host.user_name(uid)),
+        started_at_ms: host.read(&file("stat")).and_then(|stat| host.time_of_ticks(start_ticks(&stat)?)),
+        memory_mib,
+        owner: host.read(&file("cgroup")).and_then(|text| cgroup::owner(&text)),
+    }
+}
+
+/// A process that rewrites its title puts all its arguments in the first, so only the first word is safe to show anyone.
+fn program(arguments: &str) -> Option<String> {
+    let name = arguments.split(['\0', ' ']).next()?.rsplit('/').next()?;
+    (!name.is_empty()).then(|| name.chars().take(MOST_PROGRAM_CHARS).collect())
+}
+
+/// Field 22. The name before it is in parentheses, and may itself hold spaces and parentheses.
+fn start_ticks(stat: &str) -> Option<u64> {
+    stat.rsplit_once(')')?.1.split_whitespace().nth(19)?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rewritten_title_does_not_leak_its_arguments_as_the_program() {
+        assert_eq!(program("/usr/bin/python3\0--key=a/b\0").as_deref(), Some("python3"));
+        assert_eq!(program("worker --key=a/secret\0").as_deref(), Some("worker"));
+    }
+
+    #[cfg(target_os = "linux")]
+    #[test]
+    fn this_very_process_is_described_from_the_real_proc() {
+        let found = describe(&Host::new("/".as_ref()), std::process::id(), None);
+        assert!(found.program.unwrap().starts_with("migdeck"));
+        assert_eq!(found.uid, Some(nix::unistd::getuid().as_raw()));
+        assert!(found.started_at_ms.unwrap().abs_diff(crate::clock::now_ms()) < 86_400_000);
+    }
+
+    #[test]
+    fn a_process_that_proc_does_not_know_keeps_its_pid_and_memory() {
+        let found = describe(&Host::new("/nonexistent".as_ref()), 7, Some(512));
+        assert_eq!(found, Process { pid: 7, memory_mib: Some(512), ..Process::default() });
+    }
+}

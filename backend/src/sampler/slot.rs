@@ -1,0 +1,132 @@
+//! The last known state of the GPU at one index, and how a new reading goes into it.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use migdeck_shared::{Code, Gpu, GpuId, Problem};
+
+use super::Link;
+use crate::clock::now_ms;
+use crate::driver::{Answer, Card, Event};
+use crate::holds::Surveyor;
+
+/// A read that takes longer than this makes its GPU stale.
+pub const PATIENCE: Duration = Duration::from_secs(4);
+/// A new session has no utilisation figure until its second sample, so the last one stands in for this long.
+const UTILISATION_LASTS: Duration = Duration::from_secs(3);
+
+pub struct Slot {
+    pub gpu: Gpu,
+    pub read_at: Option<Instant>,
+    utilisation_at: Instant,
+    pub reading_since: Option<Instant>,
+    /// Rises when the executor takes the GPU over, so that a read that began before then is thrown away.
+    pub turn: u64,
+    pub reader: Reader,
+}
+
+impl Slot {
+    pub fn new(node: &str, index: u32) -> Self {
+        let id =
+            GpuId { node: node.to_owned(), uuid: format!("unknown-{index}"), index, name: "Unidentified GPU".into() };
+        Self {
+            gpu: Gpu { id, ..Gpu::default() },
+            read_at: None,
+            utilisation_at: Instant::now(),
+            reading_since: None,
+            turn: 0,
+            reader: Reader::default(),
+        }
+    }
+
+    /// Whether there is something to say of this GPU yet, good or bad.
+    pub fn is_known(&self) -> bool {
+        self.read_at.is_some() || self.gpu.problem.is_some() || self.is_hanging()
+    }
+
+    fn is_hanging(&self) -> bool {
+        self.reading_since.is_some_and(|since| since.elapsed() > PATIENCE)
+    }
+
+    pub fn published(&self) -> Gpu {
+        let mut gpu = Gpu { age_ms: self.read_at.map_or(0, |at| at.elapsed().as_millis() as u64), ..self.gpu.clone() };
+        if self.is_hanging() {
+            let remedy =
+                "A loaded GPU can be this slow. If it stays so, look for NVRM and Xid lines in the kernel log (dmesg).";
+            gpu.problem = Some(Problem::new(Code::Timeout, "The GPU is not answering.", remedy));
+        }
+        gpu
+    }
+
+    /// The last picture stays, under the problem.
+    pub fn fail(&mut self, problem: Problem) {
+        self.gpu.problem = Some(problem);
+    }
+
+    pub fn take(&mut self, mut new: Gpu) {
+        let same_gpu = self.read_at.is_some() && self.gpu.id.uuid == new.id.uuid;
+        if let Some(problem) = new.problem.as_ref().filter(|problem| same_gpu && problem.code != Code::NoPrivilege) {
+            return self.fail(problem.clone());
+        }
+        if new.instances.iter().any(|instance| instance.utilisation_percent.is_some()) {
+            self.utilisation_at = Instant::now();
+        }
+        for instance in new.instances.iter_mut().filter(|_| same_gpu) {
+            let before = self.gpu.instance(&instance.place);
+            if !instance.state().is_held() {
+                instance.idle_since_ms = before
+                    .filter(|before| !before.state().is_held())
+                    .map_or(Some(now_ms()), |before| before.idle_since_ms);
+            }
+            if self.utilisation_at.elapsed() < UTILISATION_LASTS {
+                instance.utilisation_percent =
+                    instance.utilisation_percent.or(before.and_then(|before| before.utilisation_percent));
+            }
+        }
+        (self.gpu, self.read_at) = (new, Some(Instant::now()));
+    }
+}
+
+/// What one GPU's reads carry from each to the next. It travels to the reading thread and back.
+#[derive(Default)]
+pub struct Reader {
+    card: Option<Card>,
+    /// The session in which `card` was last confirmed.
+    link: Option<Arc<Link>>,
+}
+
+impl Reader {
+    pub fn read(&mut self, link: &Arc<Link>, index: u32, surveyor: &Surveyor, events: &mut Vec<Event>) -> Answer<Gpu> {
+        let session = link.session.as_ref();
+        // Taken at once: a GPU that keeps failing must not keep an old session open.
+        let earlier = self.link.take();
+        let is_confirmed = earlier.as_ref().is_some_and(|earlier| Arc::ptr_eq(earlier, link));
+        let card = match &mut self.card {
+            Some(card) if is_confirmed => card,
+            known => {
+                let identity = session.identify(index)?;
+                let same = known.take().filter(|card| {
+                    card.identity == identity
+                        && card.driver_version == link.system.driver_version
+                        && card.board.is_some()
+                });
+                known.insert(same.unwrap_or_else(|| Card::new(session, &link.system, identity)))
+            }
+        };
+        events.extend(session.events(index)?);
+        if let Some(earlier) = earlier.filter(|_| !is_confirmed) {
+            // The old session heard whatever came before the new one began to listen.
+            events.extend(
+                earlier
+                    .session
+                    .events(index)
+                    .unwrap_or_default()
+                    .into_iter()
+                    .filter(|event| *event != Event::MigChanged),
+            );
+        }
+        let reading = card.read(session)?;
+        self.link = Some(link.clone());
+        Ok(surveyor.survey(card, &reading))
+    }
+}

@@ -1,0 +1,208 @@
+//! A simulated machine in a scratch directory, and the ways to point migdeck at it.
+
+use std::path::PathBuf;
+use std::process::{Command, Output};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use migdeck::console::{Console, Engine, Local};
+use migdeck::driver::nvml::Nvml;
+use migdeck::driver::{Driver, Simulated};
+use migdeck::holds::{Host, Surveyor};
+use migdeck::store::Store;
+use migdeck_shared::api::*;
+use migdeck_shared::*;
+use migdeck_sim::{Fault, Machine, Simulator, scene};
+use tempfile::TempDir;
+
+pub struct Rig {
+    pub directory: TempDir,
+    pub simulator: Simulator,
+}
+
+impl Rig {
+    pub fn new(gpus: &[&str]) -> Self {
+        let directory = tempfile::tempdir().unwrap();
+        let simulator = Simulator::create(&directory.path().join("machine"), &scene::machine(gpus).unwrap()).unwrap();
+        Self { directory, simulator }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.directory.path().join(name)
+    }
+
+    pub fn edit<T>(&self, change: impl FnOnce(&mut Machine) -> T) -> T {
+        self.simulator.edit(change).unwrap()
+    }
+
+    pub fn fault(&self, fault: Fault) {
+        self.edit(|machine| machine.faults.push(fault));
+    }
+
+    /// Starts a process in the instance at `start`.
+    pub fn run_job(&self, gpu: usize, start: u32, command: &str) {
+        self.edit(|machine| _ = machine.start_job(gpu, Some(scene::locate(machine, gpu, start, 0).unwrap()), command));
+    }
+
+    /// A GPU as the simulator has it, in the notation of [`scene`].
+    pub fn shown(&self, gpu: usize) -> String {
+        let machine = self.simulator.machine().unwrap();
+        scene::describe(&machine, &machine.gpus[gpu])
+    }
+
+    /// Each changing call so far, as `gpu call place`.
+    pub fn calls(&self) -> Vec<String> {
+        let calls = self.simulator.calls().unwrap();
+        calls
+            .iter()
+            .map(|call| format!("{} {} {}", call.gpu, call.call.name(), call.place.as_deref().unwrap_or("-")))
+            .collect()
+    }
+
+    pub fn simulated(&self) -> Box<dyn Driver> {
+        Box::new(Simulated(self.simulator.clone()))
+    }
+
+    pub fn nvml(&self) -> Nvml {
+        let environment = vec![(migdeck_sim::DIRECTORY_VARIABLE.into(), self.path("machine").into())];
+        Nvml { program: env!("CARGO_BIN_EXE_migdeck").into(), environment, ..Nvml::new(fake_library().into()) }
+    }
+
+    pub fn surveyor(&self) -> Surveyor {
+        Surveyor { host: Host::new(&self.simulator.host_root()), node: "node".into(), trust_process_list: false }
+    }
+
+    pub fn engine(&self, driver: Box<dyn Driver>) -> Arc<Engine> {
+        Engine::new(driver.into(), self.surveyor(), Arc::new(Store::new(&self.path("data"))), "test")
+    }
+
+    /// An admin's console in this process, on the simulator.
+    pub fn console(&self) -> Local {
+        self.engine(self.simulated()).console(actor(Role::Admin))
+    }
+
+    /// The real binary, on this machine through the fake library.
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_migdeck"));
+        command
+            .args(arguments)
+            .current_dir(self.directory.path())
+            .env_clear()
+            .env("PATH", std::env::var_os("PATH").unwrap());
+        command
+            .env("MIGDECK_CONFIG", "/dev/null")
+            .env("MIGDECK_DATA_DIR", self.path("data"))
+            .env("MIGDECK_HOST_ROOT", self.simulator.host_root());
+        command.env("MIGDECK_NVML_LIB", fake_library()).env(migdeck_sim::DIRECTORY_VARIABLE, self.path("machine"));
+        command
+    }
+
+    pub fn migdeck(&self, arguments: &[&str]) -> Ran {
+        self.command(arguments).output().unwrap().into()
+    }
+
+    /// Writes a mig-parted file with one config, and gives its name.
+    pub fn config(&self, entries: &[&str]) -> &'static str {
+        let entries: String = entries.iter().map(|entry| format!("    - {{{entry}}}\n")).collect();
+        std::fs::write(self.path("config.yaml"), format!("version: v1\nmig-configs:\n  wanted:\n{entries}")).unwrap();
+        "config.yaml"
+    }
+
+    /// The audit log without sign-ins and tokens, oldest first.
+    pub fn entries(&self) -> Vec<Entry> {
+        let (store, mut query, mut all) =
+            (Store::new(&self.path("data")), AuditQuery { limit: Some(500), ..AuditQuery::default() }, Vec::new());
+        loop {
+            let page = store.audit(&query).unwrap();
+            all.extend(page.entries.into_iter().filter(|entry| entry.kind != EntryKind::Access));
+            query.before = page.next;
+            if page.next.is_none() {
+                return all.into_iter().rev().collect();
+            }
+        }
+    }
+}
+
+/// Cargo builds it beside the tests, since it is one of their dependencies.
+pub fn fake_library() -> PathBuf {
+    std::env::current_exe().unwrap().with_file_name(format!("libfake_nvml{}", std::env::consts::DLL_SUFFIX))
+}
+
+#[derive(Debug)]
+pub struct Ran {
+    pub code: Option<i32>,
+    pub out: String,
+    pub err: String,
+}
+
+impl From<Output> for Ran {
+    fn from(output: Output) -> Self {
+        Self {
+            code: output.status.code(),
+            out: String::from_utf8(output.stdout).unwrap(),
+            err: String::from_utf8(output.stderr).unwrap(),
+        }
+    }
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn succeeded(self) -> String {
+        assert_eq!(self.code, Some(0), "{self:?}");
+        self.out
+    }
+
+    #[track_caller]
+    pub fn failed_with(&self, words: &[&str]) {
+        assert_eq!(self.code, Some(1), "{self:?}");
+        words.iter().for_each(|words| assert!(self.err.contains(words), "{words:?} is not in: {}", self.err));
+    }
+}
+
+pub fn actor(role: Role) -> Actor {
+    Actor { name: "tester".into(), role, channel: Channel::Api, address: None }
+}
+
+/// An exact layout, written as `2g.10gb@0[1,1] 3g.20gb@4`. `on` or `off` among the words names the mode.
+pub fn ask(gpu: u32, words: &str) -> GpuRequest {
+    let instances = words.split_whitespace().filter_map(|word| {
+        let (profile, rest) = word.split_once('@')?;
+        let (start, split) =
+            rest.split_once('[').map_or((rest, None), |(start, sizes)| (start, Some(sizes.trim_end_matches(']'))));
+        let split = split.map(|sizes| sizes.split(',').flat_map(str::parse).collect());
+        Some(Wanted { profile: profile.into(), start: start.parse().unwrap(), split })
+    });
+    let mode = words.split_whitespace().find_map(|word| serde_json::from_value(word.into()).ok());
+    GpuRequest {
+        node: None,
+        gpu: GpuSelector::Index(gpu),
+        revision: None,
+        mode,
+        goal: Some(Goal::Layout { instances: instances.collect() }),
+    }
+}
+
+pub fn plan(console: &dyn Console, gpus: &[GpuRequest]) -> Result<Plan, Problem> {
+    console.plan(&PlanRequest { gpus: gpus.to_vec(), ..PlanRequest::default() })
+}
+
+pub fn apply(console: &Local, plan: &Plan) -> Operation {
+    console.wait(&console.apply(&plan.id, &ApplyRequest { reason: Some("a test".into()) }).unwrap().id).unwrap()
+}
+
+pub fn change(console: &Local, gpus: &[GpuRequest]) -> Operation {
+    apply(console, &plan(console, gpus).unwrap())
+}
+
+/// Waits for something that another thread or process brings about. The limit only keeps a failure from hanging.
+#[track_caller]
+pub fn eventually<T>(what: &str, mut found: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    loop {
+        if let Some(found) = found() {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "never happened: {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
