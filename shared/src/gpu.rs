@@ -100,6 +100,12 @@ pub struct Memory {
     pub total_mib: u64,
 }
 
+impl Memory {
+    pub fn percent(self) -> u8 {
+        (100 * self.used_mib / self.total_mib.max(1)).min(100) as u8
+    }
+}
+
 /// A reading that the driver lacks is absent, never zero.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Telemetry {

@@ -1,0 +1,49 @@
+// Pictures of the demo, to look at after changing the page: `./dev screenshots` writes them to e2e/screenshots.
+import { join } from "node:path";
+import { type Browser, chromium } from "@playwright/test";
+import config from "./playwright.config";
+import { Deck } from "./support/deck";
+import { Machine } from "./support/machine";
+
+const SIZES = { wide: { width: 1440, height: 900 }, narrow: { width: 390, height: 844 } };
+
+async function tour(browser: Browser, size: keyof typeof SIZES, colorScheme: "light" | "dark"): Promise<void> {
+  const machine = new Machine();
+  const page = await browser.newPage({ viewport: SIZES[size], colorScheme });
+  const deck = new Deck(page);
+  const shoot = (name: string): Promise<Buffer> => page.screenshot({ path: join(import.meta.dirname, `screenshots/${size}-${colorScheme}-${name}.png`) });
+  try {
+    await machine.start("demo", "--calm");
+    await page.goto(machine.origin);
+    await deck.button("Enter as admin").waitFor();
+    await shoot("sign-in");
+    await deck.open(machine.link ?? "");
+    await page.screenshot({ path: join(import.meta.dirname, `screenshots/${size}-${colorScheme}-gpus.png`), fullPage: true });
+    await deck.drag(deck.profile("1g.10gb"), 0, 2);
+    await deck.drag(deck.profile("1g.10gb"), 0, 3);
+    await deck.tile(0, "3g.40gb").click();
+    await page.waitForTimeout(size === "wide" ? 12_000 : 0);
+    await shoot("inspector");
+    await deck.dragOver(deck.profile("2g.20gb"), 1, 3);
+    await shoot("drag");
+    await page.keyboard.press("Escape");
+    await page.mouse.up();
+    await page.keyboard.press("Escape");
+    await deck.button("Review plan").click();
+    await deck.review.getByLabel("Reason").fill("Two notebooks for the Monday class");
+    await shoot("review");
+    await deck.button("Destroy 1, create 2 on GPU 0").click();
+    await deck.review.getByText("done").first().waitFor();
+    await shoot("applying");
+    await deck.review.getByRole("link", { name: "Audit entry" }).click();
+    await page.getByText("Running at the time").waitFor();
+    await shoot("audit");
+  } finally {
+    await page.close();
+    await machine.dispose();
+  }
+}
+
+const browser = await chromium.launch(config.use?.launchOptions);
+await Promise.all((["wide", "narrow"] as const).flatMap((size) => (["light", "dark"] as const).map((scheme) => tour(browser, size, scheme))));
+await browser.close();

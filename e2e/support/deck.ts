@@ -1,0 +1,134 @@
+import { readFileSync } from "node:fs";
+import { createRequire } from "node:module";
+import { type Locator, type Page, expect } from "@playwright/test";
+import type { AxeResults } from "axe-core";
+
+const AXE = readFileSync(createRequire(import.meta.url).resolve("axe-core/axe.min.js"), "utf8");
+
+export interface Point {
+  x: number;
+  y: number;
+}
+
+/** The console in one browser tab, found by roles and labels as a person would find it. */
+export class Deck {
+  /** Whatever the browser's console complained of. A test fails if any is left. */
+  readonly errors: string[] = [];
+  private readonly expected: RegExp[] = [];
+
+  constructor(readonly page: Page) {
+    page.on("pageerror", (error) => this.errors.push(error.message));
+    page.on("console", (message) => {
+      const text = message.text();
+      if (["error", "warning"].includes(message.type()) && !this.expected.some((pattern) => pattern.test(text))) this.errors.push(text);
+    });
+  }
+
+  /** Chromium itself logs every request that fails, also where a test makes one fail. */
+  expectFailedRequests(pattern: RegExp): void {
+    this.expected.push(pattern);
+  }
+
+  async open(link: string): Promise<void> {
+    await this.page.goto(link);
+    await expect(this.connection).toHaveText("Live");
+  }
+
+  get connection(): Locator {
+    return this.page.getByRole("status", { name: "Connection" });
+  }
+
+  get draft(): Locator {
+    return this.page.getByRole("region", { name: "Draft" });
+  }
+
+  get inspector(): Locator {
+    return this.page.getByRole("complementary", { name: "Inspector" });
+  }
+
+  get review(): Locator {
+    return this.page.getByRole("dialog");
+  }
+
+  button(name: string | RegExp): Locator {
+    return this.page.getByRole("button", { name, exact: true });
+  }
+
+  gpu(index: number): Locator {
+    return this.page.getByRole("region", { name: new RegExp(`^GPU ${index} `) });
+  }
+
+  /** An instance, by the start of its label: "2g.20gb at slices 2–3, idle". */
+  tile(gpu: number, label: string): Locator {
+    return this.gpu(gpu).getByRole("button", { name: new RegExp(`^${escape(label)}`) });
+  }
+
+  profile(name: string): Locator {
+    return this.page.getByRole("complementary", { name: "Profiles" }).getByRole("button", { name: new RegExp(`^${escape(name)} `) });
+  }
+
+  target(gpu: number, slice: number): Locator {
+    return this.page.getByRole("button", { name: `GPU ${gpu}, slice ${slice}:` });
+  }
+
+  async slice(gpu: number, slice: number): Promise<Point> {
+    const grid = this.gpu(gpu).locator("[data-slices]");
+    return within(grid, (slice + 0.5) / Number(await grid.getAttribute("data-slices")));
+  }
+
+  /** Drags with the mouse, and keeps the button down. */
+  async dragOver(from: Locator, gpu: number, slice: number): Promise<void> {
+    const [start, end] = [await within(from), await this.slice(gpu, slice)];
+    await this.page.mouse.move(start.x, start.y);
+    await this.page.mouse.down();
+    await this.page.mouse.move(end.x, end.y, { steps: 5 });
+  }
+
+  async drag(from: Locator, gpu: number, slice: number): Promise<void> {
+    await this.dragOver(from, gpu, slice);
+    await this.page.mouse.up();
+  }
+
+  /** Drags with a finger. Real touch events go through the browser's own choice between dragging and scrolling. */
+  async swipe(from: Locator, gpu: number, slice: number): Promise<void> {
+    const [start, end] = [await within(from), await this.slice(gpu, slice)];
+    const input = await this.page.context().newCDPSession(this.page);
+    await input.send("Input.dispatchTouchEvent", { type: "touchStart", touchPoints: [start] });
+    for (let step = 1; step <= 10; step++) {
+      // Down first, as a hand leaves the palette, which itself scrolls sideways.
+      const point = { x: start.x + (end.x - start.x) * (step / 10) ** 3, y: start.y + ((end.y - start.y) * step) / 10 };
+      await input.send("Input.dispatchTouchEvent", { type: "touchMove", touchPoints: [point] });
+    }
+    await input.send("Input.dispatchTouchEvent", { type: "touchEnd", touchPoints: [] });
+  }
+
+  /** Reviews the draft, and presses the button that says `action`. */
+  async beginApplying(action: string, reason = ""): Promise<void> {
+    await this.button("Review plan").click();
+    await this.review.getByLabel("Reason").fill(reason);
+    await this.button(action).click();
+  }
+
+  async apply(action: string, reason = ""): Promise<void> {
+    await this.beginApplying(action, reason);
+    await expect(this.review).toHaveAccessibleName("Applied, and read back");
+    await this.button("Back to the GPUs").click();
+  }
+
+  async expectAccessible(): Promise<void> {
+    await this.page.evaluate(AXE);
+    const { violations } = await this.page.evaluate<AxeResults>("axe.run({ resultTypes: ['violations'] })");
+    expect(violations.flatMap(({ id, nodes }) => nodes.map((node) => `${id}: ${node.html} ${node.failureSummary}`))).toEqual([]);
+  }
+}
+
+async function within(element: Locator, across = 0.5): Promise<Point> {
+  await expect(element).toBeVisible();
+  const box = await element.boundingBox();
+  if (!box) throw new Error("the element has gone");
+  return { x: box.x + box.width * across, y: box.y + box.height / 2 };
+}
+
+function escape(text: string): string {
+  return text.replace(/[.+]/g, "\\$&");
+}

@@ -1,0 +1,37 @@
+//! The root: the sign-in page or the console, and the console's routes.
+
+use leptos::prelude::*;
+use leptos_router::components::{Route, Router, Routes};
+use leptos_router::path;
+
+use crate::audit::AuditLog;
+use crate::gpus::Gpus;
+use crate::header::{Banner, Header};
+use crate::review::ReviewDialog;
+use crate::sign_in::SignIn;
+use crate::state::{Page, Status};
+
+#[component]
+pub fn App() -> impl IntoView {
+    let Page { live, editor, .. } = Page::provide();
+    // Someone who is signed out while looking at the console keeps its last picture, under a banner.
+    let needs_sign_in = Memo::new(move |_| live.status.get() == Status::SignedOut && !live.has_picture());
+    view! {
+        <Router>
+            <Show when=move || !needs_sign_in.get() fallback=SignIn>
+                <div class="flex min-h-dvh flex-col">
+                    <header class="z-30 bg-page lg:sticky lg:top-0">
+                        <Header />
+                        <Banner />
+                    </header>
+                    <Routes fallback=Gpus>
+                        <Route path=path!("/") view=Gpus />
+                        <Route path=path!("/audit") view=AuditLog />
+                    </Routes>
+                </div>
+                <ReviewDialog />
+                <p class="sr-only" aria-live="polite">{editor.announcement}</p>
+            </Show>
+        </Router>
+    }
+}

@@ -1,0 +1,54 @@
+//! A whole GPU in the inspector.
+
+use leptos::prelude::*;
+use migdeck_shared::draft::Edit;
+use migdeck_shared::{Gpu, Mode, Telemetry, text};
+
+use super::Figure;
+use super::holds::Holds;
+use crate::state::{Page, page};
+use crate::ui::{Button, Copyable};
+
+#[component]
+pub fn GpuDetails(gpu: Memo<Gpu>) -> impl IntoView {
+    let Page { live, editor, .. } = page();
+    let id = gpu.read_untracked().id.clone();
+    let uuid = StoredValue::new(id.uuid.clone());
+    let figure = move |read: fn(Telemetry) -> Option<String>| {
+        Signal::derive(move || live.reading(&uuid.read_value(), |gpu| read(gpu.telemetry)))
+    };
+    let holds = Memo::new(move |_| live.reading(&uuid.read_value(), |gpu| Some(gpu.all_holds())).unwrap_or_default());
+
+    // The mode to offer: back to the current one if another is pending or drafted, and otherwise the other one.
+    let offer = Memo::new(move |_| {
+        let (now, drafted) =
+            (gpu.read().mig?, editor.replay.read().plan_of(&uuid.read_value()).and_then(|plan| plan.after.mig));
+        Some(match (drafted.unwrap_or(now).pending, now.current) {
+            (pending, current) if pending != current => (current, format!("Keep MIG {current}")),
+            (_, Mode::On) => (Mode::Off, "Turn MIG off".to_owned()),
+            (_, Mode::Off) => (Mode::On, "Turn MIG on".to_owned()),
+        })
+    });
+    let edit = move || gpu.with(|gpu| Some(Edit::set_mode(gpu, &editor.replay.read().layout_of(gpu), offer.get()?.0)));
+    let objection = Signal::derive(move || {
+        live.role().may_change_mode().err().map(Into::into).or_else(|| editor.objection_to(&edit()?))
+    });
+    view! {
+        <h2 class="caption">{id.to_string()}</h2>
+        <p class="mb-2.5 text-lg font-semibold">{id.model().to_owned()}</p>
+        <Copyable text=id.uuid.clone() />
+        <dl class="mt-2">
+            <Figure name="Mode" value=Signal::derive(move || Some(gpu.read().mig.map_or("no MIG".into(), |mig| mig.to_string()))) />
+            <Figure name="Memory" value=figure(|telemetry| telemetry.memory.map(text::memory_use)) />
+            <Figure name="Utilisation" value=figure(|telemetry| telemetry.utilisation_percent.map(|percent| format!("{percent} %"))) />
+            <Figure name="Temperature" value=figure(|telemetry| telemetry.temperature_c.map(|degrees| format!("{degrees} °C"))) />
+            <Figure name="Power" value=figure(|telemetry| telemetry.power_w.map(|watts| format!("{watts} W"))) />
+        </dl>
+        <Show when=move || offer.read().is_some()>
+            <Button class="small mt-2" objection on_press=move || _ = untrack(edit).map(|edit| editor.edit(edit))>{move || offer.get().map(|(_, words)| words)}</Button>
+        </Show>
+        <Holds holds />
+        <h3 class="caption">"History"</h3>
+        <a class="link" href=format!("/audit?gpu={}", id.uuid)>{format!("The audit log of {id}")}</a>
+    }
+}

@@ -1,0 +1,72 @@
+//! The page's state. All of it is owned by the root, so no view can outlive a signal that it reads.
+
+mod editor;
+mod hand;
+mod history;
+mod input;
+mod live;
+mod review;
+mod socket;
+
+use leptos::prelude::*;
+
+pub use editor::{Editor, Selection};
+pub use hand::{Hand, Spot, Stop, stops};
+pub use history::{History, SPAN_MS};
+pub use live::{Live, Status};
+pub use review::{Review, Stage};
+
+#[derive(Clone, Copy)]
+pub struct Page {
+    pub live: Live,
+    pub editor: Editor,
+    pub hand: Hand,
+    pub review: Review,
+    pub history: History,
+}
+
+impl Page {
+    pub fn provide() -> Self {
+        let live = Live::new();
+        let editor = Editor::new(live);
+        let page = Self {
+            live,
+            editor,
+            hand: Hand::new(live, editor),
+            review: Review::new(live, editor),
+            history: History::new(live),
+        };
+        provide_context(page);
+        socket::keep_connected(live);
+        input::listen(page);
+        page
+    }
+}
+
+pub fn page() -> Page {
+    expect_context()
+}
+
+/// The ids of elements that focus is moved to.
+pub mod ids {
+    use migdeck_shared::Place;
+
+    pub const REVIEW: &str = "review-plan";
+    pub const MAIN: &str = "main";
+
+    pub fn gpu(uuid: &str) -> String {
+        format!("gpu-{uuid}")
+    }
+
+    pub fn tile(uuid: &str, place: &Place) -> String {
+        format!("tile-{uuid}-{place}")
+    }
+
+    pub fn target(uuid: &str, slice: u8) -> String {
+        format!("target-{uuid}-{slice}")
+    }
+
+    pub fn profile(name: &str) -> String {
+        format!("profile-{name}")
+    }
+}

@@ -1,0 +1,180 @@
+//! From the draft to the daemon's plan, and on to its operation.
+
+use leptos::prelude::*;
+use leptos::task::spawn_local;
+use migdeck_shared::api::{Operation, OperationId, Outcome, Plan};
+use migdeck_shared::draft::Objection;
+use migdeck_shared::{Code, Goal, GpuPlan, Problem, Target, planner};
+
+use super::{Editor, Live, Status};
+use crate::{api, browser};
+
+const OPERATION_KEY: &str = "migdeck.operation";
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Stage {
+    Planning,
+    Refused(Problem),
+    Planned(Plan),
+    Operating(Operation),
+}
+
+#[derive(Clone, Copy)]
+pub struct Review {
+    live: Live,
+    editor: Editor,
+    pub is_open: RwSignal<bool>,
+    pub stage: RwSignal<Stage>,
+    pub reason: RwSignal<String>,
+    pub is_sending: RwSignal<bool>,
+    /// What the daemon answered to Apply, if that was no operation.
+    pub refusal: RwSignal<Option<Problem>>,
+    /// The operation that this tab started and has not seen end. It is followed across a reload.
+    pub following: RwSignal<Option<OperationId>>,
+    /// Rises with each request for a plan, so that a late answer to an earlier one is ignored.
+    asked: StoredValue<u64>,
+}
+
+impl Review {
+    pub(super) fn new(live: Live, editor: Editor) -> Self {
+        let following = RwSignal::new(browser::recall::<Option<OperationId>>(OPERATION_KEY).flatten());
+        let review = Self {
+            live,
+            editor,
+            is_open: RwSignal::new(following.get_untracked().is_some()),
+            stage: RwSignal::new(Stage::Planning),
+            reason: RwSignal::default(),
+            is_sending: RwSignal::new(false),
+            refusal: RwSignal::new(None),
+            following,
+            asked: StoredValue::new(0),
+        };
+        Effect::new(move || browser::remember(OPERATION_KEY, &following.get()));
+        Effect::new(move || {
+            let Some(id) = following.get().filter(|_| live.status.get() == Status::Live) else { return };
+            let streamed = live.operations.read().iter().find(|operation| operation.id == id).cloned();
+            match streamed {
+                Some(operation) => review.follow(operation),
+                // It ended while the page was away, or the daemon has restarted.
+                None => {
+                    live.last_entry.track();
+                    spawn_local(review.fetch(id));
+                }
+            }
+        });
+        review
+    }
+
+    pub fn start(self) {
+        self.asked.update_value(|asked| *asked += 1);
+        let (asked, request) = (self.asked.get_value(), self.editor.replay.read_untracked().request());
+        self.stage.set(Stage::Planning);
+        self.refusal.set(None);
+        self.is_open.set(true);
+        spawn_local(async move {
+            let answer = api::plan(&request).await;
+            if self.asked.get_value() == asked {
+                self.stage.set(answer.map_or_else(Stage::Refused, Stage::Planned));
+            }
+        });
+    }
+
+    pub fn apply(self, plan: &Plan) {
+        let (id, reason) = (plan.id.clone(), self.reason.get_untracked());
+        self.is_sending.set(true);
+        spawn_local(async move {
+            match api::apply(&id, reason).await {
+                Ok(operation) => {
+                    self.following.set(Some(operation.id.clone()));
+                    self.follow(operation);
+                }
+                Err(problem) => self.refusal.set(Some(problem)),
+            }
+            self.is_sending.set(false);
+        });
+    }
+
+    async fn fetch(self, id: OperationId) {
+        match api::operation(&id).await {
+            Ok(operation) => self.follow(operation),
+            Err(problem) if problem.code == Code::NotFound => {
+                self.following.set(None);
+                self.stage.set(Stage::Refused(problem));
+            }
+            Err(_) => {}
+        }
+    }
+
+    /// The edits of a GPU stay in the draft unless they were applied.
+    fn follow(self, operation: Operation) {
+        if self.following.read_untracked().as_ref() != Some(&operation.id) {
+            return;
+        }
+        match operation.outcome {
+            None => {}
+            Some(outcome) => {
+                let applied = operation.gpus.iter().filter(|gpu| gpu.outcome == Some(Outcome::Applied));
+                self.editor.draft.update(|draft| applied.for_each(|gpu| draft.forget(&gpu.plan.gpu.uuid)));
+                self.editor.announcement.set(format!("{}: {}", operation.summary(), outcome.word()));
+                self.following.set(None);
+                // A failure must be seen, even if the review was put away meanwhile.
+                if outcome == Outcome::Applied { self.reason.set(String::new()) } else { self.is_open.set(true) }
+            }
+        }
+        self.stage.set(Stage::Operating(operation));
+    }
+
+    /// Why the draft can't be reviewed now.
+    pub fn obstacle_to_planning(self) -> Option<Objection> {
+        let replay = self.editor.replay.read();
+        let nothing = || objection("The draft changes nothing.", "Place, move or remove an instance first.");
+        let forbidden = || {
+            self.live.role().may_repartition().and_then(|()| self.may_change_modes(&replay.plans)).err().map(Into::into)
+        };
+        self.not_live().or_else(|| replay.plans.is_empty().then(nothing)).or_else(forbidden)
+    }
+
+    /// Why a plan no longer stands, so that a new one is needed.
+    pub fn overtaken(self, plan: &Plan) -> Option<Objection> {
+        let changed = |planned: &GpuPlan| {
+            let gpu = self.live.gpu(&planned.gpu.uuid).filter(|gpu| gpu.revision == planned.revision);
+            let Some(gpu) = gpu else {
+                return Some(objection(
+                    &format!("{} has changed since this plan was made.", planned.gpu),
+                    "Plan again to see what your draft does now.",
+                ));
+            };
+            let mode = planned.after.mig.filter(|_| planned.changes_mode()).map(|mig| mig.current);
+            planner::plan(&gpu, &Target { mode, ..Goal::exactly(&planned.after.layout).into() })
+                .err()
+                .map(|problem| problem.about(&gpu.id).into())
+        };
+        let expired =
+            || (self.live.now_ms() >= plan.expires_at_ms).then(|| objection("This plan has expired.", "Plan again."));
+        let refused = self.refusal.get().filter(|problem| problem.code != Code::Unreachable).map(Into::into);
+        refused.or_else(|| plan.gpus.iter().find_map(changed)).or_else(expired)
+    }
+
+    /// Why no plan can be applied now.
+    pub fn obstacle_to_applying(self) -> Option<Objection> {
+        let is_read_only = self.live.node.read().as_ref().is_some_and(|node| node.read_only);
+        self.not_live().or_else(|| {
+            is_read_only.then(|| {
+                objection("migdeck is read-only, and changes nothing.", "Start it without --read-only to apply plans.")
+            })
+        })
+    }
+
+    fn may_change_modes(self, plans: &[GpuPlan]) -> Result<(), Problem> {
+        if plans.iter().any(GpuPlan::changes_mode) { self.live.role().may_change_mode() } else { Ok(()) }
+    }
+
+    fn not_live(self) -> Option<Objection> {
+        (self.live.status.get() != Status::Live)
+            .then(|| objection("The page is not live.", "Nothing can be applied until it is. Your draft is kept."))
+    }
+}
+
+fn objection(cause: &str, advice: &str) -> Objection {
+    Objection { cause: cause.into(), advice: advice.into() }
+}

@@ -1,0 +1,93 @@
+//! A change drawn for reading: the grids before and after, and the steps. The review and the audit log share it.
+
+use leptos::prelude::*;
+use migdeck_shared::api::{StepReport, StepStatus};
+use migdeck_shared::{GpuPlan, Instance, Mode, Shape, Step, text};
+
+use super::{ProfileName, columns, span, span_of, state_label};
+
+/// `after` is what the plan wants, or what was read back.
+#[component]
+pub fn BeforeAndAfter(plan: GpuPlan, after: Shape) -> impl IntoView {
+    view! {
+        <div class="grid grid-cols-1 items-center gap-x-3 gap-y-1.5 sm:grid-cols-[3rem_1fr]">
+            {row("Before", &plan, &plan.before, &after, ("gone", "− Destroy"))}
+            {row("After", &plan, &after, &plan.before, ("new", "+ Create"))}
+        </div>
+    }
+}
+
+fn row(
+    title: &'static str,
+    plan: &GpuPlan,
+    shape: &Shape,
+    other: &Shape,
+    change: (&'static str, &'static str),
+) -> impl IntoView + use<> {
+    let board = plan.board.as_ref().filter(|_| shape.mig.is_some_and(|mig| mig.current == Mode::On));
+    let grid = match board {
+        None => view! { <div class="slot h-12">{shape.to_string()}</div> }.into_any(),
+        Some(board) => {
+            let tile = |instance: &Instance| {
+                let state = plan.state_of(&instance.place);
+                let (tone, label) = if other.layout.get(&instance.place).is_some() {
+                    (state.word(), state_label(state))
+                } else {
+                    (change.0, change.1.to_owned())
+                };
+                let split = text::split_of(Some(board), instance)
+                    .map(|split| view! { <span class="text-ink">" · " {split}</span> });
+                view! {
+                    <div class="tile z-1 text-xs" data-tone=tone style:grid-column=span_of(board, &instance.place)>
+                        <ProfileName name=instance.place.profile.clone() />
+                        <span class="toned truncate text-[11px]">{label}{split}</span>
+                    </div>
+                }
+            };
+            view! {
+                <div class="slices h-12" style:grid-template-columns=columns(board.memory_slices())>
+                    {(0..board.memory_slices()).map(|slice| view! { <div class="slot" style:grid-column=span(slice, 1) /> }).collect_view()}
+                    {shape.layout.instances().iter().map(tile).collect_view()}
+                </div>
+            }
+            .into_any()
+        }
+    };
+    view! {
+        <span class="text-xs text-dim" aria-hidden="true">{title}</span>
+        <div role="img" aria-label=format!("{title}: {shape}")>{grid}</div>
+    }
+}
+
+/// Without `reports` the steps have not begun, and are only numbered.
+#[component]
+pub fn Steps(plan: GpuPlan, #[prop(optional, into)] reports: Signal<Vec<StepReport>>) -> impl IntoView {
+    let line = |(position, step): (usize, &Step)| {
+        let report = Memo::new(move |_| reports.read().get(position).cloned());
+        let status = move || {
+            let report = report.get()?;
+            let tone = match report.status {
+                StepStatus::Done => "new",
+                StepStatus::Running => "busy",
+                StepStatus::Failed => "gone",
+                StepStatus::Undone => "unknown",
+                StepStatus::Waiting | StepStatus::NotTried => "idle",
+            };
+            let took = report
+                .finished_at_ms
+                .zip(report.started_at_ms)
+                .map(|(end, start)| format!(" · {:.1} s", end.saturating_sub(start) as f64 / 1000.0));
+            Some(
+                view! { <span class="toned shrink-0" data-tone=tone>{format!("{} {}", report.status.symbol(), report.status.word())}<span class="text-dim">{took}</span></span> },
+            )
+        };
+        view! {
+            <li class="flex gap-2 border-t border-line py-1.5 first:border-0">
+                <span class="w-5 shrink-0 text-right font-mono text-dim" aria-hidden="true">{format!("{}.", position + 1)}</span>
+                <span class="grow">{plan.describe(step)}</span>
+                {status}
+            </li>
+        }
+    };
+    view! { <ol class="mt-2" aria-label=format!("Steps on {}", plan.gpu)>{plan.steps.iter().enumerate().map(line).collect_view()}</ol> }
+}

@@ -1,0 +1,125 @@
+//! The small parts that every view is made of.
+
+mod diagram;
+
+use leptos::prelude::*;
+use leptos::task::spawn_local;
+use migdeck_shared::api::Outcome;
+use migdeck_shared::draft::Objection;
+use migdeck_shared::{Board, Place, State, text};
+
+pub use diagram::{BeforeAndAfter, Steps};
+
+use crate::browser;
+use crate::state::page;
+
+/// While it has an objection it stays focusable, and gives that as its reason.
+#[component]
+pub fn Button(
+    #[prop(into)] on_press: Callback<()>,
+    #[prop(into, optional)] objection: Signal<Option<Objection>>,
+    #[prop(optional)] class: &'static str,
+    children: Children,
+) -> impl IntoView {
+    let editor = page().editor;
+    let press = move |_| match objection.get_untracked() {
+        None => on_press.run(()),
+        objection => editor.objection.set(objection),
+    };
+    view! {
+        <button
+            type="button"
+            class=format!("button {class}")
+            aria-disabled=move || objection.read().is_some().then_some("true")
+            title=move || objection.get().map(|why| format!("{} {}", why.cause, why.advice))
+            on:click=press
+        >
+            {children()}
+        </button>
+    }
+}
+
+/// A cause and its way out.
+#[component]
+pub fn Notice(
+    #[prop(into)] about: Objection,
+    #[prop(default = "unknown")] tone: &'static str,
+    #[prop(optional)] children: Option<Children>,
+) -> impl IntoView {
+    view! {
+        <div class="notice flex items-center gap-3" data-tone=tone>
+            <div class="min-w-0 grow">
+                <p class="font-semibold">{with_code(&about.cause)}</p>
+                <p class="text-dim">{with_code(&about.advice)}</p>
+            </div>
+            {children.map(|children| children())}
+        </div>
+    }
+}
+
+/// Sets what stands between backticks as code.
+pub fn with_code(text: &str) -> impl IntoView + use<> {
+    let part = |(n, part): (usize, &str)| match n % 2 {
+        0 => part.to_owned().into_any(),
+        _ => view! { <code class="text-xs">{part.to_owned()}</code> }.into_any(),
+    };
+    text.split('`').enumerate().map(part).collect_view()
+}
+
+#[component]
+pub fn Copyable(text: String) -> impl IntoView {
+    let label = RwSignal::new("Copy");
+    let copied = text.clone();
+    let copy = move |_| {
+        let text = copied.clone();
+        spawn_local(async move { _ = label.try_set(if browser::copy(&text).await { "Copied" } else { "Select it" }) });
+    };
+    view! {
+        <div class="card flex items-center gap-2 py-1.5 pr-1.5 pl-2.5">
+            <code class="grow text-[11px] break-all text-dim select-all">{text.clone()}</code>
+            <button type="button" class="button small shrink-0" aria-label=move || format!("{} {text}", label.get()) on:click=copy>{label}</button>
+        </div>
+    }
+}
+
+#[component]
+pub fn OutcomePill(outcome: Outcome) -> impl IntoView {
+    let (tone, symbol) = match outcome {
+        Outcome::Applied => ("new", '✓'),
+        Outcome::RolledBack => ("unknown", '↩'),
+        Outcome::Partial => ("gone", '!'),
+        Outcome::Refused => ("idle", '✕'),
+    };
+    view! { <span class="pill" data-tone=tone>{format!("{symbol} {}", text::capitalised(outcome.word()))}</span> }
+}
+
+/// "▶ Busy".
+pub fn state_label(state: State) -> String {
+    format!("{} {}", state.symbol(), text::capitalised(state.word()))
+}
+
+/// A profile's name, which loses its memory size where the box around it is too narrow.
+#[component]
+pub fn ProfileName(name: String) -> impl IntoView {
+    let (slices, rest) = name.split_at(name.find('.').unwrap_or(0));
+    let (size, suffix) = rest.split_at(rest.find("gb").map_or(0, |at| at + 2));
+    let size_class = if suffix.is_empty() { "hidden @[3.4rem]:inline" } else { "hidden @[5.2rem]:inline" };
+    view! { <b class="truncate font-mono font-semibold">{slices.to_owned()}<span class=size_class>{size.to_owned()}</span>{suffix.to_owned()}</b> }
+}
+
+pub fn columns(count: u8) -> String {
+    format!("repeat({count}, minmax(0, 1fr))")
+}
+
+pub fn span(slice: u8, slices: u8) -> String {
+    format!("{} / span {slices}", slice + 1)
+}
+
+/// The grid columns of an instance.
+pub fn span_of(board: &Board, place: &Place) -> String {
+    span(board.slice_of(place.start), board.profile(&place.profile).map_or(1, |profile| board.slice_of(profile.size)))
+}
+
+pub fn joined(parts: impl IntoIterator<Item = Option<String>>) -> String {
+    parts.into_iter().flatten().collect::<Vec<_>>().join(" · ")
+}
