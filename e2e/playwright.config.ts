@@ -17,8 +17,8 @@ export default defineConfig({
   workers: 2,
   reporter: "list",
   // These only keep a failure from hanging: no test asserts a time.
-  timeout: 120_000,
-  expect: { timeout: 30_000 },
+  timeout: 90_000,
+  expect: { timeout: 20_000 },
   use: {
     viewport: { width: 1440, height: 900 },
     screenshot: "only-on-failure",

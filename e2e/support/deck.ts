@@ -60,7 +60,7 @@ export class Deck {
 
   /** An instance, by the start of its label: "2g.20gb at slices 2–3, idle". */
   tile(gpu: number, label: string): Locator {
-    return this.gpu(gpu).getByRole("button", { name: new RegExp(`^${escape(label)}`) });
+    return this.gpu(gpu).getByRole("button", { name: new RegExp(`^${escape(label)}`, "i") });
   }
 
   profile(name: string): Locator {

@@ -41,7 +41,7 @@ test("a live frame doesn't break a drag, and the verdict follows it", async ({ d
   machine.sim("stop", 0, 2);
   await expect(deck.gpu(0)).toContainText("It replaces 2g.20gb");
   await page.mouse.up();
-  await expect(deck.tile(0, "1g.10gb at slice 2, to be created")).toBeVisible();
+  await expect(deck.tile(0, "1g.10gb at slice 2, create")).toBeVisible();
 });
 
 test("the draft has undo, redo and discard, and survives a reload", async ({ deck, machine, page }) => {
@@ -51,7 +51,7 @@ test("the draft has undo, redo and discard, and survives a reload", async ({ dec
   await page.reload();
   await expect(deck.draft).toContainText("1 change on GPU 1");
   await deck.button("Redo").click();
-  await expect(deck.tile(1, "2g.20gb at slices 4–5, to be created")).toBeVisible();
+  await expect(deck.tile(1, "2g.20gb at slices 4–5, create")).toBeVisible();
   await deck.button("Discard").click();
   await expect(deck.draft).toContainText("No changes drafted");
 

@@ -6,8 +6,8 @@ import { expect, test } from "../support/test";
 const ACTION = "Destroy 1, create 2 on GPU 0";
 
 async function expectDrafted(deck: Deck, machine: Machine) {
-  await expect(deck.tile(0, "1g.10gb at slice 2, to be created")).toBeVisible();
-  await expect(deck.tile(0, "1g.10gb at slice 3, to be created")).toBeVisible();
+  await expect(deck.tile(0, "1g.10gb at slice 2, create")).toBeVisible();
+  await expect(deck.tile(0, "1g.10gb at slice 3, create")).toBeVisible();
   await expect(deck.tile(0, "Destroy 2g.20gb at slices 2–3")).toBeVisible();
   await expect(deck.draft).toContainText("3 changes on GPU 0");
   expect(machine.calls()).toEqual([]);
@@ -46,7 +46,7 @@ test("by mouse drag, from the palette to the audit log", async ({ deck, machine,
 
   const steps = deck.review.getByRole("listitem");
   await expect(steps).toHaveText([/Destroy 2g.20gb at slices 2–3.*done/, /Create 1g.10gb at slice 2.*running/, /Create 1g.10gb at slice 3.*waiting/]);
-  await expect(page.locator("[aria-label='1g.10gb at slice 2, to be created']")).toBeAttached();
+  await expect(deck.tile(0, "1g.10gb at slice 2, create")).toBeVisible();
   await expect.poll(() => (machine.sim("go"), machine.calls().length)).toBe(6);
   await expect(deck.review).toHaveAccessibleName("Applied, and read back");
   await deck.expectAccessible();

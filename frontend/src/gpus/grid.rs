@@ -111,8 +111,9 @@ fn Destroyed(gpu: Memo<Gpu>, plan: Memo<Option<GpuPlan>>, count: Memo<u8>) -> im
             editor.edit(Edit::keep(&gpu, &drafted, &place));
         };
         Some(view! {
-            <button type="button" class="hatched @container row-start-1 mt-[5px] h-6 truncate rounded-[5px] border border-gone px-1.5 text-left text-[11px] text-gone" style:grid-column=column title=label.clone() aria-label=label on:click=keep>
-                "− "<span class="@max-[3rem]:hidden">"Destroy "</span><s class="@max-[6.5rem]:hidden">{name}</s>
+            <button type="button" class="hatched @container row-start-1 mt-[5px] h-6 truncate rounded-[5px] border border-gone px-1.5 text-left text-[11px] text-gone" style:grid-column=column title=label.clone() on:click=keep>
+                <span class="sr-only">{label.clone()}</span>
+                <span aria-hidden="true">"− "<span class="@max-[3rem]:hidden">"Destroy "</span><s class="@max-[6.5rem]:hidden">{name}</s></span>
             </button>
         })
     };
@@ -129,8 +130,8 @@ fn ruler(gpu: Memo<Gpu>, slices: Slices) -> impl IntoView {
         let compute = slices.compute.get(slice).map(|kind| {
             let state = |place| gpu.read().instance(place).map(|live| live.state().word());
             let (class, tone, word) = match kind {
-                Slice::Taken(place) => ("bg-(--rim)", state(place).unwrap_or("new"), "taken"),
-                Slice::Free => ("border border-dashed border-edge", "idle", "free"),
+                Slice::Taken(place) => ("bg-(--rim) opacity-40", state(place).unwrap_or("new"), "taken"),
+                Slice::Free => ("border border-line", "idle", "free"),
                 Slice::Stranded => ("hatched border border-line text-ink", "idle", "stranded"),
             };
             view! {

@@ -82,7 +82,7 @@ fn chip(board: &Board, profile: &Profile) -> impl IntoView + use<> {
         <button
             type="button"
             id=ids::profile(&profile.name)
-            class="card shrink-0 cursor-grab touch-pan-x px-2.5 py-2 text-left select-none hover:border-edge aria-pressed:border-new aria-pressed:bg-new-fill lg:touch-pan-y"
+            class="card relative shrink-0 cursor-grab touch-pan-x px-2.5 py-2 text-left select-none hover:border-edge aria-pressed:border-new aria-pressed:bg-new-fill lg:touch-pan-y"
             aria-pressed=move || is_in_hand().to_string()
             on:pointerdown=move |event| hand.press(&event, carried.get_value())
             on:click=click

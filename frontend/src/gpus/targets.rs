@@ -44,19 +44,19 @@ pub fn Targets(gpu: Memo<Gpu>) -> impl IntoView {
         view! {
             <button
                 type="button"
-                id=ids::target(&id.uuid, stop.slice)
+                id=ids::target(&spot.read_value().uuid, stop.slice)
                 class="target"
                 style:grid-column=span(stop.slice, stop.slices)
                 data-fit=fit
                 data-over=move || is_over().to_string()
-                aria-label=move || format!("{id}, slice {}: {}", stop.slice, words())
                 on:focus=move |_| enter()
                 on:pointermove=move |_| if !is_dragging() { enter() }
                 on:pointerleave=move |event| if !is_dragging() && event.pointer_type() == "mouse" { hand.move_over(None) }
                 on:click=move |_| { enter(); hand.drop() }
             >
+                <span class="sr-only">{move || format!("{id}, slice {}: {}", stop.slice, words())}</span>
                 {move || fit.get().map(|fit| view! {
-                    <span class="rounded-sm px-1" class:bg-new-fill=fit == "replaces">
+                    <span class="rounded-sm px-1" aria-hidden="true" class:bg-new-fill=fit == "replaces">
                         <span class="@max-[8rem]:hidden">{(fit == "free").then(|| profile.get())}" "</span>
                         <span class="@max-[3.2rem]:hidden">{words}</span>
                         <span class="@[3.2rem]:hidden">{if fit == "free" { "+" } else { "⇄" }}</span>

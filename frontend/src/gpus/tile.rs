@@ -6,7 +6,7 @@ use wasm_bindgen::JsCast;
 use web_sys::{Element, HtmlElement, KeyboardEvent};
 
 use crate::state::{Page, ids, page};
-use crate::ui::{ProfileName, columns, joined, span, span_of, state_label};
+use crate::ui::{ProfileName, columns, joined, span, span_of};
 
 #[component]
 pub fn Tile(gpu: Memo<Gpu>, drafted: Memo<Shape>, place: Place) -> impl IntoView {
@@ -42,7 +42,8 @@ pub fn Tile(gpu: Memo<Gpu>, drafted: Memo<Shape>, place: Place) -> impl IntoView
             (Some(State::Busy), _) => " · locked".to_owned(),
             _ => String::new(),
         });
-    let label = move || state.get().map_or_else(|| "+ Create".to_owned(), state_label);
+    let symbol = move || format!("{} ", state.get().map_or('+', State::symbol));
+    let word = move || text::capitalised(state.get().map_or("create", State::word));
     let holders = Memo::new(move |_| instance.read().as_ref().and_then(holders));
 
     let on_key = move |event: KeyboardEvent| {
@@ -70,17 +71,19 @@ pub fn Tile(gpu: Memo<Gpu>, drafted: Memo<Shape>, place: Place) -> impl IntoView
             class:cursor-grab=move || state.get().is_none_or(|state| !state.is_held())
             data-tone=move || state.get().map_or("new", State::word)
             style:grid-column=column
-            aria-label=move || format!("{where_}, {}{}", state.get().map_or("to be created", State::word), holders.get().map(|who| format!(": {who}")).unwrap_or_default())
             aria-pressed=move || editor.is_selected(&uuid.read_value(), Some(&place.read_value())).to_string()
             on:pointerdown=move |event| hand.press(&event, hand.instance(&gpu.get_untracked(), &place.read_value()))
             on:click=move |_| if !hand.was_dragged() { editor.select(&gpu.get_untracked(), Some(place.get_value())) }
             on:keydown=on_key
         >
-            <span class="flex w-full items-baseline justify-between gap-2">
+            <span class="sr-only">{format!("{where_},")}</span>
+            <span class="flex w-full items-baseline justify-between gap-2" aria-hidden="true">
                 <ProfileName name />
                 <span class="text-[11px] text-dim @max-[10.5rem]:hidden">{move || memory.get().map(text::memory_use)}</span>
             </span>
-            <span class="toned w-full truncate text-[11px] @max-[2.8rem]:text-[10px] @max-[2.8rem]:text-clip @max-[2.8rem]:whitespace-normal">{label}<span class="@max-[5.2rem]:hidden">{detail}</span></span>
+            <span class="toned w-full state">
+                <span aria-hidden="true">{symbol}</span>{word}<span class="@max-[5.2rem]:hidden">{detail}</span>
+            </span>
             {move || match is_split.get() {
                 true => parts(instance.get(), inside.get(), whole).into_any(),
                 false => view! { <span class="w-full truncate text-[11px] @max-[2.8rem]:hidden">{holders}</span> }.into_any(),

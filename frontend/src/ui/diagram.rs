@@ -40,12 +40,12 @@ fn row(
                 view! {
                     <div class="tile z-1 text-xs" data-tone=tone style:grid-column=span_of(board, &instance.place)>
                         <ProfileName name=instance.place.profile.clone() />
-                        <span class="toned truncate text-[11px]">{label}{split}</span>
+                        <span class="toned state">{label}{split}</span>
                     </div>
                 }
             };
             view! {
-                <div class="slices h-12" style:grid-template-columns=columns(board.memory_slices())>
+                <div class="slices min-h-12" style:grid-template-columns=columns(board.memory_slices())>
                     {(0..board.memory_slices()).map(|slice| view! { <div class="slot" style:grid-column=span(slice, 1) /> }).collect_view()}
                     {shape.layout.instances().iter().map(tile).collect_view()}
                 </div>
