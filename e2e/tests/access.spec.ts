@@ -38,6 +38,7 @@ test("a viewer sees no command line and can't review, and is signed out with the
   await expect(viewer.inspector).not.toContainText("--api-key");
   await viewer.drag(viewer.profile("2g.20gb"), 1, 0);
   await expect(viewer.button("Review plan")).toHaveAccessibleDescription(/takes the operator role, and yours is viewer/);
+  viewer.expectFailedRequests(/401/);
   machine.migdeck("token", "revoke", "wallboard");
   await expect(viewer.connection).toHaveText("Signed out");
 });

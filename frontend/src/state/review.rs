@@ -2,7 +2,7 @@
 
 use leptos::prelude::*;
 use leptos::task::spawn_local;
-use migdeck_shared::api::{Operation, OperationId, Outcome, Plan};
+use migdeck_shared::api::{Operation, OperationId, Outcome, Plan, PlanId};
 use migdeck_shared::draft::Objection;
 use migdeck_shared::{Code, Goal, GpuPlan, Problem, Target, planner};
 
@@ -10,6 +10,7 @@ use super::{Editor, Live, Status};
 use crate::{api, browser};
 
 const OPERATION_KEY: &str = "migdeck.operation";
+const SENT_KEY: &str = "migdeck.sent";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Stage {
@@ -31,6 +32,8 @@ pub struct Review {
     pub refusal: RwSignal<Option<Problem>>,
     /// The operation that this tab started and has not seen end. It is followed across a reload.
     pub following: RwSignal<Option<OperationId>>,
+    /// The plan that was sent to be applied. If the answer is lost, the stream still brings its operation.
+    sent: RwSignal<Option<PlanId>>,
     /// Rises with each request for a plan, so that a late answer to an earlier one is ignored.
     asked: StoredValue<u64>,
 }
@@ -47,8 +50,14 @@ impl Review {
             is_sending: RwSignal::new(false),
             refusal: RwSignal::new(None),
             following,
+            sent: RwSignal::new(browser::recall::<Option<PlanId>>(SENT_KEY).flatten()),
             asked: StoredValue::new(0),
         };
+        Effect::new(move || browser::remember(SENT_KEY, &review.sent.get()));
+        Effect::new(move || {
+            let streamed = review.sent.get().and_then(|sent| live.operations.read().iter().find(|operation| operation.plan == sent).cloned());
+            streamed.into_iter().for_each(|operation| review.begin_following(operation));
+        });
         Effect::new(move || browser::remember(OPERATION_KEY, &following.get()));
         Effect::new(move || {
             let Some(id) = following.get().filter(|_| live.status.get() == Status::Live) else { return };
@@ -69,6 +78,7 @@ impl Review {
         self.asked.update_value(|asked| *asked += 1);
         let (asked, request) = (self.asked.get_value(), self.editor.replay.read_untracked().request());
         self.stage.set(Stage::Planning);
+        self.sent.set(None);
         self.refusal.set(None);
         self.is_open.set(true);
         spawn_local(async move {
@@ -82,16 +92,24 @@ impl Review {
     pub fn apply(self, plan: &Plan) {
         let (id, reason) = (plan.id.clone(), self.reason.get_untracked());
         self.is_sending.set(true);
+        self.sent.set(Some(id.clone()));
         spawn_local(async move {
             match api::apply(&id, reason).await {
-                Ok(operation) => {
-                    self.following.set(Some(operation.id.clone()));
-                    self.follow(operation);
-                }
+                Ok(operation) => self.begin_following(operation),
                 Err(problem) => self.refusal.set(Some(problem)),
             }
             self.is_sending.set(false);
         });
+    }
+
+    /// The answer and the stream both lead here, and the first of them counts.
+    fn begin_following(self, operation: Operation) {
+        if self.sent.read_untracked().as_ref() == Some(&operation.plan) {
+            self.sent.set(None);
+            self.following.set(Some(operation.id.clone()));
+            self.is_open.set(true);
+            self.follow(operation);
+        }
     }
 
     async fn fetch(self, id: OperationId) {
