@@ -38,6 +38,14 @@ async function tour(browser: Browser, size: keyof typeof SIZES, colorScheme: "li
     await deck.review.getByRole("link", { name: "Audit entry" }).click();
     await page.getByText("Running at the time").waitFor();
     await shoot("audit");
+
+    await page.getByRole("link", { name: "GPUs" }).click();
+    machine.migdeck("gpu", "0", "pin", "2", "--note", "Monday's class");
+    machine.sim("xid", 0, 94, 4);
+    machine.sim("create", 1, "2g.20gb@4");
+    await deck.button("Adopt").waitFor();
+    await deck.tile(0, "1g.10gb at slice 2").click();
+    await shoot("notices");
   } finally {
     await page.close();
     await machine.dispose();

@@ -162,7 +162,9 @@ def read_instance(device, profile, handle):
 
 def read_gpu(index):
     device = nvml.nvmlDeviceGetHandleByIndex(index)
-    profiles = [read_profile(device, *found) for found in walk(lambda n: nvml.nvmlDeviceGetGpuInstanceProfileInfo(device, n))]
+    profiles = [
+        read_profile(device, *found) for found in walk(lambda n: nvml.nvmlDeviceGetGpuInstanceProfileInfo(device, n))
+    ]
     profiles.sort(key=lambda profile: (profile["compute_slices"], profile["size"], profile["index"]))
     instances = [
         read_instance(device, profile["name"], handle)
@@ -188,8 +190,12 @@ def change():
     old = nvml.nvmlDeviceGetGpuInstanceById(device, instance)
     nvml.nvmlComputeInstanceDestroy(nvml.nvmlGpuInstanceGetComputeInstanceById(old, compute))
     nvml.nvmlGpuInstanceDestroy(old)
-    new = nvml.nvmlDeviceCreateGpuInstanceWithPlacement(device, 9, ctypes.byref(nvml.c_nvmlGpuInstancePlacement_t(4, 4)))
-    nvml.nvmlGpuInstanceCreateComputeInstanceWithPlacement(new, 0, ctypes.byref(nvml.c_nvmlComputeInstancePlacement_t(2, 1)))
+    new = nvml.nvmlDeviceCreateGpuInstanceWithPlacement(
+        device, 9, ctypes.byref(nvml.c_nvmlGpuInstancePlacement_t(4, 4))
+    )
+    nvml.nvmlGpuInstanceCreateComputeInstanceWithPlacement(
+        new, 0, ctypes.byref(nvml.c_nvmlComputeInstancePlacement_t(2, 1))
+    )
     (handle,) = mig_devices(device).values()
     return nvml.nvmlDeviceGetUUID(handle)
 

@@ -1,7 +1,9 @@
 //! Requests to the daemon. None is ever sent again by itself.
 
 use gloo_net::http::{Request, RequestBuilder};
-use migdeck_shared::api::{ApplyRequest, AuditPage, Operation, OperationId, Plan, PlanId, PlanRequest, Session};
+use migdeck_shared::api::{
+    Action, ApplyRequest, AuditPage, Operation, OperationId, Plan, PlanId, PlanRequest, Session,
+};
 use migdeck_shared::{Code, Problem};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -25,6 +27,10 @@ pub async fn plan(request: &PlanRequest) -> Result<Plan, Problem> {
 
 pub async fn apply(plan: &PlanId, reason: String) -> Result<Operation, Problem> {
     post(&format!("plans/{plan}/apply"), &ApplyRequest { reason: Some(reason) }).await
+}
+
+pub async fn act(action: &Action) -> Result<Action, Problem> {
+    post("actions", action).await
 }
 
 pub async fn operation(id: &OperationId) -> Result<Operation, Problem> {

@@ -5,7 +5,10 @@ use std::fmt::{self, Write};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::{Board, ComputeInstance, ComputeProfile, Hold, HoldAt, Instance, Layout, Place, Problem, Shape, State};
+use crate::{
+    Board, Code, ComputeInstance, ComputeProfile, Hold, HoldAt, Instance, Layout, Mention, Place, Problem, Shape,
+    State, Xid,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Node {
@@ -73,7 +76,7 @@ impl fmt::Display for Mig {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "MIG {}", self.current)?;
         if self.pending != self.current {
-            write!(f, ", {} after a reset", self.pending)?;
+            write!(f, " ({} is pending)", self.pending)?;
         }
         Ok(())
     }
@@ -131,6 +134,17 @@ pub struct Gpu {
     /// Holds on the GPU as a whole, such as a process while MIG is off.
     pub holds: Vec<Hold>,
     pub telemetry: Telemetry,
+    pub mentions: Vec<Mention>,
+    /// The last few, oldest first.
+    pub xids: Vec<Xid>,
+    /// False for a GPU that is passed through to a VM, where a pending mode takes a reboot.
+    pub can_reset: bool,
+    /// The mode and layout last applied or adopted, if the GPU differs from them.
+    pub wanted: Option<Shape>,
+    /// Whether an outside change has been neither adopted nor replaced. Nothing is restored while that is so.
+    pub unadopted: bool,
+    /// Whether its mode and layout are put back after a reboot.
+    pub restores: bool,
     /// Time since the last good read.
     pub age_ms: u64,
     /// Why the reading is stale or incomplete. No change is planned for such a GPU.
@@ -148,6 +162,27 @@ impl Gpu {
 
     pub fn mode(&self) -> Option<Mode> {
         self.mig.map(|mig| mig.current)
+    }
+
+    /// What a pending mode is waiting for.
+    pub fn pending_notice(&self) -> Option<Problem> {
+        let Mig { current, pending } = self.mig.filter(|mig| mig.pending != mig.current)?;
+        let index = self.id.index;
+        let cancel = format!("To keep MIG {current} instead: `migdeck gpu {index} mode cancel`.");
+        Some(match self.can_reset {
+            true => Problem::new(
+                Code::NeedsReset,
+                format!("MIG {pending} is pending, and needs a reset."),
+                format!(
+                    "Once the GPU is idle, run `migdeck pause`, `nvidia-smi -i {index} -r` and `migdeck resume`, or reboot. {cancel}"
+                ),
+            ),
+            false => Problem::new(
+                Code::NeedsReboot,
+                format!("MIG {pending} is pending, and needs a reboot."),
+                format!("A GPU that is passed through to a VM can't be reset alone. {cancel}"),
+            ),
+        })
     }
 
     pub fn instance(&self, place: &Place) -> Option<&LiveInstance> {

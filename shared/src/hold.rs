@@ -99,9 +99,25 @@ impl Process {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Owner {
-    Container { id: String, name: Option<String> },
-    Pod { uid: String, name: Option<String> },
-    SlurmJob { id: String },
+    Container {
+        id: String,
+        name: Option<String>,
+    },
+    Pod {
+        uid: String,
+        name: Option<String>,
+    },
+    SlurmJob {
+        id: String,
+    },
+    Vm {
+        id: String,
+    },
+    /// An operator's word that the instance is to stay.
+    Pin {
+        by: String,
+        note: String,
+    },
 }
 
 impl fmt::Display for Owner {
@@ -112,8 +128,20 @@ impl fmt::Display for Owner {
             Self::Pod { name: Some(name), .. } => write!(f, "pod {name}"),
             Self::Pod { uid, .. } => write!(f, "pod {uid:.8}"),
             Self::SlurmJob { id } => write!(f, "Slurm job {id}"),
+            Self::Vm { id } => write!(f, "VM {id}"),
+            Self::Pin { by, note } => write!(f, "{by}'s pin: {note}"),
         }
     }
+}
+
+/// A container whose configuration names a GPU's devices, and which holds none of them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Mention {
+    /// It is stopped, and won't start again without this compute instance.
+    Stopped { owner: Owner, place: Place, compute: ComputeInstance },
+    /// It runs with the whole GPU, as after `--gpus all`.
+    Everything { owner: Owner },
 }
 
 /// A hold and where it lies: on a compute instance, on an instance, or on the whole GPU.

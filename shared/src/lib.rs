@@ -15,11 +15,13 @@ mod problem;
 pub mod rules;
 pub mod slices;
 pub mod text;
+mod xid;
 
 pub use board::{Board, ComputeProfile, Engines, Profile};
 pub use goal::{Goal, Target, Wanted};
 pub use gpu::{Gpu, GpuId, LiveCompute, LiveInstance, Memory, Mig, Mode, Node, Revision, Telemetry};
-pub use hold::{Hold, HoldAt, Owner, Process, State};
+pub use hold::{Hold, HoldAt, Mention, Owner, Process, State};
 pub use layout::{ComputeInstance, Instance, Layout, Place};
 pub use plan::{GpuPlan, Shape, Step};
 pub use problem::{Blocker, Code, Problem};
+pub use xid::Xid;

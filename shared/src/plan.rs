@@ -4,7 +4,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Board, ComputeInstance, GpuId, HoldAt, Instance, Layout, Mig, Mode, Place, Revision, State, text};
+use crate::{
+    Board, ComputeInstance, Goal, GpuId, HoldAt, Instance, Layout, Mig, Mode, Place, Revision, State, Target, text,
+};
 
 /// All of a GPU that a change can alter.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -14,6 +16,12 @@ pub struct Shape {
 }
 
 impl Shape {
+    /// The target that brings a GPU to this shape. A pending mode counts as the one that was meant.
+    pub fn target(&self) -> Target {
+        let mode = self.mig.map(|mig| mig.pending);
+        Target { mode, goal: (mode == Some(Mode::On)).then(|| Goal::exactly(&self.layout)) }
+    }
+
     /// Equal but for the positions of compute instances, which the driver decides inside a new instance.
     pub fn matches(&self, other: &Self) -> bool {
         let outline = |instance: &Instance| (instance.place.clone(), instance.split());

@@ -27,9 +27,11 @@ pub enum Code {
     Locked,
     ReadOnly,
     InUse,
-    ModePending,
     ReadBackDiffers,
     Interrupted,
+    NeedsReset,
+    NeedsReboot,
+    NotDrained,
     // The machine
     NoLibrary,
     DriverNotLoaded,
@@ -41,7 +43,9 @@ pub enum Code {
     GpuLost,
     Timeout,
     Driver,
+    OtherManager,
     // migdeck itself
+    Paused,
     Store,
     Unreachable,
     Internal,

@@ -123,6 +123,8 @@ pub enum JobKind {
     Mps,
     /// In no list, as DCGM is. It still makes a destroy, or a mode change that needs a reset, answer "in use".
     Attached,
+    /// A VM on a MIG-backed vGPU. It is no process of the host's, and its command is its id.
+    Vm,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -186,7 +188,7 @@ impl Machine {
         if gpu.mig {
             self.require(Privilege::Monitor)?;
         }
-        let listed = gpu.jobs.iter().filter(|job| job.kind != JobKind::Attached && !self.quirks.hidden_pids);
+        let listed = gpu.jobs.iter().filter(|job| job.is_listed() && !self.quirks.hidden_pids);
         gpu.process_list_error.map_or_else(|| Ok(listed.collect()), Err)
     }
 
@@ -266,11 +268,22 @@ impl Gpu {
         self.jobs.iter().filter(move |job| job.on.is_some_and(|(id, _)| id == instance))
     }
 
+    pub fn vms(&self) -> impl Iterator<Item = &Job> {
+        self.jobs.iter().filter(|job| job.kind == JobKind::Vm)
+    }
+
     /// As `nvidia-smi --gpu-reset` leaves it.
     pub fn reset(&mut self) {
         self.mig = self.pending_mig;
         self.instances.clear();
         self.jobs.clear();
+    }
+}
+
+impl Job {
+    /// Whether the driver's process lists have it.
+    pub fn is_listed(&self) -> bool {
+        !matches!(self.kind, JobKind::Attached | JobKind::Vm)
     }
 }
 

@@ -74,7 +74,12 @@ enum Edit {
         privilege: Option<Privilege>,
         #[arg(long)]
         delay_ms: Option<u64>,
+        /// Whether the GPUs are passed through to a VM, and so can't be reset
+        #[arg(long)]
+        no_reset: Option<bool>,
     },
+    /// Report an Xid error on a GPU, or on the instance at a start
+    Xid { gpu: usize, code: u64, start: Option<u32> },
     /// End every job and instance, as a reboot does
     Reboot,
 }
@@ -132,10 +137,15 @@ fn carry_out(machine: &mut Machine, edit: Edit) -> Result<(), Error> {
             locate(machine, gpu, None, 0)?;
             machine.gpus[gpu].error = code;
         }
-        Edit::Set { driver, privilege, delay_ms } => {
+        Edit::Set { driver, privilege, delay_ms, no_reset } => {
+            machine.quirks.no_reset = no_reset.unwrap_or(machine.quirks.no_reset);
             machine.driver = driver.unwrap_or(machine.driver);
             machine.privilege = privilege.unwrap_or(machine.privilege);
             machine.delay_ms = delay_ms.unwrap_or(machine.delay_ms);
+        }
+        Edit::Xid { gpu, code, start } => {
+            let instance = locate(machine, gpu, start, 0)?.map(|(instance, _)| instance);
+            machine.xids.push(migdeck_sim::Xid { gpu, code, instance });
         }
         Edit::Reboot => machine.reboot(),
     }

@@ -3,7 +3,7 @@
 //! `a30: 2g.12gb@0! 2g.12gb@2[1!,1]` is an A30 with a busy 2g at 0, and a 2g at 2 that is split in two, one half
 //! busy. `[]` leaves an instance without a compute instance. `a30: off` has MIG off, and `a30: off!` a process too.
 
-use crate::{Call, Error, Gpu, JobKind, Machine, boards};
+use crate::{Call, Error, Gpu, Machine, boards};
 
 /// A machine with one GPU for each description.
 pub fn machine<S: AsRef<str>>(gpus: impl IntoIterator<Item = S>) -> Result<Machine, Error> {
@@ -82,7 +82,7 @@ pub fn locate(machine: &Machine, index: usize, start: u32, inside: u32) -> Resul
 /// A GPU in the notation, without its board. A pending mode is added as `(pending on)`.
 pub fn describe(machine: &Machine, gpu: &Gpu) -> String {
     let mark = |on: Option<(u32, u32)>| {
-        if gpu.jobs.iter().any(|job| job.on == on && job.kind != JobKind::Attached) { "!" } else { "" }
+        if gpu.jobs.iter().any(|job| job.on == on && job.is_listed()) { "!" } else { "" }
     };
     let mut words = Vec::new();
     if !gpu.mig {

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::code::{self, Code};
-use crate::{Call, Done, Effect, Error, JobKind, Machine, host};
+use crate::{Call, Done, Effect, Error, Machine, host};
 
 const POLL: Duration = Duration::from_millis(10);
 
@@ -216,7 +216,7 @@ fn describe(machine: &Machine, index: usize, call: Call) -> LoggedCall {
         logged.place = gpu.board().profile(profile_id).map(|profile| format!("{}@{start}", profile.name));
     } else if let Some(instance) = call.instance().and_then(|id| gpu.instance(id).ok()) {
         logged.place = Some(format!("{}@{}", gpu.profile_of(instance).name, instance.start));
-        logged.busy = gpu.jobs_in(instance.id).any(|job| job.kind != JobKind::Attached);
+        logged.busy = gpu.jobs_in(instance.id).any(|job| job.is_listed());
     }
     logged
 }

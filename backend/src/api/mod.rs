@@ -50,6 +50,7 @@ pub fn router(api: Api) -> Router {
         .route("/api/v1/plans", post(routes::plan))
         .route("/api/v1/plans/{id}/apply", post(routes::apply))
         .route("/api/v1/operations/{id}", get(routes::operation))
+        .route("/api/v1/actions", post(routes::act))
         .route("/api/v1/audit", get(routes::audit))
         .route("/api/{*rest}", any(no_route))
         .method_not_allowed_fallback(wrong_method)

@@ -38,11 +38,10 @@ impl IntoResponse for Failure {
             NotFound => StatusCode::NOT_FOUND,
             PlanExpired => StatusCode::GONE,
             UnknownProfile | IllegalLayout | DoesNotFit | NoMig => StatusCode::UNPROCESSABLE_ENTITY,
-            Held | MigOff | Stale | Locked | InUse | ModePending | ReadBackDiffers | Interrupted => {
-                StatusCode::CONFLICT
-            }
+            Held | MigOff | Stale | Locked | InUse | NeedsReset | NeedsReboot | NotDrained | OtherManager
+            | ReadBackDiffers | Interrupted => StatusCode::CONFLICT,
             NoLibrary | DriverNotLoaded | VersionMismatch | NoGpu | NoPrivilege | NoHostPids | Blocked | GpuLost
-            | Timeout | Driver | Store | Unreachable => StatusCode::SERVICE_UNAVAILABLE,
+            | Timeout | Driver | Store | Unreachable | Paused => StatusCode::SERVICE_UNAVAILABLE,
             Internal => StatusCode::INTERNAL_SERVER_ERROR,
         };
         let mut response = (status, [(CONTENT_TYPE, "application/problem+json")], axum::Json(self)).into_response();

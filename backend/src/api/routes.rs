@@ -4,7 +4,7 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::{Extension, Json};
 use migdeck_shared::api::{
-    ApplyRequest, AuditPage, AuditQuery, Operation, OperationId, Outcome, Plan, PlanId, PlanRequest, Snapshot,
+    Action, ApplyRequest, AuditPage, AuditQuery, Operation, OperationId, Outcome, Plan, PlanId, PlanRequest, Snapshot,
 };
 use serde::Deserialize;
 
@@ -67,4 +67,12 @@ pub async fn audit(
     Options(query): Options<AuditQuery>,
 ) -> Reply<Json<AuditPage>> {
     blocking(move || api.engine.console(caller.actor).audit(&query)).await.map(Json)
+}
+
+pub async fn act(
+    State(api): State<Api>,
+    Extension(caller): Extension<Caller>,
+    Body(action): Body<Action>,
+) -> Reply<Json<Action>> {
+    blocking(move || api.engine.console(caller.actor).act(&action).map(|()| Json(action))).await
 }

@@ -129,16 +129,11 @@ async fn serve(settings: &Settings, engine: Arc<Engine>, kind: Kind, as_json: bo
         tokio::spawn(axum::serve(local, service()).with_graceful_shutdown(stopped()).into_future()),
     ];
     tokio::task::block_in_place(|| {
-        let read_only = settings.read_only;
-        let mut last_problem = None;
-        keep_up(&engine, read_only, &mut last_problem);
-        let kept = engine.clone();
-        std::thread::spawn(move || {
-            loop {
-                std::thread::sleep(UPKEEP);
-                keep_up(&kept, read_only, &mut last_problem);
-            }
-        });
+        let (kept, (first_round_done, first_round)) = (engine.clone(), std::sync::mpsc::channel());
+        std::thread::spawn(move || keep_up(&kept, &first_round_done));
+        // Schedulers that are ordered after this service start only when the layouts are back.
+        let _ = first_round.recv();
+        let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
         greet(settings, &engine, &auth, address, kind, as_json)
     })?;
 
@@ -157,13 +152,19 @@ async fn serve(settings: &Settings, engine: Arc<Engine>, kind: Kind, as_json: bo
     Ok(())
 }
 
-/// One round of what has to be done by the by. A problem is logged when it first appears, not every second.
-fn keep_up(engine: &Engine, read_only: bool, last_problem: &mut Option<Problem>) {
-    let problem = engine.keep_up(read_only).err();
-    if let Some(problem) = problem.as_ref().filter(|_| problem != *last_problem) {
-        tracing::warn!("{problem}");
+/// The engine's upkeep, for ever. A problem is logged when it first appears, not every round.
+fn keep_up(engine: &Engine, round_done: &std::sync::mpsc::Sender<()>) {
+    let (mut gpus, mut last_problem): (Vec<_>, _) = (engine.sampler().snapshot().gpus().cloned().collect(), None);
+    loop {
+        let problem = engine.keep_up(&gpus, Duration::ZERO).err();
+        if let Some(problem) = problem.as_ref().filter(|_| problem != last_problem) {
+            tracing::warn!("{problem}");
+        }
+        last_problem = problem;
+        let _ = round_done.send(());
+        std::thread::sleep(UPKEEP);
+        gpus = engine.sampler().latest().snapshot.gpus().cloned().collect();
     }
-    *last_problem = problem;
 }
 
 fn listen_locally(settings: &Settings) -> Result<UnixListener, Problem> {

@@ -2,6 +2,7 @@
 
 mod daemon;
 mod demo;
+mod plugs;
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -15,8 +16,11 @@ use crate::cli::{self, Cli, Command, Done, Settings, output};
 use crate::console::{Console, Engine, Remote};
 use crate::driver::nvml::{Nvml, worker};
 use crate::driver::{Driver, DriverError, ReadOnly};
-use crate::holds::{Host, Surveyor};
+use crate::holds::{Containers, HoldSource, Host, Slurm, Surveyor};
 use crate::store::Store;
+
+/// How long a command waits for the lock of an unfinished operation, which may be one that is still running.
+const LEFTOVER_PATIENCE: std::time::Duration = std::time::Duration::from_millis(200);
 
 pub fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args_os().collect();
@@ -48,14 +52,37 @@ fn run(Cli { command, options, json }: Cli) -> Done {
     }
     let settings = options.with_file()?;
     let store = Arc::new(Store::new(&settings.data_dir));
+    let done = run_on_gpus(command, &settings, store.clone(), json);
+    store.close();
+    done
+}
+
+fn run_on_gpus(command: Command, settings: &Settings, store: Arc<Store>, json: bool) -> Done {
     match command {
         Command::Serve | Command::Demo(_) => {
-            daemon::run(&settings, nvml_engine(&settings, store), daemon::Kind::Real, json)?
+            daemon::run(settings, nvml_engine(settings, store), daemon::Kind::Real, json)?
         }
-        Command::Status => cli::status::run(console(&settings, store, false)?.as_ref(), json)?,
-        Command::Apply(apply) => apply.run(console(&settings, store, !apply.change.dry_run)?.as_ref(), json)?,
+        Command::Status => cli::status::run(console(settings, store, false)?.as_ref(), json)?,
+        Command::Apply(apply) => apply.run(console(settings, store, !apply.change.dry_run)?.as_ref(), json)?,
+        Command::Gpu(command) => command.run(console(settings, store, command.changes())?.as_ref(), json)?,
+        Command::Pause | Command::Resume => {
+            let idle = || {
+                Problem::new(
+                    Code::Unreachable,
+                    "No daemon is running, so migdeck has nothing to pause or resume.",
+                    "If one is, give its --data-dir.",
+                )
+            };
+            cli::gpu::pause(
+                &Remote::connect(&settings.data_dir)?.ok_or_else(idle)?,
+                matches!(command, Command::Pause),
+                json,
+            )?;
+        }
+        Command::Recover => cli::recover::run(&changing_engine(settings, store)?, json)?,
+        Command::Doctor => cli::doctor::run(console(settings, store.clone(), false)?.as_ref(), settings, &store, json)?,
         Command::LoginLink => {
-            cli::access::login_link(&Auth::new(store.clone()), &daemon::origin(&store, &settings)?, json)?
+            cli::access::login_link(&Auth::new(store.clone()), &daemon::origin(&store, settings)?, json)?
         }
         Command::Token(token) => token.run(&Auth::new(store), json)?,
     }
@@ -64,11 +91,8 @@ fn run(Cli { command, options, json }: Cli) -> Done {
 
 /// The running daemon, or else the same work in this process, on the same store and under the same locks.
 fn console(settings: &Settings, store: Arc<Store>, changes: bool) -> Result<Box<dyn Console>, Problem> {
-    if changes && settings.read_only {
-        return Err(Problem {
-            remedy: "Leave --read-only out, or use --dry-run to see the plan.".into(),
-            ..DriverError::ReadOnly.into()
-        });
+    if changes {
+        refuse_read_only(settings)?;
     }
     match Remote::connect(&settings.data_dir) {
         Ok(Some(remote)) => return Ok(Box::new(remote)),
@@ -84,14 +108,34 @@ fn console(settings: &Settings, store: Arc<Store>, changes: bool) -> Result<Box<
             remedy,
         ));
     }
-    if changes {
-        daemon::claim(&store, daemon::Kind::Real)?;
-        // An operation in this process ends, as a daemon's would, even if the terminal goes or Ctrl-C is pressed.
-        let engine = nvml_engine(settings, store);
-        drain_on_signal(engine.clone())?;
-        return Ok(Box::new(engine.console(local::this_user())));
+    if !changes {
+        return Ok(Box::new(nvml_engine(settings, store).console(local::this_user())));
     }
-    Ok(Box::new(nvml_engine(settings, store).console(local::this_user())))
+    let engine = changing_engine(settings, store)?;
+    // What a crash left open is closed first, so that the plan starts from a settled GPU.
+    for operation in engine.executor.recover(LEFTOVER_PATIENCE).unwrap_or_default() {
+        output::remark(cli::recover::describe(&operation));
+    }
+    Ok(Box::new(engine.console(local::this_user())))
+}
+
+fn refuse_read_only(settings: &Settings) -> Result<(), Problem> {
+    match settings.read_only {
+        true => Err(Problem {
+            remedy: "Leave --read-only out, or use --dry-run to see the plan.".into(),
+            ..DriverError::ReadOnly.into()
+        }),
+        false => Ok(()),
+    }
+}
+
+/// An operation in this process ends, as a daemon's would, even if the terminal goes or Ctrl-C is pressed.
+fn changing_engine(settings: &Settings, store: Arc<Store>) -> Result<Arc<Engine>, Problem> {
+    refuse_read_only(settings)?;
+    daemon::claim(&store, daemon::Kind::Real)?;
+    let engine = nvml_engine(settings, store);
+    drain_on_signal(engine.clone())?;
+    Ok(engine)
 }
 
 fn drain_on_signal(engine: Arc<Engine>) -> Result<(), Problem> {
@@ -113,9 +157,16 @@ fn nvml_engine(settings: &Settings, store: Arc<Store>) -> Arc<Engine> {
     engine(settings, Box::new(Nvml::new(settings.nvml_lib.clone())), Host::name(), store)
 }
 
-fn engine(settings: &Settings, driver: Box<dyn Driver>, node: String, store: Arc<Store>) -> Arc<Engine> {
+/// Plugs the sources of holds and the guards into an engine.
+pub fn engine(settings: &Settings, driver: Box<dyn Driver>, node: String, store: Arc<Store>) -> Arc<Engine> {
     let driver: Arc<dyn Driver> = if settings.read_only { Arc::new(ReadOnly(driver)) } else { driver.into() };
-    let surveyor =
-        Surveyor { host: Host::new(&settings.host_root), node, trust_process_list: settings.trust_process_list };
-    Engine::new(driver, surveyor, store, crate::api::BUILD)
+    let sources: Vec<Box<dyn HoldSource>> =
+        vec![Box::new(plugs::Stored(store.clone())), Box::new(Containers::default())];
+    let surveyor = Surveyor {
+        sources,
+        host: Host::new(&settings.host_root),
+        node,
+        trust_process_list: settings.trust_process_list,
+    };
+    Engine::new(driver, surveyor, vec![Box::new(Slurm::new(settings.slurm_conf.clone()))], store, crate::api::BUILD)
 }

@@ -4,10 +4,13 @@ pub mod access;
 mod apply;
 mod change;
 mod config;
+pub mod doctor;
+pub mod gpu;
 mod grid;
 mod input;
 mod options;
 pub mod output;
+pub mod recover;
 pub mod status;
 
 use clap::{Args, Parser, Subcommand};
@@ -40,6 +43,16 @@ pub enum Command {
     Status,
     /// Apply a config from a mig-parted file, around whatever is busy
     Apply(apply::Apply),
+    /// One GPU's MIG mode, pins, outside changes and restoring
+    Gpu(gpu::GpuCommand),
+    /// Close operations that a crash cut short, and restore layouts after a reboot
+    Recover,
+    /// Have the daemon let go of the driver, for a GPU reset or a driver upgrade
+    Pause,
+    /// Have the daemon take the driver up again
+    Resume,
+    /// Check the driver, privileges, other managers and the data directory
+    Doctor,
     /// Print a new one-time link that signs in as admin
     LoginLink,
     /// Manage the tokens of scripts and people

@@ -63,6 +63,10 @@ pub struct Options {
     #[arg(long, global = true, env = "MIGDECK_TRUST_PROCESS_LIST", value_name = "BOOL")]
     #[serde(alias = "trust_process_list")]
     pub trust_process_list: Option<bool>,
+    /// This node's slurm.conf, if it is not in a usual place
+    #[arg(long, global = true, env = "MIGDECK_SLURM_CONF", value_name = "FILE")]
+    #[serde(alias = "slurm_conf")]
+    pub slurm_conf: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug)]
@@ -74,6 +78,7 @@ pub struct Settings {
     pub host_root: PathBuf,
     pub nvml_lib: OsString,
     pub trust_process_list: bool,
+    pub slurm_conf: Option<PathBuf>,
 }
 
 impl Options {
@@ -95,6 +100,7 @@ impl Options {
             read_only: self.read_only.or(file.read_only).unwrap_or(false),
             host_root: self.host_root.or(file.host_root).unwrap_or_else(|| "/".into()),
             nvml_lib: self.nvml_lib.or(file.nvml_lib).map_or_else(|| DEFAULT_LIBRARY.into(), Into::into),
+            slurm_conf: self.slurm_conf.or(file.slurm_conf),
             trust_process_list: self.trust_process_list.or(file.trust_process_list).unwrap_or(false),
         })
     }

@@ -64,11 +64,27 @@ fn describe(gpu: &Gpu, now_ms: u64) -> String {
         (None, None) => out += &format!("  {DIM}{}{DIM:#}\n", planner::no_mig(gpu)),
         (None, Some(Mode::Off)) => {
             out += &format!(
-                "  {DIM}To partition it, drop a profile on it in the page, or apply a file with mig-enabled: true.{DIM:#}\n"
+                "  {DIM}To partition it, run `migdeck gpu {} mode on`, or drop a profile on it in the page.{DIM:#}\n",
+                gpu.id.index
             )
         }
         (None, Some(Mode::On)) => {}
     }
+    let index = gpu.id.index;
+    let differs = gpu.wanted.as_ref().filter(|_| gpu.pending_notice().is_none()).map(|wanted| {
+        let what = if gpu.unadopted { "Changed outside migdeck" } else { "Not as last applied" };
+        format!("{what}. It was: {wanted}. Keep this with `migdeck gpu {index} adopt`, or go back with `migdeck gpu {index} return`.")
+    });
+    let xids = gpu.xids.iter().map(|xid| {
+        let inside = xid
+            .place
+            .as_ref()
+            .map(|place| format!(" in {}", text::place(gpu.board.as_ref(), place)))
+            .unwrap_or_default();
+        format!("{xid}{inside}, {} ago", text::duration(now_ms.saturating_sub(xid.at_ms)))
+    });
+    let notices = gpu.pending_notice().map(|notice| notice.to_string()).into_iter().chain(differs).chain(xids);
+    out.extend(notices.map(|notice| format!("  {WARNING}!{WARNING:#} {notice}\n")));
     if let Some(board) = board {
         out += &grid::draw(board, &layout, |instance| {
             gpu.instance(&instance.place).map(|live| grid::label_of(live.state())).unwrap_or_default()

@@ -1,101 +1,23 @@
 //! The console in this process.
 
-use std::any::Any;
 use std::sync::Arc;
-use std::time::Duration;
 
 use migdeck_shared::api::{
-    Actor, ApplyRequest, AuditPage, AuditQuery, Entry, EntryKind, GpuRequest, MAX_REASON_CHARS, Operation, OperationId,
-    Outcome, Plan, PlanId, PlanRequest, Redact, Snapshot,
+    Action, Actor, ApplyRequest, AuditPage, AuditQuery, Entry, EntryKind, GpuRequest, GpuSelector, MAX_REASON_CHARS,
+    Operation, OperationId, Outcome, Plan, PlanId, PlanRequest, Redact, Snapshot,
 };
-use migdeck_shared::{Code, Gpu, GpuId, GpuPlan, Problem, planner, text};
-use parking_lot::{Condvar, Mutex};
+use migdeck_shared::{Code, Gpu, GpuId, GpuPlan, Problem, Step, planner, text};
 
-use super::Console;
-use super::plans::{PLAN_LIFE_MS, Plans};
+use super::plans::PLAN_LIFE_MS;
+use super::{Console, Engine};
 use crate::clock::now_ms;
-use crate::driver::Driver;
-use crate::executor::{self, Executor, Witness};
-use crate::holds::Surveyor;
-use crate::random;
-use crate::sampler::Sampler;
-use crate::store::Store;
-
-/// What all the actors in a process share.
-pub struct Engine {
-    pub executor: Executor,
-    pub store: Arc<Store>,
-    live: Arc<Live>,
-}
-
-/// Passes on what the executor reports.
-struct Live {
-    sampler: Sampler,
-    plans: Mutex<Plans>,
-    progressed: Condvar,
-}
-
-impl Witness for Live {
-    fn stand_aside(&self, gpu: Option<&str>) -> Box<dyn Any> {
-        Box::new(self.sampler.stand_aside(gpu))
-    }
-
-    fn saw(&self, gpu: &Gpu) {
-        self.sampler.show_gpu(gpu);
-    }
-
-    fn progressed(&self, operation: &Operation) {
-        self.sampler.show_operation(operation);
-        self.plans.lock().put(operation, true);
-        self.progressed.notify_all();
-    }
-}
-
-impl Engine {
-    /// `build` names the page that this process serves.
-    pub fn new(driver: Arc<dyn Driver>, surveyor: Surveyor, store: Arc<Store>, build: &str) -> Arc<Self> {
-        let surveyor = Arc::new(surveyor);
-        let sampler = Sampler::new(driver.clone(), surveyor.clone(), store.clone(), build.to_owned());
-        let live = Arc::new(Live { sampler, plans: Mutex::default(), progressed: Condvar::new() });
-        Arc::new(Self { executor: Executor::new(driver, surveyor, store.clone(), live.clone()), store, live })
-    }
-
-    pub fn sampler(&self) -> &Sampler {
-        &self.live.sampler
-    }
-
-    pub fn console(self: &Arc<Self>, actor: Actor) -> Local {
-        Local { engine: self.clone(), actor }
-    }
-
-    /// What has to be done by the by: writing late outcomes, and closing what a crash left open.
-    pub fn keep_up(&self, read_only: bool) -> Result<(), Problem> {
-        self.store.refresh_newest_entry()?;
-        self.executor.record_late()?;
-        if !read_only {
-            self.executor.recover(Duration::ZERO)?;
-        }
-        Ok(())
-    }
-
-    pub fn is_applying(&self) -> bool {
-        self.live.plans.lock().any_running()
-    }
-
-    /// Takes no more operations, and returns when those that run have ended.
-    pub fn drain(&self) {
-        let mut plans = self.live.plans.lock();
-        plans.closed = true;
-        if plans.any_running() {
-            tracing::info!("Waiting for a running operation to end");
-        }
-        self.live.progressed.wait_while(&mut plans, |plans| plans.any_running());
-    }
-}
+use crate::driver::Card;
+use crate::holds::{Client, Freshness};
+use crate::{executor, random};
 
 pub struct Local {
-    engine: Arc<Engine>,
-    actor: Actor,
+    pub(super) engine: Arc<Engine>,
+    pub(super) actor: Actor,
 }
 
 impl Local {
@@ -108,20 +30,21 @@ impl Local {
         self.operation(id)
     }
 
-    fn select(snapshot: &Snapshot, request: &GpuRequest) -> Result<GpuId, Problem> {
+    pub(super) fn select(snapshot: &Snapshot, node: Option<&str>, wanted: &GpuSelector) -> Result<GpuId, Problem> {
         let names = || text::list(snapshot.nodes.iter().map(|node| &node.name), "and");
-        let node = snapshot.nodes.iter().find(|node| request.node.as_ref().is_none_or(|name| *name == node.name));
+        let node = snapshot.nodes.iter().find(|found| node.is_none_or(|name| name == found.name));
         let node = node.ok_or_else(|| {
             Problem::new(Code::NotFound, "There is no such node.", format!("This daemon has {}.", names()))
         })?;
-        let Some(gpu) = node.gpus.iter().find(|gpu| request.gpu.selects(gpu.id.index, &gpu.id.uuid)) else {
+        let Some(gpu) = node.gpus.iter().find(|gpu| wanted.selects(gpu.id.index, &gpu.id.uuid)) else {
             let has = format!(
                 "This node has {}. Name one by its index or its UUID.",
                 text::gpus(node.gpus.iter().map(|gpu| gpu.id.index))
             );
             let why_none = node.problems.first().filter(|_| node.gpus.is_empty()).cloned();
-            return Err(why_none
-                .unwrap_or_else(|| Problem::new(Code::NotFound, format!("There is no GPU {}.", request.gpu), has)));
+            return Err(
+                why_none.unwrap_or_else(|| Problem::new(Code::NotFound, format!("There is no GPU {wanted}."), has))
+            );
         };
         // A GPU that hangs would hang the planning too.
         gpu.problem
@@ -130,11 +53,21 @@ impl Local {
             .map_or(Ok(gpu.id.clone()), |problem| Err(problem.clone().about(&gpu.id)))
     }
 
-    fn plan_gpu(&self, gpu: &Gpu, request: &GpuRequest) -> Result<GpuPlan, Problem> {
+    fn plan_gpu(&self, (card, gpu): &(Card, Gpu), request: &GpuRequest) -> Result<GpuPlan, Problem> {
         if request.revision.as_ref().is_some_and(|revision| *revision != gpu.revision) {
             return Err(executor::stale());
         }
-        let plan = planner::plan(gpu, &request.target())?;
+        let mut plan = planner::plan(gpu, &request.target())?;
+        let host = self.engine.executor.host();
+        if plan.steps.iter().any(|step| matches!(step, Step::SetMode { .. })) {
+            plan.warnings.extend(
+                Client::in_the_way(host, card, gpu, "MIG mode may not change")
+                    .map(|problem| problem.about(&gpu.id).to_string()),
+            );
+        }
+        if !plan.steps.is_empty() {
+            plan.warnings.extend(host.other_managers(Freshness::Recent).iter().map(Problem::to_string));
+        }
         self.may_apply([&plan]).map(|()| plan)
     }
 
@@ -144,7 +77,7 @@ impl Local {
     }
 
     /// Puts a refusal on record, and hands it on even if that fails.
-    fn refuse(&self, what: &str, gpu: Option<&GpuId>, reason: Option<String>, problem: Problem) -> Problem {
+    pub(super) fn refuse(&self, what: &str, gpu: Option<&GpuId>, reason: Option<String>, problem: Problem) -> Problem {
         let summary = gpu.map_or_else(|| format!("{what} was refused"), |gpu| format!("{what} for {gpu} was refused"));
         let entry = Entry {
             reason,
@@ -173,16 +106,8 @@ impl Local {
         }
         let plan = plans.get(id, now_ms())?;
         self.may_apply(&plan.gpus)?;
-        let mut operation = Operation {
-            id: OperationId(random::hex::<8>()?),
-            plan: id.clone(),
-            actor: self.actor.clone(),
-            reason,
-            started_at_ms: now_ms(),
-            finished_at_ms: None,
-            outcome: None,
-            gpus: plan.gpus.iter().filter(|gpu| !gpu.steps.is_empty()).cloned().map(Into::into).collect(),
-        };
+        let mut operation =
+            Operation::new(OperationId(random::hex::<8>()?), plan, self.actor.clone(), reason, now_ms());
         if operation.gpus.is_empty() {
             operation.finish(now_ms());
         } else {
@@ -209,7 +134,8 @@ impl Console for Local {
         let snapshot = self.engine.sampler().snapshot();
         let mut asked: Vec<(GpuId, &GpuRequest)> = Vec::new();
         for request in &request.gpus {
-            let id = Self::select(&snapshot, request).map_err(|problem| refuse(None, problem))?;
+            let id = Self::select(&snapshot, request.node.as_deref(), &request.gpu)
+                .map_err(|problem| refuse(None, problem))?;
             if asked.iter().any(|(other, _)| *other == id) {
                 return Err(Problem::bad_request(format!("The request names {id} twice."), "Give each GPU one goal."));
             }
@@ -217,19 +143,28 @@ impl Console for Local {
         }
         asked.sort_by_key(|(id, _)| id.index);
 
-        let gpus = self
-            .engine
-            .executor
-            .read(&asked.iter().map(|(id, _)| id).collect::<Vec<_>>())
-            .map_err(|problem| refuse(None, problem))?;
-        let planned = gpus.iter().zip(&asked).map(|(gpu, (id, request))| {
-            self.plan_gpu(gpu, request).map_err(|problem| refuse(Some(id), problem.about(id)))
-        });
-        let plan = Plan {
-            id: PlanId(random::hex::<16>()?),
-            expires_at_ms: now_ms() + PLAN_LIFE_MS,
-            gpus: planned.collect::<Result<_, _>>()?,
-        };
+        let ids: Vec<&GpuId> = asked.iter().map(|(id, _)| id).collect();
+        let settled = if request.dry_run { Ok(()) } else { self.engine.executor.none_unfinished(&ids) };
+        let only = ids.first().copied().filter(|_| ids.len() == 1);
+        let read = settled.and_then(|()| self.engine.executor.read(&ids)).map_err(|problem| refuse(only, problem))?;
+        let (mut gpus, mut refusal) = (Vec::new(), None::<Problem>);
+        for (gpu, (id, request)) in read.iter().zip(&asked) {
+            match (self.plan_gpu(gpu, request).map_err(|problem| refuse(Some(id), problem.about(id))), &mut refusal) {
+                (Ok(plan), _) => gpus.push(plan),
+                (Err(problem), None) => refusal = Some(problem),
+                // Everything that is in the way is named at once.
+                (Err(problem), Some(first)) => first.message += &format!(" {}", problem.message),
+            }
+        }
+        refusal.map_or(Ok(()), Err)?;
+        let mut plan = Plan { id: PlanId(random::hex::<16>()?), expires_at_ms: now_ms() + PLAN_LIFE_MS, gpus };
+        match self.engine.executor.guard(&plan.gpus) {
+            // A dry run is how one learns what to prepare.
+            Err(problem) if request.dry_run => {
+                plan.gpus.iter_mut().take(1).for_each(|gpu| gpu.warnings.push(problem.to_string()))
+            }
+            verdict => verdict.map_err(|problem| refuse(only, problem))?,
+        }
         if !request.dry_run {
             self.engine.live.plans.lock().keep(plan.clone());
         }
@@ -257,6 +192,11 @@ impl Console for Local {
             .seen_by(self.actor.role))
     }
 
+    fn act(&self, action: &Action) -> Result<(), Problem> {
+        self.actor.role.may(action).map_err(|problem| self.refuse("An action", None, None, problem))?;
+        self.carry_out(action)
+    }
+
     fn audit(&self, query: &AuditQuery) -> Result<AuditPage, Problem> {
         Ok(self.engine.store.audit(query)?.seen_by(self.actor.role))
     }
@@ -266,7 +206,7 @@ fn no_operation() -> Problem {
     Problem::new(Code::NotFound, "There is no such operation.", "Use the id that applying the plan gave.")
 }
 
-fn tidy(reason: Option<&str>) -> Result<Option<String>, Problem> {
+pub(super) fn tidy(reason: Option<&str>) -> Result<Option<String>, Problem> {
     match reason.map(str::trim).filter(|reason| !reason.is_empty()) {
         Some(reason) if reason.chars().count() > MAX_REASON_CHARS => {
             Err(Problem::bad_request("The reason is too long.", format!("Keep it to {MAX_REASON_CHARS} characters.")))

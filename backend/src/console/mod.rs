@@ -1,15 +1,18 @@
 //! Goal, plan, operation: the one way in for the page, the API and the command line.
 
+mod actions;
+mod engine;
 mod local;
 mod plans;
 mod remote;
 
 use migdeck_shared::Problem;
 use migdeck_shared::api::{
-    ApplyRequest, AuditPage, AuditQuery, Operation, OperationId, Plan, PlanId, PlanRequest, Snapshot,
+    Action, ApplyRequest, AuditPage, AuditQuery, Operation, OperationId, Plan, PlanId, PlanRequest, Snapshot,
 };
 
-pub use local::{Engine, Local};
+pub use engine::Engine;
+pub use local::Local;
 pub use remote::{Remote, SUDO_USER_HEADER, socket_path};
 
 /// The console as one actor sees it, in this process or in a daemon.
@@ -22,6 +25,8 @@ pub trait Console {
     fn apply(&self, plan: &PlanId, request: &ApplyRequest) -> Result<Operation, Problem>;
 
     fn operation(&self, id: &OperationId) -> Result<Operation, Problem>;
+
+    fn act(&self, action: &Action) -> Result<(), Problem>;
 
     fn audit(&self, query: &AuditQuery) -> Result<AuditPage, Problem>;
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use migdeck_shared::api::{
-    ApplyRequest, AuditPage, AuditQuery, Operation, OperationId, Plan, PlanId, PlanRequest, Snapshot,
+    Action, ApplyRequest, AuditPage, AuditQuery, Operation, OperationId, Plan, PlanId, PlanRequest, Snapshot,
 };
 use migdeck_shared::{Code, Problem};
 use reqwest::blocking::{Client, RequestBuilder};
@@ -95,6 +95,10 @@ impl Console for Remote {
 
     fn operation(&self, id: &OperationId) -> Result<Operation, Problem> {
         send(self.get(&format!("operations/{id}")))
+    }
+
+    fn act(&self, action: &Action) -> Result<(), Problem> {
+        send(self.post("actions").json(action)).map(|_: serde::de::IgnoredAny| ())
     }
 
     fn audit(&self, query: &AuditQuery) -> Result<AuditPage, Problem> {

@@ -74,7 +74,7 @@ impl From<DriverError> for Problem {
                 return Self::new(Code::NoLibrary, sentence, remedy);
             }
             DriverError::ModeNotActive { .. } => {
-                return Self::new(Code::ModePending, sentence, "Reset the GPU, or reboot.");
+                return Self::new(Code::NeedsReset, sentence, "Reset the GPU, or reboot.");
             }
             DriverError::Timeout { .. } => return Self::new(Code::Timeout, sentence, KERNEL_LOG),
             DriverError::Gone { .. } => return Self::new(Code::Driver, sentence, KERNEL_LOG),

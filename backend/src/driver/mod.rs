@@ -16,7 +16,9 @@ use serde::{Deserialize, Serialize};
 pub use card::Card;
 pub use error::{DriverError, code};
 pub use read_only::ReadOnly;
-pub use reading::{ComputeKind, ComputeReading, Event, Identity, InstanceReading, ProcessReading, Reading, System};
+pub use reading::{
+    ComputeKind, ComputeReading, Event, Identity, InstanceReading, ProcessReading, Reading, System, VmReading,
+};
 pub use simulated::Simulated;
 
 pub type Answer<T> = Result<T, DriverError>;

@@ -21,6 +21,8 @@ pub struct Identity {
     pub pci_subsystem_id: u32,
     /// The N of /dev/nvidiaN.
     pub minor: Option<u32>,
+    /// Whether this machine is a VM that has the GPU passed through.
+    pub is_passed_through: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,7 +31,15 @@ pub struct Reading {
     /// Ordered by start. Listing them takes a privilege that the rest of the reading doesn't.
     pub instances: Answer<Vec<InstanceReading>>,
     pub processes: Answer<Vec<ProcessReading>>,
+    pub vms: Answer<Vec<VmReading>>,
     pub telemetry: Telemetry,
+}
+
+/// A VM with a vGPU on this GPU.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VmReading {
+    pub id: String,
+    pub instance: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use super::{
     Answer, Call, ChangingSession, ComputeKind, ComputeReading, Driver, DriverError, Event, Identity, InstanceReading,
-    ProcessReading, Reading, Session, System, code,
+    ProcessReading, Reading, Session, System, VmReading, code,
 };
 
 pub struct Simulated(pub Simulator);
@@ -65,13 +65,14 @@ impl Session for SimulatedSession {
     }
 
     fn identify(&self, index: u32) -> Answer<Identity> {
-        self.with_gpu(index, |_, gpu| Identity {
+        self.with_gpu(index, |machine, gpu| Identity {
             index,
             uuid: gpu.uuid.clone(),
             name: gpu.board().product_name().to_owned(),
             pci_id: gpu.board().pci_id(),
             pci_subsystem_id: sim::boards::PCI_SUBSYSTEM_ID,
             minor: Some(index),
+            is_passed_through: machine.quirks.no_reset,
         })
     }
 
@@ -90,6 +91,10 @@ impl Session for SimulatedSession {
                 mig: gpu.has_mig().then(|| Mig { current: mode(gpu.mig), pending: mode(gpu.pending_mig) }),
                 instances: visible.map(|()| instances).map_err(failed("listing instances")),
                 processes: processes.map_err(failed("listing processes")),
+                vms: Ok(gpu
+                    .vms()
+                    .map(|job| VmReading { id: job.command.join(" "), instance: job.on.map(|on| on.0) })
+                    .collect()),
                 telemetry: Telemetry {
                     memory: visible
                         .ok()

@@ -9,6 +9,8 @@ use super::lock::GpuLock;
 use super::{Executor, checks};
 use crate::driver::{Answer, Call, Card, ChangingSession, DriverError, InstanceReading, InstanceRef};
 
+use crate::holds::{Client, Freshness};
+
 /// How long a child that was stuck in a call gets to die before the GPU is given up on.
 const DYING: Duration = Duration::from_secs(10);
 
@@ -50,7 +52,7 @@ impl<'a> Bench<'a> {
         }
         let reading = self.card.read(self.session.as_ref());
         let reading = self.note(reading)?;
-        let gpu = self.executor.surveyor.survey(&self.card, &reading);
+        let gpu = self.executor.surveyor.survey(&self.card, &reading, Freshness::Now);
         (self.instances, self.gpu) = (reading.instances?, gpu);
         self.executor.witness.saw(&self.gpu);
         Ok(())
@@ -93,6 +95,11 @@ impl<'a> Bench<'a> {
             format!("The driver reported success, but the GPU reads back as: {}.", self.gpu.shape()),
             "Check whether another tool manages MIG on this machine, and plan again.",
         )
+    }
+
+    /// Names the programs that have the GPU open although the driver doesn't list them, if there are any.
+    pub fn in_the_way(&self, what: &str) -> Option<Problem> {
+        Client::in_the_way(&self.executor.surveyor.host, &self.card, &self.gpu, what)
     }
 
     fn existing(&self, place: &Place) -> Result<(&InstanceReading, InstanceRef), Problem> {
@@ -172,8 +179,17 @@ impl<'a> Bench<'a> {
         let answer = self.call(&Call::SetMode(mode));
         // A reset ends the session's handles.
         self.is_spent = true;
-        answer?;
+        let is_armed = matches!(answer, Err(DriverError::ModeNotActive { .. }));
+        if !is_armed {
+            answer?;
+        }
         self.read()?;
+        if is_armed {
+            // Armed under a new hold, or behind a client that can be stopped, it is a failure and is taken back.
+            checks::nothing_held(&self.gpu)?;
+            let in_the_way = self.gpu.can_reset.then(|| self.in_the_way("MIG mode could not change")).flatten();
+            return Err(in_the_way.or(self.gpu.pending_notice()).unwrap_or_else(|| self.differs()));
+        }
         if self.gpu.mig == Some(Mig::settled(mode)) { Ok(()) } else { Err(self.differs()) }
     }
 }

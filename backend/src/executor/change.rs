@@ -29,6 +29,10 @@ impl Change<'_, '_> {
                 self.mark(position, StepStatus::Failed);
                 // A step that changed nothing isn't undone: what stands in its place now is someone else's.
                 let to_undo = position + usize::from(self.bench.touched);
+                if matches!(problem.code, Code::NeedsReset | Code::NeedsReboot) {
+                    // The mode was asked for by name, and stays armed. The rest of the plan follows the reset.
+                    return self.end(Outcome::Partial, Some(problem), true);
+                }
                 let problem = self.explain(step, problem);
                 return self.roll_back(to_undo, problem);
             }
@@ -45,7 +49,7 @@ impl Change<'_, '_> {
     /// The driver's "in use" is often a process that started after the check. If so, name it.
     fn explain(&mut self, step: &Step, problem: Problem) -> Problem {
         let problem = if problem.code == Code::InUse { self.holder_of(step).unwrap_or(problem) } else { problem };
-        problem.about(format_args!("\"{}\" failed", self.progress.plan.describe(step)))
+        problem.about(format_args!("\"{}\" failed on {}", self.progress.plan.describe(step), self.progress.plan.gpu))
     }
 
     /// Undoes the first `count` steps, last first. One that can't be undone doesn't keep the others from being tried.
@@ -83,8 +87,15 @@ impl Change<'_, '_> {
     }
 
     fn holder_of(&mut self, step: &Step) -> Option<Problem> {
+        let place = step.place()?;
         self.bench.read().ok()?;
-        checks::instance_idle(&self.bench.gpu, step.place()?).err()
+        let held = match step {
+            Step::DestroyCompute { compute, .. } | Step::CreateCompute { compute, .. } => {
+                checks::compute_idle(&self.bench.gpu, place, *compute)
+            }
+            _ => checks::instance_idle(&self.bench.gpu, place),
+        };
+        held.err().or_else(|| self.bench.in_the_way("The driver says that it is in use, and lists no process"))
     }
 
     fn mark(&mut self, position: usize, status: StepStatus) {

@@ -1,5 +1,6 @@
 //! Applies plans. Nothing else in migdeck can reach the driver's changing calls.
 
+mod baseline;
 mod bench;
 mod change;
 mod checks;
@@ -10,17 +11,18 @@ mod steps;
 use std::any::Any;
 use std::cell::RefCell;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use migdeck_shared::api::{EntryKind, GpuProgress, Operation, Outcome};
-use migdeck_shared::{Code, Gpu, GpuId, Problem, text};
+use migdeck_shared::api::{Channel, EntryKind, GpuProgress, Operation, Outcome};
+use migdeck_shared::{Code, Gpu, GpuId, GpuPlan, Problem, Step, text};
 use parking_lot::{Mutex, RwLock};
 
 pub use checks::stale;
 
 use crate::clock::now_ms;
 use crate::driver::{Card, Driver, DriverError, Session};
-use crate::holds::Surveyor;
+use crate::holds::{Freshness, Host, Surveyor};
 use crate::store::{Found, Intent, Store};
 use bench::Bench;
 use change::Change;
@@ -35,12 +37,24 @@ pub trait Witness: Send + Sync {
     /// Lets go of one GPU, or with `None` of the whole driver, until the answer is dropped.
     fn stand_aside(&self, gpu: Option<&str>) -> Box<dyn Any>;
 
+    /// Every GPU of the node, as last sampled.
+    fn gpus(&self) -> Vec<Gpu>;
+
     fn saw(&self, gpu: &Gpu);
 
     fn progressed(&self, operation: &Operation);
 }
 
+/// Something that must agree before a GPU's devices are altered.
+pub trait Guard: Send + Sync {
+    /// `gpus` are all of the node's, as they are now.
+    fn before(&self, host: &Host, plans: &[GpuPlan], gpus: &[Gpu]) -> Result<(), Problem>;
+}
+
 pub struct Executor {
+    guards: Vec<Box<dyn Guard>>,
+    /// Set while migdeck has let go of the driver.
+    paused: AtomicBool,
     driver: Arc<dyn Driver>,
     surveyor: Arc<Surveyor>,
     store: Arc<Store>,
@@ -48,29 +62,67 @@ pub struct Executor {
     /// Any open session blocks a mode change on Ampere, so a mode change has the driver to itself.
     turns: RwLock<()>,
     /// Outcomes that the store could not take yet.
-    unrecorded: Mutex<Vec<Intent>>,
+    unrecorded: Mutex<Vec<(Intent, EntryKind)>>,
 }
 
 impl Executor {
-    pub fn new(driver: Arc<dyn Driver>, surveyor: Arc<Surveyor>, store: Arc<Store>, witness: Arc<dyn Witness>) -> Self {
-        Self { driver, surveyor, store, witness, turns: RwLock::default(), unrecorded: Mutex::default() }
+    pub fn new(
+        driver: Arc<dyn Driver>,
+        surveyor: Arc<Surveyor>,
+        store: Arc<Store>,
+        witness: Arc<dyn Witness>,
+        guards: Vec<Box<dyn Guard>>,
+    ) -> Self {
+        Self {
+            guards,
+            paused: AtomicBool::new(false),
+            driver,
+            surveyor,
+            store,
+            witness,
+            turns: RwLock::default(),
+            unrecorded: Mutex::default(),
+        }
     }
 
     /// Reads GPUs in a fresh session.
-    pub fn read(&self, gpus: &[&GpuId]) -> Result<Vec<Gpu>, Problem> {
+    pub fn read(&self, gpus: &[&GpuId]) -> Result<Vec<(Card, Gpu)>, Problem> {
         let _turn = self.turn(false)?;
         self.read_in_turn(gpus)
     }
 
-    fn read_in_turn(&self, gpus: &[&GpuId]) -> Result<Vec<Gpu>, Problem> {
+    fn read_in_turn(&self, gpus: &[&GpuId]) -> Result<Vec<(Card, Gpu)>, Problem> {
         let session = self.driver.open()?;
         let read = |id: &GpuId| {
             let mut card = find(session.as_ref(), id)?;
             let reading = card.read(session.as_ref())?;
-            let gpu = self.surveyor.survey(&card, &reading);
-            gpu.problem.clone().map_or(Ok(gpu), Err)
+            let gpu = self.surveyor.survey(&card, &reading, Freshness::Now);
+            gpu.problem.clone().map_or(Ok((card, gpu)), Err)
         };
         gpus.iter().map(|id| read(id).map_err(|problem| problem.about(id))).collect()
+    }
+
+    pub fn host(&self) -> &Host {
+        &self.surveyor.host
+    }
+
+    pub fn is_read_only(&self) -> bool {
+        self.driver.is_read_only()
+    }
+
+    /// Asks every guard, if the plans would alter any device.
+    pub fn guard(&self, plans: &[GpuPlan]) -> Result<(), Problem> {
+        if plans.iter().flat_map(|plan| &plan.steps).all(|step| matches!(step, Step::CancelPendingMode { .. })) {
+            return Ok(());
+        }
+        self.guards.iter().try_for_each(|guard| guard.before(self.host(), plans, &self.witness.gpus()))
+    }
+
+    /// Pausing waits for the operations that run. From then on no session is opened.
+    pub fn set_paused(&self, paused: bool) -> Result<(), Problem> {
+        let _turn = paused.then(|| self.turn(true)).transpose()?;
+        self.paused.store(paused, Ordering::SeqCst);
+        Ok(())
     }
 
     /// Runs an operation to its end. The witness first hears of it once it is refused, or checked and on record.
@@ -108,18 +160,15 @@ impl Executor {
         self.record_late()?;
         let recovered = self.recover(Duration::ZERO);
         let locks = self.lock_all(&ids, LOCK_PATIENCE)?;
-        let is_open = |gpu: &GpuProgress| gpu.outcome.is_none() && ids.iter().any(|id| id.uuid == gpu.plan.gpu.uuid);
-        if self.store.unfinished()?.iter().any(|other| other.operation.gpus.iter().any(is_open)) {
-            let open = Problem::new(
-                Code::Interrupted,
-                "An earlier operation on this GPU was cut short, and is still open.",
-                "Plan again: it is closed first.",
-            );
-            return Err(recovered.err().unwrap_or(open));
-        }
+        self.none_unfinished(&ids).map_err(|open| recovered.err().unwrap_or(open))?;
 
         let turn = self.turn(intent.operation.gpus.iter().any(|gpu| gpu.plan.changes_mode()))?;
-        let gpus = self.read_in_turn(&ids)?;
+        // A restore brings back the very devices that schedulers know, so it needs nobody's consent.
+        if intent.operation.actor.channel != Channel::Boot {
+            self.guard(&intent.operation.gpus.iter().map(|gpu| gpu.plan.clone()).collect::<Vec<_>>())?;
+        }
+        let gpus: Vec<Gpu> = self.read_in_turn(&ids)?.into_iter().map(|(_, gpu)| gpu).collect();
+        gpus.iter().try_for_each(|gpu| self.note(gpu).map(drop))?;
         for (progress, gpu) in intent.operation.gpus.iter_mut().zip(&gpus) {
             (progress.plan.holds, progress.result) = (gpu.all_holds(), Some(gpu.shape()));
         }
@@ -130,6 +179,20 @@ impl Executor {
         intent.found = Found::new(self.surveyor.host.driver_life(), &gpus);
         self.store.commit_intent(intent)?;
         Ok((locks, turn))
+    }
+
+    /// A GPU in the middle of an operation is no ground for a plan or a record: a leftover one may yet be undone.
+    pub fn none_unfinished(&self, gpus: &[&GpuId]) -> Result<(), Problem> {
+        let is_open =
+            |open: &GpuProgress| open.outcome.is_none() && gpus.iter().any(|id| id.uuid == open.plan.gpu.uuid);
+        match self.store.unfinished()?.iter().any(|other| other.operation.gpus.iter().any(is_open)) {
+            true => Err(Problem::new(
+                Code::Interrupted,
+                "Another operation on this GPU is running, or was cut short and is still open.",
+                "Try again when it has ended. `migdeck recover` closes one that was cut short.",
+            )),
+            false => Ok(()),
+        }
     }
 
     fn change(&self, intent: &mut Intent, position: usize, lock: &GpuLock) {
@@ -160,7 +223,7 @@ impl Executor {
             let mut unrecorded = self.unrecorded.lock();
             // Refusals could pile up without end, and changed nothing.
             if intent.operation.outcome != Some(Outcome::Refused) || unrecorded.len() < 100 {
-                unrecorded.push(intent.clone());
+                unrecorded.push((intent.clone(), EntryKind::Operation));
             }
         }
     }
@@ -168,9 +231,9 @@ impl Executor {
     /// Writes the outcomes that the store could not take when their operations ended.
     pub fn record_late(&self) -> Result<(), Problem> {
         let mut unrecorded = self.unrecorded.lock();
-        while let Some(intent) = unrecorded.first_mut() {
+        while let Some((intent, kind)) = unrecorded.first_mut() {
             let ended_at = intent.operation.finished_at_ms.unwrap_or_else(now_ms);
-            self.store.commit_outcomes(intent, EntryKind::Operation, ended_at)?;
+            self.store.commit_outcomes(intent, *kind, ended_at)?;
             unrecorded.remove(0);
         }
         Ok(())
@@ -185,16 +248,30 @@ impl Executor {
     fn turn(&self, alone: bool) -> Result<Turn<'_>, Problem> {
         let turn = match alone {
             true => self.turns.try_write_for(TURN_PATIENCE).map(|guard| Turn { _alone: Some(guard), _shared: None }),
-            false => self.turns.try_read_for(TURN_PATIENCE).map(|guard| Turn { _alone: None, _shared: Some(guard) }),
+            // A mode change that is still waiting for its turn holds up nobody.
+            false => self
+                .turns
+                .try_read_recursive_for(TURN_PATIENCE)
+                .map(|guard| Turn { _alone: None, _shared: Some(guard) }),
         };
-        turn.ok_or_else(|| {
+        let taken = || {
             Problem::new(
                 Code::Locked,
-                "A mode change needs the driver to itself, and another operation has it.",
+                "This needs the driver to itself, and an operation has it.",
                 "Try again when that has ended.",
             )
-        })
+        };
+        turn.ok_or_else(taken)
+            .and_then(|turn| if self.paused.load(Ordering::SeqCst) { Err(paused()) } else { Ok(turn) })
     }
+}
+
+pub fn paused() -> Problem {
+    Problem::new(
+        Code::Paused,
+        "migdeck is paused, and has let go of the driver.",
+        "Run `migdeck resume` when the reset or the upgrade is done.",
+    )
 }
 
 struct Turn<'a> {

@@ -19,8 +19,7 @@ impl Executor {
         if self.driver.is_read_only() {
             return Err(DriverError::ReadOnly.into());
         }
-        let mut closed = Vec::new();
-        let mut failure = None;
+        let (mut closed, mut failure) = (Vec::new(), None);
         for intent in self.store.unfinished()? {
             // An operation that is still running holds all its locks.
             let open: Vec<&GpuId> =
@@ -34,23 +33,37 @@ impl Executor {
         failure.map_or(Ok(closed), Err)
     }
 
+    /// Each GPU is settled and recorded by itself, so one that can't be read holds up no other.
     fn close(&self, operation: &Operation, gpus: &[&GpuId], locks: &[GpuLock]) -> Result<Option<Operation>, Problem> {
-        // It may have ended by itself while the locks were being waited for.
+        // It may have ended by itself while the locks were being waited for, even if that isn't on record yet.
+        self.record_late()?;
         let Some(mut intent) = self.store.unfinished()?.into_iter().find(|intent| intent.operation.id == operation.id)
         else {
             return Ok(None);
         };
-        let _turn = self.turn(intent.operation.gpus.iter().any(|gpu| gpu.plan.changes_mode()))?;
+        let _turn =
+            self.turn(intent.operation.gpus.iter().any(|gpu| gpu.outcome.is_none() && gpu.plan.changes_mode()))?;
+        let mut failure = None;
         for (gpu, lock) in gpus.iter().zip(locks) {
             let Intent { operation, found } = &mut intent;
-            if let Some(progress) =
+            let Some(progress) =
                 operation.gpus.iter_mut().find(|progress| progress.plan.gpu == **gpu && progress.outcome.is_none())
-            {
-                self.settle(progress, found, lock)?;
+            else {
+                continue;
+            };
+            if let Err(problem) = self.settle(progress, found, lock) {
+                failure = failure.or(Some(problem.about(gpu)));
+                continue;
+            }
+            if operation.gpus.iter().all(|gpu| gpu.outcome.is_some()) {
+                operation.finish(now_ms());
+            }
+            if let Err(problem) = self.store.commit_outcomes(&mut intent, EntryKind::Recovery, now_ms()) {
+                self.unrecorded.lock().push((intent, EntryKind::Recovery));
+                return Err(problem);
             }
         }
-        intent.operation.finish(now_ms());
-        self.store.commit_outcomes(&mut intent, EntryKind::Recovery, now_ms())?;
+        failure.map_or(Ok(()), Err)?;
         tracing::warn!(
             "Closed the interrupted operation {} as {}",
             intent.operation.id,
@@ -64,6 +77,9 @@ impl Executor {
     fn settle(&self, progress: &mut GpuProgress, found: &Found, lock: &GpuLock) -> Result<(), Problem> {
         let interrupted =
             |what: &str| Problem::new(Code::Interrupted, what, "Look at the layout, and plan the change again.");
+        // This is tried every second, and must not disturb the sampler each time for a GPU that is known to be lost.
+        let sampled = self.witness.gpus().into_iter().find(|gpu| gpu.id.index == progress.plan.gpu.index);
+        sampled.and_then(|gpu| gpu.problem).map_or(Ok(()), Err)?;
         let _aside = self.witness.stand_aside(Some(&progress.plan.gpu.uuid));
         let mut bench = match Bench::open(self, lock, &progress.plan.gpu) {
             Err(problem) if problem.code == Code::NotFound => {

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
 use nix::unistd::{SysconfVar, Uid, User, sysconf};
 use parking_lot::Mutex;
@@ -13,16 +14,21 @@ use parking_lot::Mutex;
 const HOST_PID_NAMESPACE: &str = "pid:[4026531836]";
 const CAP_SYS_ADMIN: u64 = 1 << 21;
 
+/// The PID and the program of every process.
+pub(super) type Programs = Arc<Vec<(u32, String)>>;
+
 pub struct Host {
     root: PathBuf,
     /// Looking a user up can mean asking a directory server.
     users: Mutex<HashMap<u32, Option<String>>>,
     booted_at_s: OnceLock<Option<u64>>,
+    /// The last walk over /proc, and when it was made.
+    pub(super) census: Mutex<Option<(Instant, Programs)>>,
 }
 
 impl Host {
     pub fn new(root: &Path) -> Self {
-        Self { root: root.to_owned(), users: Mutex::default(), booted_at_s: OnceLock::new() }
+        Self { root: root.to_owned(), users: Mutex::default(), booted_at_s: OnceLock::new(), census: Mutex::default() }
     }
 
     pub fn path(&self, relative: &str) -> PathBuf {

@@ -1,18 +1,38 @@
 //! Who holds an instance. This turns the driver's reading of a GPU into what the planner and the page work from.
 
 mod cgroup;
+mod containers;
 mod host;
+mod neighbours;
 mod process;
+mod slurm;
 
 use migdeck_shared::{
-    Code, ComputeInstance, Gpu, GpuId, Hold, LiveCompute, LiveInstance, Mode, Place, Problem, Revision,
+    Code, ComputeInstance, Gpu, GpuId, Hold, LiveCompute, LiveInstance, Mode, Owner, Place, Problem, Revision,
 };
 
+pub use containers::Containers;
 pub use host::Host;
+pub use neighbours::Client;
+pub use slurm::Slurm;
 
 use crate::driver::{Card, DriverError, InstanceReading, ProcessReading, Reading, System};
 
+/// How recent an answer must be. Sampling can do with one from a moment ago, and a change can't.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Freshness {
+    Recent,
+    Now,
+}
+
+/// Something beside the driver that knows of holds.
+pub trait HoldSource: Send + Sync {
+    /// Adds what it knows to `gpu`. An error, a few words on the cause, makes the GPU's instances unknown.
+    fn mark(&self, host: &Host, card: &Card, gpu: &mut Gpu, freshness: Freshness) -> Result<(), String>;
+}
+
 pub struct Surveyor {
+    pub sources: Vec<Box<dyn HoldSource>>,
     pub host: Host,
     pub node: String,
     /// Believes an empty process list even outside the host's PID namespace.
@@ -36,6 +56,7 @@ impl Surveyor {
         if !read_only && !self.host.may_configure_mig() {
             problems.push(DriverError::no_privilege("changing MIG"));
         }
+        problems.extend(self.host.other_managers(Freshness::Recent));
         problems
     }
 
@@ -43,7 +64,7 @@ impl Surveyor {
         !self.trust_process_list && !self.host.has_host_pids()
     }
 
-    pub fn survey(&self, card: &Card, reading: &Reading) -> Gpu {
+    pub fn survey(&self, card: &Card, reading: &Reading, freshness: Freshness) -> Gpu {
         let identity = &card.identity;
         let mut gpu = Gpu {
             id: GpuId {
@@ -57,6 +78,7 @@ impl Surveyor {
             mig: reading.mig,
             board: card.board.clone(),
             telemetry: reading.telemetry,
+            can_reset: !identity.is_passed_through,
             ..Gpu::default()
         };
         match &reading.instances {
@@ -72,19 +94,37 @@ impl Surveyor {
         if self.is_blind() {
             doubt(&mut gpu, "the host's processes can't be seen");
         }
+        match &reading.vms {
+            Ok(vms) => vms.iter().for_each(|vm| {
+                holds_at(&mut gpu, vm.instance, None).push(Hold::Reservation { owner: Owner::Vm { id: vm.id.clone() } })
+            }),
+            Err(error) => doubt(&mut gpu, &error.to_string()),
+        }
+        for source in &self.sources {
+            if let Err(cause) = source.mark(&self.host, card, &mut gpu, freshness) {
+                doubt(&mut gpu, &cause);
+            }
+        }
         gpu
     }
 
-    /// A process that names no instance that is there could be in any of them, so it holds the whole GPU.
     fn attribute(&self, gpu: &mut Gpu, found: &ProcessReading) {
-        let holds = match gpu.instances.iter_mut().find(|instance| Some(instance.id) == found.instance) {
-            None => &mut gpu.holds,
-            Some(instance) => match instance.compute.iter_mut().find(|compute| Some(compute.id) == found.compute) {
-                None => &mut instance.holds,
-                Some(compute) => &mut compute.holds,
-            },
-        };
-        holds.push(Hold::Process(process::describe(&self.host, found.pid, found.memory_mib)));
+        holds_at(gpu, found.instance, found.compute).push(Hold::Process(process::describe(
+            &self.host,
+            found.pid,
+            found.memory_mib,
+        )));
+    }
+}
+
+/// Where a hold with these ids belongs. One that names no instance that is there could be in any, so it holds the whole GPU.
+fn holds_at(gpu: &mut Gpu, instance: Option<u32>, compute: Option<u32>) -> &mut Vec<Hold> {
+    match gpu.instances.iter_mut().find(|found| Some(found.id) == instance) {
+        None => &mut gpu.holds,
+        Some(found) => match found.compute.iter_mut().find(|part| Some(part.id) == compute) {
+            None => &mut found.holds,
+            Some(part) => &mut part.holds,
+        },
     }
 }
 

@@ -29,7 +29,7 @@ pub fn describe(host: &Host, pid: u32, memory_mib: Option<u64>) -> Process {
 }
 
 /// A process that rewrites its title puts all its arguments in the first, so only the first word is safe to show anyone.
-fn program(arguments: &str) -> Option<String> {
+pub fn program(arguments: &str) -> Option<String> {
     let name = arguments.split(['\0', ' ']).next()?.rsplit('/').next()?;
     (!name.is_empty()).then(|| name.chars().take(MOST_PROGRAM_CHARS).collect())
 }

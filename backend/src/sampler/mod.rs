@@ -8,7 +8,7 @@ use std::sync::{Arc, Once, Weak};
 use std::time::{Duration, Instant};
 
 use migdeck_shared::api::{Operation, Snapshot};
-use migdeck_shared::{Gpu, Node, Problem};
+use migdeck_shared::{Code, Gpu, Node, Problem};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::sync::watch;
 
@@ -137,6 +137,16 @@ impl Sampler {
         Aside { shared: self.shared.clone(), gpu: gpu.map(str::to_owned) }
     }
 
+    /// Puts a problem on the node and all its GPUs for as long as the sampler is kept away, or takes it off.
+    pub fn show_absence(&self, why: Option<Problem>) {
+        let mut state = self.shared.state.lock();
+        if let Some(why) = &why {
+            state.slots.iter_mut().for_each(|slot| slot.fail(why.clone()));
+        }
+        state.failure = why.or(state.failure.take().filter(|failure| failure.code != Code::Paused));
+        self.shared.publish(&mut state);
+    }
+
     /// Publishes a reading that the executor made.
     pub fn show_gpu(&self, gpu: &Gpu) {
         let mut state = self.shared.state.lock();
@@ -169,6 +179,7 @@ impl Drop for Sampler {
     }
 }
 
+/// The sampler comes back when this is dropped.
 pub struct Aside {
     shared: Arc<Shared>,
     gpu: Option<String>,

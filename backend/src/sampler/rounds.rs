@@ -57,6 +57,8 @@ fn open(shared: &Shared) {
     let mut state = shared.state.lock();
     let (old_link, mut old_slots) = (state.link.take(), Vec::new());
     match opened {
+        // It opened too late for someone who needs the sampler away.
+        Ok(link) if state.away > 0 => MutexGuard::unlocked(&mut state, || drop(link)),
         Ok(link) => {
             let count = link.system.gpu_count;
             old_slots.extend(state.slots.extract_if(.., |slot| slot.gpu.id.index >= count));
@@ -121,6 +123,7 @@ fn read(shared: &Shared, link: &Arc<Link>, index: usize, mut reader: Reader, tur
             Err(DriverError::Gone { .. }) if !is_current => {}
             Err(error) => slot.fail(error.into()),
         }
+        slot.hear(&events);
         slot.reading_since = None;
         std::mem::swap(&mut slot.reader, &mut reader);
     }

@@ -3,22 +3,26 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use migdeck_shared::{Code, Gpu, GpuId, Problem};
+use migdeck_shared::{Code, Gpu, GpuId, Problem, Xid};
 
 use super::Link;
 use crate::clock::now_ms;
 use crate::driver::{Answer, Card, Event};
-use crate::holds::Surveyor;
+use crate::holds::{Freshness, Surveyor};
 
 /// A read that takes longer than this makes its GPU stale.
 pub const PATIENCE: Duration = Duration::from_secs(4);
 /// A new session has no utilisation figure until its second sample, so the last one stands in for this long.
 const UTILISATION_LASTS: Duration = Duration::from_secs(3);
 
+const XID_STAYS_MS: u64 = 24 * 60 * 60 * 1000;
+const MOST_XIDS: usize = 5;
+
 pub struct Slot {
     pub gpu: Gpu,
     pub read_at: Option<Instant>,
     utilisation_at: Instant,
+    xids: Vec<Xid>,
     pub reading_since: Option<Instant>,
     /// Rises when the executor takes the GPU over, so that a read that began before then is thrown away.
     pub turn: u64,
@@ -33,6 +37,7 @@ impl Slot {
             gpu: Gpu { id, ..Gpu::default() },
             read_at: None,
             utilisation_at: Instant::now(),
+            xids: Vec::new(),
             reading_since: None,
             turn: 0,
             reader: Reader::default(),
@@ -50,12 +55,24 @@ impl Slot {
 
     pub fn published(&self) -> Gpu {
         let mut gpu = Gpu { age_ms: self.read_at.map_or(0, |at| at.elapsed().as_millis() as u64), ..self.gpu.clone() };
+        gpu.xids.extend(self.xids.iter().filter(|xid| xid.at_ms + XID_STAYS_MS > now_ms()).cloned());
         if self.is_hanging() {
             let remedy =
                 "A loaded GPU can be this slow. If it stays so, look for NVRM and Xid lines in the kernel log (dmesg).";
             gpu.problem = Some(Problem::new(Code::Timeout, "The GPU is not answering.", remedy));
         }
         gpu
+    }
+
+    pub fn hear(&mut self, events: &[Event]) {
+        for event in events {
+            let Event::Xid { code, instance } = *event else { continue };
+            let place = self.gpu.instances.iter().find(|live| Some(live.id) == instance).map(|live| live.place.clone());
+            // A repeat takes the place of the earlier one. While sessions overlap, both hear the same event.
+            self.xids.retain(|xid| (xid.code, &xid.place) != (code, &place));
+            self.xids.push(Xid { code, at_ms: now_ms(), place });
+        }
+        self.xids.drain(..self.xids.len().saturating_sub(MOST_XIDS));
     }
 
     /// The last picture stays, under the problem.
@@ -127,6 +144,6 @@ impl Reader {
         }
         let reading = card.read(session)?;
         self.link = Some(link.clone());
-        Ok(surveyor.survey(card, &reading))
+        Ok(surveyor.survey(card, &reading, Freshness::Recent))
     }
 }

@@ -5,7 +5,7 @@ use migdeck_shared::{ComputeInstance, Gpu, GpuPlan, Place, Problem};
 use rusqlite::{Connection, OptionalExtension, params};
 use serde::{Deserialize, Serialize};
 
-use super::{Failure, Store, audit};
+use super::{Failure, Store, audit, baselines};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Intent {
@@ -60,7 +60,7 @@ impl Store {
         self.write(|db| put(db, intent))
     }
 
-    /// Writes the operation as it stands, with an audit entry for each GPU that has an outcome and no entry yet.
+    /// Writes the operation as it stands, with an audit entry and a new baseline for each GPU that has just got its outcome.
     pub fn commit_outcomes(&self, intent: &mut Intent, kind: EntryKind, now_ms: u64) -> Result<(), Problem> {
         *intent = self.write(|db| {
             let mut intent = intent.clone();
@@ -76,6 +76,7 @@ impl Store {
                     ..Entry::new(now_ms, kind, Actor::clone(actor), GpuPlan::summarise([&gpu.plan]))
                 };
                 gpu.entry = Some(audit::append(db, &entry)?);
+                baselines::after_change(db, gpu, &intent.found.driver_life)?;
             }
             put(db, &intent).map(|()| intent)
         })?;

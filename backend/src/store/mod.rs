@@ -1,8 +1,10 @@
-//! SQLite: the audit log, the journal and credentials. Several processes may have it open at once.
+//! SQLite: the audit log, the journal, baselines, pins and credentials. Several processes may have it open at once.
 
 mod audit;
+mod baselines;
 mod credentials;
 mod journal;
+mod pins;
 
 use std::fs;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
@@ -15,8 +17,10 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension, Transaction, TransactionBehavior};
 use rusqlite_migration::{M, Migrations};
 
+pub use baselines::Baseline;
 pub use credentials::{Credential, CredentialKind};
 pub use journal::{Found, Intent};
+pub use pins::Pin;
 
 /// The format version is the length of this list. A released step is never edited.
 const MIGRATIONS: &[M<'_>] = &[M::up(include_str!("v1.sql"))];
@@ -37,6 +41,28 @@ impl Store {
 
     pub fn path(&self) -> PathBuf {
         self.directory.join("migdeck.db")
+    }
+
+    /// The last process to close the store folds its write-ahead log in, which leaves one file to copy.
+    pub fn close(&self) {
+        self.connection.lock().take();
+    }
+
+    /// Whether anything has been stored yet. A directory that can't be looked into may hold a store.
+    pub fn exists(&self) -> bool {
+        self.path().try_exists().unwrap_or(true)
+    }
+
+    /// Finds damage that opening doesn't, and proves that the store can be written.
+    pub fn check(&self) -> Result<(), Problem> {
+        let verdict: String = self.read(|db| Ok(db.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?))?;
+        if verdict != "ok" {
+            return Err(self.problem(
+                &format!("be trusted: {verdict}"),
+                "Restore it from a backup, or move it away to start anew.",
+            ));
+        }
+        self.set_fact("last checked", &crate::clock::now_ms().to_string())
     }
 
     pub fn fact(&self, name: &str) -> Result<Option<String>, Problem> {

@@ -39,3 +39,18 @@ CREATE TABLE credentials (
     parent        TEXT REFERENCES credentials (hash) ON DELETE CASCADE
 ) STRICT;
 CREATE UNIQUE INDEX token_names ON credentials (name) WHERE kind = 'token';
+
+-- By GPU UUID: what migdeck last saw of it, and what to restore, as JSON.
+CREATE TABLE baselines (
+    gpu      TEXT PRIMARY KEY,
+    baseline TEXT NOT NULL
+) STRICT;
+
+CREATE TABLE pins (
+    gpu     TEXT NOT NULL,
+    start   INTEGER NOT NULL,
+    profile TEXT NOT NULL,
+    actor   TEXT NOT NULL,
+    note    TEXT NOT NULL,
+    PRIMARY KEY (gpu, start, profile)
+) STRICT;

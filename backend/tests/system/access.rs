@@ -19,7 +19,7 @@ fn follow(daemon: &Daemon, link: &str) -> Option<String> {
 fn no_route_of_the_api_answers_a_stranger() {
     let rig = Rig::new(&["a30"]);
     let daemon = Daemon::start(&rig, &[]);
-    for route in ["state", "stream", "plans", "plans/x/apply", "operations/x", "audit", "unknown"] {
+    for route in ["state", "stream", "plans", "plans/x/apply", "operations/x", "audit", "actions", "unknown"] {
         for method in [Method::GET, Method::POST] {
             let request = || daemon.request(method.clone(), &format!("/api/v1/{route}"));
             for request in

@@ -153,7 +153,7 @@ fn sigterm_lets_a_running_operation_end_first() {
     let (first, second) = (plan("4g.24gb"), plan("2g.12gb"));
     rig.fault(Fault::at(2, Effect::Stall { after_work: false }));
     assert_eq!(daemon.post(&token, &first, &json!({})).0, 202);
-    eventually("the third call", || rig.simulator.machine().unwrap().stalled.then_some(()));
+    eventually("the third call", || rig.is_stalled().then_some(()));
     daemon.signal(Signal::SIGTERM);
     assert!(matches!(daemon.post(&token, &second, &json!({})).0, 409 | 503));
     rig.edit(|machine| machine.stalled = false);

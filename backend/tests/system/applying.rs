@@ -175,7 +175,7 @@ fn the_lock_holds_across_data_directories() {
     rig.fault(Fault::at(0, Effect::Stall { after_work: false }));
     let console = rig.console();
     let first = console.apply(&plan(&console, &[ask(0, "1g.6gb@0")]).unwrap().id, &ApplyRequest::default()).unwrap();
-    eventually("the first call", || rig.simulator.machine().unwrap().stalled.then_some(()));
+    eventually("the first call", || rig.is_stalled().then_some(()));
     let file = rig.config(&["devices: all, mig-enabled: true, mig-devices: {4g.24gb: 1}"]);
     rig.migdeck(&["apply", "-f", file, "--data-dir", "elsewhere"])
         .failed_with(&["Another operation is changing this GPU."]);

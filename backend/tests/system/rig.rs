@@ -5,10 +5,10 @@ use std::process::{Command, Output};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use migdeck::cli::Options;
 use migdeck::console::{Console, Engine, Local};
 use migdeck::driver::nvml::Nvml;
 use migdeck::driver::{Driver, Simulated};
-use migdeck::holds::{Host, Surveyor};
 use migdeck::store::Store;
 use migdeck_shared::api::*;
 use migdeck_shared::*;
@@ -68,12 +68,30 @@ impl Rig {
         Nvml { program: env!("CARGO_BIN_EXE_migdeck").into(), environment, ..Nvml::new(fake_library().into()) }
     }
 
-    pub fn surveyor(&self) -> Surveyor {
-        Surveyor { host: Host::new(&self.simulator.host_root()), node: "node".into(), trust_process_list: false }
+    /// Wired as the binary wires it.
+    pub fn engine(&self, driver: Box<dyn Driver>) -> Arc<Engine> {
+        let options = Options {
+            data_dir: Some(self.path("data")),
+            host_root: Some(self.simulator.host_root()),
+            ..Options::default()
+        };
+        migdeck::app::engine(
+            &options.over(Options::default()).unwrap(),
+            driver,
+            "node".into(),
+            Arc::new(Store::new(&self.path("data"))),
+        )
     }
 
-    pub fn engine(&self, driver: Box<dyn Driver>) -> Arc<Engine> {
-        Engine::new(driver.into(), self.surveyor(), Arc::new(Store::new(&self.path("data"))), "test")
+    pub fn is_stalled(&self) -> bool {
+        self.simulator.machine().unwrap().stalled
+    }
+
+    /// Puts a file in the host root.
+    pub fn host_file(&self, path: &str, text: &str) -> PathBuf {
+        let path = self.simulator.host_root().join(path);
+        std::fs::create_dir_all(path.parent().unwrap()).and_then(|()| std::fs::write(&path, text)).unwrap();
+        path
     }
 
     /// An admin's console in this process, on the simulator.

@@ -23,3 +23,4 @@ mod instance;
 mod monitor;
 mod out;
 mod session;
+mod vgpu;

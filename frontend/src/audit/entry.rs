@@ -1,7 +1,7 @@
 //! One audit entry: a line that opens into the layouts, the steps and what was running.
 
 use leptos::prelude::*;
-use migdeck_shared::api::{Entry, EntryKind, GpuProgress};
+use migdeck_shared::api::{Channel, Entry, EntryKind, GpuProgress};
 use migdeck_shared::{Hold, HoldAt, text};
 
 use crate::browser;
@@ -12,13 +12,17 @@ pub fn Row(entry: Entry, is_open: bool) -> impl IntoView {
     let kind = match entry.kind {
         EntryKind::Recovery => Some("After a crash"),
         EntryKind::OutsideChange => Some("Outside change"),
+        EntryKind::Setting => Some("Setting"),
         EntryKind::Access => Some("Access"),
         EntryKind::Operation | EntryKind::Refusal => None,
     };
     let actor = &entry.actor;
     let facts = joined([
-        Some(format!("{} role", actor.role)),
-        Some(format!("through the {}", actor.channel.word())),
+        Some(match actor.channel {
+            Channel::Boot => "done by migdeck itself".into(),
+            Channel::Daemon => "noticed by migdeck".into(),
+            channel => format!("{} role · through the {}", actor.role, channel.word()),
+        }),
         actor.address.as_ref().map(|address| format!("from {address}")),
         entry.gpu.as_ref().map(|gpu| format!("{} {}", gpu.model(), gpu.uuid)),
         entry.operation.as_ref().map(|id| format!("operation {id}")),

@@ -6,8 +6,9 @@ use migdeck_shared::slices::Slices;
 use migdeck_shared::{Gpu, Mode, text};
 
 use super::grid::Grid;
+use super::notices::Notices;
 use crate::state::{Page, ids, page};
-use crate::ui::{Notice, joined};
+use crate::ui::joined;
 
 #[component]
 pub fn Card(uuid: String) -> impl IntoView {
@@ -56,12 +57,6 @@ pub fn Card(uuid: String) -> impl IntoView {
             Some(format!("◐ {} is {doing}", operation.actor.name))
         })
     });
-    let age = move || {
-        live.reading(&uuid.read_value(), |gpu| {
-            (gpu.age_ms >= 1000).then(|| format!("Stale: last read {} ago", text::duration(gpu.age_ms)))
-        })
-    };
-    let problem = Memo::new(move |_| gpu.read().problem.clone());
     view! {
         <section class="card px-2 pt-2 pb-2 sm:px-3.5" aria-labelledby=ids::gpu(&uuid.read_value())>
             <div class="mb-2 flex flex-wrap items-center gap-x-2.5 gap-y-1">
@@ -82,7 +77,7 @@ pub fn Card(uuid: String) -> impl IntoView {
                 {move || applying.get().map(|text| view! { <span class="pill" data-tone="busy">{text}</span> })}
                 <span class="text-dim tabular-nums sm:ml-auto">{figures}</span>
             </div>
-            {move || problem.get().map(|about| view! { <div class="mb-2"><Notice about tone="gone"><span class="text-xs">{age}</span></Notice></div> })}
+            <Notices gpu />
             <Grid gpu plan />
         </section>
     }

@@ -3,6 +3,7 @@
 mod card;
 mod draft_bar;
 mod grid;
+mod notices;
 mod palette;
 mod targets;
 mod tile;

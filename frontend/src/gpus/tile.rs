@@ -44,6 +44,7 @@ pub fn Tile(gpu: Memo<Gpu>, drafted: Memo<Shape>, place: Place) -> impl IntoView
         });
     let symbol = move || format!("{} ", state.get().map_or('+', State::symbol));
     let word = move || text::capitalised(state.get().map_or("create", State::word));
+    let has_xid = move || gpu.read().xids.iter().any(|xid| xid.place.as_ref() == Some(&place.read_value()));
     let holders = Memo::new(move |_| instance.read().as_ref().and_then(holders));
 
     let on_key = move |event: KeyboardEvent| {
@@ -88,6 +89,7 @@ pub fn Tile(gpu: Memo<Gpu>, drafted: Memo<Shape>, place: Place) -> impl IntoView
                 true => parts(instance.get(), inside.get(), whole).into_any(),
                 false => view! { <span class="w-full truncate text-[11px] @max-[2.8rem]:hidden">{holders}</span> }.into_any(),
             }}
+            {move || has_xid().then(|| view! { <span class="text-[11px] text-gone">"! Xid"</span> })}
             <span class="mt-auto block h-1 w-full shrink-0 rounded-full bg-page" class:invisible=move || memory.read().is_none()>
                 <span class="block h-1 rounded-full bg-busy transition-[width]" style:width=move || format!("{}%", memory.get().map_or(0, |memory| memory.percent())) />
             </span>

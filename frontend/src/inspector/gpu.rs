@@ -1,13 +1,14 @@
 //! A whole GPU in the inspector.
 
 use leptos::prelude::*;
+use migdeck_shared::api::{Action, GpuSelector};
 use migdeck_shared::draft::Edit;
 use migdeck_shared::{Gpu, Mode, Telemetry, text};
 
 use super::Figure;
 use super::holds::Holds;
 use crate::state::{Page, page};
-use crate::ui::{Button, Copyable};
+use crate::ui::{ActionButton, Button, Copyable};
 
 #[component]
 pub fn GpuDetails(gpu: Memo<Gpu>) -> impl IntoView {
@@ -18,6 +19,10 @@ pub fn GpuDetails(gpu: Memo<Gpu>) -> impl IntoView {
         Signal::derive(move || live.reading(&uuid.read_value(), |gpu| read(gpu.telemetry)))
     };
     let holds = Memo::new(move |_| live.reading(&uuid.read_value(), |gpu| Some(gpu.all_holds())).unwrap_or_default());
+
+    let restores = Memo::new(move |_| gpu.read().restores);
+    let switch =
+        Signal::derive(move || Action::SetRestore { gpu: GpuSelector::Uuid(uuid.get_value()), on: !restores.get() });
 
     // The mode to offer: back to the current one if another is pending or drafted, and otherwise the other one.
     let offer = Memo::new(move |_| {
@@ -43,9 +48,13 @@ pub fn GpuDetails(gpu: Memo<Gpu>) -> impl IntoView {
             <Figure name="Utilisation" value=figure(|telemetry| telemetry.utilisation_percent.map(|percent| format!("{percent} %"))) />
             <Figure name="Temperature" value=figure(|telemetry| telemetry.temperature_c.map(|degrees| format!("{degrees} °C"))) />
             <Figure name="Power" value=figure(|telemetry| telemetry.power_w.map(|watts| format!("{watts} W"))) />
+            <Figure name="After a reboot" value=Signal::derive(move || gpu.read().mig.map(|_| if restores.get() { "restored" } else { "left empty" }.to_owned())) />
         </dl>
         <Show when=move || offer.read().is_some()>
-            <Button class="small mt-2" objection on_press=move || _ = untrack(edit).map(|edit| editor.edit(edit))>{move || offer.get().map(|(_, words)| words)}</Button>
+            <div class="mt-2 flex flex-wrap gap-2">
+            <Button class="small" objection on_press=move || _ = untrack(edit).map(|edit| editor.edit(edit))>{move || offer.get().map(|(_, words)| words)}</Button>
+            <ActionButton action=switch>{move || if restores.get() { "Stop restoring it" } else { "Restore it after a reboot" }}</ActionButton>
+            </div>
         </Show>
         <Holds holds />
         <h3 class="caption">"History"</h3>

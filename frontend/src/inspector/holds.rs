@@ -1,10 +1,11 @@
 //! The processes and other holds of an instance or a GPU.
 
 use leptos::prelude::*;
-use migdeck_shared::{Hold, HoldAt, text};
+use migdeck_shared::api::{Action, GpuSelector};
+use migdeck_shared::{Gpu, Hold, HoldAt, Owner, Place, text};
 
 use crate::state::page;
-use crate::ui::state_label;
+use crate::ui::{ActionButton, state_label};
 
 #[component]
 pub fn Holds(holds: Memo<Vec<HoldAt>>) -> impl IntoView {
@@ -23,11 +24,11 @@ pub fn Holds(holds: Memo<Vec<HoldAt>>) -> impl IntoView {
             }
             .into_any()
         }
-        other => view! { <li class="notice" data-tone=other.state().word()><span class="toned">{state_label(other.state())}</span>": " {other.title()}</li> }.into_any(),
+        other => view! { <li class="notice text-xs" data-tone=other.state().word()><span class="toned">{state_label(other.state())}</span>": " {other.title()}</li> }.into_any(),
     }
     };
     view! {
-        <h3 class="caption">"Processes"</h3>
+        <h3 class="caption">"Processes and holds"</h3>
         {move || {
             minute.track();
             match holds.get() {
@@ -35,5 +36,27 @@ pub fn Holds(holds: Memo<Vec<HoldAt>>) -> impl IntoView {
                 holds => view! { <ul class="grid grid-cols-1 gap-[7px]">{holds.into_iter().map(row).collect_view()}</ul> }.into_any(),
             }
         }}
+    }
+}
+
+/// Pins the instance with a note, or takes its pin off.
+#[component]
+pub fn Pin(gpu: Memo<Gpu>, place: StoredValue<Place>) -> impl IntoView {
+    let editor = page().editor;
+    let is_pin = |hold: &Hold| matches!(hold, Hold::Reservation { owner: Owner::Pin { .. } });
+    let is_pinned =
+        Memo::new(move |_| gpu.read().instance(&place.read_value()).is_some_and(|live| live.holds.iter().any(is_pin)));
+    let (note, start) = (RwSignal::new(String::new()), place.read_value().start);
+    let action = Signal::derive(move || {
+        let gpu = GpuSelector::Uuid(gpu.read().id.uuid.clone());
+        if is_pinned.get() { Action::Unpin { gpu, start } } else { Action::Pin { gpu, start, note: note.get() } }
+    });
+    view! {
+        <form class="mt-2 flex gap-2" on:submit=move |event| { event.prevent_default(); editor.act(action.get_untracked()) }>
+            <Show when=move || !is_pinned.get()>
+                <input class="field py-1 text-xs" aria-label="Note for a pin" placeholder="Keep it for…" autocomplete="off" bind:value=note />
+            </Show>
+            <ActionButton action>{move || if is_pinned.get() { "Unpin" } else { "Pin" }}</ActionButton>
+        </form>
     }
 }

@@ -5,7 +5,7 @@ use migdeck_shared::draft::Edit;
 use migdeck_shared::{Gpu, LiveInstance, Place, State, planner, text};
 
 use super::Figure;
-use super::holds::Holds;
+use super::holds::{Holds, Pin};
 use super::past::{Chart, Origin};
 use crate::state::{Page, page};
 use crate::ui::{Button, Copyable, state_label};
@@ -74,6 +74,7 @@ pub fn InstanceDetails(gpu: Memo<Gpu>, place: Place) -> impl IntoView {
         <Splits gpu place />
         <Show when=move || exists.get()>
             <Holds holds />
+            <Pin gpu place />
             <Chart uuid place />
             <Origin uuid place />
         </Show>

@@ -37,11 +37,11 @@ pub fn Inspector() -> impl IntoView {
     };
     view! {
         <aside
-            class="border-line max-lg:fixed max-lg:inset-x-0 max-lg:bottom-0 max-lg:z-35 max-lg:rounded-t-xl max-lg:border-t max-lg:border-edge max-lg:bg-page max-lg:shadow-[0_-8px_30px_#0005] lg:border-l"
+            class="border-line max-lg:fixed max-lg:inset-x-0 max-lg:bottom-0 max-lg:z-25 max-lg:pb-14 max-sm:pb-20 max-lg:rounded-t-xl max-lg:border-t max-lg:border-edge max-lg:bg-page max-lg:shadow-[0_-8px_30px_#0005] lg:border-l"
             class=("max-lg:hidden", move || selection.read().is_none() || hand.carried.read().is_some() || editor.objection.read().is_some())
             aria-label="Inspector"
         >
-            <div class="relative max-h-[60dvh] overflow-y-auto px-4 pb-4 lg:sticky lg:top-12 lg:max-h-[calc(100dvh-7rem)]">
+            <div class="relative max-h-[45dvh] overflow-y-auto px-4 pb-4 lg:sticky lg:top-12 lg:max-h-[calc(100dvh-7rem)]">
                 <Show when=move || selection.read().is_some()>
                     <button type="button" class="absolute top-2.5 right-2.5 size-7 rounded-md text-dim hover:text-ink" aria-label="Close the inspector" on:click=move |_| editor.selection.set(None)>"✕"</button>
                 </Show>

@@ -1,7 +1,7 @@
 //! An instance's past: its recent activity, and the audit entry that created it.
 
 use leptos::prelude::*;
-use migdeck_shared::api::Entry;
+use migdeck_shared::api::{Entry, EntryKind};
 use migdeck_shared::{Place, text};
 
 use crate::api;
@@ -69,10 +69,14 @@ pub fn Origin(uuid: StoredValue<String>, place: StoredValue<Place>) -> impl Into
     let line = move || {
         Some(match found.get()? {
             Ok(Some(entry)) => {
+                let by = if entry.kind == EntryKind::OutsideChange {
+                    "outside migdeck".to_owned()
+                } else {
+                    format!("by {}", entry.actor.name)
+                };
                 let said = format!(
-                    "Created {} ago by {} · ",
-                    text::duration(untrack(|| live.now_ms()).saturating_sub(entry.at_ms)),
-                    entry.actor.name
+                    "Created {} ago {by} · ",
+                    text::duration(untrack(|| live.now_ms()).saturating_sub(entry.at_ms))
                 );
                 view! { {said}<a class="link" href=format!("/audit?entry={}", entry.id)>{format!("entry {}", entry.id)}</a> }.into_any()
             }

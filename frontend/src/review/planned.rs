@@ -7,7 +7,7 @@ use migdeck_shared::{GpuPlan, Hold, Step, text};
 
 use super::{Close, Frame, PlanAgain};
 use crate::state::{Page, page};
-use crate::ui::{BeforeAndAfter, Button, Notice, Steps};
+use crate::ui::{BeforeAndAfter, Button, Notice, Steps, with_code};
 
 #[component]
 pub fn Planned(plan: Plan) -> impl IntoView {
@@ -72,7 +72,7 @@ fn section(plan: &GpuPlan) -> impl IntoView + use<> {
         .cloned()
         .chain(moving)
         .chain(resetting)
-        .map(|note| view! { <p class="mt-1 text-doubt">{format!("! {note}")}</p> })
+        .map(|note| view! { <p class="mt-1 text-doubt">"! "{with_code(&note)}</p> })
         .collect_view();
     view! {
         <section>

@@ -1,11 +1,13 @@
 //! The draft over the live state, what is selected, and what the user was last told.
 
 use leptos::prelude::*;
+use leptos::task::spawn_local;
+use migdeck_shared::api::Action;
 use migdeck_shared::draft::{Draft, Edit, Objection, Replay};
 use migdeck_shared::{Gpu, Place};
 
 use super::{Live, ids};
-use crate::browser;
+use crate::{api, browser};
 
 const DRAFT_KEY: &str = "migdeck.draft";
 
@@ -71,6 +73,11 @@ impl Editor {
             self.selection.set(None);
             browser::focus_soon(ids::gpu(&gpu.id.uuid));
         }
+    }
+
+    /// Actions take effect at once: they touch no hardware, so they need no draft.
+    pub fn act(self, action: Action) {
+        spawn_local(async move { self.objection.set(api::act(&action).await.err().map(Into::into)) });
     }
 
     pub fn undo(self) {

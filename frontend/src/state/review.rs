@@ -55,7 +55,10 @@ impl Review {
         };
         Effect::new(move || browser::remember(SENT_KEY, &review.sent.get()));
         Effect::new(move || {
-            let streamed = review.sent.get().and_then(|sent| live.operations.read().iter().find(|operation| operation.plan == sent).cloned());
+            let streamed = review
+                .sent
+                .get()
+                .and_then(|sent| live.operations.read().iter().find(|operation| operation.plan == sent).cloned());
             streamed.into_iter().for_each(|operation| review.begin_following(operation));
         });
         Effect::new(move || browser::remember(OPERATION_KEY, &following.get()));
@@ -78,6 +81,8 @@ impl Review {
         self.asked.update_value(|asked| *asked += 1);
         let (asked, request) = (self.asked.get_value(), self.editor.replay.read_untracked().request());
         self.stage.set(Stage::Planning);
+        let replay = self.editor.replay.get_untracked();
+        self.editor.draft.update(|draft| draft.mark_planned(&replay));
         self.sent.set(None);
         self.refusal.set(None);
         self.is_open.set(true);

@@ -4,14 +4,14 @@ mod diagram;
 
 use leptos::prelude::*;
 use leptos::task::spawn_local;
-use migdeck_shared::api::Outcome;
+use migdeck_shared::api::{Action, Outcome};
 use migdeck_shared::draft::Objection;
 use migdeck_shared::{Board, Place, State, text};
 
 pub use diagram::{BeforeAndAfter, Steps};
 
 use crate::browser;
-use crate::state::page;
+use crate::state::{Page, page};
 
 /// While it has an objection it stays focusable, and gives that as its reason.
 #[component]
@@ -39,6 +39,14 @@ pub fn Button(
     }
 }
 
+/// Sends an action, if the user's role allows it.
+#[component]
+pub fn ActionButton(#[prop(into)] action: Signal<Action>, children: Children) -> impl IntoView {
+    let Page { live, editor, .. } = page();
+    let objection = Signal::derive(move || live.role().may(&action.read()).err().map(Into::into));
+    view! { <Button class="small shrink-0" objection on_press=move || editor.act(action.get_untracked())>{children()}</Button> }
+}
+
 /// A cause and its way out.
 #[component]
 pub fn Notice(
@@ -47,8 +55,8 @@ pub fn Notice(
     #[prop(optional)] children: Option<Children>,
 ) -> impl IntoView {
     view! {
-        <div class="notice flex items-center gap-3" data-tone=tone>
-            <div class="min-w-0 grow">
+        <div class="notice flex flex-wrap items-center gap-x-3 gap-y-1.5" data-tone=tone>
+            <div class="min-w-0 grow basis-56">
                 <p class="font-semibold">{with_code(&about.cause)}</p>
                 <p class="text-dim">{with_code(&about.advice)}</p>
             </div>

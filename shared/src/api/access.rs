@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{AuditPage, GpuProgress, Operation, Snapshot, Update};
+use super::{Action, AuditPage, GpuProgress, Operation, Snapshot, Update};
 use crate::{Code, Gpu, Hold, Problem};
 
 /// Each role may do all that the ones before it may.
@@ -36,6 +36,15 @@ impl Role {
 
     pub fn may_change_mode(self) -> Result<(), Problem> {
         self.at_least(Self::Admin, "Changing MIG mode")
+    }
+
+    pub fn may(self, action: &Action) -> Result<(), Problem> {
+        match action {
+            Action::Pin { .. } | Action::Unpin { .. } => self.at_least(Self::Operator, "Pinning and unpinning"),
+            Action::Adopt { .. } => self.at_least(Self::Operator, "Adopting a layout"),
+            Action::SetRestore { .. } => self.at_least(Self::Admin, "Changing what is restored"),
+            Action::Pause {} | Action::Resume {} => self.at_least(Self::Admin, "Pausing and resuming"),
+        }
     }
 
     /// Command lines can hold secrets.
@@ -73,7 +82,9 @@ pub enum Channel {
     Page,
     Cli,
     Api,
-    /// migdeck itself, as it starts or watches.
+    /// migdeck itself, restoring after a reboot or a reload of the driver.
+    Boot,
+    /// migdeck itself, watching.
     Daemon,
 }
 
@@ -83,6 +94,7 @@ impl Channel {
             Self::Page => "page",
             Self::Cli => "CLI",
             Self::Api => "API",
+            Self::Boot => "boot",
             Self::Daemon => "daemon",
         }
     }

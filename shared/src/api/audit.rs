@@ -16,6 +16,8 @@ pub enum EntryKind {
     Recovery,
     /// A change of mode or layout that migdeck did not make.
     OutsideChange,
+    /// A pin, an adoption, a pause: whatever alters how migdeck treats a GPU, and not the GPU itself.
+    Setting,
     /// A sign-in, or a token made or revoked.
     Access,
 }

@@ -1,11 +1,13 @@
 //! The JSON that the daemon takes and gives. Times are milliseconds since 1970, UTC.
 
 mod access;
+mod action;
 mod audit;
 mod operation;
 mod stream;
 
 pub use access::{Actor, Channel, Redact, Role, Session};
+pub use action::Action;
 pub use audit::{AuditPage, AuditQuery, Entry, EntryKind};
 pub use operation::{
     ApplyRequest, GpuProgress, GpuRequest, GpuSelector, MAX_REASON_CHARS, Operation, Outcome, Plan, PlanRequest,

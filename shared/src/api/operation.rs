@@ -134,6 +134,21 @@ pub struct Operation {
 }
 
 impl Operation {
+    /// Takes the GPUs of `plan` that have steps.
+    pub fn new(id: OperationId, plan: &Plan, actor: Actor, reason: Option<String>, now_ms: u64) -> Self {
+        let gpus = plan.gpus.iter().filter(|gpu| !gpu.steps.is_empty()).cloned().map(Into::into).collect();
+        Self {
+            id,
+            plan: plan.id.clone(),
+            actor,
+            reason,
+            started_at_ms: now_ms,
+            finished_at_ms: None,
+            outcome: None,
+            gpus,
+        }
+    }
+
     /// Each GPU succeeds or is undone by itself, so a mix of the two is partial as a whole.
     pub fn finish(&mut self, now_ms: u64) {
         let any = |outcome: Outcome| self.gpus.iter().any(|gpu| gpu.outcome == Some(outcome));

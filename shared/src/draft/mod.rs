@@ -7,13 +7,15 @@ use serde::{Deserialize, Serialize};
 pub use placing::{Carried, Landing, Objection};
 
 use crate::api::{GpuRequest, PlanRequest};
-use crate::{Code, Goal, Gpu, GpuPlan, Layout, Mode, Place, Problem, Target, Wanted, planner, text};
+use crate::{Code, Goal, Gpu, GpuPlan, Layout, Mode, Place, Problem, Shape, Target, Wanted, planner, text};
 
 /// One action of the user's, undone and redone as a whole. A move between GPUs has two parts.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Edit {
     pub label: String,
     pub parts: Vec<Part>,
+    /// Whether it is in the plan that was last asked for.
+    is_planned: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,7 +29,11 @@ pub struct Part {
 
 impl Edit {
     fn on(gpu: &Gpu, action: String, part: Part) -> Self {
-        Self { label: format!("{action} on {}", gpu.id), parts: vec![Part { gpu: gpu.id.uuid.clone(), ..part }] }
+        Self {
+            label: format!("{action} on {}", gpu.id),
+            parts: vec![Part { gpu: gpu.id.uuid.clone(), ..part }],
+            is_planned: false,
+        }
     }
 
     pub fn remove(gpu: &Gpu, place: &Place) -> Self {
@@ -48,6 +54,17 @@ impl Edit {
             gpu,
             action,
             Part { mode: gpu.mode(), remove: placing::overlapped(gpu, drafted, place), add, ..Part::default() },
+        )
+    }
+
+    /// Back to the mode and layout that the GPU had before an outside change.
+    pub fn back_to(gpu: &Gpu, drafted: &Layout, shape: &Shape) -> Self {
+        let mode = shape.target().mode;
+        let add = shape.layout.instances().iter().filter(|_| mode == Some(Mode::On)).map(Wanted::from).collect();
+        Self::on(
+            gpu,
+            "Return to the last applied layout".into(),
+            Part { mode, remove: drafted.places().cloned().collect(), add, ..Part::default() },
         )
     }
 
@@ -111,9 +128,19 @@ impl Draft {
         }
     }
 
-    /// Forgets the edits of a GPU to which they have been applied.
+    /// Notes which edits the plan for `replay` stands for.
+    pub fn mark_planned(&mut self, replay: &Replay) {
+        for (position, edit) in self.edits.iter_mut().enumerate() {
+            edit.is_planned = replay.conflicts.iter().all(|conflict| conflict.position != position);
+        }
+    }
+
+    /// Forgets the planned edits of a GPU to which the plan has been applied. Conflicts and later edits stay.
     pub fn forget(&mut self, uuid: &str) {
-        self.edits.iter_mut().for_each(|edit| edit.parts.retain(|part| part.gpu != uuid));
+        self.edits
+            .iter_mut()
+            .filter(|edit| edit.is_planned)
+            .for_each(|edit| edit.parts.retain(|part| part.gpu != uuid));
         self.edits.retain(|edit| !edit.parts.is_empty());
         self.undone.clear();
     }

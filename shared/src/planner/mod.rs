@@ -13,7 +13,8 @@ pub use refusal::{held, held_whole};
 pub(crate) use usage::Usage;
 
 use crate::{
-    Blocker, Code, Goal, Gpu, GpuPlan, Hold, Instance, Layout, Mig, Mode, Place, Problem, Shape, Step, Target,
+    Blocker, Code, Goal, Gpu, GpuPlan, Hold, Instance, Layout, Mention, Mig, Mode, Place, Problem, Shape, Step, Target,
+    text,
 };
 use site::Ground;
 
@@ -57,7 +58,25 @@ pub fn plan(gpu: &Gpu, target: &Target) -> Result<GpuPlan, Problem> {
         Mode::Off => cancel.into_iter().chain(changes).chain(switch).collect(),
     };
     plan.after = Shape { mig: Some(target.mode.map_or(mig, Mig::settled)), layout };
+    plan.warnings.extend(gpu.mentions.iter().filter_map(|mention| warning(gpu, mention, &plan.steps)));
     Ok(plan)
+}
+
+/// What the steps do to a container that names the GPU's devices without holding them.
+fn warning(gpu: &Gpu, mention: &Mention, steps: &[Step]) -> Option<String> {
+    match mention {
+        Mention::Everything { owner } => (!steps.is_empty()).then(|| {
+            format!("The running {owner} was given all of {} (as by --gpus all). That reserves nothing, and it keeps the device list that it started with.", gpu.id)
+        }),
+        Mention::Stopped { owner, place, compute } => {
+            let removes = |step: &Step| match step {
+                Step::Destroy { instance } => instance.place == *place,
+                step => *step == Step::DestroyCompute { place: place.clone(), compute: *compute },
+            };
+            let at = text::place(gpu.board.as_ref(), place);
+            steps.iter().any(removes).then(|| format!("The stopped {owner} names {at} on {}, and may not start again without it.", gpu.id))
+        }
+    }
 }
 
 /// The splits of an instance that leave no room for another compute instance, the coarsest first.

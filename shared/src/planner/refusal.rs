@@ -3,7 +3,7 @@
 use super::demand::Demand;
 use super::search;
 use super::site::Ground;
-use crate::{Blocker, Board, Code, Gpu, Hold, Place, Problem, Profile, State, rules, slices, text};
+use crate::{Blocker, Board, Code, Gpu, Hold, Owner, Place, Problem, Profile, State, rules, slices, text};
 
 pub(super) fn explain(board: &Board, ground: Ground<'_>, demands: &[Demand]) -> Problem {
     let fits_with = |pins: &[Blocker]| search::best(board, Ground { pins, ..ground }, demands).is_some();
@@ -23,7 +23,7 @@ pub(super) fn explain(board: &Board, ground: Ground<'_>, demands: &[Demand]) -> 
 /// The refusal for a change that these held instances are in the way of.
 pub fn held(gpu: &Gpu, blockers: Vec<Blocker>) -> Problem {
     let mut sentences = Vec::new();
-    let mut states = Vec::new();
+    let mut holds = Vec::new();
     for blocker in &blockers {
         let Some(instance) = gpu.instance(&blocker.place) else { continue };
         let part =
@@ -38,13 +38,14 @@ pub fn held(gpu: &Gpu, blockers: Vec<Blocker>) -> Problem {
         };
         if let Some(hold) = hold {
             sentences.push(format!("{subject} {}.", hold.predicate()));
-            states.push(hold.state());
+            holds.push(hold);
         }
     }
-    let remedy = match (states.contains(&State::Unknown), blockers.len()) {
-        (true, _) => CHECK_FIRST,
-        (false, 1) => "Wait until it is idle, or choose a layout that keeps it.",
-        (false, _) => "Wait until they are idle, or choose a layout that keeps them.",
+    let remedy = match holds[..] {
+        _ if holds.iter().any(|hold| hold.state() == State::Unknown) => CHECK_FIRST,
+        [Hold::Reservation { owner: Owner::Pin { .. } }] => "Unpin it, or choose a layout that keeps it.",
+        [_] => "Wait until it is idle, or choose a layout that keeps it.",
+        _ => "Wait until they are idle, or choose a layout that keeps them.",
     };
     Problem { blockers, ..Problem::new(Code::Held, sentences.join(" "), remedy) }
 }
@@ -59,7 +60,7 @@ pub fn held_whole(hold: &Hold) -> Problem {
     Problem::new(Code::Held, format!("The whole GPU {}.", hold.predicate()), remedy)
 }
 
-const CHECK_FIRST: &str = "Mend what keeps migdeck from checking: doubt counts as busy.";
+const CHECK_FIRST: &str = "Mend what keeps migdeck from checking (see `migdeck doctor`): doubt counts as busy.";
 
 fn broken_rule(board: &Board, ground: Ground<'_>, demands: &[Demand]) -> Problem {
     let illegal = |violation: &rules::Violation| {

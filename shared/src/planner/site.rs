@@ -1,5 +1,7 @@
 //! One possible instance as the search sees it: what stands there, what is pinned, and how it can be split.
 
+use std::cmp::Reverse;
+
 use crate::board::span_mask;
 use crate::layout::sorted_split;
 use crate::{Blocker, ComputeInstance, ComputeProfile, Gpu, Instance, LiveInstance, Place, Profile};
@@ -98,7 +100,12 @@ impl Site<'_> {
             return all;
         }
         self.arrange(&self.pieces(), pool, &mut Vec::new(), &mut all);
-        all.sort_by(|a, b| (&a.split, a.steps, &a.instance).cmp(&(&b.split, b.steps, &b.instance)));
+        // Among equals the large compute instances go first, as a split is written.
+        all.sort_by_cached_key(|filling| {
+            let positions: Vec<_> =
+                filling.instance.compute.iter().map(|compute| (compute.start, Reverse(compute.slices))).collect();
+            (filling.split.clone(), filling.steps, positions)
+        });
         all.dedup_by(|later, first| later.split == first.split);
         all
     }

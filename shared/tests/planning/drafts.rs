@@ -117,3 +117,15 @@ fn the_full_splits_are_the_known_ones() {
     assert_eq!(splits("3g.20gb"), [vec![3], vec![2, 1], vec![1, 1, 1]]);
     assert_eq!(splits("4g.20gb"), [vec![4], vec![2, 2], vec![2, 1, 1], vec![1, 1, 1, 1]]);
 }
+
+#[test]
+fn applying_forgets_only_the_edits_that_were_in_the_plan() {
+    let gpus = [gpu("a30", "1g.6gb@0!")];
+    let mut draft = Draft::default();
+    draft.push(Edit::remove(&gpus[0], &Place::new("1g.6gb", 0)));
+    drop_on(&mut draft, &gpus, &Carried::from_palette("1g.6gb"), 0, 1).unwrap();
+    draft.mark_planned(&draft.replay(&gpus));
+    drop_on(&mut draft, &gpus, &Carried::from_palette("1g.6gb"), 0, 3).unwrap();
+    draft.forget("GPU-0");
+    assert_eq!(drafted(&draft, &[gpu("a30", "1g.6gb@0")], 0), "1g.6gb@3");
+}

@@ -134,6 +134,32 @@ impl<'a> RawDevice<'a> {
         Ok((instance, fetch(|id| call!(self.lib, nvmlDeviceGetComputeInstanceId(self.handle, id)))?))
     }
 
+    /// A driver that can't say has no virtualisation.
+    pub fn virtualisation(self) -> Raw<u32> {
+        match fetch(|mode| call!(self.lib, nvmlDeviceGetVirtualizationMode(self.handle, mode))) {
+            Err(code::NOT_SUPPORTED | code::FUNCTION_NOT_FOUND) => {
+                Ok(nvmlGpuVirtualizationMode_NVML_GPU_VIRTUALIZATION_MODE_NONE)
+            }
+            answer => answer,
+        }
+    }
+
+    /// The id of each VM that has a vGPU here, and the id of the instance behind it.
+    pub fn vms(self) -> Raw<Vec<(String, u32)>> {
+        if self.virtualisation()? != nvmlGpuVirtualizationMode_NVML_GPU_VIRTUALIZATION_MODE_HOST_VGPU {
+            return Ok(Vec::new());
+        }
+        let describe = |vgpu: nvmlVgpuInstance_t| {
+            let mut id = [0; NVML_DEVICE_UUID_BUFFER_SIZE as usize];
+            call!(self.lib, nvmlVgpuInstanceGetVmID(vgpu, id.as_mut_ptr(), id.len() as c_uint, &mut 0))?;
+            Ok((text(&id), fetch(|instance| call!(self.lib, nvmlVgpuInstanceGetGpuInstanceId(vgpu, instance)))?))
+        };
+        list(0, |items, count| call!(self.lib, nvmlDeviceGetActiveVgpus(self.handle, count, items)))?
+            .into_iter()
+            .map(describe)
+            .collect()
+    }
+
     /// The list can grow between being sized and being read, so this asks until it fits.
     pub fn processes(self, kind: ProcessList) -> Raw<Vec<nvmlProcessInfo_t>> {
         let mut needed = 0;
@@ -201,10 +227,16 @@ impl RawInstance<'_> {
 
     pub fn create_compute(self, profile_id: u32, start: u8, size: u8) -> Raw<()> {
         let placement = nvmlComputeInstancePlacement_t { start: start.into(), size: size.into() };
-        call!(
+        match call!(
             self.lib,
             nvmlGpuInstanceCreateComputeInstanceWithPlacement(self.handle, profile_id, &placement, &mut null_mut())
-        )
+        ) {
+            // Otherwise an old driver could destroy but never undo. The read-back judges where it went.
+            Err(code::NOT_SUPPORTED | code::FUNCTION_NOT_FOUND) => {
+                call!(self.lib, nvmlGpuInstanceCreateComputeInstance(self.handle, profile_id, &mut null_mut()))
+            }
+            answer => answer,
+        }
     }
 
     pub fn destroy_compute(self, id: u32) -> Raw<()> {

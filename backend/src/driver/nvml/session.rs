@@ -8,13 +8,15 @@ use migdeck_shared::{ComputeProfile, Engines, Memory, Mig, Mode, Profile, Teleme
 use nvml_wrapper::enum_wrappers::device::TemperatureSensor;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
+use nvml_wrapper_sys::bindings::nvmlComputeInstancePlacement_t;
+use nvml_wrapper_sys::bindings::nvmlGpuVirtualizationMode_NVML_GPU_VIRTUALIZATION_MODE_PASSTHROUGH;
 use parking_lot::Mutex;
 
 use super::ffi::{self, ProcessList, Raw, RawDevice, RawInstance};
 use super::monitor::Monitor;
 use crate::driver::{
     Answer, Call, ComputeKind, ComputeReading, DriverError, Event, Identity, InstanceReading, InstanceRef,
-    ProcessReading, Reading, System, code,
+    ProcessReading, Reading, System, VmReading, code,
 };
 
 /// Ends the walk over profile indices with a driver that never answers INVALID_ARGUMENT.
@@ -92,6 +94,8 @@ impl NvmlSession {
             pci_id: pci.as_ref().map_or(0, |pci| pci.pci_device_id),
             pci_subsystem_id: pci.and_then(|pci| pci.pci_sub_system_id).unwrap_or(0),
             minor: device.minor_number().ok(),
+            is_passed_through: RawDevice::of(&device).virtualisation()
+                == Ok(nvmlGpuVirtualizationMode_NVML_GPU_VIRTUALIZATION_MODE_PASSTHROUGH),
         })
     }
 
@@ -138,6 +142,7 @@ impl NvmlSession {
             ),
         };
         let is_on = mig.is_some_and(|mig| mig.current == Mode::On);
+        let vm = |(id, instance)| VmReading { id, instance: (instance != u32::MAX).then_some(instance) };
         let mut mig_devices = Vec::new();
         let instances = if is_on { self.instances(index, &device, profiles, &mut mig_devices) } else { Ok(Vec::new()) };
         let asked = std::iter::once(&device).chain(mig_devices.iter().filter(|_| self.changing));
@@ -145,6 +150,7 @@ impl NvmlSession {
             mig,
             instances,
             processes: processes(asked.map(RawDevice::of)).doing("listing processes"),
+            vms: RawDevice::of(&device).vms().doing("listing VMs").map(|vms| vms.into_iter().map(vm).collect()),
             telemetry: Telemetry {
                 memory: memory(&device),
                 utilisation_percent: device.utilization_rates().ok().map(|rates| rates.gpu.min(100) as u8),
@@ -277,9 +283,11 @@ fn instance(handle: RawInstance<'_>, known_kinds: &mut HashMap<u32, Vec<ComputeK
 fn compute_kinds(handle: RawInstance<'_>) -> Raw<Vec<ComputeKind>> {
     let mut kinds = Vec::new();
     for (_, info) in walk(|index| handle.compute_profile(index))? {
-        // A driver that can't list placements can still be read. It just offers nowhere to create.
+        // A driver that can't list placements offers only the kinds that have a single place.
         let placements = match handle.compute_placements(info.id) {
-            Err(code::NOT_SUPPORTED | code::FUNCTION_NOT_FOUND) => Vec::new(),
+            Err(code::NOT_SUPPORTED | code::FUNCTION_NOT_FOUND) => Vec::from_iter(
+                (info.instanceCount == 1).then_some(nvmlComputeInstancePlacement_t { start: 0, size: info.sliceCount }),
+            ),
             answer => answer?,
         };
         let profile = ComputeProfile {

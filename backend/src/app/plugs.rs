@@ -1,0 +1,41 @@
+//! The store as a source of holds, and Slurm as a guard. They are joined here so that the layers needn't know each other.
+
+use std::sync::Arc;
+
+use migdeck_shared::{Gpu, GpuPlan, Hold, Owner, Problem};
+
+use crate::driver::Card;
+use crate::executor::Guard;
+use crate::holds::{Freshness, HoldSource, Host, Slurm};
+use crate::store::Store;
+
+/// Pins, and how each GPU stands to its baseline.
+pub struct Stored(pub Arc<Store>);
+
+impl HoldSource for Stored {
+    fn mark(&self, _: &Host, _: &Card, gpu: &mut Gpu, _: Freshness) -> Result<(), String> {
+        gpu.restores = gpu.mig.is_some();
+        if !self.0.exists() {
+            return Ok(());
+        }
+        let unreadable = |_| "migdeck's store, which has the pins, can't be read".to_owned();
+        for pin in self.0.pins(&gpu.id.uuid).map_err(unreadable)? {
+            if let Some(instance) = gpu.instances.iter_mut().find(|instance| instance.place == pin.place) {
+                instance.holds.push(Hold::Reservation { owner: Owner::Pin { by: pin.by, note: pin.note } });
+            }
+        }
+        if let Some(baseline) = self.0.baseline(&gpu.id.uuid).map_err(unreadable)? {
+            // Until a difference has been put on record it may be an operation's own work.
+            let differs = baseline.seen == gpu.shape() && !baseline.seen.matches(&baseline.wanted);
+            (gpu.restores, gpu.unadopted, gpu.wanted) =
+                (baseline.restores, differs && baseline.unadopted, differs.then_some(baseline.wanted));
+        }
+        Ok(())
+    }
+}
+
+impl Guard for Slurm {
+    fn before(&self, host: &Host, plans: &[GpuPlan], gpus: &[Gpu]) -> Result<(), Problem> {
+        self.allows(host, plans, gpus)
+    }
+}

@@ -1,0 +1,135 @@
+//! `migdeck gpu`, `pause` and `resume`.
+
+use clap::{Args, Subcommand, ValueEnum};
+use migdeck_shared::api::{Action, GpuRequest, GpuSelector};
+use migdeck_shared::slices::{Slice, Slices};
+use migdeck_shared::{Code, Gpu, Mode, Problem, Target, planner, text};
+
+use super::Done;
+use super::change::{self, ChangeOptions};
+use super::output::{json, say};
+use crate::console::Console;
+
+#[derive(Args, Clone, Debug)]
+pub struct GpuCommand {
+    /// Its index or its UUID
+    gpu: String,
+    #[command(subcommand)]
+    verb: Verb,
+}
+
+#[derive(Subcommand, Clone, Debug)]
+enum Verb {
+    /// Turn MIG on or off, or cancel a pending change. Turning it off destroys the idle instances
+    Mode {
+        mode: Asked,
+        #[command(flatten)]
+        change: ChangeOptions,
+    },
+    /// Reserve the instance on a slice, so that no change destroys it
+    Pin {
+        slice: u8,
+        /// What it is kept for
+        #[arg(long)]
+        note: String,
+    },
+    /// Take the pin off the instance on a slice
+    Unpin { slice: u8 },
+    /// Keep an outside change: the GPU as it is becomes the one to restore
+    Adopt,
+    /// Go back to the mode and layout last applied or adopted
+    Return(ChangeOptions),
+    /// Whether its mode and layout are put back after a reboot
+    Restore { switch: Switch },
+}
+
+#[derive(ValueEnum, Clone, Copy, Debug)]
+enum Asked {
+    On,
+    Off,
+    Cancel,
+}
+
+#[derive(ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
+enum Switch {
+    On,
+    Off,
+}
+
+impl GpuCommand {
+    pub fn changes(&self) -> bool {
+        !matches!(&self.verb, Verb::Mode { change, .. } | Verb::Return(change) if change.dry_run)
+    }
+
+    pub fn run(&self, console: &dyn Console, as_json: bool) -> Done {
+        let (node, wanted) = (super::this_node(console)?, GpuSelector::Uuid(self.gpu.clone()));
+        let there = || format!("This node has {}.", text::gpus(node.gpus.iter().map(|gpu| gpu.id.index)));
+        let found = node.gpus.iter().find(|gpu| wanted.selects(gpu.id.index, &gpu.id.uuid));
+        let found = found.ok_or_else(|| Problem::new(Code::NotFound, format!("There is no GPU {wanted}."), there()))?;
+        let (id, gpu) = (&found.id, GpuSelector::Uuid(found.id.uuid.clone()));
+        let apply = |target: Target, options, success: String| {
+            change::run(console, vec![GpuRequest::new(id, target)], options, as_json, &success)
+        };
+        let (action, success) = match &self.verb {
+            Verb::Mode { mode, change } => {
+                let mode = match mode {
+                    Asked::On => Mode::On,
+                    Asked::Off => Mode::Off,
+                    Asked::Cancel => found.mode().ok_or_else(|| planner::no_mig(found))?,
+                };
+                return apply(Target { mode: Some(mode), goal: None }, change, format!("MIG is now {mode} for {id}."));
+            }
+            Verb::Return(change) => {
+                let nothing = || {
+                    Problem::bad_request(
+                        format!("No other layout is on record for {id}."),
+                        "It is as last applied, or no daemon has seen it change: `migdeck recover` looks now.",
+                    )
+                };
+                let wanted = found.wanted.as_ref().ok_or_else(nothing)?;
+                return apply(wanted.target(), change, format!("{id} is back to: {wanted}."));
+            }
+            Verb::Pin { slice, note } => {
+                (Action::Pin { gpu, start: start_on(found, *slice)?, note: note.clone() }, "Pinned.")
+            }
+            Verb::Unpin { slice } => (Action::Unpin { gpu, start: start_on(found, *slice)? }, "Unpinned."),
+            Verb::Adopt => (Action::Adopt { gpu, revision: Some(found.revision.clone()) }, "Adopted."),
+            Verb::Restore { switch: Switch::On } => {
+                (Action::SetRestore { gpu, on: true }, "It will be restored after a reboot.")
+            }
+            Verb::Restore { switch: Switch::Off } => {
+                (Action::SetRestore { gpu, on: false }, "It will not be restored after a reboot.")
+            }
+        };
+        Ok(act(console, &action, success, as_json)?)
+    }
+}
+
+pub fn pause(console: &dyn Console, paused: bool, as_json: bool) -> Result<(), Problem> {
+    match paused {
+        true => act(
+            console,
+            &Action::Pause {},
+            "Paused: migdeck has let go of the driver. `migdeck resume` takes it up again.",
+            as_json,
+        ),
+        false => act(console, &Action::Resume {}, "Resumed.", as_json),
+    }
+}
+
+fn act(console: &dyn Console, action: &Action, success: &str, as_json: bool) -> Result<(), Problem> {
+    console.act(action).map(|()| if as_json { json(action) } else { say(success) })
+}
+
+/// The start of the instance that covers a slice.
+fn start_on(gpu: &Gpu, slice: u8) -> Result<u8, Problem> {
+    let memory = gpu.board.as_ref().map(|board| Slices::of(board, &gpu.layout()).memory).unwrap_or_default();
+    match memory.get(usize::from(slice)) {
+        Some(Slice::Taken(place)) => Ok(place.start),
+        _ => Err(Problem::new(
+            Code::NotFound,
+            format!("{} has no instance on slice {slice}.", gpu.id),
+            "`migdeck status` numbers the slices.",
+        )),
+    }
+}

@@ -1,0 +1,120 @@
+//! The parts that all the actors in a process share, and what they do unasked.
+
+use std::any::Any;
+use std::sync::Arc;
+use std::time::Duration;
+
+use migdeck_shared::api::{Actor, Operation};
+use migdeck_shared::{Gpu, Problem};
+use parking_lot::{Condvar, Mutex};
+
+use super::Local;
+use super::plans::Plans;
+use crate::driver::Driver;
+use crate::executor::{self, Executor, Guard, Witness};
+use crate::holds::Surveyor;
+use crate::sampler::{Aside, Sampler};
+use crate::store::Store;
+
+pub struct Engine {
+    pub executor: Executor,
+    pub store: Arc<Store>,
+    pub(super) live: Arc<Live>,
+    /// Keeps the sampler away from the driver during a pause.
+    pause: Mutex<Option<Aside>>,
+}
+
+/// Passes on what the executor reports.
+pub(super) struct Live {
+    sampler: Sampler,
+    pub plans: Mutex<Plans>,
+    pub progressed: Condvar,
+}
+
+impl Witness for Live {
+    fn stand_aside(&self, gpu: Option<&str>) -> Box<dyn Any> {
+        Box::new(self.sampler.stand_aside(gpu))
+    }
+
+    fn gpus(&self) -> Vec<Gpu> {
+        self.sampler.latest().snapshot.gpus().cloned().collect()
+    }
+
+    fn saw(&self, gpu: &Gpu) {
+        self.sampler.show_gpu(gpu);
+    }
+
+    fn progressed(&self, operation: &Operation) {
+        self.sampler.show_operation(operation);
+        self.plans.lock().put(operation, true);
+        self.progressed.notify_all();
+    }
+}
+
+impl Engine {
+    /// `build` names the page that this process serves.
+    pub fn new(
+        driver: Arc<dyn Driver>,
+        surveyor: Surveyor,
+        guards: Vec<Box<dyn Guard>>,
+        store: Arc<Store>,
+        build: &str,
+    ) -> Arc<Self> {
+        let surveyor = Arc::new(surveyor);
+        let sampler = Sampler::new(driver.clone(), surveyor.clone(), store.clone(), build.to_owned());
+        let live = Arc::new(Live { sampler, plans: Mutex::default(), progressed: Condvar::new() });
+        Arc::new(Self {
+            executor: Executor::new(driver, surveyor, store.clone(), live.clone(), guards),
+            store,
+            live,
+            pause: Mutex::default(),
+        })
+    }
+
+    pub fn sampler(&self) -> &Sampler {
+        &self.live.sampler
+    }
+
+    pub fn console(self: &Arc<Self>, actor: Actor) -> Local {
+        Local { engine: self.clone(), actor }
+    }
+
+    /// Writes late outcomes, closes what a crash left open, records outside changes, and restores after a reboot.
+    /// One failure doesn't keep the rest from being done. Gives the operations that it closed or ran.
+    pub fn keep_up(&self, gpus: &[Gpu], patience: Duration) -> Result<Vec<Operation>, Problem> {
+        self.store.refresh_newest_entry()?;
+        self.executor.record_late()?;
+        if self.pause.lock().is_some() || self.live.plans.lock().closed {
+            return Ok(Vec::new());
+        }
+        let mut results =
+            vec![if self.executor.is_read_only() { Ok(Vec::new()) } else { self.executor.recover(patience) }];
+        results.extend(gpus.iter().map(|gpu| self.executor.keep_baseline(gpu).map(Vec::from_iter)));
+        Ok(results.into_iter().collect::<Result<Vec<_>, _>>()?.concat())
+    }
+
+    /// Returns once no session is open, or when resuming, once they may be again.
+    pub(super) fn set_paused(&self, paused: bool) -> Result<(), Problem> {
+        let mut pause = self.pause.lock();
+        if pause.is_some() != paused {
+            self.executor.set_paused(paused)?;
+            *pause = paused.then(|| self.sampler().stand_aside(None));
+            self.sampler().show_absence(paused.then(executor::paused));
+        }
+        Ok(())
+    }
+
+    pub fn is_applying(&self) -> bool {
+        self.live.plans.lock().any_running()
+    }
+
+    /// Takes no more operations, and returns when those that run have ended.
+    pub fn drain(&self) {
+        let mut plans = self.live.plans.lock();
+        plans.closed = true;
+        if plans.any_running() {
+            tracing::info!("Waiting for a running operation to end");
+        }
+        self.live.progressed.wait_while(&mut plans, |plans| plans.any_running());
+    }
+}

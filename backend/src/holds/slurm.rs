@@ -1,0 +1,170 @@
+//! Slurm aborts the jobs on a node whose GRES records change, even those whose instance is untouched. So a Slurm
+//! node is held as a whole until it is drained.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::mpsc;
+use std::time::Duration;
+
+use migdeck_shared::{Code, Gpu, GpuPlan, Mode, Problem};
+
+use super::{Freshness, Host};
+
+const USUAL_FILES: [&str; 3] = ["etc/slurm/slurm.conf", "etc/slurm-llnl/slurm.conf", "run/slurm/conf/slurm.conf"];
+const PATIENCE: Duration = Duration::from_secs(15);
+
+pub struct Slurm {
+    conf: Option<PathBuf>,
+}
+
+/// What keeps a Slurm node from counting as drained.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Undrained {
+    /// Its name in Slurm.
+    pub node: String,
+    /// Completes "this Slurm node …".
+    pub why: String,
+}
+
+impl Slurm {
+    pub fn new(conf: Option<PathBuf>) -> Self {
+        Self { conf }
+    }
+
+    /// `None` if this is no Slurm node, or a drained one.
+    pub fn undrained(&self, host: &Host) -> Option<Undrained> {
+        let programs = host.programs(Freshness::Now);
+        let runs = |program: &str| programs.iter().any(|(_, name)| name == program);
+        // With cgroup v2 one slurmstepd stays for ever, to keep its scope alive.
+        let is_step =
+            |pid: u32| host.read(&format!("proc/{pid}/cmdline")).is_some_and(|line| !line.contains("infinity"));
+        let (has_slurmd, has_steps) =
+            (runs("slurmd"), programs.iter().any(|(pid, name)| name == "slurmstepd" && is_step(*pid)));
+        let conf =
+            self.conf.clone().or_else(|| USUAL_FILES.iter().map(|file| host.path(file)).find(|file| file.exists()));
+        if conf.is_none() && !has_slurmd && !has_steps {
+            return None;
+        }
+
+        let hostname = Host::name();
+        let short = hostname.split('.').next().unwrap_or_default();
+        let aliases = scontrol(conf.as_deref(), &["show", "aliases", short]).unwrap_or_default();
+        let nodes: Vec<&str> =
+            if aliases.trim().is_empty() { vec![short] } else { aliases.split_whitespace().collect() };
+        nodes.into_iter().find_map(|node| {
+            let why = match scontrol(conf.as_deref(), &["--oneliner", "show", "node", node]) {
+                Ok(line) => judge(&line, has_slurmd),
+                Err(cause) => {
+                    has_slurmd.then(|| format!("may not be drained: slurmd runs, and scontrol failed ({cause})"))
+                }
+            };
+            Some(Undrained {
+                node: node.to_owned(),
+                why: why.or_else(|| has_steps.then(|| "still runs job steps".into()))?,
+            })
+        })
+    }
+
+    /// Refuses unless the node is drained, with the steps to take and the `Gres=` line that the plans lead to.
+    pub fn allows(&self, host: &Host, plans: &[GpuPlan], gpus: &[Gpu]) -> Result<(), Problem> {
+        let Some(Undrained { node, why }) = self.undrained(host) else { return Ok(()) };
+        Err(Problem::new(
+            Code::NotDrained,
+            format!("This Slurm node {why}. Slurm aborts a node's GPU jobs when its devices change."),
+            format!(
+                "Run `scontrol update NodeName={node} State=DRAIN Reason=MIG`, wait until `sinfo` says drained, and apply this again. \
+                 Then put `{}` on the node's line in slurm.conf, restart slurmctld and slurmd, check `slurmd -G`, \
+                 and run `scontrol update NodeName={node} State=RESUME`.",
+                gres(plans, gpus)
+            ),
+        ))
+    }
+}
+
+/// Why a line of `scontrol show node` is not that of a drained node.
+fn judge(line: &str, has_slurmd: bool) -> Option<String> {
+    let field = |key: &str| line.split_whitespace().find_map(|word| word.strip_prefix(key));
+    let Some(state) = field("State=") else { return Some("may not be drained: scontrol gave no state".into()) };
+    let has = |flag: &str| {
+        state.split('+').any(|word| word.trim_end_matches(['*', '~', '#', '!', '%', '$', '@', '^', '-']) == flag)
+    };
+    let has_jobs =
+        has("ALLOCATED") || has("MIXED") || has("COMPLETING") || field("CPUAlloc=").is_some_and(|count| count != "0");
+    match (has("DRAIN"), has_jobs) {
+        (true, true) => Some(format!("is draining, not drained: it still has jobs ({state})")),
+        (false, true) => Some(format!("has jobs and is not drained ({state})")),
+        (false, false) if has_slurmd => Some(format!("is not drained ({state})")),
+        (_, false) => None,
+    }
+}
+
+/// A type need only be part of the name that Slurm detects.
+fn gres(plans: &[GpuPlan], gpus: &[Gpu]) -> String {
+    let mut counts: BTreeMap<String, usize> = BTreeMap::new();
+    for gpu in gpus {
+        let shape = plans
+            .iter()
+            .find(|plan| plan.gpu.uuid == gpu.id.uuid)
+            .map_or_else(|| gpu.shape(), |plan| plan.after.clone());
+        if shape.mig.is_none_or(|mig| mig.current == Mode::Off) {
+            *counts.entry(gpu.id.name.to_lowercase().replace(' ', "_")).or_default() += 1;
+        }
+        for instance in shape.layout.instances() {
+            let is_whole = migdeck_shared::text::split_of(gpu.board.as_ref(), instance).is_none();
+            for compute in &instance.compute {
+                let part = if is_whole { String::new() } else { format!("{}c.", compute.slices) };
+                *counts.entry(format!("{part}{}", instance.place.profile)).or_default() += 1;
+            }
+        }
+    }
+    format!("Gres={}", counts.iter().map(|(kind, count)| format!("gpu:{kind}:{count}")).collect::<Vec<_>>().join(","))
+}
+
+fn scontrol(conf: Option<&Path>, arguments: &[&str]) -> Result<String, String> {
+    let mut command = Command::new("scontrol");
+    command.args(arguments).envs(conf.map(|conf| ("SLURM_CONF", conf))).stdin(Stdio::null());
+    let (mut printed, writer) = std::io::pipe().map_err(|error| error.to_string())?;
+    let spawned = writer.try_clone().and_then(|copy| command.stdout(copy).stderr(writer).spawn());
+    // The command keeps its ends of the pipe open until it is dropped.
+    drop(command);
+    let mut child = spawned.map_err(|error| format!("it could not be run: {error}"))?;
+    let (sender, receiver) = mpsc::channel();
+    std::thread::spawn(move || {
+        let mut text = String::new();
+        let _ = printed.read_to_string(&mut text);
+        sender.send(text)
+    });
+    let text = receiver.recv_timeout(PATIENCE).inspect_err(|_| _ = child.kill());
+    match (child.wait(), text) {
+        (Ok(status), Ok(text)) if status.success() => {
+            Ok(text.lines().filter(|line| !line.starts_with("scontrol:")).collect::<Vec<_>>().join("\n"))
+        }
+        (_, Ok(text)) => Err(text.lines().last().unwrap_or("it said nothing").trim().to_owned()),
+        (_, Err(_)) => Err(format!("no answer in {} s", PATIENCE.as_secs())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_node_without_jobs_that_can_get_none_is_drained() {
+        for (state, cpus, has_slurmd, is_drained) in [
+            ("IDLE+DRAIN", 0, true, true),
+            ("DOWN*+DRAIN", 0, true, true),
+            ("IDLE", 0, false, true),
+            ("IDLE", 0, true, false),
+            ("DOWN+NOT_RESPONDING", 0, true, false),
+            ("MIXED+DRAIN", 4, true, false),
+            ("IDLE+COMPLETING+DRAIN", 0, true, false),
+            ("ALLOCATED*", 8, false, false),
+        ] {
+            let line = format!("NodeName=a CPUAlloc={cpus} State={state} NextState=RESUME Reason=State=IDLE+DRAIN");
+            assert_eq!(judge(&line, has_slurmd).is_none(), is_drained, "{state}");
+        }
+        assert!(judge("", false).is_some());
+    }
+}

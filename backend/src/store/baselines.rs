@@ -1,0 +1,89 @@
+//! For each GPU, what migdeck last saw of it, and what to restore after a reboot.
+
+use migdeck_shared::api::{Entry, GpuProgress, Outcome};
+use migdeck_shared::{Code, Problem, Shape};
+use rusqlite::{Connection, OptionalExtension};
+use serde::{Deserialize, Serialize};
+
+use super::{Failure, Store, audit, pins};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Baseline {
+    /// The boot and the load of the driver in which `seen` was seen.
+    pub driver_life: String,
+    pub seen: Shape,
+    /// Last applied or adopted.
+    pub wanted: Shape,
+    /// An outside change has been neither adopted nor replaced.
+    pub unadopted: bool,
+    /// A mode is armed, and the rest of `wanted` is to follow its reset.
+    pub awaits_reset: bool,
+    pub restores: bool,
+}
+
+impl Baseline {
+    pub fn adopting(shape: &Shape, driver_life: String, restores: bool) -> Self {
+        Self {
+            driver_life,
+            seen: shape.clone(),
+            wanted: shape.clone(),
+            unadopted: false,
+            awaits_reset: false,
+            restores,
+        }
+    }
+}
+
+impl Store {
+    pub fn baseline(&self, gpu: &str) -> Result<Option<Baseline>, Problem> {
+        self.read(|db| get(db, gpu))
+    }
+
+    /// The entry that explains the new baseline is written with it, or neither is.
+    pub fn put_baseline(&self, gpu: &str, baseline: &Baseline, entry: Option<&Entry>) -> Result<(), Problem> {
+        self.write(|db| {
+            entry.map(|entry| audit::append(db, entry)).transpose()?;
+            put(db, gpu, baseline)
+        })
+    }
+}
+
+/// What an operation did is never mistaken for an outside change, because this is written with its outcome.
+pub(super) fn after_change(db: &Connection, change: &GpuProgress, driver_life: &str) -> Result<(), Failure> {
+    let gpu = &change.plan.gpu.uuid;
+    let (Some(old), Some(result)) = (get(db, gpu)?, &change.result) else { return Ok(()) };
+    let adopting = |shape: &Shape| Baseline {
+        seen: result.clone(),
+        ..Baseline::adopting(shape, driver_life.to_owned(), old.restores)
+    };
+    let new = match (change.outcome, change.problem.as_ref().map(|problem| problem.code)) {
+        (None | Some(Outcome::Refused), _) => return Ok(()),
+        (Some(Outcome::Applied), _) => adopting(result),
+        (_, Some(Code::NeedsReset | Code::NeedsReboot)) => {
+            Baseline { awaits_reset: true, ..adopting(&change.plan.after) }
+        }
+        _ => Baseline { seen: result.clone(), ..old.clone() },
+    };
+    put(db, gpu, &new)
+}
+
+fn get(db: &Connection, gpu: &str) -> Result<Option<Baseline>, Failure> {
+    let json: Option<String> = db
+        .prepare_cached("SELECT baseline FROM baselines WHERE gpu = ?")?
+        .query_row([gpu], |row| row.get(0))
+        .optional()?;
+    Ok(json.map(|json| serde_json::from_str(&json)).transpose()?)
+}
+
+/// A pin lasts while its instance is there or may yet be restored, and so never passes to a later one.
+fn put(db: &Connection, gpu: &str, baseline: &Baseline) -> Result<(), Failure> {
+    for pin in pins::of(db, gpu)?
+        .iter()
+        .filter(|pin| [&baseline.seen, &baseline.wanted].iter().all(|shape| shape.layout.get(&pin.place).is_none()))
+    {
+        pins::remove(db, gpu, &pin.place)?;
+    }
+    Ok(db
+        .execute("INSERT OR REPLACE INTO baselines VALUES (?, ?)", [gpu, &serde_json::to_string(baseline)?])
+        .map(drop)?)
+}

@@ -1,0 +1,105 @@
+//! MIG mode: who is in the way, pending modes, and letting go of the driver.
+
+use migdeck_shared::Code;
+use migdeck_sim::{JobKind, Machine, scene};
+use serde_json::json;
+
+use crate::daemon::{Daemon, token};
+use crate::rig::{Rig, eventually};
+
+const ENABLE: &str = "devices: [0], mig-enabled: true, mig-devices: {2g.12gb: 1}";
+
+fn attach(rig: &Rig, start: Option<u32>, command: &str) {
+    rig.edit(|machine| {
+        machine.start_job(0, start.map(|start| scene::locate(machine, 0, start, 0).unwrap()), command).kind =
+            JobKind::Attached
+    });
+}
+
+#[test]
+fn clients_in_the_way_are_named_with_their_commands_and_the_mode_is_disarmed() {
+    let rig = Rig::new(&["a30: off"]);
+    ["/usr/bin/nv-hostengine -n", "nvsm_core", "/usr/bin/nvidia-persistenced"]
+        .iter()
+        .for_each(|command| attach(&rig, None, command));
+    assert!(rig.migdeck(&["gpu", "0", "mode", "on", "--dry-run"]).err.contains("MIG mode may not change"));
+    let commands = [
+        "nvidia-persistenced (PID",
+        "`systemctl stop nvidia-dcgm`",
+        "`systemctl stop nvsm`",
+        "`systemctl stop nvidia-persistenced`",
+        "undone",
+    ];
+    rig.migdeck(&["gpu", "0", "mode", "on"]).failed_with(&commands);
+    assert_eq!(rig.shown(0), "off");
+    rig.edit(|machine| machine.gpus[0].jobs.clear());
+    assert_eq!(rig.migdeck(&["gpu", "0", "mode", "on"]).succeeded(), "MIG is now on for GPU 0.\n");
+    rig.migdeck(&["gpu", "0", "mode", "off"]).succeeded();
+    assert_eq!(rig.shown(0), "off");
+}
+
+#[test]
+fn a_destroy_that_is_in_use_with_no_process_is_undone_and_names_the_likely_holder() {
+    let rig = Rig::new(&["a30: 1g.6gb@0 1g.6gb@1"]);
+    attach(&rig, Some(1), "/usr/bin/nv-hostengine");
+    rig.migdeck(&["apply", "-f", rig.config(&[ENABLE])]).failed_with(&[
+        "lists no process",
+        "nv-hostengine (PID",
+        "systemctl stop nvidia-dcgm",
+        "undone",
+    ]);
+    assert_eq!(rig.shown(0), "1g.6gb@0 1g.6gb@1");
+}
+
+#[test]
+fn a_mode_that_needs_a_reboot_says_so_and_the_layout_follows_it() {
+    let rig = Rig::new(&["a30: off"]);
+    rig.edit(|machine| machine.quirks.no_reset = true);
+    rig.migdeck(&["apply", "-f", rig.config(&[ENABLE])]).failed_with(&["MIG on is pending, and needs a reboot."]);
+    assert_eq!(rig.shown(0), "off (pending on)");
+    assert!(rig.migdeck(&["status"]).succeeded().contains("needs a reboot"));
+    rig.edit(Machine::reboot);
+    rig.migdeck(&["recover"]).succeeded();
+    assert_eq!(rig.shown(0), "2g.12gb@0");
+}
+
+#[test]
+fn a_pending_mode_can_be_cancelled_and_a_driver_that_will_not_is_found_out() {
+    for sticky in [false, true] {
+        let rig = Rig::new(&["a30: off"]);
+        rig.edit(|machine| (machine.quirks.no_reset, machine.quirks.sticky_pending_mode) = (true, sticky));
+        rig.migdeck(&["apply", "-f", rig.config(&[ENABLE])]).failed_with(&["mode cancel"]);
+        let cancelled = rig.migdeck(&["gpu", "0", "mode", "cancel"]);
+        if sticky {
+            cancelled.failed_with(&["reads back as: MIG off (on is pending)"]);
+            continue;
+        }
+        cancelled.succeeded();
+        rig.edit(Machine::reboot);
+        rig.migdeck(&["recover"]).succeeded();
+        assert_eq!(rig.shown(0), "off");
+    }
+}
+
+#[test]
+fn a_mode_that_needs_a_reset_gets_it_during_a_pause_and_the_layout_follows() {
+    let rig = Rig::new(&["a30: off", "a30: 1g.6gb@0!"]);
+    rig.migdeck(&["pause"]).failed_with(&["No daemon is running"]);
+    let (daemon, operator) = (Daemon::start(&rig, &[]), token(&rig, "operator"));
+    let mut stream = daemon.watch(&operator);
+    let unseen_client = rig.simulator.attach().unwrap();
+    rig.migdeck(&["apply", "-f", rig.config(&[ENABLE])])
+        .failed_with(&["needs a reset", "`migdeck pause`, `nvidia-smi -i 0 -r`"]);
+    drop(unseen_client);
+
+    assert_eq!(daemon.post(&operator, "/api/v1/actions", &json!({"kind": "pause"})).0, 403);
+    rig.migdeck(&["pause"]).succeeded();
+    stream.until(|state| state.nodes[0].problems.first().is_some_and(|problem| problem.code == Code::Paused));
+    rig.migdeck(&["gpu", "0", "mode", "cancel"]).failed_with(&["migdeck is paused", "migdeck resume"]);
+    (0..8).for_each(|_| assert!((stream.next(), !rig.simulator.has_clients()).1));
+    rig.edit(|machine| machine.gpus[0].reset());
+    rig.migdeck(&["resume"]).succeeded();
+    eventually("the layout to follow", || (rig.shown(0) == "2g.12gb@0").then_some(()));
+    stream.until(|state| state.nodes[0].problems.is_empty() && state.gpus().all(|gpu| gpu.problem.is_none()));
+    assert!(rig.calls().iter().all(|call| call.starts_with('0')));
+}

@@ -1,0 +1,48 @@
+//! Virtualisation: GPUs that are passed through, and VMs on MIG-backed vGPUs. A vGPU's handle is its job's PID.
+
+use std::ffi::{c_char, c_uint};
+
+use migdeck_sim::Job;
+use migdeck_sim::code::{self, Code};
+use nvml_wrapper_sys::bindings::{
+    nvmlDevice_t, nvmlGpuVirtualizationMode_NVML_GPU_VIRTUALIZATION_MODE_HOST_VGPU,
+    nvmlGpuVirtualizationMode_NVML_GPU_VIRTUALIZATION_MODE_NONE,
+    nvmlGpuVirtualizationMode_NVML_GPU_VIRTUALIZATION_MODE_PASSTHROUGH,
+};
+
+use crate::handle::look_up;
+use crate::out::{put, put_list, put_text};
+use crate::session::client;
+
+fn vm(handle: c_uint) -> Result<Job, Code> {
+    client()?
+        .machine()?
+        .gpus
+        .iter()
+        .flat_map(|gpu| gpu.vms())
+        .find(|job| job.pid == handle)
+        .cloned()
+        .ok_or(code::NOT_FOUND)
+}
+
+export! {
+    fn nvmlDeviceGetVirtualizationMode(device: nvmlDevice_t, mode: *mut c_uint) {
+        look_up(device, |named| put(mode, match named.gpu.vms().next() {
+            Some(_) => nvmlGpuVirtualizationMode_NVML_GPU_VIRTUALIZATION_MODE_HOST_VGPU,
+            None if named.machine.quirks.no_reset => nvmlGpuVirtualizationMode_NVML_GPU_VIRTUALIZATION_MODE_PASSTHROUGH,
+            None => nvmlGpuVirtualizationMode_NVML_GPU_VIRTUALIZATION_MODE_NONE,
+        }))
+    }
+
+    fn nvmlDeviceGetActiveVgpus(device: nvmlDevice_t, count: *mut c_uint, list: *mut c_uint) {
+        look_up(device, |named| put_list(list, count, named.gpu.vms().map(|job| job.pid)))
+    }
+
+    fn nvmlVgpuInstanceGetGpuInstanceId(handle: c_uint, id: *mut c_uint) {
+        put(id, vm(handle)?.on.map_or(c_uint::MAX, |(instance, _)| instance))
+    }
+
+    fn nvmlVgpuInstanceGetVmID(handle: c_uint, buffer: *mut c_char, length: c_uint, kind: *mut c_uint) {
+        put(kind, 1).and(put_text(buffer, length, &vm(handle)?.command.join(" ")))
+    }
+}

@@ -1,0 +1,35 @@
+//! What alters how migdeck treats a GPU, without a changing call.
+
+use serde::{Deserialize, Serialize};
+
+use super::GpuSelector;
+use crate::Revision;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
+pub enum Action {
+    /// Reserves the instance at `start` until it is unpinned.
+    Pin {
+        gpu: GpuSelector,
+        start: u8,
+        note: String,
+    },
+    Unpin {
+        gpu: GpuSelector,
+        start: u8,
+    },
+    /// Makes the GPU's present mode and layout the ones to restore.
+    Adopt {
+        gpu: GpuSelector,
+        /// Refuses unless the GPU is still at this revision.
+        #[serde(default)]
+        revision: Option<Revision>,
+    },
+    SetRestore {
+        gpu: GpuSelector,
+        on: bool,
+    },
+    /// Lets go of the driver.
+    Pause {},
+    Resume {},
+}
