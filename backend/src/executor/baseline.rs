@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use migdeck_shared::api::{Actor, Channel, Entry, EntryKind, GpuProgress, Operation, OperationId, Plan, PlanId, Role};
-use migdeck_shared::{Code, Gpu, GpuId, GpuPlan, Mode, Problem, Shape, Step, Target, planner};
+use migdeck_shared::{Code, Gpu, GpuId, GpuPlan, Mode, Problem, Shape, State, Step, Target, planner};
 
 use super::{Executor, LOCK_PATIENCE};
 use crate::clock::now_ms;
@@ -18,7 +18,10 @@ impl Executor {
     pub fn keep_baseline(&self, sampled: &Gpu) -> Result<Option<Operation>, Problem> {
         let is_known =
             |known: Baseline| known.seen == sampled.shape() && known.driver_life == self.host().driver_life();
+        // A doubt about the whole GPU may pass, and would meanwhile refuse the one restore.
+        let is_in_doubt = sampled.holds.iter().any(|hold| hold.state() == State::Unknown);
         if sampled.mig.is_none()
+            || is_in_doubt
             || sampled.problem.is_some()
             || self.store.baseline(&sampled.id.uuid)?.is_some_and(is_known)
         {

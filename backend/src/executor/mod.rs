@@ -183,6 +183,7 @@ impl Executor {
 
     /// A GPU in the middle of an operation is no ground for a plan or a record: a leftover one may yet be undone.
     pub fn none_unfinished(&self, gpus: &[&GpuId]) -> Result<(), Problem> {
+        self.record_late()?;
         let is_open =
             |open: &GpuProgress| open.outcome.is_none() && gpus.iter().any(|id| id.uuid == open.plan.gpu.uuid);
         match self.store.unfinished()?.iter().any(|other| other.operation.gpus.iter().any(is_open)) {

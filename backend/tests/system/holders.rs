@@ -20,6 +20,7 @@ const PODMAN: &str = "run/podman/podman.sock";
 type Containers = Arc<Mutex<Option<Vec<(&'static str, &'static str, Value)>>>>;
 
 fn runtime(rig: &Rig, socket: &str, containers: Vec<(&'static str, &'static str, Value)>) -> Containers {
+    rig.host_file("proc/900/comm", "dockerd\n");
     let path = rig.host_file(socket, "");
     std::fs::remove_file(&path).unwrap();
     let (listener, shared) = (UnixListener::bind(path).unwrap(), Arc::new(Mutex::new(Some(containers))));
@@ -182,4 +183,15 @@ fn a_pin_holds_even_against_an_earlier_plan_and_never_passes_to_a_later_instance
     rig.migdeck(&["gpu", "0", "adopt"]).succeeded();
     change(&console, &[ask(0, "2g.12gb@2")]);
     assert_eq!(states(&rig), [State::Idle]);
+}
+
+#[test]
+fn a_docker_socket_that_only_systemd_listens_on_does_not_hold_up_the_restore() {
+    let rig = Rig::new(&["h200: 3g.71gb@4"]);
+    rig.migdeck(&["recover"]).succeeded();
+    rig.edit(|machine| machine.reboot());
+    let systemd = UnixListener::bind(rig.simulator.host_root().join(DOCKER)).unwrap();
+    rig.migdeck(&["recover"]).succeeded();
+    assert_eq!(rig.shown(0), "3g.71gb@4");
+    assert!(systemd.set_nonblocking(true).and_then(|()| systemd.accept()).is_err(), "Docker was woken");
 }

@@ -28,6 +28,8 @@ pub struct Runtime {
     inspect_prefix: &'static str,
     /// The program that watches over each running container, and a word from its command line.
     monitor: (&'static str, &'static str),
+    /// The daemon behind the socket, if the runtime has one.
+    daemon: Option<&'static str>,
     client: Option<Client>,
     /// A container's devices don't change while its state doesn't.
     inspected: HashMap<(String, bool), Vec<String>>,
@@ -35,7 +37,7 @@ pub struct Runtime {
 
 impl Runtime {
     pub fn docker() -> Self {
-        Self::new("Docker", "run/docker.sock", "", ("containerd-shim", "moby"))
+        Self { daemon: Some("dockerd"), ..Self::new("Docker", "run/docker.sock", "", ("containerd-shim", "moby")) }
     }
 
     pub fn podman() -> Self {
@@ -48,11 +50,19 @@ impl Runtime {
         inspect_prefix: &'static str,
         monitor: (&'static str, &'static str),
     ) -> Self {
-        Self { name, socket, inspect_prefix, monitor, client: None, inspected: HashMap::new() }
+        Self { name, socket, inspect_prefix, monitor, daemon: None, client: None, inspected: HashMap::new() }
     }
 
     pub fn list(&mut self, host: &Host, freshness: Freshness) -> Result<Vec<Container>, String> {
-        if let Err(error) = UnixStream::connect(host.path(self.socket)) {
+        // Connecting would have systemd start a daemon that is down, and at boot that one is waiting for migdeck.
+        let is_down = self.daemon.is_some_and(|daemon| {
+            host.has_host_pids() && host.programs(freshness).iter().all(|(_, program)| program != daemon)
+        });
+        if let Err(error) = if is_down {
+            Err(std::io::ErrorKind::NotConnected.into())
+        } else {
+            UnixStream::connect(host.path(self.socket))
+        } {
             return match self.has_running_containers(host, freshness) {
                 true => Err(format!(
                     "{} runs containers, but /{} can't be reached: {}",
