@@ -80,6 +80,13 @@ test.describe("on a phone", () => {
     await expectApplied(deck, machine);
     expect(await page.evaluate("document.documentElement.scrollWidth")).toBe(390);
   });
+
+  test("a finger that starts on a busy instance scrolls the page", async ({ deck, page }) => {
+    await page.setViewportSize({ width: 390, height: 760 });
+    await deck.swipe(deck.tile(1, "1g.10gb at slice 2"), 0, 2);
+    await expect.poll(() => page.evaluate("scrollY")).toBeGreaterThan(0);
+    await expect(deck.draft).not.toContainText("busy");
+  });
 });
 
 test.describe("in the dark", () => {

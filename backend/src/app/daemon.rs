@@ -7,7 +7,7 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::sync::Arc;
 use std::time::Duration;
 
-use migdeck_shared::{Code, Problem};
+use migdeck_shared::{Code, Gpu, Problem};
 use tokio::net::{TcpListener, UnixListener};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
@@ -22,6 +22,8 @@ use crate::random;
 use crate::store::Store;
 
 const UPKEEP: Duration = Duration::from_secs(1);
+/// How long the start waits for a GPU that has a restore coming.
+const LATE_DRIVER: Duration = Duration::from_secs(60);
 /// How long open requests get once the last operation has ended.
 const LAST_REQUESTS: Duration = Duration::from_secs(2);
 
@@ -128,17 +130,19 @@ async fn serve(settings: &Settings, engine: Arc<Engine>, kind: Kind, as_json: bo
         tokio::spawn(axum::serve(network, service()).with_graceful_shutdown(stopped()).into_future()),
         tokio::spawn(axum::serve(local, service()).with_graceful_shutdown(stopped()).into_future()),
     ];
-    tokio::task::block_in_place(|| {
-        let (kept, (first_round_done, first_round)) = (engine.clone(), std::sync::mpsc::channel());
-        std::thread::spawn(move || keep_up(&kept, &first_round_done));
+    let (kept, (ready, mut is_ready)) = (engine.clone(), watch::channel(()));
+    std::thread::spawn(move || keep_up(&kept, &ready));
+    let running = async {
         // Schedulers that are ordered after this service start only when the layouts are back.
-        let _ = first_round.recv();
+        let _ = is_ready.changed().await;
         let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
-        greet(settings, &engine, &auth, address, kind, as_json)
-    })?;
+        tokio::task::block_in_place(|| greet(settings, &engine, &auth, address, kind, as_json))?;
+        std::future::pending::<Result<(), Problem>>().await
+    };
 
     let received = async |signal: &mut Option<tokio::signal::unix::Signal>| signal.as_mut()?.recv().await;
     tokio::select! {
+        failed = running => failed?,
         Some(()) = received(&mut terminate) => {}
         Some(()) = received(&mut interrupt) => {}
         Some(()) = received(&mut hang_up) => {}
@@ -153,7 +157,8 @@ async fn serve(settings: &Settings, engine: Arc<Engine>, kind: Kind, as_json: bo
 }
 
 /// The engine's upkeep, for ever. A problem is logged when it first appears, not every round.
-fn keep_up(engine: &Engine, round_done: &std::sync::mpsc::Sender<()>) {
+fn keep_up(engine: &Engine, ready: &watch::Sender<()>) {
+    let started = std::time::Instant::now();
     let (mut gpus, mut last_problem): (Vec<_>, _) = (engine.sampler().snapshot().gpus().cloned().collect(), None);
     loop {
         let problem = engine.keep_up(&gpus, Duration::ZERO).err();
@@ -161,7 +166,13 @@ fn keep_up(engine: &Engine, round_done: &std::sync::mpsc::Sender<()>) {
             tracing::warn!("{problem}");
         }
         last_problem = problem;
-        let _ = round_done.send(());
+        // At boot the driver, or a GPU, may come up later than migdeck.
+        let is_unseen =
+            || engine.store.has_baseline_from_before(&engine.executor.host().driver_life()).unwrap_or(false);
+        let is_late = gpus.is_empty() || gpus.iter().any(|gpu: &Gpu| gpu.problem.is_some());
+        if !(is_late && started.elapsed() < LATE_DRIVER && is_unseen()) {
+            let _ = ready.send(());
+        }
         std::thread::sleep(UPKEEP);
         gpus = engine.sampler().latest().snapshot.gpus().cloned().collect();
     }

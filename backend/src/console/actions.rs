@@ -49,7 +49,10 @@ impl Local {
                         ..executor::stale()
                     });
                 }
-                let adopted = Baseline::adopting(&gpu.shape(), self.engine.executor.host().driver_life(), old.restores);
+                let adopted = Baseline {
+                    has_other_manager: old.has_other_manager,
+                    ..Baseline::adopting(&gpu.shape(), old.driver_life, old.restores)
+                };
                 store.put_baseline(
                     &gpu.id.uuid,
                     &adopted,
@@ -61,7 +64,7 @@ impl Local {
                     format!("Turned restoring after a reboot {} for {}", if *on { "on" } else { "off" }, gpu.id);
                 store.put_baseline(
                     &gpu.id.uuid,
-                    &Baseline { restores: *on, ..old },
+                    &Baseline { restores: *on, restore_due: old.restore_due && *on, ..old },
                     Some(&self.entry(Some(gpu), summary)),
                 )
             }),

@@ -89,7 +89,14 @@ impl Engine {
         }
         let mut results =
             vec![if self.executor.is_read_only() { Ok(Vec::new()) } else { self.executor.recover(patience) }];
-        results.extend(gpus.iter().map(|gpu| self.executor.keep_baseline(gpu).map(Vec::from_iter)));
+        // A recovery has just changed what the samples say.
+        let recovered = results[0].as_ref().is_ok_and(|closed| !closed.is_empty()).then(|| self.live.gpus());
+        let gpus = recovered.as_deref().unwrap_or(gpus);
+        results.extend(
+            gpus.iter()
+                .take_while(|_| !self.live.plans.lock().closed)
+                .map(|gpu| self.executor.keep_baseline(gpu).map(Vec::from_iter)),
+        );
         Ok(results.into_iter().collect::<Result<Vec<_>, _>>()?.concat())
     }
 

@@ -61,7 +61,7 @@ impl Local {
         let host = self.engine.executor.host();
         if plan.steps.iter().any(|step| matches!(step, Step::SetMode { .. })) {
             plan.warnings.extend(
-                Client::in_the_way(host, card, gpu, "MIG mode may not change")
+                Client::in_the_way(host, card, gpu, "MIG mode may not change (on an A100 or A30 it won't)", true)
                     .map(|problem| problem.about(&gpu.id).to_string()),
             );
         }

@@ -3,8 +3,10 @@
 
 use std::time::Duration;
 
-use migdeck_shared::api::{Actor, Channel, Entry, EntryKind, GpuProgress, Operation, OperationId, Plan, PlanId, Role};
-use migdeck_shared::{Code, Gpu, GpuId, GpuPlan, Mode, Problem, Shape, State, Step, Target, planner};
+use migdeck_shared::api::{
+    Actor, Channel, Entry, EntryKind, GpuProgress, Operation, OperationId, Outcome, Plan, PlanId, Role,
+};
+use migdeck_shared::{Code, Gpu, GpuId, GpuPlan, Mode, Problem, Shape, Step, Target, planner};
 
 use super::{Executor, LOCK_PATIENCE};
 use crate::clock::now_ms;
@@ -16,12 +18,16 @@ impl Executor {
     /// Compares a sample with the GPU's baseline. If they differ it reads the GPU afresh under its lock, records
     /// what happened, and restores if that is due.
     pub fn keep_baseline(&self, sampled: &Gpu) -> Result<Option<Operation>, Problem> {
-        let is_known =
-            |known: Baseline| known.seen == sampled.shape() && known.driver_life == self.host().driver_life();
-        // A doubt about the whole GPU may pass, and would meanwhile refuse the one restore.
-        let is_in_doubt = sampled.holds.iter().any(|hold| hold.state() == State::Unknown);
+        let (has_other_manager, driver_life) =
+            (!self.host().other_managers(Freshness::Recent).is_empty(), self.host().driver_life());
+        // A hold on the whole GPU may pass, and the restore waits for that.
+        let may_restore = sampled.holds.is_empty() && !self.is_read_only();
+        let is_known = |known: Baseline| {
+            (&known.seen, &known.driver_life) == (&sampled.shape(), &driver_life)
+                && known.has_other_manager >= has_other_manager
+                && !(known.restore_due && may_restore)
+        };
         if sampled.mig.is_none()
-            || is_in_doubt
             || sampled.problem.is_some()
             || self.store.baseline(&sampled.id.uuid)?.is_some_and(is_known)
         {
@@ -29,7 +35,9 @@ impl Executor {
         }
         let (gpu, wanted) = match self.under_lock(&sampled.id, Duration::ZERO, |gpu| Ok((gpu.clone(), self.note(gpu)?)))
         {
-            Ok((gpu, Some(wanted))) => (gpu, wanted),
+            Ok((gpu, baseline)) if baseline.restore_due && gpu.holds.is_empty() && !self.is_read_only() => {
+                (gpu, baseline.wanted)
+            }
             Err(problem) if !matches!(problem.code, Code::Locked | Code::Interrupted | Code::Paused) => {
                 return Err(problem);
             }
@@ -45,15 +53,33 @@ impl Executor {
                     }
                 }
                 let plan = Plan { id: PlanId(random::hex::<16>()?), expires_at_ms: now_ms(), gpus: vec![plan] };
-                Ok(Some(self.apply(Operation::new(OperationId(random::hex::<8>()?), &plan, actor, reason, now_ms()))))
+                let operation =
+                    self.apply(Operation::new(OperationId(random::hex::<8>()?), &plan, actor, reason, now_ms()));
+                let passes = |problem: &Problem| {
+                    matches!(problem.code, Code::Held | Code::Locked | Code::Paused | Code::Stale | Code::Store)
+                };
+                if operation.outcome == Some(Outcome::Refused) && !operation.problem().is_some_and(passes) {
+                    self.give_up_restoring(&gpu.id, None)?;
+                }
+                Ok(Some(operation))
             }
             Err(problem) => {
                 let entry =
                     Entry::new(now_ms(), EntryKind::Refusal, actor, format!("{} could not be restored", gpu.id));
-                self.store.append(&Entry { gpu: Some(gpu.id.clone()), problem: Some(problem.clone()), ..entry })?;
+                self.give_up_restoring(
+                    &gpu.id,
+                    Some(&Entry { gpu: Some(gpu.id.clone()), problem: Some(problem.clone()), ..entry }),
+                )?;
                 Err(problem.about(format_args!("{} could not be restored", gpu.id)))
             }
         }
+    }
+
+    fn give_up_restoring(&self, id: &GpuId, entry: Option<&Entry>) -> Result<(), Problem> {
+        let _lock = self.lock_all(&[id], LOCK_PATIENCE)?;
+        self.store
+            .baseline(&id.uuid)?
+            .map_or(Ok(()), |old| self.store.put_baseline(&id.uuid, &Baseline { restore_due: false, ..old }, entry))
     }
 
     /// Runs `work` on a fresh reading of a GPU that no operation is changing. Pins and adoptions are written so.
@@ -72,53 +98,51 @@ impl Executor {
         work(&self.read(&[id])?[0].1)
     }
 
-    /// Brings the baseline up to date with a reading made under the lock. Gives the shape to restore, if that is due.
-    pub(super) fn note(&self, gpu: &Gpu) -> Result<Option<Shape>, Problem> {
+    /// Brings the baseline up to date with a reading made under the lock, and gives it.
+    pub(super) fn note(&self, gpu: &Gpu) -> Result<Baseline, Problem> {
         let (now, driver_life) = (gpu.shape(), self.host().driver_life());
-        let Some(old) = self.store.baseline(&gpu.id.uuid)? else {
-            return self
-                .store
-                .put_baseline(&gpu.id.uuid, &Baseline::adopting(&now, driver_life, true), None)
-                .map(|()| None);
-        };
-        let (was_reloaded, wanted_mode) = (old.driver_life != driver_life, old.wanted.target().mode);
-        // A read-only migdeck must not use up the one restore.
-        if (!was_reloaded && old.seen == now) || (was_reloaded && self.is_read_only()) {
-            return Ok(None);
-        }
-        // Neither a reboot nor a reset makes instances, or turns MIG on unasked: that was another tool.
-        let was_emptied = (was_reloaded || (old.awaits_reset && gpu.mode() == wanted_mode))
-            && now.layout.is_empty()
-            && (gpu.mode() == Some(Mode::Off) || gpu.mode() == wanted_mode);
-        let is_as_wanted = now.matches(&old.wanted)
-            || planner::plan(gpu, &old.wanted.target()).is_ok_and(|plan| plan.steps.is_empty());
-        let obstacle = match () {
-            () if !old.restores => Some("restoring is off for it"),
-            () if old.unadopted => Some("an outside change was not adopted"),
-            () if self.is_read_only() => Some("migdeck is read-only"),
-            () if was_emptied && !self.host().other_managers(Freshness::Now).is_empty() => {
-                Some("another tool manages MIG here")
-            }
-            () => None,
-        };
-        let summary = match (was_emptied, obstacle) {
-            (true, Some(why)) if !is_as_wanted => {
-                format!("{} was emptied by a reboot or a reset, and is not restored: {why}", gpu.id)
-            }
-            (true, _) => format!("{} was emptied by a reboot or a reset", gpu.id),
-            (false, _) => format!("{} was changed outside migdeck", gpu.id),
-        };
-        let entry = (old.seen != now).then(|| outside_change(gpu, &old.seen, summary));
-        let new = Baseline {
+        let stored = self.store.baseline(&gpu.id.uuid)?;
+        let old = stored.clone().unwrap_or_else(|| Baseline::adopting(&now, driver_life.clone(), true));
+        let was_reloaded = old.driver_life != driver_life;
+        let has_other_manager =
+            !self.host().other_managers(if was_reloaded { Freshness::Now } else { Freshness::Recent }).is_empty();
+        let mut new = Baseline {
             driver_life,
-            wanted: if is_as_wanted { now.clone() } else { old.wanted.clone() },
-            seen: now,
-            unadopted: !is_as_wanted && (old.unadopted || !was_emptied),
-            awaits_reset: false,
-            restores: old.restores,
+            seen: now.clone(),
+            has_other_manager: has_other_manager || (old.has_other_manager && !was_reloaded),
+            ..old.clone()
         };
-        self.store.put_baseline(&gpu.id.uuid, &new, entry.as_ref())?;
-        Ok((was_emptied && !is_as_wanted && obstacle.is_none()).then_some(old.wanted))
+        let mut entry = None;
+        if was_reloaded || old.seen != now {
+            // Neither a reboot nor a reset makes instances, or turns MIG on unasked: that was another tool.
+            let has_wanted_mode = gpu.mode() == old.wanted.target().mode;
+            let was_emptied = (was_reloaded || (old.awaits_reset && has_wanted_mode))
+                && now.layout.is_empty()
+                && (has_wanted_mode || gpu.mode() == Some(Mode::Off));
+            let is_as_wanted = now.matches(&old.wanted)
+                || planner::plan(gpu, &old.wanted.target()).is_ok_and(|plan| plan.steps.is_empty());
+            let obstacles = [
+                (!old.restores, "restoring is off for it"),
+                (old.unadopted, "an outside change was not adopted"),
+                (old.has_other_manager || has_other_manager, "another tool manages MIG here"),
+            ];
+            let obstacle = obstacles.into_iter().find(|(stands, _)| *stands && !is_as_wanted);
+            let summary = match (was_emptied, obstacle) {
+                (true, Some((_, why))) => {
+                    format!("{} was emptied by a reboot or a reset, and is not restored: {why}", gpu.id)
+                }
+                (true, None) => format!("{} was emptied by a reboot or a reset", gpu.id),
+                (false, _) => format!("{} was changed outside migdeck", gpu.id),
+            };
+            entry = (old.seen != now).then(|| outside_change(gpu, &old.seen, summary));
+            new.unadopted = !is_as_wanted && (old.unadopted || !was_emptied);
+            (new.restore_due, new.awaits_reset) = (was_emptied && !is_as_wanted && obstacle.is_none(), false);
+            new.wanted = if is_as_wanted { now } else { old.wanted };
+        }
+        if stored.as_ref() != Some(&new) {
+            self.store.put_baseline(&gpu.id.uuid, &new, entry.as_ref())?;
+        }
+        Ok(new)
     }
 }
 

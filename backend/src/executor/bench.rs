@@ -98,8 +98,8 @@ impl<'a> Bench<'a> {
     }
 
     /// Names the programs that have the GPU open although the driver doesn't list them, if there are any.
-    pub fn in_the_way(&self, what: &str) -> Option<Problem> {
-        Client::in_the_way(&self.executor.surveyor.host, &self.card, &self.gpu, what)
+    pub fn in_the_way(&self, what: &str, of_mode: bool) -> Option<Problem> {
+        Client::in_the_way(&self.executor.surveyor.host, &self.card, &self.gpu, what, of_mode)
     }
 
     fn existing(&self, place: &Place) -> Result<(&InstanceReading, InstanceRef), Problem> {
@@ -187,7 +187,7 @@ impl<'a> Bench<'a> {
         if is_armed {
             // Armed under a new hold, or behind a client that can be stopped, it is a failure and is taken back.
             checks::nothing_held(&self.gpu)?;
-            let in_the_way = self.gpu.can_reset.then(|| self.in_the_way("MIG mode could not change")).flatten();
+            let in_the_way = self.gpu.can_reset.then(|| self.in_the_way("MIG mode could not change", true)).flatten();
             return Err(in_the_way.or(self.gpu.pending_notice()).unwrap_or_else(|| self.differs()));
         }
         if self.gpu.mig == Some(Mig::settled(mode)) { Ok(()) } else { Err(self.differs()) }

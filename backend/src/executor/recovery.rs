@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use migdeck_shared::api::{EntryKind, GpuProgress, Operation, Outcome, StepStatus};
+use migdeck_shared::api::{Channel, EntryKind, GpuProgress, Operation, Outcome, StepStatus};
 use migdeck_shared::{Code, GpuId, GpuPlan, Instance, Mig, Problem, Shape, Step};
 
 use super::Executor;
@@ -51,7 +51,7 @@ impl Executor {
             else {
                 continue;
             };
-            if let Err(problem) = self.settle(progress, found, lock) {
+            if let Err(problem) = self.settle(progress, found, lock, operation.actor.channel == Channel::Boot) {
                 failure = failure.or(Some(problem.about(gpu)));
                 continue;
             }
@@ -74,7 +74,13 @@ impl Executor {
     }
 
     /// An error leaves the operation open, to be tried again when the driver is back.
-    fn settle(&self, progress: &mut GpuProgress, found: &Found, lock: &GpuLock) -> Result<(), Problem> {
+    fn settle(
+        &self,
+        progress: &mut GpuProgress,
+        found: &Found,
+        lock: &GpuLock,
+        is_restore: bool,
+    ) -> Result<(), Problem> {
         let interrupted =
             |what: &str| Problem::new(Code::Interrupted, what, "Look at the layout, and plan the change again.");
         // This is tried every second, and must not disturb the sampler each time for a GPU that is known to be lost.
@@ -102,9 +108,22 @@ impl Executor {
             progress.steps.iter_mut().take(done).for_each(|step| step.status = StepStatus::Done);
             progress.steps.iter_mut().skip(done).take(begun.into()).for_each(|step| step.status = StepStatus::Failed);
         }
+        // The node may have been handed back to its scheduler since.
+        let consent =
+            || if is_restore { Ok(()) } else { self.guard(&[GpuPlan { after: plan.before.clone(), ..plan.clone() }]) };
         let change = Change { bench: &mut bench, progress, found, report: &|_| {} };
         match reached {
             Some(Reached { done, .. }) if done == plan.steps.len() => change.end(Outcome::Applied, None, true),
+            Some(Reached { done, begun })
+                if (done > 0 || begun)
+                    && let Err(problem) = consent() =>
+            {
+                let message = format!(
+                    "migdeck stopped in the middle of this change, and it could not be undone. {} What stands now: {now}.",
+                    problem.message
+                );
+                change.end(Outcome::Partial, Some(Problem { message, ..problem }), true);
+            }
             Some(Reached { done, begun }) => change
                 .roll_back(done + usize::from(begun), interrupted("migdeck stopped in the middle of this change.")),
             None if was_reset => {
@@ -121,7 +140,7 @@ impl Executor {
                 let what = format!(
                     "migdeck stopped in the middle of this change, and something else has changed the GPU since, so it was left alone. What stands now: {now}."
                 );
-                change.end(Outcome::Partial, Some(interrupted(&what)), true);
+                change.end(Outcome::Partial, Some(Problem { code: Code::Stale, ..interrupted(&what) }), true);
             }
         }
         Ok(())

@@ -76,6 +76,11 @@ impl Host {
             || device().is_some_and(|device| fs::File::open(self.path(&device)).is_ok())
     }
 
+    /// Whether a process runs as root. Anyone can give a program any name.
+    pub fn is_roots(&self, pid: u32) -> bool {
+        self.field(&format!("proc/{pid}/status"), "Uid:").is_some_and(|ids| ids.split_whitespace().next() == Some("0"))
+    }
+
     pub fn user_name(&self, uid: u32) -> Option<String> {
         if let Some(known) = self.users.lock().get(&uid) {
             return known.clone();

@@ -99,9 +99,11 @@ pub struct Client {
 }
 
 impl Client {
-    /// `what` went wrong, or may. The problem names the clients and the commands that stop them.
-    pub fn in_the_way(host: &Host, card: &Card, gpu: &Gpu, what: &str) -> Option<Problem> {
-        let clients = Self::all(host, card.identity.minor?, gpu);
+    /// `what` went wrong, or may. The problem names the clients and the commands that stop them. nvidia-persistenced
+    /// always has the GPU open, and is only ever in the way of a mode change.
+    pub fn in_the_way(host: &Host, card: &Card, gpu: &Gpu, what: &str, of_mode: bool) -> Option<Problem> {
+        let mut clients = Self::all(host, card.identity.minor?, gpu);
+        clients.retain(|client| of_mode || client.program != "nvidia-persistenced");
         let stop = |client: &Self| match SERVICES.iter().find(|(start, _)| client.program.starts_with(start)) {
             Some((_, command)) => format!("run `{command}`"),
             None => format!("stop {}", client.program),

@@ -50,14 +50,25 @@ impl Slurm {
 
         let hostname = Host::name();
         let short = hostname.split('.').next().unwrap_or_default();
-        let aliases = scontrol(conf.as_deref(), &["show", "aliases", short]).unwrap_or_default();
+        // Sites often keep Slurm outside a service's PATH, with scontrol in the bin beside slurmd's sbin.
+        let slurmd = programs
+            .iter()
+            .find(|(pid, name)| name == "slurmd" && host.is_roots(*pid))
+            .and_then(|(pid, _)| std::fs::read_link(host.path(&format!("proc/{pid}/exe"))).ok());
+        let beside = slurmd
+            .and_then(|slurmd| Some(slurmd.parent()?.parent()?.join("bin/scontrol")))
+            .filter(|path| path.exists());
+        let scontrol = |arguments: &[&str]| {
+            scontrol(beside.as_deref().unwrap_or(Path::new("scontrol")), conf.as_deref(), arguments)
+        };
+        let aliases = scontrol(&["show", "aliases", short]).unwrap_or_default();
         let nodes: Vec<&str> =
             if aliases.trim().is_empty() { vec![short] } else { aliases.split_whitespace().collect() };
         nodes.into_iter().find_map(|node| {
-            let why = match scontrol(conf.as_deref(), &["--oneliner", "show", "node", node]) {
+            let why = match scontrol(&["--oneliner", "show", "node", node]) {
                 Ok(line) => judge(&line, has_slurmd),
                 Err(cause) => {
-                    has_slurmd.then(|| format!("may not be drained: slurmd runs, and scontrol failed ({cause})"))
+                    has_slurmd.then(|| format!("may not be drained: slurmd runs, and scontrol failed ({cause}). Put scontrol on migdeck's PATH and give --slurm-conf, or stop slurmd"))
                 }
             };
             Some(Undrained {
@@ -122,8 +133,8 @@ fn gres(plans: &[GpuPlan], gpus: &[Gpu]) -> String {
     format!("Gres={}", counts.iter().map(|(kind, count)| format!("gpu:{kind}:{count}")).collect::<Vec<_>>().join(","))
 }
 
-fn scontrol(conf: Option<&Path>, arguments: &[&str]) -> Result<String, String> {
-    let mut command = Command::new("scontrol");
+fn scontrol(program: &Path, conf: Option<&Path>, arguments: &[&str]) -> Result<String, String> {
+    let mut command = Command::new(program);
     command.args(arguments).envs(conf.map(|conf| ("SLURM_CONF", conf))).stdin(Stdio::null());
     let (mut printed, writer) = std::io::pipe().map_err(|error| error.to_string())?;
     let spawned = writer.try_clone().and_then(|copy| command.stdout(copy).stderr(writer).spawn());

@@ -1,6 +1,6 @@
 //! For each GPU, what migdeck last saw of it, and what to restore after a reboot.
 
-use migdeck_shared::api::{Entry, GpuProgress, Outcome};
+use migdeck_shared::api::{Entry, GpuProgress, Outcome, StepStatus};
 use migdeck_shared::{Code, Problem, Shape};
 use rusqlite::{Connection, OptionalExtension};
 use serde::{Deserialize, Serialize};
@@ -18,6 +18,10 @@ pub struct Baseline {
     pub unadopted: bool,
     /// A mode is armed, and the rest of `wanted` is to follow its reset.
     pub awaits_reset: bool,
+    /// The GPU was emptied, and its one restore has not been made yet.
+    pub restore_due: bool,
+    /// Another manager of MIG was found in this life of the driver. Pods aren't running yet when the next begins.
+    pub has_other_manager: bool,
     pub restores: bool,
 }
 
@@ -29,6 +33,8 @@ impl Baseline {
             wanted: shape.clone(),
             unadopted: false,
             awaits_reset: false,
+            restore_due: false,
+            has_other_manager: false,
             restores,
         }
     }
@@ -37,6 +43,12 @@ impl Baseline {
 impl Store {
     pub fn baseline(&self, gpu: &str) -> Result<Option<Baseline>, Problem> {
         self.read(|db| get(db, gpu))
+    }
+
+    /// Whether any GPU was last seen before this life of the driver, and so may have a restore coming.
+    pub fn has_baseline_from_before(&self, driver_life: &str) -> Result<bool, Problem> {
+        let sql = "SELECT count(*) > 0 FROM baselines WHERE baseline ->> 'driver_life' != ?";
+        self.read(|db| Ok(db.query_row(sql, [driver_life], |row| row.get(0))?))
     }
 
     /// The entry that explains the new baseline is written with it, or neither is.
@@ -54,6 +66,7 @@ pub(super) fn after_change(db: &Connection, change: &GpuProgress, driver_life: &
     let (Some(old), Some(result)) = (get(db, gpu)?, &change.result) else { return Ok(()) };
     let adopting = |shape: &Shape| Baseline {
         seen: result.clone(),
+        has_other_manager: old.has_other_manager,
         ..Baseline::adopting(shape, driver_life.to_owned(), old.restores)
     };
     let new = match (change.outcome, change.problem.as_ref().map(|problem| problem.code)) {
@@ -62,7 +75,18 @@ pub(super) fn after_change(db: &Connection, change: &GpuProgress, driver_life: &
         (_, Some(Code::NeedsReset | Code::NeedsReboot)) => {
             Baseline { awaits_reset: true, ..adopting(&change.plan.after) }
         }
-        _ => Baseline { seen: result.clone(), ..old.clone() },
+        // Recovery found another tool's work. Leaving `seen` as it is gets that recorded as an outside change.
+        (Some(Outcome::Partial), Some(Code::Stale))
+            if change.steps.iter().all(|step| step.status == StepStatus::NotTried) =>
+        {
+            return Ok(());
+        }
+        // A restore that the driver failed has been made. One that a crash cut short has not.
+        (outcome, code) => Baseline {
+            seen: result.clone(),
+            restore_due: old.restore_due && outcome == Some(Outcome::RolledBack) && code == Some(Code::Interrupted),
+            ..old.clone()
+        },
     };
     put(db, gpu, &new)
 }

@@ -119,6 +119,14 @@ fn a_container_with_a_whole_gpu_keeps_its_mode_from_changing_and_gives_processes
     runtime(&rig, DOCKER, vec![("whole", "running", requesting(&["0"]))]);
     rig.migdeck(&["gpu", "0", "mode", "on"]).failed_with(&["The whole GPU is reserved by container whole."]);
     assert!(rig.migdeck(&["status"]).succeeded().contains("research · container whole"));
+
+    let rig = Rig::new(&["a30: off"]);
+    runtime(
+        &rig,
+        DOCKER,
+        vec![("raw", "running", json!({"HostConfig": {"Devices": [{"PathOnHost": "/dev/nvidia0"}]}}))],
+    );
+    rig.migdeck(&["gpu", "0", "mode", "on"]).failed_with(&["reserved by container raw"]);
 }
 
 #[test]

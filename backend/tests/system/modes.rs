@@ -42,10 +42,11 @@ fn clients_in_the_way_are_named_with_their_commands_and_the_mode_is_disarmed() {
 fn a_destroy_that_is_in_use_with_no_process_is_undone_and_names_the_likely_holder() {
     let rig = Rig::new(&["a30: 1g.6gb@0 1g.6gb@1"]);
     attach(&rig, Some(1), "/usr/bin/nv-hostengine");
+    attach(&rig, None, "/usr/bin/nvidia-persistenced");
     rig.migdeck(&["apply", "-f", rig.config(&[ENABLE])]).failed_with(&[
         "lists no process",
         "nv-hostengine (PID",
-        "systemctl stop nvidia-dcgm",
+        "Run `systemctl stop nvidia-dcgm`, then",
         "undone",
     ]);
     assert_eq!(rig.shown(0), "1g.6gb@0 1g.6gb@1");

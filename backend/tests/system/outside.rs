@@ -217,3 +217,54 @@ fn doctor_gives_each_finding_its_remedy() {
     assert_eq!(findings(&rig, "error"), ["driver", "data directory"]);
     rig.migdeck(&["doctor"]).failed_with(&["2 checks failed."]);
 }
+
+#[test]
+fn the_restore_waits_out_other_actions_a_hold_a_read_only_daemon_and_a_late_driver() {
+    let rig = Rig::new(&["h200: 3g.71gb@4", "a30: 1g.6gb@0"]);
+    recover(&rig);
+    rig.edit(|machine| (machine.reboot(), _ = machine.start_job(0, None, "early")));
+    rig.migdeck(&["gpu", "0", "restore", "on"]).succeeded();
+    let read_only = Daemon::start(&rig, &["--read-only"]);
+    rig.edit(|machine| scene::add(machine, 1, "1g.6gb@3").unwrap());
+    eventually("the record", || {
+        rig.entries().pop().filter(|entry| entry.summary == "GPU 1 was changed outside migdeck")
+    });
+    drop(read_only);
+    assert_eq!((recover(&rig).as_str(), rig.calls().len()), ("Nothing to recover or restore.\n", 0));
+    rig.edit(|machine| machine.gpus[0].jobs.clear());
+    recover(&rig);
+    assert_eq!([rig.shown(0), rig.shown(1)], ["3g.71gb@4", "1g.6gb@3"]);
+
+    rig.edit(|machine| (machine.reboot(), machine.driver = DriverState::NotLoaded));
+    std::thread::scope(|scope| {
+        let ready = scope.spawn(|| (Daemon::start(&rig, &[]), rig.shown(0)).1);
+        eventually("the daemon to find no driver", || {
+            std::os::unix::net::UnixStream::connect(rig.path("data/migdeck.sock")).ok()
+        });
+        rig.migdeck(&["status"]).failed_with(&["not loaded"]);
+        rig.edit(Machine::reload_driver);
+        assert_eq!(ready.join().unwrap(), "3g.71gb@4");
+    });
+}
+
+#[test]
+fn a_restore_that_the_driver_fails_is_not_tried_again() {
+    let rig = Rig::new(&["a30: 1g.6gb@0"]);
+    recover(&rig);
+    rig.edit(Machine::reboot);
+    rig.fault(migdeck_sim::Fault::at(0, migdeck_sim::Effect::Fail(999)));
+    rig.migdeck(&["recover"]).failed_with(&["NVML error 999"]);
+    assert_eq!((recover(&rig).as_str(), rig.calls().len()), ("Nothing to recover or restore.\n", 1));
+}
+
+#[test]
+fn a_manager_that_ran_before_the_reboot_still_owns_boot() {
+    let rig = Rig::new(&["a30: 1g.6gb@0"]);
+    recover(&rig);
+    rig.edit(|machine| machine.start_job(0, None, "/migagent").kind = migdeck_sim::JobKind::Attached);
+    recover(&rig);
+    rig.edit(Machine::reboot);
+    recover(&rig);
+    assert_eq!(rig.calls().len(), 0);
+    assert!(rig.entries().pop().unwrap().summary.ends_with("another tool manages MIG here"));
+}

@@ -253,7 +253,38 @@ fn recovery_never_runs_read_only_and_leaves_a_gpu_that_another_tool_has_changed(
     rig.migdeck(&["recover", "--read-only"]).failed_with(&["read-only"]);
     rig.edit(|machine| scene::add(machine, 0, "1g.5gb@1").unwrap());
     rig.migdeck(&["recover"]).failed_with(&["something else has changed the GPU since", "1g.5gb@1 3g.20gb@4"]);
-    assert_eq!((rig.calls().len(), rig.entries().pop().unwrap().outcome), (5, Some(Outcome::Partial)));
+    rig.migdeck(&["recover"]).succeeded();
+    let entries: Vec<_> = rig.entries().iter().map(|entry| (entry.kind, entry.outcome)).collect();
+    assert_eq!(
+        (rig.calls().len(), entries),
+        (5, vec![(EntryKind::Recovery, Some(Outcome::Partial)), (EntryKind::OutsideChange, None)])
+    );
+}
+
+#[test]
+fn a_restore_that_is_killed_is_made_at_the_next_start() {
+    let rig = Rig::new(&["h200: 2g.35gb@0 3g.71gb@4"]);
+    rig.migdeck(&["recover"]).succeeded();
+    rig.edit(|machine| machine.reboot());
+    kill_at(&rig, &["recover"], 3, true);
+    drop(Daemon::start(&rig, &[]));
+    assert_eq!(rig.shown(0), "2g.35gb@0 3g.71gb@4");
+}
+
+#[test]
+fn recovery_undoes_nothing_on_a_node_that_is_back_with_slurm() {
+    let rig = CHANGES[0].rig();
+    kill_at(&rig, &APPLY, 4, true);
+    // A job step shows that the node is in use. Its slurm.conf leads scontrol nowhere.
+    [
+        ("etc/slurm/slurm.conf", "no configuration"),
+        ("proc/77/comm", "slurmstepd\n"),
+        ("proc/77/cmdline", "slurmstepd: [7.0]"),
+    ]
+    .iter()
+    .for_each(|(path, text)| drop(rig.host_file(path, text)));
+    rig.migdeck(&["recover"]).failed_with(&["could not be undone. This Slurm node still runs job steps."]);
+    assert_eq!(rig.calls().len(), 5);
 }
 
 #[test]

@@ -37,7 +37,7 @@ pub fn DraftBar() -> impl IntoView {
     };
     view! {
         <section class="sticky bottom-0 z-30 border-t border-line bg-card px-2 py-2.5 sm:px-5" aria-label="Draft">
-            <div role="alert" class="grid max-h-[35dvh] gap-2 overflow-y-auto has-[*]:mb-2.5">
+            <div role="alert" class="grid max-h-[35dvh] gap-2 overflow-y-auto *:last:mb-2.5">
                 {move || conflicts.get().into_iter().map(conflict).collect_view()}
                 {objection}
             </div>

@@ -69,5 +69,5 @@ pub fn Notices(gpu: Memo<Gpu>) -> impl IntoView {
         };
         xids.get().into_iter().map(line).collect_view()
     };
-    view! { <div class="grid grid-cols-1 gap-1.5 has-[*]:mb-2">{trouble}{armed}{differs}{errors}</div> }
+    view! { <div class="grid grid-cols-1 gap-1.5 *:last:mb-2">{trouble}{armed}{differs}{errors}</div> }
 }

@@ -66,7 +66,7 @@ fn chip(board: &Board, profile: &Profile) -> impl IntoView + use<> {
     let carried = StoredValue::new(Carried::from_palette(&profile.name));
     let is_in_hand = move || hand.carried.read().as_ref() == Some(&carried.read_value());
     let click = move |event: web_sys::MouseEvent| match event.detail() {
-        _ if hand.was_dragged() => {}
+        _ if hand.was_dragged(&event) => {}
         _ if untrack(is_in_hand) => hand.put_down(),
         0 => hand.pick_up_by_key(carried.get_value()),
         _ => _ = hand.pick_up(carried.get_value()),
@@ -86,6 +86,7 @@ fn chip(board: &Board, profile: &Profile) -> impl IntoView + use<> {
             aria-pressed=move || is_in_hand().to_string()
             on:pointerdown=move |event| hand.press(&event, carried.get_value())
             on:click=click
+            on:touchmove=move |event| hand.keep_touch(&event)
         >
             <b class="font-mono">{profile.name.clone()}</b>
             <span class="mt-1 mb-0.5 block h-[5px] rounded-full bg-edge" style:width=format!("{}%", 100 * u32::from(profile.size) / u32::from(board.width)) />

@@ -74,8 +74,9 @@ pub fn Tile(gpu: Memo<Gpu>, drafted: Memo<Shape>, place: Place) -> impl IntoView
             style:grid-column=column
             aria-pressed=move || editor.is_selected(&uuid.read_value(), Some(&place.read_value())).to_string()
             on:pointerdown=move |event| hand.press(&event, hand.instance(&gpu.get_untracked(), &place.read_value()))
-            on:click=move |_| if !hand.was_dragged() { editor.select(&gpu.get_untracked(), Some(place.get_value())) }
+            on:click=move |event| if !hand.was_dragged(&event) { editor.select(&gpu.get_untracked(), Some(place.get_value())) }
             on:keydown=on_key
+            on:touchmove=move |event| hand.keep_touch(&event)
         >
             <span class="sr-only">{format!("{where_},")}</span>
             <span class="flex w-full items-baseline justify-between gap-2" aria-hidden="true">

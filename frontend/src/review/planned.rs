@@ -30,7 +30,7 @@ pub fn Planned(plan: Plan) -> impl IntoView {
     };
     let actions = move || {
         view! {
-            <div role="alert" class="w-full has-[*]:mb-1">{move || obstacle.get().or(review.refusal.get().map(Into::into)).map(|about| view! { <Notice about tone="gone" /> })}</div>
+            <div role="alert" class="w-full *:mb-1">{move || obstacle.get().or(review.refusal.get().map(Into::into)).map(|about| view! { <Notice about tone="gone" /> })}</div>
             <label class="mb-1 grid w-full gap-1">
                 <span><b>"Reason"</b><span class="text-dim">" for the audit log"</span></span>
                 <input class="field" maxlength=MAX_REASON_CHARS placeholder="Why, and for whom" autocomplete="off" bind:value=review.reason />

@@ -3,6 +3,7 @@
 use leptos::prelude::*;
 use migdeck_shared::draft::{Carried, Edit, Landing, Objection};
 use migdeck_shared::{Gpu, Place};
+use wasm_bindgen::JsCast;
 
 use super::{Editor, Live, ids};
 use crate::browser;
@@ -42,6 +43,8 @@ pub fn stops(gpu: &Gpu, profile: &str) -> Vec<Stop> {
 pub(super) struct Press {
     pub at: (i32, i32),
     pub carried: Carried,
+    /// For a finger: whether moving it sideways scrolls, or moving it up and down. The other way drags.
+    pub scrolls_sideways: Option<bool>,
 }
 
 #[derive(Clone, Copy)]
@@ -86,12 +89,24 @@ impl Hand {
 
     pub fn press(self, event: &web_sys::PointerEvent, carried: Carried) {
         if event.button() == 0 && event.is_primary() {
-            self.press.set_value(Some(Press { at: (event.client_x(), event.client_y()), carried }));
+            let pressed = event.current_target().filter(|_| event.pointer_type() == "touch");
+            let style = pressed.and_then(|element| window().get_computed_style(element.unchecked_ref()).ok()?);
+            let scrolls_sideways =
+                style.map(|style| style.get_property_value("touch-action").is_ok_and(|action| action == "pan-x"));
+            self.press.set_value(Some(Press { at: (event.client_x(), event.client_y()), carried, scrolls_sideways }));
         }
     }
 
-    pub fn was_dragged(self) -> bool {
-        self.just_dragged.get_value()
+    /// Otherwise the browser takes a quick drop for a fling, and swallows the next tap.
+    pub fn keep_touch(self, event: &web_sys::Event) {
+        if event.cancelable() && self.pointer.read_untracked().is_some() {
+            event.prevent_default();
+        }
+    }
+
+    /// Whether a click is only the end of a drag. One from the keyboard never is.
+    pub fn was_dragged(self, click: &web_sys::MouseEvent) -> bool {
+        self.just_dragged.get_value() && click.detail() > 0
     }
 
     /// Refuses an instance that can't leave its place.

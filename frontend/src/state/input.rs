@@ -17,15 +17,16 @@ const EDGE_PX: i32 = 70;
 
 pub fn listen(page: Page) {
     let hand = page.hand;
+    window_event_listener(ev::pointerdown, move |_| hand.just_dragged.set_value(false));
     window_event_listener(ev::pointermove, move |event| {
         if !event.is_primary() {
             return;
         }
         let at = (event.client_x(), event.client_y());
-        let begun = hand
-            .press
-            .get_value()
-            .filter(|press| (press.at.0 - at.0).abs() + (press.at.1 - at.1).abs() >= DRAG_FROM_PX);
+        let begun = hand.press.get_value().filter(|press| {
+            let (across, down) = ((press.at.0 - at.0).abs(), (press.at.1 - at.1).abs());
+            across + down >= DRAG_FROM_PX && press.scrolls_sideways != Some(across > down)
+        });
         let is_picked_up = begun.is_some_and(|press| {
             hand.press.set_value(None);
             hand.pick_up(press.carried)
@@ -39,7 +40,6 @@ pub fn listen(page: Page) {
         hand.press.set_value(None);
         if event.is_primary() && hand.pointer.get_untracked().is_some() {
             hand.just_dragged.set_value(true);
-            set_timeout(move || hand.just_dragged.set_value(false), Duration::ZERO);
             hand.drop();
         }
     });

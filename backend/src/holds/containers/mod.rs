@@ -77,7 +77,9 @@ impl HoldSource for Containers {
                 }
             }
             let has_all = named.contains(&naming::Named::All);
-            match container.is_running && (has_all || named.contains(&naming::Named::Gpu)) {
+            // A MIG device comes with its GPU's device node.
+            let has_part = named.iter().any(|named| matches!(named, naming::Named::Compute(..)));
+            match container.is_running && (has_all || (named.contains(&naming::Named::Gpu) && !has_part)) {
                 true if !has_all && gpu.mode() != Some(Mode::On) => gpu.holds.push(reservation),
                 true => gpu.mentions.push(Mention::Everything { owner }),
                 false => {}

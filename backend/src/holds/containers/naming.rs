@@ -19,6 +19,9 @@ pub fn resolve(host: &Host, name: &str, card: &Card, gpu: &Gpu) -> Option<Named>
     if let Some(minor) = name.strip_prefix("/dev/nvidia-caps/nvidia-cap") {
         return capability(host, minor, card.identity.minor?);
     }
+    if let Some(minor) = name.strip_prefix("/dev/nvidia") {
+        return (minor.parse::<u32>().ok()? == card.identity.minor?).then_some(Named::Gpu);
+    }
     // A CDI name is vendor/class=name, and its name may begin with the kind of device.
     let name = name.rsplit('=').next()?.trim();
     let name = name

@@ -79,7 +79,7 @@ impl Runtime {
     /// Root's only: a rootless runtime has a socket of its own.
     fn has_running_containers(&self, host: &Host, freshness: Freshness) -> bool {
         host.programs(freshness).iter().filter(|(_, program)| program == self.monitor.0).any(|(pid, _)| {
-            host.field(&format!("proc/{pid}/status"), "Uid:").is_some_and(|ids| ids.starts_with("0\t"))
+            host.is_roots(*pid)
                 && host.read(&format!("proc/{pid}/cmdline")).is_some_and(|line| line.contains(self.monitor.1))
         })
     }
