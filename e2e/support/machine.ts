@@ -1,6 +1,6 @@
 import { type ChildProcess, execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtempSync, rmSync } from "node:fs";
+import { mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
@@ -39,6 +39,11 @@ export class Machine {
   /** One GPU's layout as the simulator has it, such as `2g.20gb@0! 1g.10gb@2`. */
   layout(gpu: number): string {
     return this.sim("show").split("\n")[gpu].replace(/^[^:]*: /, "");
+  }
+
+  /** Whether a changing call is waiting for `go`. */
+  isStalled(): boolean {
+    return (JSON.parse(readFileSync(join(this.env.MIGDECK_SIM ?? "", "machine.json"), "utf8")) as { stalled: boolean }).stalled;
   }
 
   calls(): Call[] {

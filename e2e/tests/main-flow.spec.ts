@@ -47,7 +47,8 @@ test("by mouse drag, from the palette to the audit log", async ({ deck, machine,
   const steps = deck.review.getByRole("listitem");
   await expect(steps).toHaveText([/Destroy 2g.20gb at slices 2–3.*done/, /Create 1g.10gb at slice 2.*running/, /Create 1g.10gb at slice 3.*waiting/]);
   await expect(deck.tile(0, "1g.10gb at slice 2, create")).toBeVisible();
-  await expect.poll(() => (machine.sim("go"), machine.calls().length)).toBe(6);
+  await expect.poll(() => machine.isStalled()).toBe(true);
+  machine.sim("go");
   await expect(deck.review).toHaveAccessibleName("Applied, and read back");
   await deck.expectAccessible();
   await deck.button("Back to the GPUs").click();

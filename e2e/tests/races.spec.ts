@@ -66,6 +66,7 @@ test("two browsers see each other's change, and the overtaken plan can't be appl
   await other.drag(other.profile("2g.20gb"), 1, 4);
   await other.beginApplying("Create 1 on GPU 1");
   await expect(deck.page.getByText("night-shift is applying: step 1 of 1")).toBeVisible();
+  await expect.poll(() => machine.isStalled()).toBe(true);
   await other.page.reload();
   await expect(other.review).toHaveAccessibleName("Applying…");
   machine.sim("go");
@@ -104,6 +105,7 @@ test("a daemon that is killed in mid-change undoes it at its next start, and the
   await deck.drag(deck.profile("1g.20gb"), 0, 2);
   await deck.beginApplying(REPLACE);
   await expect(deck.review.getByRole("listitem")).toHaveText([/done/, /running/]);
+  await expect.poll(() => machine.isStalled()).toBe(true);
   await machine.stop("SIGKILL");
   await expect(deck.review).toContainText("The page is not live");
   await machine.start("serve");

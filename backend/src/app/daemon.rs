@@ -1,7 +1,7 @@
 //! The daemon: its two listeners, its upkeep, and an orderly end.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, IsTerminal};
 use std::net::SocketAddr;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::sync::Arc;
@@ -101,8 +101,10 @@ fn be_the_only_daemon(settings: &Settings) -> Result<File, Problem> {
 }
 
 async fn serve(settings: &Settings, engine: Arc<Engine>, kind: Kind, as_json: bool) -> Result<(), Problem> {
-    let [mut terminate, mut interrupt, mut hang_up] =
-        [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()].map(signal).map(Result::ok);
+    let [mut terminate, mut interrupt] =
+        [SignalKind::terminate(), SignalKind::interrupt()].map(|kind| signal(kind).ok());
+    // Listening for a hang-up would undo nohup, which takes the terminal away.
+    let mut hang_up = io::stdout().is_terminal().then(|| signal(SignalKind::hangup()).ok()).flatten();
     let network = TcpListener::bind(settings.listen).await.map_err(|cause| {
         Problem::bad_request(
             format!("migdeck can't listen on {}: {cause}.", settings.listen),

@@ -48,6 +48,8 @@ impl Slurm {
             return None;
         }
 
+        // Where the host's processes can't be seen, slurmd may be one of them.
+        let has_slurmd = has_slurmd || !host.has_host_pids();
         let hostname = Host::name();
         let short = hostname.split('.').next().unwrap_or_default();
         // Sites often keep Slurm outside a service's PATH, with scontrol in the bin beside slurmd's sbin.

@@ -87,6 +87,10 @@ fn no_held_instance_is_destroyed_and_no_operation_goes_unrecorded() {
             );
             assert!(matches!(status, 200 | 409 | 422), "{plan}");
             if status == 200 && plan["gpus"][0]["steps"] != json!([]) {
+                if rng.u8(..10) == 0 {
+                    let fault = Fault { times: rng.u32(1..3), ..Fault::at(rng.u32(..5), Effect::Fail(code::UNKNOWN)) };
+                    simulator.edit(|machine| machine.faults.push(fault)).unwrap();
+                }
                 let (_, answer) = daemon.post(
                     &token,
                     &format!("/api/v1/plans/{}/apply?wait=true", plan["id"].as_str().unwrap()),
@@ -120,11 +124,6 @@ fn no_held_instance_is_destroyed_and_no_operation_goes_unrecorded() {
                     let job = machine.start_job(gpu, Some((instance.id, compute.id)), "job");
                     job.kind = if rng.u8(..10) == 0 { JobKind::Attached } else { JobKind::Compute };
                     homes.insert(job.pid, instance.serial);
-                }
-                if rng.u8(..25) == 0 && machine.faults.is_empty() {
-                    machine
-                        .faults
-                        .push(Fault { times: rng.u32(1..3), ..Fault::at(rng.u32(..5), Effect::Fail(code::UNKNOWN)) });
                 }
             };
             simulator.edit(step).unwrap();
