@@ -11,14 +11,15 @@ async function tour(browser: Browser, size: keyof typeof SIZES, colorScheme: "li
   const machine = new Machine();
   const page = await browser.newPage({ viewport: SIZES[size], colorScheme });
   const deck = new Deck(page);
-  const shoot = (name: string): Promise<Buffer> => page.screenshot({ path: join(import.meta.dirname, `screenshots/${size}-${colorScheme}-${name}.png`) });
+  const shoot = (name: string, fullPage = false): Promise<Buffer> => page.screenshot({ fullPage, path: join(import.meta.dirname, `screenshots/${size}-${colorScheme}-${name}.png`) });
   try {
     await machine.start("demo", "--calm");
     await page.goto(machine.origin);
     await deck.button("Enter as admin").waitFor();
     await shoot("sign-in");
     await deck.open(machine.link ?? "");
-    await page.screenshot({ path: join(import.meta.dirname, `screenshots/${size}-${colorScheme}-gpus.png`), fullPage: true });
+    await shoot("gpus", true);
+
     await deck.drag(deck.profile("1g.10gb"), 0, 2);
     await deck.drag(deck.profile("1g.10gb"), 0, 3);
     await deck.tile(0, "3g.40gb").click();
@@ -36,16 +37,25 @@ async function tour(browser: Browser, size: keyof typeof SIZES, colorScheme: "li
     await deck.review.getByText("done").first().waitFor();
     await shoot("applying");
     await deck.review.getByRole("link", { name: "Audit entry" }).click();
-    await page.getByText("Running at the time").waitFor();
+    await page.getByText("Running at the time").first().waitFor();
     await shoot("audit");
 
-    await page.getByRole("link", { name: "GPUs" }).click();
+    await deck.goTo("GPUs");
     machine.migdeck("gpu", "0", "pin", "2", "--note", "Monday's class");
     machine.sim("xid", 0, 94, 4);
     machine.sim("create", 1, "2g.20gb@4");
     await deck.button("Adopt").waitFor();
     await deck.tile(0, "1g.10gb at slice 2").click();
     await shoot("notices");
+
+    machine.addUser("ana", "operator");
+    machine.migdeck("token", "create", "nightly", "--role", "viewer");
+    await deck.goTo("Time line");
+    await deck.section("Errors and gaps").waitFor();
+    await shoot("time-line", true);
+    await deck.goTo("Settings");
+    await deck.button("Revoke nightly").waitFor();
+    await shoot("settings", true);
   } finally {
     await page.close();
     await machine.dispose();

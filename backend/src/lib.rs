@@ -11,6 +11,7 @@ pub mod console;
 pub mod driver;
 pub mod executor;
 pub mod holds;
+mod json;
 mod random;
 pub mod sampler;
 pub mod store;

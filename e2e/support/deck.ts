@@ -34,6 +34,25 @@ export class Deck {
     await expect(this.connection).toHaveText("Live");
   }
 
+  async signIn(name: string, password: string): Promise<void> {
+    await this.page.getByLabel("Name").fill(name);
+    await this.page.getByLabel("Password").fill(password);
+    await this.button("Sign in").click();
+  }
+
+  async goTo(tab: string): Promise<void> {
+    await this.page.getByRole("navigation").getByRole("link", { name: tab }).click();
+  }
+
+  section(name: string): Locator {
+    return this.page.getByRole("region", { name, exact: true });
+  }
+
+  /** The rows of the audit log. */
+  get entries(): Locator {
+    return this.page.getByRole("list", { name: "Entries" }).locator("details");
+  }
+
   get connection(): Locator {
     return this.page.getByRole("status", { name: "Connection" });
   }

@@ -1,11 +1,13 @@
 import { type ChildProcess, execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtempSync, readFileSync, rmSync } from "node:fs";
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 
 const BUILD = process.env.MIGDECK_BUILD ?? join(import.meta.dirname, "../../target/debug");
+
+export const PASSWORD = "correct horse battery";
 
 export interface Call {
   gpu: number;
@@ -34,6 +36,16 @@ export class Machine {
 
   migdeck(...words: string[]): string {
     return execFileSync(join(BUILD, "migdeck"), words, { env: this.env, encoding: "utf8", stdio: "pipe" }).trim();
+  }
+
+  addUser(name: string, role: string): void {
+    execFileSync(join(BUILD, "migdeck"), ["user", "add", name, "--role", role], { env: this.env, input: PASSWORD });
+  }
+
+  /** Writes a file that only its owner reads, and gives its path. */
+  file(name: string, text: string): string {
+    writeFileSync(join(this.directory, name), text, { mode: 0o600 });
+    return join(this.directory, name);
   }
 
   /** One GPU's layout as the simulator has it, such as `2g.20gb@0! 1g.10gb@2`. */

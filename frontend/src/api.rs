@@ -1,24 +1,40 @@
 //! Requests to the daemon. None is ever sent again by itself.
 
-use gloo_net::http::{Request, RequestBuilder};
+use gloo_net::http::Request;
 use migdeck_shared::api::{
-    Action, ApplyRequest, AuditPage, Operation, OperationId, Plan, PlanId, PlanRequest, Session,
+    Access, AccessChange, AccessChanged, Action, ApplyRequest, AuditPage, Credentials, NewPassword, Operation,
+    OperationId, Plan, PlanId, PlanRequest, Session, Timeline,
 };
 use migdeck_shared::{Code, Problem};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::address;
+
+pub type Options<'a> = &'a [(&'static str, String)];
+
 pub async fn session() -> Result<Session, Problem> {
-    send(Request::get("/api/v1/session").build()).await
+    get("session", &[]).await
 }
 
-/// Only the demo takes no token.
-pub async fn sign_in(token: Option<String>) -> Result<(), Problem> {
-    post("session", &serde_json::json!({ "token": token })).await
+pub async fn sign_in(credentials: &Credentials) -> Result<(), Problem> {
+    post("session", credentials).await
 }
 
 pub async fn sign_out() -> Result<(), Problem> {
-    send(Request::delete("/api/v1/session").build()).await
+    send(Request::delete(&url("session", &[])).build()).await
+}
+
+pub async fn change_password(passwords: &NewPassword) -> Result<(), Problem> {
+    post("session/password", passwords).await
+}
+
+pub async fn access() -> Result<Access, Problem> {
+    get("access", &[]).await
+}
+
+pub async fn change_access(change: &AccessChange) -> Result<AccessChanged, Problem> {
+    post("access", change).await
 }
 
 pub async fn plan(request: &PlanRequest) -> Result<Plan, Problem> {
@@ -34,17 +50,28 @@ pub async fn act(action: &Action) -> Result<Action, Problem> {
 }
 
 pub async fn operation(id: &OperationId) -> Result<Operation, Problem> {
-    send(Request::get(&format!("/api/v1/operations/{id}")).build()).await
+    get(&format!("operations/{id}"), &[]).await
 }
 
-pub async fn audit(gpu: Option<String>, before: Option<i64>) -> Result<AuditPage, Problem> {
-    let options = [("gpu", gpu), ("before", before.map(|id| id.to_string()))];
-    let given = options.into_iter().filter_map(|(name, value)| Some((name, value?)));
-    send(RequestBuilder::new("/api/v1/audit").query(given).build()).await
+pub async fn audit(options: Options<'_>) -> Result<AuditPage, Problem> {
+    get("audit", options).await
+}
+
+pub async fn timeline(options: Options<'_>) -> Result<Timeline, Problem> {
+    get("audit/timeline", options).await
+}
+
+pub fn url(route: &str, options: Options<'_>) -> String {
+    address::with(&format!("/api/v1/{route}"), options.iter().cloned())
+}
+
+async fn get<T: DeserializeOwned>(route: &str, options: Options<'_>) -> Result<T, Problem> {
+    let given = options.iter().filter(|(_, value)| !value.is_empty()).cloned();
+    send(Request::get(&url(route, &[])).query(given).build()).await
 }
 
 async fn post<T: DeserializeOwned>(route: &str, body: &impl Serialize) -> Result<T, Problem> {
-    send(Request::post(&format!("/api/v1/{route}")).json(body)).await
+    send(Request::post(&url(route, &[])).json(body)).await
 }
 
 async fn send<T: DeserializeOwned>(request: Result<Request, gloo_net::Error>) -> Result<T, Problem> {

@@ -4,12 +4,15 @@ use leptos::prelude::*;
 use leptos_router::components::{Route, Router, Routes};
 use leptos_router::path;
 
+use crate::address;
 use crate::audit::AuditLog;
 use crate::gpus::Gpus;
 use crate::header::{Banner, Header};
 use crate::review::ReviewDialog;
+use crate::settings::Settings;
 use crate::sign_in::SignIn;
 use crate::state::{Page, Status};
+use crate::timeline::TimeLine;
 
 #[component]
 pub fn App() -> impl IntoView {
@@ -17,17 +20,21 @@ pub fn App() -> impl IntoView {
     // Someone who is signed out while looking at the console keeps its last picture, under a banner.
     let needs_sign_in = Memo::new(move |_| live.status.get() == Status::SignedOut && !live.has_picture());
     view! {
-        <Router>
+        <Router base=address::base()>
             <Show when=move || !needs_sign_in.get() fallback=SignIn>
                 <div class="flex min-h-dvh flex-col">
                     <header class="z-30 bg-page lg:sticky lg:top-0">
                         <Header />
                         <Banner />
                     </header>
-                    <Routes fallback=Gpus>
-                        <Route path=path!("/") view=Gpus />
-                        <Route path=path!("/audit") view=AuditLog />
-                    </Routes>
+                    <Show when=move || live.has_picture() fallback=|| view! { <main class="p-8 text-dim"><h1>"Waiting for the first reading…"</h1></main> }>
+                        <Routes fallback=Gpus>
+                            <Route path=path!("/") view=Gpus />
+                            <Route path=path!("/audit") view=AuditLog />
+                            <Route path=path!("/timeline") view=TimeLine />
+                            <Route path=path!("/settings") view=Settings />
+                        </Routes>
+                    </Show>
                 </div>
                 <ReviewDialog />
                 <p class="sr-only" aria-live="polite">{editor.announcement}</p>

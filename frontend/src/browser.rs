@@ -37,6 +37,16 @@ pub fn local_time(ms: u64) -> String {
     format!("{day} {:02}:{:02}:{:02}", date.get_hours(), date.get_minutes(), date.get_seconds())
 }
 
+/// As addresses carry a time: in UTC, so that a link means the same to everyone.
+pub fn utc_time(ms: u64) -> String {
+    String::from(js_sys::Date::new(&JsValue::from_f64(ms as f64)).to_iso_string()).replace(".000Z", "Z")
+}
+
+/// A time without an offset is in the browser's zone.
+pub fn parse_time(text: &str) -> Option<u64> {
+    Some(js_sys::Date::parse(text)).filter(|ms| ms.is_finite()).map(|ms| ms as u64)
+}
+
 pub fn time_zone() -> String {
     let options = js_sys::Intl::DateTimeFormat::new(&js_sys::Array::new(), &js_sys::Object::new()).resolved_options();
     js_sys::Reflect::get(&options, &"timeZone".into())
@@ -51,7 +61,7 @@ pub async fn copy(text: &str) -> bool {
         && wasm_bindgen_futures::JsFuture::from(window().navigator().clipboard().write_text(text)).await.is_ok()
 }
 
-/// The build that this page came with.
-pub fn build() -> Option<String> {
-    document().query_selector("meta[name=migdeck-build]").ok()??.get_attribute("content")
+/// What the daemon wrote into the page's head: its `build`, or its `base`.
+pub fn meta(name: &str) -> Option<String> {
+    document().query_selector(&format!("meta[name=migdeck-{name}]")).ok()??.get_attribute("content")
 }

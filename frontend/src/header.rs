@@ -2,28 +2,32 @@
 
 use leptos::prelude::*;
 use leptos::task::spawn_local;
-use leptos_router::components::A;
+use leptos_router::hooks::use_location;
 use migdeck_shared::text;
 
-use crate::api;
 use crate::state::{Page, Status, page};
 use crate::ui::joined;
+use crate::{address, api};
+
+const PAGES: [(&str, &str); 4] =
+    [("/", "GPUs"), ("/audit", "Audit log"), ("/timeline", "Time line"), ("/settings", "Settings")];
 
 #[component]
 pub fn Brand() -> impl IntoView {
-    view! { <span class="flex items-center gap-2 text-base font-bold"><img src="/assets/icon.svg" alt="" class="size-4" />"migdeck"</span> }
+    view! { <span class="flex items-center gap-2 text-base font-bold"><img src=address::of("/assets/icon.svg") alt="" class="size-4" />"migdeck"</span> }
 }
 
 #[component]
 pub fn Header() -> impl IntoView {
-    const TAB: &str = "border-b-2 border-transparent py-3.5 text-dim hover:text-ink aria-[current=page]:border-busy aria-[current=page]:text-ink";
+    const TAB: &str = "border-b-2 border-transparent py-3.5 whitespace-nowrap text-dim hover:text-ink aria-[current=page]:border-busy aria-[current=page]:text-ink";
     let Page { live, editor, .. } = page();
+    let pathname = use_location().pathname;
     let node = move || live.node.get().unwrap_or_default();
     let actor = move || live.session.get().and_then(|session| session.actor);
     let sign_out = move |_| {
         spawn_local(async move {
             match api::sign_out().await {
-                Ok(()) => _ = location().replace("/"),
+                Ok(()) => _ = location().replace(&address::of("/")),
                 Err(problem) => editor.objection.set(Some(problem.into())),
             }
         });
@@ -31,9 +35,10 @@ pub fn Header() -> impl IntoView {
     view! {
         <div class="flex flex-wrap items-center gap-x-5 border-b border-line px-3 sm:px-5">
             <Brand />
-            <nav class="flex grow gap-5" aria-label="Pages">
-                <A href="/" exact=true attr:class=TAB>"GPUs"</A>
-                <A href="/audit" attr:class=TAB>"Audit log"</A>
+            <nav class="flex grow gap-x-4 max-sm:order-last max-sm:w-full max-sm:justify-between max-sm:gap-x-2 lg:gap-x-5" aria-label="Pages">
+                {PAGES.map(|(path, name)| view! {
+                    <a href=address::of(path) class=TAB aria-current=move || address::is(path, &pathname.read()).then_some("page")>{name}</a>
+                })}
             </nav>
             <div class="flex flex-wrap items-center gap-x-3 gap-y-1.5 py-2 max-md:order-last max-md:w-full">
                 <span class="font-mono text-dim max-md:hidden">{move || joined([Some(node().name), node().driver_version.map(|version| format!("driver {version}"))])}</span>
@@ -42,8 +47,8 @@ pub fn Header() -> impl IntoView {
                 <StatusPill />
             </div>
             {move || actor().map(|actor| view! {
-                <span class="flex items-center gap-3">
-                    <span class="max-sm:hidden">{if actor.name == actor.role.word() { actor.name } else { format!("{} ({})", actor.name, actor.role) }}</span>
+                <span class="ml-auto flex items-center gap-3 py-1.5">
+                    <span class="max-w-56 truncate">{if actor.name == actor.role.word() { actor.name } else { format!("{} ({})", text::plain(&actor.name), actor.role) }}</span>
                     <button type="button" class="py-1 text-dim hover:text-ink" on:click=sign_out>"Sign out"</button>
                 </span>
             })}

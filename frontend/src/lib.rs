@@ -1,6 +1,7 @@
 //! migdeck's page: Leptos, rendered in the browser.
 #![cfg(target_arch = "wasm32")]
 
+mod address;
 mod api;
 mod app;
 mod audit;
@@ -9,8 +10,10 @@ mod gpus;
 mod header;
 mod inspector;
 mod review;
+mod settings;
 mod sign_in;
 mod state;
+mod timeline;
 mod ui;
 
 use wasm_bindgen::prelude::wasm_bindgen;

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 /// Counts of the engines that instances take for themselves.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Engines {
     pub copy: u32,
     pub decode: u32,
@@ -56,6 +57,7 @@ impl Add for Engines {
 
 /// A kind of instance, as the driver describes it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Profile {
     /// The driver's name without its `MIG ` prefix, such as `3g.40gb`.
     pub name: String,
@@ -101,6 +103,7 @@ impl Profile {
 
 /// A size of compute instance that an instance offers.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct ComputeProfile {
     pub slices: u8,
     pub max_instances: u8,
@@ -109,6 +112,7 @@ pub struct ComputeProfile {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Board {
     /// From the smallest to the largest.
     pub profiles: Vec<Profile>,

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Instance, Layout, Mode, Place};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Target {
     /// MIG mode changes only when it is named here.
     pub mode: Option<Mode>,
@@ -21,6 +22,7 @@ impl From<Goal> for Target {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
 pub enum Goal {
     /// Exactly these instances at these starts.
@@ -43,6 +45,7 @@ impl Goal {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Wanted {
     pub profile: String,

@@ -11,6 +11,7 @@ use crate::{
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Node {
     pub name: String,
     pub driver_version: Option<String>,
@@ -23,6 +24,7 @@ pub struct Node {
 
 /// Names a GPU in plans and records, which outlive the reading that they came from.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct GpuId {
     pub node: String,
     pub uuid: String,
@@ -44,6 +46,7 @@ impl fmt::Display for GpuId {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Mode {
     Off,
@@ -61,6 +64,7 @@ impl fmt::Display for Mode {
 
 /// The MIG mode now, and the one that the next reset will bring.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Mig {
     pub current: Mode,
     pub pending: Mode,
@@ -84,6 +88,7 @@ impl fmt::Display for Mig {
 
 /// Changes with the boot, the mode and the layout of one GPU, and with nothing else.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(transparent)]
 pub struct Revision(pub String);
 
@@ -98,6 +103,7 @@ impl Revision {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Memory {
     pub used_mib: u64,
     pub total_mib: u64,
@@ -111,6 +117,7 @@ impl Memory {
 
 /// A reading that the driver lacks is absent, never zero.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Telemetry {
     pub memory: Option<Memory>,
     pub utilisation_percent: Option<u8>,
@@ -119,6 +126,7 @@ pub struct Telemetry {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Gpu {
     #[serde(flatten)]
     pub id: GpuId,
@@ -213,6 +221,7 @@ impl Gpu {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct LiveInstance {
     #[serde(flatten)]
     pub place: Place,
@@ -250,6 +259,7 @@ impl LiveInstance {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct LiveCompute {
     #[serde(flatten)]
     pub geometry: ComputeInstance,

@@ -4,9 +4,11 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::text::plain;
 use crate::{ComputeInstance, Place};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Hold {
     Process(Process),
@@ -33,8 +35,8 @@ impl Hold {
     pub fn title(&self) -> String {
         match self {
             Self::Process(process) => process.title(),
-            Self::Reservation { owner } => owner.to_string(),
-            Self::Unknown { cause } => cause.clone(),
+            Self::Reservation { owner } => plain(&owner.to_string()),
+            Self::Unknown { cause } => plain(cause),
         }
     }
 
@@ -56,6 +58,7 @@ impl Hold {
 
 /// A process that the driver lists. All but the PID may be absent: /proc need not know it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Process {
     pub pid: u32,
     pub program: Option<String>,
@@ -77,7 +80,7 @@ impl Process {
             self.owner.as_ref().map(Owner::to_string),
             self.started_at_ms.map(|started| crate::text::duration(now_ms.saturating_sub(started))),
         ];
-        facts.into_iter().flatten().collect()
+        facts.iter().flatten().map(|fact| plain(fact)).collect()
     }
 
     /// The program, with its script or module when the program is only an interpreter.
@@ -91,12 +94,13 @@ impl Process {
             .filter(|_| interprets)
             .and_then(|command| command.split(' ').skip(1).find(|word| !word.is_empty() && !word.starts_with('-')))
             .and_then(|path| path.rsplit('/').next());
-        script.map_or_else(|| program.clone(), |script| format!("{program} {script}"))
+        plain(&script.map_or_else(|| program.clone(), |script| format!("{program} {script}")))
     }
 }
 
 /// What a process runs in, or what an instance is assigned to.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Owner {
     Container {
@@ -136,6 +140,7 @@ impl fmt::Display for Owner {
 
 /// A container whose configuration names a GPU's devices, and which holds none of them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Mention {
     /// It is stopped, and won't start again without this compute instance.
@@ -146,6 +151,7 @@ pub enum Mention {
 
 /// A hold and where it lies: on a compute instance, on an instance, or on the whole GPU.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct HoldAt {
     pub place: Option<Place>,
     pub compute: Option<ComputeInstance>,
@@ -153,6 +159,7 @@ pub struct HoldAt {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum State {
     Busy,

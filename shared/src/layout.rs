@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 /// A profile at a start. This is an instance's identity: the driver reuses ids and repeats UUIDs.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Place {
     /// In the driver's placement units.
     pub start: u8,
@@ -25,6 +26,7 @@ impl fmt::Display for Place {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct ComputeInstance {
     /// The position inside its instance.
     pub start: u8,
@@ -32,6 +34,7 @@ pub struct ComputeInstance {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Instance {
     #[serde(flatten)]
     pub place: Place,
@@ -54,6 +57,7 @@ pub(crate) fn sorted_split(sizes: impl IntoIterator<Item = u8>) -> Vec<u8> {
 
 /// Always ordered by start, so that equal layouts compare equal however they were written.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(from = "Vec<Instance>")]
 pub struct Layout(Vec<Instance>);
 

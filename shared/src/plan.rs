@@ -5,11 +5,12 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Board, ComputeInstance, Goal, GpuId, HoldAt, Instance, Layout, Mig, Mode, Place, Revision, State, Target, text,
+    Board, ComputeInstance, Goal, Gpu, GpuId, HoldAt, Instance, Layout, Mig, Mode, Place, Revision, State, Target, text,
 };
 
 /// All of a GPU that a change can alter.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Shape {
     pub mig: Option<Mig>,
     pub layout: Layout,
@@ -41,6 +42,7 @@ impl fmt::Display for Shape {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Step {
     SetMode {
@@ -91,6 +93,7 @@ impl Step {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct GpuPlan {
     pub gpu: GpuId,
     pub revision: Revision,
@@ -106,6 +109,21 @@ pub struct GpuPlan {
 }
 
 impl GpuPlan {
+    /// The plan with no step. It carries the GPU's board, shape and holds into a record.
+    pub fn unchanged(gpu: &Gpu) -> Self {
+        Self {
+            gpu: gpu.id.clone(),
+            revision: gpu.revision.clone(),
+            board: gpu.board.clone(),
+            before: gpu.shape(),
+            after: gpu.shape(),
+            steps: Vec::new(),
+            holds: gpu.all_holds(),
+            granted: None,
+            warnings: Vec::new(),
+        }
+    }
+
     pub fn changes_mode(&self) -> bool {
         self.steps.iter().any(Step::concerns_mode)
     }

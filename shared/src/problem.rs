@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{ComputeInstance, Place};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Code {
     // The request
@@ -14,6 +15,9 @@ pub enum Code {
     NotFound,
     Unauthenticated,
     Forbidden,
+    TooLarge,
+    TooMany,
+    Conflict,
     // The goal
     UnknownProfile,
     IllegalLayout,
@@ -48,11 +52,13 @@ pub enum Code {
     Paused,
     Store,
     Unreachable,
+    Provider,
     Internal,
 }
 
 /// A held instance, or a held compute instance in it, that stands in a goal's way.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Blocker {
     #[serde(flatten)]
     pub place: Place,
@@ -60,6 +66,7 @@ pub struct Blocker {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Problem {
     pub code: Code,
     pub message: String,

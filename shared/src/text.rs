@@ -90,12 +90,16 @@ pub fn duration(ms: u64) -> String {
     }
 }
 
-/// Makes text from outside safe on one line of a terminal or a log.
+/// Whether a character would move the cursor, recolour a terminal or reorder the text around it.
+pub fn is_unsafe(letter: char) -> bool {
+    letter.is_control() || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Makes text from outside safe on one line of a terminal, a log or the page.
 pub fn plain(text: &str) -> String {
-    let reorders = |letter: char| matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let mut shown = String::with_capacity(text.len());
     for letter in text.chars() {
-        if letter.is_control() || reorders(letter) {
+        if is_unsafe(letter) {
             shown.extend(letter.escape_default());
         } else {
             shown.push(letter);

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::Place;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Xid {
     pub code: u64,
     pub at_ms: u64,

@@ -1,74 +1,71 @@
 //! Who sent a request. Loopback proves nothing on a shared machine, so each one must show who it is.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
-use axum::extract::connect_info::Connected;
-use axum::extract::{ConnectInfo, Request, State};
-use axum::http::header::{AUTHORIZATION, COOKIE, HOST, ORIGIN, UPGRADE};
-use axum::http::{HeaderMap, Method};
+use axum::Extension;
+use axum::extract::{MatchedPath, Request, State};
+use axum::http::HeaderMap;
+use axum::http::header::{AUTHORIZATION, COOKIE, UPGRADE};
 use axum::middleware::Next;
 use axum::response::Response;
-use axum::serve::IncomingStream;
 use cookie::Cookie;
 use migdeck_shared::api::Actor;
-use migdeck_shared::{Code, Problem};
-use tokio::net::{TcpListener, UnixListener};
 
 use super::Api;
+use super::description::{Audience, Description};
 use super::reply::{Reply, blocking};
+use crate::auth::local::Account;
 use crate::auth::{self, Proof};
 use crate::console::SUDO_USER_HEADER;
 
+/// The other end of a connection.
 #[derive(Clone, Copy)]
 pub enum Peer {
     Network(IpAddr),
-    /// On the Unix socket, with the user id that the kernel vouches for.
-    Local(Option<u32>),
-}
-
-impl Peer {
-    pub fn address(self) -> Option<String> {
-        match self {
-            Self::Network(address) => Some(address.to_canonical().to_string()),
-            Self::Local(_) => None,
-        }
-    }
-}
-
-impl Connected<IncomingStream<'_, TcpListener>> for Peer {
-    fn connect_info(stream: IncomingStream<'_, TcpListener>) -> Self {
-        // Frames are small and must not wait for each other.
-        let _ = stream.io().set_nodelay(true);
-        Self::Network(stream.remote_addr().ip())
-    }
-}
-
-impl Connected<IncomingStream<'_, UnixListener>> for Peer {
-    fn connect_info(stream: IncomingStream<'_, UnixListener>) -> Self {
-        Self::Local(stream.io().peer_cred().ok().map(|credentials| credentials.uid()))
-    }
+    /// On the Unix socket, with the ids that the kernel vouches for.
+    Local {
+        uid: u32,
+        gid: u32,
+    },
 }
 
 #[derive(Clone)]
 pub struct Caller {
     pub actor: Actor,
-    /// Kept so that a WebSocket can check that it still holds.
-    pub proof: Option<Proof>,
+    /// Kept so that a WebSocket or an export can check that it still holds.
+    pub proof: Proof,
 }
 
-pub async fn authenticate(
+impl Caller {
+    /// Waits for the store.
+    pub fn has_lost_access(&self, api: &Api) -> bool {
+        match api.auth.actor(&self.proof, None) {
+            Ok(actor) => actor.role != self.actor.role,
+            Err(problem) => problem.code == migdeck_shared::Code::Unauthenticated,
+        }
+    }
+}
+
+/// Stands before every route, so no handler has to ask. Roles are checked further in, where the CLI meets them too.
+pub async fn guard(
     State(api): State<Api>,
-    ConnectInfo(peer): ConnectInfo<Peer>,
+    Extension(description): Extension<Arc<Description>>,
+    Extension(peer): Extension<Peer>,
+    route: MatchedPath,
     mut request: Request,
     next: Next,
 ) -> Reply<Response> {
-    let caller = identify(&api, peer, request.headers()).await?;
-    if matches!(caller.proof, Some(Proof::Cookie(_)))
-        && (request.method() != Method::GET || request.headers().contains_key(UPGRADE))
-    {
-        same_origin(request.headers())?;
+    let Some(audience) = description.audience(request.method(), route.as_str()) else {
+        return Err(super::wrong_method(request.method().clone()).await);
+    };
+    if matches!(peer, Peer::Network(_)) && (!request.method().is_safe() || request.headers().contains_key(UPGRADE)) {
+        api.site.check(peer, request.headers())?;
     }
-    request.extensions_mut().insert(caller);
+    if let Audience::SignedIn = audience {
+        let caller = identify(&api, peer, request.headers()).await?;
+        request.extensions_mut().insert(caller);
+    }
     Ok(next.run(request).await)
 }
 
@@ -76,46 +73,25 @@ pub async fn identify(api: &Api, peer: Peer, headers: &HeaderMap) -> Reply<Calle
     let token = text(headers, AUTHORIZATION.as_str())
         .and_then(|value| value.split_once(' '))
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-    let proof = token
-        .map(|(_, token)| Proof::Token(token.trim().to_owned()))
-        .or_else(|| cookie(api, headers).map(Proof::Cookie));
-    let (auth, sudo_user) = (api.auth.clone(), text(headers, SUDO_USER_HEADER).map(str::to_owned));
-    blocking(move || {
-        let actor = match (&proof, peer) {
-            (Some(proof), _) => auth.actor(proof, peer.address())?,
-            (None, Peer::Local(Some(uid))) => {
-                auth::local::actor(uid, sudo_user.as_deref()).ok_or_else(auth::not_signed_in)?
-            }
-            (None, _) => return Err(auth::not_signed_in()),
-        };
-        Ok(Caller { actor, proof })
-    })
-    .await
+    let proof = match (token, cookie(&api.cookie_name, headers), peer) {
+        (Some((_, token)), ..) => Proof::Token(token.trim().to_owned()),
+        (_, Some(cookie), _) => Proof::Cookie(cookie),
+        (.., Peer::Local { uid, gid }) => {
+            Proof::Account(Account { uid, gid, sudo_user: text(headers, SUDO_USER_HEADER).map(Into::into) })
+        }
+        (.., Peer::Network(_)) => return Err(auth::not_signed_in().into()),
+    };
+    let (auth, address) = (api.auth.clone(), api.site.address(peer, headers));
+    blocking(move || Ok(Caller { actor: auth.authenticate(&proof, address)?, proof })).await
 }
 
-pub fn cookie(api: &Api, headers: &HeaderMap) -> Option<String> {
+pub fn cookie(name: &str, headers: &HeaderMap) -> Option<String> {
     let mut all = headers
         .get_all(COOKIE)
         .iter()
         .flat_map(|value| Cookie::split_parse(String::from_utf8_lossy(value.as_bytes())))
         .flatten();
-    all.find(|cookie| cookie.name() == &*api.cookie_name).map(|cookie| cookie.value().to_owned())
-}
-
-/// A page on another port of this host counts as the same site, and so gets the cookie sent along. It must not act with it.
-pub fn same_origin(headers: &HeaderMap) -> Result<(), Problem> {
-    let is_ours = |origin: &str| {
-        let authority = origin.split_once("://").map(|(_, authority)| authority);
-        [HOST.as_str(), "x-forwarded-host"].iter().any(|name| authority.is_some() && text(headers, name) == authority)
-    };
-    if text(headers, ORIGIN.as_str()).is_none_or(is_ours) {
-        return Ok(());
-    }
-    Err(Problem::new(
-        Code::Forbidden,
-        "This request comes from another site's page.",
-        "Use migdeck's own page. A proxy must pass the Host header on.",
-    ))
+    all.find(|cookie| cookie.name() == name).map(|cookie| cookie.value().to_owned())
 }
 
 pub fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {

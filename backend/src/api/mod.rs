@@ -1,29 +1,41 @@
 //! The HTTP API, the WebSocket and the page, served alike over TCP and the Unix socket.
 
+mod access;
+mod audit;
 mod caller;
+mod description;
+mod listener;
 mod page;
 mod reply;
 mod routes;
 mod session;
+mod site;
 mod stream;
+mod tls;
 
 use std::sync::Arc;
 
+use axum::Extension;
 use axum::Router;
-use axum::extract::DefaultBodyLimit;
+use axum::extract::{DefaultBodyLimit, Request};
 use axum::http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS};
-use axum::http::{HeaderValue, Method};
+use axum::http::{HeaderName, HeaderValue, Method, StatusCode};
 use axum::middleware::{from_fn_with_state, map_response};
 use axum::response::Response;
-use axum::routing::{any, get, post};
-use migdeck_shared::{Code, Problem};
+use migdeck_shared::Problem;
 use tokio::sync::watch;
+use tower::ServiceExt;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
 
-pub use caller::Peer;
+pub use listener::{MOST_CONNECTIONS, Server};
 pub use page::BUILD;
+pub use site::Site;
+pub use tls::{Tls, TlsSource};
 
 use crate::auth::Auth;
 use crate::console::Engine;
+use description::Description;
 use reply::Failure;
 
 const MOST_BODY_BYTES: usize = 256 * 1024;
@@ -34,57 +46,51 @@ const POLICY: &str = "default-src 'none'; script-src 'self' 'wasm-unsafe-eval'; 
 pub struct Api {
     pub engine: Arc<Engine>,
     pub auth: Arc<Auth>,
+    pub site: Arc<Site>,
     /// Lets anyone enter as admin.
     pub demo: bool,
     /// Browsers send a host's cookies to all its ports, so each store has a cookie name of its own.
     pub cookie_name: Arc<str>,
-    /// Turns true when the daemon stops, which closes the WebSockets.
+    /// Turns true when the daemon stops, which closes the connections.
     pub stopping: watch::Receiver<bool>,
 }
 
-pub fn router(api: Api) -> Router {
-    // Whatever is added here is authenticated, without its handler having to ask.
-    let guarded = Router::new()
-        .route("/api/v1/state", get(routes::state))
-        .route("/api/v1/stream", get(stream::open))
-        .route("/api/v1/plans", post(routes::plan))
-        .route("/api/v1/plans/{id}/apply", post(routes::apply))
-        .route("/api/v1/operations/{id}", get(routes::operation))
-        .route("/api/v1/actions", post(routes::act))
-        .route("/api/v1/audit", get(routes::audit))
-        .route("/api/{*rest}", any(no_route))
+fn router(api: Api) -> Router {
+    let (routes, described) = OpenApiRouter::new()
+        .routes(routes!(routes::health))
+        .routes(routes!(description::openapi))
+        .routes(routes!(routes::state))
+        .routes(routes!(stream::open))
+        .routes(routes!(routes::plan))
+        .routes(routes!(routes::apply))
+        .routes(routes!(routes::operation))
+        .routes(routes!(routes::act))
+        .routes(routes!(audit::list))
+        .routes(routes!(audit::export))
+        .routes(routes!(audit::timeline))
+        .routes(routes!(access::list, access::change))
+        .routes(routes!(session::current, session::sign_in, session::sign_out))
+        .routes(routes!(session::change_password))
+        .routes(routes!(session::follow_link))
+        .routes(routes!(session::leave_for_provider))
+        .routes(routes!(session::return_from_provider))
+        .split_for_parts();
+    let (site, description) = (api.site.clone(), Arc::new(Description::new(described, &api)));
+    let routes = routes
         .method_not_allowed_fallback(wrong_method)
-        .layer(from_fn_with_state(api.clone(), caller::authenticate));
-    Router::new()
-        .route("/healthz", get(async || "ok\n"))
-        .route("/login", get(session::follow_link))
-        .route("/api/v1/session", get(session::current).post(session::sign_in).delete(session::sign_out))
-        .route("/", get(page::index))
-        .route("/audit", get(page::index))
-        .route("/assets/{name}", get(page::asset))
-        .method_not_allowed_fallback(wrong_method)
-        .merge(guarded)
-        .fallback(no_route)
-        .layer(DefaultBodyLimit::max(MOST_BODY_BYTES))
-        .layer(map_response(harden))
-        .with_state(api)
+        .route_layer(from_fn_with_state(api.clone(), caller::guard))
+        .fallback(page::serve)
+        .layer((Extension(description), DefaultBodyLimit::max(MOST_BODY_BYTES), map_response(harden)))
+        .with_state(api);
+    Router::new().fallback_service(routes.map_request(move |request: Request| site.without_base(request)))
 }
 
-async fn no_route() -> Failure {
-    Problem::new(
-        Code::NotFound,
-        "There is nothing at this address.",
-        "The page is at /, and docs/api.md lists the routes.",
-    )
-    .into()
-}
-
-async fn wrong_method(method: Method) -> (axum::http::StatusCode, Failure) {
+async fn wrong_method(method: Method) -> Failure {
     let problem = Problem::bad_request(
         format!("This route does not take {method}."),
-        "docs/api.md lists the routes and their methods.",
+        "/api/v1/openapi.json lists the routes and their methods.",
     );
-    (axum::http::StatusCode::METHOD_NOT_ALLOWED, problem.into())
+    Failure::with_status(problem, StatusCode::METHOD_NOT_ALLOWED)
 }
 
 async fn harden(mut response: Response) -> Response {
@@ -93,6 +99,7 @@ async fn harden(mut response: Response) -> Response {
         (X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (REFERRER_POLICY, "same-origin"),
         (CACHE_CONTROL, "no-store"),
+        (HeaderName::from_static("cross-origin-resource-policy"), "same-origin"),
     ];
     for (name, value) in always {
         response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));

@@ -2,44 +2,58 @@
 
 use std::io::Read;
 
+use axum::extract::State;
 use axum::http::header::{ACCEPT_ENCODING, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_TYPE, ETAG, IF_NONE_MATCH, VARY};
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use flate2::read::GzDecoder;
 use migdeck_shared::{Code, Problem};
 
+use super::Api;
 use super::caller::text;
-use super::reply::{Reply, Segment};
+use super::reply::Reply;
 
 // Defines BUILD, a hash of the page, and FILES, each with its name, its type and its gzipped bytes.
 include!(concat!(env!("OUT_DIR"), "/page.rs"));
 
-pub async fn index(headers: HeaderMap) -> Reply<Response> {
-    file("index.html", &headers)
+const INDEX: &str = "index.html";
+/// The paths at which the page is served. It draws each itself.
+const PAGES: [&str; 4] = ["/", "/audit", "/timeline", "/settings"];
+
+/// Answers whatever no route does.
+pub async fn serve(State(api): State<Api>, method: Method, uri: Uri, headers: HeaderMap) -> Reply<Response> {
+    let name = if PAGES.contains(&uri.path()) { Some(INDEX) } else { uri.path().strip_prefix("/assets/") };
+    match name {
+        Some(name) if method.is_safe() => Ok(file(name, api.site.base(), &headers)?),
+        Some(_) => Err(super::wrong_method(method).await),
+        None => {
+            let remedy = format!("The page is at {0}/, and {0}/api/v1/openapi.json lists the routes.", api.site.base());
+            Err(Problem::new(Code::NotFound, "There is nothing at this address.", remedy).into())
+        }
+    }
 }
 
-pub async fn asset(Segment(name): Segment, headers: HeaderMap) -> Reply<Response> {
-    file(&name, &headers)
-}
-
-fn file(name: &str, headers: &HeaderMap) -> Reply<Response> {
+fn file(name: &str, base: &str, headers: &HeaderMap) -> Result<Response, Problem> {
     let Some(&(_, kind, compressed)) = FILES.iter().find(|(known, ..)| *known == name) else {
         let remedy = if FILES.is_empty() {
             "This binary was built without the `ui` feature. Build it with the default features."
         } else {
             "Reload the page."
         };
-        return Err(Problem::new(Code::NotFound, format!("The page has no file {name}."), remedy).into());
+        return Err(Problem::new(Code::NotFound, format!("The page has no file {name}."), remedy));
     };
-    let tag = format!("W/\"{BUILD}\"");
+    let tag = format!("W/\"{BUILD}{base}\"");
     let common = [(CONTENT_TYPE, kind), (ETAG, &tag), (CACHE_CONTROL, "no-cache"), (VARY, "accept-encoding")];
     if text(headers, IF_NONE_MATCH.as_str()) == Some(&tag) {
         return Ok((StatusCode::NOT_MODIFIED, common).into_response());
     }
-    if text(headers, ACCEPT_ENCODING.as_str()).is_some_and(|accepted| accepted.contains("gzip")) {
+    if name != INDEX && text(headers, ACCEPT_ENCODING.as_str()).is_some_and(|accepted| accepted.contains("gzip")) {
         return Ok((common, [(CONTENT_ENCODING, "gzip")], compressed).into_response());
     }
     let mut plain = Vec::new();
     GzDecoder::new(compressed).read_to_end(&mut plain).map_err(Problem::internal)?;
+    if name == INDEX {
+        plain = String::from_utf8_lossy(&plain).replace("{base}", base).into();
+    }
     Ok((common, plain).into_response())
 }

@@ -11,39 +11,60 @@ use migdeck_shared::{Code, Problem};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::listener::PATIENCE;
+
 pub type Reply<T> = Result<T, Failure>;
 
-#[derive(Serialize)]
+/// An error as RFC 9457 has it, with migdeck's code and remedy.
+#[derive(Serialize, utoipa::ToSchema)]
 pub struct Failure {
+    status: u16,
+    title: &'static str,
+    /// The same as `message`.
+    detail: String,
     #[serde(flatten)]
     pub problem: Problem,
     /// The operation, if that is what was refused.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub operation: Option<Box<Operation>>,
+    operation: Option<Box<Operation>>,
+}
+
+impl Failure {
+    pub fn with_status(problem: Problem, status: StatusCode) -> Self {
+        let (title, detail) = (status.canonical_reason().unwrap_or_default(), problem.message.clone());
+        Self { status: status.as_u16(), title, detail, problem, operation: None }
+    }
+
+    pub fn of_operation(problem: Problem, operation: Operation) -> Self {
+        Self { operation: Some(Box::new(operation)), ..problem.into() }
+    }
 }
 
 impl From<Problem> for Failure {
     fn from(problem: Problem) -> Self {
-        Self { problem, operation: None }
-    }
-}
-
-impl IntoResponse for Failure {
-    fn into_response(self) -> Response {
         use Code::*;
-        let status = match self.problem.code {
+        let status = match problem.code {
             BadRequest => StatusCode::BAD_REQUEST,
             Unauthenticated => StatusCode::UNAUTHORIZED,
             Forbidden | ReadOnly => StatusCode::FORBIDDEN,
             NotFound => StatusCode::NOT_FOUND,
             PlanExpired => StatusCode::GONE,
+            TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            TooMany => StatusCode::TOO_MANY_REQUESTS,
             UnknownProfile | IllegalLayout | DoesNotFit | NoMig => StatusCode::UNPROCESSABLE_ENTITY,
             Held | MigOff | Stale | Locked | InUse | NeedsReset | NeedsReboot | NotDrained | OtherManager
-            | ReadBackDiffers | Interrupted => StatusCode::CONFLICT,
+            | ReadBackDiffers | Interrupted | Paused | Conflict => StatusCode::CONFLICT,
             NoLibrary | DriverNotLoaded | VersionMismatch | NoGpu | NoPrivilege | NoHostPids | Blocked | GpuLost
-            | Timeout | Driver | Store | Unreachable | Paused => StatusCode::SERVICE_UNAVAILABLE,
+            | Timeout | Driver | Store | Unreachable | Provider => StatusCode::SERVICE_UNAVAILABLE,
             Internal => StatusCode::INTERNAL_SERVER_ERROR,
         };
+        Self::with_status(problem, status)
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
         let mut response = (status, [(CONTENT_TYPE, "application/problem+json")], axum::Json(self)).into_response();
         if status == StatusCode::UNAUTHORIZED {
             response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
@@ -57,7 +78,7 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Proble
     Ok(tokio::task::spawn_blocking(work).await.map_err(Problem::internal)??)
 }
 
-const SEE_DOCS: &str = "docs/api.md has the form of each request.";
+const SEE_DOCS: &str = "/api/v1/openapi.json has the form of each request.";
 
 /// A JSON body. An empty one counts as `{}`.
 pub struct Body<T>(pub T);
@@ -66,13 +87,18 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
     type Rejection = Failure;
 
     async fn from_request(request: Request, state: &S) -> Reply<Self> {
-        let too_long = |_| {
-            Problem::bad_request(
-                "The request's body is too long, or was cut off.",
-                format!("Keep it under {} kB.", super::MOST_BODY_BYTES / 1024),
-            )
+        let limit = format!(
+            "Keep it under {} KiB, and send it within {} s.",
+            super::MOST_BODY_BYTES / 1024,
+            PATIENCE.as_secs()
+        );
+        let bytes = match tokio::time::timeout(PATIENCE, Bytes::from_request(request, state)).await {
+            Ok(Ok(bytes)) => bytes,
+            Ok(Err(cause)) if cause.status() == StatusCode::PAYLOAD_TOO_LARGE => {
+                Err(Problem::new(Code::TooLarge, "The request's body is too long.", limit))?
+            }
+            _ => Err(Problem::bad_request("The request's body was cut off.", limit))?,
         };
-        let bytes = Bytes::from_request(request, state).await.map_err(too_long)?;
         let mut json = serde_json::Deserializer::from_slice(if bytes.is_empty() { b"{}" } else { &bytes });
         let body = serde_path_to_error::deserialize(&mut json).map_err(|error| error.to_string());
         let body = body.and_then(|body| json.end().map(|()| body).map_err(|error| error.to_string()));
@@ -94,9 +120,9 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Options<T> {
 }
 
 /// The one variable part of the path.
-pub struct Segment(pub String);
+pub struct Segment<T = String>(pub T);
 
-impl<S: Send + Sync> FromRequestParts<S> for Segment {
+impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for Segment<T> {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Reply<Self> {

@@ -3,9 +3,7 @@
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::{Extension, Json};
-use migdeck_shared::api::{
-    Action, ApplyRequest, AuditPage, AuditQuery, Operation, OperationId, Outcome, Plan, PlanId, PlanRequest, Snapshot,
-};
+use migdeck_shared::api::{Action, ApplyRequest, Operation, OperationId, Outcome, Plan, PlanId, PlanRequest, Snapshot};
 use serde::Deserialize;
 
 use super::Api;
@@ -13,10 +11,23 @@ use super::caller::Caller;
 use super::reply::{Body, Failure, Options, Reply, Segment, blocking};
 use crate::console::Console;
 
+/// Whether the daemon answers
+#[utoipa::path(get, path = "/healthz", security(()), responses((status = OK, description = "It does", body = String)))]
+pub async fn health() -> &'static str {
+    "ok\n"
+}
+
+/// The nodes, their GPUs, and recent operations
+#[utoipa::path(get, path = "/api/v1/state", security(("token" = ["viewer"])), responses((status = OK, description = "The state", body = Snapshot)))]
 pub async fn state(State(api): State<Api>, Extension(caller): Extension<Caller>) -> Reply<Json<Snapshot>> {
     blocking(move || api.engine.console(caller.actor).state()).await.map(Json)
 }
 
+/// Make a plan, good for 10 minutes. One that changes MIG mode takes an admin
+#[utoipa::path(
+    post, path = "/api/v1/plans", security(("token" = ["operator"])), request_body = PlanRequest,
+    responses((status = OK, description = "The plan", body = Plan))
+)]
 pub async fn plan(
     State(api): State<Api>,
     Extension(caller): Extension<Caller>,
@@ -25,7 +36,8 @@ pub async fn plan(
     blocking(move || api.engine.console(caller.actor).plan(&request)).await.map(Json)
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, utoipa::IntoParams)]
+#[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub struct Waiting {
     /// Answers only when the operation has ended.
@@ -33,6 +45,15 @@ pub struct Waiting {
     wait: bool,
 }
 
+/// Apply a plan. Applying it again gives the same operation
+#[utoipa::path(
+    post, path = "/api/v1/plans/{id}/apply", security(("token" = ["operator"])),
+    params(("id" = String, Path), Waiting), request_body = ApplyRequest,
+    responses(
+        (status = OK, description = "It is applied", body = Operation),
+        (status = ACCEPTED, description = "It is running", body = Operation),
+    )
+)]
 pub async fn apply(
     State(api): State<Api>,
     Extension(caller): Extension<Caller>,
@@ -49,10 +70,15 @@ pub async fn apply(
     match (operation.outcome, operation.problem().cloned()) {
         (None, _) => Ok((StatusCode::ACCEPTED, Json(operation))),
         (Some(Outcome::Applied), _) | (_, None) => Ok((StatusCode::OK, Json(operation))),
-        (_, Some(problem)) => Err(Failure { problem, operation: Some(Box::new(operation)) }),
+        (_, Some(problem)) => Err(Failure::of_operation(problem, operation)),
     }
 }
 
+/// An operation
+#[utoipa::path(
+    get, path = "/api/v1/operations/{id}", security(("token" = ["viewer"])), params(("id" = String, Path)),
+    responses((status = OK, description = "The operation", body = Operation))
+)]
 pub async fn operation(
     State(api): State<Api>,
     Extension(caller): Extension<Caller>,
@@ -61,14 +87,11 @@ pub async fn operation(
     blocking(move || api.engine.console(caller.actor).operation(&OperationId(id))).await.map(Json)
 }
 
-pub async fn audit(
-    State(api): State<Api>,
-    Extension(caller): Extension<Caller>,
-    Options(query): Options<AuditQuery>,
-) -> Reply<Json<AuditPage>> {
-    blocking(move || api.engine.console(caller.actor).audit(&query)).await.map(Json)
-}
-
+/// Pin, unpin or adopt; as an admin also turn restoring on or off, pause or resume
+#[utoipa::path(
+    post, path = "/api/v1/actions", security(("token" = ["operator"])), request_body = Action,
+    responses((status = OK, description = "It is done", body = Action))
+)]
 pub async fn act(
     State(api): State<Api>,
     Extension(caller): Extension<Caller>,

@@ -15,6 +15,7 @@ use tokio::time::{interval, timeout};
 
 use super::Api;
 use super::caller::Caller;
+use super::listener::Seat;
 use super::reply::{Options, Reply, blocking};
 
 /// A client that takes nothing for this long is dropped.
@@ -23,16 +24,23 @@ const RECHECK_ACCESS: Duration = Duration::from_secs(2);
 /// Clients have nothing to say: changes go over HTTP.
 const MOST_INCOMING_BYTES: usize = 1024;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, utoipa::IntoParams)]
+#[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub struct Subscription {
     /// Node names, with commas between. All by default.
     nodes: Option<String>,
 }
 
+/// A WebSocket of `Message`s: a snapshot, then what changes
+#[utoipa::path(
+    get, path = "/api/v1/stream", operation_id = "stream", security(("token" = ["viewer"])), params(Subscription),
+    responses((status = SWITCHING_PROTOCOLS, description = "The WebSocket"))
+)]
 pub async fn open(
     State(api): State<Api>,
     Extension(caller): Extension<Caller>,
+    Extension(seat): Extension<Seat>,
     Options(subscription): Options<Subscription>,
     upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
 ) -> Reply<Response> {
@@ -54,10 +62,10 @@ pub async fn open(
         .read_buffer_size(MOST_INCOMING_BYTES)
         .max_message_size(MOST_INCOMING_BYTES)
         .max_frame_size(MOST_INCOMING_BYTES);
-    Ok(upgrade.on_upgrade(move |socket| serve(socket, api, caller)))
+    Ok(upgrade.on_upgrade(move |socket| serve(socket, api, caller, seat)))
 }
 
-async fn serve(mut socket: WebSocket, mut api: Api, caller: Caller) {
+async fn serve(mut socket: WebSocket, mut api: Api, caller: Caller, _seat: Seat) {
     let mut frames = api.engine.sampler().watch();
     frames.mark_changed();
     let mut seen = None;
@@ -83,7 +91,6 @@ async fn serve(mut socket: WebSocket, mut api: Api, caller: Caller) {
 }
 
 async fn has_lost_access(api: &Api, caller: &Caller) -> bool {
-    let Some(proof) = caller.proof.clone() else { return false };
-    let auth = api.auth.clone();
-    blocking(move || auth.actor(&proof, None)).await.is_err_and(|failure| failure.problem.code == Code::Unauthenticated)
+    let (api, caller) = (api.clone(), caller.clone());
+    blocking(move || Ok(caller.has_lost_access(&api))).await.unwrap_or(false)
 }

@@ -1,4 +1,4 @@
-//! The daemon: its two listeners, its upkeep, and an orderly end.
+//! The daemon: its start, its two listeners, and an orderly end.
 
 use std::fs::{self, File};
 use std::io::{self, IsTerminal};
@@ -7,23 +7,23 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::sync::Arc;
 use std::time::Duration;
 
-use migdeck_shared::{Code, Gpu, Problem};
+use migdeck_shared::api::{Actor, Channel};
+use migdeck_shared::{Code, Problem};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::net::{TcpListener, UnixListener};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
-use crate::api::{self, Api, Peer};
-use crate::auth::Auth;
-use crate::cli::Settings;
+use super::upkeep;
+use crate::api::{Api, MOST_CONNECTIONS, Server, Site, Tls};
+use crate::auth::{Auth, Oidc};
 use crate::cli::output::{self, say};
+use crate::cli::{DaemonSettings, Settings};
 use crate::console::{Engine, socket_path};
 use crate::holds::Host;
 use crate::random;
 use crate::store::Store;
 
-const UPKEEP: Duration = Duration::from_secs(1);
-/// How long the start waits for a GPU that has a restore coming.
-const LATE_DRIVER: Duration = Duration::from_secs(60);
 /// How long open requests get once the last operation has ended.
 const LAST_REQUESTS: Duration = Duration::from_secs(2);
 
@@ -46,37 +46,50 @@ pub fn claim(store: &Store, kind: Kind) -> Result<(), Problem> {
     }
 }
 
-/// Where the daemon of this store listens, or last did.
-pub fn origin(store: &Store, settings: &Settings) -> Result<String, Problem> {
-    Ok(store.fact("origin")?.unwrap_or_else(|| origin_of(settings.listen)))
+/// The address of this store's page, as it is or last was.
+pub fn page_url(store: &Store, settings: &Settings) -> Result<String, Problem> {
+    Ok(store.fact("page")?.unwrap_or_else(|| origin_of(settings.listen, false)))
 }
 
-fn origin_of(mut address: SocketAddr) -> String {
-    if address.ip().is_unspecified() {
-        address.set_ip(std::net::Ipv4Addr::LOCALHOST.into());
+fn origin_of(mut address: SocketAddr, has_tls: bool) -> String {
+    match (has_tls, address.ip().is_unspecified()) {
+        (true, true) => return format!("https://{}:{}", Host::name(), address.port()),
+        (false, true) => address.set_ip(std::net::Ipv4Addr::LOCALHOST.into()),
+        _ => {}
     }
-    format!("http://{address}")
+    format!("http{}://{address}", if has_tls { "s" } else { "" })
 }
 
-pub fn run(settings: &Settings, engine: Arc<Engine>, kind: Kind, as_json: bool) -> Result<(), Problem> {
-    if !settings.listen.ip().is_loopback() && !settings.behind_proxy {
+pub fn run(
+    settings: &Settings,
+    serving: DaemonSettings,
+    engine: Arc<Engine>,
+    kind: Kind,
+    as_json: bool,
+) -> Result<(), Problem> {
+    if !settings.listen.ip().is_loopback() && !settings.behind_proxy && serving.tls.is_none() {
         return Err(Problem::bad_request(
             format!(
                 "{} is not a loopback address, and sign-ins would cross the network unencrypted.",
                 settings.listen.ip()
             ),
-            "Keep the default and reach it with `ssh -L`, or put a proxy with TLS in front and pass --behind-proxy.",
+            "Add --tls-cert and --tls-key, or --tls-self-signed. Or keep the default and use `ssh -L`, or put a proxy with TLS in front and pass --behind-proxy.",
         ));
     }
-    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false).init();
+    super::logging::to_standard_error();
+    engine.store.check()?;
     claim(&engine.store, kind)?;
+    engine.store.log_head()?;
+    // The usual soft limit is as low as the limit on connections.
+    let _ = getrlimit(Resource::RLIMIT_NOFILE)
+        .and_then(|(soft, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard.min(1 << 18).max(soft), hard));
     let _only_daemon = be_the_only_daemon(settings)?;
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(2)
         .enable_all()
         .build()
         .map_err(Problem::internal)?;
-    let served = runtime.block_on(serve(settings, engine, kind, as_json));
+    let served = runtime.block_on(serve(settings, serving, engine, kind, as_json));
     // A request may still be waiting for a driver that hangs.
     runtime.shutdown_background();
     served
@@ -100,7 +113,13 @@ fn be_the_only_daemon(settings: &Settings) -> Result<File, Problem> {
     Ok(file)
 }
 
-async fn serve(settings: &Settings, engine: Arc<Engine>, kind: Kind, as_json: bool) -> Result<(), Problem> {
+async fn serve(
+    settings: &Settings,
+    serving: DaemonSettings,
+    engine: Arc<Engine>,
+    kind: Kind,
+    as_json: bool,
+) -> Result<(), Problem> {
     let [mut terminate, mut interrupt] =
         [SignalKind::terminate(), SignalKind::interrupt()].map(|kind| signal(kind).ok());
     // Listening for a hang-up would undo nohup, which takes the terminal away.
@@ -112,33 +131,31 @@ async fn serve(settings: &Settings, engine: Arc<Engine>, kind: Kind, as_json: bo
         )
     })?;
     let address = network.local_addr().map_err(Problem::internal)?;
-    let local = listen_locally(settings)?;
+    let (site, local) = (site(settings, &serving)?, listen_locally(settings, !serving.socket_roles.is_empty())?);
+
     let (stop, stopping) = watch::channel(false);
-    let auth = Arc::new(Auth::new(engine.store.clone()));
     let api = Api {
         engine: engine.clone(),
-        auth: auth.clone(),
+        auth: Arc::new(Auth::new(engine.store.clone(), serving.socket_roles, serving.oidc.map(Oidc::new))),
+        site: Arc::new(site),
         demo: kind == Kind::Demo,
         cookie_name: cookie_name(&engine.store)?.into(),
-        stopping: stopping.clone(),
+        stopping,
     };
+    let server = Server::new(api.clone(), serving.max_connections.unwrap_or(MOST_CONNECTIONS));
+    let listening = tokio::spawn(server.clone().listen(network, local));
 
-    let service = || api::router(api.clone()).into_make_service_with_connect_info::<Peer>();
-    let stopped = || {
-        let mut stopping = stopping.clone();
-        async move { drop(stopping.changed().await) }
-    };
-    let servers = [
-        tokio::spawn(axum::serve(network, service()).with_graceful_shutdown(stopped()).into_future()),
-        tokio::spawn(axum::serve(local, service()).with_graceful_shutdown(stopped()).into_future()),
-    ];
     let (kept, (ready, mut is_ready)) = (engine.clone(), watch::channel(()));
-    std::thread::spawn(move || keep_up(&kept, &ready));
+    std::thread::spawn(move || upkeep::keep_up(&kept, &ready));
+    let (kept, (recording, stop_recording)) = (api.clone(), std::sync::mpsc::channel());
+    let recorder = std::thread::spawn(move || {
+        upkeep::record(&kept.engine, &kept.auth, serving.event_retention_ms, &stop_recording)
+    });
     let running = async {
         // Schedulers that are ordered after this service start only when the layouts are back.
         let _ = is_ready.changed().await;
         let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
-        tokio::task::block_in_place(|| greet(settings, &engine, &auth, address, kind, as_json))?;
+        tokio::task::block_in_place(|| greet(settings, &api, address, as_json))?;
         std::future::pending::<Result<(), Problem>>().await
     };
 
@@ -151,40 +168,32 @@ async fn serve(settings: &Settings, engine: Arc<Engine>, kind: Kind, as_json: bo
     }
     tokio::task::block_in_place(|| engine.drain());
     let _ = fs::remove_file(socket_path(&settings.data_dir));
+    listening.abort();
     stop.send_replace(true);
-    for server in servers {
-        let _ = tokio::time::timeout(LAST_REQUESTS, server).await;
-    }
+    let _ = tokio::time::timeout(LAST_REQUESTS, server.closed()).await;
+    drop(recording);
+    let _ = tokio::task::block_in_place(|| recorder.join());
+    engine.store.close();
     Ok(())
 }
 
-/// The engine's upkeep, for ever. A problem is logged when it first appears, not every round.
-fn keep_up(engine: &Engine, ready: &watch::Sender<()>) {
-    let started = std::time::Instant::now();
-    let (mut gpus, mut last_problem): (Vec<_>, _) = (engine.sampler().snapshot().gpus().cloned().collect(), None);
-    loop {
-        let problem = engine.keep_up(&gpus, Duration::ZERO).err();
-        if let Some(problem) = problem.as_ref().filter(|_| problem != last_problem) {
-            tracing::warn!("{problem}");
-        }
-        last_problem = problem;
-        // At boot the driver, or a GPU, may come up later than migdeck.
-        let is_unseen =
-            || engine.store.has_baseline_from_before(&engine.executor.host().driver_life()).unwrap_or(false);
-        let is_late = gpus.is_empty() || gpus.iter().any(|gpu: &Gpu| gpu.problem.is_some());
-        if !(is_late && started.elapsed() < LATE_DRIVER && is_unseen()) {
-            let _ = ready.send(());
-        }
-        std::thread::sleep(UPKEEP);
-        gpus = engine.sampler().latest().snapshot.gpus().cloned().collect();
-    }
+fn site(settings: &Settings, serving: &DaemonSettings) -> Result<Site, Problem> {
+    let hosts = [vec![Host::name()], serving.allowed_hosts.clone()].concat();
+    let listened =
+        Some(settings.listen.ip()).filter(|address| !address.is_unspecified()).map(|address| address.to_string());
+    let public = serving.public_url.as_ref().and_then(|url| Some(url.host_str()?.trim_matches(['[', ']']).to_owned()));
+    let mut names = [hosts.clone(), ["localhost", "127.0.0.1", "::1"].map(Into::into).to_vec()].concat();
+    names.extend(listened.into_iter().chain(public));
+    let tls = serving.tls.as_ref().map(|source| Tls::new(source, &settings.data_dir, &names)).transpose()?;
+    Ok(Site { public_url: serving.public_url.clone(), hosts, trusted_proxies: serving.trusted_proxies.clone(), tls })
 }
 
-fn listen_locally(settings: &Settings) -> Result<UnixListener, Problem> {
-    let path = socket_path(&settings.data_dir);
+/// Where groups have roles, anyone may connect, and is then judged by their ids.
+fn listen_locally(settings: &Settings, is_open: bool) -> Result<UnixListener, Problem> {
+    let (path, mode) = (socket_path(&settings.data_dir), if is_open { 0o666 } else { 0o600 });
     let _ = fs::remove_file(&path);
     let listener = UnixListener::bind(&path)
-        .and_then(|listener| fs::set_permissions(&path, fs::Permissions::from_mode(0o600)).map(|()| listener));
+        .and_then(|listener| fs::set_permissions(&path, fs::Permissions::from_mode(mode)).map(|()| listener));
     listener.map_err(|cause| {
         Problem::bad_request(
             format!("The socket {} can't be made: {cause}.", path.display()),
@@ -203,38 +212,40 @@ fn cookie_name(store: &Store) -> Result<String, Problem> {
 
 fn greet(
     settings: &Settings,
-    engine: &Engine,
-    auth: &Auth,
+    Api { engine, auth, site, demo, .. }: &Api,
     address: SocketAddr,
-    kind: Kind,
     as_json: bool,
 ) -> Result<(), Problem> {
-    let origin = origin_of(address);
-    engine.store.set_fact("origin", &origin)?;
+    let origin = origin_of(address, site.tls.is_some());
+    let page = site.public_url.as_ref().map_or(origin.as_str(), |url| url.as_str().trim_end_matches('/'));
+    engine.store.set_fact("page", page)?;
     for node in engine.sampler().snapshot().nodes {
         node.problems.iter().for_each(output::warn);
     }
-    let link = if kind == Kind::Demo || !auth.has_anyone_signed_in()? {
-        Some(format!("{origin}{}", auth.login_link()?))
-    } else {
-        None
-    };
+    // A service's output is a log, which more people can read than should become admin.
+    let is_logged = std::env::var_os("JOURNAL_STREAM").is_some() && !io::stdout().is_terminal();
+    let wants_link = *demo || !(is_logged || auth.has_anyone_signed_in()?);
+    let link = wants_link
+        .then(|| auth.login_link(Actor::migdeck(Channel::Daemon)))
+        .transpose()?
+        .map(|path| format!("{page}{path}"));
+    let fingerprint = site.tls.as_ref().map(Tls::fingerprint);
     if as_json {
-        say(serde_json::json!({ "origin": origin, "link": link, "data_dir": settings.data_dir }));
+        say(
+            serde_json::json!({ "origin": origin, "link": link, "data_dir": settings.data_dir, "fingerprint": fingerprint }),
+        );
         return Ok(());
     }
-    let what = if kind == Kind::Demo { "migdeck is running on a simulated machine." } else { "migdeck is running." };
+    let what = if *demo { "migdeck is running on a simulated machine." } else { "migdeck is running." };
     match link {
         Some(link) => say(format_args!("{what} This link signs in as admin, once:\n\n  {link}\n")),
-        None => say(format_args!("{what} The page is at {origin}, and `migdeck login-link` signs in to it.")),
+        None => say(format_args!("{what} The page is at {page}, and `migdeck login-link` signs in to it.")),
     }
-    say(format_args!(
-        "From another computer, first run:  ssh -L {0}:{1} {2}",
-        address.port(),
-        origin.trim_start_matches("http://"),
-        Host::name()
-    ));
-    if kind == Kind::Demo {
+    fingerprint.inspect(|fingerprint| say(format_args!("The certificate's SHA-256 fingerprint is {fingerprint}.")));
+    if address.ip().is_loopback() && site.public_url.is_none() {
+        say(format_args!("From another computer, first run:  ssh -L {}:{address} {}", address.port(), Host::name()));
+    }
+    if *demo {
         let program = std::env::args().next().unwrap_or_default();
         say(format_args!(
             "In a terminal, try:                {program} --data-dir {} status",

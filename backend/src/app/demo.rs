@@ -10,7 +10,7 @@ use migdeck_shared::Problem;
 use migdeck_sim::{Machine, Simulator, Workload};
 
 use super::daemon::{self, Kind};
-use crate::cli::{DEFAULT_PORT, Demo, Options, Settings};
+use crate::cli::{DEFAULT_PORT, DaemonOptions, Demo, Options, Settings};
 use crate::driver::Simulated;
 use crate::store::Store;
 
@@ -37,6 +37,7 @@ pub fn run(options: Options, demo: &Demo, as_json: bool) -> Result<(), Problem> 
         ..Options::default()
     };
     let settings = options.over(defaults)?;
+    let serving = demo.daemon.clone().over(DaemonOptions::default(), settings.behind_proxy)?;
     let store = Arc::new(Store::new(&settings.data_dir));
     daemon::claim(&store, Kind::Demo)?;
 
@@ -58,7 +59,7 @@ pub fn run(options: Options, demo: &Demo, as_json: bool) -> Result<(), Problem> 
                 let _ = simulator.edit(|machine| workload.tick(machine));
             }
         });
-        daemon::run(&settings, engine, Kind::Demo, as_json)
+        daemon::run(&settings, serving, engine, Kind::Demo, as_json)
     })
 }
 

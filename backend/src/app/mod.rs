@@ -2,7 +2,9 @@
 
 mod daemon;
 mod demo;
+mod logging;
 mod plugs;
+mod upkeep;
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -11,7 +13,8 @@ use clap::Parser;
 use migdeck_shared::{Code, Problem};
 use nix::sys::signal::{SigSet, Signal};
 
-use crate::auth::{Auth, local};
+use crate::auth::{Admin, Auth, People, local};
+use crate::cli::audit::Audit;
 use crate::cli::{self, Cli, Command, Done, Settings, output};
 use crate::console::{Console, Engine, Remote};
 use crate::driver::nvml::{Nvml, worker};
@@ -47,21 +50,27 @@ pub fn main() -> ExitCode {
 }
 
 fn run(Cli { command, options, json }: Cli) -> Done {
-    if let Command::Demo(demo) = &command {
-        return Ok(demo::run(options, demo, json)?);
-    }
-    let settings = options.with_file()?;
+    let command = match command {
+        Command::Demo(demo) => return Ok(demo::run(options, &demo, json)?),
+        Command::Serve(flags) => {
+            let (settings, file) = options.with_file()?;
+            let (serving, store) = (flags.over(file, settings.behind_proxy)?, Arc::new(Store::new(&settings.data_dir)));
+            return Ok(daemon::run(&settings, serving, nvml_engine(&settings, store), daemon::Kind::Real, json)?);
+        }
+        other => other,
+    };
+    let (settings, _) = options.with_file()?;
+    logging::to_syslog(&settings.host_root);
     let store = Arc::new(Store::new(&settings.data_dir));
-    let done = run_on_gpus(command, &settings, store.clone(), json);
+    let done = run_once(command, &settings, store.clone(), json);
     store.close();
     done
 }
 
-fn run_on_gpus(command: Command, settings: &Settings, store: Arc<Store>, json: bool) -> Done {
+fn run_once(command: Command, settings: &Settings, store: Arc<Store>, json: bool) -> Done {
+    let auth = Auth::new(store.clone(), Vec::new(), None);
     match command {
-        Command::Serve | Command::Demo(_) => {
-            daemon::run(settings, nvml_engine(settings, store), daemon::Kind::Real, json)?
-        }
+        Command::Serve(_) | Command::Demo(_) => Err(Problem::internal("a daemon was run as a command"))?,
         Command::Status => cli::status::run(console(settings, store, false)?.as_ref(), json)?,
         Command::Apply(apply) => apply.run(console(settings, store, !apply.change.dry_run)?.as_ref(), json)?,
         Command::Gpu(command) => command.run(console(settings, store, command.changes())?.as_ref(), json)?,
@@ -81,12 +90,35 @@ fn run_on_gpus(command: Command, settings: &Settings, store: Arc<Store>, json: b
         }
         Command::Recover => cli::recover::run(&changing_engine(settings, store)?, json)?,
         Command::Doctor => cli::doctor::run(console(settings, store.clone(), false)?.as_ref(), settings, &store, json)?,
-        Command::LoginLink => {
-            cli::access::login_link(&Auth::new(store.clone()), &daemon::origin(&store, settings)?, json)?
-        }
-        Command::Token(token) => token.run(&Auth::new(store), json)?,
+        Command::LoginLink => cli::access::login_link(&auth, &daemon::page_url(&store, settings)?, json)?,
+        Command::Token(token) => token.run(people(settings, &auth, &store)?.as_ref(), json)?,
+        Command::User(user) => user.run(people(settings, &auth, &store)?.as_ref(), json)?,
+        Command::Audit(audit) => match *audit {
+            Audit::Verify { against } => cli::integrity::verify(&store, against.as_deref(), json)?,
+            Audit::Read(reading) => match daemon_for_strangers(settings, &store)? {
+                Some(remote) => reading.run(&remote, json)?,
+                None => {
+                    store.must_exist()?;
+                    reading.run(&nvml_engine(settings, store).console(local::this_user()), json)?
+                }
+            },
+        },
+        Command::Backup { file } => cli::integrity::back_up(&store, &file, json)?,
     }
     Ok(())
+}
+
+/// Whoever can write the store works on it directly, so root gets in even if the daemon hangs. Others ask the daemon.
+fn daemon_for_strangers(settings: &Settings, store: &Store) -> Result<Option<Remote>, Problem> {
+    let is_ours = nix::unistd::access(&store.path(), nix::unistd::AccessFlags::W_OK).is_ok();
+    if is_ours { Ok(None) } else { Remote::connect(&settings.data_dir) }
+}
+
+fn people<'a>(settings: &Settings, auth: &'a Auth, store: &Store) -> Result<Box<dyn People + 'a>, Problem> {
+    Ok(match daemon_for_strangers(settings, store)? {
+        Some(remote) => Box::new(remote),
+        None => Box::new(Admin { auth, actor: local::this_user() }),
+    })
 }
 
 /// The running daemon, or else the same work in this process, on the same store and under the same locks.

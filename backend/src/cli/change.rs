@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use clap::Args;
-use migdeck_shared::api::{ApplyRequest, GpuRequest, Operation, Outcome, PlanRequest, StepStatus};
-use migdeck_shared::{GpuPlan, Mode, Problem, Shape, Step, text};
+use migdeck_shared::api::{ApplyRequest, GpuRequest, Operation, Outcome, PlanRequest, StepReport, StepStatus};
+use migdeck_shared::{GpuPlan, Mode, Problem, Shape, text};
 
 use super::grid::{self, BOLD, DIM, GOOD, WARNING};
 use super::output::{json, remark, say, warn};
@@ -109,10 +109,15 @@ fn show_progress(operation: &Operation, shown: &mut Vec<StepStatus>) {
 }
 
 fn preview(plan: &GpuPlan) -> String {
-    let mut out = format!("{BOLD}{}{BOLD:#}  {}", plan.gpu, plan.gpu.model());
-    if plan.steps.is_empty() {
-        return format!("{out} · nothing to change\n");
+    match plan.steps.is_empty() {
+        true => format!("{BOLD}{}{BOLD:#}  {} · nothing to change\n", plan.gpu, plan.gpu.model()),
+        false => draw(plan, Some(&plan.after), &[]),
     }
+}
+
+/// The grids before and after, and the steps. Without `reports` the steps have not begun.
+pub fn draw(plan: &GpuPlan, after: Option<&Shape>, reports: &[StepReport]) -> String {
+    let mut out = format!("{BOLD}{}{BOLD:#}  {}", plan.gpu, plan.gpu.model());
     let mut draw = |title: &str, shape: &Shape, other: &Shape, change: (&str, anstyle::Style)| {
         out += &format!("\n  {DIM}{title}{DIM:#}{}\n", shape.mig.map(|mig| format!(" · {mig}")).unwrap_or_default());
         if let Some(board) = plan.board.as_ref().filter(|_| shape.mig.is_some_and(|mig| mig.current == Mode::On)) {
@@ -124,15 +129,22 @@ fn preview(plan: &GpuPlan) -> String {
         }
         out.truncate(out.trim_end().len());
     };
-    draw("Before", &plan.before, &plan.after, ("−destroy", WARNING));
-    draw("After", &plan.after, &plan.before, ("+create", GOOD));
-    let step_line = |(n, step): (usize, &Step)| format!("\n  {}. {}", n + 1, plan.describe(step));
-    out.extend(plan.steps.iter().enumerate().map(step_line));
+    match after.filter(|after| **after != plan.before || !plan.steps.is_empty()) {
+        None => draw("Layout", &plan.before, &plan.before, ("", DIM)),
+        Some(after) => {
+            draw("Before", &plan.before, after, ("−destroy", WARNING));
+            draw("After", after, &plan.before, ("+create", GOOD));
+        }
+    }
+    for (n, step) in plan.steps.iter().enumerate() {
+        let result = reports.get(n).map(|report| format!(": {}", report.status.word()));
+        out += &format!("\n  {}. {}{}", n + 1, plan.describe(step), result.unwrap_or_default());
+    }
     let untouched: Vec<String> = plan
         .untouched()
         .map(|place| format!("{} ({})", text::place(plan.board.as_ref(), place), plan.state_of(place).word()))
         .collect();
-    if !untouched.is_empty() {
+    if !untouched.is_empty() && !plan.steps.is_empty() {
         out += &format!("\n  Untouched: {}", untouched.join(", "));
     }
     out + "\n"

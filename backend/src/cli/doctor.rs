@@ -212,7 +212,7 @@ fn data_directory(settings: &Settings, store: &Store) -> Result<(), Problem> {
     if store.path().metadata().is_ok_and(|file| file.permissions().mode() & 0o077 != 0) {
         return wrong("has a store that others can open", &format!("Run `chmod 600 {}*`.", store.path().display()));
     }
-    store.check()
+    store.check().and_then(|()| store.set_fact("last checked", &crate::clock::now_ms().to_string()))
 }
 
 /// Whether a directory can be written, or made.

@@ -2,21 +2,26 @@
 
 pub mod access;
 mod apply;
+pub mod audit;
 mod change;
 mod config;
 pub mod doctor;
 pub mod gpu;
 mod grid;
 mod input;
+pub mod integrity;
 mod options;
 pub mod output;
 pub mod recover;
+mod serving;
 pub mod status;
+mod when;
 
 use clap::{Args, Parser, Subcommand};
 use migdeck_shared::{Node, Problem};
 
 pub use options::{DEFAULT_PORT, Options, Settings};
+pub use serving::{DaemonOptions, DaemonSettings};
 
 use crate::console::Console;
 
@@ -36,9 +41,9 @@ pub struct Cli {
 #[derive(Subcommand, Debug)]
 pub enum Command {
     /// Run the daemon and its page on this machine's GPUs
-    Serve,
+    Serve(Box<DaemonOptions>),
     /// Run the daemon on a simulated machine: no GPU and no root needed
-    Demo(Demo),
+    Demo(Box<Demo>),
     /// Draw each GPU's slices, with what runs on them
     Status,
     /// Apply a config from a mig-parted file, around whatever is busy
@@ -58,6 +63,14 @@ pub enum Command {
     /// Manage the tokens of scripts and people
     #[command(subcommand)]
     Token(access::Token),
+    /// Manage the people who sign in with a password
+    #[command(subcommand)]
+    User(access::User),
+    /// Read, export and verify the audit log
+    #[command(subcommand)]
+    Audit(Box<audit::Audit>),
+    /// Copy the store to a new file, also while the daemon runs
+    Backup { file: std::path::PathBuf },
 }
 
 #[derive(Args, Clone, Debug)]
@@ -74,6 +87,9 @@ pub struct Demo {
     /// Keep the first jobs running, and start no others
     #[arg(long)]
     pub calm: bool,
+
+    #[command(flatten)]
+    pub daemon: DaemonOptions,
 }
 
 pub type Done = Result<(), Failed>;
@@ -98,4 +114,10 @@ fn this_node(console: &dyn Console) -> Result<Node, Problem> {
     } else {
         Ok(node)
     }
+}
+
+/// "Did you mean …? ", if anything is close.
+fn suggestion<'a>(written: &str, known: impl Iterator<Item = &'a str>) -> String {
+    let nearest = known.map(|name| (strsim::levenshtein(&written.to_lowercase(), &name.to_lowercase()), name)).min();
+    nearest.filter(|(distance, _)| *distance <= 3).map(|(_, name)| format!("Did you mean {name}? ")).unwrap_or_default()
 }

@@ -4,12 +4,12 @@ use std::ffi::OsString;
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 
-use clap::Args;
 use clap::builder::BoolishValueParser;
-use migdeck_shared::Problem;
+use clap::{Arg, Args};
+use migdeck_shared::{Problem, text};
 use serde::Deserialize;
 
-use super::input;
+use super::{DaemonOptions, input, suggestion};
 use crate::driver::nvml::DEFAULT_LIBRARY;
 
 const DEFAULT_FILE: &str = "/etc/migdeck/migdeck.toml";
@@ -17,20 +17,20 @@ const DEFAULT_DATA_DIR: &str = "/var/lib/migdeck";
 pub const DEFAULT_PORT: u16 = 7887;
 
 /// An option that is true when it is given bare, and that `=false` turns off again if the file has it on.
-macro_rules! switch {
-    ($arg:expr) => {
-        $arg.num_args(0..=1)
-            .require_equals(true)
-            .default_missing_value("true")
-            .value_name("BOOL")
-            .hide_possible_values(true)
-            .value_parser(BoolishValueParser::new())
-    };
+pub(super) fn switch(arg: Arg) -> Arg {
+    if arg.get_value_names().is_none_or(|names| names[0] != "BOOL") {
+        return arg;
+    }
+    arg.num_args(0..=1)
+        .require_equals(true)
+        .default_missing_value("true")
+        .hide_possible_values(true)
+        .value_parser(BoolishValueParser::new())
 }
 
 #[derive(Args, Clone, Debug, Default, Deserialize)]
-#[command(next_help_heading = "Options of every command", mut_args = |arg| if arg.get_value_names().is_some_and(|names| names[0] == "BOOL") { switch!(arg) } else { arg })]
-#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+#[command(next_help_heading = "Options of every command", mut_args = switch)]
+#[serde(rename_all = "kebab-case")]
 pub struct Options {
     /// The file with these options as keys [default: /etc/migdeck/migdeck.toml]
     #[arg(long, global = true, env = "MIGDECK_CONFIG", value_name = "FILE")]
@@ -38,34 +38,27 @@ pub struct Options {
     pub config: Option<PathBuf>,
     /// Where the store and the daemon's socket are [default: /var/lib/migdeck]
     #[arg(long, global = true, env = "MIGDECK_DATA_DIR", value_name = "DIR")]
-    #[serde(alias = "data_dir")]
     pub data_dir: Option<PathBuf>,
     /// The address of the page and the API [default: 127.0.0.1:7887]
     #[arg(long, global = true, env = "MIGDECK_LISTEN", value_name = "ADDRESS")]
     pub listen: Option<String>,
-    /// Allow an address other than loopback, because a proxy in front provides TLS
+    /// A proxy in front provides TLS: allow any address, and believe its X-Forwarded headers
     #[arg(long, global = true, env = "MIGDECK_BEHIND_PROXY", value_name = "BOOL")]
-    #[serde(alias = "behind_proxy")]
     pub behind_proxy: Option<bool>,
     /// Use a driver that has no changing calls
     #[arg(long, global = true, env = "MIGDECK_READ_ONLY", value_name = "BOOL")]
-    #[serde(alias = "read_only")]
     pub read_only: Option<bool>,
     /// The prefix of /proc and /run, for a container that mounts the host's [default: /]
     #[arg(long, global = true, env = "MIGDECK_HOST_ROOT", value_name = "DIR")]
-    #[serde(alias = "host_root")]
     pub host_root: Option<PathBuf>,
     /// NVIDIA's management library [default: libnvidia-ml.so.1, by the loader's search]
     #[arg(long, global = true, env = "MIGDECK_NVML_LIB", value_name = "FILE")]
-    #[serde(alias = "nvml_lib")]
     pub nvml_lib: Option<PathBuf>,
     /// Believe the driver's process list even outside the host's PID namespace
     #[arg(long, global = true, env = "MIGDECK_TRUST_PROCESS_LIST", value_name = "BOOL")]
-    #[serde(alias = "trust_process_list")]
     pub trust_process_list: Option<bool>,
     /// This node's slurm.conf, if it is not in a usual place
     #[arg(long, global = true, env = "MIGDECK_SLURM_CONF", value_name = "FILE")]
-    #[serde(alias = "slurm_conf")]
     pub slurm_conf: Option<PathBuf>,
 }
 
@@ -82,11 +75,11 @@ pub struct Settings {
 }
 
 impl Options {
-    /// The settings, with migdeck.toml filling what flags and variables leave open.
-    pub fn with_file(self) -> Result<Settings, Problem> {
+    /// The settings, with migdeck.toml filling what flags and variables leave open, and the file's options for a daemon.
+    pub fn with_file(self) -> Result<(Settings, DaemonOptions), Problem> {
         let path = self.config.clone().or_else(|| Some(PathBuf::from(DEFAULT_FILE)).filter(|default| default.exists()));
-        let file = path.as_deref().map(read_file).transpose()?;
-        self.over(file.unwrap_or_default())
+        let (common, daemon) = path.as_deref().map(read_file).transpose()?.unwrap_or_default();
+        Ok((self.over(common)?, daemon))
     }
 
     pub fn over(self, file: Self) -> Result<Settings, Problem> {
@@ -106,16 +99,35 @@ impl Options {
     }
 }
 
-fn read_file(path: &Path) -> Result<Options, Problem> {
+fn read_file(path: &Path) -> Result<(Options, DaemonOptions), Problem> {
+    const FORM: &str = "Its keys are the long options, as in data-dir = \"/var/lib/migdeck\" or read-only = true.";
     let text = input::read_text(path)?;
-    toml::from_str(&text).map_err(|error| {
-        let line = error.span().map_or(1, |span| text[..span.start].matches('\n').count() + 1);
-        let message = format!("{}, line {line}: {}.", path.display(), error.message());
+    let wrong = |at: usize, what: &str, hint: &str| {
+        let line = text[..at].matches('\n').count() + 1;
         Problem::bad_request(
-            message,
-            "Its keys are the long options, as in data-dir = \"/var/lib/migdeck\" or read-only = true.",
+            format!("{}, line {line}: {}.", path.display(), text::plain(what.trim_end())),
+            format!("{hint}{FORM}"),
         )
-    })
+    };
+    let both = |table: toml::Table| Ok::<_, toml::de::Error>((table.clone().try_into()?, table.try_into()?));
+    let grammar = DaemonOptions::augment_args(Options::augment_args(clap::Command::default()));
+    let known = || grammar.get_arguments().filter_map(Arg::get_long).filter(|name| *name != "config");
+
+    let written: std::collections::BTreeMap<toml::Spanned<String>, toml::Value> =
+        toml::from_str(&text).map_err(|error| wrong(error.span().map_or(0, |span| span.start), error.message(), ""))?;
+    let mut table = toml::Table::new();
+    for (key, value) in written {
+        let (at, name) = (key.span().start, key.get_ref().replace('_', "-"));
+        if known().all(|known| known != name) {
+            return Err(wrong(at, &format!("{key} is not a known key"), &suggestion(&name, known())));
+        }
+        both([(name.clone(), value.clone())].into_iter().collect())
+            .map_err(|error| wrong(at, &format!("{key}: {}", error.message()), ""))?;
+        if table.insert(name, value).is_some() {
+            return Err(wrong(at, &format!("{key} is given twice"), ""));
+        }
+    }
+    both(table).map_err(Problem::internal)
 }
 
 /// A bare port means loopback.

@@ -24,10 +24,21 @@ pub fn warn(text: impl Display) {
 }
 
 pub fn json(value: &impl Serialize) {
-    let _ = writeln!(std::io::stdout(), "{}", serde_json::to_string_pretty(value).unwrap_or_default());
+    let _ = writeln!(std::io::stdout(), "{}", crate::json::pretty(value));
 }
 
 pub fn error(problem: &Problem) {
     let style = AnsiColor::Red.on_default().bold();
     remark(format_args!("{style}Error:{style:#} {}\n{}", plain(&problem.message), plain(&problem.remedy)));
+}
+
+/// Says `if_empty` where there is no row.
+pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>, if_empty: &str) {
+    let mut table = comfy_table::Table::new();
+    table
+        .load_style(comfy_table::presets::NOTHING)
+        .set_header(header)
+        .add_rows(rows.into_iter().map(|row| row.map(|cell| plain(&cell))));
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    if table.is_empty() { say(if_empty) } else { say(table.trim_fmt()) }
 }

@@ -103,10 +103,8 @@ impl Local {
     }
 
     fn entry(&self, gpu: Option<&Gpu>, summary: String) -> Entry {
-        Entry {
-            gpu: gpu.map(|gpu| gpu.id.clone()),
-            ..Entry::new(now_ms(), EntryKind::Setting, self.actor.clone(), summary)
-        }
+        let entry = Entry::new(now_ms(), EntryKind::Setting, self.actor.clone(), summary);
+        gpu.into_iter().fold(entry, Entry::about)
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use migdeck_shared::api::{
     Action, Actor, ApplyRequest, AuditPage, AuditQuery, Entry, EntryKind, GpuRequest, GpuSelector, MAX_REASON_CHARS,
-    Operation, OperationId, Outcome, Plan, PlanId, PlanRequest, Redact, Snapshot,
+    Operation, OperationId, Outcome, Plan, PlanId, PlanRequest, Redact, Snapshot, Timeline, TimelineQuery,
 };
 use migdeck_shared::{Code, Gpu, GpuId, GpuPlan, Problem, Step, planner, text};
 
@@ -14,6 +14,8 @@ use crate::clock::now_ms;
 use crate::driver::Card;
 use crate::holds::{Client, Freshness};
 use crate::{executor, random};
+
+const DAY_MS: u64 = 24 * 60 * 60 * 1000;
 
 pub struct Local {
     pub(super) engine: Arc<Engine>,
@@ -42,9 +44,9 @@ impl Local {
                 text::gpus(node.gpus.iter().map(|gpu| gpu.id.index))
             );
             let why_none = node.problems.first().filter(|_| node.gpus.is_empty()).cloned();
-            return Err(
-                why_none.unwrap_or_else(|| Problem::new(Code::NotFound, format!("There is no GPU {wanted}."), has))
-            );
+            return Err(why_none.unwrap_or_else(|| {
+                Problem::new(Code::NotFound, format!("There is no GPU {:.80}.", wanted.to_string()), has)
+            }));
         };
         // A GPU that hangs would hang the planning too.
         gpu.problem
@@ -79,17 +81,38 @@ impl Local {
     /// Puts a refusal on record, and hands it on even if that fails.
     pub(super) fn refuse(&self, what: &str, gpu: Option<&GpuId>, reason: Option<String>, problem: Problem) -> Problem {
         let summary = gpu.map_or_else(|| format!("{what} was refused"), |gpu| format!("{what} for {gpu} was refused"));
-        let entry = Entry {
+        let mut entry = Entry::new(now_ms(), EntryKind::Refusal, self.actor.clone(), summary);
+        if let Some(sampled) = self.engine.sampler().latest().snapshot.gpus().find(|sampled| Some(&sampled.id) == gpu) {
+            entry = entry.about(sampled);
+        }
+        let outcome = Some(Outcome::Refused);
+        self.engine.store.append_refusal(Entry {
             reason,
             gpu: gpu.cloned(),
-            outcome: Some(Outcome::Refused),
+            outcome,
             problem: Some(problem.clone()),
-            ..Entry::new(now_ms(), EntryKind::Refusal, self.actor.clone(), summary)
-        };
-        if let Err(unrecorded) = self.engine.store.append(&entry) {
-            tracing::error!("A refusal is not on record. {unrecorded}");
-        }
+            ..entry
+        });
         problem
+    }
+
+    /// The GPU as last sampled, whether or not it can be read now.
+    fn sampled(&self, wanted: &GpuSelector) -> Option<Gpu> {
+        self.engine.sampler().snapshot().gpus().find(|gpu| wanted.selects(gpu.id.index, &gpu.id.uuid)).cloned()
+    }
+
+    pub fn timeline(&self, query: &TimelineQuery) -> Result<Timeline, Problem> {
+        let unknown = || {
+            Problem::new(
+                Code::NotFound,
+                format!("There is no GPU {:.80}.", query.gpu),
+                "Name one of /api/v1/state by its index or its UUID.",
+            )
+        };
+        let gpu = self.sampled(&GpuSelector::Uuid(query.gpu.clone())).ok_or_else(unknown)?;
+        let to_ms = query.to_ms.unwrap_or(u64::MAX).min(now_ms());
+        let from_ms = query.from_ms.unwrap_or(to_ms.saturating_sub(DAY_MS)).min(to_ms);
+        Ok(self.engine.store.timeline(&gpu, from_ms, to_ms)?.seen_by(self.actor.role))
     }
 
     /// Starts the plan's operation, unless it has one already.
@@ -130,8 +153,11 @@ impl Console for Local {
         let refuse = |gpu: Option<&GpuId>, problem: Problem| {
             if request.dry_run { problem } else { self.refuse("A goal", gpu, reason.clone(), problem) }
         };
-        self.actor.role.may_repartition().map_err(|problem| refuse(None, problem))?;
         let snapshot = self.engine.sampler().snapshot();
+        self.actor.role.may_repartition().map_err(|problem| {
+            let only = request.gpus.first().filter(|_| request.gpus.len() == 1);
+            refuse(only.and_then(|only| self.sampled(&only.gpu)).map(|gpu| gpu.id).as_ref(), problem)
+        })?;
         let mut asked: Vec<(GpuId, &GpuRequest)> = Vec::new();
         for request in &request.gpus {
             let id = Self::select(&snapshot, request.node.as_deref(), &request.gpu)
@@ -174,7 +200,11 @@ impl Console for Local {
     fn apply(&self, plan: &PlanId, request: &ApplyRequest) -> Result<Operation, Problem> {
         let reason = tidy(request.reason.as_deref())?;
         let started = self.actor.role.may_repartition().and_then(|()| self.start(plan, reason.clone()));
-        if let Some(earlier) = started.map_err(|problem| self.refuse("A plan", None, reason, problem))? {
+        let refuse = |problem| {
+            let gpus = self.engine.live.plans.lock().get(plan, 0).map(|plan| plan.gpus.clone()).unwrap_or_default();
+            self.refuse("A plan", gpus.first().filter(|_| gpus.len() == 1).map(|only| &only.gpu), reason, problem)
+        };
+        if let Some(earlier) = started.map_err(refuse)? {
             return Ok(earlier);
         }
         let live = &self.engine.live;
@@ -193,8 +223,10 @@ impl Console for Local {
     }
 
     fn act(&self, action: &Action) -> Result<(), Problem> {
-        self.actor.role.may(action).map_err(|problem| self.refuse("An action", None, None, problem))?;
-        self.carry_out(action)
+        self.actor.role.may(action).and_then(|()| self.carry_out(action)).map_err(|problem| {
+            let gpu = action.gpu().and_then(|wanted| self.sampled(wanted)).map(|gpu| gpu.id);
+            self.refuse(action.word(), gpu.as_ref(), None, problem)
+        })
     }
 
     fn audit(&self, query: &AuditQuery) -> Result<AuditPage, Problem> {

@@ -2,8 +2,10 @@
 
 mod actions;
 mod engine;
+mod export;
 mod local;
 mod plans;
+mod recorder;
 mod remote;
 
 use migdeck_shared::Problem;
@@ -12,7 +14,9 @@ use migdeck_shared::api::{
 };
 
 pub use engine::Engine;
+pub use export::{Export, Format, describe_hold};
 pub use local::Local;
+pub use recorder::Recorder;
 pub use remote::{Remote, SUDO_USER_HEADER, socket_path};
 
 /// The console as one actor sees it, in this process or in a daemon.

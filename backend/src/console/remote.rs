@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use migdeck_shared::api::{
-    Action, ApplyRequest, AuditPage, AuditQuery, Operation, OperationId, Plan, PlanId, PlanRequest, Snapshot,
+    Access, AccessChange, AccessChanged, Action, ApplyRequest, AuditPage, AuditQuery, Operation, OperationId, Plan,
+    PlanId, PlanRequest, Snapshot,
 };
 use migdeck_shared::{Code, Problem};
 use reqwest::blocking::{Client, RequestBuilder};
@@ -13,6 +14,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::Console;
+use crate::auth::People;
 
 /// Carries the user behind sudo. The daemon believes it from root alone.
 pub const SUDO_USER_HEADER: &str = "x-migdeck-sudo-user";
@@ -33,13 +35,19 @@ impl Remote {
     pub fn connect(data_dir: &Path) -> Result<Option<Self>, Problem> {
         let path = socket_path(data_dir);
         match UnixStream::connect(&path) {
+            // With no certificates given it would load the system's, which is slow and of no use here.
             Ok(_) => Ok(Some(Self {
-                client: Client::builder().unix_socket(path).timeout(PATIENCE).build().map_err(Problem::internal)?,
+                client: Client::builder()
+                    .unix_socket(path)
+                    .tls_certs_only([])
+                    .timeout(PATIENCE)
+                    .build()
+                    .map_err(Problem::internal)?,
             })),
             Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => Err(Problem::new(
                 Code::NoPrivilege,
                 format!("The daemon's socket {} is closed to this user.", path.display()),
-                "Run the command with sudo.",
+                "Run the command with sudo, or give your group a role with the daemon's socket-roles.",
             )),
             Err(_) => Ok(None),
         }
@@ -103,5 +111,15 @@ impl Console for Remote {
 
     fn audit(&self, query: &AuditQuery) -> Result<AuditPage, Problem> {
         send(self.get("audit").query(query))
+    }
+}
+
+impl People for Remote {
+    fn access(&self) -> Result<Access, Problem> {
+        send(self.get("access"))
+    }
+
+    fn change_access(&self, change: &AccessChange) -> Result<AccessChanged, Problem> {
+        send(self.post("access").json(change))
     }
 }

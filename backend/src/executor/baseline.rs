@@ -4,9 +4,9 @@
 use std::time::Duration;
 
 use migdeck_shared::api::{
-    Actor, Channel, Entry, EntryKind, GpuProgress, Operation, OperationId, Outcome, Plan, PlanId, Role,
+    Actor, Channel, Entry, EntryKind, GpuProgress, Operation, OperationId, Outcome, Plan, PlanId,
 };
-use migdeck_shared::{Code, Gpu, GpuId, GpuPlan, Mode, Problem, Shape, Step, Target, planner};
+use migdeck_shared::{Code, Gpu, GpuId, GpuPlan, Mode, Problem, Shape, Step, planner};
 
 use super::{Executor, LOCK_PATIENCE};
 use crate::clock::now_ms;
@@ -43,7 +43,7 @@ impl Executor {
             }
             _ => return Ok(None),
         };
-        let (actor, reason) = (itself("migdeck", Channel::Boot), Some("Restoring the last applied layout".to_owned()));
+        let (actor, reason) = (Actor::migdeck(Channel::Boot), Some("Restoring the last applied layout".to_owned()));
         match planner::plan(&gpu, &wanted.target()) {
             Ok(mut plan) => {
                 // A goal gives only the sizes of compute instances. Here their old positions are known.
@@ -68,7 +68,11 @@ impl Executor {
                     Entry::new(now_ms(), EntryKind::Refusal, actor, format!("{} could not be restored", gpu.id));
                 self.give_up_restoring(
                     &gpu.id,
-                    Some(&Entry { gpu: Some(gpu.id.clone()), problem: Some(problem.clone()), ..entry }),
+                    Some(&Entry {
+                        outcome: Some(Outcome::Refused),
+                        problem: Some(problem.clone()),
+                        ..entry.about(&gpu)
+                    }),
                 )?;
                 Err(problem.about(format_args!("{} could not be restored", gpu.id)))
             }
@@ -147,17 +151,13 @@ impl Executor {
 }
 
 fn outside_change(gpu: &Gpu, before: &Shape, summary: String) -> Entry {
-    // A plan with no target has no steps, and carries the board and the holds.
-    let change = planner::plan(gpu, &Target::default())
-        .ok()
-        .map(|plan| GpuProgress { result: Some(gpu.shape()), ..GpuPlan { before: before.clone(), ..plan }.into() });
+    let change = GpuProgress {
+        result: Some(gpu.shape()),
+        ..GpuPlan { before: before.clone(), ..GpuPlan::unchanged(gpu) }.into()
+    };
     Entry {
         gpu: Some(gpu.id.clone()),
-        change,
-        ..Entry::new(now_ms(), EntryKind::OutsideChange, itself("unknown", Channel::Daemon), summary)
+        change: Some(change),
+        ..Entry::new(now_ms(), EntryKind::OutsideChange, Actor::unknown(Channel::Daemon, None), summary)
     }
-}
-
-fn itself(name: &str, channel: Channel) -> Actor {
-    Actor { name: name.to_owned(), role: Role::Admin, channel, address: None }
 }

@@ -212,15 +212,14 @@ impl Executor {
 
     fn conclude(&self, intent: &mut Intent) {
         intent.operation.finish(now_ms());
-        let Operation { actor, outcome, .. } = &intent.operation;
-        tracing::info!(
-            "{}: {}, by {}",
-            intent.operation.summary(),
-            outcome.map_or("", Outcome::word),
-            text::plain(&actor.name)
-        );
         if let Err(problem) = self.store.commit_outcomes(intent, EntryKind::Operation, now_ms()) {
-            tracing::error!("The outcome of operation {} is not on record yet. {problem}", intent.operation.id);
+            let (operation, actor) = (&intent.operation, text::plain(&intent.operation.actor.name));
+            let outcome = operation.outcome.map_or("", Outcome::word);
+            tracing::error!(
+                "Operation {} by {actor} is not on record yet. {}: {outcome}. {problem}",
+                operation.id,
+                operation.summary()
+            );
             let mut unrecorded = self.unrecorded.lock();
             // Refusals could pile up without end, and changed nothing.
             if intent.operation.outcome != Some(Outcome::Refused) || unrecorded.len() < 100 {

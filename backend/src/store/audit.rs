@@ -4,38 +4,36 @@ use std::sync::atomic::Ordering;
 
 use migdeck_shared::Problem;
 use migdeck_shared::api::{AuditPage, AuditQuery, Entry};
-use rusqlite::{Connection, params};
+use rusqlite::{Connection, OptionalExtension, params};
 
-use super::{Failure, Store};
+use super::{Failure, Open, Store, chain, search};
 
 const DEFAULT_PAGE: u32 = 50;
-const LARGEST_PAGE: u32 = 500;
+pub const LARGEST_PAGE: u32 = 500;
 
 impl Store {
     pub fn append(&self, entry: &Entry) -> Result<i64, Problem> {
         self.write(|db| append(db, entry))
     }
 
+    /// A refusal stands whether or not it can be recorded.
+    pub fn append_refusal(&self, entry: Entry) {
+        if let Err(unrecorded) = self.append(&entry) {
+            tracing::error!("A refusal is not on record. {unrecorded}");
+        }
+    }
+
+    pub fn append_all(&self, entries: impl IntoIterator<Item = Entry>) -> Result<(), Problem> {
+        self.write(|db| entries.into_iter().try_for_each(|entry| append(db, &entry).map(drop)))
+    }
+
     pub fn audit(&self, query: &AuditQuery) -> Result<AuditPage, Problem> {
-        let limit = query.limit.unwrap_or(DEFAULT_PAGE).clamp(1, LARGEST_PAGE);
+        let limit = query.limit.unwrap_or(DEFAULT_PAGE).clamp(1, LARGEST_PAGE) as usize;
+        let filter = search::Filter::of(query)?;
         self.read(|db| {
-            let of_gpu = if query.gpu.is_some() { "gpu = ?2" } else { "?2 IS NULL" };
-            let mut statement = db.prepare_cached(&format!(
-                "SELECT id, entry FROM audit WHERE id < ?1 AND {of_gpu} ORDER BY id DESC LIMIT ?3"
-            ))?;
-            let rows = statement.query_map(params![query.before.unwrap_or(i64::MAX), query.gpu, limit + 1], |row| {
-                Ok((row.get(0)?, row.get::<_, String>(1)?))
-            })?;
-            let mut entries = Vec::new();
-            for row in rows {
-                let (id, json) = row?;
-                let mut entry = Entry { id, ..serde_json::from_str(&json)? };
-                entry.change.iter_mut().for_each(|change| change.entry = Some(id));
-                entries.push(entry);
-            }
-            let has_more = entries.len() > limit as usize;
-            entries.truncate(limit as usize);
-            Ok(AuditPage { next: entries.last().filter(|_| has_more).map(|entry| entry.id), entries })
+            let ids = filter.find(db, limit + 1)?;
+            let entries = ids.iter().take(limit).filter_map(|&id| get(db, id).transpose()).collect::<Result<_, _>>()?;
+            Ok(AuditPage { entries, next: (ids.len() > limit).then(|| ids[limit - 1]) })
         })
     }
 
@@ -46,23 +44,61 @@ impl Store {
 
     /// Learns of entries that other processes have written.
     pub fn refresh_newest_entry(&self) -> Result<(), Problem> {
-        self.read(newest).map(|id| self.note_newest_entry(id))
+        self.with_connection("read", |open| self.log_new_entries(open))
     }
 
-    pub(super) fn note_newest_entry(&self, id: i64) {
-        self.newest_entry.fetch_max(id, Ordering::Relaxed);
+    /// Writes the newest entry to the process log again, so that each run's log shows where the chain stood.
+    pub fn log_head(&self) -> Result<(), Problem> {
+        self.with_connection("read", |open| {
+            open.logged = newest(&open.connection)? - 1;
+            self.log_new_entries(open)
+        })
+    }
+
+    pub(super) fn log_new_entries(&self, open: &mut Open) -> Result<(), Failure> {
+        let newest = newest(&open.connection)?;
+        self.newest_entry.fetch_max(newest, Ordering::Relaxed);
+        let first = std::mem::replace(&mut open.logged, newest) + 1;
+        for id in (first..=newest).take_while(|_| tracing::enabled!(tracing::Level::INFO)) {
+            get(&open.connection, id)?.inspect(|entry| tracing::info!("{}", chain::log_line(entry)));
+        }
+        Ok(())
     }
 }
 
 pub(super) fn append(db: &Connection, entry: &Entry) -> Result<i64, Failure> {
-    let gpu = entry.gpu.as_ref().map(|gpu| &gpu.uuid);
-    db.execute(
-        "INSERT INTO audit (at_ms, gpu, entry) VALUES (?, ?, ?)",
-        params![entry.at_ms as i64, gpu, serde_json::to_string(entry)?],
-    )?;
-    Ok(db.last_insert_rowid())
+    // An id is never used twice, so entries that were cut off the end leave a gap.
+    let mut entry = Entry { id: chain::last_id_given(db)? + 1, hash: String::new(), ..entry.clone() };
+    entry.change.iter_mut().for_each(|change| change.entry = Some(entry.id));
+    let json = serde_json::to_string(&entry)?;
+    let previous: Option<String> = db
+        .prepare_cached("SELECT hash FROM audit ORDER BY id DESC LIMIT 1")?
+        .query_row([], |row| row.get(0))
+        .optional()?;
+    let hash = chain::hash(&previous.unwrap_or_default(), json.as_bytes());
+    db.prepare_cached("INSERT INTO audit VALUES (?, ?, ?, ?, ?)")?.execute(params![
+        entry.id,
+        entry.at_ms as i64,
+        shape_of(&entry),
+        hash,
+        json
+    ])?;
+    search::add(db, &entry).map(|()| entry.id)
+}
+
+pub(super) fn shape_of(entry: &Entry) -> Option<&str> {
+    entry.shape_after().and(entry.gpu.as_ref()).map(|gpu| gpu.uuid.as_str())
+}
+
+pub(super) fn get(db: &Connection, id: i64) -> Result<Option<Entry>, Failure> {
+    let mut statement = db.prepare_cached("SELECT entry, hash FROM audit WHERE id = ?")?;
+    let mut rows = statement.query([id])?;
+    let Some(row) = rows.next()? else { return Ok(None) };
+    let entry = serde_json::from_slice(row.get_ref(0)?.as_bytes()?);
+    let entry = entry.map_err(|cause| super::Damage(format!("entry {id} is not an audit entry ({cause})")))?;
+    Ok(Some(Entry { id, hash: row.get(1)?, ..entry }))
 }
 
 pub(super) fn newest(db: &Connection) -> Result<i64, Failure> {
-    Ok(db.query_row("SELECT coalesce(max(id), 0) FROM audit", [], |row| row.get(0))?)
+    Ok(db.prepare_cached("SELECT coalesce(max(id), 0) FROM audit")?.query_row([], |row| row.get(0))?)
 }

@@ -1,11 +1,12 @@
 //! For each GPU, what migdeck last saw of it, and what to restore after a reboot.
 
-use migdeck_shared::api::{Entry, GpuProgress, Outcome, StepStatus};
+use migdeck_shared::api::{Entry, GpuProgress, Outcome, Period, StepStatus};
 use migdeck_shared::{Code, Problem, Shape};
 use rusqlite::{Connection, OptionalExtension};
 use serde::{Deserialize, Serialize};
 
-use super::{Failure, Store, audit, pins};
+use super::{Failure, Store, audit, fact, pins, set_fact};
+use crate::clock::now_ms;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Baseline {
@@ -55,6 +56,10 @@ impl Store {
     pub fn put_baseline(&self, gpu: &str, baseline: &Baseline, entry: Option<&Entry>) -> Result<(), Problem> {
         self.write(|db| {
             entry.map(|entry| audit::append(db, entry)).transpose()?;
+            if first_seen(db, gpu)?.is_none() {
+                let first = Period { from_ms: now_ms(), shape: baseline.seen.clone(), cause: None };
+                set_fact(db, &first_seen_fact(gpu), &serde_json::to_string(&first)?)?;
+            }
             put(db, gpu, baseline)
         })
     }
@@ -89,6 +94,15 @@ pub(super) fn after_change(db: &Connection, change: &GpuProgress, driver_life: &
         },
     };
     put(db, gpu, &new)
+}
+
+/// The GPU as migdeck first found it, where its time line begins.
+pub(super) fn first_seen(db: &Connection, gpu: &str) -> Result<Option<Period>, Failure> {
+    Ok(fact(db, &first_seen_fact(gpu))?.map(|json| serde_json::from_str(&json)).transpose()?)
+}
+
+fn first_seen_fact(gpu: &str) -> String {
+    format!("first seen {gpu}")
 }
 
 fn get(db: &Connection, gpu: &str) -> Result<Option<Baseline>, Failure> {

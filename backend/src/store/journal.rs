@@ -66,6 +66,8 @@ impl Store {
             let mut intent = intent.clone();
             let Operation { id, actor, reason, gpus, .. } = &mut intent.operation;
             for gpu in gpus.iter_mut().filter(|gpu| gpu.outcome.is_some() && gpu.entry.is_none()) {
+                let kind =
+                    if kind == EntryKind::Operation && gpu.plan.changes_mode() { EntryKind::ModeChange } else { kind };
                 let entry = Entry {
                     reason: reason.clone(),
                     gpu: Some(gpu.plan.gpu.clone()),

@@ -1,42 +1,56 @@
-//! SQLite: the audit log, the journal, baselines, pins and credentials. Several processes may have it open at once.
+//! SQLite: the audit log, events, the journal, baselines, pins and access. Several processes may have it open at once.
 
 mod audit;
 mod baselines;
+mod chain;
 mod credentials;
+mod events;
+mod file;
 mod journal;
 mod pins;
+mod search;
+mod terms;
+mod timeline;
 
-use std::fs;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicI64;
-use std::time::Duration;
 
 use migdeck_shared::{Code, Problem};
 use parking_lot::Mutex;
-use rusqlite::{Connection, OptionalExtension, Transaction, TransactionBehavior};
-use rusqlite_migration::{M, Migrations};
+use rusqlite::{Connection, ErrorCode, OptionalExtension, Transaction, TransactionBehavior};
 
+pub use audit::LARGEST_PAGE;
 pub use baselines::Baseline;
-pub use credentials::{Credential, CredentialKind};
+pub use chain::{Break, Link};
+pub use credentials::{Credential, CredentialKind, Register};
+pub use events::WHOLE_NODE;
+pub use file::FORMAT_VERSION;
 pub use journal::{Found, Intent};
 pub use pins::Pin;
+pub use search::BLOCK;
 
-/// The format version is the length of this list. A released step is never edited.
-const MIGRATIONS: &[M<'_>] = &[M::up(include_str!("v1.sql"))];
+pub type Failure = Box<dyn std::error::Error>;
 
-type Failure = Box<dyn std::error::Error>;
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Damage(String);
 
 /// Opens its file when first used, so that commands that only look need no data directory.
 pub struct Store {
     directory: PathBuf,
-    connection: Mutex<Option<Connection>>,
+    open: Mutex<Option<Open>>,
     newest_entry: AtomicI64,
+}
+
+struct Open {
+    connection: Connection,
+    /// The last entry that this process has no need to log.
+    logged: i64,
 }
 
 impl Store {
     pub fn new(directory: &Path) -> Self {
-        Self { directory: directory.to_owned(), connection: Mutex::default(), newest_entry: AtomicI64::new(0) }
+        Self { directory: directory.to_owned(), open: Mutex::default(), newest_entry: AtomicI64::new(0) }
     }
 
     pub fn path(&self) -> PathBuf {
@@ -45,7 +59,7 @@ impl Store {
 
     /// The last process to close the store folds its write-ahead log in, which leaves one file to copy.
     pub fn close(&self) {
-        self.connection.lock().take();
+        self.open.lock().take();
     }
 
     /// Whether anything has been stored yet. A directory that can't be looked into may hold a store.
@@ -53,97 +67,80 @@ impl Store {
         self.path().try_exists().unwrap_or(true)
     }
 
-    /// Finds damage that opening doesn't, and proves that the store can be written.
-    pub fn check(&self) -> Result<(), Problem> {
-        let verdict: String = self.read(|db| Ok(db.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?))?;
-        if verdict != "ok" {
-            return Err(self.problem(
-                &format!("be trusted: {verdict}"),
-                "Restore it from a backup, or move it away to start anew.",
-            ));
-        }
-        self.set_fact("last checked", &crate::clock::now_ms().to_string())
+    /// A mistyped directory must not pass for an empty log.
+    pub fn must_exist(&self) -> Result<(), Problem> {
+        self.exists().then_some(()).ok_or_else(|| self.problem("be found", "Give the --data-dir that the daemon uses. If migdeck has not run here yet, there is nothing on record."))
     }
 
     pub fn fact(&self, name: &str) -> Result<Option<String>, Problem> {
-        self.read(|db| {
-            Ok(db.query_row("SELECT value FROM facts WHERE name = ?", [name], |row| row.get(0)).optional()?)
-        })
+        self.read(|db| fact(db, name))
     }
 
     pub fn set_fact(&self, name: &str, value: &str) -> Result<(), Problem> {
-        self.write(|db| Ok(db.execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", [name, value]).map(drop)?))
+        self.write(|db| set_fact(db, name, value))
     }
 
+    /// All of `work` sees one state, whatever other processes write meanwhile.
     fn read<T>(&self, work: impl FnOnce(&Connection) -> Result<T, Failure>) -> Result<T, Problem> {
-        self.with_connection("read", |connection| work(connection))
+        self.with_connection("read", |open| work(&*open.connection.transaction()?))
     }
 
     /// All of `work` is on the disk when this returns, or none of it.
     fn write<T>(&self, work: impl FnOnce(&Transaction<'_>) -> Result<T, Failure>) -> Result<T, Problem> {
-        self.with_connection("written", |connection| {
-            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        self.with_connection("written", |open| {
+            let transaction = open.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
             let answer = work(&transaction)?;
-            let newest = audit::newest(&transaction)?;
             transaction.commit()?;
-            self.note_newest_entry(newest);
+            if let Err(cause) = self.log_new_entries(open) {
+                tracing::error!("New audit entries could not be logged: {cause}");
+            }
             Ok(answer)
         })
     }
 
-    fn with_connection<T>(
-        &self,
-        verb: &str,
-        work: impl FnOnce(&mut Connection) -> Result<T, Failure>,
-    ) -> Result<T, Problem> {
-        let mut slot = self.connection.lock();
-        let connection = match &mut *slot {
-            Some(connection) => connection,
+    fn with_connection<T>(&self, verb: &str, work: impl FnOnce(&mut Open) -> Result<T, Failure>) -> Result<T, Problem> {
+        let mut slot = self.open.lock();
+        let open = match &mut *slot {
+            Some(open) => open,
             None => slot.insert(self.open()?),
         };
-        work(connection).map_err(|cause| {
-            self.problem(&format!("be {verb}: {cause}"), "Check that its disk has room and is writable.")
-        })
+        work(open).map_err(|cause| self.failure(verb, cause))
     }
 
-    fn open(&self) -> Result<Connection, Problem> {
-        let created = fs::DirBuilder::new().recursive(true).mode(0o755).create(&self.directory).and_then(|()| {
-            // Closing any descriptor of a file drops the process's SQLite locks on it, so an existing one is left alone.
-            match fs::OpenOptions::new().write(true).create_new(true).mode(0o600).open(self.path()) {
-                Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => Ok(()),
-                opened => opened.map(drop),
-            }
-        });
-        let other_place =
-            "Run migdeck as the user who owns it (root, as a rule), or choose another place with --data-dir.";
-        created.map_err(|cause| self.problem(&format!("be created: {cause}"), other_place))?;
-        let mut connection = Connection::open(self.path()).map_err(|_| self.problem("be opened", other_place))?;
-
-        let unusable = |cause: &dyn std::fmt::Display| {
-            self.problem(
-                &format!("be used: {cause}"),
-                "It was left as it is. Check its disk, restore it from a backup, or move it away to start anew.",
-            )
-        };
-        let version = connection
-            .busy_timeout(Duration::from_secs(5))
-            .and_then(|()| connection.query_row("PRAGMA user_version", [], |row| row.get::<_, u32>(0)));
-        if version.map_err(|cause| unusable(&cause))? as usize > MIGRATIONS.len() {
-            return Err(self.problem("be used: a newer migdeck wrote it", "It was left as it is. Upgrade migdeck."));
+    fn failure(&self, verb: &str, cause: Failure) -> Problem {
+        let code = cause.downcast_ref::<rusqlite::Error>().and_then(rusqlite::Error::sqlite_error_code);
+        if cause.is::<Damage>() || matches!(code, Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase)) {
+            let remedy =
+                "It was left as it is. Check its disk, and restore it from a backup or move it away to start anew.";
+            return self.problem(&format!("be {verb}, because it is damaged: {cause}"), remedy);
         }
-        connection
-            .execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")
-            .map_err(|cause| unusable(&cause))?;
-        // If another process migrated at the same moment, the second try finds nothing left to do.
-        let migrations = Migrations::from_slice(MIGRATIONS);
-        migrations
-            .to_latest(&mut connection)
-            .or_else(|_| migrations.to_latest(&mut connection))
-            .map_err(|cause| unusable(&cause))?;
-        Ok(connection)
+        let other =
+            |cause| self.problem(&format!("be {verb}: {cause}"), "Check that its disk has room and is writable.");
+        cause.downcast().map_or_else(other, |problem| *problem)
     }
 
     fn problem(&self, what: &str, remedy: &str) -> Problem {
         Problem::new(Code::Store, format!("The store {} could not {what}.", self.path().display()), remedy)
     }
+}
+
+fn fact(db: &Connection, name: &str) -> Result<Option<String>, Failure> {
+    Ok(db.prepare_cached("SELECT value FROM facts WHERE name = ?")?.query_row([name], |row| row.get(0)).optional()?)
+}
+
+fn set_fact(db: &Connection, name: &str, value: &str) -> Result<(), Failure> {
+    Ok(db.prepare_cached("INSERT OR REPLACE INTO facts VALUES (?, ?)")?.execute([name, value]).map(drop)?)
+}
+
+fn time(db: &Connection, name: &str) -> Result<Option<u64>, Failure> {
+    Ok(fact(db, name)?.map(|ms| ms.parse()).transpose()?)
+}
+
+fn set_time(db: &Connection, name: &str, ms: u64) -> Result<(), Failure> {
+    set_fact(db, name, &ms.to_string())
+}
+
+/// SQLite's integers are signed.
+fn millis(ms: u64) -> i64 {
+    ms.try_into().unwrap_or(i64::MAX)
 }

@@ -8,31 +8,11 @@ use serde_json::json;
 use crate::daemon::{Daemon, answer, token};
 use crate::rig::Rig;
 
-fn follow(daemon: &Daemon, link: &str) -> Option<String> {
+pub fn follow(daemon: &Daemon, link: &str) -> Option<String> {
     let response = daemon.request(Method::GET, link).send().unwrap();
     let cookie = response.headers().get("set-cookie")?.to_str().unwrap();
     assert!(cookie.contains("HttpOnly") && cookie.contains("SameSite=Strict"), "{cookie}");
     cookie.split(';').next().map(Into::into)
-}
-
-#[test]
-fn no_route_of_the_api_answers_a_stranger() {
-    let rig = Rig::new(&["a30"]);
-    let daemon = Daemon::start(&rig, &[]);
-    for route in ["state", "stream", "plans", "plans/x/apply", "operations/x", "audit", "actions", "unknown"] {
-        for method in [Method::GET, Method::POST] {
-            let request = || daemon.request(method.clone(), &format!("/api/v1/{route}"));
-            for request in
-                [request(), request().bearer_auth("mdk_guess"), request().header("x-migdeck-sudo-user", "root")]
-            {
-                let (status, problem) = answer(request);
-                assert_eq!((status, &problem["code"]), (401, &json!("unauthenticated")), "{method} {route}");
-            }
-        }
-    }
-    assert_eq!(daemon.stream(&[]).err(), Some(401));
-    assert_eq!(answer(daemon.request(Method::POST, "/api/v1/session")).0, 401, "only the demo lets anyone in");
-    assert_eq!(answer(daemon.request(Method::GET, "/api/v1/session")).1, json!({"actor": null, "demo": false}));
 }
 
 #[test]
@@ -115,13 +95,10 @@ fn a_token_is_stored_hashed_and_revoking_it_closes_its_socket() {
     rig.migdeck(&["token", "create", "viewer", "--role", "admin"])
         .failed_with(&["There is a token named viewer already."]);
     rig.migdeck(&["token", "create", "a b", "--role", "admin"]).failed_with(&["can't be a token's name"]);
-    assert!(rig.migdeck(&["token", "list"]).succeeded().starts_with("viewer"));
+    assert!(rig.migdeck(&["token", "list"]).succeeded().lines().nth(1).unwrap().starts_with("viewer"));
 
     let mut stream = daemon.watch(&secret);
     rig.migdeck(&["token", "revoke", "viewer"]).succeeded();
-    let closed = (0..240).find_map(|_| {
-        if let tungstenite::Message::Close(frame) = stream.socket.read().unwrap() { frame } else { None }
-    });
-    assert_eq!(u16::from(closed.unwrap().code), 4401);
+    assert_eq!(stream.closing(), 4401);
     assert_eq!(daemon.get(&secret, "/api/v1/state").0, 401);
 }

@@ -38,7 +38,7 @@ fn a_script_plans_applies_and_finds_the_entry() {
     assert_eq!((&entry["reason"], &entry["operation"]), (&json!("inference"), &operation["id"]));
     assert_eq!(
         entry["actor"],
-        json!({"name": "operator", "role": "operator", "channel": "api", "address": "127.0.0.1"})
+        json!({"name": "operator", "role": "operator", "channel": "api", "address": "127.0.0.1", "method": "token"})
     );
     assert_eq!(daemon.get(&token, &format!("/api/v1/audit?before={}", page["next"])).1["entries"][0]["kind"], "access");
 }
@@ -52,7 +52,7 @@ fn a_bad_goal_or_request_gets_a_clear_error_and_changes_nothing() {
     let cases = [
         ("{".to_owned(), 400, "bad_request", "EOF"),
         ("{} x".replace("{}", r#"{"gpus": []}"#), 400, "bad_request", "trailing"),
-        (" ".repeat(300_000), 400, "bad_request", "too long"),
+        (" ".repeat(300_000), 413, "too_large", "too long"),
         (json!({"gpus": [{"gpu": 0, "gaol": {}}]}).to_string(), 400, "bad_request", "unknown field `gaol`"),
         (json!({"gpus": [{"gpu": 0}, {"gpu": "0"}]}).to_string(), 400, "bad_request", "GPU 0 twice"),
         (
@@ -81,7 +81,7 @@ fn a_bad_goal_or_request_gets_a_clear_error_and_changes_nothing() {
     }
     assert_eq!(
         rig.entries().iter().filter(|entry| entry.kind == EntryKind::Refusal).count(),
-        cases.iter().filter(|case| case.1 != 400).count()
+        cases.iter().filter(|case| !matches!(case.1, 400 | 413)).count()
     );
 
     let (_, dry) = daemon.post(&token, "/api/v1/plans", &json!({"dry_run": true, "gpus": [{"gpu": 2, "mode": "on"}]}));

@@ -144,7 +144,7 @@ fn an_option_comes_from_its_flag_then_its_variable_then_the_file() {
     assert!(!is_read_only(status("read_only = true", Some("0"), &[])));
     assert!(is_read_only(status("", Some("0"), &["--read-only"])));
     assert!(!is_read_only(status("", Some("1"), &["--read-only=false"])));
-    status("\nreadonly = true", None, &[]).failed_with(&["migdeck.toml, line 2: unknown field `readonly`"]);
+    status("\nreadonly = true", None, &[]).failed_with(&["migdeck.toml, line 2: readonly is not a known key"]);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, BufReader};
 use std::net::TcpStream;
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use reqwest::Method;
 use reqwest::blocking::{Client, RequestBuilder};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tungstenite::client::IntoClientRequest;
 use tungstenite::stream::MaybeTlsStream;
 
@@ -20,6 +21,8 @@ pub struct Daemon {
     pub child: Child,
     pub origin: String,
     pub link: Option<String>,
+    pub greeting: Value,
+    log: PathBuf,
     client: Client,
 }
 
@@ -29,15 +32,25 @@ impl Daemon {
     }
 
     pub fn spawn(command: &mut Command) -> Self {
+        let log = command.get_current_dir().unwrap().join("daemon.log");
+        command.stderr(std::fs::File::options().create(true).append(true).open(&log).unwrap());
         let mut child = command.args(["--json", "--listen", "127.0.0.1:0"]).stdout(Stdio::piped()).spawn().unwrap();
+        let line = BufReader::new(child.stdout.take().unwrap()).lines().next();
         let greeting: Value =
-            serde_json::from_str(&BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap())
+            serde_json::from_str(&line.unwrap_or_else(|| panic!("{:?}", std::fs::read_to_string(&log))).unwrap())
                 .unwrap();
-        let client = Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()).build().unwrap();
+        let client = Client::builder()
+            .no_proxy()
+            .tls_certs_only([])
+            .redirect(reqwest::redirect::Policy::none())
+            .build()
+            .unwrap();
         Self {
             child,
             origin: greeting["origin"].as_str().unwrap().into(),
             link: greeting["link"].as_str().map(Into::into),
+            greeting,
+            log,
             client,
         }
     }
@@ -74,6 +87,36 @@ impl Daemon {
         self.stream(&[("authorization", &format!("Bearer {token}"))]).unwrap()
     }
 
+    /// Of every daemon that has run on this rig.
+    pub fn log(&self) -> String {
+        std::fs::read_to_string(&self.log).unwrap()
+    }
+
+    /// The status, and the cookie if there is one.
+    pub fn sign_in(&self, name: &str, password: &str) -> (u16, String) {
+        let response = self
+            .request(Method::POST, "/api/v1/session")
+            .json(&json!({"name": name, "password": password}))
+            .send()
+            .unwrap();
+        let cookie = response.headers().get("set-cookie").and_then(|cookie| cookie.to_str().unwrap().split(';').next());
+        (response.status().as_u16(), cookie.unwrap_or_default().to_owned())
+    }
+
+    pub fn resident_mib(&self) -> f64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap_or_default();
+        status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmRSS:")?.trim().trim_end_matches(" kB").parse::<f64>().ok())
+            .unwrap_or(0.0)
+            / 1024.0
+    }
+
+    pub fn stop(mut self) {
+        self.signal(Signal::SIGTERM);
+        assert!(self.child.wait().unwrap().success());
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill(Pid::from_raw(self.child.id() as i32), signal).unwrap();
     }
@@ -83,6 +126,9 @@ impl Drop for Daemon {
     fn drop(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();
+        if std::thread::panicking() {
+            eprintln!("The daemon's log ends:\n{}", Vec::from_iter(self.log().lines().rev().take(10)).join("\n"));
+        }
     }
 }
 
@@ -105,6 +151,14 @@ impl Stream {
         let message: Message = serde_json::from_str(self.socket.read().unwrap().to_text().unwrap()).unwrap();
         self.state.receive(message.clone());
         message
+    }
+
+    /// The code with which the daemon closes the socket.
+    pub fn closing(&mut self) -> u16 {
+        let closed = (0..240).find_map(|_| {
+            if let tungstenite::Message::Close(frame) = self.socket.read().unwrap() { frame } else { None }
+        });
+        closed.unwrap().code.into()
     }
 
     /// The message that makes `wanted` true of the state.

@@ -75,12 +75,7 @@ impl Rig {
             host_root: Some(self.simulator.host_root()),
             ..Options::default()
         };
-        migdeck::app::engine(
-            &options.over(Options::default()).unwrap(),
-            driver,
-            "node".into(),
-            Arc::new(Store::new(&self.path("data"))),
-        )
+        migdeck::app::engine(&options.over(Options::default()).unwrap(), driver, "node".into(), Arc::new(self.store()))
     }
 
     pub fn is_stalled(&self) -> bool {
@@ -119,6 +114,24 @@ impl Rig {
         self.command(arguments).output().unwrap().into()
     }
 
+    pub fn piping(&self, input: &str, arguments: &[&str]) -> Ran {
+        std::fs::write(self.path("input"), input).unwrap();
+        self.command(arguments).stdin(std::fs::File::open(self.path("input")).unwrap()).output().unwrap().into()
+    }
+
+    pub fn json(&self, arguments: &[&str]) -> serde_json::Value {
+        serde_json::from_str(&self.migdeck(&[arguments, &["--json"]].concat()).succeeded()).unwrap()
+    }
+
+    pub fn store(&self) -> Store {
+        Store::new(&self.path("data"))
+    }
+
+    /// The store as someone with root would open it.
+    pub fn database(&self) -> rusqlite::Connection {
+        rusqlite::Connection::open(self.store().path()).unwrap()
+    }
+
     /// Writes a mig-parted file with one config, and gives its name.
     pub fn config(&self, entries: &[&str]) -> &'static str {
         let entries: String = entries.iter().map(|entry| format!("    - {{{entry}}}\n")).collect();
@@ -128,16 +141,19 @@ impl Rig {
 
     /// The audit log without sign-ins and tokens, oldest first.
     pub fn entries(&self) -> Vec<Entry> {
-        let (store, mut query, mut all) =
-            (Store::new(&self.path("data")), AuditQuery { limit: Some(500), ..AuditQuery::default() }, Vec::new());
-        loop {
-            let page = store.audit(&query).unwrap();
-            all.extend(page.entries.into_iter().filter(|entry| entry.kind != EntryKind::Access));
-            query.before = page.next;
-            if page.next.is_none() {
-                return all.into_iter().rev().collect();
-            }
+        let is_access =
+            |entry: &Entry| matches!(entry.kind, EntryKind::Access | EntryKind::SignIn | EntryKind::FailedSignIn);
+        self.all_entries().into_iter().filter(|entry| !is_access(entry)).collect()
+    }
+
+    pub fn all_entries(&self) -> Vec<Entry> {
+        let (store, mut after, mut all) = (self.store(), Some(0), Vec::new());
+        while after.is_some() {
+            let page = store.audit(&AuditQuery { after, limit: Some(500), ..AuditQuery::default() }).unwrap();
+            all.extend(page.entries);
+            after = page.next;
         }
+        all
     }
 }
 
@@ -178,7 +194,7 @@ impl Ran {
 }
 
 pub fn actor(role: Role) -> Actor {
-    Actor { name: "tester".into(), role, channel: Channel::Api, address: None }
+    Actor { name: "tester".into(), role, channel: Channel::Api, address: None, method: None }
 }
 
 /// An exact layout, written as `2g.10gb@0[1,1] 3g.20gb@4`. `on` or `off` among the words names the mode.

@@ -38,22 +38,12 @@ fn goal(rng: &mut fastrand::Rng, state: &Snapshot, index: usize) -> Goal {
     Goal::Layout { instances: kept.instances().iter().map(Wanted::from).chain(added).collect() }
 }
 
-fn resident_mib(daemon: &Daemon) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", daemon.child.id())).unwrap_or_default();
-    status
-        .lines()
-        .find_map(|line| line.strip_prefix("VmRSS:")?.trim().trim_end_matches(" kB").parse::<f64>().ok())
-        .unwrap_or(0.0)
-        / 1024.0
-}
-
 #[test]
 fn no_held_instance_is_destroyed_and_no_operation_goes_unrecorded() {
     let wanted: usize = std::env::var("MIGDECK_SOAK_OPERATIONS").map_or(200, |count| count.parse().unwrap());
     let rig = Rig::new(&[]);
     let boards = ["demo", "--calm", "--boards", "h100,a30,rtx-pro-6000,gb200", "--count", &GPUS.to_string()];
-    let (daemon, token) =
-        (Daemon::spawn(rig.command(&boards).stderr(std::process::Stdio::null())), token(&rig, "admin"));
+    let (daemon, token) = (Daemon::spawn(&mut rig.command(&boards)), token(&rig, "admin"));
     let simulator = Simulator::open(&rig.path("data/simulated")).unwrap();
     simulator
         .edit(|machine| (machine.delay_ms, _) = (0, machine.gpus.iter_mut().for_each(|gpu| gpu.jobs.clear())))
@@ -101,7 +91,7 @@ fn no_held_instance_is_destroyed_and_no_operation_goes_unrecorded() {
                 let mut operations = operations.lock();
                 operations.push((operation.id, operation.outcome.unwrap()));
                 if operations.len() % (wanted / 10).max(1) == 0 {
-                    println!("{} operations: {:.1} MiB resident", operations.len(), resident_mib(&daemon));
+                    println!("{} operations: {:.1} MiB resident", operations.len(), daemon.resident_mib());
                 }
             }
         }

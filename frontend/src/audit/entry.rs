@@ -2,19 +2,18 @@
 
 use leptos::prelude::*;
 use migdeck_shared::api::{Channel, Entry, EntryKind, GpuProgress};
-use migdeck_shared::{Hold, HoldAt, text};
+use migdeck_shared::text::{self, plain};
 
-use crate::browser;
-use crate::ui::{BeforeAndAfter, Notice, OutcomePill, Steps, joined};
+use super::ReturnButton;
+use crate::ui::{BeforeAndAfter, HoldList, Notice, OutcomePill, Steps, held_label, joined, layout_grid};
+use crate::{address, browser};
 
 #[component]
 pub fn Row(entry: Entry, is_open: bool) -> impl IntoView {
     let kind = match entry.kind {
         EntryKind::Recovery => Some("After a crash"),
-        EntryKind::OutsideChange => Some("Outside change"),
-        EntryKind::Setting => Some("Setting"),
-        EntryKind::Access => Some("Access"),
         EntryKind::Operation | EntryKind::Refusal => None,
+        other => Some(other.word()),
     };
     let actor = &entry.actor;
     let facts = joined([
@@ -23,6 +22,7 @@ pub fn Row(entry: Entry, is_open: bool) -> impl IntoView {
             Channel::Daemon => "noticed by migdeck".into(),
             channel => format!("{} role · through the {}", actor.role, channel.word()),
         }),
+        actor.method.map(|method| format!("with {}", method.word())),
         actor.address.as_ref().map(|address| format!("from {address}")),
         entry.gpu.as_ref().map(|gpu| format!("{} {}", gpu.model(), gpu.uuid)),
         entry.operation.as_ref().map(|id| format!("operation {id}")),
@@ -36,19 +36,22 @@ pub fn Row(entry: Entry, is_open: bool) -> impl IntoView {
                         <span class="mr-2">{format!("#{}", entry.id)}</span>" " {browser::local_time(entry.at_ms)}
                     </span>
                     <span class="min-w-0 wrap-anywhere">
-                        <b class="font-semibold">{entry.summary.clone()}</b>
-                        <span class="text-dim">{format!(" · {}", actor.name)}</span>
-                        {entry.reason.clone().map(|reason| view! { <q class="block text-dim">{reason}</q> })}
+                        <b class="font-semibold">{plain(&entry.summary)}</b>
+                        <span class="text-dim">{format!(" · {}", plain(&actor.name))}</span>
+                        {entry.reason.as_deref().map(plain).map(|reason| view! { <q class="block text-dim">{reason}</q> })}
                     </span>
                     <span class="flex flex-wrap justify-end gap-1.5">
-                        {kind.map(|kind| view! { <span class="pill text-dim">{kind}</span> })}
+                        {kind.map(|kind| view! { <span class="pill text-dim">{text::capitalised(kind)}</span> })}
                         {entry.outcome.map(|outcome| view! { <OutcomePill outcome /> })}
                     </span>
                 </summary>
                 <div class="grid grid-cols-1 gap-3 border-t border-line p-3">
                     {entry.problem.clone().map(|about| view! { <Notice about tone="gone" /> })}
                     {entry.change.clone().map(|change| details(change, entry.at_ms))}
-                    <p class="text-xs wrap-anywhere text-dim">{text::capitalised(&facts)}</p>
+                    <p class="text-xs wrap-anywhere text-dim">
+                        {text::capitalised(&facts)}<br />
+                        <a class="link" href=address::of_entry(entry.id)>{format!("Entry {}", entry.id)}</a>" · hash "<code class="text-[11px]">{entry.hash.clone()}</code>
+                    </p>
                 </div>
             </details>
         </li>
@@ -57,25 +60,24 @@ pub fn Row(entry: Entry, is_open: bool) -> impl IntoView {
 
 fn details(change: GpuProgress, at_ms: u64) -> impl IntoView {
     let plan = change.plan;
-    let hold = |at: &HoldAt| {
-        let on = at.place.as_ref().map_or("The whole GPU".into(), |place| text::place(plan.board.as_ref(), place));
-        let facts = match &at.hold {
-            Hold::Process(process) => format!(" · {}", process.facts(at_ms).join(" · ")),
-            _ => String::new(),
-        };
-        let state = at.hold.state();
-        view! { <li><span class="toned" data-tone=state.word()>{format!("{} {on}", state.symbol())}</span>": " {at.hold.title()}<span class="text-dim">{facts}</span></li> }
+    let after = change.result.clone().filter(|after| *after != plan.before);
+    let layouts = match change.result {
+        Some(after) if after == plan.before && plan.steps.is_empty() => layout_grid("Layout", plan.board.as_ref(), &after, &|place| held_label(&plan.holds, place)).into_any(),
+        Some(after) => view! { <BeforeAndAfter plan=plan.clone() after /> }.into_any(),
+        None => view! { <p class="text-dim">{format!("The GPU was not read back. When the plan was made: {}.", plan.before)}</p> }.into_any(),
     };
+    let uuid = plan.gpu.uuid.clone();
+    let moment = address::with("/timeline", [("gpu", uuid.clone()), ("at", browser::utc_time(at_ms))]);
     view! {
         <div>
-            {match change.result {
-                Some(after) => view! { <BeforeAndAfter plan=plan.clone() after /> }.into_any(),
-                None => view! { <p class="text-dim">{format!("The GPU was not read back. When the plan was made: {}.", plan.before)}</p> }.into_any(),
-            }}
+            {layouts}
             <Steps plan=plan.clone() reports=change.steps />
-            <p class="caption">"Running at the time"</p>
-            {plan.holds.is_empty().then(|| view! { <p class="text-dim">"Nothing."</p> })}
-            <ul class="grid gap-1 wrap-anywhere">{plan.holds.iter().map(hold).collect_view()}</ul>
+            <HoldList board=plan.board holds=plan.holds at_ms />
+            <div class="mt-3 flex flex-wrap items-center gap-2">
+                <ReturnButton uuid=uuid.clone() shape=plan.before words=if after.is_some() { "Plan a return to the layout before" } else { "Plan a return to this layout" } />
+                {after.map(|shape| view! { <ReturnButton uuid shape words="Plan a return to the layout after" /> })}
+                <a class="link ml-auto" href=moment>"This moment on the time line"</a>
+            </div>
         </div>
     }
 }

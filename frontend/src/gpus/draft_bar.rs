@@ -5,7 +5,7 @@ use migdeck_shared::draft::{Conflict, Draft, Objection};
 use migdeck_shared::{Step, text};
 
 use crate::state::{Page, ids, page};
-use crate::ui::{Button, Notice};
+use crate::ui::{Button, LastObjection, Notice};
 
 #[component]
 pub fn DraftBar() -> impl IntoView {
@@ -26,9 +26,6 @@ pub fn DraftBar() -> impl IntoView {
         };
         view! { <Notice about><Button class="small shrink-0" on_press=move || editor.draft.update(|draft| draft.drop_edit(position))>"Drop the edit"</Button></Notice> }
     };
-    let objection = move || {
-        editor.objection.get().map(|about| view! { <Notice about tone="gone"><Button class="small" on_press=move || editor.objection.set(None)>"Dismiss"</Button></Notice> })
-    };
     let is_applying = Memo::new(move |_| review.following.read().is_some());
     let open_review = move || {
         hand.empty();
@@ -39,7 +36,7 @@ pub fn DraftBar() -> impl IntoView {
         <section class="sticky bottom-0 z-30 border-t border-line bg-card px-2 py-2.5 sm:px-5" aria-label="Draft">
             <div role="alert" class="grid max-h-[35dvh] gap-2 overflow-y-auto *:last:mb-2.5">
                 {move || conflicts.get().into_iter().map(conflict).collect_view()}
-                {objection}
+                <LastObjection />
             </div>
             <div class="flex flex-wrap items-center gap-x-3.5 gap-y-2">
                 <Tally />

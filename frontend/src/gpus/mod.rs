@@ -31,7 +31,6 @@ pub fn Gpus() -> impl IntoView {
                 <h1 class="sr-only">"GPUs"</h1>
                 {problems}
                 <Show when=move || has_gpus.get()><Summary /></Show>
-                <Show when=move || !live.has_picture()><p class="text-dim">"Waiting for the first reading…"</p></Show>
                 <For each=move || uuids.get() key=String::clone let:uuid><card::Card uuid /></For>
             </main>
             <Show when=move || has_gpus.get()><Inspector /></Show>

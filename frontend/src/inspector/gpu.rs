@@ -7,6 +7,7 @@ use migdeck_shared::{Gpu, Mode, Telemetry, text};
 
 use super::Figure;
 use super::holds::Holds;
+use crate::address;
 use crate::state::{Page, page};
 use crate::ui::{ActionButton, Button, Copyable};
 
@@ -58,6 +59,8 @@ pub fn GpuDetails(gpu: Memo<Gpu>) -> impl IntoView {
         </Show>
         <Holds holds />
         <h3 class="caption">"History"</h3>
-        <a class="link" href=format!("/audit?gpu={}", id.uuid)>{format!("The audit log of {id}")}</a>
+        <a class="link" href=address::with("/audit", [("gpu", id.uuid.clone())])>{format!("The audit log of {id}")}</a>
+        <span class="text-dim">" · "</span>
+        <a class="link" href=address::with("/timeline", [("gpu", id.uuid.clone())])>"Its time line"</a>
     }
 }

@@ -19,7 +19,7 @@ pub fn Holds(holds: Memo<Vec<HoldAt>>) -> impl IntoView {
                 <li class="card px-2.5 py-2">
                     <p class="flex justify-between gap-2"><b class="truncate">{process.title()}</b><span class="shrink-0">{process.memory_mib.map(text::memory)}</span></p>
                     <p class="text-[11px] text-dim">{process.facts(now_ms).join(" · ")}</p>
-                    {process.command.map(|command| view! { <code class="mt-1 line-clamp-3 text-[11px] wrap-anywhere text-dim" title=command.clone()>{command.clone()}</code> })}
+                    {process.command.as_deref().map(text::plain).map(|command| view! { <code class="mt-1 line-clamp-3 text-[11px] wrap-anywhere text-dim" title=command.clone()>{command.clone()}</code> })}
                 </li>
             }
             .into_any()
@@ -30,7 +30,7 @@ pub fn Holds(holds: Memo<Vec<HoldAt>>) -> impl IntoView {
     view! {
         <h3 class="caption">"Processes and holds"</h3>
         {move || {
-            minute.track();
+            minute.get();
             match holds.get() {
                 holds if holds.is_empty() => view! { <p class="text-dim">"None."</p> }.into_any(),
                 holds => view! { <ul class="grid grid-cols-1 gap-[7px]">{holds.into_iter().map(row).collect_view()}</ul> }.into_any(),

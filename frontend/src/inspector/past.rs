@@ -4,8 +4,8 @@ use leptos::prelude::*;
 use migdeck_shared::api::{Entry, EntryKind};
 use migdeck_shared::{Place, text};
 
-use crate::api;
 use crate::state::{Page, SPAN_MS, page};
+use crate::{address, api};
 
 #[component]
 pub fn Chart(uuid: StoredValue<String>, place: StoredValue<Place>) -> impl IntoView {
@@ -53,7 +53,7 @@ pub fn Origin(uuid: StoredValue<String>, place: StoredValue<Place>) -> impl Into
     let live = page().live;
     // The newest entry that has the instance after it and not before.
     let found = LocalResource::new(move || {
-        live.last_entry.track();
+        live.last_entry.get();
         let (uuid, place) = (uuid.get_value(), place.get_value());
         async move {
             let has = |shape: &migdeck_shared::Shape| shape.layout.get(&place).is_some();
@@ -63,7 +63,9 @@ pub fn Origin(uuid: StoredValue<String>, place: StoredValue<Place>) -> impl Into
                     .as_ref()
                     .is_some_and(|change| !has(&change.plan.before) && change.result.as_ref().is_some_and(has))
             };
-            api::audit(Some(uuid), None).await.map(|page| page.entries.into_iter().find(created))
+            api::audit(&[("gpu", uuid), ("text", place.profile.clone())])
+                .await
+                .map(|page| page.entries.into_iter().find(created))
         }
     });
     let line = move || {
@@ -72,13 +74,14 @@ pub fn Origin(uuid: StoredValue<String>, place: StoredValue<Place>) -> impl Into
                 let by = if entry.kind == EntryKind::OutsideChange {
                     "outside migdeck".to_owned()
                 } else {
-                    format!("by {}", entry.actor.name)
+                    format!("by {}", text::plain(&entry.actor.name))
                 };
                 let said = format!(
                     "Created {} ago {by} · ",
                     text::duration(untrack(|| live.now_ms()).saturating_sub(entry.at_ms))
                 );
-                view! { {said}<a class="link" href=format!("/audit?entry={}", entry.id)>{format!("entry {}", entry.id)}</a> }.into_any()
+                view! { {said}<a class="link" href=address::of_entry(entry.id)>{format!("entry {}", entry.id)}</a> }
+                    .into_any()
             }
             Ok(None) => "No recent audit entry created it.".into_any(),
             Err(problem) => problem.message.into_any(),

@@ -8,7 +8,7 @@ use leptos::prelude::*;
 use web_sys::{Element, KeyboardEvent};
 
 use super::{Hand, Page, Spot, ids};
-use crate::browser;
+use crate::{address, browser};
 
 /// A press that moves less than this is a click.
 const DRAG_FROM_PX: i32 = 6;
@@ -85,7 +85,7 @@ fn scroll_at_edge(hand: Hand) {
 /// Says whether the key was used.
 fn on_key(Page { hand, editor, review, .. }: Page, event: &KeyboardEvent) -> bool {
     let is_typing = event_target::<Element>(event).matches("input, textarea, select").unwrap_or(false);
-    if is_typing || review.is_open.get_untracked() || location().pathname().is_ok_and(|path| path != "/") {
+    if is_typing || review.is_open.get_untracked() || !location().pathname().is_ok_and(|path| address::is("/", &path)) {
         return false;
     }
     let (is_carrying, command) = (hand.carried.read_untracked().is_some(), event.ctrl_key() || event.meta_key());

@@ -28,6 +28,7 @@ pub struct Live {
     /// Without its GPUs.
     pub node: Memo<Option<Node>>,
     pub operations: Memo<Vec<Operation>>,
+    /// Depend on it with `get`: `track` does nothing on a memo that nobody has read.
     pub last_entry: Memo<i64>,
     /// `None` until the daemon has been asked.
     pub session: RwSignal<Option<Session>>,

@@ -69,7 +69,7 @@ impl Review {
                 Some(operation) => review.follow(operation),
                 // It ended while the page was away, or the daemon has restarted.
                 None => {
-                    live.last_entry.track();
+                    live.last_entry.get();
                     spawn_local(review.fetch(id));
                 }
             }

@@ -11,7 +11,7 @@ use wasm_bindgen::prelude::*;
 use web_sys::{CloseEvent, MessageEvent, WebSocket};
 
 use super::{Live, Status};
-use crate::{api, browser};
+use crate::{address, api, browser};
 
 const GIVE_UP_AFTER_MS: u64 = 10_000;
 const LONGEST_WAIT_MS: u64 = 4000;
@@ -95,11 +95,11 @@ fn connect(shared: &Shared, live: Live) {
 
 fn open(shared: &Shared, live: Live) -> Option<Socket> {
     let socket =
-        WebSocket::new(&format!("{}/api/v1/stream", location().origin().ok()?.replacen("http", "ws", 1))).ok()?;
+        WebSocket::new(&(location().origin().ok()?.replacen("http", "ws", 1) + &address::of("/api/v1/stream"))).ok()?;
     let (for_messages, for_closing) = (shared.clone(), shared.clone());
     let on_message = Closure::new(move |event: MessageEvent| {
         match serde_json::from_str(&event.data().as_string().unwrap_or_default()) {
-            Ok(Message::Snapshot(snapshot)) if Some(&snapshot.build) != browser::build().as_ref() => {
+            Ok(Message::Snapshot(snapshot)) if Some(&snapshot.build) != browser::meta("build").as_ref() => {
                 lose(&for_messages, live, Status::NewVersion)
             }
             Err(_) => lose(&for_messages, live, Status::NewVersion),

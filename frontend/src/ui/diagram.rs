@@ -2,7 +2,7 @@
 
 use leptos::prelude::*;
 use migdeck_shared::api::{StepReport, StepStatus};
-use migdeck_shared::{GpuPlan, Instance, Mode, Shape, Step, text};
+use migdeck_shared::{Board, GpuPlan, Hold, HoldAt, Instance, Mode, Place, Shape, State, Step, text};
 
 use super::{ProfileName, columns, span, span_of, state_label};
 
@@ -24,19 +24,36 @@ fn row(
     other: &Shape,
     change: (&'static str, &'static str),
 ) -> impl IntoView + use<> {
-    let board = plan.board.as_ref().filter(|_| shape.mig.is_some_and(|mig| mig.current == Mode::On));
-    let grid = match board {
+    let label = |place: &Place| match other.layout.get(place) {
+        Some(_) => held_label(&plan.holds, place),
+        None => (change.0, change.1.to_owned()),
+    };
+    view! {
+        <span class="text-xs text-dim" aria-hidden="true">{title}</span>
+        {layout_grid(title, plan.board.as_ref(), shape, &label)}
+    }
+}
+
+/// The tone and the words of an instance's state.
+pub fn held_label(holds: &[HoldAt], place: &Place) -> (&'static str, String) {
+    let state = State::of(holds.iter().filter(|at| at.place.as_ref() == Some(place)).map(|at| &at.hold));
+    (state.word(), state_label(state))
+}
+
+/// `label` gives each instance's tone and its second line.
+pub fn layout_grid(
+    title: &str,
+    board: Option<&Board>,
+    shape: &Shape,
+    label: &dyn Fn(&Place) -> (&'static str, String),
+) -> impl IntoView + use<> {
+    let grid = match board.filter(|_| shape.mig.is_some_and(|mig| mig.current == Mode::On)) {
         None => view! { <div class="slot h-12">{shape.to_string()}</div> }.into_any(),
         Some(board) => {
             let tile = |instance: &Instance| {
-                let state = plan.state_of(&instance.place);
-                let (tone, label) = if other.layout.get(&instance.place).is_some() {
-                    (state.word(), state_label(state))
-                } else {
-                    (change.0, change.1.to_owned())
-                };
+                let (tone, label) = label(&instance.place);
                 let split = text::split_of(Some(board), instance)
-                    .map(|split| view! { <span class="text-ink">" · " {split}</span> });
+                    .map(|split| view! { <span class="text-ink">{(!label.is_empty()).then_some(" · ")}{split}</span> });
                 view! {
                     <div class="tile z-1 text-xs" data-tone=tone style:grid-column=span_of(board, &instance.place)>
                         <ProfileName name=instance.place.profile.clone() />
@@ -45,17 +62,33 @@ fn row(
                 }
             };
             view! {
-                <div class="slices min-h-12" style:grid-template-columns=columns(board.memory_slices())>
-                    {(0..board.memory_slices()).map(|slice| view! { <div class="slot" style:grid-column=span(slice, 1) /> }).collect_view()}
+                <div class="slices" style:grid-template-columns=columns(board.memory_slices())>
+                    {(0..board.memory_slices()).map(|slice| view! { <div class="slot min-h-8" style:grid-column=span(slice, 1) /> }).collect_view()}
                     {shape.layout.instances().iter().map(tile).collect_view()}
                 </div>
             }
             .into_any()
         }
     };
+    view! { <div role="img" aria-label=format!("{title}: {shape}")>{grid}</div> }
+}
+
+/// Processes have the age that they had at `at_ms`.
+#[component]
+pub fn HoldList(board: Option<Board>, holds: Vec<HoldAt>, at_ms: u64) -> impl IntoView {
+    let hold = |at: &HoldAt| {
+        let on = at.place.as_ref().map_or("The whole GPU".into(), |place| text::place(board.as_ref(), place));
+        let facts = match &at.hold {
+            Hold::Process(process) => format!(" · {}", process.facts(at_ms).join(" · ")),
+            _ => String::new(),
+        };
+        let state = at.hold.state();
+        view! { <li><span class="toned" data-tone=state.word()>{format!("{} {on}", state.symbol())}</span>": " {at.hold.title()}<span class="text-dim">{facts}</span></li> }
+    };
     view! {
-        <span class="text-xs text-dim" aria-hidden="true">{title}</span>
-        <div role="img" aria-label=format!("{title}: {shape}")>{grid}</div>
+        <p class="caption">"Running at the time"</p>
+        {holds.is_empty().then(|| view! { <p class="text-dim">"Nothing."</p> })}
+        <ul class="grid gap-1 wrap-anywhere">{holds.iter().map(hold).collect_view()}</ul>
     }
 }
 

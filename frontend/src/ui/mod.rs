@@ -1,6 +1,8 @@
 //! The small parts that every view is made of.
 
 mod diagram;
+mod form;
+mod sheet;
 
 use leptos::prelude::*;
 use leptos::task::spawn_local;
@@ -8,7 +10,9 @@ use migdeck_shared::api::{Action, Outcome};
 use migdeck_shared::draft::Objection;
 use migdeck_shared::{Board, Place, State, text};
 
-pub use diagram::{BeforeAndAfter, Steps};
+pub use diagram::{BeforeAndAfter, HoldList, Steps, held_label, layout_grid};
+pub use form::{Choice, Field, TimeField, gpu_options};
+pub use sheet::{LastObjection, Sheet};
 
 use crate::browser;
 use crate::state::{Page, page};
@@ -68,8 +72,8 @@ pub fn Notice(
 /// Sets what stands between backticks as code.
 pub fn with_code(text: &str) -> impl IntoView + use<> {
     let part = |(n, part): (usize, &str)| match n % 2 {
-        0 => part.to_owned().into_any(),
-        _ => view! { <code class="text-xs">{part.to_owned()}</code> }.into_any(),
+        0 => text::plain(part).into_any(),
+        _ => view! { <code class="text-xs">{text::plain(part)}</code> }.into_any(),
     };
     text.split('`').enumerate().map(part).collect_view()
 }
@@ -113,6 +117,11 @@ pub fn ProfileName(name: String) -> impl IntoView {
     let (size, suffix) = rest.split_at(rest.find("gb").map_or(0, |at| at + 2));
     let size_class = if suffix.is_empty() { "hidden @[3.4rem]:inline" } else { "hidden @[5.2rem]:inline" };
     view! { <b class="truncate font-mono font-semibold">{slices.to_owned()}<span class=size_class>{size.to_owned()}</span>{suffix.to_owned()}</b> }
+}
+
+/// What the API calls a variant of an enum.
+pub fn api_word(value: impl serde::Serialize) -> String {
+    serde_json::to_string(&value).unwrap_or_default().replace('"', "")
 }
 
 pub fn columns(count: u8) -> String {

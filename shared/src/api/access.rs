@@ -5,13 +5,16 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Action, AuditPage, GpuProgress, Operation, Snapshot, Update};
+use super::{Action, AuditPage, Event, GpuProgress, Operation, Snapshot, Timeline, Update};
 use crate::{Code, Gpu, Hold, Problem};
 
 /// Each role may do all that the ones before it may.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
+    /// Someone who failed to sign in, or another tool. It appears in the audit log, and can't be given.
+    None,
     Viewer,
     Member,
     Operator,
@@ -23,6 +26,7 @@ impl Role {
 
     pub fn word(self) -> &'static str {
         match self {
+            Self::None => "none",
             Self::Viewer => "viewer",
             Self::Member => "member",
             Self::Operator => "operator",
@@ -47,6 +51,10 @@ impl Role {
         }
     }
 
+    pub fn may_manage_access(self) -> Result<(), Problem> {
+        self.at_least(Self::Admin, "Managing access")
+    }
+
     /// Command lines can hold secrets.
     pub fn sees_command_lines(self) -> bool {
         self >= Self::Operator
@@ -57,7 +65,7 @@ impl Role {
             return Ok(());
         }
         let message = format!("{action} takes the {needed} role, and yours is {self}.");
-        Err(Problem::new(Code::Forbidden, message, format!("Ask an admin for a token with the {needed} role.")))
+        Err(Problem::new(Code::Forbidden, message, format!("Ask an admin for the {needed} role.")))
     }
 }
 
@@ -77,6 +85,7 @@ impl FromStr for Role {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Channel {
     Page,
@@ -100,22 +109,69 @@ impl Channel {
     }
 }
 
+/// How someone showed who they are. A token, a user and an account of the machine may have the same name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum Method {
+    Link,
+    Password,
+    Token,
+    Oidc,
+    /// An account of the machine, known by its user id.
+    Account,
+    Demo,
+}
+
+impl Method {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Link => "a one-time link",
+            Self::Password => "a password",
+            Self::Token => "a token",
+            Self::Oidc => "single sign-on",
+            Self::Account => "an account of this machine",
+            Self::Demo => "the demo's button",
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Actor {
+    /// Behind sudo, the user's name and ` (sudo)`.
     pub name: String,
     pub role: Role,
     pub channel: Channel,
     /// The peer's IP address, for a request that came over the network.
     pub address: Option<String>,
+    /// Absent for migdeck itself and for other tools.
+    pub method: Option<Method>,
+}
+
+impl Actor {
+    pub const SUDO_SUFFIX: &str = " (sudo)";
+
+    /// migdeck, acting unasked.
+    pub fn migdeck(channel: Channel) -> Self {
+        Self { name: "migdeck".into(), role: Role::Admin, channel, address: None, method: None }
+    }
+
+    pub fn unknown(channel: Channel, address: Option<String>) -> Self {
+        Self { name: "unknown".into(), role: Role::None, channel, address, method: None }
+    }
 }
 
 /// The answer of `GET /api/v1/session`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Session {
     /// Absent when not signed in.
     pub actor: Option<Actor>,
     /// Whether this is the demo, which lets anyone enter as admin.
     pub demo: bool,
+    /// The host of the OIDC provider, if single sign-on is set up.
+    pub oidc: Option<String>,
 }
 
 /// Something that carries processes, and so has to be cut down for the lower roles.
@@ -173,5 +229,15 @@ impl Redact for Update {
 impl Redact for AuditPage {
     fn drop_command_lines(&mut self) {
         self.entries.iter_mut().flat_map(|entry| &mut entry.change).for_each(GpuProgress::drop_command_lines);
+    }
+}
+
+impl Redact for Timeline {
+    fn drop_command_lines(&mut self) {
+        for span in &mut self.events {
+            if let Event::Hold(at) = &mut span.event {
+                at.hold.drop_command_lines();
+            }
+        }
     }
 }

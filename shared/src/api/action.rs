@@ -6,6 +6,7 @@ use super::GpuSelector;
 use crate::Revision;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
 pub enum Action {
     /// Reserves the instance at `start` until it is unpinned.
@@ -32,4 +33,28 @@ pub enum Action {
     /// Lets go of the driver.
     Pause {},
     Resume {},
+}
+
+impl Action {
+    pub fn gpu(&self) -> Option<&GpuSelector> {
+        match self {
+            Self::Pin { gpu, .. }
+            | Self::Unpin { gpu, .. }
+            | Self::Adopt { gpu, .. }
+            | Self::SetRestore { gpu, .. } => Some(gpu),
+            Self::Pause {} | Self::Resume {} => None,
+        }
+    }
+
+    /// The subject of "… was refused".
+    pub fn word(&self) -> &'static str {
+        match self {
+            Self::Pin { .. } => "A pin",
+            Self::Unpin { .. } => "Removing a pin",
+            Self::Adopt { .. } => "Adopting the layout",
+            Self::SetRestore { .. } => "A change to restoring",
+            Self::Pause {} => "Pausing",
+            Self::Resume {} => "Resuming",
+        }
+    }
 }

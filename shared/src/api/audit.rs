@@ -3,13 +3,16 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Actor, GpuProgress, OperationId, Outcome};
-use crate::{GpuId, Problem};
+use crate::{Gpu, GpuId, GpuPlan, Problem, Shape};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum EntryKind {
     /// One GPU's part of an operation, whatever its outcome.
     Operation,
+    /// The same, if it changes MIG mode.
+    ModeChange,
     /// A goal or a plan that was turned down before it became an operation.
     Refusal,
     /// One GPU's part of an operation that a crash cut short, as it was closed afterwards.
@@ -18,11 +21,43 @@ pub enum EntryKind {
     OutsideChange,
     /// A pin, an adoption, a pause: whatever alters how migdeck treats a GPU, and not the GPU itself.
     Setting,
-    /// A sign-in, or a token made or revoked.
+    /// Signing in or out.
+    SignIn,
+    FailedSignIn,
+    /// A change to a user or a token, or a new one-time link.
     Access,
 }
 
+impl EntryKind {
+    pub const ALL: [Self; 9] = [
+        Self::Operation,
+        Self::ModeChange,
+        Self::Refusal,
+        Self::Recovery,
+        Self::OutsideChange,
+        Self::Setting,
+        Self::SignIn,
+        Self::FailedSignIn,
+        Self::Access,
+    ];
+
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Operation => "operation",
+            Self::ModeChange => "mode change",
+            Self::Refusal => "refusal",
+            Self::Recovery => "recovery",
+            Self::OutsideChange => "outside change",
+            Self::Setting => "setting",
+            Self::SignIn => "sign in",
+            Self::FailedSignIn => "failed sign in",
+            Self::Access => "access",
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Entry {
     pub id: i64,
     pub at_ms: u64,
@@ -36,10 +71,13 @@ pub struct Entry {
     pub operation: Option<OperationId>,
     /// The layouts before and after, the steps, and the holds at that moment.
     pub change: Option<GpuProgress>,
+    /// Its link in the chain: it covers this entry and all before it.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub hash: String,
 }
 
 impl Entry {
-    /// The store gives it its id.
+    /// The store gives it its id and its hash.
     pub fn new(at_ms: u64, kind: EntryKind, actor: Actor, summary: String) -> Self {
         Self {
             id: 0,
@@ -53,24 +91,54 @@ impl Entry {
             problem: None,
             operation: None,
             change: None,
+            hash: String::new(),
         }
+    }
+
+    /// Adds a GPU that the entry leaves as it is, with its layout and holds.
+    pub fn about(self, gpu: &Gpu) -> Self {
+        let change = GpuProgress { result: Some(gpu.shape()), ..GpuPlan::unchanged(gpu).into() };
+        Self { gpu: Some(gpu.id.clone()), change: Some(change), ..self }
+    }
+
+    /// The GPU's mode and layout after this entry, if the entry may have altered them.
+    pub fn shape_after(&self) -> Option<&Shape> {
+        self.change
+            .as_ref()?
+            .result
+            .as_ref()
+            .filter(|_| self.kind != EntryKind::Setting && self.outcome != Some(Outcome::Refused))
     }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::IntoParams), into_params(parameter_in = Query))]
 #[serde(deny_unknown_fields)]
 pub struct AuditQuery {
     /// Only entries with a lower id.
     pub before: Option<i64>,
-    /// Only entries on the GPU with this UUID.
+    /// Only entries with a higher id, and oldest first.
+    pub after: Option<i64>,
+    pub from_ms: Option<u64>,
+    /// Only entries before this time.
+    pub to_ms: Option<u64>,
+    /// A name, in any case, with or without sudo.
+    pub actor: Option<String>,
+    /// A UUID, or the index that the GPU had at the time.
     pub gpu: Option<String>,
+    pub kind: Option<EntryKind>,
+    pub outcome: Option<Outcome>,
+    /// Words that must all be there. One of three letters or more may be the beginning of a word.
+    pub text: Option<String>,
+    /// 50 by default, and 500 at most.
     pub limit: Option<u32>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct AuditPage {
-    /// Newest first.
+    /// Newest first, unless `after` was given.
     pub entries: Vec<Entry>,
-    /// The `before` of the next page, if there is one.
+    /// The `before`, or the `after`, of the next page, if there is one.
     pub next: Option<i64>,
 }

@@ -4,21 +4,29 @@ mod access;
 mod action;
 mod audit;
 mod operation;
+mod people;
 mod stream;
+mod timeline;
 
-pub use access::{Actor, Channel, Redact, Role, Session};
+pub use access::{Actor, Channel, Method, Redact, Role, Session};
 pub use action::Action;
 pub use audit::{AuditPage, AuditQuery, Entry, EntryKind};
 pub use operation::{
     ApplyRequest, GpuProgress, GpuRequest, GpuSelector, MAX_REASON_CHARS, Operation, Outcome, Plan, PlanRequest,
     StepReport, StepStatus,
 };
+pub use people::{
+    Access, AccessChange, AccessChanged, Credentials, DEFAULT_TOKEN_LIFE_MS, GroupRole, LEAST_PASSWORD_CHARS,
+    NewPassword, SignedIn, Token, User,
+};
 pub use stream::{Age, Message, SIGNED_OUT_CLOSE_CODE, Snapshot, Update};
+pub use timeline::{Cause, Event, Period, Span, Timeline, TimelineQuery};
 
 /// Declares a text id that can't be mixed up with another kind.
 macro_rules! id {
     ($name:ident) => {
         #[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+        #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
         #[serde(transparent)]
         pub struct $name(pub String);
 

@@ -10,6 +10,7 @@ use crate::{Goal, GpuId, GpuPlan, Mode, Problem, Revision, Shape, Target};
 pub const MAX_REASON_CHARS: usize = 500;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]
 pub struct PlanRequest {
     pub gpus: Vec<GpuRequest>,
@@ -22,6 +23,7 @@ pub struct PlanRequest {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]
 pub struct GpuRequest {
     /// May be left out where there is one node.
@@ -54,8 +56,10 @@ impl GpuRequest {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(untagged, expecting = "a GPU's index or UUID")]
 pub enum GpuSelector {
+    #[cfg_attr(feature = "openapi", schema(example = 0))]
     Index(u32),
     Uuid(String),
 }
@@ -79,6 +83,7 @@ impl fmt::Display for GpuSelector {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Plan {
     pub id: PlanId,
     pub expires_at_ms: u64,
@@ -93,6 +98,7 @@ impl Plan {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]
 pub struct ApplyRequest {
     #[serde(default)]
@@ -100,6 +106,7 @@ pub struct ApplyRequest {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     Applied,
@@ -109,6 +116,8 @@ pub enum Outcome {
 }
 
 impl Outcome {
+    pub const ALL: [Self; 4] = [Self::Applied, Self::RolledBack, Self::Partial, Self::Refused];
+
     pub fn word(self) -> &'static str {
         match self {
             Self::Applied => "applied",
@@ -120,6 +129,7 @@ impl Outcome {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Operation {
     pub id: OperationId,
     pub plan: PlanId,
@@ -174,6 +184,7 @@ impl Operation {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct GpuProgress {
     pub plan: GpuPlan,
     /// One for each step of the plan.
@@ -210,6 +221,7 @@ impl From<GpuPlan> for GpuProgress {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct StepReport {
     pub status: StepStatus,
     pub started_at_ms: Option<u64>,
@@ -217,6 +229,7 @@ pub struct StepReport {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum StepStatus {
     #[default]

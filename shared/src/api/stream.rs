@@ -9,6 +9,7 @@ use crate::{Gpu, Node};
 pub const SIGNED_OUT_CLOSE_CODE: u16 = 4401;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Message {
     Snapshot(Snapshot),
@@ -16,6 +17,7 @@ pub enum Message {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Snapshot {
     pub now_ms: u64,
     /// Names the page that the daemon serves, so that an open tab notices an upgrade.
@@ -28,6 +30,7 @@ pub struct Snapshot {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Update {
     pub now_ms: u64,
     /// The GPUs that changed, whole.
@@ -39,6 +42,7 @@ pub struct Update {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Age {
     pub node: String,
     pub uuid: String,

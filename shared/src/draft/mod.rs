@@ -57,13 +57,13 @@ impl Edit {
         )
     }
 
-    /// Back to the mode and layout that the GPU had before an outside change.
+    /// Back to the mode and layout that the GPU had earlier.
     pub fn back_to(gpu: &Gpu, drafted: &Layout, shape: &Shape) -> Self {
         let mode = shape.target().mode;
         let add = shape.layout.instances().iter().filter(|_| mode == Some(Mode::On)).map(Wanted::from).collect();
         Self::on(
             gpu,
-            "Return to the last applied layout".into(),
+            "Return to an earlier layout".into(),
             Part { mode, remove: drafted.places().cloned().collect(), add, ..Part::default() },
         )
     }

@@ -12,6 +12,8 @@ use migdeck_shared::{Gpu, Problem, text};
 use entry::Entry;
 use tree::{Node, Value};
 
+use super::suggestion;
+
 const CONFIGS_KEY: &str = "mig-configs";
 
 /// The selected config of a file. The others are not judged: they may be meant for other machines.
@@ -195,12 +197,6 @@ impl Source {
         }
         Ok(known.map(|key| pairs.iter().find(|(name, ..)| *name == key).map(|(.., value)| *value)))
     }
-}
-
-/// "Did you mean …? ", if anything is close.
-fn suggestion<'a>(written: &str, known: impl Iterator<Item = &'a str>) -> String {
-    let nearest = known.map(|name| (strsim::levenshtein(&written.to_lowercase(), &name.to_lowercase()), name)).min();
-    nearest.filter(|(distance, _)| *distance <= 3).map(|(_, name)| format!("Did you mean {name}? ")).unwrap_or_default()
 }
 
 #[cfg(test)]

@@ -1,0 +1,145 @@
+//! Taking connections, within limits. Each listener has its own, and root on the socket has none, so whatever floods
+//! the daemon, an admin can still reach it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::http::header::CONNECTION;
+use axum::response::IntoResponse;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use migdeck_shared::{Code, Problem};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, UnixListener};
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+use tower::ServiceExt;
+
+use super::Api;
+use super::caller::Peer;
+use super::reply::Failure;
+
+pub const MOST_CONNECTIONS: usize = 1024;
+/// Past the limit, this many more are told so. The rest are closed at once.
+const TOLD: usize = 64;
+const MOST_HEAD_BYTES: usize = 64 * 1024;
+/// For the TLS handshake, a request's head, its body, and an idle connection.
+pub(super) const PATIENCE: Duration = Duration::from_secs(30);
+
+/// A connection counts for as long as a copy of this lives, which a WebSocket sees to.
+#[derive(Clone)]
+pub struct Seat {
+    _taken: Arc<Taken>,
+}
+
+struct Taken {
+    _count: Arc<()>,
+}
+
+#[derive(Clone)]
+pub struct Server {
+    api: Api,
+    router: Router,
+    most: usize,
+    /// Of the network and of the socket. Each connection holds a reference.
+    counts: Arc<[Arc<()>; 2]>,
+}
+
+impl Server {
+    pub fn new(api: Api, most_connections: usize) -> Self {
+        Self { router: super::router(api.clone()), api, most: most_connections, counts: Arc::default() }
+    }
+
+    /// Never returns.
+    pub async fn listen(self, network: TcpListener, local: UnixListener) {
+        loop {
+            let accepted = tokio::select! {
+                accepted = network.accept() => accepted.map(|(stream, from)| {
+                    // Frames are small and must not wait for each other.
+                    let _ = stream.set_nodelay(true);
+                    self.admit(stream, Peer::Network(from.ip().to_canonical()));
+                }),
+                accepted = local.accept() => accepted.and_then(|(stream, _)| {
+                    stream.peer_cred().map(|ids| self.admit(stream, Peer::Local { uid: ids.uid(), gid: ids.gid() }))
+                }),
+            };
+            // Out of descriptors, accepting fails at once and would spin.
+            if accepted.is_err() {
+                sleep(Duration::from_millis(100)).await;
+            }
+        }
+    }
+
+    /// Returns when every connection has ended.
+    pub async fn closed(&self) {
+        while self.counts.iter().any(|count| Arc::strong_count(count) > 1) {
+            sleep(Duration::from_millis(10)).await;
+        }
+    }
+
+    fn admit(&self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, peer: Peer) {
+        let count = &self.counts[usize::from(matches!(peer, Peer::Local { .. }))];
+        let is_owner = matches!(peer, Peer::Local { uid, .. } if uid == 0 || uid == nix::unistd::geteuid().as_raw());
+        let over = if is_owner { 0 } else { Arc::strong_count(count).saturating_sub(self.most) };
+        if over > TOLD {
+            return;
+        }
+        let (server, seat) = (self.clone(), Seat { _taken: Arc::new(Taken { _count: count.clone() }) });
+        let tls = self
+            .api
+            .site
+            .tls
+            .as_ref()
+            .filter(|_| matches!(peer, Peer::Network(_)))
+            .map(|tls| TlsAcceptor::from(tls.config()));
+        tokio::spawn(async move {
+            match tls {
+                None => server.converse(stream, peer, seat, over > 0).await,
+                Some(tls) => {
+                    if let Ok(Ok(stream)) = timeout(PATIENCE, tls.accept(stream)).await {
+                        server.converse(stream, peer, seat, over > 0).await;
+                    }
+                }
+            }
+        });
+    }
+
+    async fn converse(
+        self,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        peer: Peer,
+        seat: Seat,
+        is_over: bool,
+    ) {
+        let Self { api: Api { mut stopping, .. }, router, most, .. } = self;
+        let service = hyper::service::service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
+            request.extensions_mut().insert(peer);
+            request.extensions_mut().insert(seat.clone());
+            let answer = router.clone().oneshot(request);
+            async move {
+                if is_over {
+                    Ok(([(CONNECTION, "close")], Failure::from(full(most))).into_response())
+                } else {
+                    answer.await
+                }
+            }
+        });
+        let mut builder = http1::Builder::new();
+        builder.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(MOST_HEAD_BYTES);
+        let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service).with_upgrades());
+        tokio::select! {
+            _ = connection.as_mut() => return,
+            _ = stopping.changed() => connection.as_mut().graceful_shutdown(),
+        }
+        let _ = connection.await;
+    }
+}
+
+fn full(most: usize) -> Problem {
+    Problem::new(
+        Code::TooMany,
+        format!("The daemon has {most} connections, and takes no more."),
+        "Close some, or raise --max-connections.",
+    )
+}

@@ -1,0 +1,54 @@
+//! What the daemon does unasked, each on a thread of its own.
+
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use migdeck_shared::{Gpu, Problem};
+use tokio::sync::watch;
+
+use crate::auth::Auth;
+use crate::clock::now_ms;
+use crate::console::{Engine, Recorder};
+
+const ROUND: Duration = Duration::from_secs(1);
+/// How long the start waits for a GPU that has a restore coming.
+const LATE_DRIVER: Duration = Duration::from_secs(60);
+
+/// The engine's upkeep, for ever.
+pub fn keep_up(engine: &Engine, ready: &watch::Sender<()>) {
+    let (started, mut last_problem) = (Instant::now(), None);
+    let mut gpus: Vec<_> = engine.sampler().snapshot().gpus().cloned().collect();
+    loop {
+        log_if_new(engine.keep_up(&gpus, Duration::ZERO).err(), &mut last_problem);
+        // At boot the driver, or a GPU, may come up later than migdeck.
+        let is_unseen =
+            || engine.store.has_baseline_from_before(&engine.executor.host().driver_life()).unwrap_or(false);
+        let is_late = gpus.is_empty() || gpus.iter().any(|gpu: &Gpu| gpu.problem.is_some());
+        if !(is_late && started.elapsed() < LATE_DRIVER && is_unseen()) {
+            let _ = ready.send(());
+        }
+        std::thread::sleep(ROUND);
+        gpus = engine.sampler().latest().snapshot.gpus().cloned().collect();
+    }
+}
+
+/// Records events and counts failed sign-ins until `stop`'s sender goes. It never waits for the driver.
+pub fn record(engine: &Engine, auth: &Auth, retention_ms: u64, stop: &Receiver<()>) {
+    let (mut recorder, mut last_problem) = (Recorder::new(retention_ms), None);
+    while stop.recv_timeout(ROUND / 4) == Err(RecvTimeoutError::Timeout) {
+        let frame = engine.sampler().latest();
+        if frame.snapshot.nodes.iter().any(|node| !(node.gpus.is_empty() && node.problems.is_empty())) {
+            log_if_new(recorder.record(&engine.store, &frame.snapshot, now_ms()).err(), &mut last_problem);
+        }
+        auth.count_failures(false);
+    }
+    auth.count_failures(true);
+    log_if_new(recorder.stop(&engine.store, now_ms()).err(), &mut last_problem);
+}
+
+fn log_if_new(problem: Option<Problem>, last: &mut Option<Problem>) {
+    if let Some(problem) = problem.as_ref().filter(|_| problem != *last) {
+        tracing::warn!("{}", migdeck_shared::text::plain(&problem.to_string()));
+    }
+    *last = problem;
+}

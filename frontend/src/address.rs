@@ -1,0 +1,78 @@
+//! The page's addresses: the sub-path that a proxy may put before them, and the view state in their query.
+
+use leptos::prelude::*;
+use leptos_router::NavigateOptions;
+use leptos_router::hooks::{use_location, use_navigate};
+use web_sys::UrlSearchParams;
+
+use crate::browser;
+
+/// Empty, or like `/migdeck`.
+pub fn base() -> String {
+    browser::meta("base").unwrap_or_default()
+}
+
+pub fn of(path: &str) -> String {
+    base() + path
+}
+
+pub fn is(path: &str, pathname: &str) -> bool {
+    of(path).trim_end_matches('/') == pathname.trim_end_matches('/')
+}
+
+pub fn with(path: &str, pairs: impl IntoIterator<Item = (&'static str, String)>) -> String {
+    changed(&of(path), "", pairs)
+}
+
+pub fn of_entry(id: i64) -> String {
+    with("/audit", [("entry", id.to_string())])
+}
+
+pub fn value(search: &str, name: &str) -> Option<String> {
+    UrlSearchParams::new_with_str(search).ok()?.get(name).filter(|value| !value.is_empty())
+}
+
+/// An empty value takes its name out.
+fn changed(pathname: &str, search: &str, pairs: impl IntoIterator<Item = (&'static str, String)>) -> String {
+    let query = UrlSearchParams::new_with_str(search).map_or(String::new(), |query| {
+        pairs
+            .into_iter()
+            .for_each(|(name, value)| if value.is_empty() { query.delete(name) } else { query.set(name, &value) });
+        String::from(query.to_string()).replace("%3A", ":")
+    });
+    if query.is_empty() { pathname.to_owned() } else { format!("{pathname}?{query}") }
+}
+
+/// The query of the address that is shown.
+#[derive(Clone, Copy)]
+pub struct Query {
+    pathname: Memo<String>,
+    search: Memo<String>,
+    navigate: Callback<(String, NavigateOptions)>,
+}
+
+impl Query {
+    pub fn current() -> Self {
+        let (location, navigate) = (use_location(), use_navigate());
+        let navigate = Callback::new(move |(to, options): (String, _)| navigate(&to, options));
+        Self { pathname: location.pathname, search: location.search, navigate }
+    }
+
+    pub fn get(self, name: &str) -> Option<String> {
+        value(&self.search.read(), name)
+    }
+
+    pub fn time(self, name: &str) -> Option<u64> {
+        browser::parse_time(&self.get(name)?)
+    }
+
+    pub fn set(self, pairs: impl IntoIterator<Item = (&'static str, String)>) {
+        let to = changed(&self.pathname.read_untracked(), &self.search.read_untracked(), pairs);
+        self.navigate.run((to, NavigateOptions { resolve: false, scroll: false, ..NavigateOptions::default() }));
+    }
+
+    /// To another of the console's pages.
+    pub fn leave_for(self, path: &str) {
+        self.navigate.run((of(path), NavigateOptions { resolve: false, ..NavigateOptions::default() }));
+    }
+}

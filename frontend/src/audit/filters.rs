@@ -1,0 +1,53 @@
+//! The audit log's filters. They live in the address, so that a link shows a colleague the same entries.
+
+use leptos::prelude::*;
+use migdeck_shared::api::{EntryKind, Outcome};
+use migdeck_shared::text;
+
+use crate::address::{self, Query};
+use crate::api;
+use crate::state::page;
+use crate::ui::{Choice, TimeField, api_word, gpu_options};
+
+/// The filters as the API takes them.
+pub fn options(query: Query) -> Vec<(&'static str, String)> {
+    let plain =
+        ["text", "actor", "gpu", "kind", "outcome"].into_iter().filter_map(|name| Some((name, query.get(name)?)));
+    // What is no time goes to the daemon as it is, which says so.
+    let times = [("from", "from_ms"), ("to", "to_ms")]
+        .into_iter()
+        .filter_map(|(name, option)| Some((option, query.time(name).map(|ms| ms.to_string()).or(query.get(name))?)));
+    plain.chain(times).collect()
+}
+
+#[component]
+pub fn Filters(query: Query) -> impl IntoView {
+    let live = page().live;
+    let set = move |name: &'static str| move |value: String| query.set([(name, value), ("entry", String::new())]);
+    let value = move |name: &'static str| Memo::new(move |_| query.get(name).unwrap_or_default());
+    let any = |words: &str, others: Vec<(String, String)>| [vec![(String::new(), words.to_owned())], others].concat();
+    let kinds = any("Any kind", EntryKind::ALL.map(|kind| (api_word(kind), text::capitalised(kind.word()))).into());
+    let outcomes =
+        any("Any outcome", Outcome::ALL.map(|outcome| (api_word(outcome), text::capitalised(outcome.word()))).into());
+    let typed = move |label: &'static str, name: &'static str, placeholder: &'static str| {
+        view! { <label class="labelled">{label}<input class="field" type="search" placeholder=placeholder prop:value=value(name) on:change=move |event| set(name)(event_target_value(&event).trim().to_owned()) /></label> }
+    };
+    let export = move |format: &'static str, words: &'static str| view! { <a class="button small" download href=move || api::url(&format!("audit/export/{format}"), &options(query))>{words}</a> };
+    view! {
+        <div role="search" class="card grid grid-cols-2 items-end gap-2.5 p-3 md:grid-cols-4">
+            <Choice label="GPU" options=Signal::derive(move || any("Any GPU", gpu_options(live, query.get("gpu")))) value=value("gpu") on_choose=set("gpu") />
+            {typed("Actor", "actor", "Anyone")}
+            <Choice label="Kind" options=kinds value=value("kind") on_choose=set("kind") />
+            <Choice label="Outcome" options=outcomes value=value("outcome") on_choose=set("outcome") />
+            <TimeField label="From" value=Signal::derive(move || query.time("from")) on_choose=set("from") />
+            <TimeField label="Until" value=Signal::derive(move || query.time("to")) on_choose=set("to") />
+            <div class="col-span-2">{typed("Text", "text", "A reason, a profile, a program, a job…")}</div>
+            <div class="col-span-full flex flex-wrap items-center gap-2">
+                <Show when=move || !options(query).is_empty()><a class="link" href=address::of("/audit")>"Clear the filters"</a></Show>
+                <span class="ml-auto text-dim">"Export what matches"</span>
+                {export("csv", "CSV")}
+                {export("jsonl", "JSON Lines")}
+            </div>
+        </div>
+    }
+}

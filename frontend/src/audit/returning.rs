@@ -1,0 +1,35 @@
+//! Planning a return to an earlier layout.
+
+use leptos::prelude::*;
+use migdeck_shared::Shape;
+use migdeck_shared::draft::{Edit, Objection};
+
+use crate::address::Query;
+use crate::browser;
+use crate::state::{Page, ids, page};
+use crate::ui::Button;
+
+/// Adds the return to the draft, and goes to the GPUs, where it is reviewed as any other edit is.
+#[component]
+pub fn ReturnButton(uuid: String, shape: Shape, words: &'static str) -> impl IntoView {
+    let (Page { live, editor, .. }, query) = (page(), Query::current());
+    let plan_it = move || {
+        let object = |cause: &str, advice: &str| {
+            editor.objection.set(Some(Objection { cause: cause.into(), advice: advice.into() }))
+        };
+        match live.gpu(&uuid) {
+            None => object("This GPU is no longer there.", "The GPUs page shows those that are."),
+            Some(gpu) if gpu.shape().matches(&shape) => {
+                object(&format!("{} has this layout now.", gpu.id), "There is nothing to plan.")
+            }
+            Some(gpu) => {
+                let drafted = editor.replay.read().layout_of(&gpu);
+                if editor.edit(Edit::back_to(&gpu, &drafted, &shape)) {
+                    query.leave_for("/");
+                    browser::focus_soon(ids::gpu(&uuid));
+                }
+            }
+        }
+    };
+    view! { <Button class="small" on_press=move || untrack(&plan_it)>{words}</Button> }
+}
