@@ -102,6 +102,7 @@ impl Timeline {
                 Event::Xid(_) => {}
             }
         }
-        Ok(holds)
+        holds.sort_by(|a, b| a.place.cmp(&b.place));
+Ok(holds)
     }
 }
