@@ -48,6 +48,21 @@ async function tour(browser: Browser, size: keyof typeof SIZES, colorScheme: "li
     await deck.tile(0, "1g.10gb at slice 2").click();
     await shoot("notices");
 
+    await deck.inspector.getByText("Lines to use it").click();
+    await deck.inspector.getByText("This node in slurm.conf").scrollIntoViewIfNeeded();
+    await shoot("lines");
+    await deck.goTo("Layouts");
+    await page.getByLabel("Under the name").fill("weekday");
+    await deck.button("Save the preset").click();
+    await deck.button("Remove weekday").waitFor();
+    await shoot("presets", true);
+    await page.getByRole("article", { name: "all-balanced" }).getByRole("link", { name: "Apply…" }).click();
+    await deck.button("Choose all that can change").click();
+    await shoot("targets", true);
+    await page.getByRole("link", { name: "Gallery" }).click();
+    await page.getByLabel("GPU", { exact: true }).selectOption({ index: 1 });
+    await shoot("gallery");
+
     machine.addUser("ana", "operator");
     machine.migdeck("token", "create", "nightly", "--role", "viewer");
     await deck.goTo("Time line");

@@ -1,6 +1,6 @@
 //! The migdeck daemon and command line. This library exists for the binary and its tests, and is no public interface.
 //!
-//! Imports run one way: `app` → `cli`, `api` → `console` → `auth` → `executor`, `sampler` → `store`, `holds`, `driver`.
+//! Imports run one way: `app` → `cli`, `api` → `console` → `auth`, `consumers`, `parted` → `executor`, `sampler` → `store`, `holds`, `driver`.
 
 pub mod api;
 pub mod app;
@@ -8,10 +8,14 @@ pub mod auth;
 pub mod cli;
 pub mod clock;
 pub mod console;
+pub mod consumers;
 pub mod driver;
 pub mod executor;
 pub mod holds;
+mod input;
 mod json;
+pub mod parted;
+mod program;
 mod random;
 pub mod sampler;
 pub mod store;

@@ -23,6 +23,8 @@ export class Machine {
   private daemon: ChildProcess | undefined;
   private readonly env: NodeJS.ProcessEnv = {
     MIGDECK_CONFIG: "/dev/null",
+    MIGDECK_CDI_REFRESH: "false",
+    PATH: process.env.PATH,
     MIGDECK_DATA_DIR: this.directory,
     MIGDECK_SIM: join(this.directory, "simulated-machine"),
     MIGDECK_HOST_ROOT: join(this.directory, "simulated-machine/root"),

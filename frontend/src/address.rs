@@ -3,6 +3,7 @@
 use leptos::prelude::*;
 use leptos_router::NavigateOptions;
 use leptos_router::hooks::{use_location, use_navigate};
+use migdeck_shared::draft::Objection;
 use web_sys::UrlSearchParams;
 
 use crate::browser;
@@ -64,6 +65,15 @@ impl Query {
 
     pub fn time(self, name: &str) -> Option<u64> {
         browser::parse_time(&self.get(name)?)
+    }
+
+    /// Says so if the address has something else where a time belongs.
+    pub fn bad_time(self, names: &[&str]) -> Option<Objection> {
+        let written = names.iter().find_map(|name| self.get(name).filter(|_| self.time(name).is_none()))?;
+        Some(Objection {
+            cause: format!("\"{written:.40}\" in the address is not a time, and is left out."),
+            advice: "Choose one above, or write it like 2026-03-06T14:05Z.".into(),
+        })
     }
 
     pub fn set(self, pairs: impl IntoIterator<Item = (&'static str, String)>) {

@@ -3,8 +3,9 @@
 use gloo_net::http::Request;
 use migdeck_shared::api::{
     Access, AccessChange, AccessChanged, Action, ApplyRequest, AuditPage, Credentials, NewPassword, Operation,
-    OperationId, Plan, PlanId, PlanRequest, Session, Timeline,
+    OperationId, Plan, PlanId, PlanRequest, PresetChange, PresetChanged, Session, Timeline,
 };
+use migdeck_shared::preset::Preset;
 use migdeck_shared::{Code, Problem};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -59,6 +60,14 @@ pub async fn audit(options: Options<'_>) -> Result<AuditPage, Problem> {
 
 pub async fn timeline(options: Options<'_>) -> Result<Timeline, Problem> {
     get("audit/timeline", options).await
+}
+
+pub async fn presets() -> Result<Vec<Preset>, Problem> {
+    get("presets", &[]).await
+}
+
+pub async fn change_presets(change: &PresetChange) -> Result<PresetChanged, Problem> {
+    post("presets", change).await
 }
 
 pub fn url(route: &str, options: Options<'_>) -> String {

@@ -8,6 +8,7 @@ use crate::address;
 use crate::audit::AuditLog;
 use crate::gpus::Gpus;
 use crate::header::{Banner, Header};
+use crate::layouts::Layouts;
 use crate::review::ReviewDialog;
 use crate::settings::Settings;
 use crate::sign_in::SignIn;
@@ -30,6 +31,7 @@ pub fn App() -> impl IntoView {
                     <Show when=move || live.has_picture() fallback=|| view! { <main class="p-8 text-dim"><h1>"Waiting for the first reading…"</h1></main> }>
                         <Routes fallback=Gpus>
                             <Route path=path!("/") view=Gpus />
+                            <Route path=path!("/layouts") view=Layouts />
                             <Route path=path!("/audit") view=AuditLog />
                             <Route path=path!("/timeline") view=TimeLine />
                             <Route path=path!("/settings") view=Settings />

@@ -44,7 +44,12 @@ pub fn utc_time(ms: u64) -> String {
 
 /// A time without an offset is in the browser's zone.
 pub fn parse_time(text: &str) -> Option<u64> {
-    Some(js_sys::Date::parse(text)).filter(|ms| ms.is_finite()).map(|ms| ms as u64)
+    // Browsers read a day alone as UTC, and guess at much that is no ISO time.
+    let text = if text.len() == 10 { format!("{text}T00:00") } else { text.to_owned() };
+    Some(js_sys::Date::parse(&text))
+        .filter(|_| text.get(4..5) == Some("-"))
+        .filter(|ms| ms.is_finite())
+        .map(|ms| ms as u64)
 }
 
 pub fn time_zone() -> String {

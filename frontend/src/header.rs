@@ -9,8 +9,13 @@ use crate::state::{Page, Status, page};
 use crate::ui::joined;
 use crate::{address, api};
 
-const PAGES: [(&str, &str); 4] =
-    [("/", "GPUs"), ("/audit", "Audit log"), ("/timeline", "Time line"), ("/settings", "Settings")];
+const PAGES: [(&str, &str); 5] = [
+    ("/", "GPUs"),
+    ("/layouts", "Layouts"),
+    ("/audit", "Audit log"),
+    ("/timeline", "Time line"),
+    ("/settings", "Settings"),
+];
 
 #[component]
 pub fn Brand() -> impl IntoView {

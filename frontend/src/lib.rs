@@ -9,6 +9,7 @@ mod browser;
 mod gpus;
 mod header;
 mod inspector;
+mod layouts;
 mod review;
 mod settings;
 mod sign_in;

@@ -77,6 +77,11 @@ pub struct Profile {
 }
 
 impl Profile {
+    /// Whether it is no variant, such as `+me`.
+    pub fn is_plain(&self) -> bool {
+        !self.name.contains(['+', '-'])
+    }
+
     /// The placement units that an instance at `start` covers, one bit each.
     pub fn mask(&self, start: u8) -> u64 {
         span_mask(start, self.size)

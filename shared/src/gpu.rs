@@ -172,6 +172,19 @@ impl Gpu {
         self.mig.map(|mig| mig.current)
     }
 
+    /// The same GPU with nothing on it, to see what a goal gives when nothing is in its way.
+    pub fn blank(&self) -> Self {
+        let Self { id, board, .. } = self.clone();
+        Self {
+            id,
+            board,
+            mig: self.mig.map(|_| Mig::settled(Mode::On)),
+            pci_id: self.pci_id,
+            pci_subsystem_id: self.pci_subsystem_id,
+            ..Self::default()
+        }
+    }
+
     /// What a pending mode is waiting for.
     pub fn pending_notice(&self) -> Option<Problem> {
         let Mig { current, pending } = self.mig.filter(|mig| mig.pending != mig.current)?;

@@ -3,7 +3,9 @@
 
 pub mod api;
 mod board;
+pub mod consumers;
 pub mod draft;
+pub mod gallery;
 mod goal;
 mod gpu;
 mod hold;
@@ -11,6 +13,7 @@ mod layout;
 pub mod names;
 mod plan;
 pub mod planner;
+pub mod preset;
 mod problem;
 pub mod rules;
 pub mod slices;

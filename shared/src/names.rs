@@ -46,6 +46,15 @@ impl Name {
     }
 }
 
+/// `1c.4g.40gb`, or the profile's own name for a compute instance that fills its instance.
+pub fn of_compute(profile: &str, slices: u8) -> String {
+    if Name::parse(profile).is_ok_and(|name| name.slices == slices) {
+        profile.to_owned()
+    } else {
+        format!("{slices}c.{profile}")
+    }
+}
+
 /// A written name, matched to a board.
 #[derive(Clone, Debug)]
 pub struct Resolved<'a> {

@@ -24,6 +24,7 @@ pub enum Code {
     DoesNotFit,
     Held,
     MigOff,
+    NotApplied,
     NoMig,
     // Applying
     Stale,
@@ -48,6 +49,7 @@ pub enum Code {
     Timeout,
     Driver,
     OtherManager,
+    Hook,
     // migdeck itself
     Paused,
     Store,

@@ -108,6 +108,19 @@ pub fn plain(text: &str) -> String {
     shown
 }
 
+/// A file's text, in UTF-8 or in the UTF-16 that Windows tools write.
+pub fn decoded(bytes: &[u8]) -> String {
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16_lossy(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
+    };
+    // Stray bytes of another encoding do no harm in a comment, and anywhere else they fail as an unknown word.
+    match bytes {
+        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

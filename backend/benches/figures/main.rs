@@ -7,12 +7,13 @@ mod audit;
 mod daemon;
 #[path = "../../tests/system/history.rs"]
 mod history;
+mod parted;
 mod report;
 #[allow(dead_code)]
 #[path = "../../tests/system/rig.rs"]
 mod rig;
 
-const BENCHMARKS: &[(&str, fn())] = &[("audit", audit::run)];
+const BENCHMARKS: &[(&str, fn())] = &[("parted", parted::run), ("audit", audit::run)];
 
 fn main() {
     let wanted: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();

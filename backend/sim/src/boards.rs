@@ -105,6 +105,13 @@ pub fn named(key: &str) -> Result<&'static Board, crate::Error> {
     })
 }
 
+impl Product {
+    /// Device id, then NVIDIA's vendor id.
+    pub fn pci_id(&self) -> u32 {
+        u32::from_str_radix(self.pci_device_id.trim_start_matches("0x"), 16).unwrap_or(0) << 16 | 0x10DE
+    }
+}
+
 impl Board {
     pub fn profile(&self, id: u32) -> Option<&Profile> {
         self.profiles.iter().find(|profile| profile.id == id)
@@ -114,13 +121,8 @@ impl Board {
         self.products.first().map_or("", |product| &product.name)
     }
 
-    /// Device id, then NVIDIA's vendor id.
     pub fn pci_id(&self) -> u32 {
-        let device = self
-            .products
-            .first()
-            .and_then(|product| u32::from_str_radix(product.pci_device_id.trim_start_matches("0x"), 16).ok());
-        device.unwrap_or(0) << 16 | 0x10DE
+        self.products.first().map_or(0, Product::pci_id)
     }
 
     /// Hopper and later measure utilisation per instance.

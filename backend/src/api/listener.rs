@@ -13,6 +13,7 @@ use migdeck_shared::{Code, Problem};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, UnixListener};
 use tokio::time::{sleep, timeout};
+use tokio_io_timeout::TimeoutStream;
 use tokio_rustls::TlsAcceptor;
 use tower::ServiceExt;
 
@@ -24,7 +25,7 @@ pub const MOST_CONNECTIONS: usize = 1024;
 /// Past the limit, this many more are told so. The rest are closed at once.
 const TOLD: usize = 64;
 const MOST_HEAD_BYTES: usize = 64 * 1024;
-/// For the TLS handshake, a request's head, its body, and an idle connection.
+/// For the TLS handshake, a request's head, its body, an answer that is not being read, and an idle connection.
 pub(super) const PATIENCE: Duration = Duration::from_secs(30);
 
 /// A connection counts for as long as a copy of this lives, which a WebSocket sees to.
@@ -125,6 +126,8 @@ impl Server {
                 }
             }
         });
+        let mut stream = Box::pin(TimeoutStream::new(stream));
+        stream.as_mut().set_write_timeout_pinned(Some(PATIENCE));
         let mut builder = http1::Builder::new();
         builder.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(MOST_HEAD_BYTES);
         let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service).with_upgrades());

@@ -6,6 +6,7 @@ mod caller;
 mod description;
 mod listener;
 mod page;
+mod presets;
 mod reply;
 mod routes;
 mod session;
@@ -65,6 +66,8 @@ fn router(api: Api) -> Router {
         .routes(routes!(routes::apply))
         .routes(routes!(routes::operation))
         .routes(routes!(routes::act))
+        .routes(routes!(presets::list, presets::change))
+        .routes(routes!(presets::export))
         .routes(routes!(audit::list))
         .routes(routes!(audit::export))
         .routes(routes!(audit::timeline))

@@ -21,6 +21,7 @@ use crate::cli::output::{self, say};
 use crate::cli::{DaemonSettings, Settings};
 use crate::console::{Engine, socket_path};
 use crate::holds::Host;
+use crate::parted::HooksFile;
 use crate::random;
 use crate::store::Store;
 
@@ -75,6 +76,9 @@ pub fn run(
             ),
             "Add --tls-cert and --tls-key, or --tls-self-signed. Or keep the default and use `ssh -L`, or put a proxy with TLS in front and pass --behind-proxy.",
         ));
+    }
+    if let Some(file) = &settings.hooks {
+        HooksFile::read(file)?.warnings.iter().for_each(output::warn);
     }
     super::logging::to_standard_error();
     engine.store.check()?;
@@ -147,10 +151,8 @@ async fn serve(
 
     let (kept, (ready, mut is_ready)) = (engine.clone(), watch::channel(()));
     std::thread::spawn(move || upkeep::keep_up(&kept, &ready));
-    let (kept, (recording, stop_recording)) = (api.clone(), std::sync::mpsc::channel());
-    let recorder = std::thread::spawn(move || {
-        upkeep::record(&kept.engine, &kept.auth, serving.event_retention_ms, &stop_recording)
-    });
+    let (kept, (recording, stop_recording)) = (engine.clone(), std::sync::mpsc::channel());
+    let recorder = std::thread::spawn(move || upkeep::record(&kept, serving.event_retention_ms, &stop_recording));
     let running = async {
         // Schedulers that are ordered after this service start only when the layouts are back.
         let _ = is_ready.changed().await;

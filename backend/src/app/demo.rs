@@ -49,7 +49,7 @@ pub fn run(options: Options, demo: &Demo, as_json: bool) -> Result<(), Problem> 
     let simulator = earlier
         .map_or_else(|| Simulator::create(&directory, &Machine { delay_ms: CALL_DELAY_MS, ..machine }), Ok)
         .map_err(Problem::internal)?;
-    let settings = Settings { host_root: simulator.host_root(), ..settings };
+    let settings = Settings { host_root: simulator.host_root(), cdi_refresh: false, ..settings };
     let engine = super::engine(&settings, Box::new(Simulated(simulator.clone())), "demo-node".into(), store);
 
     std::thread::scope(|scope| {

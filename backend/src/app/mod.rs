@@ -11,14 +11,16 @@ use std::sync::Arc;
 
 use clap::Parser;
 use migdeck_shared::{Code, Problem};
-use nix::sys::signal::{SigSet, Signal};
 
 use crate::auth::{Admin, Auth, People, local};
 use crate::cli::audit::Audit;
-use crate::cli::{self, Cli, Command, Done, Settings, output};
+use crate::cli::parted::{Context, guise};
+use crate::cli::{self, Cli, Command, Done, Settings, interrupt, output};
 use crate::console::{Console, Engine, Remote};
+use crate::consumers::{Cdi, ConfiguredHooks};
 use crate::driver::nvml::{Nvml, worker};
 use crate::driver::{Driver, DriverError, ReadOnly};
+use crate::executor::Guard;
 use crate::holds::{Containers, HoldSource, Host, Slurm, Surveyor};
 use crate::store::Store;
 
@@ -32,7 +34,7 @@ pub fn main() -> ExitCode {
     {
         return worker::run(library, rest == [worker::CHANGING]).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
-    let cli = match Cli::try_parse_from(&arguments) {
+    let cli = match Cli::try_parse_from(if guise::is_worn() { guise::translate(arguments) } else { arguments }) {
         Ok(cli) => cli,
         Err(error) => {
             let _ = error.print();
@@ -45,11 +47,15 @@ pub fn main() -> ExitCode {
     if as_json && !failed.json_is_written {
         output::json(&failed.problem);
     }
-    output::error(&failed.problem);
+    if guise::is_worn() {
+        guise::fatal(&failed.problem)
+    } else {
+        output::error(&failed.problem)
+    }
     ExitCode::FAILURE
 }
 
-fn run(Cli { command, options, json }: Cli) -> Done {
+fn run(Cli { command, options, json, debug }: Cli) -> Done {
     let command = match command {
         Command::Demo(demo) => return Ok(demo::run(options, &demo, json)?),
         Command::Serve(flags) => {
@@ -57,22 +63,32 @@ fn run(Cli { command, options, json }: Cli) -> Done {
             let (serving, store) = (flags.over(file, settings.behind_proxy)?, Arc::new(Store::new(&settings.data_dir)));
             return Ok(daemon::run(&settings, serving, nvml_engine(&settings, store), daemon::Kind::Real, json)?);
         }
+        Command::Completion { shell } => return Ok(cli::manual::completion(shell, guise::name())?),
+        Command::Man => return Ok(cli::manual::man()?),
         other => other,
     };
     let (settings, _) = options.with_file()?;
     logging::to_syslog(&settings.host_root);
     let store = Arc::new(Store::new(&settings.data_dir));
-    let done = run_once(command, &settings, store.clone(), json);
+    let done = run_once(command, &settings, store.clone(), json, debug == Some(true));
     store.close();
     done
 }
 
-fn run_once(command: Command, settings: &Settings, store: Arc<Store>, json: bool) -> Done {
+fn run_once(command: Command, settings: &Settings, store: Arc<Store>, json: bool, debug: bool) -> Done {
     let auth = Auth::new(store.clone(), Vec::new(), None);
     match command {
-        Command::Serve(_) | Command::Demo(_) => Err(Problem::internal("a daemon was run as a command"))?,
+        Command::Serve(_) | Command::Demo(_) | Command::Completion { .. } | Command::Man => {
+            Err(Problem::internal("this command needs no store"))?
+        }
         Command::Status => cli::status::run(console(settings, store, false)?.as_ref(), json)?,
-        Command::Apply(apply) => apply.run(console(settings, store, !apply.change.dry_run)?.as_ref(), json)?,
+        Command::Parted(command) => command.run(&Context {
+            console: &|changes| console(settings, store.clone(), changes),
+            surveyor: surveyor(settings, Host::name(), store.clone()),
+            hook_timeout: settings.hook_timeout,
+            debug,
+            as_json: json,
+        })?,
         Command::Gpu(command) => command.run(console(settings, store, command.changes())?.as_ref(), json)?,
         Command::Pause | Command::Resume => {
             let idle = || {
@@ -91,8 +107,12 @@ fn run_once(command: Command, settings: &Settings, store: Arc<Store>, json: bool
         Command::Recover => cli::recover::run(&changing_engine(settings, store)?, json)?,
         Command::Doctor => cli::doctor::run(console(settings, store.clone(), false)?.as_ref(), settings, &store, json)?,
         Command::LoginLink => cli::access::login_link(&auth, &daemon::page_url(&store, settings)?, json)?,
-        Command::Token(token) => token.run(people(settings, &auth, &store)?.as_ref(), json)?,
-        Command::User(user) => user.run(people(settings, &auth, &store)?.as_ref(), json)?,
+        Command::Token(token) => token
+            .clone()
+            .run(people(settings, &auth, &store, matches!(token, cli::access::Token::Create { .. }))?.as_ref(), json)?,
+        Command::User(user) => user
+            .clone()
+            .run(people(settings, &auth, &store, matches!(user, cli::access::User::Add { .. }))?.as_ref(), json)?,
         Command::Audit(audit) => match *audit {
             Audit::Verify { against } => cli::integrity::verify(&store, against.as_deref(), json)?,
             Audit::Read(reading) => match daemon_for_strangers(settings, &store)? {
@@ -114,7 +134,15 @@ fn daemon_for_strangers(settings: &Settings, store: &Store) -> Result<Option<Rem
     if is_ours { Ok(None) } else { Remote::connect(&settings.data_dir) }
 }
 
-fn people<'a>(settings: &Settings, auth: &'a Auth, store: &Store) -> Result<Box<dyn People + 'a>, Problem> {
+fn people<'a>(
+    settings: &Settings,
+    auth: &'a Auth,
+    store: &Store,
+    may_create: bool,
+) -> Result<Box<dyn People + 'a>, Problem> {
+    if !may_create {
+        store.must_exist()?;
+    }
     Ok(match daemon_for_strangers(settings, store)? {
         Some(remote) => Box::new(remote),
         None => Box::new(Admin { auth, actor: local::this_user() }),
@@ -127,7 +155,7 @@ fn console(settings: &Settings, store: Arc<Store>, changes: bool) -> Result<Box<
         refuse_read_only(settings)?;
     }
     match Remote::connect(&settings.data_dir) {
-        Ok(Some(remote)) => return Ok(Box::new(remote)),
+        Ok(Some(remote)) => return interrupt::listen(|| ()).map(|()| Box::new(remote) as _),
         // Anyone may look at what the driver shows them.
         Err(problem) if changes => return Err(problem),
         Ok(None) | Err(_) => {}
@@ -166,23 +194,14 @@ fn changing_engine(settings: &Settings, store: Arc<Store>) -> Result<Arc<Engine>
     refuse_read_only(settings)?;
     daemon::claim(&store, daemon::Kind::Real)?;
     let engine = nvml_engine(settings, store);
-    drain_on_signal(engine.clone())?;
-    Ok(engine)
-}
-
-fn drain_on_signal(engine: Arc<Engine>) -> Result<(), Problem> {
-    // Threads inherit the mask, so from here on these signals reach only the one that waits for them.
-    let signals = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP]);
-    signals.thread_block().map_err(Problem::internal)?;
-    std::thread::spawn(move || {
-        let signal = signals.wait().unwrap_or(Signal::SIGTERM);
-        if engine.is_applying() {
+    let running = engine.clone();
+    interrupt::listen(move || {
+        if running.is_applying() {
             output::remark("The running operation ends first.");
         }
-        engine.drain();
-        std::process::exit(128 + signal as i32);
-    });
-    Ok(())
+        running.drain();
+    })?;
+    Ok(engine)
 }
 
 fn nvml_engine(settings: &Settings, store: Arc<Store>) -> Arc<Engine> {
@@ -192,13 +211,16 @@ fn nvml_engine(settings: &Settings, store: Arc<Store>) -> Arc<Engine> {
 /// Plugs the sources of holds and the guards into an engine.
 pub fn engine(settings: &Settings, driver: Box<dyn Driver>, node: String, store: Arc<Store>) -> Arc<Engine> {
     let driver: Arc<dyn Driver> = if settings.read_only { Arc::new(ReadOnly(driver)) } else { driver.into() };
-    let sources: Vec<Box<dyn HoldSource>> =
-        vec![Box::new(plugs::Stored(store.clone())), Box::new(Containers::default())];
-    let surveyor = Surveyor {
-        sources,
-        host: Host::new(&settings.host_root),
-        node,
-        trust_process_list: settings.trust_process_list,
-    };
-    Engine::new(driver, surveyor, vec![Box::new(Slurm::new(settings.slurm_conf.clone()))], store, crate::api::BUILD)
+    let mut guards: Vec<Box<dyn Guard>> = vec![Box::new(Slurm::new(settings.slurm_conf.clone()))];
+    guards.extend(
+        settings.hooks.clone().map(|file| Box::new(ConfiguredHooks { file, limit: settings.hook_timeout }) as _),
+    );
+    // Afterwards the last goes first, so what the hooks start again finds fresh specs.
+    guards.extend(settings.cdi_refresh.then(|| Box::new(Cdi) as _));
+    Engine::new(driver, surveyor(settings, node, store.clone()), guards, store, crate::api::BUILD)
+}
+
+fn surveyor(settings: &Settings, node: String, store: Arc<Store>) -> Surveyor {
+    let sources: Vec<Box<dyn HoldSource>> = vec![Box::new(plugs::Stored(store)), Box::new(Containers::default())];
+    Surveyor { sources, host: Host::new(&settings.host_root), node, trust_process_list: settings.trust_process_list }
 }

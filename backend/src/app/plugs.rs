@@ -35,7 +35,7 @@ impl HoldSource for Stored {
 }
 
 impl Guard for Slurm {
-    fn before(&self, host: &Host, plans: &[GpuPlan], gpus: &[Gpu]) -> Result<(), Problem> {
+    fn consent(&self, host: &Host, plans: &[GpuPlan], gpus: &[Gpu]) -> Result<(), Problem> {
         self.allows(host, plans, gpus)
     }
 }

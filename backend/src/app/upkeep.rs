@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use migdeck_shared::{Gpu, Problem};
 use tokio::sync::watch;
 
-use crate::auth::Auth;
 use crate::clock::now_ms;
 use crate::console::{Engine, Recorder};
 
@@ -32,17 +31,17 @@ pub fn keep_up(engine: &Engine, ready: &watch::Sender<()>) {
     }
 }
 
-/// Records events and counts failed sign-ins until `stop`'s sender goes. It never waits for the driver.
-pub fn record(engine: &Engine, auth: &Auth, retention_ms: u64, stop: &Receiver<()>) {
+/// Records events and counts floods of refusals until `stop`'s sender goes. It never waits for the driver.
+pub fn record(engine: &Engine, retention_ms: u64, stop: &Receiver<()>) {
     let (mut recorder, mut last_problem) = (Recorder::new(retention_ms), None);
     while stop.recv_timeout(ROUND / 4) == Err(RecvTimeoutError::Timeout) {
         let frame = engine.sampler().latest();
         if frame.snapshot.nodes.iter().any(|node| !(node.gpus.is_empty() && node.problems.is_empty())) {
             log_if_new(recorder.record(&engine.store, &frame.snapshot, now_ms()).err(), &mut last_problem);
         }
-        auth.count_failures(false);
+        engine.store.count_refusals(false);
     }
-    auth.count_failures(true);
+    engine.store.count_refusals(true);
     log_if_new(recorder.stop(&engine.store, now_ms()).err(), &mut last_problem);
 }
 

@@ -1,6 +1,5 @@
 //! Who a request comes from, and who may have access at all.
 
-mod failures;
 pub mod local;
 mod oidc;
 mod people;
@@ -10,7 +9,7 @@ mod throttle;
 
 use std::sync::Arc;
 
-use migdeck_shared::api::{Actor, Channel, GroupRole};
+use migdeck_shared::api::{Actor, Channel, Entry, EntryKind, GroupRole};
 use migdeck_shared::{Code, Problem};
 use parking_lot::Mutex;
 
@@ -34,21 +33,39 @@ pub struct Auth {
     socket_roles: Vec<GroupRole>,
     pub oidc: Option<Oidc>,
     throttle: Mutex<throttle::Throttle>,
-    failures: Mutex<failures::Failures>,
 }
 
 impl Auth {
     pub fn new(store: Arc<Store>, socket_roles: Vec<GroupRole>, oidc: Option<Oidc>) -> Self {
-        Self { store, socket_roles, oidc, throttle: Mutex::default(), failures: Mutex::default() }
+        Self { store, socket_roles, oidc, throttle: Mutex::default() }
     }
 
     /// A token or an account that is turned away counts as a failed sign-in. A cookie that has run out doesn't.
     pub fn authenticate(&self, proof: &Proof, address: Option<String>) -> Result<Actor, Problem> {
         self.actor(proof, address.clone()).map_err(|problem| match proof {
-            Proof::Token(_) => self.turn_away(Actor::unknown(Channel::Api, address), "A request with a token", problem),
+            Proof::Token(token) => {
+                let expired = self
+                    .store
+                    .read_access(|register| register.credentials(CredentialKind::Token, Some(&secret::hash(token))));
+                let mut who = Actor::unknown(Channel::Api, address);
+                expired
+                    .into_iter()
+                    .flatten()
+                    .for_each(|token| (who.name, who.method) = (token.name, Some(token.method)));
+                self.turn_away(who, "A request with a token", problem)
+            }
             Proof::Account(account) => self.turn_away(account.actor(&[]), "A request on the socket", problem),
             Proof::Cookie(_) => problem,
         })
+    }
+
+    /// Records a failed sign-in, and hands its problem on.
+    fn turn_away(&self, who: Actor, what: &str, problem: Problem) -> Problem {
+        if problem.code != Code::Store {
+            let entry = Entry::new(now_ms(), EntryKind::FailedSignIn, who, format!("{what} was refused"));
+            self.store.append_refusal(Entry { problem: Some(problem.clone()), ..entry });
+        }
+        problem
     }
 
     /// Who a proof stands for now.

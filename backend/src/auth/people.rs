@@ -1,7 +1,7 @@
 //! An admin's view of who has access, and their changes to it.
 
 use migdeck_shared::api::{
-    Access, AccessChange, AccessChanged, Actor, Entry, EntryKind, Method, Outcome, Role, SignedIn, Token, User,
+    Access, AccessChange, AccessChanged, Actor, Entry, EntryKind, Method, Role, SignedIn, Token, User,
 };
 use migdeck_shared::{Code, Problem, text};
 
@@ -53,21 +53,21 @@ impl People for Admin<'_> {
     }
 
     fn change_access(&self, change: &AccessChange) -> Result<AccessChanged, Problem> {
+        if matches!(change, AccessChange::RevokeToken { name } if name.starts_with(secret::TOKEN_PREFIX)) {
+            return Err(Problem::bad_request(
+                "That is a token itself, not its name.",
+                "See `migdeck token list` for the names.",
+            ));
+        }
         let changed = self.actor.role.may_manage_access().and_then(|()| self.carry_out(change));
         changed.inspect_err(|problem| {
-            if matches!(problem.code, Code::Forbidden | Code::Conflict) {
-                let entry = Entry::new(
-                    now_ms(),
-                    EntryKind::Refusal,
-                    self.actor.clone(),
-                    "A change of access was refused".into(),
-                );
-                self.auth.store.append_refusal(Entry {
-                    outcome: Some(Outcome::Refused),
-                    problem: Some(problem.clone()),
-                    ..entry
-                });
-            }
+            let entry = Entry::new(
+                now_ms(),
+                EntryKind::Refusal,
+                self.actor.clone(),
+                format!("{} was refused", change.attempt()),
+            );
+            self.auth.store.append_refusal(Entry { problem: Some(problem.clone()), ..entry });
         })
     }
 }
@@ -122,14 +122,25 @@ impl Admin<'_> {
                     register.remove(&token.hash)?;
                     format!("Revoked the token {}", token.name)
                 }
-                SignOut { name } => match sign_out(register, name, |_| true)? {
-                    0 => Err(Problem::new(
-                        Code::NotFound,
-                        format!("Nobody is signed in as {name}."),
-                        "See `migdeck user list`.",
-                    ))?,
-                    count => format!("Signed {name} out of {}", text::count(count, "browser")),
-                },
+                SignOut { name } => {
+                    let is_theirs = |it: &Credential| Actor::person(&it.name) == Actor::person(name);
+                    let links: Vec<_> =
+                        register.credentials(CredentialKind::Link, None)?.into_iter().filter(is_theirs).collect();
+                    links.iter().try_for_each(|link| register.remove(&link.hash))?;
+                    match (sign_out(register, is_theirs)?, links.len()) {
+                        (0, 0) => Err(Problem::new(
+                            Code::NotFound,
+                            format!("Nobody is signed in as {name:.80}."),
+                            "See `migdeck user list`.",
+                        ))?,
+                        (browsers, 0) => format!("Signed {name} out of {}", text::count(browsers, "browser")),
+                        (browsers, links) => format!(
+                            "Signed {name} out of {}, and ended {}",
+                            text::count(browsers, "browser"),
+                            text::count(links, "unused link")
+                        ),
+                    }
+                }
             };
             Ok(Entry::new(now_ms(), EntryKind::Access, self.actor.clone(), summary))
         })?;
@@ -150,17 +161,13 @@ fn signed_out_user(register: &Register<'_>, name: &str, role_after: Role) -> Res
         )
         .into());
     }
-    sign_out(register, &user.name, |cookie| cookie.method == Method::Password).map(|_| (user, hash))
+    sign_out(register, |cookie| cookie.name == user.name && cookie.method == Method::Password).map(|_| (user, hash))
 }
 
 /// Gives how many browsers that were.
-pub(super) fn sign_out(
-    register: &Register<'_>,
-    name: &str,
-    which: impl Fn(&Credential) -> bool,
-) -> Result<usize, Failure> {
+pub(super) fn sign_out(register: &Register<'_>, which: impl Fn(&Credential) -> bool) -> Result<usize, Failure> {
     let mut theirs = cookies(register)?;
-    theirs.retain(|cookie| cookie.name == name && which(cookie));
+    theirs.retain(which);
     theirs.iter().try_for_each(|cookie| register.remove(&cookie.hash)).map(|()| theirs.len())
 }
 
@@ -200,7 +207,11 @@ fn create_token(register: &Register<'_>, name: &str, role: Role, life_ms: Option
 fn check_name(name: &str, what: &str, is_taken: bool) -> Result<(), Problem> {
     let is_plain = name.starts_with(|first: char| first.is_ascii_alphanumeric())
         && name.chars().all(|letter| letter.is_ascii_alphanumeric() || "._-@".contains(letter));
-    if !is_plain || name.len() > MOST_NAME_CHARS || RESERVED_NAMES.contains(&name.to_lowercase().as_str()) {
+    if !is_plain
+        || name.starts_with(secret::TOKEN_PREFIX)
+        || name.len() > MOST_NAME_CHARS
+        || RESERVED_NAMES.contains(&name.to_lowercase().as_str())
+    {
         let remedy = format!(
             "Use up to {MOST_NAME_CHARS} ASCII letters, digits, dots, dashes, underscores and @, beginning with a letter or a digit. migdeck and unknown are reserved."
         );

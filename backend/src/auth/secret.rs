@@ -12,6 +12,8 @@ use crate::clock::now_ms;
 use crate::random;
 use crate::store::{Credential, CredentialKind};
 
+/// It lets secret scanners recognise a token.
+pub const TOKEN_PREFIX: &str = "mdk_";
 const MOST_PASSWORD_CHARS: usize = 1024;
 
 /// Each hash takes 19 MiB, so they take turns.
@@ -24,8 +26,7 @@ pub fn mint(
     method: Method,
     life_ms: Option<u64>,
 ) -> Result<(String, Credential), Problem> {
-    // The prefix lets secret scanners recognise a token.
-    let secret = format!("{}{}", if kind == CredentialKind::Token { "mdk_" } else { "" }, random::hex::<24>()?);
+    let secret = format!("{}{}", if kind == CredentialKind::Token { TOKEN_PREFIX } else { "" }, random::hex::<24>()?);
     let now = now_ms();
     let credential = Credential {
         hash: hash(&secret),

@@ -47,6 +47,13 @@ impl Auth {
     /// Gives the cookie's secret.
     pub fn sign_in(&self, with: &SignIn<'_>, address: Option<String>) -> Result<String, Problem> {
         let mut who = Actor { method: Some(with.method()), ..Actor::unknown(Channel::Page, address.clone()) };
+        if let SignIn::Password { name, .. } = with {
+            // A name that no user has stays off the record, since it may be a password.
+            self.store
+                .read_access(|register| register.user(name.trim()))?
+                .into_iter()
+                .for_each(|(user, _)| who.name = user.name);
+        }
         let address = Key::Address(address);
         let cookie = match with {
             SignIn::Password { name, .. } => self.limited(&[address, Key::name(name)], || self.admit(with, &mut who)),
@@ -69,7 +76,7 @@ impl Auth {
         let mut summary = format!("Signed in with {}", with.method().word());
         // What is slow comes before the transaction.
         let password_hash = match *with {
-            SignIn::Password { name, password } => Some(self.check_password(name.trim(), password, who)?),
+            SignIn::Password { name, password } => Some(self.check_password(name.trim(), password)?),
             SignIn::Oidc { query, departure } => {
                 summary += &format!(" as subject {}", self.provider()?.finish(query, departure, who)?);
                 None
@@ -109,10 +116,9 @@ impl Auth {
         Ok(secret)
     }
 
-    /// Gives the hash that it matched. A name that no user has stays off the record, since it may be a password.
-    fn check_password(&self, name: &str, password: &str, who: &mut Actor) -> Result<String, Problem> {
-        let (user, hash) = self.store.read_access(|register| register.user(name))?.unzip();
-        user.into_iter().for_each(|user| who.name = user.name);
+    /// Gives the hash that it matched.
+    fn check_password(&self, name: &str, password: &str) -> Result<String, Problem> {
+        let hash = self.store.read_access(|register| register.user(name))?.map(|(_, hash)| hash);
         let is_right = secret::is_password(password, hash.as_deref());
         hash.filter(|_| is_right).ok_or_else(wrong_password)
     }
@@ -145,14 +151,14 @@ impl Auth {
         let new = secret::hash_password(&passwords.new)?;
         let checked = self.limited(&[Key::name(&who.name)], || {
             let wrong = |_| Problem::new(Code::Forbidden, "The current password is wrong.", "Type it again.");
-            self.check_password(&who.name, &passwords.current, &mut who.clone()).map_err(wrong)
+            self.check_password(&who.name, &passwords.current).map_err(wrong)
         });
         let old = checked.map_err(|problem| self.turn_away(who.clone(), "Changing their password", problem))?;
         let changed = self.store.change_access(|register| {
             register.put_user(&unchanged_user(register, &who.name, Some(&old))?, &new)?;
             let kept = cookie.map(secret::hash);
-            people::sign_out(register, &who.name, |other| {
-                other.method == Method::Password && Some(&other.hash) != kept.as_ref()
+            people::sign_out(register, |other| {
+                other.name == who.name && other.method == Method::Password && Some(&other.hash) != kept.as_ref()
             })?;
             Ok(Entry::new(now_ms(), EntryKind::Access, who.clone(), "Changed their own password".into()))
         });

@@ -19,7 +19,7 @@ pub enum Key {
 
 impl Key {
     pub fn name(name: &str) -> Self {
-        Self::Name(secret::hash(&name.to_lowercase()))
+        Self::Name(secret::hash(&name.trim().to_lowercase()))
     }
 
     /// How many tries may fail in a row, and how long each takes to come back. Many people can share an address.
@@ -74,7 +74,7 @@ mod tests {
             throttle.charge(&[Key::name(name), Key::Address(Some(from.to_string()))], now).is_ok()
         };
         assert_eq!((0..9).filter(|&from| guess("ana", from, 0)).count(), 5);
-        assert_eq!([guess("ANA", 0, 59_999), guess("ana", 0, 60_000), guess("ana", 0, 60_001)], [false, true, false]);
+        assert_eq!([guess(" ANA ", 0, 59_999), guess("ana", 0, 60_000), guess("ana", 0, 60_001)], [false, true, false]);
         assert!(guess("bo", 0, 60_001));
     }
 

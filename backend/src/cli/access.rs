@@ -8,9 +8,10 @@ use migdeck_shared::{Problem, text};
 use serde_json::json;
 
 use super::output::{json, remark, say, table};
-use super::{input, when};
+use super::when;
 use crate::auth::{Auth, LINK_LIFE_HOURS, People, local};
 use crate::clock::{self, now_ms};
+use crate::input;
 
 #[derive(Subcommand, Clone, Debug)]
 pub enum Token {

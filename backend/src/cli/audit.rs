@@ -1,6 +1,5 @@
 //! `migdeck audit list`, `show` and `export`.
 
-use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
@@ -9,7 +8,7 @@ use migdeck_shared::text::{self, plain};
 use migdeck_shared::{Code, Problem};
 
 use super::grid::{BOLD, DIM};
-use super::output::{json, remark, say, table};
+use super::output::{json, print, remark, say, table};
 use super::{change, when};
 use crate::clock;
 use crate::console::{Console, Export, Format, describe_hold};
@@ -136,7 +135,7 @@ fn row(entry: &Entry) -> [String; 5] {
     [
         entry.id.to_string(),
         clock::local(entry.at_ms),
-        entry.actor.name.clone(),
+        entry.actor.label(),
         outcome.into(),
         format!("{}{reason}", entry.summary),
     ]
@@ -162,7 +161,12 @@ fn show(entry: &Entry) {
         ("Problem", entry.problem.as_ref().map(|problem| problem.message.clone())),
         ("Hash", Some(entry.hash.clone())),
     ];
-    for (name, value) in facts.into_iter().chain(holds) {
+    let afterwards = entry
+        .change
+        .iter()
+        .flat_map(|change| &change.afterwards)
+        .map(|problem| ("Then", Some(problem.message.clone())));
+    for (name, value) in facts.into_iter().chain(afterwards).chain(holds) {
         value.inspect(|value| say(format_args!("  {DIM}{name:8}{DIM:#} {}", plain(value))));
     }
     entry.change.iter().for_each(|made| {
@@ -170,19 +174,6 @@ fn show(entry: &Entry) {
     });
 }
 
-/// An export that is cut short must fail, or it would pass for the whole log.
 fn export(console: &dyn Console, mut export: Export) -> Result<(), Problem> {
-    let mut out = std::io::stdout().lock();
-    while let Some(bytes) = export.next(console)? {
-        match out.write_all(&bytes).and_then(|()| out.flush()) {
-            Err(cause) if cause.kind() == ErrorKind::BrokenPipe => break,
-            written => written.map_err(|cause| {
-                Problem::bad_request(
-                    format!("The export could not be written: {cause}."),
-                    "Make room, and export again.",
-                )
-            })?,
-        }
-    }
-    Ok(())
+    std::iter::from_fn(|| export.next(console).transpose()).try_for_each(|page| print(&page?))
 }

@@ -1,9 +1,10 @@
 //! Showing a plan, applying it, and following its steps: what every command that changes a GPU has in common.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use clap::Args;
-use migdeck_shared::api::{ApplyRequest, GpuRequest, Operation, Outcome, PlanRequest, StepReport, StepStatus};
+use migdeck_shared::api::{ApplyRequest, GpuRequest, Operation, Outcome, Plan, PlanRequest, StepReport, StepStatus};
 use migdeck_shared::{GpuPlan, Mode, Problem, Shape, text};
 
 use super::grid::{self, BOLD, DIM, GOOD, WARNING};
@@ -31,21 +32,32 @@ pub fn run(
     as_json: bool,
     success: &str,
 ) -> Done {
-    let plan = console.plan(&PlanRequest { gpus, dry_run: options.dry_run, reason: options.reason.clone() })?;
-    let mut warnings: Vec<&String> = plan.gpus.iter().flat_map(|gpu| &gpu.warnings).collect();
-    warnings.sort();
-    warnings.dedup();
-    warnings.into_iter().for_each(warn);
+    let plan = plan(console, gpus, options)?;
     if options.dry_run {
-        if as_json {
-            json(&plan);
-        } else {
-            plan.gpus.iter().for_each(|gpu| say(preview(gpu)));
-            say(format_args!("{}. This was a dry run: nothing was changed.", GpuPlan::summarise(&plan.gpus)));
-        }
+        show_dry_run(&plan, as_json);
         return Ok(());
     }
+    let operation = apply(console, &plan, options, as_json)?;
+    report(&operation, failure(&operation), as_json, success)
+}
 
+pub fn plan(console: &dyn Console, gpus: Vec<GpuRequest>, options: &ChangeOptions) -> Result<Plan, Problem> {
+    let plan = console.plan(&PlanRequest { gpus, dry_run: options.dry_run, reason: options.reason.clone() })?;
+    plan.gpus.iter().flat_map(|gpu| &gpu.warnings).collect::<BTreeSet<_>>().into_iter().for_each(warn);
+    Ok(plan)
+}
+
+pub fn show_dry_run(plan: &Plan, as_json: bool) {
+    if as_json {
+        json(plan);
+    } else {
+        plan.gpus.iter().for_each(|gpu| say(preview(gpu)));
+        say(format_args!("{}. This was a dry run: nothing was changed.", GpuPlan::summarise(&plan.gpus)));
+    }
+}
+
+/// Follows the operation to its end.
+pub fn apply(console: &dyn Console, plan: &Plan, options: &ChangeOptions, as_json: bool) -> Result<Operation, Problem> {
     let mut operation = console.apply(&plan.id, &ApplyRequest { reason: options.reason.clone() })?;
     let mut shown = Vec::new();
     loop {
@@ -53,26 +65,26 @@ pub fn run(
             show_progress(&operation, &mut shown);
         }
         if operation.outcome.is_some() {
-            break;
+            operation.gpus.iter().flat_map(|gpu| &gpu.afterwards).for_each(warn);
+            return Ok(operation);
         }
         std::thread::sleep(POLL);
         operation = console.operation(&operation.id)?;
     }
+}
+
+pub fn failure(operation: &Operation) -> Option<Problem> {
+    let problem = operation.problem().filter(|_| operation.outcome != Some(Outcome::Applied))?;
+    Some(Problem { message: format!("{} {}", problem.message, aftermath(operation)), ..problem.clone() })
+}
+
+pub fn report(operation: &Operation, failure: Option<Problem>, as_json: bool, success: &str) -> Done {
     if as_json {
-        json(&operation);
+        json(operation);
+    } else if failure.is_none() {
+        say(success);
     }
-    match (operation.outcome, operation.problem()) {
-        (Some(Outcome::Applied), _) | (_, None) => {
-            if !as_json {
-                say(success);
-            }
-            Ok(())
-        }
-        (_, Some(problem)) => {
-            let message = format!("{} {}", problem.message, aftermath(&operation));
-            Err(Failed { problem: Problem { message, ..problem.clone() }, json_is_written: as_json })
-        }
-    }
+    failure.map_or(Ok(()), |problem| Err(Failed { problem, json_is_written: as_json }))
 }
 
 fn aftermath(operation: &Operation) -> String {

@@ -83,6 +83,13 @@ pub fn run(console: &dyn Console, settings: &Settings, store: &Store, as_json: b
         )
     });
     findings.check("Slurm", Level::Warning, undrained, None);
+    if let Some(file) = &settings.hooks {
+        let read = crate::parted::HooksFile::read(file);
+        let doubts =
+            read.iter().flat_map(|read| &read.warnings).map(|warning| Problem::bad_request(warning, "Mend the file."));
+        findings.check("hooks", Level::Warning, doubts, None);
+        findings.check("hooks", Level::Error, read.err(), Some(format!("{} can be read.", file.display())));
+    }
     let state = if store.exists() { "is sound and writable" } else { "will be created" };
     findings.check(
         "data directory",

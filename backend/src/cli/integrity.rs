@@ -8,7 +8,8 @@ use migdeck_shared::{Code, Problem, text};
 use serde_json::json;
 
 use super::output::{json, say};
-use super::{Done, Failed, input};
+use super::{Done, Failed};
+use crate::input;
 use crate::store::{Break, Link, Store};
 
 pub fn verify(store: &Store, against: Option<&Path>, as_json: bool) -> Done {

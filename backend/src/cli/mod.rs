@@ -1,17 +1,17 @@
 //! The command line: its grammar, and the commands that work through a console.
 
 pub mod access;
-mod apply;
 pub mod audit;
 mod change;
-mod config;
 pub mod doctor;
 pub mod gpu;
 mod grid;
-mod input;
 pub mod integrity;
+pub mod interrupt;
+pub mod manual;
 mod options;
 pub mod output;
+pub mod parted;
 pub mod recover;
 mod serving;
 pub mod status;
@@ -27,7 +27,7 @@ use crate::console::Console;
 
 /// See and reshape NVIDIA MIG GPUs while they are in use
 #[derive(Parser, Debug)]
-#[command(name = "migdeck", version, arg_required_else_help = true)]
+#[command(name = "migdeck", version, arg_required_else_help = true, args_override_self = true, mut_args = options::switch)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -36,6 +36,9 @@ pub struct Cli {
     /// Print JSON, for scripts
     #[arg(long, global = true)]
     pub json: bool,
+    /// Show what hooks print
+    #[arg(short, long, global = true, env = "MIG_PARTED_DEBUG", value_name = "BOOL")]
+    pub debug: Option<bool>,
 }
 
 #[derive(Subcommand, Debug)]
@@ -46,8 +49,8 @@ pub enum Command {
     Demo(Box<Demo>),
     /// Draw each GPU's slices, with what runs on them
     Status,
-    /// Apply a config from a mig-parted file, around whatever is busy
-    Apply(apply::Apply),
+    #[command(flatten)]
+    Parted(parted::Parted),
     /// One GPU's MIG mode, pins, outside changes and restoring
     Gpu(gpu::GpuCommand),
     /// Close operations that a crash cut short, and restore layouts after a reboot
@@ -71,6 +74,11 @@ pub enum Command {
     Audit(Box<audit::Audit>),
     /// Copy the store to a new file, also while the daemon runs
     Backup { file: std::path::PathBuf },
+    /// Print the completion script for a shell
+    #[command(alias = "completions")]
+    Completion { shell: clap_complete::Shell },
+    /// Print the man page
+    Man,
 }
 
 #[derive(Args, Clone, Debug)]
@@ -114,10 +122,4 @@ fn this_node(console: &dyn Console) -> Result<Node, Problem> {
     } else {
         Ok(node)
     }
-}
-
-/// "Did you mean …? ", if anything is close.
-fn suggestion<'a>(written: &str, known: impl Iterator<Item = &'a str>) -> String {
-    let nearest = known.map(|name| (strsim::levenshtein(&written.to_lowercase(), &name.to_lowercase()), name)).min();
-    nearest.filter(|(distance, _)| *distance <= 3).map(|(_, name)| format!("Did you mean {name}? ")).unwrap_or_default()
 }

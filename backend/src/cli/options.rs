@@ -2,18 +2,21 @@
 
 use std::ffi::OsString;
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use clap::builder::BoolishValueParser;
 use clap::{Arg, Args};
 use migdeck_shared::{Problem, text};
 use serde::Deserialize;
 
-use super::{DaemonOptions, input, suggestion};
+use super::DaemonOptions;
 use crate::driver::nvml::DEFAULT_LIBRARY;
+use crate::input::{self, suggestion};
 
 const DEFAULT_FILE: &str = "/etc/migdeck/migdeck.toml";
 const DEFAULT_DATA_DIR: &str = "/var/lib/migdeck";
+const HOOK_TIMEOUT: Duration = Duration::from_secs(120);
 pub const DEFAULT_PORT: u16 = 7887;
 
 /// An option that is true when it is given bare, and that `=false` turns off again if the file has it on.
@@ -21,11 +24,13 @@ pub(super) fn switch(arg: Arg) -> Arg {
     if arg.get_value_names().is_none_or(|names| names[0] != "BOOL") {
         return arg;
     }
-    arg.num_args(0..=1)
-        .require_equals(true)
-        .default_missing_value("true")
-        .hide_possible_values(true)
-        .value_parser(BoolishValueParser::new())
+    arg.num_args(0..=1).require_equals(true).default_missing_value("true").hide_possible_values(true).value_parser(
+        |written: &str| match written.to_lowercase().as_str() {
+            "true" | "t" | "yes" | "y" | "on" | "1" => Ok(true),
+            "false" | "f" | "no" | "n" | "off" | "0" | "" => Ok(false),
+            _ => Err("write true or false"),
+        },
+    )
 }
 
 #[derive(Args, Clone, Debug, Default, Deserialize)]
@@ -60,6 +65,15 @@ pub struct Options {
     /// This node's slurm.conf, if it is not in a usual place
     #[arg(long, global = true, env = "MIGDECK_SLURM_CONF", value_name = "FILE")]
     pub slurm_conf: Option<PathBuf>,
+    /// A mig-parted hooks file to run around every operation, from whichever channel
+    #[arg(long, global = true, env = "MIGDECK_HOOKS", value_name = "FILE")]
+    pub hooks: Option<PathBuf>,
+    /// How long one hook may take [default: 120]
+    #[arg(long, global = true, env = "MIGDECK_HOOK_TIMEOUT", value_name = "SECONDS")]
+    pub hook_timeout: Option<NonZeroU32>,
+    /// Refresh the container toolkit's CDI specs after a change [default: true]
+    #[arg(long, global = true, env = "MIGDECK_CDI_REFRESH", value_name = "BOOL")]
+    pub cdi_refresh: Option<bool>,
 }
 
 #[derive(Clone, Debug)]
@@ -71,6 +85,9 @@ pub struct Settings {
     pub host_root: PathBuf,
     pub nvml_lib: OsString,
     pub trust_process_list: bool,
+    pub hooks: Option<PathBuf>,
+    pub hook_timeout: Duration,
+    pub cdi_refresh: bool,
     pub slurm_conf: Option<PathBuf>,
 }
 
@@ -94,6 +111,12 @@ impl Options {
             host_root: self.host_root.or(file.host_root).unwrap_or_else(|| "/".into()),
             nvml_lib: self.nvml_lib.or(file.nvml_lib).map_or_else(|| DEFAULT_LIBRARY.into(), Into::into),
             slurm_conf: self.slurm_conf.or(file.slurm_conf),
+            hooks: self.hooks.or(file.hooks),
+            hook_timeout: self
+                .hook_timeout
+                .or(file.hook_timeout)
+                .map_or(HOOK_TIMEOUT, |seconds| Duration::from_secs(seconds.get().into())),
+            cdi_refresh: self.cdi_refresh.or(file.cdi_refresh).unwrap_or(true),
             trust_process_list: self.trust_process_list.or(file.trust_process_list).unwrap_or(false),
         })
     }

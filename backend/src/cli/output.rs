@@ -14,6 +14,17 @@ pub fn say(text: impl Display) {
     let _ = writeln!(anstream::stdout(), "{text}");
 }
 
+/// For what may be going into a file. One that is cut short must fail, or it would pass for whole.
+pub fn print(bytes: &[u8]) -> Result<(), Problem> {
+    let mut out = std::io::stdout().lock();
+    match out.write_all(bytes).and_then(|()| out.flush()) {
+        Err(cause) if cause.kind() != std::io::ErrorKind::BrokenPipe => {
+            Err(Problem::bad_request(format!("The output could not be written: {cause}."), "Make room, and try again."))
+        }
+        _ => Ok(()),
+    }
+}
+
 /// For what a person wants to see, and a script that reads the result doesn't.
 pub fn remark(text: impl Display) {
     let _ = writeln!(anstream::stderr(), "{text}");

@@ -12,9 +12,10 @@ use reqwest::Url;
 use serde::{Deserialize, Deserializer};
 
 use super::options::switch;
-use super::{input, output};
+use super::output;
 use crate::api::TlsSource;
 use crate::auth::{OidcSettings, local};
+use crate::input;
 
 const DEFAULT_EVENT_DAYS: u16 = 90;
 /// A proxy may take the sub-path off, and one of these would then be taken off twice.

@@ -28,12 +28,14 @@ fn parse(written: &str, now: &ZonedDateTime, direction: i32) -> Result<u64, Prob
         }
     };
     let civil = || text.parse::<DateTime>().ok().or(day().map(Into::into))?.to_zoned_datetime(zone.clone()).ok();
-    let relative = || now.checked_add(word.parse::<Span>().ok()?.abs().checked_mul(direction.into()).ok()?).ok();
+    // 1M could be a month or a minute.
+    let span = word.parse::<Span>().ok().filter(|_| !text.ends_with('M') || text.starts_with('P'));
+    let relative = || now.checked_add(span?.abs().checked_mul(direction.into()).ok()?).ok();
     let found = text.parse::<Timestamp>().ok().or_else(|| Some(civil().or_else(relative)?.timestamp()));
     found.map(|time| time.as_millisecond().max(0) as u64).ok_or_else(|| {
         Problem::bad_request(
             format!("\"{written}\" is not a time."),
-            "Write it like 2026-03-09, \"2026-03-09 14:05\", 2026-03-09T13:05Z, friday, 12h or 30d.",
+            "Write it like 2026-03-09, \"2026-03-09 14:05\", 2026-03-09T13:05Z, friday, 90min, 12h, 30d or 6mo.",
         )
     })
 }
@@ -59,6 +61,6 @@ mod tests {
         ] {
             assert_eq!(read(written, direction), Some(format!("{wanted}:00.000Z")), "{written}");
         }
-        assert_eq!(["03/06/2026", "30", ""].map(|written| read(written, -1)), [None, None, None]);
+        assert_eq!(["03/06/2026", "30", "", "1M"].map(|written| read(written, -1)), [None, None, None, None]);
     }
 }

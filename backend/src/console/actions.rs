@@ -68,10 +68,13 @@ impl Local {
                     Some(&self.entry(Some(gpu), summary)),
                 )
             }),
-            Action::Pause {} => {
-                self.engine.set_paused(true).and_then(|()| self.record("Paused: migdeck let go of the driver"))
+            Action::GiveUp { code, cause, reason } => {
+                let problem = Problem::new(*code, cause, "The caller reported this, and applied nothing.");
+                self.refuse(action.word(), None, tidy(reason.as_deref())?, problem);
+                Ok(())
             }
-            Action::Resume {} => self.engine.set_paused(false).and_then(|()| self.record("Resumed")),
+            Action::Pause {} => self.engine.set_paused(true, || self.record("Paused: migdeck let go of the driver")),
+            Action::Resume {} => self.engine.set_paused(false, || self.record("Resumed")),
         }
     }
 

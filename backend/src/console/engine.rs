@@ -101,10 +101,11 @@ impl Engine {
     }
 
     /// Returns once no session is open, or when resuming, once they may be again.
-    pub(super) fn set_paused(&self, paused: bool) -> Result<(), Problem> {
+    /// If `record` fails, nothing has changed.
+    pub(super) fn set_paused(&self, paused: bool, record: impl FnOnce() -> Result<(), Problem>) -> Result<(), Problem> {
         let mut pause = self.pause.lock();
+        self.executor.set_paused(paused, record)?;
         if pause.is_some() != paused {
-            self.executor.set_paused(paused)?;
             *pause = paused.then(|| self.sampler().stand_aside(None));
             self.sampler().show_absence(paused.then(executor::paused));
         }

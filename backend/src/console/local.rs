@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use migdeck_shared::api::{
     Action, Actor, ApplyRequest, AuditPage, AuditQuery, Entry, EntryKind, GpuRequest, GpuSelector, MAX_REASON_CHARS,
-    Operation, OperationId, Outcome, Plan, PlanId, PlanRequest, Redact, Snapshot, Timeline, TimelineQuery,
+    Operation, OperationId, Plan, PlanId, PlanRequest, Redact, Snapshot, Timeline, TimelineQuery,
 };
 use migdeck_shared::{Code, Gpu, GpuId, GpuPlan, Problem, Step, planner, text};
 
@@ -85,14 +85,7 @@ impl Local {
         if let Some(sampled) = self.engine.sampler().latest().snapshot.gpus().find(|sampled| Some(&sampled.id) == gpu) {
             entry = entry.about(sampled);
         }
-        let outcome = Some(Outcome::Refused);
-        self.engine.store.append_refusal(Entry {
-            reason,
-            gpu: gpu.cloned(),
-            outcome,
-            problem: Some(problem.clone()),
-            ..entry
-        });
+        self.engine.store.append_refusal(Entry { reason, gpu: gpu.cloned(), problem: Some(problem.clone()), ..entry });
         problem
     }
 
@@ -127,7 +120,8 @@ impl Local {
         if plans.closed {
             return Err(Problem::new(Code::Unreachable, "The daemon is stopping.", "Plan again when it is back."));
         }
-        let plan = plans.get(id, now_ms())?;
+        let (plan, planned_for) = plans.get(id, now_ms())?;
+        let reason = reason.or(planned_for.clone());
         self.may_apply(&plan.gpus)?;
         let mut operation =
             Operation::new(OperationId(random::hex::<8>()?), plan, self.actor.clone(), reason, now_ms());
@@ -192,7 +186,7 @@ impl Console for Local {
             verdict => verdict.map_err(|problem| refuse(only, problem))?,
         }
         if !request.dry_run {
-            self.engine.live.plans.lock().keep(plan.clone());
+            self.engine.live.plans.lock().keep(plan.clone(), reason.clone());
         }
         Ok(plan)
     }
@@ -201,7 +195,8 @@ impl Console for Local {
         let reason = tidy(request.reason.as_deref())?;
         let started = self.actor.role.may_repartition().and_then(|()| self.start(plan, reason.clone()));
         let refuse = |problem| {
-            let gpus = self.engine.live.plans.lock().get(plan, 0).map(|plan| plan.gpus.clone()).unwrap_or_default();
+            let gpus =
+                self.engine.live.plans.lock().get(plan, 0).map(|(plan, _)| plan.gpus.clone()).unwrap_or_default();
             self.refuse("A plan", gpus.first().filter(|_| gpus.len() == 1).map(|only| &only.gpu), reason, problem)
         };
         if let Some(earlier) = started.map_err(refuse)? {

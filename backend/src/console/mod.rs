@@ -5,6 +5,7 @@ mod engine;
 mod export;
 mod local;
 mod plans;
+mod presets;
 mod recorder;
 mod remote;
 

@@ -12,7 +12,8 @@ const MOST_ENDED: usize = 32;
 
 #[derive(Default)]
 pub struct Plans {
-    waiting: VecDeque<Plan>,
+    /// Each with the reason that it was asked for with.
+    waiting: VecDeque<(Plan, Option<String>)>,
     /// Each with whether it has been admitted or refused yet.
     operations: VecDeque<(Operation, bool)>,
     /// Set when the daemon is stopping.
@@ -20,17 +21,17 @@ pub struct Plans {
 }
 
 impl Plans {
-    pub fn keep(&mut self, plan: Plan) {
+    pub fn keep(&mut self, plan: Plan, reason: Option<String>) {
         if self.waiting.len() >= MOST_PLANS {
             self.waiting.pop_front();
         }
-        self.waiting.push_back(plan);
+        self.waiting.push_back((plan, reason));
     }
 
-    pub fn get(&self, id: &PlanId, now_ms: u64) -> Result<&Plan, Problem> {
-        let plan = self.waiting.iter().find(|plan| plan.id == *id);
+    pub fn get(&self, id: &PlanId, now_ms: u64) -> Result<&(Plan, Option<String>), Problem> {
+        let plan = self.waiting.iter().find(|(plan, _)| plan.id == *id);
         match plan {
-            Some(plan) if plan.expires_at_ms > now_ms => Ok(plan),
+            Some(kept) if kept.0.expires_at_ms > now_ms => Ok(kept),
             Some(_) => {
                 Err(Problem::new(Code::PlanExpired, "The plan has expired.", "Plan again: a plan lasts 10 minutes."))
             }
@@ -72,7 +73,7 @@ mod tests {
     fn a_plan_expires_and_old_plans_make_way() {
         let mut plans = Plans::default();
         (0..=MOST_PLANS)
-            .for_each(|n| plans.keep(Plan { id: PlanId(n.to_string()), expires_at_ms: 1000, gpus: vec![] }));
+            .for_each(|n| plans.keep(Plan { id: PlanId(n.to_string()), expires_at_ms: 1000, gpus: vec![] }, None));
         let code = |id: &str, now| plans.get(&PlanId(id.into()), now).err().map(|problem| problem.code);
         assert_eq!(
             [code("1", 999), code("1", 1000), code("0", 999)],

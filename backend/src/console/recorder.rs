@@ -6,10 +6,8 @@ use migdeck_shared::api::{Event, Snapshot, Span};
 use migdeck_shared::{Hold, HoldAt, Problem, Process};
 
 use crate::json;
-use crate::store::{Store, WHOLE_NODE};
+use crate::store::{SIGN_OF_LIFE_MS, Store, WHOLE_NODE};
 
-/// After a crash, the downtime on record begins at most this long before it.
-const SIGN_OF_LIFE_MS: u64 = 30_000;
 const PRUNING_MS: u64 = 10 * 60 * 1000;
 
 pub struct Recorder {

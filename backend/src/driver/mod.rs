@@ -19,7 +19,7 @@ pub use read_only::ReadOnly;
 pub use reading::{
     ComputeKind, ComputeReading, Event, Identity, InstanceReading, ProcessReading, Reading, System, VmReading,
 };
-pub use simulated::Simulated;
+pub use simulated::{Simulated, recorded};
 
 pub type Answer<T> = Result<T, DriverError>;
 

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::sync::Arc;
 use std::time::Duration;
 
-use migdeck_shared::{ComputeProfile, Engines, Memory, Mig, Mode, Profile, Telemetry};
+use migdeck_shared::{Board, ComputeProfile, Engines, GpuId, Memory, Mig, Mode, Profile, Telemetry};
 use migdeck_sim::{self as sim, Client, Machine, Privilege, Simulator};
 use parking_lot::Mutex;
 
@@ -219,4 +219,22 @@ fn process(job: &sim::Job) -> ProcessReading {
         compute: job.on.map(|on| on.1),
         memory_mib: Some(job.memory_mib),
     }
+}
+
+/// A GPU of a recorded board, empty and with MIG on, for checks without hardware. Of the products that have this board
+/// it is the first that `is_meant`.
+pub fn recorded(
+    key: &str,
+    index: u32,
+    is_meant: impl Fn(&migdeck_shared::Gpu) -> bool,
+) -> Result<migdeck_shared::Gpu, migdeck_sim::Error> {
+    let board = migdeck_sim::boards::named(key)?;
+    let of = |product: &migdeck_sim::boards::Product| migdeck_shared::Gpu {
+        id: GpuId { node: String::new(), uuid: index.to_string(), index, name: product.name.clone() },
+        pci_id: product.pci_id(),
+        mig: (!board.profiles.is_empty()).then_some(Mig::settled(Mode::On)),
+        board: Board::new(board.profiles.iter().map(profile).collect(), ""),
+        ..Default::default()
+    };
+    Ok(board.products.iter().map(of).min_by_key(|gpu| !is_meant(gpu)).unwrap_or_default())
 }

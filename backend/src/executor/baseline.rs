@@ -9,7 +9,7 @@ use migdeck_shared::api::{
 use migdeck_shared::{Code, Gpu, GpuId, GpuPlan, Mode, Problem, Shape, Step, planner};
 
 use super::{Executor, LOCK_PATIENCE};
-use crate::clock::now_ms;
+use crate::clock::{self, now_ms};
 use crate::holds::Freshness;
 use crate::random;
 use crate::store::Baseline;
@@ -138,7 +138,11 @@ impl Executor {
                 (true, None) => format!("{} was emptied by a reboot or a reset", gpu.id),
                 (false, _) => format!("{} was changed outside migdeck", gpu.id),
             };
-            entry = (old.seen != now).then(|| outside_change(gpu, &old.seen, summary));
+            let when = self
+                .store
+                .unwatched_since(now_ms())?
+                .map(|since| format!(" (at some time after {:.19}Z, with no daemon running)", clock::utc(since)));
+            entry = (old.seen != now).then(|| outside_change(gpu, &old.seen, summary + &when.unwrap_or_default()));
             new.unadopted = !is_as_wanted && (old.unadopted || !was_emptied);
             (new.restore_due, new.awaits_reset) = (was_emptied && !is_as_wanted && obstacle.is_none(), false);
             new.wanted = if is_as_wanted { now } else { old.wanted };

@@ -4,6 +4,7 @@ mod baseline;
 mod bench;
 mod change;
 mod checks;
+mod guard;
 mod lock;
 mod recovery;
 mod steps;
@@ -15,10 +16,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use migdeck_shared::api::{Channel, EntryKind, GpuProgress, Operation, Outcome};
-use migdeck_shared::{Code, Gpu, GpuId, GpuPlan, Problem, Step, text};
+use migdeck_shared::{Code, Gpu, GpuId, Problem, text};
 use parking_lot::{Mutex, RwLock};
 
 pub use checks::stale;
+pub use guard::Guard;
 
 use crate::clock::now_ms;
 use crate::driver::{Card, Driver, DriverError, Session};
@@ -43,12 +45,6 @@ pub trait Witness: Send + Sync {
     fn saw(&self, gpu: &Gpu);
 
     fn progressed(&self, operation: &Operation);
-}
-
-/// Something that must agree before a GPU's devices are altered.
-pub trait Guard: Send + Sync {
-    /// `gpus` are all of the node's, as they are now.
-    fn before(&self, host: &Host, plans: &[GpuPlan], gpus: &[Gpu]) -> Result<(), Problem>;
 }
 
 pub struct Executor {
@@ -110,17 +106,10 @@ impl Executor {
         self.driver.is_read_only()
     }
 
-    /// Asks every guard, if the plans would alter any device.
-    pub fn guard(&self, plans: &[GpuPlan]) -> Result<(), Problem> {
-        if plans.iter().flat_map(|plan| &plan.steps).all(|step| matches!(step, Step::CancelPendingMode { .. })) {
-            return Ok(());
-        }
-        self.guards.iter().try_for_each(|guard| guard.before(self.host(), plans, &self.witness.gpus()))
-    }
-
     /// Pausing waits for the operations that run. From then on no session is opened.
-    pub fn set_paused(&self, paused: bool) -> Result<(), Problem> {
-        let _turn = paused.then(|| self.turn(true)).transpose()?;
+    pub fn set_paused(&self, paused: bool, record: impl FnOnce() -> Result<(), Problem>) -> Result<(), Problem> {
+        let _turn = (paused && !self.paused.load(Ordering::SeqCst)).then(|| self.turn(true)).transpose()?;
+        record()?;
         self.paused.store(paused, Ordering::SeqCst);
         Ok(())
     }
@@ -128,20 +117,22 @@ impl Executor {
     /// Runs an operation to its end. The witness first hears of it once it is refused, or checked and on record.
     pub fn apply(&self, operation: Operation) -> Operation {
         let mut intent = Intent { operation, found: Found::default() };
+        let refuse = |operation: &mut Operation, problem: Problem| {
+            operation.gpus.iter_mut().for_each(|gpu| gpu.end(Outcome::Refused, Some(problem.clone())))
+        };
         match self.admit(&mut intent) {
             Ok((locks, _turn)) => {
                 self.witness.progressed(&intent.operation);
-                for (position, lock) in locks.iter().enumerate() {
-                    self.change(&mut intent, position, lock);
-                    if position + 1 < locks.len() {
-                        // Whatever can't be written now is written with the last outcome.
-                        let _ = self.store.commit_outcomes(&mut intent, EntryKind::Operation, now_ms());
-                    }
+                let turns = self.guards_turns();
+                match turns.as_ref().map_err(Problem::clone).and_then(|_| self.guards_before(&intent.operation)) {
+                    Ok(()) => self.change_all(&mut intent, &locks),
+                    Err(problem) => refuse(&mut intent.operation, problem),
                 }
+                self.guards_after(&mut intent.operation);
                 self.conclude(&mut intent);
             }
             Err(problem) => {
-                intent.operation.gpus.iter_mut().for_each(|gpu| gpu.end(Outcome::Refused, Some(problem.clone())));
+                refuse(&mut intent.operation, problem);
                 self.conclude(&mut intent);
             }
         }
@@ -193,6 +184,16 @@ impl Executor {
                 "Try again when it has ended. `migdeck recover` closes one that was cut short.",
             )),
             false => Ok(()),
+        }
+    }
+
+    fn change_all(&self, intent: &mut Intent, locks: &[GpuLock]) {
+        for (position, lock) in locks.iter().enumerate() {
+            self.change(intent, position, lock);
+            if position + 1 < locks.len() {
+                // Whatever can't be written now is written with the last outcome.
+                let _ = self.store.commit_outcomes(intent, EntryKind::Operation, now_ms());
+            }
         }
     }
 

@@ -56,7 +56,8 @@ impl Executor {
                 continue;
             }
             if operation.gpus.iter().all(|gpu| gpu.outcome.is_some()) {
-                operation.finish(now_ms());
+                let _turns = self.guards_turns();
+                self.guards_after(operation);
             }
             if let Err(problem) = self.store.commit_outcomes(&mut intent, EntryKind::Recovery, now_ms()) {
                 self.unrecorded.lock().push((intent, EntryKind::Recovery));

@@ -29,6 +29,11 @@ pub enum Freshness {
 pub trait HoldSource: Send + Sync {
     /// Adds what it knows to `gpu`. An error, a few words on the cause, makes the GPU's instances unknown.
     fn mark(&self, host: &Host, card: &Card, gpu: &mut Gpu, freshness: Freshness) -> Result<(), String>;
+
+    /// The names of the services behind it that are up now.
+    fn running(&self, _: &Host) -> Vec<&'static str> {
+        Vec::new()
+    }
 }
 
 pub struct Surveyor {
@@ -58,6 +63,10 @@ impl Surveyor {
         }
         problems.extend(self.host.other_managers(Freshness::Recent));
         problems
+    }
+
+    pub fn running_sources(&self) -> Vec<&'static str> {
+        self.sources.iter().flat_map(|source| source.running(&self.host)).collect()
     }
 
     fn is_blind(&self) -> bool {

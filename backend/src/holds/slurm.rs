@@ -1,14 +1,12 @@
 //! Slurm aborts the jobs on a node whose GRES records change, even those whose instance is untouched. So a Slurm
 //! node is held as a whole until it is drained.
 
-use std::collections::BTreeMap;
-use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-use std::sync::mpsc;
+use std::process::Command;
 use std::time::Duration;
 
-use migdeck_shared::{Code, Gpu, GpuPlan, Mode, Problem};
+use migdeck_shared::consumers::gres;
+use migdeck_shared::{Code, Gpu, GpuPlan, Problem};
 
 use super::{Freshness, Host};
 
@@ -70,7 +68,7 @@ impl Slurm {
             let why = match scontrol(&["--oneliner", "show", "node", node]) {
                 Ok(line) => judge(&line, has_slurmd),
                 Err(cause) => {
-                    has_slurmd.then(|| format!("may not be drained: slurmd runs, and scontrol failed ({cause}). Put scontrol on migdeck's PATH and give --slurm-conf, or stop slurmd"))
+                    has_slurmd.then(|| format!("may not be drained: slurmd runs, and scontrol {cause}. Put scontrol on migdeck's PATH and give --slurm-conf, or stop slurmd"))
                 }
             };
             Some(Undrained {
@@ -113,50 +111,12 @@ fn judge(line: &str, has_slurmd: bool) -> Option<String> {
     }
 }
 
-/// A type need only be part of the name that Slurm detects.
-fn gres(plans: &[GpuPlan], gpus: &[Gpu]) -> String {
-    let mut counts: BTreeMap<String, usize> = BTreeMap::new();
-    for gpu in gpus {
-        let shape = plans
-            .iter()
-            .find(|plan| plan.gpu.uuid == gpu.id.uuid)
-            .map_or_else(|| gpu.shape(), |plan| plan.after.clone());
-        if shape.mig.is_none_or(|mig| mig.current == Mode::Off) {
-            *counts.entry(gpu.id.name.to_lowercase().replace(' ', "_")).or_default() += 1;
-        }
-        for instance in shape.layout.instances() {
-            let is_whole = migdeck_shared::text::split_of(gpu.board.as_ref(), instance).is_none();
-            for compute in &instance.compute {
-                let part = if is_whole { String::new() } else { format!("{}c.", compute.slices) };
-                *counts.entry(format!("{part}{}", instance.place.profile)).or_default() += 1;
-            }
-        }
-    }
-    format!("Gres={}", counts.iter().map(|(kind, count)| format!("gpu:{kind}:{count}")).collect::<Vec<_>>().join(","))
-}
-
 fn scontrol(program: &Path, conf: Option<&Path>, arguments: &[&str]) -> Result<String, String> {
-    let mut command = Command::new(program);
-    command.args(arguments).envs(conf.map(|conf| ("SLURM_CONF", conf))).stdin(Stdio::null());
-    let (mut printed, writer) = std::io::pipe().map_err(|error| error.to_string())?;
-    let spawned = writer.try_clone().and_then(|copy| command.stdout(copy).stderr(writer).spawn());
-    // The command keeps its ends of the pipe open until it is dropped.
-    drop(command);
-    let mut child = spawned.map_err(|error| format!("it could not be run: {error}"))?;
-    let (sender, receiver) = mpsc::channel();
-    std::thread::spawn(move || {
-        let mut text = String::new();
-        let _ = printed.read_to_string(&mut text);
-        sender.send(text)
-    });
-    let text = receiver.recv_timeout(PATIENCE).inspect_err(|_| _ = child.kill());
-    match (child.wait(), text) {
-        (Ok(status), Ok(text)) if status.success() => {
-            Ok(text.lines().filter(|line| !line.starts_with("scontrol:")).collect::<Vec<_>>().join("\n"))
-        }
-        (_, Ok(text)) => Err(text.lines().last().unwrap_or("it said nothing").trim().to_owned()),
-        (_, Err(_)) => Err(format!("no answer in {} s", PATIENCE.as_secs())),
-    }
+    let text = crate::program::output(
+        Command::new(program).args(arguments).envs(conf.map(|conf| ("SLURM_CONF", conf))),
+        PATIENCE,
+    )?;
+    Ok(text.lines().filter(|line| !line.starts_with("scontrol:")).collect::<Vec<_>>().join("\n"))
 }
 
 #[cfg(test)]

@@ -16,13 +16,6 @@ impl Store {
         self.write(|db| append(db, entry))
     }
 
-    /// A refusal stands whether or not it can be recorded.
-    pub fn append_refusal(&self, entry: Entry) {
-        if let Err(unrecorded) = self.append(&entry) {
-            tracing::error!("A refusal is not on record. {unrecorded}");
-        }
-    }
-
     pub fn append_all(&self, entries: impl IntoIterator<Item = Entry>) -> Result<(), Problem> {
         self.write(|db| entries.into_iter().try_for_each(|entry| append(db, &entry).map(drop)))
     }

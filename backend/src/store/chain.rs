@@ -93,6 +93,7 @@ pub(super) fn log_line(entry: &Entry) -> String {
         ("kind", Some(entry.kind.word())),
         ("actor", Some(&entry.actor.name)),
         ("role", Some(entry.actor.role.word())),
+        ("method", entry.actor.method.map(|method| method.word())),
         ("channel", Some(entry.actor.channel.word())),
         ("address", entry.actor.address.as_deref()),
         ("outcome", entry.outcome.map(|outcome| outcome.word())),

@@ -8,6 +8,8 @@ use super::{Failure, Store, millis, set_time, time};
 
 /// The `gpu` of an event that concerns them all.
 pub const WHOLE_NODE: &str = "";
+/// After a crash, the downtime on record begins at most this long before it.
+pub const SIGN_OF_LIFE_MS: u64 = 30_000;
 const MOST_EVENTS: i64 = 200_000;
 const LASTS: i64 = i64::MAX;
 
@@ -28,6 +30,14 @@ impl Store {
                 }
             }
             set_time(db, ALIVE_FACT, now_ms)
+        })
+    }
+
+    /// The last daemon's last sign of life, if it has gone since.
+    pub fn unwatched_since(&self, now_ms: u64) -> Result<Option<u64>, Problem> {
+        self.read(|db| {
+            let (alive, stopped) = (time(db, ALIVE_FACT)?, time(db, STOPPED_FACT)?);
+            Ok(alive.filter(|&at| stopped == alive || now_ms.saturating_sub(at) > 2 * SIGN_OF_LIFE_MS))
         })
     }
 

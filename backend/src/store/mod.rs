@@ -1,4 +1,4 @@
-//! SQLite: the audit log, events, the journal, baselines, pins and access. Several processes may have it open at once.
+//! SQLite: the audit log, events, the journal, baselines, pins, presets and access. Several processes may have it open at once.
 
 mod audit;
 mod baselines;
@@ -8,6 +8,8 @@ mod events;
 mod file;
 mod journal;
 mod pins;
+mod presets;
+mod refusals;
 mod search;
 mod terms;
 mod timeline;
@@ -23,7 +25,7 @@ pub use audit::LARGEST_PAGE;
 pub use baselines::Baseline;
 pub use chain::{Break, Link};
 pub use credentials::{Credential, CredentialKind, Register};
-pub use events::WHOLE_NODE;
+pub use events::{SIGN_OF_LIFE_MS, WHOLE_NODE};
 pub use file::FORMAT_VERSION;
 pub use journal::{Found, Intent};
 pub use pins::Pin;
@@ -40,6 +42,7 @@ pub struct Store {
     directory: PathBuf,
     open: Mutex<Option<Open>>,
     newest_entry: AtomicI64,
+    tallies: Mutex<refusals::Tallies>,
 }
 
 struct Open {
@@ -50,7 +53,12 @@ struct Open {
 
 impl Store {
     pub fn new(directory: &Path) -> Self {
-        Self { directory: directory.to_owned(), open: Mutex::default(), newest_entry: AtomicI64::new(0) }
+        Self {
+            directory: directory.to_owned(),
+            open: Mutex::default(),
+            newest_entry: AtomicI64::new(0),
+            tallies: Mutex::default(),
+        }
     }
 
     pub fn path(&self) -> PathBuf {
@@ -114,8 +122,11 @@ impl Store {
                 "It was left as it is. Check its disk, and restore it from a backup or move it away to start anew.";
             return self.problem(&format!("be {verb}, because it is damaged: {cause}"), remedy);
         }
-        let other =
-            |cause| self.problem(&format!("be {verb}: {cause}"), "Check that its disk has room and is writable.");
+        let remedy = match code {
+            Some(ErrorCode::DatabaseBusy) => "Another program is writing it. Try again, or close that program.",
+            _ => "Check that its disk has room and is writable.",
+        };
+        let other = |cause| self.problem(&format!("be {verb}: {cause}"), remedy);
         cause.downcast().map_or_else(other, |problem| *problem)
     }
 

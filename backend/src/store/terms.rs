@@ -73,7 +73,7 @@ pub fn wanted(query: &AuditQuery) -> Result<Vec<Wanted>, Problem> {
 }
 
 fn actor(name: &str) -> String {
-    field("actor", name.strip_suffix(Actor::SUDO_SUFFIX).unwrap_or(name))
+    field("actor", &Actor::person(name))
 }
 
 /// No word begins with `=`, and no term holds a space.

@@ -61,6 +61,6 @@ fn newest_changes(db: &Connection, gpu: &str, to_ms: u64) -> Result<Vec<i64>, Fa
 
 fn period_after(entry: Entry) -> Option<Period> {
     let shape = entry.shape_after()?.clone();
-    let cause = Cause { entry: entry.id, actor: entry.actor.name, summary: entry.summary, reason: entry.reason };
+    let cause = Cause { entry: entry.id, actor: entry.actor.label(), summary: entry.summary, reason: entry.reason };
     Some(Period { from_ms: entry.at_ms, shape, cause: Some(cause) })
 }

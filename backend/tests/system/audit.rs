@@ -168,3 +168,35 @@ fn markup_escapes_line_breaks_and_formulas_stay_plain_text() {
     assert_eq!([&row[4], &row[13]], [r"'=1+1;'@x<b>\u{1b}[2J\u{9b}\u{202e}\naudit entry=9"; 2]);
     assert_eq!(rig.json(&["audit", "show", &id])["reason"], HOSTILE, "JSON keeps the text as it was");
 }
+
+#[test]
+fn an_entry_tells_a_token_from_a_user_keeps_the_plans_reason_and_names_what_was_refused() {
+    let rig = Rig::new(&["a30"]);
+    let (daemon, token) = (Daemon::start(&rig, &[]), token(&rig, "operator"));
+    let plan = |profile: &str| {
+        daemon.post(&token, "/api/v1/plans", &json!({"reason": "planned for", "gpus": [{"gpu": 0, "goal": {"kind": "request", "profile": profile}}]})).1
+    };
+    daemon.post(
+        &token,
+        &format!("/api/v1/plans/{}/apply?wait=true", plan("1g.6gb")["id"].as_str().unwrap()),
+        &json!({}),
+    );
+    daemon.post(&token, "/api/v1/access", &json!({"kind": "set_role", "name": "cy", "role": "admin"}));
+    plan(&"x".repeat(200_000));
+    let listed = rig.migdeck(&["audit", "list"]).succeeded();
+    for words in ["operator (token)", r#"Create 1 on GPU 0: "planned for""#, "Giving cy the admin role was refused"] {
+        assert!(listed.contains(words), "{listed}");
+    }
+    assert_eq!(rig.entries().pop().unwrap().problem.unwrap().message.len(), 1000);
+}
+
+#[test]
+fn a_pause_that_cannot_be_recorded_is_not_made() {
+    let rig = Rig::new(&["a30"]);
+    let _daemon = Daemon::start(&rig, &[]);
+    rig.database()
+        .execute_batch("CREATE TRIGGER full BEFORE INSERT ON audit BEGIN SELECT RAISE(ABORT, 'full'); END")
+        .unwrap();
+    rig.migdeck(&["pause"]).failed_with(&["could not be written"]);
+    rig.migdeck(&["gpu", "0", "mode", "off", "--dry-run"]).succeeded();
+}

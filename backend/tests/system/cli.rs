@@ -90,7 +90,7 @@ fn apply_says_why_it_fails_and_what_stands() {
         .failed_with(&["config.yaml, line 4, GPU 0", "The nearest is 2g.10gb."]);
     apply(SEVEN_SMALL, &["--read-only"]).failed_with(&["read-only"]);
     rig.migdeck(&["apply", "-f", "absent.yaml"]).failed_with(&["absent.yaml can't be read"]);
-    rig.migdeck(&["apply"]).failed_with(&["--config-file"]);
+    rig.migdeck(&["apply"]).failed_with(&["Missing required flags 'config-file'"]);
     assert_eq!(serde_json::from_str::<Value>(&apply(SEVEN_SMALL, &["--json"]).out).unwrap()["code"], "held");
     assert_eq!(rig.calls().len(), 0);
 

@@ -13,13 +13,13 @@ use serde_json::{Value, json};
 
 use crate::rig::*;
 
-const DOCKER: &str = "run/docker.sock";
+pub const DOCKER: &str = "run/docker.sock";
 const PODMAN: &str = "run/podman/podman.sock";
 
 /// Each container's name, state and answer to inspect. `None` makes the runtime fail.
 type Containers = Arc<Mutex<Option<Vec<(&'static str, &'static str, Value)>>>>;
 
-fn runtime(rig: &Rig, socket: &str, containers: Vec<(&'static str, &'static str, Value)>) -> Containers {
+pub fn runtime(rig: &Rig, socket: &str, containers: Vec<(&'static str, &'static str, Value)>) -> Containers {
     rig.host_file("proc/900/comm", "dockerd\n");
     let path = rig.host_file(socket, "");
     std::fs::remove_file(&path).unwrap();

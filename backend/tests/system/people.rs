@@ -129,11 +129,7 @@ fn an_account_on_the_socket_has_the_role_of_its_group() {
             .success()
     );
     let run = |gid: u32, arguments: &[&str]| -> Ran {
-        let mut command = std::process::Command::new(rig.path("migdeck"));
-        command
-            .args(arguments)
-            .env_clear()
-            .envs(rig.command(&[]).get_envs().map(|(name, value)| (name, value.unwrap())));
+        let mut command = rig.command_of(rig.path("migdeck"), arguments);
         command.env("SUDO_USER", "root").uid(4000).gid(gid).output().unwrap().into()
     };
     run(4003, &["status"]).failed_with(&["No group of uid 4000 has a role"]);
@@ -143,4 +139,18 @@ fn an_account_on_the_socket_has_the_role_of_its_group() {
     run(4002, &["login-link"]).failed_with(&["could not"]);
     run(4002, &["gpu", "0", "unpin", "0"]).succeeded();
     assert_eq!(rig.entries().pop().unwrap().actor.name, "uid 4000");
+}
+
+#[test]
+fn signing_someone_out_ends_their_browsers_and_their_unused_links() {
+    let rig = Rig::new(&["a30"]);
+    rig.migdeck(&["user", "sign-out", "dee"]).failed_with(&["could not be found", "--data-dir"]);
+    let daemon = Daemon::start(&rig, &[]);
+    let link = || {
+        Ran::from(rig.command(&["login-link"]).env("SUDO_USER", "dee").output().unwrap()).succeeded().trim().to_owned()
+    };
+    let (cookie, unused) = (follow(&daemon, &link()).unwrap(), link());
+    let name = rig.all_entries().pop().unwrap().actor.name.replace(" (sudo)", "").to_uppercase();
+    assert!(rig.migdeck(&["user", "sign-out", &name]).succeeded().contains("1 browser, and ended 1 unused link"));
+    assert_eq!((daemon.stream(&[("cookie", &cookie)]).err(), follow(&daemon, &unused)), (Some(401), None));
 }

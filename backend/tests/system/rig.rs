@@ -73,6 +73,7 @@ impl Rig {
         let options = Options {
             data_dir: Some(self.path("data")),
             host_root: Some(self.simulator.host_root()),
+            cdi_refresh: Some(false),
             ..Options::default()
         };
         migdeck::app::engine(&options.over(Options::default()).unwrap(), driver, "node".into(), Arc::new(self.store()))
@@ -80,6 +81,11 @@ impl Rig {
 
     pub fn is_stalled(&self) -> bool {
         self.simulator.machine().unwrap().stalled
+    }
+
+    /// A file of the scratch directory, or nothing if it isn't there.
+    pub fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.path(name)).unwrap_or_default()
     }
 
     /// Puts a file in the host root.
@@ -96,7 +102,17 @@ impl Rig {
 
     /// The real binary, on this machine through the fake library.
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_migdeck"));
+        self.command_of(env!("CARGO_BIN_EXE_migdeck").into(), arguments)
+    }
+
+    /// The same, through a symlink named nvidia-mig-parted.
+    pub fn parted(&self, arguments: &[&str]) -> Command {
+        let _ = std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_migdeck"), self.path("nvidia-mig-parted"));
+        self.command_of(self.path("nvidia-mig-parted"), arguments)
+    }
+
+    pub fn command_of(&self, program: PathBuf, arguments: &[&str]) -> Command {
+        let mut command = Command::new(program);
         command
             .args(arguments)
             .current_dir(self.directory.path())
@@ -106,6 +122,7 @@ impl Rig {
             .env("MIGDECK_CONFIG", "/dev/null")
             .env("MIGDECK_DATA_DIR", self.path("data"))
             .env("MIGDECK_HOST_ROOT", self.simulator.host_root());
+        command.env("MIGDECK_CDI_REFRESH", "false");
         command.env("MIGDECK_NVML_LIB", fake_library()).env(migdeck_sim::DIRECTORY_VARIABLE, self.path("machine"));
         command
     }
@@ -177,6 +194,10 @@ impl From<Output> for Ran {
             err: String::from_utf8(output.stderr).unwrap(),
         }
     }
+}
+
+pub fn run(command: &mut Command) -> Ran {
+    command.output().unwrap().into()
 }
 
 impl Ran {

@@ -46,6 +46,7 @@ fn rows(rig: &Rig, daemon: &Daemon, root: &str, who: Role) -> Vec<Row> {
     let earlier = daemon.post(root, &applying(one_more(0)), &json!({})).1;
     let act = |least, body| row("POST /api/v1/actions", least, 200, Some(Setting), body);
     let manage = |body| row("POST /api/v1/access", Admin, 200, Some(Access), body);
+    let shelve = |body| row("POST /api/v1/presets", Operator, 200, Some(Setting), body);
     let link = rig.migdeck(&["login-link"]).succeeded();
     rig.piping(PASSWORD, &["user", "add", &format!("guest-of-{who}"), "--role", "viewer"]).succeeded();
     vec![
@@ -85,6 +86,22 @@ fn rows(rig: &Rig, daemon: &Daemon, root: &str, who: Role) -> Vec<Row> {
         act(Admin, json!({"kind": "set_restore", "gpu": 0, "on": false})),
         act(Admin, json!({"kind": "pause"})),
         act(Admin, json!({"kind": "resume"})),
+        row(
+            "POST /api/v1/actions",
+            Operator,
+            200,
+            Some(Refusal),
+            json!({"kind": "give_up", "code": "hook", "cause": "A hook failed."}),
+        ),
+        read("GET /api/v1/presets", Viewer, 200),
+        read("GET /api/v1/presets/export", Viewer, 200),
+        shelve(
+            json!({"kind": "save", "name": "mine", "entries": [{"mode": "on", "goal": {"kind": "counts", "counts": {}}}]}),
+        ),
+        shelve(
+            json!({"kind": "import", "file": "a.yaml", "text": "{version: v1, mig-configs: {a: [{devices: all, mig-enabled: false}]}}"}),
+        ),
+        shelve(json!({"kind": "remove", "name": "mine"})),
         read("GET /api/v1/access", Admin, 200),
         manage(json!({"kind": "sign_out", "name": format!("guest-of-{who}")})),
         manage(json!({"kind": "add_user", "name": "new", "role": "viewer", "password": PASSWORD})),

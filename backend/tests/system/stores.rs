@@ -41,6 +41,9 @@ fn a_store_of_each_format_opens_whole() {
         let (daemon, token) = (Daemon::start(&rig, &[]), then["token"].as_str().unwrap());
         assert_eq!(rig.shown(0), "2g.12gb@0 1g.6gb@2", "the layout to restore is in it");
         assert!(rig.migdeck(&["status"]).succeeded().contains("pin: kept"));
+        for (route, answer) in then["routes"].as_object().into_iter().flatten() {
+            assert!(has_all_of(&daemon.get(token, &format!("/api/v1/{route}")).1, answer), "format {version}, {route}");
+        }
         assert_eq!(daemon.sign_in("ana", "correct horse battery").0, 204);
         assert_eq!(
             daemon.get(token, &format!("/api/v1/operations/{}", rig.entries()[0].operation.clone().unwrap())).1["outcome"],

@@ -52,6 +52,11 @@ fn the_time_line_has_the_layout_and_the_holders_of_any_moment() {
     let Hold::Process(process) = line.holds_at(busy).unwrap().remove(0).hold else { panic!() };
     assert_eq!((process.program.as_deref(), process.command), (Some("python"), None));
     assert_eq!(rig.entries().len(), 1, "events are no part of the chain");
+
+    daemon.stop();
+    rig.edit(|machine| migdeck_sim::scene::remove(machine, 0, 0).unwrap());
+    rig.migdeck(&["recover"]).succeeded();
+    assert!(rig.entries()[1].summary.ends_with("with no daemon running)"));
 }
 
 #[test]

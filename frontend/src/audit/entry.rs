@@ -37,7 +37,7 @@ pub fn Row(entry: Entry, is_open: bool) -> impl IntoView {
                     </span>
                     <span class="min-w-0 wrap-anywhere">
                         <b class="font-semibold">{plain(&entry.summary)}</b>
-                        <span class="text-dim">{format!(" · {}", plain(&actor.name))}</span>
+                        <span class="text-dim">{format!(" · {}", actor.label())}</span>
                         {entry.reason.as_deref().map(plain).map(|reason| view! { <q class="block text-dim">{reason}</q> })}
                     </span>
                     <span class="flex flex-wrap justify-end gap-1.5">
@@ -47,6 +47,7 @@ pub fn Row(entry: Entry, is_open: bool) -> impl IntoView {
                 </summary>
                 <div class="grid grid-cols-1 gap-3 border-t border-line p-3">
                     {entry.problem.clone().map(|about| view! { <Notice about tone="gone" /> })}
+                    {entry.change.iter().flat_map(|change| change.afterwards.clone()).map(|about| view! { <Notice about /> }).collect_view()}
                     {entry.change.clone().map(|change| details(change, entry.at_ms))}
                     <p class="text-xs wrap-anywhere text-dim">
                         {text::capitalised(&facts)}<br />

@@ -13,10 +13,10 @@ use crate::ui::{Choice, TimeField, api_word, gpu_options};
 pub fn options(query: Query) -> Vec<(&'static str, String)> {
     let plain =
         ["text", "actor", "gpu", "kind", "outcome"].into_iter().filter_map(|name| Some((name, query.get(name)?)));
-    // What is no time goes to the daemon as it is, which says so.
+
     let times = [("from", "from_ms"), ("to", "to_ms")]
         .into_iter()
-        .filter_map(|(name, option)| Some((option, query.time(name).map(|ms| ms.to_string()).or(query.get(name))?)));
+        .filter_map(|(name, option)| Some((option, query.time(name)?.to_string())));
     plain.chain(times).collect()
 }
 

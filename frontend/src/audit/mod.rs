@@ -50,6 +50,7 @@ pub fn AuditLog() -> impl IntoView {
     view! {
         <Sheet title="Audit log" about=format!("Newest first. Times are in {}.", browser::time_zone())>
             <filters::Filters query />
+            {move || query.bad_time(&["from", "to"]).map(|about| view! { <Notice about /> })}
             {move || wanted.get().map(|id| view! { <p class="text-dim">{format!("From entry {id} back. ")}<button type="button" class="link" on:click=move |_| query.set([("entry", String::new())])>"Show the newest"</button></p> })}
             {move || problem.get().map(|about| view! { <div role="alert"><Notice about tone="gone" /></div> })}
             <ul class="grid grid-cols-1 gap-2" aria-label="Entries">

@@ -7,6 +7,7 @@ use migdeck_shared::{Gpu, LiveInstance, Place, State, planner, text};
 use super::Figure;
 use super::holds::{Holds, Pin};
 use super::past::{Chart, Origin};
+use super::using::Using;
 use crate::state::{Page, page};
 use crate::ui::{Button, Copyable, state_label};
 
@@ -75,6 +76,7 @@ pub fn InstanceDetails(gpu: Memo<Gpu>, place: Place) -> impl IntoView {
         <Show when=move || exists.get()>
             <Holds holds />
             <Pin gpu place />
+            <Using gpu place />
             <Chart uuid place />
             <Origin uuid place />
         </Show>

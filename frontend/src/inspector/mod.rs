@@ -4,6 +4,7 @@ mod gpu;
 mod holds;
 mod instance;
 mod past;
+mod using;
 
 use leptos::prelude::*;
 use migdeck_shared::{Gpu, State};

@@ -43,6 +43,7 @@ pub fn Operating() -> impl IntoView {
                 {move || view! { <BeforeAndAfter plan=plan.get_value() after=ending.get().and_then(|ending| ending.result).unwrap_or_else(|| plan.get_value().after) /> }}
                 <Steps plan=first.plan.clone() reports=Signal::derive(move || progress.get().map(|progress| progress.steps).unwrap_or_default()) />
                 <div role="alert">{move || ending.get().and_then(|ending| ending.problem).map(|about| view! { <Notice about tone="gone" /> })}</div>
+                <div role="alert" class="*:mt-2">{move || ending.get().map(|ending| ending.afterwards.into_iter().map(|about| view! { <Notice about /> }).collect_view())}</div>
             </section>
         }
     };

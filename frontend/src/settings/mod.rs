@@ -10,7 +10,7 @@ use leptos::task::spawn_local;
 use migdeck_shared::api::{Access, AccessChange, AccessChanged, Role};
 
 use crate::state::{Editor, Page, page};
-use crate::ui::{Button, Notice, Sheet};
+use crate::ui::{Notice, Sheet};
 use crate::{api, browser};
 
 /// What the sections share.
@@ -83,22 +83,6 @@ fn Section(title: &'static str, about: &'static str, children: Children) -> impl
 fn headings<const N: usize>(names: [&'static str; N]) -> impl IntoView {
     let heading = |name: &'static str| view! { <th class=("max-sm:hidden", name.starts_with('?'))>{name.trim_start_matches('?')}</th> };
     view! { <thead><tr>{names.map(heading)}<th><span class="sr-only">"Actions"</span></th></tr></thead> }
-}
-
-/// For what can't be undone: the first press only asks.
-#[component]
-fn Irrevocable(
-    register: Register,
-    verb: &'static str,
-    name: String,
-    change: fn(String) -> AccessChange,
-) -> impl IntoView {
-    let (is_asked, name) = (RwSignal::new(false), StoredValue::new(name));
-    let press = move || {
-        if is_asked.get_untracked() { register.change(change(name.get_value()), drop) } else { is_asked.set(true) }
-    };
-    let full = move || format!("{verb} {}{}", name.get_value(), if is_asked.get() { " for good" } else { "" });
-    view! { <Button class="small" on_press=press attr:aria-label=full on:blur=move |_| _ = is_asked.try_set(false)>{move || if is_asked.get() { full() } else { verb.into() }}</Button> }
 }
 
 fn roles() -> Vec<(String, String)> {

@@ -3,10 +3,10 @@
 use leptos::prelude::*;
 use migdeck_shared::api::{AccessChange, Role, Token};
 
-use super::{Irrevocable, Register, Section, headings, roles};
+use super::{Register, Section, headings, roles};
 use crate::browser;
 use crate::state::page;
-use crate::ui::{Choice, Copyable, Field};
+use crate::ui::{Choice, Copyable, Field, Irrevocable};
 
 const DAY_MS: u64 = 24 * 60 * 60 * 1000;
 const LIVES: [(&str, &str); 5] =
@@ -39,7 +39,7 @@ pub fn Tokens(register: Register) -> impl IntoView {
                 <td>{token.role.word()}</td>
                 <td class="text-dim max-sm:hidden">{browser::local_time(token.created_at_ms)}</td>
                 <td class="text-dim">{token.expires_at_ms.map_or("never".into(), browser::local_time)}<Show when=has_expired><span class="pill ml-2" data-tone="gone">"✕ Expired"</span></Show></td>
-                <td class="text-right"><Irrevocable register verb="Revoke" name=token.name change=|name| AccessChange::RevokeToken { name } /></td>
+                <td class="text-right"><Irrevocable verb="Revoke" name=token.name.clone() on_press=move || register.change(AccessChange::RevokeToken { name: token.name.clone() }, drop) /></td>
             </tr>
         }
     };

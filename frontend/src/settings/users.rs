@@ -3,9 +3,9 @@
 use leptos::prelude::*;
 use migdeck_shared::api::{AccessChange, Role, User};
 
-use super::{Irrevocable, Register, Section, headings, roles};
+use super::{Register, Section, headings, roles};
 use crate::browser;
-use crate::ui::{Button, Choice, Field};
+use crate::ui::{Button, Choice, Field, Irrevocable};
 
 #[component]
 pub fn Users(register: Register) -> impl IntoView {
@@ -74,7 +74,7 @@ fn Row(register: Register, user: User) -> impl IntoView {
                         </form>
                     </Show>
                     <Button class="small" on_press=move || is_setting.update(|is| *is = !*is)>{move || if is_setting.get() { "Cancel" } else { "Set a password" }}</Button>
-                    <Irrevocable register verb="Remove" name=user.name change=|name| AccessChange::RemoveUser { name } />
+                    <Irrevocable verb="Remove" name=user.name on_press=move || register.change(AccessChange::RemoveUser { name: name.get_value() }, drop) />
                 </div>
             </td>
         </tr>

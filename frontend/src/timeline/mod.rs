@@ -92,6 +92,7 @@ pub fn TimeLine() -> impl IntoView {
                 <TimeField label="Moment" step_seconds=1 value=Signal::derive(move || dragged.get().or(chosen.get())) on_choose=go_to />
                 <Button attr:aria-pressed=move || chosen.read().is_none().to_string() on_press=move || go_to.run((String::new(),))>"Now"</Button>
             </div>
+            {move || query.bad_time(&["at"]).map(|about| view! { <Notice about /> })}
             {move || problem.get().map(|about| view! { <div role="alert"><Notice about tone="gone" /></div> })}
             <Show when=move || gpu.read().is_none()><p class="card p-6 text-center text-dim">"There is no GPU to show. The GPUs page says why."</p></Show>
             <Show when=move || line.read().is_some()>

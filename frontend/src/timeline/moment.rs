@@ -27,7 +27,7 @@ pub fn Moment(line: Memo<Option<Timeline>>, at: Memo<u64>, go_to: Callback<(Stri
         let grid = layout_grid("Layout", line.board.as_ref(), &period.shape, &label);
         let holds = match holds {
             Ok(holds) => view! { <HoldList board=line.board.clone() holds at_ms /> }.into_any(),
-            Err(advice) => view! { <div class="mt-3"><Notice about=Objection { cause: "What ran then is not known.".into(), advice } /></div> }.into_any(),
+            Err(advice) => view! { <div class="mt-3"><Notice about=Objection { cause: "What ran then is not known, and the layout is the last that was seen.".into(), advice } /></div> }.into_any(),
         };
         Some(view! { {grid}{holds} }.into_any())
     };

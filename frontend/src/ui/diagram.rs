@@ -48,14 +48,14 @@ pub fn layout_grid(
     label: &dyn Fn(&Place) -> (&'static str, String),
 ) -> impl IntoView + use<> {
     let grid = match board.filter(|_| shape.mig.is_some_and(|mig| mig.current == Mode::On)) {
-        None => view! { <div class="slot h-12">{shape.to_string()}</div> }.into_any(),
+        None => view! { <div class="slot min-h-8">{shape.to_string()}</div> }.into_any(),
         Some(board) => {
             let tile = |instance: &Instance| {
                 let (tone, label) = label(&instance.place);
                 let split = text::split_of(Some(board), instance)
                     .map(|split| view! { <span class="text-ink">{(!label.is_empty()).then_some(" · ")}{split}</span> });
                 view! {
-                    <div class="tile z-1 text-xs" data-tone=tone style:grid-column=span_of(board, &instance.place)>
+                    <div class="tile z-1 text-xs sm:px-1.5" data-tone=tone style:grid-column=span_of(board, &instance.place)>
                         <ProfileName name=instance.place.profile.clone() />
                         <span class="toned state">{label}{split}</span>
                     </div>

@@ -43,6 +43,15 @@ pub fn Button(
     }
 }
 
+/// For what can't be undone: the first press only asks.
+#[component]
+pub fn Irrevocable(verb: &'static str, name: String, #[prop(into)] on_press: Callback<()>) -> impl IntoView {
+    let (is_asked, name) = (RwSignal::new(false), StoredValue::new(name));
+    let press = move || if is_asked.get_untracked() { on_press.run(()) } else { is_asked.set(true) };
+    let full = move || format!("{verb} {}{}", name.get_value(), if is_asked.get() { " for good" } else { "" });
+    view! { <Button class="small" on_press=press attr:aria-label=full on:blur=move |_| _ = is_asked.try_set(false)>{move || if is_asked.get() { full() } else { verb.into() }}</Button> }
+}
+
 /// Sends an action, if the user's role allows it.
 #[component]
 pub fn ActionButton(#[prop(into)] action: Signal<Action>, children: Children) -> impl IntoView {

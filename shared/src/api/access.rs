@@ -45,10 +45,15 @@ impl Role {
     pub fn may(self, action: &Action) -> Result<(), Problem> {
         match action {
             Action::Pin { .. } | Action::Unpin { .. } => self.at_least(Self::Operator, "Pinning and unpinning"),
+            Action::GiveUp { .. } => self.may_repartition(),
             Action::Adopt { .. } => self.at_least(Self::Operator, "Adopting a layout"),
             Action::SetRestore { .. } => self.at_least(Self::Admin, "Changing what is restored"),
             Action::Pause {} | Action::Resume {} => self.at_least(Self::Admin, "Pausing and resuming"),
         }
+    }
+
+    pub fn may_change_presets(self) -> Result<(), Problem> {
+        self.at_least(Self::Operator, "Saving and removing presets")
     }
 
     pub fn may_manage_access(self) -> Result<(), Problem> {
@@ -151,6 +156,16 @@ pub struct Actor {
 
 impl Actor {
     pub const SUDO_SUFFIX: &str = " (sudo)";
+
+    /// A token may have a user's name, and must not pass for them.
+    pub fn label(&self) -> String {
+        crate::text::plain(&self.name) + if self.method == Some(Method::Token) { " (token)" } else { "" }
+    }
+
+    /// What stays the same however a person signs in.
+    pub fn person(name: &str) -> String {
+        name.strip_suffix(Self::SUDO_SUFFIX).unwrap_or(name).to_lowercase()
+    }
 
     /// migdeck, acting unasked.
     pub fn migdeck(channel: Channel) -> Self {

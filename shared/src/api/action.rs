@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::GpuSelector;
-use crate::Revision;
+use crate::{Code, Revision};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
@@ -33,6 +33,13 @@ pub enum Action {
     /// Lets go of the driver.
     Pause {},
     Resume {},
+    /// Puts on record that the caller gave a change up before applying it, because a hook failed or a file didn't fit.
+    GiveUp {
+        code: Code,
+        cause: String,
+        #[serde(default)]
+        reason: Option<String>,
+    },
 }
 
 impl Action {
@@ -42,7 +49,7 @@ impl Action {
             | Self::Unpin { gpu, .. }
             | Self::Adopt { gpu, .. }
             | Self::SetRestore { gpu, .. } => Some(gpu),
-            Self::Pause {} | Self::Resume {} => None,
+            Self::Pause {} | Self::Resume {} | Self::GiveUp { .. } => None,
         }
     }
 
@@ -55,6 +62,7 @@ impl Action {
             Self::SetRestore { .. } => "A change to restoring",
             Self::Pause {} => "Pausing",
             Self::Resume {} => "Resuming",
+            Self::GiveUp { .. } => "A change",
         }
     }
 }

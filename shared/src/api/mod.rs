@@ -5,6 +5,7 @@ mod action;
 mod audit;
 mod operation;
 mod people;
+mod presets;
 mod stream;
 mod timeline;
 
@@ -19,6 +20,7 @@ pub use people::{
     Access, AccessChange, AccessChanged, Credentials, DEFAULT_TOKEN_LIFE_MS, GroupRole, LEAST_PASSWORD_CHARS,
     NewPassword, SignedIn, Token, User,
 };
+pub use presets::{PresetChange, PresetChanged};
 pub use stream::{Age, Message, SIGNED_OUT_CLOSE_CODE, Snapshot, Update};
 pub use timeline::{Cause, Event, Period, Span, Timeline, TimelineQuery};
 

@@ -17,7 +17,7 @@ pub struct PlanRequest {
     /// Only asks what would happen: the plan can't be applied, and a refusal is not recorded.
     #[serde(default)]
     pub dry_run: bool,
-    /// Recorded if the goal is refused.
+    /// Recorded if the goal is refused, or if the plan is applied without one.
     #[serde(default)]
     pub reason: Option<String>,
 }
@@ -178,6 +178,12 @@ impl Operation {
         troubled.min_by_key(|gpu| gpu.outcome != Some(Outcome::Partial))?.problem.as_ref()
     }
 
+    /// Whether any step was tried, so that the node's devices may be other ones now, even after an undo.
+    pub fn has_touched_devices(&self) -> bool {
+        let is_tried = |step: &StepReport| !matches!(step.status, StepStatus::Waiting | StepStatus::NotTried);
+        self.gpus.iter().flat_map(|gpu| &gpu.steps).any(is_tried)
+    }
+
     pub fn summary(&self) -> String {
         GpuPlan::summarise(self.gpus.iter().map(|gpu| &gpu.plan))
     }
@@ -195,6 +201,9 @@ pub struct GpuProgress {
     pub result: Option<Shape>,
     /// The id of its audit entry.
     pub entry: Option<i64>,
+    /// What failed once the operation's steps were over: a hook, or the refresh of CDI specs. The last GPU has them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub afterwards: Vec<Problem>,
 }
 
 impl GpuProgress {
@@ -216,6 +225,7 @@ impl From<GpuPlan> for GpuProgress {
             problem: None,
             result: None,
             entry: None,
+            afterwards: Vec::new(),
         }
     }
 }

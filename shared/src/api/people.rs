@@ -94,10 +94,25 @@ pub enum AccessChange {
     RevokeToken {
         name: String,
     },
-    /// Signs out every browser that is signed in under this name.
+    /// Signs out every browser that is signed in under this name, with or without sudo, and ends its unused links.
     SignOut {
         name: String,
     },
+}
+
+impl AccessChange {
+    /// The subject of "… was refused".
+    pub fn attempt(&self) -> String {
+        match self {
+            Self::AddUser { name, role, .. } => format!("Adding the user {name:.64} with the {role} role"),
+            Self::SetRole { name, role } => format!("Giving {name:.64} the {role} role"),
+            Self::SetPassword { name, .. } => format!("Setting a password for {name:.64}"),
+            Self::RemoveUser { name } => format!("Removing the user {name:.64}"),
+            Self::CreateToken { name, role, .. } => format!("Creating the token {name:.64} with the {role} role"),
+            Self::RevokeToken { name } => format!("Revoking the token {name:.64}"),
+            Self::SignOut { name } => format!("Signing {name:.64} out"),
+        }
+    }
 }
 
 fn default_token_life() -> Option<u64> {

@@ -103,6 +103,6 @@ impl Timeline {
             }
         }
         holds.sort_by(|a, b| a.place.cmp(&b.place));
-Ok(holds)
+        Ok(holds)
     }
 }

@@ -27,6 +27,14 @@ pub struct Part {
     pub add: Vec<Wanted>,
 }
 
+impl Part {
+    fn towards(uuid: &str, drafted: &Layout, shape: &Shape) -> Self {
+        let mode = shape.target().mode;
+        let add = shape.layout.instances().iter().filter(|_| mode == Some(Mode::On)).map(Wanted::from).collect();
+        Self { gpu: uuid.to_owned(), mode, remove: drafted.places().cloned().collect(), add }
+    }
+}
+
 impl Edit {
     fn on(gpu: &Gpu, action: String, part: Part) -> Self {
         Self {
@@ -59,13 +67,17 @@ impl Edit {
 
     /// Back to the mode and layout that the GPU had earlier.
     pub fn back_to(gpu: &Gpu, drafted: &Layout, shape: &Shape) -> Self {
-        let mode = shape.target().mode;
-        let add = shape.layout.instances().iter().filter(|_| mode == Some(Mode::On)).map(Wanted::from).collect();
-        Self::on(
-            gpu,
-            "Return to an earlier layout".into(),
-            Part { mode, remove: drafted.places().cloned().collect(), add, ..Part::default() },
-        )
+        Self::on(gpu, "Return to an earlier layout".into(), Part::towards(&gpu.id.uuid, drafted, shape))
+    }
+
+    /// Takes each plan's GPU to where the plan leads, whatever was drafted for it.
+    pub fn following(what: &str, plans: &[GpuPlan], replay: &Replay) -> Self {
+        let part = |plan: &GpuPlan| {
+            let drafted = replay.plan_of(&plan.gpu.uuid).map_or(&plan.before.layout, |drafted| &drafted.after.layout);
+            Part::towards(&plan.gpu.uuid, drafted, &plan.after)
+        };
+        let label = format!("{what} on {}", text::gpus(plans.iter().map(|plan| plan.gpu.index)));
+        Self { label, parts: plans.iter().map(part).collect(), is_planned: false }
     }
 
     pub fn set_mode(gpu: &Gpu, drafted: &Layout, mode: Mode) -> Self {

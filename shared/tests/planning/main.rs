@@ -5,5 +5,6 @@ mod brute_force;
 mod cases;
 mod drafts;
 mod layout_counts;
+mod presets;
 mod properties;
 mod support;

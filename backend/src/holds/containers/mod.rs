@@ -47,6 +47,15 @@ impl Containers {
 }
 
 impl HoldSource for Containers {
+    fn running(&self, host: &Host) -> Vec<&'static str> {
+        self.runtimes
+            .lock()
+            .iter()
+            .filter(|runtime| runtime.reach(host, Freshness::Now).is_ok())
+            .map(|runtime| runtime.name)
+            .collect()
+    }
+
     fn mark(&self, host: &Host, card: &Card, gpu: &mut Gpu, freshness: Freshness) -> Result<(), String> {
         for container in self.list(host, freshness)? {
             let owner = Owner::Container { id: container.id.clone(), name: Some(container.name.clone()) };

@@ -22,7 +22,7 @@ pub struct Container {
 }
 
 pub struct Runtime {
-    name: &'static str,
+    pub name: &'static str,
     socket: &'static str,
     /// Podman's own form of inspect has the command line, which is where CDI names are kept.
     inspect_prefix: &'static str,
@@ -53,16 +53,20 @@ impl Runtime {
         Self { name, socket, inspect_prefix, monitor, daemon: None, client: None, inspected: HashMap::new() }
     }
 
-    pub fn list(&mut self, host: &Host, freshness: Freshness) -> Result<Vec<Container>, String> {
+    pub fn reach(&self, host: &Host, freshness: Freshness) -> std::io::Result<()> {
         // Connecting would have systemd start a daemon that is down, and at boot that one is waiting for migdeck.
         let is_down = self.daemon.is_some_and(|daemon| {
             host.has_host_pids() && host.programs(freshness).iter().all(|(_, program)| program != daemon)
         });
-        if let Err(error) = if is_down {
+        if is_down {
             Err(std::io::ErrorKind::NotConnected.into())
         } else {
-            UnixStream::connect(host.path(self.socket))
-        } {
+            UnixStream::connect(host.path(self.socket)).map(drop)
+        }
+    }
+
+    pub fn list(&mut self, host: &Host, freshness: Freshness) -> Result<Vec<Container>, String> {
+        if let Err(error) = self.reach(host, freshness) {
             return match self.has_running_containers(host, freshness) {
                 true => Err(format!(
                     "{} runs containers, but /{} can't be reached: {}",
@@ -90,6 +94,7 @@ impl Runtime {
             none => none.insert(
                 Client::builder()
                     .unix_socket(host.path(self.socket))
+                    .tls_certs_only([])
                     .timeout(PATIENCE)
                     .pool_max_idle_per_host(0)
                     .build()?,

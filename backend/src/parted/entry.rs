@@ -3,7 +3,7 @@
 use migdeck_shared::Problem;
 use migdeck_shared::names::Name;
 
-use super::Source;
+use super::source::Source;
 use super::tree::{Node, Value};
 
 #[derive(Debug)]

@@ -25,18 +25,16 @@ pub fn read_text(path: &Path) -> Result<String, Problem> {
             "Check that it is the right file, or cut it down to the part that is needed.",
         ));
     }
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-    };
-    // Stray bytes of another encoding do no harm in a comment, and anywhere else they fail as an unknown word.
-    Ok(match &bytes[..] {
-        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
-    })
+    Ok(migdeck_shared::text::decoded(&bytes))
 }
 
 /// What messages call the file.
 pub fn name(path: &Path) -> String {
     if path == Path::new("-") { "Standard input".into() } else { path.display().to_string() }
+}
+
+/// "Did you mean …? ", if anything is close.
+pub fn suggestion<'a>(written: &str, known: impl Iterator<Item = &'a str>) -> String {
+    let nearest = known.map(|name| (strsim::levenshtein(&written.to_lowercase(), &name.to_lowercase()), name)).min();
+    nearest.filter(|(distance, _)| *distance <= 3).map(|(_, name)| format!("Did you mean {name}? ")).unwrap_or_default()
 }

@@ -1,6 +1,6 @@
 use migdeck_shared::{Goal, Gpu, Mig, Mode};
 
-use super::Config;
+use super::{Config, Scope};
 
 const CLEAN: &str = "\
 version: v1
@@ -29,7 +29,7 @@ fn gpus() -> Vec<Gpu> {
 }
 
 fn read(text: &str, selected: Option<&str>) -> String {
-    match Config::parse("f.yaml", text, selected).and_then(|config| config.requests(&gpus())) {
+    match Config::parse("f.yaml", text, selected).and_then(|config| config.requests(&gpus(), Scope::Everything)) {
         Ok((requests, warnings)) => {
             let asked = requests.iter().map(|request| {
                 let Some(Goal::Counts { counts }) = &request.goal else { panic!("{request:?}") };

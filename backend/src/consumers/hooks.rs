@@ -1,0 +1,130 @@
+//! Running hooks: those of the configuration around every operation, and those of `-k` around one command.
+
+use std::any::Any;
+use std::fs::File;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+
+use migdeck_shared::api::Operation;
+use migdeck_shared::{Code, GpuPlan, Problem, text};
+
+use crate::executor::Guard;
+use crate::holds::{Host, Surveyor};
+use crate::parted::{Hook, HooksFile, Stage};
+use crate::{json, program};
+
+pub struct Hooks {
+    pub hooks: Vec<Hook>,
+    /// With a hook's own, which they override, these are its whole environment.
+    pub variables: Vec<(&'static str, String)>,
+    pub limit: Duration,
+    pub shows_output: bool,
+}
+
+impl Hooks {
+    pub fn start(&self, surveyor: &Surveyor) -> Result<(), Problem> {
+        self.before(Stage::Start, surveyor)
+    }
+
+    pub fn prepare<'a>(
+        &self,
+        plans: impl Iterator<Item = &'a GpuPlan> + Clone,
+        surveyor: &Surveyor,
+    ) -> Result<(), Problem> {
+        let steps = plans.flat_map(|plan| &plan.steps);
+        let stages = [(Stage::BeforeMode, true), (Stage::BeforeConfig, false)].into_iter();
+        stages
+            .filter(|(_, of_mode)| steps.clone().any(|step| step.concerns_mode() == *of_mode))
+            .try_for_each(|(stage, _)| self.before(stage, surveyor))
+    }
+
+    /// Each may have something to start again, so one that fails doesn't keep the others from running.
+    pub fn exit(&self) -> Vec<Problem> {
+        self.of(Stage::Exit)
+            .filter_map(|hook| self.run(hook, "Check that what the earlier hooks stopped is running again.").err())
+            .collect()
+    }
+
+    fn of(&self, stage: Stage) -> impl Iterator<Item = &Hook> {
+        self.hooks.iter().filter(move |hook| hook.stage == stage)
+    }
+
+    /// A source that has stopped reports no holds, and that would pass for idle.
+    fn before(&self, stage: Stage, surveyor: &Surveyor) -> Result<(), Problem> {
+        self.of(stage).try_for_each(|hook| {
+            let mut sources = surveyor.running_sources();
+            self.run(hook, "Mend the hook, or raise --hook-timeout if it needs longer, and try again.")?;
+            let still = surveyor.running_sources();
+            sources.retain(|source| !still.contains(source));
+            let message = format!(
+                "The {} hook {} stopped {}, which migdeck asks what is held.",
+                stage.word(),
+                hook.command,
+                text::list(&sources, "and")
+            );
+            let remedy = "Take that out of the hook: migdeck leaves held instances alone, so it need not be stopped.";
+            if sources.is_empty() { Ok(()) } else { Err(Problem::new(Code::Hook, message, remedy)) }
+        })
+    }
+
+    fn run(&self, hook: &Hook, remedy: &str) -> Result<(), Problem> {
+        let mut command = Command::new(program::find(&hook.command).unwrap_or_else(|| hook.command.clone().into()));
+        command
+            .args(&hook.arguments)
+            .env_clear()
+            .envs(hook.variables.iter().cloned())
+            .envs(self.variables.iter().cloned());
+        hook.directory.iter().for_each(|directory| _ = command.current_dir(directory));
+        let ended = match self.shows_output {
+            true => program::run(command.stdout(std::io::stderr()), self.limit),
+            false => program::output(&mut command, self.limit).map(drop),
+        };
+        let place = hook.directory.as_ref().map(|directory| format!(" in {directory}")).unwrap_or_default();
+        ended.map_err(|how| {
+            Problem::new(Code::Hook, format!("The {} hook {}{place} {how}.", hook.stage.word(), hook.command), remedy)
+        })
+    }
+}
+
+/// The file is read for each operation, so an edit needs no restart.
+pub struct ConfiguredHooks {
+    pub file: PathBuf,
+    pub limit: Duration,
+}
+
+impl ConfiguredHooks {
+    fn around(&self, operation: &Operation) -> Result<Hooks, Problem> {
+        let file = HooksFile::read(&self.file).map_err(|problem| Problem { code: Code::Hook, ..problem })?;
+        let variables = [
+            ("MIGDECK_OPERATION", Some(operation.id.to_string())),
+            ("MIGDECK_ACTOR", Some(text::plain(&operation.actor.name))),
+            ("MIGDECK_CHANNEL", json::word(operation.actor.channel)),
+            (
+                "MIGDECK_GPUS",
+                Some(operation.gpus.iter().map(|gpu| gpu.plan.gpu.index.to_string()).collect::<Vec<_>>().join(",")),
+            ),
+            ("MIGDECK_OUTCOME", json::word(operation.outcome)),
+        ];
+        let variables = variables.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
+        Ok(Hooks { hooks: file.hooks, variables, limit: self.limit, shows_output: false })
+    }
+}
+
+impl Guard for ConfiguredHooks {
+    /// One operation's apply-exit would start again what another still needs stopped, so they take turns.
+    fn turn(&self, host: &Host) -> Result<Box<dyn Any>, Problem> {
+        let file = File::options().create(true).append(true).mode(0o600).open(host.path("run/migdeck/hooks.lock"));
+        Ok(Box::new(file.and_then(|file| file.lock().map(|()| file)).map_err(Problem::internal)?))
+    }
+
+    fn before(&self, surveyor: &Surveyor, operation: &Operation) -> Result<(), Problem> {
+        let hooks = self.around(operation)?;
+        hooks.start(surveyor).and_then(|()| hooks.prepare(operation.gpus.iter().map(|gpu| &gpu.plan), surveyor))
+    }
+
+    fn after(&self, _: &Host, operation: &Operation) -> Vec<Problem> {
+        self.around(operation).map_or_else(|problem| vec![problem], |hooks| hooks.exit())
+    }
+}
