@@ -310,7 +310,7 @@ fn usage_errors_and_gpus_that_cannot_match_exit_with_1() {
 fn completions_and_the_man_page_have_every_command() {
     let rig = Rig::new(&[]);
     std::fs::write(rig.path("script"), parted(&rig, "completion bash").succeeded()).unwrap();
-    let complete = "source script; COMP_WORDS=(nvidia-mig-parted apply --skip); COMP_CWORD=2; _nvidia-mig-parted nvidia-mig-parted --skip apply; echo $COMPREPLY";
+    let complete = "source ./script; COMP_WORDS=(nvidia-mig-parted apply --skip); COMP_CWORD=2; _nvidia-mig-parted nvidia-mig-parted --skip apply; echo $COMPREPLY";
     assert_eq!(run(&mut rig.command_of("bash".into(), &["-c", complete])).succeeded(), "--skip-reset\n");
     let page = rig.migdeck(&["man"]).succeeded();
     for words in [".TH migdeck 1", ".SS \"migdeck audit verify\"", "MIG_PARTED_SKIP_RESET", "\\-\\-data\\-dir"] {
