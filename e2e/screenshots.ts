@@ -63,6 +63,25 @@ async function tour(browser: Browser, size: keyof typeof SIZES, colorScheme: "li
     await page.getByLabel("GPU", { exact: true }).selectOption({ index: 1 });
     await shoot("gallery");
 
+    machine.migdeck("gpu", "1", "on-demand", "on");
+    machine.migdeck("gpu", "0", "share", "time-slicing", "--seats", "4", "--slice", "3");
+    machine.migdeck("request", "--memory", "4G", "--way", "time-slicing", "--for", "research,students");
+    machine.migdeck("quota", "--group", "lab", "--share", "40G", "--max", "160G");
+    machine.probe("--gemm", "512", "--gemv", "2048", "--run-ms", "20");
+    await deck.goTo("GPUs");
+    await deck.tile(0, "3g.40gb").click();
+    await deck.button("Remove when idle…").click();
+    await shoot("when-idle");
+    await deck.button("Queue this change").click();
+    await page.getByLabel("Memory or profile").fill("70G");
+    await deck.button("Ask for a lease").click();
+    await deck.section("Queue").waitFor();
+    await shoot("requests", true);
+    await page.getByRole("link", { name: "Sharing and quotas" }).click();
+    await shoot("sharing", true);
+    await page.getByRole("link", { name: "Probes" }).click();
+    await page.getByRole("figure").first().waitFor();
+    await shoot("probes", true);
     machine.addUser("ana", "operator");
     machine.migdeck("token", "create", "nightly", "--role", "viewer");
     await deck.goTo("Time line");

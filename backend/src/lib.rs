@@ -1,6 +1,6 @@
 //! The migdeck daemon and command line. This library exists for the binary and its tests, and is no public interface.
 //!
-//! Imports run one way: `app` → `cli`, `api` → `console` → `auth`, `consumers`, `parted` → `executor`, `sampler` → `store`, `holds`, `driver`.
+//! Imports run one way: `app` → `cli`, `api` → `console` → `auth`, `leases`, `probe`, `consumers`, `parted` → `executor`, `sampler` → `store`, `holds`, `driver`.
 
 pub mod api;
 pub mod app;
@@ -14,7 +14,9 @@ pub mod executor;
 pub mod holds;
 mod input;
 mod json;
+pub mod leases;
 pub mod parted;
+pub mod probe;
 mod program;
 mod random;
 pub mod sampler;

@@ -1,9 +1,9 @@
 //! Running another program to its end, within a time limit.
 
-use std::io::{Read, Seek, SeekFrom};
+use std::io::{Read, Seek, SeekFrom, Write};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, killpg};
@@ -25,6 +25,14 @@ pub fn find(name: &str) -> Option<PathBuf> {
 
 /// Gives what it printed, or else words that complete "the program …".
 pub fn output(command: &mut Command, limit: Duration) -> Result<String, String> {
+    answer(command, "", limit)
+}
+
+/// The same, with `input` as its standard input.
+pub fn answer(command: &mut Command, input: &str, limit: Duration) -> Result<String, String> {
+    let mut typed = tempfile::tempfile().map_err(not_run)?;
+    typed.write_all(input.as_bytes()).and_then(|()| typed.rewind()).map_err(not_run)?;
+    command.stdin(typed);
     // With a pipe, a service that the program leaves running would keep this waiting, or be killed by its closing.
     let mut file = tempfile::tempfile().map_err(not_run)?;
     command.stdout(file.try_clone().map_err(not_run)?).stderr(file.try_clone().map_err(not_run)?);
@@ -42,7 +50,7 @@ pub fn output(command: &mut Command, limit: Duration) -> Result<String, String> 
 
 /// It gets a process group of its own, which Ctrl-C doesn't reach, and which is ended whole at the limit.
 pub fn run(command: &mut Command, limit: Duration) -> Result<(), String> {
-    let mut child = command.stdin(Stdio::null()).process_group(0).spawn().map_err(not_run)?;
+    let mut child = command.process_group(0).spawn().map_err(not_run)?;
     match wait(&mut child, limit) {
         Some(status) if status.success() => Ok(()),
         Some(status) => Err(format!("failed ({status})")),

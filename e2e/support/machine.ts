@@ -1,6 +1,6 @@
 import { type ChildProcess, execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { mkdtempSync, readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
@@ -38,6 +38,13 @@ export class Machine {
 
   migdeck(...words: string[]): string {
     return execFileSync(join(BUILD, "migdeck"), words, { env: this.env, encoding: "utf8", stdio: "pipe" }).trim();
+  }
+
+  /** Runs a probe with the fake library as CUDA. */
+  probe(...words: string[]): void {
+    const cuda = join(this.directory, "libcuda.so.1");
+    symlinkSync(join(BUILD, "libfake_nvml.so"), cuda);
+    execFileSync(join(BUILD, "migdeck"), ["probe", "--cublas", cuda, ...words], { env: { ...this.env, LD_LIBRARY_PATH: this.directory }, stdio: "pipe" });
   }
 
   addUser(name: string, role: string): void {

@@ -2,10 +2,13 @@
 
 use gloo_net::http::Request;
 use migdeck_shared::api::{
-    Access, AccessChange, AccessChanged, Action, ApplyRequest, AuditPage, Credentials, NewPassword, Operation,
-    OperationId, Plan, PlanId, PlanRequest, PresetChange, PresetChanged, Session, Timeline,
+    Access, AccessChange, AccessChanged, Action, Answer, ApplyRequest, AuditPage, CapacityChange, CapacityChanged,
+    Credentials, LeaseRequest, NewPassword, Operation, OperationId, Plan, PlanId, PlanRequest, PresetChange,
+    PresetChanged, Session, Timeline,
 };
+use migdeck_shared::capacity::Ledger;
 use migdeck_shared::preset::Preset;
+use migdeck_shared::probe::Probe;
 use migdeck_shared::{Code, Problem};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -68,6 +71,22 @@ pub async fn presets() -> Result<Vec<Preset>, Problem> {
 
 pub async fn change_presets(change: &PresetChange) -> Result<PresetChanged, Problem> {
     post("presets", change).await
+}
+
+pub async fn ledger() -> Result<Ledger, Problem> {
+    get("capacity", &[]).await
+}
+
+pub async fn change_capacity(change: &CapacityChange) -> Result<CapacityChanged, Problem> {
+    post("capacity", change).await
+}
+
+pub async fn request(request: &LeaseRequest) -> Result<Answer, Problem> {
+    post("requests", request).await
+}
+
+pub async fn probes() -> Result<Vec<Probe>, Problem> {
+    get("probes", &[]).await
 }
 
 pub fn url(route: &str, options: Options<'_>) -> String {

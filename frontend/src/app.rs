@@ -9,6 +9,7 @@ use crate::audit::AuditLog;
 use crate::gpus::Gpus;
 use crate::header::{Banner, Header};
 use crate::layouts::Layouts;
+use crate::requests::Requests;
 use crate::review::ReviewDialog;
 use crate::settings::Settings;
 use crate::sign_in::SignIn;
@@ -32,6 +33,7 @@ pub fn App() -> impl IntoView {
                         <Routes fallback=Gpus>
                             <Route path=path!("/") view=Gpus />
                             <Route path=path!("/layouts") view=Layouts />
+                            <Route path=path!("/requests") view=Requests />
                             <Route path=path!("/audit") view=AuditLog />
                             <Route path=path!("/timeline") view=TimeLine />
                             <Route path=path!("/settings") view=Settings />

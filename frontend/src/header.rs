@@ -9,9 +9,10 @@ use crate::state::{Page, Status, page};
 use crate::ui::joined;
 use crate::{address, api};
 
-const PAGES: [(&str, &str); 5] = [
+const PAGES: [(&str, &str); 6] = [
     ("/", "GPUs"),
     ("/layouts", "Layouts"),
+    ("/requests", "Requests"),
     ("/audit", "Audit log"),
     ("/timeline", "Time line"),
     ("/settings", "Settings"),
@@ -40,7 +41,7 @@ pub fn Header() -> impl IntoView {
     view! {
         <div class="flex flex-wrap items-center gap-x-5 border-b border-line px-3 sm:px-5">
             <Brand />
-            <nav class="flex grow gap-x-4 max-sm:order-last max-sm:w-full max-sm:justify-between max-sm:gap-x-2 lg:gap-x-5" aria-label="Pages">
+            <nav class="flex grow gap-x-4 max-sm:order-last max-sm:w-full max-sm:justify-between max-sm:gap-x-2 max-sm:overflow-x-auto max-sm:text-xs lg:gap-x-5" aria-label="Pages">
                 {PAGES.map(|(path, name)| view! {
                     <a href=address::of(path) class=TAB aria-current=move || address::is(path, &pathname.read()).then_some("page")>{name}</a>
                 })}

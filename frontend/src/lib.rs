@@ -10,6 +10,7 @@ mod gpus;
 mod header;
 mod inspector;
 mod layouts;
+mod requests;
 mod review;
 mod settings;
 mod sign_in;

@@ -123,6 +123,9 @@ pub struct Telemetry {
     pub utilisation_percent: Option<u8>,
     pub temperature_c: Option<u32>,
     pub power_w: Option<u32>,
+    pub sm_clock_mhz: Option<u32>,
+    /// Whether power or heat holds the clocks down.
+    pub is_throttled: Option<bool>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -153,6 +156,9 @@ pub struct Gpu {
     pub unadopted: bool,
     /// Whether its mode and layout are put back after a reboot.
     pub restores: bool,
+    /// Whether requests may reshape it.
+    #[serde(default)]
+    pub on_demand: bool,
     /// Time since the last good read.
     pub age_ms: u64,
     /// Why the reading is stale or incomplete. No change is planned for such a GPU.
@@ -170,6 +176,16 @@ impl Gpu {
 
     pub fn mode(&self) -> Option<Mode> {
         self.mig.map(|mig| mig.current)
+    }
+
+    /// The same GPU once every hold has ended.
+    pub fn unheld(&self) -> Self {
+        let mut gpu = Self { holds: Vec::new(), ..self.clone() };
+        for live in &mut gpu.instances {
+            live.holds.clear();
+            live.compute.iter_mut().for_each(|compute| compute.holds.clear());
+        }
+        gpu
     }
 
     /// The same GPU with nothing on it, to see what a goal gives when nothing is in its way.

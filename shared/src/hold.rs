@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::capacity::Way;
 use crate::text::plain;
 use crate::{ComputeInstance, Place};
 
@@ -69,6 +70,9 @@ pub struct Process {
     pub started_at_ms: Option<u64>,
     pub memory_mib: Option<u64>,
     pub owner: Option<Owner>,
+    /// It runs on a lease, as another user than the lease's owner.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_stranger: bool,
 }
 
 impl Process {
@@ -77,6 +81,7 @@ impl Process {
         let facts = [
             Some(format!("PID {}", self.pid)),
             self.user.clone().or(self.uid.map(|uid| format!("uid {uid}"))),
+            self.is_stranger.then(|| "not the lease's owner".into()),
             self.owner.as_ref().map(Owner::to_string),
             self.started_at_ms.map(|started| crate::text::duration(now_ms.saturating_sub(started))),
         ];
@@ -122,6 +127,15 @@ pub enum Owner {
         by: String,
         note: String,
     },
+    Lease {
+        id: String,
+        of: String,
+    },
+    /// An admin has opened it to several leases.
+    Shared {
+        way: Way,
+        seats: u8,
+    },
 }
 
 impl fmt::Display for Owner {
@@ -134,6 +148,10 @@ impl fmt::Display for Owner {
             Self::SlurmJob { id } => write!(f, "Slurm job {id}"),
             Self::Vm { id } => write!(f, "VM {id}"),
             Self::Pin { by, note } => write!(f, "{by}'s pin: {note}"),
+            Self::Lease { id, of } => write!(f, "{of}'s lease {id}"),
+            Self::Shared { way, seats } => {
+                write!(f, "{} with {}", way.word(), crate::text::count((*seats).into(), "seat"))
+            }
         }
     }
 }

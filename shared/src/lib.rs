@@ -3,6 +3,7 @@
 
 pub mod api;
 mod board;
+pub mod capacity;
 pub mod consumers;
 pub mod draft;
 pub mod gallery;
@@ -14,6 +15,7 @@ pub mod names;
 mod plan;
 pub mod planner;
 pub mod preset;
+pub mod probe;
 mod problem;
 pub mod rules;
 pub mod slices;

@@ -123,3 +123,45 @@ pub fn parse_memory(written: &str) -> Result<u64, Problem> {
         )),
     }
 }
+
+/// The names in a list with commas or spaces between, or with one on each line. Of a table the first column
+/// counts, if it is headed `user`, `username` or `login`. Otherwise any column could be meant, and it is refused.
+pub fn roster(written: &str) -> Result<Vec<String>, Problem> {
+    let cells = |line: &str| {
+        line.split([',', ';', '\t'])
+            .map(|cell| cell.trim().trim_matches(['"', '\'']).trim().to_owned())
+            .collect::<Vec<_>>()
+    };
+    let lines = written.split(['\n', '\r']).filter(|line| !line.trim_start().starts_with('#')).map(cells);
+    let rows: Vec<Vec<String>> = lines.filter(|row| row.iter().any(|cell| !cell.is_empty())).collect();
+    let is_heading = |cell: &String| ["user", "users", "username", "login"].contains(&cell.to_lowercase().as_str());
+    let wrong = |what: String| {
+        Problem::bad_request(what, "Give one name on each line, or a table whose first column is headed user.")
+    };
+    let names: Vec<String> = match (&rows[..], rows.iter().position(|row| row.iter().any(is_heading))) {
+        ([only], _) => only.iter().flat_map(|cell| cell.split_whitespace()).map(Into::into).collect(),
+        (_, Some(heading)) if is_heading(&rows[heading][0]) => {
+            rows[heading + 1..].iter().map(|row| row[0].clone()).collect()
+        }
+        _ if rows.iter().all(|row| row[1..].iter().all(String::is_empty)) => {
+            rows.iter().map(|row| row[0].clone()).collect()
+        }
+        _ => return Err(wrong("It is a table, and its first column is not headed user.".into())),
+    };
+    let is_odd = |name: &&String| {
+        name.is_empty()
+            || is_heading(name)
+            || !name.chars().all(|letter| letter.is_alphanumeric() || "._-@$\\".contains(letter))
+    };
+    match (names.iter().find(is_odd), names.iter().enumerate().find(|(n, name)| names[..*n].contains(name))) {
+        _ if names.is_empty() => Err(wrong("No user is named.".into())),
+        (Some(odd), _) => Err(wrong(format!("\"{odd:.64}\" is not a user's name."))),
+        (_, Some((_, twice))) => Err(Problem::bad_request(format!("{twice} is named twice."), "Name each user once.")),
+        _ => Ok(names),
+    }
+}
+
+/// A memory size that may also be 0.
+pub fn parse_quota(written: &str) -> Result<u64, Problem> {
+    if written.trim() == "0" { Ok(0) } else { parse_memory(written) }
+}

@@ -25,6 +25,8 @@ pub enum Code {
     Held,
     MigOff,
     NotApplied,
+    NoRoom,
+    OverQuota,
     NoMig,
     // Applying
     Stale,
@@ -50,6 +52,8 @@ pub enum Code {
     Driver,
     OtherManager,
     Hook,
+    NoMps,
+    NoCuda,
     // migdeck itself
     Paused,
     Store,

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used)]
 
 mod audit;
+mod capacity;
 #[allow(dead_code)]
 #[path = "../../tests/system/daemon.rs"]
 mod daemon;
@@ -13,7 +14,7 @@ mod report;
 #[path = "../../tests/system/rig.rs"]
 mod rig;
 
-const BENCHMARKS: &[(&str, fn())] = &[("parted", parted::run), ("audit", audit::run)];
+const BENCHMARKS: &[(&str, fn())] = &[("parted", parted::run), ("capacity", capacity::run), ("audit", audit::run)];
 
 fn main() {
     let wanted: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 
 use crate::machine::uuid;
@@ -13,6 +13,8 @@ const HOST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 /// Long enough ago for every job to have started since.
 const BOOTED_AT_S: u64 = 1_700_000_000;
 const PASSWD: &str = "root:x:0:0::/root:/bin/sh\nresearch:x:1204:1204::/:/bin/sh\nserving:x:1310:1310::/:/bin/sh\nstudents:x:1422:1422::/:/bin/sh\n";
+
+const GROUP: &str = "root:x:0:\nlab:x:900:research,students\n";
 
 /// Writes what differs between two states of the machine, or everything if there is no earlier one.
 pub(crate) fn sync(root: &Path, before: Option<&Machine>, now: &Machine) -> io::Result<()> {
@@ -40,6 +42,11 @@ pub(crate) fn sync(root: &Path, before: Option<&Machine>, now: &Machine) -> io::
 fn write_system(root: &Path, machine: &Machine) -> io::Result<()> {
     let capabilities = if machine.privilege == Privilege::Config { "000001ffffffffff" } else { "0000000000000000" };
     write(&root.join("etc/passwd"), PASSWD)?;
+    write(&root.join("etc/group"), GROUP)?;
+    replace(&root.join("usr/bin/nvidia-cuda-mps-control"), |draft| {
+        fs::write(draft, include_str!("mps-control"))
+            .and_then(|()| fs::set_permissions(draft, PermissionsExt::from_mode(0o755)))
+    })?;
     write(&root.join("proc/stat"), &format!("cpu  0 0 0 0\nbtime {BOOTED_AT_S}\n"))?;
     write(&root.join("proc/sys/kernel/random/boot_id"), &format!("{}\n", uuid(&format!("boot {}", machine.boots))))?;
     write(&root.join("proc/self/status"), &format!("Name:\tmigdeck\nCapEff:\t{capabilities}\n"))?;

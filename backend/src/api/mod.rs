@@ -3,6 +3,7 @@
 mod access;
 mod audit;
 mod caller;
+mod capacity;
 mod description;
 mod listener;
 mod page;
@@ -68,6 +69,13 @@ fn router(api: Api) -> Router {
         .routes(routes!(routes::act))
         .routes(routes!(presets::list, presets::change))
         .routes(routes!(presets::export))
+        .routes(routes!(capacity::ledger, capacity::change))
+        .routes(routes!(capacity::request))
+        .routes(routes!(capacity::answer))
+        .routes(routes!(capacity::answer_csv))
+        .routes(routes!(capacity::probes, capacity::add_probe))
+        .routes(routes!(capacity::probe))
+        .routes(routes!(capacity::probe_csv))
         .routes(routes!(audit::list))
         .routes(routes!(audit::export))
         .routes(routes!(audit::timeline))

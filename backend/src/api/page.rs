@@ -18,7 +18,7 @@ include!(concat!(env!("OUT_DIR"), "/page.rs"));
 
 const INDEX: &str = "index.html";
 /// The paths at which the page is served. It draws each itself.
-const PAGES: [&str; 5] = ["/", "/layouts", "/audit", "/timeline", "/settings"];
+const PAGES: [&str; 6] = ["/", "/layouts", "/requests", "/audit", "/timeline", "/settings"];
 
 /// Answers whatever no route does.
 pub async fn serve(State(api): State<Api>, method: Method, uri: Uri, headers: HeaderMap) -> Reply<Response> {

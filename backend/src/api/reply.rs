@@ -53,7 +53,8 @@ impl From<Problem> for Failure {
             TooMany => StatusCode::TOO_MANY_REQUESTS,
             UnknownProfile | IllegalLayout | DoesNotFit | NoMig => StatusCode::UNPROCESSABLE_ENTITY,
             Held | MigOff | Stale | Locked | InUse | NeedsReset | NeedsReboot | NotDrained | OtherManager
-            | ReadBackDiffers | Interrupted | Paused | Conflict | Hook | NotApplied => StatusCode::CONFLICT,
+            | ReadBackDiffers | Interrupted | Paused | Conflict | Hook | NotApplied | NoRoom | OverQuota | NoMps
+            | NoCuda => StatusCode::CONFLICT,
             NoLibrary | DriverNotLoaded | VersionMismatch | NoGpu | NoPrivilege | NoHostPids | Blocked | GpuLost
             | Timeout | Driver | Store | Unreachable | Provider => StatusCode::SERVICE_UNAVAILABLE,
             Internal => StatusCode::INTERNAL_SERVER_ERROR,

@@ -126,8 +126,9 @@ async fn serve(
 ) -> Result<(), Problem> {
     let [mut terminate, mut interrupt] =
         [SignalKind::terminate(), SignalKind::interrupt()].map(|kind| signal(kind).ok());
-    // Listening for a hang-up would undo nohup, which takes the terminal away.
-    let mut hang_up = io::stdout().is_terminal().then(|| signal(SignalKind::hangup()).ok()).flatten();
+    let mut hang_up = crate::cli::interrupt::is_heeded(&signal_hook::consts::SIGHUP)
+        .then(|| signal(SignalKind::hangup()).ok())
+        .flatten();
     let network = TcpListener::bind(settings.listen).await.map_err(|cause| {
         Problem::bad_request(
             format!("migdeck can't listen on {}: {cause}.", settings.listen),
@@ -156,6 +157,8 @@ async fn serve(
     let running = async {
         // Schedulers that are ordered after this service start only when the layouts are back.
         let _ = is_ready.changed().await;
+        let served = engine.clone();
+        std::thread::spawn(move || upkeep::broker(&served));
         let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
         tokio::task::block_in_place(|| greet(settings, &api, address, as_json))?;
         std::future::pending::<Result<(), Problem>>().await

@@ -34,6 +34,9 @@ pub fn main() -> ExitCode {
     {
         return worker::run(library, rest == [worker::CHANGING]).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
+    if arguments.get(1).is_some_and(|command| command == crate::probe::WORKER_COMMAND) {
+        return crate::probe::work(arguments.get(2).map(AsRef::as_ref));
+    }
     let cli = match Cli::try_parse_from(if guise::is_worn() { guise::translate(arguments) } else { arguments }) {
         Ok(cli) => cli,
         Err(error) => {
@@ -84,12 +87,28 @@ fn run_once(command: Command, settings: &Settings, store: Arc<Store>, json: bool
         Command::Status => cli::status::run(console(settings, store, false)?.as_ref(), json)?,
         Command::Parted(command) => command.run(&Context {
             console: &|changes| console(settings, store.clone(), changes),
+            is_unfinished: &|| store.exists() && store.unfinished().is_ok_and(|open| !open.is_empty()),
             surveyor: surveyor(settings, Host::name(), store.clone()),
             hook_timeout: settings.hook_timeout,
             debug,
             as_json: json,
         })?,
+        Command::Gpu(command) if command.concerns_capacity() => {
+            command.run(leasing(settings, store)?.as_ref(), json)?
+        }
         Command::Gpu(command) => command.run(console(settings, store, command.changes())?.as_ref(), json)?,
+        Command::Leases(command) => {
+            let console = if command.only_reads() {
+                console(settings, store.clone(), false)?
+            } else {
+                leasing(settings, store.clone())?
+            };
+            if let Some(code) = command.run(console.as_ref(), settings.read_only, json)? {
+                store.close();
+                std::process::exit(code);
+            }
+        }
+        Command::Probe(probing) => probing.run(leasing(settings, store)?.as_ref(), json)?,
         Command::Pause | Command::Resume => {
             let idle = || {
                 Problem::new(
@@ -104,7 +123,9 @@ fn run_once(command: Command, settings: &Settings, store: Arc<Store>, json: bool
                 json,
             )?;
         }
-        Command::Recover => cli::recover::run(&changing_engine(settings, store)?, json)?,
+        Command::Recover => {
+            cli::recover::run(&refuse_read_only(settings).and_then(|()| changing_engine(settings, store))?, json)?
+        }
         Command::Doctor => cli::doctor::run(console(settings, store.clone(), false)?.as_ref(), settings, &store, json)?,
         Command::LoginLink => cli::access::login_link(&auth, &daemon::page_url(&store, settings)?, json)?,
         Command::Token(token) => token
@@ -154,6 +175,15 @@ fn console(settings: &Settings, store: Arc<Store>, changes: bool) -> Result<Box<
     if changes {
         refuse_read_only(settings)?;
     }
+    reach(settings, store, changes)
+}
+
+/// Leases on what exists, seats and MPS alter no GPU, so they work read-only too.
+fn leasing(settings: &Settings, store: Arc<Store>) -> Result<Box<dyn Console>, Problem> {
+    reach(settings, store, true)
+}
+
+fn reach(settings: &Settings, store: Arc<Store>, changes: bool) -> Result<Box<dyn Console>, Problem> {
     match Remote::connect(&settings.data_dir) {
         Ok(Some(remote)) => return interrupt::listen(|| ()).map(|()| Box::new(remote) as _),
         // Anyone may look at what the driver shows them.
@@ -191,7 +221,6 @@ fn refuse_read_only(settings: &Settings) -> Result<(), Problem> {
 
 /// An operation in this process ends, as a daemon's would, even if the terminal goes or Ctrl-C is pressed.
 fn changing_engine(settings: &Settings, store: Arc<Store>) -> Result<Arc<Engine>, Problem> {
-    refuse_read_only(settings)?;
     daemon::claim(&store, daemon::Kind::Real)?;
     let engine = nvml_engine(settings, store);
     let running = engine.clone();
@@ -212,15 +241,14 @@ fn nvml_engine(settings: &Settings, store: Arc<Store>) -> Arc<Engine> {
 pub fn engine(settings: &Settings, driver: Box<dyn Driver>, node: String, store: Arc<Store>) -> Arc<Engine> {
     let driver: Arc<dyn Driver> = if settings.read_only { Arc::new(ReadOnly(driver)) } else { driver.into() };
     let mut guards: Vec<Box<dyn Guard>> = vec![Box::new(Slurm::new(settings.slurm_conf.clone()))];
-    guards.extend(
-        settings.hooks.clone().map(|file| Box::new(ConfiguredHooks { file, limit: settings.hook_timeout }) as _),
-    );
+    guards.extend(settings.hooks.clone().map(|file| Box::new(ConfiguredHooks::new(file, settings.hook_timeout)) as _));
     // Afterwards the last goes first, so what the hooks start again finds fresh specs.
     guards.extend(settings.cdi_refresh.then(|| Box::new(Cdi) as _));
     Engine::new(driver, surveyor(settings, node, store.clone()), guards, store, crate::api::BUILD)
 }
 
 fn surveyor(settings: &Settings, node: String, store: Arc<Store>) -> Surveyor {
-    let sources: Vec<Box<dyn HoldSource>> = vec![Box::new(plugs::Stored(store)), Box::new(Containers::default())];
+    let sources: Vec<Box<dyn HoldSource>> =
+        vec![Box::new(plugs::Stored(store, settings.on_demand.clone())), Box::new(Containers::default())];
     Surveyor { sources, host: Host::new(&settings.host_root), node, trust_process_list: settings.trust_process_list }
 }

@@ -4,26 +4,31 @@ use std::sync::Arc;
 
 use migdeck_shared::{Gpu, GpuPlan, Hold, Owner, Problem};
 
+use crate::cli::OnDemand;
+use crate::clock::now_ms;
 use crate::driver::Card;
 use crate::executor::Guard;
 use crate::holds::{Freshness, HoldSource, Host, Slurm};
 use crate::store::Store;
 
-/// Pins, and how each GPU stands to its baseline.
-pub struct Stored(pub Arc<Store>);
+/// Pins, leases, what is on-demand, and how each GPU stands to its baseline.
+pub struct Stored(pub Arc<Store>, pub OnDemand);
 
 impl HoldSource for Stored {
     fn mark(&self, _: &Host, _: &Card, gpu: &mut Gpu, _: Freshness) -> Result<(), String> {
-        gpu.restores = gpu.mig.is_some();
+        (gpu.restores, gpu.on_demand) = (gpu.mig.is_some(), self.1.has(gpu.id.index));
         if !self.0.exists() {
             return Ok(());
         }
-        let unreadable = |_| "migdeck's store, which has the pins, can't be read".to_owned();
+        let unreadable = |_| "migdeck's store, which has the pins and leases, can't be read".to_owned();
         for pin in self.0.pins(&gpu.id.uuid).map_err(unreadable)? {
             if let Some(instance) = gpu.instances.iter_mut().find(|instance| instance.place == pin.place) {
                 instance.holds.push(Hold::Reservation { owner: Owner::Pin { by: pin.by, note: pin.note } });
             }
         }
+        let ledger = self.0.ledger().map_err(unreadable)?;
+        ledger.mark(gpu, now_ms());
+        gpu.on_demand |= ledger.on_demand.contains(&gpu.id.uuid);
         if let Some(baseline) = self.0.baseline(&gpu.id.uuid).map_err(unreadable)? {
             // Until a difference has been put on record it may be an operation's own work.
             let differs = baseline.seen == gpu.shape() && !baseline.seen.matches(&baseline.wanted);

@@ -45,6 +45,16 @@ pub fn record(engine: &Engine, retention_ms: u64, stop: &Receiver<()>) {
     log_if_new(recorder.stop(&engine.store, now_ms()).err(), &mut last_problem);
 }
 
+/// Keeps the queue moving, for ever. It has a thread of its own because it runs operations.
+pub fn broker(engine: &Engine) {
+    let mut last_problem = None;
+    engine.become_daemon();
+    loop {
+        log_if_new(engine.broker().keep_up().err(), &mut last_problem);
+        std::thread::sleep(ROUND / 2);
+    }
+}
+
 fn log_if_new(problem: Option<Problem>, last: &mut Option<Problem>) {
     if let Some(problem) = problem.as_ref().filter(|_| problem != *last) {
         tracing::warn!("{}", migdeck_shared::text::plain(&problem.to_string()));

@@ -4,6 +4,8 @@ use migdeck_shared::api::{Actor, Channel, GroupRole, Method, Role};
 use migdeck_shared::{Code, Problem};
 use nix::unistd::{Gid, Group, Uid, User};
 
+use crate::holds::groups_of;
+
 #[derive(Clone, Debug)]
 pub struct Account {
     pub uid: u32,
@@ -44,16 +46,6 @@ impl Account {
         groups.push(Gid::from_raw(self.gid));
         GroupRole::highest(roles, |name| group_id(name).is_some_and(|id| groups.contains(&id)))
     }
-}
-
-#[cfg(target_os = "linux")]
-fn groups_of(user: &User) -> Option<Vec<Gid>> {
-    nix::unistd::getgrouplist(&std::ffi::CString::new(user.name.as_str()).ok()?, user.gid).ok()
-}
-
-#[cfg(not(target_os = "linux"))]
-fn groups_of(user: &User) -> Option<Vec<Gid>> {
-    Some(vec![user.gid])
 }
 
 /// Of a group's name or number.

@@ -60,7 +60,7 @@ pub struct Filters {
     /// On the GPU with this index or UUID
     #[arg(long)]
     gpu: Option<String>,
-    /// operation, mode-change, refusal, recovery, outside-change, setting, sign-in, failed-sign-in or access
+    /// operation, mode-change, refusal, recovery, outside-change, setting, lease, sign-in, failed-sign-in or access
     #[arg(long, value_parser = |word: &str| one_of(word, EntryKind::ALL, EntryKind::word))]
     kind: Option<EntryKind>,
     /// applied, rolled-back, partial or refused

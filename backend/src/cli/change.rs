@@ -4,12 +4,14 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use clap::Args;
-use migdeck_shared::api::{ApplyRequest, GpuRequest, Operation, Outcome, Plan, PlanRequest, StepReport, StepStatus};
-use migdeck_shared::{GpuPlan, Mode, Problem, Shape, text};
+use migdeck_shared::api::{
+    ApplyRequest, CapacityChange, GpuRequest, Operation, Outcome, Plan, PlanId, PlanRequest, StepReport, StepStatus,
+};
+use migdeck_shared::{Code, GpuPlan, Mode, Problem, Shape, planner, text};
 
 use super::grid::{self, BOLD, DIM, GOOD, WARNING};
 use super::output::{json, remark, say, warn};
-use super::{Done, Failed};
+use super::{Done, Failed, leases, when};
 use crate::console::Console;
 
 const POLL: Duration = Duration::from_millis(40);
@@ -22,6 +24,15 @@ pub struct ChangeOptions {
     /// Why, for the audit log
     #[arg(long, value_name = "TEXT")]
     pub reason: Option<String>,
+    /// Queue it, and have the daemon apply it once nothing that it would destroy is held
+    #[arg(long)]
+    pub when_idle: bool,
+    /// With --when-idle: not before this time
+    #[arg(long, value_name = "TIME", requires = "when_idle")]
+    not_before: Option<String>,
+    /// With --when-idle: give up at this time [default: a week after it is due]
+    #[arg(long, value_name = "TIME", requires = "when_idle")]
+    give_up: Option<String>,
 }
 
 /// Plans, and unless it is a dry run applies. `success` is all that a real run writes to standard output.
@@ -32,6 +43,9 @@ pub fn run(
     as_json: bool,
     success: &str,
 ) -> Done {
+    if options.when_idle {
+        return Ok(queue(console, gpus, options, as_json)?);
+    }
     let plan = plan(console, gpus, options)?;
     if options.dry_run {
         show_dry_run(&plan, as_json);
@@ -39,6 +53,43 @@ pub fn run(
     }
     let operation = apply(console, &plan, options, as_json)?;
     report(&operation, failure(&operation), as_json, success)
+}
+
+pub fn queue(
+    console: &dyn Console,
+    gpus: Vec<GpuRequest>,
+    options: &ChangeOptions,
+    as_json: bool,
+) -> Result<(), Problem> {
+    if options.dry_run {
+        let node = super::this_node(console)?;
+        let wished = node
+            .gpus
+            .iter()
+            .filter_map(|gpu| Some((gpu, gpus.iter().find(|wish| wish.gpu.selects(gpu.id.index, &gpu.id.uuid))?)));
+        let plans = wished
+            .map(|(gpu, wish)| planner::plan(&gpu.unheld(), &wish.target()).map_err(|problem| problem.about(&gpu.id)));
+        show_dry_run(
+            &Plan { id: PlanId(String::new()), expires_at_ms: 0, gpus: plans.collect::<Result<_, _>>()? },
+            as_json,
+        );
+        return Ok(());
+    }
+    if !console.has_daemon() {
+        return Err(Problem::new(
+            Code::Unreachable,
+            "No daemon is running, and it takes one to wait for the GPUs.",
+            "Start `migdeck serve`, or give its --data-dir.",
+        ));
+    }
+    let time = |written: &Option<String>| written.as_deref().map(when::future).transpose();
+    let change = CapacityChange::Queue {
+        gpus,
+        reason: options.reason.clone(),
+        not_before_ms: time(&options.not_before)?,
+        gives_up_at_ms: time(&options.give_up)?,
+    };
+    leases::change(console, &change, as_json)
 }
 
 pub fn plan(console: &dyn Console, gpus: Vec<GpuRequest>, options: &ChangeOptions) -> Result<Plan, Problem> {

@@ -1,13 +1,14 @@
 //! `migdeck gpu`, `pause` and `resume`.
 
 use clap::{Args, Subcommand, ValueEnum};
-use migdeck_shared::api::{Action, GpuRequest, GpuSelector};
+use migdeck_shared::api::{Action, CapacityChange, GpuRequest, GpuSelector};
+use migdeck_shared::capacity::Way;
 use migdeck_shared::slices::{Slice, Slices};
 use migdeck_shared::{Code, Gpu, Mode, Problem, Target, planner, text};
 
-use super::Done;
 use super::change::{self, ChangeOptions};
 use super::output::{json, say};
+use super::{Done, leases};
 use crate::console::Console;
 
 #[derive(Args, Clone, Debug)]
@@ -41,6 +42,25 @@ enum Verb {
     Return(ChangeOptions),
     /// Whether its mode and layout are put back after a reboot
     Restore { switch: Switch },
+    /// Whether requests may reshape it, discarding its idle instances
+    OnDemand { switch: Switch },
+    /// Open it, or one of its instances, to several leases
+    Share {
+        way: Sharing,
+        /// How many leases at once
+        #[arg(long, default_value_t = 4)]
+        seats: u8,
+        /// The instance on this slice [default: the whole GPU, which must have MIG off]
+        #[arg(long)]
+        slice: Option<u8>,
+    },
+}
+
+#[derive(ValueEnum, Clone, Copy, Debug)]
+enum Sharing {
+    TimeSlicing,
+    Mps,
+    Off,
 }
 
 #[derive(ValueEnum, Clone, Copy, Debug)]
@@ -57,6 +77,10 @@ enum Switch {
 }
 
 impl GpuCommand {
+    pub fn concerns_capacity(&self) -> bool {
+        matches!(self.verb, Verb::OnDemand { .. } | Verb::Share { .. })
+    }
+
     pub fn changes(&self) -> bool {
         !matches!(&self.verb, Verb::Mode { change, .. } | Verb::Return(change) if change.dry_run)
     }
@@ -88,6 +112,26 @@ impl GpuCommand {
                 };
                 let wanted = found.wanted.as_ref().ok_or_else(nothing)?;
                 return apply(wanted.target(), change, format!("{id} is back to: {wanted}."));
+            }
+            Verb::OnDemand { switch } => {
+                return Ok(leases::change(
+                    console,
+                    &CapacityChange::SetOnDemand { gpu, on: *switch == Switch::On },
+                    as_json,
+                )?);
+            }
+            Verb::Share { way, seats, slice } => {
+                let way = match way {
+                    Sharing::TimeSlicing => Way::TimeSlicing,
+                    Sharing::Mps => Way::Mps,
+                    Sharing::Off => Way::Instance,
+                };
+                let start = slice.map(|slice| start_on(found, slice)).transpose()?;
+                return Ok(leases::change(
+                    console,
+                    &CapacityChange::Share { gpu, start, way, seats: *seats },
+                    as_json,
+                )?);
             }
             Verb::Pin { slice, note } => {
                 (Action::Pin { gpu, start: start_on(found, *slice)?, note: note.clone() }, "Pinned.")

@@ -8,11 +8,17 @@ pub mod gpu;
 mod grid;
 pub mod integrity;
 pub mod interrupt;
+pub mod leases;
 pub mod manual;
 mod options;
 pub mod output;
 pub mod parted;
+pub mod probe;
+mod quota;
 pub mod recover;
+mod request;
+mod roster;
+mod run;
 mod serving;
 pub mod status;
 mod when;
@@ -20,7 +26,7 @@ mod when;
 use clap::{Args, Parser, Subcommand};
 use migdeck_shared::{Node, Problem};
 
-pub use options::{DEFAULT_PORT, Options, Settings};
+pub use options::{DEFAULT_PORT, OnDemand, Options, Settings};
 pub use serving::{DaemonOptions, DaemonSettings};
 
 use crate::console::Console;
@@ -51,7 +57,11 @@ pub enum Command {
     Status,
     #[command(flatten)]
     Parted(parted::Parted),
-    /// One GPU's MIG mode, pins, outside changes and restoring
+    #[command(flatten)]
+    Leases(Box<leases::Leases>),
+    /// Measure how jobs fare under each way of sharing, on a GPU's idle capacity
+    Probe(probe::Probing),
+    /// One GPU's MIG mode, pins, outside changes, restoring and sharing
     Gpu(gpu::GpuCommand),
     /// Close operations that a crash cut short, and restore layouts after a reboot
     Recover,

@@ -53,6 +53,9 @@ pub struct Options {
     /// Use a driver that has no changing calls
     #[arg(long, global = true, env = "MIGDECK_READ_ONLY", value_name = "BOOL")]
     pub read_only: Option<bool>,
+    /// The GPUs that requests may reshape, beside those that an admin has marked: all, or indices
+    #[arg(long, global = true, env = "MIGDECK_ON_DEMAND", value_name = "GPUS")]
+    pub on_demand: Option<OnDemand>,
     /// The prefix of /proc and /run, for a container that mounts the host's [default: /]
     #[arg(long, global = true, env = "MIGDECK_HOST_ROOT", value_name = "DIR")]
     pub host_root: Option<PathBuf>,
@@ -82,6 +85,7 @@ pub struct Settings {
     pub listen: SocketAddr,
     pub behind_proxy: bool,
     pub read_only: bool,
+    pub on_demand: OnDemand,
     pub host_root: PathBuf,
     pub nvml_lib: OsString,
     pub trust_process_list: bool,
@@ -89,6 +93,45 @@ pub struct Settings {
     pub hook_timeout: Duration,
     pub cdi_refresh: bool,
     pub slurm_conf: Option<PathBuf>,
+}
+
+/// In the file it may also be a number or an array.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(try_from = "toml::Value")]
+pub struct OnDemand {
+    is_all: bool,
+    indices: Vec<u32>,
+}
+
+impl OnDemand {
+    pub fn has(&self, index: u32) -> bool {
+        self.is_all || self.indices.contains(&index)
+    }
+}
+
+impl std::str::FromStr for OnDemand {
+    type Err = &'static str;
+
+    fn from_str(written: &str) -> Result<Self, Self::Err> {
+        let words = written
+            .split(|letter: char| "[], \"".contains(letter))
+            .filter(|word| !word.is_empty() && !word.eq_ignore_ascii_case("none"));
+        let (all, indices): (Vec<&str>, Vec<&str>) = words.partition(|word| word.eq_ignore_ascii_case("all"));
+        let indices = indices
+            .iter()
+            .map(|index| index.parse())
+            .collect::<Result<_, _>>()
+            .map_err(|_| "write all, or GPU indices such as 0,2")?;
+        Ok(Self { is_all: !all.is_empty(), indices })
+    }
+}
+
+impl TryFrom<toml::Value> for OnDemand {
+    type Error = &'static str;
+
+    fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
+        value.to_string().parse()
+    }
 }
 
 impl Options {
@@ -108,6 +151,7 @@ impl Options {
                 .map_or(Ok((Ipv4Addr::LOCALHOST, DEFAULT_PORT).into()), |text| address(&text))?,
             behind_proxy: self.behind_proxy.or(file.behind_proxy).unwrap_or(false),
             read_only: self.read_only.or(file.read_only).unwrap_or(false),
+            on_demand: self.on_demand.or(file.on_demand).unwrap_or_default(),
             host_root: self.host_root.or(file.host_root).unwrap_or_else(|| "/".into()),
             nvml_lib: self.nvml_lib.or(file.nvml_lib).map_or_else(|| DEFAULT_LIBRARY.into(), Into::into),
             slurm_conf: self.slurm_conf.or(file.slurm_conf),

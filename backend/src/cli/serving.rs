@@ -19,7 +19,8 @@ use crate::input;
 
 const DEFAULT_EVENT_DAYS: u16 = 90;
 /// A proxy may take the sub-path off, and one of these would then be taken off twice.
-const OWN_PATHS: [&str; 8] = ["api", "assets", "audit", "healthz", "layouts", "login", "settings", "timeline"];
+const OWN_PATHS: [&str; 10] =
+    ["api", "assets", "audit", "healthz", "layouts", "login", "metrics", "requests", "settings", "timeline"];
 
 #[derive(Args, Clone, Debug, Default, Deserialize)]
 #[command(next_help_heading = "Options of the daemon", mut_args = switch)]

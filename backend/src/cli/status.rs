@@ -50,6 +50,7 @@ fn describe(gpu: &Gpu, now_ms: u64) -> String {
     let facts = [
         Some(gpu.id.model().to_owned()),
         gpu.mig.map(|mig| mig.to_string()),
+        gpu.on_demand.then(|| "on-demand".into()),
         board.map(|board| Slices::of(board, &layout).summary()).or(telemetry.memory.map(text::memory_use)),
         telemetry.utilisation_percent.map(|percent| format!("{percent} %")),
         telemetry.temperature_c.map(|degrees| format!("{degrees} °C")),

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use migdeck_shared::api::{Actor, Operation};
@@ -13,6 +14,7 @@ use super::plans::Plans;
 use crate::driver::Driver;
 use crate::executor::{self, Executor, Guard, Witness};
 use crate::holds::Surveyor;
+use crate::leases::Broker;
 use crate::sampler::{Aside, Sampler};
 use crate::store::Store;
 
@@ -22,6 +24,7 @@ pub struct Engine {
     pub(super) live: Arc<Live>,
     /// Keeps the sampler away from the driver during a pause.
     pause: Mutex<Option<Aside>>,
+    is_daemon: AtomicBool,
 }
 
 /// Passes on what the executor reports.
@@ -68,11 +71,30 @@ impl Engine {
             store,
             live,
             pause: Mutex::default(),
+            is_daemon: AtomicBool::new(false),
         })
     }
 
     pub fn sampler(&self) -> &Sampler {
         &self.live.sampler
+    }
+
+    pub fn broker(&self) -> Broker<'_> {
+        Broker {
+            executor: &self.executor,
+            sampler: self.sampler(),
+            store: &self.store,
+            is_stopping: Box::new(|| self.live.plans.lock().closed),
+        }
+    }
+
+    /// From now on a thread of this process keeps the broker going.
+    pub fn become_daemon(&self) {
+        self.is_daemon.store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn is_daemon(&self) -> bool {
+        self.is_daemon.load(Ordering::Relaxed)
     }
 
     pub fn console(self: &Arc<Self>, actor: Actor) -> Local {

@@ -1,6 +1,8 @@
-//! The audit log as JSON Lines or CSV, oldest first and a page at a time, so that any length takes the same memory.
+//! Exports. The audit log goes oldest first and a page at a time, so that any length takes the same memory.
 
 use migdeck_shared::api::{AuditQuery, Entry, GpuProgress};
+use migdeck_shared::capacity::Lease;
+use migdeck_shared::probe::{Measurement, Probe, Work};
 use migdeck_shared::{Hold, HoldAt, Problem, text};
 use serde::Deserialize;
 
@@ -75,20 +77,85 @@ impl Export {
         let has_begun = std::mem::replace(&mut self.has_begun, true);
         Ok(Some(match self.format {
             Format::Jsonl => page.entries.iter().map(|entry| json::line(entry) + "\n").collect::<String>().into(),
-            Format::Csv => csv(&page.entries, !has_begun).map_err(Problem::internal)?,
+            Format::Csv => {
+                let row = |entry| COLUMNS.iter().map(|(_, value)| value(entry).unwrap_or_default()).collect();
+                csv(COLUMNS.iter().map(|(name, _)| *name).filter(|_| !has_begun), page.entries.iter().map(row))?
+            }
         }))
     }
 }
 
-fn csv(entries: &[Entry], with_header: bool) -> std::io::Result<Vec<u8>> {
-    let mut writer = csv::Writer::from_writer(Vec::new());
-    if with_header {
-        writer.write_record(COLUMNS.iter().map(|(name, _)| name))?;
+/// For a class: who has which device.
+pub fn leases_csv(leases: &[Lease]) -> Result<Vec<u8>, Problem> {
+    let row = |Lease { id, owner, grant, uuid, expires_at_ms, .. }: &Lease| {
+        let profile = grant.place.as_ref().map(|place| place.profile.clone()).unwrap_or_default();
+        vec![
+            owner.name.clone(),
+            uuid.clone(),
+            grant.gpu.index.to_string(),
+            profile,
+            grant.memory_mib.to_string(),
+            clock::utc(*expires_at_ms),
+            id.clone(),
+        ]
+    };
+    csv(["user", "uuid", "gpu", "profile", "memory_mib", "expires", "lease"], leases.iter().map(row))
+}
+
+pub fn probe_csv(probe: &Probe) -> Result<Vec<u8>, Problem> {
+    let row = |it: &Measurement| {
+        let (kernel, [least, median, most]) =
+            (|work: Work| json::word(work.kernel), it.spread().map(|rate| Some(format!("{rate:.3}"))));
+        let cells = [
+            Some(probe.gpu.name.clone()),
+            json::word(it.arrangement),
+            Some(it.device.clone()),
+            kernel(it.work),
+            Some(it.work.size.to_string()),
+            Some(it.jobs.to_string()),
+            it.beside.and_then(kernel),
+            Some(it.work.unit().into()),
+            median,
+            least,
+            most,
+            probe.percent_of_alone(it).map(|percent| format!("{percent:.1}")),
+            Some(it.rates.len().to_string()),
+            it.sm_clock_mhz.map(|mhz| mhz.to_string()),
+            it.was_throttled.map(|was| was.to_string()),
+        ];
+        cells.map(Option::unwrap_or_default).into()
+    };
+    let header = [
+        "gpu",
+        "arrangement",
+        "device",
+        "kernel",
+        "size",
+        "jobs",
+        "beside",
+        "unit",
+        "median",
+        "least",
+        "most",
+        "percent_of_alone",
+        "runs",
+        "sm_clock_mhz",
+        "throttled",
+    ];
+    csv(header, probe.measurements.iter().map(row))
+}
+
+/// An empty header is left out.
+fn csv(
+    header: impl IntoIterator<Item = &'static str>,
+    rows: impl Iterator<Item = Vec<String>>,
+) -> Result<Vec<u8>, Problem> {
+    let (mut writer, header) =
+        (csv::Writer::from_writer(Vec::new()), Vec::from_iter(header.into_iter().map(String::from)));
+    for row in Some(header).filter(|header| !header.is_empty()).into_iter().chain(rows) {
+        writer.write_record(row.iter().map(|cell| inert(cell))).map_err(Problem::internal)?;
     }
-    for entry in entries {
-        writer.write_record(COLUMNS.iter().map(|(_, value)| inert(&value(entry).unwrap_or_default())))?;
-    }
-    writer.into_inner().map_err(|error| error.into_error())
+    writer.into_inner().map_err(Problem::internal)
 }
 
 /// An apostrophe keeps a spreadsheet from running text as a formula. In many countries a semicolon begins a cell too.

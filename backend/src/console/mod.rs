@@ -1,6 +1,7 @@
 //! Goal, plan, operation: the one way in for the page, the API and the command line.
 
 mod actions;
+mod capacity;
 mod engine;
 mod export;
 mod local;
@@ -14,14 +15,15 @@ use migdeck_shared::api::{
     Action, ApplyRequest, AuditPage, AuditQuery, Operation, OperationId, Plan, PlanId, PlanRequest, Snapshot,
 };
 
+pub use capacity::Capacity;
 pub use engine::Engine;
-pub use export::{Export, Format, describe_hold};
+pub use export::{Export, Format, describe_hold, leases_csv, probe_csv};
 pub use local::Local;
 pub use recorder::Recorder;
 pub use remote::{Remote, SUDO_USER_HEADER, socket_path};
 
 /// The console as one actor sees it, in this process or in a daemon.
-pub trait Console {
+pub trait Console: Capacity {
     fn state(&self) -> Result<Snapshot, Problem>;
 
     fn plan(&self, request: &PlanRequest) -> Result<Plan, Problem>;

@@ -5,16 +5,19 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use migdeck_shared::api::{
-    Access, AccessChange, AccessChanged, Action, ApplyRequest, AuditPage, AuditQuery, Operation, OperationId, Plan,
-    PlanId, PlanRequest, Snapshot,
+    Access, AccessChange, AccessChanged, Action, Answer, ApplyRequest, AuditPage, AuditQuery, CapacityChange,
+    CapacityChanged, LeaseRequest, Operation, OperationId, Plan, PlanId, PlanRequest, Snapshot,
 };
+use migdeck_shared::capacity::Ledger;
+use migdeck_shared::probe::Probe;
 use migdeck_shared::{Code, Problem};
 use reqwest::blocking::{Client, RequestBuilder};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::Console;
+use super::{Capacity, Console};
 use crate::auth::People;
+use crate::store::Store;
 
 /// Carries the user behind sudo. The daemon believes it from root alone.
 pub const SUDO_USER_HEADER: &str = "x-migdeck-sudo-user";
@@ -28,6 +31,7 @@ pub fn socket_path(data_dir: &Path) -> PathBuf {
 
 pub struct Remote {
     client: Client,
+    data_dir: PathBuf,
 }
 
 impl Remote {
@@ -37,6 +41,7 @@ impl Remote {
         match UnixStream::connect(&path) {
             // With no certificates given it would load the system's, which is slow and of no use here.
             Ok(_) => Ok(Some(Self {
+                data_dir: data_dir.to_owned(),
                 client: Client::builder()
                     .unix_socket(path)
                     .tls_certs_only([])
@@ -102,7 +107,11 @@ impl Console for Remote {
     }
 
     fn operation(&self, id: &OperationId) -> Result<Operation, Problem> {
+        // A daemon that is stopping lets an operation end, and may be gone before it is asked how.
+        let recorded =
+            || Store::new(&self.data_dir).operation(id).ok()?.filter(|operation| operation.outcome.is_some());
         send(self.get(&format!("operations/{id}")))
+            .or_else(|problem| (problem.code == Code::Unreachable).then(recorded).flatten().ok_or(problem))
     }
 
     fn act(&self, action: &Action) -> Result<(), Problem> {
@@ -121,5 +130,39 @@ impl People for Remote {
 
     fn change_access(&self, change: &AccessChange) -> Result<AccessChanged, Problem> {
         send(self.post("access").json(change))
+    }
+}
+
+impl Capacity for Remote {
+    fn ledger(&self) -> Result<Ledger, Problem> {
+        send(self.get("capacity"))
+    }
+
+    fn request(&self, request: &LeaseRequest) -> Result<Answer, Problem> {
+        send(self.post("requests").json(request))
+    }
+
+    fn answer(&self, id: &str) -> Result<Answer, Problem> {
+        send(self.get(&format!("requests/{id}")))
+    }
+
+    fn change_capacity(&self, change: &CapacityChange) -> Result<CapacityChanged, Problem> {
+        send(self.post("capacity").json(change))
+    }
+
+    fn probes(&self) -> Result<Vec<Probe>, Problem> {
+        send(self.get("probes"))
+    }
+
+    fn probe(&self, id: i64) -> Result<Probe, Problem> {
+        send(self.get(&format!("probes/{id}")))
+    }
+
+    fn add_probe(&self, probe: &Probe) -> Result<Probe, Problem> {
+        send(self.post("probes").json(probe))
+    }
+
+    fn has_daemon(&self) -> bool {
+        true
     }
 }

@@ -25,12 +25,8 @@ impl Guard for Cdi {
         if !operation.has_touched_devices() {
             return Vec::new();
         }
-        let find = |name: &str| {
-            let mut on_host = ["usr/local/bin", "usr/bin"].into_iter().map(|directory| host.path(directory).join(name));
-            on_host.find(|path| path.is_file()).or_else(|| program::find(name))
-        };
         let run = |name: &str, arguments: &[&str]| {
-            let how = program::output(Command::new(find(name)?).args(arguments), PATIENCE).err()?;
+            let how = program::output(Command::new(host.program(name)?).args(arguments), PATIENCE).err()?;
             let remedy =
                 format!("Until `{name} {}` works, containers may not find the new instances.", arguments.join(" "));
             Some(Problem::new(Code::Hook, format!("The CDI specs were not refreshed: {name} {how}."), remedy))
@@ -50,7 +46,7 @@ impl Guard for Cdi {
         } else if specs.is_empty() || volatile.exists() {
             specs.push(volatile);
         }
-        if !specs.is_empty() && find("nvidia-ctk").is_some() {
+        if !specs.is_empty() && host.program("nvidia-ctk").is_some() {
             // This makes the new instances' device nodes, which a spec must name.
             run("nvidia-smi", &["-L"]);
             problems.extend(

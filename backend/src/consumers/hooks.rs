@@ -1,14 +1,14 @@
 //! Running hooks: those of the configuration around every operation, and those of `-k` around one command.
 
 use std::any::Any;
-use std::fs::File;
-use std::os::unix::fs::OpenOptionsExt;
+
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use migdeck_shared::api::Operation;
 use migdeck_shared::{Code, GpuPlan, Problem, text};
+use parking_lot::Mutex;
 
 use crate::executor::Guard;
 use crate::holds::{Host, Surveyor};
@@ -21,6 +21,8 @@ pub struct Hooks {
     pub variables: Vec<(&'static str, String)>,
     pub limit: Duration,
     pub shows_output: bool,
+    /// Asked before each hook but those of apply-exit.
+    pub may_go_on: fn() -> Result<(), Problem>,
 }
 
 impl Hooks {
@@ -54,6 +56,7 @@ impl Hooks {
     /// A source that has stopped reports no holds, and that would pass for idle.
     fn before(&self, stage: Stage, surveyor: &Surveyor) -> Result<(), Problem> {
         self.of(stage).try_for_each(|hook| {
+            (self.may_go_on)()?;
             let mut sources = surveyor.running_sources();
             self.run(hook, "Mend the hook, or raise --hook-timeout if it needs longer, and try again.")?;
             let still = surveyor.running_sources();
@@ -78,7 +81,7 @@ impl Hooks {
             .envs(self.variables.iter().cloned());
         hook.directory.iter().for_each(|directory| _ = command.current_dir(directory));
         let ended = match self.shows_output {
-            true => program::run(command.stdout(std::io::stderr()), self.limit),
+            true => program::run(command.stdin(Stdio::null()).stdout(std::io::stderr()), self.limit),
             false => program::output(&mut command, self.limit).map(drop),
         };
         let place = hook.directory.as_ref().map(|directory| format!(" in {directory}")).unwrap_or_default();
@@ -90,13 +93,24 @@ impl Hooks {
 
 /// The file is read for each operation, so an edit needs no restart.
 pub struct ConfiguredHooks {
-    pub file: PathBuf,
-    pub limit: Duration,
+    file: PathBuf,
+    limit: Duration,
+    /// What the running operation began with, so that it gets its apply-exit whatever becomes of the file.
+    begun: Mutex<Option<Vec<Hook>>>,
 }
 
 impl ConfiguredHooks {
+    pub fn new(file: PathBuf, limit: Duration) -> Self {
+        Self { file, limit, begun: Mutex::default() }
+    }
+
     fn around(&self, operation: &Operation) -> Result<Hooks, Problem> {
-        let file = HooksFile::read(&self.file).map_err(|problem| Problem { code: Code::Hook, ..problem })?;
+        let read = || {
+            HooksFile::read(&self.file)
+                .map(|file| file.hooks)
+                .map_err(|problem| Problem { code: Code::Hook, ..problem })
+        };
+        let hooks = self.begun.lock().take().map_or_else(read, Ok)?;
         let variables = [
             ("MIGDECK_OPERATION", Some(operation.id.to_string())),
             ("MIGDECK_ACTOR", Some(text::plain(&operation.actor.name))),
@@ -108,19 +122,19 @@ impl ConfiguredHooks {
             ("MIGDECK_OUTCOME", json::word(operation.outcome)),
         ];
         let variables = variables.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
-        Ok(Hooks { hooks: file.hooks, variables, limit: self.limit, shows_output: false })
+        Ok(Hooks { hooks, variables, limit: self.limit, shows_output: false, may_go_on: || Ok(()) })
     }
 }
 
 impl Guard for ConfiguredHooks {
     /// One operation's apply-exit would start again what another still needs stopped, so they take turns.
     fn turn(&self, host: &Host) -> Result<Box<dyn Any>, Problem> {
-        let file = File::options().create(true).append(true).mode(0o600).open(host.path("run/migdeck/hooks.lock"));
-        Ok(Box::new(file.and_then(|file| file.lock().map(|()| file)).map_err(Problem::internal)?))
+        Ok(Box::new(host.lock("hooks").map_err(Problem::internal)?))
     }
 
     fn before(&self, surveyor: &Surveyor, operation: &Operation) -> Result<(), Problem> {
         let hooks = self.around(operation)?;
+        *self.begun.lock() = Some(hooks.hooks.clone());
         hooks.start(surveyor).and_then(|()| hooks.prepare(operation.gpus.iter().map(|gpu| &gpu.plan), surveyor))
     }
 

@@ -1,6 +1,7 @@
 //! The GPUs' driver behind one trait: NVML in child processes, the simulator, and a form that can only read.
 
 mod card;
+pub mod cuda;
 mod error;
 pub mod nvml;
 mod read_only;

@@ -102,6 +102,7 @@ impl Session for SimulatedSession {
                     utilisation_percent: (!gpu.mig).then(|| gpu.utilisation() as u8),
                     temperature_c: Some(gpu.temperature_c()),
                     power_w: Some(gpu.power_mw() / 1000),
+                    ..Telemetry::default()
                 },
             }
         })

@@ -3,15 +3,13 @@
 
 use std::time::Duration;
 
-use migdeck_shared::api::{
-    Actor, Channel, Entry, EntryKind, GpuProgress, Operation, OperationId, Outcome, Plan, PlanId,
-};
+use migdeck_shared::api::{Actor, Channel, Entry, EntryKind, GpuProgress, Operation, Outcome};
 use migdeck_shared::{Code, Gpu, GpuId, GpuPlan, Mode, Problem, Shape, Step, planner};
 
 use super::{Executor, LOCK_PATIENCE};
 use crate::clock::{self, now_ms};
 use crate::holds::Freshness;
-use crate::random;
+
 use crate::store::Baseline;
 
 impl Executor {
@@ -33,16 +31,16 @@ impl Executor {
         {
             return Ok(None);
         }
-        let (gpu, wanted) = match self.under_lock(&sampled.id, Duration::ZERO, |gpu| Ok((gpu.clone(), self.note(gpu)?)))
-        {
-            Ok((gpu, baseline)) if baseline.restore_due && gpu.holds.is_empty() && !self.is_read_only() => {
-                (gpu, baseline.wanted)
-            }
-            Err(problem) if !matches!(problem.code, Code::Locked | Code::Interrupted | Code::Paused) => {
-                return Err(problem);
-            }
-            _ => return Ok(None),
-        };
+        let (gpu, wanted) =
+            match self.under_lock(&[&sampled.id], Duration::ZERO, |gpus| Ok((gpus[0].clone(), self.note(&gpus[0])?))) {
+                Ok((gpu, baseline)) if baseline.restore_due && gpu.holds.is_empty() && !self.is_read_only() => {
+                    (gpu, baseline.wanted)
+                }
+                Err(problem) if !matches!(problem.code, Code::Locked | Code::Interrupted | Code::Paused) => {
+                    return Err(problem);
+                }
+                _ => return Ok(None),
+            };
         let (actor, reason) = (Actor::migdeck(Channel::Boot), Some("Restoring the last applied layout".to_owned()));
         match planner::plan(&gpu, &wanted.target()) {
             Ok(mut plan) => {
@@ -52,9 +50,7 @@ impl Executor {
                         *instance = wanted.layout.get(&instance.place).unwrap_or(instance).clone();
                     }
                 }
-                let plan = Plan { id: PlanId(random::hex::<16>()?), expires_at_ms: now_ms(), gpus: vec![plan] };
-                let operation =
-                    self.apply(Operation::new(OperationId(random::hex::<8>()?), &plan, actor, reason, now_ms()));
+                let operation = self.apply_unreviewed(vec![plan], actor, reason)?;
                 let passes = |problem: &Problem| {
                     matches!(problem.code, Code::Held | Code::Locked | Code::Paused | Code::Stale | Code::Store)
                 };
@@ -88,18 +84,32 @@ impl Executor {
 
     /// Runs `work` on a fresh reading of a GPU that no operation is changing. Pins and adoptions are written so.
     pub fn with_settled<T>(&self, id: &GpuId, work: impl FnOnce(&Gpu) -> Result<T, Problem>) -> Result<T, Problem> {
-        self.under_lock(id, LOCK_PATIENCE, |gpu| self.note(gpu).and_then(|_| work(gpu)))
+        self.with_all_settled(&[id], |gpus| work(&gpus[0]))
+    }
+
+    /// The same for several, which must be ordered by index.
+    pub fn with_all_settled<T>(
+        &self,
+        ids: &[&GpuId],
+        work: impl FnOnce(&[Gpu]) -> Result<T, Problem>,
+    ) -> Result<T, Problem> {
+        self.under_lock(ids, LOCK_PATIENCE, |gpus| {
+            gpus.iter()
+                .filter(|gpu| gpu.mig.is_some())
+                .try_for_each(|gpu| self.note(gpu).map(drop))
+                .and_then(|()| work(gpus))
+        })
     }
 
     fn under_lock<T>(
         &self,
-        id: &GpuId,
+        ids: &[&GpuId],
         patience: Duration,
-        work: impl FnOnce(&Gpu) -> Result<T, Problem>,
+        work: impl FnOnce(&[Gpu]) -> Result<T, Problem>,
     ) -> Result<T, Problem> {
-        let _lock = self.lock_all(&[id], patience)?;
-        self.none_unfinished(&[id])?;
-        work(&self.read(&[id])?[0].1)
+        let _locks = self.lock_all(ids, patience)?;
+        self.none_unfinished(ids)?;
+        work(&Vec::from_iter(self.read(ids)?.into_iter().map(|(_, gpu)| gpu)))
     }
 
     /// Brings the baseline up to date with a reading made under the lock, and gives it.

@@ -15,8 +15,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use migdeck_shared::api::{Channel, EntryKind, GpuProgress, Operation, Outcome};
-use migdeck_shared::{Code, Gpu, GpuId, Problem, text};
+use migdeck_shared::api::{Actor, Channel, EntryKind, GpuProgress, Operation, OperationId, Outcome, Plan, PlanId};
+use migdeck_shared::{Code, Gpu, GpuId, GpuPlan, Problem, text};
 use parking_lot::{Mutex, RwLock};
 
 pub use checks::stale;
@@ -25,6 +25,7 @@ pub use guard::Guard;
 use crate::clock::now_ms;
 use crate::driver::{Card, Driver, DriverError, Session};
 use crate::holds::{Freshness, Host, Surveyor};
+use crate::random;
 use crate::store::{Found, Intent, Store};
 use bench::Bench;
 use change::Change;
@@ -114,6 +115,17 @@ impl Executor {
         Ok(())
     }
 
+    /// For plans that migdeck makes itself, and applies at once.
+    pub fn apply_unreviewed(
+        &self,
+        gpus: Vec<GpuPlan>,
+        actor: Actor,
+        reason: Option<String>,
+    ) -> Result<Operation, Problem> {
+        let plan = Plan { id: PlanId(random::hex::<16>()?), expires_at_ms: now_ms(), gpus };
+        Ok(self.apply(Operation::new(OperationId(random::hex::<8>()?), &plan, actor, reason, now_ms())))
+    }
+
     /// Runs an operation to its end. The witness first hears of it once it is refused, or checked and on record.
     pub fn apply(&self, operation: Operation) -> Operation {
         let mut intent = Intent { operation, found: Found::default() };
@@ -178,11 +190,7 @@ impl Executor {
         let is_open =
             |open: &GpuProgress| open.outcome.is_none() && gpus.iter().any(|id| id.uuid == open.plan.gpu.uuid);
         match self.store.unfinished()?.iter().any(|other| other.operation.gpus.iter().any(is_open)) {
-            true => Err(Problem::new(
-                Code::Interrupted,
-                "Another operation on this GPU is running, or was cut short and is still open.",
-                "Try again when it has ended. `migdeck recover` closes one that was cut short.",
-            )),
+            true => Err(unfinished()),
             false => Ok(()),
         }
     }
@@ -265,6 +273,14 @@ impl Executor {
         turn.ok_or_else(taken)
             .and_then(|turn| if self.paused.load(Ordering::SeqCst) { Err(paused()) } else { Ok(turn) })
     }
+}
+
+pub fn unfinished() -> Problem {
+    Problem::new(
+        Code::Interrupted,
+        "Another operation on this GPU is running, or was cut short and is still open.",
+        "Try again when it has ended. `migdeck recover` closes one that was cut short.",
+    )
 }
 
 pub fn paused() -> Problem {

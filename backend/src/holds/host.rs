@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use nix::unistd::{SysconfVar, Uid, User, sysconf};
+use nix::unistd::{Gid, Group, SysconfVar, Uid, User, sysconf};
 use parking_lot::Mutex;
 
 /// The kernel gives the first PID namespace this fixed inode.
@@ -43,6 +43,17 @@ impl Host {
     /// What follows `key` on the line of a file that starts with it.
     pub fn field(&self, relative: &str, key: &str) -> Option<String> {
         self.read(relative)?.lines().find_map(|line| Some(line.strip_prefix(key)?.trim().to_owned()))
+    }
+
+    /// Waits for a lock that all of the host's migdeck processes share. It lasts as long as the file is open.
+    pub fn lock(&self, name: &str) -> std::io::Result<fs::File> {
+        fs::create_dir_all(self.path("run/migdeck"))?;
+        let file = fs::File::options()
+            .create(true)
+            .append(true)
+            .mode(0o600)
+            .open(self.path(&format!("run/migdeck/{name}.lock")))?;
+        file.lock().map(|()| file)
     }
 
     pub fn name() -> String {
@@ -96,10 +107,61 @@ impl Host {
         name
     }
 
+    /// The user id, the group id and the groups of an account.
+    pub fn account(&self, name: &str) -> Option<(u32, u32, Vec<String>)> {
+        let rows = |file: &str| {
+            self.read(file)
+                .unwrap_or_default()
+                .lines()
+                .map(|line| line.split(':').map(str::to_owned).collect())
+                .collect::<Vec<Vec<String>>>()
+        };
+        if let Some(row) = rows("etc/passwd").into_iter().find(|row| self.root != Path::new("/") && row[0] == name) {
+            let is_member = |group: &Vec<String>| {
+                group.get(2) == row.get(3)
+                    || group.get(3).is_some_and(|members| members.split(',').any(|member| member == name))
+            };
+            let groups =
+                rows("etc/group").into_iter().filter(is_member).map(|mut group| group.swap_remove(0)).collect();
+            return Some((row.get(2)?.parse().ok()?, row.get(3)?.parse().ok()?, groups));
+        }
+        let user = User::from_name(name).ok()??;
+        let groups = groups_of(&user)
+            .unwrap_or_default()
+            .into_iter()
+            .filter_map(|id| Some(Group::from_gid(id).ok()??.name))
+            .collect();
+        Some((user.uid.as_raw(), user.gid.as_raw(), groups))
+    }
+
+    /// One of the host's programs, or else this process's own.
+    pub fn program(&self, name: &str) -> Option<PathBuf> {
+        let mut on_host = ["usr/local/bin", "usr/bin"].into_iter().map(|directory| self.path(directory).join(name));
+        on_host.find(|path| path.is_file()).or_else(|| crate::program::find(name))
+    }
+
+    /// Tells a living process from any other that has had its PID, or will.
+    pub fn birth(&self, pid: u32) -> Option<String> {
+        let stat = self
+            .read(&format!("proc/{pid}/stat"))
+            .filter(|stat| !stat.rsplit(')').next().is_some_and(|rest| rest.starts_with(" Z")))?;
+        Some(format!("{} {}", self.boot_id(), super::process::start_ticks(&stat)?))
+    }
+
     /// Turns a start time in clock ticks since boot into milliseconds since 1970.
     pub fn time_of_ticks(&self, ticks: u64) -> Option<u64> {
         let booted_at_s = (*self.booted_at_s.get_or_init(|| self.field("proc/stat", "btime ")?.parse().ok()))?;
         let per_second = u64::try_from(sysconf(SysconfVar::CLK_TCK).ok()??).ok()?;
         Some(booted_at_s * 1000 + ticks * 1000 / per_second.max(1))
     }
+}
+
+#[cfg(target_os = "linux")]
+pub fn groups_of(user: &User) -> Option<Vec<Gid>> {
+    nix::unistd::getgrouplist(&std::ffi::CString::new(user.name.as_str()).ok()?, user.gid).ok()
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn groups_of(user: &User) -> Option<Vec<Gid>> {
+    Some(vec![user.gid])
 }

@@ -12,7 +12,7 @@ use migdeck_shared::{
 };
 
 pub use containers::Containers;
-pub use host::Host;
+pub use host::{Host, groups_of};
 pub use neighbours::Client;
 pub use slurm::Slurm;
 

@@ -25,6 +25,7 @@ pub fn describe(host: &Host, pid: u32, memory_mib: Option<u64>) -> Process {
         started_at_ms: host.read(&file("stat")).and_then(|stat| host.time_of_ticks(start_ticks(&stat)?)),
         memory_mib,
         owner: host.read(&file("cgroup")).and_then(|text| cgroup::owner(&text)),
+        is_stranger: false,
     }
 }
 
@@ -35,7 +36,7 @@ pub fn program(arguments: &str) -> Option<String> {
 }
 
 /// Field 22. The name before it is in parentheses, and may itself hold spaces and parentheses.
-fn start_ticks(stat: &str) -> Option<u64> {
+pub(super) fn start_ticks(stat: &str) -> Option<u64> {
     stat.rsplit_once(')')?.1.split_whitespace().nth(19)?.parse().ok()
 }
 

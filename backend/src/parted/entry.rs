@@ -119,5 +119,12 @@ fn parse_counts(source: &mut Source, node: &Node) -> Result<Vec<(String, u32, u6
         }
         counts.push((name.to_owned(), count, line));
     }
+    if !counts.is_empty() && counts.iter().all(|(_, count, _)| *count == 0) {
+        return Err(source.error(
+            node.line,
+            "all the counts of mig-devices are 0",
+            "Raise one, or write `mig-devices: {}` for none.",
+        ));
+    }
     Ok(counts)
 }

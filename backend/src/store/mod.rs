@@ -1,4 +1,4 @@
-//! SQLite: the audit log, events, the journal, baselines, pins, presets and access. Several processes may have it open at once.
+//! SQLite: the audit log, events, the journal, baselines, pins, presets, the ledger, probes and access. Several processes may have it open at once.
 
 mod audit;
 mod baselines;
@@ -7,16 +7,20 @@ mod credentials;
 mod events;
 mod file;
 mod journal;
+mod ledger;
 mod pins;
 mod presets;
+mod probes;
 mod refusals;
 mod search;
 mod terms;
 mod timeline;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
 
+use migdeck_shared::capacity::Ledger;
 use migdeck_shared::{Code, Problem};
 use parking_lot::Mutex;
 use rusqlite::{Connection, ErrorCode, OptionalExtension, Transaction, TransactionBehavior};
@@ -43,6 +47,8 @@ pub struct Store {
     open: Mutex<Option<Open>>,
     newest_entry: AtomicI64,
     tallies: Mutex<refusals::Tallies>,
+    /// As last read, with its version.
+    ledger: Mutex<(i64, Arc<Ledger>)>,
 }
 
 struct Open {
@@ -58,6 +64,7 @@ impl Store {
             open: Mutex::default(),
             newest_entry: AtomicI64::new(0),
             tallies: Mutex::default(),
+            ledger: Mutex::default(),
         }
     }
 

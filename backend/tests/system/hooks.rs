@@ -115,22 +115,45 @@ fn a_hook_that_fails_or_hangs_ends_in_a_final_state_and_can_be_tried_again() {
 }
 
 #[test]
-fn an_interrupted_command_applies_nothing_and_still_runs_apply_exit() {
+fn an_interrupted_command_begins_nothing_more_and_still_runs_apply_exit() {
+    for signal in [Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP, Signal::SIGQUIT] {
+        // Tests that run under nohup, or in a script's background, hand on that a signal is ignored.
+        if !migdeck::cli::interrupt::is_heeded(&(signal as i32)) {
+            continue;
+        }
+        let rig = Rig::new(&["a30: off"]);
+        rig.config(&[ONE]);
+        hooks(&rig, "pre-apply-mode", "until [ -e go ]; do sleep 0.05; done");
+        let child = rig
+            .command(&APPLY)
+            .stderr(std::fs::File::create(rig.path("err")).unwrap())
+            .stdout(Stdio::null())
+            .spawn()
+            .unwrap();
+        eventually("the hook", || rig.read("ran").contains("pre-apply-mode").then_some(()));
+        kill(nix::unistd::Pid::from_raw(child.id() as i32), signal).unwrap();
+        eventually("the signal", || rig.read("err").contains("ends first").then_some(()));
+        std::fs::write(rig.path("go"), "").unwrap();
+        assert_ne!(Ran::from(child.wait_with_output().unwrap()).code, Some(0));
+        assert_eq!((ran(&rig).as_str(), rig.calls().len()), ("apply-start, pre-apply-mode, apply-exit", 0));
+    }
+}
+
+#[test]
+fn commands_with_hooks_take_turns_and_an_operation_keeps_the_hooks_that_it_began_with() {
     let rig = Rig::new(&["a30"]);
     rig.config(&[ONE]);
-    hooks(&rig, "pre-apply-config", "until [ -e go ]; do sleep 0.05; done");
-    let child = rig
-        .command(&APPLY)
-        .stderr(std::fs::File::create(rig.path("err")).unwrap())
-        .stdout(Stdio::null())
-        .spawn()
-        .unwrap();
-    eventually("the hook", || rig.read("ran").contains("pre-apply-config").then_some(()));
-    kill(nix::unistd::Pid::from_raw(child.id() as i32), Signal::SIGINT).unwrap();
-    eventually("the signal", || rig.read("err").contains("ends first").then_some(()));
-    std::fs::write(rig.path("go"), "").unwrap();
-    assert_ne!(Ran::from(child.wait_with_output().unwrap()).code, Some(0));
-    assert_eq!((ran(&rig).ends_with("apply-exit"), rig.calls().len()), (true, 0));
+    hooks(&rig, "pre-apply-config", "sleep 1");
+    std::thread::scope(|scope| {
+        scope.spawn(|| rig.migdeck(&APPLY).succeeded());
+        eventually("the hook", || rig.read("ran").contains("pre-apply-config").then_some(()));
+        rig.migdeck(&APPLY).succeeded();
+    });
+    assert_eq!(ran(&rig), "apply-start, pre-apply-config, apply-exit, apply-start, apply-exit");
+
+    hooks(&rig, "pre-apply-config", "echo '[' > hooks.yaml");
+    rig.migdeck(&["apply", "-f", rig.config(&[&ONE.replace("1}", "2}")]), "--hooks", "hooks.yaml"]).succeeded();
+    assert!(ran(&rig).ends_with("apply-exit applied"));
 }
 
 #[test]

@@ -226,6 +226,48 @@ fn a_driver_that_lists_no_profiles_while_mig_is_off_takes_one_command_all_the_sa
 }
 
 #[test]
+fn with_such_a_driver_a_refusal_still_comes_first_and_half_a_change_is_no_success() {
+    let rig = Rig::new(&["a30: off", "a30: 4g.24gb@0!"]);
+    rig.edit(|machine| (machine.quirks.no_profiles_while_off, machine.quirks.no_reset) = (true, true));
+    parted(&rig, &format!("apply -f {}", counts(&rig, "1g.6gb: 4"))).failed_with(&["GPU 1", "is busy"]);
+    assert_eq!(rig.calls().len(), 0);
+    parted(&rig, &format!("apply -s -f {}", counts(&rig, "4g.24gb: 1"))).failed_with(&["pending"]);
+}
+
+#[test]
+fn counts_that_are_all_zero_clear_nothing() {
+    let rig = Rig::new(&["a30: 4g.24gb@0"]);
+    parted(&rig, &format!("apply -f {}", counts(&rig, "1g.6gb: 0"))).failed_with(&["are 0", "mig-devices: {}"]);
+}
+
+#[test]
+fn half_a_change_is_never_checkpointed_and_a_stopping_daemon_gives_its_outcome() {
+    for with_daemon in [false, true] {
+        let rig = Rig::new(&["a30: 4g.24gb@0"]);
+        let daemon = with_daemon.then(|| Daemon::start(&rig, &[]));
+        rig.fault(migdeck_sim::Fault::at(2, migdeck_sim::Effect::Stall { after_work: false }));
+        std::thread::scope(|scope| {
+            let applying = scope.spawn(|| parted(&rig, &format!("apply -f {}", counts(&rig, "1g.6gb: 2"))));
+            crate::rig::eventually("the stall", || rig.is_stalled().then_some(()));
+            let checkpoint = parted(&rig, "checkpoint -f state.json");
+            daemon.iter().for_each(|daemon| daemon.signal(nix::sys::signal::Signal::SIGTERM));
+            rig.edit(|machine| machine.stalled = false);
+            checkpoint.failed_with(&["is running"]);
+            assert_eq!(applying.join().unwrap().succeeded(), APPLIED);
+        });
+    }
+}
+
+#[test]
+fn a_file_behind_standard_output_is_added_to() {
+    let rig = Rig::new(&["a30"]);
+    std::fs::write(rig.path("log"), "earlier\n").unwrap();
+    let log = std::fs::File::options().append(true).open(rig.path("log")).unwrap();
+    assert!(rig.parted(&["checkpoint", "-f", "/dev/stdout"]).stdout(log).status().unwrap().success());
+    assert!(rig.read("log").starts_with("earlier\n{"));
+}
+
+#[test]
 fn names_and_placements_that_other_tools_got_wrong() {
     for (gpu, asked, result) in [
         ("a100-40gb", "1g.5gb: 2, 2g.10gb: 1, 3g.20gb: 1", Ok("1g.5gb@0 1g.5gb@1 2g.10gb@2 3g.20gb@4")),

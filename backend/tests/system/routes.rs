@@ -25,7 +25,7 @@ struct Row {
 /// The requests that must work for `least` and above, in this order.
 fn rows(rig: &Rig, daemon: &Daemon, root: &str, who: Role) -> Vec<Row> {
     use EntryKind::*;
-    use Role::{Admin, Operator, Viewer};
+    use Role::{Admin, Member, Operator, Viewer};
     let row = |route: &'static str, least, status, recorded, body| Row {
         route,
         path: route.split_once(' ').unwrap().1.into(),
@@ -47,6 +47,16 @@ fn rows(rig: &Rig, daemon: &Daemon, root: &str, who: Role) -> Vec<Row> {
     let act = |least, body| row("POST /api/v1/actions", least, 200, Some(Setting), body);
     let manage = |body| row("POST /api/v1/access", Admin, 200, Some(Access), body);
     let shelve = |body| row("POST /api/v1/presets", Operator, 200, Some(Setting), body);
+    let capacity = |least, recorded, body| row("POST /api/v1/capacity", least, 200, Some(recorded), body);
+    rig.json(&["leases"])["queued"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .for_each(|goal| _ = rig.migdeck(&["cancel", goal["id"].as_str().unwrap()]).succeeded());
+    let request = rig.json(&["request", "--profile", "1g.6gb", "--for", who.word()])["id"].as_str().unwrap().to_owned();
+    let gpu = daemon.get(root, "/api/v1/state").1["nodes"][0]["gpus"][0].clone();
+    let probe = json!({"at_ms": 1, "gpu": gpu, "run_ms": 10, "measurements": [], "notes": []});
+    daemon.post(root, "/api/v1/probes", &probe);
     let link = rig.migdeck(&["login-link"]).succeeded();
     rig.piping(PASSWORD, &["user", "add", &format!("guest-of-{who}"), "--role", "viewer"]).succeeded();
     vec![
@@ -102,6 +112,33 @@ fn rows(rig: &Rig, daemon: &Daemon, root: &str, who: Role) -> Vec<Row> {
             json!({"kind": "import", "file": "a.yaml", "text": "{version: v1, mig-configs: {a: [{devices: all, mig-enabled: false}]}}"}),
         ),
         shelve(json!({"kind": "remove", "name": "mine"})),
+        read("GET /api/v1/capacity", Viewer, 200),
+        row("POST /api/v1/requests", Member, 200, Some(Lease), json!({"profile": "1g.6gb"})),
+        at(format!("/api/v1/requests/{request}"), read("GET /api/v1/requests/{id}", Viewer, 200)),
+        at(format!("/api/v1/requests/{request}/csv"), read("GET /api/v1/requests/{id}/csv", Viewer, 200)),
+        capacity(Member, Lease, json!({"kind": "renew", "id": request, "term": {"for_ms": 3_600_000}})),
+        capacity(Member, Lease, json!({"kind": "release", "id": request})),
+        capacity(
+            Operator,
+            Lease,
+            json!({"kind": "queue", "gpus": [{"gpu": 5, "goal": {"kind": "counts", "counts": {}}}]}),
+        ),
+        capacity(
+            Operator,
+            Lease,
+            json!({"kind": "borrow", "gpu": if who == Admin { 6 } else { 7 }, "tether": migdeck::leases::tether(true)}),
+        ),
+        capacity(Admin, Setting, json!({"kind": "set_on_demand", "gpu": 8, "on": true})),
+        capacity(Admin, Setting, json!({"kind": "share", "gpu": 8, "way": "time_slicing", "seats": 2})),
+        capacity(
+            Admin,
+            Setting,
+            json!({"kind": "set_quota", "quota": {"subject": {"kind": "default"}, "max_mib": 100_000}}),
+        ),
+        read("GET /api/v1/probes", Viewer, 200),
+        row("POST /api/v1/probes", Operator, 200, Some(Setting), probe),
+        at("/api/v1/probes/1".into(), read("GET /api/v1/probes/{id}", Viewer, 200)),
+        at("/api/v1/probes/1/csv".into(), read("GET /api/v1/probes/{id}/csv", Viewer, 200)),
         read("GET /api/v1/access", Admin, 200),
         manage(json!({"kind": "sign_out", "name": format!("guest-of-{who}")})),
         manage(json!({"kind": "add_user", "name": "new", "role": "viewer", "password": PASSWORD})),
@@ -141,8 +178,18 @@ fn described(description: &Value) -> BTreeSet<String> {
 
 #[test]
 fn each_route_takes_its_role_and_each_change_is_on_record() {
-    let rig = Rig::new(&["h100: 1g.10gb@0", "h100", "h100: off"]);
-    let (daemon, root, store) = (Daemon::start(&rig, &[]), token(&rig, "admin"), rig.store());
+    let rig = Rig::new(&[
+        "h100: 1g.10gb@0",
+        "h100",
+        "h100: off",
+        "a30",
+        "a30",
+        "a30: 4g.24gb@0!",
+        "a30: off",
+        "a30: off",
+        "a30: off",
+    ]);
+    let (daemon, root, store) = (Daemon::start(&rig, &["--on-demand", "3,4"]), token(&rig, "admin"), rig.store());
     let newest = || store.audit(&Default::default()).unwrap().entries.remove(0);
     for who in [Role::None].into_iter().chain(Role::ALL) {
         let cookie = (who != Role::None).then(|| {

@@ -17,6 +17,7 @@ macro_rules! export {
 }
 
 mod compute;
+mod cuda;
 mod device;
 mod handle;
 mod instance;

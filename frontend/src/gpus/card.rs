@@ -73,6 +73,7 @@ pub fn Card(uuid: String) -> impl IntoView {
                     </button>
                 </h2>
                 {move || gpu.read().mig.map(|mig| view! { <span class="pill" data-tone=(mig.pending != mig.current).then_some("unknown")>{mig.to_string()}</span> })}
+                {move || gpu.read().on_demand.then(|| view! { <span class="pill" data-tone="reserved" title="Requests may reshape it">"On-demand"</span> })}
                 {mode_change}
                 {move || applying.get().map(|text| view! { <span class="pill" data-tone="busy">{text}</span> })}
                 <span class="text-dim tabular-nums sm:ml-auto">{figures}</span>

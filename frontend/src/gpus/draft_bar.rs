@@ -2,8 +2,9 @@
 
 use leptos::prelude::*;
 use migdeck_shared::draft::{Conflict, Draft, Objection};
-use migdeck_shared::{Step, text};
+use migdeck_shared::{Code, Step, text};
 
+use crate::review::WhenIdle;
 use crate::state::{Page, ids, page};
 use crate::ui::{Button, LastObjection, Notice};
 
@@ -19,12 +20,14 @@ pub fn DraftBar() -> impl IntoView {
         })
     };
     let conflicts = Memo::new(move |_| editor.replay.read().conflicts.clone());
-    let conflict = move |Conflict { position, label, problem }| {
+    let conflict = move |conflict: Conflict| {
+        let Conflict { position, label, problem } = conflict;
+        let when_idle = (problem.code == Code::Held).then(|| view! { <WhenIdle class="small shrink-0" /> });
         let about = Objection {
             cause: format!("Conflict: {label}"),
             advice: format!("{} The edit is left out while that is so.", problem.message),
         };
-        view! { <Notice about><Button class="small shrink-0" on_press=move || editor.draft.update(|draft| draft.drop_edit(position))>"Drop the edit"</Button></Notice> }
+        view! { <Notice about>{when_idle}<Button class="small shrink-0" on_press=move || editor.draft.update(|draft| draft.drop_edit(position))>"Drop the edit"</Button></Notice> }
     };
     let is_applying = Memo::new(move |_| review.following.read().is_some());
     let open_review = move || {

@@ -8,6 +8,7 @@ use super::Figure;
 use super::holds::{Holds, Pin};
 use super::past::{Chart, Origin};
 use super::using::Using;
+use crate::review::WhenIdle;
 use crate::state::{Page, page};
 use crate::ui::{Button, Copyable, state_label};
 
@@ -68,9 +69,12 @@ pub fn InstanceDetails(gpu: Memo<Gpu>, place: Place) -> impl IntoView {
             <Figure name="Compute" value=compute />
             <Show when=move || exists.get()><Figure name="SM activity" value=figure(|live| live.utilisation_percent.map(|percent| format!("{percent} %"))) /></Show>
         </dl>
-        <div class="mt-2 flex gap-2">
+        <div class="mt-2 flex flex-wrap gap-2">
             <Button class="small" objection=leaving on_press=move || hand.pick_up_by_key(hand.instance(&gpu.get_untracked(), &place.get_value()))>"Move"</Button>
             <Button class="small" objection=leaving on_press=move || editor.remove(&gpu.get_untracked(), &place.get_value())>"Remove"</Button>
+            <Show when=move || state.get().is_some_and(State::is_held)>
+                <WhenIdle class="small" words="Remove when idle…" edit=Signal::derive(move || Some(Edit::remove(&gpu.read(), &place.read_value()))) />
+            </Show>
         </div>
         <Splits gpu place />
         <Show when=move || exists.get()>

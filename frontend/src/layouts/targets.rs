@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 
 use leptos::prelude::*;
-use migdeck_shared::draft::Objection;
+use migdeck_shared::draft::{Edit, Objection, Replay};
 use migdeck_shared::preset::{self, PresetEntry};
 use migdeck_shared::{GpuId, GpuPlan, Problem, text};
 
+use crate::review::WhenIdle;
 use crate::state::page;
 use crate::ui::{BeforeAndAfter, Button};
 
@@ -52,8 +53,13 @@ pub fn Targets(#[prop(into)] name: Signal<String>, entries: Memo<Vec<PresetEntry
             .then(|| none("No GPU that would change is chosen.", "Tick the GPUs that are to get the layout."))
     });
     let row = move |id: GpuId| {
-        let own = id.clone();
-        view! { <Row verdict=Memo::new(move |_| verdicts.read().iter().find(|(other, _)| *other == own).and_then(|(_, verdict)| verdict.clone())) id chosen /> }
+        let (own, uuid) = (id.clone(), id.uuid.clone());
+        let once_idle = Signal::derive(move || {
+            let gpu = page.live.gpu(&uuid)?.unheld();
+            let plan = preset::entry_for(&entries.read(), &gpu)?.plan(&gpu).ok()?;
+            Some(Edit::following("Apply", &[plan], &Replay::default()))
+        });
+        view! { <Row verdict=Memo::new(move |_| verdicts.read().iter().find(|(other, _)| *other == own).and_then(|(_, verdict)| verdict.clone())) id chosen once_idle /> }
     };
     view! {
         <section class="card" aria-label="GPUs to apply it to">
@@ -72,7 +78,12 @@ pub fn Targets(#[prop(into)] name: Signal<String>, entries: Memo<Vec<PresetEntry
 }
 
 #[component]
-fn Row(id: GpuId, verdict: Memo<Verdict>, chosen: RwSignal<BTreeSet<String>>) -> impl IntoView {
+fn Row(
+    id: GpuId,
+    verdict: Memo<Verdict>,
+    chosen: RwSignal<BTreeSet<String>>,
+    once_idle: Signal<Option<Edit>>,
+) -> impl IntoView {
     let uuid = StoredValue::new(id.uuid.clone());
     let can_change = move || matches!(&*verdict.read(), Some(Ok(plan)) if !plan.steps.is_empty());
     let toggle = move |event: web_sys::MouseEvent| match untrack(can_change) {
@@ -81,7 +92,7 @@ fn Row(id: GpuId, verdict: Memo<Verdict>, chosen: RwSignal<BTreeSet<String>>) ->
     };
     let details = move || {
         match verdict.get()? {
-        Err(problem) => Some(view! { <p><span class="text-gone">"✕ "{text::plain(&problem.message)}</span>" "<span class="text-dim">{problem.remedy}</span></p> }.into_any()),
+        Err(problem) => Some(view! { <p><span class="text-gone">"✕ "{text::plain(&problem.message)}</span>" "<span class="text-dim">{problem.remedy}</span></p>{once_idle.read().is_some().then(|| view! { <WhenIdle class="small mt-1.5" edit=once_idle /> })} }.into_any()),
         Ok(plan) if plan.steps.is_empty() => Some(view! { <p class="text-dim">"✓ It has this layout."</p> }.into_any()),
         Ok(plan) => Some(view! {
             <BeforeAndAfter after=plan.after.clone() plan=plan.clone() />

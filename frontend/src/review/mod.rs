@@ -2,8 +2,12 @@
 
 mod operating;
 mod planned;
+mod queueing;
 
 use leptos::prelude::*;
+use migdeck_shared::api::MAX_REASON_CHARS;
+
+pub use queueing::WhenIdle;
 
 use crate::browser;
 use crate::state::{Page, Stage, ids, page};
@@ -30,8 +34,9 @@ pub fn ReviewDialog() -> impl IntoView {
         browser::focus_soon(TITLE.into());
         match frame.get() {
             Ok(Stage::Planned(plan)) => view! { <planned::Planned plan /> }.into_any(),
-            Ok(Stage::Refused(about)) => view! {
-                <Frame title="No plan" actions=move || view! { <Close /><PlanAgain /> }><div role="alert"><Notice about tone="gone" /></div></Frame>
+            Ok(Stage::Queueing(plans, is_draft)) => view! { <queueing::Queueing plans is_draft /> }.into_any(),
+Ok(Stage::Refused(about)) => view! {
+                <Frame title="No plan" actions=move || view! { <Close /><WhenIdle /><PlanAgain /> }><div role="alert"><Notice about tone="gone" /></div></Frame>
             }
             .into_any(),
             Ok(_) => view! { <Frame title="Review plan" actions=Close><p class="text-dim">"Reading the GPUs afresh…"</p></Frame> }.into_any(),
@@ -69,4 +74,14 @@ fn Close() -> impl IntoView {
 fn PlanAgain() -> impl IntoView {
     let review = page().review;
     view! { <Button class="main" objection=Signal::derive(move || review.obstacle_to_planning()) on_press=move || review.start()>"Plan again"</Button> }
+}
+
+#[component]
+fn Reason() -> impl IntoView {
+    view! {
+        <label class="mb-1 grid w-full gap-1">
+            <span><b>"Reason"</b><span class="text-dim">" for the audit log"</span></span>
+            <input class="field" maxlength=MAX_REASON_CHARS placeholder="Why, and for whom" autocomplete="off" bind:value=page().review.reason />
+        </label>
+    }
 }

@@ -1,11 +1,11 @@
 //! A plan that waits to be applied.
 
 use leptos::prelude::*;
-use migdeck_shared::api::{MAX_REASON_CHARS, Plan};
+use migdeck_shared::api::Plan;
 use migdeck_shared::draft::Objection;
 use migdeck_shared::{GpuPlan, Hold, Step, text};
 
-use super::{Close, Frame, PlanAgain};
+use super::{Close, Frame, PlanAgain, Reason, WhenIdle};
 use crate::state::{Page, page};
 use crate::ui::{BeforeAndAfter, Button, Notice, Steps, with_code};
 
@@ -31,11 +31,9 @@ pub fn Planned(plan: Plan) -> impl IntoView {
     let actions = move || {
         view! {
             <div role="alert" class="w-full *:mb-1">{move || obstacle.get().or(review.refusal.get().map(Into::into)).map(|about| view! { <Notice about tone="gone" /> })}</div>
-            <label class="mb-1 grid w-full gap-1">
-                <span><b>"Reason"</b><span class="text-dim">" for the audit log"</span></span>
-                <input class="field" maxlength=MAX_REASON_CHARS placeholder="Why, and for whom" autocomplete="off" bind:value=review.reason />
-            </label>
+            <Reason />
             <Close />
+            <WhenIdle />
             <Show when=move || overtaken.read().is_some()><PlanAgain /></Show>
             <Button class="main" objection=Signal::derive(move || obstacle.get().or_else(sending)) on_press=move || review.apply(&plan.read_value())>{summary.get_value()}</Button>
         }
@@ -43,7 +41,7 @@ pub fn Planned(plan: Plan) -> impl IntoView {
     view! { <Frame title="Review plan" actions>{left_out}{sections}</Frame> }
 }
 
-fn section(plan: &GpuPlan) -> impl IntoView + use<> {
+pub fn section(plan: &GpuPlan) -> impl IntoView + use<> {
     let describe = |place| {
         let hold = Hold::foremost(plan.holds.iter().filter(|at| at.place.as_ref() == Some(place)).map(|at| &at.hold));
         format!(

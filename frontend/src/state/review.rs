@@ -3,8 +3,8 @@
 use leptos::prelude::*;
 use leptos::task::spawn_local;
 use migdeck_shared::api::{Operation, OperationId, Outcome, Plan, PlanId};
-use migdeck_shared::draft::Objection;
-use migdeck_shared::{Code, Goal, GpuPlan, Problem, Target, planner};
+use migdeck_shared::draft::{Draft, Edit, Objection};
+use migdeck_shared::{Code, Goal, Gpu, GpuPlan, Problem, Target, planner};
 
 use super::{Editor, Live, Status};
 use crate::{api, browser};
@@ -18,6 +18,8 @@ pub enum Stage {
     Refused(Problem),
     Planned(Plan),
     Operating(Operation),
+    /// Plans for GPUs as they will be once idle, and whether they stand for the draft.
+    Queueing(Vec<GpuPlan>, bool),
 }
 
 #[derive(Clone, Copy)]
@@ -92,6 +94,22 @@ impl Review {
                 self.stage.set(answer.map_or_else(Stage::Refused, Stage::Planned));
             }
         });
+    }
+
+    /// Offers to queue what a draft does once every hold has ended. Without `edit` that is the user's own draft.
+    pub fn when_idle(self, edit: Option<Edit>) {
+        let (is_draft, gpus) =
+            (edit.is_none(), Vec::from_iter(self.live.gpus.read_untracked().iter().map(Gpu::unheld)));
+        let mut draft = if is_draft { self.editor.draft.get_untracked() } else { Draft::default() };
+        edit.into_iter().for_each(|edit| draft.push(edit));
+        let replay = draft.replay(&gpus);
+        if is_draft {
+            self.editor.draft.update(|draft| draft.mark_planned(&replay));
+        }
+        self.asked.update_value(|asked| *asked += 1);
+        self.stage.set(Stage::Queueing(replay.plans, is_draft));
+        self.refusal.set(None);
+        self.is_open.set(true);
     }
 
     pub fn apply(self, plan: &Plan) {

@@ -12,8 +12,9 @@ pub fn Field(
     #[prop(default = "text")] kind: &'static str,
     #[prop(default = "off")] autocomplete: &'static str,
     #[prop(optional)] placeholder: &'static str,
+    #[prop(optional)] may_be_empty: bool,
 ) -> impl IntoView {
-    view! { <label class="labelled">{label}<input class="field" type=kind required autocapitalize="off" autocomplete=autocomplete placeholder=placeholder bind:value=value /></label> }
+    view! { <label class="labelled">{label}<input class="field" type=kind required=!may_be_empty  autocapitalize="off" autocomplete=autocomplete placeholder=placeholder bind:value=value /></label> }
 }
 
 /// `options` are values with their words.

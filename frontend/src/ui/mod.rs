@@ -12,7 +12,7 @@ use migdeck_shared::{Board, Place, State, text};
 
 pub use diagram::{BeforeAndAfter, HoldList, Steps, held_label, layout_grid};
 pub use form::{Choice, Field, TimeField, gpu_options};
-pub use sheet::{LastObjection, Sheet};
+pub use sheet::{LastObjection, Section, Sheet, headings};
 
 use crate::browser;
 use crate::state::{Page, page};

@@ -30,3 +30,19 @@ pub fn LastObjection() -> impl IntoView {
         editor.objection.get().map(|about| view! { <Notice about tone="gone"><Button class="small" on_press=move || editor.objection.set(None)>"Dismiss"</Button></Notice> })
     }
 }
+
+#[component]
+pub fn Section(title: &'static str, about: &'static str, children: Children) -> impl IntoView {
+    view! {
+        <section class="card grid grid-cols-1 gap-2.5 p-3" aria-label=title>
+            <div class="flex flex-wrap items-baseline gap-x-3"><h2 class="text-sm font-semibold">{title}</h2><p class="text-dim">{about}</p></div>
+            {children()}
+        </section>
+    }
+}
+
+/// A column whose heading begins with `?` is left out on a phone.
+pub fn headings<const N: usize>(names: [&'static str; N]) -> impl IntoView {
+    let heading = |name: &'static str| view! { <th class=("max-sm:hidden", name.starts_with('?'))>{name.trim_start_matches('?')}</th> };
+    view! { <thead><tr>{names.map(heading)}<th><span class="sr-only">"Actions"</span></th></tr></thead> }
+}

@@ -52,6 +52,22 @@ impl Role {
         }
     }
 
+    pub fn may_lease(self) -> Result<(), Problem> {
+        self.at_least(Self::Member, "Taking a lease")
+    }
+
+    pub fn may_act_for_others(self) -> Result<(), Problem> {
+        self.at_least(Self::Operator, "Acting on other people's leases")
+    }
+
+    pub fn may_probe(self) -> Result<(), Problem> {
+        self.at_least(Self::Operator, "Probing a GPU")
+    }
+
+    pub fn may_manage_capacity(self) -> Result<(), Problem> {
+        self.at_least(Self::Admin, "Changing quotas, sharing or what is on-demand")
+    }
+
     pub fn may_change_presets(self) -> Result<(), Problem> {
         self.at_least(Self::Operator, "Saving and removing presets")
     }

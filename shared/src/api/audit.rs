@@ -21,6 +21,8 @@ pub enum EntryKind {
     OutsideChange,
     /// A pin, an adoption, a pause: whatever alters how migdeck treats a GPU, and not the GPU itself.
     Setting,
+    /// A request, a lease or a queued goal beginning, changing or ending.
+    Lease,
     /// Signing in or out.
     SignIn,
     FailedSignIn,
@@ -29,13 +31,14 @@ pub enum EntryKind {
 }
 
 impl EntryKind {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Operation,
         Self::ModeChange,
         Self::Refusal,
         Self::Recovery,
         Self::OutsideChange,
         Self::Setting,
+        Self::Lease,
         Self::SignIn,
         Self::FailedSignIn,
         Self::Access,
@@ -49,6 +52,7 @@ impl EntryKind {
             Self::Recovery => "recovery",
             Self::OutsideChange => "outside change",
             Self::Setting => "setting",
+            Self::Lease => "lease",
             Self::SignIn => "sign in",
             Self::FailedSignIn => "failed sign in",
             Self::Access => "access",
@@ -103,11 +107,9 @@ impl Entry {
 
     /// The GPU's mode and layout after this entry, if the entry may have altered them.
     pub fn shape_after(&self) -> Option<&Shape> {
-        self.change
-            .as_ref()?
-            .result
-            .as_ref()
-            .filter(|_| self.kind != EntryKind::Setting && self.outcome != Some(Outcome::Refused))
+        self.change.as_ref()?.result.as_ref().filter(|_| {
+            !matches!(self.kind, EntryKind::Setting | EntryKind::Lease) && self.outcome != Some(Outcome::Refused)
+        })
     }
 }
 

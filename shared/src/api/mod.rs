@@ -3,6 +3,7 @@
 mod access;
 mod action;
 mod audit;
+mod capacity;
 mod operation;
 mod people;
 mod presets;
@@ -12,6 +13,7 @@ mod timeline;
 pub use access::{Actor, Channel, Method, Redact, Role, Session};
 pub use action::Action;
 pub use audit::{AuditPage, AuditQuery, Entry, EntryKind};
+pub use capacity::{Answer, CapacityChange, CapacityChanged, DEFAULT_LEASE_MS, LeaseRequest};
 pub use operation::{
     ApplyRequest, GpuProgress, GpuRequest, GpuSelector, MAX_REASON_CHARS, Operation, Outcome, Plan, PlanRequest,
     StepReport, StepStatus,

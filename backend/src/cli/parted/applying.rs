@@ -68,25 +68,40 @@ impl Run<'_> {
         let console = (self.context.console)(!options.dry_run)?;
         let console = console.as_ref();
         let (requests, is_first_half) = self.requests(console, false)?;
+        if options.when_idle {
+            if is_first_half || !hooks.hooks.is_empty() {
+                let remedy = "Set hooks in the daemon's configuration. On a driver that lists no profiles while MIG is off, queue the mode with -m first.";
+                return Err(Problem::bad_request("The daemon can't do all of this later: it runs no hook that a client names, and plans only with known profiles.", remedy).into());
+            }
+            return Ok(change::queue(console, requests, options, as_json)?);
+        }
         if options.dry_run {
             if is_first_half {
-                warn("This driver lists no profiles while MIG is off, so only the mode can be shown.");
+                warn("This driver lists no profiles while MIG is off, so for such a GPU only the mode can be shown.");
             }
             change::show_dry_run(&change::plan(console, requests, options)?, as_json);
             return Ok(());
         }
 
+        // Another command's apply-exit would start again what this one needs stopped. Only root can take the turn.
+        let _turn = (!hooks.hooks.is_empty()).then(|| self.context.surveyor.host.lock("command-hooks"));
         let _put_off = (!hooks.hooks.is_empty()).then(interrupt::put_off);
+        let mut is_half_done = is_first_half;
         let applied = self.recorded(console, hooks.start(&self.context.surveyor)).and_then(|()| {
             let operation = self.apply(console, requests, &hooks)?;
             match is_first_half && operation.outcome == Some(Outcome::Applied) {
-                true => self.apply(console, self.requests(console, true)?.0, &hooks),
+                true => {
+                    is_half_done = false;
+                    self.apply(console, self.requests(console, true)?.0, &hooks)
+                }
                 false => Ok(operation),
             }
         });
         let mut late = hooks.exit();
-        let failure =
-            applied.as_ref().map_or_else(|problem| Some(problem.clone()), |operation| self.failure(operation));
+        let failure = applied.as_ref().map_or_else(
+            |problem| Some(problem.clone()),
+            |operation| if is_half_done { change::failure(operation) } else { self.failure(operation) },
+        );
         let failure = failure.or_else(|| {
             late.pop().map(|problem| Problem {
                 message: format!("{} The change itself was applied.", problem.message),
@@ -110,6 +125,7 @@ impl Run<'_> {
             variables: [&self.flags[..], &common].concat(),
             limit: self.context.hook_timeout,
             shows_output: self.context.debug,
+            may_go_on: interrupt::check,
         })
     }
 
@@ -130,7 +146,17 @@ impl Run<'_> {
         if modes.is_empty() || is_second_half || scope == Scope::Modes {
             Ok((self.recorded(console, (self.wishes)(&gpus, scope))?.0, false))
         } else {
-            Ok((modes, true))
+            // The others are planned with it, so that one refusal keeps all of them untouched. A checkpoint takes all or none.
+            let others: Vec<Gpu> = gpus
+                .iter()
+                .filter(|gpu| modes.iter().all(|blind| !blind.gpu.selects(gpu.id.index, &gpu.id.uuid)))
+                .cloned()
+                .collect();
+            let known = match (self.wishes)(&others, scope) {
+                Err(problem) if problem.code == Code::NotFound => Vec::new(),
+                known => self.recorded(console, known)?.0,
+            };
+            Ok(([modes, known].concat(), true))
         }
     }
 

@@ -154,6 +154,8 @@ pub struct Restore {
 pub struct Context<'a> {
     /// Takes whether it is to change something. A command that needs no GPU never calls it.
     pub console: &'a dyn Fn(bool) -> Result<Box<dyn Console>, Problem>,
+    /// Whether the journal has an open operation, as far as this user can read it.
+    pub is_unfinished: &'a dyn Fn() -> bool,
     pub surveyor: Surveyor,
     pub hook_timeout: Duration,
     pub debug: bool,
@@ -174,10 +176,26 @@ impl Parted {
 }
 
 impl Context<'_> {
-    /// A file that left a GPU out, or had it as it once was, would be wrong without showing it.
+    /// A file that left a GPU out, or had it as it once was or half changed, would be wrong without showing it.
     fn sound_gpus(&self) -> Result<Vec<Gpu>, Problem> {
-        let gpus = super::this_node((self.console)(false)?.as_ref())?.gpus;
-        gpus.iter().find_map(|gpu| Some(gpu.problem.clone()?.about(&gpu.id))).map_or(Ok(gpus), Err)
+        // An operation waits for its hooks, so they see no half change, and must not wait for it.
+        let (console, is_hook) = ((self.console)(false)?, std::env::var_os("MIGDECK_OPERATION").is_some());
+        let is_changing = || {
+            !is_hook
+                && ((self.is_unfinished)()
+                    || console
+                        .state()
+                        .is_ok_and(|state| state.operations.iter().any(|operation| operation.outcome.is_none())))
+        };
+        for _ in 0..16 {
+            let (was_changing, gpus) = (is_changing(), super::this_node(console.as_ref())?.gpus);
+            if !was_changing && !is_changing() {
+                return gpus.iter().find_map(|gpu| Some(gpu.problem.clone()?.about(&gpu.id))).map_or(Ok(gpus), Err);
+            }
+            // Longer than a sample lasts.
+            std::thread::sleep(Duration::from_millis(300));
+        }
+        Err(crate::executor::unfinished())
     }
 }
 

@@ -83,10 +83,13 @@ fn write(path: &Path, text: &str) -> Result<(), Problem> {
 
 /// An earlier file stays whole until the new one is.
 fn replace(path: &Path, text: &str) -> io::Result<()> {
-    let (earlier, target) = (path.metadata().ok(), path.canonicalize().or_else(|_| std::path::absolute(path))?);
-    if earlier.as_ref().is_some_and(|earlier| !earlier.is_file()) {
-        return std::fs::write(path, text);
+    let earlier = path.metadata().ok();
+    // These name an open stream, and a file behind one is not this command's to replace.
+    let is_stream = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"].iter().any(|start| path.starts_with(start));
+    if is_stream || earlier.as_ref().is_some_and(|earlier| !earlier.is_file()) {
+        return std::fs::File::options().append(true).open(path)?.write_all(text.as_bytes());
     }
+    let target = path.canonicalize().or_else(|_| std::path::absolute(path))?;
     let permissions = earlier.map_or(PermissionsExt::from_mode(0o666), |earlier| earlier.permissions());
     let mut file = tempfile::Builder::new().permissions(permissions).tempfile_in(target.with_file_name(""))?;
     file.write_all(text.as_bytes())?;

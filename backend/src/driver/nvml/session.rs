@@ -5,7 +5,8 @@ use std::ffi::OsStr;
 use std::sync::Arc;
 
 use migdeck_shared::{ComputeProfile, Engines, Memory, Mig, Mode, Profile, Telemetry};
-use nvml_wrapper::enum_wrappers::device::TemperatureSensor;
+use nvml_wrapper::bitmasks::device::ThrottleReasons;
+use nvml_wrapper::enum_wrappers::device::{Clock, TemperatureSensor};
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 use nvml_wrapper_sys::bindings::nvmlComputeInstancePlacement_t;
@@ -18,6 +19,12 @@ use crate::driver::{
     Answer, Call, ComputeKind, ComputeReading, DriverError, Event, Identity, InstanceReading, InstanceRef,
     ProcessReading, Reading, System, VmReading, code,
 };
+
+const THROTTLING: ThrottleReasons = ThrottleReasons::SW_POWER_CAP
+    .union(ThrottleReasons::HW_SLOWDOWN)
+    .union(ThrottleReasons::SW_THERMAL_SLOWDOWN)
+    .union(ThrottleReasons::HW_THERMAL_SLOWDOWN)
+    .union(ThrottleReasons::HW_POWER_BRAKE_SLOWDOWN);
 
 /// Ends the walk over profile indices with a driver that never answers INVALID_ARGUMENT.
 const MOST_PROFILE_INDICES: u32 = 64;
@@ -156,6 +163,8 @@ impl NvmlSession {
                 utilisation_percent: device.utilization_rates().ok().map(|rates| rates.gpu.min(100) as u8),
                 temperature_c: device.temperature(TemperatureSensor::Gpu).ok(),
                 power_w: device.power_usage().ok().map(|milliwatts| milliwatts / 1000),
+                sm_clock_mhz: device.clock_info(Clock::SM).ok(),
+                is_throttled: device.current_throttle_reasons().ok().map(|reasons| reasons.intersects(THROTTLING)),
             },
         })
     }

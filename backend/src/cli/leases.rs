@@ -1,0 +1,107 @@
+//! The commands on leases: their grammar, and those that list, renew and release.
+
+use clap::Subcommand;
+use migdeck_shared::api::CapacityChange;
+use migdeck_shared::capacity::{Lease, Term};
+use migdeck_shared::{Gpu, Hold, Problem, text};
+
+use super::output::{json, say, table, warn};
+use super::{quota, request, run, when};
+use crate::clock;
+use crate::console::Console;
+
+#[derive(Subcommand, Clone, Debug)]
+pub enum Leases {
+    /// Ask for capacity by memory size or profile, and print its UUID
+    Request(request::Requesting),
+    /// Run a command on a lease that lasts as long as it does
+    Run(run::Running),
+    /// End a lease, all those of a request, a place in the queue, or a queued change. No process is touched
+    #[command(visible_alias = "cancel")]
+    Release {
+        /// An id, or a lease's UUID
+        id: String,
+    },
+    /// Give a lease, or all those of a request, a new end
+    Renew {
+        /// An id, or a lease's UUID
+        id: String,
+        #[arg(long, value_name = "TIME", default_value = "8h")]
+        until: String,
+    },
+    /// List the leases, the waiting requests and the queued changes
+    #[command(name = "leases")]
+    List,
+    /// List, set and remove quotas
+    Quota(quota::Quotas),
+}
+
+impl Leases {
+    pub fn only_reads(&self) -> bool {
+        matches!(self, Self::List) || matches!(self, Self::Quota(quotas) if quotas.only_reads())
+    }
+
+    /// Gives the exit code of a command that it ran.
+    pub fn run(&self, console: &dyn Console, is_read_only: bool, as_json: bool) -> Result<Option<i32>, Problem> {
+        match self {
+            Self::Run(running) => return running.run(console, is_read_only).map(Some),
+            Self::Request(requesting) => requesting.run(console, is_read_only, as_json)?,
+            Self::Release { id } => change(console, &CapacityChange::Release { id: id.clone() }, as_json)?,
+            Self::Renew { id, until } => change(
+                console,
+                &CapacityChange::Renew { id: id.clone(), term: Term::UntilMs(when::future(until)?) },
+                as_json,
+            )?,
+            Self::List if as_json => json(&console.ledger()?),
+            Self::List => list(console)?,
+            Self::Quota(quotas) => quotas.run(console, as_json)?,
+        }
+        Ok(None)
+    }
+}
+
+pub fn change(console: &dyn Console, change: &CapacityChange, as_json: bool) -> Result<(), Problem> {
+    console
+        .change_capacity(change)
+        .map(|done| if as_json { json(&done) } else { say(format_args!("{}.", text::plain(&done.summary))) })
+}
+
+fn list(console: &dyn Console) -> Result<(), Problem> {
+    let ledger = console.ledger()?;
+    let lease = |lease: &Lease| {
+        let end = lease
+            .tether
+            .as_ref()
+            .map_or_else(|| clock::local(lease.expires_at_ms), |tether| format!("PID {} ends", tether.pid));
+        [lease.id.clone(), lease.owner.name.clone(), lease.grant.to_string(), end, lease.uuid.clone()]
+    };
+    table(["LEASE", "OWNER", "HAS", "UNTIL", "UUID"], ledger.leases.iter().map(lease), "There are no leases.");
+    if !ledger.waiting.is_empty() {
+        say("");
+        let rows = ledger.waiting.iter().map(|it| {
+            [it.id.clone(), it.actor.label(), it.to_string(), clock::local(it.asked_at_ms), it.waits_for.clone()]
+        });
+        table(["REQUEST", "BY", "FOR", "SINCE", "WHY IT WAITS"], rows, "");
+    }
+    if !ledger.queued.is_empty() {
+        say("");
+        let rows = ledger.queued.iter().map(|it| {
+            [it.id.clone(), it.actor.label(), it.summary.clone(), clock::local(it.gives_up_at_ms), it.waits_for.clone()]
+        });
+        table(["CHANGE", "BY", "WHAT", "GIVES UP", "WHY IT WAITS"], rows, "");
+    }
+    if !ledger.leases.is_empty() {
+        console.state()?.gpus().for_each(warn_of_strangers);
+    }
+    Ok(())
+}
+
+fn warn_of_strangers(gpu: &Gpu) {
+    for at in gpu.all_holds().iter().filter(|at| matches!(&at.hold, Hold::Process(process) if process.is_stranger)) {
+        warn(format_args!(
+            "Another user's process is on a lease of {}: {}.",
+            gpu.id,
+            crate::console::describe_hold(at, clock::now_ms())
+        ));
+    }
+}

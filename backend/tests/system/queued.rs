@@ -1,0 +1,54 @@
+//! "Apply when idle".
+
+use serde_json::json;
+
+use crate::daemon::{Daemon, token};
+use crate::leases::{ask, listed, on_demand, waits_for};
+use crate::rig::{Rig, eventually};
+
+fn queue(rig: &Rig, more: &[&str]) -> crate::rig::Ran {
+    let config = rig.config(&["devices: [0], mig-enabled: true, mig-devices: {4g.24gb: 1}"]);
+    rig.migdeck(&[&["apply", "-f", config, "--when-idle", "--reason", "Monday"], more].concat())
+}
+
+#[test]
+fn a_goal_waits_for_its_holds_and_a_restart_and_no_lease_lands_in_its_way() {
+    let (rig, daemon) = on_demand(&["a30: 2g.12gb@0! 2g.12gb@2"]);
+    queue(&rig, &[]).succeeded();
+    queue(&rig, &[]).failed_with(&["is queued for the same GPU"]);
+    let admin = token(&rig, "admin");
+    let request = ask(&daemon, &admin, json!({"profile": "2g.12gb"}));
+    assert!(waits_for(&daemon, &admin, &request).unwrap().contains("queued change"));
+    assert!(listed(&rig, "queued")[0]["waits_for"].as_str().unwrap().contains("is busy"));
+    rig.migdeck(&["release", &request]).succeeded();
+
+    daemon.stop();
+    let _daemon = Daemon::start(&rig, &[]);
+    assert_eq!(rig.calls().len(), 0);
+    rig.edit(|machine| machine.gpus[0].jobs.clear());
+    eventually("its end", || listed(&rig, "queued").is_empty().then_some(()));
+    assert_eq!(rig.shown(0), "4g.24gb@0");
+    assert!(
+        rig.entries().iter().any(|entry| entry.change.is_some() && entry.reason.as_ref().unwrap().ends_with("Monday"))
+    );
+}
+
+#[test]
+fn a_goal_has_a_start_and_an_end_may_change_the_mode_and_can_be_cancelled() {
+    let rig = Rig::new(&["h100: 7g.80gb@0!", "a30: off"]);
+    rig.migdeck(&["gpu", "0", "mode", "off", "--when-idle"]).failed_with(&["No daemon is running"]);
+    let (daemon, admin, operator) = (Daemon::start(&rig, &[]), token(&rig, "admin"), token(&rig, "operator"));
+    let off = json!({"kind": "queue", "gpus": [{"gpu": 0, "mode": "off"}], "gives_up_at_ms": migdeck::clock::now_ms() + 5000});
+    assert_eq!([operator, admin.clone()].map(|who| daemon.post(&who, "/api/v1/capacity", &off).0), [403, 200]);
+    eventually("giving up", || rig.entries().pop().filter(|entry| entry.summary.contains("was given up")));
+
+    let id = rig.json(&["gpu", "1", "mode", "on", "--when-idle", "--not-before", "2h"])["id"].clone();
+    assert!(listed(&rig, "queued")[0]["waits_for"].as_str().unwrap().starts_with("It is due at"));
+    rig.migdeck(&["cancel", id.as_str().unwrap()]).succeeded();
+    assert_eq!((listed(&rig, "queued").len(), rig.calls().len()), (0, 0));
+
+    let on =
+        json!({"kind": "queue", "gpus": [{"gpu": 1, "mode": "on"}], "not_before_ms": migdeck::clock::now_ms() + 1000});
+    daemon.post(&admin, "/api/v1/capacity", &on);
+    eventually("the mode", || rig.shown(1).is_empty().then_some(()));
+}

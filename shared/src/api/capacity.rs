@@ -1,0 +1,101 @@
+//! Asking for leases, queueing a goal, and the changes to the ledger.
+
+use serde::{Deserialize, Serialize};
+
+use super::{GpuRequest, GpuSelector};
+use crate::capacity::{Lease, Quota, Request, Term, Tether, Way};
+
+pub const DEFAULT_LEASE_MS: u64 = 8 * 60 * 60 * 1000;
+
+/// One of `memory` and `profile` must be given.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(default, deny_unknown_fields)]
+pub struct LeaseRequest {
+    /// G and GB are decimal, Gi and MiB binary.
+    #[cfg_attr(feature = "openapi", schema(example = "10G"))]
+    pub memory: Option<String>,
+    pub profile: Option<String>,
+    /// By default an instance, or a seat where no instance could ever serve it.
+    pub way: Option<Way>,
+    /// Under MPS. By default an equal part for each seat.
+    pub sm_percent: Option<u8>,
+    /// By default one, or one for each of `users`. Those beyond `users` are the caller's.
+    pub count: Option<u16>,
+    /// Naming others takes the operator role.
+    pub users: Vec<String>,
+    /// 8 hours by default, and 30 days at most.
+    pub term: Option<Term>,
+    /// Refuses instead of queueing.
+    pub no_wait: bool,
+    /// No GPU is reshaped for it.
+    pub existing_only: bool,
+    pub reason: Option<String>,
+    pub tether: Option<Tether>,
+}
+
+/// It has either its leases, or its place in the queue.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Answer {
+    pub id: String,
+    pub leases: Vec<Lease>,
+    pub waiting: Option<Request>,
+    /// A smaller profile that misses by under 5%.
+    pub offer: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
+pub enum CapacityChange {
+    /// `id` is a lease's or its UUID, a request's for all its leases or its place in the queue, or a queued goal's.
+    Release {
+        id: String,
+    },
+    /// `id` is a lease's or its UUID, or a request's.
+    Renew {
+        id: String,
+        term: Term,
+    },
+    /// Applies a goal once nothing that it would destroy is held.
+    Queue {
+        gpus: Vec<GpuRequest>,
+        #[serde(default)]
+        reason: Option<String>,
+        #[serde(default)]
+        not_before_ms: Option<u64>,
+        /// A week after it is due by default.
+        #[serde(default)]
+        gives_up_at_ms: Option<u64>,
+    },
+    /// Leases all that is idle on a GPU, to measure it.
+    Borrow {
+        gpu: GpuSelector,
+        tether: Tether,
+    },
+    SetOnDemand {
+        gpu: GpuSelector,
+        on: bool,
+    },
+    /// The instance at `start`, or without that the whole GPU. The way `instance` ends the sharing.
+    Share {
+        gpu: GpuSelector,
+        #[serde(default)]
+        start: Option<u8>,
+        way: Way,
+        seats: u8,
+    },
+    /// One with neither a share nor a maximum is removed.
+    SetQuota {
+        quota: Quota,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct CapacityChanged {
+    pub summary: String,
+    /// Of a queued goal, or of the request that a borrowing is.
+    pub id: Option<String>,
+}

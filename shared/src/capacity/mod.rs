@@ -1,0 +1,212 @@
+//! Capacity on demand: who has a lease on what, who waits, and who is served next.
+
+mod admission;
+mod marking;
+mod queue;
+mod quota;
+mod room;
+mod sharing;
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+pub use admission::{admit, offer};
+pub use queue::{Round, serve};
+pub use quota::{Quota, Subject};
+pub use room::{Candidate, Ranking, Room, best_place, goal_with};
+pub use sharing::{MpsGroup, Share, Way};
+
+use crate::api::{Actor, GpuRequest};
+use crate::{GpuId, Place, text};
+
+/// All that migdeck keeps about capacity. It is the answer of `GET /api/v1/capacity`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(default)]
+pub struct Ledger {
+    /// UUIDs. The option `on-demand` may add more.
+    pub on_demand: Vec<String>,
+    pub shares: Vec<Share>,
+    pub quotas: Vec<Quota>,
+    pub leases: Vec<Lease>,
+    /// In the order in which they are served.
+    pub waiting: Vec<Request>,
+    /// Oldest first.
+    pub queued: Vec<QueuedGoal>,
+    pub mps_groups: Vec<MpsGroup>,
+    pub rests: Vec<Rest>,
+}
+
+impl Ledger {
+    pub fn live_leases(&self, now_ms: u64) -> impl Iterator<Item = &Lease> + Clone {
+        self.leases.iter().filter(move |lease| lease.expires_at_ms > now_ms)
+    }
+}
+
+/// Whom a lease is for.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Person {
+    pub name: String,
+    /// Absent if the machine has no account of that name.
+    pub uid: Option<u32>,
+    /// The account's, when the request was made.
+    pub groups: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum Size {
+    MemoryMib(u64),
+    Profile(String),
+}
+
+impl fmt::Display for Size {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::MemoryMib(mib) => f.write_str(&text::memory(*mib)),
+            Self::Profile(name) => f.write_str(name),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum Term {
+    /// From when it is granted.
+    ForMs(u64),
+    UntilMs(u64),
+}
+
+impl Term {
+    pub fn end(self, now_ms: u64) -> u64 {
+        match self {
+            Self::ForMs(ms) => now_ms.saturating_add(ms),
+            Self::UntilMs(ms) => ms,
+        }
+    }
+}
+
+/// A process of the node, at whose end a request or a lease ends too.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(deny_unknown_fields)]
+pub struct Tether {
+    pub pid: u32,
+    /// Tells it from a later process with the same PID.
+    pub birth: String,
+    /// Otherwise it only keeps the place in the queue.
+    pub keeps_lease: bool,
+}
+
+/// A request that waits. All its leases are granted at once, or none.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Request {
+    pub id: String,
+    pub actor: Actor,
+    /// One for each lease.
+    pub owners: Vec<Person>,
+    pub size: Size,
+    pub way: Way,
+    pub sm_percent: Option<u8>,
+    pub existing_only: bool,
+    pub term: Term,
+    pub reason: Option<String>,
+    pub tether: Option<Tether>,
+    pub asked_at_ms: u64,
+    pub gives_up_at_ms: u64,
+    /// Why it has not been granted.
+    pub waits_for: String,
+}
+
+/// "3 × 9.3 GiB by MPS".
+impl fmt::Display for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.owners.len() > 1 {
+            write!(f, "{} × ", self.owners.len())?;
+        }
+        self.size.fmt(f)?;
+        if self.way == Way::Instance { Ok(()) } else { write!(f, " by {}", self.way.word()) }
+    }
+}
+
+/// What one lease has: an instance, or a seat on an instance or on a whole GPU.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Grant {
+    pub gpu: GpuId,
+    pub place: Option<Place>,
+    pub way: Way,
+    /// What counts against quotas.
+    pub memory_mib: u64,
+    /// Under MPS.
+    pub sm_percent: Option<u8>,
+}
+
+impl Grant {
+    pub fn is_on(&self, gpu: &str, place: Option<&Place>) -> bool {
+        self.gpu.uuid == gpu && self.place.as_ref() == place
+    }
+}
+
+/// "1g.10gb on GPU 0", "9.3 GiB of GPU 4 by MPS".
+impl fmt::Display for Grant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let device =
+            self.place.as_ref().map_or(self.gpu.to_string(), |place| format!("{} on {}", place.profile, self.gpu));
+        match self.way {
+            Way::Instance => f.write_str(&device),
+            way => write!(f, "{} of {device} by {}", text::memory(self.memory_mib), way.word()),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Lease {
+    pub id: String,
+    /// The id of the request that it answers.
+    pub request: String,
+    pub owner: Person,
+    pub asked_by: String,
+    #[serde(flatten)]
+    pub grant: Grant,
+    /// Of the MIG device, or of the whole GPU.
+    pub uuid: String,
+    /// What a process must have in its environment to use it.
+    pub variables: BTreeMap<String, String>,
+    pub reason: Option<String>,
+    pub granted_at_ms: u64,
+    /// For one that a process keeps, it moves on while the process lives.
+    pub expires_at_ms: u64,
+    pub tether: Option<Tether>,
+}
+
+/// A goal that is applied once nothing that it would destroy is held.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct QueuedGoal {
+    pub id: String,
+    pub actor: Actor,
+    /// By UUID.
+    pub gpus: Vec<GpuRequest>,
+    pub summary: String,
+    pub reason: Option<String>,
+    pub not_before_ms: u64,
+    pub gives_up_at_ms: u64,
+    pub waits_for: String,
+}
+
+/// A GPU that is not reshaped for a while, because that has just failed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Rest {
+    pub gpu: String,
+    pub until_ms: u64,
+    pub cause: String,
+}

@@ -1,0 +1,75 @@
+//! Who is served next. Those under their fair share go first, and otherwise the earliest. A later request may pass
+//! one that doesn't fit, but not onto the room that the first of those has claimed, so a large one can't starve.
+
+use super::{Grant, Ledger, Request, Room, Way};
+
+#[derive(Default)]
+pub struct Round<'a> {
+    /// The first request that can be granted.
+    pub next: Option<(&'a Request, Vec<Grant>)>,
+    /// The requests before it in their order, each with what it waits for.
+    pub waiting: Vec<(&'a Request, String)>,
+}
+
+pub fn serve<'a>(mut room: Room<'_>, ledger: &'a Ledger, now_ms: u64) -> Round<'a> {
+    let mut order: Vec<&Request> = ledger.waiting.iter().collect();
+    order.sort_by_cached_key(|request| {
+        (request.owners.iter().any(|owner| ledger.has_had_share(owner, now_ms)), request.asked_at_ms)
+    });
+    let (mut round, mut claimed, unclaimed) = (Round::default(), Vec::<Way>::new(), room.clone());
+    for request in order {
+        // A lease that ends before a queued goal is due is not in its way, unless a process keeps it going.
+        let end = if request.tether.as_ref().is_some_and(|tether| tether.keeps_lease) {
+            u64::MAX
+        } else {
+            request.term.end(now_ms)
+        };
+        let mut own = room.clone();
+        ledger
+            .queued
+            .iter()
+            .filter(|goal| goal.not_before_ms < end)
+            .flat_map(|goal| &goal.gpus)
+            .for_each(|wish| own.keep_for(wish));
+        let (grants, wanted) = (own.take(request), request.owners.len());
+        let least = || Room::ever(unclaimed.gpus, ledger).take(request);
+        let excess = if ledger.quotas.is_empty() {
+            None
+        } else {
+            ledger.excess(&request.owners, &if grants.len() == wanted { grants.clone() } else { least() }, now_ms)
+        };
+        let why = match excess {
+            Some(excess) => excess,
+            None if grants.len() == wanted => return Round { next: Some((request, grants)), ..round },
+            None if room.clone().take(request).len() == wanted => {
+                "The room that there is waits for a queued change.".into()
+            }
+            None => {
+                let is_behind = !round.waiting.is_empty() && unclaimed.clone().take(request).len() == wanted;
+                let claim = (!claimed.contains(&request.way)).then(|| room.claim(request)).flatten();
+                claimed.extend(claim.as_ref().is_some_and(|(_, ends)| *ends).then_some(request.way));
+                lack(request, grants.len(), is_behind, ledger, now_ms)
+                    + &claim.map(|(place, _)| format!(" It has first claim on {place}.")).unwrap_or_default()
+            }
+        };
+        round.waiting.push((request, why));
+    }
+    round
+}
+
+fn lack(request: &Request, found: usize, is_behind: bool, ledger: &Ledger, now_ms: u64) -> String {
+    let other_user = ledger
+        .mps_groups
+        .iter()
+        .find(|group| request.way == Way::Mps && request.owners.iter().all(|owner| owner.uid != Some(group.uid)));
+    let rest = ledger.rests.iter().find(|rest| request.way == Way::Instance && rest.until_ms > now_ms);
+    match (other_user, rest) {
+        _ if is_behind => "The room that there is goes to a request ahead of it.".into(),
+        (Some(group), _) => format!("MPS serves one user at a time, and {} has it.", group.owner),
+        (_, Some(rest)) => {
+            format!("An on-demand GPU could not be reshaped, and is tried again shortly. {}", rest.cause)
+        }
+        _ if found > 0 => format!("There is room for {found} of the {}.", request.owners.len()),
+        _ => "There is no room.".into(),
+    }
+}

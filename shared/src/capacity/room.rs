@@ -1,0 +1,394 @@
+//! The room that a node has for leases, and the best of it for one more.
+
+use super::{Grant, Ledger, Person, Request, Share, Size, Way};
+use crate::planner::{self, Usage};
+use crate::{Board, Goal, Gpu, Hold, Mode, Place, Profile, Wanted, names, text};
+
+/// One place that could answer a request for an instance.
+pub struct Candidate {
+    pub memory_mib: u64,
+    pub compute_slices: u8,
+    /// Whether it stands there, idle and whole.
+    pub exists: bool,
+    pub is_on_demand: bool,
+    /// The placements that each profile loses, largest profile first, with idle instances counted as free.
+    pub room_lost: Vec<u8>,
+    /// By how long it puts off the time when the GPU has no lease left.
+    pub prolongs_ms: u64,
+    /// The placements that the GPU has left then, in the same order.
+    pub room_left: Vec<u8>,
+    pub destroyed: usize,
+    pub index: u32,
+    pub start: u8,
+}
+
+/// The least wins. Only the benchmark has another than [`best_place`].
+pub type Ranking = fn(&Candidate, &Candidate) -> std::cmp::Ordering;
+
+/// The least memory, then an idle instance, then the least room lost. Among equals, GPUs are left to empty.
+pub fn best_place(a: &Candidate, b: &Candidate) -> std::cmp::Ordering {
+    fn key(it: &Candidate) -> impl Ord {
+        let first = (it.memory_mib, !it.exists, it.is_on_demand, it.compute_slices, &it.room_lost);
+        (first, it.prolongs_ms, &it.room_left, it.destroyed, it.index, it.start)
+    }
+    key(a).cmp(&key(b))
+}
+
+/// A GPU with MIG on.
+#[derive(Clone)]
+struct Ground<'a> {
+    gpu: &'a Gpu,
+    board: &'a Board,
+    reshapes: bool,
+    /// Of what is held, and of what this round has given away.
+    usage: Usage,
+    /// The units that are kept for an earlier request or a queued goal.
+    barred: u64,
+    /// From now until its last lease ends.
+    leased_for_ms: u64,
+}
+
+/// A shared device.
+#[derive(Clone)]
+struct Pool<'a> {
+    gpu: &'a Gpu,
+    share: &'a Share,
+    total_mib: u64,
+    free_mib: u64,
+    free_seats: usize,
+    free_sm_percent: u8,
+    /// Whose MPS group has it.
+    uid: Option<u32>,
+    is_barred: bool,
+}
+
+#[derive(Clone)]
+pub struct Room<'a> {
+    pub(super) gpus: &'a [Gpu],
+    grounds: Vec<Ground<'a>>,
+    pools: Vec<Pool<'a>>,
+    now_ms: u64,
+    pub ranking: Ranking,
+}
+
+impl<'a> Room<'a> {
+    /// As it is now. `gpus` are marked by `ledger`.
+    pub fn now(gpus: &'a [Gpu], ledger: &'a Ledger, now_ms: u64) -> Self {
+        let is_resting = |gpu: &Gpu| ledger.rests.iter().any(|rest| rest.gpu == gpu.id.uuid && rest.until_ms > now_ms);
+        let mut room = Self { now_ms, ..Self::ever(gpus, ledger) };
+        room.grounds.retain(|ground| ground.gpu.problem.is_none() && ground.gpu.holds.is_empty());
+        for Ground { gpu, board, reshapes, usage, leased_for_ms, .. } in &mut room.grounds {
+            let ends = ledger
+                .live_leases(now_ms)
+                .filter(|lease| lease.grant.gpu.uuid == gpu.id.uuid)
+                .map(|lease| lease.expires_at_ms);
+            *leased_for_ms = ends.max().map_or(0, |end| end - now_ms);
+            *usage =
+                Usage::of(board, gpu.instances.iter().filter(|live| live.state().is_held()).map(|live| &live.place));
+            *reshapes &= !is_resting(gpu);
+        }
+        for pool in &mut room.pools {
+            let (gpu, place) = (pool.gpu, pool.share.place.as_ref());
+            let grants =
+                ledger.live_leases(now_ms).map(|lease| &lease.grant).filter(|grant| grant.is_on(&gpu.id.uuid, place));
+            grants.for_each(|grant| pool.seat(grant));
+            // What outlives its lease, or takes more than it booked, is not there to be given.
+            let used = gpu
+                .holds_on(place)
+                .filter_map(|hold| if let Hold::Process(process) = hold { process.memory_mib } else { None });
+            pool.free_mib = pool.free_mib.min(pool.total_mib.saturating_sub(used.sum()));
+            pool.uid = ledger
+                .mps_groups
+                .iter()
+                .find(|group| group.gpu == gpu.id.uuid && group.place.as_ref() == place)
+                .map(|group| group.uid);
+            pool.is_barred = gpu.problem.is_some()
+                || !gpu
+                    .holds_on(place)
+                    .all(|hold| hold.is_lease() || hold.is_share() || matches!(hold, Hold::Process(_)));
+        }
+        room
+    }
+
+    /// As it would be once every lease and job had ended.
+    pub(super) fn ever(gpus: &'a [Gpu], ledger: &'a Ledger) -> Self {
+        let ground = |gpu: &'a Gpu| {
+            let board = gpu.board.as_ref().filter(|_| gpu.mode() == Some(Mode::On))?;
+            let shared =
+                gpu.instances.iter().filter(|live| live.holds.iter().any(Hold::is_share)).map(|live| &live.place);
+            Some(Ground {
+                gpu,
+                board,
+                reshapes: gpu.on_demand,
+                usage: Usage::of(board, shared),
+                barred: 0,
+                leased_for_ms: 0,
+            })
+        };
+        let pool = |share: &'a Share| {
+            let (gpu, place) = (gpus.iter().find(|gpu| gpu.id.uuid == share.gpu)?, share.place.as_ref());
+            let total_mib = gpu.device(place).and(gpu.memory_of(place))?;
+            Some(Pool {
+                gpu,
+                share,
+                total_mib,
+                free_mib: total_mib,
+                free_seats: share.seats.into(),
+                free_sm_percent: 100,
+                uid: None,
+                is_barred: false,
+            })
+        };
+        Self {
+            gpus,
+            grounds: gpus.iter().filter_map(ground).collect(),
+            pools: ledger.shares.iter().filter_map(pool).collect(),
+            now_ms: 0,
+            ranking: best_place,
+        }
+    }
+
+    /// Leaves only the instances that a queued goal keeps.
+    pub(super) fn keep_for(&mut self, wish: &crate::api::GpuRequest) {
+        let is_meant = |gpu: &Gpu| wish.gpu.selects(gpu.id.index, &gpu.id.uuid);
+        let kept = |gpu: &Gpu| {
+            planner::plan(&gpu.unheld(), &wish.target())
+                .map(|plan| (plan.untouched().cloned().collect::<Vec<_>>(), plan.changes_mode()))
+                .unwrap_or_default()
+        };
+        for ground in self.grounds.iter_mut().filter(|ground| is_meant(ground.gpu)) {
+            let open = kept(ground.gpu).0.iter().fold(0, |open, place| open | ground.mask(place));
+            (ground.reshapes, ground.barred) = (false, ground.barred | !open);
+        }
+        for pool in self.pools.iter_mut().filter(|pool| is_meant(pool.gpu)) {
+            let (places, changes_mode) = kept(pool.gpu);
+            pool.is_barred |= pool.share.place.as_ref().map_or(changes_mode, |place| !places.contains(place));
+        }
+    }
+
+    /// As many of the request's grants as there is room for.
+    pub(super) fn take(&mut self, request: &Request) -> Vec<Grant> {
+        request.owners.iter().map_while(|owner| self.take_one(request, owner)).collect()
+    }
+
+    fn take_one(&mut self, request: &Request, owner: &Person) -> Option<Grant> {
+        if request.way != Way::Instance {
+            // An MPS group is filled before another device is tied to one user. Otherwise the emptiest is the quickest.
+            let open = self
+                .pools
+                .iter_mut()
+                .filter_map(|pool| Some((pool.grant(request).filter(|grant| pool.has_room(grant, owner))?, pool)));
+            let (grant, pool) =
+                open.min_by_key(|(_, pool)| (pool.uid.is_none(), usize::from(pool.share.seats) - pool.free_seats))?;
+            pool.seat(&grant);
+            pool.uid = owner.uid.filter(|_| request.way == Way::Mps);
+            return Some(grant);
+        }
+        let sites =
+            self.grounds.iter().enumerate().flat_map(|(n, ground)| {
+                ground.sites(request).map(move |(position, start)| (n, ground, position, start))
+            });
+        let open = sites.filter(|(_, ground, position, start)| ground.usage.admits(ground.board, *position, *start));
+        let lasts_ms = request.term.end(self.now_ms).saturating_sub(self.now_ms);
+        let ranked =
+            open.map(|(n, ground, position, start)| (ground.candidate(position, start, lasts_ms), n, position));
+        let (Candidate { start, .. }, n, position) = ranked.min_by(|a, b| (self.ranking)(&a.0, &b.0))?;
+        let Ground { gpu, board, usage, .. } = &mut self.grounds[n];
+        usage.add(board, position, start);
+        let profile = &board.profiles[position];
+        Some(Grant {
+            gpu: gpu.id.clone(),
+            place: Some(Place::new(&profile.name, start)),
+            way: Way::Instance,
+            memory_mib: profile.memory_mib,
+            sm_percent: None,
+        })
+    }
+
+    /// Bars to later requests what is closest to being free for this one, so that what blocks it can only get less.
+    /// Gives the first such place in words, and whether only leases are in the way, which have an end.
+    pub(super) fn claim(&mut self, request: &Request) -> Option<(String, bool)> {
+        let missing = request.owners.len() - self.take(request).len();
+        let claims: Vec<_> = (0..missing).map_while(|_| self.claim_one(request)).collect();
+        Some((claims.first()?.0.clone(), claims.iter().all(|(_, ends)| *ends)))
+    }
+
+    fn claim_one(&mut self, request: &Request) -> Option<(String, bool)> {
+        if request.way != Way::Instance {
+            let pool = self
+                .pools
+                .iter_mut()
+                .filter(|pool| !pool.is_barred && pool.grant(request).is_some())
+                .max_by_key(|pool| pool.free_seats)?;
+            pool.is_barred = true;
+            return Some((format!("the next seat on {}", pool.gpu.id), true));
+        }
+        let blockers = |ground: &Ground<'_>, mask: u64| {
+            let held = ground
+                .gpu
+                .instances
+                .iter()
+                .filter(|live| live.state().is_held() && ground.mask(&live.place) & mask != 0);
+            (held.clone().filter(|live| !live.holds.iter().any(Hold::is_lease)).count(), held.count())
+        };
+        let sites = self.grounds.iter().enumerate().flat_map(|(n, ground)| {
+            ground.sites(request).map(move |(position, start)| (n, ground, &ground.board.profiles[position], start))
+        });
+        let ranked = sites.map(|(n, ground, profile, start)| {
+            (blockers(ground, profile.mask(start)), n, Place::new(&profile.name, start))
+        });
+        let ((lasting, _), n, place) = ranked.filter(|((_, all), ..)| *all > 0).min()?;
+        let ground = &mut self.grounds[n];
+        ground.barred |= ground.mask(&place);
+        Some((format!("{} of {}", text::slices(Some(ground.board), &place), ground.gpu.id), lasting == 0))
+    }
+
+    /// The memory of every size that one lease could have, with its name.
+    pub(super) fn sizes(&self, way: Way, existing_only: bool) -> Vec<(u64, String)> {
+        let of_ground = |ground: &Ground<'a>| {
+            let is_offered = |profile: &&Profile| {
+                (ground.reshapes && !existing_only)
+                    || ground.gpu.instances.iter().any(|live| live.place.profile == profile.name)
+            };
+            ground
+                .board
+                .profiles
+                .iter()
+                .filter(is_offered)
+                .map(|profile| (profile.memory_mib, profile.name.clone()))
+                .collect::<Vec<_>>()
+        };
+        let seats = self
+            .pools
+            .iter()
+            .filter(|pool| pool.share.way == way)
+            .map(|pool| (pool.total_mib, format!("a seat by {}", way.word())));
+        self.grounds.iter().filter(|_| way == Way::Instance).flat_map(of_ground).chain(seats).collect()
+    }
+}
+
+impl Ground<'_> {
+    fn mask(&self, place: &Place) -> u64 {
+        self.board.profile(&place.profile).map_or(0, |profile| profile.mask(place.start))
+    }
+
+    fn has(&self, profile: &Profile, start: u8) -> bool {
+        let is_it = |place: &Place| place.start == start && place.profile == profile.name;
+        self.gpu.instances.iter().any(|live| is_it(&live.place) && self.gpu.device(Some(&live.place)).is_some())
+    }
+
+    /// The profiles, by position, and the starts that would answer a request if nothing held them. Where the GPU can't
+    /// be reshaped, an instance may be larger than it need be.
+    fn sites(&self, request: &Request) -> impl Iterator<Item = (usize, u8)> {
+        let reshapes = self.reshapes && !request.existing_only;
+        let (least, named) = match &request.size {
+            Size::MemoryMib(mib) => (self.board.smallest_with_memory(*mib), false),
+            Size::Profile(name) => (
+                names::resolve(self.board, name)
+                    .ok()
+                    .filter(|found| found.compute == found.profile.compute_slices)
+                    .map(|found| found.profile),
+                true,
+            ),
+        };
+        let suits = move |profile: &Profile| {
+            least.is_some_and(|least| {
+                if named {
+                    least == profile
+                } else {
+                    profile.memory_mib == least.memory_mib || (!reshapes && profile.memory_mib > least.memory_mib)
+                }
+            })
+        };
+        let profiles = self.board.profiles.iter().enumerate().filter(move |(_, profile)| suits(profile));
+        profiles.flat_map(move |(position, profile)| {
+            let may_create = reshapes && (named || profile.is_plain());
+            let is_open = move |start: &&u8| {
+                profile.mask(**start) & self.barred == 0 && (may_create || self.has(profile, **start))
+            };
+            profile.starts.iter().filter(is_open).map(move |&start| (position, start))
+        })
+    }
+
+    fn candidate(&self, position: usize, start: u8, lasts_ms: u64) -> Candidate {
+        let (profile, mut after) = (&self.board.profiles[position], self.usage.clone());
+        after.add(self.board, position, start);
+        let exists = self.has(profile, start);
+        Candidate {
+            memory_mib: profile.memory_mib,
+            compute_slices: profile.compute_slices,
+            exists,
+            is_on_demand: self.reshapes,
+            room_lost: self
+                .usage
+                .room(self.board)
+                .iter()
+                .zip(after.room(self.board))
+                .map(|(before, after)| before - after)
+                .collect(),
+            prolongs_ms: lasts_ms.saturating_sub(self.leased_for_ms),
+            room_left: after.room(self.board),
+            destroyed: self
+                .gpu
+                .instances
+                .iter()
+                .filter(|live| !exists && self.mask(&live.place) & profile.mask(start) != 0)
+                .count(),
+            index: self.gpu.id.index,
+            start,
+        }
+    }
+}
+
+impl Pool<'_> {
+    /// The seat that the request would get here, if the device is of its kind and size.
+    fn grant(&self, request: &Request) -> Option<Grant> {
+        let Size::MemoryMib(memory_mib) = request.size else { return None };
+        let sm_percent =
+            (request.way == Way::Mps).then(|| request.sm_percent.unwrap_or((100 / self.share.seats.max(1)).max(1)));
+        let grant = || Grant {
+            gpu: self.gpu.id.clone(),
+            place: self.share.place.clone(),
+            way: request.way,
+            memory_mib,
+            sm_percent,
+        };
+        (self.share.way == request.way && memory_mib <= self.total_mib).then(grant)
+    }
+
+    fn has_room(&self, grant: &Grant, owner: &Person) -> bool {
+        let is_theirs = self.uid.is_none_or(|uid| owner.uid == Some(uid));
+        !self.is_barred
+            && is_theirs
+            && self.free_seats > 0
+            && grant.memory_mib <= self.free_mib
+            && grant.sm_percent.unwrap_or(0) <= self.free_sm_percent
+    }
+
+    fn seat(&mut self, grant: &Grant) {
+        self.free_seats = self.free_seats.saturating_sub(1);
+        self.free_mib = self.free_mib.saturating_sub(grant.memory_mib);
+        self.free_sm_percent = self.free_sm_percent.saturating_sub(grant.sm_percent.unwrap_or(0));
+    }
+}
+
+/// The layout with what is held, these instances whole, and every idle one that still has room.
+pub fn goal_with(gpu: &Gpu, new: &[&Place]) -> Goal {
+    let (held, idle): (Vec<_>, Vec<_>) =
+        gpu.instances.iter().filter(|live| !new.contains(&&live.place)).partition(|live| live.state().is_held());
+    let mut instances: Vec<Wanted> = new
+        .iter()
+        .map(|&place| Wanted::new(place.clone(), None))
+        .chain(held.iter().map(|live| Wanted::from(&live.geometry())))
+        .collect();
+    for (board, live) in gpu.board.iter().flat_map(|board| idle.iter().map(move |live| (board, live))) {
+        let (places, position) = (
+            Vec::from_iter(instances.iter().map(Wanted::place)),
+            board.profiles.iter().position(|profile| profile.name == live.place.profile),
+        );
+        if position.is_some_and(|position| Usage::of(board, &places).admits(board, position, live.place.start)) {
+            instances.push(Wanted::from(&live.geometry()));
+        }
+    }
+    Goal::Layout { instances }
+}

@@ -1,0 +1,111 @@
+//! Several leases on one device, by time-slicing or by MPS. Neither changes a setting of the card.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Gpu, Hold, Place, consumers};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum Way {
+    Instance,
+    Mps,
+    TimeSlicing,
+}
+
+impl Way {
+    /// From the most isolation to the least.
+    pub const ALL: [Self; 3] = [Self::Instance, Self::Mps, Self::TimeSlicing];
+
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Instance => "instance",
+            Self::Mps => "MPS",
+            Self::TimeSlicing => "time-slicing",
+        }
+    }
+
+    /// What it does about memory, about speed, and about faults.
+    pub fn isolation(self) -> [&'static str; 3] {
+        match self {
+            Self::Instance => [
+                "Its own, in hardware.",
+                "Its own SMs and bandwidth: neighbours don't slow it.",
+                "A fault stays inside the instance.",
+            ],
+            Self::Mps => [
+                "Each process is held to the lease's limit, unless it drops the variable.",
+                "Jobs run at once, each on at most its share of the SMs. Bandwidth is not divided.",
+                "A fatal fault ends all the jobs of the group. One user at a time.",
+            ],
+            Self::TimeSlicing => [
+                "Booked, but not limited: one job can take it all.",
+                "Jobs take turns on all the SMs, so each slows with every other.",
+                "Address spaces are apart. A hang or a reset strikes all.",
+            ],
+        }
+    }
+}
+
+/// A device that an admin has opened to several leases.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Share {
+    /// Its UUID.
+    pub gpu: String,
+    /// Absent for a whole GPU with MIG off.
+    pub place: Option<Place>,
+    pub way: Way,
+    pub seats: u8,
+}
+
+impl Share {
+    /// The same in the configuration of NVIDIA's Kubernetes device plugin, or why there is none.
+    pub fn device_plugin_config(&self) -> Result<String, &'static str> {
+        let (strategy, resource) = match (&self.place, self.way) {
+            (Some(_), Way::Mps) => return Err("The device plugin offers MPS on whole GPUs only."),
+            (Some(place), _) => ("flags:\n  migStrategy: mixed\n", consumers::kubernetes_resource(&place.profile)),
+            (None, _) => ("", "nvidia.com/gpu".into()),
+        };
+        let way = if self.way == Way::Mps { "mps" } else { "timeSlicing" };
+        Ok(format!(
+            "version: v1\n{strategy}sharing:\n  {way}:\n    resources:\n    - name: {resource}\n      replicas: {}\n",
+            self.seats
+        ))
+    }
+}
+
+/// One user's MPS control daemon on one device. It stays until its last lease and its last client have gone.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct MpsGroup {
+    pub gpu: String,
+    pub place: Option<Place>,
+    /// Of the device.
+    pub uuid: String,
+    pub owner: String,
+    pub uid: u32,
+    pub directory: String,
+}
+
+impl Gpu {
+    /// The UUID of an instance that is not split, or with `None` of the GPU while MIG is off.
+    pub fn device(&self, place: Option<&Place>) -> Option<&str> {
+        let Some(place) = place else { return (self.mode() != Some(crate::Mode::On)).then_some(&self.id.uuid) };
+        let (live, profile) = (self.instance(place)?, self.board.as_ref()?.profile(&place.profile)?);
+        live.compute.first().filter(|only| only.geometry.slices == profile.compute_slices)?.uuid.as_deref()
+    }
+
+    /// What bears on an instance, or with `None` on the GPU as a whole.
+    pub fn holds_on(&self, place: Option<&Place>) -> impl Iterator<Item = &Hold> {
+        let inside = place.and_then(|place| self.instance(place)).into_iter().flat_map(|live| live.all_holds());
+        self.holds.iter().chain(inside)
+    }
+
+    pub fn memory_of(&self, place: Option<&Place>) -> Option<u64> {
+        match place {
+            Some(place) => Some(self.board.as_ref()?.profile(&place.profile)?.memory_mib),
+            None => Some(self.telemetry.memory?.total_mib),
+        }
+    }
+}
