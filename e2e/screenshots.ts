@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { type Browser, chromium } from "@playwright/test";
 import config from "./playwright.config";
 import { Deck } from "./support/deck";
+import { withFleet } from "./support/fleet";
 import { Machine } from "./support/machine";
 
 const SIZES = { wide: { width: 1440, height: 900 }, narrow: { width: 390, height: 844 } };
@@ -96,6 +97,38 @@ async function tour(browser: Browser, size: keyof typeof SIZES, colorScheme: "li
   }
 }
 
+async function fleetTour(browser: Browser, link: string): Promise<void> {
+  const page = await browser.newPage();
+  const deck = new Deck(page);
+  const shoot = async (name: string): Promise<void> => {
+    for (const [size, colorScheme] of [["narrow", "light"], ["wide", "dark"]] as const) {
+      await page.setViewportSize(SIZES[size]);
+      await page.emulateMedia({ colorScheme });
+      await page.screenshot({ path: join(import.meta.dirname, `screenshots/${size}-${colorScheme}-${name}.png`) });
+    }
+  };
+  await deck.open(link);
+  await page.getByText("default/notebook-2").waitFor();
+  await page.getByLabel("Where would it fit?").selectOption("2g.20gb");
+  await page.getByText("fits here").first().waitFor();
+  await shoot("fleet-fit");
+  await page.getByText("Clear the filters").click();
+  await page.getByText("gpu-b2").waitFor();
+  await shoot("fleet");
+  await deck.goTo("Rollouts");
+  await page.getByLabel("Preset").selectOption("all-balanced");
+  await deck.button("Review it").click();
+  await page.getByLabel("Reason").waitFor();
+  await shoot("rollout");
+  await deck.goTo("Audit log");
+  await deck.entries.filter({ hasText: "notebook-2" }).click();
+  await shoot("fleet-audit");
+  await page.getByRole("link", { name: "Open it on" }).click();
+  await deck.goTo("GPUs");
+  await shoot("fleet-node");
+}
+
 const browser = await chromium.launch(config.use?.launchOptions);
-await Promise.all((["wide", "narrow"] as const).flatMap((size) => (["light", "dark"] as const).map((scheme) => tour(browser, size, scheme))));
+if (process.argv[2] !== "fleet") await Promise.all((["wide", "narrow"] as const).flatMap((size) => (["light", "dark"] as const).map((scheme) => tour(browser, size, scheme))));
+await withFleet((link) => fleetTour(browser, link));
 await browser.close();

@@ -1,6 +1,6 @@
 //! The migdeck daemon and command line. This library exists for the binary and its tests, and is no public interface.
 //!
-//! Imports run one way: `app` → `cli`, `api` → `console` → `auth`, `leases`, `probe`, `consumers`, `parted` → `executor`, `sampler` → `store`, `holds`, `driver`.
+//! Imports run one way: `app` → `cli`, `api`, `kube` → `fleet` → `console` → `auth`, `leases`, `probe`, `consumers`, `parted` → `executor`, `sampler` → `store`, `holds`, `driver`.
 
 pub mod api;
 pub mod app;
@@ -11,13 +11,16 @@ pub mod console;
 pub mod consumers;
 pub mod driver;
 pub mod executor;
+pub mod fleet;
 pub mod holds;
 mod input;
 mod json;
+pub mod kube;
 pub mod leases;
 pub mod parted;
 pub mod probe;
 mod program;
 mod random;
+mod repeat;
 pub mod sampler;
 pub mod store;

@@ -5,7 +5,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 
-const BUILD = process.env.MIGDECK_BUILD ?? join(import.meta.dirname, "../../target/debug");
+export const BUILD = process.env.MIGDECK_BUILD ?? join(import.meta.dirname, "../../target/debug");
 
 export const PASSWORD = "correct horse battery";
 

@@ -13,6 +13,21 @@ pub fn base() -> String {
     browser::meta("base").unwrap_or_default()
 }
 
+/// The fleet's address, if a hub serves this page.
+pub fn hub() -> Option<String> {
+    browser::meta("hub").filter(|hub| !hub.is_empty())
+}
+
+/// Whether this is the hub's own page, and not one of its nodes'.
+pub fn is_hub() -> bool {
+    hub() == Some(of("/"))
+}
+
+/// On a hub. It is another page, so a link to it needs `rel="external"`.
+pub fn of_node(name: &str, path: &str) -> String {
+    of(&format!("/nodes/{name}{path}"))
+}
+
 pub fn of(path: &str) -> String {
     base() + path
 }

@@ -7,6 +7,7 @@ use migdeck_shared::api::{
     PresetChanged, Session, Timeline,
 };
 use migdeck_shared::capacity::Ledger;
+use migdeck_shared::fleet::{FleetPage, Rollout, RolloutRequest};
 use migdeck_shared::preset::Preset;
 use migdeck_shared::probe::Probe;
 use migdeck_shared::{Code, Problem};
@@ -87,6 +88,26 @@ pub async fn request(request: &LeaseRequest) -> Result<Answer, Problem> {
 
 pub async fn probes() -> Result<Vec<Probe>, Problem> {
     get("probes", &[]).await
+}
+
+pub async fn fleet(options: Options<'_>) -> Result<FleetPage, Problem> {
+    get("fleet", options).await
+}
+
+pub async fn fleet_presets() -> Result<Vec<Preset>, Problem> {
+    get("fleet/presets", &[]).await
+}
+
+pub async fn rollouts() -> Result<Vec<Rollout>, Problem> {
+    get("rollouts", &[]).await
+}
+
+pub async fn roll_out(request: &RolloutRequest) -> Result<Rollout, Problem> {
+    post("rollouts", request).await
+}
+
+pub async fn stop_rollout(id: &str) -> Result<Vec<Rollout>, Problem> {
+    post(&format!("rollouts/{id}/stop"), &()).await
 }
 
 pub fn url(route: &str, options: Options<'_>) -> String {

@@ -6,6 +6,7 @@ use leptos_router::path;
 
 use crate::address;
 use crate::audit::AuditLog;
+use crate::fleet::{Fleet, Rollouts};
 use crate::gpus::Gpus;
 use crate::header::{Banner, Header};
 use crate::layouts::Layouts;
@@ -30,8 +31,9 @@ pub fn App() -> impl IntoView {
                         <Banner />
                     </header>
                     <Show when=move || live.has_picture() fallback=|| view! { <main class="p-8 text-dim"><h1>"Waiting for the first reading…"</h1></main> }>
-                        <Routes fallback=Gpus>
-                            <Route path=path!("/") view=Gpus />
+                        <Routes fallback=Home>
+                            <Route path=path!("/") view=Home />
+                            <Route path=path!("/rollouts") view=Rollouts />
                             <Route path=path!("/layouts") view=Layouts />
                             <Route path=path!("/requests") view=Requests />
                             <Route path=path!("/audit") view=AuditLog />
@@ -45,4 +47,9 @@ pub fn App() -> impl IntoView {
             </Show>
         </Router>
     }
+}
+
+#[component]
+fn Home() -> impl IntoView {
+    if address::is_hub() { Fleet().into_any() } else { Gpus().into_any() }
 }

@@ -15,14 +15,14 @@ pub fn focus_soon(id: String) {
     request_animation_frame(move || _ = element(&id).map(|element| element.focus()));
 }
 
-/// Kept for this tab, across reloads.
+/// Kept for this tab and this node, across reloads.
 pub fn recall<T: DeserializeOwned>(key: &str) -> Option<T> {
-    serde_json::from_str(&window().session_storage().ok()??.get_item(key).ok()??).ok()
+    serde_json::from_str(&window().session_storage().ok()??.get_item(&(crate::address::base() + key)).ok()??).ok()
 }
 
 pub fn remember(key: &str, value: &impl Serialize) {
     if let (Ok(Some(storage)), Ok(json)) = (window().session_storage(), serde_json::to_string(value)) {
-        let _ = storage.set_item(key, &json);
+        let _ = storage.set_item(&(crate::address::base() + key), &json);
     }
 }
 

@@ -18,6 +18,9 @@ const PAGES: [(&str, &str); 6] = [
     ("/settings", "Settings"),
 ];
 
+const HUB_PAGES: [(&str, &str); 4] =
+    [("/", "Fleet"), ("/rollouts", "Rollouts"), ("/audit", "Audit log"), ("/settings", "Settings")];
+
 #[component]
 pub fn Brand() -> impl IntoView {
     view! { <span class="flex items-center gap-2 text-base font-bold"><img src=address::of("/assets/icon.svg") alt="" class="size-4" />"migdeck"</span> }
@@ -29,6 +32,9 @@ pub fn Header() -> impl IntoView {
     let Page { live, editor, .. } = page();
     let pathname = use_location().pathname;
     let node = move || live.node.get().unwrap_or_default();
+    // Under a hub, access is managed there.
+    let fleet = address::hub().filter(|_| !address::is_hub());
+    let pages = if address::is_hub() { &HUB_PAGES[..] } else { &PAGES[..PAGES.len() - usize::from(fleet.is_some())] };
     let actor = move || live.session.get().and_then(|session| session.actor);
     let sign_out = move |_| {
         spawn_local(async move {
@@ -42,12 +48,13 @@ pub fn Header() -> impl IntoView {
         <div class="flex flex-wrap items-center gap-x-5 border-b border-line px-3 sm:px-5">
             <Brand />
             <nav class="flex grow gap-x-4 max-sm:order-last max-sm:w-full max-sm:justify-between max-sm:gap-x-2 max-sm:overflow-x-auto max-sm:text-xs lg:gap-x-5" aria-label="Pages">
-                {PAGES.map(|(path, name)| view! {
+                {fleet.map(|fleet| view! { <a href=fleet rel="external" class=TAB>"← Fleet"</a> })}
+                {pages.iter().map(|&(path, name)| view! {
                     <a href=address::of(path) class=TAB aria-current=move || address::is(path, &pathname.read()).then_some("page")>{name}</a>
-                })}
+                }).collect_view()}
             </nav>
             <div class="flex flex-wrap items-center gap-x-3 gap-y-1.5 py-2 max-md:order-last max-md:w-full">
-                <span class="font-mono text-dim max-md:hidden">{move || joined([Some(node().name), node().driver_version.map(|version| format!("driver {version}"))])}</span>
+                <span class="font-mono text-dim" class=("max-md:hidden", address::hub().is_none()) class:hidden=address::is_hub()>{move || joined([Some(node().name), node().driver_version.map(|version| format!("driver {version}"))])}</span>
                 {move || node().simulated.then(|| view! { <span class="pill" data-tone="reserved">"◇ Simulated"</span> })}
                 {move || node().read_only.then(|| view! { <span class="pill" data-tone="unknown">"⊘ Read-only"</span> })}
                 <StatusPill />

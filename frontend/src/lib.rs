@@ -6,6 +6,7 @@ mod api;
 mod app;
 mod audit;
 mod browser;
+mod fleet;
 mod gpus;
 mod header;
 mod inspector;

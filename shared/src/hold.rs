@@ -131,6 +131,10 @@ pub enum Owner {
         id: String,
         of: String,
     },
+    /// What a node has told a hub of a holder.
+    Remote {
+        name: String,
+    },
     /// An admin has opened it to several leases.
     Shared {
         way: Way,
@@ -146,6 +150,7 @@ impl fmt::Display for Owner {
             Self::Pod { name: Some(name), .. } => write!(f, "pod {name}"),
             Self::Pod { uid, .. } => write!(f, "pod {uid:.8}"),
             Self::SlurmJob { id } => write!(f, "Slurm job {id}"),
+            Self::Remote { name } => f.write_str(name),
             Self::Vm { id } => write!(f, "VM {id}"),
             Self::Pin { by, note } => write!(f, "{by}'s pin: {note}"),
             Self::Lease { id, of } => write!(f, "{of}'s lease {id}"),

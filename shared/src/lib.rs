@@ -6,6 +6,7 @@ mod board;
 pub mod capacity;
 pub mod consumers;
 pub mod draft;
+pub mod fleet;
 pub mod gallery;
 mod goal;
 mod gpu;

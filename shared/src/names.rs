@@ -124,29 +124,33 @@ pub fn parse_memory(written: &str) -> Result<u64, Problem> {
     }
 }
 
-/// The names in a list with commas or spaces between, or with one on each line. Of a table the first column
-/// counts, if it is headed `user`, `username` or `login`. Otherwise any column could be meant, and it is refused.
+/// The names in a list with commas between, or with one on each line. Of a table the column headed `user`, `username`
+/// or `login` counts. Without one, any column could be meant, and it is refused.
 pub fn roster(written: &str) -> Result<Vec<String>, Problem> {
     let cells = |line: &str| {
-        line.split([',', ';', '\t'])
-            .map(|cell| cell.trim().trim_matches(['"', '\'']).trim().to_owned())
-            .collect::<Vec<_>>()
+        Vec::from_iter(line.split([',', ';', '\t']).map(|cell| cell.trim().trim_matches(['"', '\'']).trim().to_owned()))
     };
     let lines = written.split(['\n', '\r']).filter(|line| !line.trim_start().starts_with('#')).map(cells);
     let rows: Vec<Vec<String>> = lines.filter(|row| row.iter().any(|cell| !cell.is_empty())).collect();
     let is_heading = |cell: &String| ["user", "users", "username", "login"].contains(&cell.to_lowercase().as_str());
-    let wrong = |what: String| {
-        Problem::bad_request(what, "Give one name on each line, or a table whose first column is headed user.")
-    };
-    let names: Vec<String> = match (&rows[..], rows.iter().position(|row| row.iter().any(is_heading))) {
-        ([only], _) => only.iter().flat_map(|cell| cell.split_whitespace()).map(Into::into).collect(),
-        (_, Some(heading)) if is_heading(&rows[heading][0]) => {
-            rows[heading + 1..].iter().map(|row| row[0].clone()).collect()
+    let wrong =
+        |what: String| Problem::bad_request(what, "Give one name on each line, or a table with a column headed user.");
+    let is_list = rows.iter().all(|row| row[1..].iter().all(String::is_empty));
+    let heading = rows.iter().enumerate().find_map(|(n, row)| Some((n, row.iter().position(is_heading)?)));
+    let names: Vec<String> = match (&rows[..], heading) {
+        ([only], _) => only.iter().filter(|cell| !cell.is_empty()).cloned().collect(),
+        (_, Some((n, column)))
+            if (n == 0 || !is_list) && rows[n + 1..].iter().all(|row| row.len() <= rows[n].len() || column == 0) =>
+        {
+            rows[n + 1..].iter().map(|row| row.get(column).cloned().unwrap_or_default()).collect()
         }
-        _ if rows.iter().all(|row| row[1..].iter().all(String::is_empty)) => {
-            rows.iter().map(|row| row[0].clone()).collect()
+        ([first, rest @ ..], _)
+            if is_list && ["name", "names", "student", "account"].contains(&first[0].to_lowercase().as_str()) =>
+        {
+            rest.iter().map(|row| row[0].clone()).collect()
         }
-        _ => return Err(wrong("It is a table, and its first column is not headed user.".into())),
+        _ if is_list => rows.iter().map(|row| row[0].clone()).collect(),
+        _ => return Err(wrong("It is a table, and it is not clear which column is headed user.".into())),
     };
     let is_odd = |name: &&String| {
         name.is_empty()

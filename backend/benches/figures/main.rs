@@ -6,6 +6,7 @@ mod capacity;
 #[allow(dead_code)]
 #[path = "../../tests/system/daemon.rs"]
 mod daemon;
+mod fleet;
 #[path = "../../tests/system/history.rs"]
 mod history;
 mod parted;
@@ -13,8 +14,12 @@ mod report;
 #[allow(dead_code)]
 #[path = "../../tests/system/rig.rs"]
 mod rig;
+#[allow(dead_code)]
+#[path = "../../tests/system/site.rs"]
+mod site;
 
-const BENCHMARKS: &[(&str, fn())] = &[("parted", parted::run), ("capacity", capacity::run), ("audit", audit::run)];
+const BENCHMARKS: &[(&str, fn())] =
+    &[("parted", parted::run), ("capacity", capacity::run), ("fleet", fleet::run), ("audit", audit::run)];
 
 fn main() {
     let wanted: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();

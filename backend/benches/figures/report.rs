@@ -24,3 +24,17 @@ pub fn timed(work: &str, times: &[f64], target_ms: f64) {
 pub fn row(work: &str, measured: &str, target: &str, is_met: bool) {
     println!("| {work} | {measured} | {target}{} |", if is_met { "" } else { " **missed**" });
 }
+
+/// e2e/figures.ts prints rows of its own.
+pub fn in_browser(arguments: &[&str]) {
+    let root = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
+    assert!(
+        std::process::Command::new("npx")
+            .args(["jiti", "e2e/figures.ts"])
+            .args(arguments)
+            .current_dir(root)
+            .status()
+            .unwrap()
+            .success()
+    );
+}

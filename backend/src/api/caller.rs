@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use axum::Extension;
 use axum::extract::{MatchedPath, Request, State};
-use axum::http::HeaderMap;
 use axum::http::header::{AUTHORIZATION, COOKIE, UPGRADE};
+use axum::http::{HeaderMap, Method};
 use axum::middleware::Next;
 use axum::response::Response;
 use cookie::Cookie;
-use migdeck_shared::api::Actor;
+use migdeck_shared::api::{Actor, Role};
 
 use super::Api;
 use super::description::{Audience, Description};
@@ -18,6 +18,7 @@ use super::reply::{Reply, blocking};
 use crate::auth::local::Account;
 use crate::auth::{self, Proof};
 use crate::console::SUDO_USER_HEADER;
+use crate::fleet;
 
 /// The other end of a connection.
 #[derive(Clone, Copy)]
@@ -35,13 +36,15 @@ pub struct Caller {
     pub actor: Actor,
     /// Kept so that a WebSocket or an export can check that it still holds.
     pub proof: Proof,
+    /// Of the proof, which may be a hub's.
+    pub(super) role: Role,
 }
 
 impl Caller {
     /// Waits for the store.
     pub fn has_lost_access(&self, api: &Api) -> bool {
         match api.auth.actor(&self.proof, None) {
-            Ok(actor) => actor.role != self.actor.role,
+            Ok(actor) => actor.role != self.role,
             Err(problem) => problem.code == migdeck_shared::Code::Unauthenticated,
         }
     }
@@ -59,14 +62,17 @@ pub async fn guard(
     let Some(audience) = description.audience(request.method(), route.as_str()) else {
         return Err(super::wrong_method(request.method().clone()).await);
     };
-    if matches!(peer, Peer::Network(_)) && (!request.method().is_safe() || request.headers().contains_key(UPGRADE)) {
-        api.site.check(peer, request.headers())?;
-    }
+    check_site(&api, peer, request.method(), request.headers())?;
     if let Audience::SignedIn = audience {
         let caller = identify(&api, peer, request.headers()).await?;
         request.extensions_mut().insert(caller);
     }
     Ok(next.run(request).await)
+}
+
+pub fn check_site(api: &Api, peer: Peer, method: &Method, headers: &HeaderMap) -> Result<(), migdeck_shared::Problem> {
+    let may_act = !method.is_safe() || headers.contains_key(UPGRADE);
+    if may_act && matches!(peer, Peer::Network(_)) { api.site.check(peer, headers) } else { Ok(()) }
 }
 
 pub async fn identify(api: &Api, peer: Peer, headers: &HeaderMap) -> Reply<Caller> {
@@ -82,7 +88,16 @@ pub async fn identify(api: &Api, peer: Peer, headers: &HeaderMap) -> Reply<Calle
         (.., Peer::Network(_)) => return Err(auth::not_signed_in().into()),
     };
     let (auth, address) = (api.auth.clone(), api.site.address(peer, headers));
-    blocking(move || Ok(Caller { actor: auth.authenticate(&proof, address)?, proof })).await
+    let person = text(headers, fleet::PERSON_HEADER).map(str::to_owned);
+    blocking(move || {
+        let own = auth.authenticate(&proof, address)?;
+        Ok(Caller {
+            role: own.role,
+            actor: person.map_or(Ok(own.clone()), |person| fleet::person(&person, own))?,
+            proof,
+        })
+    })
+    .await
 }
 
 pub fn cookie(name: &str, headers: &HeaderMap) -> Option<String> {

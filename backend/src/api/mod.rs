@@ -5,9 +5,11 @@ mod audit;
 mod caller;
 mod capacity;
 mod description;
+mod fleet;
 mod listener;
 mod page;
 mod presets;
+mod relay;
 mod reply;
 mod routes;
 mod session;
@@ -27,7 +29,7 @@ use axum::response::Response;
 use migdeck_shared::Problem;
 use tokio::sync::watch;
 use tower::ServiceExt;
-use utoipa_axum::router::OpenApiRouter;
+
 use utoipa_axum::routes;
 
 pub use listener::{MOST_CONNECTIONS, Server};
@@ -49,6 +51,8 @@ pub struct Api {
     pub engine: Arc<Engine>,
     pub auth: Arc<Auth>,
     pub site: Arc<Site>,
+    /// On a hub.
+    pub fleet: Option<Arc<crate::fleet::Fleet>>,
     /// Lets anyone enter as admin.
     pub demo: bool,
     /// Browsers send a host's cookies to all its ports, so each store has a cookie name of its own.
@@ -58,7 +62,11 @@ pub struct Api {
 }
 
 fn router(api: Api) -> Router {
-    let (routes, described) = OpenApiRouter::new()
+    let (routes, described) = api
+        .fleet
+        .clone()
+        .map(fleet::routes)
+        .unwrap_or_default()
         .routes(routes!(routes::health))
         .routes(routes!(description::openapi))
         .routes(routes!(routes::state))
@@ -86,14 +94,18 @@ fn router(api: Api) -> Router {
         .routes(routes!(session::leave_for_provider))
         .routes(routes!(session::return_from_provider))
         .split_for_parts();
-    let (site, description) = (api.site.clone(), Arc::new(Description::new(described, &api)));
+    let (is_hub, site, description) =
+        (api.fleet.is_some(), api.site.clone(), Arc::new(Description::new(described, &api)));
     let routes = routes
         .method_not_allowed_fallback(wrong_method)
         .route_layer(from_fn_with_state(api.clone(), caller::guard))
         .fallback(page::serve)
         .layer((Extension(description), DefaultBodyLimit::max(MOST_BODY_BYTES), map_response(harden)))
         .with_state(api);
-    Router::new().fallback_service(routes.map_request(move |request: Request| site.without_base(request)))
+    let rewrite = move |request: Request| {
+        if is_hub { relay::claim_own(site.without_base(request)) } else { site.without_base(request) }
+    };
+    Router::new().fallback_service(routes.map_request(rewrite))
 }
 
 async fn wrong_method(method: Method) -> Failure {

@@ -113,7 +113,7 @@ pub async fn sign_in(visitor: Visitor, Body(given): Body<Credentials>) -> Reply<
 /// End this cookie
 #[utoipa::path(delete, path = "/api/v1/session", security(()), responses((status = NO_CONTENT, description = "Signed out")))]
 pub async fn sign_out(visitor: Visitor) -> Reply<impl IntoResponse> {
-    if let Some(Caller { actor, proof: Proof::Cookie(secret) }) = visitor.caller().await? {
+    if let Some(Caller { actor, proof: Proof::Cookie(secret), .. }) = visitor.caller().await? {
         let auth = visitor.api.auth.clone();
         blocking(move || auth.sign_out(actor, &secret)).await?;
     }
@@ -127,7 +127,7 @@ pub async fn sign_out(visitor: Visitor) -> Reply<impl IntoResponse> {
 )]
 pub async fn change_password(
     State(api): State<Api>,
-    Extension(Caller { actor, proof }): Extension<Caller>,
+    Extension(Caller { actor, proof, .. }): Extension<Caller>,
     Body(passwords): Body<NewPassword>,
 ) -> Reply<StatusCode> {
     let cookie = if let Proof::Cookie(cookie) = proof { Some(cookie) } else { None };

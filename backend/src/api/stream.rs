@@ -90,7 +90,7 @@ async fn serve(mut socket: WebSocket, mut api: Api, caller: Caller, _seat: Seat)
             .await;
 }
 
-async fn has_lost_access(api: &Api, caller: &Caller) -> bool {
+pub(super) async fn has_lost_access(api: &Api, caller: &Caller) -> bool {
     let (api, caller) = (api.clone(), caller.clone());
     blocking(move || Ok(caller.has_lost_access(&api))).await.unwrap_or(false)
 }

@@ -32,11 +32,26 @@ const LAST_REQUESTS: Duration = Duration::from_secs(2);
 pub enum Kind {
     Real,
     Demo,
+    Hub,
+}
+
+/// Called with the address once the daemon is ready.
+type Begin = Box<dyn FnOnce(&Api, SocketAddr) -> Result<(), Problem>>;
+
+/// What makes a daemon an agent or a hub.
+#[derive(Default)]
+pub struct Additions {
+    pub fleet: Option<Arc<crate::fleet::Fleet>>,
+    pub begin: Option<Begin>,
 }
 
 /// Anyone can become the demo's admin, so a demo and real GPUs never share a store.
 pub fn claim(store: &Store, kind: Kind) -> Result<(), Problem> {
-    let word = if kind == Kind::Demo { "a demo" } else { "real GPUs" };
+    let word = match kind {
+        Kind::Real => "real GPUs",
+        Kind::Demo => "a demo",
+        Kind::Hub => "a hub",
+    };
     match store.fact("used for")? {
         None => store.set_fact("used for", word),
         Some(used) if used == word => Ok(()),
@@ -66,6 +81,7 @@ pub fn run(
     serving: DaemonSettings,
     engine: Arc<Engine>,
     kind: Kind,
+    additions: Additions,
     as_json: bool,
 ) -> Result<(), Problem> {
     if !settings.listen.ip().is_loopback() && !settings.behind_proxy && serving.tls.is_none() {
@@ -93,7 +109,7 @@ pub fn run(
         .enable_all()
         .build()
         .map_err(Problem::internal)?;
-    let served = runtime.block_on(serve(settings, serving, engine, kind, as_json));
+    let served = runtime.block_on(serve(settings, serving, engine, kind, additions, as_json));
     // A request may still be waiting for a driver that hangs.
     runtime.shutdown_background();
     served
@@ -122,6 +138,7 @@ async fn serve(
     serving: DaemonSettings,
     engine: Arc<Engine>,
     kind: Kind,
+    additions: Additions,
     as_json: bool,
 ) -> Result<(), Problem> {
     let [mut terminate, mut interrupt] =
@@ -143,6 +160,7 @@ async fn serve(
         engine: engine.clone(),
         auth: Arc::new(Auth::new(engine.store.clone(), serving.socket_roles, serving.oidc.map(Oidc::new))),
         site: Arc::new(site),
+        fleet: additions.fleet,
         demo: kind == Kind::Demo,
         cookie_name: cookie_name(&engine.store)?.into(),
         stopping,
@@ -159,6 +177,7 @@ async fn serve(
         let _ = is_ready.changed().await;
         let served = engine.clone();
         std::thread::spawn(move || upkeep::broker(&served));
+        tokio::task::block_in_place(|| additions.begin.map_or(Ok(()), |begin| begin(&api, address)))?;
         let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
         tokio::task::block_in_place(|| greet(settings, &api, address, as_json))?;
         std::future::pending::<Result<(), Problem>>().await
@@ -217,18 +236,19 @@ fn cookie_name(store: &Store) -> Result<String, Problem> {
 
 fn greet(
     settings: &Settings,
-    Api { engine, auth, site, demo, .. }: &Api,
+    Api { engine, auth, site, demo, fleet, .. }: &Api,
     address: SocketAddr,
     as_json: bool,
 ) -> Result<(), Problem> {
     let origin = origin_of(address, site.tls.is_some());
     let page = site.public_url.as_ref().map_or(origin.as_str(), |url| url.as_str().trim_end_matches('/'));
     engine.store.set_fact("page", page)?;
-    for node in engine.sampler().snapshot().nodes {
+    for node in engine.sampler().snapshot().nodes.iter().filter(|_| fleet.is_none()) {
         node.problems.iter().for_each(output::warn);
     }
     // A service's output is a log, which more people can read than should become admin.
-    let is_logged = std::env::var_os("JOURNAL_STREAM").is_some() && !io::stdout().is_terminal();
+    let is_logged = ["JOURNAL_STREAM", "KUBERNETES_SERVICE_HOST"].iter().any(|name| std::env::var_os(name).is_some())
+        && !io::stdout().is_terminal();
     let wants_link = *demo || !(is_logged || auth.has_anyone_signed_in()?);
     let link = wants_link
         .then(|| auth.login_link(Actor::migdeck(Channel::Daemon)))

@@ -59,7 +59,7 @@ pub fn run(options: Options, demo: &Demo, as_json: bool) -> Result<(), Problem> 
                 let _ = simulator.edit(|machine| workload.tick(machine));
             }
         });
-        daemon::run(&settings, serving, engine, Kind::Demo, as_json)
+        daemon::run(&settings, serving, engine, Kind::Demo, daemon::Additions::default(), as_json)
     })
 }
 

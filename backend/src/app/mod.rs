@@ -1,5 +1,6 @@
 //! Wires the parts together for each command.
 
+mod cluster;
 mod daemon;
 mod demo;
 mod logging;
@@ -37,6 +38,11 @@ pub fn main() -> ExitCode {
     if arguments.get(1).is_some_and(|command| command == crate::probe::WORKER_COMMAND) {
         return crate::probe::work(arguments.get(2).map(AsRef::as_ref));
     }
+    if let [_, command, program, rest @ ..] = &arguments[..]
+        && command == cli::run::STARTER
+    {
+        return cli::run::start(program, rest);
+    }
     let cli = match Cli::try_parse_from(if guise::is_worn() { guise::translate(arguments) } else { arguments }) {
         Ok(cli) => cli,
         Err(error) => {
@@ -61,10 +67,19 @@ pub fn main() -> ExitCode {
 fn run(Cli { command, options, json, debug }: Cli) -> Done {
     let command = match command {
         Command::Demo(demo) => return Ok(demo::run(options, &demo, json)?),
+        Command::Agent(flags) => return Ok(cluster::agent(options, *flags, json)?),
+        Command::Hub(flags) => return Ok(cluster::hub(options, *flags, json)?),
         Command::Serve(flags) => {
             let (settings, file) = options.with_file()?;
             let (serving, store) = (flags.over(file, settings.behind_proxy)?, Arc::new(Store::new(&settings.data_dir)));
-            return Ok(daemon::run(&settings, serving, nvml_engine(&settings, store), daemon::Kind::Real, json)?);
+            return Ok(daemon::run(
+                &settings,
+                serving,
+                nvml_engine(&settings, store),
+                daemon::Kind::Real,
+                daemon::Additions::default(),
+                json,
+            )?);
         }
         Command::Completion { shell } => return Ok(cli::manual::completion(shell, guise::name())?),
         Command::Man => return Ok(cli::manual::man()?),
@@ -81,9 +96,12 @@ fn run(Cli { command, options, json, debug }: Cli) -> Done {
 fn run_once(command: Command, settings: &Settings, store: Arc<Store>, json: bool, debug: bool) -> Done {
     let auth = Auth::new(store.clone(), Vec::new(), None);
     match command {
-        Command::Serve(_) | Command::Demo(_) | Command::Completion { .. } | Command::Man => {
-            Err(Problem::internal("this command needs no store"))?
-        }
+        Command::Serve(_)
+        | Command::Agent(_)
+        | Command::Hub(_)
+        | Command::Demo(_)
+        | Command::Completion { .. }
+        | Command::Man => Err(Problem::internal("this command needs no store"))?,
         Command::Status => cli::status::run(console(settings, store, false)?.as_ref(), json)?,
         Command::Parted(command) => command.run(&Context {
             console: &|changes| console(settings, store.clone(), changes),
@@ -239,12 +257,32 @@ fn nvml_engine(settings: &Settings, store: Arc<Store>) -> Arc<Engine> {
 
 /// Plugs the sources of holds and the guards into an engine.
 pub fn engine(settings: &Settings, driver: Box<dyn Driver>, node: String, store: Arc<Store>) -> Arc<Engine> {
+    engine_with(settings, driver, node, store, Plugs::default())
+}
+
+/// What an agent adds.
+#[derive(Default)]
+struct Plugs {
+    source: Option<Box<dyn HoldSource>>,
+    guard: Option<Box<dyn Guard>>,
+}
+
+fn engine_with(
+    settings: &Settings,
+    driver: Box<dyn Driver>,
+    node: String,
+    store: Arc<Store>,
+    plugs: Plugs,
+) -> Arc<Engine> {
     let driver: Arc<dyn Driver> = if settings.read_only { Arc::new(ReadOnly(driver)) } else { driver.into() };
     let mut guards: Vec<Box<dyn Guard>> = vec![Box::new(Slurm::new(settings.slurm_conf.clone()))];
+    guards.extend(plugs.guard);
     guards.extend(settings.hooks.clone().map(|file| Box::new(ConfiguredHooks::new(file, settings.hook_timeout)) as _));
     // Afterwards the last goes first, so what the hooks start again finds fresh specs.
     guards.extend(settings.cdi_refresh.then(|| Box::new(Cdi) as _));
-    Engine::new(driver, surveyor(settings, node, store.clone()), guards, store, crate::api::BUILD)
+    let mut surveyor = surveyor(settings, node, store.clone());
+    surveyor.sources.extend(plugs.source);
+    Engine::new(driver, surveyor, guards, store, crate::api::BUILD)
 }
 
 fn surveyor(settings: &Settings, node: String, store: Arc<Store>) -> Surveyor {

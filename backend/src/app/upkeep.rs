@@ -3,11 +3,12 @@
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use migdeck_shared::{Gpu, Problem};
+use migdeck_shared::Gpu;
 use tokio::sync::watch;
 
 use crate::clock::now_ms;
 use crate::console::{Engine, Recorder};
+use crate::repeat::log_if_new;
 
 const ROUND: Duration = Duration::from_secs(1);
 /// How long the start waits for a GPU that has a restore coming.
@@ -53,11 +54,4 @@ pub fn broker(engine: &Engine) {
         log_if_new(engine.broker().keep_up().err(), &mut last_problem);
         std::thread::sleep(ROUND / 2);
     }
-}
-
-fn log_if_new(problem: Option<Problem>, last: &mut Option<Problem>) {
-    if let Some(problem) = problem.as_ref().filter(|_| problem != *last) {
-        tracing::warn!("{}", migdeck_shared::text::plain(&problem.to_string()));
-    }
-    *last = problem;
 }

@@ -27,7 +27,7 @@ impl Account {
             true => Role::Admin,
             false => self.role_by_group(user.as_ref(), roles).unwrap_or(Role::None),
         };
-        Actor { name, role, channel: Channel::Cli, address: None, method: Some(Method::Account) }
+        Actor { name, role, channel: Channel::Cli, address: None, method: Some(Method::Account), via: None }
     }
 
     pub(super) fn admitted(&self, roles: &[GroupRole]) -> Result<Actor, Problem> {

@@ -9,12 +9,13 @@ mod throttle;
 
 use std::sync::Arc;
 
-use migdeck_shared::api::{Actor, Channel, Entry, EntryKind, GroupRole};
+use migdeck_shared::api::{Actor, Channel, Entry, EntryKind, GroupRole, Method};
 use migdeck_shared::{Code, Problem};
 use parking_lot::Mutex;
 
 pub use oidc::{Oidc, OidcSettings};
 pub use people::{Admin, People};
+pub use secret::hash as hash_of_token;
 pub use sign_in::{COOKIE_LIFE_MS, LINK_LIFE_HOURS, SignIn};
 
 use crate::clock::now_ms;
@@ -32,12 +33,14 @@ pub struct Auth {
     store: Arc<Store>,
     socket_roles: Vec<GroupRole>,
     pub oidc: Option<Oidc>,
+    /// On an agent: the hash of each hub's token, with the hub's name.
+    pub hubs: Mutex<Vec<(String, String)>>,
     throttle: Mutex<throttle::Throttle>,
 }
 
 impl Auth {
     pub fn new(store: Arc<Store>, socket_roles: Vec<GroupRole>, oidc: Option<Oidc>) -> Self {
-        Self { store, socket_roles, oidc, throttle: Mutex::default() }
+        Self { store, socket_roles, oidc, hubs: Mutex::default(), throttle: Mutex::default() }
     }
 
     /// A token or an account that is turned away counts as a failed sign-in. A cookie that has run out doesn't.
@@ -75,8 +78,12 @@ impl Auth {
             Proof::Cookie(secret) => (CredentialKind::Cookie, secret, Channel::Page),
             Proof::Account(account) => return account.admitted(&self.socket_roles),
         };
+        let hash = secret::hash(secret);
+        if let Some((_, name)) = self.hubs.lock().iter().find(|(known, _)| *known == hash && channel == Channel::Api) {
+            return Ok(Actor { name: name.clone(), address, method: Some(Method::Token), ..Actor::migdeck(channel) });
+        }
         let found = self.store.read_access(|register| valid(register, kind, secret))?;
-        Ok(Actor { name: found.name, role: found.role, channel, address, method: Some(found.method) })
+        Ok(Actor { name: found.name, role: found.role, channel, address, method: Some(found.method), via: None })
     }
 }
 

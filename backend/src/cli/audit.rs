@@ -69,6 +69,9 @@ pub struct Filters {
     /// With all these words in the summary, the reason, the layouts or the holds
     #[arg(long, value_name = "WORDS")]
     text: Option<String>,
+    /// On a hub: from this node
+    #[arg(long)]
+    node: Option<String>,
     /// With a lower id than this
     #[arg(long, value_name = "ID")]
     before: Option<i64>,
@@ -81,7 +84,7 @@ fn one_of<T: Copy, const N: usize>(written: &str, all: [T; N], word: fn(T) -> &'
 
 impl Filters {
     fn query(self) -> Result<AuditQuery, Problem> {
-        let Self { since, until, actor, gpu, kind, outcome, text, before } = self;
+        let Self { since, until, actor, gpu, kind, outcome, text, node, before } = self;
         let time = |written: Option<String>| written.as_deref().map(when::past).transpose();
         let (from_ms, to_ms) = (time(since)?, time(until)?);
         if let Some((from, to)) = from_ms.zip(to_ms).filter(|(from, to)| from >= to) {
@@ -91,7 +94,7 @@ impl Filters {
                 "A day alone means its beginning, so give --until the day after.",
             ));
         }
-        Ok(AuditQuery { from_ms, to_ms, actor, gpu, kind, outcome, text, before, after: None, limit: None })
+        Ok(AuditQuery { from_ms, to_ms, actor, gpu, kind, outcome, text, node, before, after: None, limit: None })
     }
 }
 

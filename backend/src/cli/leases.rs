@@ -2,7 +2,7 @@
 
 use clap::Subcommand;
 use migdeck_shared::api::CapacityChange;
-use migdeck_shared::capacity::{Lease, Term};
+use migdeck_shared::capacity::Lease;
 use migdeck_shared::{Gpu, Hold, Problem, text};
 
 use super::output::{json, say, table, warn};
@@ -26,6 +26,7 @@ pub enum Leases {
     Renew {
         /// An id, or a lease's UUID
         id: String,
+        /// A moment, or a length from now. Only a moment can shorten it
         #[arg(long, value_name = "TIME", default_value = "8h")]
         until: String,
     },
@@ -47,11 +48,9 @@ impl Leases {
             Self::Run(running) => return running.run(console, is_read_only).map(Some),
             Self::Request(requesting) => requesting.run(console, is_read_only, as_json)?,
             Self::Release { id } => change(console, &CapacityChange::Release { id: id.clone() }, as_json)?,
-            Self::Renew { id, until } => change(
-                console,
-                &CapacityChange::Renew { id: id.clone(), term: Term::UntilMs(when::future(until)?) },
-                as_json,
-            )?,
+            Self::Renew { id, until } => {
+                change(console, &CapacityChange::Renew { id: id.clone(), term: when::term(until)? }, as_json)?
+            }
             Self::List if as_json => json(&console.ledger()?),
             Self::List => list(console)?,
             Self::Quota(quotas) => quotas.run(console, as_json)?,
@@ -79,7 +78,13 @@ fn list(console: &dyn Console) -> Result<(), Problem> {
     if !ledger.waiting.is_empty() {
         say("");
         let rows = ledger.waiting.iter().map(|it| {
-            [it.id.clone(), it.actor.label(), it.to_string(), clock::local(it.asked_at_ms), it.waits_for.clone()]
+            [
+                it.id.clone(),
+                it.actor.label(),
+                format!("{it} for {:.40}", text::list(it.owners.iter().map(|owner| &owner.name), "and")),
+                clock::local(it.asked_at_ms),
+                it.waits_for.clone(),
+            ]
         });
         table(["REQUEST", "BY", "FOR", "SINCE", "WHY IT WAITS"], rows, "");
     }
@@ -89,6 +94,16 @@ fn list(console: &dyn Console) -> Result<(), Problem> {
             [it.id.clone(), it.actor.label(), it.summary.clone(), clock::local(it.gives_up_at_ms), it.waits_for.clone()]
         });
         table(["CHANGE", "BY", "WHAT", "GIVES UP", "WHY IT WAITS"], rows, "");
+    }
+    for group in ledger
+        .mps_groups
+        .iter()
+        .filter(|group| ledger.leases.iter().all(|lease| !lease.grant.is_on(&group.gpu, group.place.as_ref())))
+    {
+        warn(format_args!(
+            "{}'s MPS group on {} has no lease, and stays until its last client has ended.",
+            group.owner, group.uuid
+        ));
     }
     if !ledger.leases.is_empty() {
         console.state()?.gpus().for_each(warn_of_strangers);

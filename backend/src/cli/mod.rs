@@ -3,6 +3,7 @@
 pub mod access;
 pub mod audit;
 mod change;
+pub mod cluster;
 pub mod doctor;
 pub mod gpu;
 mod grid;
@@ -18,7 +19,7 @@ mod quota;
 pub mod recover;
 mod request;
 mod roster;
-mod run;
+pub mod run;
 mod serving;
 pub mod status;
 mod when;
@@ -27,7 +28,7 @@ use clap::{Args, Parser, Subcommand};
 use migdeck_shared::{Node, Problem};
 
 pub use options::{DEFAULT_PORT, OnDemand, Options, Settings};
-pub use serving::{DaemonOptions, DaemonSettings};
+pub use serving::{DaemonOptions, DaemonSettings, warn_if_open};
 
 use crate::console::Console;
 
@@ -53,6 +54,10 @@ pub enum Command {
     Serve(Box<DaemonOptions>),
     /// Run the daemon on a simulated machine: no GPU and no root needed
     Demo(Box<Demo>),
+    /// Run the daemon on a Kubernetes node
+    Agent(Box<cluster::AgentOptions>),
+    /// Serve one page for all the nodes of a cluster, or for a list of daemons
+    Hub(Box<cluster::HubOptions>),
     /// Draw each GPU's slices, with what runs on them
     Status,
     #[command(flatten)]

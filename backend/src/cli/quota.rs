@@ -56,7 +56,15 @@ impl Quotas {
     pub fn run(&self, console: &dyn Console, as_json: bool) -> Result<(), Problem> {
         if let Some(subject) = self.subject() {
             let mib = |written: &Option<String>| written.as_deref().map(names::parse_quota).transpose();
-            let quota = Quota { subject, share_mib: mib(&self.amount.share)?, max_mib: mib(&self.amount.max)? };
+            let earlier = console.ledger()?.quotas.into_iter().find(|quota| {
+                !self.amount.remove && quota.subject.to_string().eq_ignore_ascii_case(&subject.to_string())
+            });
+            let (share_mib, max_mib) = earlier.map(|quota| (quota.share_mib, quota.max_mib)).unwrap_or_default();
+            let quota = Quota {
+                subject,
+                share_mib: mib(&self.amount.share)?.or(share_mib),
+                max_mib: mib(&self.amount.max)?.or(max_mib),
+            };
             return leases::change(console, &CapacityChange::SetQuota { quota }, as_json);
         }
         let ledger = console.ledger()?;

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use clap::{Args, ValueEnum};
 use migdeck_shared::api::{Answer, LeaseRequest};
-use migdeck_shared::capacity::{Term, Way};
+use migdeck_shared::capacity::Way;
 use migdeck_shared::text::plain;
 use migdeck_shared::{Code, Problem};
 
@@ -103,7 +103,7 @@ impl Requesting {
         let request = LeaseRequest {
             count: self.count,
             users: self.users.as_deref().map(roster::read).transpose()?.unwrap_or_default(),
-            term: self.until.as_deref().map(when::future).transpose()?.map(Term::UntilMs),
+            term: self.until.as_deref().map(when::term).transpose()?,
             ..self.wish.request(is_read_only, false)
         };
         let answer = granted(console, &request)?;
@@ -121,7 +121,7 @@ impl Requesting {
             _ => say(&first.uuid),
         }
         let (what, id) = if is_class {
-            (format!("{} leases", answer.leases.len()), &answer.id)
+            (migdeck_shared::text::count(answer.leases.len(), "lease"), &answer.id)
         } else {
             (first.grant.to_string(), &first.id)
         };
@@ -129,7 +129,20 @@ impl Requesting {
             "Leased {what}, until {}. `migdeck release {id}` ends that.",
             clock::local(first.expires_at_ms)
         ));
-        if first.grant.way == Way::Mps && !self.env {
+        let strangers = Vec::from_iter(
+            answer
+                .leases
+                .iter()
+                .filter(|lease| lease.owner.uid.is_none() && self.users.is_some())
+                .map(|lease| plain(&lease.owner.name)),
+        );
+        if !strangers.is_empty() {
+            super::output::warn(format_args!(
+                "This machine has no account for {}. Check for a heading or a slip among the names.",
+                migdeck_shared::text::list(strangers, "and")
+            ));
+        }
+        if first.grant.way == Way::Mps && !self.env && !is_class {
             remark(format_args!(
                 "For MPS, also set: {}",
                 Vec::from_iter(first.variables.iter().map(|(name, value)| format!("{name}={value}"))).join(" ")

@@ -2,8 +2,8 @@
 
 use std::ffi::OsString;
 use std::io::ErrorKind;
-use std::os::unix::process::ExitStatusExt;
-use std::process::Command;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitCode};
 
 use clap::Args;
 use migdeck_shared::Problem;
@@ -44,21 +44,9 @@ impl Running {
         let passed_on = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2].into_iter().filter(interrupt::is_heeded);
         let mut signals = SignalsInfo::<WithRawSiginfo>::new(passed_on.chain([SIGCHLD]))?;
         interrupt::hand_over();
-        let mut child = match Command::new(&self.command[0])
-            .args(&self.command[1..])
-            .envs(&lease.variables)
-            .env("MIGDECK_LEASE", &lease.id)
-            .spawn()
-        {
-            Ok(child) => child,
-            Err(cause) => {
-                error(&Problem::bad_request(
-                    format!("{} could not be run: {cause}.", self.command[0].display()),
-                    "Check its name and its permissions.",
-                ));
-                return Ok(if cause.kind() == ErrorKind::NotFound { 127 } else { 126 });
-            }
-        };
+        let mut starter = Command::new(std::env::current_exe()?);
+        let mut child =
+            starter.arg(STARTER).args(&self.command).envs(&lease.variables).env("MIGDECK_LEASE", &lease.id).spawn()?;
         loop {
             if let Some(status) = child.try_wait()? {
                 return Ok(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1));
@@ -71,4 +59,18 @@ impl Running {
             }
         }
     }
+}
+
+pub const STARTER: &str = "__start";
+
+/// Becomes the command, which gets SIGTERM if `migdeck run` is killed: its lease is then about to go to someone else.
+pub fn start(program: &OsString, arguments: &[OsString]) -> ExitCode {
+    #[cfg(target_os = "linux")]
+    let _ = nix::sys::prctl::set_pdeathsig(Signal::SIGTERM);
+    let cause = Command::new(program).args(arguments).exec();
+    error(&Problem::bad_request(
+        format!("{} could not be run: {cause}.", program.display()),
+        "Check its name and its permissions.",
+    ));
+    ExitCode::from(if cause.kind() == ErrorKind::NotFound { 127 } else { 126 })
 }

@@ -19,8 +19,10 @@ use crate::input;
 
 const DEFAULT_EVENT_DAYS: u16 = 90;
 /// A proxy may take the sub-path off, and one of these would then be taken off twice.
-const OWN_PATHS: [&str; 10] =
-    ["api", "assets", "audit", "healthz", "layouts", "login", "metrics", "requests", "settings", "timeline"];
+const OWN_PATHS: [&str; 12] = [
+    "api", "nodes", "rollouts", "assets", "audit", "healthz", "layouts", "login", "metrics", "requests", "settings",
+    "timeline",
+];
 
 #[derive(Args, Clone, Debug, Default, Deserialize)]
 #[command(next_help_heading = "Options of the daemon", mut_args = switch)]
@@ -290,7 +292,7 @@ fn client_secret(path: &Path) -> Result<ClientSecret, Problem> {
     }
 }
 
-fn warn_if_open(secret: &Path) {
+pub fn warn_if_open(secret: &Path) {
     if secret.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o004 != 0) {
         output::warn(format_args!(
             "Anyone on this machine may be able to read {0}. Run `chmod 600 {0}`.",

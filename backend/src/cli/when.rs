@@ -3,6 +3,7 @@
 use jiff::civil::{Date, DateTime, Weekday};
 use jiff::{Span, Timestamp, ZonedDateTime};
 use migdeck_shared::Problem;
+use migdeck_shared::capacity::Term;
 
 /// A moment, or how long ago.
 pub fn past(written: &str) -> Result<u64, Problem> {
@@ -12,6 +13,19 @@ pub fn past(written: &str) -> Result<u64, Problem> {
 /// A moment, or how long from now.
 pub fn future(written: &str) -> Result<u64, Problem> {
     parse(written, &ZonedDateTime::now(), 1)
+}
+
+/// For a lease. A length counts from when it is granted.
+pub fn term(written: &str) -> Result<Term, Problem> {
+    let (now, is_length) =
+        (ZonedDateTime::now(), written.trim().to_lowercase().parse::<Span>().is_ok() && !written.contains(':'));
+    parse(written, &now, 1).map(|end| {
+        if is_length {
+            Term::ForMs(end.saturating_sub(now.timestamp().as_millisecond() as u64))
+        } else {
+            Term::UntilMs(end)
+        }
+    })
 }
 
 fn parse(written: &str, now: &ZonedDateTime, direction: i32) -> Result<u64, Problem> {
@@ -27,7 +41,10 @@ fn parse(written: &str, now: &ZonedDateTime, direction: i32) -> Result<u64, Prob
             (_, weekday) => now.date().nth_weekday(direction, weekday?).ok(),
         }
     };
-    let civil = || text.parse::<DateTime>().ok().or(day().map(Into::into))?.to_zoned_datetime(zone.clone()).ok();
+    let today_at = || Some(now.date().to_datetime(text.parse().ok().filter(|_| text.contains(':'))?));
+    let civil = || {
+        text.parse::<DateTime>().ok().or(day().map(Into::into)).or_else(today_at)?.to_zoned_datetime(zone.clone()).ok()
+    };
     // 1M could be a month or a minute.
     let span = word.parse::<Span>().ok().filter(|_| !text.ends_with('M') || text.starts_with('P'));
     let relative = || now.checked_add(span?.abs().checked_mul(direction.into()).ok()?).ok();
@@ -57,6 +74,7 @@ mod tests {
             ("2026-03-06T14:05Z", -1, "2026-03-06T14:05"),
             ("2 days ago", -1, "2026-03-07T09:00"),
             ("90m", -1, "2026-03-09T07:30"),
+            ("17:00", 1, "2026-03-09T16:00"),
             ("30d", 1, "2026-04-08T09:00"),
         ] {
             assert_eq!(read(written, direction), Some(format!("{wanted}:00.000Z")), "{written}");

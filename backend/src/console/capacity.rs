@@ -28,8 +28,12 @@ pub trait Capacity {
 
 impl Capacity for Local {
     fn ledger(&self) -> Result<Ledger, Problem> {
+        if !self.has_daemon() {
+            // Whoever may only look can't tidy, and is shown what there is.
+            let _ = self.engine.broker().tidy();
+        }
         let mut ledger = Ledger::clone(&*self.engine.store.ledger()?);
-        ledger.leases.retain(|lease| lease.expires_at_ms > now_ms());
+        ledger.leases.retain(|lease| lease.is_live(now_ms()));
         Ok(ledger)
     }
 

@@ -84,7 +84,7 @@ impl Engine {
             executor: &self.executor,
             sampler: self.sampler(),
             store: &self.store,
-            is_stopping: Box::new(|| self.live.plans.lock().closed),
+            is_stopping: Box::new(|| self.is_stopping()),
         }
     }
 
@@ -132,6 +132,10 @@ impl Engine {
             self.sampler().show_absence(paused.then(executor::paused));
         }
         Ok(())
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.live.plans.lock().closed
     }
 
     pub fn is_applying(&self) -> bool {

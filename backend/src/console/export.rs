@@ -30,7 +30,9 @@ const COLUMNS: &[Column] = &[
     ("method", |entry| json::word(entry.actor.method)),
     ("channel", |entry| json::word(entry.actor.channel)),
     ("address", |entry| entry.actor.address.clone()),
-    ("node", |entry| Some(entry.gpu.as_ref()?.node.clone())),
+    ("node", |entry| {
+        entry.origin.as_ref().map(|origin| &origin.node).or(entry.gpu.as_ref().map(|gpu| &gpu.node)).cloned()
+    }),
     ("gpu", |entry| Some(entry.gpu.as_ref()?.index.to_string())),
     ("gpu_uuid", |entry| Some(entry.gpu.as_ref()?.uuid.clone())),
     ("summary", |entry| Some(entry.summary.clone())),
@@ -87,7 +89,7 @@ impl Export {
 
 /// For a class: who has which device.
 pub fn leases_csv(leases: &[Lease]) -> Result<Vec<u8>, Problem> {
-    let row = |Lease { id, owner, grant, uuid, expires_at_ms, .. }: &Lease| {
+    let row = |Lease { id, owner, grant, uuid, expires_at_ms, variables, .. }: &Lease| {
         let profile = grant.place.as_ref().map(|place| place.profile.clone()).unwrap_or_default();
         vec![
             owner.name.clone(),
@@ -97,9 +99,10 @@ pub fn leases_csv(leases: &[Lease]) -> Result<Vec<u8>, Problem> {
             grant.memory_mib.to_string(),
             clock::utc(*expires_at_ms),
             id.clone(),
+            Vec::from_iter(variables.iter().map(|(name, value)| format!("{name}={value}"))).join(" "),
         ]
     };
-    csv(["user", "uuid", "gpu", "profile", "memory_mib", "expires", "lease"], leases.iter().map(row))
+    csv(["user", "uuid", "gpu", "profile", "memory_mib", "expires", "lease", "variables"], leases.iter().map(row))
 }
 
 pub fn probe_csv(probe: &Probe) -> Result<Vec<u8>, Problem> {

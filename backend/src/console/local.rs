@@ -79,7 +79,7 @@ impl Local {
     }
 
     /// Puts a refusal on record, and hands it on even if that fails.
-    pub(super) fn refuse(&self, what: &str, gpu: Option<&GpuId>, reason: Option<String>, problem: Problem) -> Problem {
+    pub fn refuse(&self, what: &str, gpu: Option<&GpuId>, reason: Option<String>, problem: Problem) -> Problem {
         let summary = gpu.map_or_else(|| format!("{what} was refused"), |gpu| format!("{what} for {gpu} was refused"));
         let mut entry = Entry::new(now_ms(), EntryKind::Refusal, self.actor.clone(), summary);
         if let Some(sampled) = self.engine.sampler().latest().snapshot.gpus().find(|sampled| Some(&sampled.id) == gpu) {
@@ -178,6 +178,12 @@ impl Console for Local {
         }
         refusal.map_or(Ok(()), Err)?;
         let mut plan = Plan { id: PlanId(random::hex::<16>()?), expires_at_ms: now_ms() + PLAN_LIFE_MS, gpus };
+        let warnings = self.engine.executor.warnings(&plan.gpus);
+        plan.gpus
+            .iter_mut()
+            .filter(|gpu| !gpu.steps.is_empty())
+            .take(1)
+            .for_each(|gpu| gpu.warnings.extend(warnings.clone()));
         match self.engine.executor.guard(&plan.gpus) {
             // A dry run is how one learns what to prepare.
             Err(problem) if request.dry_run => {
@@ -233,7 +239,7 @@ fn no_operation() -> Problem {
     Problem::new(Code::NotFound, "There is no such operation.", "Use the id that applying the plan gave.")
 }
 
-pub(super) fn tidy(reason: Option<&str>) -> Result<Option<String>, Problem> {
+pub fn tidy(reason: Option<&str>) -> Result<Option<String>, Problem> {
     match reason.map(str::trim).filter(|reason| !reason.is_empty()) {
         Some(reason) if reason.chars().count() > MAX_REASON_CHARS => {
             Err(Problem::bad_request("The reason is too long.", format!("Keep it to {MAX_REASON_CHARS} characters.")))

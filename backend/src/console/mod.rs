@@ -18,7 +18,7 @@ use migdeck_shared::api::{
 pub use capacity::Capacity;
 pub use engine::Engine;
 pub use export::{Export, Format, describe_hold, leases_csv, probe_csv};
-pub use local::Local;
+pub use local::{Local, tidy};
 pub use recorder::Recorder;
 pub use remote::{Remote, SUDO_USER_HEADER, socket_path};
 

@@ -8,8 +8,8 @@ use std::time::Duration;
 use migdeck_shared::api::{Channel, Operation};
 use migdeck_shared::{Code, Problem};
 
-use crate::executor::Guard;
-use crate::holds::Host;
+use crate::executor::{Around, Guard};
+
 use crate::program;
 
 const UNIT: &str = "nvidia-cdi-refresh.service";
@@ -21,7 +21,8 @@ const PATIENCE: Duration = Duration::from_secs(60);
 pub struct Cdi;
 
 impl Guard for Cdi {
-    fn after(&self, host: &Host, operation: &Operation) -> Vec<Problem> {
+    fn after(&self, around: &Around<'_>, operation: &Operation) -> Vec<Problem> {
+        let host = &around.surveyor.host;
         if !operation.has_touched_devices() {
             return Vec::new();
         }

@@ -10,7 +10,7 @@ use migdeck_shared::api::Operation;
 use migdeck_shared::{Code, GpuPlan, Problem, text};
 use parking_lot::Mutex;
 
-use crate::executor::Guard;
+use crate::executor::{Around, Guard};
 use crate::holds::{Host, Surveyor};
 use crate::parted::{Hook, HooksFile, Stage};
 use crate::{json, program};
@@ -132,13 +132,13 @@ impl Guard for ConfiguredHooks {
         Ok(Box::new(host.lock("hooks").map_err(Problem::internal)?))
     }
 
-    fn before(&self, surveyor: &Surveyor, operation: &Operation) -> Result<(), Problem> {
+    fn before(&self, Around { surveyor, .. }: &Around<'_>, operation: &Operation) -> Result<(), Problem> {
         let hooks = self.around(operation)?;
         *self.begun.lock() = Some(hooks.hooks.clone());
         hooks.start(surveyor).and_then(|()| hooks.prepare(operation.gpus.iter().map(|gpu| &gpu.plan), surveyor))
     }
 
-    fn after(&self, _: &Host, operation: &Operation) -> Vec<Problem> {
+    fn after(&self, _: &Around<'_>, operation: &Operation) -> Vec<Problem> {
         self.around(operation).map_or_else(|problem| vec![problem], |hooks| hooks.exit())
     }
 }

@@ -37,6 +37,8 @@ pub enum DriverError {
     Gone { cause: String },
     #[error("migdeck is read-only")]
     ReadOnly,
+    #[error("a hub has no GPUs of its own")]
+    Hub,
 }
 
 impl DriverError {
@@ -78,6 +80,13 @@ impl From<DriverError> for Problem {
             }
             DriverError::Timeout { .. } => return Self::new(Code::Timeout, sentence, KERNEL_LOG),
             DriverError::Gone { .. } => return Self::new(Code::Driver, sentence, KERNEL_LOG),
+            DriverError::Hub => {
+                return Self::new(
+                    Code::NoGpu,
+                    sentence,
+                    "/api/v1/fleet lists its nodes, and each has its own API under /nodes/NAME.",
+                );
+            }
             DriverError::ReadOnly => {
                 return Self::new(
                     Code::ReadOnly,

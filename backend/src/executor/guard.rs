@@ -1,15 +1,31 @@
 //! What has a say before an operation, or work to do around it.
 
 use std::any::Any;
+use std::cell::RefCell;
 
-use migdeck_shared::api::Operation;
+use migdeck_shared::api::{Operation, Stage};
 use migdeck_shared::{Gpu, GpuPlan, Problem, Step, text};
 
 use super::Executor;
 use crate::clock::now_ms;
 use crate::holds::{Host, Surveyor};
+use crate::store::Intent;
+
+/// What a guard has to work with around an operation.
+pub struct Around<'a> {
+    pub surveyor: &'a Surveyor,
+    /// All of the node's, as last read.
+    pub gpus: &'a dyn Fn() -> Vec<Gpu>,
+    /// Puts a stage in the journal before it begins.
+    pub begin: &'a dyn Fn(&str) -> Result<(), Problem>,
+}
 
 pub trait Guard: Send + Sync {
+    /// What whoever reviews the plans should know.
+    fn warning(&self, _plans: &[GpuPlan], _gpus: &[Gpu]) -> Option<String> {
+        None
+    }
+
     /// Asked when a plan is made, and again when it is applied. `gpus` are all of the node's, as they are now.
     fn consent(&self, _: &Host, _plans: &[GpuPlan], _gpus: &[Gpu]) -> Result<(), Problem> {
         Ok(())
@@ -21,12 +37,12 @@ pub trait Guard: Send + Sync {
     }
 
     /// Once the operation is in the journal. An error refuses it.
-    fn before(&self, _: &Surveyor, _: &Operation) -> Result<(), Problem> {
+    fn before(&self, _: &Around<'_>, _: &Operation) -> Result<(), Problem> {
         Ok(())
     }
 
     /// Follows `before` whatever came of it, also when an operation is closed after a crash.
-    fn after(&self, _: &Host, _: &Operation) -> Vec<Problem> {
+    fn after(&self, _: &Around<'_>, _: &Operation) -> Vec<Problem> {
         Vec::new()
     }
 }
@@ -44,17 +60,53 @@ impl Executor {
         self.guards.iter().map(|guard| guard.turn(self.host())).collect()
     }
 
-    pub(super) fn guards_before(&self, operation: &Operation) -> Result<(), Problem> {
-        self.guards.iter().try_for_each(|guard| guard.before(&self.surveyor, operation))
+    pub fn warnings(&self, plans: &[GpuPlan]) -> Vec<String> {
+        self.guards.iter().filter_map(|guard| guard.warning(plans, &self.witness.gpus())).collect()
+    }
+
+    pub(super) fn guards_before(&self, intent: &mut Intent) -> Result<(), Problem> {
+        self.around(intent, true, |around, operation| {
+            self.guards.iter().try_for_each(|guard| guard.before(around, operation))
+        })
+    }
+
+    /// Until its outcomes are on record, the journal and the witness have the operation as open.
+    fn around<T>(&self, intent: &mut Intent, is_watched: bool, work: impl FnOnce(&Around<'_>, &Operation) -> T) -> T {
+        let mut open = intent.clone();
+        (open.operation.outcome, open.operation.finished_at_ms) = (None, None);
+        open.operation.gpus.iter_mut().filter(|gpu| gpu.entry.is_none()).for_each(|gpu| gpu.outcome = None);
+        let open = RefCell::new(open);
+        let begin = |name: &str| {
+            let mut open = open.borrow_mut();
+            open.operation
+                .gpus
+                .last_mut()
+                .into_iter()
+                .for_each(|last| last.stages.push(Stage { name: name.into(), began_at_ms: now_ms() }));
+            if is_watched {
+                self.witness.progressed(&open.operation);
+            }
+            self.store.commit_intent(&open)
+        };
+        let result =
+            work(&Around { surveyor: &self.surveyor, gpus: &|| self.witness.gpus(), begin: &begin }, &intent.operation);
+        intent
+            .operation
+            .gpus
+            .iter_mut()
+            .zip(open.into_inner().operation.gpus)
+            .for_each(|(own, noted)| own.stages = noted.stages);
+        result
     }
 
     /// It comes before the last outcome is written, so that after a crash in between it is done again.
-    pub(super) fn guards_after(&self, operation: &mut Operation) {
-        operation.finish(now_ms());
-        let problems: Vec<Problem> =
-            self.guards.iter().rev().flat_map(|guard| guard.after(self.host(), operation)).collect();
+    pub(super) fn guards_after(&self, intent: &mut Intent, is_watched: bool) {
+        intent.operation.finish(now_ms());
+        let problems: Vec<Problem> = self.around(intent, is_watched, |around, operation| {
+            self.guards.iter().rev().flat_map(|guard| guard.after(around, operation)).collect()
+        });
         problems.iter().for_each(|problem| tracing::warn!("{}", text::plain(&problem.to_string())));
-        if let Some(last) = operation.gpus.iter_mut().rfind(|gpu| gpu.entry.is_none()) {
+        if let Some(last) = intent.operation.gpus.iter_mut().rfind(|gpu| gpu.entry.is_none()) {
             last.afterwards = problems;
         }
     }

@@ -20,7 +20,7 @@ use migdeck_shared::{Code, Gpu, GpuId, GpuPlan, Problem, text};
 use parking_lot::{Mutex, RwLock};
 
 pub use checks::stale;
-pub use guard::Guard;
+pub use guard::{Around, Guard};
 
 use crate::clock::now_ms;
 use crate::driver::{Card, Driver, DriverError, Session};
@@ -122,7 +122,18 @@ impl Executor {
         actor: Actor,
         reason: Option<String>,
     ) -> Result<Operation, Problem> {
-        let plan = Plan { id: PlanId(random::hex::<16>()?), expires_at_ms: now_ms(), gpus };
+        self.apply_once(PlanId(random::hex::<16>()?), gpus, actor, reason)
+    }
+
+    /// The same under an id that the caller chose, by which the journal finds the operation after a crash.
+    pub fn apply_once(
+        &self,
+        id: PlanId,
+        gpus: Vec<GpuPlan>,
+        actor: Actor,
+        reason: Option<String>,
+    ) -> Result<Operation, Problem> {
+        let plan = Plan { id, expires_at_ms: now_ms(), gpus };
         Ok(self.apply(Operation::new(OperationId(random::hex::<8>()?), &plan, actor, reason, now_ms())))
     }
 
@@ -136,11 +147,11 @@ impl Executor {
             Ok((locks, _turn)) => {
                 self.witness.progressed(&intent.operation);
                 let turns = self.guards_turns();
-                match turns.as_ref().map_err(Problem::clone).and_then(|_| self.guards_before(&intent.operation)) {
+                match turns.as_ref().map_err(Problem::clone).and_then(|_| self.guards_before(&mut intent)) {
                     Ok(()) => self.change_all(&mut intent, &locks),
                     Err(problem) => refuse(&mut intent.operation, problem),
                 }
-                self.guards_after(&mut intent.operation);
+                self.guards_after(&mut intent, true);
                 self.conclude(&mut intent);
             }
             Err(problem) => {

@@ -57,7 +57,7 @@ impl Executor {
             }
             if operation.gpus.iter().all(|gpu| gpu.outcome.is_some()) {
                 let _turns = self.guards_turns();
-                self.guards_after(operation);
+                self.guards_after(&mut intent, false);
             }
             if let Err(problem) = self.store.commit_outcomes(&mut intent, EntryKind::Recovery, now_ms()) {
                 self.unrecorded.lock().push((intent, EntryKind::Recovery));

@@ -41,7 +41,14 @@ impl Broker<'_> {
         let ways: Vec<Way> = Way::ALL.into_iter().filter(is_possible).collect();
         if ways.is_empty() {
             let remedy = "A share of the SMs goes with MPS, and an MPS group runs as its user. Ask with `migdeck run` on the machine, or choose another way.";
-            return Err(Problem::bad_request("That takes MPS, for someone with an account on this machine.", remedy));
+            return Err(Problem::bad_request(
+                if has_accounts {
+                    "Only MPS has a share of the SMs."
+                } else {
+                    "MPS is for those with an account on this machine."
+                },
+                remedy,
+            ));
         }
         request.way = capacity::admit(&request, &ways, &gpus, &ledger)?;
         let (id, offer) = (request.id.clone(), capacity::offer(&request, &gpus, &ledger));
@@ -62,7 +69,7 @@ impl Broker<'_> {
             Ok(())
         })?;
         let served = self.round(&turn);
-        let answer = self.answer(&id).map_err(|gone| self.why_dropped(&id).unwrap_or(gone))?;
+        let answer = self.answer(&id)?;
         match answer.waiting.as_ref().filter(|_| asked.no_wait || served.is_err()) {
             None => Ok(Answer { offer, ..answer }),
             Some(waiting) => {
@@ -82,8 +89,17 @@ impl Broker<'_> {
         let leases: Vec<Lease> = ledger.live_leases(now_ms()).filter(|lease| lease.request == id).cloned().collect();
         let waiting = ledger.waiting.iter().find(|request| request.id == id).cloned();
         if leases.is_empty() && waiting.is_none() {
+            let query = migdeck_shared::api::AuditQuery { text: Some(id.into()), limit: Some(1), ..Default::default() };
+            let last = self
+                .store
+                .audit(&query)
+                .ok()
+                .and_then(|mut page| page.entries.pop())
+                .filter(|entry| entry.summary.contains(id));
+            last.iter().find_map(|entry| entry.problem.clone()).map_or(Ok(()), Err)?;
             let remedy = format!(
-                "It was released, has run out or has failed. `migdeck audit list --text {id:.16}` tells which."
+                "{}Ask again if you need it.",
+                last.map(|entry| format!("The last on record: {}. ", entry.summary)).unwrap_or_default()
             );
             return Err(Problem::new(
                 Code::NotFound,
@@ -92,11 +108,6 @@ impl Broker<'_> {
             ));
         }
         Ok(Answer { id: id.into(), leases, waiting, offer: None })
-    }
-
-    fn why_dropped(&self, id: &str) -> Option<Problem> {
-        let query = migdeck_shared::api::AuditQuery { text: Some(id.into()), limit: Some(1), ..Default::default() };
-        self.store.audit(&query).ok()?.entries.pop()?.problem
     }
 
     fn read_request(&self, actor: &Actor, asked: &LeaseRequest, reason: Option<String>) -> Result<Request, Problem> {
@@ -212,9 +223,18 @@ impl Broker<'_> {
             let (ids, queued) = (named_leases(ledger, actor, id)?, ledger.queued.clone());
             let gpus: Vec<_> = self.sampler.latest().snapshot.gpus().cloned().collect();
             for lease in ledger.leases.iter_mut().filter(|lease| ids.contains(&lease.id)) {
+                if let Some(tether) = &lease.tether {
+                    return Err(Problem::new(
+                        Code::Conflict,
+                        format!("The lease {} lasts as long as PID {}.", lease.id, tether.pid),
+                        "It needs no renewing.",
+                    ));
+                }
+                // Only a moment can shorten it.
+                let end = if matches!(term, Term::ForMs(_)) { end.max(lease.expires_at_ms) } else { end };
                 if let Some(goal) = queued.iter().find(|goal| {
                     end > lease.expires_at_ms.max(goal.not_before_ms)
-                        && super::queued::waits_for(goal, &lease.grant, &gpus)
+                        && super::queued::waits_for(goal, &lease.grant.gpu, lease.grant.place.as_ref(), &gpus)
                 }) {
                     let message = format!("The queued change {} waits for the lease {}.", goal.id, lease.id);
                     return Err(Problem::new(
@@ -226,7 +246,7 @@ impl Broker<'_> {
                 lease.expires_at_ms = end;
                 entries.push(entry(
                     actor,
-                    format!("Renewed {}, until {:.16}Z", describe(lease), clock::utc(end)),
+                    format!("Renewed {}, until {}", describe(lease), clock::local(end)),
                     Some(&lease.grant.gpu),
                 ));
             }
@@ -277,7 +297,11 @@ fn checked(term: Term) -> Result<Term, Problem> {
     match (now + 1..=now + LONGEST_TERM_MS).contains(&term.end(now)) {
         true => Ok(term),
         false => Err(Problem::bad_request(
-            "A lease must end within the next 30 days.",
+            if term.end(now) <= now {
+                "That time has passed. A day alone means its beginning."
+            } else {
+                "A lease must end within the next 30 days."
+            },
             "Give a time like 8h or \"2026-03-09 17:00\", and renew it if you need longer.",
         )),
     }

@@ -124,7 +124,10 @@ impl Broker<'_> {
             let position = ledger.waiting.iter().position(|other| other.id == request.id);
             ledger.waiting.remove(
                 position
-                    .filter(|_| ledger.excess(&request.owners, grants, now_ms()).is_none())
+                    .filter(|_| {
+                        request.tether.as_ref().is_none_or(is_alive)
+                            && ledger.excess(&request.owners, grants, now_ms()).is_none()
+                    })
                     .ok_or_else(crate::executor::stale)?,
             );
             entries.extend(leases.iter().map(|lease| granted(&request.actor, lease)));
@@ -179,8 +182,23 @@ impl Broker<'_> {
                 .instances
                 .iter()
                 .filter_map(|live| Some((Some(&live.place), live.compute.first()?.uuid.as_deref()?)));
-            let idle: Vec<_> =
-                whole.into_iter().chain(inside).filter(|(place, _)| gpu.holds_on(*place).all(Hold::is_share)).collect();
+            let queued = self.store.ledger()?.queued.clone();
+            let is_awaited = |place| {
+                queued.iter().any(|goal| {
+                    goal.not_before_ms <= now_ms()
+                        && super::queued::waits_for(
+                            goal,
+                            id,
+                            place,
+                            &Vec::from_iter(self.sampler.latest().snapshot.gpus().cloned()),
+                        )
+                })
+            };
+            let idle: Vec<_> = whole
+                .into_iter()
+                .chain(inside)
+                .filter(|(place, _)| gpu.holds_on(*place).all(Hold::is_share) && !is_awaited(*place))
+                .collect();
             let largest = idle
                 .iter()
                 .filter(|(place, _)| gpu.device(*place).is_some())

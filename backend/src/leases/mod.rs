@@ -54,6 +54,16 @@ impl Broker<'_> {
         if has_work { self.round(&self.turn()?) } else { Ok(()) }
     }
 
+    /// Ends what is over, and grants nothing.
+    pub fn tidy(&self) -> Result<(), Problem> {
+        let ledger = self.store.ledger()?;
+        if ledger.leases.is_empty() && ledger.mps_groups.is_empty() {
+            Ok(())
+        } else {
+            self.turn().and_then(|_turn| self.sweep())
+        }
+    }
+
     fn turn(&self) -> Result<Turn, Problem> {
         // This also makes the store, and says so if it can't.
         self.store.refresh_newest_entry()?;
@@ -75,7 +85,10 @@ impl Broker<'_> {
                     round.waiting.iter().map(|(request, why)| (request.id.as_str(), why.as_str())).collect();
                 return self.note_reasons(&ledger, &reasons);
             };
-            failures += usize::from(!self.grant(request, &grants)?);
+            if !self.grant(request, &grants)? {
+                failures += 1;
+                self.sweep()?;
+            }
         }
         Ok(())
     }

@@ -1,8 +1,8 @@
 //! "Apply when idle": goals that wait until nothing that they would destroy is held.
 
 use migdeck_shared::api::{Actor, Channel, Entry, GpuRequest, Method, Outcome, Role};
-use migdeck_shared::capacity::{Grant, QueuedGoal};
-use migdeck_shared::{Code, Gpu, GpuId, GpuPlan, Problem, planner};
+use migdeck_shared::capacity::QueuedGoal;
+use migdeck_shared::{Code, Gpu, GpuId, GpuPlan, Hold, Place, Problem, planner};
 
 use super::granting::is_passing;
 use super::{Broker, entry};
@@ -15,11 +15,11 @@ const WEEK_MS: u64 = 7 * 24 * 60 * 60 * 1000;
 const FARTHEST_MS: u64 = 13 * WEEK_MS;
 
 /// Whether a goal would destroy what a lease has.
-pub(super) fn waits_for(goal: &QueuedGoal, grant: &Grant, gpus: &[Gpu]) -> bool {
+pub(super) fn waits_for(goal: &QueuedGoal, gpu: &GpuId, place: Option<&Place>, gpus: &[Gpu]) -> bool {
     let plans = plans(&goal.gpus, &Vec::from_iter(gpus.iter().map(Gpu::unheld))).unwrap_or_default();
     plans.iter().any(|plan| {
-        plan.gpu.uuid == grant.gpu.uuid
-            && grant.place.as_ref().map_or(plan.changes_mode(), |place| plan.untouched().all(|kept| kept != place))
+        plan.gpu.uuid == gpu.uuid
+            && place.map_or(plan.changes_mode(), |place| plan.untouched().all(|kept| kept != place))
     })
 }
 
@@ -66,7 +66,26 @@ impl Broker<'_> {
         if wishes.is_empty() {
             return Err(Problem::bad_request("There is nothing to change.", "The GPUs have that layout already."));
         }
-        let said = format!("Queued as {id}: {summary}");
+        let touched = Vec::from_iter(
+            once_idle.iter().filter_map(|plan| Some((plan, gpus.iter().find(|gpu| gpu.id.uuid == plan.gpu.uuid)?))),
+        );
+        for (plan, gpu) in &touched {
+            let goes = |place: &Option<Place>| {
+                place.as_ref().map_or(plan.changes_mode(), |place| plan.untouched().all(|kept| kept != place))
+            };
+            if gpu.all_holds().iter().any(|at| Hold::is_share(&at.hold) && goes(&at.place)) {
+                return Err(Problem::new(
+                    Code::Held,
+                    format!("The change would destroy what is shared on {}, and sharing never ends by itself.", gpu.id),
+                    "End the sharing first.",
+                ));
+            }
+        }
+        let caveat = touched
+            .iter()
+            .find(|(_, gpu)| gpu.on_demand)
+            .map(|(_, gpu)| format!(" ({} is on-demand, so requests may reshape it again)", gpu.id));
+        let said = format!("Queued as {id}: {summary}{}", caveat.unwrap_or_default());
         self.store.change_ledger(|ledger, entries| {
             if let Some(other) = ledger
                 .queued
@@ -181,6 +200,7 @@ impl Broker<'_> {
     fn role_now(&self, actor: &Actor) -> Result<Role, Problem> {
         self.store.read_access(|register| {
             let role = match actor.method {
+                _ if actor.via.is_some() => Some(actor.role),
                 Some(Method::Password) => register.user(&actor.name)?.map(|(user, _)| user.role),
                 Some(Method::Token) => register
                     .credentials(CredentialKind::Token, None)?

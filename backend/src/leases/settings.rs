@@ -137,7 +137,11 @@ impl Broker<'_> {
                 )),
                 _ => {
                     ledger.quotas.push(quota.clone());
-                    Ok(format!("Gave {subject} {}", text::list(parts.iter().flatten(), "and")))
+                    Ok(format!(
+                        "Gave {subject} {}{}",
+                        text::list(parts.iter().flatten(), "and"),
+                        if max_mib.is_none() { ", and no maximum" } else { "" }
+                    ))
                 }
             }
         })

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use migdeck_shared::Problem;
-use migdeck_shared::api::{AuditPage, AuditQuery, Entry};
+use migdeck_shared::api::{AuditPage, AuditQuery, Entry, Origin};
 use rusqlite::{Connection, OptionalExtension, params};
 
 use super::{Failure, Open, Store, chain, search};
@@ -18,6 +18,22 @@ impl Store {
 
     pub fn append_all(&self, entries: impl IntoIterator<Item = Entry>) -> Result<(), Problem> {
         self.write(|db| entries.into_iter().try_for_each(|entry| append(db, &entry).map(drop)))
+    }
+
+    /// The last entry that a hub has copied from a node.
+    pub fn last_copied(&self, node: &str) -> Result<Option<Origin>, Problem> {
+        Ok(self.fact(&format!("copied from {node}"))?.and_then(|origin| serde_json::from_str(&origin).ok()))
+    }
+
+    /// With the mark of how far it has got, so that none is copied twice.
+    pub fn copy_entries(&self, node: &str, entries: Vec<Entry>) -> Result<(), Problem> {
+        self.write(|db| {
+            entries.into_iter().try_for_each(|entry| {
+                let origin = Origin { node: node.into(), id: entry.id, hash: entry.hash.clone() };
+                super::set_fact(db, &format!("copied from {node}"), &serde_json::to_string(&origin)?)?;
+                append(db, &Entry { origin: Some(origin), ..entry }).map(drop)
+            })
+        })
     }
 
     pub fn audit(&self, query: &AuditQuery) -> Result<AuditPage, Problem> {

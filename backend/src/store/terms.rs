@@ -21,6 +21,7 @@ pub fn of(entry: &Entry) -> BTreeSet<String> {
     terms.extend(entry.outcome.map(|outcome| field("outcome", outcome.word())));
     terms.extend(entry.gpu.iter().flat_map(|gpu| [field("gpu", &gpu.uuid), field("gpu", &gpu.index.to_string())]));
 
+    terms.extend(entry.origin.iter().map(|origin| field("node", &origin.node)));
     let mut add = |text: &str| terms.extend(words(text));
     add(&entry.summary);
     add(&entry.actor.name);
@@ -56,6 +57,7 @@ pub fn wanted(query: &AuditQuery) -> Result<Vec<Wanted>, Problem> {
     }
     let fields = [
         given(&query.actor).map(actor),
+        given(&query.node).map(|node| field("node", node)),
         given(&query.gpu).map(|gpu| field("gpu", gpu)),
         query.kind.map(|kind| field("kind", kind.word())),
         query.outcome.map(|outcome| field("outcome", outcome.word())),

@@ -50,7 +50,8 @@ fn the_index_finds_what_reading_every_entry_finds() {
             rng.choice(EntryKind::ALL).filter(|_| rng.u8(..4) == 0),
             rng.choice(Outcome::ALL).filter(|_| rng.u8(..4) == 0),
         );
-        let query = AuditQuery { before, after, from_ms, to_ms, actor, gpu, kind, outcome, text, limit: Some(20) };
+        let query =
+            AuditQuery { before, after, from_ms, to_ms, actor, gpu, kind, outcome, text, limit: Some(20), node: None };
         let mut wanted: Vec<i64> = all.iter().filter(|entry| matches(&query, entry)).map(|entry| entry.id).collect();
         if after.is_none() {
             wanted.reverse();

@@ -69,7 +69,12 @@ impl Daemon {
 
     /// Gives the status if the handshake is refused.
     pub fn stream(&self, headers: &[(&'static str, &str)]) -> Result<Stream, u16> {
-        let mut request = format!("{}/api/v1/stream", self.origin.replace("http", "ws")).into_client_request().unwrap();
+        self.stream_at("", headers)
+    }
+
+    pub fn stream_at(&self, base: &str, headers: &[(&'static str, &str)]) -> Result<Stream, u16> {
+        let mut request =
+            format!("{}{base}/api/v1/stream", self.origin.replace("http", "ws")).into_client_request().unwrap();
         headers.iter().for_each(|(name, value)| _ = request.headers_mut().insert(*name, value.parse().unwrap()));
         match tungstenite::connect(request) {
             Ok((socket, _)) => {

@@ -23,6 +23,7 @@ pub fn entries(with_layouts: u8) -> impl Iterator<Item = Entry> {
             .filter(|_| !matches!(kind, EntryKind::SignIn | EntryKind::FailedSignIn | EntryKind::Access));
         let index = rng.u32(..8);
         Entry {
+            origin: None,
             // A clock can be set back.
             at_ms: START_MS + n * STEP_MS - if rng.u8(..100) == 0 { 1000 * STEP_MS } else { 0 },
             kind,

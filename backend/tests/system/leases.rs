@@ -76,7 +76,8 @@ fn a_lease_is_a_hold_that_outlives_the_daemon_and_its_release_is_lazy() {
     let end = || listed(&rig, "leases")[0]["expires_at_ms"].as_u64().unwrap();
     let earlier = end();
     rig.migdeck(&["renew", uuid.trim(), "--until", "3d"]).succeeded();
-    assert!(end() > earlier + 2 * 86_400_000);
+    rig.migdeck(&["renew", uuid.trim()]).succeeded();
+    assert!(end() > earlier + 2 * 86_400_000, "a bare renewal shortens nothing");
 
     let calls = rig.calls();
     rig.migdeck(&["release", uuid.trim()]).succeeded();
@@ -98,7 +99,11 @@ fn a_strangers_process_is_flagged_and_an_expired_lease_ends_no_process() {
             (rig.migdeck(&["leases"]).err.contains("Another user's process") == is_stranger).then_some(())
         });
     }
-    daemon.post(&admin, "/api/v1/capacity", &json!({"kind": "renew", "id": id, "term": {"for_ms": 100}}));
+    daemon.post(
+        &admin,
+        "/api/v1/capacity",
+        &json!({"kind": "renew", "id": id, "term": {"until_ms": migdeck::clock::now_ms() + 2000}}),
+    );
     eventually("the end", || rig.entries().pop().filter(|entry| entry.summary.ends_with("it has run out")));
     rig.migdeck(&["request", "--profile", "1g.6gb", "--no-wait"]).failed_with(&["no room"]);
     assert_eq!(rig.shown(0), "4g.24gb@0!");
@@ -149,6 +154,7 @@ fn anyone_may_pass_their_share_and_whoever_is_under_theirs_goes_first() {
     let admin = token(&rig, "admin");
     rig.migdeck(&["quota", "--group", "lab", "--share", "6G"]).succeeded();
     rig.migdeck(&["quota", "--default", "--max", "20G"]).succeeded();
+    rig.migdeck(&["quota", "--default", "--share", "15G"]).succeeded();
     rig.migdeck(&["request", "--profile", "4g.24gb", "--for", "serving"])
         .failed_with(&["serving would have", "maximum"]);
     let small = |user: &str| ask(&daemon, &admin, json!({"profile": "1g.6gb", "users": [user]}));
@@ -185,4 +191,14 @@ fn a_member_has_a_say_over_their_own_leases_only() {
     assert_eq!(daemon.post(&member, "/api/v1/capacity", &json!({"kind": "release", "id": id})).0, 403);
     assert_eq!(daemon.post(&member, "/api/v1/requests", &json!({"memory": "5G", "users": ["serving"]})).0, 403);
     assert_eq!(listed(&rig, "leases").len(), 1);
+}
+
+#[test]
+fn a_request_that_waits_for_a_pin_names_it_and_keeps_nobody_waiting() {
+    let (rig, daemon) = on_demand(&["a30: 1g.6gb@0"]);
+    let admin = token(&rig, "admin");
+    rig.migdeck(&["gpu", "0", "pin", "0", "--note", "prod"]).succeeded();
+    let large = ask(&daemon, &admin, json!({"profile": "4g.24gb"}));
+    assert!(waits_for(&daemon, &admin, &large).unwrap().ends_with("pin: prod is in its way."));
+    rig.migdeck(&["request", "--memory", "5G", "--no-wait"]).succeeded();
 }

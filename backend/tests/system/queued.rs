@@ -52,3 +52,15 @@ fn a_goal_has_a_start_and_an_end_may_change_the_mode_and_can_be_cancelled() {
     daemon.post(&admin, "/api/v1/capacity", &on);
     eventually("the mode", || rig.shown(1).is_empty().then_some(()));
 }
+
+#[test]
+fn a_goal_for_later_keeps_out_only_longer_leases_and_starves_no_large_one() {
+    let (rig, daemon) = on_demand(&["a30", "a30"]);
+    queue(&rig, &["--not-before", "6d"]).succeeded();
+    let (admin, week) = (token(&rig, "admin"), json!({"for_ms": 7 * 86_400_000}));
+    let [_, large, small] =
+        ["1g.6gb", "4g.24gb", "1g.6gb"].map(|profile| ask(&daemon, &admin, json!({"profile": profile, "term": week})));
+    assert!(waits_for(&daemon, &admin, &large).unwrap().ends_with("first claim on slices 0–3 of GPU 1."));
+    assert!(waits_for(&daemon, &admin, &small).is_some());
+    rig.migdeck(&["run", "--memory", "5G", "--no-wait", "--", "true"]).succeeded();
+}

@@ -215,7 +215,7 @@ impl Ran {
 }
 
 pub fn actor(role: Role) -> Actor {
-    Actor { name: "tester".into(), role, channel: Channel::Api, address: None, method: None }
+    Actor { name: "tester".into(), role, channel: Channel::Api, address: None, method: None, via: None }
 }
 
 /// An exact layout, written as `2g.10gb@0[1,1] 3g.20gb@4`. `on` or `off` among the words names the mode.

@@ -159,7 +159,7 @@ fn rows(rig: &Rig, daemon: &Daemon, root: &str, who: Role) -> Vec<Row> {
 }
 
 /// Each route with the least role that it states, and once more for each `kind` of body that it takes.
-fn described(description: &Value) -> BTreeSet<String> {
+pub fn described(description: &Value) -> BTreeSet<String> {
     let mut all = BTreeSet::new();
     for (path, methods) in description["paths"].as_object().unwrap() {
         for (method, operation) in methods.as_object().unwrap() {

@@ -4,7 +4,7 @@ use migdeck_shared::probe::{Arrangement, Probe};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::leases::{listed, on_demand};
+use crate::leases::listed;
 use crate::rig::{Rig, eventually, fake_library, run};
 
 #[test]
@@ -19,15 +19,15 @@ fn a_command_gets_its_lease_and_its_exit_code_is_passed_on() {
 
 #[test]
 fn signals_reach_the_command_and_the_lease_ends_even_after_a_kill() {
-    let (rig, _daemon) = on_demand(&["a30"]);
+    let rig = Rig::new(&["a30: 1g.6gb@0"]);
     for (signal, code) in [(Signal::SIGTERM, Some(9)), (Signal::SIGKILL, None)] {
         let script = "trap 'rm up; exit 9' TERM; touch up; while [ -e up ]; do sleep 0.05; done";
         let mut child = rig.command(&["run", "--memory", "5G", "--", "sh", "-c", script]).spawn().unwrap();
         eventually("the command", || rig.path("up").exists().then_some(()));
-        assert_eq!(listed(&rig, "leases").len(), 1);
+        rig.migdeck(&["renew", listed(&rig, "leases")[0]["id"].as_str().unwrap()]).failed_with(&["lasts as long as"]);
         kill(Pid::from_raw(child.id() as i32), signal).unwrap();
         assert_eq!(child.wait().unwrap().code(), code);
-        eventually("the release", || listed(&rig, "leases").is_empty().then_some(()));
+        eventually("the release", || (listed(&rig, "leases").is_empty() && !rig.path("up").exists()).then_some(()));
     }
 }
 

@@ -5,7 +5,7 @@ use migdeck_shared::api::{Channel, Entry, EntryKind, GpuProgress};
 use migdeck_shared::text::{self, plain};
 
 use super::ReturnButton;
-use crate::ui::{BeforeAndAfter, HoldList, Notice, OutcomePill, Steps, held_label, joined, layout_grid};
+use crate::ui::{BeforeAndAfter, HoldList, Notice, OutcomePill, Stages, Steps, held_label, joined, layout_grid};
 use crate::{address, browser};
 
 #[component]
@@ -24,6 +24,7 @@ pub fn Row(entry: Entry, is_open: bool) -> impl IntoView {
         }),
         actor.method.map(|method| format!("with {}", method.word())),
         actor.address.as_ref().map(|address| format!("from {address}")),
+        actor.via.as_ref().map(|hub| format!("by way of {}", plain(hub))),
         entry.gpu.as_ref().map(|gpu| format!("{} {}", gpu.model(), gpu.uuid)),
         entry.operation.as_ref().map(|id| format!("operation {id}")),
     ]);
@@ -36,6 +37,7 @@ pub fn Row(entry: Entry, is_open: bool) -> impl IntoView {
                         <span class="mr-2">{format!("#{}", entry.id)}</span>" " {browser::local_time(entry.at_ms)}
                     </span>
                     <span class="min-w-0 wrap-anywhere">
+                        {entry.origin.as_ref().map(|origin| view! { <span class="pill mr-2 font-mono">{origin.node.clone()}</span> })}
                         <b class="font-semibold">{plain(&entry.summary)}</b>
                         <span class="text-dim">{format!(" · {}", actor.label())}</span>
                         {entry.reason.as_deref().map(plain).map(|reason| view! { <q class="block text-dim">{reason}</q> })}
@@ -51,6 +53,7 @@ pub fn Row(entry: Entry, is_open: bool) -> impl IntoView {
                     {entry.change.clone().map(|change| details(change, entry.at_ms))}
                     <p class="text-xs wrap-anywhere text-dim">
                         {text::capitalised(&facts)}<br />
+                        {entry.origin.as_ref().map(|origin| view! { <a class="link" rel="external" href=address::of_node(&origin.node, &format!("/audit?entry={}", origin.id))>{format!("Open it on {}", origin.node)}</a>" · " })}
                         <a class="link" href=address::of_entry(entry.id)>{format!("Entry {}", entry.id)}</a>" · hash "<code class="text-[11px]">{entry.hash.clone()}</code>
                     </p>
                 </div>
@@ -73,8 +76,9 @@ fn details(change: GpuProgress, at_ms: u64) -> impl IntoView {
         <div>
             {layouts}
             <Steps plan=plan.clone() reports=change.steps />
+            <Stages stages=change.stages />
             <HoldList board=plan.board holds=plan.holds at_ms />
-            <div class="mt-3 flex flex-wrap items-center gap-2">
+            <div class="mt-3 flex flex-wrap items-center gap-2" class:hidden=address::is_hub()>
                 <ReturnButton uuid=uuid.clone() shape=plan.before words=if after.is_some() { "Plan a return to the layout before" } else { "Plan a return to this layout" } />
                 {after.map(|shape| view! { <ReturnButton uuid shape words="Plan a return to the layout after" /> })}
                 <a class="link ml-auto" href=moment>"This moment on the time line"</a>

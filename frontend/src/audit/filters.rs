@@ -7,12 +7,13 @@ use migdeck_shared::text;
 use crate::address::{self, Query};
 use crate::api;
 use crate::state::page;
-use crate::ui::{Choice, TimeField, api_word, gpu_options};
+use crate::ui::{Choice, SearchField, TimeField, api_word, gpu_options};
 
 /// The filters as the API takes them.
 pub fn options(query: Query) -> Vec<(&'static str, String)> {
-    let plain =
-        ["text", "actor", "gpu", "kind", "outcome"].into_iter().filter_map(|name| Some((name, query.get(name)?)));
+    let plain = ["text", "actor", "gpu", "node", "kind", "outcome"]
+        .into_iter()
+        .filter_map(|name| Some((name, query.get(name)?)));
 
     let times = [("from", "from_ms"), ("to", "to_ms")]
         .into_iter()
@@ -30,12 +31,15 @@ pub fn Filters(query: Query) -> impl IntoView {
     let outcomes =
         any("Any outcome", Outcome::ALL.map(|outcome| (api_word(outcome), text::capitalised(outcome.word()))).into());
     let typed = move |label: &'static str, name: &'static str, placeholder: &'static str| {
-        view! { <label class="labelled">{label}<input class="field" type="search" placeholder=placeholder prop:value=value(name) on:change=move |event| set(name)(event_target_value(&event).trim().to_owned()) /></label> }
+        view! { <SearchField label placeholder value=value(name) on_choose=set(name) /> }
     };
     let export = move |format: &'static str, words: &'static str| view! { <a class="button small" download href=move || api::url(&format!("audit/export/{format}"), &options(query))>{words}</a> };
     view! {
         <div role="search" class="card grid grid-cols-2 items-end gap-2.5 p-3 md:grid-cols-4">
-            <Choice label="GPU" options=Signal::derive(move || any("Any GPU", gpu_options(live, query.get("gpu")))) value=value("gpu") on_choose=set("gpu") />
+            {match address::is_hub() {
+                true => typed("Node", "node", "Any").into_any(),
+                false => view! { <Choice label="GPU" options=Signal::derive(move || any("Any GPU", gpu_options(live, query.get("gpu")))) value=value("gpu") on_choose=set("gpu") /> }.into_any(),
+            }}
             {typed("Actor", "actor", "Anyone")}
             <Choice label="Kind" options=kinds value=value("kind") on_choose=set("kind") />
             <Choice label="Outcome" options=outcomes value=value("outcome") on_choose=set("outcome") />

@@ -101,6 +101,10 @@ pub fn Tile(gpu: Memo<Gpu>, drafted: Memo<Shape>, place: Place) -> impl IntoView
 /// "python train.py · Slurm job 48213 · +1 more".
 fn holders(instance: &LiveInstance) -> Option<String> {
     let first = Hold::foremost(instance.all_holds())?;
+    if let Some(pod) = instance.all_holds().find(|hold| matches!(hold, Hold::Reservation { owner: Owner::Pod { .. } }))
+    {
+        return Some(joined([Some(pod.title()), (pod != first).then(|| first.title())]));
+    }
     let job = match first {
         Hold::Process(process) => {
             process.owner.as_ref().filter(|owner| matches!(owner, Owner::SlurmJob { .. })).map(Owner::to_string)

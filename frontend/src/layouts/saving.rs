@@ -91,6 +91,27 @@ pub fn Saving(shelf: Shelf) -> impl IntoView {
             Err(problem) => editor.objection.set(Some(problem.into())),
         }
     };
+    view! {
+        <section class="card grid grid-cols-1 gap-2.5 p-3" aria-label="Saving">
+            <div class="flex flex-wrap items-end gap-x-6 gap-y-2.5">
+                <form class="grid grow grid-cols-2 items-end gap-2.5 sm:grid-cols-[1fr_1fr_auto]" on:submit=save>
+                    <Choice label="Save" options=sources value=source on_choose=move |chosen| source.set(chosen) />
+                    <Field label="Under the name" value=name />
+                    <button class="button max-sm:col-span-2">"Save the preset"</button>
+                </form>
+                <div class="flex gap-2">
+                    <Import shelf />
+                    <a class="button" download href=api::url("presets/export", &[])>"Export all"</a>
+                </div>
+            </div>
+            <ShelfAnswer shelf />
+        </section>
+    }
+}
+
+#[component]
+pub fn Import(shelf: Shelf) -> impl IntoView {
+    let editor = shelf.editor;
     let import = move |event: web_sys::Event| {
         let input = event_target::<HtmlInputElement>(&event);
         let Some(file) = input.files().and_then(|files| files.get(0)) else { return };
@@ -112,6 +133,11 @@ pub fn Saving(shelf: Shelf) -> impl IntoView {
             }
         });
     };
+    view! { <label class="button cursor-pointer has-focus-visible:outline-2 has-focus-visible:outline-busy">"Import YAML"<input type="file" class="sr-only" on:change=import /></label> }
+}
+
+#[component]
+pub fn ShelfAnswer(shelf: Shelf) -> impl IntoView {
     let answer = move || {
         match shelf.answer.get()? {
         (_, Ok(done)) => Some(view! {
@@ -126,20 +152,5 @@ pub fn Saving(shelf: Shelf) -> impl IntoView {
         }
     }
     };
-    view! {
-        <section class="card grid grid-cols-1 gap-2.5 p-3" aria-label="Saving">
-            <div class="flex flex-wrap items-end gap-x-6 gap-y-2.5">
-                <form class="grid grow grid-cols-2 items-end gap-2.5 sm:grid-cols-[1fr_1fr_auto]" on:submit=save>
-                    <Choice label="Save" options=sources value=source on_choose=move |chosen| source.set(chosen) />
-                    <Field label="Under the name" value=name />
-                    <button class="button max-sm:col-span-2">"Save the preset"</button>
-                </form>
-                <div class="flex gap-2">
-                    <label class="button cursor-pointer has-focus-visible:outline-2 has-focus-visible:outline-busy">"Import YAML"<input type="file" class="sr-only" on:change=import /></label>
-                    <a class="button" download href=api::url("presets/export", &[])>"Export all"</a>
-                </div>
-            </div>
-            <div role="status" class="wrap-anywhere empty:hidden">{answer}</div>
-        </section>
-    }
+    view! { <div role="status" class="wrap-anywhere empty:hidden">{answer}</div> }
 }

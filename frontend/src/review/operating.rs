@@ -6,7 +6,7 @@ use migdeck_shared::draft::Objection;
 
 use super::{Close, Frame, PlanAgain};
 use crate::state::{Page, Stage, Status, page};
-use crate::ui::{BeforeAndAfter, Notice, OutcomePill, Steps};
+use crate::ui::{BeforeAndAfter, Notice, OutcomePill, Stages, Steps};
 
 #[component]
 pub fn Operating() -> impl IntoView {
@@ -42,6 +42,7 @@ pub fn Operating() -> impl IntoView {
                 </h3>
                 {move || view! { <BeforeAndAfter plan=plan.get_value() after=ending.get().and_then(|ending| ending.result).unwrap_or_else(|| plan.get_value().after) /> }}
                 <Steps plan=first.plan.clone() reports=Signal::derive(move || progress.get().map(|progress| progress.steps).unwrap_or_default()) />
+                {move || progress.get().map(|progress| view! { <Stages stages=progress.stages /> })}
                 <div role="alert">{move || ending.get().and_then(|ending| ending.problem).map(|about| view! { <Notice about tone="gone" /> })}</div>
                 <div role="alert" class="*:mt-2">{move || ending.get().map(|ending| ending.afterwards.into_iter().map(|about| view! { <Notice about /> }).collect_view())}</div>
             </section>

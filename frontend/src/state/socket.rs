@@ -99,7 +99,11 @@ fn open(shared: &Shared, live: Live) -> Option<Socket> {
     let (for_messages, for_closing) = (shared.clone(), shared.clone());
     let on_message = Closure::new(move |event: MessageEvent| {
         match serde_json::from_str(&event.data().as_string().unwrap_or_default()) {
-            Ok(Message::Snapshot(snapshot)) if Some(&snapshot.build) != browser::meta("build").as_ref() => {
+            // A node may be of another version than its hub, whose page this is.
+            Ok(Message::Snapshot(snapshot))
+                if Some(&snapshot.build) != browser::meta("build").as_ref()
+                    && (address::is_hub() || address::hub().is_none()) =>
+            {
                 lose(&for_messages, live, Status::NewVersion)
             }
             Err(_) => lose(&for_messages, live, Status::NewVersion),

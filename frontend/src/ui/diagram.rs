@@ -1,7 +1,7 @@
 //! A change drawn for reading: the grids before and after, and the steps. The review and the audit log share it.
 
 use leptos::prelude::*;
-use migdeck_shared::api::{StepReport, StepStatus};
+use migdeck_shared::api::{Stage, StepReport, StepStatus};
 use migdeck_shared::{Board, GpuPlan, Hold, HoldAt, Instance, Mode, Place, Shape, State, Step, text};
 
 use super::{ProfileName, columns, span, span_of, state_label};
@@ -123,4 +123,18 @@ pub fn Steps(plan: GpuPlan, #[prop(optional, into)] reports: Signal<Vec<StepRepo
         }
     };
     view! { <ol class="mt-2" aria-label=format!("Steps on {}", plan.gpu)>{plan.steps.iter().enumerate().map(line).collect_view()}</ol> }
+}
+
+/// What is done around the steps on a Kubernetes node.
+#[component]
+pub fn Stages(stages: Vec<Stage>) -> impl IntoView {
+    let line = |(n, stage): (usize, &Stage)| {
+        let took = stages
+            .get(n + 1)
+            .map(|next| format!(" · {:.1} s", next.began_at_ms.saturating_sub(stage.began_at_ms) as f64 / 1000.0));
+        view! { <li>{stage.name.clone()}<span class="text-dim">{took}</span></li> }
+    };
+    let lines = stages.iter().enumerate().map(line).collect_view();
+    (!stages.is_empty())
+        .then(|| view! { <p class="caption">"On the node"</p><ol class="grid gap-1" aria-label="Stages">{lines}</ol> })
 }

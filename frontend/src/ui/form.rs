@@ -17,6 +17,17 @@ pub fn Field(
     view! { <label class="labelled">{label}<input class="field" type=kind required=!may_be_empty  autocapitalize="off" autocomplete=autocomplete placeholder=placeholder bind:value=value /></label> }
 }
 
+/// A filter that lives in the address.
+#[component]
+pub fn SearchField(
+    label: &'static str,
+    placeholder: &'static str,
+    #[prop(into)] value: Signal<String>,
+    #[prop(into)] on_choose: Callback<(String,)>,
+) -> impl IntoView {
+    view! { <label class="labelled">{label}<input class="field" type="search" placeholder=placeholder prop:value=value on:change=move |event| on_choose.run((event_target_value(&event).trim().to_owned(),)) /></label> }
+}
+
 /// `options` are values with their words.
 #[component]
 pub fn Choice(

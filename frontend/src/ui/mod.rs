@@ -10,8 +10,8 @@ use migdeck_shared::api::{Action, Outcome};
 use migdeck_shared::draft::Objection;
 use migdeck_shared::{Board, Place, State, text};
 
-pub use diagram::{BeforeAndAfter, HoldList, Steps, held_label, layout_grid};
-pub use form::{Choice, Field, TimeField, gpu_options};
+pub use diagram::{BeforeAndAfter, HoldList, Stages, Steps, held_label, layout_grid};
+pub use form::{Choice, Field, SearchField, TimeField, gpu_options};
 pub use sheet::{LastObjection, Section, Sheet, headings};
 
 use crate::browser;

@@ -116,6 +116,8 @@ pub enum Channel {
     Boot,
     /// migdeck itself, watching.
     Daemon,
+    /// A `MigNode`'s goal, or a node's label.
+    Kubernetes,
 }
 
 impl Channel {
@@ -126,6 +128,7 @@ impl Channel {
             Self::Api => "API",
             Self::Boot => "boot",
             Self::Daemon => "daemon",
+            Self::Kubernetes => "Kubernetes API",
         }
     }
 }
@@ -168,6 +171,9 @@ pub struct Actor {
     pub address: Option<String>,
     /// Absent for migdeck itself and for other tools.
     pub method: Option<Method>,
+    /// The token with which a hub acted for them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub via: Option<String>,
 }
 
 impl Actor {
@@ -185,11 +191,11 @@ impl Actor {
 
     /// migdeck, acting unasked.
     pub fn migdeck(channel: Channel) -> Self {
-        Self { name: "migdeck".into(), role: Role::Admin, channel, address: None, method: None }
+        Self { name: "migdeck".into(), role: Role::Admin, channel, address: None, method: None, via: None }
     }
 
     pub fn unknown(channel: Channel, address: Option<String>) -> Self {
-        Self { name: "unknown".into(), role: Role::None, channel, address, method: None }
+        Self { name: "unknown".into(), role: Role::None, channel, address, method: None, via: None }
     }
 }
 

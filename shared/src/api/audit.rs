@@ -75,8 +75,19 @@ pub struct Entry {
     pub operation: Option<OperationId>,
     /// The layouts before and after, the steps, and the holds at that moment.
     pub change: Option<GpuProgress>,
+    /// In a hub's log: the node's entry that this is a copy of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<Origin>,
     /// Its link in the chain: it covers this entry and all before it.
     #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub hash: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Origin {
+    pub node: String,
+    pub id: i64,
     pub hash: String,
 }
 
@@ -95,6 +106,7 @@ impl Entry {
             problem: None,
             operation: None,
             change: None,
+            origin: None,
             hash: String::new(),
         }
     }
@@ -128,6 +140,8 @@ pub struct AuditQuery {
     pub actor: Option<String>,
     /// A UUID, or the index that the GPU had at the time.
     pub gpu: Option<String>,
+    /// On a hub, the node that an entry came from.
+    pub node: Option<String>,
     pub kind: Option<EntryKind>,
     pub outcome: Option<Outcome>,
     /// Words that must all be there. One of three letters or more may be the beginning of a word.

@@ -12,10 +12,10 @@ mod timeline;
 
 pub use access::{Actor, Channel, Method, Redact, Role, Session};
 pub use action::Action;
-pub use audit::{AuditPage, AuditQuery, Entry, EntryKind};
+pub use audit::{AuditPage, AuditQuery, Entry, EntryKind, Origin};
 pub use capacity::{Answer, CapacityChange, CapacityChanged, DEFAULT_LEASE_MS, LeaseRequest};
 pub use operation::{
-    ApplyRequest, GpuProgress, GpuRequest, GpuSelector, MAX_REASON_CHARS, Operation, Outcome, Plan, PlanRequest,
+    ApplyRequest, GpuProgress, GpuRequest, GpuSelector, MAX_REASON_CHARS, Operation, Outcome, Plan, PlanRequest, Stage,
     StepReport, StepStatus,
 };
 pub use people::{

@@ -204,6 +204,16 @@ pub struct GpuProgress {
     /// What failed once the operation's steps were over: a hook, or the refresh of CDI specs. The last GPU has them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub afterwards: Vec<Problem>,
+    /// What was done around the operation's steps on a Kubernetes node. The last GPU has them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stages: Vec<Stage>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Stage {
+    pub name: String,
+    pub began_at_ms: u64,
 }
 
 impl GpuProgress {
@@ -226,6 +236,7 @@ impl From<GpuPlan> for GpuProgress {
             result: None,
             entry: None,
             afterwards: Vec::new(),
+            stages: Vec::new(),
         }
     }
 }

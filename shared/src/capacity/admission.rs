@@ -15,7 +15,10 @@ pub fn admit(request: &Request, ways: &[Way], gpus: &[Gpu], ledger: &Ledger) -> 
         if grants.len() == request.owners.len() {
             let over =
                 |excess| Problem::new(Code::OverQuota, excess, "Ask for less, or ask an admin for a larger quota.");
-            return ledger.excess(&request.owners, &grants, u64::MAX).map(over).map_or(Ok(way), Err);
+            return Ledger { quotas: ledger.quotas.clone(), ..Ledger::default() }
+                .excess(&request.owners, &grants, 0)
+                .map(over)
+                .map_or(Ok(way), Err);
         }
         most = most.max(grants.len());
     }
@@ -28,17 +31,34 @@ pub fn admit(request: &Request, ways: &[Way], gpus: &[Gpu], ledger: &Ledger) -> 
         match (sizes.iter().rfind(|(_, name)| !name.contains(['+'])).or(sizes.last()), &request.size) {
             _ if most > 0 => (
                 format!("This node could never serve more than {most} of {} at once.", request.size),
-                format!("Ask for {most} or fewer, or for a smaller size."),
+                format!(
+                    "Ask for {most} or fewer, or for a smaller size.{}",
+                    if ledger.shares.iter().any(|share| share.way == Way::Mps) {
+                        " A device under MPS serves one user."
+                    } else {
+                        ""
+                    }
+                ),
             ),
             (None, _) => (
                 format!(
                     "Nothing on this node is open to requests{}.",
                     if let [only] = ways { format!(" by {}", only.word()) } else { String::new() }
                 ),
-                open_up.into(),
+                format!(
+                    "{open_up}{}",
+                    if request.owners.iter().any(|owner| owner.uid.is_none()) && !ledger.shares.is_empty() {
+                        " MPS takes an account on this machine."
+                    } else {
+                        ""
+                    }
+                ),
             ),
-            (Some((mib, name)), Size::MemoryMib(_)) => (
-                format!("No GPU here could ever serve {}.", request.size),
+            (Some(_), Size::Profile(_)) if !ways.contains(&Way::Instance) => {
+                ("A seat has no profile.".into(), "Ask for it by memory.".into())
+            }
+            (Some((mib, name)), Size::MemoryMib(asked)) => (
+                format!("No GPU here could ever serve {asked} MiB."),
                 format!("The largest that could be is {name}, with {mib} MiB."),
             ),
             (Some((mib, name)), Size::Profile(_)) => {

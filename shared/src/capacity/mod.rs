@@ -41,7 +41,7 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn live_leases(&self, now_ms: u64) -> impl Iterator<Item = &Lease> + Clone {
-        self.leases.iter().filter(move |lease| lease.expires_at_ms > now_ms)
+        self.leases.iter().filter(move |lease| lease.is_live(now_ms))
     }
 }
 
@@ -185,6 +185,13 @@ pub struct Lease {
     /// For one that a process keeps, it moves on while the process lives.
     pub expires_at_ms: u64,
     pub tether: Option<Tether>,
+}
+
+impl Lease {
+    /// One that a process keeps lasts until it is found that the process has ended.
+    pub fn is_live(&self, now_ms: u64) -> bool {
+        self.tether.is_some() || self.expires_at_ms > now_ms
+    }
 }
 
 /// A goal that is applied once nothing that it would destroy is held.

@@ -1,7 +1,9 @@
 //! Who is served next. Those under their fair share go first, and otherwise the earliest. A later request may pass
 //! one that doesn't fit, but not onto the room that the first of those has claimed, so a large one can't starve.
 
+use super::room::Claim;
 use super::{Grant, Ledger, Request, Room, Way};
+use crate::text;
 
 #[derive(Default)]
 pub struct Round<'a> {
@@ -18,20 +20,13 @@ pub fn serve<'a>(mut room: Room<'_>, ledger: &'a Ledger, now_ms: u64) -> Round<'
     });
     let (mut round, mut claimed, unclaimed) = (Round::default(), Vec::<Way>::new(), room.clone());
     for request in order {
-        // A lease that ends before a queued goal is due is not in its way, unless a process keeps it going.
-        let end = if request.tether.as_ref().is_some_and(|tether| tether.keeps_lease) {
-            u64::MAX
-        } else {
-            request.term.end(now_ms)
-        };
-        let mut own = room.clone();
-        ledger
-            .queued
-            .iter()
-            .filter(|goal| goal.not_before_ms < end)
-            .flat_map(|goal| &goal.gpus)
-            .for_each(|wish| own.keep_for(wish));
-        let (grants, wanted) = (own.take(request), request.owners.len());
+        // A lease that ends before a queued goal is due is not in its way.
+        let (mut own, goals) = (
+            room.clone(),
+            Vec::from_iter(ledger.queued.iter().filter(|goal| goal.not_before_ms < request.term.end(now_ms))),
+        );
+        goals.iter().flat_map(|goal| &goal.gpus).for_each(|wish| own.keep_for(wish));
+        let (grants, wanted) = (own.clone().take(request), request.owners.len());
         let least = || Room::ever(unclaimed.gpus, ledger).take(request);
         let excess = if ledger.quotas.is_empty() {
             None
@@ -41,15 +36,24 @@ pub fn serve<'a>(mut room: Room<'_>, ledger: &'a Ledger, now_ms: u64) -> Round<'
         let why = match excess {
             Some(excess) => excess,
             None if grants.len() == wanted => return Round { next: Some((request, grants)), ..round },
-            None if room.clone().take(request).len() == wanted => {
-                "The room that there is waits for a queued change.".into()
-            }
             None => {
                 let is_behind = !round.waiting.is_empty() && unclaimed.clone().take(request).len() == wanted;
-                let claim = (!claimed.contains(&request.way)).then(|| room.claim(request)).flatten();
-                claimed.extend(claim.as_ref().is_some_and(|(_, ends)| *ends).then_some(request.way));
-                lack(request, grants.len(), is_behind, ledger, now_ms)
-                    + &claim.map(|(place, _)| format!(" It has first claim on {place}.")).unwrap_or_default()
+                let why = match !goals.is_empty() && room.clone().take(request).len() == wanted {
+                    true => format!(
+                        "The room that there is waits for the queued change {}.",
+                        text::list(goals.iter().map(|goal| &goal.id), "or")
+                    ),
+                    false => lack(request, grants.len(), is_behind, ledger, now_ms),
+                };
+                let claim = (!claimed.contains(&request.way)).then(|| room.claim(&own, request)).flatten();
+                claimed.extend(claim.as_ref().is_some_and(|claim| claim.ends).then_some(request.way));
+                match claim {
+                    Some(Claim { place, standing: Some(hold), .. }) => {
+                        format!("{why} On {place}, {hold} is in its way.")
+                    }
+                    Some(Claim { place, .. }) => format!("{why} It has first claim on {place}."),
+                    None => why,
+                }
             }
         };
         round.waiting.push((request, why));

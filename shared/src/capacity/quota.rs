@@ -73,7 +73,7 @@ impl Ledger {
             .any(|quota| quota.share_mib.is_some_and(|share| self.used_by(&quota.subject, now_ms) >= share))
     }
 
-    /// Which maximum these grants would pass, if any. With `now_ms` at its largest, no lease counts.
+    /// Which maximum these grants would pass, if any.
     pub fn excess(&self, owners: &[Person], grants: &[Grant], now_ms: u64) -> Option<String> {
         owners.iter().flat_map(|owner| self.quotas_of(owner)).find_map(|Quota { subject, max_mib, .. }| {
             let more: u64 = owners

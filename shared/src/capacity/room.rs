@@ -34,6 +34,15 @@ pub fn best_place(a: &Candidate, b: &Candidate) -> std::cmp::Ordering {
     key(a).cmp(&key(b))
 }
 
+/// The place that a waiting request is closest to getting.
+pub(super) struct Claim {
+    pub place: String,
+    /// Whether only leases are in its way.
+    pub ends: bool,
+    /// A reservation in its way that has no end, such as a pin.
+    pub standing: Option<String>,
+}
+
 /// A GPU with MIG on.
 #[derive(Clone)]
 struct Ground<'a> {
@@ -82,7 +91,7 @@ impl<'a> Room<'a> {
                 .live_leases(now_ms)
                 .filter(|lease| lease.grant.gpu.uuid == gpu.id.uuid)
                 .map(|lease| lease.expires_at_ms);
-            *leased_for_ms = ends.max().map_or(0, |end| end - now_ms);
+            *leased_for_ms = ends.max().map_or(0, |end| end.saturating_sub(now_ms));
             *usage =
                 Usage::of(board, gpu.instances.iter().filter(|live| live.state().is_held()).map(|live| &live.place));
             *reshapes &= !is_resting(gpu);
@@ -206,14 +215,24 @@ impl<'a> Room<'a> {
     }
 
     /// Bars to later requests what is closest to being free for this one, so that what blocks it can only get less.
-    /// Gives the first such place in words, and whether only leases are in the way, which have an end.
-    pub(super) fn claim(&mut self, request: &Request) -> Option<(String, bool)> {
-        let missing = request.owners.len() - self.take(request).len();
-        let claims: Vec<_> = (0..missing).map_while(|_| self.claim_one(request)).collect();
-        Some((claims.first()?.0.clone(), claims.iter().all(|(_, ends)| *ends)))
+    /// `own` is this room without what queued goals keep from the request. What waits for a hold with no end claims nothing.
+    pub(super) fn claim(&mut self, own: &Self, request: &Request) -> Option<Claim> {
+        let mut trial = own.clone();
+        let missing = request.owners.len() - trial.take(request).len();
+        let claims = Vec::from_iter((0..missing).map_while(|_| trial.claim_one(request)));
+        let worst = claims.into_iter().rev().max_by_key(|claim| (claim.standing.is_some(), !claim.ends))?;
+        if worst.standing.is_none() {
+            for ((ground, before), after) in self.grounds.iter_mut().zip(&own.grounds).zip(trial.grounds) {
+                (ground.usage, ground.barred) = (after.usage, ground.barred | (after.barred & !before.barred));
+            }
+            for ((pool, before), after) in self.pools.iter_mut().zip(&own.pools).zip(trial.pools) {
+                *pool = Pool { is_barred: pool.is_barred || (after.is_barred && !before.is_barred), ..after };
+            }
+        }
+        Some(worst)
     }
 
-    fn claim_one(&mut self, request: &Request) -> Option<(String, bool)> {
+    fn claim_one(&mut self, request: &Request) -> Option<Claim> {
         if request.way != Way::Instance {
             let pool = self
                 .pools
@@ -221,7 +240,18 @@ impl<'a> Room<'a> {
                 .filter(|pool| !pool.is_barred && pool.grant(request).is_some())
                 .max_by_key(|pool| pool.free_seats)?;
             pool.is_barred = true;
-            return Some((format!("the next seat on {}", pool.gpu.id), true));
+            let sms = if request.way == Way::Mps {
+                format!(" and {}% of the SMs", pool.free_sm_percent)
+            } else {
+                String::new()
+            };
+            let place = format!(
+                "the next seat on {}, where {}, {}{sms} are free",
+                pool.gpu.id,
+                text::count(pool.free_seats, "seat"),
+                text::memory(pool.free_mib)
+            );
+            return Some(Claim { place, ends: true, standing: None });
         }
         let blockers = |ground: &Ground<'_>, mask: u64| {
             let held = ground
@@ -229,7 +259,15 @@ impl<'a> Room<'a> {
                 .instances
                 .iter()
                 .filter(|live| live.state().is_held() && ground.mask(&live.place) & mask != 0);
-            (held.clone().filter(|live| !live.holds.iter().any(Hold::is_lease)).count(), held.count())
+            let mut standing = held
+                .clone()
+                .flat_map(|live| live.all_holds())
+                .filter(|hold| matches!(hold, Hold::Reservation { .. }) && !hold.is_lease());
+            (
+                standing.next().map(Hold::title),
+                held.clone().filter(|live| !live.holds.iter().any(Hold::is_lease)).count(),
+                held.count(),
+            )
         };
         let sites = self.grounds.iter().enumerate().flat_map(|(n, ground)| {
             ground.sites(request).map(move |(position, start)| (n, ground, &ground.board.profiles[position], start))
@@ -237,24 +275,33 @@ impl<'a> Room<'a> {
         let ranked = sites.map(|(n, ground, profile, start)| {
             (blockers(ground, profile.mask(start)), n, Place::new(&profile.name, start))
         });
-        let ((lasting, _), n, place) = ranked.filter(|((_, all), ..)| *all > 0).min()?;
+        let ((standing, unleased, _), n, place) = ranked.filter(|((.., all), ..)| *all > 0).min()?;
         let ground = &mut self.grounds[n];
         ground.barred |= ground.mask(&place);
-        Some((format!("{} of {}", text::slices(Some(ground.board), &place), ground.gpu.id), lasting == 0))
+        Some(Claim {
+            place: format!("{} of {}", text::slices(Some(ground.board), &place), ground.gpu.id),
+            ends: unleased == 0,
+            standing,
+        })
     }
 
     /// The memory of every size that one lease could have, with its name.
     pub(super) fn sizes(&self, way: Way, existing_only: bool) -> Vec<(u64, String)> {
         let of_ground = |ground: &Ground<'a>| {
-            let is_offered = |profile: &&Profile| {
-                (ground.reshapes && !existing_only)
-                    || ground.gpu.instances.iter().any(|live| live.place.profile == profile.name)
+            let is_offered = |(position, profile): &(usize, &Profile)| {
+                let is_there = |start: u8| (ground.reshapes && !existing_only) || ground.has(profile, start);
+                profile
+                    .starts
+                    .iter()
+                    .any(|&start| is_there(start) && ground.usage.admits(ground.board, *position, start))
             };
             ground
                 .board
                 .profiles
                 .iter()
+                .enumerate()
                 .filter(is_offered)
+                .map(|(_, profile)| profile)
                 .map(|profile| (profile.memory_mib, profile.name.clone()))
                 .collect::<Vec<_>>()
         };

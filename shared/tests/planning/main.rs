@@ -7,4 +7,5 @@ mod drafts;
 mod layout_counts;
 mod presets;
 mod properties;
+mod rosters;
 mod support;

@@ -1,0 +1,54 @@
+//! The options of `migdeck agent` and `migdeck hub`.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::DaemonOptions;
+
+#[derive(Args, Clone, Debug)]
+pub struct AgentOptions {
+    /// This node's name in the cluster [default: the host's name]
+    #[arg(long, env = "MIGDECK_NODE_NAME", value_name = "NAME")]
+    pub node_name: Option<String>,
+    /// The address at which hubs reach this agent [default: that of --listen]
+    #[arg(long, env = "MIGDECK_ADVERTISE", value_name = "ADDRESS")]
+    pub advertise: Option<IpAddr>,
+    /// The ConfigMap from which nvidia.com/mig.config selects
+    #[arg(
+        long,
+        env = "MIGDECK_CONFIG_MAP",
+        value_name = "NAMESPACE/NAME",
+        default_value = "gpu-operator/default-mig-parted-config"
+    )]
+    pub config_map: String,
+    /// The pods that must have stopped before a change
+    #[arg(
+        long,
+        env = "MIGDECK_PLUGIN_PODS",
+        value_name = "SELECTOR",
+        default_value = "app in (nvidia-device-plugin-daemonset,gpu-feature-discovery)"
+    )]
+    pub plugin_pods: String,
+    /// How long each stage around a change may take
+    #[arg(long, env = "MIGDECK_STAGE_TIMEOUT", value_name = "SECONDS", default_value = "120")]
+    pub stage_timeout: std::num::NonZeroU32,
+    /// Print the definition of MigNode, and do nothing else
+    #[arg(long)]
+    pub print_crd: bool,
+    #[command(flatten)]
+    pub daemon: DaemonOptions,
+}
+
+#[derive(Args, Clone, Debug)]
+pub struct HubOptions {
+    /// A TOML file that lists daemons by URL, in place of a cluster
+    #[arg(long, env = "MIGDECK_NODES", value_name = "FILE")]
+    pub nodes: Option<PathBuf>,
+    /// Tells it from other hubs of the cluster [default: the host's name]
+    #[arg(long, env = "MIGDECK_HUB_NAME", value_name = "NAME")]
+    pub hub_name: Option<String>,
+    #[command(flatten)]
+    pub daemon: DaemonOptions,
+}

@@ -1,0 +1,37 @@
+image:
+  # Build it from the Dockerfile, and push it where your cluster pulls from.
+  repository: migdeck
+  tag: ""  # the chart's appVersion
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+agent:
+  readOnly: false
+  # Where nvidia.com/mig.config selects from.
+  configMap:
+    namespace: gpu-operator
+    name: default-mig-parted-config
+  # The pods that must have stopped before a change.
+  pluginPods: app in (nvidia-device-plugin-daemonset,gpu-feature-discovery)
+  runtimeClassName: nvidia
+  nodeSelector:
+    nvidia.com/mig.capable: "true"
+  kubeletDirectory: /var/lib/kubelet
+  # More options, by variable: MIGDECK_STAGE_TIMEOUT: "300"
+  env: {}
+  resources:
+    requests: {cpu: 20m, memory: 96Mi}
+
+hub:
+  # Each has a store of its own, with its own users and its own copy of the fleet's audit log.
+  replicas: 1
+  storage: 5Gi
+  storageClassName: ""
+  # A kubernetes.io/tls Secret. Without one, the hub signs its own certificate.
+  tlsSecret: ""
+  # More options, by variable: MIGDECK_PUBLIC_URL, MIGDECK_OIDC_ISSUER and so on.
+  env: {}
+  # A Secret whose keys appear as files in /etc/migdeck/secret, such as the OIDC client's secret.
+  filesSecret: ""
+  resources:
+    requests: {cpu: 50m, memory: 300Mi}

@@ -1,0 +1,45 @@
+import { withFleet } from "../support/fleet";
+import { expect, test } from "../support/test";
+
+test("an admin finds room in the fleet, changes a node, rolls a preset out, and reads it all in one log", async ({ tab, page }) => {
+  test.setTimeout(240_000);
+  await withFleet(async (link) => {
+    const nodes = page.getByRole("list", { name: "Nodes" }).getByRole("listitem");
+    const slow = { timeout: 60_000 };
+    await tab.open(link);
+    await expect(nodes.filter({ hasText: "gpu-b1" })).toContainText(/Ready.*default\/notebook-2/, slow);
+    await expect(nodes.filter({ hasText: "gpu-a2" })).toContainText(/Ready.*default\/notebook-1/, slow);
+    await page.getByLabel("Where would it fit?").selectOption("3g.40gb");
+    await expect(nodes).toHaveText([/gpu-a1.*fits here/, /gpu-a2.*fits here/]);
+    await page.getByLabel("Search").fill("notebook-1");
+    await page.keyboard.press("Enter");
+    await expect(nodes).toHaveCount(1);
+    await tab.expectAccessible();
+
+    await nodes.click();
+    await expect(tab.gpu(0)).toContainText("pod default/notebook-1");
+    await tab.drag(tab.profile("3g.40gb"), 0, 4);
+    await tab.beginApplying("Create 1 on GPU 0", "for the class");
+    await expect(tab.review).toHaveAccessibleName("Applied, and read back", slow);
+    await expect(tab.review.getByRole("list", { name: "Stages" })).toContainText(/Taint.*Pause.*Untaint/);
+    await tab.button("Back to the GPUs").click();
+
+    await tab.goTo("Fleet");
+    await tab.goTo("Rollouts");
+    await page.locator("input[type=file]").setInputFiles({ name: "a.yaml", mimeType: "text/yaml", buffer: Buffer.from("{version: v1, mig-configs: {small: [{devices: [1], mig-enabled: true, mig-devices: {1g.10gb: 2}}]}}") });
+    await page.getByLabel("Preset").selectOption("small");
+    await page.getByLabel("Label selector").fill("rack=a");
+    await tab.button("Review it").click();
+    await tab.button("Roll small out to 2 nodes").click();
+    await expect(page.getByRole("article")).toContainText("Done2 of 2 nodes", slow);
+    await tab.expectAccessible();
+
+    await tab.goTo("Audit log");
+    await page.getByLabel("Node").fill("gpu-a2");
+    await page.keyboard.press("Enter");
+    await expect(tab.entries.filter({ hasText: "for the class" })).toContainText(/gpu-a2.*Create 1 on GPU 0 · admin/);
+    await expect(tab.entries.filter({ hasText: "gpu-a1" })).toHaveCount(0);
+    await tab.expectAccessible();
+    await page.goto(`data:text/html,<html lang="en"><title>Away</title><main><h1>Away</h1></main>`);
+  });
+});
