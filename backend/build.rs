@@ -13,7 +13,8 @@ fn main() -> Outcome<()> {
     let (build, files) = page::embed(&out)?;
     #[cfg(not(feature = "ui"))]
     let (build, files) = ("none", "");
-    let source = format!("pub const BUILD: &str = {build:?};\nconst FILES: &[(&str, &str, &[u8])] = &[{files}];\n");
+    let source =
+        format!("pub const BUILD: &str = {build:?};\nconst FILES: &[(&str, &str, &[u8], &[u8])] = &[{files}];\n");
     Ok(fs::write(out.join("page.rs"), source)?)
 }
 
@@ -54,6 +55,7 @@ mod page {
             ("index.html", "text/html; charset=utf-8", asset("index.html")?),
             ("page.css", "text/css", asset("page.css")?),
             ("icon.svg", "image/svg+xml", asset("icon.svg")?),
+            ("manifest.json", "application/manifest+json", asset("manifest.json")?),
             ("page.js", "text/javascript", loader),
             ("page_bg.wasm", "application/wasm", fs::read(out.join("page_bg.wasm"))?),
         ];
@@ -73,7 +75,10 @@ mod page {
             );
             encoder.write_all(&bytes)?;
             encoder.finish()?;
-            source += &format!("({name:?}, {kind:?}, include_bytes!({path:?})),");
+            let (smaller, quality) = (out.join(format!("{name}.br")), if is_release { 11 } else { 1 });
+            let how = brotli::enc::BrotliEncoderParams { quality, lgwin: 23, ..Default::default() };
+            brotli::BrotliCompress(&mut &bytes[..], &mut fs::File::create(&smaller)?, &how)?;
+            source += &format!("({name:?}, {kind:?}, include_bytes!({path:?}), include_bytes!({smaller:?})),");
         }
         Ok((build, source))
     }

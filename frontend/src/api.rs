@@ -8,6 +8,7 @@ use migdeck_shared::api::{
 };
 use migdeck_shared::capacity::Ledger;
 use migdeck_shared::fleet::{FleetPage, Rollout, RolloutRequest};
+use migdeck_shared::history::History;
 use migdeck_shared::preset::Preset;
 use migdeck_shared::probe::Probe;
 use migdeck_shared::{Code, Problem};
@@ -108,6 +109,10 @@ pub async fn roll_out(request: &RolloutRequest) -> Result<Rollout, Problem> {
 
 pub async fn stop_rollout(id: &str) -> Result<Vec<Rollout>, Problem> {
     post(&format!("rollouts/{id}/stop"), &()).await
+}
+
+pub async fn history(gpu: String) -> Result<History, Problem> {
+    get("history", &[("gpu", gpu)]).await
 }
 
 pub fn url(route: &str, options: Options<'_>) -> String {

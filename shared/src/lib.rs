@@ -10,6 +10,8 @@ pub mod fleet;
 pub mod gallery;
 mod goal;
 mod gpu;
+pub mod hints;
+pub mod history;
 mod hold;
 mod layout;
 pub mod names;

@@ -211,7 +211,7 @@ fn lease(grant: Grant, expires_at_ms: u64) -> Lease {
     }
 }
 
-fn live(gpu: &Gpu, instance: &Instance) -> LiveInstance {
+pub fn live(gpu: &Gpu, instance: &Instance) -> LiveInstance {
     let compute = |&geometry: &ComputeInstance| LiveCompute {
         geometry,
         id: 0,

@@ -9,7 +9,9 @@ mod daemon;
 mod fleet;
 #[path = "../../tests/system/history.rs"]
 mod history;
+mod live;
 mod parted;
+mod planner;
 mod report;
 #[allow(dead_code)]
 #[path = "../../tests/system/rig.rs"]
@@ -18,8 +20,16 @@ mod rig;
 #[path = "../../tests/system/site.rs"]
 mod site;
 
-const BENCHMARKS: &[(&str, fn())] =
-    &[("parted", parted::run), ("capacity", capacity::run), ("fleet", fleet::run), ("audit", audit::run)];
+const BENCHMARKS: &[(&str, fn())] = &[
+    ("planner", planner::run),
+    ("stream", live::stream),
+    ("footprint", live::footprint),
+    ("page", live::page),
+    ("parted", parted::run),
+    ("capacity", capacity::run),
+    ("fleet", fleet::run),
+    ("audit", audit::run),
+];
 
 fn main() {
     let wanted: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();

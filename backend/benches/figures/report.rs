@@ -21,6 +21,17 @@ pub fn timed(work: &str, times: &[f64], target_ms: f64) {
     row(work, &format!("{median:.1} ms, at worst {worst:.1}"), &format!("{target_ms} ms"), worst <= target_ms);
 }
 
+/// The median and the 99th percentile.
+pub fn percentiles(work: &str, times: &[f64], target_ms: f64) {
+    let (median, high) = (times[times.len() / 2], times[times.len() * 99 / 100]);
+    row(
+        work,
+        &format!("{median:.2} ms, and {high:.2} at the 99th percentile"),
+        &format!("{target_ms} ms"),
+        high <= target_ms,
+    );
+}
+
 pub fn row(work: &str, measured: &str, target: &str, is_met: bool) {
     println!("| {work} | {measured} | {target}{} |", if is_met { "" } else { " **missed**" });
 }

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread::sleep;
@@ -28,11 +29,13 @@ pub struct LoggedCall {
     pub result: Code,
 }
 
+type Parsed = (File, Arc<Machine>);
+
 #[derive(Clone, Debug)]
 pub struct Simulator {
     directory: PathBuf,
-    /// The state file's text, and the machine that it parsed to.
-    parsed: Arc<Mutex<(String, Arc<Machine>)>>,
+    /// The state file as last read, and its machine. Every write replaces the file, so one that is still linked is current.
+    parsed: Arc<Mutex<Option<Parsed>>>,
 }
 
 impl Simulator {
@@ -57,13 +60,16 @@ impl Simulator {
     }
 
     pub fn machine(&self) -> Result<Arc<Machine>, Error> {
-        let text = fs::read_to_string(self.directory.join("machine.json")).map_err(|cause| self.error(cause))?;
         let mut parsed = self.parsed.lock();
-        if parsed.0 != text {
-            let machine = serde_json::from_str(&text).map_err(|cause| self.error(cause.into()))?;
-            *parsed = (text, Arc::new(machine));
+        if let Some((_, machine)) =
+            parsed.as_ref().filter(|(file, _)| file.metadata().is_ok_and(|file| file.nlink() > 0))
+        {
+            return Ok(machine.clone());
         }
-        Ok(parsed.1.clone())
+        let read = |file: File| Ok((serde_json::from_str(&io::read_to_string(&file)?)?, file));
+        let (machine, file) =
+            File::open(self.directory.join("machine.json")).and_then(read).map_err(|cause| self.error(cause))?;
+        Ok(parsed.insert((file, machine)).1.clone())
     }
 
     /// Changes the machine from outside the driver: as a job, a fault or an operator would.

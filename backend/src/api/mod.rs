@@ -7,6 +7,7 @@ mod capacity;
 mod description;
 mod fleet;
 mod listener;
+mod metrics;
 mod page;
 mod presets;
 mod relay;
@@ -44,7 +45,7 @@ use reply::Failure;
 
 const MOST_BODY_BYTES: usize = 256 * 1024;
 const POLICY: &str = "default-src 'none'; script-src 'self' 'wasm-unsafe-eval'; style-src 'self'; img-src 'self'; \
-                      connect-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'";
+                      connect-src 'self'; manifest-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'";
 
 #[derive(Clone)]
 pub struct Api {
@@ -70,6 +71,8 @@ fn router(api: Api) -> Router {
         .routes(routes!(routes::health))
         .routes(routes!(description::openapi))
         .routes(routes!(routes::state))
+        .routes(routes!(routes::history))
+        .routes(routes!(metrics::metrics))
         .routes(routes!(stream::open))
         .routes(routes!(routes::plan))
         .routes(routes!(routes::apply))

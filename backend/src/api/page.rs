@@ -13,7 +13,7 @@ use super::caller::text;
 use super::reply::Reply;
 use super::{Api, relay};
 
-// Defines BUILD, a hash of the page, and FILES, each with its name, its type and its gzipped bytes.
+// Defines BUILD, a hash of the page, and FILES, each with its name, its type, and its bytes by gzip and by Brotli.
 include!(concat!(env!("OUT_DIR"), "/page.rs"));
 
 const INDEX: &str = "index.html";
@@ -46,7 +46,7 @@ pub async fn serve(State(api): State<Api>, request: Request) -> Reply<Response> 
 
 /// `blanks` are filled in in the index.
 fn file(name: &str, blanks: [(&str, &str); 3], headers: &HeaderMap) -> Result<Response, Problem> {
-    let Some(&(_, kind, compressed)) = FILES.iter().find(|(known, ..)| *known == name) else {
+    let Some(&(_, kind, compressed, smaller)) = FILES.iter().find(|(known, ..)| *known == name) else {
         let remedy = if FILES.is_empty() {
             "This binary was built without the `ui` feature. Build it with the default features."
         } else {
@@ -59,8 +59,14 @@ fn file(name: &str, blanks: [(&str, &str); 3], headers: &HeaderMap) -> Result<Re
     if text(headers, IF_NONE_MATCH.as_str()) == Some(&tag) {
         return Ok((StatusCode::NOT_MODIFIED, common).into_response());
     }
-    if name != INDEX && text(headers, ACCEPT_ENCODING.as_str()).is_some_and(|accepted| accepted.contains("gzip")) {
-        return Ok((common, [(CONTENT_ENCODING, "gzip")], compressed).into_response());
+    let is_accepted = |coding: &str| {
+        text(headers, ACCEPT_ENCODING.as_str())
+            .is_some_and(|accepted| accepted.split(',').any(|own| own.trim() == coding))
+    };
+    if let Some((coding, bytes)) =
+        [("br", smaller), ("gzip", compressed)].into_iter().find(|(coding, _)| name != INDEX && is_accepted(coding))
+    {
+        return Ok((common, [(CONTENT_ENCODING, coding)], bytes).into_response());
     }
     let mut plain = Vec::new();
     GzDecoder::new(compressed).read_to_end(&mut plain).map_err(Problem::internal)?;

@@ -4,6 +4,7 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::{Extension, Json};
 use migdeck_shared::api::{Action, ApplyRequest, Operation, OperationId, Outcome, Plan, PlanId, PlanRequest, Snapshot};
+use migdeck_shared::history::History;
 use serde::Deserialize;
 
 use super::Api;
@@ -21,6 +22,26 @@ pub async fn health() -> &'static str {
 #[utoipa::path(get, path = "/api/v1/state", security(("token" = ["viewer"])), responses((status = OK, description = "The state", body = Snapshot)))]
 pub async fn state(State(api): State<Api>, Extension(caller): Extension<Caller>) -> Reply<Json<Snapshot>> {
     blocking(move || api.engine.console(caller.actor).state()).await.map(Json)
+}
+
+#[derive(Deserialize, utoipa::IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub struct Charted {
+    /// A UUID. Only this GPU's tracks come with their points.
+    gpu: Option<String>,
+}
+
+/// The last hour of each GPU and instance, with its peaks
+#[utoipa::path(get, path = "/api/v1/history", security(("token" = ["viewer"])), params(Charted), responses((status = OK, description = "The history", body = History)))]
+pub async fn history(State(api): State<Api>, Options(Charted { gpu }): Options<Charted>) -> Json<History> {
+    let mut history = api.engine.history.lock().clone();
+    history
+        .tracks
+        .iter_mut()
+        .filter(|track| Some(&track.gpu) != gpu.as_ref())
+        .for_each(|track| (track.activity, track.memory) = Default::default());
+    Json(history)
 }
 
 /// Make a plan, good for 10 minutes. One that changes MIG mode takes an admin

@@ -172,6 +172,7 @@ async fn serve(
     std::thread::spawn(move || upkeep::keep_up(&kept, &ready));
     let (kept, (recording, stop_recording)) = (engine.clone(), std::sync::mpsc::channel());
     let recorder = std::thread::spawn(move || upkeep::record(&kept, serving.event_retention_ms, &stop_recording));
+
     let running = async {
         // Schedulers that are ordered after this service start only when the layouts are back.
         let _ = is_ready.changed().await;
@@ -179,6 +180,7 @@ async fn serve(
         std::thread::spawn(move || upkeep::broker(&served));
         tokio::task::block_in_place(|| additions.begin.map_or(Ok(()), |begin| begin(&api, address)))?;
         let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
+        tokio::spawn(upkeep::remember(engine.clone()));
         tokio::task::block_in_place(|| greet(settings, &api, address, as_json))?;
         std::future::pending::<Result<(), Problem>>().await
     };

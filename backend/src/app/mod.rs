@@ -141,6 +141,17 @@ fn run_once(command: Command, settings: &Settings, store: Arc<Store>, json: bool
                 json,
             )?;
         }
+        Command::Health => {
+            let silent = || {
+                Problem::new(
+                    Code::Unreachable,
+                    format!("No daemon answers in {}.", settings.data_dir.display()),
+                    "Start one, or give its --data-dir.",
+                )
+            };
+            Remote::connect(&settings.data_dir)?.ok_or_else(silent)?.state()?;
+            if json { output::json(&serde_json::json!({"healthy": true})) } else { output::say("The daemon answers.") }
+        }
         Command::Recover => {
             cli::recover::run(&refuse_read_only(settings).and_then(|()| changing_engine(settings, store))?, json)?
         }

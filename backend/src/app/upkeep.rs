@@ -1,5 +1,6 @@
 //! What the daemon does unasked, each on a thread of its own.
 
+use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
@@ -44,6 +45,20 @@ pub fn record(engine: &Engine, retention_ms: u64, stop: &Receiver<()>) {
     }
     engine.store.count_refusals(true);
     log_if_new(recorder.stop(&engine.store, now_ms()).err(), &mut last_problem);
+}
+
+/// Keeps the last hour, for ever. While samples come, it also tells systemd's watchdog that the daemon is well.
+pub async fn remember(engine: Arc<Engine>) {
+    let (mut rounds, mut seen) = (tokio::time::interval(2 * ROUND), engine.sampler().latest().sequence);
+    rounds.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
+    loop {
+        rounds.tick().await;
+        let frame = engine.sampler().latest();
+        engine.history.lock().take(frame.snapshot.gpus(), now_ms(), rounds.period().as_millis() as u64);
+        if std::mem::replace(&mut seen, frame.sequence) != frame.sequence {
+            let _ = sd_notify::notify(&[sd_notify::NotifyState::Watchdog]);
+        }
+    }
 }
 
 /// Keeps the queue moving, for ever. It has a thread of its own because it runs operations.

@@ -76,6 +76,8 @@ pub enum Command {
     Resume,
     /// Check the driver, privileges, other managers and the data directory
     Doctor,
+    /// Succeed if a daemon answers on its socket, for a container's health check
+    Health,
     /// Print a new one-time link that signs in as admin
     LoginLink,
     /// Manage the tokens of scripts and people

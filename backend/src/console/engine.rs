@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use migdeck_shared::api::{Actor, Operation};
+use migdeck_shared::api::{Actor, Operation, Outcome};
+use migdeck_shared::history::History;
 use migdeck_shared::{Gpu, Problem};
 use parking_lot::{Condvar, Mutex};
 
@@ -22,6 +23,8 @@ pub struct Engine {
     pub executor: Executor,
     pub store: Arc<Store>,
     pub(super) live: Arc<Live>,
+    /// Kept by a daemon.
+    pub history: Mutex<History>,
     /// Keeps the sampler away from the driver during a pause.
     pause: Mutex<Option<Aside>>,
     is_daemon: AtomicBool,
@@ -32,6 +35,8 @@ pub(super) struct Live {
     sampler: Sampler,
     pub plans: Mutex<Plans>,
     pub progressed: Condvar,
+    /// How many operations have ended in this process, in the order of `Outcome::ALL`.
+    ended: Mutex<[u64; 4]>,
 }
 
 impl Witness for Live {
@@ -48,6 +53,7 @@ impl Witness for Live {
     }
 
     fn progressed(&self, operation: &Operation) {
+        operation.outcome.inspect(|&outcome| self.ended.lock()[outcome as usize] += 1);
         self.sampler.show_operation(operation);
         self.plans.lock().put(operation, true);
         self.progressed.notify_all();
@@ -65,11 +71,13 @@ impl Engine {
     ) -> Arc<Self> {
         let surveyor = Arc::new(surveyor);
         let sampler = Sampler::new(driver.clone(), surveyor.clone(), store.clone(), build.to_owned());
-        let live = Arc::new(Live { sampler, plans: Mutex::default(), progressed: Condvar::new() });
+        let live =
+            Arc::new(Live { sampler, plans: Mutex::default(), progressed: Condvar::new(), ended: Mutex::default() });
         Arc::new(Self {
             executor: Executor::new(driver, surveyor, store.clone(), live.clone(), guards),
             store,
             live,
+            history: Mutex::default(),
             pause: Mutex::default(),
             is_daemon: AtomicBool::new(false),
         })
@@ -132,6 +140,10 @@ impl Engine {
             self.sampler().show_absence(paused.then(executor::paused));
         }
         Ok(())
+    }
+
+    pub fn operations_ended(&self) -> [(Outcome, u64); 4] {
+        Outcome::ALL.map(|outcome| (outcome, self.live.ended.lock()[outcome as usize]))
     }
 
     pub fn is_stopping(&self) -> bool {

@@ -106,7 +106,7 @@ impl Link {
             StatusCode::UNAUTHORIZED => Err(Problem::new(
                 Code::Unreachable,
                 format!("{} does not take this hub's token.", self.name),
-                "Outside Kubernetes, make a new one there with `migdeck token create hub --role admin`.",
+                "Outside Kubernetes, make a new one there with `migdeck token create hub --role admin --expires never`.",
             )),
             _ => Ok(response),
         }

@@ -23,8 +23,7 @@ struct Written {
 }
 
 pub fn read_list(path: &Path) -> Result<BTreeMap<String, Listing>, Problem> {
-    const FORM: &str =
-        "Give each daemon a table such as [gpu1], with url = \"https://gpu1:7887\" and an admin's token = \"mdk_…\".";
+    const FORM: &str = "Give each daemon a table such as [gpu1] or [\"gpu1.example.org\"], with url = \"https://gpu1:7887\" and an admin's token = \"mdk_…\".";
     let text = input::read_text(path)?;
     let wrong = |at: usize, what: &str, remedy: &str| {
         Problem::bad_request(
@@ -34,7 +33,11 @@ pub fn read_list(path: &Path) -> Result<BTreeMap<String, Listing>, Problem> {
     };
     // The parser's own words can quote a token.
     let unread = |error: toml::de::Error| {
-        wrong(error.span().map_or(0, |span| span.start), error.message().split('"').next().unwrap_or_default(), FORM)
+        wrong(
+            error.span().map_or(0, |span| span.start),
+            error.message().split('"').next().unwrap_or_default().trim_end_matches(", expected `"),
+            FORM,
+        )
     };
     let nodes: BTreeMap<toml::Spanned<String>, Written> = toml::from_str(&text).map_err(unread)?;
     if nodes.is_empty() {
@@ -60,6 +63,9 @@ pub fn read_list(path: &Path) -> Result<BTreeMap<String, Listing>, Problem> {
         let fingerprint = node.fingerprint.map(|written| written.trim().replace(':', "").to_lowercase());
         if fingerprint.as_ref().is_some_and(|digits| !hex::decode(digits).is_ok_and(|bytes| bytes.len() == 32)) {
             return Err(wrong("has no SHA-256 fingerprint", "Copy the 64 digits that the daemon prints at its start."));
+        }
+        if node.token.trim().is_empty() || !node.token.trim().bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err(wrong("has no token", "Copy all that `migdeck token create` prints on that machine."));
         }
         let endpoint =
             Endpoint { url: url.as_str().trim_end_matches('/').into(), token: node.token.trim().into(), fingerprint };

@@ -62,7 +62,7 @@ impl Fleet {
         };
         let preset = self.presets()?.into_iter().find(|preset| preset.name == request.preset).ok_or_else(unknown)?;
         let selected = self.reports().into_iter().filter(|(_, labels, _)| selector.matches(labels));
-        let nodes = Vec::from_iter(selected.map(|(name, _, report)| foresee(name, &report, &preset)));
+        let nodes = Vec::from_iter(selected.map(|(name, _, report)| foresee(name, &report, &preset, actor)));
         if nodes.is_empty() {
             return Err(Problem::new(
                 Code::NotFound,
@@ -215,12 +215,15 @@ fn target(preset: &Preset, gpu: &Gpu) -> Option<migdeck_shared::Target> {
     Some(if planner::plan(gpu, &entry.target()).is_ok() { entry.target() } else { entry.counted().target() })
 }
 
-fn foresee(name: String, report: &Report, preset: &Preset) -> RolloutNode {
+fn foresee(name: String, report: &Report, preset: &Preset, actor: &Actor) -> RolloutNode {
     let gpus = report.geometry.gpus.iter().map(|gpu| report.geometry.gpu(gpu));
     let plans: Result<Vec<GpuPlan>, _> = gpus
         .filter_map(|gpu| Some(planner::plan(&gpu, &target(preset, &gpu)?).map_err(|problem| problem.about(&gpu.id))))
         .collect();
-    let (state, note) = match plans {
+    let permitted = |plans: Vec<GpuPlan>| {
+        if plans.iter().any(GpuPlan::changes_mode) { actor.role.may_change_mode().map(|()| plans) } else { Ok(plans) }
+    };
+    let (state, note) = match plans.and_then(permitted) {
         _ if report.state == NodeState::Stale => (RolloutState::Failed, report.note.clone().unwrap_or_default()),
         Err(problem) => (RolloutState::Failed, problem.message),
         Ok(plans) if plans.is_empty() => (RolloutState::Done, "The preset is for none of its GPUs.".into()),

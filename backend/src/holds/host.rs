@@ -22,13 +22,20 @@ pub struct Host {
     /// Looking a user up can mean asking a directory server.
     users: Mutex<HashMap<u32, Option<String>>>,
     booted_at_s: OnceLock<Option<u64>>,
+    pub(super) processes: Mutex<HashMap<u32, (Instant, migdeck_shared::Process)>>,
     /// The last walk over /proc, and when it was made.
     pub(super) census: Mutex<Option<(Instant, Programs)>>,
 }
 
 impl Host {
     pub fn new(root: &Path) -> Self {
-        Self { root: root.to_owned(), users: Mutex::default(), booted_at_s: OnceLock::new(), census: Mutex::default() }
+        Self {
+            root: root.to_owned(),
+            users: Mutex::default(),
+            booted_at_s: OnceLock::new(),
+            processes: Mutex::default(),
+            census: Mutex::default(),
+        }
     }
 
     pub fn path(&self, relative: &str) -> PathBuf {

@@ -8,7 +8,7 @@ mod process;
 mod slurm;
 
 use migdeck_shared::{
-    Code, ComputeInstance, Gpu, GpuId, Hold, LiveCompute, LiveInstance, Mode, Owner, Place, Problem, Revision,
+    Code, ComputeInstance, Gpu, GpuId, Hold, LiveCompute, LiveInstance, Mode, Owner, Place, Problem, Process, Revision,
 };
 
 pub use containers::Containers;
@@ -97,7 +97,7 @@ impl Surveyor {
         gpu.revision = Revision::of(&self.host.boot_id(), &gpu.shape());
 
         match &reading.processes {
-            Ok(processes) => processes.iter().for_each(|process| self.attribute(&mut gpu, process)),
+            Ok(processes) => processes.iter().for_each(|process| self.attribute(&mut gpu, process, freshness)),
             Err(error) => doubt(&mut gpu, &error.to_string()),
         }
         if self.is_blind() {
@@ -117,12 +117,9 @@ impl Surveyor {
         gpu
     }
 
-    fn attribute(&self, gpu: &mut Gpu, found: &ProcessReading) {
-        holds_at(gpu, found.instance, found.compute).push(Hold::Process(process::describe(
-            &self.host,
-            found.pid,
-            found.memory_mib,
-        )));
+    fn attribute(&self, gpu: &mut Gpu, found: &ProcessReading, freshness: Freshness) {
+        let process = Process { memory_mib: found.memory_mib, ..self.host.process(found.pid, freshness) };
+        holds_at(gpu, found.instance, found.compute).push(Hold::Process(process));
     }
 }
 

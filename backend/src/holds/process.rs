@@ -1,12 +1,38 @@
 //! What /proc knows of a process. It may know nothing: the process is a hold all the same.
 
+use std::time::{Duration, Instant};
+
 use migdeck_shared::Process;
 
-use super::{Host, cgroup};
+use super::{Freshness, Host, cgroup};
 
 /// Command lines can run to megabytes, and every sample goes to every browser.
 const MOST_COMMAND_CHARS: usize = 1024;
 const MOST_PROGRAM_CHARS: usize = 64;
+
+/// Reading /proc for every process in every sample would be most of the daemon's work.
+const DESCRIPTION_LASTS: Duration = Duration::from_secs(5);
+
+impl Host {
+    pub(super) fn process(&self, pid: u32, freshness: Freshness) -> Process {
+        let is_recent = |at: &Instant| at.elapsed() < DESCRIPTION_LASTS;
+        let known = self
+            .processes
+            .lock()
+            .get(&pid)
+            .filter(|(at, _)| freshness == Freshness::Recent && is_recent(at))
+            .map(|(_, known)| known.clone());
+        known.unwrap_or_else(|| {
+            let (process, mut all) = (describe(self, pid, None), self.processes.lock());
+            // Before it would grow, so that the work stays in step with the number of processes.
+            if all.len() == all.capacity() {
+                all.retain(|_, (at, _)| at.elapsed() < 2 * DESCRIPTION_LASTS);
+            }
+            all.insert(pid, (Instant::now(), process.clone()));
+            process
+        })
+    }
+}
 
 pub fn describe(host: &Host, pid: u32, memory_mib: Option<u64>) -> Process {
     let file = |name: &str| format!("proc/{pid}/{name}");

@@ -27,7 +27,7 @@ const CONFIG_LABEL: &str = "nvidia.com/mig.config";
 const STRATEGY_LABEL: &str = "nvidia.com/mig.strategy";
 /// With a hub's name after it, the annotation of a `MigNode` that has the hash of that hub's token.
 const HUB_ANNOTATION: &str = "hub.migdeck.io/";
-const NVIDIA: &str = "nvidia.com/";
+
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// The API server, for threads that may wait.

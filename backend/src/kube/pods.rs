@@ -75,6 +75,18 @@ pub fn is_instance(resource: &str) -> bool {
     resource.starts_with("nvidia.com/mig-")
 }
 
+/// Network devices are under nvidia.com too.
+pub fn is_gpu(resource: &str) -> bool {
+    is_instance(resource) || resource.starts_with("nvidia.com/gpu")
+}
+
+pub fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
+    let covers = |own: &Option<String>, theirs: &str| own.as_deref().is_none_or(|own| own.is_empty() || own == theirs);
+    let has_value = toleration.operator.as_deref() == Some("Exists")
+        || toleration.value.as_deref().unwrap_or_default() == taint.value.as_deref().unwrap_or_default();
+    covers(&toleration.key, &taint.key) && covers(&toleration.effect, &taint.effect) && has_value
+}
+
 /// As the scheduler counts: the containers with the sidecars, or an init container with the sidecars before it.
 fn requests(spec: &core::PodSpec) -> Amounts {
     let of =

@@ -214,6 +214,7 @@ fn a_list_of_daemons_is_judged_with_its_line_and_never_quotes_a_token() {
         ("[a]\nurl = 'http://gpu1'\ntoken = 'mdk_x'", "line 1: a has no https address"),
         ("[a]\nurl = 'https://127.0.0.1'", "token"),
         ("a = 'mdk_x'", "line 1"),
+        ("[a]\nurl = 'https://127.0.0.1'\ntoken = ''", "has no token"),
         ("", "no daemon"),
     ] {
         std::fs::write(rig.path("nodes.toml"), text).unwrap();

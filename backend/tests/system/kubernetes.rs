@@ -159,7 +159,10 @@ fn a_change_ends_once_whoever_is_killed_in_the_middle_of_it() {
 
 #[test]
 fn mig_managers_label_selects_a_config_that_waits_for_what_is_busy() {
-    let site = Site::opting_in(&["a30: 2g.12gb@0"]);
+    let site = Site::new(
+        &["a30: 2g.12gb@0"],
+        json!({"migdeck.io/on-demand": "true", "nvidia.com/mig.config": "all-disabled", "nvidia.com/mig.config.state": "success"}),
+    );
     site.cluster.add_pod("busy", "2g.12gb", json!({}));
     site.until_running("busy");
     let config = "{version: v1, mig-configs: {small: [{devices: all, mig-enabled: true, mig-devices: {1g.6gb: 4}}]}}";
@@ -188,11 +191,27 @@ fn mig_managers_label_selects_a_config_that_waits_for_what_is_busy() {
     state("success", "small");
     site.until_running("later");
     assert_eq!(site.shown().matches("1g.6gb").count(), 4);
+
+    site.api.delete("api/v1/namespaces/default/pods/later");
+    site.api.delete("api/v1/namespaces/gpu-operator/configmaps/default-mig-parted-config");
+    site.node.simulator.edit(|machine| machine.faults.push(Fault::at(0, Effect::Fail(999)))).unwrap();
+    label("all-4g.24gb");
+    state("failed", "all-4g.24gb");
+    site.api.patch(NODE, &json!({"metadata": {"labels": {"nvidia.com/mig.config.state": null}}}));
+    state("success", "all-4g.24gb");
+    assert_eq!(site.shown(), "4g.24gb@0");
 }
 
 #[test]
 fn hub_and_agent_know_each_other_and_an_idle_cluster_is_not_written_to() {
     let site = Site::new(&["a30: 2g.12gb@0"], json!({"nvidia.com/mig.strategy": "single"}));
+    for (id, counts) in [("same", json!({"2g.12gb": 1})), ("other", json!({"2g.12gb": 1})), ("same", json!({}))] {
+        site.set_goal(id, counts);
+        site.outcome(id);
+    }
+    assert!(
+        site.outcome("same")["message"].as_str().unwrap().starts_with("This id has run") && site.shown() == "2g.12gb@0"
+    );
     let mixed = json!({"gpus": [{"gpu": 0, "goal": {"kind": "request", "profile": "1g.6gb"}}]});
     let plan = site.hub.post(&site.token, "/nodes/n1/api/v1/plans", &mixed).1;
     assert!(
@@ -232,4 +251,29 @@ fn hub_and_agent_know_each_other_and_an_idle_cluster_is_not_written_to() {
     let mut stream = site.hub.stream_at("/nodes/n1", &[("authorization", &format!("Bearer {}", site.token))]).unwrap();
     (0..30).for_each(|_| _ = stream.next());
     assert_eq!(site.cluster.plane.writes(), writes);
+}
+
+#[test]
+fn a_pod_that_cannot_be_bound_gives_way_and_a_plugin_that_could_not_come_back_is_never_paused() {
+    let site = Site::opting_in(&["a30: 2g.12gb@0"]);
+    site.cluster.add_pod(
+        "stuck",
+        "2g.12gb",
+        json!({"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "missing"}}]}),
+    );
+    eventually("its event", || site.api.get("api/v1/events").to_string().contains("idle for this pod").then_some(()));
+    site.cluster.add_pod("large", "4g.24gb", json!({}));
+    site.until_running("large");
+
+    let other = site.cluster.add_node(
+        "n2",
+        migdeck_sim::scene::machine(["a30"]).unwrap(),
+        json!({"plugin-does-not-tolerate": "migdeck.io.changing"}),
+    );
+    let _agent = Daemon::spawn(&mut site.cluster.on_node(&other, &["agent"]));
+    eventually("the plugin", || {
+        site.api.get("api/v1/namespaces/gpu-operator/pods/nvidia-device-plugin-n2").as_object().map(drop)
+    });
+    run(&mut site.cluster.on_node(&other, &["gpu", "0", "mode", "off"]))
+        .failed_with(&["could not come back", "daemonsets.tolerations"]);
 }

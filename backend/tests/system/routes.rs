@@ -74,6 +74,8 @@ fn rows(rig: &Rig, daemon: &Daemon, root: &str, who: Role) -> Vec<Row> {
         ),
         read("GET /api/v1/openapi.json", Viewer, 200),
         read("GET /api/v1/state", Viewer, 200),
+        read("GET /api/v1/history", Viewer, 200),
+        read("GET /metrics", Viewer, 200),
         // It gets past the guard, and is then no WebSocket.
         read("GET /api/v1/stream", Viewer, 400),
         read("GET /api/v1/audit", Viewer, 200),

@@ -16,6 +16,8 @@ fn has_all_of(now: &Value, then: &Value) -> bool {
         (Value::Array(now), Value::Array(then)) => {
             now.len() == then.len() && now.iter().zip(then).all(|(now, then)| has_all_of(now, then))
         }
+        // jq writes 2.0 as 2.
+        (Value::Number(now), Value::Number(then)) => now.as_f64() == then.as_f64(),
         _ => now == then,
     }
 }

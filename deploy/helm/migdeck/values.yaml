@@ -15,7 +15,8 @@ agent:
   pluginPods: app in (nvidia-device-plugin-daemonset,gpu-feature-discovery)
   runtimeClassName: nvidia
   nodeSelector:
-    nvidia.com/mig.capable: "true"
+    # The GPU Operator puts this on nodes with MIG. A label of feature discovery could go while that is paused.
+    nvidia.com/gpu.deploy.mig-manager: "true"
   kubeletDirectory: /var/lib/kubelet
   # More options, by variable: MIGDECK_STAGE_TIMEOUT: "300"
   env: {}

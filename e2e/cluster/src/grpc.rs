@@ -78,6 +78,8 @@ async fn answer(request: Request, state: State) -> Result<hyper::Response<tonic:
         namespace: namespace.clone(),
         containers: vec![ContainerResources { name: "main".into(), devices: listed(devices), cpu_ids: vec![1] }],
     };
+    let network =
+        ContainerDevices { resource_name: crate::NETWORK_DEVICE.into(), device_ids: vec!["0000:3b:00.1".into()] };
     Ok(match request.uri().path() {
         "/v1.PodResourcesLister/List" => {
             unary(
@@ -90,7 +92,12 @@ async fn answer(request: Request, state: State) -> Result<hyper::Response<tonic:
         "/v1.PodResourcesLister/GetAllocatableResources" => {
             unary(
                 request,
-                AllocatableResourcesResponse { devices: listed(state.offered.as_deref().unwrap_or_default()) },
+                AllocatableResourcesResponse {
+                    devices: listed(state.offered.as_deref().unwrap_or_default())
+                        .into_iter()
+                        .chain([network])
+                        .collect(),
+                },
                 state.is_deaf(),
             )
             .await

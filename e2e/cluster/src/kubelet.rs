@@ -107,12 +107,24 @@ impl Syncer {
             get(format!("api/v1/nodes/{}", self.name))?,
             get(format!("api/v1/pods?fieldSelector=spec.nodeName={}", self.name))?,
         );
-        self.run_plugin(node["metadata"]["labels"][PLUGIN_LABEL] == "true")?;
+        let labels = &node["metadata"]["labels"];
+        let tolerations = Vec::from_iter(
+            ["nvidia.com/gpu", "migdeck.io/changing"]
+                .into_iter()
+                .filter(|key| labels["plugin-does-not-tolerate"] != key.replace('/', ".")),
+        );
+        let may_start = node["spec"]["taints"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .all(|taint| tolerations.iter().any(|key| taint["key"] == *key));
+        let may_run = may_start || self.state.lock().offered.is_some();
+        self.run_plugin(labels[PLUGIN_LABEL] == "true" && may_run, &tolerations)?;
         self.report(&node)?;
         self.run_pods(pods["items"].as_array().ok_or("no list")?)
     }
 
-    fn run_plugin(&mut self, is_wanted: bool) -> Result<(), String> {
+    fn run_plugin(&mut self, is_wanted: bool, tolerated: &[&str]) -> Result<(), String> {
         let (state, pods) = (self.state.lock().clone(), "api/v1/namespaces/gpu-operator/pods");
         if is_wanted == state.offered.is_some()
             || state.stalls.contains(&if is_wanted { Stall::PluginStart } else { Stall::PluginStop })
@@ -120,7 +132,8 @@ impl Syncer {
             return Ok(());
         }
         let name = format!("nvidia-device-plugin-{}", self.name);
-        let pod = json!({"metadata": {"name": name, "labels": {"app": "nvidia-device-plugin-daemonset"}}, "spec": {"nodeName": self.name, "containers": [{"name": "main", "image": "none"}]}});
+        let tolerations = Vec::from_iter(tolerated.iter().map(|key| json!({"key": key, "operator": "Exists"})));
+        let pod = json!({"metadata": {"name": name, "labels": {"app": "nvidia-device-plugin-daemonset"}}, "spec": {"nodeName": self.name, "tolerations": tolerations, "containers": [{"name": "main", "image": "none"}]}});
         match is_wanted {
             true => self.api.send(Method::POST, pods, &pod),
             false => self.api.send(Method::DELETE, &format!("{pods}/{name}?gracePeriodSeconds=0"), &Value::Null),
@@ -160,7 +173,7 @@ impl Syncer {
             .as_object()
             .into_iter()
             .flatten()
-            .filter(|(name, _)| name.starts_with("nvidia.com/"))
+            .filter(|(name, _)| name.starts_with("nvidia.com/") && *name != crate::NETWORK_DEVICE)
             .map(|(name, _)| (name.clone(), 0))
             .collect();
         self.state

@@ -17,6 +17,9 @@ pub use api::Api;
 pub use control_plane::{ControlPlane, Process, tool};
 pub use kubelet::{Kubelet, Stall};
 
+/// Every node has one, which no GPU plugin serves.
+const NETWORK_DEVICE: &str = "nvidia.com/hostdev";
+
 pub struct Cluster {
     pub plane: ControlPlane,
     migdeck: PathBuf,
@@ -38,7 +41,7 @@ impl Cluster {
     pub fn add_node(&self, name: &str, mut machine: Machine, more_labels: Value) -> Node {
         let mut labels = json!({"kubernetes.io/hostname": name, "nvidia.com/mig.strategy": "mixed", kubelet::PLUGIN_LABEL: "true", "nvidia.com/gpu.deploy.gpu-feature-discovery": "true"});
         labels.as_object_mut().unwrap().extend(more_labels.as_object().cloned().unwrap_or_default());
-        let status = json!({"allocatable": {"cpu": "32", "memory": "256Gi", "pods": "110"}, "conditions": [{"type": "Ready", "status": "True"}]});
+        let status = json!({"allocatable": {"cpu": "32", "memory": "256Gi", "pods": "110", NETWORK_DEVICE: "1"}, "conditions": [{"type": "Ready", "status": "True"}]});
         self.plane.api.create("api/v1/nodes", &json!({"metadata": {"name": name, "labels": labels}, "status": status}));
         let mark = name.bytes().fold(0u32, |sum, byte| sum.wrapping_mul(31).wrapping_add(byte.into()));
         machine.gpus.iter_mut().for_each(|gpu| gpu.uuid.replace_range(4..12, &format!("{mark:08x}")));

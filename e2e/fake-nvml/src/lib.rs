@@ -11,7 +11,7 @@ macro_rules! export {
         pub unsafe extern "C" fn $name($($argument: $type),*) -> migdeck_sim::code::Code {
             #[allow(unused_unsafe, clippy::macro_metavars_in_unsafe)]
             let body = || -> Result<(), migdeck_sim::code::Code> { unsafe { $body } };
-            body().err().unwrap_or(migdeck_sim::code::SUCCESS)
+            crate::meter::counted(body).err().unwrap_or(migdeck_sim::code::SUCCESS)
         }
     )*};
 }
@@ -21,6 +21,7 @@ mod cuda;
 mod device;
 mod handle;
 mod instance;
+mod meter;
 mod monitor;
 mod out;
 mod session;

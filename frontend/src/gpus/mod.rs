@@ -3,6 +3,7 @@
 mod card;
 mod draft_bar;
 mod grid;
+mod hints;
 mod notices;
 mod palette;
 mod targets;
@@ -20,6 +21,7 @@ pub fn Gpus() -> impl IntoView {
     let Page { live, hand, .. } = page();
     on_cleanup(move || hand.empty());
     let uuids = Memo::new(move |_| live.gpus.read().iter().map(|gpu| gpu.id.uuid.clone()).collect::<Vec<_>>());
+    let hints = hints::current();
     let has_gpus = Memo::new(move |_| !uuids.read().is_empty());
     let problems = move || {
         live.node.get().unwrap_or_default().problems.into_iter().map(|about| view! { <Notice about /> }).collect_view()
@@ -30,8 +32,9 @@ pub fn Gpus() -> impl IntoView {
             <main id=ids::MAIN tabindex="-1" class="grid grid-cols-1 content-start gap-3 px-2 pt-3.5 pb-20 outline-0 sm:px-4.5" class=(["mx-auto", "w-full", "max-w-2xl"], move || !has_gpus.get())>
                 <h1 class="sr-only">"GPUs"</h1>
                 {problems}
-                <Show when=move || has_gpus.get()><Summary /></Show>
+                <Show when=move || has_gpus.get()><Summary hints=Signal::derive(move || hints.read().len()) /></Show>
                 <For each=move || uuids.get() key=String::clone let:uuid><card::Card uuid /></For>
+                <hints::Hints hints />
             </main>
             <Show when=move || has_gpus.get()><Inspector /></Show>
         </div>
@@ -41,7 +44,7 @@ pub fn Gpus() -> impl IntoView {
 }
 
 #[component]
-fn Summary() -> impl IntoView {
+fn Summary(hints: Signal<usize>) -> impl IntoView {
     let live = page().live;
     let figure = |number: usize, word: &'static str| view! { <span><b class="text-lg">{number}</b><span class="text-dim">" " {word}</span></span> };
     move || {
@@ -61,6 +64,7 @@ fn Summary() -> impl IntoView {
             <div class="flex flex-wrap items-baseline gap-x-6">
                 {figure(gpus.len(), if gpus.len() == 1 { "GPU" } else { "GPUs" })}
                 {states.map(|state| figure(count(state), state.word())).collect_view()}
+                <button type="button" class="link min-w-11 text-left" class:invisible=move || hints.get() == 0 on:click=|_| crate::browser::focus_soon(ids::HINTS.into())>{move || migdeck_shared::text::count(hints.get(), "hint")}</button>
                 {largest.map(|(gpu, profile)| view! {
                     <span class="text-dim sm:ml-auto">"Largest that fits now: "<b class="font-mono text-ink">{profile.name.clone()}</b>{format!(" on {}", gpu.id)}</span>
                 })}

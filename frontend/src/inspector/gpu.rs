@@ -58,6 +58,7 @@ pub fn GpuDetails(gpu: Memo<Gpu>) -> impl IntoView {
             </div>
         </Show>
         <Holds holds />
+        <super::chart::Chart uuid=id.uuid.clone() place=None />
         <h3 class="caption">"History"</h3>
         <a class="link" href=address::with("/audit", [("gpu", id.uuid.clone())])>{format!("The audit log of {id}")}</a>
         <span class="text-dim">" · "</span>

@@ -5,8 +5,9 @@ use migdeck_shared::draft::Edit;
 use migdeck_shared::{Gpu, LiveInstance, Place, State, planner, text};
 
 use super::Figure;
+use super::chart::Chart;
 use super::holds::{Holds, Pin};
-use super::past::{Chart, Origin};
+use super::past::Origin;
 use super::using::Using;
 use crate::review::WhenIdle;
 use crate::state::{Page, page};
@@ -81,7 +82,7 @@ pub fn InstanceDetails(gpu: Memo<Gpu>, place: Place) -> impl IntoView {
             <Holds holds />
             <Pin gpu place />
             <Using gpu place />
-            <Chart uuid place />
+            <Chart uuid=uuid.get_value() place=Some(place.get_value()) />
             <Origin uuid place />
         </Show>
     }

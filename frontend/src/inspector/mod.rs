@@ -1,5 +1,6 @@
 //! The details of what is selected, and what can be done to it.
 
+mod chart;
 mod gpu;
 mod holds;
 mod instance;

@@ -1,52 +1,11 @@
-//! An instance's past: its recent activity, and the audit entry that created it.
+//! The audit entry that created an instance.
 
 use leptos::prelude::*;
 use migdeck_shared::api::{Entry, EntryKind};
 use migdeck_shared::{Place, text};
 
-use crate::state::{Page, SPAN_MS, page};
+use crate::state::page;
 use crate::{address, api};
-
-#[component]
-pub fn Chart(uuid: StoredValue<String>, place: StoredValue<Place>) -> impl IntoView {
-    let Page { live, history, .. } = page();
-    let series = Memo::new(move |_| history.of(&uuid.read_value(), &place.read_value()));
-    // The chart widens with what the tab has seen.
-    let span_ms = move || {
-        series
-            .with(|series| series.back().zip(series.front()).map_or(0, |(last, first)| last.0 - first.0))
-            .div_ceil(60_000)
-            .clamp(1, SPAN_MS / 60_000)
-            * 60_000
-    };
-    let points = move || {
-        let (series, span_ms) = (series.get(), span_ms());
-        let end = series.back().map_or(0, |(at, _)| *at);
-        series
-            .iter()
-            .map(|(at, percent)| {
-                format!("{:.1},{} ", 300.0 - 300.0 * (end - at) as f64 / span_ms as f64, 105 - percent)
-            })
-            .collect::<String>()
-    };
-    let has_activity = Memo::new(move |_| {
-        live.reading(&uuid.read_value(), |gpu| gpu.instances.iter().find_map(|instance| instance.utilisation_percent))
-            .is_some()
-    });
-    let title = move || {
-        format!(
-            "{}, last {}",
-            if has_activity.get() { "SM activity" } else { "Memory in use" },
-            text::duration(span_ms())
-        )
-    };
-    view! {
-        <h3 class="caption">{title}</h3>
-        <svg class="card h-16 w-full" viewBox="0 0 300 110" preserveAspectRatio="none" role="img" aria-label=title>
-            <polyline points=points fill="none" class="stroke-busy" stroke-width="1.5" vector-effect="non-scaling-stroke" />
-        </svg>
-    }
-}
 
 #[component]
 pub fn Origin(uuid: StoredValue<String>, place: StoredValue<Place>) -> impl IntoView {

@@ -2,7 +2,7 @@
 
 mod editor;
 mod hand;
-mod history;
+
 mod input;
 mod live;
 mod review;
@@ -12,7 +12,7 @@ use leptos::prelude::*;
 
 pub use editor::{Editor, Selection};
 pub use hand::{Hand, Spot, Stop, stops};
-pub use history::{History, SPAN_MS};
+
 pub use live::{Live, Status};
 pub use review::{Review, Stage};
 
@@ -22,20 +22,13 @@ pub struct Page {
     pub editor: Editor,
     pub hand: Hand,
     pub review: Review,
-    pub history: History,
 }
 
 impl Page {
     pub fn provide() -> Self {
         let live = Live::new();
         let editor = Editor::new(live);
-        let page = Self {
-            live,
-            editor,
-            hand: Hand::new(live, editor),
-            review: Review::new(live, editor),
-            history: History::new(live),
-        };
+        let page = Self { live, editor, hand: Hand::new(live, editor), review: Review::new(live, editor) };
         provide_context(page);
         socket::keep_connected(live);
         input::listen(page);
@@ -52,6 +45,7 @@ pub mod ids {
     use migdeck_shared::Place;
 
     pub const REVIEW: &str = "review-plan";
+    pub const HINTS: &str = "hints";
     pub const MAIN: &str = "main";
 
     pub fn gpu(uuid: &str) -> String {

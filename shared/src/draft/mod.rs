@@ -36,7 +36,7 @@ impl Part {
 }
 
 impl Edit {
-    fn on(gpu: &Gpu, action: String, part: Part) -> Self {
+    pub(crate) fn on(gpu: &Gpu, action: String, part: Part) -> Self {
         Self {
             label: format!("{action} on {}", gpu.id),
             parts: vec![Part { gpu: gpu.id.uuid.clone(), ..part }],

@@ -4,6 +4,7 @@
 mod brute_force;
 mod cases;
 mod drafts;
+mod hints;
 mod layout_counts;
 mod presets;
 mod properties;

@@ -17,9 +17,8 @@ use std::time::{Duration, Instant};
 use migdeck_shared::Profile;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 
-use super::protocol::{self, Query, Response};
+use super::protocol::{self, Query, Response, Value};
 use super::{Nvml, worker};
 use crate::driver::{Answer, Call, ChangingSession, DriverError, Event, Identity, Reading, Session, System};
 
@@ -78,7 +77,7 @@ impl ChildSession {
         self.socket.lock().write_all(&protocol::line(&(id, query))).map_err(|_| self.gone())?;
         match receiver.recv_timeout(self.deadline) {
             Ok(answer) => {
-                serde_json::from_value(answer?).map_err(|error| DriverError::Gone { cause: error.to_string() })
+                serde_json::from_str(answer?.get()).map_err(|error| DriverError::Gone { cause: error.to_string() })
             }
             Err(RecvTimeoutError::Timeout) => Err(DriverError::Timeout { seconds: self.deadline.as_secs() }),
             Err(RecvTimeoutError::Disconnected) => Err(self.gone()),

@@ -1,7 +1,7 @@
 //! What a session and its child say to each other: one JSON value a line, answered in any order.
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::driver::{Answer, Call};
 
@@ -16,6 +16,8 @@ pub enum Query {
 }
 
 pub type Request = (u64, Query);
+/// Parsed once, by whoever asked.
+pub type Value = Box<RawValue>;
 pub type Response = (u64, Answer<Value>);
 
 pub fn line(message: &impl Serialize) -> Vec<u8> {

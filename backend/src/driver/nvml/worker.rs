@@ -10,9 +10,8 @@ use std::time::Duration;
 use nix::sys::signal::{SigSet, Signal};
 use parking_lot::Mutex;
 use serde::Serialize;
-use serde_json::Value;
 
-use super::protocol::{self, Query, Request};
+use super::protocol::{self, Query, Request, Value};
 use super::session::NvmlSession;
 use crate::driver::{Answer, DriverError};
 
@@ -50,7 +49,7 @@ pub fn run(library: &OsStr, changing: bool) -> io::Result<()> {
 
 fn answer(session: &NvmlSession, query: Query, changing: bool) -> Answer<Value> {
     fn encoded(answer: Answer<impl Serialize>) -> Answer<Value> {
-        serde_json::to_value(answer?).map_err(|error| DriverError::Gone { cause: error.to_string() })
+        serde_json::value::to_raw_value(&answer?).map_err(|error| DriverError::Gone { cause: error.to_string() })
     }
     match query {
         Query::System => encoded(session.system()),

@@ -5,16 +5,16 @@ use std::time::{Duration, Instant};
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, ResourceExt};
-use migdeck_shared::api::{Actor, Channel, PlanRequest};
+use migdeck_shared::api::{Actor, Channel, PlanRequest, Snapshot};
 use migdeck_shared::fleet::{Geometry, NodeState};
-use migdeck_shared::{Code, Problem};
+use migdeck_shared::{Code, Problem, preset};
 use serde_json::json;
 
 use super::Agent;
 use crate::console::{Console, Engine};
 use crate::fleet::Report;
 use crate::kube::CONFIG_LABEL;
-use crate::parted::{Config, Scope};
+use crate::parted::{self, Config, Scope};
 
 const STATE_LABEL: &str = "nvidia.com/mig.config.state";
 const MESSAGE_ANNOTATION: &str = "migdeck.io/mig.config.message";
@@ -36,6 +36,14 @@ impl Agent {
     /// Once a config has been applied, later changes to the GPUs are left alone.
     pub(super) fn follow_config(&self, engine: &Arc<Engine>, tried: &mut Option<Tried>) -> Result<(), Problem> {
         let Some(node) = self.node.get(&self.name) else { return Ok(()) };
+        // What mig-manager has applied is adopted.
+        if let (Some(name), Some("success"), None) = (
+            node.labels().get(CONFIG_LABEL),
+            node.labels().get(STATE_LABEL).map(String::as_str),
+            node.annotations().get(SUBJECT_ANNOTATION),
+        ) {
+            return self.report(Some((name, "success", None)));
+        }
         let is_done = |name: &&String| {
             node.annotations().get(SUBJECT_ANNOTATION) == Some(name)
                 && node.labels().get(STATE_LABEL).is_some_and(|state| state == "success")
@@ -44,14 +52,18 @@ impl Agent {
             (*tried, *self.unapplied.lock()) = (None, None);
             return if node.labels().contains_key(CONFIG_LABEL) { Ok(()) } else { self.report(None) };
         };
-        let (snapshot, earlier) = (engine.sampler().snapshot(), tried.as_ref().filter(|tried| tried.name == *name));
+        let (snapshot, earlier) = (
+            engine.sampler().snapshot(),
+            tried.as_ref().filter(|tried| tried.name == *name && node.labels().contains_key(STATE_LABEL)),
+        );
         let geometry = Report::of(&snapshot).geometry;
         if engine.is_applying()
             || earlier.is_some_and(|earlier| earlier.geometry == geometry && earlier.at.elapsed() < LOOK_AGAIN)
         {
             return Ok(());
         }
-        let (failed_with, text) = (earlier.and_then(|earlier| earlier.failed_with.clone()), self.config_text());
+        let (failed_with, text) =
+            (earlier.and_then(|earlier| earlier.failed_with.clone()), self.config_text(&snapshot));
         let this = tried.insert(Tried { name: name.clone(), geometry, at: Instant::now(), failed_with });
         if this.failed_with.is_some() && this.failed_with.as_ref() == text.as_ref().ok() {
             return Ok(());
@@ -67,19 +79,23 @@ impl Agent {
         self.report(Some((name, state, unapplied.map(|(_, why)| why)))).inspect_err(|_| *tried = None)
     }
 
-    fn config_text(&self) -> Result<String, Problem> {
+    /// The GPU Operator's own ConfigMap goes with its mig-manager. The generated configs have the same names.
+    fn config_text(&self, snapshot: &Snapshot) -> Result<String, Problem> {
         let (namespace, name) =
             self.config_map.split_once('/').unwrap_or((self.cluster.client.default_namespace(), &self.config_map));
         let found =
             self.cluster.run(Api::<ConfigMap>::namespaced(self.cluster.client.clone(), namespace).get_opt(name))?;
+        let Some(found) = found else {
+            return Ok(parted::to_yaml(&preset::generated(&Vec::from_iter(snapshot.gpus().cloned()))));
+        };
         let absent = || {
             Problem::new(
                 Code::NotFound,
-                format!("There is no ConfigMap {} with a config.yaml.", self.config_map),
-                "Make it, or name another in the chart's agent.configMap.",
+                format!("The ConfigMap {} has no config.yaml.", self.config_map),
+                "Put the configs under that key.",
             )
         };
-        found.and_then(|found| found.data?.remove("config.yaml")).ok_or_else(absent)
+        found.data.and_then(|mut data| data.remove("config.yaml")).ok_or_else(absent)
     }
 
     fn apply_config(

@@ -7,7 +7,7 @@ use migdeck_shared::api::{Actor, Channel, Operation, Outcome, PlanId, PlanReques
 use migdeck_shared::{Code, Problem};
 
 use super::Agent;
-use crate::clock::now_ms;
+use crate::clock::{self, now_ms};
 use crate::console::{Console, Engine};
 use crate::kube::crd::{GoalStatus, GpuGoal, MigNode, NodeGoal};
 
@@ -20,10 +20,20 @@ impl Agent {
             return Ok(());
         };
         let id = PlanId(format!("goal {} {}", own.uid().unwrap_or_default(), goal.id));
+        if let Some(earlier) = engine.store.fact(&id.0)?.and_then(|json| serde_json::from_str::<GoalStatus>(&json).ok())
+        {
+            let message = format!(
+                "This id has run, at {:.19}Z, and only a new one runs. Then: {}",
+                clock::utc(earlier.ended_at_ms as u64),
+                earlier.message
+            );
+            *self.ended.lock() = Some(GoalStatus { message, ..earlier });
+            return Ok(());
+        }
         let result = engine
             .store
             .operation_of_plan(&id)?
-            .map_or_else(|| run(engine, &own, goal, id), |operation| Ok(Some(operation)));
+            .map_or_else(|| run(engine, &own, goal, id.clone()), |operation| Ok(Some(operation)));
         let (outcome, problem, done) = match result {
             // It is running, or recovery has yet to close it.
             Ok(Some(Operation { outcome: None, .. })) | Err(Problem { code: Code::Interrupted, .. }) => return Ok(()),
@@ -37,7 +47,7 @@ impl Agent {
         *self.ended.lock() =
             Some(GoalStatus { id: goal.id.clone(), outcome, code, message, ended_at_ms: now_ms() as i64 });
         self.bells[0].ring();
-        Ok(())
+        engine.store.set_fact(&id.0, &crate::json::line(&*self.ended.lock()))
     }
 }
 

@@ -16,7 +16,7 @@ use super::Agent;
 use crate::executor::{Around, Guard};
 use crate::holds::Host;
 use crate::kube::pods::{self, Amounts, Pod};
-use crate::kube::{NVIDIA, STRATEGY_LABEL, TAINT};
+use crate::kube::{CONFIG_LABEL, STRATEGY_LABEL, TAINT};
 
 /// The GPU Operator runs the device plugin and feature discovery on the nodes where these are `true`.
 const PLUGIN_LABEL: &str = "nvidia.com/gpu.deploy.device-plugin";
@@ -34,12 +34,36 @@ fn need(is_so: bool, missing: impl FnOnce() -> String) -> Missing {
     if is_so { Ok(()) } else { Err(missing()) }
 }
 
+fn taint() -> Taint {
+    Taint { key: TAINT.into(), effect: "NoSchedule".into(), ..Taint::default() }
+}
+
 impl Guard for Arc<Agent> {
     fn warning(&self, plans: &[GpuPlan], gpus: &[Gpu]) -> Option<String> {
-        consumers::plugin_objection(self.node.get(&self.name)?.labels().get(STRATEGY_LABEL)?, plans, gpus)
+        let labels = self.node.get(&self.name)?.labels().clone();
+        let of_label = labels
+            .get(CONFIG_LABEL)
+            .map(|name| format!("This node has the label {CONFIG_LABEL}={name}, which stays as it is."));
+        let both = labels
+            .get(STRATEGY_LABEL)
+            .and_then(|strategy| consumers::plugin_objection(strategy, plans, gpus))
+            .into_iter()
+            .chain(of_label);
+        both.reduce(|first, second| format!("{first} {second}"))
     }
 
     fn consent(&self, _: &Host, _: &[GpuPlan], _: &[Gpu]) -> Result<(), Problem> {
+        let tolerates = |pod: &core::Pod| {
+            pod.spec.iter().flat_map(|spec| &spec.tolerations).flatten().any(|it| pods::tolerates(it, &taint()))
+        };
+        if let Some(pod) = self.pods(&self.plugin_pods).unwrap_or_default().iter().find(|pod| !tolerates(pod)) {
+            let message = format!("{} could not come back while the node is tainted for the change.", pod.name_any());
+            return Err(Problem::new(
+                Code::NotDrained,
+                message,
+                format!("Have its DaemonSet tolerate {TAINT}: in the GPU Operator, by daemonsets.tolerations."),
+            ));
+        }
         let can_pause = self
             .node
             .get(&self.name)
@@ -128,12 +152,12 @@ impl Agent {
         self.cluster.run(self.nodes.get(&self.name)).map_err(|problem| problem.message)
     }
 
-    fn pods(&self, labels: &str) -> Result<Vec<Pod>, String> {
+    fn pods(&self, labels: &str) -> Result<Vec<core::Pod>, String> {
         let (pods, which) = (
             Api::<core::Pod>::all(self.cluster.client.clone()),
             ListParams::default().fields(&format!("spec.nodeName={},{}", self.name, Pod::ALIVE)).labels(labels),
         );
-        Ok(self.cluster.run(pods.list(&which)).map_err(|problem| problem.message)?.into_iter().map(Pod::of).collect())
+        Ok(self.cluster.run(pods.list(&which)).map_err(|problem| problem.message)?.items)
     }
 
     /// Taints are one list, so the write must fail if anyone else has changed it since the read.
@@ -144,7 +168,7 @@ impl Agent {
         if ours.is_empty() != is_wanted {
             return Ok(());
         }
-        taints.extend(is_wanted.then(|| Taint { key: TAINT.into(), effect: "NoSchedule".into(), ..Taint::default() }));
+        taints.extend(is_wanted.then(taint));
         let change = json!({"metadata": {"resourceVersion": node.resource_version()}, "spec": {"taints": taints}});
         self.cluster.patch(&self.nodes, &self.name, change).map(drop).map_err(|problem| problem.message)
     }
@@ -165,10 +189,10 @@ impl Agent {
     }
 
     fn pods_have_devices(&self) -> Missing {
-        let (pods, assigned) = (self.pods("")?, self.kubelet.assigned()?);
+        let (pods, assigned) = (Vec::from_iter(self.pods("")?.into_iter().map(Pod::of)), self.kubelet.assigned()?);
         let lacks = |pod: &&Pod| {
             !pod.is_running
-                && pod.requests.keys().any(|name| name.starts_with(NVIDIA))
+                && pod.requests.keys().any(|name| pods::is_gpu(name))
                 && assigned.iter().all(|(key, _)| *key != pod.key())
         };
         let lacking = text::list(pods.iter().filter(lacks).map(Pod::key), "and");
@@ -176,7 +200,7 @@ impl Agent {
     }
 
     fn plugin_is_down(&self) -> Missing {
-        let running = text::list(self.pods(&self.plugin_pods)?.iter().map(Pod::key), "and");
+        let running = text::list(self.pods(&self.plugin_pods)?.iter().map(ResourceExt::name_any), "and");
         need(running.is_empty(), || format!("{running} has not stopped"))?;
         need(self.kubelet.offered()?.is_empty(), || "the kubelet still offers devices".into())
     }
@@ -200,8 +224,11 @@ impl Agent {
             })?;
         }
         let mut counted = Amounts::new();
-        offered.into_iter().for_each(|(resource, _)| *counted.entry(resource).or_default() += pods::ONE);
-        need(node.allocatable.into_iter().filter(|(name, _)| name.starts_with(NVIDIA)).eq(counted), || {
+        offered
+            .into_iter()
+            .filter(|(resource, _)| pods::is_gpu(resource))
+            .for_each(|(resource, _)| *counted.entry(resource).or_default() += pods::ONE);
+        need(node.allocatable.into_iter().filter(|(name, _)| pods::is_gpu(name)).eq(counted), || {
             "the node's status has other devices than its kubelet".into()
         })
     }

@@ -12,7 +12,6 @@ use tonic::transport::Endpoint;
 
 use crate::driver::Card;
 use crate::holds::{Freshness, HoldSource, Host};
-use crate::kube::NVIDIA;
 
 const SOCKET: &str = "var/lib/kubelet/pod-resources/kubelet.sock";
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -55,12 +54,12 @@ struct Devices {
     ids: Vec<String>,
 }
 
-/// Each of NVIDIA's as its resource and its UUID. The replicas of a shared one come once each.
+/// Each GPU or instance as its resource and its UUID. The replicas of a shared one come once each.
 fn devices(all: Vec<Devices>) -> impl Iterator<Item = (String, String)> {
-    let ours = all.into_iter().filter(|devices| devices.resource.starts_with(NVIDIA));
-    ours.flat_map(|Devices { resource, ids }| {
+    let each = all.into_iter().flat_map(|Devices { resource, ids }| {
         ids.into_iter().map(move |id| (resource.clone(), id.split("::").next().unwrap_or_default().to_owned()))
-    })
+    });
+    each.filter(|(_, id)| id.starts_with("GPU-") || id.starts_with("MIG-"))
 }
 
 type Answer = Result<Vec<(String, String)>, String>;

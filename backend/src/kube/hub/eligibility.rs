@@ -1,11 +1,11 @@
 //! Whether a pod could run on a node if it had its instances. The scheduler has the last word: this only keeps GPUs from
 //! being reshaped in vain.
 
-use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, PodAffinityTerm, Taint, Toleration};
+use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, PodAffinityTerm, Taint};
 use kube::core::{Selector, SelectorExt};
 
 use crate::kube::TAINT;
-use crate::kube::pods::{Amounts, Node, Pod, is_instance};
+use crate::kube::pods::{Amounts, Node, Pod, is_instance, tolerates};
 
 /// Completes "the node …". `placed` are the cluster's pods with their nodes, and `used` is what this node's ask for.
 pub fn obstacle(
@@ -104,11 +104,4 @@ fn is_met(requirement: &NodeSelectorRequirement, value: Option<&String>) -> bool
         "Lt" => numbers().is_some_and(|(has, bound)| has < bound),
         _ => false,
     }
-}
-
-fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
-    let covers = |own: &Option<String>, theirs: &str| own.as_deref().is_none_or(|own| own.is_empty() || own == theirs);
-    let has_value = toleration.operator.as_deref() == Some("Exists")
-        || toleration.value.as_deref().unwrap_or_default() == taint.value.as_deref().unwrap_or_default();
-    covers(&toleration.key, &taint.key) && covers(&toleration.effect, &taint.effect) && has_value
 }

@@ -24,8 +24,14 @@ const REST_MS: i64 = 60_000;
 /// A reason for waiting that keeps changing is told no more often.
 const RETELLING: Duration = Duration::from_secs(30);
 
+/// A pod that isn't bound for this long, although its instances stand idle, has some other trouble. For the next
+/// while nothing is kept or made for it.
+const UNBOUND: std::ops::Range<Duration> = Duration::from_secs(30)..Duration::from_secs(630);
+
 #[derive(Default)]
 pub struct Memory {
+    /// By the pod's UID: since when its instances have stood idle.
+    provided: HashMap<String, Instant>,
     renewed: Option<Instant>,
     /// By the pod's UID: whether it was served, the message, and when.
     told: HashMap<String, (bool, String, Instant)>,
@@ -75,7 +81,22 @@ impl Hub {
         );
         let quotas =
             Vec::from_iter(quotas.iter().filter_map(|(key, limits)| Some((key.split_once('/')?.0, &**limits))));
-        let (assignment, mut result) = (assign(waiting, &sites, placed.collect(), &quotas), Ok(()));
+        memory.provided.retain(|_, since| since.elapsed() < UNBOUND.end);
+        let (stuck, waiting) = waiting.into_iter().partition::<Vec<_>, _>(|pod| {
+            memory.provided.get(&pod.uid).is_some_and(|since| UNBOUND.contains(&since.elapsed()))
+        });
+        let (mut assignment, mut result) = (assign(waiting, &sites, placed.collect(), &quotas), Ok(()));
+        for (pod, verdict) in &assignment.verdicts {
+            match verdict {
+                Verdict::Served(node, false) if !assignment.plans.contains_key(node.as_str()) => {
+                    _ = memory.provided.entry(pod.uid.clone()).or_insert_with(Instant::now)
+                }
+                Verdict::Waits => {}
+                _ => _ = memory.provided.remove(&pod.uid),
+            }
+        }
+        let why = "Its instances stood idle for 30 s, and the scheduler did not bind it: see its other Events. It is tried again in 10 minutes.";
+        assignment.verdicts.extend(stuck.into_iter().map(|pod| (pod, Verdict::Refused(why.into()))));
 
         let mut unasked = Vec::new();
         for (&name, plans) in &assignment.plans {

@@ -1,0 +1,163 @@
+//! The daemon on 8 GPUs with 56 instances and 200 processes: its stream, its footprint, and its page.
+
+use std::io::{Read, Write};
+use std::time::{Duration, Instant};
+
+use migdeck_sim::scene;
+use tokio::io::{AsyncReadExt, BufReader};
+
+use crate::daemon::{Daemon, token};
+use crate::report::{in_browser, percentiles, row};
+use crate::rig::Rig;
+
+const CLIENTS: usize = 500;
+const CHANGES: u32 = 100;
+/// The PIDs of the processes that mark a change begin here.
+const MARK: u32 = 3_000_000;
+
+fn machine(processes: usize) -> Rig {
+    let rig = Rig::new(&["h100: 1g.10gb@0 1g.10gb@1 1g.10gb@2 1g.10gb@3 1g.10gb@4 1g.10gb@5 1g.10gb@6"; 8]);
+    rig.edit(|machine| {
+        (0..processes).for_each(|n| {
+            machine
+                .start_job(
+                    n % 8,
+                    scene::locate(machine, n % 8, (n / 8 % 6) as u32, 0).ok(),
+                    "/usr/bin/python3 train.py --epochs 90",
+                )
+                .memory_mib = 100
+        })
+    });
+    rig
+}
+
+/// A WebSocket's bytes. The clients share the daemon's two cores, so they must be cheap.
+fn connect(daemon: &Daemon, token: &str) -> std::net::TcpStream {
+    let address = daemon.origin.trim_start_matches("http://");
+    let (mut socket, mut head) = (std::net::TcpStream::connect(address).unwrap(), Vec::new());
+    let upgrade = "Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==";
+    socket
+        .write_all(
+            format!(
+                "GET /api/v1/stream HTTP/1.1\r\nHost: {address}\r\nAuthorization: Bearer {token}\r\n{upgrade}\r\n\r\n"
+            )
+            .as_bytes(),
+        )
+        .unwrap();
+    while !head.ends_with(b"\r\n\r\n") {
+        (&socket).take(1).read_to_end(&mut head).unwrap();
+    }
+    assert!(head.starts_with(b"HTTP/1.1 101"));
+    socket
+}
+
+/// When each change was first seen.
+async fn listen(socket: std::net::TcpStream) -> std::io::Result<Vec<Instant>> {
+    socket.set_nonblocking(true)?;
+    let (mut socket, mut seen, mut message) =
+        (BufReader::new(tokio::net::TcpStream::from_std(socket)?), Vec::new(), Vec::new());
+    while seen.len() < CHANGES as usize {
+        let length = match socket.read_u16().await? & 0x7F {
+            126 => socket.read_u16().await?.into(),
+            127 => socket.read_u64().await? as usize,
+            short => short.into(),
+        };
+        message.resize(length, 0);
+        socket.read_exact(&mut message).await?;
+        while String::from_utf8_lossy(&message[..length.min(30_000)])
+            .contains(&format!("\"pid\":{}", MARK + seen.len() as u32))
+        {
+            seen.push(Instant::now());
+        }
+    }
+    Ok(seen)
+}
+
+pub fn stream() {
+    let rig = machine(199);
+    let (daemon, token) = (Daemon::start(&rig, &[]), token(&rig, "operator"));
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+    let (_stalled, clients) = (
+        connect(&daemon, &token),
+        Vec::from_iter((0..CLIENTS).map(|_| runtime.spawn(listen(connect(&daemon, &token))))),
+    );
+    let mut random = fastrand::Rng::with_seed(1);
+    let change = |n: u32| {
+        std::thread::sleep(Duration::from_millis(random.u64(300..550)));
+        rig.edit(|machine| {
+            machine.gpus[0].jobs.retain(|job| job.pid + 5 > MARK + n || job.pid < MARK);
+            machine.start_job(0, scene::locate(machine, 0, 0, 0).ok(), "mark").pid = MARK + n;
+        });
+        Instant::now()
+    };
+    let changed = Vec::from_iter((0..CHANGES).map(change));
+    let seen =
+        clients.into_iter().flat_map(|client| runtime.block_on(client).unwrap().unwrap().into_iter().zip(&changed));
+    let mut delays =
+        Vec::from_iter(seen.map(|(seen, changed)| seen.saturating_duration_since(*changed).as_secs_f64() * 1000.0));
+    delays.sort_by(f64::total_cmp);
+    percentiles("from a change in the driver to 500 clients, beside one that is stalled", &delays, 300.0);
+}
+
+/// Megabytes of PSS at the most, and percent of a core, children included.
+fn cost(processes: usize) -> (f64, f64) {
+    let rig = machine(processes);
+    let (daemon, token) =
+        (Daemon::spawn(rig.command(&["serve"]).env("MIGDECK_SIM_METER", rig.path("meter"))), token(&rig, "operator"));
+    let mut socket = connect(&daemon, &token);
+    std::thread::spawn(move || std::io::copy(&mut socket, &mut std::io::sink()));
+    let read = |file: &str| {
+        let children =
+            std::process::Command::new("pgrep").args(["-P", &daemon.child.id().to_string()]).output().unwrap().stdout;
+        let pids = format!("{} {}", daemon.child.id(), String::from_utf8_lossy(&children));
+        Vec::from_iter(
+            pids.split_whitespace().filter_map(|pid| std::fs::read_to_string(format!("/proc/{pid}/{file}")).ok()),
+        )
+    };
+    let spent_ms = || {
+        let ticks = |stat: &String| {
+            stat.rsplit(')')
+                .next()
+                .unwrap()
+                .split_whitespace()
+                .skip(11)
+                .take(4)
+                .flat_map(str::parse::<f64>)
+                .sum::<f64>()
+        };
+        10.0 * read("stat").iter().map(ticks).sum::<f64>() - rig.path("meter").metadata().unwrap().len() as f64
+    };
+    let pss = |_| {
+        std::thread::sleep(Duration::from_secs(2));
+        read("smaps_rollup")
+            .iter()
+            .filter_map(|text| {
+                text.lines()
+                    .find_map(|line| line.strip_prefix("Pss:")?.trim().trim_end_matches(" kB").parse::<f64>().ok())
+            })
+            .sum::<f64>()
+            * 0.001_024
+    };
+    std::thread::sleep(Duration::from_secs(7));
+    let (before, started) = (spent_ms(), Instant::now());
+    ((0..20).map(pss).fold(0.0, f64::max), 100.0 * (spent_ms() - before) / started.elapsed().as_millis() as f64)
+}
+
+pub fn footprint() {
+    let ((megabytes, percent), tenfold) = (cost(200), cost(2000));
+    row("memory with one client", &format!("{megabytes:.1} MB"), "50 MB", megabytes <= 50.0);
+    row("CPU with one client", &format!("{percent:.1}% of a core"), "2%", percent <= 2.0);
+    let times = (tenfold.0 / megabytes, tenfold.1 / percent);
+    row(
+        "the same with ten times the processes",
+        &format!("{:.1} times the memory, {:.1} times the CPU", times.0, times.1),
+        "10 times",
+        times.0.max(times.1) <= 10.0,
+    );
+}
+
+pub fn page() {
+    let rig = machine(200);
+    let daemon = Daemon::start(&rig, &[]);
+    in_browser(&["page", &daemon.origin, &token(&rig, "operator")]);
+}
