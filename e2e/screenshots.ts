@@ -28,6 +28,7 @@ async function tour(browser: Browser, size: keyof typeof SIZES, colorScheme: "li
     await shoot("inspector");
     await deck.dragOver(deck.profile("2g.20gb"), 1, 3);
     await shoot("drag");
+    if (size === "wide" && colorScheme === "dark") await page.screenshot({ path: join(import.meta.dirname, "../docs/console.png") });
     await page.keyboard.press("Escape");
     await page.mouse.up();
     await page.keyboard.press("Escape");

@@ -24,3 +24,4 @@ mod random;
 mod repeat;
 pub mod sampler;
 pub mod store;
+mod threads;

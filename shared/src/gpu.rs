@@ -269,6 +269,31 @@ pub struct LiveInstance {
 }
 
 impl LiveInstance {
+    /// An idle instance of which only the geometry is known.
+    pub fn assumed(board: Option<&Board>, instance: &Instance) -> Self {
+        let profile = board.and_then(|board| board.profile(&instance.place.profile));
+        let compute = |&geometry: &ComputeInstance| LiveCompute {
+            geometry,
+            id: 0,
+            profile_id: 0,
+            size: geometry.slices,
+            sms: 0,
+            uuid: None,
+            device_index: None,
+            holds: Vec::new(),
+        };
+        Self {
+            place: instance.place.clone(),
+            id: 0,
+            compute: instance.compute.iter().map(compute).collect(),
+            compute_profiles: profile.map(|profile| profile.assumed_compute_profiles()).unwrap_or_default(),
+            holds: Vec::new(),
+            memory: None,
+            utilisation_percent: None,
+            idle_since_ms: None,
+        }
+    }
+
     pub fn geometry(&self) -> Instance {
         Instance { place: self.place.clone(), compute: self.compute.iter().map(|compute| compute.geometry).collect() }
     }

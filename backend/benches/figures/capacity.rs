@@ -211,26 +211,8 @@ fn lease(grant: Grant, expires_at_ms: u64) -> Lease {
     }
 }
 
-pub fn live(gpu: &Gpu, instance: &Instance) -> LiveInstance {
-    let compute = |&geometry: &ComputeInstance| LiveCompute {
-        geometry,
-        id: 0,
-        profile_id: 0,
-        size: geometry.slices,
-        sms: 0,
-        uuid: Some(String::new()),
-        device_index: None,
-        holds: Vec::new(),
-    };
-    let new = || LiveInstance {
-        place: instance.place.clone(),
-        id: 0,
-        compute: instance.compute.iter().map(compute).collect(),
-        compute_profiles: Vec::new(),
-        holds: Vec::new(),
-        memory: None,
-        utilisation_percent: None,
-        idle_since_ms: None,
-    };
-    gpu.instance(&instance.place).cloned().unwrap_or_else(new)
+fn live(gpu: &Gpu, instance: &Instance) -> LiveInstance {
+    let mut live = LiveInstance::assumed(gpu.board.as_ref(), instance);
+    live.compute.iter_mut().for_each(|part| part.uuid = Some(String::new()));
+    live
 }

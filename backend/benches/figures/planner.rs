@@ -6,7 +6,6 @@ use fastrand::Rng;
 use migdeck::console::Console;
 use migdeck_shared::*;
 
-use crate::capacity::live;
 use crate::report::{percentiles, times};
 use crate::rig::Rig;
 
@@ -23,8 +22,8 @@ fn layout(blank: &Gpu, random: &mut Rng) -> Gpu {
             .choice(planner::full_splits(&gpu, &place))
             .filter(|_| random.u8(..3) == 0)
             .unwrap_or(vec![profile.compute_slices]);
-        let mut new = live(&gpu, &planner::arrange(&gpu, &place, &split).unwrap());
-        new.compute_profiles = profile.assumed_compute_profiles();
+        let mut new = LiveInstance::assumed(Some(board), &planner::arrange(&gpu, &place, &split).unwrap());
+
         new.compute
             .iter_mut()
             .filter(|_| random.u8(..3) == 0)

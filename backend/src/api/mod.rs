@@ -36,7 +36,7 @@ use utoipa_axum::routes;
 pub use listener::{MOST_CONNECTIONS, Server};
 pub use page::BUILD;
 pub use site::Site;
-pub use tls::{Tls, TlsSource};
+pub use tls::Tls;
 
 use crate::auth::Auth;
 use crate::console::Engine;

@@ -13,11 +13,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::server::ParsedCertificate;
 use sha2::{Digest, Sha256};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum TlsSource {
-    Files { certificate: PathBuf, key: PathBuf },
-    SelfSigned,
-}
+use crate::auth::TlsSource;
 
 pub struct Tls {
     files: [PathBuf; 2],

@@ -11,7 +11,8 @@ use tokio::runtime::Handle;
 
 use super::daemon::{self, Kind};
 use super::{Plugs, engine_with};
-use crate::api::{Api, TlsSource};
+use crate::api::Api;
+use crate::auth::TlsSource;
 use crate::cli::cluster::{AgentOptions, HubOptions};
 use crate::cli::{self, Options};
 use crate::driver::nvml::Nvml;

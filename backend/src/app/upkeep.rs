@@ -36,7 +36,7 @@ pub fn keep_up(engine: &Engine, ready: &watch::Sender<()>) {
 /// Records events and counts floods of refusals until `stop`'s sender goes. It never waits for the driver.
 pub fn record(engine: &Engine, retention_ms: u64, stop: &Receiver<()>) {
     let (mut recorder, mut last_problem) = (Recorder::new(retention_ms), None);
-    while stop.recv_timeout(ROUND / 4) == Err(RecvTimeoutError::Timeout) {
+    while stop.recv_timeout(ROUND / 2) == Err(RecvTimeoutError::Timeout) {
         let frame = engine.sampler().latest();
         if frame.snapshot.nodes.iter().any(|node| !(node.gpus.is_empty() && node.problems.is_empty())) {
             log_if_new(recorder.record(&engine.store, &frame.snapshot, now_ms()).err(), &mut last_problem);

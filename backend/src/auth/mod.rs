@@ -7,6 +7,7 @@ mod secret;
 mod sign_in;
 mod throttle;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use migdeck_shared::api::{Actor, Channel, Entry, EntryKind, GroupRole, Method};
@@ -20,6 +21,12 @@ pub use sign_in::{COOKIE_LIFE_MS, LINK_LIFE_HOURS, SignIn};
 
 use crate::clock::now_ms;
 use crate::store::{Credential, CredentialKind, Failure, Register, Store};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum TlsSource {
+    Files { certificate: PathBuf, key: PathBuf },
+    SelfSigned,
+}
 
 /// What a request shows of its sender.
 #[derive(Clone)]

@@ -13,8 +13,7 @@ use serde::{Deserialize, Deserializer};
 
 use super::options::switch;
 use super::output;
-use crate::api::TlsSource;
-use crate::auth::{OidcSettings, local};
+use crate::auth::{OidcSettings, TlsSource, local};
 use crate::input;
 
 const DEFAULT_EVENT_DAYS: u16 = 90;

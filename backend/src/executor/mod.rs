@@ -89,11 +89,11 @@ impl Executor {
     }
 
     fn read_in_turn(&self, gpus: &[&GpuId]) -> Result<Vec<(Card, Gpu)>, Problem> {
-        let session = self.driver.open()?;
+        let (session, freshness) = (self.driver.open()?, Freshness::Since(std::time::Instant::now()));
         let read = |id: &GpuId| {
             let mut card = find(session.as_ref(), id)?;
             let reading = card.read(session.as_ref())?;
-            let gpu = self.surveyor.survey(&card, &reading, Freshness::Now);
+            let gpu = self.surveyor.survey(&card, &reading, freshness);
             gpu.problem.clone().map_or(Ok((card, gpu)), Err)
         };
         gpus.iter().map(|id| read(id).map_err(|problem| problem.about(id))).collect()

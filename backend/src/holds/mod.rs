@@ -22,6 +22,8 @@ use crate::driver::{Card, DriverError, InstanceReading, ProcessReading, Reading,
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Freshness {
     Recent,
+    /// For several GPUs that are read together.
+    Since(std::time::Instant),
     Now,
 }
 

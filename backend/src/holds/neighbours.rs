@@ -35,9 +35,12 @@ const SERVICES: [(&str, &str); 5] = [
 
 impl Host {
     pub(super) fn programs(&self, freshness: Freshness) -> Programs {
-        if let Some((_, known)) =
-            self.census.lock().as_ref().filter(|(at, _)| freshness == Freshness::Recent && at.elapsed() < CENSUS_LASTS)
-        {
+        let (began, will_do) = (Instant::now(), |at: &Instant| match freshness {
+            Freshness::Recent => at.elapsed() < CENSUS_LASTS,
+            Freshness::Since(since) => *at >= since,
+            Freshness::Now => false,
+        });
+        if let Some((_, known)) = self.census.lock().as_ref().filter(|(at, _)| will_do(at)) {
             return known.clone();
         }
         let pids = fs::read_dir(self.path("proc"))
@@ -58,7 +61,7 @@ impl Host {
             Some((pid, whole.unwrap_or(name)))
         };
         let programs: Programs = Arc::new(pids.filter_map(named).collect());
-        *self.census.lock() = Some((Instant::now(), programs.clone()));
+        *self.census.lock() = Some((began, programs.clone()));
         programs
     }
 

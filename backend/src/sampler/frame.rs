@@ -14,6 +14,13 @@ pub struct Frame {
     encoded: [[OnceLock<Arc<[u8]>>; 2]; 2],
 }
 
+/// `Message`, without the copy.
+#[derive(serde::Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum Borrowed<'a> {
+    Update(&'a Update),
+}
+
 impl Frame {
     pub fn after(earlier: &Self, snapshot: Snapshot) -> Self {
         Self {
@@ -28,6 +35,9 @@ impl Frame {
     pub fn message_for(&self, role: Role, seen: Option<u64>) -> Arc<[u8]> {
         let update = self.update.as_ref().filter(|_| seen.is_some_and(|seen| seen + 1 == self.sequence));
         let encode = || {
+            if let Some(update) = update.filter(|_| role.sees_command_lines()) {
+                return serde_json::to_vec(&Borrowed::Update(update)).unwrap_or_default().into();
+            }
             let message = match update {
                 Some(update) => Message::Update(update.clone().seen_by(role)),
                 None => Message::Snapshot(self.snapshot.clone().seen_by(role)),

@@ -2,19 +2,22 @@
 //! GPU each get a thread of their own, so that whatever hangs, the rest goes on.
 
 use std::sync::Arc;
-use std::thread;
+
 use std::time::{Duration, Instant};
 
-use migdeck_shared::Problem;
+use migdeck_shared::{Mig, Mode, Problem};
 use parking_lot::MutexGuard;
 
 use super::slot::{Reader, Slot};
 use super::{Link, Shared, State, WATCHED_INTERVAL};
 use crate::driver::{DriverError, Event};
+use crate::threads;
 
 const UNWATCHED_INTERVAL: Duration = Duration::from_secs(2);
 /// A long-lived session has been seen to miss other tools' changes.
 const SESSION_LIFE: Duration = Duration::from_secs(5);
+/// While no GPU has MIG on, there are no instances to miss. Opening a session costs as much as a hundred reads.
+const SESSION_LIFE_WITHOUT_MIG: Duration = Duration::from_secs(60);
 const RETRY_OPENING: Duration = Duration::from_secs(1);
 /// How long a round waits for its reads. Later ones are published with the next.
 const ROUND_WAIT: Duration = Duration::from_millis(150);
@@ -41,11 +44,15 @@ pub(super) fn keep_time(shared: &Arc<Shared>) {
 }
 
 fn open_if_due(shared: &Arc<Shared>, state: &mut MutexGuard<'_, State>) {
-    if state.is_opening || state.away > 0 || state.reopen_at.is_some_and(|at| at > Instant::now()) {
+    let is_plain =
+        |slot: &Slot| slot.gpu.problem.is_none() && slot.gpu.mig.is_none_or(|mig| mig == Mig::settled(Mode::Off));
+    let has_no_mig = state.link.is_some() && !state.slots.is_empty() && state.slots.iter().all(is_plain);
+    let longer = if has_no_mig { SESSION_LIFE_WITHOUT_MIG - SESSION_LIFE } else { Duration::ZERO };
+    if state.is_opening || state.away > 0 || state.reopen_at.is_some_and(|at| at + longer > Instant::now()) {
         return;
     }
     let shared = shared.clone();
-    state.is_opening = thread::Builder::new().spawn(move || open(&shared)).is_ok();
+    state.is_opening = threads::start(move || open(&shared));
 }
 
 fn open(shared: &Shared) {
@@ -97,8 +104,8 @@ fn start_reads(shared: &Arc<Shared>, state: &mut MutexGuard<'_, State>) {
         .filter(|(_, slot)| slot.reading_since.is_none() && !taken.contains(&slot.gpu.id.uuid))
     {
         let (shared, link, reader, turn) = (shared.clone(), link.clone(), std::mem::take(&mut slot.reader), slot.turn);
-        let started = thread::Builder::new().spawn(move || read(&shared, &link, index, reader, turn));
-        slot.reading_since = started.is_ok().then(Instant::now);
+        let started = threads::start(move || read(&shared, &link, index, reader, turn));
+        slot.reading_since = started.then(Instant::now);
     }
 }
 

@@ -56,16 +56,17 @@ impl Snapshot {
 
     /// What turns `earlier` into this snapshot. There is none if a node changed, or a GPU or an operation went away.
     pub fn update_from(&self, earlier: &Self) -> Option<Update> {
-        let outline = |node: &Node| Node {
-            gpus: node.gpus.iter().map(|gpu| Gpu { id: gpu.id.clone(), ..Gpu::default() }).collect(),
-            ..node.clone()
-        };
+        fn outline(node: &Node) -> impl PartialEq {
+            let Node { name, driver_version, simulated, read_only, problems, gpus } = node;
+            (name, driver_version, simulated, read_only, problems, Vec::from_iter(gpus.iter().map(|gpu| &gpu.id)))
+        }
         let operations_stay = earlier.operations.iter().all(|old| self.operations.iter().any(|new| new.id == old.id));
         if !operations_stay || !self.nodes.iter().map(outline).eq(earlier.nodes.iter().map(outline)) {
             return None;
         }
-        let changed =
-            self.gpus().zip(earlier.gpus()).filter(|(new, old)| **new != Gpu { age_ms: new.age_ms, ..(*old).clone() });
+        let changed = self.gpus().zip(earlier.gpus()).filter(|(new, old)| {
+            new.telemetry != old.telemetry || **new != Gpu { age_ms: new.age_ms, ..(*old).clone() }
+        });
         Some(Update {
             now_ms: self.now_ms,
             gpus: changed.map(|(new, _)| new.clone()).collect(),

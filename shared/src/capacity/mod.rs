@@ -1,7 +1,9 @@
 //! Capacity on demand: who has a lease on what, who waits, and who is served next.
 
 mod admission;
+mod ground;
 mod marking;
+mod pool;
 mod queue;
 mod quota;
 mod room;
@@ -13,9 +15,10 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 pub use admission::{admit, offer};
+pub use ground::{Candidate, Ranking, best_place, goal_with};
 pub use queue::{Round, serve};
 pub use quota::{Quota, Subject};
-pub use room::{Candidate, Ranking, Room, best_place, goal_with};
+pub use room::Room;
 pub use sharing::{MpsGroup, Share, Way};
 
 use crate::api::{Actor, GpuRequest};

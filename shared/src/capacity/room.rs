@@ -1,38 +1,10 @@
 //! The room that a node has for leases, and the best of it for one more.
 
-use super::{Grant, Ledger, Person, Request, Share, Size, Way};
+use super::ground::{Candidate, Ground, Ranking, best_place};
+use super::pool::Pool;
+use super::{Grant, Ledger, Person, Request, Share, Way};
 use crate::planner::{self, Usage};
-use crate::{Board, Goal, Gpu, Hold, Mode, Place, Profile, Wanted, names, text};
-
-/// One place that could answer a request for an instance.
-pub struct Candidate {
-    pub memory_mib: u64,
-    pub compute_slices: u8,
-    /// Whether it stands there, idle and whole.
-    pub exists: bool,
-    pub is_on_demand: bool,
-    /// The placements that each profile loses, largest profile first, with idle instances counted as free.
-    pub room_lost: Vec<u8>,
-    /// By how long it puts off the time when the GPU has no lease left.
-    pub prolongs_ms: u64,
-    /// The placements that the GPU has left then, in the same order.
-    pub room_left: Vec<u8>,
-    pub destroyed: usize,
-    pub index: u32,
-    pub start: u8,
-}
-
-/// The least wins. Only the benchmark has another than [`best_place`].
-pub type Ranking = fn(&Candidate, &Candidate) -> std::cmp::Ordering;
-
-/// The least memory, then an idle instance, then the least room lost. Among equals, GPUs are left to empty.
-pub fn best_place(a: &Candidate, b: &Candidate) -> std::cmp::Ordering {
-    fn key(it: &Candidate) -> impl Ord {
-        let first = (it.memory_mib, !it.exists, it.is_on_demand, it.compute_slices, &it.room_lost);
-        (first, it.prolongs_ms, &it.room_left, it.destroyed, it.index, it.start)
-    }
-    key(a).cmp(&key(b))
-}
+use crate::{Gpu, Hold, Mode, Place, Profile, text};
 
 /// The place that a waiting request is closest to getting.
 pub(super) struct Claim {
@@ -41,34 +13,6 @@ pub(super) struct Claim {
     pub ends: bool,
     /// A reservation in its way that has no end, such as a pin.
     pub standing: Option<String>,
-}
-
-/// A GPU with MIG on.
-#[derive(Clone)]
-struct Ground<'a> {
-    gpu: &'a Gpu,
-    board: &'a Board,
-    reshapes: bool,
-    /// Of what is held, and of what this round has given away.
-    usage: Usage,
-    /// The units that are kept for an earlier request or a queued goal.
-    barred: u64,
-    /// From now until its last lease ends.
-    leased_for_ms: u64,
-}
-
-/// A shared device.
-#[derive(Clone)]
-struct Pool<'a> {
-    gpu: &'a Gpu,
-    share: &'a Share,
-    total_mib: u64,
-    free_mib: u64,
-    free_seats: usize,
-    free_sm_percent: u8,
-    /// Whose MPS group has it.
-    uid: Option<u32>,
-    is_barred: bool,
 }
 
 #[derive(Clone)]
@@ -312,130 +256,4 @@ impl<'a> Room<'a> {
             .map(|pool| (pool.total_mib, format!("a seat by {}", way.word())));
         self.grounds.iter().filter(|_| way == Way::Instance).flat_map(of_ground).chain(seats).collect()
     }
-}
-
-impl Ground<'_> {
-    fn mask(&self, place: &Place) -> u64 {
-        self.board.profile(&place.profile).map_or(0, |profile| profile.mask(place.start))
-    }
-
-    fn has(&self, profile: &Profile, start: u8) -> bool {
-        let is_it = |place: &Place| place.start == start && place.profile == profile.name;
-        self.gpu.instances.iter().any(|live| is_it(&live.place) && self.gpu.device(Some(&live.place)).is_some())
-    }
-
-    /// The profiles, by position, and the starts that would answer a request if nothing held them. Where the GPU can't
-    /// be reshaped, an instance may be larger than it need be.
-    fn sites(&self, request: &Request) -> impl Iterator<Item = (usize, u8)> {
-        let reshapes = self.reshapes && !request.existing_only;
-        let (least, named) = match &request.size {
-            Size::MemoryMib(mib) => (self.board.smallest_with_memory(*mib), false),
-            Size::Profile(name) => (
-                names::resolve(self.board, name)
-                    .ok()
-                    .filter(|found| found.compute == found.profile.compute_slices)
-                    .map(|found| found.profile),
-                true,
-            ),
-        };
-        let suits = move |profile: &Profile| {
-            least.is_some_and(|least| {
-                if named {
-                    least == profile
-                } else {
-                    profile.memory_mib == least.memory_mib || (!reshapes && profile.memory_mib > least.memory_mib)
-                }
-            })
-        };
-        let profiles = self.board.profiles.iter().enumerate().filter(move |(_, profile)| suits(profile));
-        profiles.flat_map(move |(position, profile)| {
-            let may_create = reshapes && (named || profile.is_plain());
-            let is_open = move |start: &&u8| {
-                profile.mask(**start) & self.barred == 0 && (may_create || self.has(profile, **start))
-            };
-            profile.starts.iter().filter(is_open).map(move |&start| (position, start))
-        })
-    }
-
-    fn candidate(&self, position: usize, start: u8, lasts_ms: u64) -> Candidate {
-        let (profile, mut after) = (&self.board.profiles[position], self.usage.clone());
-        after.add(self.board, position, start);
-        let exists = self.has(profile, start);
-        Candidate {
-            memory_mib: profile.memory_mib,
-            compute_slices: profile.compute_slices,
-            exists,
-            is_on_demand: self.reshapes,
-            room_lost: self
-                .usage
-                .room(self.board)
-                .iter()
-                .zip(after.room(self.board))
-                .map(|(before, after)| before - after)
-                .collect(),
-            prolongs_ms: lasts_ms.saturating_sub(self.leased_for_ms),
-            room_left: after.room(self.board),
-            destroyed: self
-                .gpu
-                .instances
-                .iter()
-                .filter(|live| !exists && self.mask(&live.place) & profile.mask(start) != 0)
-                .count(),
-            index: self.gpu.id.index,
-            start,
-        }
-    }
-}
-
-impl Pool<'_> {
-    /// The seat that the request would get here, if the device is of its kind and size.
-    fn grant(&self, request: &Request) -> Option<Grant> {
-        let Size::MemoryMib(memory_mib) = request.size else { return None };
-        let sm_percent =
-            (request.way == Way::Mps).then(|| request.sm_percent.unwrap_or((100 / self.share.seats.max(1)).max(1)));
-        let grant = || Grant {
-            gpu: self.gpu.id.clone(),
-            place: self.share.place.clone(),
-            way: request.way,
-            memory_mib,
-            sm_percent,
-        };
-        (self.share.way == request.way && memory_mib <= self.total_mib).then(grant)
-    }
-
-    fn has_room(&self, grant: &Grant, owner: &Person) -> bool {
-        let is_theirs = self.uid.is_none_or(|uid| owner.uid == Some(uid));
-        !self.is_barred
-            && is_theirs
-            && self.free_seats > 0
-            && grant.memory_mib <= self.free_mib
-            && grant.sm_percent.unwrap_or(0) <= self.free_sm_percent
-    }
-
-    fn seat(&mut self, grant: &Grant) {
-        self.free_seats = self.free_seats.saturating_sub(1);
-        self.free_mib = self.free_mib.saturating_sub(grant.memory_mib);
-        self.free_sm_percent = self.free_sm_percent.saturating_sub(grant.sm_percent.unwrap_or(0));
-    }
-}
-
-/// The layout with what is held, these instances whole, and every idle one that still has room.
-pub fn goal_with(gpu: &Gpu, new: &[&Place]) -> Goal {
-    let (held, idle): (Vec<_>, Vec<_>) =
-        gpu.instances.iter().filter(|live| !new.contains(&&live.place)).partition(|live| live.state().is_held());
-    let mut instances: Vec<Wanted> = new
-        .iter()
-        .map(|&place| Wanted::new(place.clone(), None))
-        .chain(held.iter().map(|live| Wanted::from(&live.geometry())))
-        .collect();
-    for (board, live) in gpu.board.iter().flat_map(|board| idle.iter().map(move |live| (board, live))) {
-        let (places, position) = (
-            Vec::from_iter(instances.iter().map(Wanted::place)),
-            board.profiles.iter().position(|profile| profile.name == live.place.profile),
-        );
-        if position.is_some_and(|position| Usage::of(board, &places).admits(board, position, live.place.start)) {
-            instances.push(Wanted::from(&live.geometry()));
-        }
-    }
-    Goal::Layout { instances }
 }

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::planner::Usage;
 use crate::{
-    Board, ComputeInstance, Gpu, GpuId, Hold, Instance, LiveCompute, LiveInstance, Mig, Mode, Node, Owner, Place,
-    Problem, Revision, Shape, State, names,
+    Board, ComputeInstance, Gpu, GpuId, Hold, Instance, LiveInstance, Mig, Mode, Node, Owner, Place, Problem, Revision,
+    Shape, State, names,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -169,29 +169,10 @@ impl Geometry {
         let holds = |holder: &Option<String>| {
             Vec::from_iter(holder.clone().map(|note| Hold::Reservation { owner: Owner::Remote { name: note } }))
         };
-        let compute = |&geometry: &ComputeInstance| LiveCompute {
-            geometry,
-            id: 0,
-            profile_id: 0,
-            size: geometry.slices,
-            sms: 0,
-            uuid: None,
-            device_index: None,
-            holds: Vec::new(),
-        };
         let board = self.board_of(gpu);
         let live = |it: &InstanceGeometry| LiveInstance {
-            place: it.place.clone(),
-            id: 0,
-            compute: it.compute.iter().map(compute).collect(),
-            compute_profiles: board
-                .and_then(|board| board.profile(&it.place.profile))
-                .map(|profile| profile.assumed_compute_profiles())
-                .unwrap_or_default(),
             holds: holds(&it.holder),
-            memory: None,
-            utilisation_percent: None,
-            idle_since_ms: None,
+            ..LiveInstance::assumed(board, &Instance { place: it.place.clone(), compute: it.compute.clone() })
         };
         Gpu {
             id: GpuId { node: String::new(), uuid: gpu.uuid.clone(), index: gpu.index, name: gpu.model.clone() },

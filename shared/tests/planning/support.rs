@@ -43,26 +43,7 @@ pub fn process() -> Hold {
 }
 
 pub fn live(board: &Board, instance: &Instance) -> LiveInstance {
-    let compute = |&geometry: &ComputeInstance| LiveCompute {
-        geometry,
-        id: 0,
-        profile_id: 0,
-        size: geometry.slices,
-        sms: 0,
-        uuid: None,
-        device_index: None,
-        holds: vec![],
-    };
-    LiveInstance {
-        place: instance.place.clone(),
-        id: 0,
-        compute: instance.compute.iter().map(compute).collect(),
-        compute_profiles: board.profile(&instance.place.profile).unwrap().assumed_compute_profiles(),
-        holds: vec![],
-        memory: None,
-        utilisation_percent: None,
-        idle_since_ms: None,
-    }
+    LiveInstance::assumed(Some(board), instance)
 }
 
 pub fn gpu_with(board: &Board, layout: &Layout) -> Gpu {

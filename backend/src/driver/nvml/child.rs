@@ -58,7 +58,7 @@ impl ChildSession {
         };
         let child = Arc::new(Mutex::new(command.spawn()?));
         let waiting: Waiting = Arc::new(Mutex::new(Some(HashMap::new())));
-        let (answers, callers) = (BufReader::new(socket.try_clone()?), waiting.clone());
+        let (answers, callers) = (BufReader::with_capacity(64 * 1024, socket.try_clone()?), waiting.clone());
         thread::Builder::new().spawn(move || {
             for (id, answer) in answers.lines().map_while(|line| serde_json::from_str::<Response>(&line.ok()?).ok()) {
                 if let Some(caller) = callers.lock().as_mut().and_then(|callers| callers.remove(&id)) {

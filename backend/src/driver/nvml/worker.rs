@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-use std::thread;
+
 use std::time::Duration;
 
 use nix::sys::signal::{SigSet, Signal};
@@ -29,22 +29,19 @@ pub fn run(library: &OsStr, changing: bool) -> io::Result<()> {
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let requests =
         BufReader::new(socket.try_clone()?).lines().map_while(|line| serde_json::from_str::<Request>(&line.ok()?).ok());
+    // The process ends with the session.
     let (session, socket, change_under_way) =
-        (NvmlSession::open(library, changing), Mutex::new(socket), Mutex::new(()));
-    thread::scope(|scope| {
-        for (id, query) in requests {
-            let (session, socket, change_under_way) = (&session, &socket, &change_under_way);
-            scope.spawn(move || {
-                let _guard = matches!(query, Query::Change { .. }).then(|| change_under_way.lock());
-                let answer =
-                    session.as_ref().map_err(Clone::clone).and_then(|session| answer(session, query, changing));
-                let _ = socket.lock().write_all(&protocol::line(&(id, answer)));
-            });
-        }
-        let _finished = change_under_way.try_lock_for(LAST_CALL);
-        // Reads that hang must not keep the driver attached, so the threads are not joined.
-        std::process::exit(0)
-    })
+        &*Box::leak(Box::new((NvmlSession::open(library, changing), Mutex::new(socket), Mutex::new(()))));
+    for (id, query) in requests {
+        crate::threads::start(move || {
+            let _guard = matches!(query, Query::Change { .. }).then(|| change_under_way.lock());
+            let answer = session.as_ref().map_err(Clone::clone).and_then(|session| answer(session, query, changing));
+            let _ = socket.lock().write_all(&protocol::line(&(id, answer)));
+        });
+    }
+    let _finished = change_under_way.try_lock_for(LAST_CALL);
+    // Reads that hang must not keep the driver attached, so the threads are not joined.
+    std::process::exit(0)
 }
 
 fn answer(session: &NvmlSession, query: Query, changing: bool) -> Answer<Value> {
