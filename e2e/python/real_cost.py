@@ -15,7 +15,7 @@ import nvitop
 import psutil
 from real_gpu import JOB, output
 
-SAMPLES = 120
+SAMPLES = 260
 
 
 def spent_ms(pid: int) -> float:
