@@ -13,6 +13,7 @@ import time
 import aiohttp
 import nvitop
 import psutil
+
 from real_gpu import JOB, output
 
 SAMPLES = 260

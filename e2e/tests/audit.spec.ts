@@ -23,7 +23,7 @@ test("filters find a change, live in the address, and go into the export", async
   await filters.getByLabel("Text").fill("100% fri");
   await page.keyboard.press("Enter");
   await expect.poll(() => Object.fromEntries(new URL(page.url()).searchParams)).toEqual({
-    kind: "operation", gpu: expect.stringMatching(/^GPU-/) as string, outcome: "applied", actor: "ADMIN", from: "2020-03-06T00:00:00Z", text: "100% fri",
+    kind: "operation", gpu: expect.stringMatching(/^GPU-/) as unknown as string, outcome: "applied", actor: "ADMIN", from: "2020-03-06T00:00:00Z", text: "100% fri",
   });
   await page.reload();
   await expect(deck.entries).toHaveCount(1);
