@@ -44,7 +44,9 @@ fn hints_come_for_what_is_long_idle_far_too_large_or_in_the_way() {
     let mut large = gpu("h100-80gb-sxm", "7g.80gb@0!");
     for (used_mib, activity, minutes, wanted) in [
         (9000, None, 30, Some("1g.20gb@0")),
-        (9000, Some(20), 30, Some("2g.20gb@0")),
+        // With a quarter to spare, 19% of 132 SMs fits in a 2g's 32, and 20% does not.
+        (9000, Some(19), 30, Some("2g.20gb@0")),
+        (9000, Some(20), 30, Some("3g.40gb@0")),
         (9000, Some(90), 30, None),
         (35_000, None, 30, None),
         (9000, None, 29, None),
