@@ -21,15 +21,15 @@ impl HoldSource for Stored {
             return Ok(());
         }
         let unreadable = |_| "migdeck's store, which has the pins and leases, can't be read".to_owned();
-        for pin in self.0.pins(&gpu.id.uuid).map_err(unreadable)? {
+        let (pins, ledger, baseline) = self.0.of_gpu(&gpu.id.uuid).map_err(unreadable)?;
+        for pin in pins {
             if let Some(instance) = gpu.instances.iter_mut().find(|instance| instance.place == pin.place) {
                 instance.holds.push(Hold::Reservation { owner: Owner::Pin { by: pin.by, note: pin.note } });
             }
         }
-        let ledger = self.0.ledger().map_err(unreadable)?;
         ledger.mark(gpu, now_ms());
         gpu.on_demand |= ledger.on_demand.contains(&gpu.id.uuid);
-        if let Some(baseline) = self.0.baseline(&gpu.id.uuid).map_err(unreadable)? {
+        if let Some(baseline) = baseline {
             // Until a difference has been put on record it may be an operation's own work.
             let differs = baseline.seen == gpu.shape() && !baseline.seen.matches(&baseline.wanted);
             (gpu.restores, gpu.unadopted, gpu.wanted) =

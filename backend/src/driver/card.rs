@@ -2,7 +2,7 @@
 
 use migdeck_shared::{Board, Mode};
 
-use super::{Answer, DriverError, Identity, Reading, Session, System, code};
+use super::{Answer, DriverError, Event, Identity, Reading, Session, System, code};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Card {
@@ -35,7 +35,18 @@ impl Card {
     }
 
     pub fn read(&mut self, session: &dyn Session) -> Answer<Reading> {
-        let mut reading = self.read_once(session)?;
+        let reading = self.read_once(session)?;
+        self.complete(session, reading)
+    }
+
+    /// What has been heard goes into `events` even if the reading fails.
+    pub fn sample(&mut self, session: &dyn Session, events: &mut Vec<Event>) -> Answer<Reading> {
+        let (heard, reading) = session.sample(self.identity.index, &self.profiles())?;
+        events.extend(heard);
+        self.complete(session, reading?)
+    }
+
+    fn complete(&mut self, session: &dyn Session, mut reading: Reading) -> Answer<Reading> {
         if self.board.is_none() && reading.mig.is_some_and(|mig| mig.current == Mode::On) {
             // Older drivers list profiles only once MIG is on, and instances can only be listed by profile.
             let unlisted = || DriverError::nvml("listing profiles", code::NOT_SUPPORTED);
@@ -57,8 +68,10 @@ impl Card {
     }
 
     fn read_once(&self, session: &dyn Session) -> Answer<Reading> {
-        let profiles =
-            self.board.iter().flat_map(|board| &board.profiles).map(|profile| (profile.id, profile.max_instances));
-        session.read(self.identity.index, &profiles.collect::<Vec<_>>())
+        session.read(self.identity.index, &self.profiles())
+    }
+
+    fn profiles(&self) -> Vec<(u32, u8)> {
+        self.board.iter().flat_map(|board| &board.profiles).map(|profile| (profile.id, profile.max_instances)).collect()
     }
 }

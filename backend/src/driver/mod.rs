@@ -52,6 +52,11 @@ pub trait Session: Send + Sync {
     /// What happened since the last such call in this session. The first call starts the listening.
     fn events(&self, gpu: u32) -> Answer<Vec<Event>>;
 
+    /// `events` and `read` in one, for watching. The pending mode may be as it was two seconds ago.
+    fn sample(&self, gpu: u32, profiles: &[(u32, u8)]) -> Answer<(Vec<Event>, Answer<Reading>)> {
+        Ok((self.events(gpu)?, self.read(gpu, profiles)))
+    }
+
     /// Lets go of the driver, failing any call that is under way. Says whether that was done within `patience`.
     fn close(&self, patience: Duration) -> bool;
 }

@@ -22,6 +22,7 @@ pub struct Host {
     /// Looking a user up can mean asking a directory server.
     users: Mutex<HashMap<u32, Option<String>>>,
     booted_at_s: OnceLock<Option<u64>>,
+    boot_id: OnceLock<Option<String>>,
     pub(super) processes: Mutex<HashMap<u32, (Instant, migdeck_shared::Process)>>,
     /// The last walk over /proc, and when it was made.
     pub(super) census: Mutex<Option<(Instant, Programs)>>,
@@ -33,6 +34,7 @@ impl Host {
             root: root.to_owned(),
             users: Mutex::default(),
             booted_at_s: OnceLock::new(),
+            boot_id: OnceLock::new(),
             processes: Mutex::default(),
             census: Mutex::default(),
         }
@@ -68,7 +70,10 @@ impl Host {
     }
 
     pub fn boot_id(&self) -> String {
-        self.read("proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned()
+        let read = || Some(self.read("proc/sys/kernel/random/boot_id")?.trim().to_owned());
+        // Only a simulated host can reboot under a running process.
+        let lasting = self.boot_id.get_or_init(|| read().filter(|_| self.root == Path::new("/")));
+        lasting.clone().or_else(read).unwrap_or_default()
     }
 
     /// Changes with every reboot and every load of the kernel module, either of which empties every GPU.

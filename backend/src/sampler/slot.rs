@@ -130,7 +130,7 @@ impl Reader {
                 known.insert(same.unwrap_or_else(|| Card::new(session, &link.system, identity)))
             }
         };
-        events.extend(session.events(index)?);
+        let reading = card.sample(session, events);
         if let Some(earlier) = earlier.filter(|_| !is_confirmed) {
             // The old session heard whatever came before the new one began to listen.
             events.extend(
@@ -142,7 +142,7 @@ impl Reader {
                     .filter(|event| *event != Event::MigChanged),
             );
         }
-        let reading = card.read(session)?;
+        let reading = reading?;
         self.link = Some(link.clone());
         Ok(surveyor.survey(card, &reading, Freshness::Recent))
     }

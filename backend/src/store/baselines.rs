@@ -105,7 +105,7 @@ fn first_seen_fact(gpu: &str) -> String {
     format!("first seen {gpu}")
 }
 
-fn get(db: &Connection, gpu: &str) -> Result<Option<Baseline>, Failure> {
+pub(super) fn get(db: &Connection, gpu: &str) -> Result<Option<Baseline>, Failure> {
     let json: Option<String> = db
         .prepare_cached("SELECT baseline FROM baselines WHERE gpu = ?")?
         .query_row([gpu], |row| row.get(0))

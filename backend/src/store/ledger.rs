@@ -30,7 +30,7 @@ impl Store {
         })
     }
 
-    fn current_ledger(&self, db: &Connection) -> Result<Arc<Ledger>, Failure> {
+    pub(super) fn current_ledger(&self, db: &Connection) -> Result<Arc<Ledger>, Failure> {
         let (mut known, mut statement) =
             (self.ledger.lock(), db.prepare_cached("SELECT version, ledger FROM ledger WHERE version != ?")?);
         if let Some(row) = statement.query([known.0])?.next()? {

@@ -87,6 +87,11 @@ impl Store {
         self.exists().then_some(()).ok_or_else(|| self.problem("be found", "Give the --data-dir that the daemon uses. If migdeck has not run here yet, there is nothing on record."))
     }
 
+    /// All that the store adds to a reading of a GPU, as of one moment.
+    pub fn of_gpu(&self, gpu: &str) -> Result<(Vec<Pin>, Arc<Ledger>, Option<Baseline>), Problem> {
+        self.read(|db| Ok((pins::of(db, gpu)?, self.current_ledger(db)?, baselines::get(db, gpu)?)))
+    }
+
     pub fn fact(&self, name: &str) -> Result<Option<String>, Problem> {
         self.read(|db| fact(db, name))
     }

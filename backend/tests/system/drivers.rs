@@ -35,6 +35,7 @@ on_both_drivers!(
     each_failure_has_its_own_problem,
     a_lost_or_hanging_gpu_fails_alone,
     events_are_heard,
+    a_sample_shows_a_new_mode_and_a_lost_gpu_at_once_and_a_pending_mode_soon,
     closing_a_session_lets_go_of_the_driver,
     read_only_has_no_changing_session,
 );
@@ -288,6 +289,21 @@ fn events_are_heard(open: Open) {
     assert_eq!(session.events(0).unwrap(), [Event::Xid { code: 94, instance: Some(3) }, Event::MigChanged]);
     assert!(session.events(1).unwrap().contains(&Event::Xid { code: 79, instance: None }));
     assert_eq!(session.events(0).unwrap(), []);
+}
+
+fn a_sample_shows_a_new_mode_and_a_lost_gpu_at_once_and_a_pending_mode_soon(open: Open) {
+    let rig = Rig::new(&["a30"]);
+    let session = open(&rig).open().unwrap();
+    let mode = || session.sample(0, &[])?.1.map(|reading| reading.mig.unwrap());
+    for wanted in [Mode::On, Mode::Off, Mode::On] {
+        let is_on = wanted == Mode::On;
+        rig.edit(|machine| (machine.gpus[0].mig, machine.gpus[0].pending_mig) = (is_on, is_on));
+        assert_eq!(mode(), Ok(Mig::settled(wanted)));
+    }
+    rig.edit(|machine| machine.gpus[0].pending_mig = false);
+    eventually("the pending mode", || mode().ok().filter(|mig| mig.pending == Mode::Off));
+    rig.edit(|machine| machine.gpus[0].lost = true);
+    assert!(mode().unwrap_err().is(code::GPU_IS_LOST));
 }
 
 fn closing_a_session_lets_go_of_the_driver(open: Open) {

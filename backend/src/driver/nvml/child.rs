@@ -125,6 +125,10 @@ impl Session for ChildSession {
         self.ask(Query::Events { gpu })
     }
 
+    fn sample(&self, gpu: u32, profiles: &[(u32, u8)]) -> Answer<(Vec<Event>, Answer<Reading>)> {
+        self.ask(Query::Sample { gpu, profiles: profiles.to_vec() })
+    }
+
     fn close(&self, patience: Duration) -> bool {
         let _ = self.socket.lock().shutdown(Shutdown::Both);
         self.has_gone_within(GRACE) || {

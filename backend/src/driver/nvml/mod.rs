@@ -8,6 +8,7 @@ mod ffi;
 mod monitor;
 mod protocol;
 mod session;
+mod telemetry;
 pub mod worker;
 
 use std::ffi::OsString;

@@ -1,8 +1,9 @@
-//! What a session keeps of one GPU between reads: utilisation samples and its event set.
+//! What a session keeps of one GPU between reads: utilisation samples, its event set and its mode.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use migdeck_shared::{Mig, Telemetry};
 use nvml_wrapper::bitmasks::event::EventTypes;
 use nvml_wrapper::enums::gpm::GpmMetricId;
 use nvml_wrapper::gpm::{GpmSample, gpm_metrics_get};
@@ -10,10 +11,12 @@ use nvml_wrapper::{Device, EventSet};
 use nvml_wrapper_sys::bindings::nvmlEventData_t;
 
 use super::ffi;
-use crate::driver::{Event, InstanceReading};
+use crate::driver::{Answer, Event, InstanceReading};
 
 /// GPM needs its two samples more than 100 ms apart.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(120);
+/// On an H200, asking for the mode takes longer than all of a sample's other calls together.
+const MODE_LASTS: Duration = Duration::from_millis(1900);
 
 /// An instance's id, profile and start.
 type Key = (u32, u32, u8);
@@ -30,9 +33,33 @@ pub struct Monitor {
     samples: HashMap<Key, Sampled>,
     /// The inner `None` is a driver that offers no events.
     events: Option<Option<EventSet<'static>>>,
+    mode: Option<KnownMode>,
+}
+
+struct KnownMode {
+    at: Instant,
+    mig: Option<Mig>,
+    /// Which of the gauges could be read then.
+    had: [bool; 2],
 }
 
 impl Monitor {
+    /// Asks again at any sign of a change. A GPU's utilisation can be read only with MIG off, and a lost one has no
+    /// gauges at all, so only a pending mode can change with no sign.
+    pub fn mode(
+        &mut self,
+        events: &[Event],
+        gauges: &Telemetry,
+        ask: impl FnOnce() -> Answer<Option<Mig>>,
+    ) -> Answer<Option<Mig>> {
+        let had = [gauges.utilisation_percent.is_some(), gauges.temperature_c.is_some()];
+        let known = match self.mode.take() {
+            Some(known) if events.is_empty() && known.had == had && known.at.elapsed() < MODE_LASTS => known,
+            _ => KnownMode { at: Instant::now(), mig: ask()?, had },
+        };
+        Ok(self.mode.insert(known).mig)
+    }
+
     /// Fills in the utilisation of the instances that were there at the last read too. Ampere has no such figure.
     pub fn measure(&mut self, device: &Device<'static>, instances: &mut [InstanceReading]) {
         let mut earlier = std::mem::take(&mut self.samples);

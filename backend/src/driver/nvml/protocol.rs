@@ -12,6 +12,7 @@ pub enum Query {
     Profiles { gpu: u32 },
     Read { gpu: u32, profiles: Vec<(u32, u8)> },
     Events { gpu: u32 },
+    Sample { gpu: u32, profiles: Vec<(u32, u8)> },
     Change { gpu: u32, call: Call },
 }
 

@@ -4,9 +4,7 @@ use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::sync::Arc;
 
-use migdeck_shared::{ComputeProfile, Engines, Memory, Mig, Mode, Profile, Telemetry};
-use nvml_wrapper::bitmasks::device::ThrottleReasons;
-use nvml_wrapper::enum_wrappers::device::{Clock, TemperatureSensor};
+use migdeck_shared::{ComputeProfile, Engines, Mig, Mode, Profile, Telemetry};
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 use nvml_wrapper_sys::bindings::nvmlComputeInstancePlacement_t;
@@ -15,16 +13,11 @@ use parking_lot::Mutex;
 
 use super::ffi::{self, ProcessList, Raw, RawDevice, RawInstance};
 use super::monitor::Monitor;
+use super::telemetry::{memory, telemetry};
 use crate::driver::{
     Answer, Call, ComputeKind, ComputeReading, DriverError, Event, Identity, InstanceReading, InstanceRef,
     ProcessReading, Reading, System, VmReading, code,
 };
-
-const THROTTLING: ThrottleReasons = ThrottleReasons::SW_POWER_CAP
-    .union(ThrottleReasons::HW_SLOWDOWN)
-    .union(ThrottleReasons::SW_THERMAL_SLOWDOWN)
-    .union(ThrottleReasons::HW_THERMAL_SLOWDOWN)
-    .union(ThrottleReasons::HW_POWER_BRAKE_SLOWDOWN);
 
 /// Ends the walk over profile indices with a driver that never answers INVALID_ARGUMENT.
 const MOST_PROFILE_INDICES: u32 = 64;
@@ -139,33 +132,35 @@ impl NvmlSession {
 
     pub fn read(&self, index: u32, profiles: &[(u32, u8)]) -> Answer<Reading> {
         let device = self.device(index)?;
-        let mode = |number: u32| if number == 0 { Mode::Off } else { Mode::On };
-        let mig = match device.mig_mode() {
-            Err(NvmlError::NotSupported) => None,
-            answer => Some(
-                answer
-                    .doing("reading MIG mode")
-                    .map(|mig| Mig { current: mode(mig.current), pending: mode(mig.pending) })?,
-            ),
-        };
+        self.read_in_mode(index, &device, profiles, mig(&device)?, telemetry(&device))
+    }
+
+    pub fn sample(&self, index: u32, profiles: &[(u32, u8)]) -> Answer<(Vec<Event>, Answer<Reading>)> {
+        let (device, kept) = (self.device(index)?, self.kept(index));
+        let (events, telemetry) = (kept.lock().monitor.events(&device), telemetry(&device));
+        let mig = kept.lock().monitor.mode(&events, &telemetry, || mig(&device));
+        Ok((events, mig.and_then(|mig| self.read_in_mode(index, &device, profiles, mig, telemetry))))
+    }
+
+    fn read_in_mode(
+        &self,
+        index: u32,
+        device: &Device<'static>,
+        profiles: &[(u32, u8)],
+        mig: Option<Mig>,
+        telemetry: Telemetry,
+    ) -> Answer<Reading> {
         let is_on = mig.is_some_and(|mig| mig.current == Mode::On);
         let vm = |(id, instance)| VmReading { id, instance: (instance != u32::MAX).then_some(instance) };
         let mut mig_devices = Vec::new();
-        let instances = if is_on { self.instances(index, &device, profiles, &mut mig_devices) } else { Ok(Vec::new()) };
-        let asked = std::iter::once(&device).chain(mig_devices.iter().filter(|_| self.changing));
+        let instances = if is_on { self.instances(index, device, profiles, &mut mig_devices) } else { Ok(Vec::new()) };
+        let asked = std::iter::once(device).chain(mig_devices.iter().filter(|_| self.changing));
         Ok(Reading {
             mig,
             instances,
             processes: processes(asked.map(RawDevice::of)).doing("listing processes"),
-            vms: RawDevice::of(&device).vms().doing("listing VMs").map(|vms| vms.into_iter().map(vm).collect()),
-            telemetry: Telemetry {
-                memory: memory(&device),
-                utilisation_percent: device.utilization_rates().ok().map(|rates| rates.gpu.min(100) as u8),
-                temperature_c: device.temperature(TemperatureSensor::Gpu).ok(),
-                power_w: device.power_usage().ok().map(|milliwatts| milliwatts / 1000),
-                sm_clock_mhz: device.clock_info(Clock::SM).ok(),
-                is_throttled: device.current_throttle_reasons().ok().map(|reasons| reasons.intersects(THROTTLING)),
-            },
+            vms: RawDevice::of(device).vms().doing("listing VMs").map(|vms| vms.into_iter().map(vm).collect()),
+            telemetry,
         })
     }
 
@@ -310,8 +305,14 @@ fn compute_kinds(handle: RawInstance<'_>) -> Raw<Vec<ComputeKind>> {
     Ok(kinds)
 }
 
-fn memory(device: &Device<'_>) -> Option<Memory> {
-    device.memory_info().ok().map(|memory| Memory { used_mib: memory.used >> 20, total_mib: memory.total >> 20 })
+fn mig(device: &Device<'_>) -> Answer<Option<Mig>> {
+    let mode = |number: u32| if number == 0 { Mode::Off } else { Mode::On };
+    match device.mig_mode() {
+        Err(NvmlError::NotSupported) => Ok(None),
+        answer => answer
+            .doing("reading MIG mode")
+            .map(|mig| Some(Mig { current: mode(mig.current), pending: mode(mig.pending) })),
+    }
 }
 
 /// All three lists of each device. A process that is in several counts once.

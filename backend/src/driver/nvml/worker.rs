@@ -54,6 +54,7 @@ fn answer(session: &NvmlSession, query: Query, changing: bool) -> Answer<Value> 
         Query::Profiles { gpu } => encoded(session.profiles(gpu)),
         Query::Read { gpu, profiles } => encoded(session.read(gpu, &profiles)),
         Query::Events { gpu } => encoded(session.events(gpu)),
+        Query::Sample { gpu, profiles } => encoded(session.sample(gpu, &profiles)),
         Query::Change { gpu, call } if changing => encoded(session.change(gpu, &call)),
         Query::Change { .. } => Err(DriverError::ReadOnly),
     }
