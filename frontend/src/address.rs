@@ -1,12 +1,11 @@
 //! The page's addresses: the sub-path that a proxy may put before them, and the view state in their query.
 
-use leptos::prelude::*;
-use leptos_router::NavigateOptions;
-use leptos_router::hooks::{use_location, use_navigate};
 use migdeck_shared::draft::Objection;
 use web_sys::UrlSearchParams;
 
 use crate::browser;
+use crate::prelude::*;
+use crate::routing::Route;
 
 /// Empty, or like `/migdeck`.
 pub fn base() -> String {
@@ -61,21 +60,15 @@ fn changed(pathname: &str, search: &str, pairs: impl IntoIterator<Item = (&'stat
 
 /// The query of the address that is shown.
 #[derive(Clone, Copy)]
-pub struct Query {
-    pathname: Memo<String>,
-    search: Memo<String>,
-    navigate: Callback<(String, NavigateOptions)>,
-}
+pub struct Query(Route);
 
 impl Query {
     pub fn current() -> Self {
-        let (location, navigate) = (use_location(), use_navigate());
-        let navigate = Callback::new(move |(to, options): (String, _)| navigate(&to, options));
-        Self { pathname: location.pathname, search: location.search, navigate }
+        Self(Route::current())
     }
 
     pub fn get(self, name: &str) -> Option<String> {
-        value(&self.search.read(), name)
+        value(&self.0.search.read(), name)
     }
 
     pub fn time(self, name: &str) -> Option<u64> {
@@ -92,12 +85,11 @@ impl Query {
     }
 
     pub fn set(self, pairs: impl IntoIterator<Item = (&'static str, String)>) {
-        let to = changed(&self.pathname.read_untracked(), &self.search.read_untracked(), pairs);
-        self.navigate.run((to, NavigateOptions { resolve: false, scroll: false, ..NavigateOptions::default() }));
+        self.0.go(&changed(&self.0.pathname.get_untracked(), &self.0.search.get_untracked(), pairs));
     }
 
     /// To another of the console's pages.
     pub fn leave_for(self, path: &str) {
-        self.navigate.run((of(path), NavigateOptions { resolve: false, ..NavigateOptions::default() }));
+        self.0.open(&of(path));
     }
 }

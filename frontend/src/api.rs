@@ -13,9 +13,9 @@ use migdeck_shared::preset::Preset;
 use migdeck_shared::probe::Probe;
 use migdeck_shared::{Code, Problem};
 use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
-use crate::address;
+use crate::{address, json};
 
 pub type Options<'a> = &'a [(&'static str, String)];
 
@@ -51,7 +51,7 @@ pub async fn apply(plan: &PlanId, reason: String) -> Result<Operation, Problem> 
     post(&format!("plans/{plan}/apply"), &ApplyRequest { reason: Some(reason) }).await
 }
 
-pub async fn act(action: &Action) -> Result<Action, Problem> {
+pub async fn act(action: &Action) -> Result<IgnoredAny, Problem> {
     post("actions", action).await
 }
 
@@ -125,16 +125,23 @@ async fn get<T: DeserializeOwned>(route: &str, options: Options<'_>) -> Result<T
 }
 
 async fn post<T: DeserializeOwned>(route: &str, body: &impl Serialize) -> Result<T, Problem> {
-    send(Request::post(&url(route, &[])).json(body)).await
+    send(Request::post(&url(route, &[])).header("Content-Type", "application/json").body(json::write(body))).await
 }
 
 async fn send<T: DeserializeOwned>(request: Result<Request, gloo_net::Error>) -> Result<T, Problem> {
-    let silent = || Problem::new(Code::Unreachable, "The daemon did not answer.", "Try again when the page is live.");
+    json::read(&answer_to(request).await?).ok_or_else(silent)
+}
+
+async fn answer_to(request: Result<Request, gloo_net::Error>) -> Result<String, Problem> {
     let response = request.map_err(|_| silent())?.send().await.map_err(|_| silent())?;
     let text = response.text().await.map_err(|_| silent())?;
     if response.ok() {
-        serde_json::from_str(if text.is_empty() { "null" } else { &text }).map_err(|_| silent())
+        Ok(if text.is_empty() { "null".into() } else { text })
     } else {
-        Err(serde_json::from_str(&text).unwrap_or_else(|_| silent()))
+        Err(json::read(&text).unwrap_or_else(silent))
     }
+}
+
+fn silent() -> Problem {
+    Problem::new(Code::Unreachable, "The daemon did not answer.", "Try again when the page is live.")
 }

@@ -1,10 +1,10 @@
 //! The bar at the top, and the banner that says when the picture is not live.
 
-use leptos::prelude::*;
 use leptos::task::spawn_local;
-use leptos_router::hooks::use_location;
 use migdeck_shared::text;
 
+use crate::prelude::*;
+use crate::routing::Route;
 use crate::state::{Page, Status, page};
 use crate::ui::joined;
 use crate::{address, api};
@@ -30,7 +30,7 @@ pub fn Brand() -> impl IntoView {
 pub fn Header() -> impl IntoView {
     const TAB: &str = "border-b-2 border-transparent py-3.5 whitespace-nowrap text-dim hover:text-ink aria-[current=page]:border-busy aria-[current=page]:text-ink";
     let Page { live, editor, .. } = page();
-    let pathname = use_location().pathname;
+    let pathname = Route::current().pathname;
     let node = move || live.node.get().unwrap_or_default();
     // Under a hub, access is managed there.
     let fleet = address::hub().filter(|_| !address::is_hub());

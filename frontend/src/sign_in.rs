@@ -1,11 +1,11 @@
 //! The page for someone who is not signed in.
 
-use leptos::prelude::*;
 use leptos::task::spawn_local;
 use migdeck_shared::api::Credentials;
 use migdeck_shared::draft::Objection;
 
 use crate::header::Brand;
+use crate::prelude::*;
 use crate::state::page;
 use crate::ui::{Field, Notice, with_code};
 use crate::{address, api};

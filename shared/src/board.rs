@@ -1,5 +1,6 @@
 //! What one GPU offers: its profiles, their placements and its engine totals.
 
+use crate::short;
 use std::ops::Add;
 
 use serde::{Deserialize, Serialize};
@@ -135,8 +136,8 @@ impl Board {
     /// Derives the totals from the profiles. There is no board without a profile.
     pub fn new(mut profiles: Vec<Profile>, driver_version: &str) -> Option<Self> {
         profiles.retain(|profile| profile.size > 0 && !profile.starts.is_empty());
-        profiles.iter_mut().for_each(|profile| profile.starts.sort_unstable());
-        profiles.sort_by_key(|profile| (profile.compute_slices, profile.size, profile.index));
+        profiles.iter_mut().for_each(|profile| short::sort(&mut profile.starts));
+        short::sort_by_key(&mut profiles, |profile| (profile.compute_slices, profile.size, profile.index));
         let width = profiles.iter().flat_map(|p| p.starts.iter().map(|start| start.saturating_add(p.size))).max()?;
         let edges = profiles.iter().flat_map(|p| p.starts.iter().chain([&p.size]));
         let major = driver_version.split('.').next().and_then(|major| major.parse::<u32>().ok());

@@ -52,7 +52,7 @@ pub fn gres(plans: &[GpuPlan], gpus: &[Gpu]) -> String {
     for gpu in gpus {
         let shape = shape_after(plans, gpu);
         if shape.mig.is_none_or(|mig| mig.current == Mode::Off) {
-            *counts.entry(gpu.id.name.to_lowercase().replace(' ', "_")).or_default() += 1;
+            *counts.entry(gpu.id.name.to_ascii_lowercase().replace(' ', "_")).or_default() += 1;
         }
         for instance in shape.layout.instances() {
             for compute in &instance.compute {

@@ -1,7 +1,7 @@
 //! Every full layout that a GPU can still reach.
 
 use crate::planner::Usage;
-use crate::{Board, Goal, Gpu, Mode, Place, Profile, Target, Wanted};
+use crate::{Board, Goal, Gpu, Mode, Place, Profile, Target, Wanted, short};
 
 /// The layouts that keep every held instance and have no room for another, as targets. Those that keep the most of
 /// what stands come first, then those with the largest instances. `variants` lets profiles such as `+me` take part.
@@ -15,7 +15,7 @@ pub fn full_layouts(gpu: &Gpu, variants: bool) -> Vec<Target> {
         .collect();
     let mut found = Vec::new();
     fill(board, &sites, 0, &Usage::of(board, &held), &mut held, &mut found);
-    found.sort_by_key(|places| gpu.instances.iter().filter(|live| !places.contains(&live.place)).count());
+    short::sort_by_key(&mut found, |places| gpu.instances.iter().filter(|live| !places.contains(&live.place)).count());
     let wanted = |place: Place| {
         gpu.instance(&place).map_or_else(|| Wanted::new(place, None), |live| Wanted::from(&live.geometry()))
     };

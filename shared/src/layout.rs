@@ -1,5 +1,6 @@
 //! The instances of one GPU with their positions: geometry alone, without ids, holds or telemetry.
 
+use crate::short;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -51,7 +52,7 @@ impl Instance {
 
 pub(crate) fn sorted_split(sizes: impl IntoIterator<Item = u8>) -> Vec<u8> {
     let mut split: Vec<u8> = sizes.into_iter().collect();
-    split.sort_unstable_by(|a, b| b.cmp(a));
+    short::sort_by(&mut split, |a, b| b.cmp(a));
     split
 }
 
@@ -81,8 +82,8 @@ impl Layout {
 
 impl From<Vec<Instance>> for Layout {
     fn from(mut instances: Vec<Instance>) -> Self {
-        instances.iter_mut().for_each(|instance| instance.compute.sort_unstable());
-        instances.sort_unstable();
+        instances.iter_mut().for_each(|instance| short::sort(&mut instance.compute));
+        short::sort(&mut instances);
         Self(instances)
     }
 }

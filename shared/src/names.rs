@@ -14,7 +14,7 @@ pub struct Name {
 
 impl Name {
     pub fn parse(written: &str) -> Result<Self, Problem> {
-        Self::split(&written.trim().to_lowercase()).ok_or_else(|| {
+        Self::split(&written.trim().to_ascii_lowercase()).ok_or_else(|| {
             Problem::new(
                 Code::UnknownProfile,
                 format!("\"{written}\" is not a profile name."),
@@ -104,19 +104,27 @@ pub fn resolve<'a>(board: &'a Board, written: &str) -> Result<Resolved<'a>, Prob
     Ok(Resolved { profile, compute: name.compute.unwrap_or(profile.compute_slices), warning })
 }
 
+/// Beyond any machine, and still exact as a number in a browser.
+const MOST_MIB: u64 = 1 << 50;
+
 /// Reads a memory size into MiB, rounding up. G and GB are decimal, Gi and MiB binary, and a bare number is GB.
 pub fn parse_memory(written: &str) -> Result<u64, Problem> {
-    let text = written.trim().to_lowercase();
+    let text = written.trim().to_ascii_lowercase();
     let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
-    let bytes = match unit.trim() {
-        "" | "g" | "gb" => Some(1e9),
-        "gi" | "gib" => Some(1024.0 * 1024.0 * 1024.0),
-        "m" | "mb" => Some(1e6),
-        "mi" | "mib" => Some(1024.0 * 1024.0),
+    let bytes: Option<u128> = match unit.trim() {
+        "" | "g" | "gb" => Some(1_000_000_000),
+        "gi" | "gib" => Some(1 << 30),
+        "m" | "mb" => Some(1_000_000),
+        "mi" | "mib" => Some(1 << 20),
         _ => None,
     };
-    match (number.parse::<f64>(), bytes) {
-        (Ok(number), Some(bytes)) if number > 0.0 => Ok((number * bytes / (1024.0 * 1024.0)).ceil() as u64),
+    let (whole, decimals) = number.split_once('.').unwrap_or((number, ""));
+    let mib = |bytes: u128| {
+        let scaled = format!("{whole}{decimals}").parse::<u128>().ok()?.checked_mul(bytes)?;
+        u64::try_from(scaled.div_ceil(10_u128.checked_pow(decimals.len() as u32)?).div_ceil(1 << 20)).ok()
+    };
+    match bytes.and_then(mib) {
+        Some(mib @ 1..MOST_MIB) => Ok(mib),
         _ => Err(Problem::bad_request(
             format!("\"{written}\" is not a memory size."),
             "Write it like 24 GB, 20 GiB or 5120 MiB.",
@@ -132,7 +140,8 @@ pub fn roster(written: &str) -> Result<Vec<String>, Problem> {
     };
     let lines = written.split(['\n', '\r']).filter(|line| !line.trim_start().starts_with('#')).map(cells);
     let rows: Vec<Vec<String>> = lines.filter(|row| row.iter().any(|cell| !cell.is_empty())).collect();
-    let is_heading = |cell: &String| ["user", "users", "username", "login"].contains(&cell.to_lowercase().as_str());
+    let is_heading =
+        |cell: &String| ["user", "users", "username", "login"].contains(&cell.to_ascii_lowercase().as_str());
     let wrong =
         |what: String| Problem::bad_request(what, "Give one name on each line, or a table with a column headed user.");
     let is_list = rows.iter().all(|row| row[1..].iter().all(String::is_empty));
@@ -145,7 +154,7 @@ pub fn roster(written: &str) -> Result<Vec<String>, Problem> {
             rows[n + 1..].iter().map(|row| row.get(column).cloned().unwrap_or_default()).collect()
         }
         ([first, rest @ ..], _)
-            if is_list && ["name", "names", "student", "account"].contains(&first[0].to_lowercase().as_str()) =>
+            if is_list && ["name", "names", "student", "account"].contains(&first[0].to_ascii_lowercase().as_str()) =>
         {
             rest.iter().map(|row| row[0].clone()).collect()
         }

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::GpuId;
+use crate::short;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
@@ -86,7 +87,7 @@ impl Measurement {
     /// The lowest, the median and the highest of its rates.
     pub fn spread(&self) -> [f64; 3] {
         let mut rates = self.rates.clone();
-        rates.sort_by(f64::total_cmp);
+        short::sort_by(&mut rates, f64::total_cmp);
         [0, rates.len() / 2, rates.len().saturating_sub(1)].map(|at| rates.get(at).copied().unwrap_or_default())
     }
 }

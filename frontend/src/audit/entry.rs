@@ -1,10 +1,10 @@
 //! One audit entry: a line that opens into the layouts, the steps and what was running.
 
-use leptos::prelude::*;
 use migdeck_shared::api::{Channel, Entry, EntryKind, GpuProgress};
 use migdeck_shared::text::{self, plain};
 
 use super::ReturnButton;
+use crate::prelude::*;
 use crate::ui::{BeforeAndAfter, HoldList, Notice, OutcomePill, Stages, Steps, held_label, joined, layout_grid};
 use crate::{address, browser};
 

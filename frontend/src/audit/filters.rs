@@ -1,11 +1,11 @@
 //! The audit log's filters. They live in the address, so that a link shows a colleague the same entries.
 
-use leptos::prelude::*;
 use migdeck_shared::api::{EntryKind, Outcome};
 use migdeck_shared::text;
 
 use crate::address::{self, Query};
 use crate::api;
+use crate::prelude::*;
 use crate::state::page;
 use crate::ui::{Choice, SearchField, TimeField, api_word, gpu_options};
 

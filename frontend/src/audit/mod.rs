@@ -4,7 +4,6 @@ mod entry;
 mod filters;
 mod returning;
 
-use leptos::prelude::*;
 use leptos::task::spawn_local;
 use migdeck_shared::Problem;
 use migdeck_shared::api::{AuditPage, Entry};
@@ -12,6 +11,7 @@ use migdeck_shared::api::{AuditPage, Entry};
 pub use returning::ReturnButton;
 
 use crate::address::Query;
+use crate::prelude::*;
 use crate::state::page;
 use crate::ui::{Button, Notice, Sheet};
 use crate::{api, browser};

@@ -1,11 +1,11 @@
 //! Planning a return to an earlier layout.
 
-use leptos::prelude::*;
 use migdeck_shared::Shape;
 use migdeck_shared::draft::{Edit, Objection};
 
 use crate::address::Query;
 use crate::browser;
+use crate::prelude::*;
 use crate::state::{Page, ids, page};
 use crate::ui::Button;
 

@@ -5,7 +5,6 @@ mod rollouts;
 
 use std::time::Duration;
 
-use leptos::prelude::*;
 use leptos::task::spawn_local;
 use migdeck_shared::fleet::{FleetNode, FleetPage, NodeState};
 use migdeck_shared::{Code, Problem, text};
@@ -14,6 +13,7 @@ pub use rollouts::Rollouts;
 
 use crate::address::{self, Query};
 use crate::api;
+use crate::prelude::*;
 use crate::state::{Page, Status, ids, page};
 use crate::ui::{Button, Choice, Notice, SearchField};
 

@@ -1,10 +1,10 @@
 //! One node of the fleet, with a thin grid for each GPU.
 
-use leptos::prelude::*;
 use migdeck_shared::fleet::{Ease, FleetNode, GpuGeometry, NodeState};
 use migdeck_shared::{Mode, text};
 
 use crate::address;
+use crate::prelude::*;
 use crate::ui::{columns, joined, span_of, with_code};
 
 #[component]

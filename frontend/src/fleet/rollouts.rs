@@ -1,11 +1,12 @@
 //! Rolling a preset out over a label selector: first what each node would do, then how it goes.
 
-use leptos::prelude::*;
 use leptos::task::spawn_local;
 use migdeck_shared::fleet::{Rollout, RolloutNode, RolloutRequest, RolloutState};
+use migdeck_shared::short;
 use migdeck_shared::text;
 
 use crate::layouts::{Import, Shelf, ShelfAnswer};
+use crate::prelude::*;
 use crate::state::{Page, page};
 use crate::ui::{Button, Choice, Field, Section, Sheet, with_code};
 use crate::{address, api, browser};
@@ -23,7 +24,7 @@ pub fn Rollouts() -> impl IntoView {
         Shelf::new(editor),
     );
     let second = Memo::new(move |_| live.snapshot.read().now_ms / 1000);
-    Effect::new(move || {
+    effect(move || {
         live.last_entry.get();
         spawn_local(async move {
             _ = api::fleet_presets().await.map(|found| {
@@ -31,7 +32,7 @@ pub fn Rollouts() -> impl IntoView {
             })
         });
     });
-    Effect::new(move || {
+    effect(move || {
         second.get();
         spawn_local(async move { _ = api::rollouts().await.map(|found| all.try_set(found)) });
     });
@@ -115,7 +116,7 @@ pub fn Rollouts() -> impl IntoView {
 
 fn nodes(rollout: &Rollout) -> impl IntoView + use<> {
     let mut nodes = Vec::from_iter(&rollout.nodes);
-    nodes.sort_by_key(|node| node.state);
+    short::sort_by_key(&mut nodes, |node| node.state);
     let row = |node: &&RolloutNode| {
         view! {
             <li class="flex flex-wrap items-baseline gap-x-3 border-t border-line py-1.5">

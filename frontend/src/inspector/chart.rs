@@ -2,19 +2,19 @@
 
 use std::collections::VecDeque;
 
-use leptos::prelude::*;
 use leptos::task::spawn_local;
 use migdeck_shared::history::{STEP_MS, STEPS, Track};
 use migdeck_shared::{Place, text};
 
 use crate::api;
+use crate::prelude::*;
 use crate::state::page;
 
 #[component]
 pub fn Chart(uuid: String, place: Option<Place>) -> impl IntoView {
     let (live, track) = (page().live, RwSignal::new(Track::default()));
     let step = Memo::new(move |_| live.snapshot.read().now_ms / (STEP_MS / 2));
-    Effect::new(move || {
+    effect(move || {
         let (_, uuid, place) = (step.get(), uuid.clone(), place.clone());
         spawn_local(async move {
             _ = api::history(uuid.clone())

@@ -1,6 +1,5 @@
 //! A whole GPU in the inspector.
 
-use leptos::prelude::*;
 use migdeck_shared::api::{Action, GpuSelector};
 use migdeck_shared::draft::Edit;
 use migdeck_shared::{Gpu, Mode, Telemetry, text};
@@ -8,6 +7,7 @@ use migdeck_shared::{Gpu, Mode, Telemetry, text};
 use super::Figure;
 use super::holds::Holds;
 use crate::address;
+use crate::prelude::*;
 use crate::state::{Page, page};
 use crate::ui::{ActionButton, Button, Copyable};
 

@@ -1,9 +1,9 @@
 //! The audit entry that created an instance.
 
-use leptos::prelude::*;
 use migdeck_shared::api::{Entry, EntryKind};
 use migdeck_shared::{Place, text};
 
+use crate::prelude::*;
 use crate::state::page;
 use crate::{address, api};
 

@@ -1,10 +1,10 @@
 //! Every full layout that one GPU can reach around its held instances.
 
-use leptos::prelude::*;
 use migdeck_shared::{Gpu, GpuPlan, Hold, Place, Target, gallery, planner, text};
 
 use super::{GpuChoice, chosen_gpu};
 use crate::address::Query;
+use crate::prelude::*;
 use crate::state::page;
 use crate::ui::{Button, Notice, held_label, layout_grid};
 
@@ -48,7 +48,7 @@ pub fn Gallery(query: Query) -> impl IntoView {
             </label>
         </div>
         <ul class="grid grid-cols-1 gap-3 md:grid-cols-2" aria-label="Full layouts">
-            <For each={move || targets.read().iter().take(shown.get()).cloned().collect::<Vec<_>>()} key=|target| format!("{target:?}") let:target><Reachable gpu target /></For>
+            <For each={move || targets.read().iter().take(shown.get()).cloned().collect::<Vec<_>>()} key=crate::json::write let:target><Reachable gpu target /></For>
         </ul>
         <Show when=move || targets.read().get(shown.get()).is_some()><Button class="mx-auto" on_press=move || shown.update(|shown| *shown += AT_A_TIME)>"Show more"</Button></Show>
     }

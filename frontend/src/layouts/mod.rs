@@ -5,7 +5,6 @@ mod presets;
 mod saving;
 mod targets;
 
-use leptos::prelude::*;
 use migdeck_shared::draft::{Draft, Edit};
 use migdeck_shared::preset::PresetEntry;
 use migdeck_shared::{Gpu, GpuPlan, text};
@@ -13,6 +12,7 @@ use migdeck_shared::{Gpu, GpuPlan, text};
 pub use saving::{Import, Shelf, ShelfAnswer};
 
 use crate::address::{self, Query};
+use crate::prelude::*;
 use crate::state::{Page, ids, page};
 use crate::ui::{Button, Choice, Sheet, held_label, layout_grid};
 

@@ -1,6 +1,5 @@
 //! The presets, each drawn on the boards that it is for. `?preset=` opens one to apply it.
 
-use leptos::prelude::*;
 use leptos::task::spawn_local;
 use migdeck_shared::api::PresetChange;
 use migdeck_shared::draft::Objection;
@@ -10,6 +9,7 @@ use migdeck_shared::{Gpu, planner, text};
 use super::saving::{Saving, Shelf};
 use super::targets::Targets;
 use crate::address::{self, Query};
+use crate::prelude::*;
 use crate::state::{Page, page};
 use crate::ui::{Irrevocable, Notice, layout_grid};
 use crate::{api, browser};
@@ -20,7 +20,7 @@ pub fn Presets(query: Query) -> impl IntoView {
     let blanks =
         Memo::new(move |_| live.gpus.read().iter().filter(|gpu| gpu.mig.is_some()).map(Gpu::blank).collect::<Vec<_>>());
     let (presets, shelf) = (RwSignal::new(None::<Vec<Preset>>), Shelf::new(editor));
-    Effect::new(move || {
+    effect(move || {
         let _ = (live.last_entry.get(), blanks.read());
         spawn_local(async move {
             match api::presets().await {
@@ -49,7 +49,7 @@ pub fn Presets(query: Query) -> impl IntoView {
                 <h2 class="caption mt-1">{title}</h2>
                 <p class="text-dim">{move || members.read().as_ref().is_some_and(Vec::is_empty).then_some(if_empty)}</p>
                 <div class="grid grid-cols-1 gap-3 md:grid-cols-2">
-                    <For each=move || members.get().unwrap_or_default() key=|preset| format!("{preset:?}") let:preset><Card preset blanks shelf /></For>
+                    <For each=move || members.get().unwrap_or_default() key=crate::json::write let:preset><Card preset blanks shelf /></For>
                 </div>
             </section>
         }

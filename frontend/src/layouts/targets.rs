@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use leptos::prelude::*;
 use migdeck_shared::draft::{Edit, Objection, Replay};
 use migdeck_shared::preset::{self, PresetEntry};
 use migdeck_shared::{GpuId, GpuPlan, Problem, text};
 
+use crate::prelude::*;
 use crate::review::WhenIdle;
 use crate::state::page;
 use crate::ui::{BeforeAndAfter, Button};

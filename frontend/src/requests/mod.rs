@@ -7,12 +7,12 @@ mod quotas;
 mod sharing;
 mod waiting;
 
-use leptos::prelude::*;
 use leptos::task::spawn_local;
 use migdeck_shared::api::CapacityChange;
 use migdeck_shared::capacity::Ledger;
 
 use crate::address::{self, Query};
+use crate::prelude::*;
 use crate::state::{Editor, Page, page};
 use crate::ui::Sheet;
 use crate::{api, browser};
@@ -44,7 +44,7 @@ pub fn Requests() -> impl IntoView {
     let (Page { live, editor, .. }, query) = (page(), Query::current());
     let desk = Desk { editor, ledger: RwSignal::default() };
     let round = Memo::new(move |_| (live.last_entry.get(), live.snapshot.read().now_ms / POLL_MS));
-    Effect::new(move || {
+    effect(move || {
         round.get();
         spawn_local(async move { _ = api::ledger().await.map(|ledger| desk.ledger.try_set(ledger)) });
     });

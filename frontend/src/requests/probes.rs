@@ -2,22 +2,23 @@
 
 use std::collections::BTreeMap;
 
-use leptos::prelude::*;
 use leptos::task::spawn_local;
 use migdeck_shared::draft::Objection;
 use migdeck_shared::probe::{Arrangement, Measurement, Probe};
+use migdeck_shared::short;
 use migdeck_shared::text;
 
 use super::minute;
 use crate::address::Query;
 use crate::api;
+use crate::prelude::*;
 use crate::state::{Page, page};
 use crate::ui::{Choice, Notice, Section};
 
 #[component]
 pub fn Probes() -> impl IntoView {
     let (Page { live, editor, .. }, query, probes) = (page(), Query::current(), RwSignal::new(None::<Vec<Probe>>));
-    Effect::new(move || {
+    effect(move || {
         live.last_entry.get();
         spawn_local(async move {
             api::probes()
@@ -57,7 +58,7 @@ fn Charts(probe: Probe) -> impl IntoView {
     let mut charts = BTreeMap::<_, Vec<&Measurement>>::new();
     probe.measurements.iter().for_each(|it| charts.entry(it.work).or_default().push(it));
     let chart = |mut all: Vec<&Measurement>| {
-        all.sort_by_key(|it| (it.beside, it.jobs, it.arrangement));
+        short::sort_by_key(&mut all, |it| (it.beside, it.jobs, it.arrangement));
         let (work, most) = (all[0].work, all.iter().map(|it| it.spread()[2]).fold(f64::MIN_POSITIVE, f64::max));
         let group = |alike: &[&Measurement]| {
             let title = alike[0].beside.map_or(

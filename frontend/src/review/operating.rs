@@ -1,10 +1,10 @@
 //! An operation's steps as they happen, and how it ended.
 
-use leptos::prelude::*;
 use migdeck_shared::api::{Operation, Outcome};
 use migdeck_shared::draft::Objection;
 
 use super::{Close, Frame, PlanAgain};
+use crate::prelude::*;
 use crate::state::{Page, Stage, Status, page};
 use crate::ui::{BeforeAndAfter, Notice, OutcomePill, Stages, Steps};
 
@@ -43,8 +43,10 @@ pub fn Operating() -> impl IntoView {
                 {move || view! { <BeforeAndAfter plan=plan.get_value() after=ending.get().and_then(|ending| ending.result).unwrap_or_else(|| plan.get_value().after) /> }}
                 <Steps plan=first.plan.clone() reports=Signal::derive(move || progress.get().map(|progress| progress.steps).unwrap_or_default()) />
                 {move || progress.get().map(|progress| view! { <Stages stages=progress.stages /> })}
-                <div role="alert">{move || ending.get().and_then(|ending| ending.problem).map(|about| view! { <Notice about tone="gone" /> })}</div>
-                <div role="alert" class="*:mt-2">{move || ending.get().map(|ending| ending.afterwards.into_iter().map(|about| view! { <Notice about /> }).collect_view())}</div>
+                <div role="alert" class="*:mt-2">
+                    {move || ending.get().and_then(|ending| ending.problem).map(|about| view! { <Notice about tone="gone" /> })}
+                    {move || ending.get().map(|ending| ending.afterwards.into_iter().map(|about| view! { <Notice about /> }).collect_view())}
+                </div>
             </section>
         }
     };

@@ -1,6 +1,5 @@
 //! "Apply when idle": reviewing a change that holds are in the way of, and queueing it.
 
-use leptos::prelude::*;
 use leptos::task::spawn_local;
 use migdeck_shared::GpuPlan;
 use migdeck_shared::api::CapacityChange;
@@ -8,6 +7,7 @@ use migdeck_shared::draft::{Edit, Objection, Replay};
 
 use super::{Close, Frame, Reason};
 use crate::address::Query;
+use crate::prelude::*;
 use crate::state::{Page, page};
 use crate::ui::{Button, Notice, TimeField};
 use crate::{api, browser};

@@ -4,10 +4,10 @@
 use std::time::Duration;
 
 use leptos::ev;
-use leptos::prelude::*;
 use web_sys::{Element, KeyboardEvent};
 
 use super::{Hand, Page, Spot, ids};
+use crate::prelude::*;
 use crate::{address, browser};
 
 /// A press that moves less than this is a click.
@@ -56,7 +56,7 @@ pub fn listen(page: Page) {
         }
     });
     let dragging = Memo::new(move |_| hand.pointer.read().is_some());
-    Effect::new(move || {
+    effect(move || {
         if let Some(Ok(timer)) =
             dragging.get().then(|| set_interval_with_handle(move || scroll_at_edge(hand), Duration::from_millis(16)))
         {
@@ -89,7 +89,7 @@ fn on_key(Page { hand, editor, review, .. }: Page, event: &KeyboardEvent) -> boo
         return false;
     }
     let (is_carrying, command) = (hand.carried.read_untracked().is_some(), event.ctrl_key() || event.meta_key());
-    match event.key().to_lowercase().as_str() {
+    match event.key().to_ascii_lowercase().as_str() {
         "z" if command && !event.shift_key() => editor.undo(),
         "z" | "y" if command => editor.redo(),
         "escape" if is_carrying => hand.put_down(),

@@ -1,10 +1,10 @@
 //! What the daemon last said, and how far that can be trusted now.
 
-use leptos::prelude::*;
 use migdeck_shared::api::{Message, Operation, Role, Session, Snapshot};
 use migdeck_shared::{Gpu, Hold, Node, Telemetry};
 
 use crate::browser;
+use crate::prelude::*;
 
 /// Frames come four times a second, so this much silence is no longer live.
 const STALE_AFTER_MS: u64 = 3000;

@@ -1,5 +1,7 @@
 //! The page's state. All of it is owned by the root, so no view can outlive a signal that it reads.
 
+use crate::prelude::*;
+
 mod editor;
 mod hand;
 
@@ -7,8 +9,6 @@ mod input;
 mod live;
 mod review;
 mod socket;
-
-use leptos::prelude::*;
 
 pub use editor::{Editor, Selection};
 pub use hand::{Hand, Spot, Stop, stops};

@@ -4,14 +4,14 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use leptos::prelude::*;
 use leptos::task::spawn_local;
 use migdeck_shared::api::{Message, SIGNED_OUT_CLOSE_CODE};
 use wasm_bindgen::prelude::*;
 use web_sys::{CloseEvent, MessageEvent, WebSocket};
 
 use super::{Live, Status};
-use crate::{address, api, browser};
+use crate::prelude::*;
+use crate::{address, api, browser, json};
 
 const GIVE_UP_AFTER_MS: u64 = 10_000;
 const LONGEST_WAIT_MS: u64 = 4000;
@@ -98,16 +98,16 @@ fn open(shared: &Shared, live: Live) -> Option<Socket> {
         WebSocket::new(&(location().origin().ok()?.replacen("http", "ws", 1) + &address::of("/api/v1/stream"))).ok()?;
     let (for_messages, for_closing) = (shared.clone(), shared.clone());
     let on_message = Closure::new(move |event: MessageEvent| {
-        match serde_json::from_str(&event.data().as_string().unwrap_or_default()) {
+        match json::read_message(&event.data().as_string().unwrap_or_default()) {
             // A node may be of another version than its hub, whose page this is.
-            Ok(Message::Snapshot(snapshot))
+            Some(Message::Snapshot(snapshot))
                 if Some(&snapshot.build) != browser::meta("build").as_ref()
                     && (address::is_hub() || address::hub().is_none()) =>
             {
                 lose(&for_messages, live, Status::NewVersion)
             }
-            Err(_) => lose(&for_messages, live, Status::NewVersion),
-            Ok(message) => {
+            None => lose(&for_messages, live, Status::NewVersion),
+            Some(message) => {
                 let mut connection = for_messages.borrow_mut();
                 (connection.heard_at, connection.failures) = (Some(browser::now_ms()), 0);
                 live.receive(message);

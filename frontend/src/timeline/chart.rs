@@ -1,10 +1,10 @@
 //! Time from left to right and slices from top to bottom: instances as bars, and their holds inside them.
 
-use leptos::prelude::*;
 use migdeck_shared::api::{Event, Timeline};
 use migdeck_shared::{Mode, Place, text};
 
 use crate::browser;
+use crate::prelude::*;
 
 /// Part of the chart, in percent.
 struct Bar {
@@ -102,7 +102,9 @@ pub fn Chart(
     };
     let slices =
         move || line.read().as_ref().and_then(|line| line.board.as_ref()).map_or(0, |board| board.memory_slices());
-    let slid = |event: web_sys::Event| event_target_value(&event).parse::<f64>().ok().map(|ms| ms as u64);
+    let slid = |event: web_sys::Event| {
+        Some(js_sys::parse_float(&event_target_value(&event))).filter(|ms| ms.is_finite()).map(|ms| ms as u64)
+    };
     view! {
         <section class="card grid grid-cols-[auto_1fr] gap-x-2 p-3" aria-label="Chart">
             <div class="grid font-mono text-[11px] text-dim" aria-hidden="true">{move || (0..slices()).map(|slice| view! { <span class="self-center">{slice}</span> }).collect_view()}</div>

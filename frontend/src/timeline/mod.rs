@@ -3,12 +3,12 @@
 mod chart;
 mod moment;
 
-use leptos::prelude::*;
 use leptos::task::spawn_local;
 use migdeck_shared::Problem;
 use migdeck_shared::api::Timeline;
 
 use crate::address::Query;
+use crate::prelude::*;
 use crate::state::page;
 use crate::ui::{Button, Choice, Notice, Sheet, TimeField, gpu_options};
 use crate::{api, browser};
@@ -43,7 +43,7 @@ pub fn TimeLine() -> impl IntoView {
             cut.get().filter(|&cut| chosen.get().is_some_and(|at| at <= cut)).or(edge.get()),
         ))
     });
-    Effect::new(move || {
+    effect(move || {
         let (Some(view @ (_, hours, edge)), _) = (&asked.get(), round.get()) else { return };
         let (view, from_ms) =
             (view.clone(), edge.unwrap_or_else(|| untrack(|| live.now_ms())).saturating_sub(hours * HOUR_MS));
@@ -60,7 +60,7 @@ pub fn TimeLine() -> impl IntoView {
             }
         });
     });
-    Effect::new(move || {
+    effect(move || {
         let missed = chosen.get().filter(|&at| {
             line.read().as_ref().is_some_and(|line| at < line.from_ms && line.to_ms - at < hours.get() * HOUR_MS)
         });
@@ -70,7 +70,7 @@ pub fn TimeLine() -> impl IntoView {
     });
     // While the slider is dragged the address stays as it is.
     let dragged = RwSignal::new(None::<u64>);
-    Effect::new(move || {
+    effect(move || {
         chosen.get();
         dragged.set(None);
     });

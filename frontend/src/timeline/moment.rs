@@ -1,12 +1,12 @@
 //! The GPU as it was at one moment, and who made it so.
 
-use leptos::prelude::*;
 use migdeck_shared::Place;
 use migdeck_shared::api::{Cause, Event, Period, Span, Timeline};
 use migdeck_shared::draft::Objection;
 use migdeck_shared::text::{self, plain};
 
 use crate::audit::ReturnButton;
+use crate::prelude::*;
 use crate::ui::{Button, HoldList, Notice, held_label, layout_grid};
 use crate::{address, browser};
 

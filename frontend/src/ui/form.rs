@@ -1,8 +1,7 @@
 //! Labelled inputs.
 
-use leptos::prelude::*;
-
 use crate::browser;
+use crate::prelude::*;
 use crate::state::Live;
 
 #[component]

@@ -4,7 +4,6 @@ mod diagram;
 mod form;
 mod sheet;
 
-use leptos::prelude::*;
 use leptos::task::spawn_local;
 use migdeck_shared::api::{Action, Outcome};
 use migdeck_shared::draft::Objection;
@@ -15,6 +14,7 @@ pub use form::{Choice, Field, SearchField, TimeField, gpu_options};
 pub use sheet::{LastObjection, Section, Sheet, headings};
 
 use crate::browser;
+use crate::prelude::*;
 use crate::state::{Page, page};
 
 /// While it has an objection it stays focusable, and gives that as its reason.
@@ -130,7 +130,7 @@ pub fn ProfileName(name: String) -> impl IntoView {
 
 /// What the API calls a variant of an enum.
 pub fn api_word(value: impl serde::Serialize) -> String {
-    serde_json::to_string(&value).unwrap_or_default().replace('"', "")
+    crate::json::write(&value).unwrap_or_default().replace('"', "")
 }
 
 pub fn columns(count: u8) -> String {

@@ -1,8 +1,7 @@
 //! The frame of every page but the GPUs'.
 
-use leptos::prelude::*;
-
 use super::{Button, Notice};
+use crate::prelude::*;
 use crate::state::{ids, page};
 
 #[component]

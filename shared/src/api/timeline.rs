@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Board, GpuId, HoldAt, Shape, Xid};
+use crate::{Board, GpuId, HoldAt, Shape, Xid, short};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
@@ -102,7 +102,7 @@ impl Timeline {
                 Event::Xid(_) => {}
             }
         }
-        holds.sort_by(|a, b| a.place.cmp(&b.place));
+        short::sort_by(&mut holds, |a, b| a.place.cmp(&b.place));
         Ok(holds)
     }
 }

@@ -2,7 +2,7 @@
 
 use super::site::{Filling, Ground, Site, without};
 use crate::layout::sorted_split;
-use crate::{Board, Code, Goal, Instance, Place, Problem, Profile, names};
+use crate::{Board, Code, Goal, Instance, Place, Problem, Profile, names, short};
 
 /// What a goal asks of one profile.
 #[derive(Clone, Debug)]
@@ -48,7 +48,7 @@ pub(super) fn demands(board: &Board, goal: &Goal, warnings: &mut Vec<String>) ->
                     sorted_split(instance.split.clone().unwrap_or(vec![compute])),
                 ));
             }
-            wanted.sort();
+            short::sort(&mut wanted);
             Ok(each(&|profile| {
                 Demand::At(
                     wanted

@@ -3,7 +3,7 @@
 use super::demand::Demand;
 use super::search;
 use super::site::Ground;
-use crate::{Blocker, Board, Code, Gpu, Hold, Owner, Place, Problem, Profile, State, rules, slices, text};
+use crate::{Blocker, Board, Code, Gpu, Hold, Owner, Place, Problem, Profile, State, rules, short, slices, text};
 
 pub(super) fn explain(board: &Board, ground: Ground<'_>, demands: &[Demand]) -> Problem {
     let fits_with = |pins: &[Blocker]| search::best(board, Ground { pins, ..ground }, demands).is_some();
@@ -15,7 +15,7 @@ pub(super) fn explain(board: &Board, ground: Ground<'_>, demands: &[Demand]) -> 
         pins.filter(|(n, _)| (bits >> n & 1 == 1) == chosen).map(|(_, pin)| pin.clone()).collect()
     };
     let mut sets: Vec<u32> = (1..1 << ground.pins.len()).collect();
-    sets.sort_by_key(|bits| bits.count_ones());
+    short::sort_by_key(&mut sets, |bits| bits.count_ones());
     let smallest = sets.into_iter().find(|&bits| fits_with(&part(bits, false)));
     held(ground.gpu, smallest.map_or_else(|| ground.pins.to_vec(), |bits| part(bits, true)))
 }
@@ -89,7 +89,7 @@ fn broken_rule(board: &Board, ground: Ground<'_>, demands: &[Demand]) -> Problem
         };
         needed.extend(std::iter::repeat_n(profile, count));
     }
-    places.sort();
+    short::sort(&mut places);
     if let Some(violation) = rules::check_places(board, &places).first() {
         return illegal(violation);
     }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use crate::board::span_mask;
 use crate::layout::sorted_split;
-use crate::{Blocker, ComputeInstance, ComputeProfile, Gpu, Instance, LiveInstance, Place, Profile};
+use crate::{Blocker, ComputeInstance, ComputeProfile, Gpu, Instance, LiveInstance, Place, Profile, short};
 
 /// A GPU, and the holds that the search must respect. Leaving some out finds the ones that are in the way.
 #[derive(Clone, Copy)]
@@ -28,7 +28,7 @@ impl<'a> Ground<'a> {
     pub fn sites(&self, profile: &'a Profile) -> Vec<Site<'a>> {
         let standing = self.gpu.instances.iter().filter(|live| live.place.profile == profile.name);
         let mut starts: Vec<u8> = profile.starts.iter().copied().chain(standing.map(|live| live.place.start)).collect();
-        starts.sort_unstable();
+        short::sort(&mut starts);
         starts.dedup();
         starts.into_iter().map(|start| self.site(profile, start)).collect()
     }
@@ -101,7 +101,7 @@ impl Site<'_> {
         }
         self.arrange(&self.pieces(), pool, &mut Vec::new(), &mut all);
         // Among equals the large compute instances go first, as a split is written.
-        all.sort_by_cached_key(|filling| {
+        short::sort_by_key(&mut all, |filling| {
             let positions: Vec<_> =
                 filling.instance.compute.iter().map(|compute| (compute.start, Reverse(compute.slices))).collect();
             (filling.split.clone(), filling.steps, positions)
@@ -165,7 +165,7 @@ impl Site<'_> {
     }
 
     fn filling(&self, mut compute: Vec<ComputeInstance>) -> Filling {
-        compute.sort_unstable();
+        short::sort(&mut compute);
         let steps = self.live.map_or(1, |live| {
             let kept = compute.iter().filter(|&&geometry| live.compute_at(geometry).is_some()).count();
             (live.compute.len() - kept) + (compute.len() - kept)
