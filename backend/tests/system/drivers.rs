@@ -302,7 +302,7 @@ fn a_sample_shows_a_new_mode_and_a_lost_gpu_at_once_and_a_pending_mode_soon(open
     }
     rig.edit(|machine| machine.gpus[0].pending_mig = false);
     eventually("the pending mode", || mode().ok().filter(|mig| mig.pending == Mode::Off));
-    rig.edit(|machine| machine.gpus[0].lost = true);
+    rig.edit(|machine| machine.gpus[0].error = Some(code::GPU_IS_LOST));
     assert!(mode().unwrap_err().is(code::GPU_IS_LOST));
 }
 

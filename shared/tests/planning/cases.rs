@@ -98,7 +98,16 @@ fn a_size_is_matched_by_real_memory_not_by_name() {
     assert_eq!(chosen("5120 MiB"), Some("1g.10gb"));
     assert_eq!(chosen("5G"), Some("1g.5gb"));
     assert_eq!(chosen("41 GiB"), None);
-    assert!(names::parse_memory("lots").is_err());
+}
+
+#[test]
+fn a_size_is_read_exactly_and_rounded_up() {
+    for (written, mib) in [("9.75Gi", 9984), (".5 GiB", 512), ("10.", 9537), ("1.048576 MB", 1), ("1.048577mb", 2)] {
+        assert_eq!(names::parse_memory(written), Ok(mib), "{written}");
+    }
+    for written in ["lots", "", ".", "0.0G", "1.2.3", "-1G", "1e3", &"9".repeat(16), &"9".repeat(50)] {
+        assert!(names::parse_memory(written).is_err(), "{written}");
+    }
 }
 
 #[test]

@@ -9,4 +9,5 @@ mod layout_counts;
 mod presets;
 mod properties;
 mod rosters;
+mod sorting;
 mod support;
