@@ -4,6 +4,10 @@ use std::error::Error;
 use std::path::PathBuf;
 use std::{env, fs};
 
+#[cfg(feature = "ui")]
+#[path = "build/ordering.rs"]
+mod ordering;
+
 type Outcome<T> = Result<T, Box<dyn Error>>;
 
 fn main() -> Outcome<()> {
@@ -26,6 +30,7 @@ mod page {
     use std::process::Command;
     use std::{env, fs};
 
+    use brotli::enc::backward_references::BrotliEncoderMode;
     use flate2::Compression;
     use flate2::write::GzEncoder;
 
@@ -46,6 +51,7 @@ mod page {
             .out_name("page")
             .web(true)?
             .omit_default_module_path(false)
+            .remove_name_section(true)
             .generate(out)?;
 
         let asset = |name: &str| fs::read(workspace.join("assets/page").join(name));
@@ -57,7 +63,7 @@ mod page {
             ("icon.svg", "image/svg+xml", asset("icon.svg")?),
             ("manifest.json", "application/manifest+json", asset("manifest.json")?),
             ("page.js", "text/javascript", loader),
-            ("page_bg.wasm", "application/wasm", fs::read(out.join("page_bg.wasm"))?),
+            ("page_bg.wasm", "application/wasm", super::ordering::reorder(&fs::read(out.join("page_bg.wasm"))?)?),
         ];
         let mut hasher = DefaultHasher::new();
         files.hash(&mut hasher);
@@ -76,7 +82,11 @@ mod page {
             encoder.write_all(&bytes)?;
             encoder.finish()?;
             let (smaller, quality) = (out.join(format!("{name}.br")), if is_release { 11 } else { 1 });
-            let how = brotli::enc::BrotliEncoderParams { quality, lgwin: 23, ..Default::default() };
+            let mut how = brotli::enc::BrotliEncoderParams { quality, lgwin: 23, ..Default::default() };
+            if kind == "application/wasm" {
+                // Left to itself, Brotli takes the module for text.
+                (how.mode, how.lgblock) = (BrotliEncoderMode::BROTLI_FORCE_MSB_PRIOR, 23);
+            }
             brotli::BrotliCompress(&mut &bytes[..], &mut fs::File::create(&smaller)?, &how)?;
             source += &format!("({name:?}, {kind:?}, include_bytes!({path:?}), include_bytes!({smaller:?})),");
         }

@@ -1,7 +1,5 @@
 //! Choosing the GPUs that get a layout, each with its plan or what blocks it.
 
-use std::collections::BTreeSet;
-
 use migdeck_shared::draft::{Edit, Objection, Replay};
 use migdeck_shared::preset::{self, PresetEntry};
 use migdeck_shared::{GpuId, GpuPlan, Problem, text};
@@ -16,7 +14,7 @@ type Verdict = Option<Result<GpuPlan, Problem>>;
 
 #[component]
 pub fn Targets(#[prop(into)] name: Signal<String>, entries: Memo<Vec<PresetEntry>>) -> impl IntoView {
-    let (page, chosen) = (page(), RwSignal::new(BTreeSet::<String>::new()));
+    let (page, chosen) = (page(), RwSignal::new(Vec::<String>::new()));
     let verdicts: Memo<Vec<(GpuId, Verdict)>> = Memo::new(move |_| {
         let entries = entries.read();
         page.live
@@ -81,13 +79,16 @@ pub fn Targets(#[prop(into)] name: Signal<String>, entries: Memo<Vec<PresetEntry
 fn Row(
     id: GpuId,
     verdict: Memo<Verdict>,
-    chosen: RwSignal<BTreeSet<String>>,
+    chosen: RwSignal<Vec<String>>,
     once_idle: Signal<Option<Edit>>,
 ) -> impl IntoView {
     let uuid = StoredValue::new(id.uuid.clone());
     let can_change = move || matches!(&*verdict.read(), Some(Ok(plan)) if !plan.steps.is_empty());
     let toggle = move |event: web_sys::MouseEvent| match untrack(can_change) {
-        true => chosen.update(|chosen| _ = chosen.remove(&*uuid.read_value()) || chosen.insert(uuid.get_value())),
+        true => chosen.update(|chosen| match chosen.iter().position(|other| *other == *uuid.read_value()) {
+            Some(at) => _ = chosen.remove(at),
+            None => chosen.push(uuid.get_value()),
+        }),
         false => event.prevent_default(),
     };
     let details = move || {

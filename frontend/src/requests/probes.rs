@@ -1,7 +1,5 @@
 //! What `migdeck probe` measured, as a chart for each kind of work.
 
-use std::collections::BTreeMap;
-
 use leptos::task::spawn_local;
 use migdeck_shared::draft::Objection;
 use migdeck_shared::probe::{Arrangement, Measurement, Probe};
@@ -55,10 +53,9 @@ pub fn Probes() -> impl IntoView {
 
 #[component]
 fn Charts(probe: Probe) -> impl IntoView {
-    let mut charts = BTreeMap::<_, Vec<&Measurement>>::new();
-    probe.measurements.iter().for_each(|it| charts.entry(it.work).or_default().push(it));
-    let chart = |mut all: Vec<&Measurement>| {
-        short::sort_by_key(&mut all, |it| (it.beside, it.jobs, it.arrangement));
+    let mut measurements = Vec::from_iter(&probe.measurements);
+    short::sort_by_key(&mut measurements, |it| (it.work, it.beside, it.jobs, it.arrangement));
+    let chart = |all: &[&Measurement]| {
         let (work, most) = (all[0].work, all.iter().map(|it| it.spread()[2]).fold(f64::MIN_POSITIVE, f64::max));
         let group = |alike: &[&Measurement]| {
             let title = alike[0].beside.map_or(
@@ -74,7 +71,7 @@ fn Charts(probe: Probe) -> impl IntoView {
             </figure>
         }
     };
-    let drawn = charts.into_values().map(chart).collect_view();
+    let drawn = measurements.chunk_by(|a, b| a.work == b.work).map(chart).collect_view();
     let clock = probe
         .measurements
         .iter()
