@@ -146,6 +146,11 @@ impl Host {
         Some((user.uid.as_raw(), user.gid.as_raw(), groups))
     }
 
+    pub fn has_group(&self, name: &str) -> bool {
+        self.field("etc/group", &format!("{name}:")).is_some()
+            || Group::from_name(name).is_ok_and(|group| group.is_some())
+    }
+
     /// One of the host's programs, or else this process's own.
     pub fn program(&self, name: &str) -> Option<PathBuf> {
         let mut on_host = ["usr/local/bin", "usr/bin"].into_iter().map(|directory| self.path(directory).join(name));

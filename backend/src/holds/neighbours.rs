@@ -5,10 +5,10 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use migdeck_shared::{Code, Gpu, Hold, Problem, text};
+use migdeck_shared::{Code, Gpu, Hold, Owner, Problem, text};
 
 use super::host::Programs;
-use super::{Freshness, Host, process};
+use super::{Freshness, Host, cgroup, process};
 use crate::driver::Card;
 
 /// Walking /proc takes a while on a large machine.
@@ -78,7 +78,7 @@ impl Host {
         };
         let programs = self.programs(freshness);
         let running = MANAGERS.iter().filter_map(|(program, tool, does)| {
-            let (pid, _) = programs.iter().find(|(_, name)| name == program)?;
+            let (pid, _) = programs.iter().find(|(pid, name)| name == program && self.could_manage(*pid))?;
             Some(warning(format!("{tool} runs here (PID {pid}), and {does}."), "keep it off this node"))
         });
         let targets = fs::read_dir(self.path("etc/systemd/system")).into_iter().flatten().flatten();
@@ -92,6 +92,14 @@ impl Host {
             )
         });
         running.chain(at_boot).collect()
+    }
+
+    /// A manager runs as root or in a pod. Otherwise any user could turn the restore off by naming a program like one.
+    fn could_manage(&self, pid: u32) -> bool {
+        // Users may make cgroups of any name below their own.
+        let is_pod =
+            |paths: String| !paths.contains("/user.slice/") && matches!(cgroup::owner(&paths), Some(Owner::Pod { .. }));
+        self.is_roots(pid) || self.read(&format!("proc/{pid}/cgroup")).is_some_and(is_pod)
     }
 }
 

@@ -116,6 +116,8 @@ impl Broker<'_> {
                 "Lower the share, or raise the maximum.",
             ));
         }
+        // Not refused: a directory server may be down, or the group may be yet to come.
+        let is_unknown = matches!(subject, Subject::Group { name } if !self.executor.host().has_group(name));
         self.set(actor, None, |ledger| {
             let had_one = ledger
                 .quotas
@@ -138,9 +140,10 @@ impl Broker<'_> {
                 _ => {
                     ledger.quotas.push(quota.clone());
                     Ok(format!(
-                        "Gave {subject} {}{}",
+                        "Gave {subject} {}{}{}",
                         text::list(parts.iter().flatten(), "and"),
-                        if max_mib.is_none() { ", and no maximum" } else { "" }
+                        if max_mib.is_none() { ", and no maximum" } else { "" },
+                        if is_unknown { ". This machine has no such group, so that covers nobody yet" } else { "" }
                     ))
                 }
             }

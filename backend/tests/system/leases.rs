@@ -152,7 +152,10 @@ fn small_requests_pass_a_large_one_but_not_onto_its_room() {
 fn anyone_may_pass_their_share_and_whoever_is_under_theirs_goes_first() {
     let (rig, daemon) = on_demand(&["a30"]);
     let admin = token(&rig, "admin");
-    rig.migdeck(&["quota", "--group", "lab", "--share", "6G"]).succeeded();
+    for (group, is_unknown) in [("lab", false), ("lbb", true)] {
+        let said = rig.migdeck(&["quota", "--group", group, "--share", "6G"]).succeeded();
+        assert_eq!(said.contains("no such group"), is_unknown, "{said}");
+    }
     rig.migdeck(&["quota", "--default", "--max", "20G"]).succeeded();
     rig.migdeck(&["quota", "--default", "--share", "15G"]).succeeded();
     rig.migdeck(&["request", "--profile", "4g.24gb", "--for", "serving"])

@@ -144,6 +144,26 @@ fn enable_mig_parted(rig: &Rig) {
     .unwrap();
 }
 
+const POD: &str = "/kubepods.slice/kubepods-pod0f6a1c2e_7b3d_4e5f_8a9b_0c1d2e3f4a5b.slice";
+
+fn attach(rig: &Rig, command: &str, uid: u32, cgroup: &str) {
+    rig.edit(|machine| {
+        let job = machine.start_job(0, None, command);
+        (job.kind, job.uid, job.cgroup) = (migdeck_sim::JobKind::Attached, uid, cgroup.into());
+    });
+}
+
+#[test]
+fn a_user_who_names_a_program_like_a_manager_does_not_stop_the_restore() {
+    let rig = Rig::new(&["a30: 1g.6gb@0"]);
+    attach(&rig, "/migagent", 1204, "0::/");
+    attach(&rig, "/migagent", 1204, &format!("0::/user.slice/user-1204.slice{POD}"));
+    recover(&rig);
+    rig.edit(Machine::reboot);
+    recover(&rig);
+    assert_eq!(rig.shown(0), "1g.6gb@0");
+}
+
 #[test]
 fn other_managers_are_warned_of_in_the_plan_and_by_doctor() {
     for (command, tool) in [
@@ -153,7 +173,7 @@ fn other_managers_are_warned_of_in_the_plan_and_by_doctor() {
         ("gpu-kubelet-plugin", "DRA driver"),
     ] {
         let rig = Rig::new(&["a30"]);
-        rig.edit(|machine| machine.start_job(0, None, command).kind = migdeck_sim::JobKind::Attached);
+        attach(&rig, command, 0, "0::/");
         let file = rig.config(&["devices: all, mig-enabled: true, mig-devices: {1g.6gb: 1}"]);
         let words = format!("{tool} runs here");
         assert!(
@@ -261,7 +281,7 @@ fn a_restore_that_the_driver_fails_is_not_tried_again() {
 fn a_manager_that_ran_before_the_reboot_still_owns_boot() {
     let rig = Rig::new(&["a30: 1g.6gb@0"]);
     recover(&rig);
-    rig.edit(|machine| machine.start_job(0, None, "/migagent").kind = migdeck_sim::JobKind::Attached);
+    attach(&rig, "/migagent", 65532, &format!("0::{POD}"));
     recover(&rig);
     rig.edit(Machine::reboot);
     recover(&rig);
