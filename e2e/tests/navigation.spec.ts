@@ -11,13 +11,18 @@ test("links and the browser's history change the page without a reload, and keep
   await expect(page.getByRole("heading", { level: 1 })).toHaveText("Layouts");
   await page.goBack();
   await expect(deck.draft).toContainText("2 changes on GPU 0");
+  await deck.button("Review plan").click();
+  await expect(deck.review).toBeVisible();
   await page.goForward();
+  await expect(deck.review).toBeHidden();
   await expect(current).toHaveText("Layouts");
 
   const [other] = await Promise.all([page.context().waitForEvent("page"), page.getByRole("link", { name: "Time line" }).click({ modifiers: ["ControlOrMeta"] })]);
   await expect(other).toHaveURL(`${machine.origin}/timeline`);
   await expect(current).toHaveText("Layouts");
   expect(loads).toBe(0);
+  await page.goto(`${machine.origin}/settings/`);
+  await expect(current).toHaveText("Settings");
 });
 
 test("a number that JavaScript can't hold doesn't cost the page", async ({ deck, machine, page }) => {

@@ -31,7 +31,8 @@ pub async fn serve(State(api): State<Api>, request: Request) -> Reply<Response> 
         None => (site.to_owned(), uri.path()),
     };
     let hub = api.fleet.as_ref().map(|_| format!("{site}/")).unwrap_or_default();
-    let name = if PAGES.contains(&path) { Some(INDEX) } else { path.strip_prefix("/assets/") };
+    let is_page = PAGES.iter().any(|page| page.trim_end_matches('/') == path.trim_end_matches('/'));
+    let name = if is_page { Some(INDEX) } else { path.strip_prefix("/assets/") };
     match name {
         Some(name) if method.is_safe() => {
             Ok(file(name, [("{site}", site), ("{base}", &base), ("{hub}", &hub)], request.headers())?)

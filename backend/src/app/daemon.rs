@@ -18,7 +18,7 @@ use super::upkeep;
 use crate::api::{Api, MOST_CONNECTIONS, Server, Site, Tls};
 use crate::auth::{Auth, Oidc};
 use crate::cli::output::{self, say};
-use crate::cli::{DaemonSettings, Settings};
+use crate::cli::{DEFAULT_DATA_DIR, DaemonSettings, Settings};
 use crate::console::{Engine, socket_path};
 use crate::holds::Host;
 use crate::parted::HooksFile;
@@ -127,7 +127,7 @@ fn be_the_only_daemon(settings: &Settings) -> Result<File, Problem> {
         Problem::new(
             Code::Locked,
             message,
-            "Use that one (`migdeck login-link` signs in to it), or choose another --data-dir.",
+            format!("Use that one (`{}` signs in to it), or choose another --data-dir.", login_command(settings)),
         )
     })?;
     Ok(file)
@@ -236,6 +236,13 @@ fn cookie_name(store: &Store) -> Result<String, Problem> {
     store.set_fact("cookie name", &name).map(|()| name)
 }
 
+fn login_command(settings: &Settings) -> String {
+    match settings.data_dir.as_os_str() == DEFAULT_DATA_DIR {
+        true => "migdeck login-link".into(),
+        false => format!("migdeck login-link --data-dir {}", settings.data_dir.display()),
+    }
+}
+
 fn greet(
     settings: &Settings,
     Api { engine, auth, site, demo, fleet, .. }: &Api,
@@ -266,7 +273,7 @@ fn greet(
     let what = if *demo { "migdeck is running on a simulated machine." } else { "migdeck is running." };
     match link {
         Some(link) => say(format_args!("{what} This link signs in as admin, once:\n\n  {link}\n")),
-        None => say(format_args!("{what} The page is at {page}, and `migdeck login-link` signs in to it.")),
+        None => say(format_args!("{what} The page is at {page}, and `{}` signs in to it.", login_command(settings))),
     }
     fingerprint.inspect(|fingerprint| say(format_args!("The certificate's SHA-256 fingerprint is {fingerprint}.")));
     if address.ip().is_loopback() && site.public_url.is_none() {

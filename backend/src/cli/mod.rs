@@ -27,7 +27,7 @@ mod when;
 use clap::{Args, Parser, Subcommand};
 use migdeck_shared::{Node, Problem};
 
-pub use options::{DEFAULT_PORT, OnDemand, Options, Settings};
+pub use options::{DEFAULT_DATA_DIR, DEFAULT_PORT, OnDemand, Options, Settings};
 pub use serving::{DaemonOptions, DaemonSettings, warn_if_open};
 
 use crate::console::Console;

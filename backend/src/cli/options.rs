@@ -15,7 +15,7 @@ use crate::driver::nvml::DEFAULT_LIBRARY;
 use crate::input::{self, suggestion};
 
 const DEFAULT_FILE: &str = "/etc/migdeck/migdeck.toml";
-const DEFAULT_DATA_DIR: &str = "/var/lib/migdeck";
+pub const DEFAULT_DATA_DIR: &str = "/var/lib/migdeck";
 const HOOK_TIMEOUT: Duration = Duration::from_secs(120);
 pub const DEFAULT_PORT: u16 = 7887;
 

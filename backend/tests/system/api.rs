@@ -166,7 +166,8 @@ fn the_daemon_refuses_to_start_where_that_would_be_unsafe() {
     let rig = Rig::new(&["a30"]);
     rig.migdeck(&["serve", "--listen", "0.0.0.0:0"]).failed_with(&["not a loopback address", "--behind-proxy"]);
     let daemon = Daemon::start(&rig, &[]);
-    rig.migdeck(&["serve", "--listen", "127.0.0.1:0"]).failed_with(&["Another migdeck daemon"]);
+    rig.migdeck(&["serve", "--listen", "127.0.0.1:0"])
+        .failed_with(&["Another migdeck daemon", "login-link --data-dir /"]);
     drop(daemon);
     rig.migdeck(&["demo", "--listen", "127.0.0.1:0"]).failed_with(&["is the store of real GPUs, not of a demo"]);
 }

@@ -24,6 +24,9 @@ pub fn ReviewDialog() -> impl IntoView {
         (Some(dialog), false) => dialog.close(),
         _ => {}
     });
+    // Going back leaves the page that the review belongs to.
+    let going = window_event_listener(leptos::ev::popstate, move |_| review.is_open.set(false));
+    on_cleanup(move || going.remove());
     // An operation's progress must not rebuild the dialog, and take the focus with it.
     let frame = Memo::new(move |_| match review.stage.get() {
         Stage::Operating(operation) => Err(operation.id),
