@@ -19,14 +19,19 @@ async function longTasks(page: Page, work: string, act: () => Promise<void>): Pr
 }
 
 async function measurePage(page: Page, deck: Deck): Promise<void> {
-  await (await page.context().newCDPSession(page)).send("Network.setCacheDisabled", { cacheDisabled: true });
+  const devTools = await page.context().newCDPSession(page);
+  await devTools.send("Network.enable");
+  await devTools.send("Network.setCacheDisabled", { cacheDisabled: true });
   await page.addInitScript("new MutationObserver(() => { if (document.querySelector('button.tile')) window.gridAt ??= performance.now() }).observe(document, { childList: true, subtree: true })");
-  const opened: number[] = [];
+  const [opened, sizes] = [[] as number[], new Map<string, Promise<number>>()];
+  page.on("requestfinished", (request) => {
+    if (!request.url().includes("/api/")) sizes.set(request.url(), request.sizes().then((size) => size.responseBodySize));
+  });
   for (let run = 0; run < 5; run++) {
     await deck.open(origin);
     opened.push(await page.evaluate<number>("gridAt"));
   }
-  const bytes = await page.evaluate<number>("performance.getEntries().filter((entry) => !entry.name.includes('/api/')).reduce((sum, entry) => sum + (entry.encodedBodySize ?? 0), 0)");
+  const bytes = (await Promise.all(sizes.values())).reduce((sum, size) => sum + size, 0);
   row("the page, compressed", `${Math.round(bytes / 1000)} kB`, "500 kB", bytes <= 500_000);
   row("from opening the page to a live grid", `${Math.round(Math.max(...opened))} ms at worst`, "1000 ms", Math.max(...opened) <= 1000);
   await longTasks(page, "main-thread tasks in 20 s of dragging under live updates", async () => {
