@@ -23,7 +23,7 @@ pub struct Host {
     users: Mutex<HashMap<u32, Option<String>>>,
     booted_at_s: OnceLock<Option<u64>>,
     boot_id: OnceLock<Option<String>>,
-    pub(super) processes: Mutex<HashMap<u32, (Instant, migdeck_shared::Process)>>,
+    pub(super) processes: Mutex<HashMap<u32, super::process::Known>>,
     /// The last walk over /proc, and when it was made.
     pub(super) census: Mutex<Option<(Instant, Programs)>>,
 }

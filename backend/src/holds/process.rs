@@ -10,27 +10,42 @@ use super::{Freshness, Host, cgroup};
 const MOST_COMMAND_CHARS: usize = 1024;
 const MOST_PROGRAM_CHARS: usize = 64;
 
-/// Reading /proc for every process in every sample would be most of the daemon's work.
-const DESCRIPTION_LASTS: Duration = Duration::from_secs(5);
+/// Reading /proc for every process in every sample would be most of the daemon's work. A young process may yet change
+/// its title, so a description lasts for as long as the process had been known, within these.
+const SHORTEST_DESCRIPTION: Duration = Duration::from_secs(2);
+const LONGEST_DESCRIPTION: Duration = Duration::from_secs(30);
+/// A PID that the driver has not listed for this long may be another process's by now.
+const FORGOTTEN_AFTER: Duration = Duration::from_secs(5);
+
+pub(super) struct Known {
+    process: Process,
+    first_seen: Instant,
+    last_seen: Instant,
+    due: Instant,
+}
 
 impl Host {
     pub(super) fn process(&self, pid: u32, freshness: Freshness) -> Process {
-        let is_recent = |at: &Instant| at.elapsed() < DESCRIPTION_LASTS;
-        let known = self
-            .processes
-            .lock()
-            .get(&pid)
-            .filter(|(at, _)| freshness == Freshness::Recent && is_recent(at))
-            .map(|(_, known)| known.clone());
-        known.unwrap_or_else(|| {
-            let (process, mut all) = (describe(self, pid, None), self.processes.lock());
-            // Before it would grow, so that the work stays in step with the number of processes.
-            if all.len() == all.capacity() {
-                all.retain(|_, (at, _)| at.elapsed() < 2 * DESCRIPTION_LASTS);
+        self.process_at(pid, freshness, Instant::now())
+    }
+
+    fn process_at(&self, pid: u32, freshness: Freshness, now: Instant) -> Process {
+        let is_remembered = |known: &Known| now < known.last_seen + FORGOTTEN_AFTER;
+        let first_seen = match self.processes.lock().get_mut(&pid).filter(|known| is_remembered(known)) {
+            Some(known) if freshness == Freshness::Recent && now < known.due => {
+                known.last_seen = now;
+                return known.process.clone();
             }
-            all.insert(pid, (Instant::now(), process.clone()));
-            process
-        })
+            known => known.map_or(now, |known| known.first_seen),
+        };
+        let (process, mut all) = (describe(self, pid, None), self.processes.lock());
+        // Before it would grow, so that the work stays in step with the number of processes.
+        if all.len() == all.capacity() {
+            all.retain(|_, known| is_remembered(known));
+        }
+        let due = now + (now - first_seen).clamp(SHORTEST_DESCRIPTION, LONGEST_DESCRIPTION);
+        all.insert(pid, Known { process: process.clone(), first_seen, last_seen: now, due });
+        process
     }
 }
 
@@ -83,6 +98,21 @@ mod tests {
         assert!(found.program.unwrap().starts_with("migdeck"));
         assert_eq!(found.uid, Some(nix::unistd::getuid().as_raw()));
         assert!(found.started_at_ms.unwrap().abs_diff(crate::clock::now_ms()) < 86_400_000);
+    }
+
+    #[test]
+    fn a_description_is_read_again_when_it_is_due_after_a_gap_and_for_a_change() {
+        let root = tempfile::tempdir().unwrap();
+        std::fs::create_dir_all(root.path().join("proc/7")).unwrap();
+        let (host, start) = (Host::new(root.path()), Instant::now());
+        let read_at = |second: u64, freshness| -> u64 {
+            std::fs::write(root.path().join("proc/7/cmdline"), second.to_string()).unwrap();
+            host.process_at(7, freshness, start + Duration::from_secs(second)).program.unwrap().parse().unwrap()
+        };
+        let mut reads = Vec::from_iter((0..100).map(|second| read_at(second, Freshness::Recent)));
+        reads.dedup();
+        assert_eq!(reads, [0, 2, 4, 8, 16, 32, 62, 92]);
+        assert_eq!([read_at(100, Freshness::Now), read_at(105, Freshness::Recent)], [100, 105]);
     }
 
     #[test]

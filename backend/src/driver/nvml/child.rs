@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Write};
+use std::io;
 use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
@@ -18,7 +18,7 @@ use migdeck_shared::Profile;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
-use super::protocol::{self, Query, Response, Value};
+use super::protocol::{Message, Query};
 use super::{Nvml, worker};
 use crate::driver::{Answer, Call, ChangingSession, DriverError, Event, Identity, Reading, Session, System};
 
@@ -26,7 +26,7 @@ use crate::driver::{Answer, Call, ChangingSession, DriverError, Event, Identity,
 const GRACE: Duration = Duration::from_millis(500);
 
 /// The callers who wait for an answer. `None` once the child has stopped answering.
-type Waiting = Arc<Mutex<Option<HashMap<u64, Sender<Answer<Value>>>>>>;
+type Waiting = Arc<Mutex<Option<HashMap<u64, Sender<Message>>>>>;
 
 pub struct ChildSession {
     child: Arc<Mutex<Child>>,
@@ -58,10 +58,10 @@ impl ChildSession {
         };
         let child = Arc::new(Mutex::new(command.spawn()?));
         let waiting: Waiting = Arc::new(Mutex::new(Some(HashMap::new())));
-        let (answers, callers) = (BufReader::with_capacity(64 * 1024, socket.try_clone()?), waiting.clone());
+        let (answers, callers) = (Message::all_from(socket.try_clone()?), waiting.clone());
         thread::Builder::new().spawn(move || {
-            for (id, answer) in answers.lines().map_while(|line| serde_json::from_str::<Response>(&line.ok()?).ok()) {
-                if let Some(caller) = callers.lock().as_mut().and_then(|callers| callers.remove(&id)) {
+            for answer in answers {
+                if let Some(caller) = callers.lock().as_mut().and_then(|callers| callers.remove(&answer.id)) {
                     let _ = caller.send(answer);
                 }
             }
@@ -74,11 +74,9 @@ impl ChildSession {
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
         let (sender, receiver) = mpsc::channel();
         self.waiting.lock().as_mut().map(|waiting| waiting.insert(id, sender));
-        self.socket.lock().write_all(&protocol::line(&(id, query))).map_err(|_| self.gone())?;
+        Message::new(id, &query).send(&mut *self.socket.lock()).map_err(|_| self.gone())?;
         match receiver.recv_timeout(self.deadline) {
-            Ok(answer) => {
-                serde_json::from_str(answer?.get()).map_err(|error| DriverError::Gone { cause: error.to_string() })
-            }
+            Ok(answer) => answer.decode()?,
             Err(RecvTimeoutError::Timeout) => Err(DriverError::Timeout { seconds: self.deadline.as_secs() }),
             Err(RecvTimeoutError::Disconnected) => Err(self.gone()),
         }

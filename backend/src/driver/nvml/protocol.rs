@@ -1,9 +1,16 @@
-//! What a session and its child say to each other: one JSON value a line, answered in any order.
+//! What a session and its child say to each other: numbered queries, answered in any order.
+//!
+//! Both sides are the same binary, so the bodies are postcard, which has no field names. Types that travel here can't
+//! use serde's `flatten`, `tag` or `skip_serializing_if`.
 
+use std::io::{self, BufReader, Read, Write};
+
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 
-use crate::driver::{Answer, Call};
+use crate::driver::{Answer, Call, DriverError};
+
+const MOST_BYTES: usize = 64 << 20;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Query {
@@ -16,13 +23,34 @@ pub enum Query {
     Change { gpu: u32, call: Call },
 }
 
-pub type Request = (u64, Query);
-/// Parsed once, by whoever asked.
-pub type Value = Box<RawValue>;
-pub type Response = (u64, Answer<Value>);
+/// A query, or the `Answer` to it. It is decoded once, by whoever knows its type.
+pub struct Message {
+    pub id: u64,
+    body: Vec<u8>,
+}
 
-pub fn line(message: &impl Serialize) -> Vec<u8> {
-    let mut line = serde_json::to_vec(message).unwrap_or_default();
-    line.push(b'\n');
-    line
+impl Message {
+    pub fn new(id: u64, body: &impl Serialize) -> Self {
+        Self { id, body: postcard::to_allocvec(body).unwrap_or_default() }
+    }
+
+    pub fn decode<T: DeserializeOwned>(&self) -> Answer<T> {
+        postcard::from_bytes(&self.body).map_err(|error| DriverError::Gone { cause: error.to_string() })
+    }
+
+    pub fn send(&self, to: &mut impl Write) -> io::Result<()> {
+        to.write_all(&[&self.id.to_le_bytes(), &(self.body.len() as u64).to_le_bytes(), &self.body[..]].concat())
+    }
+
+    /// Until the other side hangs up.
+    pub fn all_from(socket: impl Read) -> impl Iterator<Item = Self> {
+        let mut socket = BufReader::new(socket);
+        std::iter::from_fn(move || {
+            let mut head = [[0; 8]; 2];
+            socket.read_exact(head.as_flattened_mut()).ok()?;
+            let [id, length] = head.map(u64::from_le_bytes);
+            let mut body = vec![0; usize::try_from(length).ok().filter(|&length| length <= MOST_BYTES)?];
+            socket.read_exact(&mut body).ok().map(|()| Self { id, body })
+        })
+    }
 }

@@ -1,19 +1,17 @@
 //! The child's side: it opens NVML once and answers each query on a thread of its own, so a hanging GPU holds up no other.
 
 use std::ffi::OsStr;
-use std::io::{self, BufRead, BufReader, Write};
+use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-
 use std::time::Duration;
 
 use nix::sys::signal::{SigSet, Signal};
 use parking_lot::Mutex;
-use serde::Serialize;
 
-use super::protocol::{self, Query, Request, Value};
+use super::protocol::{Message, Query};
 use super::session::NvmlSession;
-use crate::driver::{Answer, DriverError};
+use crate::driver::DriverError;
 
 /// The first argument that makes the binary a worker. The library follows, then perhaps [`CHANGING`].
 pub const COMMAND: &str = "nvml-worker";
@@ -28,15 +26,17 @@ pub fn run(library: &OsStr, changing: bool) -> io::Result<()> {
     SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]).thread_block()?;
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let requests =
-        BufReader::new(socket.try_clone()?).lines().map_while(|line| serde_json::from_str::<Request>(&line.ok()?).ok());
+        Message::all_from(socket.try_clone()?).map_while(|message| Some((message.id, message.decode::<Query>().ok()?)));
     // The process ends with the session.
     let (session, socket, change_under_way) =
         &*Box::leak(Box::new((NvmlSession::open(library, changing), Mutex::new(socket), Mutex::new(()))));
     for (id, query) in requests {
         crate::threads::start(move || {
             let _guard = matches!(query, Query::Change { .. }).then(|| change_under_way.lock());
-            let answer = session.as_ref().map_err(Clone::clone).and_then(|session| answer(session, query, changing));
-            let _ = socket.lock().write_all(&protocol::line(&(id, answer)));
+            let answer = session
+                .as_ref()
+                .map_or_else(|error| failure(id, error), |session| answer(session, id, query, changing));
+            let _ = answer.send(&mut *socket.lock());
         });
     }
     let _finished = change_under_way.try_lock_for(LAST_CALL);
@@ -44,18 +44,20 @@ pub fn run(library: &OsStr, changing: bool) -> io::Result<()> {
     std::process::exit(0)
 }
 
-fn answer(session: &NvmlSession, query: Query, changing: bool) -> Answer<Value> {
-    fn encoded(answer: Answer<impl Serialize>) -> Answer<Value> {
-        serde_json::value::to_raw_value(&answer?).map_err(|error| DriverError::Gone { cause: error.to_string() })
-    }
+fn answer(session: &NvmlSession, id: u64, query: Query, changing: bool) -> Message {
     match query {
-        Query::System => encoded(session.system()),
-        Query::Identify { gpu } => encoded(session.identify(gpu)),
-        Query::Profiles { gpu } => encoded(session.profiles(gpu)),
-        Query::Read { gpu, profiles } => encoded(session.read(gpu, &profiles)),
-        Query::Events { gpu } => encoded(session.events(gpu)),
-        Query::Sample { gpu, profiles } => encoded(session.sample(gpu, &profiles)),
-        Query::Change { gpu, call } if changing => encoded(session.change(gpu, &call)),
-        Query::Change { .. } => Err(DriverError::ReadOnly),
+        Query::System => Message::new(id, &session.system()),
+        Query::Identify { gpu } => Message::new(id, &session.identify(gpu)),
+        Query::Profiles { gpu } => Message::new(id, &session.profiles(gpu)),
+        Query::Read { gpu, profiles } => Message::new(id, &session.read(gpu, &profiles)),
+        Query::Events { gpu } => Message::new(id, &session.events(gpu)),
+        Query::Sample { gpu, profiles } => Message::new(id, &session.sample(gpu, &profiles)),
+        Query::Change { gpu, call } if changing => Message::new(id, &session.change(gpu, &call)),
+        Query::Change { .. } => failure(id, &DriverError::ReadOnly),
     }
+}
+
+/// It decodes as an `Answer` of any type.
+fn failure(id: u64, error: &DriverError) -> Message {
+    Message::new(id, &Err::<(), _>(error))
 }
