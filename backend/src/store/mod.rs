@@ -36,6 +36,8 @@ pub use pins::Pin;
 pub use search::BLOCK;
 
 pub type Failure = Box<dyn std::error::Error>;
+/// All that the store adds to a reading of a GPU, as of one moment.
+pub type OfGpu = (Vec<Pin>, Arc<Ledger>, Option<Baseline>);
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -87,8 +89,7 @@ impl Store {
         self.exists().then_some(()).ok_or_else(|| self.problem("be found", "Give the --data-dir that the daemon uses. If migdeck has not run here yet, there is nothing on record."))
     }
 
-    /// All that the store adds to a reading of a GPU, as of one moment.
-    pub fn of_gpu(&self, gpu: &str) -> Result<(Vec<Pin>, Arc<Ledger>, Option<Baseline>), Problem> {
+    pub fn of_gpu(&self, gpu: &str) -> Result<OfGpu, Problem> {
         self.read(|db| Ok((pins::of(db, gpu)?, self.current_ledger(db)?, baselines::get(db, gpu)?)))
     }
 
