@@ -101,10 +101,10 @@ impl Site<'_> {
         }
         self.arrange(&self.pieces(), pool, &mut Vec::new(), &mut all);
         // Among equals the large compute instances go first, as a split is written.
-        short::sort_by_key(&mut all, |filling| {
-            let positions: Vec<_> =
-                filling.instance.compute.iter().map(|compute| (compute.start, Reverse(compute.slices))).collect();
-            (filling.split.clone(), filling.steps, positions)
+        let position = |compute: &ComputeInstance| (compute.start, Reverse(compute.slices));
+        short::sort_by(&mut all, |a, b| {
+            let [first, second] = [a, b].map(|filling| filling.instance.compute.iter().map(position));
+            (&a.split, a.steps).cmp(&(&b.split, b.steps)).then_with(|| first.cmp(second))
         });
         all.dedup_by(|later, first| later.split == first.split);
         all
