@@ -88,22 +88,26 @@ impl Profile {
         span_mask(start, self.size)
     }
 
-    /// The compute profiles to assume for an instance that doesn't exist yet, and so can't be asked.
+    /// The compute profiles that an instance offers on any board. [`Board::assumed_compute_profiles`] may know of more.
+    ///
+    /// Each takes a power of two of slots, and starts at a multiple of that. So a 3c takes four.
     pub fn assumed_compute_profiles(&self) -> Vec<ComputeProfile> {
+        self.compute_profiles_with(|slices, last_start| {
+            let size = slices.checked_next_power_of_two().unwrap_or(u8::MAX);
+            (size, (0..=last_start).step_by(size.into()).collect())
+        })
+    }
+
+    /// `placements` gives the size and the starts for a number of slices and the last start that has room for them.
+    fn compute_profiles_with(&self, placements: impl Fn(u8, u8) -> (u8, Vec<u8>)) -> Vec<ComputeProfile> {
         let whole = self.compute_slices;
-        (1..=whole)
-            .filter_map(|slices| {
-                let starts: Vec<u8> = match (slices, whole) {
-                    _ if slices == whole => vec![0],
-                    (1, _) => (0..whole).collect(),
-                    (2, _) => (0..whole - 1).step_by(2).collect(),
-                    (3, 7..) => vec![0, 4],
-                    (4, _) => vec![0],
-                    _ => return None,
-                };
-                Some(ComputeProfile { slices, max_instances: starts.len() as u8, size: slices, starts })
-            })
-            .collect()
+        // A 4g offers no 3c, and nothing but the full size is larger than a 4c.
+        let is_offered = |slices: &u8| *slices == whole || (*slices <= 4 && (*slices, whole) != (3, 4));
+        let profile = |slices: u8| {
+            let (size, starts) = placements(slices, whole - slices);
+            ComputeProfile { slices, max_instances: whole / slices, size, starts }
+        };
+        (1..=whole).filter(is_offered).map(profile).collect()
     }
 }
 
@@ -128,27 +132,49 @@ pub struct Board {
     pub units_per_slice: u8,
     pub compute_slices: u8,
     pub engines: Engines,
-    /// Drivers before 510 refuse a 4g beside a 3g.
+    /// Always false, since no supported driver has this rule. It stays for programs that read the field.
     pub forbids_4g_with_3g: bool,
 }
 
 impl Board {
     /// Derives the totals from the profiles. There is no board without a profile.
-    pub fn new(mut profiles: Vec<Profile>, driver_version: &str) -> Option<Self> {
+    pub fn from_profiles(mut profiles: Vec<Profile>) -> Option<Self> {
         profiles.retain(|profile| profile.size > 0 && !profile.starts.is_empty());
         profiles.iter_mut().for_each(|profile| short::sort(&mut profile.starts));
         short::sort_by_key(&mut profiles, |profile| (profile.compute_slices, profile.size, profile.index));
         let width = profiles.iter().flat_map(|p| p.starts.iter().map(|start| start.saturating_add(p.size))).max()?;
         let edges = profiles.iter().flat_map(|p| p.starts.iter().chain([&p.size]));
-        let major = driver_version.split('.').next().and_then(|major| major.parse::<u32>().ok());
         Some(Self {
             width,
             units_per_slice: edges.fold(0, |unit, &edge| gcd(unit, edge)),
             compute_slices: profiles.last()?.compute_slices,
             engines: profiles.iter().fold(Engines::default(), |most, profile| most.max(profile.engines)),
-            forbids_4g_with_3g: major.is_some_and(|major| major < 510),
+            forbids_4g_with_3g: false,
             profiles,
         })
+    }
+
+    /// The earlier name of [`Board::from_profiles`]. The driver's version makes no difference.
+    #[doc(hidden)]
+    pub fn new(profiles: Vec<Profile>, _driver_version: &str) -> Option<Self> {
+        Self::from_profiles(profiles)
+    }
+
+    /// The compute profiles to assume for an instance that doesn't exist yet, and so can't be asked.
+    ///
+    /// Where all slices have the same number of SMs, as on an A100 or an A30, a compute instance takes any run of
+    /// free slots. Any other board may align them, and a split that fits aligned fits either way.
+    pub fn assumed_compute_profiles(&self, profile: &Profile) -> Vec<ComputeProfile> {
+        if self.has_equal_slices() {
+            profile.compute_profiles_with(|slices, last_start| (slices, (0..=last_start).collect()))
+        } else {
+            profile.assumed_compute_profiles()
+        }
+    }
+
+    fn has_equal_slices(&self) -> bool {
+        let sms_per_slice = self.profiles.iter().map(|profile| profile.sms).min().unwrap_or(0);
+        self.profiles.iter().all(|profile| profile.sms == sms_per_slice * u32::from(profile.compute_slices))
     }
 
     pub fn profile(&self, name: &str) -> Option<&Profile> {

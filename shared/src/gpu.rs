@@ -136,6 +136,9 @@ pub struct Gpu {
     /// Device id in the upper half and vendor id in the lower, as mig-parted's filters write it.
     pub pci_id: u32,
     pub pci_subsystem_id: u32,
+    /// Its PCI address as `nvidia-smi` prints it, such as `00000000:3B:00.0`.
+    #[serde(default)]
+    pub pci_bus_id: Option<String>,
     /// Absent on a GPU without MIG.
     pub mig: Option<Mig>,
     pub board: Option<Board>,
@@ -148,7 +151,7 @@ pub struct Gpu {
     pub mentions: Vec<Mention>,
     /// The last few, oldest first.
     pub xids: Vec<Xid>,
-    /// False for a GPU that is passed through to a VM, where a pending mode takes a reboot.
+    /// False where a pending mode takes a reboot, as for a GPU that is passed through to a VM.
     pub can_reset: bool,
     /// The mode and layout last applied or adopted, if the GPU differs from them.
     pub wanted: Option<Shape>,
@@ -217,9 +220,14 @@ impl Gpu {
             false => Problem::new(
                 Code::NeedsReboot,
                 format!("MIG {pending} is pending, and needs a reboot."),
-                format!("A GPU that is passed through to a VM can't be reset alone. {cancel}"),
+                format!("This GPU can't be reset alone, as is usual for one that is passed through to a VM. {cancel}"),
             ),
         })
+    }
+
+    /// The id of an instance's profile, as `nvidia-smi mig -lgi` prints it.
+    pub fn profile_id(&self, place: &Place) -> Option<u32> {
+        Some(self.board.as_ref()?.profile(&place.profile)?.id)
     }
 
     pub fn instance(&self, place: &Place) -> Option<&LiveInstance> {
@@ -271,12 +279,14 @@ pub struct LiveInstance {
 impl LiveInstance {
     /// An idle instance of which only the geometry is known.
     pub fn assumed(board: Option<&Board>, instance: &Instance) -> Self {
-        let profile = board.and_then(|board| board.profile(&instance.place.profile));
+        let offered = |board: &Board| Some(board.assumed_compute_profiles(board.profile(&instance.place.profile)?));
+        let compute_profiles = board.and_then(offered).unwrap_or_default();
+        let size_of = |slices: u8| compute_profiles.iter().find(|kind| kind.slices == slices).map(|kind| kind.size);
         let compute = |&geometry: &ComputeInstance| LiveCompute {
             geometry,
             id: 0,
             profile_id: 0,
-            size: geometry.slices,
+            size: size_of(geometry.slices).unwrap_or(geometry.slices),
             sms: 0,
             uuid: None,
             device_index: None,
@@ -286,7 +296,7 @@ impl LiveInstance {
             place: instance.place.clone(),
             id: 0,
             compute: instance.compute.iter().map(compute).collect(),
-            compute_profiles: profile.map(|profile| profile.assumed_compute_profiles()).unwrap_or_default(),
+            compute_profiles,
             holds: Vec::new(),
             memory: None,
             utilisation_percent: None,

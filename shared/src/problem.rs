@@ -43,6 +43,7 @@ pub enum Code {
     NoLibrary,
     DriverNotLoaded,
     VersionMismatch,
+    DriverTooOld,
     NoGpu,
     NoPrivilege,
     NoHostPids,

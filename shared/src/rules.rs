@@ -6,16 +6,49 @@ use crate::{Board, ComputeInstance, Engines, Instance, Layout, LiveInstance, Pla
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Violation {
-    UnknownProfile { profile: String },
-    NotAPlacement { place: Place },
-    Overlap { first: Place, second: Place },
-    TooMany { profile: String, count: usize, max: u8 },
-    Engines { engine: &'static str, needed: u32, available: u32 },
+    UnknownProfile {
+        profile: String,
+    },
+    NotAPlacement {
+        place: Place,
+    },
+    Overlap {
+        first: Place,
+        second: Place,
+    },
+    TooMany {
+        profile: String,
+        count: usize,
+        max: u8,
+    },
+    Engines {
+        engine: &'static str,
+        needed: u32,
+        available: u32,
+    },
+    /// Never reported, since no supported driver has this rule. It stays for programs that match on it.
+    #[doc(hidden)]
     FourBesideThree,
-    NotAComputePlacement { place: Place, compute: ComputeInstance },
-    ComputeOverlap { place: Place, first: ComputeInstance, second: ComputeInstance },
-    TooManyCompute { place: Place, slices: u8, count: usize, max: u8 },
-    ComputeSlices { place: Place, needed: u32, available: u8 },
+    NotAComputePlacement {
+        place: Place,
+        compute: ComputeInstance,
+    },
+    ComputeOverlap {
+        place: Place,
+        first: ComputeInstance,
+        second: ComputeInstance,
+    },
+    TooManyCompute {
+        place: Place,
+        slices: u8,
+        count: usize,
+        max: u8,
+    },
+    ComputeSlices {
+        place: Place,
+        needed: u32,
+        available: u8,
+    },
 }
 
 /// Every rule that `layout` breaks. `live` supplies the driver's compute profiles of the instances that exist.
@@ -23,7 +56,8 @@ pub fn check(board: &Board, layout: &Layout, live: &[LiveInstance]) -> Vec<Viola
     let mut found = check_places(board, layout.places());
     for instance in layout.instances() {
         if let Some(profile) = board.profile(&instance.place.profile) {
-            check_compute(profile, instance, live.iter().find(|live| live.place == instance.place), &mut found);
+            let existing = live.iter().find(|live| live.place == instance.place);
+            check_compute(board, profile, instance, existing, &mut found);
         }
     }
     found
@@ -67,15 +101,17 @@ pub fn check_totals(board: &Board, profiles: &[&Profile]) -> Vec<Violation> {
             found.push(Violation::Engines { engine, needed, available });
         }
     }
-    let has = |slices: u8| profiles.iter().any(|profile| profile.compute_slices == slices);
-    if board.forbids_4g_with_3g && has(4) && has(3) {
-        found.push(Violation::FourBesideThree);
-    }
     found
 }
 
-fn check_compute(profile: &Profile, instance: &Instance, live: Option<&LiveInstance>, found: &mut Vec<Violation>) {
-    let offered = live.map_or_else(|| profile.assumed_compute_profiles(), |live| live.compute_profiles.clone());
+fn check_compute(
+    board: &Board,
+    profile: &Profile,
+    instance: &Instance,
+    live: Option<&LiveInstance>,
+    found: &mut Vec<Violation>,
+) {
+    let offered = live.map_or_else(|| board.assumed_compute_profiles(profile), |live| live.compute_profiles.clone());
     let place = || instance.place.clone();
     let mut placed: Vec<(ComputeInstance, Range<u16>)> = Vec::new();
     for &compute in &instance.compute {

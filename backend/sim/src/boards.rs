@@ -1,10 +1,13 @@
-//! The recorded boards of `assets/boards/boards.json`, and the compute profiles inside their instances.
+//! The recorded boards of `assets/boards/boards.json`.
 
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Deserialize)]
+pub use crate::compute::ComputeProfile;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Board {
     pub key: String,
     pub architecture: Architecture,
@@ -13,9 +16,12 @@ pub struct Board {
     pub placement_units: u32,
     /// Empty on a card without MIG.
     pub profiles: Vec<Profile>,
+    /// The table that the driver gives while MIG is off, if it is not `profiles`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub profiles_while_off: Option<Vec<Profile>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Architecture {
     Turing,
@@ -24,13 +30,13 @@ pub enum Architecture {
     Blackwell,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Product {
     pub name: String,
     pub pci_device_id: String,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Profile {
     pub name: String,
     pub id: u32,
@@ -45,21 +51,18 @@ pub struct Profile {
     pub jpeg: u32,
     pub ofa: u32,
     pub placements: Placements,
+    /// The memory that an instance reports, by its start, where that differs from `memory_gib`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub reported_mib: BTreeMap<u32, u64>,
+    /// The compute profiles that a real instance offered, by its start. Otherwise the simulator derives them.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub compute_profiles: BTreeMap<u32, Vec<ComputeProfile>>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Placements {
     pub starts: Vec<u32>,
     pub size: u32,
-}
-
-#[derive(Clone, Debug)]
-pub struct ComputeProfile {
-    /// Also its index.
-    pub id: u32,
-    pub slices: u32,
-    pub sm: u32,
-    pub placements: Placements,
 }
 
 /// Profile indices from here on are answered with INVALID_ARGUMENT, as driver 580 does.
@@ -83,6 +86,7 @@ static BOARDS: LazyLock<Vec<Board>> = LazyLock::new(|| {
         total_mib: 15360,
         placement_units: 0,
         profiles: Vec::new(),
+        profiles_while_off: None,
     });
     file.boards
 });
@@ -103,6 +107,18 @@ pub fn named(key: &str) -> Result<&'static Board, crate::Error> {
         let keys: Vec<&str> = all().iter().map(|board| board.key.as_str()).collect();
         crate::Error::Scene(format!("There is no board \"{key}\". The boards are {}.", keys.join(", ")))
     })
+}
+
+impl Architecture {
+    /// The number that `nvmlDeviceGetArchitecture` gives.
+    pub fn nvml_number(self) -> u32 {
+        match self {
+            Self::Turing => 6,
+            Self::Ampere => 7,
+            Self::Hopper => 9,
+            Self::Blackwell => 10,
+        }
+    }
 }
 
 impl Product {
@@ -130,46 +146,26 @@ impl Board {
         matches!(self.architecture, Architecture::Hopper | Architecture::Blackwell)
     }
 
-    /// The compute profiles of an instance. `shifted` gives placements other than the ones that migdeck assumes.
-    pub fn compute_profiles(&self, parent: &Profile, shifted: bool) -> Vec<ComputeProfile> {
-        let whole = parent.compute_slices;
-        let sm_per_slice = self.profiles.iter().map(|profile| profile.sm).min().unwrap_or(0);
-        let has_larger_1c = self.architecture == Architecture::Blackwell && whole == 1 && parent.sm > sm_per_slice;
-        let mut profiles = Vec::new();
-        for (id, slices) in [(0, 1), (1, 2), (2, 3), (3, 4), (4, 7)] {
-            let starts: Vec<u32> = match (slices, whole) {
-                (2, 3) if shifted => vec![1],
-                (3, 4) => Vec::new(),
-                (3, 7) => vec![0, 4],
-                _ => (0..whole / slices).map(|n| n * slices).collect(),
-            };
-            let full = slices == whole && !has_larger_1c;
-            let size = if shifted && slices == whole { slices.next_power_of_two() } else { slices };
-            if !starts.is_empty() {
-                profiles.push(ComputeProfile {
-                    id,
-                    slices,
-                    sm: if full { parent.sm } else { sm_per_slice * slices },
-                    placements: Placements { starts, size },
-                });
-            }
-        }
-        if has_larger_1c {
-            profiles.push(ComputeProfile {
-                id: 7,
-                slices: 1,
-                sm: parent.sm,
-                placements: Placements { starts: vec![0], size: 1 },
-            });
-        }
-        profiles
+    /// The first profile index that the driver answers with INVALID_ARGUMENT.
+    pub fn profile_index_limit(&self) -> u32 {
+        self.profiles.iter().map(|profile| profile.enum_index + 1).fold(PROFILE_INDICES, u32::max)
     }
+}
+
+/// The PCI address of the card at an index, as `nvidia-smi` writes it.
+pub fn pci_bus_id(index: usize) -> String {
+    format!("00000000:{:02X}:00.0", 0x10 + index)
 }
 
 impl Profile {
     /// The tables round to hundredths of a GiB, and the driver's sizes are multiples of 64 MiB.
     pub fn memory_mib(&self) -> u64 {
         (self.memory_gib * 16.0).round() as u64 * 64
+    }
+
+    /// The memory that an existing instance reports.
+    pub fn memory_mib_at(&self, start: u32) -> u64 {
+        self.reported_mib.get(&start).copied().unwrap_or_else(|| self.memory_mib())
     }
 
     pub fn engines(&self) -> [u32; 5] {

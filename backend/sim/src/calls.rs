@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::boards::{Architecture, Profile};
+use crate::boards::{Architecture, ComputeProfile, Profile};
 use crate::code::{self, Code};
 use crate::machine::uuid;
-use crate::{Compute, Gpu, Instance, JobKind, Machine, Privilege};
+use crate::{Compute, Gpu, Instance, Job, JobKind, Machine, Privilege};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "call", rename_all = "snake_case")]
@@ -64,7 +64,8 @@ impl Machine {
         if !gpu.has_mig() || (!gpu.mig && !matches!(call, Call::SetMode { .. })) {
             return Err(code::NOT_SUPPORTED);
         }
-        self.require(Privilege::Config)?;
+        let is_mode_change = matches!(call, Call::SetMode { .. });
+        self.require(if is_mode_change { Privilege::Config } else { Privilege::Instances })?;
         let done = match call {
             Call::SetMode { on } => self.set_mode(index, on, others_attached),
             Call::CreateInstance { profile_id, start } => self.create_instance(index, profile_id, start),
@@ -91,7 +92,10 @@ impl Machine {
         }
         gpu.pending_mig = on;
         let resets = gpu.board().architecture == Architecture::Ampere;
-        if gpu.jobs.iter().any(|job| resets || job.kind != JobKind::Attached) || (resets && others_attached) {
+        let has_work = gpu.jobs.iter().any(|job| job.kind != JobKind::Attached);
+        let lets_go = |job: &Job| is_persistenced(job) && !self.quirks.no_persistenced_socket;
+        let blocks_reset = others_attached || self.quirks.drm_loaded || !gpu.jobs.iter().all(lets_go);
+        if has_work || (resets && blocks_reset) {
             return Ok(code::IN_USE);
         }
         if resets && self.quirks.no_reset {
@@ -115,13 +119,13 @@ impl Machine {
     pub(crate) fn has_room(&self, gpu: &Gpu, profile: &Profile, start: u32) -> bool {
         let standing = || gpu.instances.iter().map(|instance| (instance.start, gpu.profile_of(instance)));
         let whole = gpu.board().profile(0).map(Profile::engines).unwrap_or_default();
-        let old_driver = self.driver_version.as_str() < "510";
-        standing().all(|(at, other)| apart((at, other.placements.size), (start, profile.placements.size)))
+        let is_free =
+            standing().all(|(at, other)| apart((at, other.placements.size), (start, profile.placements.size)));
+        (is_free || self.quirks.allows_overlap)
             && standing().filter(|(_, other)| other.id == profile.id).count() < profile.max_instances as usize
             && (0..whole.len()).all(|e| {
                 standing().map(|(_, other)| other.engines()[e]).sum::<u32>() + profile.engines()[e] <= whole[e]
             })
-            && !(old_driver && standing().any(|(_, other)| other.compute_slices * profile.compute_slices == 12))
     }
 
     fn create_instance(&mut self, index: usize, profile_id: u32, start: Option<u32>) -> Result<Done, Code> {
@@ -132,9 +136,7 @@ impl Machine {
         starts.sort_by_key(|&start| (start != 6, start < 4, start));
         let start =
             starts.into_iter().find(|&start| self.has_room(gpu, profile, start)).ok_or(code::INSUFFICIENT_RESOURCES)?;
-        // An id belongs to a size and a place, and the cards of one host number their places differently.
-        let across = gpu.board().placement_units / profile.placements.size;
-        let id = across - 1 + (start / profile.placements.size + index as u32) % across;
+        let id = instance_id(gpu, index, profile, start);
         let instances = &mut self.gpus[index].instances;
         instances.push(Instance { id, profile_id, start, compute: Vec::new(), serial: self.generation });
         Ok(id)
@@ -147,17 +149,13 @@ impl Machine {
         profile_id: u32,
         start: Option<u32>,
     ) -> Result<Done, Code> {
+        if start.is_some() && self.quirks.refuses_compute_placement {
+            return Err(code::INVALID_ARGUMENT);
+        }
         let gpu = &self.gpus[index];
         let instance = gpu.instance(instance_id)?;
         let profiles = self.compute_profiles(gpu, instance);
-        let placements = |id: u32| profiles.iter().find(|profile| profile.id == id).map(|profile| &profile.placements);
-        let wanted = placements(profile_id).ok_or(code::INVALID_ARGUMENT)?;
-        let is_free = |start: &u32| {
-            instance.compute.iter().all(|other| {
-                apart((other.start, placements(other.profile_id).map_or(0, |p| p.size)), (*start, wanted.size))
-            })
-        };
-        let start = candidates(&wanted.starts, start)?.into_iter().find(is_free).ok_or(code::INSUFFICIENT_RESOURCES)?;
+        let start = compute_start(instance, &profiles, profile_id, start)?;
         let id = lowest_free(instance.compute.iter().map(|compute| compute.id));
         let compute = Compute {
             id,
@@ -173,8 +171,48 @@ impl Machine {
     }
 }
 
+fn is_persistenced(job: &Job) -> bool {
+    job.command.first().is_some_and(|program| program.ends_with("nvidia-persistenced"))
+}
+
+/// An id belongs to a size and a place. Every other card of a host numbers its two halves the other way round.
+fn instance_id(gpu: &Gpu, index: usize, profile: &Profile, start: u32) -> u32 {
+    let units = gpu.board().placement_units;
+    let across = units / profile.placements.size;
+    let position = if index.is_multiple_of(2) { start } else { (start + units / 2) % units };
+    let preferred = across - 1 + position / profile.placements.size;
+    (preferred..u32::MAX).find(|&id| gpu.instance(id).is_err()).unwrap_or(preferred)
+}
+
+/// The start for a new compute instance. Left to itself, the driver keeps as many other placements free as it can.
+fn compute_start(
+    instance: &Instance,
+    profiles: &[ComputeProfile],
+    profile_id: u32,
+    asked: Option<u32>,
+) -> Result<u32, Code> {
+    let profile_of = |id: u32| profiles.iter().find(|profile| profile.id == id);
+    let wanted = profile_of(profile_id).ok_or(code::INVALID_ARGUMENT)?;
+    let starts = candidates(&wanted.placements.starts, asked)?;
+    let existing: Vec<(u32, &ComputeProfile)> =
+        instance.compute.iter().filter_map(|compute| Some((compute.start, profile_of(compute.profile_id)?))).collect();
+    let alike = existing.iter().filter(|(_, profile)| profile.id == profile_id).count();
+    if alike >= wanted.max_instances as usize {
+        return Err(code::INSUFFICIENT_RESOURCES);
+    }
+    let is_free = |span: (u32, u32)| existing.iter().all(|(at, other)| apart((*at, other.placements.size), span));
+    let placements_lost = |start: u32| {
+        let spans = profiles
+            .iter()
+            .flat_map(|profile| profile.placements.starts.iter().map(|&at| (at, profile.placements.size)));
+        spans.filter(|&span| is_free(span) && !apart(span, (start, wanted.placements.size))).count()
+    };
+    let free_starts = starts.into_iter().filter(|&start| is_free((start, wanted.placements.size)));
+    free_starts.min_by_key(|&start| placements_lost(start)).ok_or(code::INSUFFICIENT_RESOURCES)
+}
+
 fn destroy_instance(gpu: &mut Gpu, id: u32) -> Result<Done, Code> {
-    if !gpu.instance(id)?.compute.is_empty() || gpu.jobs_in(id).next().is_some() {
+    if !gpu.instance(id)?.compute.is_empty() || gpu.jobs_in(id).next().is_some() || is_held_in_kernel(gpu) {
         return Err(code::IN_USE);
     }
     gpu.instances.retain(|instance| instance.id != id);
@@ -183,11 +221,16 @@ fn destroy_instance(gpu: &mut Gpu, id: u32) -> Result<Done, Code> {
 
 fn destroy_compute(gpu: &mut Gpu, instance: u32, id: u32) -> Result<Done, Code> {
     gpu.instance(instance)?.compute(id)?;
-    if gpu.jobs.iter().any(|job| job.on == Some((instance, id))) {
+    let is_used = gpu.jobs.iter().flat_map(Job::compute_instances).any(|used| used == (instance, id));
+    if is_used || is_held_in_kernel(gpu) {
         return Err(code::IN_USE);
     }
     instance_mut(gpu, instance)?.compute.retain(|compute| compute.id != id);
     Ok(0)
+}
+
+fn is_held_in_kernel(gpu: &Gpu) -> bool {
+    crate::now_ms() < gpu.in_use_until_ms
 }
 
 fn instance_mut(gpu: &mut Gpu, id: u32) -> Result<&mut Instance, Code> {

@@ -19,7 +19,7 @@ const GROUP: &str = "root:x:0:\nlab:x:900:research,students\n";
 /// Writes what differs between two states of the machine, or everything if there is no earlier one.
 pub(crate) fn sync(root: &Path, before: Option<&Machine>, now: &Machine) -> io::Result<()> {
     let outline = |machine: &Machine| {
-        (machine.boots, machine.driver_loads, machine.driver, machine.privilege, machine.quirks.hidden_pids)
+        (machine.boots, machine.driver_loads, machine.driver, machine.privilege, machine.quirks.clone())
     };
     if before.is_none_or(|before| outline(before) != outline(now)) {
         write_system(root, now)?;
@@ -71,7 +71,19 @@ fn write_system(root: &Path, machine: &Machine) -> io::Result<()> {
     let load = format!(".load-{}", machine.driver_loads);
     fs::create_dir_all(root.join("sys/module").join(&load))?;
     link(&root.join("sys/module/nvidia"), if machine.driver == DriverState::NotLoaded { ".unloaded" } else { &load })?;
+    set_present(&root.join("sys/module/nvidia_drm/refcnt"), machine.quirks.drm_loaded)?;
+    set_present(&root.join("var/run/nvidia-persistenced/socket"), !machine.quirks.no_persistenced_socket)?;
+    set_present(&root.join("dev/nvidia-caps/nvidia-cap1"), machine.privilege >= Privilege::Instances)?;
     fs::create_dir_all(root.join("run"))
+}
+
+/// Writes an empty file, or removes it with its directory.
+fn set_present(path: &Path, is_present: bool) -> io::Result<()> {
+    match path.parent() {
+        _ if is_present => write(path, ""),
+        Some(directory) if directory.exists() => fs::remove_dir_all(directory),
+        _ => Ok(()),
+    }
 }
 
 fn write_job(root: &Path, gpu: usize, job: &Job) -> io::Result<()> {
@@ -85,7 +97,7 @@ fn write_job(root: &Path, gpu: usize, job: &Job) -> io::Result<()> {
     write(&directory.join("stat"), &format!("{} ({name}) S 1 {}{ticks} 0 0\n", job.pid, "0 ".repeat(17)))?;
     write(&directory.join("cgroup"), &format!("{}\n", job.cgroup))?;
     let mut devices = vec!["/dev/nvidiactl".to_owned(), format!("/dev/nvidia{gpu}")];
-    if let Some((instance, compute)) = job.on {
+    for (instance, compute) in job.compute_instances() {
         let first = capability_minor(gpu as u32, instance);
         devices.extend([first, first + 1 + compute % 8].map(|minor| format!("/dev/nvidia-caps/nvidia-cap{minor}")));
     }

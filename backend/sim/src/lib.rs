@@ -7,6 +7,7 @@
 pub mod boards;
 mod calls;
 pub mod code;
+mod compute;
 mod fault;
 mod host;
 mod machine;

@@ -1,5 +1,7 @@
 //! The state of the simulated machine, and what its driver answers when it is read.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use crate::Fault;
@@ -41,11 +43,15 @@ pub enum Privilege {
     /// May not even list instances.
     None,
     Monitor,
+    /// Has the `mig/config` capability without CAP_SYS_ADMIN, and so may change instances but not the mode.
+    Instances,
+    /// Root.
     Config,
 }
 
 /// Ways in which real drivers and hosts differ, or might.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Quirks {
     /// The caller is in a PID namespace of its own, and so is shown no processes.
     pub hidden_pids: bool,
@@ -55,15 +61,32 @@ pub struct Quirks {
     pub no_profiles_while_off: bool,
     /// Setting the current mode again does not disarm a pending one.
     pub sticky_pending_mode: bool,
-    /// Compute instances have other placements than the ones that migdeck assumes.
+    /// A 3g at start 0 offers other compute placements than a 3g elsewhere.
     pub shifted_compute: bool,
     /// The GPUs are passed through to a VM and can't be reset.
     pub no_reset: bool,
+    /// The hypervisor hides itself, so the driver does not report that the GPUs are passed through.
+    pub hidden_hypervisor: bool,
+    /// The machine is a vGPU host, even while no VM runs.
+    pub vgpu_host: bool,
+    /// The `nvidia_drm` kernel module is loaded, which blocks a reset.
+    pub drm_loaded: bool,
+    /// The caller can't reach the socket of `nvidia-persistenced`, which then does not let go for a reset.
+    pub no_persistenced_socket: bool,
+    /// Creating a compute instance at a given placement answers INVALID_ARGUMENT.
+    pub refuses_compute_placement: bool,
+    /// A utilisation sample keeps the GPU's instances in use for a moment.
+    pub sampling_holds_instances: bool,
+    /// The driver creates instances that overlap. No real one should.
+    pub allows_overlap: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Gpu {
     pub board: String,
+    /// The board itself, if it is not one of the recorded ones.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub custom_board: Option<Arc<Board>>,
     pub uuid: String,
     pub mig: bool,
     pub pending_mig: bool,
@@ -75,6 +98,12 @@ pub struct Gpu {
     pub process_list_error: Option<Code>,
     /// Reads of this GPU don't return while this is set.
     pub hanging: bool,
+    /// Until this time a client in the kernel, which has no process, keeps every instance in use.
+    #[serde(default)]
+    pub in_use_until_ms: u64,
+    /// The value of NVML's field 230: 0 for none, 1 for a reset, 2 for a reboot.
+    #[serde(default)]
+    pub recovery_action: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -102,6 +131,9 @@ pub struct Job {
     pub kind: JobKind,
     /// The ids of its instance and compute instance.
     pub on: Option<(u32, u32)>,
+    /// Further compute instances that it uses. The driver's lists show it only at `on`.
+    #[serde(default)]
+    pub also_on: Vec<(u32, u32)>,
     pub command: Vec<String>,
     pub uid: u32,
     /// The whole of /proc/PID/cgroup.
@@ -174,13 +206,31 @@ impl Machine {
     }
 
     /// The profiles that the driver is willing to list for a GPU.
-    pub fn profiles(&self, gpu: &Gpu) -> Result<&'static [Profile], Code> {
-        let refuses = !gpu.has_mig() || (self.quirks.no_profiles_while_off && !gpu.mig);
-        if refuses { Err(code::NOT_SUPPORTED) } else { Ok(&gpu.board().profiles) }
+    pub fn profiles<'a>(&self, gpu: &'a Gpu) -> Result<&'a [Profile], Code> {
+        if !gpu.has_mig() || (self.quirks.no_profiles_while_off && !gpu.mig) {
+            return Err(code::NOT_SUPPORTED);
+        }
+        match &gpu.board().profiles_while_off {
+            Some(other_table) if !gpu.mig => Ok(other_table),
+            _ => Ok(&gpu.board().profiles),
+        }
     }
 
     pub fn compute_profiles(&self, gpu: &Gpu, instance: &Instance) -> Vec<ComputeProfile> {
-        gpu.board().compute_profiles(gpu.profile_of(instance), self.quirks.shifted_compute)
+        let profile = gpu.profile_of(instance);
+        match profile.compute_profiles.get(&instance.start) {
+            Some(recorded) => recorded.clone(),
+            None => gpu.board().compute_profiles(profile, self.quirks.shifted_compute && instance.start == 0),
+        }
+    }
+
+    /// Whether the driver reports that the GPUs are passed through to this machine.
+    pub fn reports_passthrough(&self) -> bool {
+        self.quirks.no_reset && !self.quirks.hidden_hypervisor
+    }
+
+    pub fn is_vgpu_host(&self, gpu: &Gpu) -> bool {
+        self.quirks.vgpu_host || gpu.vms().next().is_some()
     }
 
     /// The jobs that the driver's process lists show.
@@ -203,6 +253,7 @@ impl Machine {
             pid: self.next_pid,
             kind: JobKind::Compute,
             on,
+            also_on: Vec::new(),
             command: command.split(' ').map(str::to_owned).collect(),
             uid: 1204,
             cgroup: "0::/user.slice/user-1204.slice/session-3.scope".into(),
@@ -232,8 +283,10 @@ impl Machine {
 
 impl Gpu {
     pub fn new(board: &Board, index: usize) -> Self {
+        let is_recorded = boards::all().contains(board);
         Self {
             board: board.key.clone(),
+            custom_board: (!is_recorded).then(|| Arc::new(board.clone())),
             uuid: format!("GPU-{}", uuid(&format!("{} {index}", board.key))),
             mig: false,
             pending_mig: false,
@@ -242,12 +295,17 @@ impl Gpu {
             error: None,
             process_list_error: None,
             hanging: false,
+            in_use_until_ms: 0,
+            recovery_action: 0,
         }
     }
 
     #[expect(clippy::expect_used, reason = "a GPU is only ever made from a known board")]
-    pub fn board(&self) -> &'static Board {
-        boards::named(&self.board).expect("a known board")
+    pub fn board(&self) -> &Board {
+        match &self.custom_board {
+            Some(board) => board,
+            None => boards::named(&self.board).expect("a known board"),
+        }
     }
 
     pub fn has_mig(&self) -> bool {
@@ -255,7 +313,7 @@ impl Gpu {
     }
 
     #[expect(clippy::expect_used, reason = "an instance is only ever made from a profile of its board")]
-    pub fn profile_of(&self, instance: &Instance) -> &'static Profile {
+    pub fn profile_of(&self, instance: &Instance) -> &Profile {
         self.board().profile(instance.profile_id).expect("a profile of this board")
     }
 
@@ -265,7 +323,7 @@ impl Gpu {
 
     /// The jobs in one instance, of any kind.
     pub fn jobs_in(&self, instance: u32) -> impl Iterator<Item = &Job> {
-        self.jobs.iter().filter(move |job| job.on.is_some_and(|(id, _)| id == instance))
+        self.jobs.iter().filter(move |job| job.compute_instances().any(|(id, _)| id == instance))
     }
 
     pub fn vms(&self) -> impl Iterator<Item = &Job> {
@@ -277,10 +335,21 @@ impl Gpu {
         self.mig = self.pending_mig;
         self.instances.clear();
         self.jobs.clear();
+        self.recovery_action = 0;
+    }
+
+    /// Keeps every instance in use for a while, with no process to show for it.
+    pub fn hold_for(&mut self, duration_ms: u64) {
+        self.in_use_until_ms = crate::now_ms() + duration_ms;
     }
 }
 
 impl Job {
+    /// The ids of every compute instance that it uses, each with its instance's.
+    pub fn compute_instances(&self) -> impl Iterator<Item = (u32, u32)> {
+        self.on.into_iter().chain(self.also_on.iter().copied())
+    }
+
     /// Whether the driver's process lists have it.
     pub fn is_listed(&self) -> bool {
         !matches!(self.kind, JobKind::Attached | JobKind::Vm)

@@ -80,6 +80,8 @@ enum Edit {
     },
     /// Report an Xid error on a GPU, or on the instance at a start
     Xid { gpu: usize, code: u64, start: Option<u32> },
+    /// Set the recovery that the driver asks for: 0 none, 1 a reset, 2 a reboot
+    Recovery { gpu: usize, action: u32 },
     /// End every job and instance, as a reboot does
     Reboot,
 }
@@ -146,6 +148,10 @@ fn carry_out(machine: &mut Machine, edit: Edit) -> Result<(), Error> {
         Edit::Xid { gpu, code, start } => {
             let instance = locate(machine, gpu, start, 0)?.map(|(instance, _)| instance);
             machine.xids.push(migdeck_sim::Xid { gpu, code, instance });
+        }
+        Edit::Recovery { gpu, action } => {
+            locate(machine, gpu, None, 0)?;
+            machine.gpus[gpu].recovery_action = action;
         }
         Edit::Reboot => machine.reboot(),
     }

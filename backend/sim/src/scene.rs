@@ -3,17 +3,15 @@
 //! `a30: 2g.12gb@0! 2g.12gb@2[1!,1]` is an A30 with a busy 2g at 0, and a 2g at 2 that is split in two, one half
 //! busy. `[]` leaves an instance without a compute instance. `a30: off` has MIG off, and `a30: off!` a process too.
 
-use crate::{Call, Error, Gpu, Machine, boards};
+use crate::boards::{self, Board};
+use crate::{Call, Error, Gpu, Job, Machine};
 
 /// A machine with one GPU for each description.
 pub fn machine<S: AsRef<str>>(gpus: impl IntoIterator<Item = S>) -> Result<Machine, Error> {
     let mut machine = Machine::default();
     for (index, description) in gpus.into_iter().enumerate() {
         let (key, layout) = description.as_ref().split_once(':').unwrap_or((description.as_ref(), ""));
-        let mut gpu = Gpu::new(boards::named(key)?, index);
-        gpu.mig = gpu.has_mig() && !layout.trim().starts_with("off");
-        gpu.pending_mig = gpu.mig;
-        machine.gpus.push(gpu);
+        add_gpu(&mut machine, boards::named(key)?, !layout.trim().starts_with("off"));
         for word in layout.split_whitespace() {
             match word {
                 "off" => {}
@@ -25,12 +23,20 @@ pub fn machine<S: AsRef<str>>(gpus: impl IntoIterator<Item = S>) -> Result<Machi
     Ok(machine)
 }
 
+/// Adds an empty GPU. MIG is on if that is asked for and the board has it.
+pub fn add_gpu(machine: &mut Machine, board: &Board, wants_mig: bool) {
+    let mut gpu = Gpu::new(board, machine.gpus.len());
+    gpu.mig = gpu.has_mig() && wants_mig;
+    gpu.pending_mig = gpu.mig;
+    machine.gpus.push(gpu);
+}
+
 const JOB: &str = "/usr/bin/python3 train.py --api-key=hunter2";
 
 /// Creates one instance, such as `2g.12gb@2[1!,1]`, the way another tool would.
 pub fn add(machine: &mut Machine, index: usize, word: &str) -> Result<(), Error> {
     let wrong = |why: &str| Error::Scene(format!("{word} on GPU {index}: {why}."));
-    let board = machine.gpus.get(index).ok_or_else(|| wrong("there is no such GPU"))?.board();
+    let board = machine.gpus.get(index).ok_or_else(|| wrong("there is no such GPU"))?.board().clone();
     let (name, rest) = word.split_once('@').ok_or_else(|| wrong("write it as profile@start"))?;
     let profile = board
         .profiles
@@ -43,15 +49,17 @@ pub fn add(machine: &mut Machine, index: usize, word: &str) -> Result<(), Error>
     let refused = |code| wrong(&format!("the driver answers {code}"));
     let instance =
         machine.call(index, Call::CreateInstance { profile_id: profile.id, start }, false).map_err(refused)?;
+    let created = machine.gpus[index].instance(instance).map_err(refused)?;
+    let kinds = machine.compute_profiles(&machine.gpus[index], created);
     for part in parts.trim_end_matches(']').split(',').filter(|part| !part.is_empty()) {
-        let kinds = board.compute_profiles(profile, machine.quirks.shifted_compute);
-        let kind = kinds
-            .iter()
-            .filter(|kind| part.trim_end_matches('!').parse() == Ok(kind.slices))
-            .max_by_key(|kind| kind.sm);
-        let profile_id = kind.ok_or_else(|| wrong("the instance has no such compute profile"))?.id;
-        let compute =
-            machine.call(index, Call::CreateCompute { instance, profile_id, start: None }, false).map_err(refused)?;
+        let mut alike = kinds.iter().filter(|kind| part.trim_end_matches('!').parse() == Ok(kind.slices));
+        let kind = if profile.compute_slices == 1 { alike.max_by_key(|kind| kind.sm) } else { alike.next() };
+        let kind = kind.ok_or_else(|| wrong("the instance has no such compute profile"))?;
+        // Each takes the first free start, so that the order in the notation is the order in the instance.
+        let create = |&start: &u32| {
+            machine.call(index, Call::CreateCompute { instance, profile_id: kind.id, start: Some(start) }, false).ok()
+        };
+        let compute = kind.placements.starts.iter().find_map(create).ok_or_else(|| wrong("the split does not fit"))?;
         if part.ends_with('!') {
             machine.start_job(index, Some((instance, compute)), JOB);
         }
@@ -82,7 +90,8 @@ pub fn locate(machine: &Machine, index: usize, start: u32, inside: u32) -> Resul
 /// A GPU in the notation, without its board. A pending mode is added as `(pending on)`.
 pub fn describe(machine: &Machine, gpu: &Gpu) -> String {
     let mark = |on: Option<(u32, u32)>| {
-        if gpu.jobs.iter().any(|job| job.on == on && job.is_listed()) { "!" } else { "" }
+        let runs_there = |job: &Job| job.on == on || job.also_on.iter().any(|&other| Some(other) == on);
+        if gpu.jobs.iter().any(|job| runs_there(job) && job.is_listed()) { "!" } else { "" }
     };
     let mut words = Vec::new();
     if !gpu.mig {

@@ -190,7 +190,8 @@ impl Client {
         let _ = self.attachment.unlock();
     }
 
-    fn edit<T>(&self, change: impl FnOnce(&mut Machine) -> T) -> Result<T, Code> {
+    /// Changes the machine as a side effect of a call.
+    pub fn edit<T>(&self, change: impl FnOnce(&mut Machine) -> T) -> Result<T, Code> {
         self.simulator.edit(change).or(Err(code::UNKNOWN))
     }
 

@@ -2,8 +2,9 @@
 
 use fastrand::Rng;
 
+use crate::boards::{self, Board};
 use crate::machine::uuid;
-use crate::{Error, Job, Machine, boards, scene};
+use crate::{Error, Job, Machine, scene};
 
 #[derive(Clone, Copy)]
 enum Runs {
@@ -48,11 +49,19 @@ impl Workload {
 
     /// A machine in the middle of its work. Without `boards` it is the mixed one; either list repeats up to `count`.
     pub fn machine(&mut self, boards: &[String], count: Option<usize>) -> Result<Machine, Error> {
+        let boards: Vec<Board> = boards.iter().map(|key| boards::named(key).cloned()).collect::<Result<_, _>>()?;
+        self.machine_of(&boards, count)
+    }
+
+    /// The same for boards that need not be recorded ones.
+    pub fn machine_of(&mut self, boards: &[Board], count: Option<usize>) -> Result<Machine, Error> {
         let mut machine = if boards.is_empty() {
             scene::machine(MIXED.iter().cycle().take(count.unwrap_or(MIXED.len())))?
         } else {
-            boards.iter().try_for_each(|key| boards::named(key).map(drop))?;
-            let mut machine = scene::machine(boards.iter().cycle().take(count.unwrap_or(boards.len())))?;
+            let mut machine = Machine::default();
+            for board in boards.iter().cycle().take(count.unwrap_or(boards.len())) {
+                scene::add_gpu(&mut machine, board, true);
+            }
             (0..machine.gpus.len()).try_for_each(|index| self.furnish(&mut machine, index))?;
             machine
         };
@@ -66,8 +75,9 @@ impl Workload {
 
     /// Gives an empty GPU a few instances, the first of them busy.
     fn furnish(&mut self, machine: &mut Machine, index: usize) -> Result<(), Error> {
-        let board = machine.gpus[index].board();
-        let small = board.profiles.iter().filter(|profile| profile.enum_index < 3);
+        let board = machine.gpus[index].board().clone();
+        let is_small = |profile: &&boards::Profile| profile.placements.size * 2 <= board.placement_units;
+        let small = board.profiles.iter().filter(|profile| profile.enum_index < 3).filter(is_small);
         let places: Vec<_> =
             small.flat_map(|profile| profile.placements.starts.iter().map(move |&start| (profile, start))).collect();
         for mark in ["!", "", ""] {

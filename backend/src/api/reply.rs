@@ -55,8 +55,8 @@ impl From<Problem> for Failure {
             Held | MigOff | Stale | Locked | InUse | NeedsReset | NeedsReboot | NotDrained | OtherManager
             | ReadBackDiffers | Interrupted | Paused | Conflict | Hook | NotApplied | NoRoom | OverQuota | NoMps
             | NoCuda => StatusCode::CONFLICT,
-            NoLibrary | DriverNotLoaded | VersionMismatch | NoGpu | NoPrivilege | NoHostPids | Blocked | GpuLost
-            | Timeout | Driver | Store | Unreachable | Provider => StatusCode::SERVICE_UNAVAILABLE,
+            NoLibrary | DriverNotLoaded | VersionMismatch | DriverTooOld | NoGpu | NoPrivilege | NoHostPids
+            | Blocked | GpuLost | Timeout | Driver | Store | Unreachable | Provider => StatusCode::SERVICE_UNAVAILABLE,
             Internal => StatusCode::INTERNAL_SERVER_ERROR,
         };
         Self::with_status(problem, status)

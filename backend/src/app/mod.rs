@@ -19,7 +19,7 @@ use crate::cli::parted::{Context, guise};
 use crate::cli::{self, Cli, Command, Done, Settings, interrupt, output};
 use crate::console::{Console, Engine, Remote};
 use crate::consumers::{Cdi, ConfiguredHooks};
-use crate::driver::nvml::{Nvml, worker};
+use crate::driver::nvml::{Nvml, stop_all_workers, worker};
 use crate::driver::{Driver, DriverError, ReadOnly};
 use crate::executor::Guard;
 use crate::holds::{Containers, HoldSource, Host, Slurm, Surveyor};
@@ -52,7 +52,9 @@ pub fn main() -> ExitCode {
         }
     };
     let as_json = cli.json;
-    let Err(failed) = run(cli) else { return ExitCode::SUCCESS };
+    let done = run(cli);
+    stop_all_workers();
+    let Err(failed) = done else { return ExitCode::SUCCESS };
     if as_json && !failed.json_is_written {
         output::json(&failed.problem);
     }
@@ -75,7 +77,7 @@ fn run(Cli { command, options, json, debug }: Cli) -> Done {
             return Ok(daemon::run(
                 &settings,
                 serving,
-                nvml_engine(&settings, store),
+                engine(&settings, Box::new(Nvml::new(settings.nvml_lib.clone())), Host::name(), store),
                 daemon::Kind::Real,
                 daemon::Additions::default(),
                 json,
@@ -123,6 +125,7 @@ fn run_once(command: Command, settings: &Settings, store: Arc<Store>, json: bool
             };
             if let Some(code) = command.run(console.as_ref(), settings.read_only, json)? {
                 store.close();
+                stop_all_workers();
                 std::process::exit(code);
             }
         }
@@ -258,12 +261,15 @@ fn changing_engine(settings: &Settings, store: Arc<Store>) -> Result<Arc<Engine>
             output::remark("The running operation ends first.");
         }
         running.drain();
+        stop_all_workers();
     })?;
     Ok(engine)
 }
 
+/// The engine of a command that runs without a daemon.
 fn nvml_engine(settings: &Settings, store: Arc<Store>) -> Arc<Engine> {
-    engine(settings, Box::new(Nvml::new(settings.nvml_lib.clone())), Host::name(), store)
+    let driver = Nvml { measures_utilisation: false, ..Nvml::new(settings.nvml_lib.clone()) };
+    engine(settings, Box::new(driver), Host::name(), store)
 }
 
 /// Plugs the sources of holds and the guards into an engine.

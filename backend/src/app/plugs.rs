@@ -30,6 +30,7 @@ impl HoldSource for Stored {
         ledger.mark(gpu, now_ms());
         gpu.on_demand |= ledger.on_demand.contains(&gpu.id.uuid);
         if let Some(baseline) = baseline {
+            gpu.can_reset &= !baseline.needs_reboot;
             // Until a difference has been put on record it may be an operation's own work.
             let differs = baseline.seen == gpu.shape() && !baseline.seen.matches(&baseline.wanted);
             (gpu.restores, gpu.unadopted, gpu.wanted) =

@@ -25,7 +25,8 @@ pub fn keep_up(engine: &Engine, ready: &watch::Sender<()>) {
         let is_unseen =
             || engine.store.has_baseline_from_before(&engine.executor.host().driver_life()).unwrap_or(false);
         let is_late = gpus.is_empty() || gpus.iter().any(|gpu: &Gpu| gpu.problem.is_some());
-        if !(is_late && started.elapsed() < LATE_DRIVER && is_unseen()) {
+        let awaits_restore = || (is_late && is_unseen()) || engine.executor.is_retrying_restore();
+        if started.elapsed() >= LATE_DRIVER || !awaits_restore() {
             let _ = ready.send(());
         }
         std::thread::sleep(ROUND);

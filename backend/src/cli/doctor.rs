@@ -11,6 +11,7 @@ use super::grid::{GOOD, WARNING};
 use super::output::{json, say};
 use super::{Done, Failed, Settings};
 use crate::console::Console;
+use crate::driver::DriverError;
 use crate::holds::{Freshness, Host, Slurm};
 use crate::store::Store;
 
@@ -170,6 +171,9 @@ fn machine(findings: &mut Findings, node: &Node, host: &Host) {
         of_node(&|code| code == Code::NoPrivilege).into_iter().chain(no_locks),
         Some(fine.into()),
     );
+    if !node.read_only && host.may_change_instances() && !host.may_change_mode() {
+        findings.check("privileges", Level::Warning, [DriverError::no_privilege_for_mode()], None);
+    }
     let blind = of_node(&|code| code == Code::NoHostPids);
     let is_blind = !blind.is_empty();
     let fine = if host.has_host_pids() {

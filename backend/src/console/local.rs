@@ -11,8 +11,8 @@ use migdeck_shared::{Code, Gpu, GpuId, GpuPlan, Problem, Step, planner, text};
 use super::plans::PLAN_LIFE_MS;
 use super::{Console, Engine};
 use crate::clock::now_ms;
-use crate::driver::Card;
-use crate::holds::{Client, Freshness};
+use crate::driver::{Card, DriverError};
+use crate::holds::{Clients, Freshness};
 use crate::{executor, random};
 
 const DAY_MS: u64 = 24 * 60 * 60 * 1000;
@@ -61,12 +61,15 @@ impl Local {
         }
         let mut plan = planner::plan(gpu, &request.target())?;
         let host = self.engine.executor.host();
+        let clients = Clients { host, card, gpu };
+        let mut obstacles = Vec::from_iter(clients.subscribed_to(&plan.steps));
         if plan.steps.iter().any(|step| matches!(step, Step::SetMode { .. })) {
-            plan.warnings.extend(
-                Client::in_the_way(host, card, gpu, "MIG mode may not change (on an A100 or A30 it won't)", true)
-                    .map(|problem| problem.about(&gpu.id).to_string()),
-            );
+            obstacles.extend(clients.expected_to_block_mode());
         }
+        if plan.changes_mode() && !host.may_change_mode() {
+            obstacles.push(DriverError::no_privilege_for_mode());
+        }
+        plan.warnings.extend(obstacles.into_iter().map(|problem| problem.about(&gpu.id).to_string()));
         if !plan.steps.is_empty() {
             plan.warnings.extend(host.other_managers(Freshness::Recent).iter().map(Problem::to_string));
         }

@@ -1,22 +1,41 @@
-//! What doesn't change about a GPU, and so is read once.
+//! A GPU's identity and its profile table. The table is read again only when MIG mode has changed.
 
 use migdeck_shared::{Board, Mode};
 
-use super::{Answer, DriverError, Event, Identity, Reading, Session, System, code};
+use super::{Answer, DriverError, Event, Identity, Reading, Session, System, built_in, code};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Card {
     pub identity: Identity,
     pub driver_version: String,
     pub board: Option<Board>,
+    /// The mode in which `board` was listed.
+    listed_in: Option<Mode>,
 }
 
 impl Card {
     /// A GPU whose profiles can't be listed is still worth showing. [`Card::read`] says so when it matters.
     pub fn new(session: &dyn Session, system: &System, identity: Identity) -> Self {
-        let board =
-            session.profiles(identity.index).ok().and_then(|profiles| Board::new(profiles, &system.driver_version));
-        Self { identity, driver_version: system.driver_version.clone(), board }
+        let mig = session.mig(identity.index).ok().flatten();
+        let mut card = Self { identity, driver_version: system.driver_version.clone(), board: None, listed_in: None };
+        let _ = card.list_profiles(session, mig.map(|mig| mig.current));
+        card
+    }
+
+    fn list_profiles(&mut self, session: &dyn Session, mode: Option<Mode>) -> Answer<()> {
+        self.board = None;
+        self.listed_in = mode;
+        let corrected = match mode {
+            Some(Mode::Off) => built_in::table_for_mig_off(self.identity.pci_id),
+            _ => None,
+        };
+        let profiles = match corrected {
+            Some(profiles) => profiles,
+            None => session.profiles(self.identity.index)?,
+        };
+        let board = Board::from_profiles(profiles);
+        self.board = Some(board.ok_or_else(|| DriverError::nvml("listing profiles", code::NOT_SUPPORTED))?);
+        Ok(())
     }
 
     /// Looks at the index where the GPU was last seen, then at the others. NVML's own look-up by UUID is slow, and
@@ -47,17 +66,17 @@ impl Card {
     }
 
     fn complete(&mut self, session: &dyn Session, mut reading: Reading) -> Answer<Reading> {
-        if self.board.is_none() && reading.mig.is_some_and(|mig| mig.current == Mode::On) {
+        let mode = reading.mig.map(|mig| mig.current);
+        let is_on = mode == Some(Mode::On);
+        if mode != self.listed_in || (is_on && self.board.is_none()) {
+            let listed = self.list_profiles(session, mode);
             // Older drivers list profiles only once MIG is on, and instances can only be listed by profile.
-            let unlisted = || DriverError::nvml("listing profiles", code::NOT_SUPPORTED);
-            match session
-                .profiles(self.identity.index)
-                .and_then(|profiles| Board::new(profiles, &self.driver_version).ok_or_else(unlisted))
-            {
-                Ok(board) => self.board = Some(board),
-                Err(error) => return Ok(Reading { instances: Err(error), ..reading }),
+            if is_on {
+                if let Err(error) = listed {
+                    return Ok(Reading { instances: Err(error), ..reading });
+                }
+                reading = self.read_once(session)?;
             }
-            reading = self.read_once(session)?;
         }
         // There are no transactions, so an instance can go while the list is being walked.
         if reading.instances.as_ref().is_err_and(|error| error.is(code::NOT_FOUND) || error.is(code::INVALID_ARGUMENT))

@@ -3,6 +3,8 @@
 use migdeck_shared::{Code, Problem};
 use serde::{Deserialize, Serialize};
 
+use super::MIN_DRIVER_VERSION;
+
 /// The NVML return codes that migdeck tells apart.
 pub mod code {
     pub const UNINITIALIZED: u32 = 1;
@@ -26,6 +28,8 @@ pub mod code {
 pub enum DriverError {
     #[error("NVIDIA's library could not be loaded ({cause})")]
     NoLibrary { cause: String },
+    #[error("driver {version} is too old: migdeck needs {}.{} or later", MIN_DRIVER_VERSION[0], MIN_DRIVER_VERSION[1])]
+    TooOld { version: String },
     #[error("{action} failed with NVML error {code}")]
     Nvml { action: String, code: u32 },
     /// The driver accepted the mode, but only as the pending one.
@@ -55,6 +59,14 @@ impl DriverError {
         matches!(self, Self::Timeout { .. } | Self::Gone { .. }) || self.is(code::UNINITIALIZED)
     }
 
+    pub fn no_privilege_for_mode() -> Problem {
+        Problem::new(
+            Code::NoPrivilege,
+            "Changing MIG mode takes CAP_SYS_ADMIN, which migdeck lacks. The mig/config capability covers instances only.",
+            "Run migdeck as root, or in a privileged container.",
+        )
+    }
+
     pub fn no_privilege(what: &str) -> Problem {
         Problem::new(
             Code::NoPrivilege,
@@ -74,6 +86,11 @@ impl From<DriverError> for Problem {
             DriverError::NoLibrary { .. } => {
                 let remedy = "Install the NVIDIA driver, or name its libnvidia-ml.so.1 with --nvml-lib. To try migdeck without a GPU, run `migdeck demo`.";
                 return Self::new(Code::NoLibrary, sentence, remedy);
+            }
+            DriverError::TooOld { .. } => {
+                let remedy =
+                    "Upgrade the NVIDIA driver. With an earlier one, migdeck can't tell which instances are busy.";
+                return Self::new(Code::DriverTooOld, sentence, remedy);
             }
             DriverError::ModeNotActive { .. } => {
                 return Self::new(Code::NeedsReset, sentence, "Reset the GPU, or reboot.");

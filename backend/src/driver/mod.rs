@@ -1,5 +1,6 @@
 //! The GPUs' driver behind one trait: NVML in child processes, the simulator, and a form that can only read.
 
+mod built_in;
 mod card;
 pub mod cuda;
 mod error;
@@ -11,16 +12,18 @@ mod simulated;
 use std::fs::File;
 use std::time::Duration;
 
-use migdeck_shared::{Mode, Profile};
+use migdeck_shared::{Mig, Mode, Profile};
 use serde::{Deserialize, Serialize};
 
+pub use built_in::recorded;
 pub use card::Card;
 pub use error::{DriverError, code};
 pub use read_only::ReadOnly;
 pub use reading::{
-    ComputeKind, ComputeReading, Event, Identity, InstanceReading, ProcessReading, Reading, System, VmReading,
+    ComputeKind, ComputeReading, Event, Identity, InstanceReading, MIN_DRIVER_VERSION, ProcessReading, Reading, System,
+    VmReading,
 };
-pub use simulated::{Simulated, recorded};
+pub use simulated::Simulated;
 
 pub type Answer<T> = Result<T, DriverError>;
 
@@ -43,6 +46,9 @@ pub trait Session: Send + Sync {
 
     fn identify(&self, gpu: u32) -> Answer<Identity>;
 
+    /// `None` for a GPU without MIG.
+    fn mig(&self, gpu: u32) -> Answer<Option<Mig>>;
+
     /// Empty for a GPU without MIG, and with a driver that won't list them while MIG is off.
     fn profiles(&self, gpu: u32) -> Answer<Vec<Profile>>;
 
@@ -52,7 +58,8 @@ pub trait Session: Send + Sync {
     /// What happened since the last such call in this session. The first call starts the listening.
     fn events(&self, gpu: u32) -> Answer<Vec<Event>>;
 
-    /// `events` and `read` in one, for watching. The pending mode may be as it was two seconds ago.
+    /// `events` and `read` in one, for watching. The pending mode may be as it was two seconds ago. Only this call
+    /// takes utilisation samples.
     fn sample(&self, gpu: u32, profiles: &[(u32, u8)]) -> Answer<(Vec<Event>, Answer<Reading>)> {
         Ok((self.events(gpu)?, self.read(gpu, profiles)))
     }
@@ -89,6 +96,11 @@ pub enum Call {
         start: u8,
         size: u8,
     },
+    /// Creates the one compute instance that fills an instance, without naming a placement.
+    CreateFullCompute {
+        instance: InstanceRef,
+        profile_id: u32,
+    },
     DestroyCompute {
         instance: InstanceRef,
         id: u32,
@@ -102,7 +114,7 @@ impl Call {
             Self::SetMode(_) => "setting MIG mode",
             Self::CreateInstance { .. } => "creating the instance",
             Self::DestroyInstance(_) => "destroying the instance",
-            Self::CreateCompute { .. } => "creating the compute instance",
+            Self::CreateCompute { .. } | Self::CreateFullCompute { .. } => "creating the compute instance",
             Self::DestroyCompute { .. } => "destroying the compute instance",
         }
     }
@@ -112,6 +124,7 @@ impl Call {
             Self::SetMode(_) | Self::CreateInstance { .. } => None,
             Self::DestroyInstance(instance)
             | Self::CreateCompute { instance, .. }
+            | Self::CreateFullCompute { instance, .. }
             | Self::DestroyCompute { instance, .. } => Some(*instance),
         }
     }

@@ -3,13 +3,29 @@
 use migdeck_shared::{ComputeProfile, Memory, Mig, Telemetry};
 use serde::{Deserialize, Serialize};
 
-use super::Answer;
+use super::{Answer, DriverError};
+
+/// Earlier drivers lack the process lists that migdeck reads, or lay their entries out differently.
+pub const MIN_DRIVER_VERSION: [u32; 2] = [535, 104];
+/// `NVML_DEVICE_ARCH_AMPERE`.
+const AMPERE: u32 = 7;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct System {
     pub driver_version: String,
     pub simulated: bool,
     pub gpu_count: u32,
+}
+
+impl System {
+    /// Fails if the driver is too old. A version that is not made of numbers is taken to be a new one.
+    pub(super) fn if_supported(self) -> Answer<Self> {
+        let version: Result<Vec<u32>, _> = self.driver_version.split('.').take(2).map(str::parse).collect();
+        if version.is_ok_and(|version| version[..] < MIN_DRIVER_VERSION[..]) {
+            return Err(DriverError::TooOld { version: self.driver_version });
+        }
+        Ok(self)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,10 +35,20 @@ pub struct Identity {
     pub name: String,
     pub pci_id: u32,
     pub pci_subsystem_id: u32,
+    pub pci_bus_id: Option<String>,
+    /// NVML's number for it.
+    pub architecture: Option<u32>,
     /// The N of /dev/nvidiaN.
     pub minor: Option<u32>,
     /// Whether this machine is a VM that has the GPU passed through.
     pub is_passed_through: bool,
+}
+
+impl Identity {
+    /// Whether a change of MIG mode resets the GPU, as it does before Hopper. If the driver doesn't say, it may.
+    pub fn resets_for_mode_change(&self) -> bool {
+        self.architecture.is_none_or(|architecture| architecture <= AMPERE)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -5,10 +5,11 @@ use std::fs::File;
 use std::sync::Arc;
 use std::time::Duration;
 
-use migdeck_shared::{Board, ComputeProfile, Engines, GpuId, Memory, Mig, Mode, Profile, Telemetry};
+use migdeck_shared::{ComputeProfile, Memory, Mig, Mode, Profile, Telemetry};
 use migdeck_sim::{self as sim, Client, Machine, Privilege, Simulator};
 use parking_lot::Mutex;
 
+use super::built_in::{profile, starts};
 use super::{
     Answer, Call, ChangingSession, ComputeKind, ComputeReading, Driver, DriverError, Event, Identity, InstanceReading,
     ProcessReading, Reading, Session, System, VmReading, code,
@@ -25,7 +26,9 @@ struct SimulatedSession {
 impl Simulated {
     fn attach(&self) -> Answer<Box<SimulatedSession>> {
         let client = self.0.attach().map_err(failed("opening the driver"))?;
-        Ok(Box::new(SimulatedSession { client: Mutex::new(Some(Arc::new(client))), heard: Mutex::default() }))
+        let session = SimulatedSession { client: Mutex::new(Some(Arc::new(client))), heard: Mutex::default() };
+        session.system()?;
+        Ok(Box::new(session))
     }
 }
 
@@ -57,11 +60,8 @@ impl SimulatedSession {
 impl Session for SimulatedSession {
     fn system(&self) -> Answer<System> {
         let machine = self.client()?.machine().map_err(failed("counting the GPUs"))?;
-        Ok(System {
-            driver_version: machine.driver_version.clone(),
-            simulated: true,
-            gpu_count: machine.gpus.len() as u32,
-        })
+        System { driver_version: machine.driver_version.clone(), simulated: true, gpu_count: machine.gpus.len() as u32 }
+            .if_supported()
     }
 
     fn identify(&self, index: u32) -> Answer<Identity> {
@@ -71,9 +71,15 @@ impl Session for SimulatedSession {
             name: gpu.board().product_name().to_owned(),
             pci_id: gpu.board().pci_id(),
             pci_subsystem_id: sim::boards::PCI_SUBSYSTEM_ID,
+            pci_bus_id: Some(sim::boards::pci_bus_id(index as usize)),
+            architecture: Some(gpu.board().architecture.nvml_number()),
             minor: Some(index),
-            is_passed_through: machine.quirks.no_reset,
+            is_passed_through: machine.reports_passthrough(),
         })
+    }
+
+    fn mig(&self, index: u32) -> Answer<Option<Mig>> {
+        self.with_gpu(index, |_, gpu| mig(gpu))
     }
 
     fn profiles(&self, index: u32) -> Answer<Vec<Profile>> {
@@ -82,13 +88,12 @@ impl Session for SimulatedSession {
 
     fn read(&self, index: u32, _profiles: &[(u32, u8)]) -> Answer<Reading> {
         self.with_gpu(index, |machine, gpu| {
-            let mode = |on: bool| if on { Mode::On } else { Mode::Off };
             let visible = if gpu.mig { machine.require(Privilege::Monitor) } else { Ok(()) };
             let mut instances: Vec<_> = gpu.instances.iter().map(|found| instance(machine, gpu, found)).collect();
             instances.sort_by_key(|instance| instance.start);
             let processes = machine.listed_jobs(gpu).map(|jobs| jobs.into_iter().map(process).collect());
             Reading {
-                mig: gpu.has_mig().then(|| Mig { current: mode(gpu.mig), pending: mode(gpu.pending_mig) }),
+                mig: mig(gpu),
                 instances: visible.map(|()| instances).map_err(failed("listing instances")),
                 processes: processes.map_err(failed("listing processes")),
                 vms: Ok(gpu
@@ -144,6 +149,9 @@ impl ChangingSession for SimulatedSession {
             Call::CreateCompute { instance, profile_id, start, .. } => {
                 sim::Call::CreateCompute { instance: instance.id, profile_id, start: Some(start.into()) }
             }
+            Call::CreateFullCompute { instance, profile_id } => {
+                sim::Call::CreateCompute { instance: instance.id, profile_id, start: None }
+            }
             Call::DestroyCompute { instance, id } => sim::Call::DestroyCompute { instance: instance.id, compute: id },
         };
         match self.client()?.call(index as usize, translated).map_err(failed(call.action()))? {
@@ -153,29 +161,9 @@ impl ChangingSession for SimulatedSession {
     }
 }
 
-fn profile(recorded: &sim::boards::Profile) -> Profile {
-    Profile {
-        name: recorded.name.clone(),
-        id: recorded.id,
-        index: recorded.enum_index,
-        compute_slices: recorded.compute_slices as u8,
-        max_instances: recorded.max_instances as u8,
-        memory_mib: recorded.memory_mib(),
-        sms: recorded.sm,
-        engines: Engines {
-            copy: recorded.ce,
-            decode: recorded.dec,
-            encode: recorded.enc,
-            jpeg: recorded.jpeg,
-            optical_flow: recorded.ofa,
-        },
-        size: recorded.placements.size as u8,
-        starts: starts(&recorded.placements),
-    }
-}
-
-fn starts(placements: &sim::boards::Placements) -> Vec<u8> {
-    placements.starts.iter().map(|&start| start as u8).collect()
+fn mig(gpu: &sim::Gpu) -> Option<Mig> {
+    let mode = |on: bool| if on { Mode::On } else { Mode::Off };
+    gpu.has_mig().then(|| Mig { current: mode(gpu.mig), pending: mode(gpu.pending_mig) })
 }
 
 fn instance(machine: &Machine, gpu: &sim::Gpu, instance: &sim::Instance) -> InstanceReading {
@@ -183,7 +171,7 @@ fn instance(machine: &Machine, gpu: &sim::Gpu, instance: &sim::Instance) -> Inst
         let starts = starts(&kind.placements);
         let profile = ComputeProfile {
             slices: kind.slices as u8,
-            max_instances: starts.len() as u8,
+            max_instances: kind.max_instances as u8,
             size: kind.placements.size as u8,
             starts,
         };
@@ -205,8 +193,10 @@ fn instance(machine: &Machine, gpu: &sim::Gpu, instance: &sim::Instance) -> Inst
         profile_id: instance.profile_id,
         start: instance.start as u8,
         // Memory is asked of a MIG device, and a half-made instance has none.
-        memory: (!compute.is_empty())
-            .then(|| Memory { used_mib: gpu.used_mib_in(instance), total_mib: gpu.profile_of(instance).memory_mib() }),
+        memory: (!compute.is_empty()).then(|| Memory {
+            used_mib: gpu.used_mib_in(instance),
+            total_mib: gpu.profile_of(instance).memory_mib_at(instance.start),
+        }),
         utilisation_percent: gpu.board().has_gpm().then(|| gpu.utilisation_in(instance) as u8),
         compute_kinds,
         compute,
@@ -220,22 +210,4 @@ fn process(job: &sim::Job) -> ProcessReading {
         compute: job.on.map(|on| on.1),
         memory_mib: Some(job.memory_mib),
     }
-}
-
-/// A GPU of a recorded board, empty and with MIG on, for checks without hardware. Of the products that have this board
-/// it is the first that `is_meant`.
-pub fn recorded(
-    key: &str,
-    index: u32,
-    is_meant: impl Fn(&migdeck_shared::Gpu) -> bool,
-) -> Result<migdeck_shared::Gpu, migdeck_sim::Error> {
-    let board = migdeck_sim::boards::named(key)?;
-    let of = |product: &migdeck_sim::boards::Product| migdeck_shared::Gpu {
-        id: GpuId { node: String::new(), uuid: index.to_string(), index, name: product.name.clone() },
-        pci_id: product.pci_id(),
-        mig: (!board.profiles.is_empty()).then_some(Mig::settled(Mode::On)),
-        board: Board::new(board.profiles.iter().map(profile).collect(), ""),
-        ..Default::default()
-    };
-    Ok(board.products.iter().map(of).min_by_key(|gpu| !is_meant(gpu)).unwrap_or_default())
 }

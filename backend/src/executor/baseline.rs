@@ -1,10 +1,10 @@
 //! Noticing what others do to a GPU. migdeck records an outside change and never reverts it. The one exception is a
-//! reboot or a reload of the driver, after which an empty GPU gets its last mode and layout back, once.
+//! reboot or a reload of the driver, after which an empty GPU gets its last mode and layout back.
 
 use std::time::Duration;
 
-use migdeck_shared::api::{Actor, Channel, Entry, EntryKind, GpuProgress, Operation, Outcome};
-use migdeck_shared::{Code, Gpu, GpuId, GpuPlan, Mode, Problem, Shape, Step, planner};
+use migdeck_shared::api::{Actor, Channel, Entry, EntryKind, GpuProgress, Operation};
+use migdeck_shared::{Code, Gpu, GpuId, GpuPlan, Mode, Problem, Shape, planner};
 
 use super::{Executor, LOCK_PATIENCE};
 use crate::clock::{self, now_ms};
@@ -18,8 +18,7 @@ impl Executor {
     pub fn keep_baseline(&self, sampled: &Gpu) -> Result<Option<Operation>, Problem> {
         let (has_other_manager, driver_life) =
             (!self.host().other_managers(Freshness::Recent).is_empty(), self.host().driver_life());
-        // A hold on the whole GPU may pass, and the restore waits for that.
-        let may_restore = sampled.holds.is_empty() && !self.is_read_only();
+        let may_restore = self.may_restore(sampled);
         let is_known = |known: Baseline| {
             (&known.seen, &known.driver_life) == (&sampled.shape(), &driver_life)
                 && known.has_other_manager >= has_other_manager
@@ -33,53 +32,13 @@ impl Executor {
         }
         let (gpu, wanted) =
             match self.under_lock(&[&sampled.id], Duration::ZERO, |gpus| Ok((gpus[0].clone(), self.note(&gpus[0])?))) {
-                Ok((gpu, baseline)) if baseline.restore_due && gpu.holds.is_empty() && !self.is_read_only() => {
-                    (gpu, baseline.wanted)
-                }
+                Ok((gpu, baseline)) if baseline.restore_due && self.may_restore(&gpu) => (gpu, baseline.wanted),
                 Err(problem) if !matches!(problem.code, Code::Locked | Code::Interrupted | Code::Paused) => {
                     return Err(problem);
                 }
                 _ => return Ok(None),
             };
-        let (actor, reason) = (Actor::migdeck(Channel::Boot), Some("Restoring the last applied layout".to_owned()));
-        match planner::plan(&gpu, &wanted.target()) {
-            Ok(mut plan) => {
-                // A goal gives only the sizes of compute instances. Here their old positions are known.
-                for step in &mut plan.steps {
-                    if let Step::Create { instance } = step {
-                        *instance = wanted.layout.get(&instance.place).unwrap_or(instance).clone();
-                    }
-                }
-                let operation = self.apply_unreviewed(vec![plan], actor, reason)?;
-                let passes = |problem: &Problem| {
-                    matches!(problem.code, Code::Held | Code::Locked | Code::Paused | Code::Stale | Code::Store)
-                };
-                if operation.outcome == Some(Outcome::Refused) && !operation.problem().is_some_and(passes) {
-                    self.give_up_restoring(&gpu.id, None)?;
-                }
-                Ok(Some(operation))
-            }
-            Err(problem) => {
-                let entry =
-                    Entry::new(now_ms(), EntryKind::Refusal, actor, format!("{} could not be restored", gpu.id));
-                self.give_up_restoring(
-                    &gpu.id,
-                    Some(&Entry {
-                        outcome: Some(Outcome::Refused),
-                        problem: Some(problem.clone()),
-                        ..entry.about(&gpu)
-                    }),
-                )?;
-                Err(problem.about(format_args!("{} could not be restored", gpu.id)))
-            }
-        }
-    }
-
-    fn give_up_restoring(&self, id: &GpuId, entry: Option<&Entry>) -> Result<(), Problem> {
-        let _lock = self.lock_all(&[id], LOCK_PATIENCE)?;
-        self.store
-            .baseline(&id.uuid)?
-            .map_or(Ok(()), |old| self.store.put_baseline(&id.uuid, &Baseline { restore_due: false, ..old }, entry))
+        self.restore(&gpu, &wanted).map(Some)
     }
 
     /// Runs `work` on a fresh reading of a GPU that no operation is changing. Pins and adoptions are written so.
@@ -155,6 +114,8 @@ impl Executor {
             entry = (old.seen != now).then(|| outside_change(gpu, &old.seen, summary + &when.unwrap_or_default()));
             new.unadopted = !is_as_wanted && (old.unadopted || !was_emptied);
             (new.restore_due, new.awaits_reset) = (was_emptied && !is_as_wanted && obstacle.is_none(), false);
+            new.needs_reboot = false;
+            new.failed_restores = 0;
             new.wanted = if is_as_wanted { now } else { old.wanted };
         }
         if stored.as_ref() != Some(&new) {

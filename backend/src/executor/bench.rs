@@ -3,13 +3,12 @@
 
 use std::time::Duration;
 
-use migdeck_shared::{Code, ComputeInstance, Gpu, GpuId, Mig, Mode, Place, Problem, text};
+use migdeck_shared::{Code, ComputeInstance, Gpu, GpuId, LiveInstance, Mig, Mode, Place, Problem, text};
 
 use super::lock::GpuLock;
-use super::{Executor, checks};
-use crate::driver::{Answer, Call, Card, ChangingSession, DriverError, InstanceReading, InstanceRef};
-
-use crate::holds::{Client, Freshness};
+use super::{Executor, checks, in_use};
+use crate::driver::{Answer, Call, Card, ChangingSession, DriverError, InstanceReading, InstanceRef, code};
+use crate::holds::{Clients, Freshness};
 
 /// How long a child that was stuck in a call gets to die before the GPU is given up on.
 const DYING: Duration = Duration::from_secs(10);
@@ -97,9 +96,8 @@ impl<'a> Bench<'a> {
         )
     }
 
-    /// Names the programs that have the GPU open although the driver doesn't list them, if there are any.
-    pub fn in_the_way(&self, what: &str, of_mode: bool) -> Option<Problem> {
-        Client::in_the_way(&self.executor.surveyor.host, &self.card, &self.gpu, what, of_mode)
+    pub fn clients(&self) -> Clients<'_> {
+        Clients { host: self.executor.host(), card: &self.card, gpu: &self.gpu }
     }
 
     fn existing(&self, place: &Place) -> Result<(&InstanceReading, InstanceRef), Problem> {
@@ -127,6 +125,12 @@ impl<'a> Bench<'a> {
             .and_then(|id| found.kind(id))
             .or(found.kind_for(compute.slices))
             .ok_or_else(|| self.no_such_split(place, &[compute.slices]))?;
+        let profile = self.card.board.as_ref().and_then(|board| board.profile(&place.profile));
+        if profile.is_some_and(|profile| profile.compute_slices == compute.slices) {
+            let call = Call::CreateFullCompute { instance, profile_id: kind.id };
+            let is_filled = |live: &LiveInstance| live.geometry().split() == [compute.slices];
+            return self.confirm(&call, |gpu| gpu.instance(place).is_some_and(is_filled));
+        }
         let call = Call::CreateCompute { instance, profile_id: kind.id, start: compute.start, size: kind.profile.size };
         self.confirm(&call, |gpu| gpu.instance(place).is_some_and(|live| live.compute_at(compute).is_some()))
     }
@@ -142,6 +146,10 @@ impl<'a> Bench<'a> {
 
     /// Destroys an instance and what is in it. The whole instance is checked before each call.
     pub fn destroy_instance(&mut self, place: &Place) -> Result<(), Problem> {
+        in_use::retry(|| self.try_to_destroy_instance(place))
+    }
+
+    fn try_to_destroy_instance(&mut self, place: &Place) -> Result<(), Problem> {
         self.read()?;
         loop {
             checks::instance_idle(&self.gpu, place)?;
@@ -156,9 +164,11 @@ impl<'a> Bench<'a> {
     }
 
     pub fn destroy_compute(&mut self, place: &Place, compute: ComputeInstance) -> Result<(), Problem> {
-        self.read()?;
-        checks::compute_idle(&self.gpu, place, compute)?;
-        self.destroy_checked_compute(place, compute)
+        in_use::retry(|| {
+            self.read()?;
+            checks::compute_idle(&self.gpu, place, compute)?;
+            self.destroy_checked_compute(place, compute)
+        })
     }
 
     fn destroy_checked_compute(&mut self, place: &Place, compute: ComputeInstance) -> Result<(), Problem> {
@@ -179,17 +189,34 @@ impl<'a> Bench<'a> {
         let answer = self.call(&Call::SetMode(mode));
         // A reset ends the session's handles.
         self.is_spent = true;
-        let is_armed = matches!(answer, Err(DriverError::ModeNotActive { .. }));
-        if !is_armed {
-            answer?;
+        match answer {
+            Ok(()) => {
+                self.read()?;
+                if self.gpu.mig == Some(Mig::settled(mode)) { Ok(()) } else { Err(self.differs()) }
+            }
+            Err(DriverError::ModeNotActive { status }) => {
+                self.read()?;
+                checks::nothing_held(&self.gpu)?;
+                Err(self.why_pending(status))
+            }
+            Err(error) if error.is(code::NO_PERMISSION) => Err(DriverError::no_privilege_for_mode()),
+            Err(error) => Err(error.into()),
         }
-        self.read()?;
-        if is_armed {
-            // Armed under a new hold, or behind a client that can be stopped, it is a failure and is taken back.
-            checks::nothing_held(&self.gpu)?;
-            let in_the_way = self.gpu.can_reset.then(|| self.in_the_way("MIG mode could not change", true)).flatten();
-            return Err(in_the_way.or(self.gpu.pending_notice()).unwrap_or_else(|| self.differs()));
+    }
+
+    /// Explains a mode that the driver has accepted only as the pending one, by the activation status that it gave.
+    /// Behind a client that can be stopped, the change is a failure and is taken back. Otherwise it stays pending.
+    fn why_pending(&self, status: u32) -> Problem {
+        let is_in_use = status == code::IN_USE;
+        if is_in_use && let Some(problem) = self.clients().blocking_mode() {
+            return problem;
         }
-        if self.gpu.mig == Some(Mig::settled(mode)) { Ok(()) } else { Err(self.differs()) }
+        let can_reset = self.gpu.can_reset && status != code::RESET_REQUIRED;
+        let Some(mut notice) = (Gpu { can_reset, ..self.gpu.clone() }).pending_notice() else { return self.differs() };
+        if is_in_use {
+            notice.message += " The driver says that another program has the GPU open, and migdeck can't see which.";
+            notice.remedy = format!("Stop that program and set the mode again. {}", notice.remedy);
+        }
+        notice
     }
 }

@@ -95,7 +95,7 @@ impl Change<'_, '_> {
             }
             _ => checks::instance_idle(&self.bench.gpu, place),
         };
-        held.err().or_else(|| self.bench.in_the_way("The driver says that it is in use, and lists no process", false))
+        held.err().or_else(|| self.bench.clients().blocking_destroy())
     }
 
     fn mark(&mut self, position: usize, status: StepStatus) {

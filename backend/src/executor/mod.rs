@@ -5,18 +5,21 @@ mod bench;
 mod change;
 mod checks;
 mod guard;
+mod in_use;
 mod lock;
 mod recovery;
+mod restore;
 mod steps;
 
 use std::any::Any;
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use migdeck_shared::api::{Actor, Channel, EntryKind, GpuProgress, Operation, OperationId, Outcome, Plan, PlanId};
-use migdeck_shared::{Code, Gpu, GpuId, GpuPlan, Problem, text};
+use migdeck_shared::{Code, Gpu, GpuId, GpuPlan, Problem, Step, text};
 use parking_lot::{Mutex, RwLock};
 
 pub use checks::stale;
@@ -24,7 +27,7 @@ pub use guard::{Around, Guard};
 
 use crate::clock::now_ms;
 use crate::driver::{Card, Driver, DriverError, Session};
-use crate::holds::{Freshness, Host, Surveyor};
+use crate::holds::{Clients, Freshness, Host, Surveyor};
 use crate::random;
 use crate::store::{Found, Intent, Store};
 use bench::Bench;
@@ -60,6 +63,8 @@ pub struct Executor {
     turns: RwLock<()>,
     /// Outcomes that the store could not take yet.
     unrecorded: Mutex<Vec<(Intent, EntryKind)>>,
+    /// When a restore that failed is tried next, by GPU UUID. A new process tries at once.
+    restore_retry_at: Mutex<HashMap<String, Instant>>,
 }
 
 impl Executor {
@@ -79,6 +84,7 @@ impl Executor {
             witness,
             turns: RwLock::default(),
             unrecorded: Mutex::default(),
+            restore_retry_at: Mutex::default(),
         }
     }
 
@@ -89,7 +95,7 @@ impl Executor {
     }
 
     fn read_in_turn(&self, gpus: &[&GpuId]) -> Result<Vec<(Card, Gpu)>, Problem> {
-        let (session, freshness) = (self.driver.open()?, Freshness::Since(std::time::Instant::now()));
+        let (session, freshness) = (self.driver.open()?, Freshness::Since(Instant::now()));
         let read = |id: &GpuId| {
             let mut card = find(session.as_ref(), id)?;
             let reading = card.read(session.as_ref())?;
@@ -144,11 +150,11 @@ impl Executor {
             operation.gpus.iter_mut().for_each(|gpu| gpu.end(Outcome::Refused, Some(problem.clone())))
         };
         match self.admit(&mut intent) {
-            Ok((locks, _turn)) => {
+            Ok(admitted) => {
                 self.witness.progressed(&intent.operation);
                 let turns = self.guards_turns();
-                match turns.as_ref().map_err(Problem::clone).and_then(|_| self.guards_before(&mut intent)) {
-                    Ok(()) => self.change_all(&mut intent, &locks),
+                match turns.as_ref().map_err(Problem::clone).and_then(|_| self.prepare(&mut intent, &admitted)) {
+                    Ok(()) => self.change_all(&mut intent, &admitted.locks),
                     Err(problem) => refuse(&mut intent.operation, problem),
                 }
                 self.guards_after(&mut intent, true);
@@ -165,9 +171,14 @@ impl Executor {
     }
 
     /// Checks the whole plan under its locks, and commits the intent. No GPU is touched unless all of that works.
-    fn admit(&self, intent: &mut Intent) -> Result<(Vec<GpuLock>, Turn<'_>), Problem> {
+    fn admit(&self, intent: &mut Intent) -> Result<Admitted<'_>, Problem> {
         if self.driver.is_read_only() {
             return Err(DriverError::ReadOnly.into());
+        }
+        // Turning MIG off destroys the instances first, so the driver's own refusal would come too late.
+        let mut steps = intent.operation.gpus.iter().flat_map(|gpu| &gpu.plan.steps);
+        if steps.any(Step::concerns_mode) && !self.host().may_change_mode() {
+            return Err(DriverError::no_privilege_for_mode());
         }
         let ids: Vec<GpuId> = intent.operation.gpus.iter().map(|gpu| gpu.plan.gpu.clone()).collect();
         let ids: Vec<&GpuId> = ids.iter().collect();
@@ -181,7 +192,7 @@ impl Executor {
         if intent.operation.actor.channel != Channel::Boot {
             self.guard(&intent.operation.gpus.iter().map(|gpu| gpu.plan.clone()).collect::<Vec<_>>())?;
         }
-        let gpus: Vec<Gpu> = self.read_in_turn(&ids)?.into_iter().map(|(_, gpu)| gpu).collect();
+        let (cards, gpus): (Vec<Card>, Vec<Gpu>) = self.read_in_turn(&ids)?.into_iter().unzip();
         gpus.iter().try_for_each(|gpu| self.note(gpu).map(drop))?;
         for (progress, gpu) in intent.operation.gpus.iter_mut().zip(&gpus) {
             (progress.plan.holds, progress.result) = (gpu.all_holds(), Some(gpu.shape()));
@@ -192,7 +203,21 @@ impl Executor {
         intent.operation.gpus.iter_mut().for_each(|progress| progress.result = None);
         intent.found = Found::new(self.surveyor.host.driver_life(), &gpus);
         self.store.commit_intent(intent)?;
-        Ok((locks, turn))
+        Ok(Admitted { _turn: turn, locks, cards, gpus })
+    }
+
+    /// Lets the guards do their work, and then checks that no monitor holds an instance that is to go. That comes
+    /// last, because a hook may be what stops the monitor.
+    fn prepare(&self, intent: &mut Intent, admitted: &Admitted<'_>) -> Result<(), Problem> {
+        self.guards_before(intent)?;
+        in_use::retry(|| {
+            for ((progress, card), gpu) in intent.operation.gpus.iter().zip(&admitted.cards).zip(&admitted.gpus) {
+                if let Some(problem) = (Clients { host: self.host(), card, gpu }).subscribed_to(&progress.plan.steps) {
+                    return Err(problem.about(&gpu.id));
+                }
+            }
+            Ok(())
+        })
     }
 
     /// A GPU in the middle of an operation is no ground for a plan or a record: a leftover one may yet be undone.
@@ -300,6 +325,14 @@ pub fn paused() -> Problem {
         "migdeck is paused, and has let go of the driver.",
         "Run `migdeck resume` when the reset or the upgrade is done.",
     )
+}
+
+/// An operation that may begin. The lists are in the order of its GPUs.
+struct Admitted<'a> {
+    _turn: Turn<'a>,
+    locks: Vec<GpuLock>,
+    cards: Vec<Card>,
+    gpus: Vec<Gpu>,
 }
 
 struct Turn<'a> {

@@ -10,6 +10,8 @@ use std::time::Instant;
 use nix::unistd::{Gid, Group, SysconfVar, Uid, User, sysconf};
 use parking_lot::Mutex;
 
+use super::capabilities::{Capabilities, MIG_MINORS};
+
 /// The kernel gives the first PID namespace this fixed inode.
 const HOST_PID_NAMESPACE: &str = "pid:[4026531836]";
 const CAP_SYS_ADMIN: u64 = 1 << 21;
@@ -24,6 +26,7 @@ pub struct Host {
     booted_at_s: OnceLock<Option<u64>>,
     boot_id: OnceLock<Option<String>>,
     pub(super) processes: Mutex<HashMap<u32, super::process::Known>>,
+    pub(super) capabilities: Mutex<Arc<Capabilities>>,
     /// The last walk over /proc, and when it was made.
     pub(super) census: Mutex<Option<(Instant, Programs)>>,
 }
@@ -36,6 +39,7 @@ impl Host {
             booted_at_s: OnceLock::new(),
             boot_id: OnceLock::new(),
             processes: Mutex::default(),
+            capabilities: Mutex::default(),
             census: Mutex::default(),
         }
     }
@@ -87,16 +91,16 @@ impl Host {
         fs::read_link(self.path("proc/self/ns/pid")).is_ok_and(|namespace| namespace == Path::new(HOST_PID_NAMESPACE))
     }
 
-    /// Whether the driver should let this process change MIG. The driver's own answer has the last word.
-    pub fn may_configure_mig(&self) -> bool {
-        let capabilities =
-            self.field("proc/self/status", "CapEff:").and_then(|bits| u64::from_str_radix(&bits, 16).ok());
-        let device = || {
-            self.field("proc/driver/nvidia-caps/mig-minors", "config ")
-                .map(|minor| format!("dev/nvidia-caps/nvidia-cap{minor}"))
-        };
-        capabilities.is_none_or(|bits| bits & CAP_SYS_ADMIN != 0)
-            || device().is_some_and(|device| fs::File::open(self.path(&device)).is_ok())
+    /// Whether the driver should let this process change MIG mode. The driver's own answer has the last word.
+    pub fn may_change_mode(&self) -> bool {
+        let effective = self.field("proc/self/status", "CapEff:").and_then(|bits| u64::from_str_radix(&bits, 16).ok());
+        effective.is_none_or(|bits| bits & CAP_SYS_ADMIN != 0)
+    }
+
+    /// The same for creating and destroying instances, for which the `mig/config` capability is enough.
+    pub fn may_change_instances(&self) -> bool {
+        let can_open = |minor: String| fs::File::open(self.path(&format!("dev/nvidia-caps/nvidia-cap{minor}"))).is_ok();
+        self.may_change_mode() || self.field(MIG_MINORS, "config ").is_some_and(can_open)
     }
 
     /// Whether a process runs as root. Anyone can give a program any name.

@@ -1,6 +1,8 @@
 //! Who holds an instance. This turns the driver's reading of a GPU into what the planner and the page work from.
 
+mod capabilities;
 mod cgroup;
+mod clients;
 mod containers;
 mod host;
 mod neighbours;
@@ -11,9 +13,10 @@ use migdeck_shared::{
     Code, ComputeInstance, Gpu, GpuId, Hold, LiveCompute, LiveInstance, Mode, Owner, Place, Problem, Process, Revision,
 };
 
+pub use capabilities::{Capability, MIG_MINORS};
+pub use clients::Clients;
 pub use containers::Containers;
 pub use host::{Host, groups_of};
-pub use neighbours::Client;
 pub use slurm::Slurm;
 
 use crate::driver::{Card, DriverError, InstanceReading, ProcessReading, Reading, System};
@@ -60,7 +63,7 @@ impl Surveyor {
                 "Give its container the host's PIDs (--pid=host, hostPID: true), or pass --trust-process-list if nothing else uses these GPUs.",
             ));
         }
-        if !read_only && !self.host.may_configure_mig() {
+        if !read_only && !self.host.may_change_instances() {
             problems.push(DriverError::no_privilege("changing MIG"));
         }
         problems.extend(self.host.other_managers(Freshness::Recent));
@@ -86,6 +89,7 @@ impl Surveyor {
             },
             pci_id: identity.pci_id,
             pci_subsystem_id: identity.pci_subsystem_id,
+            pci_bus_id: identity.pci_bus_id.clone(),
             mig: reading.mig,
             board: card.board.clone(),
             telemetry: reading.telemetry,
@@ -99,7 +103,7 @@ impl Surveyor {
         gpu.revision = Revision::of(&self.host.boot_id(), &gpu.shape());
 
         match &reading.processes {
-            Ok(processes) => processes.iter().for_each(|process| self.attribute(&mut gpu, process, freshness)),
+            Ok(processes) => self.attribute(&mut gpu, identity.minor, processes, freshness),
             Err(error) => doubt(&mut gpu, &error.to_string()),
         }
         if self.is_blind() {
@@ -119,9 +123,40 @@ impl Surveyor {
         gpu
     }
 
-    fn attribute(&self, gpu: &mut Gpu, found: &ProcessReading, freshness: Freshness) {
-        let process = Process { memory_mib: found.memory_mib, ..self.host.process(found.pid, freshness) };
-        holds_at(gpu, found.instance, found.compute).push(Hold::Process(process));
+    /// Puts each process where the driver lists it, and on every other instance that it has open.
+    fn attribute(&self, gpu: &mut Gpu, minor: Option<u32>, listed: &[ProcessReading], freshness: Freshness) {
+        let mut unlisted_uses = Vec::new();
+        for found in listed {
+            let described = self.host.process(found.pid, freshness);
+            let process = Process { memory_mib: found.memory_mib, ..described.process.clone() };
+            holds_at(gpu, found.instance, found.compute).push(Hold::Process(process));
+            let on_this_gpu = described.capabilities.iter().filter(|open| Some(open.gpu_minor) == minor);
+            unlisted_uses.extend(on_this_gpu.map(|open| (*open, described.process.clone())));
+        }
+        // A process has the instance open too, and holds all of it only if it has no compute instance there.
+        unlisted_uses.sort_by_key(|(open, _)| open.compute.is_none());
+        for (open, process) in unlisted_uses {
+            add_unlisted_use(gpu, open, process);
+        }
+    }
+}
+
+fn add_unlisted_use(gpu: &mut Gpu, open: Capability, process: Process) {
+    let is_this_process = |hold: &Hold| matches!(hold, Hold::Process(other) if other.pid == process.pid);
+    let Some(instance) = gpu.instances.iter_mut().find(|instance| instance.id == open.instance) else { return };
+    match open.compute {
+        Some(id) => {
+            if let Some(compute) = instance.compute.iter_mut().find(|compute| compute.id == id)
+                && !compute.holds.iter().any(is_this_process)
+            {
+                compute.holds.push(Hold::Process(process));
+            }
+        }
+        None => {
+            if !instance.all_holds().any(is_this_process) {
+                instance.holds.push(Hold::Process(process));
+            }
+        }
     }
 }
 

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use migdeck_shared::Process;
 
+use super::capabilities::Capability;
 use super::{Freshness, Host, cgroup};
 
 /// Command lines can run to megabytes, and every sample goes to every browser.
@@ -17,35 +18,44 @@ const LONGEST_DESCRIPTION: Duration = Duration::from_secs(30);
 /// A PID that the driver has not listed for this long may be another process's by now.
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(5);
 
+/// A process that the driver lists.
+#[derive(Clone)]
+pub(super) struct Described {
+    pub process: Process,
+    /// The instances that it has open, on any GPU.
+    pub capabilities: Vec<Capability>,
+}
+
 pub(super) struct Known {
-    process: Process,
+    described: Described,
     first_seen: Instant,
     last_seen: Instant,
     due: Instant,
 }
 
 impl Host {
-    pub(super) fn process(&self, pid: u32, freshness: Freshness) -> Process {
+    pub(super) fn process(&self, pid: u32, freshness: Freshness) -> Described {
         self.process_at(pid, freshness, Instant::now())
     }
 
-    fn process_at(&self, pid: u32, freshness: Freshness, now: Instant) -> Process {
+    fn process_at(&self, pid: u32, freshness: Freshness, now: Instant) -> Described {
         let is_remembered = |known: &Known| now < known.last_seen + FORGOTTEN_AFTER;
         let first_seen = match self.processes.lock().get_mut(&pid).filter(|known| is_remembered(known)) {
             Some(known) if freshness == Freshness::Recent && now < known.due => {
                 known.last_seen = now;
-                return known.process.clone();
+                return known.described.clone();
             }
             known => known.map_or(now, |known| known.first_seen),
         };
-        let (process, mut all) = (describe(self, pid, None), self.processes.lock());
+        let described = Described { process: describe(self, pid, None), capabilities: self.open_capabilities(pid) };
+        let mut all = self.processes.lock();
         // Before it would grow, so that the work stays in step with the number of processes.
         if all.len() == all.capacity() {
             all.retain(|_, known| is_remembered(known));
         }
         let due = now + (now - first_seen).clamp(SHORTEST_DESCRIPTION, LONGEST_DESCRIPTION);
-        all.insert(pid, Known { process: process.clone(), first_seen, last_seen: now, due });
-        process
+        all.insert(pid, Known { described: described.clone(), first_seen, last_seen: now, due });
+        described
     }
 }
 
@@ -107,7 +117,7 @@ mod tests {
         let (host, start) = (Host::new(root.path()), Instant::now());
         let read_at = |second: u64, freshness| -> u64 {
             std::fs::write(root.path().join("proc/7/cmdline"), second.to_string()).unwrap();
-            host.process_at(7, freshness, start + Duration::from_secs(second)).program.unwrap().parse().unwrap()
+            host.process_at(7, freshness, start + Duration::from_secs(second)).process.program.unwrap().parse().unwrap()
         };
         let mut reads = Vec::from_iter((0..100).map(|second| read_at(second, Freshness::Recent)));
         reads.dedup();

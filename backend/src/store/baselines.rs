@@ -1,6 +1,6 @@
 //! For each GPU, what migdeck last saw of it, and what to restore after a reboot.
 
-use migdeck_shared::api::{Entry, GpuProgress, Outcome, Period, StepStatus};
+use migdeck_shared::api::{Channel, Entry, GpuProgress, Outcome, Period, StepStatus};
 use migdeck_shared::{Code, Problem, Shape};
 use rusqlite::{Connection, OptionalExtension};
 use serde::{Deserialize, Serialize};
@@ -19,8 +19,14 @@ pub struct Baseline {
     pub unadopted: bool,
     /// A mode is armed, and the rest of `wanted` is to follow its reset.
     pub awaits_reset: bool,
-    /// The GPU was emptied, and its one restore has not been made yet.
+    /// The driver has said that the armed mode takes a reboot.
+    #[serde(default)]
+    pub needs_reboot: bool,
+    /// The GPU was emptied, and has not been restored yet.
     pub restore_due: bool,
+    /// How often the restore that is due has failed.
+    #[serde(default)]
+    pub failed_restores: u8,
     /// Another manager of MIG was found in this life of the driver. Pods aren't running yet when the next begins.
     pub has_other_manager: bool,
     pub restores: bool,
@@ -34,7 +40,9 @@ impl Baseline {
             wanted: shape.clone(),
             unadopted: false,
             awaits_reset: false,
+            needs_reboot: false,
             restore_due: false,
+            failed_restores: 0,
             has_other_manager: false,
             restores,
         }
@@ -66,7 +74,12 @@ impl Store {
 }
 
 /// What an operation did is never mistaken for an outside change, because this is written with its outcome.
-pub(super) fn after_change(db: &Connection, change: &GpuProgress, driver_life: &str) -> Result<(), Failure> {
+pub(super) fn after_change(
+    db: &Connection,
+    change: &GpuProgress,
+    channel: Channel,
+    driver_life: &str,
+) -> Result<(), Failure> {
     let gpu = &change.plan.gpu.uuid;
     let (Some(old), Some(result)) = (get(db, gpu)?, &change.result) else { return Ok(()) };
     let adopting = |shape: &Shape| Baseline {
@@ -77,8 +90,8 @@ pub(super) fn after_change(db: &Connection, change: &GpuProgress, driver_life: &
     let new = match (change.outcome, change.problem.as_ref().map(|problem| problem.code)) {
         (None | Some(Outcome::Refused), _) => return Ok(()),
         (Some(Outcome::Applied), _) => adopting(result),
-        (_, Some(Code::NeedsReset | Code::NeedsReboot)) => {
-            Baseline { awaits_reset: true, ..adopting(&change.plan.after) }
+        (_, Some(code @ (Code::NeedsReset | Code::NeedsReboot))) => {
+            Baseline { awaits_reset: true, needs_reboot: code == Code::NeedsReboot, ..adopting(&change.plan.after) }
         }
         // Recovery found another tool's work. Leaving `seen` as it is gets that recorded as an outside change.
         (Some(Outcome::Partial), Some(Code::Stale))
@@ -86,12 +99,12 @@ pub(super) fn after_change(db: &Connection, change: &GpuProgress, driver_life: &
         {
             return Ok(());
         }
-        // A restore that the driver failed has been made. One that a crash cut short has not.
-        (outcome, code) => Baseline {
-            seen: result.clone(),
-            restore_due: old.restore_due && outcome == Some(Outcome::RolledBack) && code == Some(Code::Interrupted),
-            ..old.clone()
-        },
+        // A restore that failed stays due. Someone's own change takes its place, unless a crash undid that.
+        (outcome, code) => {
+            let was_undone_after_crash = outcome == Some(Outcome::RolledBack) && code == Some(Code::Interrupted);
+            let restore_due = old.restore_due && (channel == Channel::Boot || was_undone_after_crash);
+            Baseline { seen: result.clone(), restore_due, ..old.clone() }
+        }
     };
     put(db, gpu, &new)
 }

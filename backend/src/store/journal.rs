@@ -78,7 +78,7 @@ impl Store {
                     ..Entry::new(now_ms, kind, Actor::clone(actor), GpuPlan::summarise([&gpu.plan]))
                 };
                 gpu.entry = Some(audit::append(db, &entry)?);
-                baselines::after_change(db, gpu, &intent.found.driver_life)?;
+                baselines::after_change(db, gpu, actor.channel, &intent.found.driver_life)?;
             }
             put(db, &intent).map(|()| intent)
         })?;

@@ -96,7 +96,7 @@ fn boards_match_what_nvidia_smi_printed_on_real_cards(open: Open) {
 
 fn every_profile_of_every_board_can_be_created_and_destroyed(open: Open) {
     let recorded: Vec<_> = boards::all().iter().filter(|board| !board.profiles.is_empty()).collect();
-    assert_eq!(recorded.len(), 11);
+    assert_eq!(recorded.len(), 23);
     let rig = Rig::new(&recorded.iter().map(|board| board.key.as_str()).collect::<Vec<_>>());
     let session = changing(open(&rig).as_ref());
     for (index, recorded) in (0..).zip(recorded) {
@@ -110,15 +110,13 @@ fn every_profile_of_every_board_can_be_created_and_destroyed(open: Open) {
             let created = only();
             let (instance, kind) = (reference(&created), created.kind_for(profile.compute_slices).unwrap());
             assert_eq!(kind.sms, profile.sms, "{}: the full-size compute instance must have all the SMs", profile.name);
-            session
-                .change(
-                    index,
-                    &Call::CreateCompute { instance, profile_id: kind.id, start: 0, size: kind.profile.size },
-                )
-                .unwrap();
+            session.change(index, &Call::CreateFullCompute { instance, profile_id: kind.id }).unwrap();
             assert_eq!(rig.shown(index as usize), format!("{}@{start}", profile.name));
             let whole = only();
-            assert_eq!(whole.memory.unwrap().total_mib, profile.memory_mib);
+            assert_eq!(
+                whole.memory.unwrap().total_mib,
+                recorded.profile(profile.id).unwrap().memory_mib_at(start.into())
+            );
             session.change(index, &Call::DestroyCompute { instance, id: whole.compute[0].id }).unwrap();
             session.change(index, &Call::DestroyInstance(instance)).unwrap();
         }
@@ -173,7 +171,10 @@ fn a_process_counts_once_whichever_lists_it_is_in(open: Open) {
 fn utilisation_is_absent_where_the_card_has_none(open: Open) {
     let rig = Rig::new(&["h100-80gb-sxm: 3g.40gb@4!", "a100-80gb: 3g.40gb@4!", "a100-80gb: off!"]);
     let session = open(&rig).open().unwrap();
-    let of_instance = |index| read(session.as_ref(), index).instances.unwrap()[0].utilisation_percent;
+    let of_instance = |index| {
+        let sample = card(session.as_ref(), index).sample(session.as_ref(), &mut Vec::new()).unwrap();
+        sample.instances.unwrap()[0].utilisation_percent
+    };
     assert_eq!(of_instance(1), None);
     assert!(eventually("a second sample", || of_instance(0)) > 30);
     assert_eq!((of_instance(1), read(session.as_ref(), 0).telemetry.utilisation_percent), (None, None));
@@ -181,14 +182,14 @@ fn utilisation_is_absent_where_the_card_has_none(open: Open) {
 }
 
 fn refusals_keep_their_codes(open: Open) {
-    let rig = Rig::new(&["a30: 2g.12gb@0!", "a30: off"]);
+    let rig = Rig::new(&["a30: 2g.12gb@0!", "a100-40gb: off"]);
     let session = changing(open(&rig).as_ref());
     let busy = read(session.as_ref(), 0).instances.unwrap().remove(0);
     let create = |start| Call::CreateInstance { profile_id: 5, start, size: 2 };
     for (gpu, call, expected) in [
         (0, create(0), code::INSUFFICIENT_RESOURCES),
         (0, create(1), code::INVALID_ARGUMENT),
-        (1, create(0), code::NOT_SUPPORTED),
+        (1, Call::CreateInstance { profile_id: 14, start: 0, size: 2 }, code::NOT_SUPPORTED),
         (0, Call::DestroyInstance(reference(&busy)), code::IN_USE),
         (0, Call::DestroyCompute { instance: reference(&busy), id: 0 }, code::IN_USE),
         (0, Call::SetMode(Mode::Off), code::IN_USE),

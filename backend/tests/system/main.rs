@@ -23,6 +23,7 @@ mod parted;
 mod people;
 mod presets;
 mod queued;
+mod real_driver;
 mod rig;
 mod routes;
 mod running;

@@ -1,7 +1,7 @@
 //! MIG mode: who is in the way, pending modes, and letting go of the driver.
 
 use migdeck_shared::Code;
-use migdeck_sim::{JobKind, Machine, scene};
+use migdeck_sim::{Effect, Fault, JobKind, Machine, code};
 use serde_json::json;
 
 use crate::daemon::{Daemon, token};
@@ -9,11 +9,8 @@ use crate::rig::{Rig, eventually};
 
 const ENABLE: &str = "devices: [0], mig-enabled: true, mig-devices: {2g.12gb: 1}";
 
-fn attach(rig: &Rig, start: Option<u32>, command: &str) {
-    rig.edit(|machine| {
-        machine.start_job(0, start.map(|start| scene::locate(machine, 0, start, 0).unwrap()), command).kind =
-            JobKind::Attached
-    });
+fn attach(rig: &Rig, command: &str) {
+    rig.edit(|machine| machine.start_job(0, None, command).kind = JobKind::Attached);
 }
 
 #[test]
@@ -21,15 +18,9 @@ fn clients_in_the_way_are_named_with_their_commands_and_the_mode_is_disarmed() {
     let rig = Rig::new(&["a30: off"]);
     ["/usr/bin/nv-hostengine -n", "nvsm_core", "/usr/bin/nvidia-persistenced"]
         .iter()
-        .for_each(|command| attach(&rig, None, command));
+        .for_each(|command| attach(&rig, command));
     assert!(rig.migdeck(&["gpu", "0", "mode", "on", "--dry-run"]).err.contains("MIG mode may not change"));
-    let commands = [
-        "nvidia-persistenced (PID",
-        "`systemctl stop nvidia-dcgm`",
-        "`systemctl stop nvsm`",
-        "`systemctl stop nvidia-persistenced`",
-        "undone",
-    ];
+    let commands = ["nv-hostengine (PID", "`systemctl stop nvidia-dcgm`", "`systemctl stop nvsm`", "undone"];
     rig.migdeck(&["gpu", "0", "mode", "on"]).failed_with(&commands);
     assert_eq!(rig.shown(0), "off");
     rig.edit(|machine| machine.gpus[0].jobs.clear());
@@ -41,8 +32,9 @@ fn clients_in_the_way_are_named_with_their_commands_and_the_mode_is_disarmed() {
 #[test]
 fn a_destroy_that_is_in_use_with_no_process_is_undone_and_names_the_likely_holder() {
     let rig = Rig::new(&["a30: 1g.6gb@0 1g.6gb@1"]);
-    attach(&rig, Some(1), "/usr/bin/nv-hostengine");
-    attach(&rig, None, "/usr/bin/nvidia-persistenced");
+    rig.fault(Fault { times: 6, ..Fault::at(2, Effect::Fail(code::IN_USE)) });
+    attach(&rig, "/usr/bin/nv-hostengine");
+    attach(&rig, "/usr/bin/nvidia-persistenced");
     rig.migdeck(&["apply", "-f", rig.config(&[ENABLE])]).failed_with(&[
         "lists no process",
         "nv-hostengine (PID",

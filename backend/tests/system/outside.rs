@@ -268,13 +268,17 @@ fn the_restore_waits_out_other_actions_a_hold_a_read_only_daemon_and_a_late_driv
 }
 
 #[test]
-fn a_restore_that_the_driver_fails_is_not_tried_again() {
+fn a_restore_that_keeps_failing_is_given_up_after_nine_attempts() {
     let rig = Rig::new(&["a30: 1g.6gb@0"]);
     recover(&rig);
     rig.edit(Machine::reboot);
-    rig.fault(migdeck_sim::Fault::at(0, migdeck_sim::Effect::Fail(999)));
-    rig.migdeck(&["recover"]).failed_with(&["NVML error 999"]);
-    assert_eq!((recover(&rig).as_str(), rig.calls().len()), ("Nothing to recover or restore.\n", 1));
+    rig.fault(migdeck_sim::Fault { times: 9, ..migdeck_sim::Fault::at(0, migdeck_sim::Effect::Fail(999)) });
+    for _ in 0..9 {
+        rig.migdeck(&["recover"]).failed_with(&["NVML error 999"]);
+    }
+    assert_eq!((recover(&rig).as_str(), rig.calls().len()), ("Nothing to recover or restore.\n", 9));
+    rig.migdeck(&["gpu", "0", "return"]).succeeded();
+    assert_eq!(rig.shown(0), "1g.6gb@0");
 }
 
 #[test]

@@ -123,13 +123,13 @@ fn every_generated_config_applies_on_every_board() {
             .iter()
             .map(|profile| (format!("all-{}", profile.name.replace('+', ".")), profile.max_instances as usize));
         let slices = board.profiles.iter().map(|profile| profile.compute_slices).max().unwrap();
-        let configs: Vec<_> = uniform
-            .chain([
-                ("all-balanced".into(), if slices == 7 { 4 } else { 3 }),
-                ("all-enabled".into(), 0),
-                ("all-disabled".into(), 0),
-            ])
-            .collect();
+        let balanced = match slices {
+            7 => Some(("all-balanced".into(), 4)),
+            4 => Some(("all-balanced".into(), 3)),
+            _ => None,
+        };
+        let configs: Vec<_> =
+            uniform.chain(balanced).chain([("all-enabled".into(), 0), ("all-disabled".into(), 0)]).collect();
         assert_eq!(rig.read("all.yaml").matches("\n  all-").count(), configs.len());
         for (name, instances) in configs {
             parted(&rig, &format!("assert -f all.yaml -c {name}")).failed_with(&[MISMATCH]);

@@ -22,7 +22,7 @@ struct Change {
     calls: u32,
 }
 
-const CHANGES: [Change; 5] = [
+const CHANGES: [Change; 6] = [
     Change {
         board: "a100-40gb",
         before: "2g.10gb@0 2g.10gb@2[1,1] 3g.20gb@4!",
@@ -51,6 +51,13 @@ const CHANGES: [Change; 5] = [
         wanted: "true, mig-devices: {1g.24gb: 2, 1g.24gb+gfx: 1}",
         after: "1g.24gb@0! 1g.24gb@3 1g.24gb+gfx@6",
         calls: 6,
+    },
+    Change {
+        board: "h100-80gb-sxm",
+        before: "4g.40gb@0! 3g.40gb@4",
+        wanted: "true, mig-devices: {4g.40gb: 1, 2c.3g.40gb: 1, 1c.3g.40gb: 1}",
+        after: "4g.40gb@0! 3g.40gb@4[2,1]",
+        calls: 3,
     },
 ];
 
@@ -122,10 +129,41 @@ fn the_sweep_knows_how_many_calls_each_change_takes() {
 }
 
 #[test]
-fn a_call_that_fails_or_is_in_use_or_does_nothing_is_undone() {
+fn a_call_that_fails_or_does_nothing_is_undone() {
     at_each_call(|change, call| {
-        for effect in [Effect::Fail(code::UNKNOWN), Effect::Fail(code::IN_USE), Effect::Ignore] {
+        for effect in [Effect::Fail(code::UNKNOWN), Effect::Ignore] {
             assert_eq!(with_faults(change, &[Fault::at(call, effect)]).outcome, Some(Outcome::RolledBack));
+        }
+    });
+}
+
+#[test]
+fn a_call_that_is_in_use_is_tried_again_if_it_destroys_and_is_otherwise_undone() {
+    at_each_call(|change, call| {
+        let rig = change.rig();
+        rig.fault(Fault::at(call, Effect::Fail(code::IN_USE)));
+        crate::rig::change(&rig.console(), &[change.request()]);
+        let is_destroy = rig.calls()[call as usize].contains("destroy");
+        let expected = if is_destroy { Outcome::Applied } else { Outcome::RolledBack };
+        assert_eq!(change.judge(&rig, "in use once").outcome, Some(expected));
+    });
+}
+
+#[test]
+fn a_destroy_that_stays_in_use_is_undone() {
+    // Each run waits out the retries, so they run side by side.
+    std::thread::scope(|scope| {
+        for change in &CHANGES {
+            for call in 0..change.calls {
+                let stays = Fault { times: 6, ..Fault::at(call, Effect::Fail(code::IN_USE)) };
+                scope.spawn(move || {
+                    let rehearsal = change.rig();
+                    crate::rig::change(&rehearsal.console(), &[change.request()]);
+                    if rehearsal.calls()[call as usize].contains("destroy") {
+                        assert_eq!(with_faults(change, &[stays]).outcome, Some(Outcome::RolledBack));
+                    }
+                });
+            }
         }
     });
 }
@@ -350,8 +388,8 @@ fn a_call_that_hangs_is_given_up_on_and_undone_and_can_be_tried_again() {
 
 #[test]
 fn a_driver_that_cannot_place_compute_instances_still_gets_them_created() {
-    let rig = CHANGES[0].rig();
-    rig.fault(Fault::at(6, Effect::Fail(code::NOT_SUPPORTED)));
+    let rig = CHANGES[1].rig();
+    rig.fault(Fault::at(2, Effect::Fail(code::NOT_SUPPORTED)));
     rig.migdeck(&APPLY).succeeded();
-    assert_eq!(rig.shown(0), CHANGES[0].after);
+    assert_eq!(rig.shown(0), CHANGES[1].after);
 }

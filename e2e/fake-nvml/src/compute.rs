@@ -26,7 +26,7 @@ macro_rules! profile_info {
         $type {
             id: $profile.id,
             sliceCount: $profile.slices,
-            instanceCount: $profile.placements.starts.len() as c_uint,
+            instanceCount: $profile.max_instances,
             multiprocessorCount: $profile.sm,
             sharedCopyEngineCount: $parent.ce,
             sharedDecoderCount: $parent.dec,

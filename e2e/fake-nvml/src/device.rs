@@ -2,7 +2,6 @@
 
 use std::ffi::{c_char, c_uint};
 
-use migdeck_sim::boards::Architecture;
 use migdeck_sim::code::{self, Code};
 use migdeck_sim::{Call, Privilege};
 use nvml_wrapper_sys::bindings::{nvmlDevice_t, nvmlMemory_t, nvmlMemory_v2_t, nvmlPciInfo_t};
@@ -15,7 +14,7 @@ use crate::session::client;
 fn memory(named: &Named<'_>) -> Result<(u64, u64), Code> {
     let (total, used) = if named.is_mig_device() {
         let instance = named.instance()?;
-        (named.gpu.profile_of(instance).memory_mib(), named.gpu.used_mib_in(instance))
+        (named.gpu.profile_of(instance).memory_mib_at(instance.start), named.gpu.used_mib_in(instance))
     } else {
         if named.gpu.mig {
             named.machine.require(Privilege::Monitor)?;
@@ -61,18 +60,13 @@ export! {
                 device: 0,
                 pciDeviceId: named.gpu.board().pci_id(),
                 pciSubSystemId: migdeck_sim::boards::PCI_SUBSYSTEM_ID,
-                busId: array(&format!("00000000:{bus:02X}:00.0")),
+                busId: array(&migdeck_sim::boards::pci_bus_id(named.handle.gpu)),
             })
         })
     }
 
     fn nvmlDeviceGetArchitecture(device: nvmlDevice_t, architecture: *mut c_uint) {
-        look_up(device, |named| put(architecture, match named.gpu.board().architecture {
-            Architecture::Turing => 6,
-            Architecture::Ampere => 7,
-            Architecture::Hopper => 9,
-            Architecture::Blackwell => 10,
-        }))
+        look_up(device, |named| put(architecture, named.gpu.board().architecture.nvml_number()))
     }
 
     fn nvmlDeviceGetMemoryInfo(device: nvmlDevice_t, info: *mut nvmlMemory_t) {

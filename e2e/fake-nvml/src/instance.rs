@@ -2,7 +2,7 @@
 
 use std::ffi::c_uint;
 
-use migdeck_sim::boards::{PROFILE_INDICES, Profile};
+use migdeck_sim::boards::Profile;
 use migdeck_sim::code::{self, Code};
 use migdeck_sim::{Call, Privilege};
 use nvml_wrapper_sys::bindings::{
@@ -13,15 +13,21 @@ use nvml_wrapper_sys::bindings::{
 use crate::handle::{Handle, Named, look_up};
 use crate::out::{array, get, put, put_list, put_placements, version_of};
 
-fn by_index(named: &Named<'_>, index: c_uint) -> Result<&'static Profile, Code> {
-    if index >= PROFILE_INDICES {
+fn by_index(named: &Named<'_>, index: c_uint) -> Result<Profile, Code> {
+    if index >= named.gpu.board().profile_index_limit() {
         return Err(code::INVALID_ARGUMENT);
     }
-    named.machine.profiles(named.gpu)?.iter().find(|profile| profile.enum_index == index).ok_or(code::NOT_SUPPORTED)
+    named
+        .machine
+        .profiles(named.gpu)?
+        .iter()
+        .find(|profile| profile.enum_index == index)
+        .cloned()
+        .ok_or(code::NOT_SUPPORTED)
 }
 
-fn by_id(named: &Named<'_>, id: c_uint) -> Result<&'static Profile, Code> {
-    named.machine.profiles(named.gpu)?.iter().find(|profile| profile.id == id).ok_or(code::INVALID_ARGUMENT)
+fn by_id(named: &Named<'_>, id: c_uint) -> Result<Profile, Code> {
+    named.machine.profiles(named.gpu)?.iter().find(|profile| profile.id == id).cloned().ok_or(code::INVALID_ARGUMENT)
 }
 
 /// The two versions of the struct differ only in the fields that are passed in.
@@ -72,7 +78,7 @@ export! {
     }
 
     fn nvmlDeviceGetGpuInstanceRemainingCapacity(device: nvmlDevice_t, id: c_uint, count: *mut c_uint) {
-        look_up(device, |named| put(count, named.machine.remaining_capacity(named.gpu, by_id(&named, id)?)))
+        look_up(device, |named| put(count, named.machine.remaining_capacity(named.gpu, &by_id(&named, id)?)))
     }
 
     fn nvmlDeviceGetGpuInstances(device: nvmlDevice_t, id: c_uint, list: *mut nvmlGpuInstance_t, count: *mut c_uint) {

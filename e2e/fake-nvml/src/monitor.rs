@@ -1,13 +1,13 @@
 //! Processes, telemetry and events.
 
-use std::ffi::{c_uint, c_ulonglong};
+use std::ffi::{c_int, c_uint, c_ulonglong};
 use std::time::{Duration, Instant};
 
 use migdeck_sim::JobKind;
 use migdeck_sim::code::{self, Code};
 use nvml_wrapper_sys::bindings::{
-    nvmlDevice_t, nvmlEventData_t, nvmlEventSet_t, nvmlGpmMetricsGet_t, nvmlGpmSample_t, nvmlGpmSupport_t,
-    nvmlProcessInfo_t, nvmlUtilization_t,
+    nvmlDevice_t, nvmlEventData_t, nvmlEventSet_t, nvmlFieldValue_t, nvmlGpmMetricsGet_t, nvmlGpmSample_t,
+    nvmlGpmSupport_t, nvmlProcessInfo_t, nvmlUtilization_t, nvmlValueType_enum_NVML_VALUE_TYPE_UNSIGNED_INT,
 };
 
 use crate::handle::{Handle, look_up};
@@ -18,6 +18,8 @@ const NO_ID: c_uint = c_uint::MAX;
 const SM_UTILISATION: c_uint = 2;
 const XID_EVENT: c_ulonglong = 0x8;
 const MIG_EVENT: c_ulonglong = 0x100;
+const SAMPLE_HOLD_MS: u64 = 500;
+const RECOVERY_ACTION_FIELD: c_uint = 230;
 
 unsafe fn processes(
     device: nvmlDevice_t,
@@ -26,6 +28,9 @@ unsafe fn processes(
     kinds: &[JobKind],
 ) -> Result<(), Code> {
     look_up(device, |named| {
+        if named.is_mig_device() && named.machine.is_vgpu_host(named.gpu) {
+            return Err(code::NOT_SUPPORTED);
+        }
         let only = named.handle.instance.zip(named.handle.compute);
         let mut jobs = named.machine.listed_jobs(named.gpu)?;
         jobs.retain(|job| kinds.contains(&job.kind) && (only.is_none() || job.on == only));
@@ -103,6 +108,21 @@ export! {
         look_up(device, |named| put(milliwatts, named.gpu.power_mw()))
     }
 
+    fn nvmlDeviceGetFieldValues(device: nvmlDevice_t, count: c_int, fields: *mut nvmlFieldValue_t) {
+        let recovery_action = look_up(device, |named| Ok(named.gpu.recovery_action))?;
+        for position in 0..count as usize {
+            let field = fields.add(position).as_mut().ok_or(code::INVALID_ARGUMENT)?;
+            if field.fieldId == RECOVERY_ACTION_FIELD {
+                field.nvmlReturn = code::SUCCESS;
+                field.valueType = nvmlValueType_enum_NVML_VALUE_TYPE_UNSIGNED_INT;
+                field.value.uiVal = recovery_action;
+            } else {
+                field.nvmlReturn = code::NOT_SUPPORTED;
+            }
+        }
+        Ok(())
+    }
+
     fn nvmlGpmQueryDeviceSupport(device: nvmlDevice_t, support: *mut nvmlGpmSupport_t) {
         look_up(device, |named| put(support, nvmlGpmSupport_t { isSupportedDevice: named.gpu.board().has_gpm().into(), ..get(support)? }))
     }
@@ -119,6 +139,9 @@ export! {
         look_up(device, |named| {
             if !named.gpu.board().has_gpm() {
                 return Err(code::NOT_SUPPORTED);
+            }
+            if named.machine.quirks.sampling_holds_instances {
+                client()?.edit(|machine| machine.gpus[named.handle.gpu].hold_for(SAMPLE_HOLD_MS))?;
             }
             put(sample.cast::<Sample>(), Some((Instant::now(), named.gpu.utilisation_in(named.gpu.instance(instance)?))))
         })

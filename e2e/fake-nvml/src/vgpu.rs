@@ -27,11 +27,15 @@ fn vm(handle: c_uint) -> Result<Job, Code> {
 
 export! {
     fn nvmlDeviceGetVirtualizationMode(device: nvmlDevice_t, mode: *mut c_uint) {
-        look_up(device, |named| put(mode, match named.gpu.vms().next() {
-            Some(_) => nvmlGpuVirtualizationMode_NVML_GPU_VIRTUALIZATION_MODE_HOST_VGPU,
-            None if named.machine.quirks.no_reset => nvmlGpuVirtualizationMode_NVML_GPU_VIRTUALIZATION_MODE_PASSTHROUGH,
-            None => nvmlGpuVirtualizationMode_NVML_GPU_VIRTUALIZATION_MODE_NONE,
-        }))
+        look_up(device, |named| {
+            if named.machine.is_vgpu_host(named.gpu) {
+                put(mode, nvmlGpuVirtualizationMode_NVML_GPU_VIRTUALIZATION_MODE_HOST_VGPU)
+            } else if named.machine.reports_passthrough() {
+                put(mode, nvmlGpuVirtualizationMode_NVML_GPU_VIRTUALIZATION_MODE_PASSTHROUGH)
+            } else {
+                put(mode, nvmlGpuVirtualizationMode_NVML_GPU_VIRTUALIZATION_MODE_NONE)
+            }
+        })
     }
 
     fn nvmlDeviceGetActiveVgpus(device: nvmlDevice_t, count: *mut c_uint, list: *mut c_uint) {

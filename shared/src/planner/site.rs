@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use crate::board::span_mask;
 use crate::layout::sorted_split;
-use crate::{Blocker, ComputeInstance, ComputeProfile, Gpu, Instance, LiveInstance, Place, Profile, short};
+use crate::{Blocker, Board, ComputeInstance, ComputeProfile, Gpu, Instance, LiveInstance, Place, Profile, short};
 
 /// A GPU, and the holds that the search must respect. Leaving some out finds the ones that are in the way.
 #[derive(Clone, Copy)]
@@ -17,6 +17,7 @@ impl<'a> Ground<'a> {
     pub fn site(&self, profile: &'a Profile, start: u8) -> Site<'a> {
         let here = |place: &Place| place.start == start && place.profile == profile.name;
         Site {
+            board: self.gpu.board.as_ref(),
             profile,
             start,
             live: self.gpu.instances.iter().find(|instance| here(&instance.place)),
@@ -50,6 +51,7 @@ pub(super) fn pins(gpu: &Gpu) -> Vec<Blocker> {
 }
 
 pub(super) struct Site<'a> {
+    board: Option<&'a Board>,
     pub profile: &'a Profile,
     pub start: u8,
     pub live: Option<&'a LiveInstance>,
@@ -111,7 +113,11 @@ impl Site<'_> {
     }
 
     pub fn compute_profiles(&self) -> Vec<ComputeProfile> {
-        self.live.map_or_else(|| self.profile.assumed_compute_profiles(), |live| live.compute_profiles.clone())
+        match (self.live, self.board) {
+            (Some(live), _) => live.compute_profiles.clone(),
+            (None, Some(board)) => board.assumed_compute_profiles(self.profile),
+            (None, None) => self.profile.assumed_compute_profiles(),
+        }
     }
 
     /// Those that exist come first.

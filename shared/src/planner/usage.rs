@@ -38,12 +38,6 @@ impl Usage {
         self.mask & profile.mask(start) == 0
             && self.counts[position] < profile.max_instances
             && (self.engines + profile.engines).fits_in(self.budget)
-            && !(board.forbids_4g_with_3g && self.has_rival_of(board, profile.compute_slices))
-    }
-
-    fn has_rival_of(&self, board: &Board, slices: u8) -> bool {
-        let mut present = board.profiles.iter().zip(&self.counts).filter(|(_, count)| **count > 0);
-        present.any(|(other, _)| matches!((slices, other.compute_slices), (3, 4) | (4, 3)))
     }
 
     pub fn add(&mut self, board: &Board, position: usize, start: u8) {

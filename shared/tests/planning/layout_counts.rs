@@ -71,11 +71,18 @@ fn check_reports_every_violation_by_kind() {
 }
 
 #[test]
-fn an_old_driver_keeps_4g_and_3g_apart() {
-    let old = Board::new(board("a100-40gb").profiles, "470.82.01").unwrap();
-    let refusal =
-        planner::plan(&gpu_with(&old, &Layout::default()), &counts(&[("4g.20gb", 1), ("3g.20gb", 1)])).unwrap_err();
-    assert_eq!(refusal.message, "Drivers before 510 cannot put a 4g beside a 3g.");
+fn a_3c_takes_four_slots_on_every_board_but_the_ampere_ones() {
+    for (key, profile, fits) in [
+        ("a100-40gb", "7g.40gb", true),
+        ("h100-80gb-sxm", "7g.80gb", false),
+        ("h100-80gb-pcie", "7g.80gb", false),
+        ("b200", "7g.180gb", false),
+    ] {
+        let empty = gpu(key, "");
+        let place = Place::new(profile, 0);
+        assert_eq!(planner::arrange(&empty, &place, &[3, 3, 1]).is_some(), fits, "{key}");
+        assert!(planner::arrange(&empty, &place, &[4, 3]).is_some(), "{key}");
+    }
 }
 
 #[test]

@@ -25,7 +25,7 @@ pub fn boards() -> Vec<(String, Board)> {
         starts: p["placements"]["starts"].as_array().unwrap().iter().map(|start| number(start) as u8).collect(),
     };
     let board =
-        |b: &Value| Board::new(b["profiles"].as_array().unwrap().iter().map(profile).collect(), "580.178.04").unwrap();
+        |b: &Value| Board::from_profiles(b["profiles"].as_array().unwrap().iter().map(profile).collect()).unwrap();
     file["boards"].as_array().unwrap().iter().map(|b| (b["key"].as_str().unwrap().to_owned(), board(b))).collect()
 }
 

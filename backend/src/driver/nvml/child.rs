@@ -3,37 +3,35 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io;
-use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use migdeck_shared::Profile;
+use migdeck_shared::{Mig, Profile};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
+use super::process::{GRACE, WorkerProcess};
 use super::protocol::{Message, Query};
 use super::{Nvml, worker};
 use crate::driver::{Answer, Call, ChangingSession, DriverError, Event, Identity, Reading, Session, System};
-
-/// How long a child gets to shut its session down by itself.
-const GRACE: Duration = Duration::from_millis(500);
 
 /// The callers who wait for an answer. `None` once the child has stopped answering.
 type Waiting = Arc<Mutex<Option<HashMap<u64, Sender<Message>>>>>;
 
 pub struct ChildSession {
-    child: Arc<Mutex<Child>>,
+    child: Arc<WorkerProcess>,
     socket: Mutex<UnixStream>,
     waiting: Waiting,
     next_id: AtomicU64,
     deadline: Duration,
+    measures_utilisation: bool,
 }
 
 impl ChildSession {
@@ -56,7 +54,7 @@ impl ChildSession {
             Some(lock) => command.arg(worker::CHANGING).stdout(lock.try_clone()?),
             None => command.stdout(Stdio::null()),
         };
-        let child = Arc::new(Mutex::new(command.spawn()?));
+        let child = WorkerProcess::start(&mut command, socket.try_clone()?)?;
         let waiting: Waiting = Arc::new(Mutex::new(Some(HashMap::new())));
         let (answers, callers) = (Message::all_from(socket.try_clone()?), waiting.clone());
         thread::Builder::new().spawn(move || {
@@ -67,7 +65,14 @@ impl ChildSession {
             }
             *callers.lock() = None;
         })?;
-        Ok(Self { child, socket: Mutex::new(socket), waiting, next_id: AtomicU64::new(0), deadline: nvml.deadline })
+        Ok(Self {
+            child,
+            socket: Mutex::new(socket),
+            waiting,
+            next_id: AtomicU64::new(0),
+            deadline: nvml.deadline,
+            measures_utilisation: nvml.measures_utilisation,
+        })
     }
 
     fn ask<T: DeserializeOwned>(&self, query: Query) -> Answer<T> {
@@ -83,22 +88,11 @@ impl ChildSession {
     }
 
     fn gone(&self) -> DriverError {
-        self.has_gone_within(GRACE / 10);
-        let status = self.child.lock().try_wait().ok().flatten();
+        self.child.exits_within(GRACE / 10);
+        let status = self.child.exit_status();
         DriverError::Gone {
             cause: status.map_or_else(|| "it stopped answering".to_owned(), |status| status.to_string()),
         }
-    }
-
-    fn has_gone_within(&self, patience: Duration) -> bool {
-        let deadline = Instant::now() + patience;
-        while matches!(self.child.lock().try_wait(), Ok(None)) {
-            if Instant::now() >= deadline {
-                return false;
-            }
-            thread::sleep(Duration::from_millis(1));
-        }
-        true
     }
 }
 
@@ -109,6 +103,10 @@ impl Session for ChildSession {
 
     fn identify(&self, gpu: u32) -> Answer<Identity> {
         self.ask(Query::Identify { gpu })
+    }
+
+    fn mig(&self, gpu: u32) -> Answer<Option<Mig>> {
+        self.ask(Query::Mig { gpu })
     }
 
     fn profiles(&self, gpu: u32) -> Answer<Vec<Profile>> {
@@ -124,15 +122,11 @@ impl Session for ChildSession {
     }
 
     fn sample(&self, gpu: u32, profiles: &[(u32, u8)]) -> Answer<(Vec<Event>, Answer<Reading>)> {
-        self.ask(Query::Sample { gpu, profiles: profiles.to_vec() })
+        self.ask(Query::Sample { gpu, profiles: profiles.to_vec(), with_utilisation: self.measures_utilisation })
     }
 
     fn close(&self, patience: Duration) -> bool {
-        let _ = self.socket.lock().shutdown(Shutdown::Both);
-        self.has_gone_within(GRACE) || {
-            let _ = self.child.lock().kill();
-            self.has_gone_within(patience)
-        }
+        self.child.stop(patience)
     }
 }
 
@@ -145,9 +139,7 @@ impl ChangingSession for ChildSession {
 impl Drop for ChildSession {
     fn drop(&mut self) {
         if !self.close(GRACE) {
-            // It is stuck in the kernel. Reap it whenever it comes out.
-            let child = self.child.clone();
-            let _ = thread::Builder::new().spawn(move || child.lock().wait());
+            self.child.clone().reap_later();
         }
     }
 }

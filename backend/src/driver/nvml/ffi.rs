@@ -144,9 +144,18 @@ impl<'a> RawDevice<'a> {
         }
     }
 
+    pub fn is_vgpu_host(self) -> Raw<bool> {
+        Ok(self.virtualisation()? == nvmlGpuVirtualizationMode_NVML_GPU_VIRTUALIZATION_MODE_HOST_VGPU)
+    }
+
+    /// As a number, so that an architecture that this build doesn't know is no error.
+    pub fn architecture(self) -> Raw<u32> {
+        fetch(|architecture| call!(self.lib, nvmlDeviceGetArchitecture(self.handle, architecture)))
+    }
+
     /// The id of each VM that has a vGPU here, and the id of the instance behind it.
     pub fn vms(self) -> Raw<Vec<(String, u32)>> {
-        if self.virtualisation()? != nvmlGpuVirtualizationMode_NVML_GPU_VIRTUALIZATION_MODE_HOST_VGPU {
+        if !self.is_vgpu_host()? {
             return Ok(Vec::new());
         }
         let describe = |vgpu: nvmlVgpuInstance_t| {
@@ -232,11 +241,14 @@ impl RawInstance<'_> {
             nvmlGpuInstanceCreateComputeInstanceWithPlacement(self.handle, profile_id, &placement, &mut null_mut())
         ) {
             // Otherwise an old driver could destroy but never undo. The read-back judges where it went.
-            Err(code::NOT_SUPPORTED | code::FUNCTION_NOT_FOUND) => {
-                call!(self.lib, nvmlGpuInstanceCreateComputeInstance(self.handle, profile_id, &mut null_mut()))
-            }
+            Err(code::NOT_SUPPORTED | code::FUNCTION_NOT_FOUND) => self.create_compute_anywhere(profile_id),
             answer => answer,
         }
+    }
+
+    /// The call that mig-parted and NVIDIA's DRA driver use, and so the one that is known to work on every driver.
+    pub fn create_compute_anywhere(self, profile_id: u32) -> Raw<()> {
+        call!(self.lib, nvmlGpuInstanceCreateComputeInstance(self.handle, profile_id, &mut null_mut()))
     }
 
     pub fn destroy_compute(self, id: u32) -> Raw<()> {

@@ -6,6 +6,7 @@
 mod child;
 mod ffi;
 mod monitor;
+mod process;
 mod protocol;
 mod session;
 mod telemetry;
@@ -18,6 +19,7 @@ use std::time::Duration;
 
 use super::{Answer, ChangingSession, Driver, Session};
 use child::ChildSession;
+pub use process::stop_all_workers;
 
 pub const DEFAULT_LIBRARY: &str = "libnvidia-ml.so.1";
 
@@ -29,6 +31,8 @@ pub struct Nvml {
     pub environment: Vec<(OsString, OsString)>,
     /// For one call. Walking all devices has taken 10 s under load, and a mode change on Ampere 5 s.
     pub deadline: Duration,
+    /// Whether samples have each instance's utilisation. That takes two of them, so only a daemon has use for it.
+    pub measures_utilisation: bool,
 }
 
 impl Nvml {
@@ -36,7 +40,13 @@ impl Nvml {
         // Unlike its path, this link leads to the running binary even after an upgrade has replaced the file.
         let running = Some(PathBuf::from("/proc/self/exe")).filter(|link| link.exists());
         let program = running.or_else(|| std::env::current_exe().ok()).unwrap_or_else(|| "migdeck".into());
-        Self { program, library, environment: Vec::new(), deadline: Duration::from_secs(60) }
+        Self {
+            program,
+            library,
+            environment: Vec::new(),
+            deadline: Duration::from_secs(60),
+            measures_utilisation: true,
+        }
     }
 }
 

@@ -16,10 +16,11 @@ const MOST_BYTES: usize = 64 << 20;
 pub enum Query {
     System,
     Identify { gpu: u32 },
+    Mig { gpu: u32 },
     Profiles { gpu: u32 },
     Read { gpu: u32, profiles: Vec<(u32, u8)> },
     Events { gpu: u32 },
-    Sample { gpu: u32, profiles: Vec<(u32, u8)> },
+    Sample { gpu: u32, profiles: Vec<(u32, u8)>, with_utilisation: bool },
     Change { gpu: u32, call: Call },
 }
 

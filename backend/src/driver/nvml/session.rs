@@ -24,8 +24,7 @@ const MOST_PROFILE_INDICES: u32 = 64;
 
 pub struct NvmlSession {
     nvml: &'static Nvml,
-    /// A session for changes asks every MIG device for its processes too, and takes no utilisation samples, which
-    /// might keep an instance from being destroyed.
+    /// A session for changes asks every MIG device for its processes too.
     changing: bool,
     gpus: Mutex<HashMap<u32, Arc<Mutex<Kept>>>>,
 }
@@ -33,9 +32,11 @@ pub struct NvmlSession {
 #[derive(Default)]
 struct Kept {
     monitor: Monitor,
-    /// By the id of the instance's profile. Asking takes milliseconds.
-    compute_kinds: HashMap<u32, Vec<ComputeKind>>,
+    compute_kinds: KnownComputeKinds,
 }
+
+/// By an instance's profile id and start, since instances of one profile can differ. Asking takes milliseconds.
+type KnownComputeKinds = HashMap<(u32, u32), Vec<ComputeKind>>;
 
 /// Gives an error the words for what was being done.
 trait Doing<T> {
@@ -69,11 +70,12 @@ impl NvmlSession {
     }
 
     pub fn system(&self) -> Answer<System> {
-        Ok(System {
+        System {
             driver_version: self.nvml.sys_driver_version().doing("reading the driver's version")?,
             simulated: self.nvml.sys_nvml_version().is_ok_and(|version| version.ends_with("-simulated")),
             gpu_count: self.nvml.device_count().doing("counting the GPUs")?,
-        })
+        }
+        .if_supported()
     }
 
     fn device(&self, index: u32) -> Answer<Device<'static>> {
@@ -92,11 +94,17 @@ impl NvmlSession {
             uuid: device.uuid().doing("reading the GPU")?,
             name: device.name().doing("reading the GPU")?,
             pci_id: pci.as_ref().map_or(0, |pci| pci.pci_device_id),
-            pci_subsystem_id: pci.and_then(|pci| pci.pci_sub_system_id).unwrap_or(0),
+            pci_subsystem_id: pci.as_ref().and_then(|pci| pci.pci_sub_system_id).unwrap_or(0),
+            pci_bus_id: pci.map(|pci| pci.bus_id),
+            architecture: RawDevice::of(&device).architecture().ok(),
             minor: device.minor_number().ok(),
             is_passed_through: RawDevice::of(&device).virtualisation()
                 == Ok(nvmlGpuVirtualizationMode_NVML_GPU_VIRTUALIZATION_MODE_PASSTHROUGH),
         })
+    }
+
+    pub fn mig(&self, index: u32) -> Answer<Option<Mig>> {
+        mig(&self.device(index)?)
     }
 
     pub fn profiles(&self, index: u32) -> Answer<Vec<Profile>> {
@@ -135,11 +143,21 @@ impl NvmlSession {
         self.read_in_mode(index, &device, profiles, mig(&device)?, telemetry(&device))
     }
 
-    pub fn sample(&self, index: u32, profiles: &[(u32, u8)]) -> Answer<(Vec<Event>, Answer<Reading>)> {
+    /// A utilisation sample may keep an instance from being destroyed for a moment, so it is taken only when asked for.
+    pub fn sample(
+        &self,
+        index: u32,
+        profiles: &[(u32, u8)],
+        with_utilisation: bool,
+    ) -> Answer<(Vec<Event>, Answer<Reading>)> {
         let (device, kept) = (self.device(index)?, self.kept(index));
         let (events, telemetry) = (kept.lock().monitor.events(&device), telemetry(&device));
         let mig = kept.lock().monitor.mode(&events, &telemetry, || mig(&device));
-        Ok((events, mig.and_then(|mig| self.read_in_mode(index, &device, profiles, mig, telemetry))))
+        let mut reading = mig.and_then(|mig| self.read_in_mode(index, &device, profiles, mig, telemetry));
+        if with_utilisation && let Ok(Reading { instances: Ok(instances), .. }) = &mut reading {
+            kept.lock().monitor.measure(&device, instances);
+        }
+        Ok((events, reading))
     }
 
     fn read_in_mode(
@@ -154,7 +172,11 @@ impl NvmlSession {
         let vm = |(id, instance)| VmReading { id, instance: (instance != u32::MAX).then_some(instance) };
         let mut mig_devices = Vec::new();
         let instances = if is_on { self.instances(index, device, profiles, &mut mig_devices) } else { Ok(Vec::new()) };
-        let asked = std::iter::once(device).chain(mig_devices.iter().filter(|_| self.changing));
+        // On a vGPU host, a MIG device has no process lists. Its vGPUs are what holds it.
+        if !self.changing || RawDevice::of(device).is_vgpu_host() == Ok(true) {
+            mig_devices.clear();
+        }
+        let asked = std::iter::once(device).chain(&mig_devices);
         Ok(Reading {
             mig,
             instances,
@@ -197,9 +219,6 @@ impl NvmlSession {
             }
             mig_devices.push(mig_device);
         }
-        if !self.changing {
-            kept.monitor.measure(device, &mut instances);
-        }
         Ok(instances)
     }
 
@@ -233,6 +252,7 @@ impl NvmlSession {
             Call::CreateCompute { instance, profile_id, start, size } => {
                 find(instance)?.create_compute(profile_id, start, size)
             }
+            Call::CreateFullCompute { instance, profile_id } => find(instance)?.create_compute_anywhere(profile_id),
             Call::DestroyCompute { instance, id } => find(instance)?.destroy_compute(id),
         }
         .doing(call.action())
@@ -252,11 +272,12 @@ fn walk<T>(ask: impl Fn(u32) -> Raw<T>) -> Raw<Vec<(u32, T)>> {
     Ok(found)
 }
 
-fn instance(handle: RawInstance<'_>, known_kinds: &mut HashMap<u32, Vec<ComputeKind>>) -> Raw<InstanceReading> {
+fn instance(handle: RawInstance<'_>, known_kinds: &mut KnownComputeKinds) -> Raw<InstanceReading> {
     let info = handle.info()?;
-    let compute_kinds = match known_kinds.get(&info.profileId) {
+    let place = (info.profileId, info.placement.start);
+    let compute_kinds = match known_kinds.get(&place) {
         Some(kinds) => kinds.clone(),
-        None => known_kinds.entry(info.profileId).or_insert(compute_kinds(handle)?).clone(),
+        None => known_kinds.entry(place).or_insert(compute_kinds(handle)?).clone(),
     };
     let mut compute = Vec::new();
     for kind in &compute_kinds {

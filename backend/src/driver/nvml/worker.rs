@@ -48,10 +48,13 @@ fn answer(session: &NvmlSession, id: u64, query: Query, changing: bool) -> Messa
     match query {
         Query::System => Message::new(id, &session.system()),
         Query::Identify { gpu } => Message::new(id, &session.identify(gpu)),
+        Query::Mig { gpu } => Message::new(id, &session.mig(gpu)),
         Query::Profiles { gpu } => Message::new(id, &session.profiles(gpu)),
         Query::Read { gpu, profiles } => Message::new(id, &session.read(gpu, &profiles)),
         Query::Events { gpu } => Message::new(id, &session.events(gpu)),
-        Query::Sample { gpu, profiles } => Message::new(id, &session.sample(gpu, &profiles)),
+        Query::Sample { gpu, profiles, with_utilisation } => {
+            Message::new(id, &session.sample(gpu, &profiles, with_utilisation))
+        }
         Query::Change { gpu, call } if changing => Message::new(id, &session.change(gpu, &call)),
         Query::Change { .. } => failure(id, &DriverError::ReadOnly),
     }

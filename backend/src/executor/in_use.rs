@@ -1,0 +1,19 @@
+//! Waiting out a client that holds an instance only for a moment, as a monitor's query does.
+
+use std::time::Duration;
+
+use migdeck_shared::{Code, Problem};
+
+/// Three seconds in all.
+const RETRY_DELAYS_MS: [u64; 5] = [100, 200, 400, 800, 1500];
+
+/// Repeats `attempt` for as long as it fails as "in use", up to a limit. Each attempt must check the holds anew.
+pub(super) fn retry(mut attempt: impl FnMut() -> Result<(), Problem>) -> Result<(), Problem> {
+    for delay_ms in RETRY_DELAYS_MS {
+        match attempt() {
+            Err(problem) if problem.code == Code::InUse => std::thread::sleep(Duration::from_millis(delay_ms)),
+            result => return result,
+        }
+    }
+    attempt()
+}

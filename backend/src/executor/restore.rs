@@ -1,0 +1,97 @@
+//! Giving a GPU its mode and layout back after a reboot or a reload of the driver.
+
+use std::time::{Duration, Instant};
+
+use migdeck_shared::api::{Actor, Channel, Entry, EntryKind, Operation, Outcome};
+use migdeck_shared::{Code, Gpu, GpuId, Problem, Shape, Step, planner};
+
+use super::{Executor, LOCK_PATIENCE};
+use crate::clock::now_ms;
+use crate::store::Baseline;
+
+/// The wait after each failed restore. A GPU may not be ready just after boot. After the last, migdeck gives up.
+const RETRY_DELAYS_S: [u64; 8] = [2, 5, 15, 30, 60, 120, 300, 600];
+
+impl Executor {
+    /// Whether a restore that is due may be tried now. One that may not stays due.
+    pub(super) fn may_restore(&self, gpu: &Gpu) -> bool {
+        let is_waiting = self.restore_retry_at.lock().get(&gpu.id.uuid).is_some_and(|at| Instant::now() < *at);
+        gpu.holds.is_empty() && !self.is_read_only() && !is_waiting
+    }
+
+    /// Whether a restore has failed in this process, and is to be tried again.
+    pub fn is_retrying_restore(&self) -> bool {
+        let failed: Vec<String> = self.restore_retry_at.lock().keys().cloned().collect();
+        failed.iter().any(|uuid| self.store.baseline(uuid).ok().flatten().is_some_and(|baseline| baseline.restore_due))
+    }
+
+    pub(super) fn restore(&self, gpu: &Gpu, wanted: &Shape) -> Result<Operation, Problem> {
+        let actor = Actor::migdeck(Channel::Boot);
+        let mut plan = match planner::plan(gpu, &wanted.target()) {
+            Ok(plan) => plan,
+            Err(problem) => {
+                let summary = format!("{} could not be restored", gpu.id);
+                let entry = Entry {
+                    outcome: Some(Outcome::Refused),
+                    problem: Some(problem.clone()),
+                    ..Entry::new(now_ms(), EntryKind::Refusal, actor, summary.clone()).about(gpu)
+                };
+                self.update_baseline(&gpu.id, Some(&entry), |baseline| baseline.restore_due = false)?;
+                return Err(problem.about(summary));
+            }
+        };
+        // A goal gives only the sizes of compute instances. Here their old positions are known.
+        for step in &mut plan.steps {
+            if let Step::Create { instance } = step {
+                *instance = wanted.layout.get(&instance.place).unwrap_or(instance).clone();
+            }
+        }
+        let operation = self.apply_unreviewed(vec![plan], actor, Some("Restoring the last applied layout".into()))?;
+        if has_failed(&operation) {
+            self.update_baseline(&gpu.id, None, |baseline| self.schedule_retry(&gpu.id, baseline))?;
+        }
+        Ok(operation)
+    }
+
+    fn schedule_retry(&self, gpu: &GpuId, baseline: &mut Baseline) {
+        if !baseline.restore_due {
+            return;
+        }
+        match RETRY_DELAYS_S.get(usize::from(baseline.failed_restores)) {
+            Some(&seconds) => {
+                tracing::warn!("{gpu} could not be restored. The daemon tries again in {seconds} s.");
+                self.restore_retry_at.lock().insert(gpu.uuid.clone(), Instant::now() + Duration::from_secs(seconds));
+                baseline.failed_restores += 1;
+            }
+            None => {
+                let command = format!("migdeck gpu {} return", gpu.index);
+                tracing::error!("{gpu} could not be restored, and migdeck has given up. `{command}` tries again.");
+                baseline.restore_due = false;
+            }
+        }
+    }
+
+    fn update_baseline(
+        &self,
+        gpu: &GpuId,
+        entry: Option<&Entry>,
+        update: impl FnOnce(&mut Baseline),
+    ) -> Result<(), Problem> {
+        let _lock = self.lock_all(&[gpu], LOCK_PATIENCE)?;
+        let Some(mut baseline) = self.store.baseline(&gpu.uuid)? else { return Ok(()) };
+        update(&mut baseline);
+        self.store.put_baseline(&gpu.uuid, &baseline, entry)
+    }
+}
+
+/// A restore that only met another operation or a new hold has not failed. It is made as soon as that has passed.
+fn has_failed(operation: &Operation) -> bool {
+    let passes = |problem: &Problem| {
+        matches!(problem.code, Code::Held | Code::Locked | Code::Paused | Code::Stale | Code::Store)
+    };
+    match operation.outcome {
+        Some(Outcome::Applied) => false,
+        Some(Outcome::Refused) => !operation.problem().is_some_and(passes),
+        _ => true,
+    }
+}
