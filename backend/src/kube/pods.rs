@@ -19,6 +19,10 @@ pub struct Pod {
     pub labels: Labels,
     pub node: Option<String>,
     pub is_running: bool,
+    /// Whether its kubelet has admitted it. Its init containers may be running.
+    pub has_started: bool,
+    /// Whether it asks for devices through DRA.
+    pub has_claims: bool,
     /// Whether the scheduler has found no node for it.
     pub is_unschedulable: bool,
     pub priority: i32,
@@ -43,6 +47,7 @@ impl Pod {
         let is_unbound = spec.node_name.is_none();
         Self {
             requests: requests(&spec),
+            has_claims: uses_claims(&spec),
             is_unschedulable: is_unbound && is_refused && metadata.deletion_timestamp.is_none(),
             namespace: metadata.namespace.unwrap_or_default(),
             name: metadata.name.unwrap_or_default(),
@@ -50,6 +55,7 @@ impl Pod {
             labels: metadata.labels.unwrap_or_default(),
             node: spec.node_name,
             is_running: status.phase.as_deref() == Some("Running"),
+            has_started: status.start_time.is_some() || status.phase.as_deref() == Some("Running"),
             priority: spec.priority.unwrap_or(0),
             created_at_s: metadata.creation_timestamp.map_or(0, |time| time.0.as_second()),
             selector: spec.node_selector.filter(|_| is_unbound).unwrap_or_default(),
@@ -62,6 +68,12 @@ impl Pod {
         format!("{}/{}", self.namespace, self.name)
     }
 
+    /// How many GPUs and instances it asks device plugins for.
+    pub fn gpu_count(&self) -> usize {
+        let amounts = self.requests.iter().filter(|(resource, _)| is_gpu(resource)).map(|(_, amount)| amount / ONE);
+        amounts.fold(0, i64::saturating_add).max(0) as usize
+    }
+
     /// Its MIG resources, each once for every instance. More than a node could have are cut off.
     pub fn instances(&self) -> impl Iterator<Item = &str> {
         self.requests
@@ -69,6 +81,11 @@ impl Pod {
             .filter(|(name, _)| is_instance(name))
             .flat_map(|(name, amount)| std::iter::repeat_n(name.as_str(), (amount / ONE).clamp(0, 1000) as usize))
     }
+}
+
+fn uses_claims(spec: &core::PodSpec) -> bool {
+    let containers = spec.containers.iter().chain(spec.init_containers.iter().flatten());
+    containers.filter_map(|container| container.resources.as_ref()?.claims.as_ref()).any(|claims| !claims.is_empty())
 }
 
 pub fn is_instance(resource: &str) -> bool {

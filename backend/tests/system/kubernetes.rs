@@ -1,6 +1,6 @@
 //! Agent and hub against a real control plane.
 
-use migdeck_cluster::{Stall, tool};
+use migdeck_cluster::{Naming, Stall, tool};
 use migdeck_sim::{Effect, Fault};
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -117,6 +117,36 @@ fn a_pod_that_comes_at_any_stage_starts_and_one_that_gets_the_instance_first_kee
     eventually("doubt", || (site.api.get(MIG_NODE)["status"]["held"] == 7).then_some(()));
     site.set_goal("third", json!({}));
     assert!(site.outcome("third")["message"].as_str().unwrap().contains("kubelet does not answer"));
+}
+
+#[test]
+fn a_pods_instance_is_never_idle_however_the_kubelet_names_it() {
+    let site = Site::new(&["a100-40gb: 1g.5gb+me@1 2g.10gb@2", "a100-40gb: 1g.5gb@1"], json!({}));
+    site.cluster.add_pod("sleeper", "1g.5gb.me", json!({}));
+    site.until_running("sleeper");
+    let states = || {
+        let geometry = site.api.get(MIG_NODE)["status"]["geometry"].clone();
+        [
+            &geometry["gpus"][0]["instances"][0],
+            &geometry["gpus"][0]["instances"][1],
+            &geometry["gpus"][1]["instances"][0],
+        ]
+        .map(|instance| instance["state"].as_str().unwrap_or_default().to_owned())
+    };
+    let resolved = ["reserved", "idle", "idle"];
+    for (naming, expected, cause) in [
+        (Naming::Unheard, ["unknown"; 3], "pod default/sleeper has the device \"slot-7\""),
+        (Naming::Gke, resolved, "reserved by pod default/sleeper"),
+        (Naming::Absent, ["unknown"; 3], "the kubelet does not list the devices of pod default/sleeper"),
+        (Naming::Dra, resolved, "reserved by pod default/sleeper"),
+    ] {
+        site.node.kubelet.name_devices(naming);
+        eventually(&format!("{naming:?}"), || (states() == expected).then_some(()));
+        site.set_goal(&format!("{naming:?}"), json!({}));
+        let goal = site.outcome(&format!("{naming:?}"));
+        assert!(goal["outcome"] == "refused" && goal["message"].as_str().unwrap().contains(cause), "{goal}");
+    }
+    assert_eq!(site.node.simulator.calls().unwrap().len(), 0);
 }
 
 #[test]

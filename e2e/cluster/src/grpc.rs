@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use prost::Message;
 use tokio::net::UnixListener;
 
-use crate::kubelet::{Device, State};
+use crate::kubelet::{Device, Naming, State};
 
 #[derive(Message)]
 struct ListPodResourcesResponse {
@@ -34,6 +34,26 @@ struct ContainerResources {
     devices: Vec<ContainerDevices>,
     #[prost(int64, repeated, tag = "3")]
     cpu_ids: Vec<i64>,
+    #[prost(message, repeated, tag = "5")]
+    dynamic_resources: Vec<DynamicResource>,
+}
+
+#[derive(Message)]
+struct DynamicResource {
+    #[prost(string, tag = "2")]
+    claim_name: String,
+    #[prost(message, repeated, tag = "4")]
+    claim_resources: Vec<ClaimResource>,
+}
+
+#[derive(Message)]
+struct ClaimResource {
+    #[prost(string, tag = "2")]
+    driver_name: String,
+    #[prost(string, tag = "3")]
+    pool_name: String,
+    #[prost(string, tag = "4")]
+    device_name: String,
 }
 
 #[derive(Message)]
@@ -50,14 +70,32 @@ struct AllocatableResourcesResponse {
     devices: Vec<ContainerDevices>,
 }
 
-fn listed(devices: &[Device]) -> Vec<ContainerDevices> {
+fn listed(devices: &[Device], id_of: fn(&Device) -> String) -> Vec<ContainerDevices> {
     devices
         .iter()
-        .map(|device| ContainerDevices {
-            resource_name: device.resource.clone(),
-            device_ids: vec![device.uuid.clone()],
-        })
+        .map(|device| ContainerDevices { resource_name: device.resource.clone(), device_ids: vec![id_of(device)] })
         .collect()
+}
+
+fn claim(driver: &str, device_name: &str) -> DynamicResource {
+    let device =
+        ClaimResource { driver_name: driver.into(), pool_name: "node".into(), device_name: device_name.into() };
+    DynamicResource { claim_name: "claim".into(), claim_resources: vec![device] }
+}
+
+fn container(devices: &[Device], naming: Naming) -> ContainerResources {
+    let mut container = ContainerResources { name: "main".into(), cpu_ids: vec![1], ..ContainerResources::default() };
+    match naming {
+        Naming::Uuid => container.devices = listed(devices, |device| device.uuid.clone()),
+        Naming::Gke => container.devices = listed(devices, |device| device.gke_id.clone()),
+        Naming::Unheard => container.devices = listed(devices, |_| "slot-7".into()),
+        Naming::Dra => {
+            container.dynamic_resources.push(claim("compute-domain.nvidia.com", "channel-0"));
+            container.dynamic_resources.extend(devices.iter().map(|device| claim("gpu.nvidia.com", &device.dra_name)));
+        }
+        Naming::Absent => {}
+    }
+    container
 }
 
 type Request = hyper::Request<hyper::body::Incoming>;
@@ -76,7 +114,7 @@ async fn answer(request: Request, state: State) -> Result<hyper::Response<tonic:
     let pod = |((namespace, name), devices): (&(String, String), &Vec<Device>)| PodResources {
         name: name.clone(),
         namespace: namespace.clone(),
-        containers: vec![ContainerResources { name: "main".into(), devices: listed(devices), cpu_ids: vec![1] }],
+        containers: vec![container(devices, state.naming)],
     };
     let network =
         ContainerDevices { resource_name: crate::NETWORK_DEVICE.into(), device_ids: vec!["0000:3b:00.1".into()] };
@@ -93,7 +131,7 @@ async fn answer(request: Request, state: State) -> Result<hyper::Response<tonic:
             unary(
                 request,
                 AllocatableResourcesResponse {
-                    devices: listed(state.offered.as_deref().unwrap_or_default())
+                    devices: listed(state.offered.as_deref().unwrap_or_default(), |device| device.uuid.clone())
                         .into_iter()
                         .chain([network])
                         .collect(),

@@ -26,10 +26,27 @@ pub enum Stall {
     Answers,
 }
 
+/// How the list of pods names their devices.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Naming {
+    #[default]
+    Uuid,
+    /// As GKE's device plugin does.
+    Gke,
+    /// As claims of NVIDIA's DRA driver.
+    Dra,
+    /// In a form that nobody uses.
+    Unheard,
+    /// Not at all, as just after a restart of the kubelet.
+    Absent,
+}
+
 #[derive(Clone, PartialEq)]
 pub struct Device {
     pub resource: String,
     pub uuid: String,
+    pub gke_id: String,
+    pub dra_name: String,
     gpu: usize,
     /// The ids of the instance and the compute instance, and the instance's serial number.
     on: Option<(u32, u32, u64)>,
@@ -40,6 +57,7 @@ pub struct State {
     /// Absent while the plugin is down.
     pub offered: Option<Vec<Device>>,
     pub assigned: BTreeMap<(String, String), Vec<Device>>,
+    pub naming: Naming,
     stalls: Vec<Stall>,
     casualties: Vec<String>,
     has_ended: bool,
@@ -77,6 +95,10 @@ impl Kubelet {
 
     pub fn stall(&self, stalls: &[Stall]) {
         self.state.lock().stalls = stalls.into();
+    }
+
+    pub fn name_devices(&self, naming: Naming) {
+        self.state.lock().naming = naming;
     }
 
     /// The pods that were rejected, or whose instance went from under them.
@@ -146,6 +168,8 @@ impl Syncer {
             devices.extend((!gpu.mig).then(|| Device {
                 resource: "nvidia.com/gpu".into(),
                 uuid: gpu.uuid.clone(),
+                gke_id: format!("nvidia{index}"),
+                dra_name: format!("gpu-{index}"),
                 gpu: index,
                 on: None,
             }));
@@ -155,9 +179,12 @@ impl Syncer {
                 .flat_map(|instance| instance.compute.iter().map(move |compute| (instance, compute)))
             {
                 let resource = format!("nvidia.com/mig-{}", gpu.profile_of(instance).name.replace('+', "."));
+                let profile = gpu.profile_of(instance).name.replace('.', "").replace('+', "-");
                 devices.push(Device {
                     resource,
                     uuid: compute.uuid.clone(),
+                    gke_id: format!("nvidia{index}/gi{}", instance.id),
+                    dra_name: format!("gpu-{index}-mig-{profile}-{}-{}", instance.profile_id, instance.start),
                     gpu: index,
                     on: Some((instance.id, compute.id, instance.serial)),
                 });

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 pub use api::Api;
 pub use control_plane::{ControlPlane, Process, tool};
-pub use kubelet::{Kubelet, Stall};
+pub use kubelet::{Kubelet, Naming, Stall};
 
 /// Every node has one, which no GPU plugin serves.
 const NETWORK_DEVICE: &str = "nvidia.com/hostdev";

@@ -13,6 +13,8 @@ use migdeck_shared::{Code, Gpu, GpuPlan, Problem, consumers, text};
 use serde_json::json;
 
 use super::Agent;
+use super::device_id::DeviceId;
+use super::pod_resources::accounts_for;
 use crate::executor::{Around, Guard};
 use crate::holds::Host;
 use crate::kube::pods::{self, Amounts, Pod};
@@ -190,11 +192,8 @@ impl Agent {
 
     fn pods_have_devices(&self) -> Missing {
         let (pods, assigned) = (Vec::from_iter(self.pods("")?.into_iter().map(Pod::of)), self.kubelet.assigned()?);
-        let lacks = |pod: &&Pod| {
-            !pod.is_running
-                && pod.requests.keys().any(|name| pods::is_gpu(name))
-                && assigned.iter().all(|(key, _)| *key != pod.key())
-        };
+        // One that runs an init container on a GPU is not listed until that has ended.
+        let lacks = |pod: &&Pod| !pod.is_running && !accounts_for(&assigned, pod);
         let lacking = text::list(pods.iter().filter(lacks).map(Pod::key), "and");
         need(lacking.is_empty(), || format!("the kubelet lists no device for {lacking}"))
     }
@@ -220,14 +219,16 @@ impl Agent {
                 })
                 .flatten();
             devices.try_for_each(|uuid| {
-                need(offered.iter().any(|(_, id)| id == uuid), || format!("the device plugin does not offer {uuid}"))
+                need(offered.iter().any(|device| device.id == DeviceId::Uuid(uuid.into())), || {
+                    format!("the device plugin does not offer {uuid}")
+                })
             })?;
         }
         let mut counted = Amounts::new();
         offered
             .into_iter()
-            .filter(|(resource, _)| pods::is_gpu(resource))
-            .for_each(|(resource, _)| *counted.entry(resource).or_default() += pods::ONE);
+            .filter(|device| pods::is_gpu(&device.resource))
+            .for_each(|device| *counted.entry(device.resource).or_default() += pods::ONE);
         need(node.allocatable.into_iter().filter(|(name, _)| pods::is_gpu(name)).eq(counted), || {
             "the node's status has other devices than its kubelet".into()
         })

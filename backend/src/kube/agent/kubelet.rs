@@ -1,92 +1,62 @@
-//! The kubelet's pod-resources API: which pod has which device, and which devices it would hand out.
+//! The kubelet as a source of holds: which pod has which device, and which devices it would hand out.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use migdeck_shared::{Gpu, Hold, Owner};
+use migdeck_shared::{Gpu, Hold, Owner, Process};
 use parking_lot::Mutex;
 use prost::Message;
 use tokio::runtime::Handle;
 use tonic::transport::Endpoint;
 
+use super::pod_resources::{Allocatable, Assignment, Device, Pods, accounts_for};
 use crate::driver::Card;
 use crate::holds::{Freshness, HoldSource, Host};
+use crate::kube::pods::Pod;
+use crate::kube::watch::Cache;
 
 const SOCKET: &str = "var/lib/kubelet/pod-resources/kubelet.sock";
 const PATIENCE: Duration = Duration::from_secs(3);
 /// One answer serves all the GPUs of a sample.
 const ANSWER_LASTS: Duration = Duration::from_millis(200);
 
-#[derive(Message)]
-struct Pods {
-    #[prost(message, repeated, tag = "1")]
-    pods: Vec<Pod>,
-}
-
-#[derive(Message)]
-struct Pod {
-    #[prost(string, tag = "1")]
-    name: String,
-    #[prost(string, tag = "2")]
-    namespace: String,
-    #[prost(message, repeated, tag = "3")]
-    containers: Vec<Container>,
-}
-
-#[derive(Message)]
-struct Container {
-    #[prost(message, repeated, tag = "2")]
-    devices: Vec<Devices>,
-}
-
-#[derive(Message)]
-struct Allocatable {
-    #[prost(message, repeated, tag = "1")]
-    devices: Vec<Devices>,
-}
-
-#[derive(Message)]
-struct Devices {
-    #[prost(string, tag = "1")]
-    resource: String,
-    #[prost(string, repeated, tag = "2")]
-    ids: Vec<String>,
-}
-
-/// Each GPU or instance as its resource and its UUID. The replicas of a shared one come once each.
-fn devices(all: Vec<Devices>) -> impl Iterator<Item = (String, String)> {
-    let each = all.into_iter().flat_map(|Devices { resource, ids }| {
-        ids.into_iter().map(move |id| (resource.clone(), id.split("::").next().unwrap_or_default().to_owned()))
-    });
-    each.filter(|(_, id)| id.starts_with("GPU-") || id.starts_with("MIG-"))
-}
-
-type Answer = Result<Vec<(String, String)>, String>;
+type Checked = Result<(Vec<Assignment>, Option<String>), String>;
 
 pub struct Kubelet {
     runtime: Handle,
     socket: PathBuf,
-    recent: Mutex<Option<(Instant, Answer)>>,
+    recent: Mutex<Option<(Instant, Checked)>>,
+    /// The pods that are bound to this node, by which the kubelet's answer is checked.
+    pods: Arc<Cache<Pod>>,
 }
 
 impl Kubelet {
-    pub fn new(runtime: Handle, host: &Host) -> Self {
-        Self { runtime, socket: host.path(SOCKET), recent: Mutex::default() }
+    pub fn new(runtime: Handle, host: &Host, pods: Arc<Cache<Pod>>) -> Self {
+        Self { runtime, socket: host.path(SOCKET), recent: Mutex::default(), pods }
     }
 
-    /// Each device that a pod has, as the pod's namespace/name and the UUID.
-    pub fn assigned(&self) -> Answer {
-        let of_pod = |pod: Pod| {
-            devices(pod.containers.into_iter().flat_map(|container| container.devices).collect())
-                .map(move |(_, uuid)| (format!("{}/{}", pod.namespace, pod.name), uuid))
-        };
-        Ok(self.call::<Pods>("/v1.PodResourcesLister/List")?.pods.into_iter().flat_map(of_pod).collect())
+    pub fn assigned(&self) -> Result<Vec<Assignment>, String> {
+        Ok(self.call::<Pods>("/v1.PodResourcesLister/List")?.assignments())
     }
 
     /// The healthy devices. There are none while the device plugin is down.
-    pub fn offered(&self) -> Answer {
-        Ok(devices(self.call::<Allocatable>("/v1.PodResourcesLister/GetAllocatableResources")?.devices).collect())
+    pub fn offered(&self) -> Result<Vec<Device>, String> {
+        Ok(self.call::<Allocatable>("/v1.PodResourcesLister/GetAllocatableResources")?.gpus())
+    }
+
+    /// The assignments, and the cause if they are not the whole truth.
+    ///
+    /// A pod that the kubelet has not started yet uses nothing. A change waits for it, and checks the holds after that.
+    fn checked_assignments(&self) -> Checked {
+        let pods = self.pods.all();
+        let assignments = self.assigned()?;
+        let Some(pods) = pods else {
+            return Ok((assignments, Some("the API server has not listed this node's pods".into())));
+        };
+        let missing = pods.values().find(|pod| pod.has_started && !accounts_for(&assignments, pod));
+        let doubt = missing.map(|pod| format!("the kubelet does not list the devices of pod {}", pod.key()));
+        Ok((assignments, doubt))
     }
 
     fn call<T: Message + Default + 'static>(&self, method: &'static str) -> Result<T, String> {
@@ -114,41 +84,53 @@ impl Kubelet {
 }
 
 impl HoldSource for Arc<Kubelet> {
-    fn mark(&self, _: &Host, _: &Card, gpu: &mut Gpu, freshness: Freshness) -> Result<(), String> {
-        let assigned = {
+    fn mark(&self, _: &Host, card: &Card, gpu: &mut Gpu, freshness: Freshness) -> Result<(), String> {
+        let (assignments, mut doubt) = {
             let mut recent = self.recent.lock();
             let known = recent.take().filter(|(at, _)| freshness == Freshness::Recent && at.elapsed() < ANSWER_LASTS);
             let ask = || {
-                let answer = self.assigned();
+                let answer = self.checked_assignments();
                 (Instant::now(), answer)
             };
             recent.insert(known.unwrap_or_else(ask)).1.clone()?
         };
-        let mark = |uuid: Option<&String>, holds: &mut Vec<Hold>| {
-            let mut pods = Vec::from_iter(assigned.iter().filter(|(_, id)| Some(id) == uuid).map(|(pod, _)| pod));
-            pods.sort();
-            pods.dedup();
-            for hold in holds.iter_mut() {
-                if let (Hold::Process(migdeck_shared::Process { owner: Some(Owner::Pod { name, .. }), .. }), [only]) =
-                    (hold, &pods[..])
-                {
-                    *name = Some((*only).clone());
+        for Assignment { pod, devices, .. } in &assignments {
+            let reservation = Hold::Reservation { owner: Owner::Pod { uid: String::new(), name: Some(pod.clone()) } };
+            for device in devices {
+                let Ok(named) = device.id.holds_in(gpu, card.identity.minor) else {
+                    doubt =
+                        Some(format!("pod {pod} has the device \"{}\", which migdeck can't find", device.written_id));
+                    continue;
+                };
+                for holds in named.into_iter().filter(|holds| !holds.contains(&reservation)) {
+                    holds.push(reservation.clone());
                 }
             }
-            holds
-                .extend(pods.into_iter().map(|pod| Hold::Reservation {
-                    owner: Owner::Pod { uid: String::new(), name: Some(pod.clone()) },
-                }));
-        };
-        mark(Some(&gpu.id.uuid), &mut gpu.holds);
-        gpu.instances
-            .iter_mut()
-            .flat_map(|live| &mut live.compute)
-            .for_each(|compute| mark(compute.uuid.as_ref(), &mut compute.holds));
-        Ok(())
+        }
+        name_processes(&mut gpu.holds);
+        for compute in gpu.instances.iter_mut().flat_map(|instance| &mut instance.compute) {
+            name_processes(&mut compute.holds);
+        }
+        doubt.map_or(Ok(()), Err)
     }
 
     fn running(&self, _: &Host) -> Vec<&'static str> {
         self.assigned().map_or(Vec::new(), |_| vec!["the kubelet"])
     }
+}
+
+/// A process's cgroup has only its pod's uid. Where one pod has the device, that gives the name. This also sorts the
+/// pods, which the kubelet lists in any order.
+fn name_processes(holds: &mut Vec<Hold>) {
+    let is_pod = |hold: &mut Hold| matches!(hold, Hold::Reservation { owner: Owner::Pod { .. } });
+    let mut pods: Vec<Hold> = holds.extract_if(.., is_pod).collect();
+    pods.sort_by_key(Hold::title);
+    if let [Hold::Reservation { owner: Owner::Pod { name: only, .. } }] = &pods[..] {
+        for hold in holds.iter_mut() {
+            if let Hold::Process(Process { owner: Some(Owner::Pod { name, .. }), .. }) = hold {
+                name.clone_from(only);
+            }
+        }
+    }
+    holds.append(&mut pods);
 }

@@ -1,9 +1,11 @@
 //! What a daemon does as a node's agent: it publishes its `MigNode`, and follows that object's goal and the node's labels.
 
 mod config;
+mod device_id;
 mod goal;
 mod handover;
 mod kubelet;
+mod pod_resources;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -18,6 +20,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 use super::crd::{GoalStatus, MigNode, Spec, Status};
+use super::pods::Pod;
 use super::watch::{Bell, Cache};
 use super::{Cluster, HUB_ANNOTATION};
 use crate::auth::Auth;
@@ -65,8 +68,10 @@ impl Agent {
     ) -> Arc<Self> {
         let (nodes, mig_nodes) = (Api::all(cluster.client.clone()), Api::all(cluster.client.clone()));
         let (bells, own) = (<[Arc<Bell>; 2]>::default(), format!("metadata.name={name}"));
+        let bound_here = format!("spec.nodeName={name},{}", Pod::ALIVE);
+        let pods = cluster.watch(Api::all(cluster.client.clone()), &bound_here, Pod::of, &[]);
         Arc::new(Self {
-            kubelet: Arc::new(Kubelet::new(cluster.runtime.clone(), host)),
+            kubelet: Arc::new(Kubelet::new(cluster.runtime.clone(), host, pods)),
             node: cluster.watch(nodes.clone(), &own, |node| node, &bells.each_ref()),
             own: cluster.watch(mig_nodes.clone(), &own, |own| own, &bells.each_ref()),
             cluster,

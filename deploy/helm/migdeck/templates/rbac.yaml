@@ -4,7 +4,7 @@ metadata:
   name: {{ .Release.Name }}-agent
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
-  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [migdeck.io], resources: [mignodes], verbs: [list, watch, create]}
   - {apiGroups: [migdeck.io], resources: [mignodes/status], verbs: [patch]}
 ---
