@@ -92,6 +92,15 @@ async function tour(browser: Browser, size: keyof typeof SIZES, colorScheme: "li
     await deck.goTo("Settings");
     await deck.button("Revoke nightly").waitFor();
     await shoot("settings", true);
+
+    await machine.stop();
+    await machine.start("demo", "--calm", "--manage", "0,1,2");
+    await deck.open(machine.link ?? "");
+    machine.sim("xid", 1, 48);
+    machine.migdeck("gpu", "2", "cordon", "--reason", "The fan rattles");
+    await deck.gpu(1).getByRole("button", { name: "Uncordon" }).waitFor();
+    await deck.gpu(0).getByRole("button", { name: /^GPU 0/ }).click();
+    await shoot("cordons", true);
   } finally {
     await page.close();
     await machine.dispose();

@@ -1,6 +1,6 @@
 //! The migdeck daemon and command line. This library exists for the binary and its tests, and is no public interface.
 //!
-//! Imports run one way: `app` → `cli`, `api`, `kube` → `fleet` → `console` → `auth`, `leases`, `probe`, `consumers`, `parted` → `executor`, `sampler` → `store`, `holds`, `driver`.
+//! Imports run one way: `app` → `cli`, `api`, `kube` → `fleet` → `console` → `auth`, `leases`, `probe`, `selftest`, `consumers`, `parted` → `executor`, `sampler` → `store`, `holds`, `driver`.
 
 pub mod api;
 pub mod app;
@@ -23,5 +23,6 @@ mod program;
 mod random;
 mod repeat;
 pub mod sampler;
+pub mod selftest;
 pub mod store;
 mod threads;

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::{
-    Board, Code, ComputeInstance, ComputeProfile, Hold, HoldAt, Instance, Layout, Mention, Place, Problem, Shape,
-    State, Xid,
+    Board, Code, ComputeInstance, ComputeProfile, Cordon, Hold, HoldAt, Instance, Layout, Mention, Place, Problem,
+    Recovery, Shape, State, Xid,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -151,6 +151,14 @@ pub struct Gpu {
     pub mentions: Vec<Mention>,
     /// The last few, oldest first.
     pub xids: Vec<Xid>,
+    /// The reset or the reboot that the driver asks for now. Older drivers never say.
+    #[serde(default)]
+    pub recovery: Option<Recovery>,
+    #[serde(default)]
+    pub cordon: Option<Cordon>,
+    /// Whether `--read-only` or `--manage` keeps migdeck from changing it.
+    #[serde(default)]
+    pub read_only: bool,
     /// False where a pending mode takes a reboot, as for a GPU that is passed through to a VM.
     pub can_reset: bool,
     /// The mode and layout last applied or adopted, if the GPU differs from them.

@@ -39,6 +39,7 @@ pub enum Code {
     NeedsReset,
     NeedsReboot,
     NotDrained,
+    Cordoned,
     // The machine
     NoLibrary,
     DriverNotLoaded,

@@ -125,6 +125,7 @@ impl Scrape {
             &own,
             gpu.xids.last().map(|xid| xid.at_ms as f64 / 1000.0),
         )?;
+        self.set("gpu_cordoned", "Whether it is cordoned.", &own, flag(gpu.cordon.is_some()))?;
         if gpu.problem.is_some() {
             return Ok(());
         }

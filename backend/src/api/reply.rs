@@ -52,9 +52,9 @@ impl From<Problem> for Failure {
             TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             TooMany => StatusCode::TOO_MANY_REQUESTS,
             UnknownProfile | IllegalLayout | DoesNotFit | NoMig => StatusCode::UNPROCESSABLE_ENTITY,
-            Held | MigOff | Stale | Locked | InUse | NeedsReset | NeedsReboot | NotDrained | OtherManager
-            | ReadBackDiffers | Interrupted | Paused | Conflict | Hook | NotApplied | NoRoom | OverQuota | NoMps
-            | NoCuda => StatusCode::CONFLICT,
+            Held | MigOff | Stale | Locked | InUse | NeedsReset | NeedsReboot | NotDrained | Cordoned
+            | OtherManager | ReadBackDiffers | Interrupted | Paused | Conflict | Hook | NotApplied | NoRoom
+            | OverQuota | NoMps | NoCuda => StatusCode::CONFLICT,
             NoLibrary | DriverNotLoaded | VersionMismatch | DriverTooOld | NoGpu | NoPrivilege | NoHostPids
             | Blocked | GpuLost | Timeout | Driver | Store | Unreachable | Provider => StatusCode::SERVICE_UNAVAILABLE,
             Internal => StatusCode::INTERNAL_SERVER_ERROR,

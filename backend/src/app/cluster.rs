@@ -16,7 +16,7 @@ use crate::auth::TlsSource;
 use crate::cli::cluster::{AgentOptions, HubOptions};
 use crate::cli::{self, Options};
 use crate::driver::nvml::Nvml;
-use crate::driver::{Answer, ChangingSession, Driver, DriverError, Session};
+use crate::driver::{Answer, ChangingSession, Driver, DriverError, Manage, Session};
 use crate::fleet::{Fleet, read_list};
 use crate::holds::Host;
 use crate::kube::agent::{Agent, AgentSettings};
@@ -71,10 +71,10 @@ pub fn agent(options: Options, flags: AgentOptions, as_json: bool) -> Result<(),
 
 pub fn hub(options: Options, flags: HubOptions, as_json: bool) -> Result<(), Problem> {
     let (settings, file) = options.with_file()?;
-    if settings.read_only {
+    if settings.read_only || settings.manage != Manage::All {
         return Err(Problem::bad_request(
             "A hub has no driver to make read-only.",
-            "Give --read-only to its agents or daemons.",
+            "Give --read-only or --manage to its agents or daemons.",
         ));
     }
     let (serving, store, runtime) =

@@ -7,6 +7,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use migdeck_shared::Problem;
+use migdeck_sim::boards::{self, Board};
 use migdeck_sim::{Machine, Simulator, Workload};
 
 use super::daemon::{self, Kind};
@@ -16,6 +17,7 @@ use crate::store::Store;
 
 /// Real creates and destroys take 0.2 to 1 s.
 const CALL_DELAY_MS: u64 = 300;
+const BOARDS_FORM: &str = "Name boards or reports with commas between, as in --boards h100,a30,report.json.";
 
 pub fn machine_directory(data_dir: &Path) -> PathBuf {
     data_dir.join("simulated")
@@ -24,10 +26,9 @@ pub fn machine_directory(data_dir: &Path) -> PathBuf {
 /// Without `--data-dir` everything is gone at the end. With it, the machine and the audit log are there next time.
 pub fn run(options: Options, demo: &Demo, as_json: bool) -> Result<(), Problem> {
     let mut workload = Workload::new(demo.seed);
-    let machine = workload.machine(&demo.boards, demo.count.map(usize::from));
-    let machine = machine.map_err(|error| {
-        Problem::bad_request(error.to_string(), "Name them with commas between, as in --boards h100,a30.")
-    })?;
+    let boards: Vec<Board> = demo.boards.iter().map(|name| board(name)).collect::<Result<_, _>>()?;
+    let machine = workload.machine_of(&boards, demo.count.map(usize::from));
+    let machine = machine.map_err(|error| Problem::bad_request(error.to_string(), BOARDS_FORM))?;
 
     let scratch = tempfile::Builder::new().prefix("migdeck-demo-").tempdir().map_err(Problem::internal)?;
     // migdeck.toml is for the real daemon, whose store the demo must not touch.
@@ -42,7 +43,7 @@ pub fn run(options: Options, demo: &Demo, as_json: bool) -> Result<(), Problem> 
     daemon::claim(&store, Kind::Demo)?;
 
     let directory = machine_directory(&settings.data_dir);
-    let boards = |machine: &Machine| machine.gpus.iter().map(|gpu| gpu.board.clone()).collect::<Vec<_>>();
+    let boards = |machine: &Machine| machine.gpus.iter().map(|gpu| gpu.board().clone()).collect::<Vec<_>>();
     let earlier = Simulator::open(&directory)
         .ok()
         .filter(|earlier| earlier.machine().is_ok_and(|earlier| boards(&earlier) == boards(&machine)));
@@ -61,6 +62,15 @@ pub fn run(options: Options, demo: &Demo, as_json: bool) -> Result<(), Problem> 
         });
         daemon::run(&settings, serving, engine, Kind::Demo, daemon::Additions::default(), as_json)
     })
+}
+
+/// A recorded board by its name, or the board in a self-test's report.
+fn board(name: &str) -> Result<Board, Problem> {
+    match boards::named(name) {
+        Ok(board) => Ok(board.clone()),
+        Err(_) if name.contains(['/', '.']) || Path::new(name).exists() => crate::selftest::load_board(Path::new(name)),
+        Err(error) => Err(Problem::bad_request(error.to_string(), BOARDS_FORM)),
+    }
 }
 
 /// The usual port, or any if a daemon has that one.

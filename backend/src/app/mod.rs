@@ -15,18 +15,22 @@ use migdeck_shared::{Code, Problem};
 
 use crate::auth::{Admin, Auth, People, local};
 use crate::cli::audit::Audit;
+use crate::cli::doctor::Doctor;
 use crate::cli::parted::{Context, guise};
 use crate::cli::{self, Cli, Command, Done, Settings, interrupt, output};
 use crate::console::{Console, Engine, Remote};
 use crate::consumers::{Cdi, ConfiguredHooks};
 use crate::driver::nvml::{Nvml, stop_all_workers, worker};
-use crate::driver::{Driver, DriverError, ReadOnly};
+use crate::driver::{Driver, DriverError, Manage, Managed, ReadOnly};
 use crate::executor::Guard;
 use crate::holds::{Containers, HoldSource, Host, Slurm, Surveyor};
 use crate::store::Store;
 
 /// How long a command waits for the lock of an unfinished operation, which may be one that is still running.
 const LEFTOVER_PATIENCE: std::time::Duration = std::time::Duration::from_millis(200);
+
+/// A GPU that hangs is worth a bug report too, so a bundle waits less long for a call than a change does.
+const BUNDLE_CALL_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(15);
 
 pub fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args_os().collect();
@@ -37,6 +41,9 @@ pub fn main() -> ExitCode {
     }
     if arguments.get(1).is_some_and(|command| command == crate::probe::WORKER_COMMAND) {
         return crate::probe::work(arguments.get(2).map(AsRef::as_ref));
+    }
+    if arguments.get(1).is_some_and(|command| command == crate::selftest::JOB_COMMAND) {
+        return crate::selftest::run_job();
     }
     if let [_, command, program, rest @ ..] = &arguments[..]
         && command == cli::run::STARTER
@@ -158,7 +165,22 @@ fn run_once(command: Command, settings: &Settings, store: Arc<Store>, json: bool
         Command::Recover => {
             cli::recover::run(&refuse_read_only(settings).and_then(|()| changing_engine(settings, store))?, json)?
         }
-        Command::Doctor => cli::doctor::run(console(settings, store.clone(), false)?.as_ref(), settings, &store, json)?,
+        Command::Doctor { bundle } => {
+            let console = console(settings, store.clone(), false)?;
+            let driver =
+                ReadOnly(Box::new(Nvml { deadline: BUNDLE_CALL_TIMEOUT, ..Nvml::new(settings.nvml_lib.clone()) }));
+            let is_demo = demo::machine_directory(&settings.data_dir).exists();
+            let driver: Option<&dyn Driver> = if is_demo { None } else { Some(&driver) };
+            Doctor { console: console.as_ref(), settings, store: &store, driver }.run(bundle.as_deref(), json)?
+        }
+        Command::Selftest(options) => {
+            if settings.read_only {
+                return Err(cli::selftest::read_only().into());
+            }
+            let daemon = Remote::connect(&settings.data_dir)?;
+            let engine = recovered_engine(settings, store)?;
+            options.run(&engine, daemon.as_ref().map(|daemon| daemon as &dyn Console), json)?
+        }
         Command::LoginLink => cli::access::login_link(&auth, &daemon::page_url(&store, settings)?, json)?,
         Command::Token(token) => token
             .clone()
@@ -210,14 +232,16 @@ fn console(settings: &Settings, store: Arc<Store>, changes: bool) -> Result<Box<
     reach(settings, store, changes)
 }
 
-/// Leases on what exists, seats and MPS alter no GPU, so they work read-only too.
+/// Cordons, leases on what exists, seats and MPS alter no GPU, so they work read-only too.
 fn leasing(settings: &Settings, store: Arc<Store>) -> Result<Box<dyn Console>, Problem> {
     reach(settings, store, true)
 }
 
 fn reach(settings: &Settings, store: Arc<Store>, changes: bool) -> Result<Box<dyn Console>, Problem> {
     match Remote::connect(&settings.data_dir) {
-        Ok(Some(remote)) => return interrupt::listen(|| ()).map(|()| Box::new(remote) as _),
+        Ok(Some(remote)) => {
+            return interrupt::listen(|| ()).map(|()| Box::new(remote.limited_to(settings.manage.clone())) as _);
+        }
         // Anyone may look at what the driver shows them.
         Err(problem) if changes => return Err(problem),
         Ok(None) | Err(_) => {}
@@ -233,18 +257,22 @@ fn reach(settings: &Settings, store: Arc<Store>, changes: bool) -> Result<Box<dy
     if !changes {
         return Ok(Box::new(nvml_engine(settings, store).console(local::this_user())));
     }
+    Ok(Box::new(recovered_engine(settings, store)?.console(local::this_user())))
+}
+
+/// What a crash left open is closed first, so that a change starts from a settled GPU.
+fn recovered_engine(settings: &Settings, store: Arc<Store>) -> Result<Arc<Engine>, Problem> {
     let engine = changing_engine(settings, store)?;
-    // What a crash left open is closed first, so that the plan starts from a settled GPU.
     for operation in engine.executor.recover(LEFTOVER_PATIENCE).unwrap_or_default() {
         output::remark(cli::recover::describe(&operation));
     }
-    Ok(Box::new(engine.console(local::this_user())))
+    Ok(engine)
 }
 
 fn refuse_read_only(settings: &Settings) -> Result<(), Problem> {
     match settings.read_only {
         true => Err(Problem {
-            remedy: "Leave --read-only out, or use --dry-run to see the plan.".into(),
+            remedy: "Leave --read-only and --manage none out, or use --dry-run to see the plan.".into(),
             ..DriverError::ReadOnly.into()
         }),
         false => Ok(()),
@@ -291,7 +319,11 @@ fn engine_with(
     store: Arc<Store>,
     plugs: Plugs,
 ) -> Arc<Engine> {
-    let driver: Arc<dyn Driver> = if settings.read_only { Arc::new(ReadOnly(driver)) } else { driver.into() };
+    let driver: Arc<dyn Driver> = match &settings.manage {
+        _ if settings.read_only => Arc::new(ReadOnly(driver)),
+        Manage::All => driver.into(),
+        some => Arc::new(Managed { driver, manage: some.clone() }),
+    };
     let mut guards: Vec<Box<dyn Guard>> = vec![Box::new(Slurm::new(settings.slurm_conf.clone()))];
     guards.extend(plugs.guard);
     guards.extend(settings.hooks.clone().map(|file| Box::new(ConfiguredHooks::new(file, settings.hook_timeout)) as _));

@@ -9,9 +9,9 @@ use crate::clock::now_ms;
 use crate::driver::Card;
 use crate::executor::Guard;
 use crate::holds::{Freshness, HoldSource, Host, Slurm};
-use crate::store::Store;
+use crate::store::{OfGpu, Store};
 
-/// Pins, leases, what is on-demand, and how each GPU stands to its baseline.
+/// Pins, leases, cordons, what is on-demand, and how each GPU stands to its baseline.
 pub struct Stored(pub Arc<Store>, pub OnDemand);
 
 impl HoldSource for Stored {
@@ -21,7 +21,8 @@ impl HoldSource for Stored {
             return Ok(());
         }
         let unreadable = |_| "migdeck's store, which has the pins and leases, can't be read".to_owned();
-        let (pins, ledger, baseline) = self.0.of_gpu(&gpu.id.uuid).map_err(unreadable)?;
+        let OfGpu { pins, ledger, baseline, cordon } = self.0.of_gpu(&gpu.id.uuid).map_err(unreadable)?;
+        gpu.cordon = cordon;
         for pin in pins {
             if let Some(instance) = gpu.instances.iter_mut().find(|instance| instance.place == pin.place) {
                 instance.holds.push(Hold::Reservation { owner: Owner::Pin { by: pin.by, note: pin.note } });

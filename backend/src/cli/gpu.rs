@@ -36,6 +36,14 @@ enum Verb {
     },
     /// Take the pin off the instance on a slice
     Unpin { slice: u8 },
+    /// Keep new leases and automatic changes off it. What runs on it stays
+    Cordon {
+        /// Why, for whoever finds it cordoned
+        #[arg(long, value_name = "TEXT")]
+        reason: String,
+    },
+    /// Lift its cordon
+    Uncordon,
     /// Keep an outside change: the GPU as it is becomes the one to restore
     Adopt,
     /// Go back to the mode and layout last applied or adopted
@@ -78,7 +86,7 @@ enum Switch {
 
 impl GpuCommand {
     pub fn concerns_capacity(&self) -> bool {
-        matches!(self.verb, Verb::OnDemand { .. } | Verb::Share { .. })
+        matches!(self.verb, Verb::OnDemand { .. } | Verb::Share { .. } | Verb::Cordon { .. } | Verb::Uncordon)
     }
 
     pub fn changes(&self) -> bool {
@@ -137,6 +145,10 @@ impl GpuCommand {
                 (Action::Pin { gpu, start: start_on(found, *slice)?, note: note.clone() }, "Pinned.")
             }
             Verb::Unpin { slice } => (Action::Unpin { gpu, start: start_on(found, *slice)? }, "Unpinned."),
+            Verb::Cordon { reason } => {
+                (Action::Cordon { gpu, reason: reason.clone() }, "Cordoned. What runs on it stays.")
+            }
+            Verb::Uncordon => (Action::Uncordon { gpu }, "Uncordoned."),
             Verb::Adopt => (Action::Adopt { gpu, revision: Some(found.revision.clone()) }, "Adopted."),
             Verb::Restore { switch: Switch::On } => {
                 (Action::SetRestore { gpu, on: true }, "It will be restored after a reboot.")

@@ -20,6 +20,7 @@ pub mod recover;
 mod request;
 mod roster;
 pub mod run;
+pub mod selftest;
 mod serving;
 pub mod status;
 mod when;
@@ -66,7 +67,7 @@ pub enum Command {
     Leases(Box<leases::Leases>),
     /// Measure how jobs fare under each way of sharing, on a GPU's idle capacity
     Probe(probe::Probing),
-    /// One GPU's MIG mode, pins, outside changes, restoring and sharing
+    /// One GPU's MIG mode, pins, cordon, outside changes, restoring and sharing
     Gpu(gpu::GpuCommand),
     /// Close operations that a crash cut short, and restore layouts after a reboot
     Recover,
@@ -74,8 +75,14 @@ pub enum Command {
     Pause,
     /// Have the daemon take the driver up again
     Resume,
-    /// Check the driver, privileges, other managers and the data directory
-    Doctor,
+    /// Check the driver, the GPUs' errors, privileges, other managers and the data directory
+    Doctor {
+        /// Also write a .tar.gz for a bug report, without secrets, user names or command lines
+        #[arg(long, value_name = "FILE")]
+        bundle: Option<std::path::PathBuf>,
+    },
+    /// Try every profile, placement and split on one idle GPU, and put it back as it was
+    Selftest(selftest::SelftestOptions),
     /// Succeed if a daemon answers on its socket, for a container's health check
     Health,
     /// Print a new one-time link that signs in as admin
@@ -100,7 +107,7 @@ pub enum Command {
 
 #[derive(Args, Clone, Debug)]
 pub struct Demo {
-    /// The boards, such as h100,a30,b200 [default: a mix]
+    /// The boards, such as h100,a30,b200, or the reports of self-tests [default: a mix]
     #[arg(long, value_delimiter = ',', value_name = "BOARDS")]
     pub boards: Vec<String>,
     /// How many GPUs; the boards repeat to fill it

@@ -11,6 +11,7 @@ use migdeck_shared::{Problem, text};
 use serde::Deserialize;
 
 use super::DaemonOptions;
+use crate::driver::Manage;
 use crate::driver::nvml::DEFAULT_LIBRARY;
 use crate::input::{self, suggestion};
 
@@ -53,6 +54,9 @@ pub struct Options {
     /// Use a driver that has no changing calls
     #[arg(long, global = true, env = "MIGDECK_READ_ONLY", value_name = "BOOL")]
     pub read_only: Option<bool>,
+    /// The GPUs that migdeck may change: all, none, or indices or UUIDs. The others are read-only [default: all]
+    #[arg(long, global = true, env = "MIGDECK_MANAGE", value_name = "GPUS")]
+    pub manage: Option<Manage>,
     /// The GPUs that requests may reshape, beside those that an admin has marked: all, or indices
     #[arg(long, global = true, env = "MIGDECK_ON_DEMAND", value_name = "GPUS")]
     pub on_demand: Option<OnDemand>,
@@ -81,10 +85,14 @@ pub struct Options {
 
 #[derive(Clone, Debug)]
 pub struct Settings {
+    /// The migdeck.toml that was read.
+    pub config_file: Option<PathBuf>,
     pub data_dir: PathBuf,
     pub listen: SocketAddr,
     pub behind_proxy: bool,
+    /// Also with `--manage none`.
     pub read_only: bool,
+    pub manage: Manage,
     pub on_demand: OnDemand,
     pub host_root: PathBuf,
     pub nvml_lib: OsString,
@@ -139,18 +147,21 @@ impl Options {
     pub fn with_file(self) -> Result<(Settings, DaemonOptions), Problem> {
         let path = self.config.clone().or_else(|| Some(PathBuf::from(DEFAULT_FILE)).filter(|default| default.exists()));
         let (common, daemon) = path.as_deref().map(read_file).transpose()?.unwrap_or_default();
-        Ok((self.over(common)?, daemon))
+        Ok((Settings { config_file: path, ..self.over(common)? }, daemon))
     }
 
     pub fn over(self, file: Self) -> Result<Settings, Problem> {
+        let manage = self.manage.or(file.manage).unwrap_or_default();
         Ok(Settings {
+            config_file: None,
             data_dir: self.data_dir.or(file.data_dir).unwrap_or_else(|| DEFAULT_DATA_DIR.into()),
             listen: self
                 .listen
                 .or(file.listen)
                 .map_or(Ok((Ipv4Addr::LOCALHOST, DEFAULT_PORT).into()), |text| address(&text))?,
             behind_proxy: self.behind_proxy.or(file.behind_proxy).unwrap_or(false),
-            read_only: self.read_only.or(file.read_only).unwrap_or(false),
+            read_only: self.read_only.or(file.read_only).unwrap_or(false) || manage.is_none(),
+            manage,
             on_demand: self.on_demand.or(file.on_demand).unwrap_or_default(),
             host_root: self.host_root.or(file.host_root).unwrap_or_else(|| "/".into()),
             nvml_lib: self.nvml_lib.or(file.nvml_lib).map_or_else(|| DEFAULT_LIBRARY.into(), Into::into),

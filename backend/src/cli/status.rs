@@ -50,11 +50,14 @@ fn describe(gpu: &Gpu, now_ms: u64) -> String {
     let facts = [
         Some(gpu.id.model().to_owned()),
         gpu.mig.map(|mig| mig.to_string()),
+        gpu.read_only.then(|| "read-only".into()),
+        gpu.cordon.is_some().then(|| "cordoned".into()),
         gpu.on_demand.then(|| "on-demand".into()),
         board.map(|board| Slices::of(board, &layout).summary()).or(telemetry.memory.map(text::memory_use)),
         telemetry.utilisation_percent.map(|percent| format!("{percent} %")),
         telemetry.temperature_c.map(|degrees| format!("{degrees} °C")),
         telemetry.power_w.map(|watts| format!("{watts} W")),
+        gpu.pci_bus_id.as_ref().map(|id| format!("PCI {id}")),
     ];
     let mut out =
         format!("{BOLD}{}{BOLD:#}  {}\n", gpu.id, facts.into_iter().flatten().collect::<Vec<_>>().join(" · "));
@@ -63,13 +66,13 @@ fn describe(gpu: &Gpu, now_ms: u64) -> String {
             out += &format!("  {WARNING}! {}{WARNING:#}\n    {}\n", plain(&problem.message), problem.remedy)
         }
         (None, None) => out += &format!("  {DIM}{}{DIM:#}\n", planner::no_mig(gpu)),
-        (None, Some(Mode::Off)) => {
+        (None, Some(Mode::Off)) if !gpu.read_only => {
             out += &format!(
                 "  {DIM}To partition it, run `migdeck gpu {} mode on`, or drop a profile on it in the page.{DIM:#}\n",
                 gpu.id.index
             )
         }
-        (None, Some(Mode::On)) => {}
+        (None, Some(_)) => {}
     }
     let index = gpu.id.index;
     let differs = gpu.wanted.as_ref().filter(|_| gpu.pending_notice().is_none()).map(|wanted| {
@@ -77,14 +80,11 @@ fn describe(gpu: &Gpu, now_ms: u64) -> String {
         format!("{what}. It was: {wanted}. Keep this with `migdeck gpu {index} adopt`, or go back with `migdeck gpu {index} return`.")
     });
     let xids = gpu.xids.iter().map(|xid| {
-        let inside = xid
-            .place
-            .as_ref()
-            .map(|place| format!(" in {}", text::place(gpu.board.as_ref(), place)))
-            .unwrap_or_default();
-        format!("{xid}{inside}, {} ago", text::duration(now_ms.saturating_sub(xid.at_ms)))
+        let ago = text::duration(now_ms.saturating_sub(xid.at_ms));
+        format!("{}, {ago} ago. {}", xid.describe(gpu.board.as_ref()), xid.recovery().advice(index))
     });
-    let notices = gpu.pending_notice().map(|notice| notice.to_string()).into_iter().chain(differs).chain(xids);
+    let standing = [gpu.cordon_notice(), gpu.recovery_notice(), gpu.pending_notice()];
+    let notices = standing.iter().flatten().map(Problem::to_string).chain(differs).chain(xids);
     out.extend(notices.map(|notice| format!("  {WARNING}!{WARNING:#} {notice}\n")));
     if let Some(board) = board {
         out += &grid::draw(board, &layout, |instance| {
@@ -101,6 +101,8 @@ fn instance_lines(gpu: &Gpu, instance: &LiveInstance, now_ms: u64) -> String {
         Some(text::place(gpu.board.as_ref(), &instance.place)),
         instance.memory.map(text::memory_use),
         instance.utilisation_percent.map(|percent| format!("{percent} % SM")),
+        Some(format!("GI {}", instance.id)),
+        gpu.profile_id(&instance.place).map(|id| format!("profile {id}")),
     ];
     let style = grid::style_of(instance.state());
     let mut out = format!(
@@ -111,7 +113,8 @@ fn instance_lines(gpu: &Gpu, instance: &LiveInstance, now_ms: u64) -> String {
     out.extend(instance.holds.iter().map(|hold| hold_line(hold, now_ms)));
     for compute in &instance.compute {
         let size = if instance.compute.len() > 1 { format!("{}c ", compute.geometry.slices) } else { String::new() };
-        out += &format!("    {DIM}{size}{}{DIM:#}\n", compute.uuid.as_deref().unwrap_or("no UUID"));
+        let uuid = compute.uuid.as_deref().unwrap_or("no UUID");
+        out += &format!("    {DIM}CI {} · {size}{uuid}{DIM:#}\n", compute.id);
         out.extend(compute.holds.iter().map(|hold| hold_line(hold, now_ms)));
     }
     out

@@ -68,6 +68,8 @@ impl Local {
                     Some(&self.entry(Some(gpu), summary)),
                 )
             }),
+            Action::Cordon { gpu, reason } => self.cordon(gpu, reason),
+            Action::Uncordon { gpu } => self.uncordon(gpu),
             Action::GiveUp { code, cause, reason } => {
                 let problem = Problem::new(*code, cause, "The caller reported this, and applied nothing.");
                 self.refuse(action.word(), None, tidy(reason.as_deref())?, problem);

@@ -12,9 +12,9 @@ use parking_lot::{Condvar, Mutex};
 
 use super::Local;
 use super::plans::Plans;
-use crate::driver::Driver;
+use crate::driver::{Card, Driver};
 use crate::executor::{self, Executor, Guard, Witness};
-use crate::holds::Surveyor;
+use crate::holds::{Freshness, HoldSource, Host, Surveyor};
 use crate::leases::Broker;
 use crate::sampler::{Aside, Sampler};
 use crate::store::Store;
@@ -60,15 +60,26 @@ impl Witness for Live {
     }
 }
 
+/// Marks each GPU that the driver would refuse to change.
+struct MarkReadOnly(Arc<dyn Driver>);
+
+impl HoldSource for MarkReadOnly {
+    fn mark(&self, _: &Host, _: &Card, gpu: &mut Gpu, _: Freshness) -> Result<(), String> {
+        gpu.read_only = !self.0.may_change(gpu.id.index, &gpu.id.uuid);
+        Ok(())
+    }
+}
+
 impl Engine {
     /// `build` names the page that this process serves.
     pub fn new(
         driver: Arc<dyn Driver>,
-        surveyor: Surveyor,
+        mut surveyor: Surveyor,
         guards: Vec<Box<dyn Guard>>,
         store: Arc<Store>,
         build: &str,
     ) -> Arc<Self> {
+        surveyor.sources.insert(0, Box::new(MarkReadOnly(driver.clone())));
         let surveyor = Arc::new(surveyor);
         let sampler = Sampler::new(driver.clone(), surveyor.clone(), store.clone(), build.to_owned());
         let live =

@@ -71,6 +71,7 @@ impl Local {
         }
         plan.warnings.extend(obstacles.into_iter().map(|problem| problem.about(&gpu.id).to_string()));
         if !plan.steps.is_empty() {
+            plan.warnings.extend(gpu.cordon_notice().map(|notice| notice.about(&gpu.id).message));
             plan.warnings.extend(host.other_managers(Freshness::Recent).iter().map(Problem::to_string));
         }
         self.may_apply([&plan]).map(|()| plan)
@@ -93,7 +94,7 @@ impl Local {
     }
 
     /// The GPU as last sampled, whether or not it can be read now.
-    fn sampled(&self, wanted: &GpuSelector) -> Option<Gpu> {
+    pub(super) fn sampled(&self, wanted: &GpuSelector) -> Option<Gpu> {
         self.engine.sampler().snapshot().gpus().find(|gpu| wanted.selects(gpu.id.index, &gpu.id.uuid)).cloned()
     }
 

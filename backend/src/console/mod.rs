@@ -2,6 +2,7 @@
 
 mod actions;
 mod capacity;
+mod cordons;
 mod engine;
 mod export;
 mod local;

@@ -9,14 +9,16 @@ use migdeck_shared::api::{
     CapacityChanged, LeaseRequest, Operation, OperationId, Plan, PlanId, PlanRequest, Snapshot,
 };
 use migdeck_shared::capacity::Ledger;
+use migdeck_shared::cordon::not_managed;
 use migdeck_shared::probe::Probe;
-use migdeck_shared::{Code, Problem};
+use migdeck_shared::{Code, GpuId, Problem};
 use reqwest::blocking::{Client, RequestBuilder};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::{Capacity, Console};
 use crate::auth::People;
+use crate::driver::Manage;
 use crate::store::Store;
 
 /// Carries the user behind sudo. The daemon believes it from root alone.
@@ -32,6 +34,8 @@ pub fn socket_path(data_dir: &Path) -> PathBuf {
 pub struct Remote {
     client: Client,
     data_dir: PathBuf,
+    /// The command's own limit, which holds beside the daemon's.
+    manage: Manage,
 }
 
 impl Remote {
@@ -42,6 +46,7 @@ impl Remote {
             // With no certificates given it would load the system's, which is slow and of no use here.
             Ok(_) => Ok(Some(Self {
                 data_dir: data_dir.to_owned(),
+                manage: Manage::All,
                 client: Client::builder()
                     .unix_socket(path)
                     .tls_certs_only([])
@@ -56,6 +61,14 @@ impl Remote {
             )),
             Err(_) => Ok(None),
         }
+    }
+
+    pub fn limited_to(self, manage: Manage) -> Self {
+        Self { manage, ..self }
+    }
+
+    fn may_change(&self, gpu: &GpuId) -> Result<(), Problem> {
+        if self.manage.includes(gpu.index, &gpu.uuid) { Ok(()) } else { Err(not_managed(gpu.index)) }
     }
 
     fn get(&self, route: &str) -> RequestBuilder {
@@ -99,7 +112,11 @@ impl Console for Remote {
     }
 
     fn plan(&self, request: &PlanRequest) -> Result<Plan, Problem> {
-        send(self.post("plans").json(request))
+        let plan: Plan = send(self.post("plans").json(request))?;
+        if !request.dry_run {
+            plan.gpus.iter().filter(|gpu| !gpu.steps.is_empty()).try_for_each(|gpu| self.may_change(&gpu.gpu))?;
+        }
+        Ok(plan)
     }
 
     fn apply(&self, plan: &PlanId, request: &ApplyRequest) -> Result<Operation, Problem> {
@@ -147,6 +164,10 @@ impl Capacity for Remote {
     }
 
     fn change_capacity(&self, change: &CapacityChange) -> Result<CapacityChanged, Problem> {
+        if let CapacityChange::Queue { gpus: wishes, .. } = change {
+            let is_named = |gpu: &&GpuId| wishes.iter().any(|wish| wish.gpu.selects(gpu.index, &gpu.uuid));
+            self.state()?.gpus().map(|gpu| &gpu.id).filter(is_named).try_for_each(|gpu| self.may_change(gpu))?;
+        }
         send(self.post("capacity").json(change))
     }
 

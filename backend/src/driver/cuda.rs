@@ -1,4 +1,4 @@
-//! The little of CUDA and cuBLAS that a probe needs. Both are loaded at run time, in a probe's worker only.
+//! The little of CUDA and cuBLAS that a probe and the self-test need. Both are loaded at run time, in a child process only.
 #![allow(unsafe_code)]
 
 use std::ffi::{OsStr, c_int, c_uint, c_void};
@@ -28,6 +28,49 @@ macro_rules! call {
             Err(cause) => Err(cause.to_string()),
         }
     }};
+}
+
+/// A context with a little work done in it, on every device that the process can see. It needs no cuBLAS.
+pub struct Contexts {
+    driver: Library,
+    contexts: Vec<Handle>,
+}
+
+impl Contexts {
+    /// `None` if the machine has no CUDA.
+    pub fn load() -> Option<Self> {
+        // SAFETY: loading runs the library's initialisers, which is what they are made for.
+        let driver = unsafe { Library::new("libcuda.so.1") }.ok()?;
+        Some(Self { driver, contexts: Vec::new() })
+    }
+
+    /// Gives the number of devices.
+    pub fn use_every_device(&mut self) -> Result<u32, String> {
+        const BYTES: usize = 16 << 20;
+        let mut count = 0;
+        call!(self.driver, cuInit(0 => c_uint))?;
+        call!(self.driver, cuDeviceGetCount(&mut count => *mut c_int))?;
+        for ordinal in 0..count {
+            let mut device = 0;
+            let mut context = null_mut();
+            let mut memory = 0;
+            call!(self.driver, cuDeviceGet(&mut device => *mut c_int, ordinal => c_int))?;
+            call!(self.driver, cuCtxCreate_v2(&mut context => *mut Handle, 0 => c_uint, device => c_int))?;
+            self.contexts.push(context);
+            call!(self.driver, cuMemAlloc_v2(&mut memory => *mut Pointer, BYTES => usize))?;
+            call!(self.driver, cuMemsetD8_v2(memory => Pointer, 1 => u8, BYTES => usize))?;
+            call!(self.driver, cuCtxSynchronize())?;
+        }
+        Ok(self.contexts.len() as u32)
+    }
+}
+
+impl Drop for Contexts {
+    fn drop(&mut self) {
+        for &context in &self.contexts {
+            let _ = call!(self.driver, cuCtxDestroy_v2(context => Handle));
+        }
+    }
 }
 
 /// A context on the one device that the process can see.

@@ -41,6 +41,8 @@ pub enum DriverError {
     Gone { cause: String },
     #[error("migdeck is read-only")]
     ReadOnly,
+    #[error("GPU {index} is read-only")]
+    NotManaged { index: u32 },
     #[error("a hub has no GPUs of its own")]
     Hub,
 }
@@ -104,11 +106,12 @@ impl From<DriverError> for Problem {
                     "/api/v1/fleet lists its nodes, and each has its own API under /nodes/NAME.",
                 );
             }
+            DriverError::NotManaged { index } => return migdeck_shared::cordon::not_managed(*index),
             DriverError::ReadOnly => {
                 return Self::new(
                     Code::ReadOnly,
                     "migdeck is read-only, and changes nothing.",
-                    "Start it without --read-only to apply plans.",
+                    "To apply plans, start it without --read-only, and with --manage naming the GPUs.",
                 );
             }
         };

@@ -1,9 +1,10 @@
-//! The GPUs' driver behind one trait: NVML in child processes, the simulator, and a form that can only read.
+//! The GPUs' driver behind one trait: NVML in child processes, the simulator, and forms that limit what may change.
 
 mod built_in;
 mod card;
 pub mod cuda;
 mod error;
+mod managed;
 pub mod nvml;
 mod read_only;
 mod reading;
@@ -18,6 +19,7 @@ use serde::{Deserialize, Serialize};
 pub use built_in::recorded;
 pub use card::Card;
 pub use error::{DriverError, code};
+pub use managed::{Manage, Managed};
 pub use read_only::ReadOnly;
 pub use reading::{
     ComputeKind, ComputeReading, Event, Identity, InstanceReading, MIN_DRIVER_VERSION, ProcessReading, Reading, System,
@@ -36,6 +38,11 @@ pub trait Driver: Send + Sync {
 
     fn is_read_only(&self) -> bool {
         false
+    }
+
+    /// Whether a changing session would take calls on this GPU.
+    fn may_change(&self, _index: u32, _uuid: &str) -> bool {
+        !self.is_read_only()
     }
 }
 

@@ -1,6 +1,6 @@
 //! What the driver says, before holds are worked out.
 
-use migdeck_shared::{ComputeProfile, Memory, Mig, Telemetry};
+use migdeck_shared::{ComputeProfile, Memory, Mig, Recovery, Telemetry};
 use serde::{Deserialize, Serialize};
 
 use super::{Answer, DriverError};
@@ -59,6 +59,19 @@ pub struct Reading {
     pub processes: Answer<Vec<ProcessReading>>,
     pub vms: Answer<Vec<VmReading>>,
     pub telemetry: Telemetry,
+    /// The driver's recovery action, as it numbers them. Older drivers have none.
+    pub recovery_action: Option<u64>,
+}
+
+impl Reading {
+    /// The other actions concern traffic between GPUs, and leave this one usable.
+    pub fn recovery(&self) -> Option<Recovery> {
+        match self.recovery_action? {
+            1 | 4 => Some(Recovery::Reset),
+            2 => Some(Recovery::Reboot),
+            _ => None,
+        }
+    }
 }
 
 /// A VM with a vGPU on this GPU.

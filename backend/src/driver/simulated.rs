@@ -109,18 +109,19 @@ impl Session for SimulatedSession {
                     power_w: Some(gpu.power_mw() / 1000),
                     ..Telemetry::default()
                 },
+                recovery_action: Some(gpu.recovery_action.into()),
             }
         })
     }
 
     fn events(&self, index: u32) -> Answer<Vec<Event>> {
-        self.with_gpu(index, |machine, _| {
-            let now = (machine.xids.len(), machine.generation);
-            let (xids_heard, generation) = self.heard.lock().insert(index, now).unwrap_or(now);
-            let xids = machine.xids.iter().skip(xids_heard).filter(|xid| xid.gpu == index as usize);
-            let changed = (generation != machine.generation).then_some(Event::MigChanged);
-            xids.map(|xid| Event::Xid { code: xid.code, instance: xid.instance }).chain(changed).collect()
-        })
+        // A GPU that is lost still delivers the Xid that says so.
+        let machine = self.client()?.machine().map_err(failed("reading events"))?;
+        let now = (machine.xids.len(), machine.generation);
+        let (xids_heard, generation) = self.heard.lock().insert(index, now).unwrap_or(now);
+        let xids = machine.xids.iter().skip(xids_heard).filter(|xid| xid.gpu == index as usize);
+        let changed = (generation != machine.generation).then_some(Event::MigChanged);
+        Ok(xids.map(|xid| Event::Xid { code: xid.code, instance: xid.instance }).chain(changed).collect())
     }
 
     fn close(&self, _patience: Duration) -> bool {

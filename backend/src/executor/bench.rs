@@ -7,7 +7,7 @@ use migdeck_shared::{Code, ComputeInstance, Gpu, GpuId, LiveInstance, Mig, Mode,
 
 use super::lock::GpuLock;
 use super::{Executor, checks, in_use};
-use crate::driver::{Answer, Call, Card, ChangingSession, DriverError, InstanceReading, InstanceRef, code};
+use crate::driver::{Answer, Call, Card, ChangingSession, DriverError, InstanceReading, InstanceRef, Reading, code};
 use crate::holds::{Clients, Freshness};
 
 /// How long a child that was stuck in a call gets to die before the GPU is given up on.
@@ -20,7 +20,8 @@ pub(super) struct Bench<'a> {
     /// Set once the session has failed. A call may still be running in it.
     is_spent: bool,
     card: Card,
-    instances: Vec<InstanceReading>,
+    /// The last reading that listed the instances.
+    reading: Option<Reading>,
     /// As last read.
     pub gpu: Gpu,
     /// Whether any call has changed the GPU, or may have.
@@ -31,16 +32,8 @@ impl<'a> Bench<'a> {
     pub fn open(executor: &'a Executor, lock: &'a GpuLock, id: &GpuId) -> Result<Self, Problem> {
         let session = executor.driver.open_changing(&lock.file)?;
         let card = super::find(session.as_ref(), id)?;
-        let mut bench = Self {
-            executor,
-            lock,
-            session,
-            is_spent: false,
-            card,
-            instances: Vec::new(),
-            gpu: Gpu::default(),
-            touched: false,
-        };
+        let mut bench =
+            Self { executor, lock, session, is_spent: false, card, reading: None, gpu: Gpu::default(), touched: false };
         bench.read()?;
         Ok(bench)
     }
@@ -52,7 +45,9 @@ impl<'a> Bench<'a> {
         let reading = self.card.read(self.session.as_ref());
         let reading = self.note(reading)?;
         let gpu = self.executor.surveyor.survey(&self.card, &reading, Freshness::Now);
-        (self.instances, self.gpu) = (reading.instances?, gpu);
+        reading.instances.as_ref().map_err(DriverError::clone)?;
+        self.reading = Some(reading);
+        self.gpu = gpu;
         self.executor.witness.saw(&self.gpu);
         Ok(())
     }
@@ -96,13 +91,22 @@ impl<'a> Bench<'a> {
         )
     }
 
+    pub fn card(&self) -> &Card {
+        &self.card
+    }
+
+    pub fn reading(&self) -> Option<&Reading> {
+        self.reading.as_ref()
+    }
+
     pub fn clients(&self) -> Clients<'_> {
         Clients { host: self.executor.host(), card: &self.card, gpu: &self.gpu }
     }
 
     fn existing(&self, place: &Place) -> Result<(&InstanceReading, InstanceRef), Problem> {
         let id = self.gpu.instance(place).ok_or_else(checks::stale)?.id;
-        let found = self.instances.iter().find(|found| found.id == id).ok_or_else(checks::stale)?;
+        let mut instances = self.reading.iter().flat_map(|reading| reading.instances.iter().flatten());
+        let found = instances.find(|found| found.id == id).ok_or_else(checks::stale)?;
         Ok((found, InstanceRef { id, profile_id: found.profile_id, start: found.start }))
     }
 

@@ -10,6 +10,7 @@ mod lock;
 mod recovery;
 mod restore;
 mod steps;
+mod trial;
 
 use std::any::Any;
 use std::cell::RefCell;
@@ -24,6 +25,7 @@ use parking_lot::{Mutex, RwLock};
 
 pub use checks::stale;
 pub use guard::{Around, Guard};
+pub use trial::Trial;
 
 use crate::clock::now_ms;
 use crate::driver::{Card, Driver, DriverError, Session};
@@ -113,6 +115,28 @@ impl Executor {
         self.driver.is_read_only()
     }
 
+    /// Fails if `--read-only` or `--manage` keeps migdeck from changing the GPU.
+    pub fn may_change(&self, gpu: &GpuId) -> Result<(), Problem> {
+        if self.driver.is_read_only() {
+            return Err(DriverError::ReadOnly.into());
+        }
+        if !self.driver.may_change(gpu.index, &gpu.uuid) {
+            return Err(DriverError::NotManaged { index: gpu.index }.into());
+        }
+        Ok(())
+    }
+
+    /// Fails if the plans would change a cordoned GPU. Only a plan that a person has just reviewed may do that.
+    pub fn none_cordoned(&self, plans: &[GpuPlan]) -> Result<(), Problem> {
+        for plan in plans.iter().filter(|plan| !plan.steps.is_empty()) {
+            let gpu = Gpu { id: plan.gpu.clone(), cordon: self.store.cordon(&plan.gpu.uuid)?, ..Gpu::default() };
+            if let Some(notice) = gpu.cordon_notice() {
+                return Err(notice.about(&gpu.id));
+            }
+        }
+        Ok(())
+    }
+
     /// Pausing waits for the operations that run. From then on no session is opened.
     pub fn set_paused(&self, paused: bool, record: impl FnOnce() -> Result<(), Problem>) -> Result<(), Problem> {
         let _turn = (paused && !self.paused.load(Ordering::SeqCst)).then(|| self.turn(true)).transpose()?;
@@ -139,13 +163,18 @@ impl Executor {
         actor: Actor,
         reason: Option<String>,
     ) -> Result<Operation, Problem> {
+        self.none_cordoned(&gpus)?;
         let plan = Plan { id, expires_at_ms: now_ms(), gpus };
         Ok(self.apply(Operation::new(OperationId(random::hex::<8>()?), &plan, actor, reason, now_ms())))
     }
 
     /// Runs an operation to its end. The witness first hears of it once it is refused, or checked and on record.
     pub fn apply(&self, operation: Operation) -> Operation {
-        let mut intent = Intent { operation, found: Found::default() };
+        self.carry_out(Intent { operation, found: Found::default() }, |intent, locks| self.change_all(intent, locks))
+    }
+
+    /// Everything around an operation's steps: its checks, its locks, its guards and its record.
+    fn carry_out(&self, mut intent: Intent, take_steps: impl FnOnce(&mut Intent, &[GpuLock])) -> Operation {
         let refuse = |operation: &mut Operation, problem: Problem| {
             operation.gpus.iter_mut().for_each(|gpu| gpu.end(Outcome::Refused, Some(problem.clone())))
         };
@@ -154,7 +183,7 @@ impl Executor {
                 self.witness.progressed(&intent.operation);
                 let turns = self.guards_turns();
                 match turns.as_ref().map_err(Problem::clone).and_then(|_| self.prepare(&mut intent, &admitted)) {
-                    Ok(()) => self.change_all(&mut intent, &admitted.locks),
+                    Ok(()) => take_steps(&mut intent, &admitted.locks),
                     Err(problem) => refuse(&mut intent.operation, problem),
                 }
                 self.guards_after(&mut intent, true);
@@ -172,9 +201,7 @@ impl Executor {
 
     /// Checks the whole plan under its locks, and commits the intent. No GPU is touched unless all of that works.
     fn admit(&self, intent: &mut Intent) -> Result<Admitted<'_>, Problem> {
-        if self.driver.is_read_only() {
-            return Err(DriverError::ReadOnly.into());
-        }
+        intent.operation.gpus.iter().try_for_each(|gpu| self.may_change(&gpu.plan.gpu))?;
         // Turning MIG off destroys the instances first, so the driver's own refusal would come too late.
         let mut steps = intent.operation.gpus.iter().flat_map(|gpu| &gpu.plan.steps);
         if steps.any(Step::concerns_mode) && !self.host().may_change_mode() {
@@ -201,7 +228,7 @@ impl Executor {
             checks::plan_stands(gpu, &progress.plan).map_err(|problem| problem.about(&gpu.id))?;
         }
         intent.operation.gpus.iter_mut().for_each(|progress| progress.result = None);
-        intent.found = Found::new(self.surveyor.host.driver_life(), &gpus);
+        intent.found.note(self.surveyor.host.driver_life(), &gpus);
         self.store.commit_intent(intent)?;
         Ok(Admitted { _turn: turn, locks, cards, gpus })
     }

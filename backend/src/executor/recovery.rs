@@ -51,6 +51,11 @@ impl Executor {
             else {
                 continue;
             };
+            // It stays open for a migdeck that may change this GPU.
+            if let Err(problem) = self.may_change(gpu) {
+                failure = failure.or(Some(problem.about("An interrupted operation is still open")));
+                continue;
+            }
             if let Err(problem) = self.settle(progress, found, lock, operation.actor.channel == Channel::Boot) {
                 failure = failure.or(Some(problem.about(gpu)));
                 continue;
@@ -98,9 +103,14 @@ impl Executor {
             }
             opened => opened?,
         };
+        if found.is_trial {
+            progress.steps.iter_mut().for_each(|step| step.status = StepStatus::Waiting);
+        }
         let (now, plan) = (bench.gpu.shape(), progress.plan.clone());
         let was_reset = found.driver_life != self.surveyor.host.driver_life();
-        let reached = if now.matches(&plan.after) {
+        let reached = if found.is_trial {
+            reached_in_trial(&plan, &now)
+        } else if now.matches(&plan.after) {
             Some(Reached { done: plan.steps.len(), begun: false })
         } else {
             reached(&plan, &now).filter(|_| !was_reset)
@@ -114,7 +124,9 @@ impl Executor {
             || if is_restore { Ok(()) } else { self.guard(&[GpuPlan { after: plan.before.clone(), ..plan.clone() }]) };
         let change = Change { bench: &mut bench, progress, found, report: &|_| {} };
         match reached {
-            Some(Reached { done, .. }) if done == plan.steps.len() => change.end(Outcome::Applied, None, true),
+            Some(Reached { done, .. }) if done == plan.steps.len() && !found.is_trial => {
+                change.end(Outcome::Applied, None, true)
+            }
             Some(Reached { done, begun })
                 if (done > 0 || begun)
                     && let Err(problem) = consent() =>
@@ -168,7 +180,17 @@ fn reached(plan: &GpuPlan, now: &Shape) -> Option<Reached> {
     None
 }
 
-fn after(shape: &Shape, step: &Step) -> Shape {
+/// A self-test passes through the same layout more than once, so the layout doesn't tell how far it had got. An undo
+/// goes by what stands, so undoing all the steps is right from any of those layouts, also after a reboot.
+fn reached_in_trial(plan: &GpuPlan, now: &Shape) -> Option<Reached> {
+    if *now == plan.before {
+        return Some(Reached { done: 0, begun: false });
+    }
+    let is_own_work = now.matches(&plan.after) || reached(plan, now).is_some();
+    is_own_work.then_some(Reached { done: plan.steps.len(), begun: false })
+}
+
+pub(super) fn after(shape: &Shape, step: &Step) -> Shape {
     let mut instances = shape.layout.instances().to_vec();
     let inside = instances
         .iter_mut()

@@ -16,7 +16,7 @@ impl Executor {
     /// Whether a restore that is due may be tried now. One that may not stays due.
     pub(super) fn may_restore(&self, gpu: &Gpu) -> bool {
         let is_waiting = self.restore_retry_at.lock().get(&gpu.id.uuid).is_some_and(|at| Instant::now() < *at);
-        gpu.holds.is_empty() && !self.is_read_only() && !is_waiting
+        gpu.holds.is_empty() && !gpu.read_only && gpu.cordon.is_none() && !is_waiting
     }
 
     /// Whether a restore has failed in this process, and is to be tried again.

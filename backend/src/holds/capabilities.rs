@@ -15,7 +15,7 @@ pub const MIG_MINORS: &str = "proc/driver/nvidia-caps/mig-minors";
 const DEVICE_PREFIX: &str = "/dev/nvidia-caps/nvidia-cap";
 
 /// Access to one instance or compute instance.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Capability {
     /// The N of /dev/nvidiaN, which need not be the GPU's index.
     pub gpu_minor: u32,
@@ -37,7 +37,7 @@ impl Host {
     }
 
     /// Sorted. Empty for a process whose descriptors can't be read, as another user's can't without root.
-    pub(super) fn open_capabilities(&self, pid: u32) -> Vec<Capability> {
+    pub fn open_capabilities(&self, pid: u32) -> Vec<Capability> {
         let minor_of = |path: PathBuf| path.to_str()?.strip_prefix(DEVICE_PREFIX)?.parse::<u32>().ok();
         let minors = self.open_files(pid).filter_map(minor_of);
         let mut open: Vec<Capability> = minors.filter_map(|minor| self.capabilities().get(&minor).copied()).collect();

@@ -93,6 +93,7 @@ impl Surveyor {
             mig: reading.mig,
             board: card.board.clone(),
             telemetry: reading.telemetry,
+            recovery: reading.recovery(),
             can_reset: !identity.is_passed_through,
             ..Gpu::default()
         };

@@ -31,6 +31,7 @@ pub(super) fn is_passing(problem: &Problem) -> bool {
             | Code::IllegalLayout
             | Code::DoesNotFit
             | Code::Paused
+            | Code::Cordoned
     )
 }
 
@@ -112,6 +113,7 @@ impl Broker<'_> {
                 gpus.iter().find(|gpu| gpu.id.uuid == grant.gpu.uuid).ok_or_else(crate::executor::stale)?,
                 grant.place.as_ref(),
             );
+            gpu.cordon_notice().map_or(Ok(()), Err)?;
             let is_free = match grant.way {
                 Way::Instance => gpu.holds_on(place).next().is_none(),
                 _ => gpu.holds_on(place).any(Hold::is_share),
@@ -177,6 +179,9 @@ impl Broker<'_> {
             waits_for: String::new(),
         };
         self.executor.with_settled(id, |gpu| {
+            if let Some(notice) = gpu.cordon_notice() {
+                return Err(notice.about(id));
+            }
             let whole = gpu.device(None).map(|uuid| (None, uuid));
             let inside = gpu
                 .instances

@@ -121,7 +121,7 @@ impl Broker<'_> {
         let ledger = self.store.ledger()?;
         for gpu in &mut gpus {
             ledger.mark(gpu, now_ms());
-            gpu.on_demand &= !self.executor.is_read_only();
+            gpu.on_demand &= !gpu.read_only;
         }
         Ok((ledger, gpus))
     }

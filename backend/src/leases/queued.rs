@@ -58,6 +58,7 @@ impl Broker<'_> {
             actor.role.may_change_mode()?;
         }
         once_idle.retain(|plan| !plan.steps.is_empty());
+        once_idle.iter().try_for_each(|plan| self.executor.may_change(&plan.gpu))?;
         let wishes: Vec<GpuRequest> = wishes
             .into_iter()
             .filter(|wish| once_idle.iter().any(|plan| wish.gpu.selects(plan.gpu.index, &plan.gpu.uuid)))
@@ -168,12 +169,15 @@ impl Broker<'_> {
         let fresh = || {
             let sampled = plans(&goal.gpus, &self.view()?.1)?;
             let ids: Vec<&GpuId> = sampled.iter().map(|plan| &plan.gpu).collect();
+            for plan in sampled.iter().filter(|plan| !plan.steps.is_empty()) {
+                self.executor.may_change(&plan.gpu)?;
+            }
+            self.executor.none_cordoned(&sampled)?;
             self.executor.guard(&sampled)?;
             plans(&goal.gpus, &Vec::from_iter(self.executor.read(&ids)?.into_iter().map(|(_, gpu)| gpu)))
         };
         let plans = match fresh() {
             Err(problem) => return Ok(Some(problem.message)),
-            Ok(_) if self.executor.is_read_only() => return Ok(Some("migdeck is read-only.".into())),
             Ok(plans) => plans,
         };
         let role = self.role_now(&goal.actor)?;
@@ -188,7 +192,11 @@ impl Broker<'_> {
             goal.id,
             goal.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default()
         );
-        match self.executor.apply_unreviewed(plans, goal.actor.clone(), Some(reason))?.problem() {
+        let operation = match self.executor.apply_unreviewed(plans, goal.actor.clone(), Some(reason)) {
+            Err(problem) if problem.code == Code::Cordoned => return Ok(Some(problem.message)),
+            applied => applied?,
+        };
+        match operation.problem() {
             Some(problem) if is_passing(problem) && problem.code != Code::DoesNotFit => {
                 Ok(Some(problem.message.clone()))
             }

@@ -1,5 +1,6 @@
 //! Reads the driver and the holds over and over, and publishes what it finds as frames.
 
+mod errors;
 mod frame;
 mod rounds;
 mod slot;
@@ -8,7 +9,7 @@ use std::sync::{Arc, Once, Weak};
 use std::time::{Duration, Instant};
 
 use migdeck_shared::api::{Operation, Snapshot};
-use migdeck_shared::{Code, Gpu, Node, Problem};
+use migdeck_shared::{Code, Cordon, Gpu, Node, Problem};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::sync::watch;
 
@@ -153,6 +154,16 @@ impl Sampler {
         if let Some(slot) = state.slots.iter_mut().find(|slot| slot.gpu.id.uuid == gpu.id.uuid) {
             slot.turn += 1;
             slot.take(gpu.clone());
+            self.shared.publish(&mut state);
+        }
+    }
+
+    /// Publishes a cordon that was just set or lifted. The GPU need not be readable for that.
+    pub fn show_cordon(&self, uuid: &str, cordon: Option<Cordon>) {
+        let mut state = self.shared.state.lock();
+        if let Some(slot) = state.slots.iter_mut().find(|slot| slot.gpu.id.uuid == uuid) {
+            slot.turn += 1;
+            slot.gpu.cordon = cordon;
             self.shared.publish(&mut state);
         }
     }

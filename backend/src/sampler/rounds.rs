@@ -9,7 +9,7 @@ use migdeck_shared::{Mig, Mode, Problem};
 use parking_lot::MutexGuard;
 
 use super::slot::{Reader, Slot};
-use super::{Link, Shared, State, WATCHED_INTERVAL};
+use super::{Link, Shared, State, WATCHED_INTERVAL, errors};
 use crate::driver::{DriverError, Event};
 use crate::threads;
 
@@ -131,9 +131,26 @@ fn read(shared: &Shared, link: &Arc<Link>, index: usize, mut reader: Reader, tur
             Err(error) => slot.fail(error.into()),
         }
         slot.hear(&events);
+    }
+    // The read counts as under way until this is done, so that a request that follows it finds the cordon.
+    record_errors(shared, &mut guard, index);
+    if let Some(slot) = guard.slots.get_mut(index) {
         slot.reading_since = None;
         std::mem::swap(&mut slot.reader, &mut reader);
     }
     shared.changed.notify_all();
     drop(guard);
+}
+
+fn record_errors(shared: &Shared, state: &mut MutexGuard<'_, State>, index: usize) {
+    let Some(slot) = state.slots.get_mut(index).filter(|slot| !slot.errors.unrecorded.is_empty()) else { return };
+    let id = slot.gpu.id.clone();
+    let mut records = std::mem::take(&mut slot.errors.unrecorded);
+    let cordon = MutexGuard::unlocked(state, || errors::write(&shared.store, &id, &mut records));
+    if let Some(slot) = state.slots.get_mut(index) {
+        slot.errors.unrecorded.append(&mut records);
+        if cordon.is_some() {
+            slot.gpu.cordon = cordon;
+        }
+    }
 }

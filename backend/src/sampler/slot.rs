@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 use migdeck_shared::{Code, Gpu, GpuId, Problem, Xid};
 
 use super::Link;
+use super::errors::ErrorLog;
 use crate::clock::now_ms;
-use crate::driver::{Answer, Card, Event};
+use crate::driver::{Answer, Card, DriverError, Event, code};
 use crate::holds::{Freshness, Surveyor};
 
 /// A read that takes longer than this makes its GPU stale.
@@ -23,6 +24,7 @@ pub struct Slot {
     pub read_at: Option<Instant>,
     utilisation_at: Instant,
     xids: Vec<Xid>,
+    pub errors: ErrorLog,
     pub reading_since: Option<Instant>,
     /// Rises when the executor takes the GPU over, so that a read that began before then is thrown away.
     pub turn: u64,
@@ -38,6 +40,7 @@ impl Slot {
             read_at: None,
             utilisation_at: Instant::now(),
             xids: Vec::new(),
+            errors: ErrorLog::default(),
             reading_since: None,
             turn: 0,
             reader: Reader::default(),
@@ -70,7 +73,9 @@ impl Slot {
             let place = self.gpu.instances.iter().find(|live| Some(live.id) == instance).map(|live| live.place.clone());
             // A repeat takes the place of the earlier one. While sessions overlap, both hear the same event.
             self.xids.retain(|xid| (xid.code, &xid.place) != (code, &place));
-            self.xids.push(Xid { code, at_ms: now_ms(), place });
+            let xid = Xid { code, at_ms: now_ms(), place };
+            self.errors.add_xid(&self.gpu, &xid);
+            self.xids.push(xid);
         }
         self.xids.drain(..self.xids.len().saturating_sub(MOST_XIDS));
     }
@@ -82,6 +87,13 @@ impl Slot {
 
     pub fn take(&mut self, mut new: Gpu) {
         let same_gpu = self.read_at.is_some() && self.gpu.id.uuid == new.id.uuid;
+        // Only a change counts, so that a person can lift the cordon while the driver still asks.
+        if let Some(recovery) = new.recovery
+            && new.recovery != self.gpu.recovery
+        {
+            self.errors.add_recovery(recovery);
+        }
+        self.gpu.recovery = new.recovery;
         if let Some(problem) = new.problem.as_ref().filter(|problem| same_gpu && problem.code != Code::NoPrivilege) {
             return self.fail(problem.clone());
         }
@@ -114,36 +126,35 @@ pub struct Reader {
 
 impl Reader {
     pub fn read(&mut self, link: &Arc<Link>, index: u32, surveyor: &Surveyor, events: &mut Vec<Event>) -> Answer<Gpu> {
-        let session = link.session.as_ref();
         // Taken at once: a GPU that keeps failing must not keep an old session open.
         let earlier = self.link.take();
         let is_confirmed = earlier.as_ref().is_some_and(|earlier| Arc::ptr_eq(earlier, link));
-        let card = match &mut self.card {
-            Some(card) if is_confirmed => card,
-            known => {
-                let identity = session.identify(index)?;
-                let same = known.take().filter(|card| {
-                    card.identity == identity
-                        && card.driver_version == link.system.driver_version
-                        && card.board.is_some()
-                });
-                known.insert(same.unwrap_or_else(|| Card::new(session, &link.system, identity)))
-            }
-        };
-        let reading = card.sample(session, events);
-        if let Some(earlier) = earlier.filter(|_| !is_confirmed) {
-            // The old session heard whatever came before the new one began to listen.
-            events.extend(
-                earlier
-                    .session
-                    .events(index)
-                    .unwrap_or_default()
-                    .into_iter()
-                    .filter(|event| *event != Event::MigChanged),
-            );
+        let answer = self.card_in(link, index, is_confirmed).and_then(|card| {
+            let reading = card.sample(link.session.as_ref(), events)?;
+            Ok(surveyor.survey(card, &reading, Freshness::Recent))
+        });
+        if !is_confirmed && let Some(earlier) = earlier {
+            // The old session heard whatever came before the new one began to listen, such as the loss of the GPU.
+            let heard = earlier.session.events(index).unwrap_or_default();
+            events.extend(heard.into_iter().filter(|event| *event != Event::MigChanged));
         }
-        let reading = reading?;
-        self.link = Some(link.clone());
-        Ok(surveyor.survey(card, &reading, Freshness::Recent))
+        if answer.is_ok() {
+            self.link = Some(link.clone());
+        }
+        answer
+    }
+
+    fn card_in(&mut self, link: &Link, index: u32, is_confirmed: bool) -> Answer<&mut Card> {
+        let session = link.session.as_ref();
+        if !is_confirmed {
+            let identity = session.identify(index)?;
+            let is_same = |card: &Card| {
+                card.identity == identity && card.driver_version == link.system.driver_version && card.board.is_some()
+            };
+            if !self.card.as_ref().is_some_and(is_same) {
+                self.card = Some(Card::new(session, &link.system, identity));
+            }
+        }
+        self.card.as_mut().ok_or_else(|| DriverError::nvml("reading the GPU", code::NOT_FOUND))
     }
 }

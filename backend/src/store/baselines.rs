@@ -5,7 +5,7 @@ use migdeck_shared::{Code, Problem, Shape};
 use rusqlite::{Connection, OptionalExtension};
 use serde::{Deserialize, Serialize};
 
-use super::{Failure, Store, audit, fact, pins, set_fact};
+use super::{Failure, Found, Store, audit, fact, pins, set_fact};
 use crate::clock::now_ms;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -78,19 +78,23 @@ pub(super) fn after_change(
     db: &Connection,
     change: &GpuProgress,
     channel: Channel,
-    driver_life: &str,
+    found: &Found,
 ) -> Result<(), Failure> {
     let gpu = &change.plan.gpu.uuid;
     let (Some(old), Some(result)) = (get(db, gpu)?, &change.result) else { return Ok(()) };
     let adopting = |shape: &Shape| Baseline {
         seen: result.clone(),
         has_other_manager: old.has_other_manager,
-        ..Baseline::adopting(shape, driver_life.to_owned(), old.restores)
+        ..Baseline::adopting(shape, found.driver_life.clone(), old.restores)
     };
     let new = match (change.outcome, change.problem.as_ref().map(|problem| problem.code)) {
         (None | Some(Outcome::Refused), _) => return Ok(()),
+        // A self-test changes nothing about what is wanted.
+        (Some(Outcome::Applied | Outcome::RolledBack), _) if found.is_trial => {
+            Baseline { seen: result.clone(), ..old.clone() }
+        }
         (Some(Outcome::Applied), _) => adopting(result),
-        (_, Some(code @ (Code::NeedsReset | Code::NeedsReboot))) => {
+        (_, Some(code @ (Code::NeedsReset | Code::NeedsReboot))) if !found.is_trial => {
             Baseline { awaits_reset: true, needs_reboot: code == Code::NeedsReboot, ..adopting(&change.plan.after) }
         }
         // Recovery found another tool's work. Leaving `seen` as it is gets that recorded as an outside change.

@@ -13,8 +13,12 @@ use super::{Damage, Failure, Open, Store, audit};
 
 /// The format version is the length of this list. A released step is never edited, and each has a store in
 /// tests/stores.
-const MIGRATIONS: &[M<'_>] =
-    &[M::up(include_str!("v1.sql")), M::up(include_str!("v2.sql")), M::up(include_str!("v3.sql"))];
+const MIGRATIONS: &[M<'_>] = &[
+    M::up(include_str!("v1.sql")),
+    M::up(include_str!("v2.sql")),
+    M::up(include_str!("v3.sql")),
+    M::up(include_str!("v4.sql")),
+];
 pub const FORMAT_VERSION: usize = MIGRATIONS.len();
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"MIGD");
 /// Up to this size every command checks the whole file, which takes milliseconds. Above it the daemon's start does.

@@ -19,6 +19,9 @@ pub struct Found {
     /// Changes with every reboot and every load of the driver.
     pub driver_life: String,
     compute: Vec<FoundCompute>,
+    /// The operation is a self-test. Its steps are always undone, even if they were all done.
+    #[serde(default)]
+    pub is_trial: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,11 +34,16 @@ struct FoundCompute {
 }
 
 impl Found {
-    pub fn new(driver_life: String, gpus: &[Gpu]) -> Self {
-        let mut found = Self { driver_life, compute: Vec::new() };
+    pub fn for_trial() -> Self {
+        Self { is_trial: true, ..Self::default() }
+    }
+
+    /// Takes down the GPUs as they are before the first step.
+    pub fn note(&mut self, driver_life: String, gpus: &[Gpu]) {
+        self.driver_life = driver_life;
         for gpu in gpus {
             for instance in &gpu.instances {
-                found.compute.extend(instance.compute.iter().map(|live| FoundCompute {
+                self.compute.extend(instance.compute.iter().map(|live| FoundCompute {
                     gpu: gpu.id.uuid.clone(),
                     place: instance.place.clone(),
                     compute: live.geometry,
@@ -44,7 +52,6 @@ impl Found {
                 }));
             }
         }
-        found
     }
 
     /// The id and the profile id that a compute instance had.
@@ -78,7 +85,7 @@ impl Store {
                     ..Entry::new(now_ms, kind, Actor::clone(actor), GpuPlan::summarise([&gpu.plan]))
                 };
                 gpu.entry = Some(audit::append(db, &entry)?);
-                baselines::after_change(db, gpu, actor.channel, &intent.found.driver_life)?;
+                baselines::after_change(db, gpu, actor.channel, &intent.found)?;
             }
             put(db, &intent).map(|()| intent)
         })?;

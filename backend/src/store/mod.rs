@@ -1,8 +1,9 @@
-//! SQLite: the audit log, events, the journal, baselines, pins, presets, the ledger, probes and access. Several processes may have it open at once.
+//! SQLite: the audit log, events, the journal, baselines, pins, cordons, presets, the ledger, probes and access. Several processes may have it open at once.
 
 mod audit;
 mod baselines;
 mod chain;
+mod cordons;
 mod credentials;
 mod events;
 mod file;
@@ -21,7 +22,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
 
 use migdeck_shared::capacity::Ledger;
-use migdeck_shared::{Code, Problem};
+use migdeck_shared::{Code, Cordon, Problem};
 use parking_lot::Mutex;
 use rusqlite::{Connection, ErrorCode, OptionalExtension, Transaction, TransactionBehavior};
 
@@ -36,8 +37,14 @@ pub use pins::Pin;
 pub use search::BLOCK;
 
 pub type Failure = Box<dyn std::error::Error>;
+
 /// All that the store adds to a reading of a GPU, as of one moment.
-pub type OfGpu = (Vec<Pin>, Arc<Ledger>, Option<Baseline>);
+pub struct OfGpu {
+    pub pins: Vec<Pin>,
+    pub ledger: Arc<Ledger>,
+    pub baseline: Option<Baseline>,
+    pub cordon: Option<Cordon>,
+}
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -90,7 +97,14 @@ impl Store {
     }
 
     pub fn of_gpu(&self, gpu: &str) -> Result<OfGpu, Problem> {
-        self.read(|db| Ok((pins::of(db, gpu)?, self.current_ledger(db)?, baselines::get(db, gpu)?)))
+        self.read(|db| {
+            Ok(OfGpu {
+                pins: pins::of(db, gpu)?,
+                ledger: self.current_ledger(db)?,
+                baseline: baselines::get(db, gpu)?,
+                cordon: cordons::get(db, gpu)?,
+            })
+        })
     }
 
     pub fn fact(&self, name: &str) -> Result<Option<String>, Problem> {

@@ -224,7 +224,10 @@ fn doctor_gives_each_finding_its_remedy() {
             .collect::<Vec<_>>()
     };
     let rig = Rig::new(&["a30: 1g.6gb@0"]);
-    assert_eq!(findings(&rig, "ok"), ["driver", "privileges", "PID namespace", "other managers", "data directory"]);
+    assert_eq!(
+        findings(&rig, "ok"),
+        ["driver", "privileges", "PID namespace", "capabilities", "other managers", "data directory"]
+    );
     recover(&rig);
     enable_mig_parted(&rig);
     rig.edit(|machine| (machine.privilege, machine.quirks.hidden_pids) = (Privilege::Monitor, true));

@@ -1,7 +1,7 @@
 //! A simulated machine in a scratch directory, and the ways to point migdeck at it.
 
 use std::path::PathBuf;
-use std::process::{Command, Output};
+use std::process::{Command, Output, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,7 +12,7 @@ use migdeck::driver::{Driver, Simulated};
 use migdeck::store::Store;
 use migdeck_shared::api::*;
 use migdeck_shared::*;
-use migdeck_sim::{Fault, Machine, Simulator, scene};
+use migdeck_sim::{Effect, Fault, Machine, Simulator, scene};
 use tempfile::TempDir;
 
 pub struct Rig {
@@ -260,4 +260,18 @@ pub fn eventually<T>(what: &str, mut found: impl FnMut() -> Option<T>) -> T {
         assert!(Instant::now() < deadline, "never happened: {what}");
         std::thread::sleep(Duration::from_millis(10));
     }
+}
+
+/// Runs the real binary until the fault stalls it, and kills it together with the child that is in the call.
+pub fn kill_at(rig: &Rig, arguments: &[&str], call: u32, after_work: bool) {
+    rig.fault(Fault::at(call, Effect::Stall { after_work }));
+    let mut child = rig.command(arguments).stderr(Stdio::null()).spawn().unwrap();
+    eventually("the call", || rig.is_stalled().then_some(()));
+    let workers = std::process::Command::new("pgrep").args(["-P", &child.id().to_string()]).output().unwrap().stdout;
+    child.kill().and_then(|()| child.wait()).unwrap();
+    for worker in String::from_utf8(workers).unwrap().lines() {
+        let _ = nix::sys::signal::kill(nix::unistd::Pid::from_raw(worker.parse().unwrap()), nix::sys::signal::SIGKILL);
+    }
+    eventually("the workers to go", || (!rig.simulator.has_clients()).then_some(()));
+    rig.edit(|machine| machine.stalled = false);
 }

@@ -42,7 +42,9 @@ fn a_store_of_each_format_opens_whole() {
         rig.edit(|machine| machine.reboot());
         let (daemon, token) = (Daemon::start(&rig, &[]), then["token"].as_str().unwrap());
         assert_eq!(rig.shown(0), "2g.12gb@0 1g.6gb@2", "the layout to restore is in it");
-        assert!(rig.migdeck(&["status"]).succeeded().contains("pin: kept"));
+        let status = rig.migdeck(&["status"]).succeeded();
+        assert!(status.contains("pin: kept"));
+        assert_eq!(status.contains("a noisy fan"), version >= 4, "cordons came with format 4");
         for (route, answer) in then["routes"].as_object().into_iter().flatten() {
             assert!(has_all_of(&daemon.get(token, &format!("/api/v1/{route}")).1, answer), "format {version}, {route}");
         }

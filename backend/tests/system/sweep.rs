@@ -1,7 +1,6 @@
 //! Every fault at every changing call of several changes. Each run must end in the old layout, the wanted one, or a
 //! partial that says why, with an audit log that agrees with the machine.
 
-use std::process::Stdio;
 use std::time::Duration;
 
 use migdeck::console::Console;
@@ -233,20 +232,6 @@ fn a_full_disk_stops_neither_a_change_nor_its_undo_and_the_record_follows() {
             assert_eq!(change.judge(&rig, "a full disk").outcome, Some(expected));
         }
     });
-}
-
-/// Runs the real binary until the fault stalls it, and kills it together with the child that is in the call.
-fn kill_at(rig: &Rig, arguments: &[&str], call: u32, after_work: bool) {
-    rig.fault(Fault::at(call, Effect::Stall { after_work }));
-    let mut child = rig.command(arguments).stderr(Stdio::null()).spawn().unwrap();
-    eventually("the call", || rig.is_stalled().then_some(()));
-    let workers = std::process::Command::new("pgrep").args(["-P", &child.id().to_string()]).output().unwrap().stdout;
-    child.kill().and_then(|()| child.wait()).unwrap();
-    for worker in String::from_utf8(workers).unwrap().lines() {
-        let _ = nix::sys::signal::kill(nix::unistd::Pid::from_raw(worker.parse().unwrap()), nix::sys::signal::SIGKILL);
-    }
-    eventually("the workers to go", || (!rig.simulator.has_clients()).then_some(()));
-    rig.edit(|machine| machine.stalled = false);
 }
 
 const APPLY: [&str; 3] = ["apply", "-f", "config.yaml"];

@@ -7,6 +7,8 @@ image:
 
 agent:
   readOnly: false
+  # The GPUs that agents may change: all, none, or indices such as "0,1".
+  manage: all
   # Where nvidia.com/mig.config selects from.
   configMap:
     namespace: gpu-operator

@@ -74,6 +74,12 @@ pub fn Card(uuid: String) -> impl IntoView {
                 </h2>
                 {move || gpu.read().mig.map(|mig| view! { <span class="pill" data-tone=(mig.pending != mig.current).then_some("unknown")>{mig.to_string()}</span> })}
                 {move || gpu.read().on_demand.then(|| view! { <span class="pill" data-tone="reserved" title="Requests may reshape it">"On-demand"</span> })}
+                <Show when=move || gpu.read().read_only>
+                    <span class="pill" data-tone="unknown" title="migdeck may not change this GPU">"⊘ Read-only"</span>
+                </Show>
+                <Show when=move || gpu.read().cordon.is_some()>
+                    <span class="pill" data-tone="gone">"⊗ Cordoned"</span>
+                </Show>
                 {mode_change}
                 {move || applying.get().map(|text| view! { <span class="pill" data-tone="busy">{text}</span> })}
                 <span class="text-dim tabular-nums sm:ml-auto">{figures}</span>

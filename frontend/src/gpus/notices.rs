@@ -1,4 +1,4 @@
-//! What is amiss with a GPU: a stale reading, a pending mode, an outside change, Xid errors.
+//! What is amiss with a GPU: a stale reading, a cordon, a pending mode, an outside change, Xid errors.
 
 use migdeck_shared::api::{Action, GpuSelector};
 use migdeck_shared::draft::{Edit, Objection};
@@ -7,7 +7,7 @@ use migdeck_shared::{Code, Gpu, Shape, text};
 use crate::browser;
 use crate::prelude::*;
 use crate::state::{Page, page};
-use crate::ui::{ActionButton, Button, Notice};
+use crate::ui::{ActionButton, Button, Notice, with_code};
 
 #[component]
 pub fn Notices(gpu: Memo<Gpu>) -> impl IntoView {
@@ -31,6 +31,15 @@ pub fn Notices(gpu: Memo<Gpu>) -> impl IntoView {
         }
         about => Some(view! { <Notice about tone="gone"><span class="text-xs">{age}</span></Notice> }.into_any()),
     };
+
+    let cordon = Memo::new(move |_| gpu.read().cordon_notice());
+    let uncordon = Signal::derive(move || Action::Uncordon { gpu: GpuSelector::Uuid(gpu.read().id.uuid.clone()) });
+    let cordoned = move || {
+        let about = cordon.get()?;
+        Some(view! { <Notice about tone="gone"><ActionButton action=uncordon>"Uncordon"</ActionButton></Notice> })
+    };
+    let recovery = Memo::new(move |_| gpu.read().recovery_notice());
+    let needs_recovery = move || recovery.get().map(|about| view! { <Notice about tone="gone" /> });
 
     let pending = Memo::new(move |_| gpu.read().pending_notice());
     let cancel = Signal::derive(move || gpu.with(|gpu| Some(Edit::set_mode(gpu, &drafted(), gpu.mode()?))));
@@ -61,13 +70,18 @@ pub fn Notices(gpu: Memo<Gpu>) -> impl IntoView {
     let xids = Memo::new(move |_| gpu.read().xids.clone());
     let errors = move || {
         let line = |xid: migdeck_shared::Xid| {
-            let inside = xid
-                .place
-                .as_ref()
-                .map(|place| format!(" in {}", text::place(gpu.read_untracked().board.as_ref(), place)));
-            view! { <p class="text-xs text-gone">"! " {xid.to_string()}{inside}<span class="text-dim">{format!(" · {}", browser::local_time(xid.at_ms))}</span></p> }
+            let gpu = gpu.read_untracked();
+            view! {
+                <p class="text-xs text-gone">
+                    {format!("! {}", xid.describe(gpu.board.as_ref()))}
+                    <span class="text-dim">
+                        {format!(" · {} · ", browser::local_time(xid.at_ms))}
+                        {with_code(&xid.recovery().advice(gpu.id.index))}
+                    </span>
+                </p>
+            }
         };
         xids.get().into_iter().map(line).collect_view()
     };
-    view! { <div class="grid grid-cols-1 gap-1.5 *:last:mb-2">{trouble}{armed}{differs}{errors}</div> }
+    view! { <div class="grid grid-cols-1 gap-1.5 *:last:mb-2">{trouble}{cordoned}{needs_recovery}{armed}{differs}{errors}</div> }
 }

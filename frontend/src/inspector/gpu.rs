@@ -5,6 +5,7 @@ use migdeck_shared::draft::Edit;
 use migdeck_shared::{Gpu, Mode, Telemetry, text};
 
 use super::Figure;
+use super::cordon::CordonForm;
 use super::holds::Holds;
 use crate::address;
 use crate::prelude::*;
@@ -44,6 +45,7 @@ pub fn GpuDetails(gpu: Memo<Gpu>) -> impl IntoView {
         <p class="mb-2.5 text-lg font-semibold">{id.model().to_owned()}</p>
         <Copyable text=id.uuid.clone() />
         <dl class="mt-2">
+            <Figure name="PCI bus id" value=Signal::derive(move || gpu.read().pci_bus_id.clone()) />
             <Figure name="Mode" value=Signal::derive(move || Some(gpu.read().mig.map_or("no MIG".into(), |mig| mig.to_string()))) />
             <Figure name="Memory" value=figure(|telemetry| telemetry.memory.map(text::memory_use)) />
             <Figure name="Utilisation" value=figure(|telemetry| telemetry.utilisation_percent.map(|percent| format!("{percent} %"))) />
@@ -58,6 +60,7 @@ pub fn GpuDetails(gpu: Memo<Gpu>) -> impl IntoView {
             </div>
         </Show>
         <Holds holds />
+        <CordonForm gpu />
         <super::chart::Chart uuid=id.uuid.clone() place=None />
         <h3 class="caption">"History"</h3>
         <a class="link" href=address::with("/audit", [("gpu", id.uuid.clone())])>{format!("The audit log of {id}")}</a>

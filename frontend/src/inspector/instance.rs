@@ -53,6 +53,11 @@ pub fn InstanceDetails(gpu: Memo<Gpu>, place: Place) -> impl IntoView {
         figure(|live| live.memory.map(text::memory_use)),
         profile.as_ref().map(|profile| format!("{} GiB", text::gib(profile.memory_mib))),
     );
+    let profile_id = profile.as_ref().map(|profile| profile.id.to_string());
+    let compute_ids = figure(|live| {
+        let ids: Vec<String> = live.compute.iter().map(|compute| compute.id.to_string()).collect();
+        Some(if ids.is_empty() { "none".into() } else { ids.join(", ") })
+    });
     let compute =
         profile.map(|profile| format!("{} · {} SMs", text::count(profile.compute_slices.into(), "slice"), profile.sms));
     let holds = Memo::new(move |_| {
@@ -69,6 +74,11 @@ pub fn InstanceDetails(gpu: Memo<Gpu>, place: Place) -> impl IntoView {
             <Figure name="Memory" value=Signal::derive(move || memory.get().or(size.clone())) />
             <Figure name="Compute" value=compute />
             <Show when=move || exists.get()><Figure name="SM activity" value=figure(|live| live.utilisation_percent.map(|percent| format!("{percent} %"))) /></Show>
+            <Figure name="Profile id" value=profile_id />
+            <Show when=move || exists.get()>
+                <Figure name="GPU instance (GI) id" value=figure(|live| Some(live.id.to_string())) />
+                <Figure name="Compute instance (CI) id" value=compute_ids />
+            </Show>
         </dl>
         <div class="mt-2 flex flex-wrap gap-2">
             <Button class="small" objection=leaving on_press=move || hand.pick_up_by_key(hand.instance(&gpu.get_untracked(), &place.get_value()))>"Move"</Button>

@@ -1,6 +1,7 @@
 //! The details of what is selected, and what can be done to it.
 
 mod chart;
+mod cordon;
 mod gpu;
 mod holds;
 mod instance;

@@ -21,7 +21,7 @@ pub fn Planned(plan: Plan) -> impl IntoView {
 
     // Its own operation changes the GPU too, and the stream may show that before Apply has been answered.
     let overtaken = Memo::new(move |_| review.overtaken(&plan.read_value()).filter(|_| !review.is_sending.get()));
-    let obstacle = Memo::new(move |_| review.obstacle_to_applying().or(overtaken.get()));
+    let obstacle = Memo::new(move |_| review.obstacle_to_applying(&plan.read_value().gpus).or(overtaken.get()));
     let sending = move || {
         review.is_sending.get().then(|| Objection {
             cause: "The plan is being checked.".into(),

@@ -61,7 +61,7 @@ pub fn Queueing(plans: Vec<GpuPlan>, is_draft: bool) -> impl IntoView {
             advice: "Go back, and look at the draft.".into(),
         })
     };
-    let obstacle = Signal::derive(move || review.obstacle_to_applying().or_else(nothing));
+    let obstacle = Signal::derive(move || review.obstacle_to_applying(&replay.read_value().plans).or_else(nothing));
     let actions = move || {
         view! {
             <div role="alert" class="w-full *:mb-1">{move || obstacle.get().or(review.refusal.get().map(Into::into)).map(|about| view! { <Notice about tone="gone" /> })}</div>

@@ -196,14 +196,18 @@ impl Review {
         refused.or_else(|| plan.gpus.iter().find_map(changed)).or_else(expired)
     }
 
-    /// Why no plan can be applied now.
-    pub fn obstacle_to_applying(self) -> Option<Objection> {
-        let is_read_only = self.live.node.read().as_ref().is_some_and(|node| node.read_only);
-        self.not_live().or_else(|| {
-            is_read_only.then(|| {
-                objection("migdeck is read-only, and changes nothing.", "Start it without --read-only to apply plans.")
-            })
-        })
+    /// Why these plans can't be applied now, whatever their steps are.
+    pub fn obstacle_to_applying(self, plans: &[GpuPlan]) -> Option<Objection> {
+        if let Some(not_live) = self.not_live() {
+            return Some(not_live);
+        }
+        if self.live.node.read().as_ref().is_some_and(|node| node.read_only) {
+            let advice = "To apply plans, start it without --read-only, and with --manage naming the GPUs.";
+            return Some(objection("migdeck is read-only, and changes nothing.", advice));
+        }
+        let mut changed = plans.iter().filter(|plan| !plan.steps.is_empty()).map(|plan| &plan.gpu);
+        let read_only = changed.find(|id| self.live.gpu(&id.uuid).is_some_and(|gpu| gpu.read_only))?;
+        Some(migdeck_shared::cordon::not_managed(read_only.index).into())
     }
 
     fn may_change_modes(self, plans: &[GpuPlan]) -> Result<(), Problem> {

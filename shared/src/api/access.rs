@@ -47,6 +47,9 @@ impl Role {
             Action::Pin { .. } | Action::Unpin { .. } => self.at_least(Self::Operator, "Pinning and unpinning"),
             Action::GiveUp { .. } => self.may_repartition(),
             Action::Adopt { .. } => self.at_least(Self::Operator, "Adopting a layout"),
+            Action::Cordon { .. } | Action::Uncordon { .. } => {
+                self.at_least(Self::Operator, "Cordoning and uncordoning")
+            }
             Action::SetRestore { .. } => self.at_least(Self::Admin, "Changing what is restored"),
             Action::Pause {} | Action::Resume {} => self.at_least(Self::Admin, "Pausing and resuming"),
         }

@@ -30,6 +30,14 @@ pub enum Action {
         gpu: GpuSelector,
         on: bool,
     },
+    /// Keeps new leases and automatic changes off the GPU until it is uncordoned.
+    Cordon {
+        gpu: GpuSelector,
+        reason: String,
+    },
+    Uncordon {
+        gpu: GpuSelector,
+    },
     /// Lets go of the driver.
     Pause {},
     Resume {},
@@ -48,6 +56,8 @@ impl Action {
             Self::Pin { gpu, .. }
             | Self::Unpin { gpu, .. }
             | Self::Adopt { gpu, .. }
+            | Self::Cordon { gpu, .. }
+            | Self::Uncordon { gpu }
             | Self::SetRestore { gpu, .. } => Some(gpu),
             Self::Pause {} | Self::Resume {} | Self::GiveUp { .. } => None,
         }
@@ -60,6 +70,8 @@ impl Action {
             Self::Unpin { .. } => "Removing a pin",
             Self::Adopt { .. } => "Adopting the layout",
             Self::SetRestore { .. } => "A change to restoring",
+            Self::Cordon { .. } => "A cordon",
+            Self::Uncordon { .. } => "Lifting a cordon",
             Self::Pause {} => "Pausing",
             Self::Resume {} => "Resuming",
             Self::GiveUp { .. } => "A change",

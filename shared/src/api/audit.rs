@@ -19,7 +19,7 @@ pub enum EntryKind {
     Recovery,
     /// A change of mode or layout that migdeck did not make.
     OutsideChange,
-    /// A pin, an adoption, a pause: whatever alters how migdeck treats a GPU, and not the GPU itself.
+    /// A pin, a cordon, an adoption, a pause: whatever alters how migdeck treats a GPU, and not the GPU itself.
     Setting,
     /// A request, a lease or a queued goal beginning, changing or ending.
     Lease,
@@ -28,10 +28,12 @@ pub enum EntryKind {
     FailedSignIn,
     /// A change to a user or a token, or a new one-time link.
     Access,
+    /// An error that the driver reported.
+    Xid,
 }
 
 impl EntryKind {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Operation,
         Self::ModeChange,
         Self::Refusal,
@@ -42,6 +44,7 @@ impl EntryKind {
         Self::SignIn,
         Self::FailedSignIn,
         Self::Access,
+        Self::Xid,
     ];
 
     pub fn word(self) -> &'static str {
@@ -56,6 +59,7 @@ impl EntryKind {
             Self::SignIn => "sign in",
             Self::FailedSignIn => "failed sign in",
             Self::Access => "access",
+            Self::Xid => "xid",
         }
     }
 }

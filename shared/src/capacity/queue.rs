@@ -3,7 +3,7 @@
 
 use super::room::Claim;
 use super::{Grant, Ledger, Request, Room, Way};
-use crate::text;
+use crate::{Gpu, text};
 
 #[derive(Default)]
 pub struct Round<'a> {
@@ -45,6 +45,7 @@ pub fn serve<'a>(mut room: Room<'_>, ledger: &'a Ledger, now_ms: u64) -> Round<'
                     ),
                     false => lack(request, grants.len(), is_behind, ledger, now_ms),
                 };
+                let why = why + &cordons(unclaimed.gpus);
                 let claim = (!claimed.contains(&request.way)).then(|| room.claim(&own, request)).flatten();
                 claimed.extend(claim.as_ref().is_some_and(|claim| claim.ends).then_some(request.way));
                 match claim {
@@ -59,6 +60,16 @@ pub fn serve<'a>(mut room: Room<'_>, ledger: &'a Ledger, now_ms: u64) -> Round<'
         round.waiting.push((request, why));
     }
     round
+}
+
+/// A sentence after a space, or nothing if no GPU is cordoned.
+fn cordons(gpus: &[Gpu]) -> String {
+    let indices: Vec<u32> = gpus.iter().filter(|gpu| gpu.cordon.is_some()).map(|gpu| gpu.id.index).collect();
+    match indices.len() {
+        0 => String::new(),
+        1 => format!(" {} is cordoned.", text::gpus(indices)),
+        _ => format!(" {} are cordoned.", text::gpus(indices)),
+    }
 }
 
 fn lack(request: &Request, found: usize, is_behind: bool, ledger: &Ledger, now_ms: u64) -> String {

@@ -29,7 +29,9 @@ impl<'a> Room<'a> {
     pub fn now(gpus: &'a [Gpu], ledger: &'a Ledger, now_ms: u64) -> Self {
         let is_resting = |gpu: &Gpu| ledger.rests.iter().any(|rest| rest.gpu == gpu.id.uuid && rest.until_ms > now_ms);
         let mut room = Self { now_ms, ..Self::ever(gpus, ledger) };
-        room.grounds.retain(|ground| ground.gpu.problem.is_none() && ground.gpu.holds.is_empty());
+        room.grounds.retain(|ground| {
+            ground.gpu.problem.is_none() && ground.gpu.cordon.is_none() && ground.gpu.holds.is_empty()
+        });
         for Ground { gpu, board, reshapes, usage, leased_for_ms, .. } in &mut room.grounds {
             let ends = ledger
                 .live_leases(now_ms)
@@ -56,6 +58,7 @@ impl<'a> Room<'a> {
                 .find(|group| group.gpu == gpu.id.uuid && group.place.as_ref() == place)
                 .map(|group| group.uid);
             pool.is_barred = gpu.problem.is_some()
+                || gpu.cordon.is_some()
                 || !gpu
                     .holds_on(place)
                     .all(|hold| hold.is_lease() || hold.is_share() || matches!(hold, Hold::Process(_)));

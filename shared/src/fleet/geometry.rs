@@ -34,6 +34,10 @@ pub struct GpuGeometry {
     /// Of the GPU as a whole.
     pub holder: Option<String>,
     pub problem: Option<Problem>,
+    #[serde(default)]
+    pub cordoned: bool,
+    #[serde(default)]
+    pub read_only: bool,
     pub instances: Vec<InstanceGeometry>,
 }
 
@@ -100,12 +104,16 @@ impl Geometry {
                 revision: gpu.revision.clone(),
                 holder: holder(gpu.holds.iter()),
                 problem: gpu.problem.clone(),
+                cordoned: gpu.cordon.is_some(),
+                read_only: gpu.read_only,
                 instances: gpu.instances.iter().map(instance).collect(),
             }
         };
         let gpus: Vec<_> = node.gpus.iter().map(gpu).collect();
         let of_gpu = || node.gpus.iter().find_map(|gpu| Some(gpu.problem.clone()?.about(&gpu.id)));
-        let problem = node.problems.first().cloned().or_else(of_gpu).map(|problem| problem.to_string());
+        let of_cordon = || node.gpus.iter().find_map(|gpu| Some(gpu.cordon_notice()?.about(&gpu.id)));
+        let problem =
+            node.problems.first().cloned().or_else(of_gpu).or_else(of_cordon).map(|problem| problem.to_string());
         Self {
             driver: node.driver_version.clone(),
             simulated: node.simulated,
@@ -123,7 +131,7 @@ impl Geometry {
     /// The GPUs on which an instance could be made.
     fn open(&self) -> impl Iterator<Item = (&GpuGeometry, &Board)> {
         let is_open = |gpu: &&GpuGeometry| {
-            gpu.mig == Some(Mig::settled(Mode::On)) && gpu.holder.is_none() && gpu.problem.is_none()
+            gpu.mig == Some(Mig::settled(Mode::On)) && gpu.holder.is_none() && gpu.problem.is_none() && !gpu.cordoned
         };
         self.gpus.iter().filter(is_open).filter_map(|gpu| Some((gpu, self.board_of(gpu)?)))
     }
@@ -184,6 +192,7 @@ impl Geometry {
             instances: gpu.instances.iter().map(live).collect(),
             holds: holds(&gpu.holder),
             problem: gpu.problem.clone(),
+            read_only: gpu.read_only,
             ..Gpu::default()
         }
     }

@@ -1,4 +1,4 @@
-//! What a session keeps of one GPU between reads: utilisation samples, its event set and its mode.
+//! What a session keeps of one GPU between reads: utilisation samples, its event set and its status.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -7,7 +7,7 @@ use migdeck_shared::{Mig, Telemetry};
 use nvml_wrapper::bitmasks::event::EventTypes;
 use nvml_wrapper::enums::gpm::GpmMetricId;
 use nvml_wrapper::gpm::{GpmSample, gpm_metrics_get};
-use nvml_wrapper::{Device, EventSet};
+use nvml_wrapper::{Device, EventSet, Nvml};
 use nvml_wrapper_sys::bindings::nvmlEventData_t;
 
 use super::ffi;
@@ -33,12 +33,19 @@ pub struct Monitor {
     samples: HashMap<Key, Sampled>,
     /// The inner `None` is a driver that offers no events.
     events: Option<Option<EventSet<'static>>>,
-    mode: Option<KnownMode>,
+    status: Option<KnownStatus>,
 }
 
-struct KnownMode {
+/// What rarely changes, and is slow to read.
+#[derive(Clone, Copy)]
+pub struct Status {
+    pub mig: Option<Mig>,
+    pub recovery_action: Option<u64>,
+}
+
+struct KnownStatus {
     at: Instant,
-    mig: Option<Mig>,
+    status: Status,
     /// Which of the gauges could be read then.
     had: [bool; 2],
 }
@@ -46,18 +53,18 @@ struct KnownMode {
 impl Monitor {
     /// Asks again at any sign of a change. A GPU's utilisation can be read only with MIG off, and a lost one has no
     /// gauges at all, so only a pending mode can change with no sign.
-    pub fn mode(
+    pub fn status(
         &mut self,
         events: &[Event],
         gauges: &Telemetry,
-        ask: impl FnOnce() -> Answer<Option<Mig>>,
-    ) -> Answer<Option<Mig>> {
+        ask: impl FnOnce() -> Answer<Status>,
+    ) -> Answer<Status> {
         let had = [gauges.utilisation_percent.is_some(), gauges.temperature_c.is_some()];
-        let known = match self.mode.take() {
+        let known = match self.status.take() {
             Some(known) if events.is_empty() && known.had == had && known.at.elapsed() < MODE_LASTS => known,
-            _ => KnownMode { at: Instant::now(), mig: ask()?, had },
+            _ => KnownStatus { at: Instant::now(), status: ask()?, had },
         };
-        Ok(self.mode.insert(known).mig)
+        Ok(self.status.insert(known).status)
     }
 
     /// Fills in the utilisation of the instances that were there at the last read too. Ampere has no such figure.
@@ -89,8 +96,14 @@ impl Monitor {
     }
 
     pub fn events(&mut self, device: &Device<'static>) -> Vec<Event> {
-        let Some(set) = self.events.get_or_insert_with(|| listen(device)) else { return Vec::new() };
-        let waiting = std::iter::from_fn(|| ffi::next_event(device.nvml().lib(), set).ok()).take(64);
+        self.events.get_or_insert_with(|| listen(device));
+        self.waiting_events(device.nvml())
+    }
+
+    /// This needs no handle, so a GPU that is lost still delivers the Xid that says so.
+    pub fn waiting_events(&self, nvml: &Nvml) -> Vec<Event> {
+        let Some(Some(set)) = &self.events else { return Vec::new() };
+        let waiting = std::iter::from_fn(|| ffi::next_event(nvml.lib(), set).ok()).take(64);
         let event = |data: nvmlEventData_t| match data.eventType & EventTypes::CRITICAL_XID_ERROR.bits() {
             0 => Event::MigChanged,
             _ => Event::Xid { code: data.eventData, instance: Some(data.gpuInstanceId).filter(|&id| id != u32::MAX) },

@@ -12,8 +12,8 @@ use nvml_wrapper_sys::bindings::nvmlGpuVirtualizationMode_NVML_GPU_VIRTUALIZATIO
 use parking_lot::Mutex;
 
 use super::ffi::{self, ProcessList, Raw, RawDevice, RawInstance};
-use super::monitor::Monitor;
-use super::telemetry::{memory, telemetry};
+use super::monitor::{Monitor, Status};
+use super::telemetry::{memory, recovery_action, telemetry};
 use crate::driver::{
     Answer, Call, ComputeKind, ComputeReading, DriverError, Event, Identity, InstanceReading, InstanceRef,
     ProcessReading, Reading, System, VmReading, code,
@@ -140,7 +140,7 @@ impl NvmlSession {
 
     pub fn read(&self, index: u32, profiles: &[(u32, u8)]) -> Answer<Reading> {
         let device = self.device(index)?;
-        self.read_in_mode(index, &device, profiles, mig(&device)?, telemetry(&device))
+        self.read_in_mode(index, &device, profiles, status(&device)?, telemetry(&device))
     }
 
     /// A utilisation sample may keep an instance from being destroyed for a moment, so it is taken only when asked for.
@@ -150,10 +150,14 @@ impl NvmlSession {
         profiles: &[(u32, u8)],
         with_utilisation: bool,
     ) -> Answer<(Vec<Event>, Answer<Reading>)> {
-        let (device, kept) = (self.device(index)?, self.kept(index));
+        let kept = self.kept(index);
+        let device = match self.device(index) {
+            Ok(device) => device,
+            Err(error) => return Ok((kept.lock().monitor.waiting_events(self.nvml), Err(error))),
+        };
         let (events, telemetry) = (kept.lock().monitor.events(&device), telemetry(&device));
-        let mig = kept.lock().monitor.mode(&events, &telemetry, || mig(&device));
-        let mut reading = mig.and_then(|mig| self.read_in_mode(index, &device, profiles, mig, telemetry));
+        let status = kept.lock().monitor.status(&events, &telemetry, || status(&device));
+        let mut reading = status.and_then(|status| self.read_in_mode(index, &device, profiles, status, telemetry));
         if with_utilisation && let Ok(Reading { instances: Ok(instances), .. }) = &mut reading {
             kept.lock().monitor.measure(&device, instances);
         }
@@ -165,7 +169,7 @@ impl NvmlSession {
         index: u32,
         device: &Device<'static>,
         profiles: &[(u32, u8)],
-        mig: Option<Mig>,
+        Status { mig, recovery_action }: Status,
         telemetry: Telemetry,
     ) -> Answer<Reading> {
         let is_on = mig.is_some_and(|mig| mig.current == Mode::On);
@@ -183,6 +187,7 @@ impl NvmlSession {
             processes: processes(asked.map(RawDevice::of)).doing("listing processes"),
             vms: RawDevice::of(device).vms().doing("listing VMs").map(|vms| vms.into_iter().map(vm).collect()),
             telemetry,
+            recovery_action,
         })
     }
 
@@ -223,8 +228,13 @@ impl NvmlSession {
     }
 
     pub fn events(&self, index: u32) -> Answer<Vec<Event>> {
-        let device = self.device(index)?;
-        Ok(self.kept(index).lock().monitor.events(&device))
+        let device = self.device(index);
+        let kept = self.kept(index);
+        let monitor = &mut kept.lock().monitor;
+        Ok(match device {
+            Ok(device) => monitor.events(&device),
+            Err(_) => monitor.waiting_events(self.nvml),
+        })
     }
 
     pub fn change(&self, index: u32, call: &Call) -> Answer<()> {
@@ -324,6 +334,10 @@ fn compute_kinds(handle: RawInstance<'_>) -> Raw<Vec<ComputeKind>> {
         kinds.push(ComputeKind { id: info.id, sms: info.multiprocessorCount, profile });
     }
     Ok(kinds)
+}
+
+fn status(device: &Device<'_>) -> Answer<Status> {
+    Ok(Status { mig: mig(device)?, recovery_action: recovery_action(device) })
 }
 
 fn mig(device: &Device<'_>) -> Answer<Option<Mig>> {

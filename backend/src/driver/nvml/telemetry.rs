@@ -4,6 +4,9 @@ use migdeck_shared::{Memory, Telemetry};
 use nvml_wrapper::Device;
 use nvml_wrapper::bitmasks::device::ThrottleReasons;
 use nvml_wrapper::enum_wrappers::device::{Clock, TemperatureSensor};
+use nvml_wrapper::enums::device::SampleValue;
+use nvml_wrapper::structs::device::FieldId;
+use nvml_wrapper_sys::bindings::field_id::NVML_FI_DEV_GET_GPU_RECOVERY_ACTION;
 
 const THROTTLING: ThrottleReasons = ThrottleReasons::SW_POWER_CAP
     .union(ThrottleReasons::HW_SLOWDOWN)
@@ -24,4 +27,15 @@ pub fn telemetry(device: &Device<'_>) -> Telemetry {
 
 pub fn memory(device: &Device<'_>) -> Option<Memory> {
     device.memory_info().ok().map(|memory| Memory { used_mib: memory.used >> 20, total_mib: memory.total >> 20 })
+}
+
+pub fn recovery_action(device: &Device<'_>) -> Option<u64> {
+    let sample = device.field_values_for(&[FieldId(NVML_FI_DEV_GET_GPU_RECOVERY_ACTION)]).ok()?.pop()?.ok()?;
+    // nvml.h does not say which type the value has.
+    match sample.value.ok()? {
+        SampleValue::U32(action) => Some(action.into()),
+        SampleValue::U64(action) => Some(action),
+        SampleValue::I64(action) => action.try_into().ok(),
+        SampleValue::F64(_) => None,
+    }
 }

@@ -123,6 +123,7 @@ impl Agent {
                 reason: None,
             })?;
             if plan.has_steps() {
+                engine.executor.none_cordoned(&plan.gpus)?;
                 engine.executor.guard(&plan.gpus)?;
                 self.report(Some((name, "pending", None)))?;
                 let operation = engine.executor.apply_unreviewed(
@@ -159,6 +160,6 @@ impl Agent {
 fn waits(problem: &Problem) -> bool {
     matches!(
         problem.code,
-        Code::Held | Code::Stale | Code::Locked | Code::Interrupted | Code::Paused | Code::Unreachable
+        Code::Held | Code::Stale | Code::Locked | Code::Interrupted | Code::Paused | Code::Unreachable | Code::Cordoned
     )
 }

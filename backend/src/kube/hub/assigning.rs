@@ -208,6 +208,9 @@ impl Promises {
                 self.gpus.get(&position).map(|(profiles, plan)| (profiles.clone(), cost(plan))).unwrap_or_default();
             profiles.push(profile.to_owned());
             let plan = least_change(&geometry.gpu(&geometry.gpus[position]), &profiles)?;
+            if geometry.gpus[position].read_only && !plan.steps.is_empty() {
+                return None;
+            }
             // Among equals the fullest GPU is taken, which keeps others whole.
             let fullness = plan.holds.len() + profiles.len();
             Some((

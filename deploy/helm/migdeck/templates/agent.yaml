@@ -38,6 +38,9 @@ spec:
             - name: MIGDECK_ADVERTISE
               valueFrom: {fieldRef: {fieldPath: status.podIP}}
             - {name: MIGDECK_READ_ONLY, value: {{ .Values.agent.readOnly | quote }}}
+            {{- if hasKey .Values.agent "manage" }}
+            - {name: MIGDECK_MANAGE, value: {{ .Values.agent.manage | quote }}}
+            {{- end }}
             - {name: MIGDECK_CONFIG_MAP, value: "{{ .Values.agent.configMap.namespace }}/{{ .Values.agent.configMap.name }}"}
             - {name: MIGDECK_PLUGIN_PODS, value: {{ .Values.agent.pluginPods | quote }}}
             - {name: MIGDECK_CDI_REFRESH, value: "false"}

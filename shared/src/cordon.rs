@@ -1,0 +1,53 @@
+//! The two limits that a GPU as a whole can be under: a cordon, and being read-only.
+
+use serde::{Deserialize, Serialize};
+
+use crate::text::plain;
+use crate::{Code, Gpu, Problem, Recovery};
+
+/// A cordoned GPU keeps its work, but takes no new leases and no automatic changes. Only a person lifts a cordon.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Cordon {
+    pub by: String,
+    pub reason: String,
+    pub at_ms: u64,
+    /// What the GPU needs, if it is cordoned because of a hardware error.
+    pub recovery: Option<Recovery>,
+}
+
+impl Gpu {
+    /// Why it is cordoned and how to end that, if it is.
+    pub fn cordon_notice(&self) -> Option<Problem> {
+        let cordon = self.cordon.as_ref()?;
+        let reason = plain(cordon.reason.trim_end_matches('.'));
+        let command = format!("`migdeck gpu {} uncordon`", self.id.index);
+        let remedy = match cordon.recovery {
+            Some(recovery) => format!("{} Then run {command}.", recovery.advice(self.id.index)),
+            None => format!("It takes no new leases and no automatic changes until someone runs {command}."),
+        };
+        Some(Problem::new(Code::Cordoned, format!("Cordoned by {}: {reason}.", plain(&cordon.by)), remedy))
+    }
+
+    /// What the driver asks for, unless the cordon says so already.
+    pub fn recovery_notice(&self) -> Option<Problem> {
+        let known = self.cordon.as_ref().and_then(|cordon| cordon.recovery);
+        let recovery = self.recovery.filter(|&needed| Some(needed) > known)?;
+        Some(Problem::new(Code::Driver, format!("{}.", recovery_reason(recovery)), recovery.advice(self.id.index)))
+    }
+}
+
+/// The words for a recovery that the driver asks for by itself, without a full stop.
+pub fn recovery_reason(recovery: Recovery) -> String {
+    let what = if recovery == Recovery::Reboot { "a reboot" } else { "a reset" };
+    format!("The driver says that the GPU needs {what}")
+}
+
+/// The refusal of a change to a GPU that `--manage` leaves out.
+pub fn not_managed(index: u32) -> Problem {
+    Problem::new(
+        Code::ReadOnly,
+        format!("GPU {index} is read-only, because --manage does not name it."),
+        format!("Add {index} to --manage, or to manage in migdeck.toml, and restart the daemon if one runs."),
+    )
+}
