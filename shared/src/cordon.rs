@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::text::plain;
-use crate::{Code, Gpu, Problem, Recovery};
+use crate::{Code, Gpu, Mode, Problem, Recovery, Xid};
 
 /// A cordoned GPU keeps its work, but takes no new leases and no automatic changes. Only a person lifts a cordon.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,6 +17,15 @@ pub struct Cordon {
 }
 
 impl Gpu {
+    /// Whether migdeck should suggest new instances on it.
+    pub fn is_open_to_changes(&self) -> bool {
+        self.mode() == Some(Mode::On)
+            && self.problem.is_none()
+            && self.holds.is_empty()
+            && self.cordon.is_none()
+            && !self.read_only
+    }
+
     /// Why it is cordoned and how to end that, if it is.
     pub fn cordon_notice(&self) -> Option<Problem> {
         let cordon = self.cordon.as_ref()?;
@@ -27,6 +36,12 @@ impl Gpu {
             None => format!("It takes no new leases and no automatic changes until someone runs {command}."),
         };
         Some(Problem::new(Code::Cordoned, format!("Cordoned by {}: {reason}.", plain(&cordon.by)), remedy))
+    }
+
+    /// What to do about an Xid, unless the cordon says so already.
+    pub fn advice_for(&self, xid: &Xid) -> Option<String> {
+        let is_told = self.cordon.as_ref().is_some_and(|cordon| cordon.recovery == Some(xid.recovery()));
+        (!is_told).then(|| xid.recovery().advice(self.id.index))
     }
 
     /// What the driver asks for, unless the cordon says so already.

@@ -2,7 +2,7 @@
 
 use crate::draft::{Edit, Part};
 use crate::history::{History, Track};
-use crate::{Board, Goal, Gpu, LiveInstance, Mode, Place, Profile, State, Wanted, planner, slices, text};
+use crate::{Board, Goal, Gpu, LiveInstance, Place, Profile, State, Wanted, planner, slices, text};
 
 const LONG_MS: u64 = 60 * 60 * 1000;
 /// Of busy time, before its peaks count for anything.
@@ -18,7 +18,7 @@ pub struct Hint {
 
 /// An on-demand GPU gets none: requests see to its layout.
 pub fn hints(gpu: &Gpu, history: &History) -> Vec<Hint> {
-    let is_open = gpu.mode() == Some(Mode::On) && gpu.problem.is_none() && gpu.holds.is_empty() && !gpu.on_demand;
+    let is_open = gpu.is_open_to_changes() && !gpu.on_demand;
     let Some(board) = gpu.board.as_ref().filter(|_| is_open) else { return Vec::new() };
     let of_instance = |live: &LiveInstance| {
         let track = history.track(&gpu.id.uuid, Some(&live.place))?;

@@ -81,7 +81,8 @@ fn describe(gpu: &Gpu, now_ms: u64) -> String {
     });
     let xids = gpu.xids.iter().map(|xid| {
         let ago = text::duration(now_ms.saturating_sub(xid.at_ms));
-        format!("{}, {ago} ago. {}", xid.describe(gpu.board.as_ref()), xid.recovery().advice(index))
+        let advice = gpu.advice_for(xid).map(|advice| format!(" {advice}")).unwrap_or_default();
+        format!("{}, {ago} ago.{advice}", xid.describe(gpu.board.as_ref()))
     });
     let standing = [gpu.cordon_notice(), gpu.recovery_notice(), gpu.pending_notice()];
     let notices = standing.iter().flatten().map(Problem::to_string).chain(differs).chain(xids);

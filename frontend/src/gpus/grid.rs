@@ -70,6 +70,7 @@ fn Unpartitioned(gpu: Memo<Gpu>) -> impl IntoView {
         let (cause, advice) = match (gpu.mode(), &gpu.board) {
             (None, _) => (planner::no_mig(&gpu).message, "It is shown for its processes only."),
             (Some(Mode::On), _) => ("MIG will be off.".into(), "The GPU will be one whole device."),
+            _ if gpu.read_only => ("MIG is off.".into(), "This GPU is read-only, so migdeck can't turn it on."),
             _ if state.is_held() => ("MIG is off.".into(), "It can be enabled once the GPU is idle."),
             (_, Some(_)) => ("MIG is off.".into(), "Drop a profile here to enable it and create the instance."),
             (_, None) => {

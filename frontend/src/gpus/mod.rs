@@ -9,7 +9,7 @@ mod palette;
 mod targets;
 mod tile;
 
-use migdeck_shared::{Mode, State, slices};
+use migdeck_shared::{State, slices};
 
 use crate::inspector::Inspector;
 use crate::prelude::*;
@@ -54,8 +54,7 @@ fn Summary(hints: Signal<usize>) -> impl IntoView {
         };
         let states =
             State::ALL.into_iter().filter(|&state| count(state) > 0 || matches!(state, State::Busy | State::Idle));
-        let open =
-            gpus.iter().filter(|gpu| gpu.mode() == Some(Mode::On) && gpu.holds.is_empty() && gpu.problem.is_none());
+        let open = gpus.iter().filter(|gpu| gpu.is_open_to_changes());
         let largest =
             open.filter_map(|gpu| Some((gpu, slices::largest_that_fits(gpu.board.as_ref()?, &gpu.layout())?)));
         let largest =

@@ -70,13 +70,13 @@ pub fn Notices(gpu: Memo<Gpu>) -> impl IntoView {
     let xids = Memo::new(move |_| gpu.read().xids.clone());
     let errors = move || {
         let line = |xid: migdeck_shared::Xid| {
-            let gpu = gpu.read_untracked();
+            let gpu = gpu.read();
             view! {
                 <p class="text-xs text-gone">
                     {format!("! {}", xid.describe(gpu.board.as_ref()))}
                     <span class="text-dim">
-                        {format!(" · {} · ", browser::local_time(xid.at_ms))}
-                        {with_code(&xid.recovery().advice(gpu.id.index))}
+                        {format!(" · {}", browser::local_time(xid.at_ms))}
+                        {gpu.advice_for(&xid).map(|advice| with_code(&format!(" · {advice}")))}
                     </span>
                 </p>
             }

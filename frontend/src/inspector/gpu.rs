@@ -59,8 +59,8 @@ pub fn GpuDetails(gpu: Memo<Gpu>) -> impl IntoView {
             <ActionButton action=switch>{move || if restores.get() { "Stop restoring it" } else { "Restore it after a reboot" }}</ActionButton>
             </div>
         </Show>
-        <Holds holds />
         <CordonForm gpu />
+        <Holds holds />
         <super::chart::Chart uuid=id.uuid.clone() place=None />
         <h3 class="caption">"History"</h3>
         <a class="link" href=address::with("/audit", [("gpu", id.uuid.clone())])>{format!("The audit log of {id}")}</a>
