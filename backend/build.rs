@@ -99,6 +99,12 @@ mod page {
             .ancestors()
             .find(|directory| directory.file_name().is_some_and(|name| name == "build"))
             .and_then(|build| build.parent()?.parent());
+        // With `--target`, the profile's directory is one level further down.
+        let backend_target = env::var("TARGET")?;
+        let shared = match shared {
+            Some(directory) if directory.ends_with(&backend_target) => directory.parent(),
+            other => other,
+        };
         let directory = shared.unwrap_or(out).join("page");
         let mut cargo = Command::new(env::var("CARGO")?);
         cargo.current_dir(workspace).args([
