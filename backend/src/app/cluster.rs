@@ -14,12 +14,12 @@ use super::{Plugs, engine_with};
 use crate::api::Api;
 use crate::auth::TlsSource;
 use crate::cli::cluster::{AgentOptions, HubOptions};
-use crate::cli::{self, Options};
+use crate::cli::{self, Options, Settings};
 use crate::driver::nvml::Nvml;
 use crate::driver::{Answer, ChangingSession, Driver, DriverError, Manage, Session};
 use crate::fleet::{Fleet, read_list};
 use crate::holds::Host;
-use crate::kube::agent::{Agent, AgentSettings};
+use crate::kube::agent::{Agent, AgentSettings, Kubelet};
 use crate::kube::hub::Hub;
 use crate::kube::{self, Cluster};
 use crate::store::Store;
@@ -67,6 +67,15 @@ pub fn agent(options: Options, flags: AgentOptions, as_json: bool) -> Result<(),
         daemon::Additions { fleet: None, begin: Some(Box::new(begin)) },
         as_json,
     )
+}
+
+/// For a command that changes a GPU in its own process beside an agent, and so must know of the pods itself.
+pub(super) fn kubelet_if_running(settings: &Settings) -> Result<Plugs, Problem> {
+    let host = Host::new(&settings.host_root);
+    if !Kubelet::is_running(&host) {
+        return Ok(Plugs::default());
+    }
+    Ok(Plugs { source: Some(Box::new(Arc::new(Kubelet::new(runtime()?, &host, None)))), guard: None })
 }
 
 pub fn hub(options: Options, flags: HubOptions, as_json: bool) -> Result<(), Problem> {

@@ -253,7 +253,7 @@ fn greet(
     let page = site.public_url.as_ref().map_or(origin.as_str(), |url| url.as_str().trim_end_matches('/'));
     engine.store.set_fact("page", page)?;
     for node in engine.sampler().snapshot().nodes.iter().filter(|_| fleet.is_none()) {
-        node.problems.iter().for_each(output::warn);
+        node.problems.iter().chain(&settings.manage.unmatched(&node.gpus)).for_each(output::warn);
     }
     // A service's output is a log, which more people can read than should become admin.
     let is_logged = ["JOURNAL_STREAM", "KUBERNETES_SERVICE_HOST"].iter().any(|name| std::env::var_os(name).is_some())

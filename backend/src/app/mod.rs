@@ -111,7 +111,7 @@ fn run_once(command: Command, settings: &Settings, store: Arc<Store>, json: bool
         | Command::Demo(_)
         | Command::Completion { .. }
         | Command::Man => Err(Problem::internal("this command needs no store"))?,
-        Command::Status => cli::status::run(console(settings, store, false)?.as_ref(), json)?,
+        Command::Status => cli::status::run(console(settings, store.clone(), false)?.as_ref(), &store, json)?,
         Command::Parted(command) => command.run(&Context {
             console: &|changes| console(settings, store.clone(), changes),
             is_unfinished: &|| store.exists() && store.unfinished().is_ok_and(|open| !open.is_empty()),
@@ -120,9 +120,7 @@ fn run_once(command: Command, settings: &Settings, store: Arc<Store>, json: bool
             debug,
             as_json: json,
         })?,
-        Command::Gpu(command) if command.concerns_capacity() => {
-            command.run(leasing(settings, store)?.as_ref(), json)?
-        }
+        Command::Gpu(command) if command.works_read_only() => command.run(leasing(settings, store)?.as_ref(), json)?,
         Command::Gpu(command) => command.run(console(settings, store, command.changes())?.as_ref(), json)?,
         Command::Leases(command) => {
             let console = if command.only_reads() {
@@ -163,7 +161,10 @@ fn run_once(command: Command, settings: &Settings, store: Arc<Store>, json: bool
             if json { output::json(&serde_json::json!({"healthy": true})) } else { output::say("The daemon answers.") }
         }
         Command::Recover => {
-            cli::recover::run(&refuse_read_only(settings).and_then(|()| changing_engine(settings, store))?, json)?
+            if settings.read_only {
+                return Err(cli::recover::read_only().into());
+            }
+            cli::recover::run(&engine_beside_daemon(settings, store)?, json)?
         }
         Command::Doctor { bundle } => {
             let console = console(settings, store.clone(), false)?;
@@ -178,7 +179,8 @@ fn run_once(command: Command, settings: &Settings, store: Arc<Store>, json: bool
                 return Err(cli::selftest::read_only().into());
             }
             let daemon = Remote::connect(&settings.data_dir)?;
-            let engine = recovered_engine(settings, store)?;
+            let engine = engine_beside_daemon(settings, store)?;
+            close_leftovers(&engine);
             options.run(&engine, daemon.as_ref().map(|daemon| daemon as &dyn Console), json)?
         }
         Command::LoginLink => cli::access::login_link(&auth, &daemon::page_url(&store, settings)?, json)?,
@@ -232,7 +234,7 @@ fn console(settings: &Settings, store: Arc<Store>, changes: bool) -> Result<Box<
     reach(settings, store, changes)
 }
 
-/// Cordons, leases on what exists, seats and MPS alter no GPU, so they work read-only too.
+/// Cordons, adoptions, leases on what exists, seats and MPS alter no GPU, so they work read-only too.
 fn leasing(settings: &Settings, store: Arc<Store>) -> Result<Box<dyn Console>, Problem> {
     reach(settings, store, true)
 }
@@ -257,14 +259,23 @@ fn reach(settings: &Settings, store: Arc<Store>, changes: bool) -> Result<Box<dy
     if !changes {
         return Ok(Box::new(nvml_engine(settings, store).console(local::this_user())));
     }
-    Ok(Box::new(recovered_engine(settings, store)?.console(local::this_user())))
+    let engine = changing_engine(settings, store, Plugs::default())?;
+    close_leftovers(&engine);
+    Ok(Box::new(engine.console(local::this_user())))
 }
 
 /// What a crash left open is closed first, so that a change starts from a settled GPU.
-fn recovered_engine(settings: &Settings, store: Arc<Store>) -> Result<Arc<Engine>, Problem> {
-    let engine = changing_engine(settings, store)?;
+fn close_leftovers(engine: &Engine) {
     for operation in engine.executor.recover(LEFTOVER_PATIENCE).unwrap_or_default() {
         output::remark(cli::recover::describe(&operation));
+    }
+}
+
+/// For the commands that work in this process even while a daemon runs.
+fn engine_beside_daemon(settings: &Settings, store: Arc<Store>) -> Result<Arc<Engine>, Problem> {
+    let engine = changing_engine(settings, store, cluster::kubelet_if_running(settings)?)?;
+    if let Ok(Some(daemon)) = Remote::connect(&settings.data_dir) {
+        cli::recover::require_pause_for_open_selftest(&engine, &daemon)?;
     }
     Ok(engine)
 }
@@ -280,9 +291,9 @@ fn refuse_read_only(settings: &Settings) -> Result<(), Problem> {
 }
 
 /// An operation in this process ends, as a daemon's would, even if the terminal goes or Ctrl-C is pressed.
-fn changing_engine(settings: &Settings, store: Arc<Store>) -> Result<Arc<Engine>, Problem> {
+fn changing_engine(settings: &Settings, store: Arc<Store>, plugs: Plugs) -> Result<Arc<Engine>, Problem> {
     daemon::claim(&store, daemon::Kind::Real)?;
-    let engine = nvml_engine(settings, store);
+    let engine = engine_with(settings, one_shot_driver(settings), Host::name(), store, plugs);
     let running = engine.clone();
     interrupt::listen(move || {
         if running.is_applying() {
@@ -296,8 +307,11 @@ fn changing_engine(settings: &Settings, store: Arc<Store>) -> Result<Arc<Engine>
 
 /// The engine of a command that runs without a daemon.
 fn nvml_engine(settings: &Settings, store: Arc<Store>) -> Arc<Engine> {
-    let driver = Nvml { measures_utilisation: false, ..Nvml::new(settings.nvml_lib.clone()) };
-    engine(settings, Box::new(driver), Host::name(), store)
+    engine(settings, one_shot_driver(settings), Host::name(), store)
+}
+
+fn one_shot_driver(settings: &Settings) -> Box<dyn Driver> {
+    Box::new(Nvml { measures_utilisation: false, ..Nvml::new(settings.nvml_lib.clone()) })
 }
 
 /// Plugs the sources of holds and the guards into an engine.

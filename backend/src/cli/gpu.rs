@@ -7,7 +7,7 @@ use migdeck_shared::slices::{Slice, Slices};
 use migdeck_shared::{Code, Gpu, Mode, Problem, Target, planner, text};
 
 use super::change::{self, ChangeOptions};
-use super::output::{json, say};
+use super::output::{json, say, warn};
 use super::{Done, leases};
 use crate::console::Console;
 
@@ -85,8 +85,11 @@ enum Switch {
 }
 
 impl GpuCommand {
-    pub fn concerns_capacity(&self) -> bool {
-        matches!(self.verb, Verb::OnDemand { .. } | Verb::Share { .. } | Verb::Cordon { .. } | Verb::Uncordon)
+    pub fn works_read_only(&self) -> bool {
+        matches!(
+            self.verb,
+            Verb::OnDemand { .. } | Verb::Share { .. } | Verb::Cordon { .. } | Verb::Uncordon | Verb::Adopt
+        )
     }
 
     pub fn changes(&self) -> bool {
@@ -157,7 +160,11 @@ impl GpuCommand {
                 (Action::SetRestore { gpu, on: false }, "It will not be restored after a reboot.")
             }
         };
-        Ok(act(console, &action, success, as_json)?)
+        act(console, &action, success, as_json)?;
+        if let (Verb::Uncordon, Some(notice)) = (&self.verb, Gpu { cordon: None, ..found.clone() }.recovery_notice()) {
+            warn(format_args!("{id} takes new leases again, although it is not well. {notice}"));
+        }
+        Ok(())
     }
 }
 

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use migdeck_shared::api::{Channel, Operation, Outcome};
-use migdeck_shared::{Code, Problem};
+use migdeck_shared::api::{Channel, GpuProgress, Operation, Outcome};
+use migdeck_shared::{Code, GpuId, Problem};
 
 use super::output::{json, say};
 use super::{Done, Failed};
 use crate::auth::local;
-use crate::console::Engine;
+use crate::console::{Console, Engine};
+use crate::store::Store;
 
 /// Long enough for a call that outlived its process to return.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -22,8 +23,17 @@ pub fn run(engine: &std::sync::Arc<Engine>, as_json: bool) -> Done {
         [] => say("Nothing to recover or restore."),
         all => all.iter().for_each(|operation| say(describe(operation))),
     }
+    let is_applied_restore = |operation: &&Operation| {
+        operation.actor.channel == Channel::Boot && operation.outcome == Some(Outcome::Applied)
+    };
+    let restored: Vec<&GpuId> =
+        operations.iter().filter(is_applied_restore).flat_map(|it| &it.gpus).map(|gpu| &gpu.plan.gpu).collect();
     let fell_short = |operation: &&Operation| {
-        operation.outcome == Some(Outcome::Partial)
+        // What a reboot cut short no longer matters once its GPU has been restored.
+        let is_unsettled =
+            |gpu: &GpuProgress| gpu.outcome == Some(Outcome::Partial) && !restored.contains(&&gpu.plan.gpu);
+        let is_mixed = operation.gpus.iter().all(|gpu| gpu.outcome != Some(Outcome::Partial));
+        (operation.outcome == Some(Outcome::Partial) && (is_mixed || operation.gpus.iter().any(is_unsettled)))
             || (operation.actor.channel == Channel::Boot && operation.outcome != Some(Outcome::Applied))
     };
     let open = || {
@@ -44,4 +54,53 @@ pub fn run(engine: &std::sync::Arc<Engine>, as_json: bool) -> Done {
 pub fn describe(operation: &Operation) -> String {
     let what = if operation.actor.channel == Channel::Boot { "Restoring" } else { "Closed an interrupted operation" };
     format!("{what}: {}: {}.", operation.summary(), operation.outcome.map_or("", Outcome::word))
+}
+
+pub fn read_only() -> Problem {
+    Problem::new(
+        Code::ReadOnly,
+        "Recovering changes GPUs, and migdeck is read-only.",
+        "To allow it for one GPU, run `migdeck recover --read-only=false --manage N`.",
+    )
+}
+
+/// A notice for each GPU that has an operation open in the journal, other than those in `running`.
+/// A migdeck that may not change the GPU leaves it open, so this can last.
+pub fn open_operations(store: &Store, running: &[Operation]) -> Vec<Problem> {
+    let mut notices = Vec::new();
+    let intents = if store.exists() { store.unfinished().unwrap_or_default() } else { Vec::new() };
+    for intent in intents.iter().filter(|intent| running.iter().all(|known| known.id != intent.operation.id)) {
+        let what = if intent.found.is_trial { "A self-test" } else { "An operation" };
+        for GpuProgress { plan, .. } in intent.operation.gpus.iter().filter(|gpu| gpu.outcome.is_none()) {
+            let message = format!("{what} is running on {}, or was cut short. Before it: {}.", plan.gpu, plan.before);
+            let remedy = format!("If it was cut short, run `migdeck recover --manage {}`.", plan.gpu.index);
+            notices.push(Problem::new(Code::Interrupted, message, remedy));
+        }
+    }
+    notices
+}
+
+pub fn is_paused(daemon: &dyn Console) -> Result<bool, Problem> {
+    Ok(daemon.state()?.nodes.iter().flat_map(|node| &node.problems).any(|problem| problem.code == Code::Paused))
+}
+
+/// Putting back the mode that a self-test has changed can take a reset, which a daemon's open session would block.
+pub fn require_pause_for_open_selftest(engine: &Engine, daemon: &dyn Console) -> Result<(), Problem> {
+    let selftests = engine.store.unfinished()?.into_iter().filter(|intent| intent.found.is_trial);
+    for GpuProgress { plan, .. } in selftests.flat_map(|intent| intent.operation.gpus) {
+        if !plan.changes_mode() || is_paused(daemon)? {
+            continue;
+        }
+        if engine.executor.read(&[&plan.gpu])?.iter().any(|(card, _)| card.identity.resets_for_mode_change()) {
+            return Err(Problem::new(
+                Code::InUse,
+                format!(
+                    "A self-test is open on {}. Putting its mode back takes a reset, which the running daemon would block.",
+                    plan.gpu
+                ),
+                "Run `migdeck pause`, then this command again, then `migdeck resume`.",
+            ));
+        }
+    }
+    Ok(())
 }

@@ -13,12 +13,12 @@ use tempfile::NamedTempFile;
 
 use super::grid::{DIM, GOOD, WARNING};
 use super::output::{json, remark, say, warn};
-use super::{Done, Failed, change, interrupt};
+use super::{Done, Failed, change, interrupt, recover};
 use crate::auth::local;
 use crate::console::{Console, Engine};
 use crate::driver::{Card, DriverError};
 use crate::holds::Clients;
-use crate::selftest::{Check, Progress, Report, Selftest, Verdict};
+use crate::selftest::{Check, Progress, Report, Selftest, Verdict, is_report};
 
 #[derive(Args, Clone, Debug)]
 pub struct SelftestOptions {
@@ -54,17 +54,21 @@ impl SelftestOptions {
             return Err(Problem::new(Code::NotFound, format!("There is no GPU {wanted}."), there).into());
         };
         engine.executor.may_change(&found.id)?;
+        engine.executor.none_unfinished(&[&found.id])?;
         let (card, gpu) = engine.executor.read(&[&found.id])?.remove(0);
         self.check_gpu(engine, &card, &gpu).map_err(|problem| problem.about(&gpu.id))?;
         if let Some(daemon) = daemon {
             self.check_daemon(daemon, &card, &gpu)?;
         }
-        let path = self.report.clone().unwrap_or_else(|| format!("migdeck-selftest-gpu{}.json", gpu.id.index).into());
+        let path = self.report.clone().unwrap_or_else(|| unused_report_name(gpu.id.index));
         // A report that can't be written is found out before the test, and not after it.
         drop(report_draft(&path)?);
         remark(self.announcement(&card, &gpu));
+        gpu.cordon_notice().iter().for_each(|notice| warn(&notice.message));
         if !self.yes {
             confirm()?;
+            // The question may have stood for a long time.
+            daemon.iter().try_for_each(|daemon| self.check_daemon(*daemon, &card, &gpu))?;
         }
 
         let _uninterrupted = interrupt::put_off();
@@ -78,7 +82,7 @@ impl SelftestOptions {
     fn check_gpu(&self, engine: &Engine, card: &Card, gpu: &Gpu) -> Result<(), Problem> {
         let Some(mode) = gpu.mode() else { return Err(planner::no_mig(gpu)) };
         require_idle(gpu)?;
-        if let Some(notice) = gpu.pending_notice() {
+        if let Some(notice) = (Gpu { cordon: None, ..gpu.clone() }).recovery_notice().or(gpu.pending_notice()) {
             return Err(notice);
         }
         if mode == Mode::Off && !self.mode {
@@ -99,13 +103,12 @@ impl SelftestOptions {
         Clients { host, card, gpu }.expected_to_block_mode().map_or(Ok(()), Err)
     }
 
-    /// An agent knows of pods that this process can't see. And any daemon has the driver open.
+    /// An agent knows more of the pods than this process does. And any daemon has the driver open.
     fn check_daemon(&self, daemon: &dyn Console, card: &Card, gpu: &Gpu) -> Result<(), Problem> {
-        let state = daemon.state()?;
-        if state.nodes.iter().flat_map(|node| &node.problems).any(|problem| problem.code == Code::Paused) {
+        if recover::is_paused(daemon)? {
             return Ok(());
         }
-        if let Some(seen) = state.gpus().find(|seen| seen.id.uuid == gpu.id.uuid) {
+        if let Some(seen) = daemon.state()?.gpus().find(|seen| seen.id.uuid == gpu.id.uuid) {
             require_idle(seen).map_err(|problem| problem.about(&gpu.id))?;
         }
         if self.mode && card.identity.resets_for_mode_change() {
@@ -165,8 +168,9 @@ fn conclude(report: &Report, operation: &Operation, path: &Path, as_json: bool) 
     if as_json {
         json(report);
     } else {
+        say("Recorded about this card and driver. Neither answer is a failure.");
         for (question, answer) in &report.observations {
-            say(format_args!("{DIM}{}: {}{DIM:#}", question.words(), if *answer { "yes" } else { "no" }));
+            say(format_args!("  {DIM}{}: {}{DIM:#}", question.words(), if *answer { "yes" } else { "no" }));
         }
         let standing = if report.restored { "The GPU is back as it was." } else { "The GPU is NOT back as it was." };
         say(format_args!("{}. {standing}", report.summary()));
@@ -193,9 +197,21 @@ fn conclude(report: &Report, operation: &Operation, path: &Path, as_json: bool) 
     }
 }
 
+/// An earlier report may show a failure that does not come again, so it is kept.
+fn unused_report_name(index: u32) -> PathBuf {
+    let mut path = PathBuf::from(format!("migdeck-selftest-gpu{index}.json"));
+    let mut number = 1;
+    while path.exists() {
+        number += 1;
+        path = format!("migdeck-selftest-gpu{index}-{number}.json").into();
+    }
+    path
+}
+
 fn report_draft(path: &Path) -> Result<NamedTempFile, Problem> {
-    if path.symlink_metadata().is_ok_and(|existing| !existing.is_file()) {
-        return Err(unwritable(path, "it is not a plain file"));
+    let may_replace = |existing: std::fs::Metadata| existing.is_file() && (existing.len() == 0 || is_report(path));
+    if !path.symlink_metadata().map_or(true, may_replace) {
+        return Err(unwritable(path, "it exists, and is not an earlier report"));
     }
     let directory = std::path::absolute(path).map_err(|cause| unwritable(path, cause))?.with_file_name("");
     let draft = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o644)).tempfile_in(directory);
@@ -209,7 +225,7 @@ fn write_report(report: &Report, path: &Path) -> Result<(), Problem> {
 }
 
 fn unwritable(path: &Path, cause: impl std::fmt::Display) -> Problem {
-    let remedy = "With --report, name a file in a directory that you can write.";
+    let remedy = "With --report, name a new file in a directory that you can write.";
     Problem::bad_request(format!("The report {} can't be written: {cause}.", path.display()), remedy)
 }
 

@@ -7,9 +7,10 @@ use migdeck_shared::{Gpu, Hold, LiveInstance, Mode, Node, Problem, planner};
 use super::grid::{self, BOLD, DIM, WARNING};
 use super::output::{json, say, warn};
 use crate::console::Console;
+use crate::store::Store;
 
 /// Fails only if there is no GPU to show.
-pub fn run(console: &dyn Console, as_json: bool) -> Result<(), Problem> {
+pub fn run(console: &dyn Console, store: &Store, as_json: bool) -> Result<(), Problem> {
     let snapshot = console.state()?;
     if let Some(problem) =
         snapshot.nodes.iter().filter(|node| node.gpus.is_empty()).find_map(|node| node.problems.first())
@@ -25,6 +26,7 @@ pub fn run(console: &dyn Console, as_json: bool) -> Result<(), Problem> {
         node.problems.iter().for_each(warn);
         node.gpus.iter().for_each(|gpu| say(format_args!("\n{}", describe(gpu, snapshot.now_ms).trim_end())));
     }
+    super::recover::open_operations(store, &snapshot.operations).iter().for_each(warn);
     Ok(())
 }
 

@@ -11,7 +11,7 @@ use migdeck_shared::api::{
 use migdeck_shared::capacity::Ledger;
 use migdeck_shared::cordon::not_managed;
 use migdeck_shared::probe::Probe;
-use migdeck_shared::{Code, GpuId, Problem};
+use migdeck_shared::{Code, Gpu, GpuId, Problem};
 use reqwest::blocking::{Client, RequestBuilder};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -156,7 +156,11 @@ impl Capacity for Remote {
     }
 
     fn request(&self, request: &LeaseRequest) -> Result<Answer, Problem> {
-        send(self.post("requests").json(request))
+        // The daemon chooses the GPU, so it may reshape none if it could choose one that this command may not change.
+        let is_off_limits = |gpu: &Gpu| gpu.on_demand && !gpu.read_only && self.may_change(&gpu.id).is_err();
+        let existing_only =
+            request.existing_only || (self.manage != Manage::All && self.state()?.gpus().any(is_off_limits));
+        send(self.post("requests").json(&LeaseRequest { existing_only, ..request.clone() }))
     }
 
     fn answer(&self, id: &str) -> Result<Answer, Problem> {

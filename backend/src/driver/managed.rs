@@ -4,7 +4,7 @@ use std::fs::File;
 use std::time::Duration;
 
 use migdeck_shared::api::GpuSelector;
-use migdeck_shared::{Mig, Profile};
+use migdeck_shared::{Code, Gpu, Mig, Problem, Profile, text};
 use serde::Deserialize;
 
 use super::{Answer, Call, ChangingSession, Driver, DriverError, Event, Identity, Reading, Session, System};
@@ -26,6 +26,18 @@ impl Manage {
             Self::All => true,
             Self::Only(gpus) => gpus.iter().any(|gpu| gpu.selects(index, uuid)),
         }
+    }
+
+    /// A warning of the entries that name none of `gpus`, which are most likely mistyped.
+    pub fn unmatched(&self, gpus: &[Gpu]) -> Option<Problem> {
+        let Self::Only(named) = self else { return None };
+        let is_unmatched = |entry: &&GpuSelector| gpus.iter().all(|gpu| !entry.selects(gpu.id.index, &gpu.id.uuid));
+        let unmatched = text::list(named.iter().filter(is_unmatched), "or");
+        if unmatched.is_empty() || gpus.is_empty() {
+            return None;
+        }
+        let message = format!("--manage names a GPU that is not here: there is no GPU {unmatched}.");
+        Some(Problem::new(Code::NotFound, message, "`nvidia-smi -L` has each GPU's index and its whole UUID."))
     }
 
     pub fn is_none(&self) -> bool {
@@ -132,6 +144,10 @@ impl Session for ManagedSession {
 
     fn events(&self, gpu: u32) -> Answer<Vec<Event>> {
         self.session.events(gpu)
+    }
+
+    fn unread_events(&self) -> Vec<(u32, Event)> {
+        self.session.unread_events()
     }
 
     fn close(&self, patience: Duration) -> bool {

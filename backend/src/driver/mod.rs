@@ -65,6 +65,9 @@ pub trait Session: Send + Sync {
     /// What happened since the last such call in this session. The first call starts the listening.
     fn events(&self, gpu: u32) -> Answer<Vec<Event>>;
 
+    /// What no call has handed on yet, of every GPU that is listened to, by index. It waits for no GPU.
+    fn unread_events(&self) -> Vec<(u32, Event)>;
+
     /// `events` and `read` in one, for watching. The pending mode may be as it was two seconds ago. Only this call
     /// takes utilisation samples.
     fn sample(&self, gpu: u32, profiles: &[(u32, u8)]) -> Answer<(Vec<Event>, Answer<Reading>)> {

@@ -124,6 +124,12 @@ impl Session for SimulatedSession {
         Ok(xids.map(|xid| Event::Xid { code: xid.code, instance: xid.instance }).chain(changed).collect())
     }
 
+    fn unread_events(&self) -> Vec<(u32, Event)> {
+        let listened_to: Vec<u32> = self.heard.lock().keys().copied().collect();
+        let of_gpu = |index: u32| self.events(index).unwrap_or_default().into_iter().map(move |event| (index, event));
+        listened_to.into_iter().flat_map(of_gpu).collect()
+    }
+
     fn close(&self, _patience: Duration) -> bool {
         self.client.lock().take().inspect(|client| client.detach());
         true

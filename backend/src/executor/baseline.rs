@@ -30,15 +30,15 @@ impl Executor {
         {
             return Ok(None);
         }
-        let (gpu, wanted) =
+        let (gpu, baseline) =
             match self.under_lock(&[&sampled.id], Duration::ZERO, |gpus| Ok((gpus[0].clone(), self.note(&gpus[0])?))) {
-                Ok((gpu, baseline)) if baseline.restore_due && self.may_restore(&gpu) => (gpu, baseline.wanted),
+                Ok((gpu, baseline)) if baseline.restore_due && self.may_restore(&gpu) => (gpu, baseline),
                 Err(problem) if !matches!(problem.code, Code::Locked | Code::Interrupted | Code::Paused) => {
                     return Err(problem);
                 }
                 _ => return Ok(None),
             };
-        self.restore(&gpu, &wanted).map(Some)
+        self.restore(&gpu, &baseline).map(Some)
     }
 
     /// Runs `work` on a fresh reading of a GPU that no operation is changing. Pins and adoptions are written so.
@@ -115,6 +115,7 @@ impl Executor {
             new.unadopted = !is_as_wanted && (old.unadopted || !was_emptied);
             (new.restore_due, new.awaits_reset) = (was_emptied && !is_as_wanted && obstacle.is_none(), false);
             new.needs_reboot = false;
+            new.restore_was_cordoned = new.restore_due && gpu.cordon.is_some();
             new.failed_restores = 0;
             new.wanted = if is_as_wanted { now } else { old.wanted };
         }

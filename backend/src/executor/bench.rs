@@ -7,7 +7,9 @@ use migdeck_shared::{Code, ComputeInstance, Gpu, GpuId, LiveInstance, Mig, Mode,
 
 use super::lock::GpuLock;
 use super::{Executor, checks, in_use};
-use crate::driver::{Answer, Call, Card, ChangingSession, DriverError, InstanceReading, InstanceRef, Reading, code};
+use crate::driver::{
+    Answer, Call, Card, ChangingSession, DriverError, Event, InstanceReading, InstanceRef, Reading, code,
+};
 use crate::holds::{Clients, Freshness};
 
 /// How long a child that was stuck in a call gets to die before the GPU is given up on.
@@ -97,6 +99,11 @@ impl<'a> Bench<'a> {
 
     pub fn reading(&self) -> Option<&Reading> {
         self.reading.as_ref()
+    }
+
+    /// Since the last such call in this session.
+    pub fn events(&self) -> Answer<Vec<Event>> {
+        self.session.events(self.card.identity.index)
     }
 
     pub fn clients(&self) -> Clients<'_> {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use migdeck_shared::api::{Channel, EntryKind, GpuProgress, Operation, Outcome, StepStatus};
-use migdeck_shared::{Code, GpuId, GpuPlan, Instance, Mig, Problem, Shape, Step};
+use migdeck_shared::{Code, GpuId, GpuPlan, Instance, Mig, Mode, Problem, Shape, Step};
 
 use super::Executor;
 use super::bench::Bench;
@@ -109,7 +109,10 @@ impl Executor {
         let (now, plan) = (bench.gpu.shape(), progress.plan.clone());
         let was_reset = found.driver_life != self.surveyor.host.driver_life();
         let reached = if found.is_trial {
-            reached_in_trial(&plan, &now)
+            // No instance outlasts a reboot, and only Ampere's mode does. Anything more is someone else's work.
+            let keeps_mode = bench.card().identity.resets_for_mode_change();
+            let is_as_booted = now.layout.is_empty() && (keeps_mode || bench.gpu.mode() == Some(Mode::Off));
+            if was_reset && !is_as_booted { None } else { reached_in_trial(&plan, &now) }
         } else if now.matches(&plan.after) {
             Some(Reached { done: plan.steps.len(), begun: false })
         } else {
@@ -181,7 +184,7 @@ fn reached(plan: &GpuPlan, now: &Shape) -> Option<Reached> {
 }
 
 /// A self-test passes through the same layout more than once, so the layout doesn't tell how far it had got. An undo
-/// goes by what stands, so undoing all the steps is right from any of those layouts, also after a reboot.
+/// goes by what stands, so undoing all the steps is right from any of those layouts.
 fn reached_in_trial(plan: &GpuPlan, now: &Shape) -> Option<Reached> {
     if *now == plan.before {
         return Some(Reached { done: 0, begun: false });

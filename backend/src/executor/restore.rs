@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use migdeck_shared::api::{Actor, Channel, Entry, EntryKind, Operation, Outcome};
-use migdeck_shared::{Code, Gpu, GpuId, Problem, Shape, Step, planner};
+use migdeck_shared::{Code, Gpu, GpuId, Problem, Step, planner};
 
 use super::{Executor, LOCK_PATIENCE};
 use crate::clock::now_ms;
@@ -11,6 +11,10 @@ use crate::store::Baseline;
 
 /// The wait after each failed restore. A GPU may not be ready just after boot. After the last, migdeck gives up.
 const RETRY_DELAYS_S: [u64; 8] = [2, 5, 15, 30, 60, 120, 300, 600];
+/// So many retries fit into the minute for which the daemon holds schedulers back.
+const RETRIES_BEFORE_READY: u8 = 4;
+/// How often a late restore asks the schedulers again.
+const CONSENT_INTERVAL: Duration = Duration::from_secs(10);
 
 impl Executor {
     /// Whether a restore that is due may be tried now. One that may not stays due.
@@ -25,7 +29,8 @@ impl Executor {
         failed.iter().any(|uuid| self.store.baseline(uuid).ok().flatten().is_some_and(|baseline| baseline.restore_due))
     }
 
-    pub(super) fn restore(&self, gpu: &Gpu, wanted: &Shape) -> Result<Operation, Problem> {
+    pub(super) fn restore(&self, gpu: &Gpu, baseline: &Baseline) -> Result<Operation, Problem> {
+        let wanted = &baseline.wanted;
         let actor = Actor::migdeck(Channel::Boot);
         let mut plan = match planner::plan(gpu, &wanted.target()) {
             Ok(plan) => plan,
@@ -45,6 +50,12 @@ impl Executor {
             if let Step::Create { instance } = step {
                 *instance = wanted.layout.get(&instance.place).unwrap_or(instance).clone();
             }
+        }
+        // A restore at boot needs nobody's consent. By the time of a late one, a scheduler may have given the GPU away.
+        let is_late = baseline.restore_was_cordoned || baseline.failed_restores > RETRIES_BEFORE_READY;
+        if is_late && let Err(problem) = self.guard(std::slice::from_ref(&plan)) {
+            self.restore_retry_at.lock().insert(gpu.id.uuid.clone(), Instant::now() + CONSENT_INTERVAL);
+            return Err(problem.about(format_args!("{} is not restored yet", gpu.id)));
         }
         let operation = self.apply_unreviewed(vec![plan], actor, Some("Restoring the last applied layout".into()))?;
         if has_failed(&operation) {

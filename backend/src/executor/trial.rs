@@ -13,7 +13,7 @@ use super::change::Change;
 use super::lock::GpuLock;
 use super::{Executor, checks, recovery};
 use crate::clock::now_ms;
-use crate::driver::{Card, Reading, Session};
+use crate::driver::{Card, Event, Reading, Session};
 use crate::holds::Host;
 use crate::random;
 use crate::store::{Found, Intent};
@@ -105,6 +105,11 @@ impl Trial<'_, '_> {
 
     pub fn read(&mut self) -> Result<(), Problem> {
         self.bench.read()
+    }
+
+    /// What the driver has reported since the last such call, or since the last change of mode.
+    pub fn events(&self) -> Result<Vec<Event>, Problem> {
+        Ok(self.bench.events()?)
     }
 
     /// The profile table as the driver gives it now, uncorrected.

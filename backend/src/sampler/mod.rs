@@ -127,6 +127,7 @@ impl Sampler {
             .iter_mut()
             .filter(|slot| gpu.is_none_or(|uuid| slot.gpu.id.uuid == uuid))
             .for_each(|slot| slot.turn += 1);
+        links.iter().for_each(|link| rounds::collect_events(&self.shared, &mut state, link));
         // A session that is stuck on another GPU is no reason to hold up a change to this one.
         let patience = if gpu.is_some() { Duration::ZERO } else { LETTING_GO };
         MutexGuard::unlocked(&mut state, || links.into_iter().for_each(|link| _ = link.session.close(patience)));

@@ -113,6 +113,7 @@ fn read(shared: &Shared, link: &Arc<Link>, index: usize, mut reader: Reader, tur
     let mut events = Vec::new();
     let answer = reader.read(link, index as u32, &shared.surveyor, &mut events);
     if matches!(answer, Err(DriverError::Timeout { .. })) {
+        collect_events(shared, &mut shared.state.lock(), link);
         // Another try would only strand another process in the kernel, so this GPU waits until the last has gone.
         while !link.session.close(Duration::from_secs(1)) {}
     }
@@ -142,6 +143,16 @@ fn read(shared: &Shared, link: &Arc<Link>, index: usize, mut reader: Reader, tur
     drop(guard);
 }
 
+/// Takes the events that a session still has, before it is closed.
+pub(super) fn collect_events(shared: &Shared, state: &mut MutexGuard<'_, State>, link: &Link) {
+    for (index, event) in MutexGuard::unlocked(state, || link.session.unread_events()) {
+        if let Some(slot) = state.slots.get_mut(index as usize) {
+            slot.hear(&[event]);
+        }
+        record_errors(shared, state, index as usize);
+    }
+}
+
 fn record_errors(shared: &Shared, state: &mut MutexGuard<'_, State>, index: usize) {
     let Some(slot) = state.slots.get_mut(index).filter(|slot| !slot.errors.unrecorded.is_empty()) else { return };
     let id = slot.gpu.id.clone();
@@ -150,6 +161,8 @@ fn record_errors(shared: &Shared, state: &mut MutexGuard<'_, State>, index: usiz
     if let Some(slot) = state.slots.get_mut(index) {
         slot.errors.unrecorded.append(&mut records);
         if cordon.is_some() {
+            // A read that is under way may not have the cordon.
+            slot.turn += 1;
             slot.gpu.cordon = cordon;
         }
     }

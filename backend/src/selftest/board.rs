@@ -80,6 +80,12 @@ fn placements(starts: &[u8], size: u8) -> Placements {
     Placements { starts: starts.iter().map(|&start| start.into()).collect(), size: size.into() }
 }
 
+/// Whether a file is the report of some self-test.
+pub fn is_report(path: &Path) -> bool {
+    let saved = input::read_text(path).ok().and_then(|text| serde_json::from_str::<serde_json::Value>(&text).ok());
+    saved.is_some_and(|saved| saved["format"] == FORMAT)
+}
+
 /// The board in a self-test's report.
 pub fn load(path: &Path) -> Result<sim::Board, Problem> {
     #[derive(Deserialize)]

@@ -12,13 +12,15 @@ mod report;
 use std::collections::HashMap;
 
 use migdeck_shared::api::{Actor, Operation, Outcome};
-use migdeck_shared::{Code, Gpu, Problem, Profile};
+use migdeck_shared::cordon::recovery_reason;
+use migdeck_shared::{Code, Gpu, Problem, Profile, Xid};
 
-pub use board::load as load_board;
+pub use board::{is_report, load as load_board};
 pub use job::{COMMAND as JOB_COMMAND, run as run_job};
 pub use report::{Check, Question, Report, Verdict};
 
 use crate::clock::now_ms;
+use crate::driver::Event;
 use crate::executor::{Executor, Trial};
 
 /// Whoever watches the test.
@@ -111,6 +113,8 @@ impl Run<'_, '_, '_> {
         self.report.board = board::describe(self.trial.card(), empty.telemetry.memory.map(|memory| memory.total_mib));
         self.compare_tables(board);
 
+        // The first call starts the listening.
+        self.trial.events()?;
         let cases = cases::all(&empty, board);
         let depth = self.trial.depth();
         for (done, case) in cases.iter().enumerate() {
@@ -122,7 +126,20 @@ impl Run<'_, '_, '_> {
             self.record(&name, result.and(undone.clone().map_err(Stop::from)))?;
             undone?;
         }
-        Ok(())
+        let errors = self.check_no_errors();
+        self.record("Raise no hardware error", errors)
+    }
+
+    fn check_no_errors(&mut self) -> Result<(), Stop> {
+        let mut errors = Vec::new();
+        for event in self.trial.events()? {
+            if let Event::Xid { code, .. } = event {
+                errors.push(format!("The driver reported {}.", Xid { code, at_ms: now_ms(), place: None }));
+            }
+        }
+        self.trial.read()?;
+        errors.extend(self.trial.gpu().recovery.map(|recovery| format!("{}.", recovery_reason(recovery))));
+        expect(errors.is_empty(), || errors.join(" "))
     }
 
     fn record(&mut self, name: &str, result: Result<(), Stop>) -> Result<(), Problem> {

@@ -24,6 +24,9 @@ pub struct Baseline {
     pub needs_reboot: bool,
     /// The GPU was emptied, and has not been restored yet.
     pub restore_due: bool,
+    /// The restore that is due has had to wait for a cordon.
+    #[serde(default)]
+    pub restore_was_cordoned: bool,
     /// How often the restore that is due has failed.
     #[serde(default)]
     pub failed_restores: u8,
@@ -42,6 +45,7 @@ impl Baseline {
             awaits_reset: false,
             needs_reboot: false,
             restore_due: false,
+            restore_was_cordoned: false,
             failed_restores: 0,
             has_other_manager: false,
             restores,

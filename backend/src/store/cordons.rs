@@ -20,7 +20,12 @@ impl Store {
             let cordon = match get(db, gpu)? {
                 Some(old) if cordon.recovery.is_none() => Cordon { recovery: old.recovery, ..cordon },
                 Some(old) if old.recovery >= cordon.recovery => return Ok(old),
-                _ => cordon,
+                // Whoever lifts it must see that it stood for another reason too.
+                Some(old) => Cordon {
+                    reason: format!("{}; before that, by {}: {}", cordon.reason, old.by, old.reason),
+                    ..cordon
+                },
+                None => cordon,
             };
             db.execute("INSERT OR REPLACE INTO cordons VALUES (?, ?)", [gpu, &serde_json::to_string(&cordon)?])?;
             audit::append(db, entry)?;

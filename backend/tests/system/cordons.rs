@@ -1,5 +1,8 @@
 //! Cordons, and the Xid errors that set them.
 
+use std::time::Duration;
+
+use migdeck::driver::nvml::Nvml;
 use migdeck_shared::api::EntryKind;
 use migdeck_sim::{Machine, Xid, code};
 use serde_json::json;
@@ -160,8 +163,56 @@ fn a_recovery_that_the_driver_asks_for_cordons_the_gpu_even_if_its_xid_was_misse
     assert!(doctor.code == Some(1) && doctor.out.contains("needs a reset"), "{doctor:?}");
     let _daemon = Daemon::start(&rig, &[]);
     until_recorded(&rig, "Cordoned GPU 0", 1);
-    rig.migdeck(&["gpu", "0", "uncordon"]).succeeded();
+    assert!(rig.migdeck(&["gpu", "0", "uncordon"]).err.contains("needs a reset"));
     rig.migdeck(&["doctor"]).failed_with(&["1 check failed"]);
     raise(&rig, 0, 119);
     until_recorded(&rig, "Cordoned GPU 0", 2);
+}
+
+#[test]
+fn an_xid_is_not_lost_in_a_flood_or_when_the_session_is_closed() {
+    let rig = Rig::new(&["a30", "a30"]);
+    let _daemon = Daemon::start(&rig, &[]);
+    rig.migdeck(&["gpu", "0", "cordon", "--reason", "A noisy fan"]).succeeded();
+    rig.edit(|machine| machine.xids.extend(vec![Xid { gpu: 0, code: 13, instance: None }; 2000]));
+    raise(&rig, 0, 48);
+    until_recorded(&rig, "Cordoned GPU 0", 2);
+    assert!(rig.migdeck(&["status"]).succeeded().contains(": A noisy fan. Reset the GPU"));
+
+    // A pause closes the sampler's session just as a change does.
+    raise(&rig, 1, 95);
+    rig.migdeck(&["pause"]).succeeded();
+    until_recorded(&rig, "Cordoned GPU 1", 1);
+}
+
+#[test]
+fn an_xid_is_not_lost_with_the_session_of_a_gpu_that_hangs() {
+    let rig = Rig::new(&["a30"]);
+    rig.migdeck(&["recover"]).succeeded();
+    let engine = rig.engine(Box::new(Nvml { deadline: Duration::from_secs(5), ..rig.nvml() }));
+    engine.sampler().snapshot();
+    rig.edit(|machine| {
+        machine.xids.push(Xid { gpu: 0, code: 119, instance: None });
+        machine.gpus[0].hanging = true;
+    });
+    until_recorded(&rig, "Cordoned GPU 0", 1);
+    rig.edit(|machine| machine.gpus[0].hanging = false);
+}
+
+#[test]
+fn a_restore_that_waited_for_a_cordon_also_waits_until_slurm_has_drained_the_node() {
+    let rig = Rig::new(&["h100: 3g.40gb@4"]);
+    rig.migdeck(&["recover"]).succeeded();
+    rig.migdeck(&["gpu", "0", "cordon", "--reason", "repair"]).succeeded();
+    rig.edit(Machine::reboot);
+    rig.migdeck(&["recover"]).succeeded();
+    let conf = rig.host_file("etc/slurm/slurm.conf", "no configuration");
+    let job_step = rig.host_file("proc/77/comm", "slurmstepd\n");
+    rig.host_file("proc/77/cmdline", "slurmstepd: [7.0]");
+    rig.migdeck(&["gpu", "0", "uncordon"]).succeeded();
+    rig.migdeck(&["recover"]).failed_with(&["GPU 0 is not restored yet", "Slurm"]);
+    assert_eq!(rig.calls().len(), 0);
+    std::fs::remove_file(conf).and(std::fs::remove_file(job_step)).unwrap();
+    rig.migdeck(&["recover"]).succeeded();
+    assert_eq!(rig.shown(0), "3g.40gb@4");
 }

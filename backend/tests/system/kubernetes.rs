@@ -146,6 +146,9 @@ fn a_pods_instance_is_never_idle_however_the_kubelet_names_it() {
         let goal = site.outcome(&format!("{naming:?}"));
         assert!(goal["outcome"] == "refused" && goal["message"].as_str().unwrap().contains(cause), "{goal}");
     }
+    run(&mut site.cluster.on_node(&site.node, &["pause"])).succeeded();
+    run(&mut site.cluster.on_node(&site.node, &["selftest", "--gpu", "0", "--yes"]))
+        .failed_with(&["pod default/sleeper"]);
     assert_eq!(site.node.simulator.calls().unwrap().len(), 0);
 }
 

@@ -5,7 +5,7 @@ use migdeck_sim::Machine;
 use serde_json::json;
 
 use crate::daemon::{Daemon, token};
-use crate::rig::{Rig, kill_at};
+use crate::rig::{Rig, eventually, kill_at};
 
 const EMPTY_BOTH: &str = "devices: all, mig-enabled: true, mig-devices: {}";
 
@@ -46,7 +46,7 @@ fn it_is_read_from_a_flag_or_the_file_in_each_form() {
     for wrong in ["", "all,1", "first", "-1", "0-2"] {
         rig.migdeck(&["status", &format!("--manage={wrong}")]).failed_with(&["write all, none, or GPU indices"]);
     }
-    assert!(rig.migdeck(&["doctor", "--manage", "7"]).succeeded().contains("names none of this machine's GPUs"));
+    assert!(rig.migdeck(&["doctor", "--manage", "0,7"]).succeeded().contains("there is no GPU 7"));
 }
 
 #[test]
@@ -55,7 +55,8 @@ fn a_change_that_touches_an_unmanaged_gpu_is_refused_whole() {
     let both = ["apply", "-f", rig.config(&[EMPTY_BOTH]), "--manage", "1"];
     rig.migdeck(&both).failed_with(&["GPU 0 is read-only, because --manage does not name it"]);
 
-    let daemon = Daemon::start(&rig, &[]);
+    let daemon = Daemon::start(&rig, &["--on-demand", "0"]);
+    rig.migdeck(&["request", "--no-wait", "--profile", "4g.24gb", "--manage", "1"]).failed_with(&["4g.24gb"]);
     rig.migdeck(&both).failed_with(&["GPU 0 is read-only"]);
     rig.migdeck(&[&both[..], &["--when-idle"]].concat()).failed_with(&["GPU 0 is read-only"]);
     drop(daemon);
@@ -93,4 +94,14 @@ fn restores_and_recoveries_wait_for_a_migdeck_that_manages_the_gpu() {
     assert_eq!(rig.shown(0), "1g.6gb@0[]");
     rig.migdeck(&["recover"]).succeeded();
     assert_eq!(rig.shown(0), "1g.6gb@0");
+}
+
+#[test]
+fn an_outside_change_can_be_adopted_while_read_only() {
+    let rig = Rig::new(&["a30"]);
+    let _daemon = Daemon::start(&rig, &["--manage", "none"]);
+    rig.edit(|machine| migdeck_sim::scene::add(machine, 0, "2g.12gb@0").unwrap());
+    eventually("the notice", || rig.migdeck(&["status"]).out.contains("gpu 0 adopt").then_some(()));
+    rig.migdeck(&["gpu", "0", "adopt", "--manage", "none"]).succeeded();
+    assert!(!rig.migdeck(&["status"]).succeeded().contains("adopt"));
 }

@@ -67,6 +67,7 @@ fn a_full_size_compute_instance_is_created_without_a_placement() {
     rig.edit(|machine| machine.quirks.refuses_compute_placement = true);
     let operation = change(&nvml_console(&rig), &[ask(0, "1g.20gb@0 3g.40gb@4")]);
     assert_eq!(operation.outcome, Some(Outcome::Applied));
+    assert!(rig.simulator.calls().unwrap().iter().all(|call| call.result == code::SUCCESS));
 }
 
 #[test]

@@ -94,6 +94,8 @@ fn rows(rig: &Rig, daemon: &Daemon, root: &str, who: Role) -> Vec<Row> {
         ),
         act(Operator, json!({"kind": "pin", "gpu": 0, "start": 0, "note": "kept"})),
         act(Operator, json!({"kind": "unpin", "gpu": 0, "start": 0})),
+        act(Operator, json!({"kind": "cordon", "gpu": 0, "reason": "repair"})),
+        act(Operator, json!({"kind": "uncordon", "gpu": 0})),
         act(Operator, json!({"kind": "adopt", "gpu": 0})),
         act(Admin, json!({"kind": "set_restore", "gpu": 0, "on": false})),
         act(Admin, json!({"kind": "pause"})),

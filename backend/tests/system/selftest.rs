@@ -115,9 +115,8 @@ fn it_records_what_the_driver_does_where_no_source_says() {
 #[test]
 fn it_fails_on_a_driver_that_misbehaves_and_still_puts_the_gpu_back() {
     type Misbehave = fn(&mut Machine);
-    let cases: [(Misbehave, &str); 6] = [
+    let cases: [(Misbehave, &str); 5] = [
         (|machine| machine.quirks.allows_overlap = true, "which migdeck's rules forbid"),
-        (|machine| machine.quirks.refuses_compute_placement = true, "Split 2g.12gb into 1c + 1c"),
         (|machine| machine.faults.push(Fault::at(6, Effect::Ignore)), "The driver reported success, but"),
         (|machine| machine.faults.push(Fault::at(6, Effect::Fail(code::UNKNOWN))), "NVML error 999"),
         (|machine| machine.faults.push(Fault::at(4, Effect::Fail(code::UNKNOWN))), "Destroying the compute instance"),
@@ -131,6 +130,65 @@ fn it_fails_on_a_driver_that_misbehaves_and_still_puts_the_gpu_back() {
         assert!(checks_with(&rig, "surprise").concat().contains(surprise));
         assert_eq!([&report(&rig)["passed"], &report(&rig)["restored"]], [false, true]);
     }
+}
+
+#[test]
+fn it_fails_on_a_driver_that_takes_no_compute_placement_and_brings_a_split_back() {
+    let rig = Rig::new(&["h100: 2g.20gb@0[1,1] 3g.40gb@4[2,1]"]);
+    rig.edit(|machine| machine.quirks.refuses_compute_placement = true);
+    selftest(&rig, &[]).failed_with(&["surprise Split 7g.80gb"]);
+    assert_eq!(rig.shown(0), "2g.20gb@0[1,1] 3g.40gb@4[2,1]");
+    assert_eq!(report(&rig)["observations"]["compute_instance_takes_given_placement"], false);
+}
+
+#[test]
+fn it_fails_on_a_hardware_error_and_does_not_start_while_a_reset_is_needed() {
+    let rig = Rig::new(&["a30"]);
+    rig.fault(Fault::at(9, Effect::Stall { after_work: true }));
+    std::thread::scope(|scope| {
+        let running = scope.spawn(|| selftest(&rig, &[]));
+        eventually("the call", || rig.is_stalled().then_some(()));
+        rig.edit(|machine| {
+            machine.xids.push(migdeck_sim::Xid { gpu: 0, code: 119, instance: None });
+            machine.gpus[0].recovery_action = 1;
+            machine.stalled = false;
+        });
+        running.join().unwrap().failed_with(&["Xid 119", "needs a reset"]);
+    });
+    let calls = rig.calls().len();
+    selftest(&rig, &[]).failed_with(&["needs a reset"]);
+    assert_eq!(rig.calls().len(), calls);
+}
+
+#[test]
+fn after_a_crash_beside_a_read_only_daemon_each_message_leads_to_the_recovery() {
+    let rig = Rig::new(&["a30: off"]);
+    let _daemon = Daemon::start(&rig, &["--manage", "none"]);
+    rig.migdeck(&["pause"]).succeeded();
+    kill_at(&rig, &[&SELFTEST[..], &["--mode"]].concat(), 12, true);
+    rig.migdeck(&["resume"]).succeeded();
+    let status = rig.migdeck(&["status"]).err;
+    assert!(status.contains("A self-test is running on GPU 0") && status.contains("recover --manage 0"), "{status}");
+    rig.migdeck(&["recover", "--manage", "none"]).failed_with(&["--manage N"]);
+    rig.migdeck(&["recover", "--manage", "0"]).failed_with(&["Run `migdeck pause`"]);
+    rig.migdeck(&["pause"]).succeeded();
+    rig.migdeck(&["recover", "--manage", "0"]).succeeded();
+    assert_eq!(rig.shown(0), "off");
+}
+
+#[test]
+fn what_another_tool_makes_after_a_reboot_is_not_taken_for_the_tests_work() {
+    let rig = Rig::new(&["h100: off"]);
+    kill_at(&rig, &[&SELFTEST[..], &["--mode"]].concat(), 2, true);
+    let at_crash = rig.shown(0);
+    rig.edit(|machine| {
+        machine.reboot();
+        machine.gpus[0].mig = true;
+        machine.gpus[0].pending_mig = true;
+        migdeck_sim::scene::add(machine, 0, &at_crash).unwrap();
+    });
+    rig.migdeck(&["recover"]).failed_with(&["What stands now"]);
+    assert_eq!(rig.shown(0), "1g.10gb@0");
 }
 
 #[test]
@@ -148,6 +206,7 @@ fn it_stops_for_a_process_that_arrives_and_leaves_its_instance_alone() {
 #[test]
 fn it_makes_no_call_unless_it_may_and_is_told_to() {
     let rig = Rig::new(&["a30: 1g.6gb@0", "a30: 1g.6gb@0!", "a30: off", "t4"]);
+    std::fs::write(rig.path("notes.txt"), "precious").unwrap();
     for (arguments, words) in [
         ("--gpu 0 --yes --read-only", "migdeck is read-only"),
         ("--gpu 0 --yes --manage none", "migdeck is read-only"),
@@ -157,6 +216,7 @@ fn it_makes_no_call_unless_it_may_and_is_told_to() {
         ("--gpu 3 --yes --mode", "does not support MIG"),
         ("--gpu 4 --yes", "There is no GPU 4"),
         ("--gpu 0 --yes --report nowhere/report.json", "can't be written"),
+        ("--gpu 0 --yes --report notes.txt", "is not an earlier report"),
         ("--gpu 0", "destroy its 1 idle instance"),
     ] {
         run(rig.command(&["selftest"]).args(arguments.split(' '))).failed_with(&[words]);
@@ -234,7 +294,7 @@ fn after_a_power_failure_in_the_middle_the_next_start_puts_the_gpu_back() {
         let before = rig.shown(0);
         kill_at(&rig, &[&SELFTEST[..], &["--mode"]].concat(), 12, true);
         rig.edit(Machine::reboot);
-        drop(Daemon::start(&rig, &[]));
+        rig.migdeck(&["recover"]).succeeded();
         assert_eq!(rig.shown(0), before, "{gpu}");
     }
 }

@@ -200,8 +200,9 @@ fn recent_operations(doctor: &Doctor<'_>) -> Value {
 }
 
 fn operation(entry: &Entry) -> Value {
-    // A refusal can quote its caller, and a partial change names whatever kept it from being undone.
-    let may_name_people = entry.kind == EntryKind::Refusal || entry.outcome == Some(Outcome::Partial);
+    // A refusal can quote its caller or name a pod, and a partial change names whatever kept it from being undone.
+    let may_name_people =
+        entry.kind == EntryKind::Refusal || matches!(entry.outcome, Some(Outcome::Refused | Outcome::Partial));
     let problem =
         |problem: &Problem| if may_name_people { json!({"code": problem.code}) } else { driver_problem(problem) };
     let change = entry.change.as_ref().map(|change| {

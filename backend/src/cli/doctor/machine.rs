@@ -81,16 +81,7 @@ fn check_privileges(findings: &mut Findings, node: &Node, host: &Host, mut missi
         ));
     }
     let managed: Vec<u32> = node.gpus.iter().filter(|gpu| !gpu.read_only).map(|gpu| gpu.id.index).collect();
-    if !node.read_only && managed.is_empty() {
-        let problem = Problem::new(
-            Code::ReadOnly,
-            "--manage names none of this machine's GPUs, so all are read-only.",
-            "`migdeck status` has their indices.",
-        );
-        findings.check("privileges", Level::Warning, [problem], None);
-        return findings.check("privileges", Level::Error, missing, None);
-    }
-    let fine = if node.read_only {
+    let fine = if managed.is_empty() {
         "migdeck is read-only, and needs none to change MIG.".into()
     } else if managed.len() < node.gpus.len() {
         format!("migdeck may change MIG on {} only.", text::gpus(managed))

@@ -57,6 +57,7 @@ fn check_all(node: &Node, settings: &Settings, store: &Store) -> Findings {
     let host = Host::new(&settings.host_root);
     let mut findings = Findings::default();
     machine::check(&mut findings, node, &host);
+    findings.check("privileges", Level::Warning, settings.manage.unmatched(&node.gpus), None);
     findings.check(
         "other managers",
         Level::Warning,
@@ -89,15 +90,8 @@ fn check_all(node: &Node, settings: &Settings, store: &Store) -> Findings {
         data_directory(settings, store).err(),
         Some(format!("{} {state}.", store.path().display())),
     );
-    findings.check("operations", Level::Warning, unfinished_operations(store), None);
+    findings.check("operations", Level::Warning, super::recover::open_operations(store, &[]), None);
     findings
-}
-
-/// A migdeck that is read-only leaves these open, so they can last.
-fn unfinished_operations(store: &Store) -> Vec<Problem> {
-    let intents = if store.exists() { store.unfinished().unwrap_or_default() } else { Vec::new() };
-    let gpus = intents.iter().flat_map(|intent| &intent.operation.gpus).filter(|gpu| gpu.outcome.is_none());
-    gpus.map(|gpu| crate::executor::unfinished().about(&gpu.plan.gpu)).collect()
 }
 
 fn data_directory(settings: &Settings, store: &Store) -> Result<(), Problem> {

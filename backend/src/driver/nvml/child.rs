@@ -22,6 +22,9 @@ use super::protocol::{Message, Query};
 use super::{Nvml, worker};
 use crate::driver::{Answer, Call, ChangingSession, DriverError, Event, Identity, Reading, Session, System};
 
+/// They are collected just before a session is closed, which must not wait for a driver that hangs.
+const UNREAD_EVENTS_TIMEOUT: Duration = Duration::from_secs(2);
+
 /// The callers who wait for an answer. `None` once the child has stopped answering.
 type Waiting = Arc<Mutex<Option<HashMap<u64, Sender<Message>>>>>;
 
@@ -76,13 +79,17 @@ impl ChildSession {
     }
 
     fn ask<T: DeserializeOwned>(&self, query: Query) -> Answer<T> {
+        self.ask_within(self.deadline, query)
+    }
+
+    fn ask_within<T: DeserializeOwned>(&self, deadline: Duration, query: Query) -> Answer<T> {
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
         let (sender, receiver) = mpsc::channel();
         self.waiting.lock().as_mut().map(|waiting| waiting.insert(id, sender));
         Message::new(id, &query).send(&mut *self.socket.lock()).map_err(|_| self.gone())?;
-        match receiver.recv_timeout(self.deadline) {
+        match receiver.recv_timeout(deadline) {
             Ok(answer) => answer.decode()?,
-            Err(RecvTimeoutError::Timeout) => Err(DriverError::Timeout { seconds: self.deadline.as_secs() }),
+            Err(RecvTimeoutError::Timeout) => Err(DriverError::Timeout { seconds: deadline.as_secs() }),
             Err(RecvTimeoutError::Disconnected) => Err(self.gone()),
         }
     }
@@ -119,6 +126,10 @@ impl Session for ChildSession {
 
     fn events(&self, gpu: u32) -> Answer<Vec<Event>> {
         self.ask(Query::Events { gpu })
+    }
+
+    fn unread_events(&self) -> Vec<(u32, Event)> {
+        self.ask_within(UNREAD_EVENTS_TIMEOUT, Query::UnreadEvents).unwrap_or_default()
     }
 
     fn sample(&self, gpu: u32, profiles: &[(u32, u8)]) -> Answer<(Vec<Event>, Answer<Reading>)> {

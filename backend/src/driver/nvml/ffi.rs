@@ -240,8 +240,10 @@ impl RawInstance<'_> {
             self.lib,
             nvmlGpuInstanceCreateComputeInstanceWithPlacement(self.handle, profile_id, &placement, &mut null_mut())
         ) {
-            // Otherwise an old driver could destroy but never undo. The read-back judges where it went.
-            Err(code::NOT_SUPPORTED | code::FUNCTION_NOT_FOUND) => self.create_compute_anywhere(profile_id),
+            // Otherwise a driver that takes no placement could destroy but never undo. The read-back judges where it went.
+            Err(code::NOT_SUPPORTED | code::FUNCTION_NOT_FOUND | code::INVALID_ARGUMENT) => {
+                self.create_compute_anywhere(profile_id)
+            }
             answer => answer,
         }
     }

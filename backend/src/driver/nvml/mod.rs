@@ -4,6 +4,7 @@
 //! a call that hangs or crashes, and let go of the driver for a reset.
 
 mod child;
+mod events;
 mod ffi;
 mod monitor;
 mod process;

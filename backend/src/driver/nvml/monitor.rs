@@ -1,17 +1,14 @@
-//! What a session keeps of one GPU between reads: utilisation samples, its event set and its status.
+//! What a session keeps of one GPU between reads: utilisation samples and its status.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use migdeck_shared::{Mig, Telemetry};
-use nvml_wrapper::bitmasks::event::EventTypes;
+use nvml_wrapper::Device;
 use nvml_wrapper::enums::gpm::GpmMetricId;
 use nvml_wrapper::gpm::{GpmSample, gpm_metrics_get};
-use nvml_wrapper::{Device, EventSet, Nvml};
-use nvml_wrapper_sys::bindings::nvmlEventData_t;
 
-use super::ffi;
-use crate::driver::{Answer, Event, InstanceReading};
+use crate::driver::{Answer, InstanceReading};
 
 /// GPM needs its two samples more than 100 ms apart.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(120);
@@ -31,8 +28,6 @@ struct Sampled {
 pub struct Monitor {
     has_gpm: Option<bool>,
     samples: HashMap<Key, Sampled>,
-    /// The inner `None` is a driver that offers no events.
-    events: Option<Option<EventSet<'static>>>,
     status: Option<KnownStatus>,
 }
 
@@ -55,13 +50,13 @@ impl Monitor {
     /// gauges at all, so only a pending mode can change with no sign.
     pub fn status(
         &mut self,
-        events: &[Event],
+        has_events: bool,
         gauges: &Telemetry,
         ask: impl FnOnce() -> Answer<Status>,
     ) -> Answer<Status> {
         let had = [gauges.utilisation_percent.is_some(), gauges.temperature_c.is_some()];
         let known = match self.status.take() {
-            Some(known) if events.is_empty() && known.had == had && known.at.elapsed() < MODE_LASTS => known,
+            Some(known) if !has_events && known.had == had && known.at.elapsed() < MODE_LASTS => known,
             _ => KnownStatus { at: Instant::now(), status: ask()?, had },
         };
         Ok(self.status.insert(known).status)
@@ -94,27 +89,4 @@ impl Monitor {
             self.samples.insert(key, sampled);
         }
     }
-
-    pub fn events(&mut self, device: &Device<'static>) -> Vec<Event> {
-        self.events.get_or_insert_with(|| listen(device));
-        self.waiting_events(device.nvml())
-    }
-
-    /// This needs no handle, so a GPU that is lost still delivers the Xid that says so.
-    pub fn waiting_events(&self, nvml: &Nvml) -> Vec<Event> {
-        let Some(Some(set)) = &self.events else { return Vec::new() };
-        let waiting = std::iter::from_fn(|| ffi::next_event(nvml.lib(), set).ok()).take(64);
-        let event = |data: nvmlEventData_t| match data.eventType & EventTypes::CRITICAL_XID_ERROR.bits() {
-            0 => Event::MigChanged,
-            _ => Event::Xid { code: data.eventData, instance: Some(data.gpuInstanceId).filter(|&id| id != u32::MAX) },
-        };
-        waiting.map(event).collect()
-    }
-}
-
-fn listen(device: &Device<'static>) -> Option<EventSet<'static>> {
-    // One unsupported bit would register nothing.
-    let wanted =
-        (EventTypes::CRITICAL_XID_ERROR | EventTypes::MIG_CONFIG_CHANGE) & device.supported_event_types().ok()?;
-    device.register_events(wanted, device.nvml().create_event_set().ok()?).ok()
 }

@@ -20,6 +20,7 @@ pub enum Query {
     Profiles { gpu: u32 },
     Read { gpu: u32, profiles: Vec<(u32, u8)> },
     Events { gpu: u32 },
+    UnreadEvents,
     Sample { gpu: u32, profiles: Vec<(u32, u8)>, with_utilisation: bool },
     Change { gpu: u32, call: Call },
 }

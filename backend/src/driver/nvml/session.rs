@@ -11,6 +11,7 @@ use nvml_wrapper_sys::bindings::nvmlComputeInstancePlacement_t;
 use nvml_wrapper_sys::bindings::nvmlGpuVirtualizationMode_NVML_GPU_VIRTUALIZATION_MODE_PASSTHROUGH;
 use parking_lot::Mutex;
 
+use super::events::Events;
 use super::ffi::{self, ProcessList, Raw, RawDevice, RawInstance};
 use super::monitor::{Monitor, Status};
 use super::telemetry::{memory, recovery_action, telemetry};
@@ -26,6 +27,7 @@ pub struct NvmlSession {
     nvml: &'static Nvml,
     /// A session for changes asks every MIG device for its processes too.
     changing: bool,
+    pub events: Events,
     gpus: Mutex<HashMap<u32, Arc<Mutex<Kept>>>>,
 }
 
@@ -66,7 +68,7 @@ impl NvmlSession {
     pub fn open(library: &OsStr, changing: bool) -> Answer<Self> {
         // The session lasts as long as the process.
         let nvml = Box::leak(Box::new(Nvml::builder().lib_path(library).init().doing("opening the driver")?));
-        Ok(Self { nvml, changing, gpus: Mutex::default() })
+        Ok(Self { nvml, changing, events: Events::new(nvml), gpus: Mutex::default() })
     }
 
     pub fn system(&self) -> Answer<System> {
@@ -150,18 +152,23 @@ impl NvmlSession {
         profiles: &[(u32, u8)],
         with_utilisation: bool,
     ) -> Answer<(Vec<Event>, Answer<Reading>)> {
+        let reading = self.sample_reading(index, profiles, with_utilisation);
+        // They are taken only now, so that a reading that hangs leaves them to be collected.
+        Ok((self.events.take(index), reading))
+    }
+
+    fn sample_reading(&self, index: u32, profiles: &[(u32, u8)], with_utilisation: bool) -> Answer<Reading> {
+        let has_events = self.events.has_unread(index);
+        let device = self.device(index)?;
+        self.events.listen(index, &device);
         let kept = self.kept(index);
-        let device = match self.device(index) {
-            Ok(device) => device,
-            Err(error) => return Ok((kept.lock().monitor.waiting_events(self.nvml), Err(error))),
-        };
-        let (events, telemetry) = (kept.lock().monitor.events(&device), telemetry(&device));
-        let status = kept.lock().monitor.status(&events, &telemetry, || status(&device));
-        let mut reading = status.and_then(|status| self.read_in_mode(index, &device, profiles, status, telemetry));
-        if with_utilisation && let Ok(Reading { instances: Ok(instances), .. }) = &mut reading {
+        let telemetry = telemetry(&device);
+        let status = kept.lock().monitor.status(has_events, &telemetry, || status(&device))?;
+        let mut reading = self.read_in_mode(index, &device, profiles, status, telemetry)?;
+        if with_utilisation && let Ok(instances) = &mut reading.instances {
             kept.lock().monitor.measure(&device, instances);
         }
-        Ok((events, reading))
+        Ok(reading)
     }
 
     fn read_in_mode(
@@ -228,13 +235,10 @@ impl NvmlSession {
     }
 
     pub fn events(&self, index: u32) -> Answer<Vec<Event>> {
-        let device = self.device(index);
-        let kept = self.kept(index);
-        let monitor = &mut kept.lock().monitor;
-        Ok(match device {
-            Ok(device) => monitor.events(&device),
-            Err(_) => monitor.waiting_events(self.nvml),
-        })
+        if !self.events.is_listening(index) {
+            self.events.listen(index, &self.device(index)?);
+        }
+        Ok(if self.events.has_unread(index) { self.events.take(index) } else { Vec::new() })
     }
 
     pub fn change(&self, index: u32, call: &Call) -> Answer<()> {

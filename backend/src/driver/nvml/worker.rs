@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use super::protocol::{Message, Query};
 use super::session::NvmlSession;
-use crate::driver::DriverError;
+use crate::driver::{Answer, DriverError};
 
 /// The first argument that makes the binary a worker. The library follows, then perhaps [`CHANGING`].
 pub const COMMAND: &str = "nvml-worker";
@@ -52,6 +52,7 @@ fn answer(session: &NvmlSession, id: u64, query: Query, changing: bool) -> Messa
         Query::Profiles { gpu } => Message::new(id, &session.profiles(gpu)),
         Query::Read { gpu, profiles } => Message::new(id, &session.read(gpu, &profiles)),
         Query::Events { gpu } => Message::new(id, &session.events(gpu)),
+        Query::UnreadEvents => Message::new(id, &Answer::Ok(session.events.take_all())),
         Query::Sample { gpu, profiles, with_utilisation } => {
             Message::new(id, &session.sample(gpu, &profiles, with_utilisation))
         }

@@ -67,8 +67,15 @@ impl DeviceId {
             Self::Uuid(ref uuid) if *uuid == gpu.id.uuid => return Ok(vec![&mut gpu.holds]),
             Self::Uuid(ref uuid) => {
                 let computes = gpu.instances.iter_mut().flat_map(|instance| &mut instance.compute);
-                let named = computes.filter(|compute| compute.uuid.as_ref() == Some(uuid));
-                return Ok(named.map(|compute| &mut compute.holds).collect());
+                // One whose UUID could not be read may be the one that is meant.
+                let mut candidates: Vec<_> =
+                    computes.filter(|it| it.uuid.as_ref().is_none_or(|own| own == uuid)).collect();
+                let has_unread_uuid = candidates.iter().any(|compute| compute.uuid.is_none());
+                candidates.retain(|compute| compute.uuid.is_some());
+                if candidates.is_empty() && has_unread_uuid {
+                    return Err(Unresolved);
+                }
+                return Ok(candidates.into_iter().map(|compute| &mut compute.holds).collect());
             }
             Self::WholeGpu { minor } | Self::Instance { minor, .. } | Self::Placement { minor, .. }
                 if minor != gpu_minor.ok_or(Unresolved)? =>
@@ -97,6 +104,18 @@ fn is_uuid(id: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_uuid_is_unresolved_on_a_gpu_that_has_an_instance_without_one() {
+        use migdeck_shared::{ComputeInstance, Instance, LiveInstance, Place};
+        let instance =
+            Instance { place: Place::new("1g.6gb", 0), compute: vec![ComputeInstance { start: 0, slices: 1 }] };
+        let mut gpu = Gpu { instances: vec![LiveInstance::assumed(None, &instance)], ..Gpu::default() };
+        let id = DeviceId::Uuid("MIG-wanted".into());
+        assert!(id.holds_in(&mut gpu, Some(0)).is_err());
+        gpu.instances[0].compute[0].uuid = Some("MIG-other".into());
+        assert!(id.holds_in(&mut gpu, Some(0)).is_ok_and(|named| named.is_empty()));
+    }
 
     #[test]
     fn each_form_is_read_and_a_near_miss_is_unresolved() {

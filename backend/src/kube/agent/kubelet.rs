@@ -27,13 +27,17 @@ pub struct Kubelet {
     runtime: Handle,
     socket: PathBuf,
     recent: Mutex<Option<(Instant, Checked)>>,
-    /// The pods that are bound to this node, by which the kubelet's answer is checked.
-    pods: Arc<Cache<Pod>>,
+    /// The pods that are bound to this node, by which the kubelet's answer is checked. Only an agent has them.
+    pods: Option<Arc<Cache<Pod>>>,
 }
 
 impl Kubelet {
-    pub fn new(runtime: Handle, host: &Host, pods: Arc<Cache<Pod>>) -> Self {
+    pub fn new(runtime: Handle, host: &Host, pods: Option<Arc<Cache<Pod>>>) -> Self {
         Self { runtime, socket: host.path(SOCKET), recent: Mutex::default(), pods }
+    }
+
+    pub fn is_running(host: &Host) -> bool {
+        std::os::unix::net::UnixStream::connect(host.path(SOCKET)).is_ok()
     }
 
     pub fn assigned(&self) -> Result<Vec<Assignment>, String> {
@@ -49,7 +53,7 @@ impl Kubelet {
     ///
     /// A pod that the kubelet has not started yet uses nothing. A change waits for it, and checks the holds after that.
     fn checked_assignments(&self) -> Checked {
-        let pods = self.pods.all();
+        let pods = self.pods.as_ref().map_or(Some(Default::default()), |pods| pods.all());
         let assignments = self.assigned()?;
         let Some(pods) = pods else {
             return Ok((assignments, Some("the API server has not listed this node's pods".into())));

@@ -71,7 +71,7 @@ impl Agent {
         let bound_here = format!("spec.nodeName={name},{}", Pod::ALIVE);
         let pods = cluster.watch(Api::all(cluster.client.clone()), &bound_here, Pod::of, &[]);
         Arc::new(Self {
-            kubelet: Arc::new(Kubelet::new(cluster.runtime.clone(), host, pods)),
+            kubelet: Arc::new(Kubelet::new(cluster.runtime.clone(), host, Some(pods))),
             node: cluster.watch(nodes.clone(), &own, |node| node, &bells.each_ref()),
             own: cluster.watch(mig_nodes.clone(), &own, |own| own, &bells.each_ref()),
             cluster,
