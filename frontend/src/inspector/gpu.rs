@@ -51,7 +51,7 @@ pub fn GpuDetails(gpu: Memo<Gpu>) -> impl IntoView {
             <Figure name="Utilisation" value=figure(|telemetry| telemetry.utilisation_percent.map(|percent| format!("{percent} %"))) />
             <Figure name="Temperature" value=figure(|telemetry| telemetry.temperature_c.map(|degrees| format!("{degrees} °C"))) />
             <Figure name="Power" value=figure(|telemetry| telemetry.power_w.map(|watts| format!("{watts} W"))) />
-            <Figure name="After a reboot" value=Signal::derive(move || gpu.read().mig.map(|_| if restores.get() { "restored" } else { "left empty" }.to_owned())) />
+            <Figure name="After a reboot" value=Signal::derive(move || after_reboot(&gpu.read()).map(str::to_owned)) />
         </dl>
         <Show when=move || offer.read().is_some()>
             <div class="mt-2 flex flex-wrap gap-2">
@@ -67,4 +67,17 @@ pub fn GpuDetails(gpu: Memo<Gpu>) -> impl IntoView {
         <span class="text-dim">" · "</span>
         <a class="link" href=address::with("/timeline", [("gpu", id.uuid.clone())])>"Its time line"</a>
     }
+}
+
+fn after_reboot(gpu: &Gpu) -> Option<&'static str> {
+    gpu.mig?;
+    Some(if !gpu.restores {
+        "left empty"
+    } else if gpu.read_only {
+        "not restored: read-only"
+    } else if gpu.cordon.is_some() {
+        "restored once uncordoned"
+    } else {
+        "restored"
+    })
 }
