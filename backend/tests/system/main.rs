@@ -8,6 +8,7 @@ mod audit;
 mod bundle;
 mod chain;
 mod cli;
+mod compatibility;
 mod cordons;
 mod daemon;
 mod drivers;
