@@ -19,14 +19,17 @@ const LATE_DRIVER: Duration = Duration::from_secs(60);
 pub fn keep_up(engine: &Engine, ready: &watch::Sender<()>) {
     let (started, mut last_problem) = (Instant::now(), None);
     let mut gpus: Vec<_> = engine.sampler().snapshot().gpus().cloned().collect();
+    let mut is_ready = false;
     loop {
         log_if_new(engine.keep_up(&gpus, Duration::ZERO).err(), &mut last_problem);
         // At boot the driver, or a GPU, may come up later than migdeck.
         let is_unseen =
             || engine.store.has_baseline_from_before(&engine.executor.host().driver_life()).unwrap_or(false);
         let is_late = gpus.is_empty() || gpus.iter().any(|gpu: &Gpu| gpu.problem.is_some());
-        let awaits_restore = || (is_late && is_unseen()) || engine.executor.is_retrying_restore();
-        if started.elapsed() >= LATE_DRIVER || !awaits_restore() {
+        let awaits_restore =
+            || (is_late && is_unseen()) || gpus.iter().any(|gpu| engine.executor.has_restore_coming(gpu));
+        if !is_ready && (started.elapsed() >= LATE_DRIVER || !awaits_restore()) {
+            is_ready = true;
             let _ = ready.send(());
         }
         std::thread::sleep(ROUND);

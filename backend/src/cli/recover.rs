@@ -23,19 +23,6 @@ pub fn run(engine: &std::sync::Arc<Engine>, as_json: bool) -> Done {
         [] => say("Nothing to recover or restore."),
         all => all.iter().for_each(|operation| say(describe(operation))),
     }
-    let is_applied_restore = |operation: &&Operation| {
-        operation.actor.channel == Channel::Boot && operation.outcome == Some(Outcome::Applied)
-    };
-    let restored: Vec<&GpuId> =
-        operations.iter().filter(is_applied_restore).flat_map(|it| &it.gpus).map(|gpu| &gpu.plan.gpu).collect();
-    let fell_short = |operation: &&Operation| {
-        // What a reboot cut short no longer matters once its GPU has been restored.
-        let is_unsettled =
-            |gpu: &GpuProgress| gpu.outcome == Some(Outcome::Partial) && !restored.contains(&&gpu.plan.gpu);
-        let is_mixed = operation.gpus.iter().all(|gpu| gpu.outcome != Some(Outcome::Partial));
-        (operation.outcome == Some(Outcome::Partial) && (is_mixed || operation.gpus.iter().any(is_unsettled)))
-            || (operation.actor.channel == Channel::Boot && operation.outcome != Some(Outcome::Applied))
-    };
     let open = || {
         Problem::new(
             Code::Locked,
@@ -43,12 +30,24 @@ pub fn run(engine: &std::sync::Arc<Engine>, as_json: bool) -> Done {
             "Try again when it has ended.",
         )
     };
-    let problem = operations.iter().filter(fell_short).find_map(Operation::problem).cloned().or((!engine
-        .store
-        .unfinished()?
-        .is_empty())
-    .then(open));
+    let problem = operations
+        .iter()
+        .filter(|operation| fell_short(operation, &operations))
+        .find_map(Operation::problem)
+        .cloned()
+        .or((!engine.store.unfinished()?.is_empty()).then(open));
     problem.map_or(Ok(()), |problem| Err(Failed { problem, json_is_written: as_json }))
+}
+
+/// A change that a reboot cut short no longer matters once `all` has restored its GPUs.
+fn fell_short(operation: &Operation, all: &[Operation]) -> bool {
+    let is_restore = |operation: &Operation| operation.actor.channel == Channel::Boot;
+    if is_restore(operation) {
+        return operation.outcome != Some(Outcome::Applied);
+    }
+    let restores = || all.iter().filter(|other| is_restore(other) && other.outcome == Some(Outcome::Applied));
+    let was_restored = |gpu: &GpuId| restores().flat_map(|restore| &restore.gpus).any(|it| it.plan.gpu == *gpu);
+    operation.outcome == Some(Outcome::Partial) && !operation.gpus.iter().all(|it| was_restored(&it.plan.gpu))
 }
 
 pub fn describe(operation: &Operation) -> String {

@@ -136,7 +136,7 @@ impl Engine {
         results.extend(
             gpus.iter()
                 .take_while(|_| !self.live.plans.lock().closed)
-                .map(|gpu| self.executor.keep_baseline(gpu).map(Vec::from_iter)),
+                .map(|gpu| self.executor.keep_baseline(gpu, patience).map(Vec::from_iter)),
         );
         Ok(results.into_iter().collect::<Result<Vec<_>, _>>()?.concat())
     }

@@ -14,8 +14,8 @@ use crate::store::Baseline;
 
 impl Executor {
     /// Compares a sample with the GPU's baseline. If they differ it reads the GPU afresh under its lock, records
-    /// what happened, and restores if that is due.
-    pub fn keep_baseline(&self, sampled: &Gpu) -> Result<Option<Operation>, Problem> {
+    /// what happened, and restores if that is due. A GPU that stays locked for `patience` is left for the next call.
+    pub fn keep_baseline(&self, sampled: &Gpu, patience: Duration) -> Result<Option<Operation>, Problem> {
         let (has_other_manager, driver_life) =
             (!self.host().other_managers(Freshness::Recent).is_empty(), self.host().driver_life());
         let may_restore = self.may_restore(sampled);
@@ -30,14 +30,15 @@ impl Executor {
         {
             return Ok(None);
         }
-        let (gpu, baseline) =
-            match self.under_lock(&[&sampled.id], Duration::ZERO, |gpus| Ok((gpus[0].clone(), self.note(&gpus[0])?))) {
-                Ok((gpu, baseline)) if baseline.restore_due && self.may_restore(&gpu) => (gpu, baseline),
-                Err(problem) if !matches!(problem.code, Code::Locked | Code::Interrupted | Code::Paused) => {
-                    return Err(problem);
-                }
-                _ => return Ok(None),
-            };
+        let (gpu, baseline) = match self
+            .under_lock(&[&sampled.id], patience.min(LOCK_PATIENCE), |gpus| Ok((gpus[0].clone(), self.note(&gpus[0])?)))
+        {
+            Ok((gpu, baseline)) if baseline.restore_due && self.may_restore(&gpu) => (gpu, baseline),
+            Err(problem) if !matches!(problem.code, Code::Locked | Code::Interrupted | Code::Paused) => {
+                return Err(problem);
+            }
+            _ => return Ok(None),
+        };
         self.restore(&gpu, &baseline).map(Some)
     }
 

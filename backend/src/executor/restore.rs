@@ -20,13 +20,17 @@ impl Executor {
     /// Whether a restore that is due may be tried now. One that may not stays due.
     pub(super) fn may_restore(&self, gpu: &Gpu) -> bool {
         let is_waiting = self.restore_retry_at.lock().get(&gpu.id.uuid).is_some_and(|at| Instant::now() < *at);
-        gpu.holds.is_empty() && !gpu.read_only && gpu.cordon.is_none() && !is_waiting
+        is_free_to_restore(gpu) && !is_waiting
     }
 
-    /// Whether a restore has failed in this process, and is to be tried again.
-    pub fn is_retrying_restore(&self) -> bool {
-        let failed: Vec<String> = self.restore_retry_at.lock().keys().cloned().collect();
-        failed.iter().any(|uuid| self.store.baseline(uuid).ok().flatten().is_some_and(|baseline| baseline.restore_due))
+    /// Whether a GPU is about to be restored, or has not been looked at since the reboot and so may be.
+    pub fn has_restore_coming(&self, gpu: &Gpu) -> bool {
+        let is_coming = |baseline: Baseline| {
+            baseline.driver_life != self.host().driver_life() || (baseline.restore_due && !is_late(&baseline))
+        };
+        gpu.mig.is_some()
+            && is_free_to_restore(gpu)
+            && self.store.baseline(&gpu.id.uuid).ok().flatten().is_some_and(is_coming)
     }
 
     pub(super) fn restore(&self, gpu: &Gpu, baseline: &Baseline) -> Result<Operation, Problem> {
@@ -52,8 +56,9 @@ impl Executor {
             }
         }
         // A restore at boot needs nobody's consent. By the time of a late one, a scheduler may have given the GPU away.
-        let is_late = baseline.restore_was_cordoned || baseline.failed_restores > RETRIES_BEFORE_READY;
-        if is_late && let Err(problem) = self.guard(std::slice::from_ref(&plan)) {
+        if is_late(baseline)
+            && let Err(problem) = self.guard(std::slice::from_ref(&plan))
+        {
             self.restore_retry_at.lock().insert(gpu.id.uuid.clone(), Instant::now() + CONSENT_INTERVAL);
             return Err(problem.about(format_args!("{} is not restored yet", gpu.id)));
         }
@@ -93,6 +98,15 @@ impl Executor {
         update(&mut baseline);
         self.store.put_baseline(&gpu.uuid, &baseline, entry)
     }
+}
+
+fn is_free_to_restore(gpu: &Gpu) -> bool {
+    gpu.holds.is_empty() && !gpu.read_only && gpu.cordon.is_none()
+}
+
+/// Whether the schedulers have started without waiting for this restore.
+fn is_late(baseline: &Baseline) -> bool {
+    baseline.restore_was_cordoned || baseline.failed_restores > RETRIES_BEFORE_READY
 }
 
 /// A restore that only met another operation or a new hold has not failed. It is made as soon as that has passed.

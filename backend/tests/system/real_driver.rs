@@ -231,6 +231,25 @@ fn a_restore_that_fails_at_boot_is_tried_again_before_the_daemon_is_ready() {
 }
 
 #[test]
+fn the_daemon_is_not_ready_while_a_lock_keeps_it_from_a_restore() {
+    let rig = Rig::new(&["h200: 3g.71gb@4", "a30: 1g.6gb@0"]);
+    rig.migdeck(&["recover"]).succeeded();
+    rig.edit(Machine::reboot);
+    let uuid = rig.simulator.machine().unwrap().gpus[0].uuid.clone();
+    let lock = std::fs::File::open(rig.simulator.host_root().join(format!("run/migdeck/{uuid}.lock"))).unwrap();
+    lock.lock().unwrap();
+    std::thread::scope(|scope| {
+        let when_ready = scope.spawn(|| {
+            let _daemon = Daemon::start(&rig, &[]);
+            rig.shown(0)
+        });
+        eventually("the other GPU's restore", || (rig.shown(1) == "1g.6gb@0").then_some(()));
+        lock.unlock().unwrap();
+        assert_eq!(when_ready.join().unwrap(), "3g.71gb@4");
+    });
+}
+
+#[test]
 fn no_process_outlives_a_command_or_the_daemon() {
     let rig = Rig::new(&["h200: 3g.71gb@4"]);
     for _ in 0..10 {

@@ -248,7 +248,9 @@ fn ctrl_c_stops_it_and_puts_the_gpu_back() {
     let rig = Rig::new(&["a30: 2g.12gb@2[1,1]"]);
     rig.fault(Fault::at(9, Effect::Stall { after_work: true }));
     let log = std::fs::File::create(rig.path("log")).unwrap();
-    let mut child = rig.command(&SELFTEST).arg("--mode").stdout(Stdio::null()).stderr(log).spawn().unwrap();
+    // A shell starts a background job with SIGINT ignored, and migdeck respects that.
+    let mut command = rig.command_of("env".into(), &["--default-signal=INT", env!("CARGO_BIN_EXE_migdeck")]);
+    let mut child = command.args(SELFTEST).arg("--mode").stdout(Stdio::null()).stderr(log).spawn().unwrap();
     eventually("the call", || rig.is_stalled().then_some(()));
     kill(Pid::from_raw(child.id() as i32), Signal::SIGINT).unwrap();
     eventually("the signal", || rig.read("log").contains("ends first").then_some(()));
