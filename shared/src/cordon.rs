@@ -44,11 +44,16 @@ impl Gpu {
         (!is_told).then(|| xid.recovery().advice(self.id.index))
     }
 
+    /// The reset or reboot that the driver asks for, whether or not the GPU is cordoned.
+    pub fn needed_recovery(&self) -> Option<Problem> {
+        let recovery = self.recovery?;
+        Some(Problem::new(Code::Driver, format!("{}.", recovery_reason(recovery)), recovery.advice(self.id.index)))
+    }
+
     /// What the driver asks for, unless the cordon says so already.
     pub fn recovery_notice(&self) -> Option<Problem> {
         let known = self.cordon.as_ref().and_then(|cordon| cordon.recovery);
-        let recovery = self.recovery.filter(|&needed| Some(needed) > known)?;
-        Some(Problem::new(Code::Driver, format!("{}.", recovery_reason(recovery)), recovery.advice(self.id.index)))
+        self.needed_recovery().filter(|_| self.recovery > known)
     }
 }
 

@@ -4,7 +4,7 @@ use clap::{Args, Subcommand, ValueEnum};
 use migdeck_shared::api::{Action, CapacityChange, GpuRequest, GpuSelector};
 use migdeck_shared::capacity::Way;
 use migdeck_shared::slices::{Slice, Slices};
-use migdeck_shared::{Code, Gpu, Mode, Problem, Target, planner, text};
+use migdeck_shared::{Code, Gpu, Mode, Problem, Target, planner};
 
 use super::change::{self, ChangeOptions};
 use super::output::{json, say, warn};
@@ -97,10 +97,8 @@ impl GpuCommand {
     }
 
     pub fn run(&self, console: &dyn Console, as_json: bool) -> Done {
-        let (node, wanted) = (super::this_node(console)?, GpuSelector::Uuid(self.gpu.clone()));
-        let there = || format!("This node has {}.", text::gpus(node.gpus.iter().map(|gpu| gpu.id.index)));
-        let found = node.gpus.iter().find(|gpu| wanted.selects(gpu.id.index, &gpu.id.uuid));
-        let found = found.ok_or_else(|| Problem::new(Code::NotFound, format!("There is no GPU {wanted}."), there()))?;
+        let node = super::this_node(console)?;
+        let found = super::find_gpu(&node, &self.gpu)?;
         let (id, gpu) = (&found.id, GpuSelector::Uuid(found.id.uuid.clone()));
         let apply = |target: Target, options, success: String| {
             change::run(console, vec![GpuRequest::new(id, target)], options, as_json, &success)
@@ -161,7 +159,7 @@ impl GpuCommand {
             }
         };
         act(console, &action, success, as_json)?;
-        if let (Verb::Uncordon, Some(notice)) = (&self.verb, Gpu { cordon: None, ..found.clone() }.recovery_notice()) {
+        if let (Verb::Uncordon, Some(notice)) = (&self.verb, found.needed_recovery()) {
             warn(format_args!("{id} takes new leases again, although it is not well. {notice}"));
         }
         Ok(())

@@ -26,7 +26,8 @@ pub mod status;
 mod when;
 
 use clap::{Args, Parser, Subcommand};
-use migdeck_shared::{Node, Problem};
+use migdeck_shared::api::GpuSelector;
+use migdeck_shared::{Code, Gpu, Node, Problem, text};
 
 pub use options::{DEFAULT_DATA_DIR, DEFAULT_PORT, OnDemand, Options, Settings};
 pub use serving::{DaemonOptions, DaemonSettings, warn_if_open};
@@ -136,6 +137,15 @@ impl From<Problem> for Failed {
     fn from(problem: Problem) -> Self {
         Self { problem, json_is_written: false }
     }
+}
+
+/// The GPU that the user named by its index or UUID.
+fn find_gpu<'a>(node: &'a Node, name: &str) -> Result<&'a Gpu, Problem> {
+    let wanted = GpuSelector::Uuid(name.to_owned());
+    node.gpus.iter().find(|gpu| wanted.selects(gpu.id.index, &gpu.id.uuid)).ok_or_else(|| {
+        let there = format!("This node has {}.", text::gpus(node.gpus.iter().map(|gpu| gpu.id.index)));
+        Problem::new(Code::NotFound, format!("There is no GPU {wanted}."), there)
+    })
 }
 
 /// The node that the console is on, if it has GPUs.

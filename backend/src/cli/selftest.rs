@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
-use migdeck_shared::api::{GpuSelector, Operation, Outcome};
+use migdeck_shared::api::{Operation, Outcome};
 use migdeck_shared::{Code, Gpu, Mode, Problem, planner, text};
 use tempfile::NamedTempFile;
 
@@ -48,11 +48,7 @@ impl SelftestOptions {
     /// It runs in this process, also beside a `daemon`, which may well be read-only.
     pub fn run(&self, engine: &Arc<Engine>, daemon: Option<&dyn Console>, as_json: bool) -> Done {
         let node = super::this_node(&engine.console(local::this_user()))?;
-        let wanted = GpuSelector::Uuid(self.gpu.clone());
-        let Some(found) = node.gpus.iter().find(|gpu| wanted.selects(gpu.id.index, &gpu.id.uuid)) else {
-            let there = format!("This node has {}.", text::gpus(node.gpus.iter().map(|gpu| gpu.id.index)));
-            return Err(Problem::new(Code::NotFound, format!("There is no GPU {wanted}."), there).into());
-        };
+        let found = super::find_gpu(&node, &self.gpu)?;
         engine.executor.may_change(&found.id)?;
         engine.executor.none_unfinished(&[&found.id])?;
         let (card, gpu) = engine.executor.read(&[&found.id])?.remove(0);
@@ -82,7 +78,7 @@ impl SelftestOptions {
     fn check_gpu(&self, engine: &Engine, card: &Card, gpu: &Gpu) -> Result<(), Problem> {
         let Some(mode) = gpu.mode() else { return Err(planner::no_mig(gpu)) };
         require_idle(gpu)?;
-        if let Some(notice) = (Gpu { cordon: None, ..gpu.clone() }).recovery_notice().or(gpu.pending_notice()) {
+        if let Some(notice) = gpu.needed_recovery().or(gpu.pending_notice()) {
             return Err(notice);
         }
         if mode == Mode::Off && !self.mode {
