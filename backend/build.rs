@@ -17,8 +17,9 @@ fn main() -> Outcome<()> {
     let (build, files) = page::embed(&out)?;
     #[cfg(not(feature = "ui"))]
     let (build, files) = ("none", "");
-    let source =
-        format!("pub const BUILD: &str = {build:?};\nconst FILES: &[(&str, &str, &[u8], &[u8])] = &[{files}];\n");
+    let source = format!(
+        "pub const BUILD: &str = {build:?};\nconst FILES: &[(&str, &str, &[u8], &[u8])] = &[{files}];\n"
+    );
     Ok(fs::write(out.join("page.rs"), source)?)
 }
 
@@ -41,11 +42,25 @@ mod page {
     /// Gives the build's name, and the entries of `FILES` as source.
     pub fn embed(out: &Path) -> Outcome<(String, String)> {
         let workspace = PathBuf::from(env::var("CARGO_MANIFEST_DIR")?).join("..");
-        for input in ["frontend/src", "frontend/Cargo.toml", "shared/src", "assets/page", "Cargo.toml", "Cargo.lock"] {
-            println!("cargo::rerun-if-changed={}", workspace.join(input).display());
+        for input in [
+            "frontend/src",
+            "frontend/Cargo.toml",
+            "shared/src",
+            "assets/page",
+            "Cargo.toml",
+            "Cargo.lock",
+        ] {
+            println!(
+                "cargo::rerun-if-changed={}",
+                workspace.join(input).display()
+            );
         }
         let is_release = env::var("PROFILE")? == "release";
-        let wasm = compile(&workspace, out, if is_release { "page" } else { "page-dev" })?;
+        let wasm = compile(
+            &workspace,
+            out,
+            if is_release { "page" } else { "page-dev" },
+        )?;
         wasm_bindgen_cli_support::Bindgen::new()
             .input_path(wasm)
             .out_name("page")
@@ -56,14 +71,30 @@ mod page {
 
         let asset = |name: &str| fs::read(workspace.join("assets/page").join(name));
         // The content security policy allows no inline script, so the loader starts itself.
-        let loader = [fs::read(out.join("page.js"))?, b"\n__wbg_init();\n".to_vec()].concat();
+        let loader = [
+            fs::read(out.join("page.js"))?,
+            b"\n__wbg_init();\n".to_vec(),
+        ]
+        .concat();
         let files = [
-            ("index.html", "text/html; charset=utf-8", asset("index.html")?),
+            (
+                "index.html",
+                "text/html; charset=utf-8",
+                asset("index.html")?,
+            ),
             ("page.css", "text/css", asset("page.css")?),
             ("icon.svg", "image/svg+xml", asset("icon.svg")?),
-            ("manifest.json", "application/manifest+json", asset("manifest.json")?),
+            (
+                "manifest.json",
+                "application/manifest+json",
+                asset("manifest.json")?,
+            ),
             ("page.js", "text/javascript", loader),
-            ("page_bg.wasm", "application/wasm", super::ordering::reorder(&fs::read(out.join("page_bg.wasm"))?)?),
+            (
+                "page_bg.wasm",
+                "application/wasm",
+                super::ordering::reorder(&fs::read(out.join("page_bg.wasm"))?)?,
+            ),
         ];
         let mut hasher = DefaultHasher::new();
         files.hash(&mut hasher);
@@ -77,18 +108,31 @@ mod page {
             let path = out.join(format!("{name}.gz"));
             let mut encoder = GzEncoder::new(
                 fs::File::create(&path)?,
-                if is_release { Compression::best() } else { Compression::fast() },
+                if is_release {
+                    Compression::best()
+                } else {
+                    Compression::fast()
+                },
             );
             encoder.write_all(&bytes)?;
             encoder.finish()?;
-            let (smaller, quality) = (out.join(format!("{name}.br")), if is_release { 11 } else { 1 });
-            let mut how = brotli::enc::BrotliEncoderParams { quality, lgwin: 23, ..Default::default() };
+            let (smaller, quality) = (
+                out.join(format!("{name}.br")),
+                if is_release { 11 } else { 1 },
+            );
+            let mut how = brotli::enc::BrotliEncoderParams {
+                quality,
+                lgwin: 23,
+                ..Default::default()
+            };
             if kind == "application/wasm" {
                 // Left to itself, Brotli takes the module for text.
                 (how.mode, how.lgblock) = (BrotliEncoderMode::BROTLI_FORCE_MSB_PRIOR, 23);
             }
             brotli::BrotliCompress(&mut &bytes[..], &mut fs::File::create(&smaller)?, &how)?;
-            source += &format!("({name:?}, {kind:?}, include_bytes!({path:?}), include_bytes!({smaller:?})),");
+            source += &format!(
+                "({name:?}, {kind:?}, include_bytes!({path:?}), include_bytes!({smaller:?})),"
+            );
         }
         Ok((build, source))
     }
@@ -124,10 +168,14 @@ mod page {
             .env("CARGO_ENCODED_RUSTFLAGS", "--cfg=erase_components")
             .env_remove("RUSTC_WORKSPACE_WRAPPER");
         if !cargo.status()?.success() {
-            return Err(
-                format!("the page did not build. If the target is missing, run `rustup target add {TARGET}`").into()
-            );
+            return Err(format!(
+                "the page did not build. If the target is missing, run `rustup target add {TARGET}`"
+            )
+            .into());
         }
-        Ok(directory.join(TARGET).join(profile).join("migdeck_frontend.wasm"))
+        Ok(directory
+            .join(TARGET)
+            .join(profile)
+            .join("migdeck_frontend.wasm"))
     }
 }

@@ -30,7 +30,10 @@ pub fn reorder(wasm: &[u8]) -> Result<Vec<u8>, Error> {
     let mut order = Vec::from_iter(0..bodies.len());
     order.sort_by_key(|&old| bodies[old]);
     let mut new_index = Vec::from_iter(0..(imported + order.len()) as u32);
-    order.iter().enumerate().for_each(|(new, old)| new_index[imported + old] = (imported + new) as u32);
+    order
+        .iter()
+        .enumerate()
+        .for_each(|(new, old)| new_index[imported + old] = (imported + new) as u32);
 
     let mut module = Module::new();
     Ordering { order, new_index }.parse_core_module(&mut module, Parser::new(0), wasm)?;
@@ -50,12 +53,21 @@ impl Reencode for Ordering {
         old: FunctionSectionReader<'_>,
     ) -> Result<(), Error> {
         let types = old.into_iter().collect::<Result<Vec<_>, _>>()?;
-        self.order.iter().for_each(|&at| _ = new.function(types[at]));
+        self.order
+            .iter()
+            .for_each(|&at| _ = new.function(types[at]));
         Ok(())
     }
 
-    fn parse_code_section(&mut self, new: &mut CodeSection, old: CodeSectionReader<'_>) -> Result<(), Error> {
+    fn parse_code_section(
+        &mut self,
+        new: &mut CodeSection,
+        old: CodeSectionReader<'_>,
+    ) -> Result<(), Error> {
         let bodies = old.into_iter().collect::<Result<Vec<_>, _>>()?;
-        self.order.clone().into_iter().try_for_each(|at| self.parse_function_body(new, bodies[at].clone()))
+        self.order
+            .clone()
+            .into_iter()
+            .try_for_each(|at| self.parse_function_body(new, bodies[at].clone()))
     }
 }

@@ -10,7 +10,9 @@ pub const MOST_BYTES: u64 = 1024 * 1024;
 
 /// The text of a file, or of standard input for `-`, in UTF-8 or in the UTF-16 that Windows tools write.
 pub fn read_text(path: &Path) -> Result<String, Problem> {
-    let wrong = |what: String, remedy: &str| Problem::bad_request(format!("{} {what}.", name(path)), remedy);
+    let wrong = |what: String, remedy: &str| {
+        Problem::bad_request(format!("{} {what}.", name(path)), remedy)
+    };
     let source: io::Result<Box<dyn Read>> = if path == Path::new("-") {
         Ok(Box::new(io::stdin()))
     } else {
@@ -18,7 +20,12 @@ pub fn read_text(path: &Path) -> Result<String, Problem> {
     };
     let mut bytes = Vec::new();
     let read = source.and_then(|source| source.take(MOST_BYTES + 1).read_to_end(&mut bytes));
-    read.map_err(|cause| wrong(format!("can't be read: {cause}"), "Check the path and its permissions."))?;
+    read.map_err(|cause| {
+        wrong(
+            format!("can't be read: {cause}"),
+            "Check the path and its permissions.",
+        )
+    })?;
     if bytes.len() as u64 > MOST_BYTES {
         return Err(wrong(
             "is larger than 1 MiB".into(),
@@ -30,11 +37,25 @@ pub fn read_text(path: &Path) -> Result<String, Problem> {
 
 /// What messages call the file.
 pub fn name(path: &Path) -> String {
-    if path == Path::new("-") { "Standard input".into() } else { path.display().to_string() }
+    if path == Path::new("-") {
+        "Standard input".into()
+    } else {
+        path.display().to_string()
+    }
 }
 
 /// "Did you mean …? ", if anything is close.
 pub fn suggestion<'a>(written: &str, known: impl Iterator<Item = &'a str>) -> String {
-    let nearest = known.map(|name| (strsim::levenshtein(&written.to_lowercase(), &name.to_lowercase()), name)).min();
-    nearest.filter(|(distance, _)| *distance <= 3).map(|(_, name)| format!("Did you mean {name}? ")).unwrap_or_default()
+    let nearest = known
+        .map(|name| {
+            (
+                strsim::levenshtein(&written.to_lowercase(), &name.to_lowercase()),
+                name,
+            )
+        })
+        .min();
+    nearest
+        .filter(|(distance, _)| *distance <= 3)
+        .map(|(_, name)| format!("Did you mean {name}? "))
+        .unwrap_or_default()
 }

@@ -23,6 +23,12 @@ fn escaped(json: String) -> String {
         return json;
     }
     json.chars()
-        .map(|letter| if needs_it(letter) { format!("\\u{:04x}", letter as u32) } else { letter.into() })
+        .map(|letter| {
+            if needs_it(letter) {
+                format!("\\u{:04x}", letter as u32)
+            } else {
+                letter.into()
+            }
+        })
         .collect()
 }

@@ -20,7 +20,9 @@ pub fn find(name: &str) -> Option<PathBuf> {
         .map(|directory| directory.join(name))
         .collect::<Vec<_>>()
         .into_iter();
-    candidates.find(|path| !name.contains('/') && path.is_file() && access(path, AccessFlags::X_OK).is_ok())
+    candidates.find(|path| {
+        !name.contains('/') && path.is_file() && access(path, AccessFlags::X_OK).is_ok()
+    })
 }
 
 /// Gives what it printed, or else words that complete "the program …".
@@ -31,11 +33,16 @@ pub fn output(command: &mut Command, limit: Duration) -> Result<String, String> 
 /// The same, with `input` as its standard input.
 pub fn answer(command: &mut Command, input: &str, limit: Duration) -> Result<String, String> {
     let mut typed = tempfile::tempfile().map_err(not_run)?;
-    typed.write_all(input.as_bytes()).and_then(|()| typed.rewind()).map_err(not_run)?;
+    typed
+        .write_all(input.as_bytes())
+        .and_then(|()| typed.rewind())
+        .map_err(not_run)?;
     command.stdin(typed);
     // With a pipe, a service that the program leaves running would keep this waiting, or be killed by its closing.
     let mut file = tempfile::tempfile().map_err(not_run)?;
-    command.stdout(file.try_clone().map_err(not_run)?).stderr(file.try_clone().map_err(not_run)?);
+    command
+        .stdout(file.try_clone().map_err(not_run)?)
+        .stderr(file.try_clone().map_err(not_run)?);
     let (ended, mut bytes) = (run(command, limit), Vec::new());
     let length = file.metadata().map_or(0, |file| file.len());
     let _ = file
@@ -59,7 +66,10 @@ pub fn run(command: &mut Command, limit: Duration) -> Result<(), String> {
                 let _ = killpg(Pid::from_raw(child.id() as i32), signal);
                 wait(&mut child, GRACE);
             }
-            Err(format!("did not end within {} s, and was stopped", limit.as_secs()))
+            Err(format!(
+                "did not end within {} s, and was stopped",
+                limit.as_secs()
+            ))
         }
     }
 }

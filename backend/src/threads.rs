@@ -6,8 +6,12 @@ use std::sync::LazyLock;
 use tokio::runtime::{Builder, Runtime};
 
 /// Only its pool of blocking threads is used.
-static POOL: LazyLock<Option<Runtime>> =
-    LazyLock::new(|| Builder::new_current_thread().thread_name("migdeck").build().ok());
+static POOL: LazyLock<Option<Runtime>> = LazyLock::new(|| {
+    Builder::new_current_thread()
+        .thread_name("migdeck")
+        .build()
+        .ok()
+});
 
 /// Says whether it has been started.
 pub fn start(job: impl FnOnce() + Send + 'static) -> bool {

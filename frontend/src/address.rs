@@ -44,18 +44,33 @@ pub fn of_entry(id: i64) -> String {
 }
 
 pub fn value(search: &str, name: &str) -> Option<String> {
-    UrlSearchParams::new_with_str(search).ok()?.get(name).filter(|value| !value.is_empty())
+    UrlSearchParams::new_with_str(search)
+        .ok()?
+        .get(name)
+        .filter(|value| !value.is_empty())
 }
 
 /// An empty value takes its name out.
-fn changed(pathname: &str, search: &str, pairs: impl IntoIterator<Item = (&'static str, String)>) -> String {
+fn changed(
+    pathname: &str,
+    search: &str,
+    pairs: impl IntoIterator<Item = (&'static str, String)>,
+) -> String {
     let query = UrlSearchParams::new_with_str(search).map_or(String::new(), |query| {
-        pairs
-            .into_iter()
-            .for_each(|(name, value)| if value.is_empty() { query.delete(name) } else { query.set(name, &value) });
+        pairs.into_iter().for_each(|(name, value)| {
+            if value.is_empty() {
+                query.delete(name)
+            } else {
+                query.set(name, &value)
+            }
+        });
         String::from(query.to_string()).replace("%3A", ":")
     });
-    if query.is_empty() { pathname.to_owned() } else { format!("{pathname}?{query}") }
+    if query.is_empty() {
+        pathname.to_owned()
+    } else {
+        format!("{pathname}?{query}")
+    }
 }
 
 /// The query of the address that is shown.
@@ -77,7 +92,9 @@ impl Query {
 
     /// Says so if the address has something else where a time belongs.
     pub fn bad_time(self, names: &[&str]) -> Option<Objection> {
-        let written = names.iter().find_map(|name| self.get(name).filter(|_| self.time(name).is_none()))?;
+        let written = names
+            .iter()
+            .find_map(|name| self.get(name).filter(|_| self.time(name).is_none()))?;
         Some(Objection {
             cause: format!("\"{written:.40}\" in the address is not a time, and is left out."),
             advice: "Choose one above, or write it like 2026-03-06T14:05Z.".into(),
@@ -85,7 +102,11 @@ impl Query {
     }
 
     pub fn set(self, pairs: impl IntoIterator<Item = (&'static str, String)>) {
-        self.0.go(&changed(&self.0.pathname.get_untracked(), &self.0.search.get_untracked(), pairs));
+        self.0.go(&changed(
+            &self.0.pathname.get_untracked(),
+            &self.0.search.get_untracked(),
+            pairs,
+        ));
     }
 
     /// To another of the console's pages.

@@ -2,9 +2,9 @@
 
 use gloo_net::http::Request;
 use migdeck_shared::api::{
-    Access, AccessChange, AccessChanged, Action, Answer, ApplyRequest, AuditPage, CapacityChange, CapacityChanged,
-    Credentials, LeaseRequest, NewPassword, Operation, OperationId, Plan, PlanId, PlanRequest, PresetChange,
-    PresetChanged, Session, Timeline,
+    Access, AccessChange, AccessChanged, Action, Answer, ApplyRequest, AuditPage, CapacityChange,
+    CapacityChanged, Credentials, LeaseRequest, NewPassword, Operation, OperationId, Plan, PlanId,
+    PlanRequest, PresetChange, PresetChanged, Session, Timeline,
 };
 use migdeck_shared::capacity::Ledger;
 use migdeck_shared::fleet::{FleetPage, Rollout, RolloutRequest};
@@ -48,7 +48,13 @@ pub async fn plan(request: &PlanRequest) -> Result<Plan, Problem> {
 }
 
 pub async fn apply(plan: &PlanId, reason: String) -> Result<Operation, Problem> {
-    post(&format!("plans/{plan}/apply"), &ApplyRequest { reason: Some(reason) }).await
+    post(
+        &format!("plans/{plan}/apply"),
+        &ApplyRequest {
+            reason: Some(reason),
+        },
+    )
+    .await
 }
 
 pub async fn act(action: &Action) -> Result<IgnoredAny, Problem> {
@@ -120,20 +126,34 @@ pub fn url(route: &str, options: Options<'_>) -> String {
 }
 
 async fn get<T: DeserializeOwned>(route: &str, options: Options<'_>) -> Result<T, Problem> {
-    let given = options.iter().filter(|(_, value)| !value.is_empty()).cloned();
+    let given = options
+        .iter()
+        .filter(|(_, value)| !value.is_empty())
+        .cloned();
     send(Request::get(&url(route, &[])).query(given).build()).await
 }
 
 async fn post<T: DeserializeOwned>(route: &str, body: &impl Serialize) -> Result<T, Problem> {
-    send(Request::post(&url(route, &[])).header("Content-Type", "application/json").body(json::write(body))).await
+    send(
+        Request::post(&url(route, &[]))
+            .header("Content-Type", "application/json")
+            .body(json::write(body)),
+    )
+    .await
 }
 
-async fn send<T: DeserializeOwned>(request: Result<Request, gloo_net::Error>) -> Result<T, Problem> {
+async fn send<T: DeserializeOwned>(
+    request: Result<Request, gloo_net::Error>,
+) -> Result<T, Problem> {
     json::read(&answer_to(request).await?).ok_or_else(silent)
 }
 
 async fn answer_to(request: Result<Request, gloo_net::Error>) -> Result<String, Problem> {
-    let response = request.map_err(|_| silent())?.send().await.map_err(|_| silent())?;
+    let response = request
+        .map_err(|_| silent())?
+        .send()
+        .await
+        .map_err(|_| silent())?;
     let text = response.text().await.map_err(|_| silent())?;
     if response.ok() {
         Ok(if text.is_empty() { "null".into() } else { text })
@@ -143,5 +163,9 @@ async fn answer_to(request: Result<Request, gloo_net::Error>) -> Result<String, 
 }
 
 fn silent() -> Problem {
-    Problem::new(Code::Unreachable, "The daemon did not answer.", "Try again when the page is live.")
+    Problem::new(
+        Code::Unreachable,
+        "The daemon did not answer.",
+        "Try again when the page is live.",
+    )
 }

@@ -20,7 +20,8 @@ pub fn App() -> impl IntoView {
     let route = Route::provide();
     let Page { live, editor, .. } = Page::provide();
     // Someone who is signed out while looking at the console keeps its last picture, under a banner.
-    let needs_sign_in = Memo::new(move |_| live.status.get() == Status::SignedOut && !live.has_picture());
+    let needs_sign_in =
+        Memo::new(move |_| live.status.get() == Status::SignedOut && !live.has_picture());
     view! {
         <Show when=move || !needs_sign_in.get() fallback=SignIn>
             <div class="flex min-h-dvh flex-col">
@@ -39,7 +40,11 @@ pub fn App() -> impl IntoView {
 }
 
 fn view_at(pathname: &str) -> AnyView {
-    match pathname.strip_prefix(&address::base()).unwrap_or_default().trim_end_matches('/') {
+    match pathname
+        .strip_prefix(&address::base())
+        .unwrap_or_default()
+        .trim_end_matches('/')
+    {
         "/rollouts" => Rollouts().into_any(),
         "/layouts" => Layouts().into_any(),
         "/requests" => Requests().into_any(),

@@ -18,8 +18,12 @@ const PAGES: [(&str, &str); 6] = [
     ("/settings", "Settings"),
 ];
 
-const HUB_PAGES: [(&str, &str); 4] =
-    [("/", "Fleet"), ("/rollouts", "Rollouts"), ("/audit", "Audit log"), ("/settings", "Settings")];
+const HUB_PAGES: [(&str, &str); 4] = [
+    ("/", "Fleet"),
+    ("/rollouts", "Rollouts"),
+    ("/audit", "Audit log"),
+    ("/settings", "Settings"),
+];
 
 #[component]
 pub fn Brand() -> impl IntoView {
@@ -34,7 +38,11 @@ pub fn Header() -> impl IntoView {
     let node = move || live.node.get().unwrap_or_default();
     // Under a hub, access is managed there.
     let fleet = address::hub().filter(|_| !address::is_hub());
-    let pages = if address::is_hub() { &HUB_PAGES[..] } else { &PAGES[..PAGES.len() - usize::from(fleet.is_some())] };
+    let pages = if address::is_hub() {
+        &HUB_PAGES[..]
+    } else {
+        &PAGES[..PAGES.len() - usize::from(fleet.is_some())]
+    };
     let actor = move || live.session.get().and_then(|session| session.actor);
     let sign_out = move |_| {
         spawn_local(async move {
@@ -82,9 +90,19 @@ fn StatusPill() -> impl IntoView {
     };
     // A GPU with a problem gives its own age.
     let age = move || {
-        let oldest = live.snapshot.read().gpus().filter(|gpu| gpu.problem.is_none()).map(|gpu| gpu.age_ms).max()?;
-        (live.status.get() == Status::Live)
-            .then(|| format!(" · read {:.1} s ago", (oldest + live.silence_ms()) as f64 / 1000.0))
+        let oldest = live
+            .snapshot
+            .read()
+            .gpus()
+            .filter(|gpu| gpu.problem.is_none())
+            .map(|gpu| gpu.age_ms)
+            .max()?;
+        (live.status.get() == Status::Live).then(|| {
+            format!(
+                " · read {:.1} s ago",
+                (oldest + live.silence_ms()) as f64 / 1000.0
+            )
+        })
     };
     view! {
         <span class="pill tabular-nums">
@@ -99,8 +117,12 @@ fn StatusPill() -> impl IntoView {
 pub fn Banner() -> impl IntoView {
     let live = page().live;
     let age = move || {
-        live.has_picture()
-            .then(|| format!(" This picture is {} old, and nothing can be applied.", text::duration(live.silence_ms())))
+        live.has_picture().then(|| {
+            format!(
+                " This picture is {} old, and nothing can be applied.",
+                text::duration(live.silence_ms())
+            )
+        })
     };
     move || {
         let (what, action) = match live.status.get() {

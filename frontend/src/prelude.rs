@@ -16,7 +16,11 @@ pub fn Show(
 }
 
 #[inline(never)]
-fn show(when: Box<dyn Fn() -> bool + Send + Sync>, fallback: ViewFn, children: ChildrenFn) -> AnyView {
+fn show(
+    when: Box<dyn Fn() -> bool + Send + Sync>,
+    fallback: ViewFn,
+    children: ChildrenFn,
+) -> AnyView {
     view! { <control_flow::Show when fallback>{children()}</control_flow::Show> }.into_any()
 }
 
@@ -32,7 +36,10 @@ pub fn For<T: Send + 'static, K: Hash, V: IntoView + 'static>(
     let (children, hasher) = (Arc::new(children), RandomState::new());
     let row = move |item: T| -> Row {
         let children = children.clone();
-        (hasher.hash_one(key(&item)), Box::new(move || children(item).into_any()))
+        (
+            hasher.hash_one(key(&item)),
+            Box::new(move || children(item).into_any()),
+        )
     };
     rows(Box::new(move || each().into_iter().map(&row).collect()))
 }

@@ -23,8 +23,11 @@ impl Route {
                 read(&location()).unwrap_or_default()
             })
         };
-        let route =
-            Self { pathname: part(web_sys::Location::pathname), search: part(web_sys::Location::search), moved };
+        let route = Self {
+            pathname: part(web_sys::Location::pathname),
+            search: part(web_sys::Location::search),
+            moved,
+        };
         window_event_listener(ev::popstate, move |_| moved.notify());
         window_event_listener(ev::click, move |event| {
             if let Some(link) = own_link(&event) {
@@ -43,7 +46,9 @@ impl Route {
     /// Keeps the scroll position.
     pub fn go(self, to: &str) {
         if to != self.pathname.get_untracked() + &self.search.read_untracked() {
-            let _ = window().history().and_then(|history| history.push_state_with_url(&JsValue::NULL, "", Some(to)));
+            let _ = window()
+                .history()
+                .and_then(|history| history.push_state_with_url(&JsValue::NULL, "", Some(to)));
             self.moved.notify();
         }
     }
@@ -56,11 +61,16 @@ impl Route {
 
 /// The link that was clicked, unless following it is the browser's business.
 fn own_link(event: &MouseEvent) -> Option<HtmlAnchorElement> {
-    let is_plain =
-        event.button() == 0 && !(event.ctrl_key() || event.meta_key() || event.shift_key() || event.alt_key());
+    let is_plain = event.button() == 0
+        && !(event.ctrl_key() || event.meta_key() || event.shift_key() || event.alt_key());
     let clicked: Element = event.target()?.dyn_into().ok()?;
-    let link: HtmlAnchorElement =
-        clicked.closest("a[href]:not([download], [target], [rel=external])").ok()??.dyn_into().ok()?;
-    let is_own = link.href().starts_with(&(location().origin().ok()? + &address::of("/")));
+    let link: HtmlAnchorElement = clicked
+        .closest("a[href]:not([download], [target], [rel=external])")
+        .ok()??
+        .dyn_into()
+        .ok()?;
+    let is_own = link
+        .href()
+        .starts_with(&(location().origin().ok()? + &address::of("/")));
     (is_plain && is_own && !event.default_prevented()).then_some(link)
 }

@@ -29,14 +29,31 @@ pub fn SignIn() -> impl IntoView {
     };
     let with_password = move |event: web_sys::SubmitEvent| {
         event.prevent_default();
-        enter(Credentials { name: Some(name.get_untracked()), password: Some(password.get_untracked()), token: None });
+        enter(Credentials {
+            name: Some(name.get_untracked()),
+            password: Some(password.get_untracked()),
+            token: None,
+        });
     };
     let with_token = move |event: web_sys::SubmitEvent| {
         event.prevent_default();
-        enter(Credentials { token: Some(token.get_untracked()), ..Credentials::default() });
+        enter(Credentials {
+            token: Some(token.get_untracked()),
+            ..Credentials::default()
+        });
     };
-    let is_demo = move || live.session.read().as_ref().is_some_and(|session| session.demo);
-    let provider = move || live.session.read().as_ref().and_then(|session| session.oidc.clone());
+    let is_demo = move || {
+        live.session
+            .read()
+            .as_ref()
+            .is_some_and(|session| session.demo)
+    };
+    let provider = move || {
+        live.session
+            .read()
+            .as_ref()
+            .and_then(|session| session.oidc.clone())
+    };
     view! {
         <main class="mx-auto grid min-h-dvh max-w-sm grid-cols-1 content-center gap-4 p-4">
             <Brand />
@@ -65,23 +82,37 @@ pub fn SignIn() -> impl IntoView {
 
 /// The daemon sends a code, not words, so that nobody's link can make this page say something else.
 fn turned_away(search: &str) -> Option<Objection> {
-    let (cause, advice) = match (address::value(search, "link").as_deref(), address::value(search, "oidc").as_deref()) {
+    let (cause, advice) = match (
+        address::value(search, "link").as_deref(),
+        address::value(search, "oidc").as_deref(),
+    ) {
         (None, None) => return None,
-        (Some("too_many"), _) | (_, Some("too_many")) => ("Too many sign-ins have failed.", "Try again in a minute."),
-        (Some("store"), _) | (_, Some("store")) => {
-            ("The sign-in could not be put on record.", "Run `migdeck doctor` on the GPU machine.")
+        (Some("too_many"), _) | (_, Some("too_many")) => {
+            ("Too many sign-ins have failed.", "Try again in a minute.")
         }
-        (Some(_), _) => ("That link has been used, or has expired.", "Get a new one with `migdeck login-link`."),
+        (Some("store"), _) | (_, Some("store")) => (
+            "The sign-in could not be put on record.",
+            "Run `migdeck doctor` on the GPU machine.",
+        ),
+        (Some(_), _) => (
+            "That link has been used, or has expired.",
+            "Get a new one with `migdeck login-link`.",
+        ),
         (_, Some("forbidden")) => (
             "None of your groups has a role in migdeck.",
             "Ask an admin for one. The audit log has the groups that your provider gave.",
         ),
-        (_, Some("unauthenticated")) => {
-            ("That sign-in was begun in another browser, or took too long.", "Begin it again.")
-        }
-        (_, Some(_)) => {
-            ("Single sign-on failed.", "Try again. An admin finds the cause in the audit log or the daemon's log.")
-        }
+        (_, Some("unauthenticated")) => (
+            "That sign-in was begun in another browser, or took too long.",
+            "Begin it again.",
+        ),
+        (_, Some(_)) => (
+            "Single sign-on failed.",
+            "Try again. An admin finds the cause in the audit log or the daemon's log.",
+        ),
     };
-    Some(Objection { cause: cause.into(), advice: advice.into() })
+    Some(Objection {
+        cause: cause.into(),
+        advice: advice.into(),
+    })
 }

@@ -99,13 +99,22 @@ impl Profile {
     }
 
     /// `placements` gives the size and the starts for a number of slices and the last start that has room for them.
-    fn compute_profiles_with(&self, placements: impl Fn(u8, u8) -> (u8, Vec<u8>)) -> Vec<ComputeProfile> {
+    fn compute_profiles_with(
+        &self,
+        placements: impl Fn(u8, u8) -> (u8, Vec<u8>),
+    ) -> Vec<ComputeProfile> {
         let whole = self.compute_slices;
         // A 4g offers no 3c, and nothing but the full size is larger than a 4c.
-        let is_offered = |slices: &u8| *slices == whole || (*slices <= 4 && (*slices, whole) != (3, 4));
+        let is_offered =
+            |slices: &u8| *slices == whole || (*slices <= 4 && (*slices, whole) != (3, 4));
         let profile = |slices: u8| {
             let (size, starts) = placements(slices, whole - slices);
-            ComputeProfile { slices, max_instances: whole / slices, size, starts }
+            ComputeProfile {
+                slices,
+                max_instances: whole / slices,
+                size,
+                starts,
+            }
         };
         (1..=whole).filter(is_offered).map(profile).collect()
     }
@@ -140,15 +149,26 @@ impl Board {
     /// Derives the totals from the profiles. There is no board without a profile.
     pub fn from_profiles(mut profiles: Vec<Profile>) -> Option<Self> {
         profiles.retain(|profile| profile.size > 0 && !profile.starts.is_empty());
-        profiles.iter_mut().for_each(|profile| short::sort(&mut profile.starts));
-        short::sort_by_key(&mut profiles, |profile| (profile.compute_slices, profile.size, profile.index));
-        let width = profiles.iter().flat_map(|p| p.starts.iter().map(|start| start.saturating_add(p.size))).max()?;
-        let edges = profiles.iter().flat_map(|p| p.starts.iter().chain([&p.size]));
+        profiles
+            .iter_mut()
+            .for_each(|profile| short::sort(&mut profile.starts));
+        short::sort_by_key(&mut profiles, |profile| {
+            (profile.compute_slices, profile.size, profile.index)
+        });
+        let width = profiles
+            .iter()
+            .flat_map(|p| p.starts.iter().map(|start| start.saturating_add(p.size)))
+            .max()?;
+        let edges = profiles
+            .iter()
+            .flat_map(|p| p.starts.iter().chain([&p.size]));
         Some(Self {
             width,
             units_per_slice: edges.fold(0, |unit, &edge| gcd(unit, edge)),
             compute_slices: profiles.last()?.compute_slices,
-            engines: profiles.iter().fold(Engines::default(), |most, profile| most.max(profile.engines)),
+            engines: profiles.iter().fold(Engines::default(), |most, profile| {
+                most.max(profile.engines)
+            }),
             forbids_4g_with_3g: false,
             profiles,
         })
@@ -173,8 +193,15 @@ impl Board {
     }
 
     fn has_equal_slices(&self) -> bool {
-        let sms_per_slice = self.profiles.iter().map(|profile| profile.sms).min().unwrap_or(0);
-        self.profiles.iter().all(|profile| profile.sms == sms_per_slice * u32::from(profile.compute_slices))
+        let sms_per_slice = self
+            .profiles
+            .iter()
+            .map(|profile| profile.sms)
+            .min()
+            .unwrap_or(0);
+        self.profiles
+            .iter()
+            .all(|profile| profile.sms == sms_per_slice * u32::from(profile.compute_slices))
     }
 
     pub fn profile(&self, name: &str) -> Option<&Profile> {
@@ -192,12 +219,17 @@ impl Board {
 
     /// The profile with the least memory that still has `mib`, a plain one before its variants.
     pub fn smallest_with_memory(&self, mib: u64) -> Option<&Profile> {
-        self.profiles.iter().filter(|profile| profile.memory_mib >= mib).min_by_key(|profile| profile.memory_mib)
+        self.profiles
+            .iter()
+            .filter(|profile| profile.memory_mib >= mib)
+            .min_by_key(|profile| profile.memory_mib)
     }
 }
 
 pub(crate) fn span_mask(start: u8, size: u8) -> u64 {
-    let ones = 1u64.checked_shl(size.into()).map_or(u64::MAX, |bit| bit - 1);
+    let ones = 1u64
+        .checked_shl(size.into())
+        .map_or(u64::MAX, |bit| bit - 1);
     ones.checked_shl(start.into()).unwrap_or(0)
 }
 

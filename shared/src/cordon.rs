@@ -33,21 +33,34 @@ impl Gpu {
         let command = format!("`migdeck gpu {} uncordon`", self.id.index);
         let remedy = match cordon.recovery {
             Some(recovery) => format!("{} Then run {command}.", recovery.advice(self.id.index)),
-            None => format!("It takes no new leases and no automatic changes until someone runs {command}."),
+            None => format!(
+                "It takes no new leases and no automatic changes until someone runs {command}."
+            ),
         };
-        Some(Problem::new(Code::Cordoned, format!("Cordoned by {}: {reason}.", plain(&cordon.by)), remedy))
+        Some(Problem::new(
+            Code::Cordoned,
+            format!("Cordoned by {}: {reason}.", plain(&cordon.by)),
+            remedy,
+        ))
     }
 
     /// What to do about an Xid, unless the cordon says so already.
     pub fn advice_for(&self, xid: &Xid) -> Option<String> {
-        let is_told = self.cordon.as_ref().is_some_and(|cordon| cordon.recovery == Some(xid.recovery()));
+        let is_told = self
+            .cordon
+            .as_ref()
+            .is_some_and(|cordon| cordon.recovery == Some(xid.recovery()));
         (!is_told).then(|| xid.recovery().advice(self.id.index))
     }
 
     /// The reset or reboot that the driver asks for, whether or not the GPU is cordoned.
     pub fn needed_recovery(&self) -> Option<Problem> {
         let recovery = self.recovery?;
-        Some(Problem::new(Code::Driver, format!("{}.", recovery_reason(recovery)), recovery.advice(self.id.index)))
+        Some(Problem::new(
+            Code::Driver,
+            format!("{}.", recovery_reason(recovery)),
+            recovery.advice(self.id.index),
+        ))
     }
 
     /// What the driver asks for, unless the cordon says so already.
@@ -59,7 +72,11 @@ impl Gpu {
 
 /// The words for a recovery that the driver asks for by itself, without a full stop.
 pub fn recovery_reason(recovery: Recovery) -> String {
-    let what = if recovery == Recovery::Reboot { "a reboot" } else { "a reset" };
+    let what = if recovery == Recovery::Reboot {
+        "a reboot"
+    } else {
+        "a reset"
+    };
     format!("The driver says that the GPU needs {what}")
 }
 
@@ -68,6 +85,8 @@ pub fn not_managed(index: u32) -> Problem {
     Problem::new(
         Code::ReadOnly,
         format!("GPU {index} is read-only, because --manage does not name it."),
-        format!("Add {index} to --manage, or to manage in migdeck.toml, and restart the daemon if one runs."),
+        format!(
+            "Add {index} to --manage, or to manage in migdeck.toml, and restart the daemon if one runs."
+        ),
     )
 }

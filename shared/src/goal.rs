@@ -17,7 +17,10 @@ pub struct Target {
 
 impl From<Goal> for Target {
     fn from(goal: Goal) -> Self {
-        Self { mode: None, goal: Some(goal) }
+        Self {
+            mode: None,
+            goal: Some(goal),
+        }
     }
 }
 
@@ -40,7 +43,9 @@ pub enum Goal {
 impl Goal {
     /// The goal that `layout` meets with no step.
     pub fn exactly(layout: &Layout) -> Self {
-        Self::Layout { instances: layout.instances().iter().map(Wanted::from).collect() }
+        Self::Layout {
+            instances: layout.instances().iter().map(Wanted::from).collect(),
+        }
     }
 }
 
@@ -57,7 +62,11 @@ pub struct Wanted {
 
 impl Wanted {
     pub fn new(place: Place, split: Option<Vec<u8>>) -> Self {
-        Self { profile: place.profile, start: place.start, split }
+        Self {
+            profile: place.profile,
+            start: place.start,
+            split,
+        }
     }
 
     pub fn place(&self) -> Place {

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::{
-    Board, Code, ComputeInstance, ComputeProfile, Cordon, Hold, HoldAt, Instance, Layout, Mention, Place, Problem,
-    Recovery, Shape, State, Xid,
+    Board, Code, ComputeInstance, ComputeProfile, Cordon, Hold, HoldAt, Instance, Layout, Mention,
+    Place, Problem, Recovery, Shape, State, Xid,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -72,7 +72,10 @@ pub struct Mig {
 
 impl Mig {
     pub fn settled(mode: Mode) -> Self {
-        Self { current: mode, pending: mode }
+        Self {
+            current: mode,
+            pending: mode,
+        }
     }
 }
 
@@ -95,10 +98,21 @@ pub struct Revision(pub String);
 impl Revision {
     pub fn of(boot_id: &str, shape: &Shape) -> Self {
         let mut text = format!("{boot_id}\n{shape}");
-        for compute in shape.layout.instances().iter().flat_map(|instance| &instance.compute) {
+        for compute in shape
+            .layout
+            .instances()
+            .iter()
+            .flat_map(|instance| &instance.compute)
+        {
             let _ = write!(text, " {}", compute.start);
         }
-        Self(Sha256::digest(text).iter().take(8).map(|byte| format!("{byte:02x}")).collect())
+        Self(
+            Sha256::digest(text)
+                .iter()
+                .take(8)
+                .map(|byte| format!("{byte:02x}"))
+                .collect(),
+        )
     }
 }
 
@@ -182,7 +196,10 @@ impl Gpu {
     }
 
     pub fn shape(&self) -> Shape {
-        Shape { mig: self.mig, layout: self.layout() }
+        Shape {
+            mig: self.mig,
+            layout: self.layout(),
+        }
     }
 
     pub fn mode(&self) -> Option<Mode> {
@@ -191,10 +208,15 @@ impl Gpu {
 
     /// The same GPU once every hold has ended.
     pub fn unheld(&self) -> Self {
-        let mut gpu = Self { holds: Vec::new(), ..self.clone() };
+        let mut gpu = Self {
+            holds: Vec::new(),
+            ..self.clone()
+        };
         for live in &mut gpu.instances {
             live.holds.clear();
-            live.compute.iter_mut().for_each(|compute| compute.holds.clear());
+            live.compute
+                .iter_mut()
+                .for_each(|compute| compute.holds.clear());
         }
         gpu
     }
@@ -228,7 +250,9 @@ impl Gpu {
             false => Problem::new(
                 Code::NeedsReboot,
                 format!("MIG {pending} is pending, and needs a reboot."),
-                format!("This GPU can't be reset alone, as is usual for one that is passed through to a VM. {cancel}"),
+                format!(
+                    "This GPU can't be reset alone, as is usual for one that is passed through to a VM. {cancel}"
+                ),
             ),
         })
     }
@@ -239,19 +263,29 @@ impl Gpu {
     }
 
     pub fn instance(&self, place: &Place) -> Option<&LiveInstance> {
-        self.instances.iter().find(|instance| instance.place == *place)
+        self.instances
+            .iter()
+            .find(|instance| instance.place == *place)
     }
 
     /// Every hold on or in this GPU.
     pub fn all_holds(&self) -> Vec<HoldAt> {
-        let at =
-            |place: Option<&Place>, compute, hold: &Hold| HoldAt { place: place.cloned(), compute, hold: hold.clone() };
+        let at = |place: Option<&Place>, compute, hold: &Hold| HoldAt {
+            place: place.cloned(),
+            compute,
+            hold: hold.clone(),
+        };
         let mut all: Vec<HoldAt> = self.holds.iter().map(|hold| at(None, None, hold)).collect();
         for instance in &self.instances {
             let place = Some(&instance.place);
             all.extend(instance.holds.iter().map(|hold| at(place, None, hold)));
             for compute in &instance.compute {
-                all.extend(compute.holds.iter().map(|hold| at(place, Some(compute.geometry), hold)));
+                all.extend(
+                    compute
+                        .holds
+                        .iter()
+                        .map(|hold| at(place, Some(compute.geometry), hold)),
+                );
             }
         }
         all
@@ -259,7 +293,12 @@ impl Gpu {
 
     pub fn holds_mut(&mut self) -> impl Iterator<Item = &mut Hold> {
         let inside = self.instances.iter_mut().flat_map(|instance| {
-            instance.holds.iter_mut().chain(instance.compute.iter_mut().flat_map(|compute| &mut compute.holds))
+            instance.holds.iter_mut().chain(
+                instance
+                    .compute
+                    .iter_mut()
+                    .flat_map(|compute| &mut compute.holds),
+            )
         });
         self.holds.iter_mut().chain(inside)
     }
@@ -287,9 +326,16 @@ pub struct LiveInstance {
 impl LiveInstance {
     /// An idle instance of which only the geometry is known.
     pub fn assumed(board: Option<&Board>, instance: &Instance) -> Self {
-        let offered = |board: &Board| Some(board.assumed_compute_profiles(board.profile(&instance.place.profile)?));
+        let offered = |board: &Board| {
+            Some(board.assumed_compute_profiles(board.profile(&instance.place.profile)?))
+        };
         let compute_profiles = board.and_then(offered).unwrap_or_default();
-        let size_of = |slices: u8| compute_profiles.iter().find(|kind| kind.slices == slices).map(|kind| kind.size);
+        let size_of = |slices: u8| {
+            compute_profiles
+                .iter()
+                .find(|kind| kind.slices == slices)
+                .map(|kind| kind.size)
+        };
         let compute = |&geometry: &ComputeInstance| LiveCompute {
             geometry,
             id: 0,
@@ -313,12 +359,21 @@ impl LiveInstance {
     }
 
     pub fn geometry(&self) -> Instance {
-        Instance { place: self.place.clone(), compute: self.compute.iter().map(|compute| compute.geometry).collect() }
+        Instance {
+            place: self.place.clone(),
+            compute: self
+                .compute
+                .iter()
+                .map(|compute| compute.geometry)
+                .collect(),
+        }
     }
 
     /// The holds on this instance and on its compute instances.
     pub fn all_holds(&self) -> impl Iterator<Item = &Hold> {
-        self.holds.iter().chain(self.compute.iter().flat_map(|compute| &compute.holds))
+        self.holds
+            .iter()
+            .chain(self.compute.iter().flat_map(|compute| &compute.holds))
     }
 
     pub fn state(&self) -> State {
@@ -326,7 +381,9 @@ impl LiveInstance {
     }
 
     pub fn compute_at(&self, geometry: ComputeInstance) -> Option<&LiveCompute> {
-        self.compute.iter().find(|compute| compute.geometry == geometry)
+        self.compute
+            .iter()
+            .find(|compute| compute.geometry == geometry)
     }
 }
 

@@ -41,14 +41,29 @@ impl History {
     /// Takes in a sample, which stands for the last `passed_ms`. What has gone is forgotten.
     pub fn take<'a>(&mut self, gpus: impl Iterator<Item = &'a Gpu>, now_ms: u64, passed_ms: u64) {
         let step_at_ms = now_ms - now_ms % STEP_MS;
-        let (steps, mut earlier) = (step_at_ms.abs_diff(self.step_at_ms) / STEP_MS, std::mem::take(&mut self.tracks));
+        let (steps, mut earlier) = (
+            step_at_ms.abs_diff(self.step_at_ms) / STEP_MS,
+            std::mem::take(&mut self.tracks),
+        );
         self.step_at_ms = step_at_ms;
         for gpu in gpus {
-            let whole = (None, gpu.telemetry.utilisation_percent, gpu.telemetry.memory, crate::State::of(&gpu.holds));
+            let whole = (
+                None,
+                gpu.telemetry.utilisation_percent,
+                gpu.telemetry.memory,
+                crate::State::of(&gpu.holds),
+            );
             for (place, activity, memory, state) in gpu
                 .instances
                 .iter()
-                .map(|live| (Some(&live.place), live.utilisation_percent, live.memory, live.state()))
+                .map(|live| {
+                    (
+                        Some(&live.place),
+                        live.utilisation_percent,
+                        live.memory,
+                        live.state(),
+                    )
+                })
                 .chain([whole])
             {
                 let known = earlier
@@ -60,15 +75,24 @@ impl History {
                     place: place.cloned(),
                     ..Track::default()
                 });
-                let (activity, memory) = if gpu.problem.is_none() { (activity, memory) } else { (None, None) };
+                let (activity, memory) = if gpu.problem.is_none() {
+                    (activity, memory)
+                } else {
+                    (None, None)
+                };
                 extend(&mut track.activity, steps, activity);
                 extend(&mut track.memory, steps, memory.map(Memory::percent));
-                track.idle_for_ms =
-                    if state.is_held() || gpu.problem.is_some() { 0 } else { track.idle_for_ms + passed_ms };
+                track.idle_for_ms = if state.is_held() || gpu.problem.is_some() {
+                    0
+                } else {
+                    track.idle_for_ms + passed_ms
+                };
                 if state == crate::State::Busy && gpu.problem.is_none() {
                     track.busy_for_ms += passed_ms;
-                    (track.peak_mib, track.peak_activity) =
-                        (track.peak_mib.max(memory.map(|memory| memory.used_mib)), track.peak_activity.max(activity));
+                    (track.peak_mib, track.peak_activity) = (
+                        track.peak_mib.max(memory.map(|memory| memory.used_mib)),
+                        track.peak_activity.max(activity),
+                    );
                 }
                 self.tracks.push(track);
             }
@@ -76,12 +100,24 @@ impl History {
     }
 
     pub fn track(&self, gpu: &str, place: Option<&Place>) -> Option<&Track> {
-        self.tracks.iter().find(|track| track.gpu == gpu && track.place.as_ref() == place)
+        self.tracks
+            .iter()
+            .find(|track| track.gpu == gpu && track.place.as_ref() == place)
     }
 }
 
 fn extend(points: &mut VecDeque<Option<u8>>, steps: u64, reading: Option<u8>) {
-    points.extend(std::iter::repeat_n(None, if points.is_empty() { 1 } else { steps.min(STEPS as u64) as usize }));
+    points.extend(std::iter::repeat_n(
+        None,
+        if points.is_empty() {
+            1
+        } else {
+            steps.min(STEPS as u64) as usize
+        },
+    ));
     points.drain(..points.len().saturating_sub(STEPS));
-    points.back_mut().into_iter().for_each(|last| *last = reading.max(*last));
+    points
+        .back_mut()
+        .into_iter()
+        .for_each(|last| *last = reading.max(*last));
 }

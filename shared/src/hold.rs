@@ -44,7 +44,11 @@ impl Hold {
     /// Completes "the instance …". It never quotes a command line, so anyone may read it.
     pub fn predicate(&self) -> String {
         match self {
-            Self::Process(Process { pid, program: Some(program), .. }) => format!("is busy with {program} (PID {pid})"),
+            Self::Process(Process {
+                pid,
+                program: Some(program),
+                ..
+            }) => format!("is busy with {program} (PID {pid})"),
             Self::Process(Process { pid, .. }) => format!("is busy with PID {pid}"),
             Self::Reservation { owner } => format!("is reserved by {owner}"),
             Self::Unknown { cause } => format!("could not be checked ({cause})"),
@@ -80,24 +84,35 @@ impl Process {
     pub fn facts(&self, now_ms: u64) -> Vec<String> {
         let facts = [
             Some(format!("PID {}", self.pid)),
-            self.user.clone().or(self.uid.map(|uid| format!("uid {uid}"))),
+            self.user
+                .clone()
+                .or(self.uid.map(|uid| format!("uid {uid}"))),
             self.is_stranger.then(|| "not the lease's owner".into()),
             self.owner.as_ref().map(Owner::to_string),
-            self.started_at_ms.map(|started| crate::text::duration(now_ms.saturating_sub(started))),
+            self.started_at_ms
+                .map(|started| crate::text::duration(now_ms.saturating_sub(started))),
         ];
         facts.iter().flatten().map(|fact| plain(fact)).collect()
     }
 
     /// The program, with its script or module when the program is only an interpreter.
     pub fn title(&self) -> String {
-        let Some(program) = &self.program else { return format!("PID {}", self.pid) };
-        let interprets =
-            ["python", "torchrun", "julia", "bash", "Rscript"].iter().any(|name| program.starts_with(name));
+        let Some(program) = &self.program else {
+            return format!("PID {}", self.pid);
+        };
+        let interprets = ["python", "torchrun", "julia", "bash", "Rscript"]
+            .iter()
+            .any(|name| program.starts_with(name));
         let script = self
             .command
             .as_deref()
             .filter(|_| interprets)
-            .and_then(|command| command.split(' ').skip(1).find(|word| !word.is_empty() && !word.starts_with('-')))
+            .and_then(|command| {
+                command
+                    .split(' ')
+                    .skip(1)
+                    .find(|word| !word.is_empty() && !word.starts_with('-'))
+            })
             .and_then(|path| path.rsplit('/').next());
         plain(&script.map_or_else(|| program.clone(), |script| format!("{program} {script}")))
     }
@@ -145,9 +160,13 @@ pub enum Owner {
 impl fmt::Display for Owner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Container { name: Some(name), .. } => write!(f, "container {name}"),
+            Self::Container {
+                name: Some(name), ..
+            } => write!(f, "container {name}"),
             Self::Container { id, .. } => write!(f, "container {id:.12}"),
-            Self::Pod { name: Some(name), .. } => write!(f, "pod {name}"),
+            Self::Pod {
+                name: Some(name), ..
+            } => write!(f, "pod {name}"),
             Self::Pod { uid, .. } => write!(f, "pod {uid:.8}"),
             Self::SlurmJob { id } => write!(f, "Slurm job {id}"),
             Self::Remote { name } => f.write_str(name),
@@ -155,7 +174,12 @@ impl fmt::Display for Owner {
             Self::Pin { by, note } => write!(f, "{by}'s pin: {note}"),
             Self::Lease { id, of } => write!(f, "{of}'s lease {id}"),
             Self::Shared { way, seats } => {
-                write!(f, "{} with {}", way.word(), crate::text::count((*seats).into(), "seat"))
+                write!(
+                    f,
+                    "{} with {}",
+                    way.word(),
+                    crate::text::count((*seats).into(), "seat")
+                )
             }
         }
     }
@@ -167,7 +191,11 @@ impl fmt::Display for Owner {
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Mention {
     /// It is stopped, and won't start again without this compute instance.
-    Stopped { owner: Owner, place: Place, compute: ComputeInstance },
+    Stopped {
+        owner: Owner,
+        place: Place,
+        compute: ComputeInstance,
+    },
     /// It runs with the whole GPU, as after `--gpus all`.
     Everything { owner: Owner },
 }

@@ -16,7 +16,10 @@ pub struct Place {
 
 impl Place {
     pub fn new(profile: impl Into<String>, start: u8) -> Self {
-        Self { start, profile: profile.into() }
+        Self {
+            start,
+            profile: profile.into(),
+        }
     }
 }
 
@@ -82,7 +85,9 @@ impl Layout {
 
 impl From<Vec<Instance>> for Layout {
     fn from(mut instances: Vec<Instance>) -> Self {
-        instances.iter_mut().for_each(|instance| short::sort(&mut instance.compute));
+        instances
+            .iter_mut()
+            .for_each(|instance| short::sort(&mut instance.compute));
         short::sort(&mut instances);
         Self(instances)
     }
@@ -101,10 +106,19 @@ impl fmt::Display for Layout {
             return f.write_str("no instances");
         }
         for (position, instance) in self.0.iter().enumerate() {
-            write!(f, "{}{}", if position == 0 { "" } else { " " }, instance.place)?;
+            write!(
+                f,
+                "{}{}",
+                if position == 0 { "" } else { " " },
+                instance.place
+            )?;
             let whole = matches!(instance.compute[..], [only] if instance.place.profile.starts_with(&format!("{}g", only.slices)));
             if !whole {
-                let sizes: Vec<String> = instance.compute.iter().map(|c| format!("{}c", c.slices)).collect();
+                let sizes: Vec<String> = instance
+                    .compute
+                    .iter()
+                    .map(|c| format!("{}c", c.slices))
+                    .collect();
                 write!(f, "[{}]", sizes.join("+"))?;
             }
         }

@@ -30,7 +30,9 @@ mod xid;
 pub use board::{Board, ComputeProfile, Engines, Profile};
 pub use cordon::Cordon;
 pub use goal::{Goal, Target, Wanted};
-pub use gpu::{Gpu, GpuId, LiveCompute, LiveInstance, Memory, Mig, Mode, Node, Revision, Telemetry};
+pub use gpu::{
+    Gpu, GpuId, LiveCompute, LiveInstance, Memory, Mig, Mode, Node, Revision, Telemetry,
+};
 pub use hold::{Hold, HoldAt, Mention, Owner, Process, State};
 pub use layout::{ComputeInstance, Instance, Layout, Place};
 pub use plan::{GpuPlan, Shape, Step};

@@ -26,14 +26,19 @@ impl Name {
     fn split(text: &str) -> Option<Self> {
         let text = text.strip_prefix("mig ").unwrap_or(text).trim_start();
         let (compute, text) = match text.split_once("c.") {
-            Some((count, rest)) if !count.contains('g') => (Some(count.parse().ok().filter(|&count| count > 0)?), rest),
+            Some((count, rest)) if !count.contains('g') => {
+                (Some(count.parse().ok().filter(|&count| count > 0)?), rest)
+            }
             _ => (None, text),
         };
         let (slices, text) = text.split_once("g.")?;
         let (gigabytes, attributes) = text.split_once("gb")?;
         let well_formed = match attributes.strip_prefix(['+', '-']) {
             Some(names) => {
-                !names.is_empty() && names.chars().all(|c| c.is_ascii_alphanumeric() || c == '.' || c == ',')
+                !names.is_empty()
+                    && names
+                        .chars()
+                        .all(|c| c.is_ascii_alphanumeric() || c == '.' || c == ',')
             }
             None => attributes.is_empty(),
         };
@@ -67,14 +72,22 @@ pub struct Resolved<'a> {
 /// An exact name wins. Otherwise a size that is one off is taken, since other tools compute names and round differently.
 pub fn resolve<'a>(board: &'a Board, written: &str) -> Result<Resolved<'a>, Problem> {
     if let Some(profile) = board.profile(written) {
-        return Ok(Resolved { profile, compute: profile.compute_slices, warning: None });
+        return Ok(Resolved {
+            profile,
+            compute: profile.compute_slices,
+            warning: None,
+        });
     }
     let name = Name::parse(written)?;
-    let offered: Vec<(&Profile, Name)> =
-        board.profiles.iter().filter_map(|p| Some((p, Name::parse(&p.name).ok()?))).collect();
+    let offered: Vec<(&Profile, Name)> = board
+        .profiles
+        .iter()
+        .filter_map(|p| Some((p, Name::parse(&p.name).ok()?)))
+        .collect();
     let off_by = |distance: u32| -> Vec<&'a Profile> {
-        let same_kind =
-            offered.iter().filter(|(_, other)| other.slices == name.slices && other.attributes == name.attributes);
+        let same_kind = offered.iter().filter(|(_, other)| {
+            other.slices == name.slices && other.attributes == name.attributes
+        });
         same_kind
             .filter(|(_, other)| other.gigabytes.abs_diff(name.gigabytes) == distance)
             .map(|(profile, _)| *profile)
@@ -82,7 +95,13 @@ pub fn resolve<'a>(board: &'a Board, written: &str) -> Result<Resolved<'a>, Prob
     };
     let (profile, warning) = match (&off_by(0)[..], &off_by(1)[..]) {
         (&[exact, ..], _) => (exact, None),
-        (_, &[near]) => (near, Some(format!("{written} is read as {}, the driver's name for it.", near.name))),
+        (_, &[near]) => (
+            near,
+            Some(format!(
+                "{written} is read as {}, the driver's name for it.",
+                near.name
+            )),
+        ),
         _ => {
             let nearest = offered.iter().min_by_key(|(_, other)| {
                 (
@@ -91,8 +110,9 @@ pub fn resolve<'a>(board: &'a Board, written: &str) -> Result<Resolved<'a>, Prob
                     other.gigabytes.abs_diff(name.gigabytes),
                 )
             });
-            let suggestion =
-                nearest.map(|(profile, _)| format!("The nearest is {}. ", profile.name)).unwrap_or_default();
+            let suggestion = nearest
+                .map(|(profile, _)| format!("The nearest is {}. ", profile.name))
+                .unwrap_or_default();
             let all = text::list(board.profiles.iter().map(|profile| &profile.name), "and");
             return Err(Problem::new(
                 Code::UnknownProfile,
@@ -101,7 +121,11 @@ pub fn resolve<'a>(board: &'a Board, written: &str) -> Result<Resolved<'a>, Prob
             ));
         }
     };
-    Ok(Resolved { profile, compute: name.compute.unwrap_or(profile.compute_slices), warning })
+    Ok(Resolved {
+        profile,
+        compute: name.compute.unwrap_or(profile.compute_slices),
+        warning,
+    })
 }
 
 /// Beyond any machine, and still exact as a number in a browser.
@@ -110,7 +134,10 @@ const MOST_MIB: u64 = 1 << 50;
 /// Reads a memory size into MiB, rounding up. G and GB are decimal, Gi and MiB binary, and a bare number is GB.
 pub fn parse_memory(written: &str) -> Result<u64, Problem> {
     let text = written.trim().to_ascii_lowercase();
-    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    let (number, unit) = text.split_at(
+        text.find(|c: char| !c.is_ascii_digit() && c != '.')
+            .unwrap_or(text.len()),
+    );
     let bytes: Option<u128> = match unit.trim() {
         "" | "g" | "gb" => Some(1_000_000_000),
         "gi" | "gib" => Some(1 << 30),
@@ -120,8 +147,16 @@ pub fn parse_memory(written: &str) -> Result<u64, Problem> {
     };
     let (whole, decimals) = number.split_once('.').unwrap_or((number, ""));
     let mib = |bytes: u128| {
-        let scaled = format!("{whole}{decimals}").parse::<u128>().ok()?.checked_mul(bytes)?;
-        u64::try_from(scaled.div_ceil(10_u128.checked_pow(decimals.len() as u32)?).div_ceil(1 << 20)).ok()
+        let scaled = format!("{whole}{decimals}")
+            .parse::<u128>()
+            .ok()?
+            .checked_mul(bytes)?;
+        u64::try_from(
+            scaled
+                .div_ceil(10_u128.checked_pow(decimals.len() as u32)?)
+                .div_ceil(1 << 20),
+        )
+        .ok()
     };
     match bytes.and_then(mib) {
         Some(mib @ 1..MOST_MIB) => Ok(mib),
@@ -136,45 +171,92 @@ pub fn parse_memory(written: &str) -> Result<u64, Problem> {
 /// or `login` counts. Without one, any column could be meant, and it is refused.
 pub fn roster(written: &str) -> Result<Vec<String>, Problem> {
     let cells = |line: &str| {
-        Vec::from_iter(line.split([',', ';', '\t']).map(|cell| cell.trim().trim_matches(['"', '\'']).trim().to_owned()))
+        Vec::from_iter(
+            line.split([',', ';', '\t'])
+                .map(|cell| cell.trim().trim_matches(['"', '\'']).trim().to_owned()),
+        )
     };
-    let lines = written.split(['\n', '\r']).filter(|line| !line.trim_start().starts_with('#')).map(cells);
-    let rows: Vec<Vec<String>> = lines.filter(|row| row.iter().any(|cell| !cell.is_empty())).collect();
-    let is_heading =
-        |cell: &String| ["user", "users", "username", "login"].contains(&cell.to_ascii_lowercase().as_str());
-    let wrong =
-        |what: String| Problem::bad_request(what, "Give one name on each line, or a table with a column headed user.");
+    let lines = written
+        .split(['\n', '\r'])
+        .filter(|line| !line.trim_start().starts_with('#'))
+        .map(cells);
+    let rows: Vec<Vec<String>> = lines
+        .filter(|row| row.iter().any(|cell| !cell.is_empty()))
+        .collect();
+    let is_heading = |cell: &String| {
+        ["user", "users", "username", "login"].contains(&cell.to_ascii_lowercase().as_str())
+    };
+    let wrong = |what: String| {
+        Problem::bad_request(
+            what,
+            "Give one name on each line, or a table with a column headed user.",
+        )
+    };
     let is_list = rows.iter().all(|row| row[1..].iter().all(String::is_empty));
-    let heading = rows.iter().enumerate().find_map(|(n, row)| Some((n, row.iter().position(is_heading)?)));
+    let heading = rows
+        .iter()
+        .enumerate()
+        .find_map(|(n, row)| Some((n, row.iter().position(is_heading)?)));
     let names: Vec<String> = match (&rows[..], heading) {
-        ([only], _) => only.iter().filter(|cell| !cell.is_empty()).cloned().collect(),
+        ([only], _) => only
+            .iter()
+            .filter(|cell| !cell.is_empty())
+            .cloned()
+            .collect(),
         (_, Some((n, column)))
-            if (n == 0 || !is_list) && rows[n + 1..].iter().all(|row| row.len() <= rows[n].len() || column == 0) =>
+            if (n == 0 || !is_list)
+                && rows[n + 1..]
+                    .iter()
+                    .all(|row| row.len() <= rows[n].len() || column == 0) =>
         {
-            rows[n + 1..].iter().map(|row| row.get(column).cloned().unwrap_or_default()).collect()
+            rows[n + 1..]
+                .iter()
+                .map(|row| row.get(column).cloned().unwrap_or_default())
+                .collect()
         }
         ([first, rest @ ..], _)
-            if is_list && ["name", "names", "student", "account"].contains(&first[0].to_ascii_lowercase().as_str()) =>
+            if is_list
+                && ["name", "names", "student", "account"]
+                    .contains(&first[0].to_ascii_lowercase().as_str()) =>
         {
             rest.iter().map(|row| row[0].clone()).collect()
         }
         _ if is_list => rows.iter().map(|row| row[0].clone()).collect(),
-        _ => return Err(wrong("It is a table, and it is not clear which column is headed user.".into())),
+        _ => {
+            return Err(wrong(
+                "It is a table, and it is not clear which column is headed user.".into(),
+            ));
+        }
     };
     let is_odd = |name: &&String| {
         name.is_empty()
             || is_heading(name)
-            || !name.chars().all(|letter| letter.is_alphanumeric() || "._-@$\\".contains(letter))
+            || !name
+                .chars()
+                .all(|letter| letter.is_alphanumeric() || "._-@$\\".contains(letter))
     };
-    match (names.iter().find(is_odd), names.iter().enumerate().find(|(n, name)| names[..*n].contains(name))) {
+    match (
+        names.iter().find(is_odd),
+        names
+            .iter()
+            .enumerate()
+            .find(|(n, name)| names[..*n].contains(name)),
+    ) {
         _ if names.is_empty() => Err(wrong("No user is named.".into())),
         (Some(odd), _) => Err(wrong(format!("\"{odd:.64}\" is not a user's name."))),
-        (_, Some((_, twice))) => Err(Problem::bad_request(format!("{twice} is named twice."), "Name each user once.")),
+        (_, Some((_, twice))) => Err(Problem::bad_request(
+            format!("{twice} is named twice."),
+            "Name each user once.",
+        )),
         _ => Ok(names),
     }
 }
 
 /// A memory size that may also be 0.
 pub fn parse_quota(written: &str) -> Result<u64, Problem> {
-    if written.trim() == "0" { Ok(0) } else { parse_memory(written) }
+    if written.trim() == "0" {
+        Ok(0)
+    } else {
+        parse_memory(written)
+    }
 }

@@ -5,7 +5,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Board, ComputeInstance, Goal, Gpu, GpuId, HoldAt, Instance, Layout, Mig, Mode, Place, Revision, State, Target, text,
+    Board, ComputeInstance, Goal, Gpu, GpuId, HoldAt, Instance, Layout, Mig, Mode, Place, Revision,
+    State, Target, text,
 };
 
 /// All of a GPU that a change can alter.
@@ -20,14 +21,21 @@ impl Shape {
     /// The target that brings a GPU to this shape. A pending mode counts as the one that was meant.
     pub fn target(&self) -> Target {
         let mode = self.mig.map(|mig| mig.pending);
-        Target { mode, goal: (mode == Some(Mode::On)).then(|| Goal::exactly(&self.layout)) }
+        Target {
+            mode,
+            goal: (mode == Some(Mode::On)).then(|| Goal::exactly(&self.layout)),
+        }
     }
 
     /// Equal but for the positions of compute instances, which the driver decides inside a new instance.
     pub fn matches(&self, other: &Self) -> bool {
         let outline = |instance: &Instance| (instance.place.clone(), instance.split());
         self.mig == other.mig
-            && self.layout.instances().iter().map(outline).eq(other.layout.instances().iter().map(outline))
+            && self.layout.instances().iter().map(outline).eq(other
+                .layout
+                .instances()
+                .iter()
+                .map(outline))
     }
 }
 
@@ -129,12 +137,20 @@ impl GpuPlan {
     }
 
     pub fn state_of(&self, place: &Place) -> State {
-        State::of(self.holds.iter().filter(|at| at.place.as_ref() == Some(place)).map(|at| &at.hold))
+        State::of(
+            self.holds
+                .iter()
+                .filter(|at| at.place.as_ref() == Some(place))
+                .map(|at| &at.hold),
+        )
     }
 
     /// The instances that no step names.
     pub fn untouched(&self) -> impl Iterator<Item = &Place> {
-        self.before.layout.places().filter(|place| self.steps.iter().all(|step| step.place() != Some(place)))
+        self.before
+            .layout
+            .places()
+            .filter(|place| self.steps.iter().all(|step| step.place() != Some(place)))
     }
 
     pub fn describe(&self, step: &Step) -> String {
@@ -143,7 +159,9 @@ impl GpuPlan {
         match step {
             Step::SetMode { mode: Mode::On } => "Enable MIG".into(),
             Step::SetMode { mode: Mode::Off } => "Disable MIG".into(),
-            Step::CancelPendingMode { mode } => format!("Cancel the pending mode change, so that MIG stays {mode}"),
+            Step::CancelPendingMode { mode } => {
+                format!("Cancel the pending mode change, so that MIG stays {mode}")
+            }
             Step::Destroy { instance } => format!("Destroy {}", at(&instance.place)),
             Step::Create { instance } => match text::split_of(board, instance) {
                 None => format!("Create {}", at(&instance.place)),
@@ -153,33 +171,61 @@ impl GpuPlan {
                 Some(split) => format!("Create {}, split {split}", at(&instance.place)),
             },
             Step::DestroyCompute { place, compute } => {
-                format!("Destroy a {}c compute instance in {}", compute.slices, at(place))
+                format!(
+                    "Destroy a {}c compute instance in {}",
+                    compute.slices,
+                    at(place)
+                )
             }
             Step::CreateCompute { place, compute } => {
-                format!("Create a {}c compute instance in {}", compute.slices, at(place))
+                format!(
+                    "Create a {}c compute instance in {}",
+                    compute.slices,
+                    at(place)
+                )
             }
         }
     }
 
     /// What some plans do, in a line: "Destroy 1, create 2 on GPU 0".
     pub fn summarise<'a>(plans: impl IntoIterator<Item = &'a Self>) -> String {
-        let plans: Vec<&Self> = plans.into_iter().filter(|plan| !plan.steps.is_empty()).collect();
+        let plans: Vec<&Self> = plans
+            .into_iter()
+            .filter(|plan| !plan.steps.is_empty())
+            .collect();
         let count = |wanted: &dyn Fn(&Step) -> bool| {
-            plans.iter().flat_map(|plan| &plan.steps).filter(|step| wanted(step)).count()
+            plans
+                .iter()
+                .flat_map(|plan| &plan.steps)
+                .filter(|step| wanted(step))
+                .count()
         };
         let named = |word: &str, found: usize| (found > 0).then(|| word.to_owned());
         let counted = |word: &str, found: usize| (found > 0).then(|| format!("{word} {found}"));
         let parts = [
-            named("cancel the pending mode", count(&|step| matches!(step, Step::CancelPendingMode { .. }))),
-            named("enable MIG", count(&|step| *step == Step::SetMode { mode: Mode::On })),
+            named(
+                "cancel the pending mode",
+                count(&|step| matches!(step, Step::CancelPendingMode { .. })),
+            ),
+            named(
+                "enable MIG",
+                count(&|step| *step == Step::SetMode { mode: Mode::On }),
+            ),
             counted("destroy", count(&Step::destroys)),
             counted("create", count(&Step::creates)),
-            named("disable MIG", count(&|step| *step == Step::SetMode { mode: Mode::Off })),
+            named(
+                "disable MIG",
+                count(&|step| *step == Step::SetMode { mode: Mode::Off }),
+            ),
         ];
         let actions: Vec<String> = parts.into_iter().flatten().collect();
         if actions.is_empty() {
             return "Nothing to change".into();
         }
-        text::capitalised(&format!("{} on {}", actions.join(", "), text::gpus(plans.iter().map(|plan| plan.gpu.index))))
+        text::capitalised(&format!(
+            "{} on {}",
+            actions.join(", "),
+            text::gpus(plans.iter().map(|plan| plan.gpu.index))
+        ))
     }
 }

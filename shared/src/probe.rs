@@ -25,19 +25,36 @@ pub struct Work {
 
 impl Work {
     pub fn unit(self) -> &'static str {
-        if self.kernel == Kernel::Gemm { "TFLOP/s" } else { "GB/s" }
+        if self.kernel == Kernel::Gemm {
+            "TFLOP/s"
+        } else {
+            "GB/s"
+        }
     }
 
     /// What one call does, in `unit` times a second.
     pub fn amount(self) -> f64 {
         let side = f64::from(self.size);
-        if self.kernel == Kernel::Gemm { 2.0 * side.powi(3) / 1e12 } else { 4.0 * side * (side + 2.0) / 1e9 }
+        if self.kernel == Kernel::Gemm {
+            2.0 * side.powi(3) / 1e12
+        } else {
+            4.0 * side * (side + 2.0) / 1e9
+        }
     }
 }
 
 impl std::fmt::Display for Work {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} {}²", if self.kernel == Kernel::Gemm { "GEMM" } else { "GEMV" }, self.size)
+        write!(
+            f,
+            "{} {}²",
+            if self.kernel == Kernel::Gemm {
+                "GEMM"
+            } else {
+                "GEMV"
+            },
+            self.size
+        )
     }
 }
 
@@ -88,7 +105,8 @@ impl Measurement {
     pub fn spread(&self) -> [f64; 3] {
         let mut rates = self.rates.clone();
         short::sort_by(&mut rates, f64::total_cmp);
-        [0, rates.len() / 2, rates.len().saturating_sub(1)].map(|at| rates.get(at).copied().unwrap_or_default())
+        [0, rates.len() / 2, rates.len().saturating_sub(1)]
+            .map(|at| rates.get(at).copied().unwrap_or_default())
     }
 }
 

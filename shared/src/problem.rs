@@ -85,7 +85,12 @@ pub struct Problem {
 
 impl Problem {
     pub fn new(code: Code, message: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self { code, message: message.into(), remedy: remedy.into(), blockers: Vec::new() }
+        Self {
+            code,
+            message: message.into(),
+            remedy: remedy.into(),
+            blockers: Vec::new(),
+        }
     }
 
     pub fn bad_request(message: impl Into<String>, remedy: impl Into<String>) -> Self {

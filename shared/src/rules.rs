@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use crate::{Board, ComputeInstance, Engines, Instance, Layout, LiveInstance, Place, Profile, text};
+use crate::{
+    Board, ComputeInstance, Engines, Instance, Layout, LiveInstance, Place, Profile, text,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Violation {
@@ -64,25 +66,44 @@ pub fn check(board: &Board, layout: &Layout, live: &[LiveInstance]) -> Vec<Viola
 }
 
 /// Every rule that instances at these places break, whatever is inside them.
-pub fn check_places<'a>(board: &Board, places: impl IntoIterator<Item = &'a Place>) -> Vec<Violation> {
+pub fn check_places<'a>(
+    board: &Board,
+    places: impl IntoIterator<Item = &'a Place>,
+) -> Vec<Violation> {
     let mut found = Vec::new();
     let mut known: Vec<(&Place, &Profile)> = Vec::new();
     for place in places {
         let Some(profile) = board.profile(&place.profile) else {
-            found.push(Violation::UnknownProfile { profile: place.profile.clone() });
+            found.push(Violation::UnknownProfile {
+                profile: place.profile.clone(),
+            });
             continue;
         };
         if !profile.starts.contains(&place.start) {
-            found.push(Violation::NotAPlacement { place: place.clone() });
+            found.push(Violation::NotAPlacement {
+                place: place.clone(),
+            });
         }
         for (earlier, earlier_profile) in &known {
-            if overlap(span(earlier.start, earlier_profile.size), span(place.start, profile.size)) {
-                found.push(Violation::Overlap { first: (*earlier).clone(), second: place.clone() });
+            if overlap(
+                span(earlier.start, earlier_profile.size),
+                span(place.start, profile.size),
+            ) {
+                found.push(Violation::Overlap {
+                    first: (*earlier).clone(),
+                    second: place.clone(),
+                });
             }
         }
         known.push((place, profile));
     }
-    found.extend(check_totals(board, &known.iter().map(|(_, profile)| *profile).collect::<Vec<_>>()));
+    found.extend(check_totals(
+        board,
+        &known
+            .iter()
+            .map(|(_, profile)| *profile)
+            .collect::<Vec<_>>(),
+    ));
     found
 }
 
@@ -90,15 +111,28 @@ pub fn check_places<'a>(board: &Board, places: impl IntoIterator<Item = &'a Plac
 pub fn check_totals(board: &Board, profiles: &[&Profile]) -> Vec<Violation> {
     let mut found = Vec::new();
     for profile in &board.profiles {
-        let count = profiles.iter().filter(|other| other.id == profile.id).count();
+        let count = profiles
+            .iter()
+            .filter(|other| other.id == profile.id)
+            .count();
         if count > profile.max_instances.into() {
-            found.push(Violation::TooMany { profile: profile.name.clone(), count, max: profile.max_instances });
+            found.push(Violation::TooMany {
+                profile: profile.name.clone(),
+                count,
+                max: profile.max_instances,
+            });
         }
     }
-    let used = profiles.iter().fold(Engines::default(), |sum, profile| sum + profile.engines);
+    let used = profiles
+        .iter()
+        .fold(Engines::default(), |sum, profile| sum + profile.engines);
     for ((engine, needed), (_, available)) in used.named().into_iter().zip(board.engines.named()) {
         if needed > available {
-            found.push(Violation::Engines { engine, needed, available });
+            found.push(Violation::Engines {
+                engine,
+                needed,
+                available,
+            });
         }
     }
     found
@@ -111,24 +145,45 @@ fn check_compute(
     live: Option<&LiveInstance>,
     found: &mut Vec<Violation>,
 ) {
-    let offered = live.map_or_else(|| board.assumed_compute_profiles(profile), |live| live.compute_profiles.clone());
+    let offered = live.map_or_else(
+        || board.assumed_compute_profiles(profile),
+        |live| live.compute_profiles.clone(),
+    );
     let place = || instance.place.clone();
     let mut placed: Vec<(ComputeInstance, Range<u16>)> = Vec::new();
     for &compute in &instance.compute {
-        let existing = live.and_then(|live| live.compute_at(compute)).map(|existing| existing.size);
-        let listed = offered.iter().find(|kind| kind.slices == compute.slices && kind.starts.contains(&compute.start));
+        let existing = live
+            .and_then(|live| live.compute_at(compute))
+            .map(|existing| existing.size);
+        let listed = offered
+            .iter()
+            .find(|kind| kind.slices == compute.slices && kind.starts.contains(&compute.start));
         let Some(size) = existing.or(listed.map(|kind| kind.size)) else {
-            found.push(Violation::NotAComputePlacement { place: place(), compute });
+            found.push(Violation::NotAComputePlacement {
+                place: place(),
+                compute,
+            });
             continue;
         };
         let covers = span(compute.start, size);
-        for (first, _) in placed.iter().filter(|(_, other)| overlap(other.clone(), covers.clone())) {
-            found.push(Violation::ComputeOverlap { place: place(), first: *first, second: compute });
+        for (first, _) in placed
+            .iter()
+            .filter(|(_, other)| overlap(other.clone(), covers.clone()))
+        {
+            found.push(Violation::ComputeOverlap {
+                place: place(),
+                first: *first,
+                second: compute,
+            });
         }
         placed.push((compute, covers));
     }
     for kind in &offered {
-        let count = instance.compute.iter().filter(|compute| compute.slices == kind.slices).count();
+        let count = instance
+            .compute
+            .iter()
+            .filter(|compute| compute.slices == kind.slices)
+            .count();
         if count > kind.max_instances.into() {
             found.push(Violation::TooManyCompute {
                 place: place(),
@@ -138,9 +193,17 @@ fn check_compute(
             });
         }
     }
-    let needed: u32 = instance.compute.iter().map(|compute| u32::from(compute.slices)).sum();
+    let needed: u32 = instance
+        .compute
+        .iter()
+        .map(|compute| u32::from(compute.slices))
+        .sum();
     if needed > profile.compute_slices.into() {
-        found.push(Violation::ComputeSlices { place: place(), needed, available: profile.compute_slices });
+        found.push(Violation::ComputeSlices {
+            place: place(),
+            needed,
+            available: profile.compute_slices,
+        });
     }
 }
 

@@ -37,14 +37,26 @@ impl Slices {
 
     fn mark(&mut self, board: &Board, profile: &Profile, start: u8, slice: &Slice) {
         let first = usize::from(board.slice_of(start));
-        let memory = self.memory.iter_mut().skip(first).take(board.slice_of(profile.size).into());
-        let compute = self.compute.iter_mut().skip(first).take(profile.compute_slices.into());
+        let memory = self
+            .memory
+            .iter_mut()
+            .skip(first)
+            .take(board.slice_of(profile.size).into());
+        let compute = self
+            .compute
+            .iter_mut()
+            .skip(first)
+            .take(profile.compute_slices.into());
         memory.chain(compute).for_each(|cell| *cell = slice.clone());
     }
 
     /// "compute 5/7 · memory 6/8".
     pub fn summary(&self) -> String {
-        let taken = |row: &[Slice]| row.iter().filter(|slice| matches!(slice, Slice::Taken(_))).count();
+        let taken = |row: &[Slice]| {
+            row.iter()
+                .filter(|slice| matches!(slice, Slice::Taken(_)))
+                .count()
+        };
         format!(
             "compute {}/{} · memory {}/{}",
             taken(&self.compute),
@@ -56,19 +68,28 @@ impl Slices {
 }
 
 /// Every profile and start at which an instance can be added with nothing destroyed, smallest profile first.
-pub fn free_places<'a>(board: &'a Board, layout: &Layout) -> impl Iterator<Item = (&'a Profile, u8)> + use<'a> {
+pub fn free_places<'a>(
+    board: &'a Board,
+    layout: &Layout,
+) -> impl Iterator<Item = (&'a Profile, u8)> + use<'a> {
     let usage = Usage::of(board, layout.places());
-    board.profiles.iter().enumerate().flat_map(move |(position, profile)| {
-        let usage = usage.clone();
-        profile
-            .starts
-            .iter()
-            .filter(move |&&start| usage.admits(board, position, start))
-            .map(move |&start| (profile, start))
-    })
+    board
+        .profiles
+        .iter()
+        .enumerate()
+        .flat_map(move |(position, profile)| {
+            let usage = usage.clone();
+            profile
+                .starts
+                .iter()
+                .filter(move |&&start| usage.admits(board, position, start))
+                .map(move |&start| (profile, start))
+        })
 }
 
 /// The largest profile that can be added with nothing destroyed, a plain one before its variants.
 pub fn largest_that_fits<'a>(board: &'a Board, layout: &Layout) -> Option<&'a Profile> {
-    free_places(board, layout).map(|(profile, _)| profile).min_by_key(|p| std::cmp::Reverse((p.compute_slices, p.size)))
+    free_places(board, layout)
+        .map(|(profile, _)| profile)
+        .min_by_key(|p| std::cmp::Reverse((p.compute_slices, p.size)))
 }

@@ -25,22 +25,42 @@ pub fn count(number: usize, noun: &str) -> String {
 
 pub fn capitalised(text: &str) -> String {
     let mut letters = text.chars();
-    letters.next().map(|first| std::iter::once(first.to_ascii_uppercase()).chain(letters).collect()).unwrap_or_default()
+    letters
+        .next()
+        .map(|first| {
+            std::iter::once(first.to_ascii_uppercase())
+                .chain(letters)
+                .collect()
+        })
+        .unwrap_or_default()
 }
 
 /// "GPU 0", "GPUs 0 and 2".
 pub fn gpus(indices: impl IntoIterator<Item = u32>) -> String {
     let indices: Vec<u32> = indices.into_iter().collect();
-    format!("GPU{} {}", if indices.len() == 1 { "" } else { "s" }, list(&indices, "and"))
+    format!(
+        "GPU{} {}",
+        if indices.len() == 1 { "" } else { "s" },
+        list(&indices, "and")
+    )
 }
 
 /// "slice 2", "slices 4–7".
 pub fn slices(board: Option<&Board>, place: &Place) -> String {
-    let Some((board, profile)) = board.and_then(|board| Some((board, board.profile(&place.profile)?))) else {
+    let Some((board, profile)) =
+        board.and_then(|board| Some((board, board.profile(&place.profile)?)))
+    else {
         return format!("slice {}", place.start);
     };
-    let (first, last) = (board.slice_of(place.start), board.slice_of(place.start.saturating_add(profile.size - 1)));
-    if first == last { format!("slice {first}") } else { format!("slices {first}–{last}") }
+    let (first, last) = (
+        board.slice_of(place.start),
+        board.slice_of(place.start.saturating_add(profile.size - 1)),
+    );
+    if first == last {
+        format!("slice {first}")
+    } else {
+        format!("slices {first}–{last}")
+    }
 }
 
 /// "3g.40gb at slices 4–7".
@@ -53,29 +73,46 @@ pub fn split(sizes: &[u8]) -> String {
     if sizes.is_empty() {
         return "no compute instance".into();
     }
-    sizes.iter().map(|size| format!("{size}c")).collect::<Vec<_>>().join(" + ")
+    sizes
+        .iter()
+        .map(|size| format!("{size}c"))
+        .collect::<Vec<_>>()
+        .join(" + ")
 }
 
 /// An instance's split, unless one compute instance fills it.
 pub fn split_of(board: Option<&Board>, instance: &Instance) -> Option<String> {
-    let whole = board.and_then(|board| board.profile(&instance.place.profile)).map(|profile| profile.compute_slices);
+    let whole = board
+        .and_then(|board| board.profile(&instance.place.profile))
+        .map(|profile| profile.compute_slices);
     let sizes = instance.split();
     (sizes.len() != 1 || Some(sizes[0]) != whole).then(|| split(&sizes))
 }
 
 /// A profile's size in GiB, to two places as nvidia-smi gives it, without trailing zeros.
 pub fn gib(mib: u64) -> String {
-    format!("{:.2}", mib as f64 / 1024.0).trim_end_matches('0').trim_end_matches('.').to_owned()
+    format!("{:.2}", mib as f64 / 1024.0)
+        .trim_end_matches('0')
+        .trim_end_matches('.')
+        .to_owned()
 }
 
 /// "28.9 GiB", or "512 MiB" below one GiB.
 pub fn memory(mib: u64) -> String {
-    if mib < 1024 { format!("{mib} MiB") } else { format!("{:.1} GiB", mib as f64 / 1024.0) }
+    if mib < 1024 {
+        format!("{mib} MiB")
+    } else {
+        format!("{:.1} GiB", mib as f64 / 1024.0)
+    }
 }
 
 /// "31.2 / 39.5 GiB".
 pub fn memory_use(memory: Memory) -> String {
-    format!("{:.1} / {:.1} GiB", memory.used_mib as f64 / 1024.0, memory.total_mib as f64 / 1024.0)
+    format!(
+        "{:.1} / {:.1} GiB",
+        memory.used_mib as f64 / 1024.0,
+        memory.total_mib as f64 / 1024.0
+    )
 }
 
 /// "40 s", "12 min", "2 h 14 min", "3 days".
@@ -111,7 +148,15 @@ pub fn plain(text: &str) -> String {
 /// A file's text, in UTF-8 or in the UTF-16 that Windows tools write.
 pub fn decoded(bytes: &[u8]) -> String {
     let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
+        String::from_utf16_lossy(
+            &rest
+                .as_chunks()
+                .0
+                .iter()
+                .copied()
+                .map(unit)
+                .collect::<Vec<_>>(),
+        )
     };
     // Stray bytes of another encoding do no harm in a comment, and anywhere else they fail as an unknown word.
     match bytes {
@@ -127,8 +172,14 @@ mod tests {
 
     #[test]
     fn figures_read_as_people_write_them() {
-        assert_eq!([gib(9984), gib(20096), gib(40448), gib(143360)], ["9.75", "19.62", "39.5", "140"]);
-        assert_eq!([40_000, 720_000, 8_040_000, 259_200_000].map(duration), ["40 s", "12 min", "2 h 14 min", "3 days"]);
+        assert_eq!(
+            [gib(9984), gib(20096), gib(40448), gib(143360)],
+            ["9.75", "19.62", "39.5", "140"]
+        );
+        assert_eq!(
+            [40_000, 720_000, 8_040_000, 259_200_000].map(duration),
+            ["40 s", "12 min", "2 h 14 min", "3 days"]
+        );
         assert_eq!(
             [count(1, "process"), count(2, "process"), count(0, "slice")],
             ["1 process", "2 processes", "0 slices"]

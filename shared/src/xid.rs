@@ -75,7 +75,10 @@ impl Xid {
             13 => ("graphics engine exception", RestartProgram),
             31 => ("memory page fault", RestartProgram),
             43 => ("a program's fault stopped its work", Nothing),
-            45 => ("a program's work was cleaned up, usually after another Xid or a kill", Nothing),
+            45 => (
+                "a program's work was cleaned up, usually after another Xid or a kill",
+                Nothing,
+            ),
             46 => ("the GPU timed out and stopped working", Reset),
             48 => ("double-bit ECC error", Reset),
             62 => ("an internal microcontroller has halted", Reset),
@@ -115,8 +118,21 @@ mod tests {
 
     #[test]
     fn only_the_xids_that_need_a_reset_or_a_reboot_cordon_a_gpu() {
-        let cordons = |code: &u64| Xid { code: *code, at_ms: 0, place: None }.recovery().cordons();
+        let cordons = |code: &u64| {
+            Xid {
+                code: *code,
+                at_ms: 0,
+                place: None,
+            }
+            .recovery()
+            .cordons()
+        };
         let codes: Vec<u64> = (0..256).filter(cordons).collect();
-        assert_eq!(codes, [46, 48, 62, 64, 79, 95, 109, 110, 119, 120, 136, 140, 143, 155, 156, 158]);
+        assert_eq!(
+            codes,
+            [
+                46, 48, 62, 64, 79, 95, 109, 110, 119, 120, 136, 140, 143, 155, 156, 158
+            ]
+        );
     }
 }

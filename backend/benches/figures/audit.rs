@@ -23,7 +23,10 @@ pub fn run() {
     let gigabytes = store.path().metadata().unwrap().len() as f64 / 1e9;
     row(
         "audit: the daemon's start, which checks the whole store",
-        &format!("{:.1} s for {gigabytes:.1} GB", started.elapsed().as_secs_f64()),
+        &format!(
+            "{:.1} s for {gigabytes:.1} GB",
+            started.elapsed().as_secs_f64()
+        ),
         "",
         true,
     );
@@ -50,8 +53,14 @@ pub fn run() {
             "seven common words and one that they never meet",
             "text=destroy+create+gpu+python+research+monday+class+fleet",
         ),
-        ("a kind and an outcome that never meet", "kind=sign_in&outcome=applied"),
-        ("every filter at once", "actor=bo&gpu=3&kind=recovery&outcome=partial&text=ticket+t12&from_ms=1&to_ms={ms}"),
+        (
+            "a kind and an outcome that never meet",
+            "kind=sign_in&outcome=applied",
+        ),
+        (
+            "every filter at once",
+            "actor=bo&gpu=3&kind=recovery&outcome=partial&text=ticket+t12&from_ms=1&to_ms={ms}",
+        ),
     ] {
         let times = times(50, |_| {
             let id = rng.u64(1000..ENTRIES as u64);
@@ -61,8 +70,11 @@ pub fn run() {
                 ("{day}", START_MS + (id + 2880) * STEP_MS),
                 ("{rare}", rng.u64(10_000..100_000)),
             ];
-            let query =
-                values.iter().fold(query.to_owned(), |query, (name, value)| query.replace(name, &value.to_string()));
+            let query = values
+                .iter()
+                .fold(query.to_owned(), |query, (name, value)| {
+                    query.replace(name, &value.to_string())
+                });
             get(&format!("/api/v1/audit?{query}")).bytes().unwrap();
         });
         timed(&format!("audit: {work}"), &times, 50.0);
@@ -70,9 +82,13 @@ pub fn run() {
 
     for format in ["jsonl", "csv"] {
         let (started, mut memory) = (Instant::now(), Vec::new());
-        let lines =
-            BufReader::new(get(&format!("/api/v1/audit/export/{format}"))).split(b'\n').map(Result::unwrap).enumerate();
-        let count = lines.inspect(|(n, _)| memory.extend((n % 10_000 == 0).then(|| daemon.resident_mib()))).count();
+        let lines = BufReader::new(get(&format!("/api/v1/audit/export/{format}")))
+            .split(b'\n')
+            .map(Result::unwrap)
+            .enumerate();
+        let count = lines
+            .inspect(|(n, _)| memory.extend((n % 10_000 == 0).then(|| daemon.resident_mib())))
+            .count();
         let most = |part: &[f64]| part.iter().copied().fold(0.0, f64::max);
         let (early, late) = (most(&memory[..10]), most(&memory[memory.len() - 10..]));
         let measured = format!(

@@ -42,13 +42,23 @@ impl Tally {
 
 fn trace(seed: u64, load: f64) -> Vec<Arrival> {
     let (mut random, mut at_ms) = (fastrand::Rng::with_seed(seed), 0);
-    let sizes: Vec<usize> = (0..SIZES.len()).flat_map(|size| vec![size; SIZES[size].1 as usize]).collect();
-    let gap_ms =
-        MEAN_MS * sizes.iter().map(|size| f64::from(1 << size) / 100.0).sum::<f64>() / (load * 8.0 * GPUS as f64);
+    let sizes: Vec<usize> = (0..SIZES.len())
+        .flat_map(|size| vec![size; SIZES[size].1 as usize])
+        .collect();
+    let gap_ms = MEAN_MS
+        * sizes
+            .iter()
+            .map(|size| f64::from(1 << size) / 100.0)
+            .sum::<f64>()
+        / (load * 8.0 * GPUS as f64);
     let arrive = |_| {
         let mut around = |mean: f64| 1 + (-mean * (1.0 - random.f64()).ln()) as u64;
         at_ms += around(gap_ms);
-        Arrival { at_ms, lasts_ms: around(MEAN_MS), size: sizes[random.usize(..100)] }
+        Arrival {
+            at_ms,
+            lasts_ms: around(MEAN_MS),
+            size: sizes[random.usize(..100)],
+        }
     };
     (0..ARRIVALS).map(arrive).collect()
 }
@@ -74,11 +84,20 @@ fn on_demand(blank: &[Gpu], trace: &[Arrival], ranking: Ranking) -> Tally {
             gpus.iter_mut().for_each(|gpu| ledger.mark(gpu, now_ms));
             let mut room = Room::now(&gpus, &ledger, now_ms);
             room.ranking = ranking;
-            let Some((request, mut grants)) = serve(room, &ledger, now_ms).next else { return ends };
+            let Some((request, mut grants)) = serve(room, &ledger, now_ms).next else {
+                return ends;
+            };
             let (n, grant): (usize, _) = (request.id.parse().unwrap(), grants.remove(0));
             let gpu = &mut gpus[grant.gpu.index as usize];
-            let plan = planner::plan(gpu, &goal_with(gpu, &Vec::from_iter(&grant.place)).into()).unwrap();
-            gpu.instances = plan.after.layout.instances().iter().map(|instance| live(gpu, instance)).collect();
+            let plan =
+                planner::plan(gpu, &goal_with(gpu, &Vec::from_iter(&grant.place)).into()).unwrap();
+            gpu.instances = plan
+                .after
+                .layout
+                .instances()
+                .iter()
+                .map(|instance| live(gpu, instance))
+                .collect();
             tally.steps += plan.steps.len() as f64;
             tally.serve(&trace[n], now_ms);
             waiting.retain(|&other| other != n);
@@ -95,7 +114,11 @@ fn fixed(counts: [usize; 4], trace: &[Arrival]) -> Tally {
     play(trace, |now_ms, waiting| {
         let mut ends = Vec::new();
         waiting.retain(|&n| {
-            let Some(free) = free_at[trace[n].size..].iter_mut().flatten().find(|at| **at <= now_ms) else {
+            let Some(free) = free_at[trace[n].size..]
+                .iter_mut()
+                .flatten()
+                .find(|at| **at <= now_ms)
+            else {
                 return true;
             };
             *free = now_ms + trace[n].lasts_ms;
@@ -123,21 +146,34 @@ fn best_fixed(trace: &[Arrival]) -> Tally {
         [6, 1, 0, 0],
         [7, 0, 0, 0],
     ];
-    let of = |node: &[[usize; 4]]| fixed([0, 1, 2, 3].map(|size| node.iter().map(|gpu| gpu[size]).sum()), trace);
+    let of = |node: &[[usize; 4]]| {
+        fixed(
+            [0, 1, 2, 3].map(|size| node.iter().map(|gpu| gpu[size]).sum()),
+            trace,
+        )
+    };
     let climb = |first: &[usize; 4]| {
         let mut best = (vec![*first; GPUS], Tally::default());
         loop {
             let changes = (0..GPUS)
                 .filter(|&gpu| !best.0[..gpu].contains(&best.0[gpu]))
                 .flat_map(|gpu| FULL.map(|full| (gpu, full)));
-            let nodes = changes.map(|(gpu, full)| [&best.0[..gpu], &[full], &best.0[gpu + 1..]].concat());
-            match nodes.map(|node| (node.clone(), of(&node))).max_by(|a, b| a.1.slice_ms.total_cmp(&b.1.slice_ms)) {
+            let nodes =
+                changes.map(|(gpu, full)| [&best.0[..gpu], &[full], &best.0[gpu + 1..]].concat());
+            match nodes
+                .map(|node| (node.clone(), of(&node)))
+                .max_by(|a, b| a.1.slice_ms.total_cmp(&b.1.slice_ms))
+            {
                 Some(next) if next.1.slice_ms > best.1.slice_ms => best = next,
                 _ => return best.1,
             }
         }
     };
-    FULL.iter().step_by(3).map(climb).max_by(|a, b| a.slice_ms.total_cmp(&b.slice_ms)).unwrap()
+    FULL.iter()
+        .step_by(3)
+        .map(climb)
+        .max_by(|a, b| a.slice_ms.total_cmp(&b.slice_ms))
+        .unwrap()
 }
 
 fn first_fit(a: &Candidate, b: &Candidate) -> std::cmp::Ordering {
@@ -147,21 +183,46 @@ fn first_fit(a: &Candidate, b: &Candidate) -> std::cmp::Ordering {
 
 pub fn run() {
     let state = Rig::new(&["h100"; GPUS]).console().state().unwrap();
-    let blank = Vec::from_iter(state.gpus().map(|gpu| Gpu { on_demand: true, ..gpu.clone() }));
+    let blank = Vec::from_iter(state.gpus().map(|gpu| Gpu {
+        on_demand: true,
+        ..gpu.clone()
+    }));
     for load in [0.7, 0.9] {
         let traces = [1, 2, 3, 4, 5].map(|seed| trace(seed, load));
-        let all_ms: f64 = traces.iter().map(|trace| trace[ARRIVALS - 1].at_ms as f64 * 8.0 * GPUS as f64).sum();
-        let ours = traces.each_ref().map(|trace| on_demand(&blank, trace, best_place));
-        let first = traces.each_ref().map(|trace| on_demand(&blank, trace, first_fit));
+        let all_ms: f64 = traces
+            .iter()
+            .map(|trace| trace[ARRIVALS - 1].at_ms as f64 * 8.0 * GPUS as f64)
+            .sum();
+        let ours = traces
+            .each_ref()
+            .map(|trace| on_demand(&blank, trace, best_place));
+        let first = traces
+            .each_ref()
+            .map(|trace| on_demand(&blank, trace, first_fit));
         let best = traces.each_ref().map(|trace| best_fixed(trace));
-        let total =
-            |tallies: [Tally; 5]| tallies.iter().fold((0.0, 0.0), |sum, it| (sum.0 + it.slice_ms, sum.1 + it.steps));
-        let (beats_fixed, beats_first) =
-            (total(ours).0 > total(best).0, total(ours).0 >= total(first).0 && total(ours).1 < total(first).1);
+        let total = |tallies: [Tally; 5]| {
+            tallies.iter().fold((0.0, 0.0), |sum, it| {
+                (sum.0 + it.slice_ms, sum.1 + it.steps)
+            })
+        };
+        let (beats_fixed, beats_first) = (
+            total(ours).0 > total(best).0,
+            total(ours).0 >= total(first).0 && total(ours).1 < total(first).1,
+        );
         for (name, tallies, target, is_met) in [
             ("migdeck", ours, "", true),
-            ("first-fit", first, "migdeck serves no less, in fewer steps", beats_first),
-            ("the best fixed layout", best, "migdeck serves more", beats_fixed),
+            (
+                "first-fit",
+                first,
+                "migdeck serves no less, in fewer steps",
+                beats_first,
+            ),
+            (
+                "the best fixed layout",
+                best,
+                "migdeck serves more",
+                beats_fixed,
+            ),
         ] {
             let sum = |of: fn(&Tally) -> f64| tallies.iter().map(of).sum::<f64>();
             let measured = format!(
@@ -171,7 +232,12 @@ pub fn run() {
                 100.0 * sum(|it| it.slice_ms) / all_ms,
                 sum(|it| it.steps) / 5.0
             );
-            row(&format!("requests at {:.0}% load, {name}", 100.0 * load), &measured, target, is_met);
+            row(
+                &format!("requests at {:.0}% load, {name}", 100.0 * load),
+                &measured,
+                target,
+                is_met,
+            );
         }
     }
 }
@@ -213,6 +279,8 @@ fn lease(grant: Grant, expires_at_ms: u64) -> Lease {
 
 fn live(gpu: &Gpu, instance: &Instance) -> LiveInstance {
     let mut live = LiveInstance::assumed(gpu.board.as_ref(), instance);
-    live.compute.iter_mut().for_each(|part| part.uuid = Some(String::new()));
+    live.compute
+        .iter_mut()
+        .for_each(|part| part.uuid = Some(String::new()));
     live
 }

@@ -44,36 +44,64 @@ fn pods() {
 }
 
 fn thousand() {
-    let site =
-        Site::new(&["h100: 1g.10gb@0! 1g.10gb@1 1g.10gb@2! 1g.10gb@3 1g.10gb@4! 1g.10gb@5 1g.10gb@6!"; 8], json!({}));
-    let (model, labels) = (site.api.get(MIG_NODE), site.api.get(NODE)["metadata"]["labels"].clone());
+    let site = Site::new(
+        &["h100: 1g.10gb@0! 1g.10gb@1 1g.10gb@2! 1g.10gb@3 1g.10gb@4! 1g.10gb@5 1g.10gb@6!"; 8],
+        json!({}),
+    );
+    let (model, labels) = (
+        site.api.get(MIG_NODE),
+        site.api.get(NODE)["metadata"]["labels"].clone(),
+    );
     let status = |n: usize| format!("apis/migdeck.io/v1/mignodes/copy-{n}/status");
     for n in 1..NODES {
-        let metadata =
-            json!({"name": format!("copy-{n}"), "labels": labels, "annotations": model["metadata"]["annotations"]});
-        site.api.create("api/v1/nodes", &json!({"metadata": metadata}));
+        let metadata = json!({"name": format!("copy-{n}"), "labels": labels, "annotations": model["metadata"]["annotations"]});
+        site.api
+            .create("api/v1/nodes", &json!({"metadata": metadata}));
         site.api.create(
             "apis/migdeck.io/v1/mignodes",
             &json!({"apiVersion": "migdeck.io/v1", "kind": "MigNode", "metadata": metadata, "spec": {}}),
         );
-        site.api.patch(&status(n), &json!({"status": model["status"]}));
+        site.api
+            .patch(&status(n), &json!({"status": model["status"]}));
     }
-    eventually("the fleet", || (site.get("/api/v1/fleet?state=ready&limit=1")["matching"] == NODES).then_some(()));
+    eventually("the fleet", || {
+        (site.get("/api/v1/fleet?state=ready&limit=1")["matching"] == NODES).then_some(())
+    });
     let writes = site.cluster.plane.writes().len();
     std::thread::sleep(Duration::from_secs(60));
     let writes = site.cluster.plane.writes().len() - writes;
-    row("1,000 nodes: writes to the API server in an idle minute", &writes.to_string(), "0", writes == 0);
+    row(
+        "1,000 nodes: writes to the API server in an idle minute",
+        &writes.to_string(),
+        "0",
+        writes == 0,
+    );
 
     let shows = |n: usize| {
-        site.api.patch(&status(n + 1), &json!({"status": {"state": "changing"}}));
+        site.api
+            .patch(&status(n + 1), &json!({"status": {"state": "changing"}}));
         eventually("the change", || {
             (site.get("/api/v1/fleet?state=changing&limit=1")["matching"] == n + 1).then_some(())
         });
     };
-    timed("1,000 nodes: from a node's status to the hub's API", &times(30, shows), 1000.0);
-    let search = |_| assert!(site.get("/api/v1/fleet?fits=1g.10gb&text=python")["nodes"][0] != Value::Null);
-    timed("1,000 nodes: a search, with where a profile fits", &times(30, search), 1000.0);
+    timed(
+        "1,000 nodes: from a node's status to the hub's API",
+        &times(30, shows),
+        1000.0,
+    );
+    let search =
+        |_| assert!(site.get("/api/v1/fleet?fits=1g.10gb&text=python")["nodes"][0] != Value::Null);
+    timed(
+        "1,000 nodes: a search, with where a profile fits",
+        &times(30, search),
+        1000.0,
+    );
     let megabytes = site.hub.resident_mib() * 1.048_576;
-    row("1,000 nodes: the hub's resident memory", &format!("{megabytes:.0} MB"), "300 MB", megabytes < 300.0);
+    row(
+        "1,000 nodes: the hub's resident memory",
+        &format!("{megabytes:.0} MB"),
+        "300 MB",
+        megabytes < 300.0,
+    );
     crate::report::in_browser(&["fleet", &site.hub.origin, &site.token]);
 }

@@ -16,7 +16,9 @@ const CHANGES: u32 = 100;
 const MARK: u32 = 3_000_000;
 
 fn machine(processes: usize) -> Rig {
-    let rig = Rig::new(&["h100: 1g.10gb@0 1g.10gb@1 1g.10gb@2 1g.10gb@3 1g.10gb@4 1g.10gb@5 1g.10gb@6"; 8]);
+    let rig = Rig::new(
+        &["h100: 1g.10gb@0 1g.10gb@1 1g.10gb@2 1g.10gb@3 1g.10gb@4 1g.10gb@5 1g.10gb@6"; 8],
+    );
     rig.edit(|machine| {
         (0..processes).for_each(|n| {
             machine
@@ -54,8 +56,11 @@ fn connect(daemon: &Daemon, token: &str) -> std::net::TcpStream {
 /// When each change was first seen.
 async fn listen(socket: std::net::TcpStream) -> std::io::Result<Vec<Instant>> {
     socket.set_nonblocking(true)?;
-    let (mut socket, mut seen, mut message) =
-        (BufReader::new(tokio::net::TcpStream::from_std(socket)?), Vec::new(), Vec::new());
+    let (mut socket, mut seen, mut message) = (
+        BufReader::new(tokio::net::TcpStream::from_std(socket)?),
+        Vec::new(),
+        Vec::new(),
+    );
     while seen.len() < CHANGES as usize {
         let length = match socket.read_u16().await? & 0x7F {
             126 => socket.read_u16().await?.into(),
@@ -76,7 +81,11 @@ async fn listen(socket: std::net::TcpStream) -> std::io::Result<Vec<Instant>> {
 pub fn stream() {
     let rig = machine(199);
     let (daemon, token) = (Daemon::start(&rig, &[]), token(&rig, "operator"));
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(1)
+        .enable_all()
+        .build()
+        .unwrap();
     let (_stalled, clients) = (
         connect(&daemon, &token),
         Vec::from_iter((0..CLIENTS).map(|_| runtime.spawn(listen(connect(&daemon, &token))))),
@@ -85,33 +94,62 @@ pub fn stream() {
     let change = |n: u32| {
         std::thread::sleep(Duration::from_millis(random.u64(300..550)));
         rig.edit(|machine| {
-            machine.gpus[0].jobs.retain(|job| job.pid + 5 > MARK + n || job.pid < MARK);
-            machine.start_job(0, scene::locate(machine, 0, 0, 0).ok(), "mark").pid = MARK + n;
+            machine.gpus[0]
+                .jobs
+                .retain(|job| job.pid + 5 > MARK + n || job.pid < MARK);
+            machine
+                .start_job(0, scene::locate(machine, 0, 0, 0).ok(), "mark")
+                .pid = MARK + n;
         });
         Instant::now()
     };
     let changed = Vec::from_iter((0..CHANGES).map(change));
-    let seen =
-        clients.into_iter().flat_map(|client| runtime.block_on(client).unwrap().unwrap().into_iter().zip(&changed));
+    let seen = clients.into_iter().flat_map(|client| {
+        runtime
+            .block_on(client)
+            .unwrap()
+            .unwrap()
+            .into_iter()
+            .zip(&changed)
+    });
     let mut delays =
-        Vec::from_iter(seen.map(|(seen, changed)| seen.saturating_duration_since(*changed).as_secs_f64() * 1000.0));
+        Vec::from_iter(seen.map(|(seen, changed)| {
+            seen.saturating_duration_since(*changed).as_secs_f64() * 1000.0
+        }));
     delays.sort_by(f64::total_cmp);
-    percentiles("from a change in the driver to 500 clients, beside one that is stalled", &delays, 300.0);
+    percentiles(
+        "from a change in the driver to 500 clients, beside one that is stalled",
+        &delays,
+        300.0,
+    );
 }
 
 /// Megabytes of PSS at the most, and percent of a core, children included.
 fn cost(processes: usize) -> (f64, f64) {
     let rig = machine(processes);
-    let (daemon, token) =
-        (Daemon::spawn(rig.command(&["serve"]).env("MIGDECK_SIM_METER", rig.path("meter"))), token(&rig, "operator"));
+    let (daemon, token) = (
+        Daemon::spawn(
+            rig.command(&["serve"])
+                .env("MIGDECK_SIM_METER", rig.path("meter")),
+        ),
+        token(&rig, "operator"),
+    );
     let mut socket = connect(&daemon, &token);
     std::thread::spawn(move || std::io::copy(&mut socket, &mut std::io::sink()));
     let read = |file: &str| {
-        let children =
-            std::process::Command::new("pgrep").args(["-P", &daemon.child.id().to_string()]).output().unwrap().stdout;
-        let pids = format!("{} {}", daemon.child.id(), String::from_utf8_lossy(&children));
+        let children = std::process::Command::new("pgrep")
+            .args(["-P", &daemon.child.id().to_string()])
+            .output()
+            .unwrap()
+            .stdout;
+        let pids = format!(
+            "{} {}",
+            daemon.child.id(),
+            String::from_utf8_lossy(&children)
+        );
         Vec::from_iter(
-            pids.split_whitespace().filter_map(|pid| std::fs::read_to_string(format!("/proc/{pid}/{file}")).ok()),
+            pids.split_whitespace()
+                .filter_map(|pid| std::fs::read_to_string(format!("/proc/{pid}/{file}")).ok()),
         )
     };
     let spent_ms = || {
@@ -125,32 +163,54 @@ fn cost(processes: usize) -> (f64, f64) {
                 .flat_map(str::parse::<f64>)
                 .sum::<f64>()
         };
-        10.0 * read("stat").iter().map(ticks).sum::<f64>() - rig.path("meter").metadata().unwrap().len() as f64
+        10.0 * read("stat").iter().map(ticks).sum::<f64>()
+            - rig.path("meter").metadata().unwrap().len() as f64
     };
     let pss = |_| {
         std::thread::sleep(Duration::from_secs(2));
         read("smaps_rollup")
             .iter()
             .filter_map(|text| {
-                text.lines()
-                    .find_map(|line| line.strip_prefix("Pss:")?.trim().trim_end_matches(" kB").parse::<f64>().ok())
+                text.lines().find_map(|line| {
+                    line.strip_prefix("Pss:")?
+                        .trim()
+                        .trim_end_matches(" kB")
+                        .parse::<f64>()
+                        .ok()
+                })
             })
             .sum::<f64>()
             * 0.001_024
     };
     std::thread::sleep(Duration::from_secs(7));
     let (before, started) = (spent_ms(), Instant::now());
-    ((0..20).map(pss).fold(0.0, f64::max), 100.0 * (spent_ms() - before) / started.elapsed().as_millis() as f64)
+    (
+        (0..20).map(pss).fold(0.0, f64::max),
+        100.0 * (spent_ms() - before) / started.elapsed().as_millis() as f64,
+    )
 }
 
 pub fn footprint() {
     let ((megabytes, percent), tenfold) = (cost(200), cost(2000));
-    row("memory with one client", &format!("{megabytes:.1} MB"), "50 MB", megabytes <= 50.0);
-    row("CPU with one client", &format!("{percent:.1}% of a core"), "2%", percent <= 2.0);
+    row(
+        "memory with one client",
+        &format!("{megabytes:.1} MB"),
+        "50 MB",
+        megabytes <= 50.0,
+    );
+    row(
+        "CPU with one client",
+        &format!("{percent:.1}% of a core"),
+        "2%",
+        percent <= 2.0,
+    );
     let times = (tenfold.0 / megabytes, tenfold.1 / percent);
     row(
         "the same with ten times the processes",
-        &format!("{:.1} times the memory, {:.1} times the CPU", times.0, times.1),
+        &format!(
+            "{:.1} times the memory, {:.1} times the CPU",
+            times.0, times.1
+        ),
         "10 times",
         times.0.max(times.1) <= 10.0,
     );

@@ -32,8 +32,14 @@ const BENCHMARKS: &[(&str, fn())] = &[
 ];
 
 fn main() {
-    let wanted: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    if let Some(unknown) = wanted.iter().find(|word| BENCHMARKS.iter().all(|(name, _)| name != word)) {
+    let wanted: Vec<String> = std::env::args()
+        .skip(1)
+        .filter(|word| !word.starts_with('-'))
+        .collect();
+    if let Some(unknown) = wanted
+        .iter()
+        .find(|word| BENCHMARKS.iter().all(|(name, _)| name != word))
+    {
         eprintln!(
             "There is no benchmark {unknown}. There are: {:?}",
             Vec::from_iter(BENCHMARKS.iter().map(|(name, _)| name))

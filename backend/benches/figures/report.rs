@@ -18,7 +18,12 @@ pub fn times(runs: usize, mut work: impl FnMut(usize)) -> Vec<f64> {
 /// The median and the slowest run.
 pub fn timed(work: &str, times: &[f64], target_ms: f64) {
     let (median, worst) = (times[times.len() / 2], times[times.len() - 1]);
-    row(work, &format!("{median:.1} ms, at worst {worst:.1}"), &format!("{target_ms} ms"), worst <= target_ms);
+    row(
+        work,
+        &format!("{median:.1} ms, at worst {worst:.1}"),
+        &format!("{target_ms} ms"),
+        worst <= target_ms,
+    );
 }
 
 /// The median and the 99th percentile.
@@ -33,7 +38,10 @@ pub fn percentiles(work: &str, times: &[f64], target_ms: f64) {
 }
 
 pub fn row(work: &str, measured: &str, target: &str, is_met: bool) {
-    println!("| {work} | {measured} | {target}{} |", if is_met { "" } else { " **missed**" });
+    println!(
+        "| {work} | {measured} | {target}{} |",
+        if is_met { "" } else { " **missed**" }
+    );
 }
 
 /// e2e/figures.ts prints rows of its own.

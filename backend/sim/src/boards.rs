@@ -76,13 +76,19 @@ static BOARDS: LazyLock<Vec<Board>> = LazyLock::new(|| {
     struct File {
         boards: Vec<Board>,
     }
-    #[expect(clippy::expect_used, reason = "the file is part of the build, and every test of this crate reads it")]
-    let mut file: File =
-        serde_json::from_str(include_str!("../../../assets/boards/boards.json")).expect("boards.json is well formed");
+    #[expect(
+        clippy::expect_used,
+        reason = "the file is part of the build, and every test of this crate reads it"
+    )]
+    let mut file: File = serde_json::from_str(include_str!("../../../assets/boards/boards.json"))
+        .expect("boards.json is well formed");
     file.boards.push(Board {
         key: "t4".into(),
         architecture: Architecture::Turing,
-        products: vec![Product { name: "Tesla T4".into(), pci_device_id: "0x1EB8".into() }],
+        products: vec![Product {
+            name: "Tesla T4".into(),
+            pci_device_id: "0x1EB8".into(),
+        }],
         total_mib: 15360,
         placement_units: 0,
         profiles: Vec::new(),
@@ -105,7 +111,10 @@ pub fn named(key: &str) -> Result<&'static Board, crate::Error> {
     };
     all().iter().find(|board| board.key == key).ok_or_else(|| {
         let keys: Vec<&str> = all().iter().map(|board| board.key.as_str()).collect();
-        crate::Error::Scene(format!("There is no board \"{key}\". The boards are {}.", keys.join(", ")))
+        crate::Error::Scene(format!(
+            "There is no board \"{key}\". The boards are {}.",
+            keys.join(", ")
+        ))
     })
 }
 
@@ -124,7 +133,8 @@ impl Architecture {
 impl Product {
     /// Device id, then NVIDIA's vendor id.
     pub fn pci_id(&self) -> u32 {
-        u32::from_str_radix(self.pci_device_id.trim_start_matches("0x"), 16).unwrap_or(0) << 16 | 0x10DE
+        u32::from_str_radix(self.pci_device_id.trim_start_matches("0x"), 16).unwrap_or(0) << 16
+            | 0x10DE
     }
 }
 
@@ -143,12 +153,18 @@ impl Board {
 
     /// Hopper and later measure utilisation per instance.
     pub fn has_gpm(&self) -> bool {
-        matches!(self.architecture, Architecture::Hopper | Architecture::Blackwell)
+        matches!(
+            self.architecture,
+            Architecture::Hopper | Architecture::Blackwell
+        )
     }
 
     /// The first profile index that the driver answers with INVALID_ARGUMENT.
     pub fn profile_index_limit(&self) -> u32 {
-        self.profiles.iter().map(|profile| profile.enum_index + 1).fold(PROFILE_INDICES, u32::max)
+        self.profiles
+            .iter()
+            .map(|profile| profile.enum_index + 1)
+            .fold(PROFILE_INDICES, u32::max)
     }
 }
 
@@ -165,7 +181,10 @@ impl Profile {
 
     /// The memory that an existing instance reports.
     pub fn memory_mib_at(&self, start: u32) -> u64 {
-        self.reported_mib.get(&start).copied().unwrap_or_else(|| self.memory_mib())
+        self.reported_mib
+            .get(&start)
+            .copied()
+            .unwrap_or_else(|| self.memory_mib())
     }
 
     pub fn engines(&self) -> [u32; 5] {

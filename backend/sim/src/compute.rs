@@ -41,7 +41,11 @@ impl Board {
             profiles.push(ComputeProfile {
                 id,
                 slices,
-                sm: if has_all_sms { parent.sm } else { sm_per_slice * slices },
+                sm: if has_all_sms {
+                    parent.sm
+                } else {
+                    sm_per_slice * slices
+                },
                 max_instances: whole / slices,
                 placements,
             });
@@ -50,13 +54,18 @@ impl Board {
             && sm <= parent.sm
         {
             let count = (whole / LARGER_1C_SLOTS).max(1);
-            let starts = (0..count).map(|position| position * LARGER_1C_SLOTS).collect();
+            let starts = (0..count)
+                .map(|position| position * LARGER_1C_SLOTS)
+                .collect();
             profiles.push(ComputeProfile {
                 id: LARGER_1C_ID,
                 slices: 1,
                 sm,
                 max_instances: count,
-                placements: Placements { starts, size: LARGER_1C_SLOTS },
+                placements: Placements {
+                    starts,
+                    size: LARGER_1C_SLOTS,
+                },
             });
         }
         profiles
@@ -70,10 +79,16 @@ impl Board {
     fn compute_placements(&self, slices: u32, whole: u32) -> Placements {
         let last_start = whole - slices;
         if !self.aligns_compute_instances() {
-            return Placements { starts: (0..=last_start).collect(), size: slices };
+            return Placements {
+                starts: (0..=last_start).collect(),
+                size: slices,
+            };
         }
         let size = slices.next_power_of_two();
-        Placements { starts: (0..=last_start).step_by(size as usize).collect(), size }
+        Placements {
+            starts: (0..=last_start).step_by(size as usize).collect(),
+            size,
+        }
     }
 
     fn shift(&self, placements: &mut Placements) {
@@ -87,11 +102,20 @@ impl Board {
     }
 
     fn sm_per_slice(&self) -> u32 {
-        self.profiles.iter().map(|profile| profile.sm).min().unwrap_or(0)
+        self.profiles
+            .iter()
+            .map(|profile| profile.sm)
+            .min()
+            .unwrap_or(0)
     }
 
     fn larger_1c_sm(&self) -> Option<u32> {
-        let one_slice_profiles = self.profiles.iter().filter(|profile| profile.compute_slices == 1);
-        one_slice_profiles.map(|profile| profile.sm).find(|&sm| sm > self.sm_per_slice())
+        let one_slice_profiles = self
+            .profiles
+            .iter()
+            .filter(|profile| profile.compute_slices == 1);
+        one_slice_profiles
+            .map(|profile| profile.sm)
+            .find(|&sm| sm > self.sm_per_slice())
     }
 }

@@ -32,7 +32,13 @@ pub enum Effect {
 impl Fault {
     /// Strikes once, at the changing call with this number, counted from zero.
     pub fn at(after: u32, effect: Effect) -> Self {
-        Self { call: None, gpu: None, after, times: 1, effect }
+        Self {
+            call: None,
+            gpu: None,
+            after,
+            times: 1,
+            effect,
+        }
     }
 }
 
@@ -41,7 +47,8 @@ impl Machine {
     pub(crate) fn strike(&mut self, gpu: usize, call: Call) -> Option<Effect> {
         let mut struck = None;
         let concerned = |fault: &&mut Fault| {
-            fault.gpu.is_none_or(|only| only == gpu) && fault.call.as_ref().is_none_or(|only| only == call.name())
+            fault.gpu.is_none_or(|only| only == gpu)
+                && fault.call.as_ref().is_none_or(|only| only == call.name())
         };
         for fault in self.faults.iter_mut().filter(concerned) {
             if fault.after > 0 {
@@ -56,13 +63,19 @@ impl Machine {
     }
 
     pub(crate) fn fill_with_processes(&mut self, index: usize) {
-        let Some(gpu) = self.gpus.get(index) else { return };
-        let all = gpu
-            .instances
-            .iter()
-            .flat_map(|instance| instance.compute.iter().map(|compute| Some((instance.id, compute.id))));
-        let idle: Vec<_> =
-            all.chain((!gpu.mig).then_some(None)).filter(|on| gpu.jobs.iter().all(|job| job.on != *on)).collect();
+        let Some(gpu) = self.gpus.get(index) else {
+            return;
+        };
+        let all = gpu.instances.iter().flat_map(|instance| {
+            instance
+                .compute
+                .iter()
+                .map(|compute| Some((instance.id, compute.id)))
+        });
+        let idle: Vec<_> = all
+            .chain((!gpu.mig).then_some(None))
+            .filter(|on| gpu.jobs.iter().all(|job| job.on != *on))
+            .collect();
         for on in idle {
             self.start_job(index, on, "latecomer");
         }

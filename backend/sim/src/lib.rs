@@ -18,7 +18,9 @@ mod workload;
 
 pub use calls::{Call, Done};
 pub use fault::{Effect, Fault};
-pub use machine::{Compute, DriverState, Gpu, Instance, Job, JobKind, Machine, Privilege, Quirks, Xid};
+pub use machine::{
+    Compute, DriverState, Gpu, Instance, Job, JobKind, Machine, Privilege, Quirks, Xid,
+};
 pub use simulator::{Client, LoggedCall, Simulator};
 pub use workload::Workload;
 
@@ -30,9 +32,14 @@ pub enum Error {
     #[error("{0}")]
     Scene(String),
     #[error("{path}: {cause}")]
-    File { path: std::path::PathBuf, cause: std::io::Error },
+    File {
+        path: std::path::PathBuf,
+        cause: std::io::Error,
+    },
 }
 
 pub(crate) fn now_ms() -> u64 {
-    std::time::SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as u64)
+    std::time::SystemTime::UNIX_EPOCH
+        .elapsed()
+        .map_or(0, |elapsed| elapsed.as_millis() as u64)
 }

@@ -37,7 +37,9 @@ pub enum DriverState {
     VersionMismatch,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Privilege {
     /// May not even list instances.
@@ -202,7 +204,11 @@ impl Machine {
     }
 
     pub fn require(&self, privilege: Privilege) -> Result<(), Code> {
-        if self.privilege >= privilege { Ok(()) } else { Err(code::NO_PERMISSION) }
+        if self.privilege >= privilege {
+            Ok(())
+        } else {
+            Err(code::NO_PERMISSION)
+        }
     }
 
     /// The profiles that the driver is willing to list for a GPU.
@@ -220,7 +226,9 @@ impl Machine {
         let profile = gpu.profile_of(instance);
         match profile.compute_profiles.get(&instance.start) {
             Some(recorded) => recorded.clone(),
-            None => gpu.board().compute_profiles(profile, self.quirks.shifted_compute && instance.start == 0),
+            None => gpu
+                .board()
+                .compute_profiles(profile, self.quirks.shifted_compute && instance.start == 0),
         }
     }
 
@@ -238,8 +246,12 @@ impl Machine {
         if gpu.mig {
             self.require(Privilege::Monitor)?;
         }
-        let listed = gpu.jobs.iter().filter(|job| job.is_listed() && !self.quirks.hidden_pids);
-        gpu.process_list_error.map_or_else(|| Ok(listed.collect()), Err)
+        let listed = gpu
+            .jobs
+            .iter()
+            .filter(|job| job.is_listed() && !self.quirks.hidden_pids);
+        gpu.process_list_error
+            .map_or_else(|| Ok(listed.collect()), Err)
     }
 
     /// Starts a job with ordinary values, which the caller may then change.
@@ -248,7 +260,9 @@ impl Machine {
         let gpu = &mut self.gpus[gpu];
         let room = on
             .and_then(|(id, _)| gpu.instance(id).ok())
-            .map_or(gpu.board().total_mib, |instance| gpu.profile_of(instance).memory_mib());
+            .map_or(gpu.board().total_mib, |instance| {
+                gpu.profile_of(instance).memory_mib()
+            });
         gpu.jobs.push_mut(Job {
             pid: self.next_pid,
             kind: JobKind::Compute,
@@ -300,7 +314,10 @@ impl Gpu {
         }
     }
 
-    #[expect(clippy::expect_used, reason = "a GPU is only ever made from a known board")]
+    #[expect(
+        clippy::expect_used,
+        reason = "a GPU is only ever made from a known board"
+    )]
     pub fn board(&self) -> &Board {
         match &self.custom_board {
             Some(board) => board,
@@ -312,18 +329,28 @@ impl Gpu {
         !self.board().profiles.is_empty()
     }
 
-    #[expect(clippy::expect_used, reason = "an instance is only ever made from a profile of its board")]
+    #[expect(
+        clippy::expect_used,
+        reason = "an instance is only ever made from a profile of its board"
+    )]
     pub fn profile_of(&self, instance: &Instance) -> &Profile {
-        self.board().profile(instance.profile_id).expect("a profile of this board")
+        self.board()
+            .profile(instance.profile_id)
+            .expect("a profile of this board")
     }
 
     pub fn instance(&self, id: u32) -> Result<&Instance, Code> {
-        self.instances.iter().find(|instance| instance.id == id).ok_or(code::NOT_FOUND)
+        self.instances
+            .iter()
+            .find(|instance| instance.id == id)
+            .ok_or(code::NOT_FOUND)
     }
 
     /// The jobs in one instance, of any kind.
     pub fn jobs_in(&self, instance: u32) -> impl Iterator<Item = &Job> {
-        self.jobs.iter().filter(move |job| job.compute_instances().any(|(id, _)| id == instance))
+        self.jobs
+            .iter()
+            .filter(move |job| job.compute_instances().any(|(id, _)| id == instance))
     }
 
     pub fn vms(&self) -> impl Iterator<Item = &Job> {
@@ -358,15 +385,18 @@ impl Job {
 
 impl Instance {
     pub fn compute(&self, id: u32) -> Result<&Compute, Code> {
-        self.compute.iter().find(|compute| compute.id == id).ok_or(code::NOT_FOUND)
+        self.compute
+            .iter()
+            .find(|compute| compute.id == id)
+            .ok_or(code::NOT_FOUND)
     }
 }
 
 /// The same text always gives the same UUID.
 pub(crate) fn uuid(seed: &str) -> String {
-    let mut rng = fastrand::Rng::with_seed(
-        seed.bytes().fold(0, |hash: u64, byte| hash.wrapping_mul(131).wrapping_add(byte.into())),
-    );
+    let mut rng = fastrand::Rng::with_seed(seed.bytes().fold(0, |hash: u64, byte| {
+        hash.wrapping_mul(131).wrapping_add(byte.into())
+    }));
     format!(
         "{:08x}-{:04x}-5{:03x}-9{:03x}-{:012x}",
         rng.u32(..),

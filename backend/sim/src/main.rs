@@ -4,7 +4,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use migdeck_sim::{DriverState, Effect, Error, Fault, JobKind, Machine, Privilege, Simulator, scene};
+use migdeck_sim::{
+    DriverState, Effect, Error, Fault, JobKind, Machine, Privilege, Simulator, scene,
+};
 
 /// Sets up a simulated machine, and acts on it as jobs, other tools and faults would
 #[derive(Parser)]
@@ -79,7 +81,11 @@ enum Edit {
         no_reset: Option<bool>,
     },
     /// Report an Xid error on a GPU, or on the instance at a start
-    Xid { gpu: usize, code: u64, start: Option<u32> },
+    Xid {
+        gpu: usize,
+        code: u64,
+        start: Option<u32>,
+    },
     /// Set the recovery that the driver asks for: 0 none, 1 a reset, 2 a reboot
     Recovery { gpu: usize, action: u32 },
     /// End every job and instance, as a reboot does
@@ -101,12 +107,21 @@ fn run(Arguments { dir, command }: Arguments) -> Result<(), Error> {
         Command::Init { gpus } => drop(Simulator::create(&dir, &scene::machine(gpus)?)?),
         Command::Show => {
             let machine = Simulator::open(&dir)?.machine()?;
-            machine.gpus.iter().for_each(|gpu| println!("{}: {}", gpu.board, scene::describe(&machine, gpu)));
+            machine
+                .gpus
+                .iter()
+                .for_each(|gpu| println!("{}: {}", gpu.board, scene::describe(&machine, gpu)));
         }
         Command::Calls => {
-            Simulator::open(&dir)?.calls()?.iter().flat_map(serde_json::to_string).for_each(|line| println!("{line}"));
+            Simulator::open(&dir)?
+                .calls()?
+                .iter()
+                .flat_map(serde_json::to_string)
+                .for_each(|line| println!("{line}"));
         }
-        Command::Edit(edit) => Simulator::open(&dir)?.edit(|machine| carry_out(machine, edit))??,
+        Command::Edit(edit) => {
+            Simulator::open(&dir)?.edit(|machine| carry_out(machine, edit))??
+        }
     }
     Ok(())
 }
@@ -118,28 +133,42 @@ fn carry_out(machine: &mut Machine, edit: Edit) -> Result<(), Error> {
         None => Err(Error::Scene(format!("There is no GPU {gpu}."))),
     };
     match edit {
-        Edit::Run { gpu, start, inside, command, kind } => {
+        Edit::Run {
+            gpu,
+            start,
+            inside,
+            command,
+            kind,
+        } => {
             let on = locate(machine, gpu, start, inside)?;
             machine.start_job(gpu, on, &command).kind = kind;
         }
         Edit::Stop { gpu, start } => {
             let only = locate(machine, gpu, start, 0)?;
-            machine.gpus[gpu]
-                .jobs
-                .retain(|job| only.is_some_and(|(instance, _)| job.on.is_none_or(|(id, _)| id != instance)));
+            machine.gpus[gpu].jobs.retain(|job| {
+                only.is_some_and(|(instance, _)| job.on.is_none_or(|(id, _)| id != instance))
+            });
         }
         Edit::Create { gpu, instance } => scene::add(machine, gpu, &instance)?,
         Edit::Destroy { gpu, start } => scene::remove(machine, gpu, start)?,
-        Edit::Fail { code, after, times } => {
-            machine.faults.push(Fault { times, ..Fault::at(after, Effect::Fail(code)) })
-        }
-        Edit::Stall { after } => machine.faults.push(Fault::at(after, Effect::Stall { after_work: false })),
+        Edit::Fail { code, after, times } => machine.faults.push(Fault {
+            times,
+            ..Fault::at(after, Effect::Fail(code))
+        }),
+        Edit::Stall { after } => machine
+            .faults
+            .push(Fault::at(after, Effect::Stall { after_work: false })),
         Edit::Go => machine.stalled = false,
         Edit::Break { gpu, code } => {
             locate(machine, gpu, None, 0)?;
             machine.gpus[gpu].error = code;
         }
-        Edit::Set { driver, privilege, delay_ms, no_reset } => {
+        Edit::Set {
+            driver,
+            privilege,
+            delay_ms,
+            no_reset,
+        } => {
             machine.quirks.no_reset = no_reset.unwrap_or(machine.quirks.no_reset);
             machine.driver = driver.unwrap_or(machine.driver);
             machine.privilege = privilege.unwrap_or(machine.privilege);
@@ -147,7 +176,11 @@ fn carry_out(machine: &mut Machine, edit: Edit) -> Result<(), Error> {
         }
         Edit::Xid { gpu, code, start } => {
             let instance = locate(machine, gpu, start, 0)?.map(|(instance, _)| instance);
-            machine.xids.push(migdeck_sim::Xid { gpu, code, instance });
+            machine.xids.push(migdeck_sim::Xid {
+                gpu,
+                code,
+                instance,
+            });
         }
         Edit::Recovery { gpu, action } => {
             locate(machine, gpu, None, 0)?;

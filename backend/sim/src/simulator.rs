@@ -41,15 +41,23 @@ pub struct Simulator {
 impl Simulator {
     /// Puts a machine in a directory, in place of any that was there.
     pub fn create(directory: &Path, machine: &Machine) -> Result<Self, Error> {
-        let simulator = Self { directory: directory.to_owned(), parsed: Arc::default() };
+        let simulator = Self {
+            directory: directory.to_owned(),
+            parsed: Arc::default(),
+        };
         let _ = fs::remove_dir_all(simulator.host_root().join("proc"));
-        let written = simulator.store(None, machine).and_then(|()| fs::write(directory.join("calls.jsonl"), ""));
+        let written = simulator
+            .store(None, machine)
+            .and_then(|()| fs::write(directory.join("calls.jsonl"), ""));
         written.map_err(|cause| simulator.error(cause))?;
         Ok(simulator)
     }
 
     pub fn open(directory: &Path) -> Result<Self, Error> {
-        let simulator = Self { directory: directory.to_owned(), parsed: Arc::default() };
+        let simulator = Self {
+            directory: directory.to_owned(),
+            parsed: Arc::default(),
+        };
         simulator.machine()?;
         Ok(simulator)
     }
@@ -61,61 +69,91 @@ impl Simulator {
 
     pub fn machine(&self) -> Result<Arc<Machine>, Error> {
         let mut parsed = self.parsed.lock();
-        if let Some((_, machine)) =
-            parsed.as_ref().filter(|(file, _)| file.metadata().is_ok_and(|file| file.nlink() > 0))
+        if let Some((_, machine)) = parsed
+            .as_ref()
+            .filter(|(file, _)| file.metadata().is_ok_and(|file| file.nlink() > 0))
         {
             return Ok(machine.clone());
         }
         let read = |file: File| Ok((serde_json::from_str(&io::read_to_string(&file)?)?, file));
-        let (machine, file) =
-            File::open(self.directory.join("machine.json")).and_then(read).map_err(|cause| self.error(cause))?;
+        let (machine, file) = File::open(self.directory.join("machine.json"))
+            .and_then(read)
+            .map_err(|cause| self.error(cause))?;
         Ok(parsed.insert((file, machine)).1.clone())
     }
 
     /// Changes the machine from outside the driver: as a job, a fault or an operator would.
     pub fn edit<T>(&self, change: impl FnOnce(&mut Machine) -> T) -> Result<T, Error> {
-        let lock =
-            self.file("machine.lock").and_then(|file| file.lock().map(|()| file)).map_err(|cause| self.error(cause))?;
+        let lock = self
+            .file("machine.lock")
+            .and_then(|file| file.lock().map(|()| file))
+            .map_err(|cause| self.error(cause))?;
         let before = self.machine()?;
         let mut machine = Machine::clone(&before);
         let answer = change(&mut machine);
-        let stored = if machine == *before { Ok(()) } else { self.store(Some(&before), &machine) };
+        let stored = if machine == *before {
+            Ok(())
+        } else {
+            self.store(Some(&before), &machine)
+        };
         // A child that another thread is just starting shares the descriptor, so closing it would not be enough.
-        stored.and(lock.unlock()).map_err(|cause| self.error(cause))?;
+        stored
+            .and(lock.unlock())
+            .map_err(|cause| self.error(cause))?;
         Ok(answer)
     }
 
     /// Every changing call that a client has made, oldest first.
     pub fn calls(&self) -> Result<Vec<LoggedCall>, Error> {
-        let text = fs::read_to_string(self.directory.join("calls.jsonl")).map_err(|cause| self.error(cause))?;
-        Ok(text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect())
+        let text = fs::read_to_string(self.directory.join("calls.jsonl"))
+            .map_err(|cause| self.error(cause))?;
+        Ok(text
+            .lines()
+            .filter_map(|line| serde_json::from_str(line).ok())
+            .collect())
     }
 
     /// Opens the driver, as `nvmlInit` does.
     pub fn attach(&self) -> Result<Client, Code> {
         let machine = self.machine().or(Err(code::DRIVER_NOT_LOADED))?;
         machine.driver_answers()?;
-        let attachment =
-            self.file("clients.lock").and_then(|file| file.lock_shared().map(|()| file)).or(Err(code::UNKNOWN))?;
-        Ok(Client { simulator: self.clone(), attachment, first_seen: Mutex::new(machine) })
+        let attachment = self
+            .file("clients.lock")
+            .and_then(|file| file.lock_shared().map(|()| file))
+            .or(Err(code::UNKNOWN))?;
+        Ok(Client {
+            simulator: self.clone(),
+            attachment,
+            first_seen: Mutex::new(machine),
+        })
     }
 
     /// Whether any client has the driver open, which would block a reset.
     pub fn has_clients(&self) -> bool {
-        self.file("clients.lock").is_ok_and(|file| file.try_lock().is_err() || file.unlock().is_err())
+        self.file("clients.lock")
+            .is_ok_and(|file| file.try_lock().is_err() || file.unlock().is_err())
     }
 
     fn store(&self, before: Option<&Machine>, machine: &Machine) -> io::Result<()> {
         host::sync(&self.host_root(), before, machine)?;
-        host::write(&self.directory.join("machine.json"), &serde_json::to_string(machine)?)
+        host::write(
+            &self.directory.join("machine.json"),
+            &serde_json::to_string(machine)?,
+        )
     }
 
     fn file(&self, name: &str) -> io::Result<File> {
-        File::options().create(true).append(true).open(self.directory.join(name))
+        File::options()
+            .create(true)
+            .append(true)
+            .open(self.directory.join(name))
     }
 
     fn error(&self, cause: io::Error) -> Error {
-        Error::File { path: self.directory.clone(), cause }
+        Error::File {
+            path: self.directory.clone(),
+            cause,
+        }
     }
 }
 
@@ -136,7 +174,11 @@ impl Client {
             return Err(code::UNINITIALIZED);
         }
         if machine.quirks.stale_sessions {
-            for (gpu, first) in Arc::make_mut(&mut machine).gpus.iter_mut().zip(&first_seen.gpus) {
+            for (gpu, first) in Arc::make_mut(&mut machine)
+                .gpus
+                .iter_mut()
+                .zip(&first_seen.gpus)
+            {
                 gpu.instances.clone_from(&first.instances);
             }
         }
@@ -158,7 +200,11 @@ impl Client {
     pub fn call(&self, gpu: usize, call: Call) -> Result<Done, Code> {
         let machine = self.simulator.machine().or(Err(code::DRIVER_NOT_LOADED))?;
         sleep(Duration::from_millis(machine.delay_ms));
-        let effect = if machine.faults.is_empty() { None } else { self.edit(|machine| machine.strike(gpu, call))? };
+        let effect = if machine.faults.is_empty() {
+            None
+        } else {
+            self.edit(|machine| machine.strike(gpu, call))?
+        };
         if effect == Some(Effect::Stall { after_work: false }) {
             self.stall()?;
         }
@@ -175,7 +221,10 @@ impl Client {
             };
             logged.result = result.err().unwrap_or(code::SUCCESS);
             let line = serde_json::to_string(&logged).unwrap_or_default() + "\n";
-            let _ = self.simulator.file("calls.jsonl").and_then(|mut log| log.write_all(line.as_bytes()));
+            let _ = self
+                .simulator
+                .file("calls.jsonl")
+                .and_then(|mut log| log.write_all(line.as_bytes()));
             *self.first_seen.lock() = Arc::new(machine.clone());
             result
         })?;
@@ -217,12 +266,31 @@ impl Drop for Client {
 }
 
 fn describe(machine: &Machine, index: usize, call: Call) -> LoggedCall {
-    let mut logged = LoggedCall { gpu: index, call, place: None, busy: false, result: code::SUCCESS };
-    let Some(gpu) = machine.gpus.get(index) else { return logged };
-    if let Call::CreateInstance { profile_id, start: Some(start) } = call {
-        logged.place = gpu.board().profile(profile_id).map(|profile| format!("{}@{start}", profile.name));
+    let mut logged = LoggedCall {
+        gpu: index,
+        call,
+        place: None,
+        busy: false,
+        result: code::SUCCESS,
+    };
+    let Some(gpu) = machine.gpus.get(index) else {
+        return logged;
+    };
+    if let Call::CreateInstance {
+        profile_id,
+        start: Some(start),
+    } = call
+    {
+        logged.place = gpu
+            .board()
+            .profile(profile_id)
+            .map(|profile| format!("{}@{start}", profile.name));
     } else if let Some(instance) = call.instance().and_then(|id| gpu.instance(id).ok()) {
-        logged.place = Some(format!("{}@{}", gpu.profile_of(instance).name, instance.start));
+        logged.place = Some(format!(
+            "{}@{}",
+            gpu.profile_of(instance).name,
+            instance.start
+        ));
         logged.busy = gpu.jobs_in(instance.id).any(|job| job.is_listed());
     }
     logged

@@ -17,26 +17,38 @@ impl Job {
 
 impl Gpu {
     pub fn used_mib(&self) -> u64 {
-        self.jobs.iter().map(|job| job.memory_mib).sum::<u64>() + IDLE_MIB * self.instances.len() as u64
+        self.jobs.iter().map(|job| job.memory_mib).sum::<u64>()
+            + IDLE_MIB * self.instances.len() as u64
     }
 
     pub fn used_mib_in(&self, instance: &Instance) -> u64 {
-        IDLE_MIB + self.jobs_in(instance.id).map(|job| job.memory_mib).sum::<u64>()
+        IDLE_MIB
+            + self
+                .jobs_in(instance.id)
+                .map(|job| job.memory_mib)
+                .sum::<u64>()
     }
 
     pub fn utilisation_in(&self, instance: &Instance) -> f64 {
-        (self.jobs_in(instance.id).map(Job::load_now).sum::<f64>() / instance.compute.len().max(1) as f64)
+        (self.jobs_in(instance.id).map(Job::load_now).sum::<f64>()
+            / instance.compute.len().max(1) as f64)
             .clamp(0.0, 100.0)
     }
 
     /// In percent. The driver gives this only while MIG is off.
     pub fn utilisation(&self) -> f64 {
-        let whole = self.board().profile(0).map_or(1, |profile| profile.compute_slices);
-        let inside = self
-            .instances
+        let whole = self
+            .board()
+            .profile(0)
+            .map_or(1, |profile| profile.compute_slices);
+        let inside = self.instances.iter().map(|instance| {
+            self.utilisation_in(instance) * f64::from(self.profile_of(instance).compute_slices)
+        });
+        let outside = self
+            .jobs
             .iter()
-            .map(|instance| self.utilisation_in(instance) * f64::from(self.profile_of(instance).compute_slices));
-        let outside = self.jobs.iter().filter(|job| job.on.is_none()).map(Job::load_now);
+            .filter(|job| job.on.is_none())
+            .map(Job::load_now);
         (inside.sum::<f64>() / f64::from(whole) + outside.sum::<f64>()).clamp(0.0, 100.0)
     }
 

@@ -14,8 +14,19 @@ use crate::auth::{Admin, People};
     get, path = "/api/v1/access", operation_id = "access", security(("token" = ["admin"])),
     responses((status = OK, description = "Users, tokens, sign-ins and groups", body = Access))
 )]
-pub async fn list(State(api): State<Api>, Extension(caller): Extension<Caller>) -> Reply<Json<Access>> {
-    blocking(move || Admin { auth: &api.auth, actor: caller.actor }.access()).await.map(Json)
+pub async fn list(
+    State(api): State<Api>,
+    Extension(caller): Extension<Caller>,
+) -> Reply<Json<Access>> {
+    blocking(move || {
+        Admin {
+            auth: &api.auth,
+            actor: caller.actor,
+        }
+        .access()
+    })
+    .await
+    .map(Json)
 }
 
 /// Change a user or a token, or sign someone out
@@ -28,5 +39,13 @@ pub async fn change(
     Extension(caller): Extension<Caller>,
     Body(change): Body<AccessChange>,
 ) -> Reply<Json<AccessChanged>> {
-    blocking(move || Admin { auth: &api.auth, actor: caller.actor }.change_access(&change)).await.map(Json)
+    blocking(move || {
+        Admin {
+            auth: &api.auth,
+            actor: caller.actor,
+        }
+        .change_access(&change)
+    })
+    .await
+    .map(Json)
 }

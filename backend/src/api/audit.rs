@@ -25,7 +25,9 @@ pub async fn list(
     Extension(caller): Extension<Caller>,
     Options(query): Options<AuditQuery>,
 ) -> Reply<Json<AuditPage>> {
-    blocking(move || api.engine.console(caller.actor).audit(&query)).await.map(Json)
+    blocking(move || api.engine.console(caller.actor).audit(&query))
+        .await
+        .map(Json)
 }
 
 /// Every entry that matches, oldest first
@@ -46,18 +48,30 @@ pub async fn export(
             if caller.has_lost_access(&api) {
                 return Err(auth::not_signed_in());
             }
-            Ok(export.next(&api.engine.console(caller.actor))?.map(|bytes| (bytes, export)))
+            Ok(export
+                .next(&api.engine.console(caller.actor))?
+                .map(|bytes| (bytes, export)))
         })
     };
     // An error in the first page can still be an answer. A later one breaks the connection, so the file never looks whole.
-    let (first, rest) =
-        next(Export::new(query, format)).await?.ok_or_else(|| Problem::internal("an export had no page"))?;
+    let (first, rest) = next(Export::new(query, format))
+        .await?
+        .ok_or_else(|| Problem::internal("an export had no page"))?;
     let rest = stream::try_unfold(rest, next).map(|page| page.map_err(|failure| failure.problem));
     let (kind, file) = match format {
-        Format::Jsonl => ("application/jsonl", "attachment; filename=\"migdeck-audit.jsonl\""),
-        Format::Csv => ("text/csv; charset=utf-8", "attachment; filename=\"migdeck-audit.csv\""),
+        Format::Jsonl => (
+            "application/jsonl",
+            "attachment; filename=\"migdeck-audit.jsonl\"",
+        ),
+        Format::Csv => (
+            "text/csv; charset=utf-8",
+            "attachment; filename=\"migdeck-audit.csv\"",
+        ),
     };
-    Ok(([(CONTENT_TYPE, kind), (CONTENT_DISPOSITION, file)], Body::from_stream(stream::iter([Ok(first)]).chain(rest))))
+    Ok((
+        [(CONTENT_TYPE, kind), (CONTENT_DISPOSITION, file)],
+        Body::from_stream(stream::iter([Ok(first)]).chain(rest)),
+    ))
 }
 
 /// A GPU's layouts, holds, Xid errors and downtime over a range of time
@@ -70,5 +84,7 @@ pub async fn timeline(
     Extension(caller): Extension<Caller>,
     Options(query): Options<TimelineQuery>,
 ) -> Reply<Json<Timeline>> {
-    blocking(move || api.engine.console(caller.actor).timeline(&query)).await.map(Json)
+    blocking(move || api.engine.console(caller.actor).timeline(&query))
+        .await
+        .map(Json)
 }

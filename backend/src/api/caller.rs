@@ -70,9 +70,18 @@ pub async fn guard(
     Ok(next.run(request).await)
 }
 
-pub fn check_site(api: &Api, peer: Peer, method: &Method, headers: &HeaderMap) -> Result<(), migdeck_shared::Problem> {
+pub fn check_site(
+    api: &Api,
+    peer: Peer,
+    method: &Method,
+    headers: &HeaderMap,
+) -> Result<(), migdeck_shared::Problem> {
     let may_act = !method.is_safe() || headers.contains_key(UPGRADE);
-    if may_act && matches!(peer, Peer::Network(_)) { api.site.check(peer, headers) } else { Ok(()) }
+    if may_act && matches!(peer, Peer::Network(_)) {
+        api.site.check(peer, headers)
+    } else {
+        Ok(())
+    }
 }
 
 pub async fn identify(api: &Api, peer: Peer, headers: &HeaderMap) -> Reply<Caller> {
@@ -82,9 +91,11 @@ pub async fn identify(api: &Api, peer: Peer, headers: &HeaderMap) -> Reply<Calle
     let proof = match (token, cookie(&api.cookie_name, headers), peer) {
         (Some((_, token)), ..) => Proof::Token(token.trim().to_owned()),
         (_, Some(cookie), _) => Proof::Cookie(cookie),
-        (.., Peer::Local { uid, gid }) => {
-            Proof::Account(Account { uid, gid, sudo_user: text(headers, SUDO_USER_HEADER).map(Into::into) })
-        }
+        (.., Peer::Local { uid, gid }) => Proof::Account(Account {
+            uid,
+            gid,
+            sudo_user: text(headers, SUDO_USER_HEADER).map(Into::into),
+        }),
         (.., Peer::Network(_)) => return Err(auth::not_signed_in().into()),
     };
     let (auth, address) = (api.auth.clone(), api.site.address(peer, headers));
@@ -106,7 +117,8 @@ pub fn cookie(name: &str, headers: &HeaderMap) -> Option<String> {
         .iter()
         .flat_map(|value| Cookie::split_parse(String::from_utf8_lossy(value.as_bytes())))
         .flatten();
-    all.find(|cookie| cookie.name() == name).map(|cookie| cookie.value().to_owned())
+    all.find(|cookie| cookie.name() == name)
+        .map(|cookie| cookie.value().to_owned())
 }
 
 pub fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {

@@ -16,8 +16,13 @@ use crate::console::{self, Capacity};
 
 /// Leases, waiting requests, queued goals, shares and quotas
 #[utoipa::path(get, path = "/api/v1/capacity", security(("token" = ["viewer"])), responses((status = OK, description = "The ledger", body = Ledger)))]
-pub async fn ledger(State(api): State<Api>, Extension(caller): Extension<Caller>) -> Reply<Json<Ledger>> {
-    blocking(move || api.engine.console(caller.actor).ledger()).await.map(Json)
+pub async fn ledger(
+    State(api): State<Api>,
+    Extension(caller): Extension<Caller>,
+) -> Reply<Json<Ledger>> {
+    blocking(move || api.engine.console(caller.actor).ledger())
+        .await
+        .map(Json)
 }
 
 /// Release or renew; as an operator also queue a goal; as an admin also set what is on-demand, shared or a quota
@@ -30,7 +35,9 @@ pub async fn change(
     Extension(caller): Extension<Caller>,
     Body(change): Body<CapacityChange>,
 ) -> Reply<Json<CapacityChanged>> {
-    blocking(move || api.engine.console(caller.actor).change_capacity(&change)).await.map(Json)
+    blocking(move || api.engine.console(caller.actor).change_capacity(&change))
+        .await
+        .map(Json)
 }
 
 /// Ask for one lease or several
@@ -44,7 +51,14 @@ pub async fn request(
     Body(request): Body<LeaseRequest>,
 ) -> Reply<(StatusCode, Json<Answer>)> {
     let answer = blocking(move || api.engine.console(caller.actor).request(&request)).await?;
-    Ok((if answer.waiting.is_some() { StatusCode::ACCEPTED } else { StatusCode::OK }, Json(answer)))
+    Ok((
+        if answer.waiting.is_some() {
+            StatusCode::ACCEPTED
+        } else {
+            StatusCode::OK
+        },
+        Json(answer),
+    ))
 }
 
 /// A request's leases, or its place in the queue
@@ -57,7 +71,9 @@ pub async fn answer(
     Extension(caller): Extension<Caller>,
     Segment(id): Segment,
 ) -> Reply<Json<Answer>> {
-    blocking(move || api.engine.console(caller.actor).answer(&id)).await.map(Json)
+    blocking(move || api.engine.console(caller.actor).answer(&id))
+        .await
+        .map(Json)
 }
 
 /// A request's users and UUIDs
@@ -77,8 +93,13 @@ pub async fn answer_csv(
 
 /// The 50 newest probes
 #[utoipa::path(get, path = "/api/v1/probes", security(("token" = ["viewer"])), responses((status = OK, description = "Newest first", body = Vec<Probe>)))]
-pub async fn probes(State(api): State<Api>, Extension(caller): Extension<Caller>) -> Reply<Json<Vec<Probe>>> {
-    blocking(move || api.engine.console(caller.actor).probes()).await.map(Json)
+pub async fn probes(
+    State(api): State<Api>,
+    Extension(caller): Extension<Caller>,
+) -> Reply<Json<Vec<Probe>>> {
+    blocking(move || api.engine.console(caller.actor).probes())
+        .await
+        .map(Json)
 }
 
 /// Store what `migdeck probe` measured
@@ -91,7 +112,9 @@ pub async fn add_probe(
     Extension(caller): Extension<Caller>,
     Body(probe): Body<Probe>,
 ) -> Reply<Json<Probe>> {
-    blocking(move || api.engine.console(caller.actor).add_probe(&probe)).await.map(Json)
+    blocking(move || api.engine.console(caller.actor).add_probe(&probe))
+        .await
+        .map(Json)
 }
 
 /// A probe
@@ -104,7 +127,9 @@ pub async fn probe(
     Extension(caller): Extension<Caller>,
     Segment(id): Segment<i64>,
 ) -> Reply<Json<Probe>> {
-    blocking(move || api.engine.console(caller.actor).probe(id)).await.map(Json)
+    blocking(move || api.engine.console(caller.actor).probe(id))
+        .await
+        .map(Json)
 }
 
 /// A probe as a table
@@ -126,7 +151,10 @@ fn download(name: &str, csv: Vec<u8>) -> impl IntoResponse + use<> {
     (
         [
             (CONTENT_TYPE, "text/csv; charset=utf-8".to_owned()),
-            (CONTENT_DISPOSITION, format!("attachment; filename=\"migdeck-{name}.csv\"")),
+            (
+                CONTENT_DISPOSITION,
+                format!("attachment; filename=\"migdeck-{name}.csv\""),
+            ),
         ],
         csv,
     )

@@ -32,11 +32,20 @@ pub enum Audience {
 
 impl Description {
     pub fn new(routes: utoipa::openapi::OpenApi, api: &Api) -> Self {
-        let mut document = serde_json::to_value(Head::openapi().merge_from(routes)).unwrap_or_default();
-        document["servers"] = json!([{ "url": if api.site.base().is_empty() { "/" } else { api.site.base() } }]);
-        document["components"]["securitySchemes"] = json!({ "token": { "type": "http", "scheme": "bearer" } });
-        let paths = document["paths"].as_object_mut().into_iter().flat_map(|paths| paths.values_mut());
-        for operation in paths.filter_map(Value::as_object_mut).flat_map(|methods| methods.values_mut()) {
+        let mut document =
+            serde_json::to_value(Head::openapi().merge_from(routes)).unwrap_or_default();
+        document["servers"] =
+            json!([{ "url": if api.site.base().is_empty() { "/" } else { api.site.base() } }]);
+        document["components"]["securitySchemes"] =
+            json!({ "token": { "type": "http", "scheme": "bearer" } });
+        let paths = document["paths"]
+            .as_object_mut()
+            .into_iter()
+            .flat_map(|paths| paths.values_mut());
+        for operation in paths
+            .filter_map(Value::as_object_mut)
+            .flat_map(|methods| methods.values_mut())
+        {
             operation["responses"]["default"] = json!({
                 "description": "A problem",
                 "content": { "application/problem+json": { "schema": { "$ref": "#/components/schemas/Failure" } } },
@@ -47,9 +56,17 @@ impl Description {
 
     /// A route takes a sign-in unless it says that it doesn't.
     pub fn audience(&self, method: &Method, route: &str) -> Option<Audience> {
-        let method = if method == Method::HEAD { "get".to_owned() } else { method.as_str().to_lowercase() };
+        let method = if method == Method::HEAD {
+            "get".to_owned()
+        } else {
+            method.as_str().to_lowercase()
+        };
         let is_open = self.0["paths"][route].get(method)?["security"] == json!([{}]);
-        Some(if is_open { Audience::Anyone } else { Audience::SignedIn })
+        Some(if is_open {
+            Audience::Anyone
+        } else {
+            Audience::SignedIn
+        })
     }
 }
 

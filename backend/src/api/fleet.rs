@@ -30,10 +30,17 @@ pub fn routes(fleet: Arc<Fleet>) -> OpenApiRouter<Api> {
 
 /// The nodes that match. Each has the daemon's API under `/nodes/{name}`
 #[utoipa::path(get, path = "/api/v1/fleet", security(("token" = ["viewer"])), params(FleetQuery), responses((status = OK, description = "A page of them", body = FleetPage)))]
-async fn fleet_nodes(Extension(fleet): Hub, Options(query): Options<FleetQuery>) -> Reply<Json<FleetPage>> {
+async fn fleet_nodes(
+    Extension(fleet): Hub,
+    Options(query): Options<FleetQuery>,
+) -> Reply<Json<FleetPage>> {
     let mut version = fleet.version.subscribe();
-    let _ =
-        tokio::time::timeout(LONGEST_WAIT, version.wait_for(|version| Some(*version) != query.since)).await.map(drop);
+    let _ = tokio::time::timeout(
+        LONGEST_WAIT,
+        version.wait_for(|version| Some(*version) != query.since),
+    )
+    .await
+    .map(drop);
     blocking(move || fleet.search(&query)).await.map(Json)
 }
 
@@ -60,7 +67,13 @@ async fn roll_out(
     let is_dry_run = request.dry_run;
     blocking(move || {
         fleet.roll_out(&actor, request).map_err(|problem| {
-            if is_dry_run { problem } else { api.engine.console(actor).refuse("A rollout", None, None, problem) }
+            if is_dry_run {
+                problem
+            } else {
+                api.engine
+                    .console(actor)
+                    .refuse("A rollout", None, None, problem)
+            }
         })
     })
     .await
@@ -79,7 +92,11 @@ async fn stop_rollout(
         fleet
             .stop_rollout(&actor, &id)
             .map(|()| fleet.rollouts())
-            .map_err(|problem| api.engine.console(actor).refuse("Stopping a rollout", None, None, problem))
+            .map_err(|problem| {
+                api.engine
+                    .console(actor)
+                    .refuse("Stopping a rollout", None, None, problem)
+            })
     })
     .await
     .map(Json)

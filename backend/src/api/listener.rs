@@ -49,7 +49,12 @@ pub struct Server {
 
 impl Server {
     pub fn new(api: Api, most_connections: usize) -> Self {
-        Self { router: super::router(api.clone()), api, most: most_connections, counts: Arc::default() }
+        Self {
+            router: super::router(api.clone()),
+            api,
+            most: most_connections,
+            counts: Arc::default(),
+        }
     }
 
     /// Never returns.
@@ -82,11 +87,22 @@ impl Server {
     fn admit(&self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, peer: Peer) {
         let count = &self.counts[usize::from(matches!(peer, Peer::Local { .. }))];
         let is_owner = matches!(peer, Peer::Local { uid, .. } if uid == 0 || uid == nix::unistd::geteuid().as_raw());
-        let over = if is_owner { 0 } else { Arc::strong_count(count).saturating_sub(self.most) };
+        let over = if is_owner {
+            0
+        } else {
+            Arc::strong_count(count).saturating_sub(self.most)
+        };
         if over > TOLD {
             return;
         }
-        let (server, seat) = (self.clone(), Seat { _taken: Arc::new(Taken { _count: count.clone() }) });
+        let (server, seat) = (
+            self.clone(),
+            Seat {
+                _taken: Arc::new(Taken {
+                    _count: count.clone(),
+                }),
+            },
+        );
         let tls = self
             .api
             .site
@@ -113,24 +129,38 @@ impl Server {
         seat: Seat,
         is_over: bool,
     ) {
-        let Self { api: Api { mut stopping, .. }, router, most, .. } = self;
-        let service = hyper::service::service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
-            request.extensions_mut().insert(peer);
-            request.extensions_mut().insert(seat.clone());
-            let answer = router.clone().oneshot(request);
-            async move {
-                if is_over {
-                    Ok(([(CONNECTION, "close")], Failure::from(full(most))).into_response())
-                } else {
-                    answer.await
+        let Self {
+            api: Api { mut stopping, .. },
+            router,
+            most,
+            ..
+        } = self;
+        let service = hyper::service::service_fn(
+            move |mut request: hyper::Request<hyper::body::Incoming>| {
+                request.extensions_mut().insert(peer);
+                request.extensions_mut().insert(seat.clone());
+                let answer = router.clone().oneshot(request);
+                async move {
+                    if is_over {
+                        Ok(([(CONNECTION, "close")], Failure::from(full(most))).into_response())
+                    } else {
+                        answer.await
+                    }
                 }
-            }
-        });
+            },
+        );
         let mut stream = Box::pin(TimeoutStream::new(stream));
         stream.as_mut().set_write_timeout_pinned(Some(PATIENCE));
         let mut builder = http1::Builder::new();
-        builder.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(MOST_HEAD_BYTES);
-        let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service).with_upgrades());
+        builder
+            .timer(TokioTimer::new())
+            .header_read_timeout(PATIENCE)
+            .max_buf_size(MOST_HEAD_BYTES);
+        let mut connection = std::pin::pin!(
+            builder
+                .serve_connection(TokioIo::new(stream), service)
+                .with_upgrades()
+        );
         tokio::select! {
             _ = connection.as_mut() => return,
             _ = stopping.changed() => connection.as_mut().graceful_shutdown(),

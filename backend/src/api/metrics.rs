@@ -41,7 +41,8 @@ impl Scrape {
         labels: &Labels<'_>,
         value: impl Into<Option<f64>>,
     ) -> prometheus::Result<()> {
-        let (Some(value), (names, values)): (_, (Vec<_>, Vec<_>)) = (value.into(), labels.iter().copied().unzip())
+        let (Some(value), (names, values)): (_, (Vec<_>, Vec<_>)) =
+            (value.into(), labels.iter().copied().unzip())
         else {
             return Ok(());
         };
@@ -50,43 +51,85 @@ impl Scrape {
             self.registry.register(Box::new(gauge.clone()))?;
             self.gauges.insert(name, gauge);
         }
-        self.gauges[name].get_metric_with_label_values(&values).map(|gauge| gauge.set(value))
+        self.gauges[name]
+            .get_metric_with_label_values(&values)
+            .map(|gauge| gauge.set(value))
     }
 
     fn of(mut self, api: &Api) -> prometheus::Result<String> {
-        self.set("build_info", "The version of migdeck.", &[("version", env!("CARGO_PKG_VERSION"))], 1.0)?;
+        self.set(
+            "build_info",
+            "The version of migdeck.",
+            &[("version", env!("CARGO_PKG_VERSION"))],
+            1.0,
+        )?;
         let ledger = api.engine.store.ledger().ok();
-        self.set("store_up", "Whether the store can be read.", &[], flag(ledger.is_some()))?;
+        self.set(
+            "store_up",
+            "Whether the store can be read.",
+            &[],
+            flag(ledger.is_some()),
+        )?;
         if let Some(reports) = api.fleet.as_ref().map(|fleet| fleet.reports()) {
             for state in NodeState::ALL {
                 self.set(
                     "fleet_nodes",
                     "A hub's nodes.",
                     &[("state", state.word())],
-                    reports.iter().filter(|(_, _, report)| report.state == state).count() as f64,
+                    reports
+                        .iter()
+                        .filter(|(_, _, report)| report.state == state)
+                        .count() as f64,
                 )?;
             }
             return TextEncoder::new().encode_to_string(&self.registry.gather());
         }
         if let Some(ledger) = ledger {
-            let oldest = ledger.waiting.iter().map(|request| request.asked_at_ms).min();
-            self.set("leases", "Leases that have not ended.", &[], ledger.live_leases(now_ms()).count() as f64)?;
-            self.set("queue_requests", "Requests that wait.", &[], ledger.waiting.len() as f64)?;
+            let oldest = ledger
+                .waiting
+                .iter()
+                .map(|request| request.asked_at_ms)
+                .min();
+            self.set(
+                "leases",
+                "Leases that have not ended.",
+                &[],
+                ledger.live_leases(now_ms()).count() as f64,
+            )?;
+            self.set(
+                "queue_requests",
+                "Requests that wait.",
+                &[],
+                ledger.waiting.len() as f64,
+            )?;
             self.set(
                 "queue_oldest_wait_seconds",
                 "How long the oldest of them has waited.",
                 &[],
                 oldest.map_or(0.0, |at| now_ms().saturating_sub(at) as f64 / 1000.0),
             )?;
-            self.set("queue_goals", "Changes to apply when idle.", &[], ledger.queued.len() as f64)?;
+            self.set(
+                "queue_goals",
+                "Changes to apply when idle.",
+                &[],
+                ledger.queued.len() as f64,
+            )?;
         }
         let operations = CounterVec::new(
-            Opts::new("migdeck_operations_total", "Operations that have ended since the daemon started."),
+            Opts::new(
+                "migdeck_operations_total",
+                "Operations that have ended since the daemon started.",
+            ),
             &["outcome"],
         )?;
-        api.engine.operations_ended().into_iter().for_each(|(outcome, count)| {
-            operations.with_label_values(&[json::word(outcome).unwrap_or_default()]).inc_by(count as f64)
-        });
+        api.engine
+            .operations_ended()
+            .into_iter()
+            .for_each(|(outcome, count)| {
+                operations
+                    .with_label_values(&[json::word(outcome).unwrap_or_default()])
+                    .inc_by(count as f64)
+            });
         self.registry.register(Box::new(operations))?;
 
         let frame = api.engine.sampler().latest();
@@ -96,7 +139,12 @@ impl Scrape {
             &[],
             now_ms().saturating_sub(frame.snapshot.now_ms) as f64 / 1000.0,
         )?;
-        self.set("gpus", "GPUs that the driver has shown.", &[], frame.snapshot.gpus().count() as f64)?;
+        self.set(
+            "gpus",
+            "GPUs that the driver has shown.",
+            &[],
+            frame.snapshot.gpus().count() as f64,
+        )?;
         for problem in frame.snapshot.nodes.iter().flat_map(|node| &node.problems) {
             self.set(
                 "node_problem",
@@ -118,18 +166,33 @@ impl Scrape {
             &[&own[..], &[("model", gpu.id.model())]].concat(),
             flag(gpu.problem.is_none()),
         )?;
-        self.set("gpu_reading_age_seconds", "Time since its last good read.", &own, gpu.age_ms as f64 / 1000.0)?;
+        self.set(
+            "gpu_reading_age_seconds",
+            "Time since its last good read.",
+            &own,
+            gpu.age_ms as f64 / 1000.0,
+        )?;
         self.set(
             "gpu_last_xid_timestamp_seconds",
             "When its last Xid error of the past day came.",
             &own,
             gpu.xids.last().map(|xid| xid.at_ms as f64 / 1000.0),
         )?;
-        self.set("gpu_cordoned", "Whether it is cordoned.", &own, flag(gpu.cordon.is_some()))?;
+        self.set(
+            "gpu_cordoned",
+            "Whether it is cordoned.",
+            &own,
+            flag(gpu.cordon.is_some()),
+        )?;
         if gpu.problem.is_some() {
             return Ok(());
         }
-        self.set("gpu_mig_enabled", "Whether MIG is on.", &own, gpu.mode().map(|mode| flag(mode == Mode::On)))?;
+        self.set(
+            "gpu_mig_enabled",
+            "Whether MIG is on.",
+            &own,
+            gpu.mode().map(|mode| flag(mode == Mode::On)),
+        )?;
         self.set(
             "gpu_mode_pending",
             "Whether another mode waits for a reset.",
@@ -146,7 +209,9 @@ impl Scrape {
             "gpu_memory_used_bytes",
             "Memory in use.",
             &own,
-            gpu.telemetry.memory.map(|memory| memory.used_mib as f64 * MIB),
+            gpu.telemetry
+                .memory
+                .map(|memory| memory.used_mib as f64 * MIB),
         )?;
         self.set(
             "gpu_utilisation_ratio",
@@ -154,12 +219,18 @@ impl Scrape {
             &own,
             gpu.telemetry.utilisation_percent.map(ratio),
         )?;
-        let Some(board) = gpu.board.as_ref().filter(|_| gpu.mode() == Some(Mode::On)) else { return Ok(()) };
+        let Some(board) = gpu.board.as_ref().filter(|_| gpu.mode() == Some(Mode::On)) else {
+            return Ok(());
+        };
         let Slices { memory, compute } = Slices::of(board, &gpu.layout());
         for (kind, slices) in [("memory", memory), ("compute", compute)] {
             let count = |wanted: Slice| slices.iter().filter(|slice| **slice == wanted).count();
             let (free, stranded) = (count(Slice::Free), count(Slice::Stranded));
-            for (state, count) in [("free", free), ("stranded", stranded), ("taken", slices.len() - free - stranded)] {
+            for (state, count) in [
+                ("free", free),
+                ("stranded", stranded),
+                ("taken", slices.len() - free - stranded),
+            ] {
                 self.set(
                     "gpu_slices",
                     "Slices. No profile can reach a stranded one.",
@@ -170,13 +241,19 @@ impl Scrape {
         }
         for live in &gpu.instances {
             let (uuids, start, owner) = (
-                Vec::from_iter(live.compute.iter().filter_map(|part| part.uuid.as_deref())).join(","),
+                Vec::from_iter(live.compute.iter().filter_map(|part| part.uuid.as_deref()))
+                    .join(","),
                 live.place.start.to_string(),
                 owner(live),
             );
             let own = [
                 &own[..],
-                &[("mig_uuid", &uuids), ("profile", &live.place.profile), ("start", &start), ("owner", &owner)],
+                &[
+                    ("mig_uuid", &uuids),
+                    ("profile", &live.place.profile),
+                    ("start", &start),
+                    ("owner", &owner),
+                ],
             ]
             .concat();
             self.set(
@@ -195,7 +272,9 @@ impl Scrape {
                 "instance_memory_bytes",
                 "Its memory.",
                 &own,
-                board.profile(&live.place.profile).map(|profile| profile.memory_mib as f64 * MIB),
+                board
+                    .profile(&live.place.profile)
+                    .map(|profile| profile.memory_mib as f64 * MIB),
             )?;
             self.set(
                 "instance_utilisation_ratio",
@@ -214,14 +293,24 @@ fn owner(live: &LiveInstance) -> String {
         Hold::Reservation {
             owner:
                 Owner::Lease { of: name, .. }
-                | Owner::Pod { name: Some(name), .. }
-                | Owner::Container { name: Some(name), .. },
+                | Owner::Pod {
+                    name: Some(name), ..
+                }
+                | Owner::Container {
+                    name: Some(name), ..
+                },
         } => Some((0, name.clone())),
         Hold::Process(process) => Some((1, process.user.clone()?)),
-        Hold::Reservation { owner: Owner::Pin { by, .. } } => Some((2, by.clone())),
+        Hold::Reservation {
+            owner: Owner::Pin { by, .. },
+        } => Some((2, by.clone())),
         _ => None,
     };
-    live.all_holds().filter_map(name).min().map(|(_, name)| text::plain(&name)).unwrap_or_default()
+    live.all_holds()
+        .filter_map(name)
+        .min()
+        .map(|(_, name)| text::plain(&name))
+        .unwrap_or_default()
 }
 
 fn flag(is_so: bool) -> f64 {

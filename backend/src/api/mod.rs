@@ -23,7 +23,9 @@ use std::sync::Arc;
 use axum::Extension;
 use axum::Router;
 use axum::extract::{DefaultBodyLimit, Request};
-use axum::http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS};
+use axum::http::header::{
+    CACHE_CONTROL, CONTENT_SECURITY_POLICY, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS,
+};
 use axum::http::{HeaderName, HeaderValue, Method, StatusCode};
 use axum::middleware::{from_fn_with_state, map_response};
 use axum::response::Response;
@@ -91,22 +93,37 @@ fn router(api: Api) -> Router {
         .routes(routes!(audit::export))
         .routes(routes!(audit::timeline))
         .routes(routes!(access::list, access::change))
-        .routes(routes!(session::current, session::sign_in, session::sign_out))
+        .routes(routes!(
+            session::current,
+            session::sign_in,
+            session::sign_out
+        ))
         .routes(routes!(session::change_password))
         .routes(routes!(session::follow_link))
         .routes(routes!(session::leave_for_provider))
         .routes(routes!(session::return_from_provider))
         .split_for_parts();
-    let (is_hub, site, description) =
-        (api.fleet.is_some(), api.site.clone(), Arc::new(Description::new(described, &api)));
+    let (is_hub, site, description) = (
+        api.fleet.is_some(),
+        api.site.clone(),
+        Arc::new(Description::new(described, &api)),
+    );
     let routes = routes
         .method_not_allowed_fallback(wrong_method)
         .route_layer(from_fn_with_state(api.clone(), caller::guard))
         .fallback(page::serve)
-        .layer((Extension(description), DefaultBodyLimit::max(MOST_BODY_BYTES), map_response(harden)))
+        .layer((
+            Extension(description),
+            DefaultBodyLimit::max(MOST_BODY_BYTES),
+            map_response(harden),
+        ))
         .with_state(api);
     let rewrite = move |request: Request| {
-        if is_hub { relay::claim_own(site.without_base(request)) } else { site.without_base(request) }
+        if is_hub {
+            relay::claim_own(site.without_base(request))
+        } else {
+            site.without_base(request)
+        }
     };
     Router::new().fallback_service(routes.map_request(rewrite))
 }
@@ -125,10 +142,16 @@ async fn harden(mut response: Response) -> Response {
         (X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (REFERRER_POLICY, "same-origin"),
         (CACHE_CONTROL, "no-store"),
-        (HeaderName::from_static("cross-origin-resource-policy"), "same-origin"),
+        (
+            HeaderName::from_static("cross-origin-resource-policy"),
+            "same-origin",
+        ),
     ];
     for (name, value) in always {
-        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+        response
+            .headers_mut()
+            .entry(name)
+            .or_insert(HeaderValue::from_static(value));
     }
     response
 }

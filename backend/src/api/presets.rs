@@ -18,8 +18,13 @@ use crate::parted;
     get, path = "/api/v1/presets", operation_id = "presets", security(("token" = ["viewer"])),
     responses((status = OK, description = "The presets", body = Vec<Preset>))
 )]
-pub async fn list(State(api): State<Api>, Extension(caller): Extension<Caller>) -> Reply<Json<Vec<Preset>>> {
-    blocking(move || api.engine.console(caller.actor).presets()).await.map(Json)
+pub async fn list(
+    State(api): State<Api>,
+    Extension(caller): Extension<Caller>,
+) -> Reply<Json<Vec<Preset>>> {
+    blocking(move || api.engine.console(caller.actor).presets())
+        .await
+        .map(Json)
 }
 
 /// Save, import or remove presets
@@ -32,7 +37,9 @@ pub async fn change(
     Extension(caller): Extension<Caller>,
     Body(change): Body<PresetChange>,
 ) -> Reply<Json<PresetChanged>> {
-    blocking(move || api.engine.console(caller.actor).change_presets(&change)).await.map(Json)
+    blocking(move || api.engine.console(caller.actor).change_presets(&change))
+        .await
+        .map(Json)
 }
 
 #[derive(Deserialize, utoipa::IntoParams)]
@@ -54,11 +61,21 @@ pub async fn export(
     Options(Which { name }): Options<Which>,
 ) -> Reply<impl IntoResponse> {
     let console = api.engine.console(caller.actor);
-    let presets =
-        blocking(move || name.map_or_else(|| console.presets(), |name| console.preset(&name).map(|only| vec![only])))
-            .await?;
+    let presets = blocking(move || {
+        name.map_or_else(
+            || console.presets(),
+            |name| console.preset(&name).map(|only| vec![only]),
+        )
+    })
+    .await?;
     Ok((
-        [(CONTENT_TYPE, "application/yaml"), (CONTENT_DISPOSITION, "attachment; filename=\"mig-config.yaml\"")],
+        [
+            (CONTENT_TYPE, "application/yaml"),
+            (
+                CONTENT_DISPOSITION,
+                "attachment; filename=\"mig-config.yaml\"",
+            ),
+        ],
         parted::to_yaml(&presets),
     ))
 }

@@ -31,12 +31,24 @@ pub struct Failure {
 
 impl Failure {
     pub fn with_status(problem: Problem, status: StatusCode) -> Self {
-        let (title, detail) = (status.canonical_reason().unwrap_or_default(), problem.message.clone());
-        Self { status: status.as_u16(), title, detail, problem, operation: None }
+        let (title, detail) = (
+            status.canonical_reason().unwrap_or_default(),
+            problem.message.clone(),
+        );
+        Self {
+            status: status.as_u16(),
+            title,
+            detail,
+            problem,
+            operation: None,
+        }
     }
 
     pub fn of_operation(problem: Problem, operation: Operation) -> Self {
-        Self { operation: Some(Box::new(operation)), ..problem.into() }
+        Self {
+            operation: Some(Box::new(operation)),
+            ..problem.into()
+        }
     }
 }
 
@@ -52,11 +64,12 @@ impl From<Problem> for Failure {
             TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             TooMany => StatusCode::TOO_MANY_REQUESTS,
             UnknownProfile | IllegalLayout | DoesNotFit | NoMig => StatusCode::UNPROCESSABLE_ENTITY,
-            Held | MigOff | Stale | Locked | InUse | NeedsReset | NeedsReboot | NotDrained | Cordoned
-            | OtherManager | ReadBackDiffers | Interrupted | Paused | Conflict | Hook | NotApplied | NoRoom
-            | OverQuota | NoMps | NoCuda => StatusCode::CONFLICT,
-            NoLibrary | DriverNotLoaded | VersionMismatch | DriverTooOld | NoGpu | NoPrivilege | NoHostPids
-            | Blocked | GpuLost | Timeout | Driver | Store | Unreachable | Provider => StatusCode::SERVICE_UNAVAILABLE,
+            Held | MigOff | Stale | Locked | InUse | NeedsReset | NeedsReboot | NotDrained
+            | Cordoned | OtherManager | ReadBackDiffers | Interrupted | Paused | Conflict
+            | Hook | NotApplied | NoRoom | OverQuota | NoMps | NoCuda => StatusCode::CONFLICT,
+            NoLibrary | DriverNotLoaded | VersionMismatch | DriverTooOld | NoGpu | NoPrivilege
+            | NoHostPids | Blocked | GpuLost | Timeout | Driver | Store | Unreachable
+            | Provider => StatusCode::SERVICE_UNAVAILABLE,
             Internal => StatusCode::INTERNAL_SERVER_ERROR,
         };
         Self::with_status(problem, status)
@@ -66,17 +79,28 @@ impl From<Problem> for Failure {
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
         let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        let mut response = (status, [(CONTENT_TYPE, "application/problem+json")], axum::Json(self)).into_response();
+        let mut response = (
+            status,
+            [(CONTENT_TYPE, "application/problem+json")],
+            axum::Json(self),
+        )
+            .into_response();
         if status == StatusCode::UNAUTHORIZED {
-            response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+            response
+                .headers_mut()
+                .insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
         response
     }
 }
 
 /// Runs work that waits for the disk or the driver.
-pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Problem> + Send + 'static) -> Reply<T> {
-    Ok(tokio::task::spawn_blocking(work).await.map_err(Problem::internal)??)
+pub async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Problem> + Send + 'static,
+) -> Reply<T> {
+    Ok(tokio::task::spawn_blocking(work)
+        .await
+        .map_err(Problem::internal)??)
 }
 
 const SEE_DOCS: &str = "/api/v1/openapi.json has the form of each request.";
@@ -93,17 +117,25 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
             super::MOST_BODY_BYTES / 1024,
             PATIENCE.as_secs()
         );
-        let bytes = match tokio::time::timeout(PATIENCE, Bytes::from_request(request, state)).await {
+        let bytes = match tokio::time::timeout(PATIENCE, Bytes::from_request(request, state)).await
+        {
             Ok(Ok(bytes)) => bytes,
-            Ok(Err(cause)) if cause.status() == StatusCode::PAYLOAD_TOO_LARGE => {
-                Err(Problem::new(Code::TooLarge, "The request's body is too long.", limit))?
-            }
-            _ => Err(Problem::bad_request("The request's body was cut off.", limit))?,
+            Ok(Err(cause)) if cause.status() == StatusCode::PAYLOAD_TOO_LARGE => Err(
+                Problem::new(Code::TooLarge, "The request's body is too long.", limit),
+            )?,
+            _ => Err(Problem::bad_request(
+                "The request's body was cut off.",
+                limit,
+            ))?,
         };
-        let mut json = serde_json::Deserializer::from_slice(if bytes.is_empty() { b"{}" } else { &bytes });
+        let mut json =
+            serde_json::Deserializer::from_slice(if bytes.is_empty() { b"{}" } else { &bytes });
         let body = serde_path_to_error::deserialize(&mut json).map_err(|error| error.to_string());
-        let body = body.and_then(|body| json.end().map(|()| body).map_err(|error| error.to_string()));
-        Ok(Self(body.map_err(|cause| Problem::bad_request(format!("The request can't be read: {cause}."), SEE_DOCS))?))
+        let body =
+            body.and_then(|body| json.end().map(|()| body).map_err(|error| error.to_string()));
+        Ok(Self(body.map_err(|cause| {
+            Problem::bad_request(format!("The request can't be read: {cause}."), SEE_DOCS)
+        })?))
     }
 }
 

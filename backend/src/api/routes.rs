@@ -3,7 +3,9 @@
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::{Extension, Json};
-use migdeck_shared::api::{Action, ApplyRequest, Operation, OperationId, Outcome, Plan, PlanId, PlanRequest, Snapshot};
+use migdeck_shared::api::{
+    Action, ApplyRequest, Operation, OperationId, Outcome, Plan, PlanId, PlanRequest, Snapshot,
+};
 use migdeck_shared::history::History;
 use serde::Deserialize;
 
@@ -20,8 +22,13 @@ pub async fn health() -> &'static str {
 
 /// The nodes, their GPUs, and recent operations
 #[utoipa::path(get, path = "/api/v1/state", security(("token" = ["viewer"])), responses((status = OK, description = "The state", body = Snapshot)))]
-pub async fn state(State(api): State<Api>, Extension(caller): Extension<Caller>) -> Reply<Json<Snapshot>> {
-    blocking(move || api.engine.console(caller.actor).state()).await.map(Json)
+pub async fn state(
+    State(api): State<Api>,
+    Extension(caller): Extension<Caller>,
+) -> Reply<Json<Snapshot>> {
+    blocking(move || api.engine.console(caller.actor).state())
+        .await
+        .map(Json)
 }
 
 #[derive(Deserialize, utoipa::IntoParams)]
@@ -34,7 +41,10 @@ pub struct Charted {
 
 /// The last hour of each GPU and instance, with its peaks
 #[utoipa::path(get, path = "/api/v1/history", security(("token" = ["viewer"])), params(Charted), responses((status = OK, description = "The history", body = History)))]
-pub async fn history(State(api): State<Api>, Options(Charted { gpu }): Options<Charted>) -> Json<History> {
+pub async fn history(
+    State(api): State<Api>,
+    Options(Charted { gpu }): Options<Charted>,
+) -> Json<History> {
     let mut history = api.engine.history.lock().clone();
     history
         .tracks
@@ -54,7 +64,9 @@ pub async fn plan(
     Extension(caller): Extension<Caller>,
     Body(request): Body<PlanRequest>,
 ) -> Reply<Json<Plan>> {
-    blocking(move || api.engine.console(caller.actor).plan(&request)).await.map(Json)
+    blocking(move || api.engine.console(caller.actor).plan(&request))
+        .await
+        .map(Json)
 }
 
 #[derive(Deserialize, utoipa::IntoParams)]
@@ -85,7 +97,11 @@ pub async fn apply(
     let operation = blocking(move || {
         let console = api.engine.console(caller.actor);
         let operation = console.apply(&PlanId(id), &request)?;
-        if wait { console.wait(&operation.id) } else { Ok(operation) }
+        if wait {
+            console.wait(&operation.id)
+        } else {
+            Ok(operation)
+        }
     });
     let operation = operation.await?;
     match (operation.outcome, operation.problem().cloned()) {
@@ -105,7 +121,9 @@ pub async fn operation(
     Extension(caller): Extension<Caller>,
     Segment(id): Segment,
 ) -> Reply<Json<Operation>> {
-    blocking(move || api.engine.console(caller.actor).operation(&OperationId(id))).await.map(Json)
+    blocking(move || api.engine.console(caller.actor).operation(&OperationId(id)))
+        .await
+        .map(Json)
 }
 
 /// Pin, unpin or adopt; as an admin also turn restoring on or off, pause or resume
@@ -118,5 +136,11 @@ pub async fn act(
     Extension(caller): Extension<Caller>,
     Body(action): Body<Action>,
 ) -> Reply<Json<Action>> {
-    blocking(move || api.engine.console(caller.actor).act(&action).map(|()| Json(action))).await
+    blocking(move || {
+        api.engine
+            .console(caller.actor)
+            .act(&action)
+            .map(|()| Json(action))
+    })
+    .await
 }

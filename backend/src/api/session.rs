@@ -33,8 +33,15 @@ impl FromRequestParts<Api> for Visitor {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, api: &Api) -> Reply<Self> {
-        let peer = *parts.extensions.get().ok_or_else(|| Problem::internal("a request has no peer"))?;
-        Ok(Self { api: api.clone(), peer, headers: parts.headers.clone() })
+        let peer = *parts
+            .extensions
+            .get()
+            .ok_or_else(|| Problem::internal("a request has no peer"))?;
+        Ok(Self {
+            api: api.clone(),
+            peer,
+            headers: parts.headers.clone(),
+        })
     }
 }
 
@@ -47,11 +54,25 @@ impl Visitor {
     }
 
     fn sign_in(&self, with: &SignIn<'_>) -> Result<[(HeaderName, String); 1], Problem> {
-        let secret = self.api.auth.sign_in(with, self.api.site.address(self.peer, &self.headers))?;
-        Ok(self.set_cookie(&self.api.cookie_name, &secret, COOKIE_LIFE_MS, SameSite::Strict))
+        let secret = self
+            .api
+            .auth
+            .sign_in(with, self.api.site.address(self.peer, &self.headers))?;
+        Ok(self.set_cookie(
+            &self.api.cookie_name,
+            &secret,
+            COOKIE_LIFE_MS,
+            SameSite::Strict,
+        ))
     }
 
-    fn set_cookie(&self, name: &str, value: &str, life_ms: u64, same_site: SameSite) -> [(HeaderName, String); 1] {
+    fn set_cookie(
+        &self,
+        name: &str,
+        value: &str,
+        life_ms: u64,
+        same_site: SameSite,
+    ) -> [(HeaderName, String); 1] {
         let cookie = Cookie::build((name, value))
             .path(format!("{}/", self.api.site.base()))
             .http_only(true)
@@ -76,10 +97,11 @@ impl Visitor {
         let page = format!("{}/", self.api.site.base());
         match signed_in {
             Ok(cookie) => (AppendHeaders(cookie), Redirect::to(&page)).into_response(),
-            Err(failure) => {
-                Redirect::to(&format!("{page}?{way}={}", json::word(failure.problem.code).unwrap_or_default()))
-                    .into_response()
-            }
+            Err(failure) => Redirect::to(&format!(
+                "{page}?{way}={}",
+                json::word(failure.problem.code).unwrap_or_default()
+            ))
+            .into_response(),
         }
     }
 }
@@ -87,8 +109,18 @@ impl Visitor {
 /// Who is signed in, and the ways to sign in
 #[utoipa::path(get, path = "/api/v1/session", security(()), responses((status = OK, description = "The session", body = Session)))]
 pub async fn current(visitor: Visitor) -> Reply<Json<Session>> {
-    let oidc = visitor.api.auth.oidc.as_ref().and_then(|oidc| oidc.settings.issuer.url().host_str()).map(Into::into);
-    Ok(Json(Session { actor: visitor.caller().await?.map(|caller| caller.actor), demo: visitor.api.demo, oidc }))
+    let oidc = visitor
+        .api
+        .auth
+        .oidc
+        .as_ref()
+        .and_then(|oidc| oidc.settings.issuer.url().host_str())
+        .map(Into::into);
+    Ok(Json(Session {
+        actor: visitor.caller().await?.map(|caller| caller.actor),
+        demo: visitor.api.demo,
+        oidc,
+    }))
 }
 
 /// Get a cookie for a password or a token
@@ -113,11 +145,19 @@ pub async fn sign_in(visitor: Visitor, Body(given): Body<Credentials>) -> Reply<
 /// End this cookie
 #[utoipa::path(delete, path = "/api/v1/session", security(()), responses((status = NO_CONTENT, description = "Signed out")))]
 pub async fn sign_out(visitor: Visitor) -> Reply<impl IntoResponse> {
-    if let Some(Caller { actor, proof: Proof::Cookie(secret), .. }) = visitor.caller().await? {
+    if let Some(Caller {
+        actor,
+        proof: Proof::Cookie(secret),
+        ..
+    }) = visitor.caller().await?
+    {
         let auth = visitor.api.auth.clone();
         blocking(move || auth.sign_out(actor, &secret)).await?;
     }
-    Ok((StatusCode::NO_CONTENT, visitor.set_cookie(&visitor.api.cookie_name, "", 0, SameSite::Strict)))
+    Ok((
+        StatusCode::NO_CONTENT,
+        visitor.set_cookie(&visitor.api.cookie_name, "", 0, SameSite::Strict),
+    ))
 }
 
 /// Change one's own password, which signs one's other browsers out
@@ -130,8 +170,16 @@ pub async fn change_password(
     Extension(Caller { actor, proof, .. }): Extension<Caller>,
     Body(passwords): Body<NewPassword>,
 ) -> Reply<StatusCode> {
-    let cookie = if let Proof::Cookie(cookie) = proof { Some(cookie) } else { None };
-    blocking(move || api.auth.change_own_password(actor, cookie.as_deref(), &passwords)).await?;
+    let cookie = if let Proof::Cookie(cookie) = proof {
+        Some(cookie)
+    } else {
+        None
+    };
+    blocking(move || {
+        api.auth
+            .change_own_password(actor, cookie.as_deref(), &passwords)
+    })
+    .await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -143,34 +191,60 @@ pub struct Link {
 
 /// Follow a one-time link
 #[utoipa::path(get, path = "/login", security(()), params(Link), responses((status = SEE_OTHER, description = "To the page")))]
-pub async fn follow_link(visitor: Visitor, method: Method, Options(link): Options<Link>) -> Response {
+pub async fn follow_link(
+    visitor: Visitor,
+    method: Method,
+    Options(link): Options<Link>,
+) -> Response {
     // A program that only probes the link must not use it up.
     let Some(code) = link.code.filter(|_| method != Method::HEAD) else {
         return Redirect::to(&format!("{}/", visitor.api.site.base())).into_response();
     };
     let same = visitor.clone();
-    visitor.to_page("link", blocking(move || same.sign_in(&SignIn::Link(&code))).await)
+    visitor.to_page(
+        "link",
+        blocking(move || same.sign_in(&SignIn::Link(&code))).await,
+    )
 }
 
 /// Begin single sign-on
 #[utoipa::path(get, path = "/login/oidc", security(()), responses((status = SEE_OTHER, description = "To the provider")))]
 pub async fn leave_for_provider(visitor: Visitor) -> Reply<Response> {
-    let return_to = format!("{}/login/oidc/callback", visitor.api.site.url(visitor.peer, &visitor.headers)?);
+    let return_to = format!(
+        "{}/login/oidc/callback",
+        visitor.api.site.url(visitor.peer, &visitor.headers)?
+    );
     let auth = visitor.api.auth.clone();
-    Ok(match blocking(move || auth.provider()?.begin(return_to)).await {
-        Ok((url, departure)) => {
-            (visitor.set_departure(&departure, DEPARTURE_LIFE_MS), Redirect::to(&url)).into_response()
-        }
-        Err(failure) => visitor.to_page("oidc", Err(failure)),
-    })
+    Ok(
+        match blocking(move || auth.provider()?.begin(return_to)).await {
+            Ok((url, departure)) => (
+                visitor.set_departure(&departure, DEPARTURE_LIFE_MS),
+                Redirect::to(&url),
+            )
+                .into_response(),
+            Err(failure) => visitor.to_page("oidc", Err(failure)),
+        },
+    )
 }
 
 /// Where the OIDC provider sends the browser back to
 #[utoipa::path(get, path = "/login/oidc/callback", security(()), responses((status = SEE_OTHER, description = "To the page")))]
-pub async fn return_from_provider(visitor: Visitor, RawQuery(query): RawQuery) -> impl IntoResponse {
-    let (same, departure) = (visitor.clone(), caller::cookie(&visitor.departure_name(), &visitor.headers));
+pub async fn return_from_provider(
+    visitor: Visitor,
+    RawQuery(query): RawQuery,
+) -> impl IntoResponse {
+    let (same, departure) = (
+        visitor.clone(),
+        caller::cookie(&visitor.departure_name(), &visitor.headers),
+    );
     let signed_in = blocking(move || {
-        same.sign_in(&SignIn::Oidc { query: &query.unwrap_or_default(), departure: departure.as_deref() })
+        same.sign_in(&SignIn::Oidc {
+            query: &query.unwrap_or_default(),
+            departure: departure.as_deref(),
+        })
     });
-    (AppendHeaders(visitor.set_departure("", 0)), visitor.to_page("oidc", signed_in.await))
+    (
+        AppendHeaders(visitor.set_departure("", 0)),
+        visitor.to_page("oidc", signed_in.await),
+    )
 }

@@ -45,7 +45,10 @@ pub async fn open(
     upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
 ) -> Reply<Response> {
     let upgrade = upgrade.map_err(|_| {
-        Problem::bad_request("This route is a WebSocket.", "Connect with a WebSocket client, or read /api/v1/state.")
+        Problem::bad_request(
+            "This route is a WebSocket.",
+            "Connect with a WebSocket client, or read /api/v1/state.",
+        )
     })?;
     let engine = api.engine.clone();
     let snapshot = blocking(move || Ok(engine.sampler().snapshot())).await?;
@@ -85,12 +88,19 @@ async fn serve(mut socket: WebSocket, mut api: Api, caller: Caller, _seat: Seat)
             _ = api.stopping.changed() => break (close_code::AWAY, "the daemon is stopping"),
         }
     };
-    let _ =
-        timeout(Duration::from_secs(1), socket.send(Message::Close(Some(CloseFrame { code, reason: reason.into() }))))
-            .await;
+    let _ = timeout(
+        Duration::from_secs(1),
+        socket.send(Message::Close(Some(CloseFrame {
+            code,
+            reason: reason.into(),
+        }))),
+    )
+    .await;
 }
 
 pub(super) async fn has_lost_access(api: &Api, caller: &Caller) -> bool {
     let (api, caller) = (api.clone(), caller.clone());
-    blocking(move || Ok(caller.has_lost_access(&api))).await.unwrap_or(false)
+    blocking(move || Ok(caller.has_lost_access(&api)))
+        .await
+        .unwrap_or(false)
 }

@@ -32,9 +32,15 @@ pub fn agent(options: Options, flags: AgentOptions, as_json: bool) -> Result<(),
     let (settings, file) = options.with_file()?;
     let mut serving = flags.daemon.over(file, settings.behind_proxy)?;
     serving.tls.get_or_insert(TlsSource::SelfSigned);
-    let advertised = flags.advertise.or(Some(settings.listen.ip())).filter(|address| !address.is_unspecified());
+    let advertised = flags
+        .advertise
+        .or(Some(settings.listen.ip()))
+        .filter(|address| !address.is_unspecified());
     let advertised = advertised.ok_or_else(|| {
-        Problem::bad_request("Hubs can't tell where this agent is.", "Give its address with --advertise.")
+        Problem::bad_request(
+            "Hubs can't tell where this agent is.",
+            "Give its address with --advertise.",
+        )
     })?;
     let node = flags.node_name.unwrap_or_else(Host::name);
     let own = AgentSettings {
@@ -43,8 +49,15 @@ pub fn agent(options: Options, flags: AgentOptions, as_json: bool) -> Result<(),
         plugin_pods: flags.plugin_pods,
         stage_limit: Duration::from_secs(flags.stage_timeout.get().into()),
     };
-    let agent = Agent::new(Cluster::connect(runtime()?)?, own, &Host::new(&settings.host_root));
-    let plugs = Plugs { source: Some(Box::new(agent.kubelet.clone())), guard: Some(Box::new(agent.clone())) };
+    let agent = Agent::new(
+        Cluster::connect(runtime()?)?,
+        own,
+        &Host::new(&settings.host_root),
+    );
+    let plugs = Plugs {
+        source: Some(Box::new(agent.kubelet.clone())),
+        guard: Some(Box::new(agent.clone())),
+    };
     let engine = engine_with(
         &settings,
         Box::new(Nvml::new(settings.nvml_lib.clone())),
@@ -53,9 +66,15 @@ pub fn agent(options: Options, flags: AgentOptions, as_json: bool) -> Result<(),
         plugs,
     );
     let begin = move |api: &Api, address: SocketAddr| {
-        let (site, url) = (api.site.clone(), format!("https://{}", SocketAddr::new(advertised, address.port())));
+        let (site, url) = (
+            api.site.clone(),
+            format!("https://{}", SocketAddr::new(advertised, address.port())),
+        );
         agent.begin(api.engine.clone(), api.auth.clone(), url, move || {
-            site.tls.as_ref().map(|tls| tls.fingerprint()).unwrap_or_default()
+            site.tls
+                .as_ref()
+                .map(|tls| tls.fingerprint())
+                .unwrap_or_default()
         });
         Ok(())
     };
@@ -64,7 +83,10 @@ pub fn agent(options: Options, flags: AgentOptions, as_json: bool) -> Result<(),
         serving,
         engine,
         Kind::Real,
-        daemon::Additions { fleet: None, begin: Some(Box::new(begin)) },
+        daemon::Additions {
+            fleet: None,
+            begin: Some(Box::new(begin)),
+        },
         as_json,
     )
 }
@@ -75,7 +97,10 @@ pub(super) fn kubelet_if_running(settings: &Settings) -> Result<Plugs, Problem> 
     if !Kubelet::is_running(&host) {
         return Ok(Plugs::default());
     }
-    Ok(Plugs { source: Some(Box::new(Arc::new(Kubelet::new(runtime()?, &host, None)))), guard: None })
+    Ok(Plugs {
+        source: Some(Box::new(Arc::new(Kubelet::new(runtime()?, &host, None)))),
+        guard: None,
+    })
 }
 
 pub fn hub(options: Options, flags: HubOptions, as_json: bool) -> Result<(), Problem> {
@@ -86,11 +111,25 @@ pub fn hub(options: Options, flags: HubOptions, as_json: bool) -> Result<(), Pro
             "Give --read-only or --manage to its agents or daemons.",
         ));
     }
-    let (serving, store, runtime) =
-        (flags.daemon.over(file, settings.behind_proxy)?, Arc::new(Store::new(&settings.data_dir)), runtime()?);
-    let listed = flags.nodes.as_deref().inspect(|file| cli::warn_if_open(file)).map(read_list).transpose()?;
-    let cluster = listed.is_none().then(|| Cluster::connect(runtime.clone())).transpose()?;
-    let (fleet, name) = (Fleet::new(store.clone(), runtime), flags.hub_name.unwrap_or_else(Host::name));
+    let (serving, store, runtime) = (
+        flags.daemon.over(file, settings.behind_proxy)?,
+        Arc::new(Store::new(&settings.data_dir)),
+        runtime()?,
+    );
+    let listed = flags
+        .nodes
+        .as_deref()
+        .inspect(|file| cli::warn_if_open(file))
+        .map(read_list)
+        .transpose()?;
+    let cluster = listed
+        .is_none()
+        .then(|| Cluster::connect(runtime.clone()))
+        .transpose()?;
+    let (fleet, name) = (
+        Fleet::new(store.clone(), runtime),
+        flags.hub_name.unwrap_or_else(Host::name),
+    );
     let (own, key_file) = (fleet.clone(), settings.data_dir.join("hub.key"));
     let begin = move |_: &Api, _: SocketAddr| {
         own.load_rollouts()?;
@@ -106,7 +145,10 @@ pub fn hub(options: Options, flags: HubOptions, as_json: bool) -> Result<(), Pro
         serving,
         engine,
         Kind::Hub,
-        daemon::Additions { fleet: Some(fleet), begin: Some(Box::new(begin)) },
+        daemon::Additions {
+            fleet: Some(fleet),
+            begin: Some(Box::new(begin)),
+        },
         as_json,
     )
 }
@@ -124,7 +166,10 @@ fn runtime() -> Result<Handle, Problem> {
 
 /// It is kept out of the store, and so out of backups. A new one does as well.
 fn key(file: &Path) -> Result<String, Problem> {
-    if let Some(key) = std::fs::read_to_string(file).ok().filter(|key| key.len() == 64) {
+    if let Some(key) = std::fs::read_to_string(file)
+        .ok()
+        .filter(|key| key.len() == 64)
+    {
         return Ok(key);
     }
     let (key, mut new) = (

@@ -56,7 +56,10 @@ pub fn claim(store: &Store, kind: Kind) -> Result<(), Problem> {
         None => store.set_fact("used for", word),
         Some(used) if used == word => Ok(()),
         Some(used) => Err(Problem::bad_request(
-            format!("{} is the store of {used}, not of {word}.", store.path().display()),
+            format!(
+                "{} is the store of {used}, not of {word}.",
+                store.path().display()
+            ),
             "Choose another --data-dir.",
         )),
     }
@@ -64,7 +67,9 @@ pub fn claim(store: &Store, kind: Kind) -> Result<(), Problem> {
 
 /// The address of this store's page, as it is or last was.
 pub fn page_url(store: &Store, settings: &Settings) -> Result<String, Problem> {
-    Ok(store.fact("page")?.unwrap_or_else(|| origin_of(settings.listen, false)))
+    Ok(store
+        .fact("page")?
+        .unwrap_or_else(|| origin_of(settings.listen, false)))
 }
 
 fn origin_of(mut address: SocketAddr, has_tls: bool) -> String {
@@ -94,15 +99,19 @@ pub fn run(
         ));
     }
     if let Some(file) = &settings.hooks {
-        HooksFile::read(file)?.warnings.iter().for_each(output::warn);
+        HooksFile::read(file)?
+            .warnings
+            .iter()
+            .for_each(output::warn);
     }
     super::logging::to_standard_error();
     engine.store.check()?;
     claim(&engine.store, kind)?;
     engine.store.log_head()?;
     // The usual soft limit is as low as the limit on connections.
-    let _ = getrlimit(Resource::RLIMIT_NOFILE)
-        .and_then(|(soft, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard.min(1 << 18).max(soft), hard));
+    let _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(soft, hard)| {
+        setrlimit(Resource::RLIMIT_NOFILE, hard.min(1 << 18).max(soft), hard)
+    });
     let _only_daemon = be_the_only_daemon(settings)?;
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(2)
@@ -122,12 +131,18 @@ fn be_the_only_daemon(settings: &Settings) -> Result<File, Problem> {
         .mode(0o600)
         .open(settings.data_dir.join("daemon.lock"))
         .map_err(Problem::internal)?;
-    let message = format!("Another migdeck daemon is using {}.", settings.data_dir.display());
+    let message = format!(
+        "Another migdeck daemon is using {}.",
+        settings.data_dir.display()
+    );
     file.try_lock().map_err(|_| {
         Problem::new(
             Code::Locked,
             message,
-            format!("Use that one (`{}` signs in to it), or choose another --data-dir.", login_command(settings)),
+            format!(
+                "Use that one (`{}` signs in to it), or choose another --data-dir.",
+                login_command(settings)
+            ),
         )
     })?;
     Ok(file)
@@ -153,39 +168,54 @@ async fn serve(
         )
     })?;
     let address = network.local_addr().map_err(Problem::internal)?;
-    let (site, local) = (site(settings, &serving)?, listen_locally(settings, !serving.socket_roles.is_empty())?);
+    let (site, local) = (
+        site(settings, &serving)?,
+        listen_locally(settings, !serving.socket_roles.is_empty())?,
+    );
 
     let (stop, stopping) = watch::channel(false);
     let api = Api {
         engine: engine.clone(),
-        auth: Arc::new(Auth::new(engine.store.clone(), serving.socket_roles, serving.oidc.map(Oidc::new))),
+        auth: Arc::new(Auth::new(
+            engine.store.clone(),
+            serving.socket_roles,
+            serving.oidc.map(Oidc::new),
+        )),
         site: Arc::new(site),
         fleet: additions.fleet,
         demo: kind == Kind::Demo,
         cookie_name: cookie_name(&engine.store)?.into(),
         stopping,
     };
-    let server = Server::new(api.clone(), serving.max_connections.unwrap_or(MOST_CONNECTIONS));
+    let server = Server::new(
+        api.clone(),
+        serving.max_connections.unwrap_or(MOST_CONNECTIONS),
+    );
     let listening = tokio::spawn(server.clone().listen(network, local));
 
     let (kept, (ready, mut is_ready)) = (engine.clone(), watch::channel(()));
     std::thread::spawn(move || upkeep::keep_up(&kept, &ready));
     let (kept, (recording, stop_recording)) = (engine.clone(), std::sync::mpsc::channel());
-    let recorder = std::thread::spawn(move || upkeep::record(&kept, serving.event_retention_ms, &stop_recording));
+    let recorder = std::thread::spawn(move || {
+        upkeep::record(&kept, serving.event_retention_ms, &stop_recording)
+    });
 
     let running = async {
         // Schedulers that are ordered after this service start only when the layouts are back.
         let _ = is_ready.changed().await;
         let served = engine.clone();
         std::thread::spawn(move || upkeep::broker(&served));
-        tokio::task::block_in_place(|| additions.begin.map_or(Ok(()), |begin| begin(&api, address)))?;
+        tokio::task::block_in_place(|| {
+            additions.begin.map_or(Ok(()), |begin| begin(&api, address))
+        })?;
         let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
         tokio::spawn(upkeep::remember(engine.clone()));
         tokio::task::block_in_place(|| greet(settings, &api, address, as_json))?;
         std::future::pending::<Result<(), Problem>>().await
     };
 
-    let received = async |signal: &mut Option<tokio::signal::unix::Signal>| signal.as_mut()?.recv().await;
+    let received =
+        async |signal: &mut Option<tokio::signal::unix::Signal>| signal.as_mut()?.recv().await;
     tokio::select! {
         failed = running => failed?,
         Some(()) = received(&mut terminate) => {}
@@ -205,21 +235,42 @@ async fn serve(
 
 fn site(settings: &Settings, serving: &DaemonSettings) -> Result<Site, Problem> {
     let hosts = [vec![Host::name()], serving.allowed_hosts.clone()].concat();
-    let listened =
-        Some(settings.listen.ip()).filter(|address| !address.is_unspecified()).map(|address| address.to_string());
-    let public = serving.public_url.as_ref().and_then(|url| Some(url.host_str()?.trim_matches(['[', ']']).to_owned()));
-    let mut names = [hosts.clone(), ["localhost", "127.0.0.1", "::1"].map(Into::into).to_vec()].concat();
+    let listened = Some(settings.listen.ip())
+        .filter(|address| !address.is_unspecified())
+        .map(|address| address.to_string());
+    let public = serving
+        .public_url
+        .as_ref()
+        .and_then(|url| Some(url.host_str()?.trim_matches(['[', ']']).to_owned()));
+    let mut names = [
+        hosts.clone(),
+        ["localhost", "127.0.0.1", "::1"].map(Into::into).to_vec(),
+    ]
+    .concat();
     names.extend(listened.into_iter().chain(public));
-    let tls = serving.tls.as_ref().map(|source| Tls::new(source, &settings.data_dir, &names)).transpose()?;
-    Ok(Site { public_url: serving.public_url.clone(), hosts, trusted_proxies: serving.trusted_proxies.clone(), tls })
+    let tls = serving
+        .tls
+        .as_ref()
+        .map(|source| Tls::new(source, &settings.data_dir, &names))
+        .transpose()?;
+    Ok(Site {
+        public_url: serving.public_url.clone(),
+        hosts,
+        trusted_proxies: serving.trusted_proxies.clone(),
+        tls,
+    })
 }
 
 /// Where groups have roles, anyone may connect, and is then judged by their ids.
 fn listen_locally(settings: &Settings, is_open: bool) -> Result<UnixListener, Problem> {
-    let (path, mode) = (socket_path(&settings.data_dir), if is_open { 0o666 } else { 0o600 });
+    let (path, mode) = (
+        socket_path(&settings.data_dir),
+        if is_open { 0o666 } else { 0o600 },
+    );
     let _ = fs::remove_file(&path);
-    let listener = UnixListener::bind(&path)
-        .and_then(|listener| fs::set_permissions(&path, fs::Permissions::from_mode(mode)).map(|()| listener));
+    let listener = UnixListener::bind(&path).and_then(|listener| {
+        fs::set_permissions(&path, fs::Permissions::from_mode(mode)).map(|()| listener)
+    });
     listener.map_err(|cause| {
         Problem::bad_request(
             format!("The socket {} can't be made: {cause}.", path.display()),
@@ -239,24 +290,48 @@ fn cookie_name(store: &Store) -> Result<String, Problem> {
 fn login_command(settings: &Settings) -> String {
     match settings.data_dir.as_os_str() == DEFAULT_DATA_DIR {
         true => "migdeck login-link".into(),
-        false => format!("migdeck login-link --data-dir {}", settings.data_dir.display()),
+        false => format!(
+            "migdeck login-link --data-dir {}",
+            settings.data_dir.display()
+        ),
     }
 }
 
 fn greet(
     settings: &Settings,
-    Api { engine, auth, site, demo, fleet, .. }: &Api,
+    Api {
+        engine,
+        auth,
+        site,
+        demo,
+        fleet,
+        ..
+    }: &Api,
     address: SocketAddr,
     as_json: bool,
 ) -> Result<(), Problem> {
     let origin = origin_of(address, site.tls.is_some());
-    let page = site.public_url.as_ref().map_or(origin.as_str(), |url| url.as_str().trim_end_matches('/'));
+    let page = site
+        .public_url
+        .as_ref()
+        .map_or(origin.as_str(), |url| url.as_str().trim_end_matches('/'));
     engine.store.set_fact("page", page)?;
-    for node in engine.sampler().snapshot().nodes.iter().filter(|_| fleet.is_none()) {
-        node.problems.iter().chain(&settings.manage.unmatched(&node.gpus)).for_each(output::warn);
+    for node in engine
+        .sampler()
+        .snapshot()
+        .nodes
+        .iter()
+        .filter(|_| fleet.is_none())
+    {
+        node.problems
+            .iter()
+            .chain(&settings.manage.unmatched(&node.gpus))
+            .for_each(output::warn);
     }
     // A service's output is a log, which more people can read than should become admin.
-    let is_logged = ["JOURNAL_STREAM", "KUBERNETES_SERVICE_HOST"].iter().any(|name| std::env::var_os(name).is_some())
+    let is_logged = ["JOURNAL_STREAM", "KUBERNETES_SERVICE_HOST"]
+        .iter()
+        .any(|name| std::env::var_os(name).is_some())
         && !io::stdout().is_terminal();
     let wants_link = *demo || !(is_logged || auth.has_anyone_signed_in()?);
     let link = wants_link
@@ -270,14 +345,31 @@ fn greet(
         );
         return Ok(());
     }
-    let what = if *demo { "migdeck is running on a simulated machine." } else { "migdeck is running." };
+    let what = if *demo {
+        "migdeck is running on a simulated machine."
+    } else {
+        "migdeck is running."
+    };
     match link {
-        Some(link) => say(format_args!("{what} This link signs in as admin, once:\n\n  {link}\n")),
-        None => say(format_args!("{what} The page is at {page}, and `{}` signs in to it.", login_command(settings))),
+        Some(link) => say(format_args!(
+            "{what} This link signs in as admin, once:\n\n  {link}\n"
+        )),
+        None => say(format_args!(
+            "{what} The page is at {page}, and `{}` signs in to it.",
+            login_command(settings)
+        )),
     }
-    fingerprint.inspect(|fingerprint| say(format_args!("The certificate's SHA-256 fingerprint is {fingerprint}.")));
+    fingerprint.inspect(|fingerprint| {
+        say(format_args!(
+            "The certificate's SHA-256 fingerprint is {fingerprint}."
+        ))
+    });
     if address.ip().is_loopback() && site.public_url.is_none() {
-        say(format_args!("From another computer, first run:  ssh -L {}:{address} {}", address.port(), Host::name()));
+        say(format_args!(
+            "From another computer, first run:  ssh -L {}:{address} {}",
+            address.port(),
+            Host::name()
+        ));
     }
     if *demo {
         let program = std::env::args().next().unwrap_or_default();

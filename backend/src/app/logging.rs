@@ -9,22 +9,37 @@ use std::path::{Path, PathBuf};
 const PRIORITY: u8 = 10 * 8 + 6;
 
 pub fn to_standard_error() {
-    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false).init();
+    tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_target(false)
+        .log_internal_errors(false)
+        .init();
 }
 
 pub fn to_syslog(host_root: &Path) {
     let socket = host_root.join("dev/log");
-    let format = tracing_subscriber::fmt().with_target(false).with_level(false).without_time();
-    format.with_writer(move || Syslog(socket.clone())).log_internal_errors(false).init();
+    let format = tracing_subscriber::fmt()
+        .with_target(false)
+        .with_level(false)
+        .without_time();
+    format
+        .with_writer(move || Syslog(socket.clone()))
+        .log_internal_errors(false)
+        .init();
 }
 
 struct Syslog(PathBuf);
 
 impl io::Write for Syslog {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        let (socket, head) = (UnixDatagram::unbound()?, format!("<{PRIORITY}>migdeck[{}]: ", std::process::id()));
+        let (socket, head) = (
+            UnixDatagram::unbound()?,
+            format!("<{PRIORITY}>migdeck[{}]: ", std::process::id()),
+        );
         socket.set_write_timeout(Some(std::time::Duration::from_secs(1)))?;
-        socket.send_to(&[head.as_bytes(), line].concat(), &self.0).map(|_| line.len())
+        socket
+            .send_to(&[head.as_bytes(), line].concat(), &self.0)
+            .map(|_| line.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -37,12 +37,19 @@ pub fn main() -> ExitCode {
     if let [_, command, library, rest @ ..] = &arguments[..]
         && command == worker::COMMAND
     {
-        return worker::run(library, rest == [worker::CHANGING]).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+        return worker::run(library, rest == [worker::CHANGING])
+            .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
-    if arguments.get(1).is_some_and(|command| command == crate::probe::WORKER_COMMAND) {
+    if arguments
+        .get(1)
+        .is_some_and(|command| command == crate::probe::WORKER_COMMAND)
+    {
         return crate::probe::work(arguments.get(2).map(AsRef::as_ref));
     }
-    if arguments.get(1).is_some_and(|command| command == crate::selftest::JOB_COMMAND) {
+    if arguments
+        .get(1)
+        .is_some_and(|command| command == crate::selftest::JOB_COMMAND)
+    {
         return crate::selftest::run_job();
     }
     if let [_, command, program, rest @ ..] = &arguments[..]
@@ -50,18 +57,28 @@ pub fn main() -> ExitCode {
     {
         return cli::run::start(program, rest);
     }
-    let cli = match Cli::try_parse_from(if guise::is_worn() { guise::translate(arguments) } else { arguments }) {
+    let cli = match Cli::try_parse_from(if guise::is_worn() {
+        guise::translate(arguments)
+    } else {
+        arguments
+    }) {
         Ok(cli) => cli,
         Err(error) => {
             let _ = error.print();
             // Scripts written for mig-parted expect 1 of every failure.
-            return if error.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
+            return if error.use_stderr() {
+                ExitCode::FAILURE
+            } else {
+                ExitCode::SUCCESS
+            };
         }
     };
     let as_json = cli.json;
     let done = run(cli);
     stop_all_workers();
-    let Err(failed) = done else { return ExitCode::SUCCESS };
+    let Err(failed) = done else {
+        return ExitCode::SUCCESS;
+    };
     if as_json && !failed.json_is_written {
         output::json(&failed.problem);
     }
@@ -73,18 +90,33 @@ pub fn main() -> ExitCode {
     ExitCode::FAILURE
 }
 
-fn run(Cli { command, options, json, debug }: Cli) -> Done {
+fn run(
+    Cli {
+        command,
+        options,
+        json,
+        debug,
+    }: Cli,
+) -> Done {
     let command = match command {
         Command::Demo(demo) => return Ok(demo::run(options, &demo, json)?),
         Command::Agent(flags) => return Ok(cluster::agent(options, *flags, json)?),
         Command::Hub(flags) => return Ok(cluster::hub(options, *flags, json)?),
         Command::Serve(flags) => {
             let (settings, file) = options.with_file()?;
-            let (serving, store) = (flags.over(file, settings.behind_proxy)?, Arc::new(Store::new(&settings.data_dir)));
+            let (serving, store) = (
+                flags.over(file, settings.behind_proxy)?,
+                Arc::new(Store::new(&settings.data_dir)),
+            );
             return Ok(daemon::run(
                 &settings,
                 serving,
-                engine(&settings, Box::new(Nvml::new(settings.nvml_lib.clone())), Host::name(), store),
+                engine(
+                    &settings,
+                    Box::new(Nvml::new(settings.nvml_lib.clone())),
+                    Host::name(),
+                    store,
+                ),
                 daemon::Kind::Real,
                 daemon::Additions::default(),
                 json,
@@ -102,7 +134,13 @@ fn run(Cli { command, options, json, debug }: Cli) -> Done {
     done
 }
 
-fn run_once(command: Command, settings: &Settings, store: Arc<Store>, json: bool, debug: bool) -> Done {
+fn run_once(
+    command: Command,
+    settings: &Settings,
+    store: Arc<Store>,
+    json: bool,
+    debug: bool,
+) -> Done {
     let auth = Auth::new(store.clone(), Vec::new(), None);
     match command {
         Command::Serve(_)
@@ -111,17 +149,27 @@ fn run_once(command: Command, settings: &Settings, store: Arc<Store>, json: bool
         | Command::Demo(_)
         | Command::Completion { .. }
         | Command::Man => Err(Problem::internal("this command needs no store"))?,
-        Command::Status => cli::status::run(console(settings, store.clone(), false)?.as_ref(), &store, json)?,
+        Command::Status => cli::status::run(
+            console(settings, store.clone(), false)?.as_ref(),
+            &store,
+            json,
+        )?,
         Command::Parted(command) => command.run(&Context {
             console: &|changes| console(settings, store.clone(), changes),
-            is_unfinished: &|| store.exists() && store.unfinished().is_ok_and(|open| !open.is_empty()),
+            is_unfinished: &|| {
+                store.exists() && store.unfinished().is_ok_and(|open| !open.is_empty())
+            },
             surveyor: surveyor(settings, Host::name(), store.clone()),
             hook_timeout: settings.hook_timeout,
             debug,
             as_json: json,
         })?,
-        Command::Gpu(command) if command.works_read_only() => command.run(leasing(settings, store)?.as_ref(), json)?,
-        Command::Gpu(command) => command.run(console(settings, store, command.changes())?.as_ref(), json)?,
+        Command::Gpu(command) if command.works_read_only() => {
+            command.run(leasing(settings, store)?.as_ref(), json)?
+        }
+        Command::Gpu(command) => {
+            command.run(console(settings, store, command.changes())?.as_ref(), json)?
+        }
         Command::Leases(command) => {
             let console = if command.only_reads() {
                 console(settings, store.clone(), false)?
@@ -157,8 +205,14 @@ fn run_once(command: Command, settings: &Settings, store: Arc<Store>, json: bool
                     "Start one, or give its --data-dir.",
                 )
             };
-            Remote::connect(&settings.data_dir)?.ok_or_else(silent)?.state()?;
-            if json { output::json(&serde_json::json!({"healthy": true})) } else { output::say("The daemon answers.") }
+            Remote::connect(&settings.data_dir)?
+                .ok_or_else(silent)?
+                .state()?;
+            if json {
+                output::json(&serde_json::json!({"healthy": true}))
+            } else {
+                output::say("The daemon answers.")
+            }
         }
         Command::Recover => {
             if settings.read_only {
@@ -168,11 +222,19 @@ fn run_once(command: Command, settings: &Settings, store: Arc<Store>, json: bool
         }
         Command::Doctor { bundle } => {
             let console = console(settings, store.clone(), false)?;
-            let driver =
-                ReadOnly(Box::new(Nvml { deadline: BUNDLE_CALL_TIMEOUT, ..Nvml::new(settings.nvml_lib.clone()) }));
+            let driver = ReadOnly(Box::new(Nvml {
+                deadline: BUNDLE_CALL_TIMEOUT,
+                ..Nvml::new(settings.nvml_lib.clone())
+            }));
             let is_demo = demo::machine_directory(&settings.data_dir).exists();
             let driver: Option<&dyn Driver> = if is_demo { None } else { Some(&driver) };
-            Doctor { console: console.as_ref(), settings, store: &store, driver }.run(bundle.as_deref(), json)?
+            Doctor {
+                console: console.as_ref(),
+                settings,
+                store: &store,
+                driver,
+            }
+            .run(bundle.as_deref(), json)?
         }
         Command::Selftest(options) => {
             if settings.read_only {
@@ -181,22 +243,45 @@ fn run_once(command: Command, settings: &Settings, store: Arc<Store>, json: bool
             let daemon = Remote::connect(&settings.data_dir)?;
             let engine = engine_beside_daemon(settings, store)?;
             close_leftovers(&engine);
-            options.run(&engine, daemon.as_ref().map(|daemon| daemon as &dyn Console), json)?
+            options.run(
+                &engine,
+                daemon.as_ref().map(|daemon| daemon as &dyn Console),
+                json,
+            )?
         }
-        Command::LoginLink => cli::access::login_link(&auth, &daemon::page_url(&store, settings)?, json)?,
-        Command::Token(token) => token
-            .clone()
-            .run(people(settings, &auth, &store, matches!(token, cli::access::Token::Create { .. }))?.as_ref(), json)?,
-        Command::User(user) => user
-            .clone()
-            .run(people(settings, &auth, &store, matches!(user, cli::access::User::Add { .. }))?.as_ref(), json)?,
+        Command::LoginLink => {
+            cli::access::login_link(&auth, &daemon::page_url(&store, settings)?, json)?
+        }
+        Command::Token(token) => token.clone().run(
+            people(
+                settings,
+                &auth,
+                &store,
+                matches!(token, cli::access::Token::Create { .. }),
+            )?
+            .as_ref(),
+            json,
+        )?,
+        Command::User(user) => user.clone().run(
+            people(
+                settings,
+                &auth,
+                &store,
+                matches!(user, cli::access::User::Add { .. }),
+            )?
+            .as_ref(),
+            json,
+        )?,
         Command::Audit(audit) => match *audit {
             Audit::Verify { against } => cli::integrity::verify(&store, against.as_deref(), json)?,
             Audit::Read(reading) => match daemon_for_strangers(settings, &store)? {
                 Some(remote) => reading.run(&remote, json)?,
                 None => {
                     store.must_exist()?;
-                    reading.run(&nvml_engine(settings, store).console(local::this_user()), json)?
+                    reading.run(
+                        &nvml_engine(settings, store).console(local::this_user()),
+                        json,
+                    )?
                 }
             },
         },
@@ -208,7 +293,11 @@ fn run_once(command: Command, settings: &Settings, store: Arc<Store>, json: bool
 /// Whoever can write the store works on it directly, so root gets in even if the daemon hangs. Others ask the daemon.
 fn daemon_for_strangers(settings: &Settings, store: &Store) -> Result<Option<Remote>, Problem> {
     let is_ours = nix::unistd::access(&store.path(), nix::unistd::AccessFlags::W_OK).is_ok();
-    if is_ours { Ok(None) } else { Remote::connect(&settings.data_dir) }
+    if is_ours {
+        Ok(None)
+    } else {
+        Remote::connect(&settings.data_dir)
+    }
 }
 
 fn people<'a>(
@@ -222,12 +311,19 @@ fn people<'a>(
     }
     Ok(match daemon_for_strangers(settings, store)? {
         Some(remote) => Box::new(remote),
-        None => Box::new(Admin { auth, actor: local::this_user() }),
+        None => Box::new(Admin {
+            auth,
+            actor: local::this_user(),
+        }),
     })
 }
 
 /// The running daemon, or else the same work in this process, on the same store and under the same locks.
-fn console(settings: &Settings, store: Arc<Store>, changes: bool) -> Result<Box<dyn Console>, Problem> {
+fn console(
+    settings: &Settings,
+    store: Arc<Store>,
+    changes: bool,
+) -> Result<Box<dyn Console>, Problem> {
     if changes {
         refuse_read_only(settings)?;
     }
@@ -239,10 +335,15 @@ fn leasing(settings: &Settings, store: Arc<Store>) -> Result<Box<dyn Console>, P
     reach(settings, store, true)
 }
 
-fn reach(settings: &Settings, store: Arc<Store>, changes: bool) -> Result<Box<dyn Console>, Problem> {
+fn reach(
+    settings: &Settings,
+    store: Arc<Store>,
+    changes: bool,
+) -> Result<Box<dyn Console>, Problem> {
     match Remote::connect(&settings.data_dir) {
         Ok(Some(remote)) => {
-            return interrupt::listen(|| ()).map(|()| Box::new(remote.limited_to(settings.manage.clone())) as _);
+            return interrupt::listen(|| ())
+                .map(|()| Box::new(remote.limited_to(settings.manage.clone())) as _);
         }
         // Anyone may look at what the driver shows them.
         Err(problem) if changes => return Err(problem),
@@ -252,12 +353,17 @@ fn reach(settings: &Settings, store: Arc<Store>, changes: bool) -> Result<Box<dy
         let remedy = "Start it with `migdeck demo` and the same --data-dir.";
         return Err(Problem::new(
             Code::Unreachable,
-            format!("{} belongs to a demo that is not running.", settings.data_dir.display()),
+            format!(
+                "{} belongs to a demo that is not running.",
+                settings.data_dir.display()
+            ),
             remedy,
         ));
     }
     if !changes {
-        return Ok(Box::new(nvml_engine(settings, store).console(local::this_user())));
+        return Ok(Box::new(
+            nvml_engine(settings, store).console(local::this_user()),
+        ));
     }
     let engine = changing_engine(settings, store, Plugs::default())?;
     close_leftovers(&engine);
@@ -266,7 +372,11 @@ fn reach(settings: &Settings, store: Arc<Store>, changes: bool) -> Result<Box<dy
 
 /// What a crash left open is closed first, so that a change starts from a settled GPU.
 fn close_leftovers(engine: &Engine) {
-    for operation in engine.executor.recover(LEFTOVER_PATIENCE).unwrap_or_default() {
+    for operation in engine
+        .executor
+        .recover(LEFTOVER_PATIENCE)
+        .unwrap_or_default()
+    {
         output::remark(cli::recover::describe(&operation));
     }
 }
@@ -283,7 +393,8 @@ fn engine_beside_daemon(settings: &Settings, store: Arc<Store>) -> Result<Arc<En
 fn refuse_read_only(settings: &Settings) -> Result<(), Problem> {
     match settings.read_only {
         true => Err(Problem {
-            remedy: "Leave --read-only and --manage none out, or use --dry-run to see the plan.".into(),
+            remedy: "Leave --read-only and --manage none out, or use --dry-run to see the plan."
+                .into(),
             ..DriverError::ReadOnly.into()
         }),
         false => Ok(()),
@@ -291,9 +402,19 @@ fn refuse_read_only(settings: &Settings) -> Result<(), Problem> {
 }
 
 /// An operation in this process ends, as a daemon's would, even if the terminal goes or Ctrl-C is pressed.
-fn changing_engine(settings: &Settings, store: Arc<Store>, plugs: Plugs) -> Result<Arc<Engine>, Problem> {
+fn changing_engine(
+    settings: &Settings,
+    store: Arc<Store>,
+    plugs: Plugs,
+) -> Result<Arc<Engine>, Problem> {
     daemon::claim(&store, daemon::Kind::Real)?;
-    let engine = engine_with(settings, one_shot_driver(settings), Host::name(), store, plugs);
+    let engine = engine_with(
+        settings,
+        one_shot_driver(settings),
+        Host::name(),
+        store,
+        plugs,
+    );
     let running = engine.clone();
     interrupt::listen(move || {
         if running.is_applying() {
@@ -311,11 +432,19 @@ fn nvml_engine(settings: &Settings, store: Arc<Store>) -> Arc<Engine> {
 }
 
 fn one_shot_driver(settings: &Settings) -> Box<dyn Driver> {
-    Box::new(Nvml { measures_utilisation: false, ..Nvml::new(settings.nvml_lib.clone()) })
+    Box::new(Nvml {
+        measures_utilisation: false,
+        ..Nvml::new(settings.nvml_lib.clone())
+    })
 }
 
 /// Plugs the sources of holds and the guards into an engine.
-pub fn engine(settings: &Settings, driver: Box<dyn Driver>, node: String, store: Arc<Store>) -> Arc<Engine> {
+pub fn engine(
+    settings: &Settings,
+    driver: Box<dyn Driver>,
+    node: String,
+    store: Arc<Store>,
+) -> Arc<Engine> {
     engine_with(settings, driver, node, store, Plugs::default())
 }
 
@@ -336,11 +465,19 @@ fn engine_with(
     let driver: Arc<dyn Driver> = match &settings.manage {
         _ if settings.read_only => Arc::new(ReadOnly(driver)),
         Manage::All => driver.into(),
-        some => Arc::new(Managed { driver, manage: some.clone() }),
+        some => Arc::new(Managed {
+            driver,
+            manage: some.clone(),
+        }),
     };
     let mut guards: Vec<Box<dyn Guard>> = vec![Box::new(Slurm::new(settings.slurm_conf.clone()))];
     guards.extend(plugs.guard);
-    guards.extend(settings.hooks.clone().map(|file| Box::new(ConfiguredHooks::new(file, settings.hook_timeout)) as _));
+    guards.extend(
+        settings
+            .hooks
+            .clone()
+            .map(|file| Box::new(ConfiguredHooks::new(file, settings.hook_timeout)) as _),
+    );
     // Afterwards the last goes first, so what the hooks start again finds fresh specs.
     guards.extend(settings.cdi_refresh.then(|| Box::new(Cdi) as _));
     let mut surveyor = surveyor(settings, node, store.clone());
@@ -349,7 +486,14 @@ fn engine_with(
 }
 
 fn surveyor(settings: &Settings, node: String, store: Arc<Store>) -> Surveyor {
-    let sources: Vec<Box<dyn HoldSource>> =
-        vec![Box::new(plugs::Stored(store, settings.on_demand.clone())), Box::new(Containers::default())];
-    Surveyor { sources, host: Host::new(&settings.host_root), node, trust_process_list: settings.trust_process_list }
+    let sources: Vec<Box<dyn HoldSource>> = vec![
+        Box::new(plugs::Stored(store, settings.on_demand.clone())),
+        Box::new(Containers::default()),
+    ];
+    Surveyor {
+        sources,
+        host: Host::new(&settings.host_root),
+        node,
+        trust_process_list: settings.trust_process_list,
+    }
 }

@@ -20,12 +20,27 @@ impl HoldSource for Stored {
         if !self.0.exists() {
             return Ok(());
         }
-        let unreadable = |_| "migdeck's store, which has the pins and leases, can't be read".to_owned();
-        let OfGpu { pins, ledger, baseline, cordon } = self.0.of_gpu(&gpu.id.uuid).map_err(unreadable)?;
+        let unreadable =
+            |_| "migdeck's store, which has the pins and leases, can't be read".to_owned();
+        let OfGpu {
+            pins,
+            ledger,
+            baseline,
+            cordon,
+        } = self.0.of_gpu(&gpu.id.uuid).map_err(unreadable)?;
         gpu.cordon = cordon;
         for pin in pins {
-            if let Some(instance) = gpu.instances.iter_mut().find(|instance| instance.place == pin.place) {
-                instance.holds.push(Hold::Reservation { owner: Owner::Pin { by: pin.by, note: pin.note } });
+            if let Some(instance) = gpu
+                .instances
+                .iter_mut()
+                .find(|instance| instance.place == pin.place)
+            {
+                instance.holds.push(Hold::Reservation {
+                    owner: Owner::Pin {
+                        by: pin.by,
+                        note: pin.note,
+                    },
+                });
             }
         }
         ledger.mark(gpu, now_ms());
@@ -34,8 +49,11 @@ impl HoldSource for Stored {
             gpu.can_reset &= !baseline.needs_reboot;
             // Until a difference has been put on record it may be an operation's own work.
             let differs = baseline.seen == gpu.shape() && !baseline.seen.matches(&baseline.wanted);
-            (gpu.restores, gpu.unadopted, gpu.wanted) =
-                (baseline.restores, differs && baseline.unadopted, differs.then_some(baseline.wanted));
+            (gpu.restores, gpu.unadopted, gpu.wanted) = (
+                baseline.restores,
+                differs && baseline.unadopted,
+                differs.then_some(baseline.wanted),
+            );
         }
         Ok(())
     }

@@ -21,13 +21,24 @@ pub fn keep_up(engine: &Engine, ready: &watch::Sender<()>) {
     let mut gpus: Vec<_> = engine.sampler().snapshot().gpus().cloned().collect();
     let mut is_ready = false;
     loop {
-        log_if_new(engine.keep_up(&gpus, Duration::ZERO).err(), &mut last_problem);
+        log_if_new(
+            engine.keep_up(&gpus, Duration::ZERO).err(),
+            &mut last_problem,
+        );
         // At boot the driver, or a GPU, may come up later than migdeck.
-        let is_unseen =
-            || engine.store.has_baseline_from_before(&engine.executor.host().driver_life()).unwrap_or(false);
+        let is_unseen = || {
+            engine
+                .store
+                .has_baseline_from_before(&engine.executor.host().driver_life())
+                .unwrap_or(false)
+        };
         let is_late = gpus.is_empty() || gpus.iter().any(|gpu: &Gpu| gpu.problem.is_some());
-        let awaits_restore =
-            || (is_late && is_unseen()) || gpus.iter().any(|gpu| engine.executor.has_restore_coming(gpu));
+        let awaits_restore = || {
+            (is_late && is_unseen())
+                || gpus
+                    .iter()
+                    .any(|gpu| engine.executor.has_restore_coming(gpu))
+        };
         if !is_ready && (started.elapsed() >= LATE_DRIVER || !awaits_restore()) {
             is_ready = true;
             let _ = ready.send(());
@@ -42,23 +53,43 @@ pub fn record(engine: &Engine, retention_ms: u64, stop: &Receiver<()>) {
     let (mut recorder, mut last_problem) = (Recorder::new(retention_ms), None);
     while stop.recv_timeout(ROUND / 2) == Err(RecvTimeoutError::Timeout) {
         let frame = engine.sampler().latest();
-        if frame.snapshot.nodes.iter().any(|node| !(node.gpus.is_empty() && node.problems.is_empty())) {
-            log_if_new(recorder.record(&engine.store, &frame.snapshot, now_ms()).err(), &mut last_problem);
+        if frame
+            .snapshot
+            .nodes
+            .iter()
+            .any(|node| !(node.gpus.is_empty() && node.problems.is_empty()))
+        {
+            log_if_new(
+                recorder
+                    .record(&engine.store, &frame.snapshot, now_ms())
+                    .err(),
+                &mut last_problem,
+            );
         }
         engine.store.count_refusals(false);
     }
     engine.store.count_refusals(true);
-    log_if_new(recorder.stop(&engine.store, now_ms()).err(), &mut last_problem);
+    log_if_new(
+        recorder.stop(&engine.store, now_ms()).err(),
+        &mut last_problem,
+    );
 }
 
 /// Keeps the last hour, for ever. While samples come, it also tells systemd's watchdog that the daemon is well.
 pub async fn remember(engine: Arc<Engine>) {
-    let (mut rounds, mut seen) = (tokio::time::interval(2 * ROUND), engine.sampler().latest().sequence);
+    let (mut rounds, mut seen) = (
+        tokio::time::interval(2 * ROUND),
+        engine.sampler().latest().sequence,
+    );
     rounds.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
     loop {
         rounds.tick().await;
         let frame = engine.sampler().latest();
-        engine.history.lock().take(frame.snapshot.gpus(), now_ms(), rounds.period().as_millis() as u64);
+        engine.history.lock().take(
+            frame.snapshot.gpus(),
+            now_ms(),
+            rounds.period().as_millis() as u64,
+        );
         if std::mem::replace(&mut seen, frame.sequence) != frame.sequence {
             let _ = sd_notify::notify(&[sd_notify::NotifyState::Watchdog]);
         }

@@ -47,33 +47,49 @@ pub struct Auth {
 
 impl Auth {
     pub fn new(store: Arc<Store>, socket_roles: Vec<GroupRole>, oidc: Option<Oidc>) -> Self {
-        Self { store, socket_roles, oidc, hubs: Mutex::default(), throttle: Mutex::default() }
+        Self {
+            store,
+            socket_roles,
+            oidc,
+            hubs: Mutex::default(),
+            throttle: Mutex::default(),
+        }
     }
 
     /// A token or an account that is turned away counts as a failed sign-in. A cookie that has run out doesn't.
     pub fn authenticate(&self, proof: &Proof, address: Option<String>) -> Result<Actor, Problem> {
-        self.actor(proof, address.clone()).map_err(|problem| match proof {
-            Proof::Token(token) => {
-                let expired = self
-                    .store
-                    .read_access(|register| register.credentials(CredentialKind::Token, Some(&secret::hash(token))));
-                let mut who = Actor::unknown(Channel::Api, address);
-                expired
-                    .into_iter()
-                    .flatten()
-                    .for_each(|token| (who.name, who.method) = (token.name, Some(token.method)));
-                self.turn_away(who, "A request with a token", problem)
-            }
-            Proof::Account(account) => self.turn_away(account.actor(&[]), "A request on the socket", problem),
-            Proof::Cookie(_) => problem,
-        })
+        self.actor(proof, address.clone())
+            .map_err(|problem| match proof {
+                Proof::Token(token) => {
+                    let expired = self.store.read_access(|register| {
+                        register.credentials(CredentialKind::Token, Some(&secret::hash(token)))
+                    });
+                    let mut who = Actor::unknown(Channel::Api, address);
+                    expired.into_iter().flatten().for_each(|token| {
+                        (who.name, who.method) = (token.name, Some(token.method))
+                    });
+                    self.turn_away(who, "A request with a token", problem)
+                }
+                Proof::Account(account) => {
+                    self.turn_away(account.actor(&[]), "A request on the socket", problem)
+                }
+                Proof::Cookie(_) => problem,
+            })
     }
 
     /// Records a failed sign-in, and hands its problem on.
     fn turn_away(&self, who: Actor, what: &str, problem: Problem) -> Problem {
         if problem.code != Code::Store {
-            let entry = Entry::new(now_ms(), EntryKind::FailedSignIn, who, format!("{what} was refused"));
-            self.store.append_refusal(Entry { problem: Some(problem.clone()), ..entry });
+            let entry = Entry::new(
+                now_ms(),
+                EntryKind::FailedSignIn,
+                who,
+                format!("{what} was refused"),
+            );
+            self.store.append_refusal(Entry {
+                problem: Some(problem.clone()),
+                ..entry
+            });
         }
         problem
     }
@@ -86,22 +102,52 @@ impl Auth {
             Proof::Account(account) => return account.admitted(&self.socket_roles),
         };
         let hash = secret::hash(secret);
-        if let Some((_, name)) = self.hubs.lock().iter().find(|(known, _)| *known == hash && channel == Channel::Api) {
-            return Ok(Actor { name: name.clone(), address, method: Some(Method::Token), ..Actor::migdeck(channel) });
+        if let Some((_, name)) = self
+            .hubs
+            .lock()
+            .iter()
+            .find(|(known, _)| *known == hash && channel == Channel::Api)
+        {
+            return Ok(Actor {
+                name: name.clone(),
+                address,
+                method: Some(Method::Token),
+                ..Actor::migdeck(channel)
+            });
         }
-        let found = self.store.read_access(|register| valid(register, kind, secret))?;
-        Ok(Actor { name: found.name, role: found.role, channel, address, method: Some(found.method), via: None })
+        let found = self
+            .store
+            .read_access(|register| valid(register, kind, secret))?;
+        Ok(Actor {
+            name: found.name,
+            role: found.role,
+            channel,
+            address,
+            method: Some(found.method),
+            via: None,
+        })
     }
 }
 
-fn valid(register: &Register<'_>, kind: CredentialKind, secret: &str) -> Result<Credential, Failure> {
+fn valid(
+    register: &Register<'_>,
+    kind: CredentialKind,
+    secret: &str,
+) -> Result<Credential, Failure> {
     let new_token = "Make a new one with `migdeck token create`.";
-    let problem = match (register.credentials(kind, Some(&secret::hash(secret)))?.pop(), kind) {
+    let problem = match (
+        register
+            .credentials(kind, Some(&secret::hash(secret)))?
+            .pop(),
+        kind,
+    ) {
         (Some(found), _) if found.expires_at_ms.is_none_or(|at| at > now_ms()) => return Ok(found),
         (Some(found), CredentialKind::Token) => {
             unauthenticated(format!("The token {} has expired.", found.name), new_token)
         }
-        (None, CredentialKind::Token) => unauthenticated("This token is unknown, or has been revoked.", new_token),
+        (None, CredentialKind::Token) => {
+            unauthenticated("This token is unknown, or has been revoked.", new_token)
+        }
         (_, CredentialKind::Link) => unauthenticated(
             "This sign-in link has been used, or has expired.",
             "Get a new one with `migdeck login-link`.",

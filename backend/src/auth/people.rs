@@ -1,7 +1,8 @@
 //! An admin's view of who has access, and their changes to it.
 
 use migdeck_shared::api::{
-    Access, AccessChange, AccessChanged, Actor, Entry, EntryKind, Method, Role, SignedIn, Token, User,
+    Access, AccessChange, AccessChanged, Actor, Entry, EntryKind, Method, Role, SignedIn, Token,
+    User,
 };
 use migdeck_shared::{Code, Problem, text};
 
@@ -44,22 +45,36 @@ impl People for Admin<'_> {
             };
             Ok(Access {
                 users: register.users()?,
-                tokens: register.credentials(CredentialKind::Token, None)?.into_iter().map(token).collect(),
+                tokens: register
+                    .credentials(CredentialKind::Token, None)?
+                    .into_iter()
+                    .map(token)
+                    .collect(),
                 sign_ins: cookies(register)?.into_iter().map(signed_in).collect(),
-                oidc_roles: self.auth.oidc.iter().flat_map(|oidc| oidc.settings.roles.clone()).collect(),
+                oidc_roles: self
+                    .auth
+                    .oidc
+                    .iter()
+                    .flat_map(|oidc| oidc.settings.roles.clone())
+                    .collect(),
                 socket_roles: self.auth.socket_roles.clone(),
             })
         })
     }
 
     fn change_access(&self, change: &AccessChange) -> Result<AccessChanged, Problem> {
-        if matches!(change, AccessChange::RevokeToken { name } if name.starts_with(secret::TOKEN_PREFIX)) {
+        if matches!(change, AccessChange::RevokeToken { name } if name.starts_with(secret::TOKEN_PREFIX))
+        {
             return Err(Problem::bad_request(
                 "That is a token itself, not its name.",
                 "See `migdeck token list` for the names.",
             ));
         }
-        let changed = self.actor.role.may_manage_access().and_then(|()| self.carry_out(change));
+        let changed = self
+            .actor
+            .role
+            .may_manage_access()
+            .and_then(|()| self.carry_out(change));
         changed.inspect_err(|problem| {
             let entry = Entry::new(
                 now_ms(),
@@ -67,7 +82,10 @@ impl People for Admin<'_> {
                 self.actor.clone(),
                 format!("{} was refused", change.attempt()),
             );
-            self.auth.store.append_refusal(Entry { problem: Some(problem.clone()), ..entry });
+            self.auth.store.append_refusal(Entry {
+                problem: Some(problem.clone()),
+                ..entry
+            });
         })
     }
 }
@@ -75,9 +93,15 @@ impl People for Admin<'_> {
 impl Admin<'_> {
     fn carry_out(&self, change: &AccessChange) -> Result<AccessChanged, Problem> {
         use AccessChange::*;
-        if let AddUser { role: Role::None, .. }
-        | SetRole { role: Role::None, .. }
-        | CreateToken { role: Role::None, .. } = change
+        if let AddUser {
+            role: Role::None, ..
+        }
+        | SetRole {
+            role: Role::None, ..
+        }
+        | CreateToken {
+            role: Role::None, ..
+        } = change
         {
             return Err(Problem::bad_request(
                 "The role none can't be given.",
@@ -85,7 +109,9 @@ impl Admin<'_> {
             ));
         }
         let new_hash = match change {
-            AddUser { password, .. } | SetPassword { password, .. } => secret::hash_password(password)?,
+            AddUser { password, .. } | SetPassword { password, .. } => {
+                secret::hash_password(password)?
+            }
             _ => String::new(),
         };
         let mut token = None;
@@ -93,13 +119,29 @@ impl Admin<'_> {
             let summary = match change {
                 AddUser { name, role, .. } => {
                     check_name(name, "user", register.user(name)?.is_some())?;
-                    register.put_user(&User { name: name.clone(), role: *role, created_at_ms: now_ms() }, &new_hash)?;
+                    register.put_user(
+                        &User {
+                            name: name.clone(),
+                            role: *role,
+                            created_at_ms: now_ms(),
+                        },
+                        &new_hash,
+                    )?;
                     format!("Added the user {name} with the {role} role")
                 }
                 SetRole { name, role } => {
                     let (user, hash) = signed_out_user(register, name, *role)?;
-                    register.put_user(&User { role: *role, ..user.clone() }, &hash)?;
-                    format!("Changed the role of {} from {} to {role}", user.name, user.role)
+                    register.put_user(
+                        &User {
+                            role: *role,
+                            ..user.clone()
+                        },
+                        &hash,
+                    )?;
+                    format!(
+                        "Changed the role of {} from {} to {role}",
+                        user.name, user.role
+                    )
                 }
                 SetPassword { name, .. } => {
                     let (user, _) = signed_out_user(register, name, Role::Admin)?;
@@ -109,31 +151,48 @@ impl Admin<'_> {
                 RemoveUser { name } => {
                     let (user, _) = signed_out_user(register, name, Role::None)?;
                     register.remove_user(name)?;
-                    format!("Removed the user {}, who had the {} role", user.name, user.role)
+                    format!(
+                        "Removed the user {}, who had the {} role",
+                        user.name, user.role
+                    )
                 }
-                CreateToken { name, role, expires_in_ms } => {
+                CreateToken {
+                    name,
+                    role,
+                    expires_in_ms,
+                } => {
                     token = Some(create_token(register, name, *role, *expires_in_ms)?);
-                    let life =
-                        expires_in_ms.map_or("with no expiry".into(), |ms| format!("for {}", text::duration(ms)));
+                    let life = expires_in_ms.map_or("with no expiry".into(), |ms| {
+                        format!("for {}", text::duration(ms))
+                    });
                     format!("Created the token {name} with the {role} role, {life}")
                 }
                 RevokeToken { name } => {
-                    let token = token_named(register, name)?.ok_or_else(|| not_found("token", name))?;
+                    let token =
+                        token_named(register, name)?.ok_or_else(|| not_found("token", name))?;
                     register.remove(&token.hash)?;
                     format!("Revoked the token {}", token.name)
                 }
                 SignOut { name } => {
-                    let is_theirs = |it: &Credential| Actor::person(&it.name) == Actor::person(name);
-                    let links: Vec<_> =
-                        register.credentials(CredentialKind::Link, None)?.into_iter().filter(is_theirs).collect();
-                    links.iter().try_for_each(|link| register.remove(&link.hash))?;
+                    let is_theirs =
+                        |it: &Credential| Actor::person(&it.name) == Actor::person(name);
+                    let links: Vec<_> = register
+                        .credentials(CredentialKind::Link, None)?
+                        .into_iter()
+                        .filter(is_theirs)
+                        .collect();
+                    links
+                        .iter()
+                        .try_for_each(|link| register.remove(&link.hash))?;
                     match (sign_out(register, is_theirs)?, links.len()) {
                         (0, 0) => Err(Problem::new(
                             Code::NotFound,
                             format!("Nobody is signed in as {name:.80}."),
                             "See `migdeck user list`.",
                         ))?,
-                        (browsers, 0) => format!("Signed {name} out of {}", text::count(browsers, "browser")),
+                        (browsers, 0) => {
+                            format!("Signed {name} out of {}", text::count(browsers, "browser"))
+                        }
                         (browsers, links) => format!(
                             "Signed {name} out of {}, and ended {}",
                             text::count(browsers, "browser"),
@@ -142,16 +201,34 @@ impl Admin<'_> {
                     }
                 }
             };
-            Ok(Entry::new(now_ms(), EntryKind::Access, self.actor.clone(), summary))
+            Ok(Entry::new(
+                now_ms(),
+                EntryKind::Access,
+                self.actor.clone(),
+                summary,
+            ))
         })?;
-        Ok(AccessChanged { summary: entry.summary, token })
+        Ok(AccessChanged {
+            summary: entry.summary,
+            token,
+        })
     }
 }
 
 /// Signs out a user who is about to be changed, unless `role_after` would leave no admin among the users.
-fn signed_out_user(register: &Register<'_>, name: &str, role_after: Role) -> Result<(User, String), Failure> {
-    let (user, hash) = register.user(name)?.ok_or_else(|| not_found("user", name))?;
-    let admins = register.users()?.iter().filter(|user| user.role == Role::Admin).count();
+fn signed_out_user(
+    register: &Register<'_>,
+    name: &str,
+    role_after: Role,
+) -> Result<(User, String), Failure> {
+    let (user, hash) = register
+        .user(name)?
+        .ok_or_else(|| not_found("user", name))?;
+    let admins = register
+        .users()?
+        .iter()
+        .filter(|user| user.role == Role::Admin)
+        .count();
     if user.role == Role::Admin && role_after != Role::Admin && admins == 1 {
         let message = format!("{} is the last user with the admin role.", user.name);
         return Err(Problem::new(
@@ -161,14 +238,23 @@ fn signed_out_user(register: &Register<'_>, name: &str, role_after: Role) -> Res
         )
         .into());
     }
-    sign_out(register, |cookie| cookie.name == user.name && cookie.method == Method::Password).map(|_| (user, hash))
+    sign_out(register, |cookie| {
+        cookie.name == user.name && cookie.method == Method::Password
+    })
+    .map(|_| (user, hash))
 }
 
 /// Gives how many browsers that were.
-pub(super) fn sign_out(register: &Register<'_>, which: impl Fn(&Credential) -> bool) -> Result<usize, Failure> {
+pub(super) fn sign_out(
+    register: &Register<'_>,
+    which: impl Fn(&Credential) -> bool,
+) -> Result<usize, Failure> {
     let mut theirs = cookies(register)?;
     theirs.retain(which);
-    theirs.iter().try_for_each(|cookie| register.remove(&cookie.hash)).map(|()| theirs.len())
+    theirs
+        .iter()
+        .try_for_each(|cookie| register.remove(&cookie.hash))
+        .map(|()| theirs.len())
 }
 
 fn cookies(register: &Register<'_>) -> Result<Vec<Credential>, Failure> {
@@ -184,12 +270,19 @@ fn token_named(register: &Register<'_>, name: &str) -> Result<Option<Credential>
         .find(|token| token.name.eq_ignore_ascii_case(name)))
 }
 
-fn create_token(register: &Register<'_>, name: &str, role: Role, life_ms: Option<u64>) -> Result<String, Failure> {
+fn create_token(
+    register: &Register<'_>,
+    name: &str,
+    role: Role,
+    life_ms: Option<u64>,
+) -> Result<String, Failure> {
     let earlier = token_named(register, name)?;
     check_name(
         name,
         "token",
-        earlier.as_ref().is_some_and(|token| token.expires_at_ms.is_none_or(|at| at > now_ms())),
+        earlier
+            .as_ref()
+            .is_some_and(|token| token.expires_at_ms.is_none_or(|at| at > now_ms())),
     )?;
     if life_ms.is_some_and(|ms| !(1..=LONGEST_TOKEN_LIFE_MS).contains(&ms)) {
         return Err(Problem::bad_request(
@@ -198,7 +291,9 @@ fn create_token(register: &Register<'_>, name: &str, role: Role, life_ms: Option
         )
         .into());
     }
-    earlier.map(|expired| register.remove(&expired.hash)).transpose()?;
+    earlier
+        .map(|expired| register.remove(&expired.hash))
+        .transpose()?;
     let (secret, token) = secret::mint(CredentialKind::Token, name, role, Method::Token, life_ms)?;
     register.add(&token).map(|()| secret)
 }
@@ -206,7 +301,9 @@ fn create_token(register: &Register<'_>, name: &str, role: Role, life_ms: Option
 /// Names are ASCII, so that one can't pass for another in the audit log.
 fn check_name(name: &str, what: &str, is_taken: bool) -> Result<(), Problem> {
     let is_plain = name.starts_with(|first: char| first.is_ascii_alphanumeric())
-        && name.chars().all(|letter| letter.is_ascii_alphanumeric() || "._-@".contains(letter));
+        && name
+            .chars()
+            .all(|letter| letter.is_ascii_alphanumeric() || "._-@".contains(letter));
     if !is_plain
         || name.starts_with(secret::TOKEN_PREFIX)
         || name.len() > MOST_NAME_CHARS
@@ -215,7 +312,10 @@ fn check_name(name: &str, what: &str, is_taken: bool) -> Result<(), Problem> {
         let remedy = format!(
             "Use up to {MOST_NAME_CHARS} ASCII letters, digits, dots, dashes, underscores and @, beginning with a letter or a digit. migdeck and unknown are reserved."
         );
-        return Err(Problem::bad_request(format!("\"{name:.80}\" can't be a {what}'s name."), remedy));
+        return Err(Problem::bad_request(
+            format!("\"{name:.80}\" can't be a {what}'s name."),
+            remedy,
+        ));
     }
     match is_taken {
         true => Err(Problem::new(
@@ -228,5 +328,9 @@ fn check_name(name: &str, what: &str, is_taken: bool) -> Result<(), Problem> {
 }
 
 fn not_found(what: &str, name: &str) -> Problem {
-    Problem::new(Code::NotFound, format!("There is no {what} named {name:.80}."), format!("See `migdeck {what} list`."))
+    Problem::new(
+        Code::NotFound,
+        format!("There is no {what} named {name:.80}."),
+        format!("See `migdeck {what} list`."),
+    )
 }

@@ -26,7 +26,15 @@ pub fn mint(
     method: Method,
     life_ms: Option<u64>,
 ) -> Result<(String, Credential), Problem> {
-    let secret = format!("{}{}", if kind == CredentialKind::Token { TOKEN_PREFIX } else { "" }, random::hex::<24>()?);
+    let secret = format!(
+        "{}{}",
+        if kind == CredentialKind::Token {
+            TOKEN_PREFIX
+        } else {
+            ""
+        },
+        random::hex::<24>()?
+    );
     let now = now_ms();
     let credential = Credential {
         hash: hash(&secret),
@@ -50,20 +58,33 @@ pub fn hash(secret: &str) -> String {
 pub fn hash_password(password: &str) -> Result<String, Problem> {
     let length = password.chars().count();
     if !(LEAST_PASSWORD_CHARS..=MOST_PASSWORD_CHARS).contains(&length) {
-        let remedy =
-            format!("Use {LEAST_PASSWORD_CHARS} to {MOST_PASSWORD_CHARS} characters. A few unrelated words do well.");
-        let fault = if length < LEAST_PASSWORD_CHARS { "short" } else { "long" };
-        return Err(Problem::bad_request(format!("The password is too {fault}."), remedy));
+        let remedy = format!(
+            "Use {LEAST_PASSWORD_CHARS} to {MOST_PASSWORD_CHARS} characters. A few unrelated words do well."
+        );
+        let fault = if length < LEAST_PASSWORD_CHARS {
+            "short"
+        } else {
+            "long"
+        };
+        return Err(Problem::bad_request(
+            format!("The password is too {fault}."),
+            remedy,
+        ));
     }
     let _turn = HASHING.lock();
-    Ok(Argon2::default().hash_password(password.as_bytes()).map_err(Problem::internal)?.to_string())
+    Ok(Argon2::default()
+        .hash_password(password.as_bytes())
+        .map_err(Problem::internal)?
+        .to_string())
 }
 
 /// Takes as long without a hash, so that the time of an answer doesn't tell which names exist.
 pub fn is_password(password: &str, hash: Option<&str>) -> bool {
     let _turn = HASHING.lock();
     match hash.and_then(|hash| PasswordHash::new(hash).ok()) {
-        Some(hash) => Argon2::default().verify_password(password.as_bytes(), &hash).is_ok(),
+        Some(hash) => Argon2::default()
+            .verify_password(password.as_bytes(), &hash)
+            .is_ok(),
         None => {
             let _ = std::hint::black_box(Argon2::default().hash_password(password.as_bytes()));
             false

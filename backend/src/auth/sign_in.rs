@@ -46,7 +46,10 @@ impl SignIn<'_> {
 impl Auth {
     /// Gives the cookie's secret.
     pub fn sign_in(&self, with: &SignIn<'_>, address: Option<String>) -> Result<String, Problem> {
-        let mut who = Actor { method: Some(with.method()), ..Actor::unknown(Channel::Page, address.clone()) };
+        let mut who = Actor {
+            method: Some(with.method()),
+            ..Actor::unknown(Channel::Page, address.clone())
+        };
         if let SignIn::Password { name, .. } = with {
             // A name that no user has stays off the record, since it may be a password.
             self.store
@@ -56,17 +59,34 @@ impl Auth {
         }
         let address = Key::Address(address);
         let cookie = match with {
-            SignIn::Password { name, .. } => self.limited(&[address, Key::name(name)], || self.admit(with, &mut who)),
+            SignIn::Password { name, .. } => {
+                self.limited(&[address, Key::name(name)], || self.admit(with, &mut who))
+            }
             SignIn::Oidc { .. } => self.limited(&[address], || self.admit(with, &mut who)),
             // These can't be guessed, so a right one gets in during a flood too.
-            _ => self.admit(with, &mut who).or_else(|problem| self.limited(&[address], || Err(problem))),
+            _ => self
+                .admit(with, &mut who)
+                .or_else(|problem| self.limited(&[address], || Err(problem))),
         };
         let what = format!("Signing in with {}", with.method().word());
-        let cookie = cookie.map_err(|problem| self.turn_away(Actor { role: Role::None, ..who }, &what, problem))?;
+        let cookie = cookie.map_err(|problem| {
+            self.turn_away(
+                Actor {
+                    role: Role::None,
+                    ..who
+                },
+                &what,
+                problem,
+            )
+        })?;
         self.store.set_fact(SIGNED_IN_FACT, "yes").map(|()| cookie)
     }
 
-    fn limited<T>(&self, keys: &[Key], attempt: impl FnOnce() -> Result<T, Problem>) -> Result<T, Problem> {
+    fn limited<T>(
+        &self,
+        keys: &[Key],
+        attempt: impl FnOnce() -> Result<T, Problem>,
+    ) -> Result<T, Problem> {
         self.throttle.lock().charge(keys, now_ms())?;
         attempt().inspect(|_| self.throttle.lock().refund(keys))
     }
@@ -76,9 +96,14 @@ impl Auth {
         let mut summary = format!("Signed in with {}", with.method().word());
         // What is slow comes before the transaction.
         let password_hash = match *with {
-            SignIn::Password { name, password } => Some(self.check_password(name.trim(), password)?),
+            SignIn::Password { name, password } => {
+                Some(self.check_password(name.trim(), password)?)
+            }
             SignIn::Oidc { query, departure } => {
-                summary += &format!(" as subject {}", self.provider()?.finish(query, departure, who)?);
+                summary += &format!(
+                    " as subject {}",
+                    self.provider()?.finish(query, departure, who)?
+                );
                 None
             }
             _ => None,
@@ -98,39 +123,59 @@ impl Auth {
                 }
                 SignIn::Oidc { .. } => None,
             };
-            given.iter().for_each(|given| (who.name, who.role) = (given.name.clone(), given.role));
+            given
+                .iter()
+                .for_each(|given| (who.name, who.role) = (given.name.clone(), given.role));
             let mut cookie: Credential;
-            (secret, cookie) =
-                secret::mint(CredentialKind::Cookie, &who.name, who.role, with.method(), Some(COOKIE_LIFE_MS))?;
+            (secret, cookie) = secret::mint(
+                CredentialKind::Cookie,
+                &who.name,
+                who.role,
+                with.method(),
+                Some(COOKIE_LIFE_MS),
+            )?;
             cookie.address.clone_from(&who.address);
             match given {
                 Some(link) if link.kind == CredentialKind::Link => register.remove(&link.hash)?,
                 Some(token) => {
-                    cookie.expires_at_ms = cookie.expires_at_ms.into_iter().chain(token.expires_at_ms).min();
+                    cookie.expires_at_ms = cookie
+                        .expires_at_ms
+                        .into_iter()
+                        .chain(token.expires_at_ms)
+                        .min();
                     cookie.parent = Some(token.hash);
                 }
                 None => {}
             }
-            register.add(&cookie).map(|()| Entry::new(now_ms(), EntryKind::SignIn, who.clone(), summary))
+            register
+                .add(&cookie)
+                .map(|()| Entry::new(now_ms(), EntryKind::SignIn, who.clone(), summary))
         })?;
         Ok(secret)
     }
 
     /// Gives the hash that it matched.
     fn check_password(&self, name: &str, password: &str) -> Result<String, Problem> {
-        let hash = self.store.read_access(|register| register.user(name))?.map(|(_, hash)| hash);
+        let hash = self
+            .store
+            .read_access(|register| register.user(name))?
+            .map(|(_, hash)| hash);
         let is_right = secret::is_password(password, hash.as_deref());
         hash.filter(|_| is_right).ok_or_else(wrong_password)
     }
 
     pub fn provider(&self) -> Result<&super::Oidc, Problem> {
         let remedy = "Sign in another way, or start the daemon with --oidc-issuer.";
-        self.oidc.as_ref().ok_or_else(|| Problem::new(Code::NotFound, "Single sign-on is not set up.", remedy))
+        self.oidc
+            .as_ref()
+            .ok_or_else(|| Problem::new(Code::NotFound, "Single sign-on is not set up.", remedy))
     }
 
     pub fn sign_out(&self, who: Actor, cookie: &str) -> Result<(), Problem> {
         let entry = Entry::new(now_ms(), EntryKind::SignIn, who, "Signed out".into());
-        self.store.change_access(|register| register.remove(&secret::hash(cookie)).map(|()| entry)).map(drop)
+        self.store
+            .change_access(|register| register.remove(&secret::hash(cookie)).map(|()| entry))
+            .map(drop)
     }
 
     /// Signs the user out everywhere but in the browser that has `cookie`.
@@ -141,7 +186,8 @@ impl Auth {
         passwords: &NewPassword,
     ) -> Result<(), Problem> {
         if who.method != Some(Method::Password) {
-            let remedy = "An admin can set a user's password in Settings, or with `migdeck user passwd`.";
+            let remedy =
+                "An admin can set a user's password in Settings, or with `migdeck user passwd`.";
             return Err(Problem::new(
                 Code::Forbidden,
                 "You did not sign in with a password, so you have none to change.",
@@ -150,17 +196,32 @@ impl Auth {
         }
         let new = secret::hash_password(&passwords.new)?;
         let checked = self.limited(&[Key::name(&who.name)], || {
-            let wrong = |_| Problem::new(Code::Forbidden, "The current password is wrong.", "Type it again.");
-            self.check_password(&who.name, &passwords.current).map_err(wrong)
+            let wrong = |_| {
+                Problem::new(
+                    Code::Forbidden,
+                    "The current password is wrong.",
+                    "Type it again.",
+                )
+            };
+            self.check_password(&who.name, &passwords.current)
+                .map_err(wrong)
         });
-        let old = checked.map_err(|problem| self.turn_away(who.clone(), "Changing their password", problem))?;
+        let old = checked
+            .map_err(|problem| self.turn_away(who.clone(), "Changing their password", problem))?;
         let changed = self.store.change_access(|register| {
             register.put_user(&unchanged_user(register, &who.name, Some(&old))?, &new)?;
             let kept = cookie.map(secret::hash);
             people::sign_out(register, |other| {
-                other.name == who.name && other.method == Method::Password && Some(&other.hash) != kept.as_ref()
+                other.name == who.name
+                    && other.method == Method::Password
+                    && Some(&other.hash) != kept.as_ref()
             })?;
-            Ok(Entry::new(now_ms(), EntryKind::Access, who.clone(), "Changed their own password".into()))
+            Ok(Entry::new(
+                now_ms(),
+                EntryKind::Access,
+                who.clone(),
+                "Changed their own password".into(),
+            ))
         });
         changed.map(drop)
     }
@@ -172,10 +233,21 @@ impl Auth {
     /// The path and query of a new one-time link. It signs in under its maker's name, or as admin if migdeck made it.
     pub fn login_link(&self, by: Actor) -> Result<String, Problem> {
         let name = if by.method.is_some() { &by.name } else { ADMIN };
-        let (code, link) =
-            secret::mint(CredentialKind::Link, name, Role::Admin, Method::Link, Some(LINK_LIFE_HOURS * HOUR_MS))?;
-        let entry = Entry::new(now_ms(), EntryKind::Access, by, "Made a one-time link with the admin role".into());
-        self.store.change_access(|register| register.add(&link).map(|()| entry))?;
+        let (code, link) = secret::mint(
+            CredentialKind::Link,
+            name,
+            Role::Admin,
+            Method::Link,
+            Some(LINK_LIFE_HOURS * HOUR_MS),
+        )?;
+        let entry = Entry::new(
+            now_ms(),
+            EntryKind::Access,
+            by,
+            "Made a one-time link with the admin role".into(),
+        );
+        self.store
+            .change_access(|register| register.add(&link).map(|()| entry))?;
         Ok(format!("/login?code={code}"))
     }
 }
@@ -186,7 +258,9 @@ fn unchanged_user(
     name: &str,
     hash: Option<&str>,
 ) -> Result<migdeck_shared::api::User, Failure> {
-    let found = register.user(name)?.filter(|(_, now)| Some(now.as_str()) == hash);
+    let found = register
+        .user(name)?
+        .filter(|(_, now)| Some(now.as_str()) == hash);
     Ok(found.ok_or_else(wrong_password)?.0)
 }
 

@@ -40,25 +40,36 @@ impl Throttle {
         self.0.retain(|_, recovered_at| *recovered_at > now_ms);
         let wait = |key: &Key| {
             let (tries, each_ms) = key.allowance();
-            let crowded = if self.0.len() >= MOST_KEYS { each_ms } else { 0 };
-            self.0.get(key).map_or(crowded, |recovered_at| recovered_at.saturating_sub(now_ms + (tries - 1) * each_ms))
+            let crowded = if self.0.len() >= MOST_KEYS {
+                each_ms
+            } else {
+                0
+            };
+            self.0.get(key).map_or(crowded, |recovered_at| {
+                recovered_at.saturating_sub(now_ms + (tries - 1) * each_ms)
+            })
         };
         if let Some(wait_ms @ 1..) = keys.iter().map(wait).max() {
             let remedy = format!(
                 "Try again in {}, or use a link from `migdeck login-link`.",
                 text::duration(wait_ms.next_multiple_of(1000))
             );
-            return Err(Problem::new(Code::TooMany, "Too many sign-ins have failed.", remedy));
+            return Err(Problem::new(
+                Code::TooMany,
+                "Too many sign-ins have failed.",
+                remedy,
+            ));
         }
-        keys.iter().for_each(|key| *self.0.entry(key.clone()).or_insert(now_ms) += key.allowance().1);
+        keys.iter()
+            .for_each(|key| *self.0.entry(key.clone()).or_insert(now_ms) += key.allowance().1);
         Ok(())
     }
 
     pub fn refund(&mut self, keys: &[Key]) {
         for key in keys {
-            self.0
-                .entry(key.clone())
-                .and_modify(|recovered_at| *recovered_at = recovered_at.saturating_sub(key.allowance().1));
+            self.0.entry(key.clone()).and_modify(|recovered_at| {
+                *recovered_at = recovered_at.saturating_sub(key.allowance().1)
+            });
         }
     }
 }
@@ -71,10 +82,22 @@ mod tests {
     fn a_name_gets_five_tries_from_anywhere_and_then_one_a_minute() {
         let mut throttle = Throttle::default();
         let mut guess = |name: &str, from: u64, now| {
-            throttle.charge(&[Key::name(name), Key::Address(Some(from.to_string()))], now).is_ok()
+            throttle
+                .charge(
+                    &[Key::name(name), Key::Address(Some(from.to_string()))],
+                    now,
+                )
+                .is_ok()
         };
         assert_eq!((0..9).filter(|&from| guess("ana", from, 0)).count(), 5);
-        assert_eq!([guess(" ANA ", 0, 59_999), guess("ana", 0, 60_000), guess("ana", 0, 60_001)], [false, true, false]);
+        assert_eq!(
+            [
+                guess(" ANA ", 0, 59_999),
+                guess("ana", 0, 60_000),
+                guess("ana", 0, 60_001)
+            ],
+            [false, true, false]
+        );
         assert!(guess("bo", 0, 60_001));
     }
 
@@ -85,6 +108,11 @@ mod tests {
             throttle.charge(&address, 0).unwrap();
             throttle.refund(&address);
         }
-        assert_eq!((0..100).filter(|_| throttle.charge(&address, 0).is_ok()).count(), 20);
+        assert_eq!(
+            (0..100)
+                .filter(|_| throttle.charge(&address, 0).is_ok())
+                .count(),
+            20
+        );
     }
 }

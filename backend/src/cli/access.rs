@@ -56,15 +56,22 @@ pub enum User {
 impl Token {
     pub fn run(self, people: &dyn People, as_json: bool) -> Result<(), Problem> {
         match self {
-            Self::Create { name, role, expires } => {
+            Self::Create {
+                name,
+                role,
+                expires,
+            } => {
                 let now = now_ms();
                 let expires_in_ms = match expires {
                     None => Some(DEFAULT_TOKEN_LIFE_MS),
                     Some(never) if never.eq_ignore_ascii_case("never") => None,
                     Some(time) => Some(when::future(&time)?.saturating_sub(now)),
                 };
-                let made =
-                    people.change_access(&AccessChange::CreateToken { name: name.clone(), role, expires_in_ms })?;
+                let made = people.change_access(&AccessChange::CreateToken {
+                    name: name.clone(),
+                    role,
+                    expires_in_ms,
+                })?;
                 if as_json {
                     json(
                         &json!({ "name": name, "role": role, "token": made.token, "expires_at_ms": expires_in_ms.map(|life| now + life) }),
@@ -79,8 +86,13 @@ impl Token {
             Self::Revoke { name } => change(people, &AccessChange::RevokeToken { name }, as_json)?,
             Self::List if as_json => json(&people.access()?.tokens),
             Self::List => {
-                let expiry =
-                    |at: u64| format!("{}{}", clock::local(at), if at <= now_ms() { " (expired)" } else { "" });
+                let expiry = |at: u64| {
+                    format!(
+                        "{}{}",
+                        clock::local(at),
+                        if at <= now_ms() { " (expired)" } else { "" }
+                    )
+                };
                 let rows = people.access()?.tokens.into_iter().map(|token| {
                     [
                         token.name,
@@ -89,7 +101,11 @@ impl Token {
                         token.expires_at_ms.map_or("never".into(), expiry),
                     ]
                 });
-                table(["TOKEN", "ROLE", "MADE", "EXPIRES"], rows, "There are no tokens.");
+                table(
+                    ["TOKEN", "ROLE", "MADE", "EXPIRES"],
+                    rows,
+                    "There are no tokens.",
+                );
             }
         }
         Ok(())
@@ -99,9 +115,16 @@ impl Token {
 impl User {
     pub fn run(self, people: &dyn People, as_json: bool) -> Result<(), Problem> {
         let wanted = match self {
-            Self::Add { name, role } => AccessChange::AddUser { password: password(&name)?, name, role },
+            Self::Add { name, role } => AccessChange::AddUser {
+                password: password(&name)?,
+                name,
+                role,
+            },
             Self::Role { name, role } => AccessChange::SetRole { name, role },
-            Self::Passwd { name } => AccessChange::SetPassword { password: password(&name)?, name },
+            Self::Passwd { name } => AccessChange::SetPassword {
+                password: password(&name)?,
+                name,
+            },
             Self::Remove { name } => AccessChange::RemoveUser { name },
             Self::SignOut { name } => AccessChange::SignOut { name },
             Self::List => return list_users(people, as_json),
@@ -116,9 +139,18 @@ fn list_users(people: &dyn People, as_json: bool) -> Result<(), Problem> {
         json(&json!({ "users": access.users, "sign_ins": access.sign_ins }));
         return Ok(());
     }
-    let users =
-        access.users.into_iter().map(|user| [user.name, user.role.to_string(), clock::local(user.created_at_ms)]);
-    table(["USER", "ROLE", "ADDED"], users, "There are no users. `migdeck user add NAME --role ROLE` adds one.");
+    let users = access.users.into_iter().map(|user| {
+        [
+            user.name,
+            user.role.to_string(),
+            clock::local(user.created_at_ms),
+        ]
+    });
+    table(
+        ["USER", "ROLE", "ADDED"],
+        users,
+        "There are no users. `migdeck user add NAME --role ROLE` adds one.",
+    );
     say("");
     let sign_ins = access.sign_ins.into_iter().map(|who| {
         [
@@ -129,7 +161,11 @@ fn list_users(people: &dyn People, as_json: bool) -> Result<(), Problem> {
             clock::local(who.since_ms),
         ]
     });
-    table(["SIGNED IN", "ROLE", "WITH", "FROM", "SINCE"], sign_ins, "Nobody is signed in.");
+    table(
+        ["SIGNED IN", "ROLE", "WITH", "FROM", "SINCE"],
+        sign_ins,
+        "Nobody is signed in.",
+    );
     Ok(())
 }
 
@@ -146,16 +182,25 @@ fn change(people: &dyn People, wanted: &AccessChange, as_json: bool) -> Result<(
 /// Never from an argument, which anyone on the machine could read.
 fn password(name: &str) -> Result<String, Problem> {
     if !std::io::stdin().is_terminal() {
-        return Ok(input::read_text("-".as_ref())?.lines().next().unwrap_or_default().to_owned());
+        return Ok(input::read_text("-".as_ref())?
+            .lines()
+            .next()
+            .unwrap_or_default()
+            .to_owned());
     }
     let ask = |prompt: String| {
         rpassword::prompt_password(prompt).map_err(|cause| {
-            Problem::bad_request(format!("No password could be read: {cause}."), "Pipe it to standard input.")
+            Problem::bad_request(
+                format!("No password could be read: {cause}."),
+                "Pipe it to standard input.",
+            )
         })
     };
     let password = ask(format!("Password for {}: ", text::plain(name)))?;
     let is_confirmed = ask("Again: ".into())? == password;
-    is_confirmed.then_some(password).ok_or_else(|| Problem::bad_request("The two passwords differ.", "Try again."))
+    is_confirmed
+        .then_some(password)
+        .ok_or_else(|| Problem::bad_request("The two passwords differ.", "Try again."))
 }
 
 pub fn login_link(auth: &Auth, origin: &str, as_json: bool) -> Result<(), Problem> {

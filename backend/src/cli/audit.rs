@@ -77,24 +77,61 @@ pub struct Filters {
     before: Option<i64>,
 }
 
-fn one_of<T: Copy, const N: usize>(written: &str, all: [T; N], word: fn(T) -> &'static str) -> Result<T, String> {
-    let found = all.into_iter().find(|value| word(*value).eq_ignore_ascii_case(&written.replace(['-', '_'], " ")));
-    found.ok_or_else(|| format!("choose {}", text::list(all.map(|value| word(value).replace(' ', "-")), "or")))
+fn one_of<T: Copy, const N: usize>(
+    written: &str,
+    all: [T; N],
+    word: fn(T) -> &'static str,
+) -> Result<T, String> {
+    let found = all
+        .into_iter()
+        .find(|value| word(*value).eq_ignore_ascii_case(&written.replace(['-', '_'], " ")));
+    found.ok_or_else(|| {
+        format!(
+            "choose {}",
+            text::list(all.map(|value| word(value).replace(' ', "-")), "or")
+        )
+    })
 }
 
 impl Filters {
     fn query(self) -> Result<AuditQuery, Problem> {
-        let Self { since, until, actor, gpu, kind, outcome, text, node, before } = self;
+        let Self {
+            since,
+            until,
+            actor,
+            gpu,
+            kind,
+            outcome,
+            text,
+            node,
+            before,
+        } = self;
         let time = |written: Option<String>| written.as_deref().map(when::past).transpose();
         let (from_ms, to_ms) = (time(since)?, time(until)?);
         if let Some((from, to)) = from_ms.zip(to_ms).filter(|(from, to)| from >= to) {
-            let message = format!("There is no time from {} until {}.", clock::local(from), clock::local(to));
+            let message = format!(
+                "There is no time from {} until {}.",
+                clock::local(from),
+                clock::local(to)
+            );
             return Err(Problem::bad_request(
                 message,
                 "A day alone means its beginning, so give --until the day after.",
             ));
         }
-        Ok(AuditQuery { from_ms, to_ms, actor, gpu, kind, outcome, text, node, before, after: None, limit: None })
+        Ok(AuditQuery {
+            from_ms,
+            to_ms,
+            actor,
+            gpu,
+            kind,
+            outcome,
+            text,
+            node,
+            before,
+            after: None,
+            limit: None,
+        })
     }
 }
 
@@ -102,13 +139,21 @@ impl Reading {
     pub fn run(self, console: &dyn Console, as_json: bool) -> Result<(), Problem> {
         match self {
             Self::List { filters, limit } => {
-                let page = console.audit(&AuditQuery { limit: Some(limit), ..filters.query()? })?;
+                let page = console.audit(&AuditQuery {
+                    limit: Some(limit),
+                    ..filters.query()?
+                })?;
                 if as_json {
                     json(&page);
                     return Ok(());
                 }
-                table(["ID", "TIME", "ACTOR", "OUTCOME", "WHAT"], page.entries.iter().map(row), "No entry matches.");
-                page.next.inspect(|id| remark(format_args!("There are older ones: add --before {id}.")));
+                table(
+                    ["ID", "TIME", "ACTOR", "OUTCOME", "WHAT"],
+                    page.entries.iter().map(row),
+                    "No entry matches.",
+                );
+                page.next
+                    .inspect(|id| remark(format_args!("There are older ones: add --before {id}.")));
             }
             Self::Show { id } => {
                 let page = console.audit(&AuditQuery {
@@ -123,17 +168,27 @@ impl Reading {
                         "`migdeck audit list` gives the ids.",
                     )
                 };
-                let entry = page.entries.iter().find(|entry| entry.id == id).ok_or_else(missing)?;
+                let entry = page
+                    .entries
+                    .iter()
+                    .find(|entry| entry.id == id)
+                    .ok_or_else(missing)?;
                 if as_json { json(entry) } else { show(entry) }
             }
-            Self::Export { filters, format } => export(console, Export::new(filters.query()?, format))?,
+            Self::Export { filters, format } => {
+                export(console, Export::new(filters.query()?, format))?
+            }
         }
         Ok(())
     }
 }
 
 fn row(entry: &Entry) -> [String; 5] {
-    let reason = entry.reason.as_ref().map(|reason| format!(": \"{reason}\"")).unwrap_or_default();
+    let reason = entry
+        .reason
+        .as_ref()
+        .map(|reason| format!(": \"{reason}\""))
+        .unwrap_or_default();
     let outcome = entry.outcome.map_or("-", Outcome::word);
     [
         entry.id.to_string(),
@@ -146,7 +201,11 @@ fn row(entry: &Entry) -> [String; 5] {
 
 fn show(entry: &Entry) {
     let actor = &entry.actor;
-    say(format_args!("{BOLD}Entry {}: {}{BOLD:#}", entry.id, plain(&entry.summary)));
+    say(format_args!(
+        "{BOLD}Entry {}: {}{BOLD:#}",
+        entry.id,
+        plain(&entry.summary)
+    ));
     let holds = entry
         .change
         .iter()
@@ -160,8 +219,17 @@ fn show(entry: &Entry) {
         ("Channel", Some(actor.channel.word().into())),
         ("Address", actor.address.clone()),
         ("Reason", entry.reason.clone()),
-        ("Outcome", entry.outcome.map(|outcome| outcome.word().into())),
-        ("Problem", entry.problem.as_ref().map(|problem| problem.message.clone())),
+        (
+            "Outcome",
+            entry.outcome.map(|outcome| outcome.word().into()),
+        ),
+        (
+            "Problem",
+            entry
+                .problem
+                .as_ref()
+                .map(|problem| problem.message.clone()),
+        ),
         ("Hash", Some(entry.hash.clone())),
     ];
     let afterwards = entry
@@ -173,7 +241,10 @@ fn show(entry: &Entry) {
         value.inspect(|value| say(format_args!("  {DIM}{name:8}{DIM:#} {}", plain(value))));
     }
     entry.change.iter().for_each(|made| {
-        say(format_args!("\n{}", change::draw(&made.plan, made.result.as_ref(), &made.steps).trim_end()))
+        say(format_args!(
+            "\n{}",
+            change::draw(&made.plan, made.result.as_ref(), &made.steps).trim_end()
+        ))
     });
 }
 

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use clap::Args;
 use migdeck_shared::api::{
-    ApplyRequest, CapacityChange, GpuRequest, Operation, Outcome, Plan, PlanId, PlanRequest, StepReport, StepStatus,
+    ApplyRequest, CapacityChange, GpuRequest, Operation, Outcome, Plan, PlanId, PlanRequest,
+    StepReport, StepStatus,
 };
 use migdeck_shared::{Code, GpuPlan, Mode, Problem, Shape, planner, text};
 
@@ -63,14 +64,22 @@ pub fn queue(
 ) -> Result<(), Problem> {
     if options.dry_run {
         let node = super::this_node(console)?;
-        let wished = node
-            .gpus
-            .iter()
-            .filter_map(|gpu| Some((gpu, gpus.iter().find(|wish| wish.gpu.selects(gpu.id.index, &gpu.id.uuid))?)));
-        let plans = wished
-            .map(|(gpu, wish)| planner::plan(&gpu.unheld(), &wish.target()).map_err(|problem| problem.about(&gpu.id)));
+        let wished = node.gpus.iter().filter_map(|gpu| {
+            Some((
+                gpu,
+                gpus.iter()
+                    .find(|wish| wish.gpu.selects(gpu.id.index, &gpu.id.uuid))?,
+            ))
+        });
+        let plans = wished.map(|(gpu, wish)| {
+            planner::plan(&gpu.unheld(), &wish.target()).map_err(|problem| problem.about(&gpu.id))
+        });
         show_dry_run(
-            &Plan { id: PlanId(String::new()), expires_at_ms: 0, gpus: plans.collect::<Result<_, _>>()? },
+            &Plan {
+                id: PlanId(String::new()),
+                expires_at_ms: 0,
+                gpus: plans.collect::<Result<_, _>>()?,
+            },
             as_json,
         );
         return Ok(());
@@ -92,9 +101,22 @@ pub fn queue(
     leases::change(console, &change, as_json)
 }
 
-pub fn plan(console: &dyn Console, gpus: Vec<GpuRequest>, options: &ChangeOptions) -> Result<Plan, Problem> {
-    let plan = console.plan(&PlanRequest { gpus, dry_run: options.dry_run, reason: options.reason.clone() })?;
-    plan.gpus.iter().flat_map(|gpu| &gpu.warnings).collect::<BTreeSet<_>>().into_iter().for_each(warn);
+pub fn plan(
+    console: &dyn Console,
+    gpus: Vec<GpuRequest>,
+    options: &ChangeOptions,
+) -> Result<Plan, Problem> {
+    let plan = console.plan(&PlanRequest {
+        gpus,
+        dry_run: options.dry_run,
+        reason: options.reason.clone(),
+    })?;
+    plan.gpus
+        .iter()
+        .flat_map(|gpu| &gpu.warnings)
+        .collect::<BTreeSet<_>>()
+        .into_iter()
+        .for_each(warn);
     Ok(plan)
 }
 
@@ -103,20 +125,37 @@ pub fn show_dry_run(plan: &Plan, as_json: bool) {
         json(plan);
     } else {
         plan.gpus.iter().for_each(|gpu| say(preview(gpu)));
-        say(format_args!("{}. This was a dry run: nothing was changed.", GpuPlan::summarise(&plan.gpus)));
+        say(format_args!(
+            "{}. This was a dry run: nothing was changed.",
+            GpuPlan::summarise(&plan.gpus)
+        ));
     }
 }
 
 /// Follows the operation to its end.
-pub fn apply(console: &dyn Console, plan: &Plan, options: &ChangeOptions, as_json: bool) -> Result<Operation, Problem> {
-    let mut operation = console.apply(&plan.id, &ApplyRequest { reason: options.reason.clone() })?;
+pub fn apply(
+    console: &dyn Console,
+    plan: &Plan,
+    options: &ChangeOptions,
+    as_json: bool,
+) -> Result<Operation, Problem> {
+    let mut operation = console.apply(
+        &plan.id,
+        &ApplyRequest {
+            reason: options.reason.clone(),
+        },
+    )?;
     let mut shown = Vec::new();
     loop {
         if !as_json {
             show_progress(&operation, &mut shown);
         }
         if operation.outcome.is_some() {
-            operation.gpus.iter().flat_map(|gpu| &gpu.afterwards).for_each(warn);
+            operation
+                .gpus
+                .iter()
+                .flat_map(|gpu| &gpu.afterwards)
+                .for_each(warn);
             return Ok(operation);
         }
         std::thread::sleep(POLL);
@@ -125,32 +164,60 @@ pub fn apply(console: &dyn Console, plan: &Plan, options: &ChangeOptions, as_jso
 }
 
 pub fn failure(operation: &Operation) -> Option<Problem> {
-    let problem = operation.problem().filter(|_| operation.outcome != Some(Outcome::Applied))?;
-    Some(Problem { message: format!("{} {}", problem.message, aftermath(operation)), ..problem.clone() })
+    let problem = operation
+        .problem()
+        .filter(|_| operation.outcome != Some(Outcome::Applied))?;
+    Some(Problem {
+        message: format!("{} {}", problem.message, aftermath(operation)),
+        ..problem.clone()
+    })
 }
 
-pub fn report(operation: &Operation, failure: Option<Problem>, as_json: bool, success: &str) -> Done {
+pub fn report(
+    operation: &Operation,
+    failure: Option<Problem>,
+    as_json: bool,
+    success: &str,
+) -> Done {
     if as_json {
         json(operation);
     } else if failure.is_none() {
         say(success);
     }
-    failure.map_or(Ok(()), |problem| Err(Failed { problem, json_is_written: as_json }))
+    failure.map_or(Ok(()), |problem| {
+        Err(Failed {
+            problem,
+            json_is_written: as_json,
+        })
+    })
 }
 
 fn aftermath(operation: &Operation) -> String {
-    let each = operation.gpus.iter().map(|gpu| format!("{}: {}", gpu.plan.gpu, gpu.outcome.map_or("", Outcome::word)));
+    let each = operation.gpus.iter().map(|gpu| {
+        format!(
+            "{}: {}",
+            gpu.plan.gpu,
+            gpu.outcome.map_or("", Outcome::word)
+        )
+    });
     match operation.outcome {
         Some(Outcome::Refused) => "Nothing was changed.".into(),
         Some(Outcome::RolledBack) => "The change was undone.".into(),
-        _ => format!("The change is partial ({}).", each.collect::<Vec<_>>().join(", ")),
+        _ => format!(
+            "The change is partial ({}).",
+            each.collect::<Vec<_>>().join(", ")
+        ),
     }
 }
 
 /// Prints each step whenever it reaches a result. `shown` has the last status printed for each.
 fn show_progress(operation: &Operation, shown: &mut Vec<StepStatus>) {
     let steps = operation.gpus.iter().flat_map(|gpu| {
-        gpu.plan.steps.iter().zip(&gpu.steps).map(move |(step, report)| (&gpu.plan, step, report.status))
+        gpu.plan
+            .steps
+            .iter()
+            .zip(&gpu.steps)
+            .map(move |(step, report)| (&gpu.plan, step, report.status))
     });
     shown.resize(steps.clone().count(), StepStatus::Waiting);
     for ((plan, step, status), shown) in steps.zip(shown) {
@@ -173,7 +240,11 @@ fn show_progress(operation: &Operation, shown: &mut Vec<StepStatus>) {
 
 fn preview(plan: &GpuPlan) -> String {
     match plan.steps.is_empty() {
-        true => format!("{BOLD}{}{BOLD:#}  {} · nothing to change\n", plan.gpu, plan.gpu.model()),
+        true => format!(
+            "{BOLD}{}{BOLD:#}  {} · nothing to change\n",
+            plan.gpu,
+            plan.gpu.model()
+        ),
         false => draw(plan, Some(&plan.after), &[]),
     }
 }
@@ -182,12 +253,20 @@ fn preview(plan: &GpuPlan) -> String {
 pub fn draw(plan: &GpuPlan, after: Option<&Shape>, reports: &[StepReport]) -> String {
     let mut out = format!("{BOLD}{}{BOLD:#}  {}", plan.gpu, plan.gpu.model());
     let mut draw = |title: &str, shape: &Shape, other: &Shape, change: (&str, anstyle::Style)| {
-        out += &format!("\n  {DIM}{title}{DIM:#}{}\n", shape.mig.map(|mig| format!(" · {mig}")).unwrap_or_default());
-        if let Some(board) = plan.board.as_ref().filter(|_| shape.mig.is_some_and(|mig| mig.current == Mode::On)) {
-            let label = |instance: &migdeck_shared::Instance| match other.layout.get(&instance.place) {
-                Some(_) => grid::label_of(plan.state_of(&instance.place)),
-                None => (change.0.to_owned(), change.1),
-            };
+        out += &format!(
+            "\n  {DIM}{title}{DIM:#}{}\n",
+            shape.mig.map(|mig| format!(" · {mig}")).unwrap_or_default()
+        );
+        if let Some(board) = plan
+            .board
+            .as_ref()
+            .filter(|_| shape.mig.is_some_and(|mig| mig.current == Mode::On))
+        {
+            let label =
+                |instance: &migdeck_shared::Instance| match other.layout.get(&instance.place) {
+                    Some(_) => grid::label_of(plan.state_of(&instance.place)),
+                    None => (change.0.to_owned(), change.1),
+                };
             out += &grid::draw(board, &shape.layout, label);
         }
         out.truncate(out.trim_end().len());
@@ -200,12 +279,25 @@ pub fn draw(plan: &GpuPlan, after: Option<&Shape>, reports: &[StepReport]) -> St
         }
     }
     for (n, step) in plan.steps.iter().enumerate() {
-        let result = reports.get(n).map(|report| format!(": {}", report.status.word()));
-        out += &format!("\n  {}. {}{}", n + 1, plan.describe(step), result.unwrap_or_default());
+        let result = reports
+            .get(n)
+            .map(|report| format!(": {}", report.status.word()));
+        out += &format!(
+            "\n  {}. {}{}",
+            n + 1,
+            plan.describe(step),
+            result.unwrap_or_default()
+        );
     }
     let untouched: Vec<String> = plan
         .untouched()
-        .map(|place| format!("{} ({})", text::place(plan.board.as_ref(), place), plan.state_of(place).word()))
+        .map(|place| {
+            format!(
+                "{} ({})",
+                text::place(plan.board.as_ref(), place),
+                plan.state_of(place).word()
+            )
+        })
         .collect();
     if !untouched.is_empty() && !plan.steps.is_empty() {
         out += &format!("\n  Untouched: {}", untouched.join(", "));

@@ -32,7 +32,12 @@ pub struct AgentOptions {
     )]
     pub plugin_pods: String,
     /// How long each stage around a change may take
-    #[arg(long, env = "MIGDECK_STAGE_TIMEOUT", value_name = "SECONDS", default_value = "120")]
+    #[arg(
+        long,
+        env = "MIGDECK_STAGE_TIMEOUT",
+        value_name = "SECONDS",
+        default_value = "120"
+    )]
     pub stage_timeout: std::num::NonZeroU32,
     /// Print the definition of MigNode, and do nothing else
     #[arg(long)]

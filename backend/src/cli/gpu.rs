@@ -88,7 +88,11 @@ impl GpuCommand {
     pub fn works_read_only(&self) -> bool {
         matches!(
             self.verb,
-            Verb::OnDemand { .. } | Verb::Share { .. } | Verb::Cordon { .. } | Verb::Uncordon | Verb::Adopt
+            Verb::OnDemand { .. }
+                | Verb::Share { .. }
+                | Verb::Cordon { .. }
+                | Verb::Uncordon
+                | Verb::Adopt
         )
     }
 
@@ -101,7 +105,13 @@ impl GpuCommand {
         let found = super::find_gpu(&node, &self.gpu)?;
         let (id, gpu) = (&found.id, GpuSelector::Uuid(found.id.uuid.clone()));
         let apply = |target: Target, options, success: String| {
-            change::run(console, vec![GpuRequest::new(id, target)], options, as_json, &success)
+            change::run(
+                console,
+                vec![GpuRequest::new(id, target)],
+                options,
+                as_json,
+                &success,
+            )
         };
         let (action, success) = match &self.verb {
             Verb::Mode { mode, change } => {
@@ -110,7 +120,14 @@ impl GpuCommand {
                     Asked::Off => Mode::Off,
                     Asked::Cancel => found.mode().ok_or_else(|| planner::no_mig(found))?,
                 };
-                return apply(Target { mode: Some(mode), goal: None }, change, format!("MIG is now {mode} for {id}."));
+                return apply(
+                    Target {
+                        mode: Some(mode),
+                        goal: None,
+                    },
+                    change,
+                    format!("MIG is now {mode} for {id}."),
+                );
             }
             Verb::Return(change) => {
                 let nothing = || {
@@ -120,12 +137,19 @@ impl GpuCommand {
                     )
                 };
                 let wanted = found.wanted.as_ref().ok_or_else(nothing)?;
-                return apply(wanted.target(), change, format!("{id} is back to: {wanted}."));
+                return apply(
+                    wanted.target(),
+                    change,
+                    format!("{id} is back to: {wanted}."),
+                );
             }
             Verb::OnDemand { switch } => {
                 return Ok(leases::change(
                     console,
-                    &CapacityChange::SetOnDemand { gpu, on: *switch == Switch::On },
+                    &CapacityChange::SetOnDemand {
+                        gpu,
+                        on: *switch == Switch::On,
+                    },
                     as_json,
                 )?);
             }
@@ -138,29 +162,61 @@ impl GpuCommand {
                 let start = slice.map(|slice| start_on(found, slice)).transpose()?;
                 return Ok(leases::change(
                     console,
-                    &CapacityChange::Share { gpu, start, way, seats: *seats },
+                    &CapacityChange::Share {
+                        gpu,
+                        start,
+                        way,
+                        seats: *seats,
+                    },
                     as_json,
                 )?);
             }
-            Verb::Pin { slice, note } => {
-                (Action::Pin { gpu, start: start_on(found, *slice)?, note: note.clone() }, "Pinned.")
-            }
-            Verb::Unpin { slice } => (Action::Unpin { gpu, start: start_on(found, *slice)? }, "Unpinned."),
-            Verb::Cordon { reason } => {
-                (Action::Cordon { gpu, reason: reason.clone() }, "Cordoned. What runs on it stays.")
-            }
+            Verb::Pin { slice, note } => (
+                Action::Pin {
+                    gpu,
+                    start: start_on(found, *slice)?,
+                    note: note.clone(),
+                },
+                "Pinned.",
+            ),
+            Verb::Unpin { slice } => (
+                Action::Unpin {
+                    gpu,
+                    start: start_on(found, *slice)?,
+                },
+                "Unpinned.",
+            ),
+            Verb::Cordon { reason } => (
+                Action::Cordon {
+                    gpu,
+                    reason: reason.clone(),
+                },
+                "Cordoned. What runs on it stays.",
+            ),
             Verb::Uncordon => (Action::Uncordon { gpu }, "Uncordoned."),
-            Verb::Adopt => (Action::Adopt { gpu, revision: Some(found.revision.clone()) }, "Adopted."),
-            Verb::Restore { switch: Switch::On } => {
-                (Action::SetRestore { gpu, on: true }, "It will be restored after a reboot.")
-            }
-            Verb::Restore { switch: Switch::Off } => {
-                (Action::SetRestore { gpu, on: false }, "It will not be restored after a reboot.")
-            }
+            Verb::Adopt => (
+                Action::Adopt {
+                    gpu,
+                    revision: Some(found.revision.clone()),
+                },
+                "Adopted.",
+            ),
+            Verb::Restore { switch: Switch::On } => (
+                Action::SetRestore { gpu, on: true },
+                "It will be restored after a reboot.",
+            ),
+            Verb::Restore {
+                switch: Switch::Off,
+            } => (
+                Action::SetRestore { gpu, on: false },
+                "It will not be restored after a reboot.",
+            ),
         };
         act(console, &action, success, as_json)?;
         if let (Verb::Uncordon, Some(notice)) = (&self.verb, found.needed_recovery()) {
-            warn(format_args!("{id} takes new leases again, although it is not well. {notice}"));
+            warn(format_args!(
+                "{id} takes new leases again, although it is not well. {notice}"
+            ));
         }
         Ok(())
     }
@@ -178,13 +234,24 @@ pub fn pause(console: &dyn Console, paused: bool, as_json: bool) -> Result<(), P
     }
 }
 
-fn act(console: &dyn Console, action: &Action, success: &str, as_json: bool) -> Result<(), Problem> {
-    console.act(action).map(|()| if as_json { json(action) } else { say(success) })
+fn act(
+    console: &dyn Console,
+    action: &Action,
+    success: &str,
+    as_json: bool,
+) -> Result<(), Problem> {
+    console
+        .act(action)
+        .map(|()| if as_json { json(action) } else { say(success) })
 }
 
 /// The start of the instance that covers a slice.
 fn start_on(gpu: &Gpu, slice: u8) -> Result<u8, Problem> {
-    let memory = gpu.board.as_ref().map(|board| Slices::of(board, &gpu.layout()).memory).unwrap_or_default();
+    let memory = gpu
+        .board
+        .as_ref()
+        .map(|board| Slices::of(board, &gpu.layout()).memory)
+        .unwrap_or_default();
     match memory.get(usize::from(slice)) {
         Some(Slice::Taken(place)) => Ok(place.start),
         _ => Err(Problem::new(

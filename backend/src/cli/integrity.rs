@@ -15,12 +15,23 @@ use crate::store::{Break, Link, Store};
 pub fn verify(store: &Store, against: Option<&Path>, as_json: bool) -> Done {
     store.must_exist()?;
     store.check()?;
-    let (compared, departure) = against.map(|log| compare(store, log)).transpose()?.unwrap_or_default();
+    let (compared, departure) = against
+        .map(|log| compare(store, log))
+        .transpose()?
+        .unwrap_or_default();
     let chain = store.verify()?;
-    let first = chain.as_ref().err().copied().into_iter().chain(departure).min_by_key(|broken| broken.entry());
+    let first = chain
+        .as_ref()
+        .err()
+        .copied()
+        .into_iter()
+        .chain(departure)
+        .min_by_key(|broken| broken.entry());
     let last = chain.ok().flatten();
     if as_json {
-        json(&json!({ "sound": first.is_none(), "broken": first, "last": last, "compared": compared }));
+        json(
+            &json!({ "sound": first.is_none(), "broken": first, "last": last, "compared": compared }),
+        );
     }
     let message = match first {
         None if as_json => return Ok(()),
@@ -30,8 +41,14 @@ pub fn verify(store: &Store, against: Option<&Path>, as_json: bool) -> Done {
             });
             say(found);
             say(match against {
-                Some(_) => format!("It agrees with {} in the log.", text::count(compared, "line")),
-                None => "To rule out a chain that was forged anew, add --against with the process log.".into(),
+                Some(_) => format!(
+                    "It agrees with {} in the log.",
+                    text::count(compared, "line")
+                ),
+                None => {
+                    "To rule out a chain that was forged anew, add --against with the process log."
+                        .into()
+                }
             });
             return Ok(());
         }
@@ -39,7 +56,10 @@ pub fn verify(store: &Store, against: Option<&Path>, as_json: bool) -> Done {
         Some(Break::Missing(id)) => format!("Entry {id} is missing."),
     };
     let remedy = "Keep a copy of the store, and compare it with a backup and with the process log, which has each entry's summary and hash.";
-    Err(Failed { problem: Problem::new(Code::Store, message, remedy), json_is_written: as_json })
+    Err(Failed {
+        problem: Problem::new(Code::Store, message, remedy),
+        json_is_written: as_json,
+    })
 }
 
 /// How many lines of the log had a link, and the first entry in which the store departs from them.
@@ -50,18 +70,31 @@ fn compare(store: &Store, log: &Path) -> Result<(usize, Option<Break>), Problem>
             "Check the path and its permissions.",
         )
     };
-    let source: Box<dyn Read> =
-        if log == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(log).map_err(unreadable)?) };
+    let source: Box<dyn Read> = if log == Path::new("-") {
+        Box::new(io::stdin())
+    } else {
+        Box::new(File::open(log).map_err(unreadable)?)
+    };
     let (mut count, mut first) = (0, None::<Break>);
     for line in BufReader::new(source).split(b'\n') {
-        if let Some(link) = Link::in_log_line(&String::from_utf8_lossy(&line.map_err(unreadable)?)) {
+        if let Some(link) = Link::in_log_line(&String::from_utf8_lossy(&line.map_err(unreadable)?))
+        {
             count += 1;
-            first = first.into_iter().chain(store.compare(&link)?).min_by_key(|broken| broken.entry());
+            first = first
+                .into_iter()
+                .chain(store.compare(&link)?)
+                .min_by_key(|broken| broken.entry());
         }
     }
     let remedy = "Give migdeck's log as plain text, as in `journalctl -t migdeck | migdeck audit verify --against -`.";
     if count == 0 {
-        Err(Problem::bad_request(format!("{} has no line with an audit entry's hash.", input::name(log)), remedy))
+        Err(Problem::bad_request(
+            format!(
+                "{} has no line with an audit entry's hash.",
+                input::name(log)
+            ),
+            remedy,
+        ))
     } else {
         Ok((count, first))
     }

@@ -16,10 +16,17 @@ static PUT_OFF: Mutex<()> = Mutex::new(());
 
 /// At the first signal, runs `finish` and ends the process.
 pub fn listen(finish: impl FnOnce() + Send + 'static) -> Result<(), Problem> {
-    let mut signals =
-        Signals::new([SIGINT, SIGTERM, SIGHUP, SIGQUIT].into_iter().filter(is_heeded)).map_err(Problem::internal)?;
+    let mut signals = Signals::new(
+        [SIGINT, SIGTERM, SIGHUP, SIGQUIT]
+            .into_iter()
+            .filter(is_heeded),
+    )
+    .map_err(Problem::internal)?;
     std::thread::spawn(move || {
-        let signal = signals.forever().find(|_| !IS_HANDED_OVER.load(Ordering::SeqCst)).unwrap_or(SIGTERM);
+        let signal = signals
+            .forever()
+            .find(|_| !IS_HANDED_OVER.load(Ordering::SeqCst))
+            .unwrap_or(SIGTERM);
         HAS_COME.store(true, Ordering::SeqCst);
         if PUT_OFF.is_locked() {
             remark("What has begun ends first, and is tidied up.");
@@ -51,7 +58,11 @@ pub fn put_off() -> MutexGuard<'static, ()> {
 /// Fails if a signal is waiting, so that nothing new begins.
 pub fn check() -> Result<(), Problem> {
     match HAS_COME.load(Ordering::SeqCst) {
-        true => Err(Problem::new(Code::Interrupted, "The command was interrupted.", "Run it again.")),
+        true => Err(Problem::new(
+            Code::Interrupted,
+            "The command was interrupted.",
+            "Run it again.",
+        )),
         false => Ok(()),
     }
 }

@@ -43,14 +43,28 @@ impl Leases {
     }
 
     /// Gives the exit code of a command that it ran.
-    pub fn run(&self, console: &dyn Console, is_read_only: bool, as_json: bool) -> Result<Option<i32>, Problem> {
+    pub fn run(
+        &self,
+        console: &dyn Console,
+        is_read_only: bool,
+        as_json: bool,
+    ) -> Result<Option<i32>, Problem> {
         match self {
             Self::Run(running) => return running.run(console, is_read_only).map(Some),
             Self::Request(requesting) => requesting.run(console, is_read_only, as_json)?,
-            Self::Release { id } => change(console, &CapacityChange::Release { id: id.clone() }, as_json)?,
-            Self::Renew { id, until } => {
-                change(console, &CapacityChange::Renew { id: id.clone(), term: when::term(until)? }, as_json)?
-            }
+            Self::Release { id } => change(
+                console,
+                &CapacityChange::Release { id: id.clone() },
+                as_json,
+            )?,
+            Self::Renew { id, until } => change(
+                console,
+                &CapacityChange::Renew {
+                    id: id.clone(),
+                    term: when::term(until)?,
+                },
+                as_json,
+            )?,
             Self::List if as_json => json(&console.ledger()?),
             Self::List => list(console)?,
             Self::Quota(quotas) => quotas.run(console, as_json)?,
@@ -59,29 +73,50 @@ impl Leases {
     }
 }
 
-pub fn change(console: &dyn Console, change: &CapacityChange, as_json: bool) -> Result<(), Problem> {
-    console
-        .change_capacity(change)
-        .map(|done| if as_json { json(&done) } else { say(format_args!("{}.", text::plain(&done.summary))) })
+pub fn change(
+    console: &dyn Console,
+    change: &CapacityChange,
+    as_json: bool,
+) -> Result<(), Problem> {
+    console.change_capacity(change).map(|done| {
+        if as_json {
+            json(&done)
+        } else {
+            say(format_args!("{}.", text::plain(&done.summary)))
+        }
+    })
 }
 
 fn list(console: &dyn Console) -> Result<(), Problem> {
     let ledger = console.ledger()?;
     let lease = |lease: &Lease| {
-        let end = lease
-            .tether
-            .as_ref()
-            .map_or_else(|| clock::local(lease.expires_at_ms), |tether| format!("PID {} ends", tether.pid));
-        [lease.id.clone(), lease.owner.name.clone(), lease.grant.to_string(), end, lease.uuid.clone()]
+        let end = lease.tether.as_ref().map_or_else(
+            || clock::local(lease.expires_at_ms),
+            |tether| format!("PID {} ends", tether.pid),
+        );
+        [
+            lease.id.clone(),
+            lease.owner.name.clone(),
+            lease.grant.to_string(),
+            end,
+            lease.uuid.clone(),
+        ]
     };
-    table(["LEASE", "OWNER", "HAS", "UNTIL", "UUID"], ledger.leases.iter().map(lease), "There are no leases.");
+    table(
+        ["LEASE", "OWNER", "HAS", "UNTIL", "UUID"],
+        ledger.leases.iter().map(lease),
+        "There are no leases.",
+    );
     if !ledger.waiting.is_empty() {
         say("");
         let rows = ledger.waiting.iter().map(|it| {
             [
                 it.id.clone(),
                 it.actor.label(),
-                format!("{it} for {:.40}", text::list(it.owners.iter().map(|owner| &owner.name), "and")),
+                format!(
+                    "{it} for {:.40}",
+                    text::list(it.owners.iter().map(|owner| &owner.name), "and")
+                ),
                 clock::local(it.asked_at_ms),
                 it.waits_for.clone(),
             ]
@@ -91,15 +126,26 @@ fn list(console: &dyn Console) -> Result<(), Problem> {
     if !ledger.queued.is_empty() {
         say("");
         let rows = ledger.queued.iter().map(|it| {
-            [it.id.clone(), it.actor.label(), it.summary.clone(), clock::local(it.gives_up_at_ms), it.waits_for.clone()]
+            [
+                it.id.clone(),
+                it.actor.label(),
+                it.summary.clone(),
+                clock::local(it.gives_up_at_ms),
+                it.waits_for.clone(),
+            ]
         });
-        table(["CHANGE", "BY", "WHAT", "GIVES UP", "WHY IT WAITS"], rows, "");
+        table(
+            ["CHANGE", "BY", "WHAT", "GIVES UP", "WHY IT WAITS"],
+            rows,
+            "",
+        );
     }
-    for group in ledger
-        .mps_groups
-        .iter()
-        .filter(|group| ledger.leases.iter().all(|lease| !lease.grant.is_on(&group.gpu, group.place.as_ref())))
-    {
+    for group in ledger.mps_groups.iter().filter(|group| {
+        ledger
+            .leases
+            .iter()
+            .all(|lease| !lease.grant.is_on(&group.gpu, group.place.as_ref()))
+    }) {
         warn(format_args!(
             "{}'s MPS group on {} has no lease, and stays until its last client has ended.",
             group.owner, group.uuid
@@ -112,7 +158,11 @@ fn list(console: &dyn Console) -> Result<(), Problem> {
 }
 
 fn warn_of_strangers(gpu: &Gpu) {
-    for at in gpu.all_holds().iter().filter(|at| matches!(&at.hold, Hold::Process(process) if process.is_stranger)) {
+    for at in gpu
+        .all_holds()
+        .iter()
+        .filter(|at| matches!(&at.hold, Hold::Process(process) if process.is_stranger))
+    {
         warn(format_args!(
             "Another user's process is on a lease of {}: {}.",
             gpu.id,

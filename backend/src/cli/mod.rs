@@ -46,7 +46,13 @@ pub struct Cli {
     #[arg(long, global = true)]
     pub json: bool,
     /// Show what hooks print
-    #[arg(short, long, global = true, env = "MIG_PARTED_DEBUG", value_name = "BOOL")]
+    #[arg(
+        short,
+        long,
+        global = true,
+        env = "MIG_PARTED_DEBUG",
+        value_name = "BOOL"
+    )]
     pub debug: Option<bool>,
 }
 
@@ -135,24 +141,42 @@ pub struct Failed {
 
 impl From<Problem> for Failed {
     fn from(problem: Problem) -> Self {
-        Self { problem, json_is_written: false }
+        Self {
+            problem,
+            json_is_written: false,
+        }
     }
 }
 
 /// The GPU that the user named by its index or UUID.
 fn find_gpu<'a>(node: &'a Node, name: &str) -> Result<&'a Gpu, Problem> {
     let wanted = GpuSelector::Uuid(name.to_owned());
-    node.gpus.iter().find(|gpu| wanted.selects(gpu.id.index, &gpu.id.uuid)).ok_or_else(|| {
-        let there = format!("This node has {}.", text::gpus(node.gpus.iter().map(|gpu| gpu.id.index)));
-        Problem::new(Code::NotFound, format!("There is no GPU {wanted}."), there)
-    })
+    node.gpus
+        .iter()
+        .find(|gpu| wanted.selects(gpu.id.index, &gpu.id.uuid))
+        .ok_or_else(|| {
+            let there = format!(
+                "This node has {}.",
+                text::gpus(node.gpus.iter().map(|gpu| gpu.id.index))
+            );
+            Problem::new(Code::NotFound, format!("There is no GPU {wanted}."), there)
+        })
 }
 
 /// The node that the console is on, if it has GPUs.
 fn this_node(console: &dyn Console) -> Result<Node, Problem> {
-    let node = console.state()?.nodes.into_iter().next().unwrap_or_default();
+    let node = console
+        .state()?
+        .nodes
+        .into_iter()
+        .next()
+        .unwrap_or_default();
     if node.gpus.is_empty() {
-        Err(node.problems.first().cloned().unwrap_or_else(crate::holds::no_gpu))
+        Err(node
+            .problems
+            .first()
+            .cloned()
+            .unwrap_or_else(crate::holds::no_gpu))
     } else {
         Ok(node)
     }

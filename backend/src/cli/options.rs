@@ -25,13 +25,15 @@ pub(super) fn switch(arg: Arg) -> Arg {
     if arg.get_value_names().is_none_or(|names| names[0] != "BOOL") {
         return arg;
     }
-    arg.num_args(0..=1).require_equals(true).default_missing_value("true").hide_possible_values(true).value_parser(
-        |written: &str| match written.to_lowercase().as_str() {
+    arg.num_args(0..=1)
+        .require_equals(true)
+        .default_missing_value("true")
+        .hide_possible_values(true)
+        .value_parser(|written: &str| match written.to_lowercase().as_str() {
             "true" | "t" | "yes" | "y" | "on" | "1" => Ok(true),
             "false" | "f" | "no" | "n" | "off" | "0" | "" => Ok(false),
             _ => Err("write true or false"),
-        },
-    )
+        })
 }
 
 #[derive(Args, Clone, Debug, Default, Deserialize)]
@@ -67,7 +69,12 @@ pub struct Options {
     #[arg(long, global = true, env = "MIGDECK_NVML_LIB", value_name = "FILE")]
     pub nvml_lib: Option<PathBuf>,
     /// Believe the driver's process list even outside the host's PID namespace
-    #[arg(long, global = true, env = "MIGDECK_TRUST_PROCESS_LIST", value_name = "BOOL")]
+    #[arg(
+        long,
+        global = true,
+        env = "MIGDECK_TRUST_PROCESS_LIST",
+        value_name = "BOOL"
+    )]
     pub trust_process_list: Option<bool>,
     /// This node's slurm.conf, if it is not in a usual place
     #[arg(long, global = true, env = "MIGDECK_SLURM_CONF", value_name = "FILE")]
@@ -76,7 +83,12 @@ pub struct Options {
     #[arg(long, global = true, env = "MIGDECK_HOOKS", value_name = "FILE")]
     pub hooks: Option<PathBuf>,
     /// How long one hook may take [default: 120]
-    #[arg(long, global = true, env = "MIGDECK_HOOK_TIMEOUT", value_name = "SECONDS")]
+    #[arg(
+        long,
+        global = true,
+        env = "MIGDECK_HOOK_TIMEOUT",
+        value_name = "SECONDS"
+    )]
     pub hook_timeout: Option<NonZeroU32>,
     /// Refresh the container toolkit's CDI specs after a change [default: true]
     #[arg(long, global = true, env = "MIGDECK_CDI_REFRESH", value_name = "BOOL")]
@@ -124,13 +136,17 @@ impl std::str::FromStr for OnDemand {
         let words = written
             .split(|letter: char| "[], \"".contains(letter))
             .filter(|word| !word.is_empty() && !word.eq_ignore_ascii_case("none"));
-        let (all, indices): (Vec<&str>, Vec<&str>) = words.partition(|word| word.eq_ignore_ascii_case("all"));
+        let (all, indices): (Vec<&str>, Vec<&str>) =
+            words.partition(|word| word.eq_ignore_ascii_case("all"));
         let indices = indices
             .iter()
             .map(|index| index.parse())
             .collect::<Result<_, _>>()
             .map_err(|_| "write all, or GPU indices such as 0,2")?;
-        Ok(Self { is_all: !all.is_empty(), indices })
+        Ok(Self {
+            is_all: !all.is_empty(),
+            indices,
+        })
     }
 }
 
@@ -145,59 +161,110 @@ impl TryFrom<toml::Value> for OnDemand {
 impl Options {
     /// The settings, with migdeck.toml filling what flags and variables leave open, and the file's options for a daemon.
     pub fn with_file(self) -> Result<(Settings, DaemonOptions), Problem> {
-        let path = self.config.clone().or_else(|| Some(PathBuf::from(DEFAULT_FILE)).filter(|default| default.exists()));
-        let (common, daemon) = path.as_deref().map(read_file).transpose()?.unwrap_or_default();
-        Ok((Settings { config_file: path, ..self.over(common)? }, daemon))
+        let path = self
+            .config
+            .clone()
+            .or_else(|| Some(PathBuf::from(DEFAULT_FILE)).filter(|default| default.exists()));
+        let (common, daemon) = path
+            .as_deref()
+            .map(read_file)
+            .transpose()?
+            .unwrap_or_default();
+        Ok((
+            Settings {
+                config_file: path,
+                ..self.over(common)?
+            },
+            daemon,
+        ))
     }
 
     pub fn over(self, file: Self) -> Result<Settings, Problem> {
         let manage = self.manage.or(file.manage).unwrap_or_default();
         Ok(Settings {
             config_file: None,
-            data_dir: self.data_dir.or(file.data_dir).unwrap_or_else(|| DEFAULT_DATA_DIR.into()),
+            data_dir: self
+                .data_dir
+                .or(file.data_dir)
+                .unwrap_or_else(|| DEFAULT_DATA_DIR.into()),
             listen: self
                 .listen
                 .or(file.listen)
-                .map_or(Ok((Ipv4Addr::LOCALHOST, DEFAULT_PORT).into()), |text| address(&text))?,
+                .map_or(Ok((Ipv4Addr::LOCALHOST, DEFAULT_PORT).into()), |text| {
+                    address(&text)
+                })?,
             behind_proxy: self.behind_proxy.or(file.behind_proxy).unwrap_or(false),
             read_only: self.read_only.or(file.read_only).unwrap_or(false) || manage.is_none(),
             manage,
             on_demand: self.on_demand.or(file.on_demand).unwrap_or_default(),
-            host_root: self.host_root.or(file.host_root).unwrap_or_else(|| "/".into()),
-            nvml_lib: self.nvml_lib.or(file.nvml_lib).map_or_else(|| DEFAULT_LIBRARY.into(), Into::into),
+            host_root: self
+                .host_root
+                .or(file.host_root)
+                .unwrap_or_else(|| "/".into()),
+            nvml_lib: self
+                .nvml_lib
+                .or(file.nvml_lib)
+                .map_or_else(|| DEFAULT_LIBRARY.into(), Into::into),
             slurm_conf: self.slurm_conf.or(file.slurm_conf),
             hooks: self.hooks.or(file.hooks),
             hook_timeout: self
                 .hook_timeout
                 .or(file.hook_timeout)
-                .map_or(HOOK_TIMEOUT, |seconds| Duration::from_secs(seconds.get().into())),
+                .map_or(HOOK_TIMEOUT, |seconds| {
+                    Duration::from_secs(seconds.get().into())
+                }),
             cdi_refresh: self.cdi_refresh.or(file.cdi_refresh).unwrap_or(true),
-            trust_process_list: self.trust_process_list.or(file.trust_process_list).unwrap_or(false),
+            trust_process_list: self
+                .trust_process_list
+                .or(file.trust_process_list)
+                .unwrap_or(false),
         })
     }
 }
 
 fn read_file(path: &Path) -> Result<(Options, DaemonOptions), Problem> {
-    const FORM: &str = "Its keys are the long options, as in data-dir = \"/var/lib/migdeck\" or read-only = true.";
+    const FORM: &str =
+        "Its keys are the long options, as in data-dir = \"/var/lib/migdeck\" or read-only = true.";
     let text = input::read_text(path)?;
     let wrong = |at: usize, what: &str, hint: &str| {
         let line = text[..at].matches('\n').count() + 1;
         Problem::bad_request(
-            format!("{}, line {line}: {}.", path.display(), text::plain(what.trim_end())),
+            format!(
+                "{}, line {line}: {}.",
+                path.display(),
+                text::plain(what.trim_end())
+            ),
             format!("{hint}{FORM}"),
         )
     };
-    let both = |table: toml::Table| Ok::<_, toml::de::Error>((table.clone().try_into()?, table.try_into()?));
+    let both = |table: toml::Table| {
+        Ok::<_, toml::de::Error>((table.clone().try_into()?, table.try_into()?))
+    };
     let grammar = DaemonOptions::augment_args(Options::augment_args(clap::Command::default()));
-    let known = || grammar.get_arguments().filter_map(Arg::get_long).filter(|name| *name != "config");
+    let known = || {
+        grammar
+            .get_arguments()
+            .filter_map(Arg::get_long)
+            .filter(|name| *name != "config")
+    };
 
     let written: std::collections::BTreeMap<toml::Spanned<String>, toml::Value> =
-        toml::from_str(&text).map_err(|error| wrong(error.span().map_or(0, |span| span.start), error.message(), ""))?;
+        toml::from_str(&text).map_err(|error| {
+            wrong(
+                error.span().map_or(0, |span| span.start),
+                error.message(),
+                "",
+            )
+        })?;
     let mut table = toml::Table::new();
     for (key, value) in written {
         let (at, name) = (key.span().start, key.get_ref().replace('_', "-"));
         if known().all(|known| known != name) {
-            return Err(wrong(at, &format!("{key} is not a known key"), &suggestion(&name, known())));
+            return Err(wrong(
+                at,
+                &format!("{key} is not a known key"),
+                &suggestion(&name, known()),
+            ));
         }
         both([(name.clone(), value.clone())].into_iter().collect())
             .map_err(|error| wrong(at, &format!("{key}: {}", error.message()), ""))?;
@@ -211,9 +278,16 @@ fn read_file(path: &Path) -> Result<(Options, DaemonOptions), Problem> {
 /// A bare port means loopback.
 fn address(text: &str) -> Result<SocketAddr, Problem> {
     let text = text.trim();
-    let bare_port = text.parse::<u16>().map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
-    let found = bare_port.ok().or_else(|| text.to_socket_addrs().ok()?.min_by_key(SocketAddr::is_ipv6));
+    let bare_port = text
+        .parse::<u16>()
+        .map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
+    let found = bare_port
+        .ok()
+        .or_else(|| text.to_socket_addrs().ok()?.min_by_key(SocketAddr::is_ipv6));
     found.ok_or_else(|| {
-        Problem::bad_request(format!("\"{text}\" is not an address to listen on."), "Write it like 127.0.0.1:7887.")
+        Problem::bad_request(
+            format!("\"{text}\" is not an address to listen on."),
+            "Write it like 127.0.0.1:7887.",
+        )
     })
 }

@@ -18,9 +18,10 @@ pub fn say(text: impl Display) {
 pub fn print(bytes: &[u8]) -> Result<(), Problem> {
     let mut out = std::io::stdout().lock();
     match out.write_all(bytes).and_then(|()| out.flush()) {
-        Err(cause) if cause.kind() != std::io::ErrorKind::BrokenPipe => {
-            Err(Problem::bad_request(format!("The output could not be written: {cause}."), "Make room, and try again."))
-        }
+        Err(cause) if cause.kind() != std::io::ErrorKind::BrokenPipe => Err(Problem::bad_request(
+            format!("The output could not be written: {cause}."),
+            "Make room, and try again.",
+        )),
         _ => Ok(()),
     }
 }
@@ -31,7 +32,10 @@ pub fn remark(text: impl Display) {
 }
 
 pub fn warn(text: impl Display) {
-    remark(format_args!("{WARNING}Warning:{WARNING:#} {}", plain(&text.to_string())));
+    remark(format_args!(
+        "{WARNING}Warning:{WARNING:#} {}",
+        plain(&text.to_string())
+    ));
 }
 
 pub fn json(value: &impl Serialize) {
@@ -40,16 +44,30 @@ pub fn json(value: &impl Serialize) {
 
 pub fn error(problem: &Problem) {
     let style = AnsiColor::Red.on_default().bold();
-    remark(format_args!("{style}Error:{style:#} {}\n{}", plain(&problem.message), plain(&problem.remedy)));
+    remark(format_args!(
+        "{style}Error:{style:#} {}\n{}",
+        plain(&problem.message),
+        plain(&problem.remedy)
+    ));
 }
 
 /// Says `if_empty` where there is no row.
-pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>, if_empty: &str) {
+pub fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+    if_empty: &str,
+) {
     let mut table = comfy_table::Table::new();
     table
         .load_style(comfy_table::presets::NOTHING)
         .set_header(header)
         .add_rows(rows.into_iter().map(|row| row.map(|cell| plain(&cell))));
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
-    if table.is_empty() { say(if_empty) } else { say(table.trim_fmt()) }
+    table
+        .column_iter_mut()
+        .for_each(|column| _ = column.set_padding((0, 2)));
+    if table.is_empty() {
+        say(if_empty)
+    } else {
+        say(table.trim_fmt())
+    }
 }

@@ -50,7 +50,11 @@ impl Probing {
         if self.list {
             let probes = console.probes()?;
             let rows = probes.iter().map(|probe| {
-                [probe.id.to_string(), clock::local(probe.at_ms), format!("{} · {}", probe.gpu, probe.gpu.model())]
+                [
+                    probe.id.to_string(),
+                    clock::local(probe.at_ms),
+                    format!("{} · {}", probe.gpu, probe.gpu.model()),
+                ]
             });
             if as_json {
                 json(&probes)
@@ -59,13 +63,17 @@ impl Probing {
             }
             return Ok(());
         }
-        let probe = self.show.map_or_else(|| self.measure(console), |id| console.probe(id))?;
+        let probe = self
+            .show
+            .map_or_else(|| self.measure(console), |id| console.probe(id))?;
         probe.notes.iter().for_each(warn);
         match (as_json, self.csv) {
             (true, _) => json(&probe),
             (_, true) => print(&probe_csv(&probe)?)?,
             _ => table(
-                ["WAY", "ON", "WORK", "JOBS", "EACH", "RANGE", "OF ALONE", "CLOCK"],
+                [
+                    "WAY", "ON", "WORK", "JOBS", "EACH", "RANGE", "OF ALONE", "CLOCK",
+                ],
                 probe.measurements.iter().map(|it| row(&probe, it)),
                 "Nothing was measured.",
             ),
@@ -75,30 +83,57 @@ impl Probing {
 
     fn measure(&self, console: &dyn Console) -> Result<Probe, Problem> {
         let (node, _put_off) = (super::this_node(console)?, interrupt::put_off());
-        let roomiest = || node.gpus.iter().rev().max_by_key(|gpu| idle_memory(gpu)).map(|gpu| gpu.id.uuid.clone());
+        let roomiest = || {
+            node.gpus
+                .iter()
+                .rev()
+                .max_by_key(|gpu| idle_memory(gpu))
+                .map(|gpu| gpu.id.uuid.clone())
+        };
         let gpu = GpuSelector::Uuid(self.gpu.clone().or_else(roomiest).unwrap_or_default());
-        let tether = crate::leases::tether(true).ok_or_else(|| Problem::internal("this process is not in /proc"))?;
-        let id = console.change_capacity(&CapacityChange::Borrow { gpu, tether })?.id.unwrap_or_default();
+        let tether = crate::leases::tether(true)
+            .ok_or_else(|| Problem::internal("this process is not in /proc"))?;
+        let id = console
+            .change_capacity(&CapacityChange::Borrow { gpu, tether })?
+            .id
+            .unwrap_or_default();
         let probe = self.measure_on(console, &id, &node);
-        console.change_capacity(&CapacityChange::Release { id }).map(drop).unwrap_or_else(warn);
+        console
+            .change_capacity(&CapacityChange::Release { id })
+            .map(drop)
+            .unwrap_or_else(warn);
         // What has been measured is printed even if it can't be stored.
         probe.map(|probe| {
             console
                 .add_probe(&probe)
-                .inspect(|stored| remark(format_args!("Stored as probe {}. The Requests page plots it.", stored.id)))
+                .inspect(|stored| {
+                    remark(format_args!(
+                        "Stored as probe {}. The Requests page plots it.",
+                        stored.id
+                    ))
+                })
                 .inspect_err(|problem| warn(problem))
                 .unwrap_or(probe)
         })
     }
 
-    fn measure_on(&self, console: &dyn Console, request: &str, node: &Node) -> Result<Probe, Problem> {
+    fn measure_on(
+        &self,
+        console: &dyn Console,
+        request: &str,
+        node: &Node,
+    ) -> Result<Probe, Problem> {
         let leases = console.answer(request)?.leases;
         let read = || {
             console
                 .state()
                 .ok()?
                 .gpus()
-                .find(|gpu| leases.iter().any(|lease| lease.grant.gpu.uuid == gpu.id.uuid))
+                .find(|gpu| {
+                    leases
+                        .iter()
+                        .any(|lease| lease.grant.gpu.uuid == gpu.id.uuid)
+                })
                 .cloned()
         };
         let gpu = read().ok_or_else(crate::executor::stale)?;
@@ -120,12 +155,28 @@ impl Probing {
             interrupt::check()
         };
         let sized = |kernel, sizes: &[u32]| {
-            sizes.iter().map(|&size| Work { kernel, size }).collect::<std::collections::BTreeSet<_>>()
+            sizes
+                .iter()
+                .map(|&size| Work { kernel, size })
+                .collect::<std::collections::BTreeSet<_>>()
         };
-        let works = sized(Kernel::Gemm, &self.gemm).into_iter().chain(sized(Kernel::Gemv, &self.gemv)).collect();
-        let prober =
-            Prober { works, repeats: self.repeats, cublas: self.cublas.clone(), read: &read, announce: &announce };
-        total.set(setups.iter().map(|setup| prober.cases(setup).len()).sum::<usize>());
+        let works = sized(Kernel::Gemm, &self.gemm)
+            .into_iter()
+            .chain(sized(Kernel::Gemv, &self.gemv))
+            .collect();
+        let prober = Prober {
+            works,
+            repeats: self.repeats,
+            cublas: self.cublas.clone(),
+            read: &read,
+            announce: &announce,
+        };
+        total.set(
+            setups
+                .iter()
+                .map(|setup| prober.cases(setup).len())
+                .sum::<usize>(),
+        );
         let mut probe = Probe {
             id: 0,
             at_ms: now_ms(),
@@ -135,18 +186,31 @@ impl Probing {
             measurements: Vec::new(),
             notes: Vec::new(),
         };
-        if setups.iter().all(|setup| setup.arrangement != Arrangement::Mps) {
+        if setups
+            .iter()
+            .all(|setup| setup.arrangement != Arrangement::Mps)
+        {
             probe
                 .notes
                 .push("MPS is left out: it takes nvidia-cuda-mps-control, and an idle device that isn't split.".into());
         }
-        setups.iter().try_for_each(|setup| prober.measure(setup, &mut probe)).map(|()| probe)
+        setups
+            .iter()
+            .try_for_each(|setup| prober.measure(setup, &mut probe))
+            .map(|()| probe)
     }
 }
 
 fn idle_memory(gpu: &Gpu) -> u64 {
-    let devices = gpu.device(None).map(|_| None).into_iter().chain(gpu.instances.iter().map(|live| Some(&live.place)));
-    devices.filter(|place| gpu.holds_on(*place).all(Hold::is_share)).filter_map(|place| gpu.memory_of(place)).sum()
+    let devices = gpu
+        .device(None)
+        .map(|_| None)
+        .into_iter()
+        .chain(gpu.instances.iter().map(|live| Some(&live.place)));
+    devices
+        .filter(|place| gpu.holds_on(*place).all(Hold::is_share))
+        .filter_map(|place| gpu.memory_of(place))
+        .sum()
 }
 
 fn row(probe: &Probe, it: &Measurement) -> [String; 8] {
@@ -155,11 +219,21 @@ fn row(probe: &Probe, it: &Measurement) -> [String; 8] {
         it.arrangement.word().into(),
         it.device.clone(),
         it.work.to_string(),
-        it.beside.map_or(it.jobs.to_string(), |other| format!("beside {other}")),
+        it.beside
+            .map_or(it.jobs.to_string(), |other| format!("beside {other}")),
         format!("{median:.1} {}", it.work.unit()),
         format!("{least:.1}–{most:.1}"),
-        probe.percent_of_alone(it).map(|percent| format!("{percent:.0}%")).unwrap_or_default(),
-        it.sm_clock_mhz.map(|mhz| format!("{mhz} MHz")).unwrap_or_default()
-            + if it.was_throttled == Some(true) { ", throttled" } else { "" },
+        probe
+            .percent_of_alone(it)
+            .map(|percent| format!("{percent:.0}%"))
+            .unwrap_or_default(),
+        it.sm_clock_mhz
+            .map(|mhz| format!("{mhz} MHz"))
+            .unwrap_or_default()
+            + if it.was_throttled == Some(true) {
+                ", throttled"
+            } else {
+                ""
+            },
     ]
 }

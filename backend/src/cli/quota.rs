@@ -55,11 +55,18 @@ impl Quotas {
 
     pub fn run(&self, console: &dyn Console, as_json: bool) -> Result<(), Problem> {
         if let Some(subject) = self.subject() {
-            let mib = |written: &Option<String>| written.as_deref().map(names::parse_quota).transpose();
+            let mib =
+                |written: &Option<String>| written.as_deref().map(names::parse_quota).transpose();
             let earlier = console.ledger()?.quotas.into_iter().find(|quota| {
-                !self.amount.remove && quota.subject.to_string().eq_ignore_ascii_case(&subject.to_string())
+                !self.amount.remove
+                    && quota
+                        .subject
+                        .to_string()
+                        .eq_ignore_ascii_case(&subject.to_string())
             });
-            let (share_mib, max_mib) = earlier.map(|quota| (quota.share_mib, quota.max_mib)).unwrap_or_default();
+            let (share_mib, max_mib) = earlier
+                .map(|quota| (quota.share_mib, quota.max_mib))
+                .unwrap_or_default();
             let quota = Quota {
                 subject,
                 share_mib: mib(&self.amount.share)?.or(share_mib),
@@ -68,8 +75,13 @@ impl Quotas {
             return leases::change(console, &CapacityChange::SetQuota { quota }, as_json);
         }
         let ledger = console.ledger()?;
-        let gib = |mib: Option<u64>| mib.map_or("-".into(), |mib| format!("{} GiB", text::gib(mib)));
-        let row = |Quota { subject, share_mib, max_mib }: &Quota| {
+        let gib =
+            |mib: Option<u64>| mib.map_or("-".into(), |mib| format!("{} GiB", text::gib(mib)));
+        let row = |Quota {
+                       subject,
+                       share_mib,
+                       max_mib,
+                   }: &Quota| {
             [
                 subject.to_string(),
                 gib(*share_mib),
@@ -80,7 +92,11 @@ impl Quotas {
         if as_json {
             json(&ledger.quotas)
         } else {
-            table(["FOR", "FAIR SHARE", "MAXIMUM", "IN USE"], ledger.quotas.iter().map(row), "There are no quotas.")
+            table(
+                ["FOR", "FAIR SHARE", "MAXIMUM", "IN USE"],
+                ledger.quotas.iter().map(row),
+                "There are no quotas.",
+            )
         }
         Ok(())
     }

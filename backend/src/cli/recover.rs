@@ -36,7 +36,12 @@ pub fn run(engine: &std::sync::Arc<Engine>, as_json: bool) -> Done {
         .find_map(Operation::problem)
         .cloned()
         .or((!engine.store.unfinished()?.is_empty()).then(open));
-    problem.map_or(Ok(()), |problem| Err(Failed { problem, json_is_written: as_json }))
+    problem.map_or(Ok(()), |problem| {
+        Err(Failed {
+            problem,
+            json_is_written: as_json,
+        })
+    })
 }
 
 /// A change that a reboot cut short no longer matters once `all` has restored its GPUs.
@@ -45,14 +50,30 @@ fn fell_short(operation: &Operation, all: &[Operation]) -> bool {
     if is_restore(operation) {
         return operation.outcome != Some(Outcome::Applied);
     }
-    let restores = || all.iter().filter(|other| is_restore(other) && other.outcome == Some(Outcome::Applied));
-    let was_restored = |gpu: &GpuId| restores().flat_map(|restore| &restore.gpus).any(|it| it.plan.gpu == *gpu);
-    operation.outcome == Some(Outcome::Partial) && !operation.gpus.iter().all(|it| was_restored(&it.plan.gpu))
+    let restores = || {
+        all.iter()
+            .filter(|other| is_restore(other) && other.outcome == Some(Outcome::Applied))
+    };
+    let was_restored = |gpu: &GpuId| {
+        restores()
+            .flat_map(|restore| &restore.gpus)
+            .any(|it| it.plan.gpu == *gpu)
+    };
+    operation.outcome == Some(Outcome::Partial)
+        && !operation.gpus.iter().all(|it| was_restored(&it.plan.gpu))
 }
 
 pub fn describe(operation: &Operation) -> String {
-    let what = if operation.actor.channel == Channel::Boot { "Restoring" } else { "Closed an interrupted operation" };
-    format!("{what}: {}: {}.", operation.summary(), operation.outcome.map_or("", Outcome::word))
+    let what = if operation.actor.channel == Channel::Boot {
+        "Restoring"
+    } else {
+        "Closed an interrupted operation"
+    };
+    format!(
+        "{what}: {}: {}.",
+        operation.summary(),
+        operation.outcome.map_or("", Outcome::word)
+    )
 }
 
 pub fn read_only() -> Problem {
@@ -67,12 +88,34 @@ pub fn read_only() -> Problem {
 /// A migdeck that may not change the GPU leaves it open, so this can last.
 pub fn open_operations(store: &Store, running: &[Operation]) -> Vec<Problem> {
     let mut notices = Vec::new();
-    let intents = if store.exists() { store.unfinished().unwrap_or_default() } else { Vec::new() };
-    for intent in intents.iter().filter(|intent| running.iter().all(|known| known.id != intent.operation.id)) {
-        let what = if intent.found.is_trial { "A self-test" } else { "An operation" };
-        for GpuProgress { plan, .. } in intent.operation.gpus.iter().filter(|gpu| gpu.outcome.is_none()) {
-            let message = format!("{what} is running on {}, or was cut short. Before it: {}.", plan.gpu, plan.before);
-            let remedy = format!("If it was cut short, run `migdeck recover --manage {}`.", plan.gpu.index);
+    let intents = if store.exists() {
+        store.unfinished().unwrap_or_default()
+    } else {
+        Vec::new()
+    };
+    for intent in intents
+        .iter()
+        .filter(|intent| running.iter().all(|known| known.id != intent.operation.id))
+    {
+        let what = if intent.found.is_trial {
+            "A self-test"
+        } else {
+            "An operation"
+        };
+        for GpuProgress { plan, .. } in intent
+            .operation
+            .gpus
+            .iter()
+            .filter(|gpu| gpu.outcome.is_none())
+        {
+            let message = format!(
+                "{what} is running on {}, or was cut short. Before it: {}.",
+                plan.gpu, plan.before
+            );
+            let remedy = format!(
+                "If it was cut short, run `migdeck recover --manage {}`.",
+                plan.gpu.index
+            );
             notices.push(Problem::new(Code::Interrupted, message, remedy));
         }
     }
@@ -80,17 +123,34 @@ pub fn open_operations(store: &Store, running: &[Operation]) -> Vec<Problem> {
 }
 
 pub fn is_paused(daemon: &dyn Console) -> Result<bool, Problem> {
-    Ok(daemon.state()?.nodes.iter().flat_map(|node| &node.problems).any(|problem| problem.code == Code::Paused))
+    Ok(daemon
+        .state()?
+        .nodes
+        .iter()
+        .flat_map(|node| &node.problems)
+        .any(|problem| problem.code == Code::Paused))
 }
 
 /// Putting back the mode that a self-test has changed can take a reset, which a daemon's open session would block.
-pub fn require_pause_for_open_selftest(engine: &Engine, daemon: &dyn Console) -> Result<(), Problem> {
-    let selftests = engine.store.unfinished()?.into_iter().filter(|intent| intent.found.is_trial);
+pub fn require_pause_for_open_selftest(
+    engine: &Engine,
+    daemon: &dyn Console,
+) -> Result<(), Problem> {
+    let selftests = engine
+        .store
+        .unfinished()?
+        .into_iter()
+        .filter(|intent| intent.found.is_trial);
     for GpuProgress { plan, .. } in selftests.flat_map(|intent| intent.operation.gpus) {
         if !plan.changes_mode() || is_paused(daemon)? {
             continue;
         }
-        if engine.executor.read(&[&plan.gpu])?.iter().any(|(card, _)| card.identity.resets_for_mode_change()) {
+        if engine
+            .executor
+            .read(&[&plan.gpu])?
+            .iter()
+            .any(|(card, _)| card.identity.resets_for_mode_change())
+        {
             return Err(Problem::new(
                 Code::InUse,
                 format!(

@@ -87,7 +87,11 @@ pub fn granted(console: &dyn Console, request: &LeaseRequest) -> Result<Answer, 
     offer.iter().for_each(remark);
     while let Some(waiting) = &answer.waiting {
         if std::mem::replace(&mut said, waiting.waits_for.clone()) != said {
-            remark(format_args!("Waiting, as request {}. {}", answer.id, plain(&said)));
+            remark(format_args!(
+                "Waiting, as request {}. {}",
+                answer.id,
+                plain(&said)
+            ));
         }
         std::thread::sleep(POLL);
         match console.answer(&answer.id) {
@@ -99,10 +103,20 @@ pub fn granted(console: &dyn Console, request: &LeaseRequest) -> Result<Answer, 
 }
 
 impl Requesting {
-    pub fn run(&self, console: &dyn Console, is_read_only: bool, as_json: bool) -> Result<(), Problem> {
+    pub fn run(
+        &self,
+        console: &dyn Console,
+        is_read_only: bool,
+        as_json: bool,
+    ) -> Result<(), Problem> {
         let request = LeaseRequest {
             count: self.count,
-            users: self.users.as_deref().map(roster::read).transpose()?.unwrap_or_default(),
+            users: self
+                .users
+                .as_deref()
+                .map(roster::read)
+                .transpose()?
+                .unwrap_or_default(),
             term: self.until.as_deref().map(when::term).transpose()?,
             ..self.wish.request(is_read_only, false)
         };
@@ -114,14 +128,19 @@ impl Requesting {
         let is_class = self.count.is_some_and(|count| count > 1) || self.users.is_some();
         match (is_class, self.env) {
             (true, _) => print(&leases_csv(&answer.leases)?)?,
-            (_, true) => first
-                .variables
-                .iter()
-                .for_each(|(name, value)| say(format_args!("export {name}='{}'", value.replace('\'', r"'\''")))),
+            (_, true) => first.variables.iter().for_each(|(name, value)| {
+                say(format_args!(
+                    "export {name}='{}'",
+                    value.replace('\'', r"'\''")
+                ))
+            }),
             _ => say(&first.uuid),
         }
         let (what, id) = if is_class {
-            (migdeck_shared::text::count(answer.leases.len(), "lease"), &answer.id)
+            (
+                migdeck_shared::text::count(answer.leases.len(), "lease"),
+                &answer.id,
+            )
         } else {
             (first.grant.to_string(), &first.id)
         };
@@ -145,10 +164,18 @@ impl Requesting {
         if first.grant.way == Way::Mps && !self.env && !is_class {
             remark(format_args!(
                 "For MPS, also set: {}",
-                Vec::from_iter(first.variables.iter().map(|(name, value)| format!("{name}={value}"))).join(" ")
+                Vec::from_iter(
+                    first
+                        .variables
+                        .iter()
+                        .map(|(name, value)| format!("{name}={value}"))
+                )
+                .join(" ")
             ));
         }
-        remark("Leases are cooperative: nothing keeps another user off the device, but migdeck flags them.");
+        remark(
+            "Leases are cooperative: nothing keeps another user off the device, but migdeck flags them.",
+        );
         Ok(())
     }
 }

@@ -33,29 +33,47 @@ impl Running {
     /// Gives the command's exit code as a shell would. If this process is killed outright, its tether ends the lease.
     pub fn run(&self, console: &dyn Console, is_read_only: bool) -> Result<i32, Problem> {
         let answer = granted(console, &self.wish.request(is_read_only, true))?;
-        let code = answer.leases.first().map_or(Ok(1), |lease| self.run_on(lease));
+        let code = answer
+            .leases
+            .first()
+            .map_or(Ok(1), |lease| self.run_on(lease));
         if let Err(problem) = console.change_capacity(&CapacityChange::Release { id: answer.id }) {
-            warn(format_args!("The lease was not released here, and ends with this process. {}", problem.message));
+            warn(format_args!(
+                "The lease was not released here, and ends with this process. {}",
+                problem.message
+            ));
         }
         code.map_err(Problem::internal)
     }
 
     fn run_on(&self, lease: &Lease) -> std::io::Result<i32> {
-        let passed_on = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2].into_iter().filter(interrupt::is_heeded);
+        let passed_on = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2]
+            .into_iter()
+            .filter(interrupt::is_heeded);
         let mut signals = SignalsInfo::<WithRawSiginfo>::new(passed_on.chain([SIGCHLD]))?;
         interrupt::hand_over();
         let mut starter = Command::new(std::env::current_exe()?);
-        let mut child =
-            starter.arg(STARTER).args(&self.command).envs(&lease.variables).env("MIGDECK_LEASE", &lease.id).spawn()?;
+        let mut child = starter
+            .arg(STARTER)
+            .args(&self.command)
+            .envs(&lease.variables)
+            .env("MIGDECK_LEASE", &lease.id)
+            .spawn()?;
         loop {
             if let Some(status) = child.try_wait()? {
-                return Ok(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1));
+                return Ok(status
+                    .code()
+                    .or(status.signal().map(|signal| 128 + signal))
+                    .unwrap_or(1));
             }
             // What a terminal sends, such as Ctrl-C, reaches the command by itself, and must not come twice.
-            for signal in
-                signals.wait().filter(|info| info.si_signo != SIGCHLD && (info.si_code <= 0 || info.si_signo == SIGHUP))
-            {
-                let _ = kill(Pid::from_raw(child.id() as i32), Signal::try_from(signal.si_signo).ok());
+            for signal in signals.wait().filter(|info| {
+                info.si_signo != SIGCHLD && (info.si_code <= 0 || info.si_signo == SIGHUP)
+            }) {
+                let _ = kill(
+                    Pid::from_raw(child.id() as i32),
+                    Signal::try_from(signal.si_signo).ok(),
+                );
             }
         }
     }
@@ -72,5 +90,9 @@ pub fn start(program: &OsString, arguments: &[OsString]) -> ExitCode {
         format!("{} could not be run: {cause}.", program.display()),
         "Check its name and its permissions.",
     ));
-    ExitCode::from(if cause.kind() == ErrorKind::NotFound { 127 } else { 126 })
+    ExitCode::from(if cause.kind() == ErrorKind::NotFound {
+        127
+    } else {
+        126
+    })
 }

@@ -52,31 +52,46 @@ impl SelftestOptions {
         engine.executor.may_change(&found.id)?;
         engine.executor.none_unfinished(&[&found.id])?;
         let (card, gpu) = engine.executor.read(&[&found.id])?.remove(0);
-        self.check_gpu(engine, &card, &gpu).map_err(|problem| problem.about(&gpu.id))?;
+        self.check_gpu(engine, &card, &gpu)
+            .map_err(|problem| problem.about(&gpu.id))?;
         if let Some(daemon) = daemon {
             self.check_daemon(daemon, &card, &gpu)?;
         }
-        let path = self.report.clone().unwrap_or_else(|| unused_report_name(gpu.id.index));
+        let path = self
+            .report
+            .clone()
+            .unwrap_or_else(|| unused_report_name(gpu.id.index));
         // A report that can't be written is found out before the test, and not after it.
         drop(report_draft(&path)?);
         remark(self.announcement(&card, &gpu));
-        gpu.cordon_notice().iter().for_each(|notice| warn(&notice.message));
+        gpu.cordon_notice()
+            .iter()
+            .for_each(|notice| warn(&notice.message));
         if !self.yes {
             confirm()?;
             // The question may have stood for a long time.
-            daemon.iter().try_for_each(|daemon| self.check_daemon(*daemon, &card, &gpu))?;
+            daemon
+                .iter()
+                .try_for_each(|daemon| self.check_daemon(*daemon, &card, &gpu))?;
         }
 
         let _uninterrupted = interrupt::put_off();
         let progress = Bar::new();
-        let selftest = Selftest { gpu: &gpu, with_mode: self.mode, simulated: node.simulated, progress: &progress };
+        let selftest = Selftest {
+            gpu: &gpu,
+            with_mode: self.mode,
+            simulated: node.simulated,
+            progress: &progress,
+        };
         let (report, operation) = selftest.run(&engine.executor, local::this_user())?;
         progress.0.finish_and_clear();
         conclude(&report, &operation, &path, as_json)
     }
 
     fn check_gpu(&self, engine: &Engine, card: &Card, gpu: &Gpu) -> Result<(), Problem> {
-        let Some(mode) = gpu.mode() else { return Err(planner::no_mig(gpu)) };
+        let Some(mode) = gpu.mode() else {
+            return Err(planner::no_mig(gpu));
+        };
         require_idle(gpu)?;
         if let Some(notice) = gpu.needed_recovery().or(gpu.pending_notice()) {
             return Err(notice);
@@ -94,9 +109,15 @@ impl SelftestOptions {
         }
         if card.identity.resets_for_mode_change() && !gpu.can_reset {
             let remedy = "Turn MIG on with `migdeck gpu N mode on`, reboot, and run the self-test without --mode.";
-            return Err(Problem::new(Code::NeedsReboot, "Each change of its mode takes a reboot.", remedy));
+            return Err(Problem::new(
+                Code::NeedsReboot,
+                "Each change of its mode takes a reboot.",
+                remedy,
+            ));
         }
-        Clients { host, card, gpu }.expected_to_block_mode().map_or(Ok(()), Err)
+        Clients { host, card, gpu }
+            .expected_to_block_mode()
+            .map_or(Ok(()), Err)
     }
 
     /// An agent knows more of the pods than this process does. And any daemon has the driver open.
@@ -104,13 +125,20 @@ impl SelftestOptions {
         if recover::is_paused(daemon)? {
             return Ok(());
         }
-        if let Some(seen) = daemon.state()?.gpus().find(|seen| seen.id.uuid == gpu.id.uuid) {
+        if let Some(seen) = daemon
+            .state()?
+            .gpus()
+            .find(|seen| seen.id.uuid == gpu.id.uuid)
+        {
             require_idle(seen).map_err(|problem| problem.about(&gpu.id))?;
         }
         if self.mode && card.identity.resets_for_mode_change() {
             return Err(Problem::new(
                 Code::InUse,
-                format!("Changing the mode resets {}, which the running daemon would block.", gpu.id),
+                format!(
+                    "Changing the mode resets {}, which the running daemon would block.",
+                    gpu.id
+                ),
                 "Run `migdeck pause` before the self-test, and `migdeck resume` after it.",
             ));
         }
@@ -121,13 +149,20 @@ impl SelftestOptions {
         let mut steps = Vec::new();
         if !gpu.instances.is_empty() {
             let count = text::count(gpu.instances.len(), "idle instance");
-            steps.push(format!("destroy its {count}, whose MIG UUIDs may be other ones afterwards"));
+            steps.push(format!(
+                "destroy its {count}, whose MIG UUIDs may be other ones afterwards"
+            ));
         }
         if self.mode {
-            let resets = if card.identity.resets_for_mode_change() { ", which resets it each time" } else { "" };
+            let resets = if card.identity.resets_for_mode_change() {
+                ", which resets it each time"
+            } else {
+                ""
+            };
             steps.push(format!("change its MIG mode and change it back{resets}"));
         }
-        steps.push("create and destroy every profile at every placement, and try the splits".into());
+        steps
+            .push("create and destroy every profile at every placement, and try the splits".into());
         steps.push("run a small CUDA job, if CUDA is there".into());
         steps.push(format!("put it back as it is now: {}", gpu.shape()));
         let steps: String = steps.iter().map(|step| format!("  - {step}\n")).collect();
@@ -140,23 +175,45 @@ impl SelftestOptions {
 }
 
 fn require_idle(gpu: &Gpu) -> Result<(), Problem> {
-    let Some(held) = gpu.all_holds().into_iter().next() else { return Ok(()) };
-    let subject = held.place.map_or_else(|| "It".into(), |place| text::place(gpu.board.as_ref(), &place));
-    let remedy = "The self-test needs a GPU that nothing holds. Wait until it is idle, or choose another.";
-    Err(Problem::new(Code::Held, format!("{subject} {}.", held.hold.predicate()), remedy))
+    let Some(held) = gpu.all_holds().into_iter().next() else {
+        return Ok(());
+    };
+    let subject = held.place.map_or_else(
+        || "It".into(),
+        |place| text::place(gpu.board.as_ref(), &place),
+    );
+    let remedy =
+        "The self-test needs a GPU that nothing holds. Wait until it is idle, or choose another.";
+    Err(Problem::new(
+        Code::Held,
+        format!("{subject} {}.", held.hold.predicate()),
+        remedy,
+    ))
 }
 
 fn confirm() -> Result<(), Problem> {
     let _ = write!(std::io::stderr(), "Start? [y/N] ");
-    let answer = std::io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
+    let answer = std::io::stdin()
+        .lines()
+        .next()
+        .and_then(Result::ok)
+        .unwrap_or_default();
     if matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") {
         return Ok(());
     }
-    Err(Problem::new(Code::NotApplied, "The self-test was not started.", "Answer y, or pass --yes."))
+    Err(Problem::new(
+        Code::NotApplied,
+        "The self-test was not started.",
+        "Answer y, or pass --yes.",
+    ))
 }
 
 fn conclude(report: &Report, operation: &Operation, path: &Path, as_json: bool) -> Done {
-    operation.gpus.iter().flat_map(|gpu| &gpu.afterwards).for_each(warn);
+    operation
+        .gpus
+        .iter()
+        .flat_map(|gpu| &gpu.afterwards)
+        .for_each(warn);
     let failure = change::failure(operation);
     if operation.outcome == Some(Outcome::Refused) {
         return failure.map_or(Ok(()), |problem| Err(problem.into()));
@@ -166,23 +223,39 @@ fn conclude(report: &Report, operation: &Operation, path: &Path, as_json: bool) 
     } else {
         say("Recorded about this card and driver. Neither answer is a failure.");
         for (question, answer) in &report.observations {
-            say(format_args!("  {DIM}{}: {}{DIM:#}", question.words(), if *answer { "yes" } else { "no" }));
+            say(format_args!(
+                "  {DIM}{}: {}{DIM:#}",
+                question.words(),
+                if *answer { "yes" } else { "no" }
+            ));
         }
-        let standing = if report.restored { "The GPU is back as it was." } else { "The GPU is NOT back as it was." };
+        let standing = if report.restored {
+            "The GPU is back as it was."
+        } else {
+            "The GPU is NOT back as it was."
+        };
         say(format_args!("{}. {standing}", report.summary()));
     }
-    let failed = |problem| Failed { problem, json_is_written: as_json };
+    let failed = |problem| Failed {
+        problem,
+        json_is_written: as_json,
+    };
     write_report(report, path).map_err(failed)?;
     remark(format_args!("The report is in {}.", path.display()));
     match failure {
         Some(problem) if !report.restored => {
             let index = operation.gpus[0].plan.gpu.index;
-            let remedy = format!("{} `migdeck gpu {index} return` then puts the GPU back.", problem.remedy);
+            let remedy = format!(
+                "{} `migdeck gpu {index} return` then puts the GPU back.",
+                problem.remedy
+            );
             Err(failed(Problem { remedy, ..problem }))
         }
         Some(problem) => Err(failed(problem.about("The self-test stopped early"))),
         None if report.passed => {
-            remark(format_args!("{GOOD}Passed:{GOOD:#} the driver did everything as migdeck predicted."));
+            remark(format_args!(
+                "{GOOD}Passed:{GOOD:#} the driver did everything as migdeck predicted."
+            ));
             Ok(())
         }
         None => Err(failed(Problem::new(
@@ -205,24 +278,36 @@ fn unused_report_name(index: u32) -> PathBuf {
 }
 
 fn report_draft(path: &Path) -> Result<NamedTempFile, Problem> {
-    let may_replace = |existing: std::fs::Metadata| existing.is_file() && (existing.len() == 0 || is_report(path));
+    let may_replace = |existing: std::fs::Metadata| {
+        existing.is_file() && (existing.len() == 0 || is_report(path))
+    };
     if !path.symlink_metadata().map_or(true, may_replace) {
         return Err(unwritable(path, "it exists, and is not an earlier report"));
     }
-    let directory = std::path::absolute(path).map_err(|cause| unwritable(path, cause))?.with_file_name("");
-    let draft = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o644)).tempfile_in(directory);
+    let directory = std::path::absolute(path)
+        .map_err(|cause| unwritable(path, cause))?
+        .with_file_name("");
+    let draft = tempfile::Builder::new()
+        .permissions(PermissionsExt::from_mode(0o644))
+        .tempfile_in(directory);
     draft.map_err(|cause| unwritable(path, cause.kind()))
 }
 
 fn write_report(report: &Report, path: &Path) -> Result<(), Problem> {
     let mut draft = report_draft(path)?;
     writeln!(draft, "{}", crate::json::pretty(report)).map_err(|cause| unwritable(path, cause))?;
-    draft.persist(path).map(drop).map_err(|cause| unwritable(path, cause.error))
+    draft
+        .persist(path)
+        .map(drop)
+        .map_err(|cause| unwritable(path, cause.error))
 }
 
 fn unwritable(path: &Path, cause: impl std::fmt::Display) -> Problem {
     let remedy = "With --report, name a new file in a directory that you can write.";
-    Problem::bad_request(format!("The report {} can't be written: {cause}.", path.display()), remedy)
+    Problem::bad_request(
+        format!("The report {} can't be written: {cause}.", path.display()),
+        remedy,
+    )
 }
 
 /// On standard error, and only if that is a terminal. Checks that did not pass are printed in any case.
@@ -231,7 +316,8 @@ struct Bar(ProgressBar);
 impl Bar {
     fn new() -> Self {
         let style = ProgressStyle::with_template("{bar:24} {pos}/{len} {elapsed:>3}  {wide_msg}");
-        let bar = ProgressBar::new(1).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+        let bar =
+            ProgressBar::new(1).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
         Self(bar.with_message("Emptying the GPU"))
     }
 }
@@ -248,9 +334,15 @@ impl Progress for Bar {
         let line = match verdict {
             Verdict::Passed => return,
             Verdict::Surprise(what) => {
-                format!("{WARNING}✕ surprise{WARNING:#} {}", text::plain(&format!("{name}: {what}")))
+                format!(
+                    "{WARNING}✕ surprise{WARNING:#} {}",
+                    text::plain(&format!("{name}: {what}"))
+                )
             }
-            Verdict::Skipped(why) => format!("{DIM}– skipped  {}{DIM:#}", text::plain(&format!("{name}: {why}"))),
+            Verdict::Skipped(why) => format!(
+                "{DIM}– skipped  {}{DIM:#}",
+                text::plain(&format!("{name}: {why}"))
+            ),
         };
         self.0.suspend(|| remark(line));
     }

@@ -19,8 +19,8 @@ use crate::input;
 const DEFAULT_EVENT_DAYS: u16 = 90;
 /// A proxy may take the sub-path off, and one of these would then be taken off twice.
 const OWN_PATHS: [&str; 12] = [
-    "api", "nodes", "rollouts", "assets", "audit", "healthz", "layouts", "login", "metrics", "requests", "settings",
-    "timeline",
+    "api", "nodes", "rollouts", "assets", "audit", "healthz", "layouts", "login", "metrics",
+    "requests", "settings", "timeline",
 ];
 
 #[derive(Args, Clone, Debug, Default, Deserialize)]
@@ -44,12 +44,22 @@ pub struct DaemonOptions {
     public_url: Option<String>,
 
     /// More names by which the daemon may be reached
-    #[arg(long, env = "MIGDECK_ALLOWED_HOSTS", value_name = "NAMES", value_delimiter = ',')]
+    #[arg(
+        long,
+        env = "MIGDECK_ALLOWED_HOSTS",
+        value_name = "NAMES",
+        value_delimiter = ','
+    )]
     #[serde(deserialize_with = "list")]
     allowed_hosts: Vec<String>,
 
     /// Whose X-Forwarded headers are believed [default: loopback with --behind-proxy, else nobody's]
-    #[arg(long, env = "MIGDECK_TRUSTED_PROXIES", value_name = "ADDRESSES", value_delimiter = ',')]
+    #[arg(
+        long,
+        env = "MIGDECK_TRUSTED_PROXIES",
+        value_name = "ADDRESSES",
+        value_delimiter = ','
+    )]
     #[serde(deserialize_with = "list")]
     trusted_proxies: Vec<String>,
 
@@ -58,7 +68,12 @@ pub struct DaemonOptions {
     max_connections: Option<std::num::NonZeroU16>,
 
     /// Roles on the Unix socket for groups of this machine, such as wheel=admin,gpu=viewer
-    #[arg(long, env = "MIGDECK_SOCKET_ROLES", value_name = "GROUP=ROLE", value_delimiter = ',')]
+    #[arg(
+        long,
+        env = "MIGDECK_SOCKET_ROLES",
+        value_name = "GROUP=ROLE",
+        value_delimiter = ','
+    )]
     #[serde(deserialize_with = "list")]
     socket_roles: Vec<String>,
 
@@ -75,7 +90,12 @@ pub struct DaemonOptions {
     oidc_client_secret_file: Option<PathBuf>,
 
     /// The scopes to ask for beside openid [default: profile,email]
-    #[arg(long, env = "MIGDECK_OIDC_SCOPES", value_name = "SCOPES", value_delimiter = ',')]
+    #[arg(
+        long,
+        env = "MIGDECK_OIDC_SCOPES",
+        value_name = "SCOPES",
+        value_delimiter = ','
+    )]
     #[serde(deserialize_with = "list")]
     oidc_scopes: Vec<String>,
 
@@ -84,7 +104,12 @@ pub struct DaemonOptions {
     oidc_groups_claim: Option<String>,
 
     /// Roles for the provider's groups. Whoever is in none is turned away
-    #[arg(long, env = "MIGDECK_OIDC_ROLES", value_name = "GROUP=ROLE", value_delimiter = ',')]
+    #[arg(
+        long,
+        env = "MIGDECK_OIDC_ROLES",
+        value_name = "GROUP=ROLE",
+        value_delimiter = ','
+    )]
     #[serde(deserialize_with = "list")]
     oidc_roles: Vec<String>,
 
@@ -123,7 +148,9 @@ impl DaemonOptions {
                 warn_if_open(&key);
                 Some(TlsSource::Files { certificate, key })
             }
-            (None, None, is_self_signed) => is_self_signed.unwrap_or(false).then_some(TlsSource::SelfSigned),
+            (None, None, is_self_signed) => is_self_signed
+                .unwrap_or(false)
+                .then_some(TlsSource::SelfSigned),
             _ => {
                 return Err(Problem::bad_request(
                     "The TLS options don't go together.",
@@ -140,15 +167,18 @@ impl DaemonOptions {
                 )
             })
         };
-        let mut trusted_proxies: Vec<IpAddr> =
-            either(self.trusted_proxies, file.trusted_proxies).iter().map(proxy).collect::<Result<_, _>>()?;
+        let mut trusted_proxies: Vec<IpAddr> = either(self.trusted_proxies, file.trusted_proxies)
+            .iter()
+            .map(proxy)
+            .collect::<Result<_, _>>()?;
         if behind_proxy && trusted_proxies.is_empty() {
             trusted_proxies = vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
         }
 
         let allowed_hosts = either(self.allowed_hosts, file.allowed_hosts);
-        if let Some(odd) =
-            allowed_hosts.iter().find(|name| rustls::pki_types::ServerName::try_from(name.as_str()).is_err())
+        if let Some(odd) = allowed_hosts
+            .iter()
+            .find(|name| rustls::pki_types::ServerName::try_from(name.as_str()).is_err())
         {
             return Err(Problem::bad_request(
                 format!("\"{odd}\" in allowed-hosts is not a host's name."),
@@ -156,9 +186,15 @@ impl DaemonOptions {
             ));
         }
 
-        let socket_roles = roles("socket-roles", &either(self.socket_roles, file.socket_roles))?;
+        let socket_roles = roles(
+            "socket-roles",
+            &either(self.socket_roles, file.socket_roles),
+        )?;
         // A directory service may come up after migdeck.
-        for given in socket_roles.iter().filter(|given| local::group_id(&given.group).is_none()) {
+        for given in socket_roles
+            .iter()
+            .filter(|given| local::group_id(&given.group).is_none())
+        {
             output::warn(format_args!(
                 "socket-roles names the group {}, which this machine does not know.",
                 given.group
@@ -182,12 +218,19 @@ impl DaemonOptions {
                     .as_deref()
                     .map(client_secret)
                     .transpose()?,
-                scopes: if scopes.is_empty() { "profile email" } else { &scopes }
-                    .split_whitespace()
-                    .filter(|scope| *scope != "openid")
-                    .map(Into::into)
-                    .collect(),
-                groups_claim: self.oidc_groups_claim.or(file.oidc_groups_claim).unwrap_or_else(|| "groups".into()),
+                scopes: if scopes.is_empty() {
+                    "profile email"
+                } else {
+                    &scopes
+                }
+                .split_whitespace()
+                .filter(|scope| *scope != "openid")
+                .map(Into::into)
+                .collect(),
+                groups_claim: self
+                    .oidc_groups_claim
+                    .or(file.oidc_groups_claim)
+                    .unwrap_or_else(|| "groups".into()),
                 roles: oidc_roles,
             }),
             _ => {
@@ -199,14 +242,25 @@ impl DaemonOptions {
         };
         Ok(DaemonSettings {
             tls,
-            public_url: self.public_url.or(file.public_url).as_deref().map(public_url).transpose()?,
+            public_url: self
+                .public_url
+                .or(file.public_url)
+                .as_deref()
+                .map(public_url)
+                .transpose()?,
             allowed_hosts,
             trusted_proxies,
-            max_connections: self.max_connections.or(file.max_connections).map(|most| most.get().into()),
+            max_connections: self
+                .max_connections
+                .or(file.max_connections)
+                .map(|most| most.get().into()),
             socket_roles,
             oidc,
-            event_retention_ms: u64::from(self.event_days.or(file.event_days).map_or(DEFAULT_EVENT_DAYS, Into::into))
-                * 24
+            event_retention_ms: u64::from(
+                self.event_days
+                    .or(file.event_days)
+                    .map_or(DEFAULT_EVENT_DAYS, Into::into),
+            ) * 24
                 * 60
                 * 60
                 * 1000,
@@ -217,7 +271,10 @@ impl DaemonOptions {
 /// In the file a list may be an array, text with commas, or a table of groups and roles.
 fn list<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
     #[derive(Deserialize)]
-    #[serde(untagged, expecting = "expected text, a list of texts, or a table of groups and roles")]
+    #[serde(
+        untagged,
+        expecting = "expected text, a list of texts, or a table of groups and roles"
+    )]
     enum Written {
         Text(String),
         Array(Vec<String>),
@@ -226,15 +283,24 @@ fn list<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Er
     Ok(match Written::deserialize(deserializer)? {
         Written::Text(text) => text.split(',').map(Into::into).collect(),
         Written::Array(items) => items,
-        Written::Table(table) => table.iter().map(|(group, role)| format!("{group}={role}")).collect(),
+        Written::Table(table) => table
+            .iter()
+            .map(|(group, role)| format!("{group}={role}"))
+            .collect(),
     })
 }
 
 fn roles(option: &str, pairs: &[String]) -> Result<Vec<GroupRole>, Problem> {
     let parse = |pair: &String| {
-        let parts = pair.rsplit_once('=').filter(|(group, _)| !group.trim().is_empty());
-        let given = parts
-            .and_then(|(group, role)| Some(GroupRole { group: group.trim().into(), role: role.trim().parse().ok()? }));
+        let parts = pair
+            .rsplit_once('=')
+            .filter(|(group, _)| !group.trim().is_empty());
+        let given = parts.and_then(|(group, role)| {
+            Some(GroupRole {
+                group: group.trim().into(),
+                role: role.trim().parse().ok()?,
+            })
+        });
         given.ok_or_else(|| {
             Problem::bad_request(
                 format!("\"{pair}\" in {option} is not a group and a role."),
@@ -247,11 +313,15 @@ fn roles(option: &str, pairs: &[String]) -> Result<Vec<GroupRole>, Problem> {
 
 fn public_url(written: &str) -> Result<Url, Problem> {
     let is_plain = |url: &Url| {
-        let has_extras =
-            url.query().or(url.fragment()).is_some() || url.authority().contains('@') || url.path().contains("//");
+        let has_extras = url.query().or(url.fragment()).is_some()
+            || url.authority().contains('@')
+            || url.path().contains("//");
         matches!(url.scheme(), "http" | "https")
             && !has_extras
-            && url.path().chars().all(|letter| letter.is_ascii_alphanumeric() || "/-_.~".contains(letter))
+            && url
+                .path()
+                .chars()
+                .all(|letter| letter.is_ascii_alphanumeric() || "/-_.~".contains(letter))
     };
     let wrong = |what: &str| {
         Problem::bad_request(
@@ -259,9 +329,17 @@ fn public_url(written: &str) -> Result<Url, Problem> {
             "Write it like https://gpu1.example.org or https://example.org/migdeck.",
         )
     };
-    let url = Url::parse(written.trim()).ok().filter(is_plain).ok_or_else(|| wrong("is not a plain web address"))?;
-    match OWN_PATHS.iter().find(|own| url.path().split('/').nth(1) == Some(own)) {
-        Some(own) => Err(wrong(&format!("begins with /{own}, which migdeck uses itself"))),
+    let url = Url::parse(written.trim())
+        .ok()
+        .filter(is_plain)
+        .ok_or_else(|| wrong("is not a plain web address"))?;
+    match OWN_PATHS
+        .iter()
+        .find(|own| url.path().split('/').nth(1) == Some(own))
+    {
+        Some(own) => Err(wrong(&format!(
+            "begins with /{own}, which migdeck uses itself"
+        ))),
         None => Ok(url),
     }
 }
@@ -269,9 +347,15 @@ fn public_url(written: &str) -> Result<Url, Problem> {
 fn issuer(written: String) -> Result<IssuerUrl, Problem> {
     let is_safe = |url: &Url| {
         url.scheme() == "https"
-            || (url.scheme() == "http" && matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")))
+            || (url.scheme() == "http"
+                && matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")))
     };
-    let issuer = IssuerUrl::new(written.trim().trim_end_matches("/.well-known/openid-configuration").to_owned());
+    let issuer = IssuerUrl::new(
+        written
+            .trim()
+            .trim_end_matches("/.well-known/openid-configuration")
+            .to_owned(),
+    );
     issuer.ok().filter(|issuer| is_safe(issuer.url())).ok_or_else(|| {
         Problem::bad_request(
             format!("The oidc-issuer \"{written}\" is not an https address."),
@@ -292,7 +376,10 @@ fn client_secret(path: &Path) -> Result<ClientSecret, Problem> {
 }
 
 pub fn warn_if_open(secret: &Path) {
-    if secret.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o004 != 0) {
+    if secret
+        .metadata()
+        .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o004 != 0)
+    {
         output::warn(format_args!(
             "Anyone on this machine may be able to read {0}. Run `chmod 600 {0}`.",
             secret.display()

@@ -1,7 +1,8 @@
 //! Requests, leases and probes as one actor may use them. Every refusal is put on record.
 
 use migdeck_shared::api::{
-    Answer, CapacityChange, CapacityChanged, Entry, EntryKind, GpuRequest, GpuSelector, LeaseRequest,
+    Answer, CapacityChange, CapacityChanged, Entry, EntryKind, GpuRequest, GpuSelector,
+    LeaseRequest,
 };
 use migdeck_shared::capacity::Ledger;
 use migdeck_shared::probe::Probe;
@@ -62,25 +63,43 @@ impl Capacity for Local {
             CapacityChange::Share { .. } => "A change to sharing".into(),
             CapacityChange::SetQuota { .. } => "A change to a quota".into(),
         };
-        self.carry_out_capacity(change).map_err(|problem| self.refuse(&what, None, None, problem))
+        self.carry_out_capacity(change)
+            .map_err(|problem| self.refuse(&what, None, None, problem))
     }
 
     fn probes(&self) -> Result<Vec<Probe>, Problem> {
-        self.engine.store.must_exist().and_then(|()| self.engine.store.probes(None))
+        self.engine
+            .store
+            .must_exist()
+            .and_then(|()| self.engine.store.probes(None))
     }
 
     fn probe(&self, id: i64) -> Result<Probe, Problem> {
         self.engine.store.must_exist()?;
         self.engine.store.probes(Some(id))?.pop().ok_or_else(|| {
-            Problem::new(Code::NotFound, format!("There is no probe {id}."), "`migdeck probe --list` gives the ids.")
+            Problem::new(
+                Code::NotFound,
+                format!("There is no probe {id}."),
+                "`migdeck probe --list` gives the ids.",
+            )
         })
     }
 
     fn add_probe(&self, probe: &Probe) -> Result<Probe, Problem> {
-        self.actor.role.may_probe().map_err(|problem| self.refuse("A probe", None, None, problem))?;
-        let entry =
-            Entry::new(now_ms(), EntryKind::Setting, self.actor.clone(), format!("Stored a probe of {}", probe.gpu));
-        Ok(Probe { id: self.engine.store.add_probe(probe, &entry)?, ..probe.clone() })
+        self.actor
+            .role
+            .may_probe()
+            .map_err(|problem| self.refuse("A probe", None, None, problem))?;
+        let entry = Entry::new(
+            now_ms(),
+            EntryKind::Setting,
+            self.actor.clone(),
+            format!("Stored a probe of {}", probe.gpu),
+        );
+        Ok(Probe {
+            id: self.engine.store.add_probe(probe, &entry)?,
+            ..probe.clone()
+        })
     }
 
     fn has_daemon(&self) -> bool {
@@ -96,21 +115,41 @@ impl Local {
         let (summary, id) = match change {
             CapacityChange::Release { id } => (broker.release(actor, id.trim())?, None),
             CapacityChange::Renew { id, term } => (broker.renew(actor, id.trim(), *term)?, None),
-            CapacityChange::SetOnDemand { gpu, on } => (broker.set_on_demand(actor, &managed(gpu)?, *on)?, None),
-            CapacityChange::Share { gpu, start, way, seats } => {
-                (broker.share(actor, &managed(gpu)?, *start, *way, *seats)?, None)
+            CapacityChange::SetOnDemand { gpu, on } => {
+                (broker.set_on_demand(actor, &managed(gpu)?, *on)?, None)
             }
-            CapacityChange::SetQuota { quota } => {
-                (role.may_manage_capacity().and_then(|()| broker.set_quota(actor, quota))?, None)
-            }
+            CapacityChange::Share {
+                gpu,
+                start,
+                way,
+                seats,
+            } => (
+                broker.share(actor, &managed(gpu)?, *start, *way, *seats)?,
+                None,
+            ),
+            CapacityChange::SetQuota { quota } => (
+                role.may_manage_capacity()
+                    .and_then(|()| broker.set_quota(actor, quota))?,
+                None,
+            ),
             CapacityChange::Borrow { gpu, tether } => {
                 let gpu = role.may_probe().and_then(|()| select(gpu))?;
-                (format!("Borrowed what is idle on {gpu}"), Some(broker.borrow(actor, &gpu, tether)?))
+                (
+                    format!("Borrowed what is idle on {gpu}"),
+                    Some(broker.borrow(actor, &gpu, tether)?),
+                )
             }
-            CapacityChange::Queue { gpus, reason, not_before_ms, gives_up_at_ms } => {
+            CapacityChange::Queue {
+                gpus,
+                reason,
+                not_before_ms,
+                gives_up_at_ms,
+            } => {
                 role.may_repartition()?;
-                let mut wishes: Vec<(GpuId, &GpuRequest)> =
-                    gpus.iter().map(|wish| Ok((select(&wish.gpu)?, wish))).collect::<Result<_, Problem>>()?;
+                let mut wishes: Vec<(GpuId, &GpuRequest)> = gpus
+                    .iter()
+                    .map(|wish| Ok((select(&wish.gpu)?, wish)))
+                    .collect::<Result<_, Problem>>()?;
                 wishes.sort_by_key(|(id, _)| id.index);
                 if let Some(pair) = wishes.windows(2).find(|pair| pair[0].0 == pair[1].0) {
                     return Err(Problem::bad_request(
@@ -118,9 +157,16 @@ impl Local {
                         "Give each GPU one goal.",
                     ));
                 }
-                let wishes = wishes.iter().map(|(id, wish)| GpuRequest::new(id, wish.target())).collect();
-                let (summary, id) =
-                    broker.queue(actor, wishes, tidy(reason.as_deref())?, [*not_before_ms, *gives_up_at_ms])?;
+                let wishes = wishes
+                    .iter()
+                    .map(|(id, wish)| GpuRequest::new(id, wish.target()))
+                    .collect();
+                let (summary, id) = broker.queue(
+                    actor,
+                    wishes,
+                    tidy(reason.as_deref())?,
+                    [*not_before_ms, *gives_up_at_ms],
+                )?;
                 (summary, Some(id))
             }
         };

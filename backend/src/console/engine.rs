@@ -53,7 +53,9 @@ impl Witness for Live {
     }
 
     fn progressed(&self, operation: &Operation) {
-        operation.outcome.inspect(|&outcome| self.ended.lock()[outcome as usize] += 1);
+        operation
+            .outcome
+            .inspect(|&outcome| self.ended.lock()[outcome as usize] += 1);
         self.sampler.show_operation(operation);
         self.plans.lock().put(operation, true);
         self.progressed.notify_all();
@@ -79,11 +81,22 @@ impl Engine {
         store: Arc<Store>,
         build: &str,
     ) -> Arc<Self> {
-        surveyor.sources.insert(0, Box::new(MarkReadOnly(driver.clone())));
+        surveyor
+            .sources
+            .insert(0, Box::new(MarkReadOnly(driver.clone())));
         let surveyor = Arc::new(surveyor);
-        let sampler = Sampler::new(driver.clone(), surveyor.clone(), store.clone(), build.to_owned());
-        let live =
-            Arc::new(Live { sampler, plans: Mutex::default(), progressed: Condvar::new(), ended: Mutex::default() });
+        let sampler = Sampler::new(
+            driver.clone(),
+            surveyor.clone(),
+            store.clone(),
+            build.to_owned(),
+        );
+        let live = Arc::new(Live {
+            sampler,
+            plans: Mutex::default(),
+            progressed: Condvar::new(),
+            ended: Mutex::default(),
+        });
         Arc::new(Self {
             executor: Executor::new(driver, surveyor, store.clone(), live.clone(), guards),
             store,
@@ -117,7 +130,10 @@ impl Engine {
     }
 
     pub fn console(self: &Arc<Self>, actor: Actor) -> Local {
-        Local { engine: self.clone(), actor }
+        Local {
+            engine: self.clone(),
+            actor,
+        }
     }
 
     /// Writes late outcomes, closes what a crash left open, records outside changes, and restores after a reboot.
@@ -128,22 +144,36 @@ impl Engine {
         if self.pause.lock().is_some() || self.live.plans.lock().closed {
             return Ok(Vec::new());
         }
-        let mut results =
-            vec![if self.executor.is_read_only() { Ok(Vec::new()) } else { self.executor.recover(patience) }];
+        let mut results = vec![if self.executor.is_read_only() {
+            Ok(Vec::new())
+        } else {
+            self.executor.recover(patience)
+        }];
         // A recovery has just changed what the samples say.
-        let recovered = results[0].as_ref().is_ok_and(|closed| !closed.is_empty()).then(|| self.live.gpus());
+        let recovered = results[0]
+            .as_ref()
+            .is_ok_and(|closed| !closed.is_empty())
+            .then(|| self.live.gpus());
         let gpus = recovered.as_deref().unwrap_or(gpus);
         results.extend(
             gpus.iter()
                 .take_while(|_| !self.live.plans.lock().closed)
-                .map(|gpu| self.executor.keep_baseline(gpu, patience).map(Vec::from_iter)),
+                .map(|gpu| {
+                    self.executor
+                        .keep_baseline(gpu, patience)
+                        .map(Vec::from_iter)
+                }),
         );
         Ok(results.into_iter().collect::<Result<Vec<_>, _>>()?.concat())
     }
 
     /// Returns once no session is open, or when resuming, once they may be again.
     /// If `record` fails, nothing has changed.
-    pub(super) fn set_paused(&self, paused: bool, record: impl FnOnce() -> Result<(), Problem>) -> Result<(), Problem> {
+    pub(super) fn set_paused(
+        &self,
+        paused: bool,
+        record: impl FnOnce() -> Result<(), Problem>,
+    ) -> Result<(), Problem> {
         let mut pause = self.pause.lock();
         self.executor.set_paused(paused, record)?;
         if pause.is_some() != paused {
@@ -172,6 +202,8 @@ impl Engine {
         if plans.any_running() {
             tracing::info!("Waiting for a running operation to end");
         }
-        self.live.progressed.wait_while(&mut plans, |plans| plans.any_running());
+        self.live
+            .progressed
+            .wait_while(&mut plans, |plans| plans.any_running());
     }
 }

@@ -13,7 +13,8 @@ mod remote;
 
 use migdeck_shared::Problem;
 use migdeck_shared::api::{
-    Action, ApplyRequest, AuditPage, AuditQuery, Operation, OperationId, Plan, PlanId, PlanRequest, Snapshot,
+    Action, ApplyRequest, AuditPage, AuditQuery, Operation, OperationId, Plan, PlanId, PlanRequest,
+    Snapshot,
 };
 
 pub use capacity::Capacity;

@@ -32,9 +32,11 @@ impl Plans {
         let plan = self.waiting.iter().find(|(plan, _)| plan.id == *id);
         match plan {
             Some(kept) if kept.0.expires_at_ms > now_ms => Ok(kept),
-            Some(_) => {
-                Err(Problem::new(Code::PlanExpired, "The plan has expired.", "Plan again: a plan lasts 10 minutes."))
-            }
+            Some(_) => Err(Problem::new(
+                Code::PlanExpired,
+                "The plan has expired.",
+                "Plan again: a plan lasts 10 minutes.",
+            )),
             None => Err(Problem::new(
                 Code::NotFound,
                 "There is no such plan.",
@@ -44,24 +46,37 @@ impl Plans {
     }
 
     pub fn put(&mut self, operation: &Operation, is_decided: bool) {
-        self.operations.retain(|(known, _)| known.id != operation.id);
+        self.operations
+            .retain(|(known, _)| known.id != operation.id);
         self.operations.push_back((operation.clone(), is_decided));
-        let ended = || self.operations.iter().enumerate().filter(|(_, (known, _))| known.outcome.is_some());
+        let ended = || {
+            self.operations
+                .iter()
+                .enumerate()
+                .filter(|(_, (known, _))| known.outcome.is_some())
+        };
         if let Some((oldest, _)) = ended().next().filter(|_| ended().count() > MOST_ENDED) {
             self.operations.remove(oldest);
         }
     }
 
     pub fn of_plan(&self, id: &PlanId) -> Option<&(Operation, bool)> {
-        self.operations.iter().find(|(operation, _)| operation.plan == *id)
+        self.operations
+            .iter()
+            .find(|(operation, _)| operation.plan == *id)
     }
 
     pub fn operation(&self, id: &OperationId) -> Option<&Operation> {
-        self.operations.iter().map(|(operation, _)| operation).find(|operation| operation.id == *id)
+        self.operations
+            .iter()
+            .map(|(operation, _)| operation)
+            .find(|operation| operation.id == *id)
     }
 
     pub fn any_running(&self) -> bool {
-        self.operations.iter().any(|(operation, _)| operation.outcome.is_none())
+        self.operations
+            .iter()
+            .any(|(operation, _)| operation.outcome.is_none())
     }
 }
 
@@ -72,9 +87,22 @@ mod tests {
     #[test]
     fn a_plan_expires_and_old_plans_make_way() {
         let mut plans = Plans::default();
-        (0..=MOST_PLANS)
-            .for_each(|n| plans.keep(Plan { id: PlanId(n.to_string()), expires_at_ms: 1000, gpus: vec![] }, None));
-        let code = |id: &str, now| plans.get(&PlanId(id.into()), now).err().map(|problem| problem.code);
+        (0..=MOST_PLANS).for_each(|n| {
+            plans.keep(
+                Plan {
+                    id: PlanId(n.to_string()),
+                    expires_at_ms: 1000,
+                    gpus: vec![],
+                },
+                None,
+            )
+        });
+        let code = |id: &str, now| {
+            plans
+                .get(&PlanId(id.into()), now)
+                .err()
+                .map(|problem| problem.code)
+        };
         assert_eq!(
             [code("1", 999), code("1", 1000), code("0", 999)],
             [None, Some(Code::PlanExpired), Some(Code::NotFound)]

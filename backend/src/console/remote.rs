@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use migdeck_shared::api::{
-    Access, AccessChange, AccessChanged, Action, Answer, ApplyRequest, AuditPage, AuditQuery, CapacityChange,
-    CapacityChanged, LeaseRequest, Operation, OperationId, Plan, PlanId, PlanRequest, Snapshot,
+    Access, AccessChange, AccessChanged, Action, Answer, ApplyRequest, AuditPage, AuditQuery,
+    CapacityChange, CapacityChanged, LeaseRequest, Operation, OperationId, Plan, PlanId,
+    PlanRequest, Snapshot,
 };
 use migdeck_shared::capacity::Ledger;
 use migdeck_shared::cordon::not_managed;
@@ -54,11 +55,16 @@ impl Remote {
                     .build()
                     .map_err(Problem::internal)?,
             })),
-            Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => Err(Problem::new(
-                Code::NoPrivilege,
-                format!("The daemon's socket {} is closed to this user.", path.display()),
-                "Run the command with sudo, or give your group a role with the daemon's socket-roles.",
-            )),
+            Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
+                Err(Problem::new(
+                    Code::NoPrivilege,
+                    format!(
+                        "The daemon's socket {} is closed to this user.",
+                        path.display()
+                    ),
+                    "Run the command with sudo, or give your group a role with the daemon's socket-roles.",
+                ))
+            }
             Err(_) => Ok(None),
         }
     }
@@ -68,7 +74,11 @@ impl Remote {
     }
 
     fn may_change(&self, gpu: &GpuId) -> Result<(), Problem> {
-        if self.manage.includes(gpu.index, &gpu.uuid) { Ok(()) } else { Err(not_managed(gpu.index)) }
+        if self.manage.includes(gpu.index, &gpu.uuid) {
+            Ok(())
+        } else {
+            Err(not_managed(gpu.index))
+        }
     }
 
     fn get(&self, route: &str) -> RequestBuilder {
@@ -91,12 +101,20 @@ struct Failure<T> {
 fn send<T: DeserializeOwned>(request: RequestBuilder) -> Result<T, Problem> {
     let lost = |cause: reqwest::Error| {
         let remedy = "An operation that had begun ends without this command. See `migdeck status` and the audit log.";
-        Problem::new(Code::Unreachable, format!("The daemon did not answer ({}).", cause.without_url()), remedy)
+        Problem::new(
+            Code::Unreachable,
+            format!("The daemon did not answer ({}).", cause.without_url()),
+            remedy,
+        )
     };
-    let sudo_user = std::env::var("SUDO_USER").ok().filter(|user| user.bytes().all(|byte| byte.is_ascii_graphic()));
+    let sudo_user = std::env::var("SUDO_USER")
+        .ok()
+        .filter(|user| user.bytes().all(|byte| byte.is_ascii_graphic()));
     let response = sudo_user
         .into_iter()
-        .fold(request, |request, user| request.header(SUDO_USER_HEADER, user))
+        .fold(request, |request, user| {
+            request.header(SUDO_USER_HEADER, user)
+        })
         .send()
         .map_err(lost)?;
     if response.status().is_success() {
@@ -114,7 +132,10 @@ impl Console for Remote {
     fn plan(&self, request: &PlanRequest) -> Result<Plan, Problem> {
         let plan: Plan = send(self.post("plans").json(request))?;
         if !request.dry_run {
-            plan.gpus.iter().filter(|gpu| !gpu.steps.is_empty()).try_for_each(|gpu| self.may_change(&gpu.gpu))?;
+            plan.gpus
+                .iter()
+                .filter(|gpu| !gpu.steps.is_empty())
+                .try_for_each(|gpu| self.may_change(&gpu.gpu))?;
         }
         Ok(plan)
     }
@@ -125,10 +146,18 @@ impl Console for Remote {
 
     fn operation(&self, id: &OperationId) -> Result<Operation, Problem> {
         // A daemon that is stopping lets an operation end, and may be gone before it is asked how.
-        let recorded =
-            || Store::new(&self.data_dir).operation(id).ok()?.filter(|operation| operation.outcome.is_some());
-        send(self.get(&format!("operations/{id}")))
-            .or_else(|problem| (problem.code == Code::Unreachable).then(recorded).flatten().ok_or(problem))
+        let recorded = || {
+            Store::new(&self.data_dir)
+                .operation(id)
+                .ok()?
+                .filter(|operation| operation.outcome.is_some())
+        };
+        send(self.get(&format!("operations/{id}"))).or_else(|problem| {
+            (problem.code == Code::Unreachable)
+                .then(recorded)
+                .flatten()
+                .ok_or(problem)
+        })
     }
 
     fn act(&self, action: &Action) -> Result<(), Problem> {
@@ -157,10 +186,14 @@ impl Capacity for Remote {
 
     fn request(&self, request: &LeaseRequest) -> Result<Answer, Problem> {
         // The daemon chooses the GPU, so it may reshape none if it could choose one that this command may not change.
-        let is_off_limits = |gpu: &Gpu| gpu.on_demand && !gpu.read_only && self.may_change(&gpu.id).is_err();
-        let existing_only =
-            request.existing_only || (self.manage != Manage::All && self.state()?.gpus().any(is_off_limits));
-        send(self.post("requests").json(&LeaseRequest { existing_only, ..request.clone() }))
+        let is_off_limits =
+            |gpu: &Gpu| gpu.on_demand && !gpu.read_only && self.may_change(&gpu.id).is_err();
+        let existing_only = request.existing_only
+            || (self.manage != Manage::All && self.state()?.gpus().any(is_off_limits));
+        send(self.post("requests").json(&LeaseRequest {
+            existing_only,
+            ..request.clone()
+        }))
     }
 
     fn answer(&self, id: &str) -> Result<Answer, Problem> {
@@ -169,8 +202,16 @@ impl Capacity for Remote {
 
     fn change_capacity(&self, change: &CapacityChange) -> Result<CapacityChanged, Problem> {
         if let CapacityChange::Queue { gpus: wishes, .. } = change {
-            let is_named = |gpu: &&GpuId| wishes.iter().any(|wish| wish.gpu.selects(gpu.index, &gpu.uuid));
-            self.state()?.gpus().map(|gpu| &gpu.id).filter(is_named).try_for_each(|gpu| self.may_change(gpu))?;
+            let is_named = |gpu: &&GpuId| {
+                wishes
+                    .iter()
+                    .any(|wish| wish.gpu.selects(gpu.index, &gpu.uuid))
+            };
+            self.state()?
+                .gpus()
+                .map(|gpu| &gpu.id)
+                .filter(is_named)
+                .try_for_each(|gpu| self.may_change(gpu))?;
         }
         send(self.post("capacity").json(change))
     }

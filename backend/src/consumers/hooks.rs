@@ -45,7 +45,13 @@ impl Hooks {
     /// Each may have something to start again, so one that fails doesn't keep the others from running.
     pub fn exit(&self) -> Vec<Problem> {
         self.of(Stage::Exit)
-            .filter_map(|hook| self.run(hook, "Check that what the earlier hooks stopped is running again.").err())
+            .filter_map(|hook| {
+                self.run(
+                    hook,
+                    "Check that what the earlier hooks stopped is running again.",
+                )
+                .err()
+            })
             .collect()
     }
 
@@ -73,20 +79,39 @@ impl Hooks {
     }
 
     fn run(&self, hook: &Hook, remedy: &str) -> Result<(), Problem> {
-        let mut command = Command::new(program::find(&hook.command).unwrap_or_else(|| hook.command.clone().into()));
+        let mut command = Command::new(
+            program::find(&hook.command).unwrap_or_else(|| hook.command.clone().into()),
+        );
         command
             .args(&hook.arguments)
             .env_clear()
             .envs(hook.variables.iter().cloned())
             .envs(self.variables.iter().cloned());
-        hook.directory.iter().for_each(|directory| _ = command.current_dir(directory));
+        hook.directory
+            .iter()
+            .for_each(|directory| _ = command.current_dir(directory));
         let ended = match self.shows_output {
-            true => program::run(command.stdin(Stdio::null()).stdout(std::io::stderr()), self.limit),
+            true => program::run(
+                command.stdin(Stdio::null()).stdout(std::io::stderr()),
+                self.limit,
+            ),
             false => program::output(&mut command, self.limit).map(drop),
         };
-        let place = hook.directory.as_ref().map(|directory| format!(" in {directory}")).unwrap_or_default();
+        let place = hook
+            .directory
+            .as_ref()
+            .map(|directory| format!(" in {directory}"))
+            .unwrap_or_default();
         ended.map_err(|how| {
-            Problem::new(Code::Hook, format!("The {} hook {}{place} {how}.", hook.stage.word(), hook.command), remedy)
+            Problem::new(
+                Code::Hook,
+                format!(
+                    "The {} hook {}{place} {how}.",
+                    hook.stage.word(),
+                    hook.command
+                ),
+                remedy,
+            )
         })
     }
 }
@@ -101,14 +126,21 @@ pub struct ConfiguredHooks {
 
 impl ConfiguredHooks {
     pub fn new(file: PathBuf, limit: Duration) -> Self {
-        Self { file, limit, begun: Mutex::default() }
+        Self {
+            file,
+            limit,
+            begun: Mutex::default(),
+        }
     }
 
     fn around(&self, operation: &Operation) -> Result<Hooks, Problem> {
         let read = || {
             HooksFile::read(&self.file)
                 .map(|file| file.hooks)
-                .map_err(|problem| Problem { code: Code::Hook, ..problem })
+                .map_err(|problem| Problem {
+                    code: Code::Hook,
+                    ..problem
+                })
         };
         let hooks = self.begun.lock().take().map_or_else(read, Ok)?;
         let variables = [
@@ -117,12 +149,28 @@ impl ConfiguredHooks {
             ("MIGDECK_CHANNEL", json::word(operation.actor.channel)),
             (
                 "MIGDECK_GPUS",
-                Some(operation.gpus.iter().map(|gpu| gpu.plan.gpu.index.to_string()).collect::<Vec<_>>().join(",")),
+                Some(
+                    operation
+                        .gpus
+                        .iter()
+                        .map(|gpu| gpu.plan.gpu.index.to_string())
+                        .collect::<Vec<_>>()
+                        .join(","),
+                ),
             ),
             ("MIGDECK_OUTCOME", json::word(operation.outcome)),
         ];
-        let variables = variables.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
-        Ok(Hooks { hooks, variables, limit: self.limit, shows_output: false, may_go_on: || Ok(()) })
+        let variables = variables
+            .into_iter()
+            .filter_map(|(name, value)| Some((name, value?)))
+            .collect();
+        Ok(Hooks {
+            hooks,
+            variables,
+            limit: self.limit,
+            shows_output: false,
+            may_go_on: || Ok(()),
+        })
     }
 }
 
@@ -132,13 +180,20 @@ impl Guard for ConfiguredHooks {
         Ok(Box::new(host.lock("hooks").map_err(Problem::internal)?))
     }
 
-    fn before(&self, Around { surveyor, .. }: &Around<'_>, operation: &Operation) -> Result<(), Problem> {
+    fn before(
+        &self,
+        Around { surveyor, .. }: &Around<'_>,
+        operation: &Operation,
+    ) -> Result<(), Problem> {
         let hooks = self.around(operation)?;
         *self.begun.lock() = Some(hooks.hooks.clone());
-        hooks.start(surveyor).and_then(|()| hooks.prepare(operation.gpus.iter().map(|gpu| &gpu.plan), surveyor))
+        hooks
+            .start(surveyor)
+            .and_then(|()| hooks.prepare(operation.gpus.iter().map(|gpu| &gpu.plan), surveyor))
     }
 
     fn after(&self, _: &Around<'_>, operation: &Operation) -> Vec<Problem> {
-        self.around(operation).map_or_else(|problem| vec![problem], |hooks| hooks.exit())
+        self.around(operation)
+            .map_or_else(|problem| vec![problem], |hooks| hooks.exit())
     }
 }

@@ -5,23 +5,45 @@ use migdeck_sim::boards;
 
 /// The right table for a card whose driver lists another one while MIG is off, as an A30's does.
 pub(super) fn table_for_mig_off(pci_id: u32) -> Option<Vec<Profile>> {
-    let is_this_card = |board: &&boards::Board| board.products.iter().any(|product| product.pci_id() == pci_id);
+    let is_this_card = |board: &&boards::Board| {
+        board
+            .products
+            .iter()
+            .any(|product| product.pci_id() == pci_id)
+    };
     let board = boards::all().iter().find(is_this_card)?;
-    board.profiles_while_off.is_some().then(|| board.profiles.iter().map(profile).collect())
+    board
+        .profiles_while_off
+        .is_some()
+        .then(|| board.profiles.iter().map(profile).collect())
 }
 
 /// A GPU of a recorded board, empty and with MIG on, for checks without hardware. Of the products that have this board
 /// it is the first that `is_meant`.
-pub fn recorded(key: &str, index: u32, is_meant: impl Fn(&Gpu) -> bool) -> Result<Gpu, migdeck_sim::Error> {
+pub fn recorded(
+    key: &str,
+    index: u32,
+    is_meant: impl Fn(&Gpu) -> bool,
+) -> Result<Gpu, migdeck_sim::Error> {
     let board = boards::named(key)?;
     let of = |product: &boards::Product| Gpu {
-        id: GpuId { node: String::new(), uuid: index.to_string(), index, name: product.name.clone() },
+        id: GpuId {
+            node: String::new(),
+            uuid: index.to_string(),
+            index,
+            name: product.name.clone(),
+        },
         pci_id: product.pci_id(),
         mig: (!board.profiles.is_empty()).then_some(Mig::settled(Mode::On)),
         board: Board::from_profiles(board.profiles.iter().map(profile).collect()),
         ..Default::default()
     };
-    Ok(board.products.iter().map(of).min_by_key(|gpu| !is_meant(gpu)).unwrap_or_default())
+    Ok(board
+        .products
+        .iter()
+        .map(of)
+        .min_by_key(|gpu| !is_meant(gpu))
+        .unwrap_or_default())
 }
 
 pub(super) fn profile(recorded: &boards::Profile) -> Profile {

@@ -17,7 +17,12 @@ impl Card {
     /// A GPU whose profiles can't be listed is still worth showing. [`Card::read`] says so when it matters.
     pub fn new(session: &dyn Session, system: &System, identity: Identity) -> Self {
         let mig = session.mig(identity.index).ok().flatten();
-        let mut card = Self { identity, driver_version: system.driver_version.clone(), board: None, listed_in: None };
+        let mut card = Self {
+            identity,
+            driver_version: system.driver_version.clone(),
+            board: None,
+            listed_in: None,
+        };
         let _ = card.list_profiles(session, mig.map(|mig| mig.current));
         card
     }
@@ -34,7 +39,8 @@ impl Card {
             None => session.profiles(self.identity.index)?,
         };
         let board = Board::from_profiles(profiles);
-        self.board = Some(board.ok_or_else(|| DriverError::nvml("listing profiles", code::NOT_SUPPORTED))?);
+        self.board =
+            Some(board.ok_or_else(|| DriverError::nvml("listing profiles", code::NOT_SUPPORTED))?);
         Ok(())
     }
 
@@ -45,7 +51,9 @@ impl Card {
         let mut failure = None;
         for index in (last_index..system.gpu_count).chain(0..last_index.min(system.gpu_count)) {
             match session.identify(index) {
-                Ok(identity) if identity.uuid == uuid => return Ok(Some(Self::new(session, &system, identity))),
+                Ok(identity) if identity.uuid == uuid => {
+                    return Ok(Some(Self::new(session, &system, identity)));
+                }
                 Ok(_) => {}
                 Err(error) => failure = failure.or(Some(error)),
             }
@@ -73,13 +81,19 @@ impl Card {
             // Older drivers list profiles only once MIG is on, and instances can only be listed by profile.
             if is_on {
                 if let Err(error) = listed {
-                    return Ok(Reading { instances: Err(error), ..reading });
+                    return Ok(Reading {
+                        instances: Err(error),
+                        ..reading
+                    });
                 }
                 reading = self.read_once(session)?;
             }
         }
         // There are no transactions, so an instance can go while the list is being walked.
-        if reading.instances.as_ref().is_err_and(|error| error.is(code::NOT_FOUND) || error.is(code::INVALID_ARGUMENT))
+        if reading
+            .instances
+            .as_ref()
+            .is_err_and(|error| error.is(code::NOT_FOUND) || error.is(code::INVALID_ARGUMENT))
         {
             reading = self.read_once(session)?;
         }
@@ -91,6 +105,10 @@ impl Card {
     }
 
     fn profiles(&self) -> Vec<(u32, u8)> {
-        self.board.iter().flat_map(|board| &board.profiles).map(|profile| (profile.id, profile.max_instances)).collect()
+        self.board
+            .iter()
+            .flat_map(|board| &board.profiles)
+            .map(|profile| (profile.id, profile.max_instances))
+            .collect()
     }
 }

@@ -8,8 +8,13 @@ use std::ptr::null_mut;
 use libloading::Library;
 use migdeck_shared::probe::{Kernel, Work};
 
-const CUBLAS: [&str; 5] =
-    ["libcublas.so.13", "libcublas.so.12", "libcublas.so.11", "libcublas.so", "/usr/local/cuda/lib64/libcublas.so"];
+const CUBLAS: [&str; 5] = [
+    "libcublas.so.13",
+    "libcublas.so.12",
+    "libcublas.so.11",
+    "libcublas.so",
+    "/usr/local/cuda/lib64/libcublas.so",
+];
 const OUT_OF_MEMORY: c_int = 2;
 
 /// Memory on the device.
@@ -41,7 +46,10 @@ impl Contexts {
     pub fn load() -> Option<Self> {
         // SAFETY: loading runs the library's initialisers, which is what they are made for.
         let driver = unsafe { Library::new("libcuda.so.1") }.ok()?;
-        Some(Self { driver, contexts: Vec::new() })
+        Some(Self {
+            driver,
+            contexts: Vec::new(),
+        })
     }
 
     /// Gives the number of devices.
@@ -86,8 +94,12 @@ impl Cuda {
         // SAFETY: loading runs the libraries' initialisers, which is what they are made for.
         let load = |name: &OsStr| unsafe { Library::new(name) }.map_err(|cause| cause.to_string());
         let driver = load("libcuda.so.1".as_ref())?;
-        let usual =
-            || CUBLAS.iter().find_map(|name| load(name.as_ref()).ok()).ok_or_else(|| "cuBLAS was not found".to_owned());
+        let usual = || {
+            CUBLAS
+                .iter()
+                .find_map(|name| load(name.as_ref()).ok())
+                .ok_or_else(|| "cuBLAS was not found".to_owned())
+        };
         let cublas = cublas.map_or_else(usual, |path| load(path.as_os_str()))?;
         let (mut device, mut context, mut handle) = (0, null_mut(), null_mut());
         call!(driver, cuInit(0 => c_uint))?;
@@ -95,7 +107,12 @@ impl Cuda {
         call!(driver, cuDevicePrimaryCtxRetain(&mut context => *mut Handle, device => c_int))?;
         call!(driver, cuCtxSetCurrent(context => Handle))?;
         call!(cublas, cublasCreate_v2(&mut handle => *mut Handle))?;
-        Ok(Self { driver, cublas, handle, loaded: None })
+        Ok(Self {
+            driver,
+            cublas,
+            handle,
+            loaded: None,
+        })
     }
 
     /// Puts the operands on the device. They are varied, since a card draws less power on uniform data.
@@ -108,13 +125,24 @@ impl Cuda {
             .into_iter()
             .try_for_each(|(_, [first, ..])| call!(self.driver, cuMemFree_v2(first => Pointer)))?;
         let side = work.size as usize;
-        let (matrix, other) = (side * side, if work.kernel == Kernel::Gemm { side * side } else { side });
+        let (matrix, other) = (
+            side * side,
+            if work.kernel == Kernel::Gemm {
+                side * side
+            } else {
+                side
+            },
+        );
         let (mut first, bytes) = (0, size_of::<f32>() * (matrix + 2 * other));
         call!(self.driver, cuMemAlloc_v2(&mut first => *mut Pointer, bytes => usize))?;
-        self.loaded =
-            Some((work, [0, matrix, matrix + other].map(|floats| first + (floats * size_of::<f32>()) as Pointer)));
-        let noise: Vec<f32> =
-            (0..1u32 << 20).map(|n| n.wrapping_mul(2_654_435_761) as f32 / u32::MAX as f32 - 0.5).collect();
+        self.loaded = Some((
+            work,
+            [0, matrix, matrix + other]
+                .map(|floats| first + (floats * size_of::<f32>()) as Pointer),
+        ));
+        let noise: Vec<f32> = (0..1u32 << 20)
+            .map(|n| n.wrapping_mul(2_654_435_761) as f32 / u32::MAX as f32 - 0.5)
+            .collect();
         let piece = size_of_val(&noise[..]);
         (0..bytes).step_by(piece).try_for_each(|at| call!(self.driver, cuMemcpyHtoD_v2(first + at as Pointer => Pointer, noise.as_ptr() => *const f32, piece.min(bytes - at) => usize)))
     }

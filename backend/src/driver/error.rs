@@ -49,7 +49,10 @@ pub enum DriverError {
 
 impl DriverError {
     pub fn nvml(action: &str, code: u32) -> Self {
-        Self::Nvml { action: action.to_owned(), code }
+        Self::Nvml {
+            action: action.to_owned(),
+            code,
+        }
     }
 
     pub fn is(&self, wanted: u32) -> bool {
@@ -81,7 +84,8 @@ impl DriverError {
 
 impl From<DriverError> for Problem {
     fn from(error: DriverError) -> Self {
-        const KERNEL_LOG: &str = "Look for NVRM and Xid lines in the kernel log (dmesg), and try again.";
+        const KERNEL_LOG: &str =
+            "Look for NVRM and Xid lines in the kernel log (dmesg), and try again.";
         let sentence = format!("{}.", migdeck_shared::text::capitalised(&error.to_string()));
         let (action, number) = match &error {
             DriverError::Nvml { action, code } => (action, *code),
@@ -90,8 +94,7 @@ impl From<DriverError> for Problem {
                 return Self::new(Code::NoLibrary, sentence, remedy);
             }
             DriverError::TooOld { .. } => {
-                let remedy =
-                    "Upgrade the NVIDIA driver. With an earlier one, migdeck can't tell which instances are busy.";
+                let remedy = "Upgrade the NVIDIA driver. With an earlier one, migdeck can't tell which instances are busy.";
                 return Self::new(Code::DriverTooOld, sentence, remedy);
             }
             DriverError::ModeNotActive { .. } => {
@@ -106,7 +109,9 @@ impl From<DriverError> for Problem {
                     "/api/v1/fleet lists its nodes, and each has its own API under /nodes/NAME.",
                 );
             }
-            DriverError::NotManaged { index } => return migdeck_shared::cordon::not_managed(*index),
+            DriverError::NotManaged { index } => {
+                return migdeck_shared::cordon::not_managed(*index);
+            }
             DriverError::ReadOnly => {
                 return Self::new(
                     Code::ReadOnly,
@@ -144,7 +149,9 @@ impl From<DriverError> for Problem {
             ),
             code::IN_USE => Self::new(
                 Code::InUse,
-                format!("The driver refused {action}: it is in use, although no process was listed."),
+                format!(
+                    "The driver refused {action}: it is in use, although no process was listed."
+                ),
                 "A monitor such as DCGM can hold it. Stop that and try again.",
             ),
             code::INSUFFICIENT_RESOURCES => Self::new(
@@ -152,9 +159,11 @@ impl From<DriverError> for Problem {
                 format!("The driver refused {action}: it has no room for it."),
                 "Another tool may have changed the GPU. Look at its layout and plan again.",
             ),
-            code::FUNCTION_NOT_FOUND => {
-                Self::new(Code::Driver, format!("This driver is too old for {action}."), "Upgrade the NVIDIA driver.")
-            }
+            code::FUNCTION_NOT_FOUND => Self::new(
+                Code::Driver,
+                format!("This driver is too old for {action}."),
+                "Upgrade the NVIDIA driver.",
+            ),
             _ => Self::new(Code::Driver, sentence, KERNEL_LOG),
         }
     }

@@ -7,7 +7,9 @@ use migdeck_shared::api::GpuSelector;
 use migdeck_shared::{Code, Gpu, Mig, Problem, Profile, text};
 use serde::Deserialize;
 
-use super::{Answer, Call, ChangingSession, Driver, DriverError, Event, Identity, Reading, Session, System};
+use super::{
+    Answer, Call, ChangingSession, Driver, DriverError, Event, Identity, Reading, Session, System,
+};
 
 /// The GPUs that migdeck may change. In a file it may also be a number or an array.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -31,13 +33,21 @@ impl Manage {
     /// A warning of the entries that name none of `gpus`, which are most likely mistyped.
     pub fn unmatched(&self, gpus: &[Gpu]) -> Option<Problem> {
         let Self::Only(named) = self else { return None };
-        let is_unmatched = |entry: &&GpuSelector| gpus.iter().all(|gpu| !entry.selects(gpu.id.index, &gpu.id.uuid));
+        let is_unmatched = |entry: &&GpuSelector| {
+            gpus.iter()
+                .all(|gpu| !entry.selects(gpu.id.index, &gpu.id.uuid))
+        };
         let unmatched = text::list(named.iter().filter(is_unmatched), "or");
         if unmatched.is_empty() || gpus.is_empty() {
             return None;
         }
-        let message = format!("--manage names a GPU that is not here: there is no GPU {unmatched}.");
-        Some(Problem::new(Code::NotFound, message, "`nvidia-smi -L` has each GPU's index and its whole UUID."))
+        let message =
+            format!("--manage names a GPU that is not here: there is no GPU {unmatched}.");
+        Some(Problem::new(
+            Code::NotFound,
+            message,
+            "`nvidia-smi -L` has each GPU's index and its whole UUID.",
+        ))
     }
 
     pub fn is_none(&self) -> bool {
@@ -50,7 +60,13 @@ impl std::fmt::Display for Manage {
         match self {
             Self::All => f.write_str("all"),
             Self::Only(gpus) if gpus.is_empty() => f.write_str("none"),
-            Self::Only(gpus) => f.write_str(&gpus.iter().map(ToString::to_string).collect::<Vec<_>>().join(",")),
+            Self::Only(gpus) => f.write_str(
+                &gpus
+                    .iter()
+                    .map(ToString::to_string)
+                    .collect::<Vec<_>>()
+                    .join(","),
+            ),
         }
     }
 }
@@ -60,7 +76,11 @@ impl std::str::FromStr for Manage {
 
     /// Nothing is an error, since it is most likely a variable that a script forgot to set.
     fn from_str(written: &str) -> Result<Self, Self::Err> {
-        let words: Vec<&str> = written.split([',', ' ']).map(str::trim).filter(|word| !word.is_empty()).collect();
+        let words: Vec<&str> = written
+            .split([',', ' '])
+            .map(str::trim)
+            .filter(|word| !word.is_empty())
+            .collect();
         let gpu = |word: &&str| match word.parse() {
             Ok(index) => Ok(GpuSelector::Index(index)),
             Err(_) if word.starts_with("GPU-") => Ok(GpuSelector::Uuid((*word).to_owned())),
@@ -70,7 +90,11 @@ impl std::str::FromStr for Manage {
             [] => Err(FORMS),
             [word] if word.eq_ignore_ascii_case("all") => Ok(Self::All),
             [word] if word.eq_ignore_ascii_case("none") => Ok(Self::Only(Vec::new())),
-            _ => words.iter().map(gpu).collect::<Result<_, _>>().map(Self::Only),
+            _ => words
+                .iter()
+                .map(gpu)
+                .collect::<Result<_, _>>()
+                .map(Self::Only),
         }
     }
 }
@@ -79,7 +103,11 @@ impl TryFrom<toml::Value> for Manage {
     type Error = &'static str;
 
     fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
-        let word = |value: &toml::Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let word = |value: &toml::Value| {
+            value
+                .as_str()
+                .map_or_else(|| value.to_string(), str::to_owned)
+        };
         match value.as_array() {
             Some(items) if items.is_empty() => Ok(Self::Only(Vec::new())),
             Some(items) => items.iter().map(word).collect::<Vec<_>>().join(",").parse(),
@@ -99,7 +127,10 @@ impl Driver for Managed {
     }
 
     fn open_changing(&self, lock: &File) -> Answer<Box<dyn ChangingSession>> {
-        Ok(Box::new(ManagedSession { session: self.driver.open_changing(lock)?, manage: self.manage.clone() }))
+        Ok(Box::new(ManagedSession {
+            session: self.driver.open_changing(lock)?,
+            manage: self.manage.clone(),
+        }))
     }
 
     fn may_change(&self, index: u32, uuid: &str) -> bool {

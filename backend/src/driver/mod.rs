@@ -22,8 +22,8 @@ pub use error::{DriverError, code};
 pub use managed::{Manage, Managed};
 pub use read_only::ReadOnly;
 pub use reading::{
-    ComputeKind, ComputeReading, Event, Identity, InstanceReading, MIN_DRIVER_VERSION, ProcessReading, Reading, System,
-    VmReading,
+    ComputeKind, ComputeReading, Event, Identity, InstanceReading, MIN_DRIVER_VERSION,
+    ProcessReading, Reading, System, VmReading,
 };
 pub use simulated::Simulated;
 
@@ -124,7 +124,9 @@ impl Call {
             Self::SetMode(_) => "setting MIG mode",
             Self::CreateInstance { .. } => "creating the instance",
             Self::DestroyInstance(_) => "destroying the instance",
-            Self::CreateCompute { .. } | Self::CreateFullCompute { .. } => "creating the compute instance",
+            Self::CreateCompute { .. } | Self::CreateFullCompute { .. } => {
+                "creating the compute instance"
+            }
             Self::DestroyCompute { .. } => "destroying the compute instance",
         }
     }

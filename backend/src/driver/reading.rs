@@ -20,9 +20,16 @@ pub struct System {
 impl System {
     /// Fails if the driver is too old. A version that is not made of numbers is taken to be a new one.
     pub(super) fn if_supported(self) -> Answer<Self> {
-        let version: Result<Vec<u32>, _> = self.driver_version.split('.').take(2).map(str::parse).collect();
+        let version: Result<Vec<u32>, _> = self
+            .driver_version
+            .split('.')
+            .take(2)
+            .map(str::parse)
+            .collect();
         if version.is_ok_and(|version| version[..] < MIN_DRIVER_VERSION[..]) {
-            return Err(DriverError::TooOld { version: self.driver_version });
+            return Err(DriverError::TooOld {
+                version: self.driver_version,
+            });
         }
         Ok(self)
     }
@@ -47,7 +54,8 @@ pub struct Identity {
 impl Identity {
     /// Whether a change of MIG mode resets the GPU, as it does before Hopper. If the driver doesn't say, it may.
     pub fn resets_for_mode_change(&self) -> bool {
-        self.architecture.is_none_or(|architecture| architecture <= AMPERE)
+        self.architecture
+            .is_none_or(|architecture| architecture <= AMPERE)
     }
 }
 
@@ -98,8 +106,14 @@ impl InstanceReading {
     /// The compute profile to create for a size. Several can have it: for the size that fills the instance it is the
     /// one with the most SMs, and otherwise the first.
     pub fn kind_for(&self, slices: u8) -> Option<&ComputeKind> {
-        let fills = self.compute_kinds.iter().all(|kind| kind.profile.slices <= slices);
-        let alike = self.compute_kinds.iter().filter(|kind| kind.profile.slices == slices);
+        let fills = self
+            .compute_kinds
+            .iter()
+            .all(|kind| kind.profile.slices <= slices);
+        let alike = self
+            .compute_kinds
+            .iter()
+            .filter(|kind| kind.profile.slices == slices);
         alike.min_by_key(|kind| std::cmp::Reverse(if fills { kind.sms } else { 0 }))
     }
 

@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 
 use super::built_in::{profile, starts};
 use super::{
-    Answer, Call, ChangingSession, ComputeKind, ComputeReading, Driver, DriverError, Event, Identity, InstanceReading,
-    ProcessReading, Reading, Session, System, VmReading, code,
+    Answer, Call, ChangingSession, ComputeKind, ComputeReading, Driver, DriverError, Event,
+    Identity, InstanceReading, ProcessReading, Reading, Session, System, VmReading, code,
 };
 
 pub struct Simulated(pub Simulator);
@@ -26,7 +26,10 @@ struct SimulatedSession {
 impl Simulated {
     fn attach(&self) -> Answer<Box<SimulatedSession>> {
         let client = self.0.attach().map_err(failed("opening the driver"))?;
-        let session = SimulatedSession { client: Mutex::new(Some(Arc::new(client))), heard: Mutex::default() };
+        let session = SimulatedSession {
+            client: Mutex::new(Some(Arc::new(client))),
+            heard: Mutex::default(),
+        };
         session.system()?;
         Ok(Box::new(session))
     }
@@ -48,20 +51,32 @@ fn failed(action: &str) -> impl Fn(u32) -> DriverError {
 
 impl SimulatedSession {
     fn client(&self) -> Answer<Arc<Client>> {
-        self.client.lock().clone().ok_or_else(|| DriverError::Gone { cause: "closed".into() })
+        self.client.lock().clone().ok_or_else(|| DriverError::Gone {
+            cause: "closed".into(),
+        })
     }
 
     fn with_gpu<T>(&self, index: u32, answer: impl FnOnce(&Machine, &sim::Gpu) -> T) -> Answer<T> {
-        let machine = self.client()?.machine_for(index as usize).map_err(failed("reading the GPU"))?;
+        let machine = self
+            .client()?
+            .machine_for(index as usize)
+            .map_err(failed("reading the GPU"))?;
         Ok(answer(&machine, &machine.gpus[index as usize]))
     }
 }
 
 impl Session for SimulatedSession {
     fn system(&self) -> Answer<System> {
-        let machine = self.client()?.machine().map_err(failed("counting the GPUs"))?;
-        System { driver_version: machine.driver_version.clone(), simulated: true, gpu_count: machine.gpus.len() as u32 }
-            .if_supported()
+        let machine = self
+            .client()?
+            .machine()
+            .map_err(failed("counting the GPUs"))?;
+        System {
+            driver_version: machine.driver_version.clone(),
+            simulated: true,
+            gpu_count: machine.gpus.len() as u32,
+        }
+        .if_supported()
     }
 
     fn identify(&self, index: u32) -> Answer<Identity> {
@@ -83,27 +98,50 @@ impl Session for SimulatedSession {
     }
 
     fn profiles(&self, index: u32) -> Answer<Vec<Profile>> {
-        self.with_gpu(index, |machine, gpu| machine.profiles(gpu).unwrap_or_default().iter().map(profile).collect())
+        self.with_gpu(index, |machine, gpu| {
+            machine
+                .profiles(gpu)
+                .unwrap_or_default()
+                .iter()
+                .map(profile)
+                .collect()
+        })
     }
 
     fn read(&self, index: u32, _profiles: &[(u32, u8)]) -> Answer<Reading> {
         self.with_gpu(index, |machine, gpu| {
-            let visible = if gpu.mig { machine.require(Privilege::Monitor) } else { Ok(()) };
-            let mut instances: Vec<_> = gpu.instances.iter().map(|found| instance(machine, gpu, found)).collect();
+            let visible = if gpu.mig {
+                machine.require(Privilege::Monitor)
+            } else {
+                Ok(())
+            };
+            let mut instances: Vec<_> = gpu
+                .instances
+                .iter()
+                .map(|found| instance(machine, gpu, found))
+                .collect();
             instances.sort_by_key(|instance| instance.start);
-            let processes = machine.listed_jobs(gpu).map(|jobs| jobs.into_iter().map(process).collect());
+            let processes = machine
+                .listed_jobs(gpu)
+                .map(|jobs| jobs.into_iter().map(process).collect());
             Reading {
                 mig: mig(gpu),
-                instances: visible.map(|()| instances).map_err(failed("listing instances")),
+                instances: visible
+                    .map(|()| instances)
+                    .map_err(failed("listing instances")),
                 processes: processes.map_err(failed("listing processes")),
                 vms: Ok(gpu
                     .vms()
-                    .map(|job| VmReading { id: job.command.join(" "), instance: job.on.map(|on| on.0) })
+                    .map(|job| VmReading {
+                        id: job.command.join(" "),
+                        instance: job.on.map(|on| on.0),
+                    })
                     .collect()),
                 telemetry: Telemetry {
-                    memory: visible
-                        .ok()
-                        .map(|()| Memory { used_mib: gpu.used_mib(), total_mib: gpu.board().total_mib }),
+                    memory: visible.ok().map(|()| Memory {
+                        used_mib: gpu.used_mib(),
+                        total_mib: gpu.board().total_mib,
+                    }),
                     utilisation_percent: (!gpu.mig).then(|| gpu.utilisation() as u8),
                     temperature_c: Some(gpu.temperature_c()),
                     power_w: Some(gpu.power_mw() / 1000),
@@ -119,14 +157,29 @@ impl Session for SimulatedSession {
         let machine = self.client()?.machine().map_err(failed("reading events"))?;
         let now = (machine.xids.len(), machine.generation);
         let (xids_heard, generation) = self.heard.lock().insert(index, now).unwrap_or(now);
-        let xids = machine.xids.iter().skip(xids_heard).filter(|xid| xid.gpu == index as usize);
+        let xids = machine
+            .xids
+            .iter()
+            .skip(xids_heard)
+            .filter(|xid| xid.gpu == index as usize);
         let changed = (generation != machine.generation).then_some(Event::MigChanged);
-        Ok(xids.map(|xid| Event::Xid { code: xid.code, instance: xid.instance }).chain(changed).collect())
+        Ok(xids
+            .map(|xid| Event::Xid {
+                code: xid.code,
+                instance: xid.instance,
+            })
+            .chain(changed)
+            .collect())
     }
 
     fn unread_events(&self) -> Vec<(u32, Event)> {
         let listened_to: Vec<u32> = self.heard.lock().keys().copied().collect();
-        let of_gpu = |index: u32| self.events(index).unwrap_or_default().into_iter().map(move |event| (index, event));
+        let of_gpu = |index: u32| {
+            self.events(index)
+                .unwrap_or_default()
+                .into_iter()
+                .map(move |event| (index, event))
+        };
         listened_to.into_iter().flat_map(of_gpu).collect()
     }
 
@@ -140,29 +193,58 @@ impl ChangingSession for SimulatedSession {
     fn change(&self, index: u32, call: &Call) -> Answer<()> {
         if let Some(named) = call.instance() {
             let stands = |gpu: &sim::Gpu| {
-                gpu.instance(named.id)
-                    .is_ok_and(|found| (found.profile_id, found.start) == (named.profile_id, named.start.into()))
+                gpu.instance(named.id).is_ok_and(|found| {
+                    (found.profile_id, found.start) == (named.profile_id, named.start.into())
+                })
             };
             if !self.with_gpu(index, |_, gpu| stands(gpu))? {
                 return Err(DriverError::nvml("finding the instance", code::NOT_FOUND));
             }
         }
         let translated = match *call {
-            Call::SetMode(mode) => sim::Call::SetMode { on: mode == Mode::On },
-            Call::CreateInstance { profile_id, start, .. } => {
-                sim::Call::CreateInstance { profile_id, start: Some(start.into()) }
-            }
-            Call::DestroyInstance(instance) => sim::Call::DestroyInstance { instance: instance.id },
-            Call::CreateCompute { instance, profile_id, start, .. } => {
-                sim::Call::CreateCompute { instance: instance.id, profile_id, start: Some(start.into()) }
-            }
-            Call::CreateFullCompute { instance, profile_id } => {
-                sim::Call::CreateCompute { instance: instance.id, profile_id, start: None }
-            }
-            Call::DestroyCompute { instance, id } => sim::Call::DestroyCompute { instance: instance.id, compute: id },
+            Call::SetMode(mode) => sim::Call::SetMode {
+                on: mode == Mode::On,
+            },
+            Call::CreateInstance {
+                profile_id, start, ..
+            } => sim::Call::CreateInstance {
+                profile_id,
+                start: Some(start.into()),
+            },
+            Call::DestroyInstance(instance) => sim::Call::DestroyInstance {
+                instance: instance.id,
+            },
+            Call::CreateCompute {
+                instance,
+                profile_id,
+                start,
+                ..
+            } => sim::Call::CreateCompute {
+                instance: instance.id,
+                profile_id,
+                start: Some(start.into()),
+            },
+            Call::CreateFullCompute {
+                instance,
+                profile_id,
+            } => sim::Call::CreateCompute {
+                instance: instance.id,
+                profile_id,
+                start: None,
+            },
+            Call::DestroyCompute { instance, id } => sim::Call::DestroyCompute {
+                instance: instance.id,
+                compute: id,
+            },
         };
-        match self.client()?.call(index as usize, translated).map_err(failed(call.action()))? {
-            status if status != 0 && matches!(call, Call::SetMode(_)) => Err(DriverError::ModeNotActive { status }),
+        match self
+            .client()?
+            .call(index as usize, translated)
+            .map_err(failed(call.action()))?
+        {
+            status if status != 0 && matches!(call, Call::SetMode(_)) => {
+                Err(DriverError::ModeNotActive { status })
+            }
             _ => Ok(()),
         }
     }
@@ -170,7 +252,10 @@ impl ChangingSession for SimulatedSession {
 
 fn mig(gpu: &sim::Gpu) -> Option<Mig> {
     let mode = |on: bool| if on { Mode::On } else { Mode::Off };
-    gpu.has_mig().then(|| Mig { current: mode(gpu.mig), pending: mode(gpu.pending_mig) })
+    gpu.has_mig().then(|| Mig {
+        current: mode(gpu.mig),
+        pending: mode(gpu.pending_mig),
+    })
 }
 
 fn instance(machine: &Machine, gpu: &sim::Gpu, instance: &sim::Instance) -> InstanceReading {
@@ -182,14 +267,25 @@ fn instance(machine: &Machine, gpu: &sim::Gpu, instance: &sim::Instance) -> Inst
             size: kind.placements.size as u8,
             starts,
         };
-        ComputeKind { id: kind.id, sms: kind.sm, profile }
+        ComputeKind {
+            id: kind.id,
+            sms: kind.sm,
+            profile,
+        }
     };
-    let compute_kinds: Vec<_> = machine.compute_profiles(gpu, instance).into_iter().map(kind).collect();
+    let compute_kinds: Vec<_> = machine
+        .compute_profiles(gpu, instance)
+        .into_iter()
+        .map(kind)
+        .collect();
     let read = |compute: &sim::Compute| ComputeReading {
         id: compute.id,
         profile_id: compute.profile_id,
         start: compute.start as u8,
-        size: compute_kinds.iter().find(|kind| kind.id == compute.profile_id).map_or(0, |kind| kind.profile.size),
+        size: compute_kinds
+            .iter()
+            .find(|kind| kind.id == compute.profile_id)
+            .map_or(0, |kind| kind.profile.size),
         uuid: Some(compute.uuid.clone()),
         device_index: Some(compute.device_index),
     };
@@ -204,7 +300,10 @@ fn instance(machine: &Machine, gpu: &sim::Gpu, instance: &sim::Instance) -> Inst
             used_mib: gpu.used_mib_in(instance),
             total_mib: gpu.profile_of(instance).memory_mib_at(instance.start),
         }),
-        utilisation_percent: gpu.board().has_gpm().then(|| gpu.utilisation_in(instance) as u8),
+        utilisation_percent: gpu
+            .board()
+            .has_gpm()
+            .then(|| gpu.utilisation_in(instance) as u8),
         compute_kinds,
         compute,
     }

@@ -15,9 +15,15 @@ use crate::store::Baseline;
 impl Executor {
     /// Compares a sample with the GPU's baseline. If they differ it reads the GPU afresh under its lock, records
     /// what happened, and restores if that is due. A GPU that stays locked for `patience` is left for the next call.
-    pub fn keep_baseline(&self, sampled: &Gpu, patience: Duration) -> Result<Option<Operation>, Problem> {
-        let (has_other_manager, driver_life) =
-            (!self.host().other_managers(Freshness::Recent).is_empty(), self.host().driver_life());
+    pub fn keep_baseline(
+        &self,
+        sampled: &Gpu,
+        patience: Duration,
+    ) -> Result<Option<Operation>, Problem> {
+        let (has_other_manager, driver_life) = (
+            !self.host().other_managers(Freshness::Recent).is_empty(),
+            self.host().driver_life(),
+        );
         let may_restore = self.may_restore(sampled);
         let is_known = |known: Baseline| {
             (&known.seen, &known.driver_life) == (&sampled.shape(), &driver_life)
@@ -30,20 +36,32 @@ impl Executor {
         {
             return Ok(None);
         }
-        let (gpu, baseline) = match self
-            .under_lock(&[&sampled.id], patience.min(LOCK_PATIENCE), |gpus| Ok((gpus[0].clone(), self.note(&gpus[0])?)))
-        {
-            Ok((gpu, baseline)) if baseline.restore_due && self.may_restore(&gpu) => (gpu, baseline),
-            Err(problem) if !matches!(problem.code, Code::Locked | Code::Interrupted | Code::Paused) => {
-                return Err(problem);
-            }
-            _ => return Ok(None),
-        };
+        let (gpu, baseline) =
+            match self.under_lock(&[&sampled.id], patience.min(LOCK_PATIENCE), |gpus| {
+                Ok((gpus[0].clone(), self.note(&gpus[0])?))
+            }) {
+                Ok((gpu, baseline)) if baseline.restore_due && self.may_restore(&gpu) => {
+                    (gpu, baseline)
+                }
+                Err(problem)
+                    if !matches!(
+                        problem.code,
+                        Code::Locked | Code::Interrupted | Code::Paused
+                    ) =>
+                {
+                    return Err(problem);
+                }
+                _ => return Ok(None),
+            };
         self.restore(&gpu, &baseline).map(Some)
     }
 
     /// Runs `work` on a fresh reading of a GPU that no operation is changing. Pins and adoptions are written so.
-    pub fn with_settled<T>(&self, id: &GpuId, work: impl FnOnce(&Gpu) -> Result<T, Problem>) -> Result<T, Problem> {
+    pub fn with_settled<T>(
+        &self,
+        id: &GpuId,
+        work: impl FnOnce(&Gpu) -> Result<T, Problem>,
+    ) -> Result<T, Problem> {
         self.with_all_settled(&[id], |gpus| work(&gpus[0]))
     }
 
@@ -69,17 +87,27 @@ impl Executor {
     ) -> Result<T, Problem> {
         let _locks = self.lock_all(ids, patience)?;
         self.none_unfinished(ids)?;
-        work(&Vec::from_iter(self.read(ids)?.into_iter().map(|(_, gpu)| gpu)))
+        work(&Vec::from_iter(
+            self.read(ids)?.into_iter().map(|(_, gpu)| gpu),
+        ))
     }
 
     /// Brings the baseline up to date with a reading made under the lock, and gives it.
     pub(super) fn note(&self, gpu: &Gpu) -> Result<Baseline, Problem> {
         let (now, driver_life) = (gpu.shape(), self.host().driver_life());
         let stored = self.store.baseline(&gpu.id.uuid)?;
-        let old = stored.clone().unwrap_or_else(|| Baseline::adopting(&now, driver_life.clone(), true));
+        let old = stored
+            .clone()
+            .unwrap_or_else(|| Baseline::adopting(&now, driver_life.clone(), true));
         let was_reloaded = old.driver_life != driver_life;
-        let has_other_manager =
-            !self.host().other_managers(if was_reloaded { Freshness::Now } else { Freshness::Recent }).is_empty();
+        let has_other_manager = !self
+            .host()
+            .other_managers(if was_reloaded {
+                Freshness::Now
+            } else {
+                Freshness::Recent
+            })
+            .is_empty();
         let mut new = Baseline {
             driver_life,
             seen: now.clone(),
@@ -98,30 +126,43 @@ impl Executor {
             let obstacles = [
                 (!old.restores, "restoring is off for it"),
                 (old.unadopted, "an outside change was not adopted"),
-                (old.has_other_manager || has_other_manager, "another tool manages MIG here"),
+                (
+                    old.has_other_manager || has_other_manager,
+                    "another tool manages MIG here",
+                ),
             ];
-            let obstacle = obstacles.into_iter().find(|(stands, _)| *stands && !is_as_wanted);
+            let obstacle = obstacles
+                .into_iter()
+                .find(|(stands, _)| *stands && !is_as_wanted);
             let summary = match (was_emptied, obstacle) {
                 (true, Some((_, why))) => {
-                    format!("{} was emptied by a reboot or a reset, and is not restored: {why}", gpu.id)
+                    format!(
+                        "{} was emptied by a reboot or a reset, and is not restored: {why}",
+                        gpu.id
+                    )
                 }
                 (true, None) => format!("{} was emptied by a reboot or a reset", gpu.id),
                 (false, _) => format!("{} was changed outside migdeck", gpu.id),
             };
-            let when = self
-                .store
-                .unwatched_since(now_ms())?
-                .map(|since| format!(" (at some time after {:.19}Z, with no daemon running)", clock::utc(since)));
-            entry = (old.seen != now).then(|| outside_change(gpu, &old.seen, summary + &when.unwrap_or_default()));
+            let when = self.store.unwatched_since(now_ms())?.map(|since| {
+                format!(
+                    " (at some time after {:.19}Z, with no daemon running)",
+                    clock::utc(since)
+                )
+            });
+            entry = (old.seen != now)
+                .then(|| outside_change(gpu, &old.seen, summary + &when.unwrap_or_default()));
             new.unadopted = !is_as_wanted && (old.unadopted || !was_emptied);
-            (new.restore_due, new.awaits_reset) = (was_emptied && !is_as_wanted && obstacle.is_none(), false);
+            (new.restore_due, new.awaits_reset) =
+                (was_emptied && !is_as_wanted && obstacle.is_none(), false);
             new.needs_reboot = false;
             new.restore_was_cordoned = new.restore_due && gpu.cordon.is_some();
             new.failed_restores = 0;
             new.wanted = if is_as_wanted { now } else { old.wanted };
         }
         if stored.as_ref() != Some(&new) {
-            self.store.put_baseline(&gpu.id.uuid, &new, entry.as_ref())?;
+            self.store
+                .put_baseline(&gpu.id.uuid, &new, entry.as_ref())?;
         }
         Ok(new)
     }
@@ -130,11 +171,20 @@ impl Executor {
 fn outside_change(gpu: &Gpu, before: &Shape, summary: String) -> Entry {
     let change = GpuProgress {
         result: Some(gpu.shape()),
-        ..GpuPlan { before: before.clone(), ..GpuPlan::unchanged(gpu) }.into()
+        ..GpuPlan {
+            before: before.clone(),
+            ..GpuPlan::unchanged(gpu)
+        }
+        .into()
     };
     Entry {
         gpu: Some(gpu.id.clone()),
         change: Some(change),
-        ..Entry::new(now_ms(), EntryKind::OutsideChange, Actor::unknown(Channel::Daemon, None), summary)
+        ..Entry::new(
+            now_ms(),
+            EntryKind::OutsideChange,
+            Actor::unknown(Channel::Daemon, None),
+            summary,
+        )
     }
 }

@@ -48,8 +48,16 @@ impl Change<'_, '_> {
 
     /// The driver's "in use" is often a process that started after the check. If so, name it.
     fn explain(&mut self, step: &Step, problem: Problem) -> Problem {
-        let problem = if problem.code == Code::InUse { self.holder_of(step).unwrap_or(problem) } else { problem };
-        problem.about(format_args!("\"{}\" failed on {}", self.progress.plan.describe(step), self.progress.plan.gpu))
+        let problem = if problem.code == Code::InUse {
+            self.holder_of(step).unwrap_or(problem)
+        } else {
+            problem
+        };
+        problem.about(format_args!(
+            "\"{}\" failed on {}",
+            self.progress.plan.describe(step),
+            self.progress.plan.gpu
+        ))
     }
 
     /// Undoes the first `count` steps, last first. One that can't be undone doesn't keep the others from being tried.
@@ -63,9 +71,15 @@ impl Change<'_, '_> {
                 }
                 Ok(()) => {}
                 Err(cause) => {
-                    let cause = if cause.code == Code::InUse { self.holder_of(step).unwrap_or(cause) } else { cause };
-                    obstacle =
-                        obstacle.or(Some(cause.about(format_args!("\"{}\" could not be undone", plan.describe(step)))));
+                    let cause = if cause.code == Code::InUse {
+                        self.holder_of(step).unwrap_or(cause)
+                    } else {
+                        cause
+                    };
+                    obstacle = obstacle.or(Some(cause.about(format_args!(
+                        "\"{}\" could not be undone",
+                        plan.describe(step)
+                    ))));
                 }
             }
         }
@@ -95,7 +109,8 @@ impl Change<'_, '_> {
             }
             _ => checks::instance_idle(&self.bench.gpu, place),
         };
-        held.err().or_else(|| self.bench.clients().blocking_destroy())
+        held.err()
+            .or_else(|| self.bench.clients().blocking_destroy())
     }
 
     fn mark(&mut self, position: usize, status: StepStatus) {

@@ -50,46 +50,76 @@ pub trait Guard: Send + Sync {
 impl Executor {
     /// Asks every guard, if the plans would alter any device.
     pub fn guard(&self, plans: &[GpuPlan]) -> Result<(), Problem> {
-        if plans.iter().flat_map(|plan| &plan.steps).all(|step| matches!(step, Step::CancelPendingMode { .. })) {
+        if plans
+            .iter()
+            .flat_map(|plan| &plan.steps)
+            .all(|step| matches!(step, Step::CancelPendingMode { .. }))
+        {
             return Ok(());
         }
-        self.guards.iter().try_for_each(|guard| guard.consent(self.host(), plans, &self.witness.gpus()))
+        self.guards
+            .iter()
+            .try_for_each(|guard| guard.consent(self.host(), plans, &self.witness.gpus()))
     }
 
     pub(super) fn guards_turns(&self) -> Result<Vec<Box<dyn Any>>, Problem> {
-        self.guards.iter().map(|guard| guard.turn(self.host())).collect()
+        self.guards
+            .iter()
+            .map(|guard| guard.turn(self.host()))
+            .collect()
     }
 
     pub fn warnings(&self, plans: &[GpuPlan]) -> Vec<String> {
-        self.guards.iter().filter_map(|guard| guard.warning(plans, &self.witness.gpus())).collect()
+        self.guards
+            .iter()
+            .filter_map(|guard| guard.warning(plans, &self.witness.gpus()))
+            .collect()
     }
 
     pub(super) fn guards_before(&self, intent: &mut Intent) -> Result<(), Problem> {
         self.around(intent, true, |around, operation| {
-            self.guards.iter().try_for_each(|guard| guard.before(around, operation))
+            self.guards
+                .iter()
+                .try_for_each(|guard| guard.before(around, operation))
         })
     }
 
     /// Until its outcomes are on record, the journal and the witness have the operation as open.
-    fn around<T>(&self, intent: &mut Intent, is_watched: bool, work: impl FnOnce(&Around<'_>, &Operation) -> T) -> T {
+    fn around<T>(
+        &self,
+        intent: &mut Intent,
+        is_watched: bool,
+        work: impl FnOnce(&Around<'_>, &Operation) -> T,
+    ) -> T {
         let mut open = intent.clone();
         (open.operation.outcome, open.operation.finished_at_ms) = (None, None);
-        open.operation.gpus.iter_mut().filter(|gpu| gpu.entry.is_none()).for_each(|gpu| gpu.outcome = None);
+        open.operation
+            .gpus
+            .iter_mut()
+            .filter(|gpu| gpu.entry.is_none())
+            .for_each(|gpu| gpu.outcome = None);
         let open = RefCell::new(open);
         let begin = |name: &str| {
             let mut open = open.borrow_mut();
-            open.operation
-                .gpus
-                .last_mut()
-                .into_iter()
-                .for_each(|last| last.stages.push(Stage { name: name.into(), began_at_ms: now_ms() }));
+            open.operation.gpus.last_mut().into_iter().for_each(|last| {
+                last.stages.push(Stage {
+                    name: name.into(),
+                    began_at_ms: now_ms(),
+                })
+            });
             if is_watched {
                 self.witness.progressed(&open.operation);
             }
             self.store.commit_intent(&open)
         };
-        let result =
-            work(&Around { surveyor: &self.surveyor, gpus: &|| self.witness.gpus(), begin: &begin }, &intent.operation);
+        let result = work(
+            &Around {
+                surveyor: &self.surveyor,
+                gpus: &|| self.witness.gpus(),
+                begin: &begin,
+            },
+            &intent.operation,
+        );
         intent
             .operation
             .gpus
@@ -103,10 +133,21 @@ impl Executor {
     pub(super) fn guards_after(&self, intent: &mut Intent, is_watched: bool) {
         intent.operation.finish(now_ms());
         let problems: Vec<Problem> = self.around(intent, is_watched, |around, operation| {
-            self.guards.iter().rev().flat_map(|guard| guard.after(around, operation)).collect()
+            self.guards
+                .iter()
+                .rev()
+                .flat_map(|guard| guard.after(around, operation))
+                .collect()
         });
-        problems.iter().for_each(|problem| tracing::warn!("{}", text::plain(&problem.to_string())));
-        if let Some(last) = intent.operation.gpus.iter_mut().rfind(|gpu| gpu.entry.is_none()) {
+        problems
+            .iter()
+            .for_each(|problem| tracing::warn!("{}", text::plain(&problem.to_string())));
+        if let Some(last) = intent
+            .operation
+            .gpus
+            .iter_mut()
+            .rfind(|gpu| gpu.entry.is_none())
+        {
             last.afterwards = problems;
         }
     }

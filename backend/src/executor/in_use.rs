@@ -11,7 +11,9 @@ const RETRY_DELAYS_MS: [u64; 5] = [100, 200, 400, 800, 1500];
 pub(super) fn retry(mut attempt: impl FnMut() -> Result<(), Problem>) -> Result<(), Problem> {
     for delay_ms in RETRY_DELAYS_MS {
         match attempt() {
-            Err(problem) if problem.code == Code::InUse => std::thread::sleep(Duration::from_millis(delay_ms)),
+            Err(problem) if problem.code == Code::InUse => {
+                std::thread::sleep(Duration::from_millis(delay_ms))
+            }
             result => return result,
         }
     }

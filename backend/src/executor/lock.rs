@@ -17,11 +17,26 @@ pub struct GpuLock {
 impl GpuLock {
     pub fn take(directory: &Path, gpu: &GpuId, patience: Duration) -> Result<Self, Problem> {
         let unusable = |cause: io::Error| {
-            let message = format!("The GPU's lock in {} could not be taken: {cause}.", directory.display());
-            let code = if cause.kind() == io::ErrorKind::PermissionDenied { Code::NoPrivilege } else { Code::Internal };
-            Problem::new(code, message, "Run migdeck as root, or create that directory for the user who runs it.")
+            let message = format!(
+                "The GPU's lock in {} could not be taken: {cause}.",
+                directory.display()
+            );
+            let code = if cause.kind() == io::ErrorKind::PermissionDenied {
+                Code::NoPrivilege
+            } else {
+                Code::Internal
+            };
+            Problem::new(
+                code,
+                message,
+                "Run migdeck as root, or create that directory for the user who runs it.",
+            )
         };
-        DirBuilder::new().recursive(true).mode(0o755).create(directory).map_err(unusable)?;
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o755)
+            .create(directory)
+            .map_err(unusable)?;
         let file = File::options()
             .create(true)
             .append(true)

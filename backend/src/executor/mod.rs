@@ -19,7 +19,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use migdeck_shared::api::{Actor, Channel, EntryKind, GpuProgress, Operation, OperationId, Outcome, Plan, PlanId};
+use migdeck_shared::api::{
+    Actor, Channel, EntryKind, GpuProgress, Operation, OperationId, Outcome, Plan, PlanId,
+};
 use migdeck_shared::{Code, Gpu, GpuId, GpuPlan, Problem, Step, text};
 use parking_lot::{Mutex, RwLock};
 
@@ -104,7 +106,9 @@ impl Executor {
             let gpu = self.surveyor.survey(&card, &reading, freshness);
             gpu.problem.clone().map_or(Ok((card, gpu)), Err)
         };
-        gpus.iter().map(|id| read(id).map_err(|problem| problem.about(id))).collect()
+        gpus.iter()
+            .map(|id| read(id).map_err(|problem| problem.about(id)))
+            .collect()
     }
 
     pub fn host(&self) -> &Host {
@@ -129,7 +133,11 @@ impl Executor {
     /// Fails if the plans would change a cordoned GPU. Only a plan that a person has just reviewed may do that.
     pub fn none_cordoned(&self, plans: &[GpuPlan]) -> Result<(), Problem> {
         for plan in plans.iter().filter(|plan| !plan.steps.is_empty()) {
-            let gpu = Gpu { id: plan.gpu.clone(), cordon: self.store.cordon(&plan.gpu.uuid)?, ..Gpu::default() };
+            let gpu = Gpu {
+                id: plan.gpu.clone(),
+                cordon: self.store.cordon(&plan.gpu.uuid)?,
+                ..Gpu::default()
+            };
             if let Some(notice) = gpu.cordon_notice() {
                 return Err(notice.about(&gpu.id));
             }
@@ -138,8 +146,14 @@ impl Executor {
     }
 
     /// Pausing waits for the operations that run. From then on no session is opened.
-    pub fn set_paused(&self, paused: bool, record: impl FnOnce() -> Result<(), Problem>) -> Result<(), Problem> {
-        let _turn = (paused && !self.paused.load(Ordering::SeqCst)).then(|| self.turn(true)).transpose()?;
+    pub fn set_paused(
+        &self,
+        paused: bool,
+        record: impl FnOnce() -> Result<(), Problem>,
+    ) -> Result<(), Problem> {
+        let _turn = (paused && !self.paused.load(Ordering::SeqCst))
+            .then(|| self.turn(true))
+            .transpose()?;
         record()?;
         self.paused.store(paused, Ordering::SeqCst);
         Ok(())
@@ -164,25 +178,52 @@ impl Executor {
         reason: Option<String>,
     ) -> Result<Operation, Problem> {
         self.none_cordoned(&gpus)?;
-        let plan = Plan { id, expires_at_ms: now_ms(), gpus };
-        Ok(self.apply(Operation::new(OperationId(random::hex::<8>()?), &plan, actor, reason, now_ms())))
+        let plan = Plan {
+            id,
+            expires_at_ms: now_ms(),
+            gpus,
+        };
+        Ok(self.apply(Operation::new(
+            OperationId(random::hex::<8>()?),
+            &plan,
+            actor,
+            reason,
+            now_ms(),
+        )))
     }
 
     /// Runs an operation to its end. The witness first hears of it once it is refused, or checked and on record.
     pub fn apply(&self, operation: Operation) -> Operation {
-        self.carry_out(Intent { operation, found: Found::default() }, |intent, locks| self.change_all(intent, locks))
+        self.carry_out(
+            Intent {
+                operation,
+                found: Found::default(),
+            },
+            |intent, locks| self.change_all(intent, locks),
+        )
     }
 
     /// Everything around an operation's steps: its checks, its locks, its guards and its record.
-    fn carry_out(&self, mut intent: Intent, take_steps: impl FnOnce(&mut Intent, &[GpuLock])) -> Operation {
+    fn carry_out(
+        &self,
+        mut intent: Intent,
+        take_steps: impl FnOnce(&mut Intent, &[GpuLock]),
+    ) -> Operation {
         let refuse = |operation: &mut Operation, problem: Problem| {
-            operation.gpus.iter_mut().for_each(|gpu| gpu.end(Outcome::Refused, Some(problem.clone())))
+            operation
+                .gpus
+                .iter_mut()
+                .for_each(|gpu| gpu.end(Outcome::Refused, Some(problem.clone())))
         };
         match self.admit(&mut intent) {
             Ok(admitted) => {
                 self.witness.progressed(&intent.operation);
                 let turns = self.guards_turns();
-                match turns.as_ref().map_err(Problem::clone).and_then(|_| self.prepare(&mut intent, &admitted)) {
+                match turns
+                    .as_ref()
+                    .map_err(Problem::clone)
+                    .and_then(|_| self.prepare(&mut intent, &admitted))
+                {
                     Ok(()) => take_steps(&mut intent, &admitted.locks),
                     Err(problem) => refuse(&mut intent.operation, problem),
                 }
@@ -201,23 +242,46 @@ impl Executor {
 
     /// Checks the whole plan under its locks, and commits the intent. No GPU is touched unless all of that works.
     fn admit(&self, intent: &mut Intent) -> Result<Admitted<'_>, Problem> {
-        intent.operation.gpus.iter().try_for_each(|gpu| self.may_change(&gpu.plan.gpu))?;
+        intent
+            .operation
+            .gpus
+            .iter()
+            .try_for_each(|gpu| self.may_change(&gpu.plan.gpu))?;
         // Turning MIG off destroys the instances first, so the driver's own refusal would come too late.
         let mut steps = intent.operation.gpus.iter().flat_map(|gpu| &gpu.plan.steps);
         if steps.any(Step::concerns_mode) && !self.host().may_change_mode() {
             return Err(DriverError::no_privilege_for_mode());
         }
-        let ids: Vec<GpuId> = intent.operation.gpus.iter().map(|gpu| gpu.plan.gpu.clone()).collect();
+        let ids: Vec<GpuId> = intent
+            .operation
+            .gpus
+            .iter()
+            .map(|gpu| gpu.plan.gpu.clone())
+            .collect();
         let ids: Vec<&GpuId> = ids.iter().collect();
         self.record_late()?;
         let recovered = self.recover(Duration::ZERO);
         let locks = self.lock_all(&ids, LOCK_PATIENCE)?;
-        self.none_unfinished(&ids).map_err(|open| recovered.err().unwrap_or(open))?;
+        self.none_unfinished(&ids)
+            .map_err(|open| recovered.err().unwrap_or(open))?;
 
-        let turn = self.turn(intent.operation.gpus.iter().any(|gpu| gpu.plan.changes_mode()))?;
+        let turn = self.turn(
+            intent
+                .operation
+                .gpus
+                .iter()
+                .any(|gpu| gpu.plan.changes_mode()),
+        )?;
         // A restore brings back the very devices that schedulers know, so it needs nobody's consent.
         if intent.operation.actor.channel != Channel::Boot {
-            self.guard(&intent.operation.gpus.iter().map(|gpu| gpu.plan.clone()).collect::<Vec<_>>())?;
+            self.guard(
+                &intent
+                    .operation
+                    .gpus
+                    .iter()
+                    .map(|gpu| gpu.plan.clone())
+                    .collect::<Vec<_>>(),
+            )?;
         }
         let (cards, gpus): (Vec<Card>, Vec<Gpu>) = self.read_in_turn(&ids)?.into_iter().unzip();
         gpus.iter().try_for_each(|gpu| self.note(gpu).map(drop))?;
@@ -227,10 +291,19 @@ impl Executor {
         for (progress, gpu) in intent.operation.gpus.iter_mut().zip(&gpus) {
             checks::plan_stands(gpu, &progress.plan).map_err(|problem| problem.about(&gpu.id))?;
         }
-        intent.operation.gpus.iter_mut().for_each(|progress| progress.result = None);
+        intent
+            .operation
+            .gpus
+            .iter_mut()
+            .for_each(|progress| progress.result = None);
         intent.found.note(self.surveyor.host.driver_life(), &gpus);
         self.store.commit_intent(intent)?;
-        Ok(Admitted { _turn: turn, locks, cards, gpus })
+        Ok(Admitted {
+            _turn: turn,
+            locks,
+            cards,
+            gpus,
+        })
     }
 
     /// Lets the guards do their work, and then checks that no monitor holds an instance that is to go. That comes
@@ -238,8 +311,20 @@ impl Executor {
     fn prepare(&self, intent: &mut Intent, admitted: &Admitted<'_>) -> Result<(), Problem> {
         self.guards_before(intent)?;
         in_use::retry(|| {
-            for ((progress, card), gpu) in intent.operation.gpus.iter().zip(&admitted.cards).zip(&admitted.gpus) {
-                if let Some(problem) = (Clients { host: self.host(), card, gpu }).subscribed_to(&progress.plan.steps) {
+            for ((progress, card), gpu) in intent
+                .operation
+                .gpus
+                .iter()
+                .zip(&admitted.cards)
+                .zip(&admitted.gpus)
+            {
+                if let Some(problem) = (Clients {
+                    host: self.host(),
+                    card,
+                    gpu,
+                })
+                .subscribed_to(&progress.plan.steps)
+                {
                     return Err(problem.about(&gpu.id));
                 }
             }
@@ -250,9 +335,15 @@ impl Executor {
     /// A GPU in the middle of an operation is no ground for a plan or a record: a leftover one may yet be undone.
     pub fn none_unfinished(&self, gpus: &[&GpuId]) -> Result<(), Problem> {
         self.record_late()?;
-        let is_open =
-            |open: &GpuProgress| open.outcome.is_none() && gpus.iter().any(|id| id.uuid == open.plan.gpu.uuid);
-        match self.store.unfinished()?.iter().any(|other| other.operation.gpus.iter().any(is_open)) {
+        let is_open = |open: &GpuProgress| {
+            open.outcome.is_none() && gpus.iter().any(|id| id.uuid == open.plan.gpu.uuid)
+        };
+        match self
+            .store
+            .unfinished()?
+            .iter()
+            .any(|other| other.operation.gpus.iter().any(is_open))
+        {
             true => Err(unfinished()),
             false => Ok(()),
         }
@@ -263,7 +354,9 @@ impl Executor {
             self.change(intent, position, lock);
             if position + 1 < locks.len() {
                 // Whatever can't be written now is written with the last outcome.
-                let _ = self.store.commit_outcomes(intent, EntryKind::Operation, now_ms());
+                let _ = self
+                    .store
+                    .commit_outcomes(intent, EntryKind::Operation, now_ms());
             }
         }
     }
@@ -277,14 +370,23 @@ impl Executor {
         let progress = &mut intent.operation.gpus[position];
         let _aside = self.witness.stand_aside(Some(&progress.plan.gpu.uuid));
         match Bench::open(self, lock, &progress.plan.gpu) {
-            Ok(mut bench) => Change { bench: &mut bench, progress, found: &intent.found, report: &report }.run(),
+            Ok(mut bench) => Change {
+                bench: &mut bench,
+                progress,
+                found: &intent.found,
+                report: &report,
+            }
+            .run(),
             Err(problem) => progress.end(Outcome::Refused, Some(problem)),
         }
     }
 
     fn conclude(&self, intent: &mut Intent) {
         intent.operation.finish(now_ms());
-        if let Err(problem) = self.store.commit_outcomes(intent, EntryKind::Operation, now_ms()) {
+        if let Err(problem) = self
+            .store
+            .commit_outcomes(intent, EntryKind::Operation, now_ms())
+        {
             let (operation, actor) = (&intent.operation, text::plain(&intent.operation.actor.name));
             let outcome = operation.outcome.map_or("", Outcome::word);
             tracing::error!(
@@ -314,17 +416,27 @@ impl Executor {
     /// The locks come in the order of `gpus`. A plan's GPUs are ordered by index, so two operations can't wait on each other.
     fn lock_all(&self, gpus: &[&GpuId], patience: Duration) -> Result<Vec<GpuLock>, Problem> {
         let directory = self.surveyor.host.path("run/migdeck");
-        gpus.iter().map(|gpu| GpuLock::take(&directory, gpu, patience).map_err(|problem| problem.about(gpu))).collect()
+        gpus.iter()
+            .map(|gpu| {
+                GpuLock::take(&directory, gpu, patience).map_err(|problem| problem.about(gpu))
+            })
+            .collect()
     }
 
     fn turn(&self, alone: bool) -> Result<Turn<'_>, Problem> {
         let turn = match alone {
-            true => self.turns.try_write_for(TURN_PATIENCE).map(|guard| Turn { _alone: Some(guard), _shared: None }),
+            true => self.turns.try_write_for(TURN_PATIENCE).map(|guard| Turn {
+                _alone: Some(guard),
+                _shared: None,
+            }),
             // A mode change that is still waiting for its turn holds up nobody.
             false => self
                 .turns
                 .try_read_recursive_for(TURN_PATIENCE)
-                .map(|guard| Turn { _alone: None, _shared: Some(guard) }),
+                .map(|guard| Turn {
+                    _alone: None,
+                    _shared: Some(guard),
+                }),
         };
         let taken = || {
             Problem::new(
@@ -333,8 +445,13 @@ impl Executor {
                 "Try again when that has ended.",
             )
         };
-        turn.ok_or_else(taken)
-            .and_then(|turn| if self.paused.load(Ordering::SeqCst) { Err(paused()) } else { Ok(turn) })
+        turn.ok_or_else(taken).and_then(|turn| {
+            if self.paused.load(Ordering::SeqCst) {
+                Err(paused())
+            } else {
+                Ok(turn)
+            }
+        })
     }
 }
 

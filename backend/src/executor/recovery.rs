@@ -22,9 +22,17 @@ impl Executor {
         let (mut closed, mut failure) = (Vec::new(), None);
         for intent in self.store.unfinished()? {
             // An operation that is still running holds all its locks.
-            let open: Vec<&GpuId> =
-                intent.operation.gpus.iter().filter(|gpu| gpu.outcome.is_none()).map(|gpu| &gpu.plan.gpu).collect();
-            match self.lock_all(&open, patience).and_then(|locks| self.close(&intent.operation, &open, &locks)) {
+            let open: Vec<&GpuId> = intent
+                .operation
+                .gpus
+                .iter()
+                .filter(|gpu| gpu.outcome.is_none())
+                .map(|gpu| &gpu.plan.gpu)
+                .collect();
+            match self
+                .lock_all(&open, patience)
+                .and_then(|locks| self.close(&intent.operation, &open, &locks))
+            {
                 Ok(operation) => closed.extend(operation),
                 Err(problem) if problem.code == Code::Locked => {}
                 Err(problem) => failure = failure.or(Some(problem)),
@@ -34,29 +42,52 @@ impl Executor {
     }
 
     /// Each GPU is settled and recorded by itself, so one that can't be read holds up no other.
-    fn close(&self, operation: &Operation, gpus: &[&GpuId], locks: &[GpuLock]) -> Result<Option<Operation>, Problem> {
+    fn close(
+        &self,
+        operation: &Operation,
+        gpus: &[&GpuId],
+        locks: &[GpuLock],
+    ) -> Result<Option<Operation>, Problem> {
         // It may have ended by itself while the locks were being waited for, even if that isn't on record yet.
         self.record_late()?;
-        let Some(mut intent) = self.store.unfinished()?.into_iter().find(|intent| intent.operation.id == operation.id)
+        let Some(mut intent) = self
+            .store
+            .unfinished()?
+            .into_iter()
+            .find(|intent| intent.operation.id == operation.id)
         else {
             return Ok(None);
         };
-        let _turn =
-            self.turn(intent.operation.gpus.iter().any(|gpu| gpu.outcome.is_none() && gpu.plan.changes_mode()))?;
+        let _turn = self.turn(
+            intent
+                .operation
+                .gpus
+                .iter()
+                .any(|gpu| gpu.outcome.is_none() && gpu.plan.changes_mode()),
+        )?;
         let mut failure = None;
         for (gpu, lock) in gpus.iter().zip(locks) {
             let Intent { operation, found } = &mut intent;
-            let Some(progress) =
-                operation.gpus.iter_mut().find(|progress| progress.plan.gpu == **gpu && progress.outcome.is_none())
+            let Some(progress) = operation
+                .gpus
+                .iter_mut()
+                .find(|progress| progress.plan.gpu == **gpu && progress.outcome.is_none())
             else {
                 continue;
             };
             // It stays open for a migdeck that may change this GPU.
             if let Err(problem) = self.may_change(gpu) {
-                failure = failure.or(Some(problem.about("An interrupted operation is still open")));
+                failure = failure.or(Some(
+                    problem.about("An interrupted operation is still open"),
+                ));
                 continue;
             }
-            if let Err(problem) = self.settle(progress, found, lock, operation.actor.channel == Channel::Boot) {
+            if let Err(problem) = self.settle(
+                progress,
+                found,
+                lock,
+                operation.actor.channel == Channel::Boot,
+            ) {
                 failure = failure.or(Some(problem.about(gpu)));
                 continue;
             }
@@ -64,7 +95,10 @@ impl Executor {
                 let _turns = self.guards_turns();
                 self.guards_after(&mut intent, false);
             }
-            if let Err(problem) = self.store.commit_outcomes(&mut intent, EntryKind::Recovery, now_ms()) {
+            if let Err(problem) =
+                self.store
+                    .commit_outcomes(&mut intent, EntryKind::Recovery, now_ms())
+            {
                 self.unrecorded.lock().push((intent, EntryKind::Recovery));
                 return Err(problem);
             }
@@ -87,10 +121,19 @@ impl Executor {
         lock: &GpuLock,
         is_restore: bool,
     ) -> Result<(), Problem> {
-        let interrupted =
-            |what: &str| Problem::new(Code::Interrupted, what, "Look at the layout, and plan the change again.");
+        let interrupted = |what: &str| {
+            Problem::new(
+                Code::Interrupted,
+                what,
+                "Look at the layout, and plan the change again.",
+            )
+        };
         // This is tried every second, and must not disturb the sampler each time for a GPU that is known to be lost.
-        let sampled = self.witness.gpus().into_iter().find(|gpu| gpu.id.index == progress.plan.gpu.index);
+        let sampled = self
+            .witness
+            .gpus()
+            .into_iter()
+            .find(|gpu| gpu.id.index == progress.plan.gpu.index);
         sampled.and_then(|gpu| gpu.problem).map_or(Ok(()), Err)?;
         let _aside = self.witness.stand_aside(Some(&progress.plan.gpu.uuid));
         let mut bench = match Bench::open(self, lock, &progress.plan.gpu) {
@@ -104,28 +147,61 @@ impl Executor {
             opened => opened?,
         };
         if found.is_trial {
-            progress.steps.iter_mut().for_each(|step| step.status = StepStatus::Waiting);
+            progress
+                .steps
+                .iter_mut()
+                .for_each(|step| step.status = StepStatus::Waiting);
         }
         let (now, plan) = (bench.gpu.shape(), progress.plan.clone());
         let was_reset = found.driver_life != self.surveyor.host.driver_life();
         let reached = if found.is_trial {
             // No instance outlasts a reboot, and only Ampere's mode does. Anything more is someone else's work.
             let keeps_mode = bench.card().identity.resets_for_mode_change();
-            let is_as_booted = now.layout.is_empty() && (keeps_mode || bench.gpu.mode() == Some(Mode::Off));
-            if was_reset && !is_as_booted { None } else { reached_in_trial(&plan, &now) }
+            let is_as_booted =
+                now.layout.is_empty() && (keeps_mode || bench.gpu.mode() == Some(Mode::Off));
+            if was_reset && !is_as_booted {
+                None
+            } else {
+                reached_in_trial(&plan, &now)
+            }
         } else if now.matches(&plan.after) {
-            Some(Reached { done: plan.steps.len(), begun: false })
+            Some(Reached {
+                done: plan.steps.len(),
+                begun: false,
+            })
         } else {
             reached(&plan, &now).filter(|_| !was_reset)
         };
         if let Some(Reached { done, begun }) = reached {
-            progress.steps.iter_mut().take(done).for_each(|step| step.status = StepStatus::Done);
-            progress.steps.iter_mut().skip(done).take(begun.into()).for_each(|step| step.status = StepStatus::Failed);
+            progress
+                .steps
+                .iter_mut()
+                .take(done)
+                .for_each(|step| step.status = StepStatus::Done);
+            progress
+                .steps
+                .iter_mut()
+                .skip(done)
+                .take(begun.into())
+                .for_each(|step| step.status = StepStatus::Failed);
         }
         // The node may have been handed back to its scheduler since.
-        let consent =
-            || if is_restore { Ok(()) } else { self.guard(&[GpuPlan { after: plan.before.clone(), ..plan.clone() }]) };
-        let change = Change { bench: &mut bench, progress, found, report: &|_| {} };
+        let consent = || {
+            if is_restore {
+                Ok(())
+            } else {
+                self.guard(&[GpuPlan {
+                    after: plan.before.clone(),
+                    ..plan.clone()
+                }])
+            }
+        };
+        let change = Change {
+            bench: &mut bench,
+            progress,
+            found,
+            report: &|_| {},
+        };
         match reached {
             Some(Reached { done, .. }) if done == plan.steps.len() && !found.is_trial => {
                 change.end(Outcome::Applied, None, true)
@@ -140,14 +216,20 @@ impl Executor {
                 );
                 change.end(Outcome::Partial, Some(Problem { message, ..problem }), true);
             }
-            Some(Reached { done, begun }) => change
-                .roll_back(done + usize::from(begun), interrupted("migdeck stopped in the middle of this change.")),
+            Some(Reached { done, begun }) => change.roll_back(
+                done + usize::from(begun),
+                interrupted("migdeck stopped in the middle of this change."),
+            ),
             None if was_reset => {
                 let problem = interrupted(&format!(
                     "A reboot or a reload of the driver cut this change short. What stands now: {now}."
                 ));
                 change.end(
-                    if now == plan.before { Outcome::RolledBack } else { Outcome::Partial },
+                    if now == plan.before {
+                        Outcome::RolledBack
+                    } else {
+                        Outcome::Partial
+                    },
                     Some(problem),
                     true,
                 );
@@ -156,7 +238,14 @@ impl Executor {
                 let what = format!(
                     "migdeck stopped in the middle of this change, and something else has changed the GPU since, so it was left alone. What stands now: {now}."
                 );
-                change.end(Outcome::Partial, Some(Problem { code: Code::Stale, ..interrupted(&what) }), true);
+                change.end(
+                    Outcome::Partial,
+                    Some(Problem {
+                        code: Code::Stale,
+                        ..interrupted(&what)
+                    }),
+                    true,
+                );
             }
         }
         Ok(())
@@ -176,7 +265,10 @@ fn reached(plan: &GpuPlan, now: &Shape) -> Option<Reached> {
     for (done, step) in plan.steps.iter().enumerate() {
         let next = after(&shape, step);
         if shape.matches(now) || is_half_done(&shape, step, now) && !next.matches(now) {
-            return Some(Reached { done, begun: !shape.matches(now) });
+            return Some(Reached {
+                done,
+                begun: !shape.matches(now),
+            });
         }
         shape = next;
     }
@@ -187,10 +279,16 @@ fn reached(plan: &GpuPlan, now: &Shape) -> Option<Reached> {
 /// goes by what stands, so undoing all the steps is right from any of those layouts.
 fn reached_in_trial(plan: &GpuPlan, now: &Shape) -> Option<Reached> {
     if *now == plan.before {
-        return Some(Reached { done: 0, begun: false });
+        return Some(Reached {
+            done: 0,
+            begun: false,
+        });
     }
     let is_own_work = now.matches(&plan.after) || reached(plan, now).is_some();
-    is_own_work.then_some(Reached { done: plan.steps.len(), begun: false })
+    is_own_work.then_some(Reached {
+        done: plan.steps.len(),
+        begun: false,
+    })
 }
 
 pub(super) fn after(shape: &Shape, step: &Step) -> Shape {
@@ -201,32 +299,59 @@ pub(super) fn after(shape: &Shape, step: &Step) -> Shape {
         .map(|instance| &mut instance.compute);
     match step {
         Step::SetMode { mode } | Step::CancelPendingMode { mode } => {
-            return Shape { mig: Some(Mig::settled(*mode)), ..shape.clone() };
+            return Shape {
+                mig: Some(Mig::settled(*mode)),
+                ..shape.clone()
+            };
         }
-        Step::CreateCompute { compute, .. } => inside.into_iter().for_each(|inside| inside.push(*compute)),
-        Step::DestroyCompute { compute, .. } => {
-            inside.into_iter().for_each(|inside| inside.retain(|other| other != compute))
+        Step::CreateCompute { compute, .. } => {
+            inside.into_iter().for_each(|inside| inside.push(*compute))
         }
+        Step::DestroyCompute { compute, .. } => inside
+            .into_iter()
+            .for_each(|inside| inside.retain(|other| other != compute)),
         Step::Create { instance } => instances.push(instance.clone()),
         Step::Destroy { instance } => instances.retain(|other| other.place != instance.place),
     }
-    Shape { mig: shape.mig, layout: instances.into() }
+    Shape {
+        mig: shape.mig,
+        layout: instances.into(),
+    }
 }
 
 /// A mode that is only armed, or an instance with only some of its compute instances.
 fn is_half_done(shape: &Shape, step: &Step, now: &Shape) -> bool {
     match step {
-        Step::SetMode { mode } => {
-            Shape { mig: shape.mig.map(|mig| Mig { pending: *mode, ..mig }), ..shape.clone() }.matches(now)
+        Step::SetMode { mode } => Shape {
+            mig: shape.mig.map(|mig| Mig {
+                pending: *mode,
+                ..mig
+            }),
+            ..shape.clone()
         }
+        .matches(now),
         Step::Create { instance } | Step::Destroy { instance } => {
-            let without = |shape: &Shape| after(shape, &Step::Destroy { instance: instance.clone() });
-            let count =
-                |of: &Instance, slices: u8| of.compute.iter().filter(|compute| compute.slices == slices).count();
-            let is_part = |part: &Instance| {
-                part.compute.iter().all(|compute| count(part, compute.slices) <= count(instance, compute.slices))
+            let without = |shape: &Shape| {
+                after(
+                    shape,
+                    &Step::Destroy {
+                        instance: instance.clone(),
+                    },
+                )
             };
-            now.layout.get(&instance.place).is_some_and(is_part) && without(shape).matches(&without(now))
+            let count = |of: &Instance, slices: u8| {
+                of.compute
+                    .iter()
+                    .filter(|compute| compute.slices == slices)
+                    .count()
+            };
+            let is_part = |part: &Instance| {
+                part.compute
+                    .iter()
+                    .all(|compute| count(part, compute.slices) <= count(instance, compute.slices))
+            };
+            now.layout.get(&instance.place).is_some_and(is_part)
+                && without(shape).matches(&without(now))
         }
         _ => false,
     }

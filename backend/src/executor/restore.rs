@@ -19,18 +19,28 @@ const CONSENT_INTERVAL: Duration = Duration::from_secs(10);
 impl Executor {
     /// Whether a restore that is due may be tried now. One that may not stays due.
     pub(super) fn may_restore(&self, gpu: &Gpu) -> bool {
-        let is_waiting = self.restore_retry_at.lock().get(&gpu.id.uuid).is_some_and(|at| Instant::now() < *at);
+        let is_waiting = self
+            .restore_retry_at
+            .lock()
+            .get(&gpu.id.uuid)
+            .is_some_and(|at| Instant::now() < *at);
         is_free_to_restore(gpu) && !is_waiting
     }
 
     /// Whether a GPU is about to be restored, or has not been looked at since the reboot and so may be.
     pub fn has_restore_coming(&self, gpu: &Gpu) -> bool {
         let is_coming = |baseline: Baseline| {
-            baseline.driver_life != self.host().driver_life() || (baseline.restore_due && !is_late(&baseline))
+            baseline.driver_life != self.host().driver_life()
+                || (baseline.restore_due && !is_late(&baseline))
         };
         gpu.mig.is_some()
             && is_free_to_restore(gpu)
-            && self.store.baseline(&gpu.id.uuid).ok().flatten().is_some_and(is_coming)
+            && self
+                .store
+                .baseline(&gpu.id.uuid)
+                .ok()
+                .flatten()
+                .is_some_and(is_coming)
     }
 
     pub(super) fn restore(&self, gpu: &Gpu, baseline: &Baseline) -> Result<Operation, Problem> {
@@ -45,26 +55,40 @@ impl Executor {
                     problem: Some(problem.clone()),
                     ..Entry::new(now_ms(), EntryKind::Refusal, actor, summary.clone()).about(gpu)
                 };
-                self.update_baseline(&gpu.id, Some(&entry), |baseline| baseline.restore_due = false)?;
+                self.update_baseline(&gpu.id, Some(&entry), |baseline| {
+                    baseline.restore_due = false
+                })?;
                 return Err(problem.about(summary));
             }
         };
         // A goal gives only the sizes of compute instances. Here their old positions are known.
         for step in &mut plan.steps {
             if let Step::Create { instance } = step {
-                *instance = wanted.layout.get(&instance.place).unwrap_or(instance).clone();
+                *instance = wanted
+                    .layout
+                    .get(&instance.place)
+                    .unwrap_or(instance)
+                    .clone();
             }
         }
         // A restore at boot needs nobody's consent. By the time of a late one, a scheduler may have given the GPU away.
         if is_late(baseline)
             && let Err(problem) = self.guard(std::slice::from_ref(&plan))
         {
-            self.restore_retry_at.lock().insert(gpu.id.uuid.clone(), Instant::now() + CONSENT_INTERVAL);
+            self.restore_retry_at
+                .lock()
+                .insert(gpu.id.uuid.clone(), Instant::now() + CONSENT_INTERVAL);
             return Err(problem.about(format_args!("{} is not restored yet", gpu.id)));
         }
-        let operation = self.apply_unreviewed(vec![plan], actor, Some("Restoring the last applied layout".into()))?;
+        let operation = self.apply_unreviewed(
+            vec![plan],
+            actor,
+            Some("Restoring the last applied layout".into()),
+        )?;
         if has_failed(&operation) {
-            self.update_baseline(&gpu.id, None, |baseline| self.schedule_retry(&gpu.id, baseline))?;
+            self.update_baseline(&gpu.id, None, |baseline| {
+                self.schedule_retry(&gpu.id, baseline)
+            })?;
         }
         Ok(operation)
     }
@@ -75,13 +99,20 @@ impl Executor {
         }
         match RETRY_DELAYS_S.get(usize::from(baseline.failed_restores)) {
             Some(&seconds) => {
-                tracing::warn!("{gpu} could not be restored. The daemon tries again in {seconds} s.");
-                self.restore_retry_at.lock().insert(gpu.uuid.clone(), Instant::now() + Duration::from_secs(seconds));
+                tracing::warn!(
+                    "{gpu} could not be restored. The daemon tries again in {seconds} s."
+                );
+                self.restore_retry_at.lock().insert(
+                    gpu.uuid.clone(),
+                    Instant::now() + Duration::from_secs(seconds),
+                );
                 baseline.failed_restores += 1;
             }
             None => {
                 let command = format!("migdeck gpu {} return", gpu.index);
-                tracing::error!("{gpu} could not be restored, and migdeck has given up. `{command}` tries again.");
+                tracing::error!(
+                    "{gpu} could not be restored, and migdeck has given up. `{command}` tries again."
+                );
                 baseline.restore_due = false;
             }
         }
@@ -94,7 +125,9 @@ impl Executor {
         update: impl FnOnce(&mut Baseline),
     ) -> Result<(), Problem> {
         let _lock = self.lock_all(&[gpu], LOCK_PATIENCE)?;
-        let Some(mut baseline) = self.store.baseline(&gpu.uuid)? else { return Ok(()) };
+        let Some(mut baseline) = self.store.baseline(&gpu.uuid)? else {
+            return Ok(());
+        };
         update(&mut baseline);
         self.store.put_baseline(&gpu.uuid, &baseline, entry)
     }
@@ -112,7 +145,10 @@ fn is_late(baseline: &Baseline) -> bool {
 /// A restore that only met another operation or a new hold has not failed. It is made as soon as that has passed.
 fn has_failed(operation: &Operation) -> bool {
     let passes = |problem: &Problem| {
-        matches!(problem.code, Code::Held | Code::Locked | Code::Paused | Code::Stale | Code::Store)
+        matches!(
+            problem.code,
+            Code::Held | Code::Locked | Code::Paused | Code::Stale | Code::Store
+        )
     };
     match operation.outcome {
         Some(Outcome::Applied) => false,

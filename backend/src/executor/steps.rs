@@ -27,7 +27,13 @@ impl Bench<'_> {
     /// The plan had to assume where compute instances may go. Now that the instance exists, the driver's list decides.
     fn placed_by_driver(&self, planned: &Instance) -> Result<Instance, Problem> {
         let board = self.gpu.board.as_ref().ok_or_else(checks::stale)?;
-        if rules::check(board, &Layout::from(vec![planned.clone()]), &self.gpu.instances).is_empty() {
+        if rules::check(
+            board,
+            &Layout::from(vec![planned.clone()]),
+            &self.gpu.instances,
+        )
+        .is_empty()
+        {
             return Ok(planned.clone());
         }
         planner::arrange(&self.gpu, &planned.place, &planned.split())
@@ -41,7 +47,8 @@ impl Bench<'_> {
         match step {
             Step::SetMode { .. } => match before.mig {
                 Some(Mig { current, .. })
-                    if self.gpu.mig != before.mig && self.gpu.mig != Some(Mig::settled(current)) =>
+                    if self.gpu.mig != before.mig
+                        && self.gpu.mig != Some(Mig::settled(current)) =>
                 {
                     self.set_mode(current)
                 }
@@ -50,14 +57,20 @@ impl Bench<'_> {
             // A mode is armed only when someone asks for it.
             Step::CancelPendingMode { .. } => Ok(()),
             Step::Create { instance } if live.is_some() => self.destroy_instance(&instance.place),
-            Step::CreateCompute { place, compute } if live.is_some_and(|live| live.compute_at(*compute).is_some()) => {
+            Step::CreateCompute { place, compute }
+                if live.is_some_and(|live| live.compute_at(*compute).is_some()) =>
+            {
                 self.destroy_compute(place, *compute)
             }
             Step::Create { .. } | Step::CreateCompute { .. } => Ok(()),
             Step::Destroy { instance } => self.bring_back(instance, found),
-            Step::DestroyCompute { place, compute } => {
-                self.bring_back(&Instance { place: place.clone(), compute: vec![*compute] }, found)
-            }
+            Step::DestroyCompute { place, compute } => self.bring_back(
+                &Instance {
+                    place: place.clone(),
+                    compute: vec![*compute],
+                },
+                found,
+            ),
         }
     }
 
@@ -67,8 +80,11 @@ impl Bench<'_> {
         if self.gpu.instance(place).is_none() {
             self.create_instance(place)?;
         }
-        let is_missing =
-            |compute: &&_| self.gpu.instance(place).is_none_or(|live| live.compute_at(**compute).is_none());
+        let is_missing = |compute: &&_| {
+            self.gpu
+                .instance(place)
+                .is_none_or(|live| live.compute_at(**compute).is_none())
+        };
         let mut missing: Vec<_> = instance
             .compute
             .iter()
@@ -76,8 +92,8 @@ impl Bench<'_> {
             .map(|&compute| (found.ids(&self.gpu.id.uuid, place, compute), compute))
             .collect();
         missing.sort();
-        missing
-            .into_iter()
-            .try_for_each(|(ids, compute)| self.create_compute(place, compute, ids.map(|(_, profile_id)| profile_id)))
+        missing.into_iter().try_for_each(|(ids, compute)| {
+            self.create_compute(place, compute, ids.map(|(_, profile_id)| profile_id))
+        })
     }
 }

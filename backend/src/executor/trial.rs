@@ -5,7 +5,9 @@
 
 use std::fs::File;
 
-use migdeck_shared::api::{Actor, GpuProgress, Operation, OperationId, Outcome, Plan, PlanId, StepReport, StepStatus};
+use migdeck_shared::api::{
+    Actor, GpuProgress, Operation, OperationId, Outcome, Plan, PlanId, StepReport, StepStatus,
+};
 use migdeck_shared::{Gpu, GpuPlan, Mode, Problem, Profile, Step, planner, slices};
 
 use super::bench::Bench;
@@ -40,17 +42,34 @@ impl Executor {
         actor: Actor,
         work: impl FnOnce(&mut Trial<'_, '_>) -> Result<String, Problem>,
     ) -> Result<Operation, Problem> {
-        let plan =
-            Plan { id: PlanId(random::hex::<16>()?), expires_at_ms: now_ms(), gpus: vec![outline(gpu, changes_mode)] };
-        let operation = Operation::new(OperationId(random::hex::<8>()?), &plan, actor, Some(REASON.into()), now_ms());
-        let intent = Intent { operation, found: Found::for_trial() };
+        let plan = Plan {
+            id: PlanId(random::hex::<16>()?),
+            expires_at_ms: now_ms(),
+            gpus: vec![outline(gpu, changes_mode)],
+        };
+        let operation = Operation::new(
+            OperationId(random::hex::<8>()?),
+            &plan,
+            actor,
+            Some(REASON.into()),
+            now_ms(),
+        );
+        let intent = Intent {
+            operation,
+            found: Found::for_trial(),
+        };
         Ok(self.carry_out(intent, |intent, locks| {
             let _aside = self.witness.stand_aside(None);
             match Bench::open(self, &locks[0], &gpu.id) {
-                Ok(bench) => {
-                    Trial { executor: self, lock: &locks[0], bench, intent, stack: Vec::new(), history: Vec::new() }
-                        .run(work)
+                Ok(bench) => Trial {
+                    executor: self,
+                    lock: &locks[0],
+                    bench,
+                    intent,
+                    stack: Vec::new(),
+                    history: Vec::new(),
                 }
+                .run(work),
                 Err(problem) => intent.operation.gpus[0].end(Outcome::Refused, Some(problem)),
             }
         }))
@@ -62,21 +81,34 @@ fn outline(gpu: &Gpu, changes_mode: bool) -> GpuPlan {
     let mut plan = GpuPlan::unchanged(gpu);
     plan.steps = destroy_all(gpu);
     if changes_mode {
-        let mode = if gpu.mode() == Some(Mode::On) { Mode::Off } else { Mode::On };
+        let mode = if gpu.mode() == Some(Mode::On) {
+            Mode::Off
+        } else {
+            Mode::On
+        };
         plan.steps.push(Step::SetMode { mode });
     }
     let empty = gpu.blank();
-    let first_place = empty.board.as_ref().and_then(|board| slices::free_places(board, &empty.layout()).next());
+    let first_place = empty
+        .board
+        .as_ref()
+        .and_then(|board| slices::free_places(board, &empty.layout()).next());
     if let Some((profile, start)) = first_place {
         let place = migdeck_shared::Place::new(&profile.name, start);
         let instance = planner::arrange(&empty, &place, &[profile.compute_slices]);
-        plan.steps.extend(instance.map(|instance| Step::Create { instance }));
+        plan.steps
+            .extend(instance.map(|instance| Step::Create { instance }));
     }
     plan
 }
 
 fn destroy_all(gpu: &Gpu) -> Vec<Step> {
-    gpu.instances.iter().map(|live| Step::Destroy { instance: live.geometry() }).collect()
+    gpu.instances
+        .iter()
+        .map(|live| Step::Destroy {
+            instance: live.geometry(),
+        })
+        .collect()
 }
 
 impl Trial<'_, '_> {
@@ -114,7 +146,9 @@ impl Trial<'_, '_> {
 
     /// The profile table as the driver gives it now, uncorrected.
     pub fn listed_profiles(&self) -> Result<Vec<Profile>, Problem> {
-        Ok(self.open_second_session()?.profiles(self.card().identity.index)?)
+        Ok(self
+            .open_second_session()?
+            .profiles(self.card().identity.index)?)
     }
 
     /// Another client of the driver, which can only read.
@@ -145,7 +179,11 @@ impl Trial<'_, '_> {
     /// Sets the mode again while a change of mode is in effect. Undoing that change covers this too.
     pub fn set_mode_again(&mut self, mode: Mode) -> Result<(), Problem> {
         let is_current = self.gpu().mode() == Some(mode);
-        let step = if is_current { Step::CancelPendingMode { mode } } else { Step::SetMode { mode } };
+        let step = if is_current {
+            Step::CancelPendingMode { mode }
+        } else {
+            Step::SetMode { mode }
+        };
         self.record(step.clone(), |bench| bench.perform(&step))
     }
 
@@ -166,14 +204,19 @@ impl Trial<'_, '_> {
         if let Err(problem) = checks::plan_stands(&self.bench.gpu, &progress.plan) {
             return progress.end(Outcome::Refused, Some(problem));
         }
-        let emptied = destroy_all(self.gpu()).into_iter().try_for_each(|step| self.perform(step));
+        let emptied = destroy_all(self.gpu())
+            .into_iter()
+            .try_for_each(|step| self.perform(step));
         let result = emptied.and_then(|()| work(&mut self));
         let undone = self.undo_to(0).and_then(|()| self.read());
         let is_back = self.gpu().shape() == self.intent.operation.gpus[0].plan.before;
         match undone {
             Ok(()) if is_back => self.finish(result),
             _ => {
-                let problem = result.and(undone).err().unwrap_or_else(|| self.bench.differs());
+                let problem = result
+                    .and(undone)
+                    .err()
+                    .unwrap_or_else(|| self.bench.differs());
                 self.roll_back(problem);
             }
         }
@@ -199,7 +242,12 @@ impl Trial<'_, '_> {
     fn roll_back(mut self, problem: Problem) {
         self.show_stack();
         let Intent { operation, found } = self.intent;
-        let change = Change { bench: &mut self.bench, progress: &mut operation.gpus[0], found, report: &|_| {} };
+        let change = Change {
+            bench: &mut self.bench,
+            progress: &mut operation.gpus[0],
+            found,
+            report: &|_| {},
+        };
         change.roll_back(self.stack.len(), problem);
     }
 
@@ -211,15 +259,38 @@ impl Trial<'_, '_> {
     fn show_stack(&mut self) {
         let GpuProgress { plan, steps, .. } = &mut self.intent.operation.gpus[0];
         plan.steps.clone_from(&self.stack);
-        plan.after = self.stack.iter().fold(plan.before.clone(), |shape, step| recovery::after(&shape, step));
-        *steps = vec![StepReport { status: StepStatus::Done, ..StepReport::default() }; self.stack.len()];
+        plan.after = self.stack.iter().fold(plan.before.clone(), |shape, step| {
+            recovery::after(&shape, step)
+        });
+        *steps = vec![
+            StepReport {
+                status: StepStatus::Done,
+                ..StepReport::default()
+            };
+            self.stack.len()
+        ];
     }
 
-    fn record(&mut self, step: Step, work: impl FnOnce(&mut Bench<'_>) -> Result<(), Problem>) -> Result<(), Problem> {
+    fn record(
+        &mut self,
+        step: Step,
+        work: impl FnOnce(&mut Bench<'_>) -> Result<(), Problem>,
+    ) -> Result<(), Problem> {
         let started_at_ms = Some(now_ms());
         let result = work(&mut self.bench);
-        let status = if result.is_ok() { StepStatus::Done } else { StepStatus::Failed };
-        self.history.push((step, StepReport { status, started_at_ms, finished_at_ms: Some(now_ms()) }));
+        let status = if result.is_ok() {
+            StepStatus::Done
+        } else {
+            StepStatus::Failed
+        };
+        self.history.push((
+            step,
+            StepReport {
+                status,
+                started_at_ms,
+                finished_at_ms: Some(now_ms()),
+            },
+        ));
         result
     }
 }

@@ -18,13 +18,23 @@ const PAGE: u32 = 100;
 const MISSES_UNTIL_STALE: u32 = 2;
 
 impl Fleet {
-    pub(super) async fn follow(self: Arc<Self>, link: Arc<Link>, wake: Arc<Notify>, must_ask: bool) {
+    pub(super) async fn follow(
+        self: Arc<Self>,
+        link: Arc<Link>,
+        wake: Arc<Notify>,
+        must_ask: bool,
+    ) {
         let (mut heard_at_ms, mut misses) = (None, 0);
         loop {
             let answer = self.visit(&link, must_ask).await;
-            (heard_at_ms, misses) = if answer.is_ok() { (Some(now_ms()), 0) } else { (heard_at_ms, misses + 1) };
-            let since =
-                heard_at_ms.map(|at| format!(" It was last heard at {:.19}Z.", clock::utc(at))).unwrap_or_default();
+            (heard_at_ms, misses) = if answer.is_ok() {
+                (Some(now_ms()), 0)
+            } else {
+                (heard_at_ms, misses + 1)
+            };
+            let since = heard_at_ms
+                .map(|at| format!(" It was last heard at {:.19}Z.", clock::utc(at)))
+                .unwrap_or_default();
             let silence = answer
                 .as_ref()
                 .err()
@@ -42,7 +52,11 @@ impl Fleet {
                 members.len() as u32
             };
             let _ = tokio::time::timeout(
-                if misses == 1 { QUICKEST } else { QUICKEST.max(FOR_EACH_NODE * count) },
+                if misses == 1 {
+                    QUICKEST
+                } else {
+                    QUICKEST.max(FOR_EACH_NODE * count)
+                },
                 wake.notified(),
             )
             .await;
@@ -50,13 +64,21 @@ impl Fleet {
     }
 
     async fn visit(&self, link: &Link, must_ask: bool) -> Result<Option<Report>, Problem> {
-        let report = if must_ask { Some(Report::of(&link.get::<Snapshot>("state").await?)) } else { None };
-        let mut last =
-            tokio::task::block_in_place(|| self.store.last_copied(&link.name))?.map(|origin| (origin.id, origin.hash));
+        let report = if must_ask {
+            Some(Report::of(&link.get::<Snapshot>("state").await?))
+        } else {
+            None
+        };
+        let mut last = tokio::task::block_in_place(|| self.store.last_copied(&link.name))?
+            .map(|origin| (origin.id, origin.hash));
         loop {
             // The last one comes again. If it is another one now, the node has a new store, which is read from its start.
-            let AuditPage { mut entries, next } =
-                link.get(&format!("audit?limit={PAGE}&after={}", last.as_ref().map_or(0, |(id, _)| id - 1))).await?;
+            let AuditPage { mut entries, next } = link
+                .get(&format!(
+                    "audit?limit={PAGE}&after={}",
+                    last.as_ref().map_or(0, |(id, _)| id - 1)
+                ))
+                .await?;
             if let Some((_, hash)) = last.take()
                 && (entries.is_empty() || entries.remove(0).hash != hash)
             {

@@ -74,18 +74,28 @@ impl Link {
         let builder = match endpoint.fingerprint.clone() {
             Some(fingerprint) => {
                 let provider = crypto::aws_lc_rs::default_provider();
-                let pin = Arc::new(Pin { fingerprint, algorithms: provider.signature_verification_algorithms });
+                let pin = Arc::new(Pin {
+                    fingerprint,
+                    algorithms: provider.signature_verification_algorithms,
+                });
                 let config = ClientConfig::builder_with_provider(provider.into())
                     .with_safe_default_protocol_versions()
                     .map_err(Problem::internal)?;
-                let mut config = config.dangerous().with_custom_certificate_verifier(pin).with_no_client_auth();
+                let mut config = config
+                    .dangerous()
+                    .with_custom_certificate_verifier(pin)
+                    .with_no_client_auth();
                 config.resumption = rustls::client::Resumption::disabled();
                 builder.tls_backend_preconfigured(config)
             }
             None if endpoint.url.starts_with("http:") => builder.tls_certs_only([]),
             None => builder,
         };
-        Ok(Self { name: name.into(), client: builder.build().map_err(Problem::internal)?, endpoint })
+        Ok(Self {
+            name: name.into(),
+            client: builder.build().map_err(Problem::internal)?,
+            endpoint,
+        })
     }
 
     /// `route` follows `/api/v1/`.
@@ -94,9 +104,9 @@ impl Link {
             .client
             .request(method, format!("{}/api/v1/{route}", self.endpoint.url))
             .bearer_auth(&self.endpoint.token);
-        person
-            .into_iter()
-            .fold(request, |request, person| request.header(PERSON_HEADER, hex::encode(crate::json::line(person))))
+        person.into_iter().fold(request, |request, person| {
+            request.header(PERSON_HEADER, hex::encode(crate::json::line(person)))
+        })
     }
 
     /// A node that turns the hub away must not look as if the person had been signed out.
@@ -113,7 +123,8 @@ impl Link {
     }
 
     pub async fn get<T: DeserializeOwned>(&self, route: &str) -> Result<T, Problem> {
-        self.answer(self.request(Method::GET, route, None).timeout(PATIENCE)).await
+        self.answer(self.request(Method::GET, route, None).timeout(PATIENCE))
+            .await
     }
 
     pub async fn post<T: DeserializeOwned>(
@@ -122,7 +133,12 @@ impl Link {
         person: &Actor,
         body: &impl Serialize,
     ) -> Result<T, Problem> {
-        self.answer(self.request(Method::POST, route, Some(person)).json(body).timeout(Duration::from_secs(1800))).await
+        self.answer(
+            self.request(Method::POST, route, Some(person))
+                .json(body)
+                .timeout(Duration::from_secs(1800)),
+        )
+        .await
     }
 
     async fn answer<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Problem> {
@@ -134,10 +150,19 @@ impl Link {
     }
 
     fn silent(&self, cause: reqwest::Error) -> Problem {
-        let causes = std::iter::successors(Some(&cause as &dyn std::error::Error), |cause| cause.source());
-        let message =
-            format!("{} does not answer ({}).", self.name, causes.last().map(ToString::to_string).unwrap_or_default());
-        Problem::new(Code::Unreachable, message, format!("Check that migdeck runs at {}.", self.endpoint.url))
+        let causes = std::iter::successors(Some(&cause as &dyn std::error::Error), |cause| {
+            cause.source()
+        });
+        let message = format!(
+            "{} does not answer ({}).",
+            self.name,
+            causes.last().map(ToString::to_string).unwrap_or_default()
+        );
+        Problem::new(
+            Code::Unreachable,
+            message,
+            format!("Check that migdeck runs at {}.", self.endpoint.url),
+        )
     }
 }
 
@@ -158,7 +183,9 @@ impl ServerCertVerifier for Pin {
     ) -> Result<ServerCertVerified, rustls::Error> {
         match hex::encode(Sha256::digest(certificate)) == self.fingerprint {
             true => Ok(ServerCertVerified::assertion()),
-            false => Err(rustls::Error::General("its certificate has another fingerprint".into())),
+            false => Err(rustls::Error::General(
+                "its certificate has another fingerprint".into(),
+            )),
         }
     }
 

@@ -31,16 +31,29 @@ impl Host {
     pub fn capabilities(&self) -> Arc<Capabilities> {
         let mut known = self.capabilities.lock();
         if known.is_empty() {
-            *known = Arc::new(self.read(MIG_MINORS).unwrap_or_default().lines().filter_map(parse_line).collect());
+            *known = Arc::new(
+                self.read(MIG_MINORS)
+                    .unwrap_or_default()
+                    .lines()
+                    .filter_map(parse_line)
+                    .collect(),
+            );
         }
         known.clone()
     }
 
     /// Sorted. Empty for a process whose descriptors can't be read, as another user's can't without root.
     pub fn open_capabilities(&self, pid: u32) -> Vec<Capability> {
-        let minor_of = |path: PathBuf| path.to_str()?.strip_prefix(DEVICE_PREFIX)?.parse::<u32>().ok();
+        let minor_of = |path: PathBuf| {
+            path.to_str()?
+                .strip_prefix(DEVICE_PREFIX)?
+                .parse::<u32>()
+                .ok()
+        };
         let minors = self.open_files(pid).filter_map(minor_of);
-        let mut open: Vec<Capability> = minors.filter_map(|minor| self.capabilities().get(&minor).copied()).collect();
+        let mut open: Vec<Capability> = minors
+            .filter_map(|minor| self.capabilities().get(&minor).copied())
+            .collect();
         open.sort();
         open.dedup();
         open
@@ -48,10 +61,16 @@ impl Host {
 
     /// The paths that a process has open. A device node that was removed since is given under its old path.
     pub(super) fn open_files(&self, pid: u32) -> impl Iterator<Item = PathBuf> {
-        let descriptors = fs::read_dir(self.path(&format!("proc/{pid}/fd"))).into_iter().flatten().flatten();
+        let descriptors = fs::read_dir(self.path(&format!("proc/{pid}/fd")))
+            .into_iter()
+            .flatten()
+            .flatten();
         let targets = descriptors.filter_map(|descriptor| fs::read_link(descriptor.path()).ok());
-        targets
-            .map(|path| path.to_str().and_then(|text| text.strip_suffix(" (deleted)")).map_or(path.clone(), Into::into))
+        targets.map(|path| {
+            path.to_str()
+                .and_then(|text| text.strip_suffix(" (deleted)"))
+                .map_or(path.clone(), Into::into)
+        })
     }
 }
 
@@ -65,7 +84,14 @@ fn parse_line(line: &str) -> Option<(u32, Capability)> {
         Some(part) => Some(part.strip_prefix("ci")?.parse().ok()?),
         None => None,
     };
-    Some((minor.trim().parse().ok()?, Capability { gpu_minor, instance, compute }))
+    Some((
+        minor.trim().parse().ok()?,
+        Capability {
+            gpu_minor,
+            instance,
+            compute,
+        },
+    ))
 }
 
 #[cfg(test)]
@@ -78,14 +104,29 @@ mod tests {
         let host = Host::new(root.path());
         fs::create_dir_all(host.path("proc/driver/nvidia-caps")).unwrap();
         fs::create_dir_all(host.path("proc/7/fd")).unwrap();
-        fs::write(host.path(MIG_MINORS), "config 1\nmonitor 2\ngpu1/gi2/access 156\ngpu1/gi2/ci0/access 157\n")
-            .unwrap();
-        let targets = ["nvidia-cap2", "nvidia-cap156", "nvidia-cap156", "nvidia-cap157 (deleted)"];
+        fs::write(
+            host.path(MIG_MINORS),
+            "config 1\nmonitor 2\ngpu1/gi2/access 156\ngpu1/gi2/ci0/access 157\n",
+        )
+        .unwrap();
+        let targets = [
+            "nvidia-cap2",
+            "nvidia-cap156",
+            "nvidia-cap156",
+            "nvidia-cap157 (deleted)",
+        ];
         for (number, target) in targets.iter().enumerate() {
             let descriptor = host.path(&format!("proc/7/fd/{number}"));
             std::os::unix::fs::symlink(format!("/dev/nvidia-caps/{target}"), descriptor).unwrap();
         }
-        let capability = |compute| Capability { gpu_minor: 1, instance: 2, compute };
-        assert_eq!(host.open_capabilities(7), [capability(None), capability(Some(0))]);
+        let capability = |compute| Capability {
+            gpu_minor: 1,
+            instance: 2,
+            compute,
+        };
+        assert_eq!(
+            host.open_capabilities(7),
+            [capability(None), capability(Some(0))]
+        );
     }
 }

@@ -34,11 +34,17 @@ struct Client {
 
 impl From<Client> for Obstacle {
     fn from(Client { pid, program }: Client) -> Self {
-        let remedy = match SERVICES.iter().find(|(start, _)| program.starts_with(start)) {
+        let remedy = match SERVICES
+            .iter()
+            .find(|(start, _)| program.starts_with(start))
+        {
             Some((_, command)) => format!("run `{command}`"),
             None => format!("stop {program}"),
         };
-        Self { name: format!("{program} (PID {pid})"), remedy }
+        Self {
+            name: format!("{program} (PID {pid})"),
+            remedy,
+        }
     }
 }
 
@@ -55,18 +61,30 @@ impl Clients<'_> {
         if !self.card.identity.resets_for_mode_change() {
             return None;
         }
-        held_open("MIG mode may not change: the GPU", self.mode_obstacles(false))
+        held_open(
+            "MIG mode may not change: the GPU",
+            self.mode_obstacles(false),
+        )
     }
 
     /// What has kept MIG mode from changing, after the driver answered that the GPU is in use.
     pub fn blocking_mode(&self) -> Option<Problem> {
-        held_open("MIG mode could not change: the GPU", self.mode_obstacles(true))
+        held_open(
+            "MIG mode could not change: the GPU",
+            self.mode_obstacles(true),
+        )
     }
 
     /// What may have kept an instance from being destroyed, after the driver answered that it is in use.
     pub fn blocking_destroy(&self) -> Option<Problem> {
-        let clients = self.with_gpu_open().into_iter().filter(|client| client.program != PERSISTENCED);
-        held_open("The driver says that it is in use, and lists no process: the GPU", clients.map(Into::into).collect())
+        let clients = self
+            .with_gpu_open()
+            .into_iter()
+            .filter(|client| client.program != PERSISTENCED);
+        held_open(
+            "The driver says that it is in use, and lists no process: the GPU",
+            clients.map(Into::into).collect(),
+        )
     }
 
     /// The first instance that `steps` would destroy, in whole or in part, and that a client is subscribed to.
@@ -75,32 +93,50 @@ impl Clients<'_> {
         if !steps.iter().any(Step::destroys) {
             return None;
         }
-        let mut subscribers: Vec<(u32, Vec<Capability>)> =
-            self.unlisted().into_iter().map(|pid| (pid, self.host.open_capabilities(pid))).collect();
+        let mut subscribers: Vec<(u32, Vec<Capability>)> = self
+            .unlisted()
+            .into_iter()
+            .map(|pid| (pid, self.host.open_capabilities(pid)))
+            .collect();
         subscribers.retain(|(_, open)| !open.is_empty());
-        steps.iter().filter(|step| step.destroys()).find_map(|step| {
-            let instance = self.gpu.instance(step.place()?)?;
-            let only_compute = match step {
-                Step::DestroyCompute { compute, .. } => Some(instance.compute_at(*compute)?.id),
-                _ => None,
-            };
-            let is_in_the_way = |open: &Capability| {
-                (open.gpu_minor, open.instance) == (gpu_minor, instance.id)
-                    && (only_compute.is_none() || open.compute == only_compute)
-            };
-            let holders = subscribers.iter().filter(|(_, open)| open.iter().any(is_in_the_way));
-            let obstacles = holders.filter_map(|(pid, _)| self.client(*pid)).map(Into::into).collect();
-            held_open(&text::place(self.gpu.board.as_ref(), &instance.place), obstacles)
-        })
+        steps
+            .iter()
+            .filter(|step| step.destroys())
+            .find_map(|step| {
+                let instance = self.gpu.instance(step.place()?)?;
+                let only_compute = match step {
+                    Step::DestroyCompute { compute, .. } => Some(instance.compute_at(*compute)?.id),
+                    _ => None,
+                };
+                let is_in_the_way = |open: &Capability| {
+                    (open.gpu_minor, open.instance) == (gpu_minor, instance.id)
+                        && (only_compute.is_none() || open.compute == only_compute)
+                };
+                let holders = subscribers
+                    .iter()
+                    .filter(|(_, open)| open.iter().any(is_in_the_way));
+                let obstacles = holders
+                    .filter_map(|(pid, _)| self.client(*pid))
+                    .map(Into::into)
+                    .collect();
+                held_open(
+                    &text::place(self.gpu.board.as_ref(), &instance.place),
+                    obstacles,
+                )
+            })
     }
 
     /// The persistence daemon always has the GPU open, and normally lets go. So it is blamed only if it can't be
     /// asked to, or if the change `has_failed` and nothing else explains that.
     fn mode_obstacles(&self, has_failed: bool) -> Vec<Obstacle> {
-        let (persistenced, others): (Vec<Client>, Vec<Client>) =
-            self.with_gpu_open().into_iter().partition(|client| client.program == PERSISTENCED);
+        let (persistenced, others): (Vec<Client>, Vec<Client>) = self
+            .with_gpu_open()
+            .into_iter()
+            .partition(|client| client.program == PERSISTENCED);
         let mut obstacles: Vec<Obstacle> = others.into_iter().map(Into::into).collect();
-        if self.card.identity.resets_for_mode_change() && self.host.path("sys/module/nvidia_drm").exists() {
+        if self.card.identity.resets_for_mode_change()
+            && self.host.path("sys/module/nvidia_drm").exists()
+        {
             obstacles.push(Obstacle {
                 name: "the nvidia_drm kernel module".into(),
                 remedy: "run `modprobe -r nvidia_drm` (stop any display manager first)".into(),
@@ -113,19 +149,36 @@ impl Clients<'_> {
     }
 
     fn with_gpu_open(&self) -> Vec<Client> {
-        let Some(minor) = self.card.identity.minor else { return Vec::new() };
+        let Some(minor) = self.card.identity.minor else {
+            return Vec::new();
+        };
         let device = format!("/dev/nvidia{minor}");
-        let has_it_open = |pid: &u32| self.host.open_files(*pid).any(|path| path == Path::new(&device));
-        self.unlisted().into_iter().filter(has_it_open).filter_map(|pid| self.client(pid)).collect()
+        let has_it_open = |pid: &u32| {
+            self.host
+                .open_files(*pid)
+                .any(|path| path == Path::new(&device))
+        };
+        self.unlisted()
+            .into_iter()
+            .filter(has_it_open)
+            .filter_map(|pid| self.client(pid))
+            .collect()
     }
 
     /// The PIDs of the host that the driver does not list on this GPU, in order.
     fn unlisted(&self) -> Vec<u32> {
         let holds = self.gpu.all_holds();
-        let is_listed =
-            |pid: u32| holds.iter().any(|at| matches!(&at.hold, Hold::Process(process) if process.pid == pid));
+        let is_listed = |pid: u32| {
+            holds
+                .iter()
+                .any(|at| matches!(&at.hold, Hold::Process(process) if process.pid == pid))
+        };
         let programs = self.host.programs(Freshness::Now);
-        let mut pids: Vec<u32> = programs.iter().map(|(pid, _)| *pid).filter(|&pid| !is_listed(pid)).collect();
+        let mut pids: Vec<u32> = programs
+            .iter()
+            .map(|(pid, _)| *pid)
+            .filter(|&pid| !is_listed(pid))
+            .collect();
         pids.sort();
         pids
     }
@@ -136,7 +189,10 @@ impl Clients<'_> {
         if parent == Some(std::process::id().to_string()) {
             return None;
         }
-        Some(Client { pid, program: process::describe(self.host, pid, None).program? })
+        Some(Client {
+            pid,
+            program: process::describe(self.host, pid, None).program?,
+        })
     }
 }
 
@@ -145,9 +201,19 @@ fn held_open(subject: &str, obstacles: Vec<Obstacle>) -> Option<Problem> {
         return None;
     }
     let names = text::list(obstacles.iter().map(|obstacle| &obstacle.name), "and");
-    let mut remedies: Vec<&str> = obstacles.iter().map(|obstacle| obstacle.remedy.as_str()).collect();
+    let mut remedies: Vec<&str> = obstacles
+        .iter()
+        .map(|obstacle| obstacle.remedy.as_str())
+        .collect();
     remedies.sort();
     remedies.dedup();
-    let remedy = format!("{}, then try again.", text::capitalised(&text::list(remedies, "and")));
-    Some(Problem::new(Code::InUse, format!("{subject} is held open by {names}."), remedy))
+    let remedy = format!(
+        "{}, then try again.",
+        text::capitalised(&text::list(remedies, "and"))
+    );
+    Some(Problem::new(
+        Code::InUse,
+        format!("{subject} is held open by {names}."),
+        remedy,
+    ))
 }

@@ -10,7 +10,8 @@ mod process;
 mod slurm;
 
 use migdeck_shared::{
-    Code, ComputeInstance, Gpu, GpuId, Hold, LiveCompute, LiveInstance, Mode, Owner, Place, Problem, Process, Revision,
+    Code, ComputeInstance, Gpu, GpuId, Hold, LiveCompute, LiveInstance, Mode, Owner, Place,
+    Problem, Process, Revision,
 };
 
 pub use capabilities::{Capability, MIG_MINORS};
@@ -33,7 +34,13 @@ pub enum Freshness {
 /// Something beside the driver that knows of holds.
 pub trait HoldSource: Send + Sync {
     /// Adds what it knows to `gpu`. An error, a few words on the cause, makes the GPU's instances unknown.
-    fn mark(&self, host: &Host, card: &Card, gpu: &mut Gpu, freshness: Freshness) -> Result<(), String>;
+    fn mark(
+        &self,
+        host: &Host,
+        card: &Card,
+        gpu: &mut Gpu,
+        freshness: Freshness,
+    ) -> Result<(), String>;
 
     /// The names of the services behind it that are up now.
     fn running(&self, _: &Host) -> Vec<&'static str> {
@@ -71,7 +78,10 @@ impl Surveyor {
     }
 
     pub fn running_sources(&self) -> Vec<&'static str> {
-        self.sources.iter().flat_map(|source| source.running(&self.host)).collect()
+        self.sources
+            .iter()
+            .flat_map(|source| source.running(&self.host))
+            .collect()
     }
 
     fn is_blind(&self) -> bool {
@@ -98,7 +108,12 @@ impl Surveyor {
             ..Gpu::default()
         };
         match &reading.instances {
-            Ok(instances) => gpu.instances = instances.iter().map(|found| instance(card, found)).collect(),
+            Ok(instances) => {
+                gpu.instances = instances
+                    .iter()
+                    .map(|found| instance(card, found))
+                    .collect()
+            }
             Err(error) => gpu.problem = Some(error.clone().into()),
         }
         gpu.revision = Revision::of(&self.host.boot_id(), &gpu.shape());
@@ -112,7 +127,9 @@ impl Surveyor {
         }
         match &reading.vms {
             Ok(vms) => vms.iter().for_each(|vm| {
-                holds_at(&mut gpu, vm.instance, None).push(Hold::Reservation { owner: Owner::Vm { id: vm.id.clone() } })
+                holds_at(&mut gpu, vm.instance, None).push(Hold::Reservation {
+                    owner: Owner::Vm { id: vm.id.clone() },
+                })
             }),
             Err(error) => doubt(&mut gpu, &error.to_string()),
         }
@@ -125,13 +142,25 @@ impl Surveyor {
     }
 
     /// Puts each process where the driver lists it, and on every other instance that it has open.
-    fn attribute(&self, gpu: &mut Gpu, minor: Option<u32>, listed: &[ProcessReading], freshness: Freshness) {
+    fn attribute(
+        &self,
+        gpu: &mut Gpu,
+        minor: Option<u32>,
+        listed: &[ProcessReading],
+        freshness: Freshness,
+    ) {
         let mut unlisted_uses = Vec::new();
         for found in listed {
             let described = self.host.process(found.pid, freshness);
-            let process = Process { memory_mib: found.memory_mib, ..described.process.clone() };
+            let process = Process {
+                memory_mib: found.memory_mib,
+                ..described.process.clone()
+            };
             holds_at(gpu, found.instance, found.compute).push(Hold::Process(process));
-            let on_this_gpu = described.capabilities.iter().filter(|open| Some(open.gpu_minor) == minor);
+            let on_this_gpu = described
+                .capabilities
+                .iter()
+                .filter(|open| Some(open.gpu_minor) == minor);
             unlisted_uses.extend(on_this_gpu.map(|open| (*open, described.process.clone())));
         }
         // A process has the instance open too, and holds all of it only if it has no compute instance there.
@@ -143,8 +172,15 @@ impl Surveyor {
 }
 
 fn add_unlisted_use(gpu: &mut Gpu, open: Capability, process: Process) {
-    let is_this_process = |hold: &Hold| matches!(hold, Hold::Process(other) if other.pid == process.pid);
-    let Some(instance) = gpu.instances.iter_mut().find(|instance| instance.id == open.instance) else { return };
+    let is_this_process =
+        |hold: &Hold| matches!(hold, Hold::Process(other) if other.pid == process.pid);
+    let Some(instance) = gpu
+        .instances
+        .iter_mut()
+        .find(|instance| instance.id == open.instance)
+    else {
+        return;
+    };
     match open.compute {
         Some(id) => {
             if let Some(compute) = instance.compute.iter_mut().find(|compute| compute.id == id)
@@ -163,9 +199,17 @@ fn add_unlisted_use(gpu: &mut Gpu, open: Capability, process: Process) {
 
 /// Where a hold with these ids belongs. One that names no instance that is there could be in any, so it holds the whole GPU.
 fn holds_at(gpu: &mut Gpu, instance: Option<u32>, compute: Option<u32>) -> &mut Vec<Hold> {
-    match gpu.instances.iter_mut().find(|found| Some(found.id) == instance) {
+    match gpu
+        .instances
+        .iter_mut()
+        .find(|found| Some(found.id) == instance)
+    {
         None => &mut gpu.holds,
-        Some(found) => match found.compute.iter_mut().find(|part| Some(part.id) == compute) {
+        Some(found) => match found
+            .compute
+            .iter_mut()
+            .find(|part| Some(part.id) == compute)
+        {
             None => &mut found.holds,
             Some(part) => &mut part.holds,
         },
@@ -182,15 +226,24 @@ pub fn no_gpu() -> Problem {
 
 /// With MIG on, work runs only inside instances, so the free slices stay usable.
 fn doubt(gpu: &mut Gpu, cause: &str) {
-    let hold = Hold::Unknown { cause: cause.to_owned() };
+    let hold = Hold::Unknown {
+        cause: cause.to_owned(),
+    };
     match gpu.mode() {
-        Some(Mode::On) => gpu.instances.iter_mut().for_each(|instance| instance.holds.push(hold.clone())),
+        Some(Mode::On) => gpu
+            .instances
+            .iter_mut()
+            .for_each(|instance| instance.holds.push(hold.clone())),
         _ => gpu.holds.push(hold),
     }
 }
 
 fn instance(card: &Card, found: &InstanceReading) -> LiveInstance {
-    let profile = card.board.iter().flat_map(|board| &board.profiles).find(|profile| profile.id == found.profile_id);
+    let profile = card
+        .board
+        .iter()
+        .flat_map(|board| &board.profiles)
+        .find(|profile| profile.id == found.profile_id);
     let compute = found.compute.iter().map(|compute| {
         let kind = found.kind(compute.profile_id);
         LiveCompute {
@@ -207,10 +260,16 @@ fn instance(card: &Card, found: &InstanceReading) -> LiveInstance {
             holds: Vec::new(),
         }
     });
-    let offered = found.compute_kinds.iter().filter(|kind| found.kind_for(kind.profile.slices) == Some(kind));
+    let offered = found
+        .compute_kinds
+        .iter()
+        .filter(|kind| found.kind_for(kind.profile.slices) == Some(kind));
     LiveInstance {
         place: Place::new(
-            profile.map_or_else(|| format!("profile {}", found.profile_id), |profile| profile.name.clone()),
+            profile.map_or_else(
+                || format!("profile {}", found.profile_id),
+                |profile| profile.name.clone(),
+            ),
             found.start,
         ),
         id: found.id,

@@ -15,7 +15,11 @@ const CENSUS_LASTS: Duration = Duration::from_secs(10);
 
 /// A program's name, what it belongs to, and what that does to other tools' instances.
 const MANAGERS: [(&str, &str, &str); 5] = [
-    ("nvidia-mig-manager", "NVIDIA's mig-manager", "applies its node label again, clearing the GPUs"),
+    (
+        "nvidia-mig-manager",
+        "NVIDIA's mig-manager",
+        "applies its node label again, clearing the GPUs",
+    ),
     ("migagent", "nos", DESTROYS_IDLE),
     ("vGPUmonitor", "HAMi", DESTROYS_IDLE),
     ("gpu-kubelet-plugin", "The DRA driver", DESTROYS_IDLE),
@@ -39,7 +43,10 @@ impl Host {
             .flatten()
             .filter_map(|entry| entry.file_name().to_str()?.parse().ok());
         let named = |pid: u32| {
-            let name = self.read(&format!("proc/{pid}/comm"))?.trim_end().to_owned();
+            let name = self
+                .read(&format!("proc/{pid}/comm"))?
+                .trim_end()
+                .to_owned();
             // The kernel cuts names at 15 bytes. Reading a command line can hang with its process, so it is rarely done.
             let is_cut = name.len() == 15
                 && MANAGERS
@@ -47,7 +54,9 @@ impl Host {
                     .map(|known| known.0)
                     .chain(SERVICES.map(|known| known.0))
                     .any(|known| known.starts_with(&name));
-            let whole = is_cut.then(|| process::program(&self.read(&format!("proc/{pid}/cmdline"))?)).flatten();
+            let whole = is_cut
+                .then(|| process::program(&self.read(&format!("proc/{pid}/cmdline"))?))
+                .flatten();
             Some((pid, whole.unwrap_or(name)))
         };
         let programs: Programs = Arc::new(pids.filter_map(named).collect());
@@ -68,16 +77,35 @@ impl Host {
         };
         let programs = self.programs(freshness);
         let running = MANAGERS.iter().filter_map(|(program, tool, does)| {
-            let (pid, _) = programs.iter().find(|(pid, name)| name == program && self.could_manage(*pid))?;
-            Some(warning(format!("{tool} runs here (PID {pid}), and {does}."), "keep it off this node"))
+            let (pid, _) = programs
+                .iter()
+                .find(|(pid, name)| name == program && self.could_manage(*pid))?;
+            Some(warning(
+                format!("{tool} runs here (PID {pid}), and {does}."),
+                "keep it off this node",
+            ))
         });
-        let targets = fs::read_dir(self.path("etc/systemd/system")).into_iter().flatten().flatten();
+        let targets = fs::read_dir(self.path("etc/systemd/system"))
+            .into_iter()
+            .flatten()
+            .flatten();
         let is_enabled = targets
-            .filter(|target| target.path().extension().is_some_and(|kind| kind == "wants" || kind == "requires"))
-            .any(|target| target.path().join("nvidia-mig-manager.service").is_symlink());
+            .filter(|target| {
+                target
+                    .path()
+                    .extension()
+                    .is_some_and(|kind| kind == "wants" || kind == "requires")
+            })
+            .any(|target| {
+                target
+                    .path()
+                    .join("nvidia-mig-manager.service")
+                    .is_symlink()
+            });
         let at_boot = is_enabled.then(|| {
             warning(
-                "mig-parted's nvidia-mig-manager.service is enabled, and sets the layouts at boot.".into(),
+                "mig-parted's nvidia-mig-manager.service is enabled, and sets the layouts at boot."
+                    .into(),
                 "run `systemctl disable nvidia-mig-manager`",
             )
         });
@@ -87,8 +115,10 @@ impl Host {
     /// A manager runs as root or in a pod. Otherwise any user could turn the restore off by naming a program like one.
     fn could_manage(&self, pid: u32) -> bool {
         // Users may make cgroups of any name below their own.
-        let is_pod =
-            |paths: String| !paths.contains("/user.slice/") && matches!(cgroup::owner(&paths), Some(Owner::Pod { .. }));
+        let is_pod = |paths: String| {
+            !paths.contains("/user.slice/")
+                && matches!(cgroup::owner(&paths), Some(Owner::Pod { .. }))
+        };
         self.is_roots(pid) || self.read(&format!("proc/{pid}/cgroup")).is_some_and(is_pod)
     }
 }

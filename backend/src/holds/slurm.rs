@@ -10,7 +10,11 @@ use migdeck_shared::{Code, Gpu, GpuPlan, Problem};
 
 use super::{Freshness, Host};
 
-const USUAL_FILES: [&str; 3] = ["etc/slurm/slurm.conf", "etc/slurm-llnl/slurm.conf", "run/slurm/conf/slurm.conf"];
+const USUAL_FILES: [&str; 3] = [
+    "etc/slurm/slurm.conf",
+    "etc/slurm-llnl/slurm.conf",
+    "run/slurm/conf/slurm.conf",
+];
 const PATIENCE: Duration = Duration::from_secs(15);
 
 pub struct Slurm {
@@ -36,12 +40,22 @@ impl Slurm {
         let programs = host.programs(Freshness::Now);
         let runs = |program: &str| programs.iter().any(|(_, name)| name == program);
         // With cgroup v2 one slurmstepd stays for ever, to keep its scope alive.
-        let is_step =
-            |pid: u32| host.read(&format!("proc/{pid}/cmdline")).is_some_and(|line| !line.contains("infinity"));
-        let (has_slurmd, has_steps) =
-            (runs("slurmd"), programs.iter().any(|(pid, name)| name == "slurmstepd" && is_step(*pid)));
-        let conf =
-            self.conf.clone().or_else(|| USUAL_FILES.iter().map(|file| host.path(file)).find(|file| file.exists()));
+        let is_step = |pid: u32| {
+            host.read(&format!("proc/{pid}/cmdline"))
+                .is_some_and(|line| !line.contains("infinity"))
+        };
+        let (has_slurmd, has_steps) = (
+            runs("slurmd"),
+            programs
+                .iter()
+                .any(|(pid, name)| name == "slurmstepd" && is_step(*pid)),
+        );
+        let conf = self.conf.clone().or_else(|| {
+            USUAL_FILES
+                .iter()
+                .map(|file| host.path(file))
+                .find(|file| file.exists())
+        });
         if conf.is_none() && !has_slurmd && !has_steps {
             return None;
         }
@@ -59,11 +73,18 @@ impl Slurm {
             .and_then(|slurmd| Some(slurmd.parent()?.parent()?.join("bin/scontrol")))
             .filter(|path| path.exists());
         let scontrol = |arguments: &[&str]| {
-            scontrol(beside.as_deref().unwrap_or(Path::new("scontrol")), conf.as_deref(), arguments)
+            scontrol(
+                beside.as_deref().unwrap_or(Path::new("scontrol")),
+                conf.as_deref(),
+                arguments,
+            )
         };
         let aliases = scontrol(&["show", "aliases", short]).unwrap_or_default();
-        let nodes: Vec<&str> =
-            if aliases.trim().is_empty() { vec![short] } else { aliases.split_whitespace().collect() };
+        let nodes: Vec<&str> = if aliases.trim().is_empty() {
+            vec![short]
+        } else {
+            aliases.split_whitespace().collect()
+        };
         nodes.into_iter().find_map(|node| {
             let why = match scontrol(&["--oneliner", "show", "node", node]) {
                 Ok(line) => judge(&line, has_slurmd),
@@ -80,10 +101,14 @@ impl Slurm {
 
     /// Refuses unless the node is drained, with the steps to take and the `Gres=` line that the plans lead to.
     pub fn allows(&self, host: &Host, plans: &[GpuPlan], gpus: &[Gpu]) -> Result<(), Problem> {
-        let Some(Undrained { node, why }) = self.undrained(host) else { return Ok(()) };
+        let Some(Undrained { node, why }) = self.undrained(host) else {
+            return Ok(());
+        };
         Err(Problem::new(
             Code::NotDrained,
-            format!("This Slurm node {why}. Slurm aborts a node's GPU jobs when its devices change."),
+            format!(
+                "This Slurm node {why}. Slurm aborts a node's GPU jobs when its devices change."
+            ),
             format!(
                 "Run `scontrol update NodeName={node} State=DRAIN Reason=MIG`, wait until `sinfo` says drained, and apply this again. \
                  Then put `{}` on the node's line in slurm.conf, restart slurmctld and slurmd, check `slurmd -G`, \
@@ -96,15 +121,26 @@ impl Slurm {
 
 /// Why a line of `scontrol show node` is not that of a drained node.
 fn judge(line: &str, has_slurmd: bool) -> Option<String> {
-    let field = |key: &str| line.split_whitespace().find_map(|word| word.strip_prefix(key));
-    let Some(state) = field("State=") else { return Some("may not be drained: scontrol gave no state".into()) };
-    let has = |flag: &str| {
-        state.split('+').any(|word| word.trim_end_matches(['*', '~', '#', '!', '%', '$', '@', '^', '-']) == flag)
+    let field = |key: &str| {
+        line.split_whitespace()
+            .find_map(|word| word.strip_prefix(key))
     };
-    let has_jobs =
-        has("ALLOCATED") || has("MIXED") || has("COMPLETING") || field("CPUAlloc=").is_some_and(|count| count != "0");
+    let Some(state) = field("State=") else {
+        return Some("may not be drained: scontrol gave no state".into());
+    };
+    let has = |flag: &str| {
+        state.split('+').any(|word| {
+            word.trim_end_matches(['*', '~', '#', '!', '%', '$', '@', '^', '-']) == flag
+        })
+    };
+    let has_jobs = has("ALLOCATED")
+        || has("MIXED")
+        || has("COMPLETING")
+        || field("CPUAlloc=").is_some_and(|count| count != "0");
     match (has("DRAIN"), has_jobs) {
-        (true, true) => Some(format!("is draining, not drained: it still has jobs ({state})")),
+        (true, true) => Some(format!(
+            "is draining, not drained: it still has jobs ({state})"
+        )),
         (false, true) => Some(format!("has jobs and is not drained ({state})")),
         (false, false) if has_slurmd => Some(format!("is not drained ({state})")),
         (_, false) => None,
@@ -113,10 +149,16 @@ fn judge(line: &str, has_slurmd: bool) -> Option<String> {
 
 fn scontrol(program: &Path, conf: Option<&Path>, arguments: &[&str]) -> Result<String, String> {
     let text = crate::program::output(
-        Command::new(program).args(arguments).envs(conf.map(|conf| ("SLURM_CONF", conf))),
+        Command::new(program)
+            .args(arguments)
+            .envs(conf.map(|conf| ("SLURM_CONF", conf))),
         PATIENCE,
     )?;
-    Ok(text.lines().filter(|line| !line.starts_with("scontrol:")).collect::<Vec<_>>().join("\n"))
+    Ok(text
+        .lines()
+        .filter(|line| !line.starts_with("scontrol:"))
+        .collect::<Vec<_>>()
+        .join("\n"))
 }
 
 #[cfg(test)]
@@ -135,7 +177,9 @@ mod tests {
             ("IDLE+COMPLETING+DRAIN", 0, true, false),
             ("ALLOCATED*", 8, false, false),
         ] {
-            let line = format!("NodeName=a CPUAlloc={cpus} State={state} NextState=RESUME Reason=State=IDLE+DRAIN");
+            let line = format!(
+                "NodeName=a CPUAlloc={cpus} State={state} NextState=RESUME Reason=State=IDLE+DRAIN"
+            );
             assert_eq!(judge(&line, has_slurmd).is_none(), is_drained, "{state}");
         }
         assert!(judge("", false).is_some());

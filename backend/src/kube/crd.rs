@@ -22,11 +22,19 @@ use serde_json::Value;
 )]
 #[kube(printcolumn = r#"{"name": "State", "type": "string", "jsonPath": ".status.state"}"#)]
 #[kube(printcolumn = r#"{"name": "GPUs", "type": "string", "jsonPath": ".status.gpus"}"#)]
-#[kube(printcolumn = r#"{"name": "Instances", "type": "integer", "jsonPath": ".status.instances"}"#)]
+#[kube(
+    printcolumn = r#"{"name": "Instances", "type": "integer", "jsonPath": ".status.instances"}"#
+)]
 #[kube(printcolumn = r#"{"name": "Held", "type": "integer", "jsonPath": ".status.held"}"#)]
-#[kube(printcolumn = r#"{"name": "Free slices", "type": "integer", "jsonPath": ".status.freeSlices"}"#)]
-#[kube(printcolumn = r#"{"name": "Last goal", "type": "string", "jsonPath": ".status.goal.outcome"}"#)]
-#[kube(printcolumn = r#"{"name": "Message", "type": "string", "jsonPath": ".status.message", "priority": 1}"#)]
+#[kube(
+    printcolumn = r#"{"name": "Free slices", "type": "integer", "jsonPath": ".status.freeSlices"}"#
+)]
+#[kube(
+    printcolumn = r#"{"name": "Last goal", "type": "string", "jsonPath": ".status.goal.outcome"}"#
+)]
+#[kube(
+    printcolumn = r#"{"name": "Message", "type": "string", "jsonPath": ".status.message", "priority": 1}"#
+)]
 pub struct Spec {
     /// It is run once, and `status.goal` has its outcome.
     pub goal: Option<NodeGoal>,
@@ -116,7 +124,10 @@ impl MigNode {
     /// The goal that has no outcome yet.
     pub fn open_goal(&self) -> Option<&NodeGoal> {
         self.spec.goal.as_ref().filter(|goal| {
-            self.status.as_ref().and_then(|status| status.goal.as_ref()).is_none_or(|ended| ended.id != goal.id)
+            self.status
+                .as_ref()
+                .and_then(|status| status.goal.as_ref())
+                .is_none_or(|ended| ended.id != goal.id)
         })
     }
 }
@@ -132,8 +143,16 @@ impl GpuGoal {
             })
         }
         let wanted = |it: &InstanceGoal| {
-            let split = it.split.as_ref().map(|sizes| sizes.iter().copied().map(number).collect()).transpose()?;
-            Ok::<_, Problem>(Wanted { profile: it.profile.clone(), start: number(it.start)?, split })
+            let split = it
+                .split
+                .as_ref()
+                .map(|sizes| sizes.iter().copied().map(number).collect())
+                .transpose()?;
+            Ok::<_, Problem>(Wanted {
+                profile: it.profile.clone(),
+                start: number(it.start)?,
+                split,
+            })
         };
         let goal = match (&self.counts, &self.instances) {
             (Some(_), Some(_)) => {
@@ -148,9 +167,9 @@ impl GpuGoal {
                     .map(|(name, &count)| Ok((name.clone(), number(count)?)))
                     .collect::<Result<_, Problem>>()?,
             }),
-            (_, Some(instances)) => {
-                Some(Goal::Layout { instances: instances.iter().map(wanted).collect::<Result<_, _>>()? })
-            }
+            (_, Some(instances)) => Some(Goal::Layout {
+                instances: instances.iter().map(wanted).collect::<Result<_, _>>()?,
+            }),
             _ => None,
         };
         Ok(GpuRequest {

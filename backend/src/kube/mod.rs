@@ -46,14 +46,20 @@ impl Cluster {
         Ok(Self {
             runtime,
             client: client.map_err(|cause| {
-                Problem::new(Code::Unreachable, format!("No Kubernetes cluster was found: {cause}."), remedy)
+                Problem::new(
+                    Code::Unreachable,
+                    format!("No Kubernetes cluster was found: {cause}."),
+                    remedy,
+                )
             })?,
         })
     }
 
     /// Fails with `Conflict` if someone else wrote first.
     fn run<T>(&self, request: impl Future<Output = ::kube::Result<T>>) -> Result<T, Problem> {
-        let answer = self.runtime.block_on(async { tokio::time::timeout(PATIENCE, request).await });
+        let answer = self
+            .runtime
+            .block_on(async { tokio::time::timeout(PATIENCE, request).await });
         let failed = |code, what: String| {
             Problem::new(
                 code,
@@ -64,10 +70,17 @@ impl Cluster {
         match answer {
             Ok(Ok(answer)) => Ok(answer),
             Ok(Err(::kube::Error::Api(status))) => Err(failed(
-                if status.code == 409 { Code::Conflict } else { Code::Unreachable },
+                if status.code == 409 {
+                    Code::Conflict
+                } else {
+                    Code::Unreachable
+                },
                 format!("refused: {}", status.message),
             )),
-            Ok(Err(cause)) => Err(failed(Code::Unreachable, format!("can't be reached ({cause})"))),
+            Ok(Err(cause)) => Err(failed(
+                Code::Unreachable,
+                format!("can't be reached ({cause})"),
+            )),
             Err(_) => Err(failed(Code::Unreachable, "did not answer in time".into())),
         }
     }
@@ -80,7 +93,10 @@ impl Cluster {
     ) -> Result<K, Problem> {
         self.run(api.patch(
             name,
-            &PatchParams { field_manager: Some("migdeck".into()), ..PatchParams::default() },
+            &PatchParams {
+                field_manager: Some("migdeck".into()),
+                ..PatchParams::default()
+            },
             &Patch::Merge(change),
         ))
     }

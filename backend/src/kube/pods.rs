@@ -37,13 +37,18 @@ impl Pod {
     /// The field selector for those that still take up room.
     pub const ALIVE: &str = "status.phase!=Succeeded,status.phase!=Failed";
 
-    pub fn of(core::Pod { metadata, spec, status }: core::Pod) -> Self {
+    pub fn of(
+        core::Pod {
+            metadata,
+            spec,
+            status,
+        }: core::Pod,
+    ) -> Self {
         let (spec, status) = (spec.unwrap_or_default(), status.unwrap_or_default());
-        let is_refused = status
-            .conditions
-            .iter()
-            .flatten()
-            .any(|it| it.type_ == "PodScheduled" && it.reason.as_deref() == Some("Unschedulable"));
+        let is_refused =
+            status.conditions.iter().flatten().any(|it| {
+                it.type_ == "PodScheduled" && it.reason.as_deref() == Some("Unschedulable")
+            });
         let is_unbound = spec.node_name.is_none();
         Self {
             requests: requests(&spec),
@@ -57,9 +62,17 @@ impl Pod {
             is_running: status.phase.as_deref() == Some("Running"),
             has_started: status.start_time.is_some() || status.phase.as_deref() == Some("Running"),
             priority: spec.priority.unwrap_or(0),
-            created_at_s: metadata.creation_timestamp.map_or(0, |time| time.0.as_second()),
-            selector: spec.node_selector.filter(|_| is_unbound).unwrap_or_default(),
-            affinity: spec.affinity.filter(|affinity| is_unbound || affinity.pod_anti_affinity.is_some()).map(Box::new),
+            created_at_s: metadata
+                .creation_timestamp
+                .map_or(0, |time| time.0.as_second()),
+            selector: spec
+                .node_selector
+                .filter(|_| is_unbound)
+                .unwrap_or_default(),
+            affinity: spec
+                .affinity
+                .filter(|affinity| is_unbound || affinity.pod_anti_affinity.is_some())
+                .map(Box::new),
             tolerations: spec.tolerations.filter(|_| is_unbound).unwrap_or_default(),
         }
     }
@@ -70,7 +83,11 @@ impl Pod {
 
     /// How many GPUs and instances it asks device plugins for.
     pub fn gpu_count(&self) -> usize {
-        let amounts = self.requests.iter().filter(|(resource, _)| is_gpu(resource)).map(|(_, amount)| amount / ONE);
+        let amounts = self
+            .requests
+            .iter()
+            .filter(|(resource, _)| is_gpu(resource))
+            .map(|(_, amount)| amount / ONE);
         amounts.fold(0, i64::saturating_add).max(0) as usize
     }
 
@@ -79,13 +96,20 @@ impl Pod {
         self.requests
             .iter()
             .filter(|(name, _)| is_instance(name))
-            .flat_map(|(name, amount)| std::iter::repeat_n(name.as_str(), (amount / ONE).clamp(0, 1000) as usize))
+            .flat_map(|(name, amount)| {
+                std::iter::repeat_n(name.as_str(), (amount / ONE).clamp(0, 1000) as usize)
+            })
     }
 }
 
 fn uses_claims(spec: &core::PodSpec) -> bool {
-    let containers = spec.containers.iter().chain(spec.init_containers.iter().flatten());
-    containers.filter_map(|container| container.resources.as_ref()?.claims.as_ref()).any(|claims| !claims.is_empty())
+    let containers = spec
+        .containers
+        .iter()
+        .chain(spec.init_containers.iter().flatten());
+    containers
+        .filter_map(|container| container.resources.as_ref()?.claims.as_ref())
+        .any(|claims| !claims.is_empty())
 }
 
 pub fn is_instance(resource: &str) -> bool {
@@ -98,32 +122,52 @@ pub fn is_gpu(resource: &str) -> bool {
 }
 
 pub fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
-    let covers = |own: &Option<String>, theirs: &str| own.as_deref().is_none_or(|own| own.is_empty() || own == theirs);
+    let covers = |own: &Option<String>, theirs: &str| {
+        own.as_deref()
+            .is_none_or(|own| own.is_empty() || own == theirs)
+    };
     let has_value = toleration.operator.as_deref() == Some("Exists")
-        || toleration.value.as_deref().unwrap_or_default() == taint.value.as_deref().unwrap_or_default();
+        || toleration.value.as_deref().unwrap_or_default()
+            == taint.value.as_deref().unwrap_or_default();
     covers(&toleration.key, &taint.key) && covers(&toleration.effect, &taint.effect) && has_value
 }
 
 /// As the scheduler counts: the containers with the sidecars, or an init container with the sidecars before it.
 fn requests(spec: &core::PodSpec) -> Amounts {
-    let of =
-        |container: &Container| amounts(container.resources.as_ref().and_then(|resources| resources.requests.as_ref()));
+    let of = |container: &Container| {
+        amounts(
+            container
+                .resources
+                .as_ref()
+                .and_then(|resources| resources.requests.as_ref()),
+        )
+    };
     let sum = |mut sum: Amounts, more: Amounts| {
         for (name, amount) in more {
-            sum.entry(name).and_modify(|total| *total = total.saturating_add(amount)).or_insert(amount);
+            sum.entry(name)
+                .and_modify(|total| *total = total.saturating_add(amount))
+                .or_insert(amount);
         }
         sum
     };
     let (mut sidecars, mut moments) = (Amounts::new(), Vec::new());
     for container in spec.init_containers.iter().flatten() {
         let together = sum(sidecars.clone(), of(container));
-        if container.restart_policy.as_deref() == Some("Always") { sidecars = together } else { moments.push(together) }
+        if container.restart_policy.as_deref() == Some("Always") {
+            sidecars = together
+        } else {
+            moments.push(together)
+        }
     }
     let mut most = spec.containers.iter().map(of).fold(sidecars, sum);
-    for (name, amount) in
-        moments.into_iter().flatten().chain(amounts(spec.resources.as_ref().and_then(|whole| whole.requests.as_ref())))
-    {
-        most.entry(name).and_modify(|most| *most = amount.max(*most)).or_insert(amount);
+    for (name, amount) in moments.into_iter().flatten().chain(amounts(
+        spec.resources
+            .as_ref()
+            .and_then(|whole| whole.requests.as_ref()),
+    )) {
+        most.entry(name)
+            .and_modify(|most| *most = amount.max(*most))
+            .or_insert(amount);
     }
     most.insert("pods".into(), ONE);
     sum(most, amounts(spec.overhead.as_ref()))
@@ -141,7 +185,11 @@ pub fn amounts(quantities: Option<&BTreeMap<String, Quantity>>) -> Amounts {
 
 pub fn thousandths(Quantity(text): &Quantity) -> i64 {
     let (number, suffix) = text.split_at(text.trim_end_matches(char::is_alphabetic).len());
-    let power = |letters: &str| letters.find(&suffix[..1]).map_or(0, |position| position as i32);
+    let power = |letters: &str| {
+        letters
+            .find(&suffix[..1])
+            .map_or(0, |position| position as i32)
+    };
     let factor = match suffix {
         "" => 1.0,
         binary if binary.ends_with('i') => 1024f64.powi(power(" KMGTPE")),
@@ -160,7 +208,13 @@ pub struct Node {
 }
 
 impl Node {
-    pub fn of(core::Node { metadata, spec, status }: core::Node) -> Self {
+    pub fn of(
+        core::Node {
+            metadata,
+            spec,
+            status,
+        }: core::Node,
+    ) -> Self {
         let spec = spec.unwrap_or_default();
         let cordon = spec.unschedulable.filter(|&is_so| is_so).map(|_| Taint {
             key: "node.kubernetes.io/unschedulable".into(),
@@ -186,8 +240,19 @@ mod tests {
 
     #[test]
     fn requests_add_up_as_the_scheduler_has_them() {
-        let read = ["250m", "2", "1Ki", "1k", "1.5G", "1e3"].map(|text| thousandths(&Quantity(text.into())));
-        assert_eq!(read, [250, 2000, 1_024_000, 1_000_000, 1_500_000_000_000, 1_000_000]);
+        let read = ["250m", "2", "1Ki", "1k", "1.5G", "1e3"]
+            .map(|text| thousandths(&Quantity(text.into())));
+        assert_eq!(
+            read,
+            [
+                250,
+                2000,
+                1_024_000,
+                1_000_000,
+                1_500_000_000_000,
+                1_000_000
+            ]
+        );
         let container = |cpu: &str, policy: Option<&str>| serde_json::json!({"name": "c", "restartPolicy": policy, "resources": {"requests": {"cpu": cpu}}});
         let cpu = |init| {
             let spec = serde_json::json!({"containers": [container("1", None), container("2", None)], "initContainers": [container("1", Some("Always")), container(init, None)], "overhead": {"cpu": "100m"}});

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use migdeck_shared::api::{Actor, DEFAULT_LEASE_MS, Entry, Outcome};
-use migdeck_shared::capacity::{Grant, Lease, Person, Request, Rest, Size, Term, Tether, Way, goal_with};
+use migdeck_shared::capacity::{
+    Grant, Lease, Person, Request, Rest, Size, Term, Tether, Way, goal_with,
+};
 use migdeck_shared::{Code, Gpu, GpuId, Hold, Place, Problem, planner};
 
 use super::asking::describe;
@@ -17,7 +19,11 @@ const SHORT_REST_MS: u64 = 10 * 1000;
 
 /// Each GPU once, in the order in which they are locked.
 pub(super) fn ordered<'a>(gpus: impl IntoIterator<Item = &'a GpuId>) -> Vec<&'a GpuId> {
-    gpus.into_iter().map(|gpu| (gpu.index, gpu)).collect::<BTreeMap<_, _>>().into_values().collect()
+    gpus.into_iter()
+        .map(|gpu| (gpu.index, gpu))
+        .collect::<BTreeMap<_, _>>()
+        .into_values()
+        .collect()
 }
 
 /// The sample was overtaken, and a fresh one may decide otherwise.
@@ -39,23 +45,30 @@ impl Broker<'_> {
     /// Says whether the request has left the queue.
     pub(super) fn grant(&self, request: &Request, grants: &[Grant]) -> Result<bool, Problem> {
         let ids = ordered(grants.iter().map(|grant| &grant.gpu));
-        let granted = self
-            .reshape(request, grants, &ids)
-            .and_then(|()| self.executor.with_all_settled(&ids, |gpus| self.write_leases(request, grants, gpus)));
+        let granted = self.reshape(request, grants, &ids).and_then(|()| {
+            self.executor
+                .with_all_settled(&ids, |gpus| self.write_leases(request, grants, gpus))
+        });
         self.show(&ids);
         match granted {
             Ok(()) => Ok(true),
             Err(problem) if problem.code == Code::Store => Err(problem),
-            Err(problem) if problem.code == Code::NoMps => self.store.change_ledger(|ledger, entries| {
-                ledger.waiting.retain(|other| other.id != request.id);
-                let failed = entry(
-                    &request.actor,
-                    format!("The request {} for {request} failed", request.id),
-                    ids.first().copied(),
-                );
-                entries.push(Entry { outcome: Some(Outcome::Refused), problem: Some(problem), ..failed });
-                Ok(true)
-            }),
+            Err(problem) if problem.code == Code::NoMps => {
+                self.store.change_ledger(|ledger, entries| {
+                    ledger.waiting.retain(|other| other.id != request.id);
+                    let failed = entry(
+                        &request.actor,
+                        format!("The request {} for {request} failed", request.id),
+                        ids.first().copied(),
+                    );
+                    entries.push(Entry {
+                        outcome: Some(Outcome::Refused),
+                        problem: Some(problem),
+                        ..failed
+                    });
+                    Ok(true)
+                })
+            }
             Err(problem) if is_passing(&problem) => Ok(false),
             Err(problem) => self.rest(&ids, &problem, SHORT_REST_MS).map(|()| false),
         }
@@ -67,8 +80,11 @@ impl Broker<'_> {
         }
         let mut plans = Vec::new();
         for (_, gpu) in self.executor.read(ids)? {
-            let places: Vec<&Place> =
-                grants.iter().filter(|grant| grant.gpu.uuid == gpu.id.uuid).flat_map(|grant| &grant.place).collect();
+            let places: Vec<&Place> = grants
+                .iter()
+                .filter(|grant| grant.gpu.uuid == gpu.id.uuid)
+                .flat_map(|grant| &grant.place)
+                .collect();
             if places.iter().any(|place| gpu.device(Some(place)).is_none()) {
                 if !gpu.on_demand || request.existing_only {
                     return Err(crate::executor::stale());
@@ -83,15 +99,23 @@ impl Broker<'_> {
         let reason = format!(
             "For the request {}{}",
             request.id,
-            request.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default()
+            request
+                .reason
+                .as_ref()
+                .map(|reason| format!(": {reason}"))
+                .unwrap_or_default()
         );
-        let operation = self.executor.apply_unreviewed(plans, request.actor.clone(), Some(reason))?;
+        let operation =
+            self.executor
+                .apply_unreviewed(plans, request.actor.clone(), Some(reason))?;
         for gpu in &operation.gpus {
             if let Some(problem) = gpu.problem.as_ref().filter(|problem| !is_passing(problem)) {
                 self.rest(&[&gpu.plan.gpu], problem, LONG_REST_MS)?;
             }
         }
-        operation.problem().map_or(Ok(()), |_| Err(crate::executor::stale()))
+        operation
+            .problem()
+            .map_or(Ok(()), |_| Err(crate::executor::stale()))
     }
 
     fn rest(&self, gpus: &[&GpuId], problem: &Problem, for_ms: u64) -> Result<(), Problem> {
@@ -107,10 +131,17 @@ impl Broker<'_> {
     }
 
     /// `gpus` are fresh and locked, so no operation can take an instance between this check and its lease.
-    fn write_leases(&self, request: &Request, grants: &[Grant], gpus: &[Gpu]) -> Result<(), Problem> {
+    fn write_leases(
+        &self,
+        request: &Request,
+        grants: &[Grant],
+        gpus: &[Gpu],
+    ) -> Result<(), Problem> {
         let lease = |(owner, grant): (&Person, &Grant)| {
             let (gpu, place) = (
-                gpus.iter().find(|gpu| gpu.id.uuid == grant.gpu.uuid).ok_or_else(crate::executor::stale)?,
+                gpus.iter()
+                    .find(|gpu| gpu.id.uuid == grant.gpu.uuid)
+                    .ok_or_else(crate::executor::stale)?,
                 grant.place.as_ref(),
             );
             gpu.cordon_notice().map_or(Ok(()), Err)?;
@@ -118,12 +149,27 @@ impl Broker<'_> {
                 Way::Instance => gpu.holds_on(place).next().is_none(),
                 _ => gpu.holds_on(place).any(Hold::is_share),
             };
-            self.lease(request, owner, grant, gpu.device(place).filter(|_| is_free).ok_or_else(crate::executor::stale)?)
+            self.lease(
+                request,
+                owner,
+                grant,
+                gpu.device(place)
+                    .filter(|_| is_free)
+                    .ok_or_else(crate::executor::stale)?,
+            )
         };
-        let leases: Vec<Lease> = request.owners.iter().zip(grants).map(lease).collect::<Result<_, _>>()?;
+        let leases: Vec<Lease> = request
+            .owners
+            .iter()
+            .zip(grants)
+            .map(lease)
+            .collect::<Result<_, _>>()?;
         self.store.change_ledger(|ledger, entries| {
             // It may have been released meanwhile, or a quota lowered.
-            let position = ledger.waiting.iter().position(|other| other.id == request.id);
+            let position = ledger
+                .waiting
+                .iter()
+                .position(|other| other.id == request.id);
             ledger.waiting.remove(
                 position
                     .filter(|_| {
@@ -138,10 +184,19 @@ impl Broker<'_> {
         })
     }
 
-    fn lease(&self, request: &Request, owner: &Person, grant: &Grant, uuid: &str) -> Result<Lease, Problem> {
+    fn lease(
+        &self,
+        request: &Request,
+        owner: &Person,
+        grant: &Grant,
+        uuid: &str,
+    ) -> Result<Lease, Problem> {
         let mut variables = BTreeMap::from([("CUDA_VISIBLE_DEVICES".to_owned(), uuid.to_owned())]);
         if grant.way == Way::Mps {
-            variables.extend(mps::client_variables(&self.join_group(owner, grant, uuid)?, grant));
+            variables.extend(mps::client_variables(
+                &self.join_group(owner, grant, uuid)?,
+                grant,
+            ));
         }
         Ok(Lease {
             id: format!("l{}", random::hex::<4>()?),
@@ -183,10 +238,9 @@ impl Broker<'_> {
                 return Err(notice.about(id));
             }
             let whole = gpu.device(None).map(|uuid| (None, uuid));
-            let inside = gpu
-                .instances
-                .iter()
-                .filter_map(|live| Some((Some(&live.place), live.compute.first()?.uuid.as_deref()?)));
+            let inside = gpu.instances.iter().filter_map(|live| {
+                Some((Some(&live.place), live.compute.first()?.uuid.as_deref()?))
+            });
             let queued = self.store.ledger()?.queued.clone();
             let is_awaited = |place| {
                 queued.iter().any(|goal| {
@@ -202,7 +256,9 @@ impl Broker<'_> {
             let idle: Vec<_> = whole
                 .into_iter()
                 .chain(inside)
-                .filter(|(place, _)| gpu.holds_on(*place).all(Hold::is_share) && !is_awaited(*place))
+                .filter(|(place, _)| {
+                    gpu.holds_on(*place).all(Hold::is_share) && !is_awaited(*place)
+                })
                 .collect();
             let largest = idle
                 .iter()
@@ -219,7 +275,10 @@ impl Broker<'_> {
                 let by_mps = (Some(device) == largest)
                     .then(|| self.lease(&request, &owner, &grant(Way::Mps), uuid).ok())
                     .flatten();
-                by_mps.map_or_else(|| self.lease(&request, &owner, &grant(Way::Instance), uuid), Ok)
+                by_mps.map_or_else(
+                    || self.lease(&request, &owner, &grant(Way::Instance), uuid),
+                    Ok,
+                )
             };
             let leases: Vec<Lease> = idle.iter().map(lease).collect::<Result<_, _>>()?;
             if leases.is_empty() {
@@ -245,7 +304,11 @@ fn granted(actor: &Actor, lease: &Lease) -> Entry {
         reason: lease.reason.clone(),
         ..entry(
             actor,
-            format!("Granted {}, for the request {}", describe(lease), lease.request),
+            format!(
+                "Granted {}, for the request {}",
+                describe(lease),
+                lease.request
+            ),
             Some(&lease.grant.gpu),
         )
     }

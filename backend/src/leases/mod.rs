@@ -51,7 +51,11 @@ impl Broker<'_> {
             && ledger.queued.is_empty()
             && ledger.mps_groups.is_empty()
             && ledger.shares.is_empty());
-        if has_work { self.round(&self.turn()?) } else { Ok(()) }
+        if has_work {
+            self.round(&self.turn()?)
+        } else {
+            Ok(())
+        }
     }
 
     /// Ends what is over, and grants nothing.
@@ -67,9 +71,16 @@ impl Broker<'_> {
     fn turn(&self) -> Result<Turn, Problem> {
         // This also makes the store, and says so if it can't.
         self.store.refresh_newest_entry()?;
-        let file =
-            File::options().create(true).append(true).mode(0o600).open(self.store.path().with_file_name("leases.lock"));
-        Ok(Turn { file: file.and_then(|file| file.lock().map(|()| file)).map_err(Problem::internal)? })
+        let file = File::options()
+            .create(true)
+            .append(true)
+            .mode(0o600)
+            .open(self.store.path().with_file_name("leases.lock"));
+        Ok(Turn {
+            file: file
+                .and_then(|file| file.lock().map(|()| file))
+                .map_err(Problem::internal)?,
+        })
     }
 
     fn round(&self, _: &Turn) -> Result<(), Problem> {
@@ -81,8 +92,11 @@ impl Broker<'_> {
             let (ledger, gpus) = self.view()?;
             let round = serve(Room::now(&gpus, &ledger, now_ms()), &ledger, now_ms());
             let Some((request, grants)) = round.next else {
-                let reasons: Vec<_> =
-                    round.waiting.iter().map(|(request, why)| (request.id.as_str(), why.as_str())).collect();
+                let reasons: Vec<_> = round
+                    .waiting
+                    .iter()
+                    .map(|(request, why)| (request.id.as_str(), why.as_str()))
+                    .collect();
                 return self.note_reasons(&ledger, &reasons);
             };
             if !self.grant(request, &grants)? {
@@ -104,7 +118,9 @@ impl Broker<'_> {
             return Ok(());
         }
         self.store.change_ledger(|ledger, _| {
-            ledger.waiting.sort_by_key(|request| reasons.iter().position(|(id, _)| *id == request.id));
+            ledger
+                .waiting
+                .sort_by_key(|request| reasons.iter().position(|(id, _)| *id == request.id));
             for request in &mut ledger.waiting {
                 reasons
                     .iter()
@@ -128,14 +144,22 @@ impl Broker<'_> {
 
     /// Whoever looks next must see what has just been written.
     fn show(&self, gpus: &[&migdeck_shared::GpuId]) {
-        self.executor.read(gpus).into_iter().flatten().for_each(|(_, gpu)| self.sampler.show_gpu(&gpu));
+        self.executor
+            .read(gpus)
+            .into_iter()
+            .flatten()
+            .for_each(|(_, gpu)| self.sampler.show_gpu(&gpu));
     }
 }
 
 /// Ties a request to this process.
 pub fn tether(keeps_lease: bool) -> Option<Tether> {
     let pid = std::process::id();
-    Some(Tether { pid, birth: Host::new("/".as_ref()).birth(pid)?, keeps_lease })
+    Some(Tether {
+        pid,
+        birth: Host::new("/".as_ref()).birth(pid)?,
+        keeps_lease,
+    })
 }
 
 fn is_alive(tether: &Tether) -> bool {
@@ -143,5 +167,8 @@ fn is_alive(tether: &Tether) -> bool {
 }
 
 fn entry(actor: &Actor, summary: String, gpu: Option<&migdeck_shared::GpuId>) -> Entry {
-    Entry { gpu: gpu.cloned(), ..Entry::new(now_ms(), EntryKind::Lease, actor.clone(), summary) }
+    Entry {
+        gpu: gpu.cloned(),
+        ..Entry::new(now_ms(), EntryKind::Lease, actor.clone(), summary)
+    }
 }

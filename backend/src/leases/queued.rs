@@ -15,18 +15,35 @@ const WEEK_MS: u64 = 7 * 24 * 60 * 60 * 1000;
 const FARTHEST_MS: u64 = 13 * WEEK_MS;
 
 /// Whether a goal would destroy what a lease has.
-pub(super) fn waits_for(goal: &QueuedGoal, gpu: &GpuId, place: Option<&Place>, gpus: &[Gpu]) -> bool {
-    let plans = plans(&goal.gpus, &Vec::from_iter(gpus.iter().map(Gpu::unheld))).unwrap_or_default();
+pub(super) fn waits_for(
+    goal: &QueuedGoal,
+    gpu: &GpuId,
+    place: Option<&Place>,
+    gpus: &[Gpu],
+) -> bool {
+    let plans =
+        plans(&goal.gpus, &Vec::from_iter(gpus.iter().map(Gpu::unheld))).unwrap_or_default();
     plans.iter().any(|plan| {
         plan.gpu.uuid == gpu.uuid
-            && place.map_or(plan.changes_mode(), |place| plan.untouched().all(|kept| kept != place))
+            && place.map_or(plan.changes_mode(), |place| {
+                plan.untouched().all(|kept| kept != place)
+            })
     })
 }
 
 fn plans(wishes: &[GpuRequest], gpus: &[Gpu]) -> Result<Vec<GpuPlan>, Problem> {
     let plan = |wish: &GpuRequest| {
-        let absent = || Problem::new(Code::GpuLost, format!("{} can't be seen.", wish.gpu), "See `migdeck status`.");
-        let gpu = gpus.iter().find(|gpu| wish.gpu.selects(gpu.id.index, &gpu.id.uuid)).ok_or_else(absent)?;
+        let absent = || {
+            Problem::new(
+                Code::GpuLost,
+                format!("{} can't be seen.", wish.gpu),
+                "See `migdeck status`.",
+            )
+        };
+        let gpu = gpus
+            .iter()
+            .find(|gpu| wish.gpu.selects(gpu.id.index, &gpu.id.uuid))
+            .ok_or_else(absent)?;
         planner::plan(gpu, &wish.target()).map_err(|problem| problem.about(&gpu.id))
     };
     wishes.iter().map(plan).collect()
@@ -58,26 +75,47 @@ impl Broker<'_> {
             actor.role.may_change_mode()?;
         }
         once_idle.retain(|plan| !plan.steps.is_empty());
-        once_idle.iter().try_for_each(|plan| self.executor.may_change(&plan.gpu))?;
+        once_idle
+            .iter()
+            .try_for_each(|plan| self.executor.may_change(&plan.gpu))?;
         let wishes: Vec<GpuRequest> = wishes
             .into_iter()
-            .filter(|wish| once_idle.iter().any(|plan| wish.gpu.selects(plan.gpu.index, &plan.gpu.uuid)))
+            .filter(|wish| {
+                once_idle
+                    .iter()
+                    .any(|plan| wish.gpu.selects(plan.gpu.index, &plan.gpu.uuid))
+            })
             .collect();
-        let (id, summary) = (format!("q{}", random::hex::<4>()?), GpuPlan::summarise(&once_idle));
-        if wishes.is_empty() {
-            return Err(Problem::bad_request("There is nothing to change.", "The GPUs have that layout already."));
-        }
-        let touched = Vec::from_iter(
-            once_idle.iter().filter_map(|plan| Some((plan, gpus.iter().find(|gpu| gpu.id.uuid == plan.gpu.uuid)?))),
+        let (id, summary) = (
+            format!("q{}", random::hex::<4>()?),
+            GpuPlan::summarise(&once_idle),
         );
+        if wishes.is_empty() {
+            return Err(Problem::bad_request(
+                "There is nothing to change.",
+                "The GPUs have that layout already.",
+            ));
+        }
+        let touched = Vec::from_iter(once_idle.iter().filter_map(|plan| {
+            Some((plan, gpus.iter().find(|gpu| gpu.id.uuid == plan.gpu.uuid)?))
+        }));
         for (plan, gpu) in &touched {
             let goes = |place: &Option<Place>| {
-                place.as_ref().map_or(plan.changes_mode(), |place| plan.untouched().all(|kept| kept != place))
+                place.as_ref().map_or(plan.changes_mode(), |place| {
+                    plan.untouched().all(|kept| kept != place)
+                })
             };
-            if gpu.all_holds().iter().any(|at| Hold::is_share(&at.hold) && goes(&at.place)) {
+            if gpu
+                .all_holds()
+                .iter()
+                .any(|at| Hold::is_share(&at.hold) && goes(&at.place))
+            {
                 return Err(Problem::new(
                     Code::Held,
-                    format!("The change would destroy what is shared on {}, and sharing never ends by itself.", gpu.id),
+                    format!(
+                        "The change would destroy what is shared on {}, and sharing never ends by itself.",
+                        gpu.id
+                    ),
                     "End the sharing first.",
                 ));
             }
@@ -85,26 +123,46 @@ impl Broker<'_> {
         let caveat = touched
             .iter()
             .find(|(_, gpu)| gpu.on_demand)
-            .map(|(_, gpu)| format!(" ({} is on-demand, so requests may reshape it again)", gpu.id));
+            .map(|(_, gpu)| {
+                format!(
+                    " ({} is on-demand, so requests may reshape it again)",
+                    gpu.id
+                )
+            });
         let said = format!("Queued as {id}: {summary}{}", caveat.unwrap_or_default());
         self.store.change_ledger(|ledger, entries| {
-            if let Some(other) = ledger
-                .queued
-                .iter()
-                .find(|other| other.gpus.iter().any(|theirs| wishes.iter().any(|wish| wish.gpu == theirs.gpu)))
-            {
-                let message = format!("The change {} is queued for the same GPU: {}.", other.id, other.summary);
+            if let Some(other) = ledger.queued.iter().find(|other| {
+                other
+                    .gpus
+                    .iter()
+                    .any(|theirs| wishes.iter().any(|wish| wish.gpu == theirs.gpu))
+            }) {
+                let message = format!(
+                    "The change {} is queued for the same GPU: {}.",
+                    other.id, other.summary
+                );
                 return Err(Problem::new(
                     Code::Conflict,
                     message,
-                    format!("Cancel it first, with `migdeck release {}` or on the Requests page.", other.id),
+                    format!(
+                        "Cancel it first, with `migdeck release {}` or on the Requests page.",
+                        other.id
+                    ),
                 ));
             }
             entries.extend(once_idle.iter().map(|plan| Entry {
                 reason: reason.clone(),
-                ..entry(actor, format!("{said}, to give: {}", plan.after), Some(&plan.gpu))
+                ..entry(
+                    actor,
+                    format!("{said}, to give: {}", plan.after),
+                    Some(&plan.gpu),
+                )
             }));
-            let (id, actor, waits_for) = (id.clone(), actor.clone(), "It has not been looked at yet.".into());
+            let (id, actor, waits_for) = (
+                id.clone(),
+                actor.clone(),
+                "It has not been looked at yet.".into(),
+            );
             ledger.queued.push(QueuedGoal {
                 id,
                 actor,
@@ -121,7 +179,13 @@ impl Broker<'_> {
     }
 
     pub(super) fn apply_queued(&self) -> Result<(), Problem> {
-        for goal in self.store.ledger()?.queued.iter().filter(|_| !(self.is_stopping)()) {
+        for goal in self
+            .store
+            .ledger()?
+            .queued
+            .iter()
+            .filter(|_| !(self.is_stopping)())
+        {
             match self.try_goal(goal) {
                 Ok(Some(why)) if why == goal.waits_for => {}
                 Ok(Some(why)) => self.store.change_ledger(|ledger, _| {
@@ -137,7 +201,11 @@ impl Broker<'_> {
                     let summary = format!(
                         "The queued change {} {}: {}",
                         goal.id,
-                        if ended.is_ok() { "is done" } else { "was given up" },
+                        if ended.is_ok() {
+                            "is done"
+                        } else {
+                            "was given up"
+                        },
                         goal.summary
                     );
                     let ending = entry(&Actor::migdeck(Channel::Daemon), summary, None);
@@ -163,7 +231,10 @@ impl Broker<'_> {
             ));
         }
         if now_ms() < goal.not_before_ms {
-            return Ok(Some(format!("It is due at {:.16}Z.", clock::utc(goal.not_before_ms))));
+            return Ok(Some(format!(
+                "It is due at {:.16}Z.",
+                clock::utc(goal.not_before_ms)
+            )));
         }
         // The sample says when it is worth reading the GPUs afresh.
         let fresh = || {
@@ -174,28 +245,48 @@ impl Broker<'_> {
             }
             self.executor.none_cordoned(&sampled)?;
             self.executor.guard(&sampled)?;
-            plans(&goal.gpus, &Vec::from_iter(self.executor.read(&ids)?.into_iter().map(|(_, gpu)| gpu)))
+            plans(
+                &goal.gpus,
+                &Vec::from_iter(self.executor.read(&ids)?.into_iter().map(|(_, gpu)| gpu)),
+            )
         };
         let plans = match fresh() {
             Err(problem) => return Ok(Some(problem.message)),
             Ok(plans) => plans,
         };
         let role = self.role_now(&goal.actor)?;
-        role.may_repartition()
-            .and_then(|()| if plans.iter().any(GpuPlan::changes_mode) { role.may_change_mode() } else { Ok(()) })?;
-        let is_still_queued = self.store.ledger()?.queued.iter().any(|other| other.id == goal.id);
+        role.may_repartition().and_then(|()| {
+            if plans.iter().any(GpuPlan::changes_mode) {
+                role.may_change_mode()
+            } else {
+                Ok(())
+            }
+        })?;
+        let is_still_queued = self
+            .store
+            .ledger()?
+            .queued
+            .iter()
+            .any(|other| other.id == goal.id);
         if !is_still_queued || plans.iter().all(|plan| plan.steps.is_empty()) {
             return Ok(Some(goal.waits_for.clone()).filter(|_| !is_still_queued));
         }
         let reason = format!(
             "Queued as {}{}",
             goal.id,
-            goal.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default()
+            goal.reason
+                .as_ref()
+                .map(|reason| format!(": {reason}"))
+                .unwrap_or_default()
         );
-        let operation = match self.executor.apply_unreviewed(plans, goal.actor.clone(), Some(reason)) {
-            Err(problem) if problem.code == Code::Cordoned => return Ok(Some(problem.message)),
-            applied => applied?,
-        };
+        let operation =
+            match self
+                .executor
+                .apply_unreviewed(plans, goal.actor.clone(), Some(reason))
+            {
+                Err(problem) if problem.code == Code::Cordoned => return Ok(Some(problem.message)),
+                applied => applied?,
+            };
         match operation.problem() {
             Some(problem) if is_passing(problem) && problem.code != Code::DoesNotFit => {
                 Ok(Some(problem.message.clone()))

@@ -24,19 +24,38 @@ impl Broker<'_> {
                         "Take it out of on-demand there, and restart the daemon.",
                     ));
                 }
-                if !on && ledger.shares.iter().any(|share| share.gpu == id.uuid && share.place.is_none()) {
-                    return Err(Problem::new(Code::Conflict, format!("{id} is shared."), "End the sharing first."));
+                if !on
+                    && ledger
+                        .shares
+                        .iter()
+                        .any(|share| share.gpu == id.uuid && share.place.is_none())
+                {
+                    return Err(Problem::new(
+                        Code::Conflict,
+                        format!("{id} is shared."),
+                        "End the sharing first.",
+                    ));
                 }
                 ledger.on_demand.retain(|uuid| *uuid != id.uuid);
                 ledger.on_demand.extend(on.then(|| id.uuid.clone()));
-                Ok(format!("{id} is {} on-demand", if on { "now" } else { "no longer" }))
+                Ok(format!(
+                    "{id} is {} on-demand",
+                    if on { "now" } else { "no longer" }
+                ))
             })
         })?;
         self.show(&[id]);
         Ok(summary)
     }
 
-    pub fn share(&self, actor: &Actor, id: &GpuId, start: Option<u8>, way: Way, seats: u8) -> Result<String, Problem> {
+    pub fn share(
+        &self,
+        actor: &Actor,
+        id: &GpuId,
+        start: Option<u8>,
+        way: Way,
+        seats: u8,
+    ) -> Result<String, Problem> {
         if way != Way::Instance && !(1..=MOST_SEATS).contains(&seats) {
             return Err(Problem::bad_request(
                 format!("A device can have 1 to {MOST_SEATS} seats."),
@@ -64,34 +83,66 @@ impl Broker<'_> {
                         .ok_or_else(|| absent(start))
                 })
                 .transpose()?;
-            let name =
-                place.map_or(id.to_string(), |place| format!("{} on {id}", text::place(gpu.board.as_ref(), place)));
-            let refuse =
-                |what: &str, remedy: &str| Err(Problem::new(Code::Conflict, format!("{name} {what}."), remedy));
+            let name = place.map_or(id.to_string(), |place| {
+                format!("{} on {id}", text::place(gpu.board.as_ref(), place))
+            });
+            let refuse = |what: &str, remedy: &str| {
+                Err(Problem::new(
+                    Code::Conflict,
+                    format!("{name} {what}."),
+                    remedy,
+                ))
+            };
             self.set(actor, Some(id), |ledger| {
-                let earlier =
-                    ledger.shares.extract_if(.., |share| share.gpu == id.uuid && share.place.as_ref() == place).next();
-                let leases = ledger.live_leases(now_ms()).filter(|lease| lease.grant.is_on(&id.uuid, place)).count();
+                let earlier = ledger
+                    .shares
+                    .extract_if(.., |share| {
+                        share.gpu == id.uuid && share.place.as_ref() == place
+                    })
+                    .next();
+                let leases = ledger
+                    .live_leases(now_ms())
+                    .filter(|lease| lease.grant.is_on(&id.uuid, place))
+                    .count();
                 match (way, gpu.device(place), place) {
                     _ if leases > 0
-                        && (earlier.as_ref().is_none_or(|earlier| earlier.way != way) || leases > seats.into()) =>
+                        && (earlier.as_ref().is_none_or(|earlier| earlier.way != way)
+                            || leases > seats.into()) =>
                     {
                         refuse(
                             &format!("has {}", text::count(leases, "lease")),
                             "Wait until they have ended, or release them.",
                         )
                     }
-                    (Way::Instance, ..) if earlier.is_none() => refuse("is not shared", "There is nothing to end."),
+                    (Way::Instance, ..) if earlier.is_none() => {
+                        refuse("is not shared", "There is nothing to end.")
+                    }
                     (Way::Instance, ..) => Ok(format!("Ended the sharing of {name}")),
-                    (_, None, None) => refuse("has MIG on", "Share one of its instances, or turn MIG off."),
-                    (_, None, Some(_)) => refuse("is split", "Give it one whole compute instance first."),
+                    (_, None, None) => {
+                        refuse("has MIG on", "Share one of its instances, or turn MIG off.")
+                    }
+                    (_, None, Some(_)) => {
+                        refuse("is split", "Give it one whole compute instance first.")
+                    }
                     (_, _, None) if !gpu.on_demand => refuse(
                         "is not on-demand",
-                        &format!("Mark it first, with `migdeck gpu {} on-demand on`.", id.index),
+                        &format!(
+                            "Mark it first, with `migdeck gpu {} on-demand on`.",
+                            id.index
+                        ),
                     ),
                     _ => {
-                        ledger.shares.push(Share { gpu: id.uuid.clone(), place: place.cloned(), way, seats });
-                        Ok(format!("Shared {name} by {}, with {}", way.word(), text::count(seats.into(), "seat")))
+                        ledger.shares.push(Share {
+                            gpu: id.uuid.clone(),
+                            place: place.cloned(),
+                            way,
+                            seats,
+                        });
+                        Ok(format!(
+                            "Shared {name} by {}, with {}",
+                            way.word(),
+                            text::count(seats.into(), "seat")
+                        ))
                     }
                 }
             })
@@ -102,7 +153,11 @@ impl Broker<'_> {
 
     /// Leases that are past a new maximum stay.
     pub fn set_quota(&self, actor: &Actor, quota: &Quota) -> Result<String, Problem> {
-        let Quota { subject, share_mib, max_mib } = quota;
+        let Quota {
+            subject,
+            share_mib,
+            max_mib,
+        } = quota;
         if matches!(subject, Subject::User { name } | Subject::Group { name } if !(1..=64).contains(&name.len()) || name.contains(text::is_unsafe))
         {
             return Err(Problem::bad_request(
@@ -110,18 +165,27 @@ impl Broker<'_> {
                 "Give one of up to 64 characters.",
             ));
         }
-        if share_mib.zip(*max_mib).is_some_and(|(share, max)| share > max) {
+        if share_mib
+            .zip(*max_mib)
+            .is_some_and(|(share, max)| share > max)
+        {
             return Err(Problem::bad_request(
                 "The fair share is larger than the maximum.",
                 "Lower the share, or raise the maximum.",
             ));
         }
         // Not refused: a directory server may be down, or the group may be yet to come.
-        let is_unknown = matches!(subject, Subject::Group { name } if !self.executor.host().has_group(name));
+        let is_unknown =
+            matches!(subject, Subject::Group { name } if !self.executor.host().has_group(name));
         self.set(actor, None, |ledger| {
             let had_one = ledger
                 .quotas
-                .extract_if(.., |other| other.subject.to_string().eq_ignore_ascii_case(&subject.to_string()))
+                .extract_if(.., |other| {
+                    other
+                        .subject
+                        .to_string()
+                        .eq_ignore_ascii_case(&subject.to_string())
+                })
                 .count()
                 > 0;
             let parts = [("a fair share", share_mib), ("a maximum", max_mib)]
@@ -142,8 +206,16 @@ impl Broker<'_> {
                     Ok(format!(
                         "Gave {subject} {}{}{}",
                         text::list(parts.iter().flatten(), "and"),
-                        if max_mib.is_none() { ", and no maximum" } else { "" },
-                        if is_unknown { ". This machine has no such group, so that covers nobody yet" } else { "" }
+                        if max_mib.is_none() {
+                            ", and no maximum"
+                        } else {
+                            ""
+                        },
+                        if is_unknown {
+                            ". This machine has no such group, so that covers nobody yet"
+                        } else {
+                            ""
+                        }
                     ))
                 }
             }
@@ -158,7 +230,10 @@ impl Broker<'_> {
     ) -> Result<String, Problem> {
         self.store.change_ledger(|ledger, entries| {
             let summary = change(ledger)?;
-            entries.push(Entry { kind: EntryKind::Setting, ..entry(actor, summary.clone(), gpu) });
+            entries.push(Entry {
+                kind: EntryKind::Setting,
+                ..entry(actor, summary.clone(), gpu)
+            });
             Ok(summary)
         })
     }

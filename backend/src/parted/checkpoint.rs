@@ -1,7 +1,9 @@
 //! Checkpoints: each GPU's mode and instances, with their placements, by UUID.
 
 use migdeck_shared::api::GpuRequest;
-use migdeck_shared::{Code, Goal, Gpu, LiveCompute, LiveInstance, Mode, Problem, Target, Wanted, text};
+use migdeck_shared::{
+    Code, Goal, Gpu, LiveCompute, LiveInstance, Mode, Problem, Target, Wanted, text,
+};
 use serde::{Deserialize, Serialize};
 
 use super::Scope;
@@ -72,11 +74,15 @@ impl Checkpoint {
             let unknown = || {
                 Problem::new(
                     Code::UnknownProfile,
-                    format!("{} has an instance of a profile that the driver doesn't list.", gpu.id),
+                    format!(
+                        "{} has an instance of a profile that the driver doesn't list.",
+                        gpu.id
+                    ),
                     "See `migdeck status`.",
                 )
             };
-            let mut instances: Vec<Instance> = instances.collect::<Option<_>>().ok_or_else(unknown)?;
+            let mut instances: Vec<Instance> =
+                instances.collect::<Option<_>>().ok_or_else(unknown)?;
             instances.sort_by_key(|instance| instance.profile_index);
             Ok(Device {
                 uuid: gpu.id.uuid.clone(),
@@ -84,8 +90,17 @@ impl Checkpoint {
                 gpu_instances: listed(instances),
             })
         };
-        let devices = gpus.iter().filter(|gpu| gpu.mig.is_some()).map(device).collect::<Result<_, Problem>>()?;
-        Ok(Self { version: "v1".into(), mig_state: State { devices: listed(devices) } })
+        let devices = gpus
+            .iter()
+            .filter(|gpu| gpu.mig.is_some())
+            .map(device)
+            .collect::<Result<_, Problem>>()?;
+        Ok(Self {
+            version: "v1".into(),
+            mig_state: State {
+                devices: listed(devices),
+            },
+        })
     }
 
     pub fn parse(file_name: &str, text: &str) -> Result<Self, Problem> {
@@ -96,7 +111,11 @@ impl Checkpoint {
             )
         };
         let read: Self = serde_json::from_str(text).map_err(|cause| wrong(cause.to_string()))?;
-        if read.version == "v1" { Ok(read) } else { Err(wrong(format!("its version is {}, not v1", read.version))) }
+        if read.version == "v1" {
+            Ok(read)
+        } else {
+            Err(wrong(format!("its version is {}, not v1", read.version)))
+        }
     }
 
     pub fn requests(&self, gpus: &[Gpu], scope: Scope) -> Result<Vec<GpuRequest>, Problem> {
@@ -112,20 +131,30 @@ impl Checkpoint {
                     remedy,
                 ));
             };
-            device.target(gpu, scope).map(|target| GpuRequest::new(&gpu.id, target)).map_err(|what| {
-                Problem::bad_request(
-                    format!("The checkpoint doesn't fit {}: {what}.", gpu.id),
-                    "It has been edited, or the driver has other profiles now. Make a new one.",
-                )
-            })
+            device
+                .target(gpu, scope)
+                .map(|target| GpuRequest::new(&gpu.id, target))
+                .map_err(|what| {
+                    Problem::bad_request(
+                        format!("The checkpoint doesn't fit {}: {what}.", gpu.id),
+                        "It has been edited, or the driver has other profiles now. Make a new one.",
+                    )
+                })
         };
-        self.mig_state.devices.iter().flatten().map(request).collect()
+        self.mig_state
+            .devices
+            .iter()
+            .flatten()
+            .map(request)
+            .collect()
     }
 }
 
 impl Device {
     fn target(&self, gpu: &Gpu, scope: Scope) -> Result<Target, String> {
-        let mode = *[Mode::Off, Mode::On].get(usize::from(self.mig_mode)).ok_or("MigMode must be 0 or 1")?;
+        let mode = *[Mode::Off, Mode::On]
+            .get(usize::from(self.mig_mode))
+            .ok_or("MigMode must be 0 or 1")?;
         let instances = self
             .gpu_instances
             .iter()
@@ -134,7 +163,9 @@ impl Device {
             .map(|instance| instance.wanted(gpu));
         Ok(scope.of(Target {
             mode: Some(mode),
-            goal: Some(Goal::Layout { instances: instances.collect::<Result<_, _>>()? }),
+            goal: Some(Goal::Layout {
+                instances: instances.collect::<Result<_, _>>()?,
+            }),
         }))
     }
 }
@@ -143,15 +174,25 @@ impl Instance {
     fn of(gpu: &Gpu, live: &LiveInstance) -> Option<Self> {
         let profile = gpu.board.as_ref()?.profile(&live.place.profile)?;
         let compute = |live: &LiveCompute| {
-            let mut alike = (0..COMPUTE_SLICES.len()).filter(|&index| COMPUTE_SLICES[index] == live.geometry.slices);
-            let profile_index = alike.clone().find(|&index| index == live.profile_id as usize).or(alike.next())?;
-            Some(Compute { profile_index, engine_profile: 0 })
+            let mut alike = (0..COMPUTE_SLICES.len())
+                .filter(|&index| COMPUTE_SLICES[index] == live.geometry.slices);
+            let profile_index = alike
+                .clone()
+                .find(|&index| index == live.profile_id as usize)
+                .or(alike.next())?;
+            Some(Compute {
+                profile_index,
+                engine_profile: 0,
+            })
         };
         let mut compute: Vec<Compute> = live.compute.iter().map(compute).collect::<Option<_>>()?;
         compute.sort();
         Some(Self {
             profile_index: profile.index,
-            placement: Placement { start: live.place.start, size: profile.size },
+            placement: Placement {
+                start: live.place.start,
+                size: profile.size,
+            },
             compute_instances: listed(compute),
         })
     }
@@ -164,15 +205,32 @@ impl Instance {
             .flat_map(|board| &board.profiles)
             .find(|profile| (profile.index, profile.size) == (self.profile_index, size));
         let profile = profile.ok_or_else(|| {
-            format!("it has no profile with the ProfileID {} and the Size {size}", self.profile_index)
+            format!(
+                "it has no profile with the ProfileID {} and the Size {size}",
+                self.profile_index
+            )
         })?;
         let slices = |compute: &Compute| {
             COMPUTE_SLICES
                 .get(compute.profile_index)
                 .copied()
-                .ok_or_else(|| format!("no compute instance has the ProfileID {}", compute.profile_index))
+                .ok_or_else(|| {
+                    format!(
+                        "no compute instance has the ProfileID {}",
+                        compute.profile_index
+                    )
+                })
         };
-        let split = self.compute_instances.iter().flatten().map(slices).collect::<Result<_, _>>()?;
-        Ok(Wanted { profile: profile.name.clone(), start, split: Some(split) })
+        let split = self
+            .compute_instances
+            .iter()
+            .flatten()
+            .map(slices)
+            .collect::<Result<_, _>>()?;
+        Ok(Wanted {
+            profile: profile.name.clone(),
+            start,
+            split: Some(split),
+        })
     }
 }

@@ -29,7 +29,11 @@ impl Config {
     }
 
     /// Every config of a file, and the warnings.
-    pub fn parse_all(file_name: &str, text: &str, gpus: &[Gpu]) -> Result<(Vec<Preset>, Vec<String>), Problem> {
+    pub fn parse_all(
+        file_name: &str,
+        text: &str,
+        gpus: &[Gpu],
+    ) -> Result<(Vec<Preset>, Vec<String>), Problem> {
         let mut source = Source::new(file_name);
         let roots = source.roots(text)?;
         let (configs, mut presets) = (source.all_configs(&roots)?, Vec::new());
@@ -54,33 +58,50 @@ impl Config {
     }
 
     /// What to ask of each GPU that an entry selects, and the warnings.
-    pub fn requests(&self, gpus: &[Gpu], scope: Scope) -> Result<(Vec<GpuRequest>, Vec<String>), Problem> {
+    pub fn requests(
+        &self,
+        gpus: &[Gpu],
+        scope: Scope,
+    ) -> Result<(Vec<GpuRequest>, Vec<String>), Problem> {
         let mut source = self.source.clone();
-        Ok((select::requests(&mut source, &self.entries, gpus, scope)?, source.warnings))
+        Ok((
+            select::requests(&mut source, &self.entries, gpus, scope)?,
+            source.warnings,
+        ))
     }
 }
 
 impl Source {
     fn roots(&self, text: &str) -> Result<Vec<Node>, Problem> {
         let mut roots = Vec::new();
-        self.documents(text, 0)?.iter().try_for_each(|document| self.find_roots(document, &mut roots))?;
+        self.documents(text, 0)?
+            .iter()
+            .try_for_each(|document| self.find_roots(document, &mut roots))?;
         let remedy = "A mig-parted file has `version: v1` and `mig-configs:` at its top.";
         if roots.is_empty() {
-            Err(Problem::bad_request(format!("{} has no {CONFIGS_KEY}.", self.name), remedy))
+            Err(Problem::bad_request(
+                format!("{} has no {CONFIGS_KEY}.", self.name),
+                remedy,
+            ))
         } else {
             Ok(roots)
         }
     }
 
     fn all_configs<'a>(&mut self, roots: &'a [Node]) -> Result<Vec<(&'a str, &'a Node)>, Problem> {
-        Ok(roots.iter().map(|root| self.configs(root)).collect::<Result<Vec<_>, _>>()?.concat())
+        Ok(roots
+            .iter()
+            .map(|root| self.configs(root))
+            .collect::<Result<Vec<_>, _>>()?
+            .concat())
     }
 
     fn entries(&mut self, (name, list): (&str, &Node)) -> Result<Vec<Entry>, Problem> {
         match &list.value {
-            Value::List(entries) if !entries.is_empty() => {
-                entries.iter().map(|entry| Entry::parse(self, entry)).collect()
-            }
+            Value::List(entries) if !entries.is_empty() => entries
+                .iter()
+                .map(|entry| Entry::parse(self, entry))
+                .collect(),
             _ => Err(self.error(
                 list.line,
                 format_args!("{name} must be a list of entries"),
@@ -92,13 +113,22 @@ impl Source {
     /// Finds the maps that have `mig-configs`, also inside a ConfigMap or Helm values, where they are text.
     fn find_roots(&self, node: &Node, roots: &mut Vec<Node>) -> Result<(), Problem> {
         match &node.value {
-            Value::Map(entries) if entries.iter().any(|(key, _)| key.text() == Some(CONFIGS_KEY)) => {
+            Value::Map(entries)
+                if entries
+                    .iter()
+                    .any(|(key, _)| key.text() == Some(CONFIGS_KEY)) =>
+            {
                 roots.push(node.clone())
             }
-            Value::Map(entries) => entries.iter().try_for_each(|(_, value)| self.find_roots(value, roots))?,
-            Value::List(items) => items.iter().try_for_each(|item| self.find_roots(item, roots))?,
+            Value::Map(entries) => entries
+                .iter()
+                .try_for_each(|(_, value)| self.find_roots(value, roots))?,
+            Value::List(items) => items
+                .iter()
+                .try_for_each(|item| self.find_roots(item, roots))?,
             Value::Scalar(text)
-                if text.contains(&format!("{CONFIGS_KEY}:")) || text.contains(&format!("\"{CONFIGS_KEY}\"")) =>
+                if text.contains(&format!("{CONFIGS_KEY}:"))
+                    || text.contains(&format!("\"{CONFIGS_KEY}\"")) =>
             {
                 let embedded = self.documents(text, node.line.saturating_sub(1))?;
                 embedded
@@ -113,7 +143,10 @@ impl Source {
 
     fn configs<'a>(&mut self, root: &'a Node) -> Result<Vec<(&'a str, &'a Node)>, Problem> {
         let [version, configs] = self.fields(root, ["version", CONFIGS_KEY])?;
-        if version.and_then(Node::text).is_none_or(|version| !version.eq_ignore_ascii_case("v1")) {
+        if version
+            .and_then(Node::text)
+            .is_none_or(|version| !version.eq_ignore_ascii_case("v1"))
+        {
             return Err(self.error(
                 version.unwrap_or(root).line,
                 "the version must be v1",
@@ -129,7 +162,10 @@ impl Source {
                 "Give it at least one named config.",
             ));
         }
-        Ok(named.into_iter().map(|(name, _, list)| (name, list)).collect())
+        Ok(named
+            .into_iter()
+            .map(|(name, _, list)| (name, list))
+            .collect())
     }
 
     fn choose<'a>(
@@ -138,13 +174,20 @@ impl Source {
         selected: Option<&str>,
     ) -> Result<(&'a str, &'a Node), Problem> {
         let names = || configs.iter().map(|(name, _)| *name);
-        let matching: Vec<_> =
-            configs.iter().copied().filter(|(name, _)| selected.is_none_or(|selected| selected == *name)).collect();
+        let matching: Vec<_> = configs
+            .iter()
+            .copied()
+            .filter(|(name, _)| selected.is_none_or(|selected| selected == *name))
+            .collect();
         let (what, remedy) = match (&matching[..], selected) {
             (&[only], _) => return Ok(only),
             ([], Some(selected)) => (
                 format!("has no config {selected}"),
-                format!("{}It has {}.", suggestion(selected, names()), text::list(names(), "and")),
+                format!(
+                    "{}It has {}.",
+                    suggestion(selected, names()),
+                    text::list(names(), "and")
+                ),
             ),
             (_, Some(selected)) => {
                 let lines = text::list(matching.iter().map(|(_, list)| list.line), "and");
@@ -153,10 +196,14 @@ impl Source {
                     "Put the one that you mean in a file of its own.".to_owned(),
                 )
             }
-            (_, None) => {
-                ("has several configs".to_owned(), format!("Choose one with -c: {}.", text::list(names(), "or")))
-            }
+            (_, None) => (
+                "has several configs".to_owned(),
+                format!("Choose one with -c: {}.", text::list(names(), "or")),
+            ),
         };
-        Err(Problem::bad_request(format!("{} {what}.", self.name), remedy))
+        Err(Problem::bad_request(
+            format!("{} {what}.", self.name),
+            remedy,
+        ))
     }
 }

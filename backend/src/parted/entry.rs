@@ -20,12 +20,21 @@ pub struct Entry {
 
 impl Entry {
     pub fn parse(source: &mut Source, node: &Node) -> Result<Self, Problem> {
-        let [devices, filter, enabled, counts] =
-            source.fields(node, ["devices", "device-filter", "mig-enabled", "mig-devices"])?;
+        let [devices, filter, enabled, counts] = source.fields(
+            node,
+            ["devices", "device-filter", "mig-enabled", "mig-devices"],
+        )?;
         let missing = |source: &Source, key: &str, example: &str| {
-            source.error(node.line, format_args!("this entry has no {key}"), format!("Add `{key}: {example}`."))
+            source.error(
+                node.line,
+                format_args!("this entry has no {key}"),
+                format!("Add `{key}: {example}`."),
+            )
         };
-        let devices = parse_devices(source, devices.ok_or_else(|| missing(source, "devices", "all"))?)?;
+        let devices = parse_devices(
+            source,
+            devices.ok_or_else(|| missing(source, "devices", "all"))?,
+        )?;
         let enabled = enabled.ok_or_else(|| missing(source, "mig-enabled", "true"))?;
         let enabled = match enabled.text().map(str::to_lowercase).as_deref() {
             Some("true" | "yes" | "on") => true,
@@ -59,13 +68,30 @@ impl Entry {
         }
         let written = |filter: &Node| match &filter.value {
             Value::Null => Ok((String::new(), filter.line)),
-            _ => filter.text().map(|text| (text.to_owned(), filter.line)).ok_or_else(|| {
-                source.error(filter.line, "a device-filter must be text", "Write it like \"0x20B010DE\".")
-            }),
+            _ => filter
+                .text()
+                .map(|text| (text.to_owned(), filter.line))
+                .ok_or_else(|| {
+                    source.error(
+                        filter.line,
+                        "a device-filter must be text",
+                        "Write it like \"0x20B010DE\".",
+                    )
+                }),
         };
-        let mut filters: Vec<_> = filter.map_or(&[][..], one_or_many).iter().map(written).collect::<Result<_, _>>()?;
+        let mut filters: Vec<_> = filter
+            .map_or(&[][..], one_or_many)
+            .iter()
+            .map(written)
+            .collect::<Result<_, _>>()?;
         filters.retain(|(text, _)| !text.is_empty());
-        Ok(Self { line: node.line, devices, filters, enabled, counts })
+        Ok(Self {
+            line: node.line,
+            devices,
+            filters,
+            enabled,
+            counts,
+        })
     }
 }
 
@@ -88,7 +114,11 @@ fn parse_devices(source: &Source, node: &Node) -> Result<Option<Vec<u32>>, Probl
         Value::Scalar(text) if text.trim().eq_ignore_ascii_case("all") => Ok(None),
         Value::List(items) => items
             .iter()
-            .map(|item| item.text().and_then(|text| text.parse().ok()).ok_or_else(|| wrong(item.line)))
+            .map(|item| {
+                item.text()
+                    .and_then(|text| text.parse().ok())
+                    .ok_or_else(|| wrong(item.line))
+            })
             .collect::<Result<_, _>>()
             .map(Some),
         _ => Err(wrong(node.line)),
@@ -98,8 +128,9 @@ fn parse_devices(source: &Source, node: &Node) -> Result<Option<Vec<u32>>, Probl
 fn parse_counts(source: &mut Source, node: &Node) -> Result<Vec<(String, u32, u64)>, Problem> {
     let mut counts: Vec<(String, u32, u64)> = Vec::new();
     for (name, line, count) in source.pairs(node, "mig-devices")? {
-        let parsed = Name::parse(name)
-            .map_err(|problem| source.error(line, problem.message.trim_end_matches('.'), problem.remedy))?;
+        let parsed = Name::parse(name).map_err(|problem| {
+            source.error(line, problem.message.trim_end_matches('.'), problem.remedy)
+        })?;
         let count = count.text().and_then(|text| text.parse().ok());
         let count = count.ok_or_else(|| {
             source.error(
@@ -108,8 +139,9 @@ fn parse_counts(source: &mut Source, node: &Node) -> Result<Vec<(String, u32, u6
                 format!("Write `\"{name}\": 1`."),
             )
         })?;
-        if let Some((other, _, other_line)) =
-            counts.iter().find(|(other, ..)| Name::parse(other).as_ref() == Ok(&parsed))
+        if let Some((other, _, other_line)) = counts
+            .iter()
+            .find(|(other, ..)| Name::parse(other).as_ref() == Ok(&parsed))
         {
             return Err(source.error(
                 line,

@@ -17,7 +17,12 @@ pub enum Stage {
 }
 
 impl Stage {
-    const ALL: [Self; 4] = [Self::Start, Self::BeforeMode, Self::BeforeConfig, Self::Exit];
+    const ALL: [Self; 4] = [
+        Self::Start,
+        Self::BeforeMode,
+        Self::BeforeConfig,
+        Self::Exit,
+    ];
 
     pub fn word(self) -> &'static str {
         match self {
@@ -49,23 +54,43 @@ impl HooksFile {
     pub fn read(path: &Path) -> Result<Self, Problem> {
         let (mut source, mut hooks) = (Source::new(&input::name(path)), Vec::new());
         for document in source.documents(&input::read_text(path)?, 0)? {
-            let [_, Some(stages)] = known(&mut source, &document, ["version", "hooks"])? else { continue };
-            for (stage, list) in Stage::ALL.into_iter().zip(known(&mut source, stages, Stage::ALL.map(Stage::word))?) {
+            let [_, Some(stages)] = known(&mut source, &document, ["version", "hooks"])? else {
+                continue;
+            };
+            for (stage, list) in
+                Stage::ALL
+                    .into_iter()
+                    .zip(known(&mut source, stages, Stage::ALL.map(Stage::word))?)
+            {
                 for node in items(&source, list, stage.word())? {
                     hooks.push(hook(&mut source, stage, node)?);
                 }
             }
         }
-        Ok(Self { hooks, warnings: source.warnings })
+        Ok(Self {
+            hooks,
+            warnings: source.warnings,
+        })
     }
 }
 
 fn hook(source: &mut Source, stage: Stage, node: &Node) -> Result<Hook, Problem> {
-    let [command, arguments, variables, directory] = known(source, node, ["command", "args", "envs", "workdir"])?;
-    let command = command.and_then(Node::text).filter(|command| !command.is_empty());
+    let [command, arguments, variables, directory] =
+        known(source, node, ["command", "args", "envs", "workdir"])?;
     let command = command
-        .ok_or_else(|| source.error(node.line, "this hook has no command", "Add `command: /path/to/a/program`."))?;
-    let variables = variables.map(|variables| source.pairs(variables, "envs")).transpose()?.unwrap_or_default();
+        .and_then(Node::text)
+        .filter(|command| !command.is_empty());
+    let command = command.ok_or_else(|| {
+        source.error(
+            node.line,
+            "this hook has no command",
+            "Add `command: /path/to/a/program`.",
+        )
+    })?;
+    let variables = variables
+        .map(|variables| source.pairs(variables, "envs"))
+        .transpose()?
+        .unwrap_or_default();
     let word = |node: &Node| match &node.value {
         Value::Scalar(text) => Ok(text.clone()),
         Value::Null => Ok(String::new()),
@@ -74,12 +99,18 @@ fn hook(source: &mut Source, stage: Stage, node: &Node) -> Result<Hook, Problem>
     Ok(Hook {
         stage,
         command: command.to_owned(),
-        arguments: items(source, arguments, "args")?.iter().map(word).collect::<Result<_, _>>()?,
+        arguments: items(source, arguments, "args")?
+            .iter()
+            .map(word)
+            .collect::<Result<_, _>>()?,
         variables: variables
             .into_iter()
             .map(|(name, _, value)| Ok((name.to_owned(), word(value)?)))
             .collect::<Result<_, Problem>>()?,
-        directory: directory.map(word).transpose()?.filter(|directory| !directory.is_empty()),
+        directory: directory
+            .map(word)
+            .transpose()?
+            .filter(|directory| !directory.is_empty()),
     })
 }
 
@@ -111,5 +142,10 @@ fn known<'a, const N: usize>(
             ),
         );
     }
-    Ok(keys.map(|key| pairs.iter().find(|(name, ..)| *name == key).map(|(.., value)| *value)))
+    Ok(keys.map(|key| {
+        pairs
+            .iter()
+            .find(|(name, ..)| *name == key)
+            .map(|(.., value)| *value)
+    }))
 }

@@ -16,21 +16,33 @@ pub enum Scope {
 
 impl Scope {
     pub fn of(self, target: Target) -> Target {
-        Target { goal: target.goal.filter(|_| self == Self::Everything), ..target }
+        Target {
+            goal: target.goal.filter(|_| self == Self::Everything),
+            ..target
+        }
     }
 }
 
-pub fn entries(source: &Source, written: &[Entry], gpus: &[Gpu]) -> Result<Vec<PresetEntry>, Problem> {
+pub fn entries(
+    source: &Source,
+    written: &[Entry],
+    gpus: &[Gpu],
+) -> Result<Vec<PresetEntry>, Problem> {
     let read = |entry: &Entry| {
-        let filters = entry
-            .filters
-            .iter()
-            .map(|(written, line)| filter(written).ok_or_else(|| bad_filter(source, written, *line, gpus)));
+        let filters = entry.filters.iter().map(|(written, line)| {
+            filter(written).ok_or_else(|| bad_filter(source, written, *line, gpus))
+        });
         Ok(PresetEntry {
             gpus: entry.devices.clone(),
             filters: filters.collect::<Result<_, _>>()?,
             mode: if entry.enabled { Mode::On } else { Mode::Off },
-            goal: Goal::Counts { counts: entry.counts.iter().map(|(name, count, _)| (name.clone(), *count)).collect() },
+            goal: Goal::Counts {
+                counts: entry
+                    .counts
+                    .iter()
+                    .map(|(name, count, _)| (name.clone(), *count))
+                    .collect(),
+            },
         })
     };
     written.iter().map(read).collect()
@@ -42,23 +54,43 @@ pub fn requests(
     gpus: &[Gpu],
     scope: Scope,
 ) -> Result<Vec<GpuRequest>, Problem> {
-    let entries: Vec<_> = written.iter().zip(entries(source, written, gpus)?).collect();
-    let (matched, unmatched): (Vec<_>, Vec<_>) =
-        entries.iter().partition(|(_, entry)| gpus.iter().any(|gpu| entry.passes(gpu)));
+    let entries: Vec<_> = written
+        .iter()
+        .zip(entries(source, written, gpus)?)
+        .collect();
+    let (matched, unmatched): (Vec<_>, Vec<_>) = entries
+        .iter()
+        .partition(|(_, entry)| gpus.iter().any(|gpu| entry.passes(gpu)));
     for (written, entry) in matched {
-        for index in entry.gpus.iter().flatten().filter(|&&index| gpus.iter().all(|gpu| gpu.id.index != index)) {
+        for index in entry
+            .gpus
+            .iter()
+            .flatten()
+            .filter(|&&index| gpus.iter().all(|gpu| gpu.id.index != index))
+        {
             source.warn(written.line, format_args!("there is no GPU {index} here"));
         }
     }
     if let [(first, _), more @ ..] = &unmatched[..] {
-        let more = if more.is_empty() { String::new() } else { format!(", nor do {} more in this config", more.len()) };
-        source.warn(first.line, format_args!("the device-filter selects no GPU here{more}"));
+        let more = if more.is_empty() {
+            String::new()
+        } else {
+            format!(", nor do {} more in this config", more.len())
+        };
+        source.warn(
+            first.line,
+            format_args!("the device-filter selects no GPU here{more}"),
+        );
     }
 
     let mut requests = Vec::new();
     for gpu in gpus {
-        let Some((written, entry)) = entries.iter().rfind(|(_, entry)| entry.selects(gpu)) else { continue };
-        let at = |line: u64, problem: Problem| problem.about(format_args!("{}, line {line}, {}", source.name, gpu.id));
+        let Some((written, entry)) = entries.iter().rfind(|(_, entry)| entry.selects(gpu)) else {
+            continue;
+        };
+        let at = |line: u64, problem: Problem| {
+            problem.about(format_args!("{}, line {line}, {}", source.name, gpu.id))
+        };
         if gpu.mig.is_none() && gpu.problem.is_none() {
             if written.enabled && written.devices.is_some() {
                 return Err(at(written.line, planner::no_mig(gpu)));
@@ -90,8 +122,10 @@ fn filter(written: &str) -> Option<DeviceFilter> {
 }
 
 fn bad_filter(source: &Source, written: &str, line: u64, gpus: &[Gpu]) -> Problem {
-    let mut here: Vec<String> =
-        gpus.iter().map(|gpu| format!("\"0x{:08X}\" ({})", gpu.pci_id, gpu.id.model())).collect();
+    let mut here: Vec<String> = gpus
+        .iter()
+        .map(|gpu| format!("\"0x{:08X}\" ({})", gpu.pci_id, gpu.id.model()))
+        .collect();
     here.sort();
     here.dedup();
     let example = if here.is_empty() {

@@ -37,7 +37,11 @@ pub fn parse(text: &str) -> Result<Vec<Node>, (u64, String)> {
         let cause = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
         (
             error.location().map_or(1, |location| location.line()),
-            cause.split(" at line ").next().unwrap_or_default().to_owned(),
+            cause
+                .split(" at line ")
+                .next()
+                .unwrap_or_default()
+                .to_owned(),
         )
     })
 }
@@ -55,9 +59,10 @@ impl Node {
         self.line += lines;
         match &mut self.value {
             Value::List(items) => items.iter_mut().for_each(|item| item.shift(lines)),
-            Value::Map(entries) => {
-                entries.iter_mut().flat_map(|(key, value)| [key, value]).for_each(|node| node.shift(lines))
-            }
+            Value::Map(entries) => entries
+                .iter_mut()
+                .flat_map(|(key, value)| [key, value])
+                .for_each(|node| node.shift(lines)),
             Value::Null | Value::Scalar(_) => {}
         }
     }
@@ -66,7 +71,10 @@ impl Node {
 impl<'de> Deserialize<'de> for Node {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let spanned = Spanned::<Value>::deserialize(deserializer)?;
-        Ok(Self { line: spanned.defined.line(), value: spanned.value })
+        Ok(Self {
+            line: spanned.defined.line(),
+            value: spanned.value,
+        })
     }
 }
 
@@ -112,10 +120,14 @@ impl<'de> Visitor<'de> for ValueVisitor {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
-        std::iter::from_fn(|| items.next_element().transpose()).collect::<Result<_, _>>().map(Value::List)
+        std::iter::from_fn(|| items.next_element().transpose())
+            .collect::<Result<_, _>>()
+            .map(Value::List)
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
-        std::iter::from_fn(|| entries.next_entry().transpose()).collect::<Result<_, _>>().map(Value::Map)
+        std::iter::from_fn(|| entries.next_entry().transpose())
+            .collect::<Result<_, _>>()
+            .map(Value::Map)
     }
 }

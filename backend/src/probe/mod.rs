@@ -26,10 +26,19 @@ pub struct Setup {
 /// MPS comes last, since its server stays on the device once it has started.
 pub fn setups(gpu: &Gpu, leases: &[Lease]) -> Vec<Setup> {
     let on = |uuid: &str| BTreeMap::from([("CUDA_VISIBLE_DEVICES".to_owned(), uuid.to_owned())]);
-    let name = |lease: &Lease| lease.grant.place.as_ref().map_or("the whole GPU".into(), |place| place.profile.clone());
-    let (whole, split): (Vec<&Lease>, Vec<&Lease>) =
-        leases.iter().partition(|lease| gpu.device(lease.grant.place.as_ref()).is_some());
-    let largest = whole.iter().max_by_key(|lease| (lease.grant.way == Way::Mps, lease.grant.memory_mib));
+    let name = |lease: &Lease| {
+        lease
+            .grant
+            .place
+            .as_ref()
+            .map_or("the whole GPU".into(), |place| place.profile.clone())
+    };
+    let (whole, split): (Vec<&Lease>, Vec<&Lease>) = leases
+        .iter()
+        .partition(|lease| gpu.device(lease.grant.place.as_ref()).is_some());
+    let largest = whole
+        .iter()
+        .max_by_key(|lease| (lease.grant.way == Way::Mps, lease.grant.memory_mib));
     let mut setups = Vec::from_iter(largest.map(|lease| Setup {
         arrangement: Arrangement::TimeSlicing,
         device: name(lease),
@@ -38,10 +47,20 @@ pub fn setups(gpu: &Gpu, leases: &[Lease]) -> Vec<Setup> {
 
     let mut alike: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for lease in whole.iter().filter(|lease| lease.grant.place.is_some()) {
-        alike.entry((Arrangement::Instances, name(lease), 0)).or_default().push(on(&lease.uuid));
+        alike
+            .entry((Arrangement::Instances, name(lease), 0))
+            .or_default()
+            .push(on(&lease.uuid));
     }
-    for live in split.iter().filter_map(|lease| gpu.instance(lease.grant.place.as_ref()?)) {
-        for (part, uuid) in live.compute.iter().filter_map(|part| Some((part, part.uuid.as_ref()?))) {
+    for live in split
+        .iter()
+        .filter_map(|lease| gpu.instance(lease.grant.place.as_ref()?))
+    {
+        for (part, uuid) in live
+            .compute
+            .iter()
+            .filter_map(|part| Some((part, part.uuid.as_ref()?)))
+        {
             alike
                 .entry((
                     Arrangement::ComputeInstances,
@@ -52,8 +71,18 @@ pub fn setups(gpu: &Gpu, leases: &[Lease]) -> Vec<Setup> {
                 .push(on(uuid));
         }
     }
-    setups.extend(alike.into_iter().map(|((arrangement, device, _), jobs)| Setup { arrangement, device, jobs }));
-    setups.dedup_by(|later, first| (later.arrangement, &later.device) == (first.arrangement, &first.device));
+    setups.extend(
+        alike
+            .into_iter()
+            .map(|((arrangement, device, _), jobs)| Setup {
+                arrangement,
+                device,
+                jobs,
+            }),
+    );
+    setups.dedup_by(|later, first| {
+        (later.arrangement, &later.device) == (first.arrangement, &first.device)
+    });
     let by_mps = largest.filter(|lease| lease.grant.way == Way::Mps);
     setups.extend(by_mps.map(|lease| Setup {
         arrangement: Arrangement::Mps,
@@ -78,12 +107,24 @@ pub struct Prober<'a> {
 impl Prober<'_> {
     /// Each case is what the jobs do at once: every work alone and in numbers, then the largest of each kernel together.
     pub fn cases(&self, setup: &Setup) -> Vec<Vec<Work>> {
-        let alike = self.works.iter().flat_map(|&work| AT_ONCE.map(|jobs| vec![work; jobs.into()]));
+        let alike = self
+            .works
+            .iter()
+            .flat_map(|&work| AT_ONCE.map(|jobs| vec![work; jobs.into()]));
         let mixed: Option<Vec<Work>> = [Kernel::Gemm, Kernel::Gemv]
             .iter()
-            .map(|kernel| self.works.iter().filter(|work| work.kernel == *kernel).max().copied())
+            .map(|kernel| {
+                self.works
+                    .iter()
+                    .filter(|work| work.kernel == *kernel)
+                    .max()
+                    .copied()
+            })
             .collect();
-        alike.chain(mixed).filter(|case| case.len() <= setup.jobs.len()).collect()
+        alike
+            .chain(mixed)
+            .filter(|case| case.len() <= setup.jobs.len())
+            .collect()
     }
 
     pub fn measure(&self, setup: &Setup, probe: &mut Probe) -> Result<(), Problem> {
@@ -94,7 +135,11 @@ impl Prober<'_> {
                 Ok(()) => {}
                 Err(cause) if probe.measurements.is_empty() && !cause.contains("out of memory") => {
                     let remedy = "A probe takes the driver's libcuda and cuBLAS 11 or later. If cuBLAS is elsewhere, as in a Python environment, name it with --cublas.";
-                    return Err(Problem::new(Code::NoCuda, format!("No job could be run: {cause}."), remedy));
+                    return Err(Problem::new(
+                        Code::NoCuda,
+                        format!("No job could be run: {cause}."),
+                        remedy,
+                    ));
                 }
                 Err(cause) => {
                     probe.notes.push(format!(
@@ -124,14 +169,21 @@ impl Prober<'_> {
         let pids: Vec<u32> = workers.iter().map(Worker::pid).collect();
         let workers = &mut workers[..case.len()];
         let replies = |workers: &[Worker]| {
-            Vec::from_iter(workers.iter().map(Worker::reply)).into_iter().collect::<Result<Vec<f64>, _>>()
+            Vec::from_iter(workers.iter().map(Worker::reply))
+                .into_iter()
+                .collect::<Result<Vec<f64>, _>>()
         };
-        workers.iter_mut().zip(case).for_each(|(worker, work)| worker.send(&Order::Load(*work)));
+        workers
+            .iter_mut()
+            .zip(case)
+            .for_each(|(worker, work)| worker.send(&Order::Load(*work)));
         replies(workers)?;
 
         let (mut runs, mut readings) = (Vec::new(), Vec::new());
         for _ in 0..self.repeats {
-            workers.iter_mut().for_each(|worker| worker.send(&Order::Run { ms: probe.run_ms }));
+            workers
+                .iter_mut()
+                .for_each(|worker| worker.send(&Order::Run { ms: probe.run_ms }));
             std::thread::sleep(Duration::from_millis(u64::from(probe.run_ms) * 3 / 4));
             readings.extend((self.read)());
             runs.push(replies(workers)?);
@@ -140,7 +192,9 @@ impl Prober<'_> {
         let disturbed =
             "Other processes ran on the GPU meanwhile. In other instances they share its power and cooling only."
                 .to_owned();
-        if readings.iter().any(|gpu| gpu.all_holds().iter().any(|at| is_other(&at.hold)))
+        if readings
+            .iter()
+            .any(|gpu| gpu.all_holds().iter().any(|at| is_other(&at.hold)))
             && !probe.notes.contains(&disturbed)
         {
             probe.notes.push(disturbed);
@@ -165,8 +219,14 @@ impl Prober<'_> {
                 jobs: jobs as u8,
                 beside: kinds.iter().copied().find(|other| *other != work),
                 rates: runs.iter().map(mean).collect(),
-                sm_clock_mhz: readings.iter().filter_map(|gpu| gpu.telemetry.sm_clock_mhz).min(),
-                was_throttled: readings.iter().filter_map(|gpu| gpu.telemetry.is_throttled).max(),
+                sm_clock_mhz: readings
+                    .iter()
+                    .filter_map(|gpu| gpu.telemetry.sm_clock_mhz)
+                    .min(),
+                was_throttled: readings
+                    .iter()
+                    .filter_map(|gpu| gpu.telemetry.is_throttled)
+                    .max(),
             }
         }));
         Ok(())

@@ -31,11 +31,17 @@ type Reply = Result<f64, String>;
 /// The worker's side: one reply for each order, until its input ends.
 pub fn work(cublas: Option<&Path>) -> ExitCode {
     let mut cuda = Cuda::open(cublas);
-    for order in std::io::stdin().lines().map_while(|line| serde_json::from_str(&line.ok()?).ok()) {
-        let reply: Reply = cuda.as_mut().map_err(|cause| cause.clone()).and_then(|cuda| match order {
-            Order::Load(work) => cuda.load(work).and_then(|()| cuda.run(2)).map(|()| 0.0),
-            Order::Run { ms } => rate(cuda, Duration::from_millis(ms.into())),
-        });
+    for order in std::io::stdin()
+        .lines()
+        .map_while(|line| serde_json::from_str(&line.ok()?).ok())
+    {
+        let reply: Reply =
+            cuda.as_mut()
+                .map_err(|cause| cause.clone())
+                .and_then(|cuda| match order {
+                    Order::Load(work) => cuda.load(work).and_then(|()| cuda.run(2)).map(|()| 0.0),
+                    Order::Run { ms } => rate(cuda, Duration::from_millis(ms.into())),
+                });
         if writeln!(std::io::stdout(), "{}", crate::json::line(&reply)).is_err() {
             break;
         }
@@ -49,7 +55,11 @@ fn rate(cuda: &Cuda, length: Duration) -> Reply {
         let began = Instant::now();
         cuda.run(batch)?;
         calls += u64::from(batch);
-        batch = if began.elapsed() < BATCH { (batch * 2).min(4096) } else { batch };
+        batch = if began.elapsed() < BATCH {
+            (batch * 2).min(4096)
+        } else {
+            batch
+        };
     }
     Ok(calls as f64 / started.elapsed().as_secs_f64())
 }
@@ -61,7 +71,10 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn start(variables: &BTreeMap<String, String>, cublas: Option<&Path>) -> Result<Self, String> {
+    pub fn start(
+        variables: &BTreeMap<String, String>,
+        cublas: Option<&Path>,
+    ) -> Result<Self, String> {
         let mut command = Command::new(std::env::current_exe().map_err(|cause| cause.to_string())?);
         command
             .arg(COMMAND)
@@ -69,14 +82,19 @@ impl Worker {
             .env_remove("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE")
             .env_remove("CUDA_MPS_PINNED_DEVICE_MEM_LIMIT");
         // Unless `variables` name a group, no MPS daemon of the machine may pick the job up.
-        command.env("CUDA_MPS_PIPE_DIRECTORY", "/dev/null").envs(variables);
+        command
+            .env("CUDA_MPS_PIPE_DIRECTORY", "/dev/null")
+            .envs(variables);
         let mut child = command
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .process_group(0)
             .spawn()
             .map_err(|cause| cause.to_string())?;
-        let ((sender, replies), output) = (channel(), child.stdout.take().ok_or("a worker has no output")?);
+        let ((sender, replies), output) = (
+            channel(),
+            child.stdout.take().ok_or("a worker has no output")?,
+        );
         std::thread::spawn(move || {
             BufReader::new(output)
                 .lines()
@@ -93,11 +111,16 @@ impl Worker {
 
     /// A worker that has gone shows when its reply is asked for.
     pub fn send(&mut self, order: &Order) {
-        self.child.stdin.iter_mut().for_each(|input| _ = writeln!(input, "{}", crate::json::line(order)));
+        self.child
+            .stdin
+            .iter_mut()
+            .for_each(|input| _ = writeln!(input, "{}", crate::json::line(order)));
     }
 
     pub fn reply(&self) -> Reply {
-        self.replies.recv_timeout(PATIENCE).unwrap_or_else(|_| Err("a worker ended or hung".into()))
+        self.replies
+            .recv_timeout(PATIENCE)
+            .unwrap_or_else(|_| Err("a worker ended or hung".into()))
     }
 }
 

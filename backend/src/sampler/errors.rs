@@ -18,8 +18,15 @@ const MAX_UNRECORDED: usize = 64;
 /// Something that has yet to be written to the store.
 #[derive(Clone, PartialEq)]
 pub enum Record {
-    Xid { at_ms: u64, description: String, recovery: Recovery },
-    Cordon { reason: String, recovery: Recovery },
+    Xid {
+        at_ms: u64,
+        description: String,
+        recovery: Recovery,
+    },
+    Cordon {
+        reason: String,
+        recovery: Recovery,
+    },
 }
 
 /// The errors of one GPU.
@@ -34,11 +41,23 @@ impl ErrorLog {
         let description = xid.describe(gpu.board.as_ref());
         let recovery = xid.recovery();
         let key = (xid.code, xid.place.clone());
-        if self.last_recorded.get(&key).is_none_or(|at| at.elapsed() > REPEAT_INTERVAL) {
+        if self
+            .last_recorded
+            .get(&key)
+            .is_none_or(|at| at.elapsed() > REPEAT_INTERVAL)
+        {
             self.last_recorded.insert(key, Instant::now());
-            tracing::warn!("{} reported {description}. {}", gpu.id, recovery.advice(gpu.id.index));
+            tracing::warn!(
+                "{} reported {description}. {}",
+                gpu.id,
+                recovery.advice(gpu.id.index)
+            );
             if self.unrecorded.len() < MAX_UNRECORDED {
-                self.unrecorded.push(Record::Xid { at_ms: xid.at_ms, description: description.clone(), recovery });
+                self.unrecorded.push(Record::Xid {
+                    at_ms: xid.at_ms,
+                    description: description.clone(),
+                    recovery,
+                });
             }
         }
         if recovery.cordons() {
@@ -66,20 +85,51 @@ pub fn write(store: &Store, gpu: &GpuId, records: &mut Vec<Record>) -> Option<Co
         return None;
     }
     let actor = Actor::migdeck(Channel::Daemon);
-    let entry =
-        |at_ms, kind, summary| Entry { gpu: Some(gpu.clone()), ..Entry::new(at_ms, kind, actor.clone(), summary) };
+    let entry = |at_ms, kind, summary| Entry {
+        gpu: Some(gpu.clone()),
+        ..Entry::new(at_ms, kind, actor.clone(), summary)
+    };
     let mut standing = None;
     records.retain(|record| match record {
-        Record::Xid { at_ms, description, recovery } => {
-            let problem = Problem::new(Code::Driver, format!("{description}."), recovery.advice(gpu.index));
-            let entry = entry(*at_ms, EntryKind::Xid, format!("{gpu} reported {description}"));
-            store.append(&Entry { problem: Some(problem), ..entry }).is_err()
+        Record::Xid {
+            at_ms,
+            description,
+            recovery,
+        } => {
+            let problem = Problem::new(
+                Code::Driver,
+                format!("{description}."),
+                recovery.advice(gpu.index),
+            );
+            let entry = entry(
+                *at_ms,
+                EntryKind::Xid,
+                format!("{gpu} reported {description}"),
+            );
+            store
+                .append(&Entry {
+                    problem: Some(problem),
+                    ..entry
+                })
+                .is_err()
         }
         Record::Cordon { reason, recovery } => {
             let at_ms = now_ms();
-            let cordon = Cordon { by: actor.name.clone(), reason: reason.clone(), at_ms, recovery: Some(*recovery) };
+            let cordon = Cordon {
+                by: actor.name.clone(),
+                reason: reason.clone(),
+                at_ms,
+                recovery: Some(*recovery),
+            };
             let entry = entry(at_ms, EntryKind::Setting, format!("Cordoned {gpu}"));
-            match store.put_cordon(&gpu.uuid, cordon, &Entry { reason: Some(reason.clone()), ..entry }) {
+            match store.put_cordon(
+                &gpu.uuid,
+                cordon,
+                &Entry {
+                    reason: Some(reason.clone()),
+                    ..entry
+                },
+            ) {
                 Ok(cordon) => {
                     standing = Some(cordon);
                     false

@@ -77,11 +77,26 @@ struct State {
 }
 
 impl Sampler {
-    pub fn new(driver: Arc<dyn Driver>, surveyor: Arc<Surveyor>, store: Arc<Store>, build: String) -> Self {
+    pub fn new(
+        driver: Arc<dyn Driver>,
+        surveyor: Arc<Surveyor>,
+        store: Arc<Store>,
+        build: String,
+    ) -> Self {
         let frames = watch::Sender::new(Arc::default());
-        let shared =
-            Shared { driver, surveyor, store, build, state: Mutex::default(), changed: Condvar::new(), frames };
-        Self { shared: Arc::new(shared), started: Once::new() }
+        let shared = Shared {
+            driver,
+            surveyor,
+            store,
+            build,
+            state: Mutex::default(),
+            changed: Condvar::new(),
+            frames,
+        };
+        Self {
+            shared: Arc::new(shared),
+            started: Once::new(),
+        }
     }
 
     /// The state, read afresh unless it was a moment ago. Only the first call waits for a slow driver.
@@ -91,11 +106,20 @@ impl Sampler {
             std::thread::spawn(move || rounds::keep_time(&shared));
         });
         let mut state = self.shared.state.lock();
-        self.shared.changed.wait_while(&mut state, |state| !state.is_known);
-        if state.round_started.is_some_and(|started| started.elapsed() > WATCHED_INTERVAL) {
+        self.shared
+            .changed
+            .wait_while(&mut state, |state| !state.is_known);
+        if state
+            .round_started
+            .is_some_and(|started| started.elapsed() > WATCHED_INTERVAL)
+        {
             let rounds = state.rounds;
             self.hurry(&mut state);
-            self.shared.changed.wait_while_for(&mut state, |state| state.rounds == rounds, Duration::from_secs(1));
+            self.shared.changed.wait_while_for(
+                &mut state,
+                |state| state.rounds == rounds,
+                Duration::from_secs(1),
+            );
         }
         self.latest().snapshot.clone()
     }
@@ -118,7 +142,9 @@ impl Sampler {
     pub fn stand_aside(&self, gpu: Option<&str>) -> Aside {
         let mut state = self.shared.state.lock();
         state.away += 1;
-        self.shared.changed.wait_while_for(&mut state, |state| state.is_opening, LETTING_GO);
+        self.shared
+            .changed
+            .wait_while_for(&mut state, |state| state.is_opening, LETTING_GO);
         let mut links: Vec<Arc<Link>> = state.links.iter().filter_map(Weak::upgrade).collect();
         links.extend(state.link.take());
         state.reopen_at = None;
@@ -127,32 +153,55 @@ impl Sampler {
             .iter_mut()
             .filter(|slot| gpu.is_none_or(|uuid| slot.gpu.id.uuid == uuid))
             .for_each(|slot| slot.turn += 1);
-        links.iter().for_each(|link| rounds::collect_events(&self.shared, &mut state, link));
+        links
+            .iter()
+            .for_each(|link| rounds::collect_events(&self.shared, &mut state, link));
         // A session that is stuck on another GPU is no reason to hold up a change to this one.
-        let patience = if gpu.is_some() { Duration::ZERO } else { LETTING_GO };
-        MutexGuard::unlocked(&mut state, || links.into_iter().for_each(|link| _ = link.session.close(patience)));
+        let patience = if gpu.is_some() {
+            Duration::ZERO
+        } else {
+            LETTING_GO
+        };
+        MutexGuard::unlocked(&mut state, || {
+            links
+                .into_iter()
+                .for_each(|link| _ = link.session.close(patience))
+        });
         if let Some(uuid) = gpu {
             state.away -= 1;
             state.taken.push(uuid.to_owned());
             self.hurry(&mut state);
         }
-        Aside { shared: self.shared.clone(), gpu: gpu.map(str::to_owned) }
+        Aside {
+            shared: self.shared.clone(),
+            gpu: gpu.map(str::to_owned),
+        }
     }
 
     /// Puts a problem on the node and all its GPUs for as long as the sampler is kept away, or takes it off.
     pub fn show_absence(&self, why: Option<Problem>) {
         let mut state = self.shared.state.lock();
         if let Some(why) = &why {
-            state.slots.iter_mut().for_each(|slot| slot.fail(why.clone()));
+            state
+                .slots
+                .iter_mut()
+                .for_each(|slot| slot.fail(why.clone()));
         }
-        state.failure = why.or(state.failure.take().filter(|failure| failure.code != Code::Paused));
+        state.failure = why.or(state
+            .failure
+            .take()
+            .filter(|failure| failure.code != Code::Paused));
         self.shared.publish(&mut state);
     }
 
     /// Publishes a reading that the executor made.
     pub fn show_gpu(&self, gpu: &Gpu) {
         let mut state = self.shared.state.lock();
-        if let Some(slot) = state.slots.iter_mut().find(|slot| slot.gpu.id.uuid == gpu.id.uuid) {
+        if let Some(slot) = state
+            .slots
+            .iter_mut()
+            .find(|slot| slot.gpu.id.uuid == gpu.id.uuid)
+        {
             slot.turn += 1;
             slot.take(gpu.clone());
             self.shared.publish(&mut state);
@@ -171,7 +220,11 @@ impl Sampler {
 
     pub fn show_operation(&self, operation: &Operation) {
         let mut state = self.shared.state.lock();
-        match state.operations.iter_mut().find(|known| known.id == operation.id) {
+        match state
+            .operations
+            .iter_mut()
+            .find(|known| known.id == operation.id)
+        {
             Some(known) => known.clone_from(operation),
             None => state.operations.push(operation.clone()),
         }
@@ -216,14 +269,31 @@ impl Drop for Aside {
 impl Shared {
     fn publish(&self, state: &mut State) {
         let now_ms = now_ms();
-        state.operations.retain(|operation| operation.finished_at_ms.is_none_or(|at| at + ENDED_STAYS_MS > now_ms));
+        state.operations.retain(|operation| {
+            operation
+                .finished_at_ms
+                .is_none_or(|at| at + ENDED_STAYS_MS > now_ms)
+        });
         let node = Node {
             name: self.surveyor.node.clone(),
-            driver_version: state.system.as_ref().map(|system| system.driver_version.clone()),
+            driver_version: state
+                .system
+                .as_ref()
+                .map(|system| system.driver_version.clone()),
             simulated: state.system.as_ref().is_some_and(|system| system.simulated),
             read_only: self.driver.is_read_only(),
-            problems: state.failure.iter().chain(&state.problems).cloned().collect(),
-            gpus: state.slots.iter().filter(|slot| slot.is_known()).map(Slot::published).collect(),
+            problems: state
+                .failure
+                .iter()
+                .chain(&state.problems)
+                .cloned()
+                .collect(),
+            gpus: state
+                .slots
+                .iter()
+                .filter(|slot| slot.is_known())
+                .map(Slot::published)
+                .collect(),
         };
         let snapshot = Snapshot {
             now_ms,
@@ -232,6 +302,7 @@ impl Shared {
             operations: state.operations.clone(),
             last_entry: self.store.newest_entry(),
         };
-        self.frames.send_modify(|frame| *frame = Arc::new(Frame::after(frame, snapshot)));
+        self.frames
+            .send_modify(|frame| *frame = Arc::new(Frame::after(frame, snapshot)));
     }
 }

@@ -29,26 +29,55 @@ pub(super) fn keep_time(shared: &Arc<Shared>) {
         (state.urgent, state.round_started) = (false, Some(started));
         open_if_due(shared, &mut state);
         start_reads(shared, &mut state);
-        let under_way =
-            |state: &mut State| state.slots.iter().any(|slot| slot.reading_since.is_some_and(|since| since >= started));
-        shared.changed.wait_while_for(&mut state, under_way, ROUND_WAIT);
-        state.is_known |= state.failure.is_some() || (state.system.is_some() && state.slots.iter().all(Slot::is_known));
+        let under_way = |state: &mut State| {
+            state
+                .slots
+                .iter()
+                .any(|slot| slot.reading_since.is_some_and(|since| since >= started))
+        };
+        shared
+            .changed
+            .wait_while_for(&mut state, under_way, ROUND_WAIT);
+        state.is_known |= state.failure.is_some()
+            || (state.system.is_some() && state.slots.iter().all(Slot::is_known));
         shared.publish(&mut state);
         state.rounds += 1;
         shared.changed.notify_all();
 
         let is_watched = shared.frames.receiver_count() > 0 || !state.is_known;
-        let next = started + if is_watched { WATCHED_INTERVAL } else { UNWATCHED_INTERVAL };
-        shared.changed.wait_while_until(&mut state, |state| !state.urgent && !state.stopped, next);
+        let next = started
+            + if is_watched {
+                WATCHED_INTERVAL
+            } else {
+                UNWATCHED_INTERVAL
+            };
+        shared
+            .changed
+            .wait_while_until(&mut state, |state| !state.urgent && !state.stopped, next);
     }
 }
 
 fn open_if_due(shared: &Arc<Shared>, state: &mut MutexGuard<'_, State>) {
-    let is_plain =
-        |slot: &Slot| slot.gpu.problem.is_none() && slot.gpu.mig.is_none_or(|mig| mig == Mig::settled(Mode::Off));
-    let has_no_mig = state.link.is_some() && !state.slots.is_empty() && state.slots.iter().all(is_plain);
-    let longer = if has_no_mig { SESSION_LIFE_WITHOUT_MIG - SESSION_LIFE } else { Duration::ZERO };
-    if state.is_opening || state.away > 0 || state.reopen_at.is_some_and(|at| at + longer > Instant::now()) {
+    let is_plain = |slot: &Slot| {
+        slot.gpu.problem.is_none()
+            && slot
+                .gpu
+                .mig
+                .is_none_or(|mig| mig == Mig::settled(Mode::Off))
+    };
+    let has_no_mig =
+        state.link.is_some() && !state.slots.is_empty() && state.slots.iter().all(is_plain);
+    let longer = if has_no_mig {
+        SESSION_LIFE_WITHOUT_MIG - SESSION_LIFE
+    } else {
+        Duration::ZERO
+    };
+    if state.is_opening
+        || state.away > 0
+        || state
+            .reopen_at
+            .is_some_and(|at| at + longer > Instant::now())
+    {
         return;
     }
     let shared = shared.clone();
@@ -56,10 +85,19 @@ fn open_if_due(shared: &Arc<Shared>, state: &mut MutexGuard<'_, State>) {
 }
 
 fn open(shared: &Shared) {
-    let opened = shared.driver.open().and_then(|session| Ok(Arc::new(Link { system: session.system()?, session })));
+    let opened = shared.driver.open().and_then(|session| {
+        Ok(Arc::new(Link {
+            system: session.system()?,
+            session,
+        }))
+    });
     let problems = opened
         .as_ref()
-        .map(|link| shared.surveyor.problems(&link.system, shared.driver.is_read_only()))
+        .map(|link| {
+            shared
+                .surveyor
+                .problems(&link.system, shared.driver.is_read_only())
+        })
         .unwrap_or_default();
     let mut state = shared.state.lock();
     let (old_link, mut old_slots) = (state.link.take(), Vec::new());
@@ -68,12 +106,19 @@ fn open(shared: &Shared) {
         Ok(link) if state.away > 0 => MutexGuard::unlocked(&mut state, || drop(link)),
         Ok(link) => {
             let count = link.system.gpu_count;
-            old_slots.extend(state.slots.extract_if(.., |slot| slot.gpu.id.index >= count));
+            old_slots.extend(
+                state
+                    .slots
+                    .extract_if(.., |slot| slot.gpu.id.index >= count),
+            );
             let known = state.slots.len() as u32;
-            state.slots.extend((known..count).map(|index| Slot::new(&shared.surveyor.node, index)));
+            state
+                .slots
+                .extend((known..count).map(|index| Slot::new(&shared.surveyor.node, index)));
             state.links.retain(|link| link.strong_count() > 0);
             state.links.push(Arc::downgrade(&link));
-            (state.system, state.failure, state.problems) = (Some(link.system.clone()), None, problems);
+            (state.system, state.failure, state.problems) =
+                (Some(link.system.clone()), None, problems);
             (state.link, state.reopen_at) = (Some(link), Some(Instant::now() + SESSION_LIFE));
             state.urgent |= old_link.is_none();
         }
@@ -85,7 +130,8 @@ fn open(shared: &Shared) {
             });
             let readers: Vec<Reader> = readers.collect();
             state.urgent |= state.failure.is_none();
-            (state.failure, state.reopen_at) = (Some(problem), Some(Instant::now() + RETRY_OPENING));
+            (state.failure, state.reopen_at) =
+                (Some(problem), Some(Instant::now() + RETRY_OPENING));
             MutexGuard::unlocked(&mut state, || drop(readers));
         }
     }
@@ -97,13 +143,27 @@ fn open(shared: &Shared) {
 }
 
 fn start_reads(shared: &Arc<Shared>, state: &mut MutexGuard<'_, State>) {
-    let State { link: Some(link), slots, taken, away: 0, .. } = &mut **state else { return };
+    let State {
+        link: Some(link),
+        slots,
+        taken,
+        away: 0,
+        ..
+    } = &mut **state
+    else {
+        return;
+    };
     for (index, slot) in slots
         .iter_mut()
         .enumerate()
         .filter(|(_, slot)| slot.reading_since.is_none() && !taken.contains(&slot.gpu.id.uuid))
     {
-        let (shared, link, reader, turn) = (shared.clone(), link.clone(), std::mem::take(&mut slot.reader), slot.turn);
+        let (shared, link, reader, turn) = (
+            shared.clone(),
+            link.clone(),
+            std::mem::take(&mut slot.reader),
+            slot.turn,
+        );
         let started = threads::start(move || read(&shared, &link, index, reader, turn));
         slot.reading_since = started.then(Instant::now);
     }
@@ -119,8 +179,14 @@ fn read(shared: &Shared, link: &Arc<Link>, index: usize, mut reader: Reader, tur
     }
     let mut guard = shared.state.lock();
     let state = &mut *guard;
-    let is_current = state.link.as_ref().is_some_and(|current| Arc::ptr_eq(current, link));
-    if is_current && (events.contains(&Event::MigChanged) || answer.as_ref().is_err_and(DriverError::ends_session)) {
+    let is_current = state
+        .link
+        .as_ref()
+        .is_some_and(|current| Arc::ptr_eq(current, link));
+    if is_current
+        && (events.contains(&Event::MigChanged)
+            || answer.as_ref().is_err_and(DriverError::ends_session))
+    {
         state.reopen_at = None;
     }
     if let Some(slot) = state.slots.get_mut(index) {
@@ -154,7 +220,13 @@ pub(super) fn collect_events(shared: &Shared, state: &mut MutexGuard<'_, State>,
 }
 
 fn record_errors(shared: &Shared, state: &mut MutexGuard<'_, State>, index: usize) {
-    let Some(slot) = state.slots.get_mut(index).filter(|slot| !slot.errors.unrecorded.is_empty()) else { return };
+    let Some(slot) = state
+        .slots
+        .get_mut(index)
+        .filter(|slot| !slot.errors.unrecorded.is_empty())
+    else {
+        return;
+    };
     let id = slot.gpu.id.clone();
     let mut records = std::mem::take(&mut slot.errors.unrecorded);
     let cordon = MutexGuard::unlocked(state, || errors::write(&shared.store, &id, &mut records));

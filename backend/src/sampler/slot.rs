@@ -33,10 +33,17 @@ pub struct Slot {
 
 impl Slot {
     pub fn new(node: &str, index: u32) -> Self {
-        let id =
-            GpuId { node: node.to_owned(), uuid: format!("unknown-{index}"), index, name: "Unidentified GPU".into() };
+        let id = GpuId {
+            node: node.to_owned(),
+            uuid: format!("unknown-{index}"),
+            index,
+            name: "Unidentified GPU".into(),
+        };
         Self {
-            gpu: Gpu { id, ..Gpu::default() },
+            gpu: Gpu {
+                id,
+                ..Gpu::default()
+            },
             read_at: None,
             utilisation_at: Instant::now(),
             xids: Vec::new(),
@@ -53,27 +60,51 @@ impl Slot {
     }
 
     fn is_hanging(&self) -> bool {
-        self.reading_since.is_some_and(|since| since.elapsed() > PATIENCE)
+        self.reading_since
+            .is_some_and(|since| since.elapsed() > PATIENCE)
     }
 
     pub fn published(&self) -> Gpu {
-        let mut gpu = Gpu { age_ms: self.read_at.map_or(0, |at| at.elapsed().as_millis() as u64), ..self.gpu.clone() };
-        gpu.xids.extend(self.xids.iter().filter(|xid| xid.at_ms + XID_STAYS_MS > now_ms()).cloned());
+        let mut gpu = Gpu {
+            age_ms: self.read_at.map_or(0, |at| at.elapsed().as_millis() as u64),
+            ..self.gpu.clone()
+        };
+        gpu.xids.extend(
+            self.xids
+                .iter()
+                .filter(|xid| xid.at_ms + XID_STAYS_MS > now_ms())
+                .cloned(),
+        );
         if self.is_hanging() {
-            let remedy =
-                "A loaded GPU can be this slow. If it stays so, look for NVRM and Xid lines in the kernel log (dmesg).";
-            gpu.problem = Some(Problem::new(Code::Timeout, "The GPU is not answering.", remedy));
+            let remedy = "A loaded GPU can be this slow. If it stays so, look for NVRM and Xid lines in the kernel log (dmesg).";
+            gpu.problem = Some(Problem::new(
+                Code::Timeout,
+                "The GPU is not answering.",
+                remedy,
+            ));
         }
         gpu
     }
 
     pub fn hear(&mut self, events: &[Event]) {
         for event in events {
-            let Event::Xid { code, instance } = *event else { continue };
-            let place = self.gpu.instances.iter().find(|live| Some(live.id) == instance).map(|live| live.place.clone());
+            let Event::Xid { code, instance } = *event else {
+                continue;
+            };
+            let place = self
+                .gpu
+                .instances
+                .iter()
+                .find(|live| Some(live.id) == instance)
+                .map(|live| live.place.clone());
             // A repeat takes the place of the earlier one. While sessions overlap, both hear the same event.
-            self.xids.retain(|xid| (xid.code, &xid.place) != (code, &place));
-            let xid = Xid { code, at_ms: now_ms(), place };
+            self.xids
+                .retain(|xid| (xid.code, &xid.place) != (code, &place));
+            let xid = Xid {
+                code,
+                at_ms: now_ms(),
+                place,
+            };
             self.errors.add_xid(&self.gpu, &xid);
             self.xids.push(xid);
         }
@@ -94,10 +125,18 @@ impl Slot {
             self.errors.add_recovery(recovery);
         }
         self.gpu.recovery = new.recovery;
-        if let Some(problem) = new.problem.as_ref().filter(|problem| same_gpu && problem.code != Code::NoPrivilege) {
+        if let Some(problem) = new
+            .problem
+            .as_ref()
+            .filter(|problem| same_gpu && problem.code != Code::NoPrivilege)
+        {
             return self.fail(problem.clone());
         }
-        if new.instances.iter().any(|instance| instance.utilisation_percent.is_some()) {
+        if new
+            .instances
+            .iter()
+            .any(|instance| instance.utilisation_percent.is_some())
+        {
             self.utilisation_at = Instant::now();
         }
         for instance in new.instances.iter_mut().filter(|_| same_gpu) {
@@ -108,8 +147,9 @@ impl Slot {
                     .map_or(Some(now_ms()), |before| before.idle_since_ms);
             }
             if self.utilisation_at.elapsed() < UTILISATION_LASTS {
-                instance.utilisation_percent =
-                    instance.utilisation_percent.or(before.and_then(|before| before.utilisation_percent));
+                instance.utilisation_percent = instance
+                    .utilisation_percent
+                    .or(before.and_then(|before| before.utilisation_percent));
             }
         }
         (self.gpu, self.read_at) = (new, Some(Instant::now()));
@@ -125,10 +165,18 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn read(&mut self, link: &Arc<Link>, index: u32, surveyor: &Surveyor, events: &mut Vec<Event>) -> Answer<Gpu> {
+    pub fn read(
+        &mut self,
+        link: &Arc<Link>,
+        index: u32,
+        surveyor: &Surveyor,
+        events: &mut Vec<Event>,
+    ) -> Answer<Gpu> {
         // Taken at once: a GPU that keeps failing must not keep an old session open.
         let earlier = self.link.take();
-        let is_confirmed = earlier.as_ref().is_some_and(|earlier| Arc::ptr_eq(earlier, link));
+        let is_confirmed = earlier
+            .as_ref()
+            .is_some_and(|earlier| Arc::ptr_eq(earlier, link));
         let answer = self.card_in(link, index, is_confirmed).and_then(|card| {
             let reading = card.sample(link.session.as_ref(), events)?;
             Ok(surveyor.survey(card, &reading, Freshness::Recent))
@@ -136,7 +184,11 @@ impl Reader {
         if !is_confirmed && let Some(earlier) = earlier {
             // The old session heard whatever came before the new one began to listen, such as the loss of the GPU.
             let heard = earlier.session.events(index).unwrap_or_default();
-            events.extend(heard.into_iter().filter(|event| *event != Event::MigChanged));
+            events.extend(
+                heard
+                    .into_iter()
+                    .filter(|event| *event != Event::MigChanged),
+            );
         }
         if answer.is_ok() {
             self.link = Some(link.clone());
@@ -149,12 +201,16 @@ impl Reader {
         if !is_confirmed {
             let identity = session.identify(index)?;
             let is_same = |card: &Card| {
-                card.identity == identity && card.driver_version == link.system.driver_version && card.board.is_some()
+                card.identity == identity
+                    && card.driver_version == link.system.driver_version
+                    && card.board.is_some()
             };
             if !self.card.as_ref().is_some_and(is_same) {
                 self.card = Some(Card::new(session, &link.system, identity));
             }
         }
-        self.card.as_mut().ok_or_else(|| DriverError::nvml("reading the GPU", code::NOT_FOUND))
+        self.card
+            .as_mut()
+            .ok_or_else(|| DriverError::nvml("reading the GPU", code::NOT_FOUND))
     }
 }

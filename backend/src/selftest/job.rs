@@ -63,7 +63,8 @@ impl Job {
         let job = Self { child, socket };
         let mut line = String::new();
         BufReader::new(&job.socket).read_line(&mut line)?;
-        let started = serde_json::from_str(&line).unwrap_or_else(|_| Started::Failed("the job crashed".into()));
+        let started = serde_json::from_str(&line)
+            .unwrap_or_else(|_| Started::Failed("the job crashed".into()));
         Ok((job, started))
     }
 

@@ -13,7 +13,9 @@ const IDLE_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 impl Run<'_, '_, '_> {
     pub(super) fn check_jobs(&mut self, places: &[Place]) -> Result<(), Stop> {
-        places.iter().try_for_each(|place| self.create_whole(place))?;
+        places
+            .iter()
+            .try_for_each(|place| self.create_whole(place))?;
         let mut result = self.check_job_on_one(&places[0]);
         self.wait_until_idle()?;
         if result.is_ok() && places.len() > 1 {
@@ -28,21 +30,34 @@ impl Run<'_, '_, '_> {
         let (job, _) = self.start_job(places)?;
         let open = self.trial.host().open_capabilities(job.pid());
         let instance_id = self.live(place)?.id;
-        let has_file_open = open.iter().any(|capability| capability.instance == instance_id);
-        self.report.observations.insert(Question::JobHasCapabilityFileOpen, has_file_open);
+        let has_file_open = open
+            .iter()
+            .any(|capability| capability.instance == instance_id);
+        self.report
+            .observations
+            .insert(Question::JobHasCapabilityFileOpen, has_file_open);
         self.expect_busy(&job, places)
     }
 
     /// Before driver 570, CUDA gives a process only the first instance.
     fn check_job_on_two(&mut self, places: &[Place]) -> Result<(), Stop> {
         let (job, devices) = self.start_job(places)?;
-        self.report.observations.insert(Question::ProcessCanUseTwoInstances, devices > 1);
+        self.report
+            .observations
+            .insert(Question::ProcessCanUseTwoInstances, devices > 1);
         if devices < 2 {
             return Ok(());
         }
-        let listed = self.trial.reading().into_iter().flat_map(|reading| reading.processes.iter().flatten());
+        let listed = self
+            .trial
+            .reading()
+            .into_iter()
+            .flat_map(|reading| reading.processes.iter().flatten());
         let times_listed = listed.filter(|process| process.pid == job.pid()).count();
-        self.report.observations.insert(Question::DriverListsProcessOnBothInstances, times_listed > 1);
+        self.report.observations.insert(
+            Question::DriverListsProcessOnBothInstances,
+            times_listed > 1,
+        );
         self.expect_busy(&job, places)
     }
 
@@ -50,11 +65,20 @@ impl Run<'_, '_, '_> {
     fn start_job(&mut self, places: &[Place]) -> Result<(Job, u32), Stop> {
         let mut uuids = Vec::new();
         for place in places {
-            uuids.extend(self.live(place)?.compute.into_iter().filter_map(|compute| compute.uuid));
+            uuids.extend(
+                self.live(place)?
+                    .compute
+                    .into_iter()
+                    .filter_map(|compute| compute.uuid),
+            );
         }
         // Without a UUID, CUDA might choose a device that is not under test.
-        expect(uuids.len() == places.len(), || "An instance has no UUID to run the job on.".into())?;
-        let failed = |cause: &dyn std::fmt::Display| Stop::Surprise(format!("The job could not run: {cause}."));
+        expect(uuids.len() == places.len(), || {
+            "An instance has no UUID to run the job on.".into()
+        })?;
+        let failed = |cause: &dyn std::fmt::Display| {
+            Stop::Surprise(format!("The job could not run: {cause}."))
+        };
         match Job::start(&uuids, self.trial.lock_file()).map_err(|cause| failed(&cause))? {
             (job, Started::Running { devices }) => {
                 self.trial.read()?;
@@ -66,13 +90,23 @@ impl Run<'_, '_, '_> {
     }
 
     fn expect_busy(&self, job: &Job, places: &[Place]) -> Result<(), Stop> {
-        let is_the_job = |hold: &Hold| matches!(hold, Hold::Process(process) if process.pid == job.pid());
+        let is_the_job =
+            |hold: &Hold| matches!(hold, Hold::Process(process) if process.pid == job.pid());
         let instances = self.trial.gpu().instances.iter();
-        let busy: Vec<Place> =
-            instances.filter(|live| live.all_holds().any(is_the_job)).map(|live| live.place.clone()).collect();
+        let busy: Vec<Place> = instances
+            .filter(|live| live.all_holds().any(is_the_job))
+            .map(|live| live.place.clone())
+            .collect();
         expect(busy == places, || {
-            let found = if busy.is_empty() { "no instance".into() } else { text::list(&busy, "and") };
-            format!("The job runs on {}, and migdeck finds it on {found}.", text::list(places, "and"))
+            let found = if busy.is_empty() {
+                "no instance".into()
+            } else {
+                text::list(&busy, "and")
+            };
+            format!(
+                "The job runs on {}, and migdeck finds it on {found}.",
+                text::list(places, "and")
+            )
         })
     }
 

@@ -55,14 +55,20 @@ impl From<Problem> for Stop {
     /// A refusal or a wrong read-back is the driver's doing, and says nothing of people. Anything else ends the test.
     fn from(problem: Problem) -> Self {
         match problem.code {
-            Code::Driver | Code::DoesNotFit | Code::InUse | Code::ReadBackDiffers => Self::Surprise(problem.message),
+            Code::Driver | Code::DoesNotFit | Code::InUse | Code::ReadBackDiffers => {
+                Self::Surprise(problem.message)
+            }
             _ => Self::Abort(problem),
         }
     }
 }
 
 fn expect(is_as_predicted: bool, surprise: impl FnOnce() -> String) -> Result<(), Stop> {
-    if is_as_predicted { Ok(()) } else { Err(Stop::Surprise(surprise())) }
+    if is_as_predicted {
+        Ok(())
+    } else {
+        Err(Stop::Surprise(surprise()))
+    }
 }
 
 /// The test while it has the GPU.
@@ -89,7 +95,13 @@ impl Selftest<'_> {
         let operation = executor.run_trial(self.gpu, self.with_mode, actor, |trial| {
             report.driver_version = trial.card().driver_version.clone();
             let progress = self.progress;
-            let mut run = Run { trial, report: &mut report, progress, uuids: HashMap::new(), profiles_while_off: None };
+            let mut run = Run {
+                trial,
+                report: &mut report,
+                progress,
+                uuids: HashMap::new(),
+                profiles_while_off: None,
+            };
             let result = run.all_checks(self.with_mode);
             progress.restore();
             report.completed = result.is_ok();
@@ -109,8 +121,13 @@ impl Run<'_, '_, '_> {
             self.record(mode::NAME, Err(Stop::Skipped("It takes --mode.".into())))?;
         }
         let empty = self.trial.gpu().clone();
-        let Some(board) = &empty.board else { return Err(Problem::internal("the driver lists no profiles")) };
-        self.report.board = board::describe(self.trial.card(), empty.telemetry.memory.map(|memory| memory.total_mib));
+        let Some(board) = &empty.board else {
+            return Err(Problem::internal("the driver lists no profiles"));
+        };
+        self.report.board = board::describe(
+            self.trial.card(),
+            empty.telemetry.memory.map(|memory| memory.total_mib),
+        );
         self.compare_tables(board);
 
         // The first call starts the listening.
@@ -134,11 +151,23 @@ impl Run<'_, '_, '_> {
         let mut errors = Vec::new();
         for event in self.trial.events()? {
             if let Event::Xid { code, .. } = event {
-                errors.push(format!("The driver reported {}.", Xid { code, at_ms: now_ms(), place: None }));
+                errors.push(format!(
+                    "The driver reported {}.",
+                    Xid {
+                        code,
+                        at_ms: now_ms(),
+                        place: None
+                    }
+                ));
             }
         }
         self.trial.read()?;
-        errors.extend(self.trial.gpu().recovery.map(|recovery| format!("{}.", recovery_reason(recovery))));
+        errors.extend(
+            self.trial
+                .gpu()
+                .recovery
+                .map(|recovery| format!("{}.", recovery_reason(recovery))),
+        );
         expect(errors.is_empty(), || errors.join(" "))
     }
 
@@ -149,7 +178,10 @@ impl Run<'_, '_, '_> {
             Err(Stop::Skipped(why)) => Verdict::Skipped(why),
             Err(Stop::Abort(problem)) => return Err(problem),
         };
-        let check = Check { name: name.to_owned(), verdict };
+        let check = Check {
+            name: name.to_owned(),
+            verdict,
+        };
         self.progress.end(&check);
         self.report.checks.push(check);
         Ok(())

@@ -13,12 +13,29 @@ impl Run<'_, '_, '_> {
         self.progress.begin(NAME, 0, 1)?;
         let planned_with = self.cycle_mode();
         // Without the mode, nothing else can be tried.
-        self.record(NAME, planned_with.as_ref().map(drop).map_err(|problem| problem.clone().into()))?;
+        self.record(
+            NAME,
+            planned_with
+                .as_ref()
+                .map(drop)
+                .map_err(|problem| problem.clone().into()),
+        )?;
         if let Some(planned_with) = planned_with? {
             let planned = outline(&planned_with);
-            let found = self.trial.gpu().board.as_ref().map(outline).unwrap_or_default();
-            let differs =
-                || format!("migdeck planned with {}, and the driver has {}.", planned.join(", "), found.join(", "));
+            let found = self
+                .trial
+                .gpu()
+                .board
+                .as_ref()
+                .map(outline)
+                .unwrap_or_default();
+            let differs = || {
+                format!(
+                    "migdeck planned with {}, and the driver has {}.",
+                    planned.join(", "),
+                    found.join(", ")
+                )
+            };
             let result: Result<(), Stop> = expect(planned == found, differs);
             self.record(TABLE_NAME, result)?;
         }
@@ -49,27 +66,47 @@ impl Run<'_, '_, '_> {
         let first_try = self.trial.perform(Step::SetMode { mode: to });
         drop(second_client);
         if first_try.is_ok() {
-            self.report.observations.insert(Question::SecondClientBlocksModeChange, false);
+            self.report
+                .observations
+                .insert(Question::SecondClientBlocksModeChange, false);
         }
-        if self.trial.gpu().mig != Some(Mig { current: from, pending: to }) {
+        if self.trial.gpu().mig
+            != Some(Mig {
+                current: from,
+                pending: to,
+            })
+        {
             return first_try;
         }
         let was_cancelled = self.trial.set_mode_again(from).is_ok();
-        self.report.observations.insert(Question::SettingOldModeCancelsPendingMode, was_cancelled);
+        self.report
+            .observations
+            .insert(Question::SettingOldModeCancelsPendingMode, was_cancelled);
         self.trial.set_mode_again(to)?;
-        self.report.observations.insert(Question::SecondClientBlocksModeChange, true);
+        self.report
+            .observations
+            .insert(Question::SecondClientBlocksModeChange, true);
         Ok(())
     }
 
     pub(super) fn compare_tables(&mut self, with_mig_on: &Board) {
-        let Some(listed) = self.profiles_while_off.take() else { return };
+        let Some(listed) = self.profiles_while_off.take() else {
+            return;
+        };
         let with_mig_off = Board::from_profiles(listed);
-        self.report.observations.insert(Question::ListsProfilesWithMigOff, with_mig_off.is_some());
-        let Some(with_mig_off) = with_mig_off else { return };
+        self.report
+            .observations
+            .insert(Question::ListsProfilesWithMigOff, with_mig_off.is_some());
+        let Some(with_mig_off) = with_mig_off else {
+            return;
+        };
         let is_same = with_mig_off == *with_mig_on;
-        self.report.observations.insert(Question::SameProfilesWithMigOff, is_same);
+        self.report
+            .observations
+            .insert(Question::SameProfilesWithMigOff, is_same);
         if !is_same && let Some(recorded) = &mut self.report.board {
-            recorded.profiles_while_off = Some(with_mig_off.profiles.iter().map(board::profile).collect());
+            recorded.profiles_while_off =
+                Some(with_mig_off.profiles.iter().map(board::profile).collect());
         }
     }
 }
@@ -77,7 +114,10 @@ impl Run<'_, '_, '_> {
 /// What a plan depends on. Memory sizes vary a little between drivers, and ids are looked up by name.
 fn outline(board: &Board) -> Vec<String> {
     let describe = |profile: &Profile| {
-        format!("{} (at most {}, size {}, at {:?})", profile.name, profile.max_instances, profile.size, profile.starts)
+        format!(
+            "{} (at most {}, size {}, at {:?})",
+            profile.name, profile.max_instances, profile.size, profile.starts
+        )
     };
     board.profiles.iter().map(describe).collect()
 }

@@ -70,13 +70,25 @@ impl Question {
     pub fn words(self) -> &'static str {
         match self {
             Self::ListsProfilesWithMigOff => "The driver lists profiles while MIG is off",
-            Self::SameProfilesWithMigOff => "It lists the same profiles with MIG off as with MIG on",
-            Self::SecondClientBlocksModeChange => "A second client of the driver blocks a change of mode",
+            Self::SameProfilesWithMigOff => {
+                "It lists the same profiles with MIG off as with MIG on"
+            }
+            Self::SecondClientBlocksModeChange => {
+                "A second client of the driver blocks a change of mode"
+            }
             Self::SettingOldModeCancelsPendingMode => "Setting the old mode cancels a pending one",
-            Self::OpenSessionSeesNewInstance => "A session that is already open sees a new instance",
-            Self::ComputeInstanceTakesGivenPlacement => "A compute instance goes where it is asked to",
-            Self::ComputePlacementsDifferWithinProfile => "Instances of one profile offer different compute placements",
-            Self::OffersMoreSplitsThanAssumed => "An instance offers more splits than migdeck assumes",
+            Self::OpenSessionSeesNewInstance => {
+                "A session that is already open sees a new instance"
+            }
+            Self::ComputeInstanceTakesGivenPlacement => {
+                "A compute instance goes where it is asked to"
+            }
+            Self::ComputePlacementsDifferWithinProfile => {
+                "Instances of one profile offer different compute placements"
+            }
+            Self::OffersMoreSplitsThanAssumed => {
+                "An instance offers more splits than migdeck assumes"
+            }
             Self::EngineTotalsLimitLayouts => "The GPU's engine totals limit a layout",
             Self::UuidRepeatsForAnotherProfile => "A MIG UUID comes back for another profile",
             Self::JobHasCapabilityFileOpen => "A job has its instance's capability file open",
@@ -88,14 +100,24 @@ impl Question {
 
 impl Report {
     pub fn surprises(&self) -> usize {
-        self.checks.iter().filter(|check| matches!(check.verdict, Verdict::Surprise(_))).count()
+        self.checks
+            .iter()
+            .filter(|check| matches!(check.verdict, Verdict::Surprise(_)))
+            .count()
     }
 
     /// "52 checks, 0 surprises, 1 skipped".
     pub fn summary(&self) -> String {
-        let skipped = self.checks.iter().filter(|check| matches!(check.verdict, Verdict::Skipped(_))).count();
+        let skipped = self
+            .checks
+            .iter()
+            .filter(|check| matches!(check.verdict, Verdict::Skipped(_)))
+            .count();
         let checks = text::count(self.checks.len() - skipped, "check");
-        format!("{checks}, {}, {skipped} skipped", text::count(self.surprises(), "surprise"))
+        format!(
+            "{checks}, {}, {skipped} skipped",
+            text::count(self.surprises(), "surprise")
+        )
     }
 
     /// For a question that is asked many times, and is true if it ever is.

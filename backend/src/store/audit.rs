@@ -17,21 +17,42 @@ impl Store {
     }
 
     pub fn append_all(&self, entries: impl IntoIterator<Item = Entry>) -> Result<(), Problem> {
-        self.write(|db| entries.into_iter().try_for_each(|entry| append(db, &entry).map(drop)))
+        self.write(|db| {
+            entries
+                .into_iter()
+                .try_for_each(|entry| append(db, &entry).map(drop))
+        })
     }
 
     /// The last entry that a hub has copied from a node.
     pub fn last_copied(&self, node: &str) -> Result<Option<Origin>, Problem> {
-        Ok(self.fact(&format!("copied from {node}"))?.and_then(|origin| serde_json::from_str(&origin).ok()))
+        Ok(self
+            .fact(&format!("copied from {node}"))?
+            .and_then(|origin| serde_json::from_str(&origin).ok()))
     }
 
     /// With the mark of how far it has got, so that none is copied twice.
     pub fn copy_entries(&self, node: &str, entries: Vec<Entry>) -> Result<(), Problem> {
         self.write(|db| {
             entries.into_iter().try_for_each(|entry| {
-                let origin = Origin { node: node.into(), id: entry.id, hash: entry.hash.clone() };
-                super::set_fact(db, &format!("copied from {node}"), &serde_json::to_string(&origin)?)?;
-                append(db, &Entry { origin: Some(origin), ..entry }).map(drop)
+                let origin = Origin {
+                    node: node.into(),
+                    id: entry.id,
+                    hash: entry.hash.clone(),
+                };
+                super::set_fact(
+                    db,
+                    &format!("copied from {node}"),
+                    &serde_json::to_string(&origin)?,
+                )?;
+                append(
+                    db,
+                    &Entry {
+                        origin: Some(origin),
+                        ..entry
+                    },
+                )
+                .map(drop)
             })
         })
     }
@@ -41,8 +62,15 @@ impl Store {
         let filter = search::Filter::of(query)?;
         self.read(|db| {
             let ids = filter.find(db, limit + 1)?;
-            let entries = ids.iter().take(limit).filter_map(|&id| get(db, id).transpose()).collect::<Result<_, _>>()?;
-            Ok(AuditPage { entries, next: (ids.len() > limit).then(|| ids[limit - 1]) })
+            let entries = ids
+                .iter()
+                .take(limit)
+                .filter_map(|&id| get(db, id).transpose())
+                .collect::<Result<_, _>>()?;
+            Ok(AuditPage {
+                entries,
+                next: (ids.len() > limit).then(|| ids[limit - 1]),
+            })
         })
     }
 
@@ -69,7 +97,8 @@ impl Store {
         self.newest_entry.fetch_max(newest, Ordering::Relaxed);
         let first = std::mem::replace(&mut open.logged, newest) + 1;
         for id in (first..=newest).take_while(|_| tracing::enabled!(tracing::Level::INFO)) {
-            get(&open.connection, id)?.inspect(|entry| tracing::info!("{}", chain::log_line(entry)));
+            get(&open.connection, id)?
+                .inspect(|entry| tracing::info!("{}", chain::log_line(entry)));
         }
         Ok(())
     }
@@ -77,37 +106,57 @@ impl Store {
 
 pub(super) fn append(db: &Connection, entry: &Entry) -> Result<i64, Failure> {
     // An id is never used twice, so entries that were cut off the end leave a gap.
-    let mut entry = Entry { id: chain::last_id_given(db)? + 1, hash: String::new(), ..entry.clone() };
-    entry.change.iter_mut().for_each(|change| change.entry = Some(entry.id));
+    let mut entry = Entry {
+        id: chain::last_id_given(db)? + 1,
+        hash: String::new(),
+        ..entry.clone()
+    };
+    entry
+        .change
+        .iter_mut()
+        .for_each(|change| change.entry = Some(entry.id));
     let json = serde_json::to_string(&entry)?;
     let previous: Option<String> = db
         .prepare_cached("SELECT hash FROM audit ORDER BY id DESC LIMIT 1")?
         .query_row([], |row| row.get(0))
         .optional()?;
     let hash = chain::hash(&previous.unwrap_or_default(), json.as_bytes());
-    db.prepare_cached("INSERT INTO audit VALUES (?, ?, ?, ?, ?)")?.execute(params![
-        entry.id,
-        entry.at_ms as i64,
-        shape_of(&entry),
-        hash,
-        json
-    ])?;
+    db.prepare_cached("INSERT INTO audit VALUES (?, ?, ?, ?, ?)")?
+        .execute(params![
+            entry.id,
+            entry.at_ms as i64,
+            shape_of(&entry),
+            hash,
+            json
+        ])?;
     search::add(db, &entry).map(|()| entry.id)
 }
 
 pub(super) fn shape_of(entry: &Entry) -> Option<&str> {
-    entry.shape_after().and(entry.gpu.as_ref()).map(|gpu| gpu.uuid.as_str())
+    entry
+        .shape_after()
+        .and(entry.gpu.as_ref())
+        .map(|gpu| gpu.uuid.as_str())
 }
 
 pub(super) fn get(db: &Connection, id: i64) -> Result<Option<Entry>, Failure> {
     let mut statement = db.prepare_cached("SELECT entry, hash FROM audit WHERE id = ?")?;
     let mut rows = statement.query([id])?;
-    let Some(row) = rows.next()? else { return Ok(None) };
+    let Some(row) = rows.next()? else {
+        return Ok(None);
+    };
     let entry = serde_json::from_slice(row.get_ref(0)?.as_bytes()?);
-    let entry = entry.map_err(|cause| super::Damage(format!("entry {id} is not an audit entry ({cause})")))?;
-    Ok(Some(Entry { id, hash: row.get(1)?, ..entry }))
+    let entry = entry
+        .map_err(|cause| super::Damage(format!("entry {id} is not an audit entry ({cause})")))?;
+    Ok(Some(Entry {
+        id,
+        hash: row.get(1)?,
+        ..entry
+    }))
 }
 
 pub(super) fn newest(db: &Connection) -> Result<i64, Failure> {
-    Ok(db.prepare_cached("SELECT coalesce(max(id), 0) FROM audit")?.query_row([], |row| row.get(0))?)
+    Ok(db
+        .prepare_cached("SELECT coalesce(max(id), 0) FROM audit")?
+        .query_row([], |row| row.get(0))?)
 }

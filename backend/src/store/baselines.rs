@@ -65,11 +65,20 @@ impl Store {
     }
 
     /// The entry that explains the new baseline is written with it, or neither is.
-    pub fn put_baseline(&self, gpu: &str, baseline: &Baseline, entry: Option<&Entry>) -> Result<(), Problem> {
+    pub fn put_baseline(
+        &self,
+        gpu: &str,
+        baseline: &Baseline,
+        entry: Option<&Entry>,
+    ) -> Result<(), Problem> {
         self.write(|db| {
             entry.map(|entry| audit::append(db, entry)).transpose()?;
             if first_seen(db, gpu)?.is_none() {
-                let first = Period { from_ms: now_ms(), shape: baseline.seen.clone(), cause: None };
+                let first = Period {
+                    from_ms: now_ms(),
+                    shape: baseline.seen.clone(),
+                    cause: None,
+                };
                 set_fact(db, &first_seen_fact(gpu), &serde_json::to_string(&first)?)?;
             }
             put(db, gpu, baseline)
@@ -85,33 +94,50 @@ pub(super) fn after_change(
     found: &Found,
 ) -> Result<(), Failure> {
     let gpu = &change.plan.gpu.uuid;
-    let (Some(old), Some(result)) = (get(db, gpu)?, &change.result) else { return Ok(()) };
+    let (Some(old), Some(result)) = (get(db, gpu)?, &change.result) else {
+        return Ok(());
+    };
     let adopting = |shape: &Shape| Baseline {
         seen: result.clone(),
         has_other_manager: old.has_other_manager,
         ..Baseline::adopting(shape, found.driver_life.clone(), old.restores)
     };
-    let new = match (change.outcome, change.problem.as_ref().map(|problem| problem.code)) {
+    let new = match (
+        change.outcome,
+        change.problem.as_ref().map(|problem| problem.code),
+    ) {
         (None | Some(Outcome::Refused), _) => return Ok(()),
         // A self-test changes nothing about what is wanted.
-        (Some(Outcome::Applied | Outcome::RolledBack), _) if found.is_trial => {
-            Baseline { seen: result.clone(), ..old.clone() }
-        }
+        (Some(Outcome::Applied | Outcome::RolledBack), _) if found.is_trial => Baseline {
+            seen: result.clone(),
+            ..old.clone()
+        },
         (Some(Outcome::Applied), _) => adopting(result),
-        (_, Some(code @ (Code::NeedsReset | Code::NeedsReboot))) if !found.is_trial => {
-            Baseline { awaits_reset: true, needs_reboot: code == Code::NeedsReboot, ..adopting(&change.plan.after) }
-        }
+        (_, Some(code @ (Code::NeedsReset | Code::NeedsReboot))) if !found.is_trial => Baseline {
+            awaits_reset: true,
+            needs_reboot: code == Code::NeedsReboot,
+            ..adopting(&change.plan.after)
+        },
         // Recovery found another tool's work. Leaving `seen` as it is gets that recorded as an outside change.
         (Some(Outcome::Partial), Some(Code::Stale))
-            if change.steps.iter().all(|step| step.status == StepStatus::NotTried) =>
+            if change
+                .steps
+                .iter()
+                .all(|step| step.status == StepStatus::NotTried) =>
         {
             return Ok(());
         }
         // A restore that failed stays due. Someone's own change takes its place, unless a crash undid that.
         (outcome, code) => {
-            let was_undone_after_crash = outcome == Some(Outcome::RolledBack) && code == Some(Code::Interrupted);
-            let restore_due = old.restore_due && (channel == Channel::Boot || was_undone_after_crash);
-            Baseline { seen: result.clone(), restore_due, ..old.clone() }
+            let was_undone_after_crash =
+                outcome == Some(Outcome::RolledBack) && code == Some(Code::Interrupted);
+            let restore_due =
+                old.restore_due && (channel == Channel::Boot || was_undone_after_crash);
+            Baseline {
+                seen: result.clone(),
+                restore_due,
+                ..old.clone()
+            }
         }
     };
     put(db, gpu, &new)
@@ -119,7 +145,9 @@ pub(super) fn after_change(
 
 /// The GPU as migdeck first found it, where its time line begins.
 pub(super) fn first_seen(db: &Connection, gpu: &str) -> Result<Option<Period>, Failure> {
-    Ok(fact(db, &first_seen_fact(gpu))?.map(|json| serde_json::from_str(&json)).transpose()?)
+    Ok(fact(db, &first_seen_fact(gpu))?
+        .map(|json| serde_json::from_str(&json))
+        .transpose()?)
 }
 
 fn first_seen_fact(gpu: &str) -> String {
@@ -136,13 +164,17 @@ pub(super) fn get(db: &Connection, gpu: &str) -> Result<Option<Baseline>, Failur
 
 /// A pin lasts while its instance is there or may yet be restored, and so never passes to a later one.
 fn put(db: &Connection, gpu: &str, baseline: &Baseline) -> Result<(), Failure> {
-    for pin in pins::of(db, gpu)?
-        .iter()
-        .filter(|pin| [&baseline.seen, &baseline.wanted].iter().all(|shape| shape.layout.get(&pin.place).is_none()))
-    {
+    for pin in pins::of(db, gpu)?.iter().filter(|pin| {
+        [&baseline.seen, &baseline.wanted]
+            .iter()
+            .all(|shape| shape.layout.get(&pin.place).is_none())
+    }) {
         pins::remove(db, gpu, &pin.place)?;
     }
     Ok(db
-        .execute("INSERT OR REPLACE INTO baselines VALUES (?, ?)", [gpu, &serde_json::to_string(baseline)?])
+        .execute(
+            "INSERT OR REPLACE INTO baselines VALUES (?, ?)",
+            [gpu, &serde_json::to_string(baseline)?],
+        )
         .map(drop)?)
 }

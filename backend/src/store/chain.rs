@@ -23,8 +23,13 @@ impl Link {
     /// Whatever an entry says comes after its link, so only the first mark of a line counts.
     pub fn in_log_line(line: &str) -> Option<Self> {
         let (entry, rest) = line.split_once(LOG_MARK)?.1.split_once(" hash=")?;
-        let hash = rest.get(..HASH_CHARS).filter(|hash| hash.bytes().all(|digit| digit.is_ascii_hexdigit()))?;
-        Some(Self { entry: entry.parse().ok()?, hash: hash.to_owned() })
+        let hash = rest
+            .get(..HASH_CHARS)
+            .filter(|hash| hash.bytes().all(|digit| digit.is_ascii_hexdigit()))?;
+        Some(Self {
+            entry: entry.parse().ok()?,
+            hash: hash.to_owned(),
+        })
     }
 }
 
@@ -46,23 +51,45 @@ impl Store {
     /// The last link of a sound chain, if it has any, or its first break.
     pub fn verify(&self) -> Result<Result<Option<Link>, Break>, Problem> {
         self.read(|db| {
-            let mut statement = db.prepare("SELECT id, hash, entry, at_ms, shape_of FROM audit ORDER BY id")?;
-            let (mut rows, mut last) = (statement.query([])?, Link { entry: 0, hash: String::new() });
+            let mut statement =
+                db.prepare("SELECT id, hash, entry, at_ms, shape_of FROM audit ORDER BY id")?;
+            let (mut rows, mut last) = (
+                statement.query([])?,
+                Link {
+                    entry: 0,
+                    hash: String::new(),
+                },
+            );
             while let Some(row) = rows.next()? {
-                let (id, stored, json): (i64, _, _) = (row.get(0)?, row.get_ref(1)?, row.get_ref(2)?.as_bytes()?);
+                let (id, stored, json): (i64, _, _) =
+                    (row.get(0)?, row.get_ref(1)?, row.get_ref(2)?.as_bytes()?);
                 if id > last.entry + 1 {
                     return Ok(Err(Break::Missing(last.entry + 1)));
                 }
-                last = Link { entry: id, hash: hash(&last.hash, json) };
+                last = Link {
+                    entry: id,
+                    hash: hash(&last.hash, json),
+                };
                 let columns: (i64, i64, Option<String>) = (id, row.get(3)?, row.get(4)?);
-                let agrees =
-                    |entry: Entry| (entry.id, entry.at_ms as i64, audit::shape_of(&entry).map(Into::into)) == columns;
-                if stored.as_bytes()? != last.hash.as_bytes() || !serde_json::from_slice(json).is_ok_and(agrees) {
+                let agrees = |entry: Entry| {
+                    (
+                        entry.id,
+                        entry.at_ms as i64,
+                        audit::shape_of(&entry).map(Into::into),
+                    ) == columns
+                };
+                if stored.as_bytes()? != last.hash.as_bytes()
+                    || !serde_json::from_slice(json).is_ok_and(agrees)
+                {
                     return Ok(Err(Break::Altered(id)));
                 }
             }
             let is_cut_short = last_id_given(db)? > last.entry;
-            Ok(if is_cut_short { Err(Break::Missing(last.entry + 1)) } else { Ok((last.entry > 0).then_some(last)) })
+            Ok(if is_cut_short {
+                Err(Break::Missing(last.entry + 1))
+            } else {
+                Ok((last.entry > 0).then_some(last))
+            })
         })
     }
 
@@ -70,25 +97,41 @@ impl Store {
     pub fn compare(&self, logged: &Link) -> Result<Option<Break>, Problem> {
         self.read(|db| {
             let mut statement = db.prepare_cached("SELECT hash FROM audit WHERE id = ?")?;
-            Ok(match statement.query_row([logged.entry], |row| row.get::<_, String>(0)).optional()? {
-                Some(hash) => (hash != logged.hash).then_some(Break::Altered(logged.entry)),
-                None => Some(Break::Missing(logged.entry.min(audit::newest(db)? + 1))),
-            })
+            Ok(
+                match statement
+                    .query_row([logged.entry], |row| row.get::<_, String>(0))
+                    .optional()?
+                {
+                    Some(hash) => (hash != logged.hash).then_some(Break::Altered(logged.entry)),
+                    None => Some(Break::Missing(logged.entry.min(audit::newest(db)? + 1))),
+                },
+            )
         })
     }
 }
 
 pub(super) fn hash(previous: &str, json: &[u8]) -> String {
-    hex::encode(Sha256::new().chain_update(previous).chain_update(json).finalize())
+    hex::encode(
+        Sha256::new()
+            .chain_update(previous)
+            .chain_update(json)
+            .finalize(),
+    )
 }
 
 pub(super) fn last_id_given(db: &Connection) -> Result<i64, Failure> {
-    let mut statement = db.prepare_cached("SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'audit'")?;
+    let mut statement = db
+        .prepare_cached("SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'audit'")?;
     Ok(audit::newest(db)?.max(statement.query_row([], |row| row.get(0))?))
 }
 
 pub(super) fn log_line(entry: &Entry) -> String {
-    let quoted = |text: &str| format!("\"{}\"", text::plain(&text.replace('\\', "\\\\").replace('"', "\\\"")));
+    let quoted = |text: &str| {
+        format!(
+            "\"{}\"",
+            text::plain(&text.replace('\\', "\\\\").replace('"', "\\\""))
+        )
+    };
     let fields = [
         ("kind", Some(entry.kind.word())),
         ("actor", Some(&entry.actor.name)),
@@ -100,7 +143,9 @@ pub(super) fn log_line(entry: &Entry) -> String {
         ("summary", Some(&entry.summary)),
         ("reason", entry.reason.as_deref()),
     ];
-    let fields: String =
-        fields.iter().filter_map(|(name, value)| Some(format!(" {name}={}", quoted((*value)?)))).collect();
+    let fields: String = fields
+        .iter()
+        .filter_map(|(name, value)| Some(format!(" {name}={}", quoted((*value)?))))
+        .collect();
     format!("{LOG_MARK}{} hash={}{fields}", entry.id, entry.hash)
 }

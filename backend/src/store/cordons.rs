@@ -18,16 +18,25 @@ impl Store {
     pub fn put_cordon(&self, gpu: &str, cordon: Cordon, entry: &Entry) -> Result<Cordon, Problem> {
         self.write(|db| {
             let cordon = match get(db, gpu)? {
-                Some(old) if cordon.recovery.is_none() => Cordon { recovery: old.recovery, ..cordon },
+                Some(old) if cordon.recovery.is_none() => Cordon {
+                    recovery: old.recovery,
+                    ..cordon
+                },
                 Some(old) if old.recovery >= cordon.recovery => return Ok(old),
                 // Whoever lifts it must see that it stood for another reason too.
                 Some(old) => Cordon {
-                    reason: format!("{}; before that, by {}: {}", cordon.reason, old.by, old.reason),
+                    reason: format!(
+                        "{}; before that, by {}: {}",
+                        cordon.reason, old.by, old.reason
+                    ),
                     ..cordon
                 },
                 None => cordon,
             };
-            db.execute("INSERT OR REPLACE INTO cordons VALUES (?, ?)", [gpu, &serde_json::to_string(&cordon)?])?;
+            db.execute(
+                "INSERT OR REPLACE INTO cordons VALUES (?, ?)",
+                [gpu, &serde_json::to_string(&cordon)?],
+            )?;
             audit::append(db, entry)?;
             Ok(cordon)
         })

@@ -34,19 +34,29 @@ pub struct Credential {
 pub struct Register<'a>(&'a Connection);
 
 impl Store {
-    pub fn read_access<T>(&self, work: impl FnOnce(&Register<'_>) -> Result<T, Failure>) -> Result<T, Problem> {
+    pub fn read_access<T>(
+        &self,
+        work: impl FnOnce(&Register<'_>) -> Result<T, Failure>,
+    ) -> Result<T, Problem> {
         self.read(|db| work(&Register(db)))
     }
 
     /// Checks and changes access, and records that, all at once. If `work` fails with a `Problem`, that is the answer.
-    pub fn change_access(&self, work: impl FnOnce(&Register<'_>) -> Result<Entry, Failure>) -> Result<Entry, Problem> {
-        self.write(|db| work(&Register(db)).and_then(|entry| audit::append(db, &entry).map(|_| entry)))
+    pub fn change_access(
+        &self,
+        work: impl FnOnce(&Register<'_>) -> Result<Entry, Failure>,
+    ) -> Result<Entry, Problem> {
+        self.write(|db| {
+            work(&Register(db)).and_then(|entry| audit::append(db, &entry).map(|_| entry))
+        })
     }
 }
 
 impl Register<'_> {
     pub fn users(&self) -> Result<Vec<User>, Failure> {
-        let mut statement = self.0.prepare_cached("SELECT name, role, created_at_ms FROM users ORDER BY name")?;
+        let mut statement = self
+            .0
+            .prepare_cached("SELECT name, role, created_at_ms FROM users ORDER BY name")?;
         let (mut rows, mut users) = (statement.query([])?, Vec::new());
         while let Some(row) = rows.next()? {
             users.push(User {
@@ -60,21 +70,43 @@ impl Register<'_> {
 
     /// The user of a name in any case, with the hash of their password.
     pub fn user(&self, name: &str) -> Result<Option<(User, String)>, Failure> {
-        let mut statement =
-            self.0.prepare_cached("SELECT name, role, created_at_ms, password FROM users WHERE name = ?")?;
-        let found: Option<(String, String, i64, String)> =
-            statement.query_row([name], |row| row.try_into()).optional()?;
-        let Some((name, role, created_at_ms, password)) = found else { return Ok(None) };
-        Ok(Some((User { name, role: from_word(role)?, created_at_ms: created_at_ms as u64 }, password)))
+        let mut statement = self.0.prepare_cached(
+            "SELECT name, role, created_at_ms, password FROM users WHERE name = ?",
+        )?;
+        let found: Option<(String, String, i64, String)> = statement
+            .query_row([name], |row| row.try_into())
+            .optional()?;
+        let Some((name, role, created_at_ms, password)) = found else {
+            return Ok(None);
+        };
+        Ok(Some((
+            User {
+                name,
+                role: from_word(role)?,
+                created_at_ms: created_at_ms as u64,
+            },
+            password,
+        )))
     }
 
     pub fn put_user(&self, user: &User, password_hash: &str) -> Result<(), Failure> {
-        let values = params![user.name, word(user.role)?, password_hash, millis(user.created_at_ms)];
-        Ok(self.0.execute("INSERT OR REPLACE INTO users VALUES (?, ?, ?, ?)", values).map(drop)?)
+        let values = params![
+            user.name,
+            word(user.role)?,
+            password_hash,
+            millis(user.created_at_ms)
+        ];
+        Ok(self
+            .0
+            .execute("INSERT OR REPLACE INTO users VALUES (?, ?, ?, ?)", values)
+            .map(drop)?)
     }
 
     pub fn remove_user(&self, name: &str) -> Result<(), Failure> {
-        Ok(self.0.execute("DELETE FROM users WHERE name = ?", [name]).map(drop)?)
+        Ok(self
+            .0
+            .execute("DELETE FROM users WHERE name = ?", [name])
+            .map(drop)?)
     }
 
     pub fn add(&self, new: &Credential) -> Result<(), Failure> {
@@ -100,12 +132,23 @@ impl Register<'_> {
     }
 
     pub fn remove(&self, hash: &str) -> Result<(), Failure> {
-        Ok(self.0.execute("DELETE FROM credentials WHERE hash = ?", [hash]).map(drop)?)
+        Ok(self
+            .0
+            .execute("DELETE FROM credentials WHERE hash = ?", [hash])
+            .map(drop)?)
     }
 
     /// The credentials of a kind by name, expired ones too: all of them, or the one with a hash.
-    pub fn credentials(&self, kind: CredentialKind, hash: Option<&str>) -> Result<Vec<Credential>, Failure> {
-        let which = if hash.is_some() { "hash = ?2" } else { "?2 IS NULL" };
+    pub fn credentials(
+        &self,
+        kind: CredentialKind,
+        hash: Option<&str>,
+    ) -> Result<Vec<Credential>, Failure> {
+        let which = if hash.is_some() {
+            "hash = ?2"
+        } else {
+            "?2 IS NULL"
+        };
         let mut statement = self.0.prepare_cached(&format!(
             "SELECT hash, name, role, method, address, created_at_ms, expires_at_ms, parent FROM credentials
              WHERE kind = ?1 AND {which} ORDER BY name, created_at_ms"

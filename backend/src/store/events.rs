@@ -24,9 +24,22 @@ impl Store {
             match time(db, ALIVE_FACT)? {
                 None => set_time(db, SINCE_FACT, now_ms)?,
                 Some(alive) => {
-                    db.execute("UPDATE events SET until_ms = ? WHERE until_ms = ?", [millis(alive), LASTS])?;
-                    let event = Event::Downtime { crashed: time(db, STOPPED_FACT)? != Some(alive) };
-                    insert(db, WHOLE_NODE, &Span { from_ms: alive, until_ms: Some(now_ms), event })?;
+                    db.execute(
+                        "UPDATE events SET until_ms = ? WHERE until_ms = ?",
+                        [millis(alive), LASTS],
+                    )?;
+                    let event = Event::Downtime {
+                        crashed: time(db, STOPPED_FACT)? != Some(alive),
+                    };
+                    insert(
+                        db,
+                        WHOLE_NODE,
+                        &Span {
+                            from_ms: alive,
+                            until_ms: Some(now_ms),
+                            event,
+                        },
+                    )?;
                 }
             }
             set_time(db, ALIVE_FACT, now_ms)
@@ -37,22 +50,34 @@ impl Store {
     pub fn unwatched_since(&self, now_ms: u64) -> Result<Option<u64>, Problem> {
         self.read(|db| {
             let (alive, stopped) = (time(db, ALIVE_FACT)?, time(db, STOPPED_FACT)?);
-            Ok(alive.filter(|&at| stopped == alive || now_ms.saturating_sub(at) > 2 * SIGN_OF_LIFE_MS))
+            Ok(alive
+                .filter(|&at| stopped == alive || now_ms.saturating_sub(at) > 2 * SIGN_OF_LIFE_MS))
         })
     }
 
     pub fn end_watch(&self, now_ms: u64) -> Result<(), Problem> {
-        self.write(|db| set_time(db, ALIVE_FACT, now_ms).and_then(|()| set_time(db, STOPPED_FACT, now_ms)))
+        self.write(|db| {
+            set_time(db, ALIVE_FACT, now_ms).and_then(|()| set_time(db, STOPPED_FACT, now_ms))
+        })
     }
 
     /// Also a sign of life. Gives the ids of the events that have begun.
-    pub fn record_events(&self, begun: &[(String, Span)], ended: &[i64], now_ms: u64) -> Result<Vec<i64>, Problem> {
+    pub fn record_events(
+        &self,
+        begun: &[(String, Span)],
+        ended: &[i64],
+        now_ms: u64,
+    ) -> Result<Vec<i64>, Problem> {
         self.write(|db| {
             for id in ended {
-                db.prepare_cached("UPDATE events SET until_ms = ? WHERE id = ?")?.execute([millis(now_ms), *id])?;
+                db.prepare_cached("UPDATE events SET until_ms = ? WHERE id = ?")?
+                    .execute([millis(now_ms), *id])?;
             }
             set_time(db, ALIVE_FACT, now_ms)?;
-            begun.iter().map(|(gpu, span)| insert(db, gpu, span)).collect()
+            begun
+                .iter()
+                .map(|(gpu, span)| insert(db, gpu, span))
+                .collect()
         })
     }
 
@@ -71,23 +96,45 @@ impl Store {
 }
 
 fn insert(db: &Connection, gpu: &str, span: &Span) -> Result<i64, Failure> {
-    let values =
-        params![gpu, millis(span.from_ms), span.until_ms.map_or(LASTS, millis), serde_json::to_string(&span.event)?];
-    Ok(db.prepare_cached("INSERT INTO events (gpu, from_ms, until_ms, event) VALUES (?, ?, ?, ?)")?.insert(values)?)
+    let values = params![
+        gpu,
+        millis(span.from_ms),
+        span.until_ms.map_or(LASTS, millis),
+        serde_json::to_string(&span.event)?
+    ];
+    Ok(db
+        .prepare_cached("INSERT INTO events (gpu, from_ms, until_ms, event) VALUES (?, ?, ?, ?)")?
+        .insert(values)?)
 }
 
 /// Up to `count` events that overlap a range, those that ended last first.
-pub(super) fn overlapping(db: &Connection, gpu: &str, range: [u64; 2], count: usize) -> Result<Vec<Span>, Failure> {
+pub(super) fn overlapping(
+    db: &Connection,
+    gpu: &str,
+    range: [u64; 2],
+    count: usize,
+) -> Result<Vec<Span>, Failure> {
     let mut statement = db.prepare_cached(
         "SELECT from_ms, until_ms, event FROM events INDEXED BY events_of_gpu
          WHERE gpu = ? AND until_ms >= ? AND from_ms <= ? ORDER BY until_ms DESC LIMIT ?",
     )?;
-    let (mut rows, mut spans) =
-        (statement.query(params![gpu, millis(range[0]), millis(range[1]), count as i64])?, Vec::new());
+    let (mut rows, mut spans) = (
+        statement.query(params![
+            gpu,
+            millis(range[0]),
+            millis(range[1]),
+            count as i64
+        ])?,
+        Vec::new(),
+    );
     while let Some(row) = rows.next()? {
         let (from_ms, until_ms): (i64, i64) = (row.get(0)?, row.get(1)?);
         let event = serde_json::from_slice(row.get_ref(2)?.as_bytes()?)?;
-        spans.push(Span { from_ms: from_ms as u64, until_ms: (until_ms != LASTS).then_some(until_ms as u64), event });
+        spans.push(Span {
+            from_ms: from_ms as u64,
+            until_ms: (until_ms != LASTS).then_some(until_ms as u64),
+            event,
+        });
     }
     Ok(spans)
 }

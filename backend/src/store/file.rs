@@ -34,35 +34,56 @@ impl Store {
     pub fn back_up(&self, to: &Path) -> Result<(), Problem> {
         let failed = |cause: &dyn std::fmt::Display| {
             let remedy = "Name a new file, in a directory that you can write and that has room.";
-            Problem::bad_request(format!("The backup {} could not be written: {cause}.", to.display()), remedy)
+            Problem::bad_request(
+                format!("The backup {} could not be written: {cause}.", to.display()),
+                remedy,
+            )
         };
         if to.symlink_metadata().is_ok() {
             return Err(failed(&"it exists already"));
         }
         self.check()?;
-        let directory = std::path::absolute(to).map_err(|cause| failed(&cause))?.with_file_name("");
-        let copy = tempfile::NamedTempFile::new_in(directory).map_err(|cause| failed(&cause.kind()))?;
+        let directory = std::path::absolute(to)
+            .map_err(|cause| failed(&cause))?
+            .with_file_name("");
+        let copy =
+            tempfile::NamedTempFile::new_in(directory).map_err(|cause| failed(&cause.kind()))?;
         let copied = self.with_connection("read", |open| {
-            Ok(open.connection.execute("VACUUM INTO ?", [copy.path().to_string_lossy()]))
+            Ok(open
+                .connection
+                .execute("VACUUM INTO ?", [copy.path().to_string_lossy()]))
         })?;
         copied.map_err(|cause| failed(&cause))?;
         copy.as_file().sync_all().map_err(|cause| failed(&cause))?;
-        copy.persist_noclobber(to).map(drop).map_err(|cause| failed(&cause.error))
+        copy.persist_noclobber(to)
+            .map(drop)
+            .map_err(|cause| failed(&cause.error))
     }
 
     pub(super) fn open(&self) -> Result<Open, Problem> {
-        let created = fs::DirBuilder::new().recursive(true).mode(0o755).create(&self.directory).and_then(|()| {
-            // Closing any descriptor of a file drops the process's SQLite locks on it, so an existing one is left alone.
-            match fs::OpenOptions::new().write(true).create_new(true).mode(0o600).open(self.path()) {
-                Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => Ok(()),
-                opened => opened.map(drop),
-            }
-        });
-        let other_place =
-            "Run migdeck as the user who owns it (root, as a rule), or choose another place with --data-dir.";
+        let created = fs::DirBuilder::new()
+            .recursive(true)
+            .mode(0o755)
+            .create(&self.directory)
+            .and_then(|()| {
+                // Closing any descriptor of a file drops the process's SQLite locks on it, so an existing one is left alone.
+                match fs::OpenOptions::new()
+                    .write(true)
+                    .create_new(true)
+                    .mode(0o600)
+                    .open(self.path())
+                {
+                    Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => Ok(()),
+                    opened => opened.map(drop),
+                }
+            });
+        let other_place = "Run migdeck as the user who owns it (root, as a rule), or choose another place with --data-dir.";
         created.map_err(|cause| self.problem(&format!("be created: {cause}"), other_place))?;
-        let mut connection = Connection::open(self.path()).map_err(|_| self.problem("be opened", other_place))?;
-        let logged = self.prepare(&mut connection).map_err(|cause| self.failure("used", cause))?;
+        let mut connection =
+            Connection::open(self.path()).map_err(|_| self.problem("be opened", other_place))?;
+        let logged = self
+            .prepare(&mut connection)
+            .map_err(|cause| self.failure("used", cause))?;
         Ok(Open { connection, logged })
     }
 
@@ -79,27 +100,41 @@ impl Store {
         )?;
         if tables > 0 && id != APPLICATION_ID {
             let remedy = "It was left as it is. Move it away, or choose another --data-dir.";
-            return Err(self.problem("be used: it is another program's database", remedy).into());
+            return Err(self
+                .problem("be used: it is another program's database", remedy)
+                .into());
         }
         if version as usize > FORMAT_VERSION {
             let what = format!(
                 "be used: a newer migdeck wrote it, in format {version}, and this one reads up to {FORMAT_VERSION}"
             );
-            return Err(self.problem(&what, "It was left as it is. Upgrade migdeck.").into());
+            return Err(self
+                .problem(&what, "It was left as it is. Upgrade migdeck.")
+                .into());
         }
-        if (version as usize) < FORMAT_VERSION || self.path().metadata()?.len() <= ALWAYS_CHECKED_BYTES {
+        if (version as usize) < FORMAT_VERSION
+            || self.path().metadata()?.len() <= ALWAYS_CHECKED_BYTES
+        {
             check(connection)?;
         }
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
-        connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")?;
+        connection.execute_batch(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON",
+        )?;
         // If another process migrated at the same moment, the second try finds nothing left to do.
         let migrations = Migrations::from_slice(MIGRATIONS);
-        migrations.to_latest(connection).or_else(|_| migrations.to_latest(connection))?;
+        migrations
+            .to_latest(connection)
+            .or_else(|_| migrations.to_latest(connection))?;
         audit::newest(connection)
     }
 }
 
 fn check(db: &Connection) -> Result<(), Failure> {
     let verdict: String = db.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
-    if verdict == "ok" { Ok(()) } else { Err(Damage(verdict.lines().last().unwrap_or_default().to_owned()).into()) }
+    if verdict == "ok" {
+        Ok(())
+    } else {
+        Err(Damage(verdict.lines().last().unwrap_or_default().to_owned()).into())
+    }
 }

@@ -35,7 +35,10 @@ struct FoundCompute {
 
 impl Found {
     pub fn for_trial() -> Self {
-        Self { is_trial: true, ..Self::default() }
+        Self {
+            is_trial: true,
+            ..Self::default()
+        }
     }
 
     /// Takes down the GPUs as they are before the first step.
@@ -43,21 +46,24 @@ impl Found {
         self.driver_life = driver_life;
         for gpu in gpus {
             for instance in &gpu.instances {
-                self.compute.extend(instance.compute.iter().map(|live| FoundCompute {
-                    gpu: gpu.id.uuid.clone(),
-                    place: instance.place.clone(),
-                    compute: live.geometry,
-                    id: live.id,
-                    profile_id: live.profile_id,
-                }));
+                self.compute
+                    .extend(instance.compute.iter().map(|live| FoundCompute {
+                        gpu: gpu.id.uuid.clone(),
+                        place: instance.place.clone(),
+                        compute: live.geometry,
+                        id: live.id,
+                        profile_id: live.profile_id,
+                    }));
             }
         }
     }
 
     /// The id and the profile id that a compute instance had.
     pub fn ids(&self, gpu: &str, place: &Place, compute: ComputeInstance) -> Option<(u32, u32)> {
-        let found =
-            self.compute.iter().find(|found| found.gpu == gpu && found.place == *place && found.compute == compute)?;
+        let found = self
+            .compute
+            .iter()
+            .find(|found| found.gpu == gpu && found.place == *place && found.compute == compute)?;
         Some((found.id, found.profile_id))
     }
 }
@@ -68,13 +74,30 @@ impl Store {
     }
 
     /// Writes the operation as it stands, with an audit entry and a new baseline for each GPU that has just got its outcome.
-    pub fn commit_outcomes(&self, intent: &mut Intent, kind: EntryKind, now_ms: u64) -> Result<(), Problem> {
+    pub fn commit_outcomes(
+        &self,
+        intent: &mut Intent,
+        kind: EntryKind,
+        now_ms: u64,
+    ) -> Result<(), Problem> {
         *intent = self.write(|db| {
             let mut intent = intent.clone();
-            let Operation { id, actor, reason, gpus, .. } = &mut intent.operation;
-            for gpu in gpus.iter_mut().filter(|gpu| gpu.outcome.is_some() && gpu.entry.is_none()) {
-                let kind =
-                    if kind == EntryKind::Operation && gpu.plan.changes_mode() { EntryKind::ModeChange } else { kind };
+            let Operation {
+                id,
+                actor,
+                reason,
+                gpus,
+                ..
+            } = &mut intent.operation;
+            for gpu in gpus
+                .iter_mut()
+                .filter(|gpu| gpu.outcome.is_some() && gpu.entry.is_none())
+            {
+                let kind = if kind == EntryKind::Operation && gpu.plan.changes_mode() {
+                    EntryKind::ModeChange
+                } else {
+                    kind
+                };
                 let entry = Entry {
                     reason: reason.clone(),
                     gpu: Some(gpu.plan.gpu.clone()),
@@ -82,7 +105,12 @@ impl Store {
                     problem: gpu.problem.clone(),
                     operation: Some(id.clone()),
                     change: Some(gpu.clone()),
-                    ..Entry::new(now_ms, kind, Actor::clone(actor), GpuPlan::summarise([&gpu.plan]))
+                    ..Entry::new(
+                        now_ms,
+                        kind,
+                        Actor::clone(actor),
+                        GpuPlan::summarise([&gpu.plan]),
+                    )
                 };
                 gpu.entry = Some(audit::append(db, &entry)?);
                 baselines::after_change(db, gpu, actor.channel, &intent.found)?;
@@ -123,7 +151,9 @@ impl Store {
 
 fn put(db: &Connection, Intent { operation, found }: &Intent) -> Result<(), Failure> {
     let finished = operation.outcome.is_some();
-    let found = (!finished).then(|| serde_json::to_string(found)).transpose()?;
+    let found = (!finished)
+        .then(|| serde_json::to_string(found))
+        .transpose()?;
     db.execute(
         "INSERT INTO journal VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (id) DO UPDATE SET finished = ?3, operation = ?4, found = ?5",
         params![operation.id.0, operation.plan.0, finished, serde_json::to_string(operation)?, found],
@@ -131,9 +161,17 @@ fn put(db: &Connection, Intent { operation, found }: &Intent) -> Result<(), Fail
     Ok(())
 }
 
-fn operation_where(db: &Connection, column: &str, value: &str) -> Result<Option<Operation>, Failure> {
+fn operation_where(
+    db: &Connection,
+    column: &str,
+    value: &str,
+) -> Result<Option<Operation>, Failure> {
     let json: Option<String> = db
-        .query_row(&format!("SELECT operation FROM journal WHERE {column} = ?"), [value], |row| row.get(0))
+        .query_row(
+            &format!("SELECT operation FROM journal WHERE {column} = ?"),
+            [value],
+            |row| row.get(0),
+        )
         .optional()?;
     Ok(json.map(|json| serde_json::from_str(&json)).transpose()?)
 }

@@ -11,7 +11,11 @@ use super::{Failure, Store, audit};
 
 impl Store {
     pub fn ledger(&self) -> Result<Arc<Ledger>, Problem> {
-        if self.exists() { self.read(|db| self.current_ledger(db)) } else { Ok(Arc::default()) }
+        if self.exists() {
+            self.read(|db| self.current_ledger(db))
+        } else {
+            Ok(Arc::default())
+        }
     }
 
     /// `change` pushes the entries that explain it. If it fails, nothing has changed.
@@ -24,17 +28,28 @@ impl Store {
             let (mut ledger, mut entries) = (Ledger::clone(&before), Vec::new());
             let answer = change(&mut ledger, &mut entries)?;
             if ledger != *before {
-                db.execute("UPDATE ledger SET version = version + 1, ledger = ?", [serde_json::to_string(&ledger)?])?;
+                db.execute(
+                    "UPDATE ledger SET version = version + 1, ledger = ?",
+                    [serde_json::to_string(&ledger)?],
+                )?;
             }
-            entries.iter().try_for_each(|entry| audit::append(db, entry).map(drop)).map(|()| answer)
+            entries
+                .iter()
+                .try_for_each(|entry| audit::append(db, entry).map(drop))
+                .map(|()| answer)
         })
     }
 
     pub(super) fn current_ledger(&self, db: &Connection) -> Result<Arc<Ledger>, Failure> {
-        let (mut known, mut statement) =
-            (self.ledger.lock(), db.prepare_cached("SELECT version, ledger FROM ledger WHERE version != ?")?);
+        let (mut known, mut statement) = (
+            self.ledger.lock(),
+            db.prepare_cached("SELECT version, ledger FROM ledger WHERE version != ?")?,
+        );
         if let Some(row) = statement.query([known.0])?.next()? {
-            *known = (row.get(0)?, Arc::new(serde_json::from_slice(row.get_ref(1)?.as_bytes()?)?));
+            *known = (
+                row.get(0)?,
+                Arc::new(serde_json::from_slice(row.get_ref(1)?.as_bytes()?)?),
+            );
         }
         Ok(known.1.clone())
     }

@@ -121,9 +121,14 @@ impl Store {
     }
 
     /// All of `work` is on the disk when this returns, or none of it.
-    fn write<T>(&self, work: impl FnOnce(&Transaction<'_>) -> Result<T, Failure>) -> Result<T, Problem> {
+    fn write<T>(
+        &self,
+        work: impl FnOnce(&Transaction<'_>) -> Result<T, Failure>,
+    ) -> Result<T, Problem> {
         self.with_connection("written", |open| {
-            let transaction = open.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            let transaction = open
+                .connection
+                .transaction_with_behavior(TransactionBehavior::Immediate)?;
             let answer = work(&transaction)?;
             transaction.commit()?;
             if let Err(cause) = self.log_new_entries(open) {
@@ -133,7 +138,11 @@ impl Store {
         })
     }
 
-    fn with_connection<T>(&self, verb: &str, work: impl FnOnce(&mut Open) -> Result<T, Failure>) -> Result<T, Problem> {
+    fn with_connection<T>(
+        &self,
+        verb: &str,
+        work: impl FnOnce(&mut Open) -> Result<T, Failure>,
+    ) -> Result<T, Problem> {
         let mut slot = self.open.lock();
         let open = match &mut *slot {
             Some(open) => open,
@@ -143,14 +152,25 @@ impl Store {
     }
 
     fn failure(&self, verb: &str, cause: Failure) -> Problem {
-        let code = cause.downcast_ref::<rusqlite::Error>().and_then(rusqlite::Error::sqlite_error_code);
-        if cause.is::<Damage>() || matches!(code, Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase)) {
-            let remedy =
-                "It was left as it is. Check its disk, and restore it from a backup or move it away to start anew.";
-            return self.problem(&format!("be {verb}, because it is damaged: {cause}"), remedy);
+        let code = cause
+            .downcast_ref::<rusqlite::Error>()
+            .and_then(rusqlite::Error::sqlite_error_code);
+        if cause.is::<Damage>()
+            || matches!(
+                code,
+                Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase)
+            )
+        {
+            let remedy = "It was left as it is. Check its disk, and restore it from a backup or move it away to start anew.";
+            return self.problem(
+                &format!("be {verb}, because it is damaged: {cause}"),
+                remedy,
+            );
         }
         let remedy = match code {
-            Some(ErrorCode::DatabaseBusy) => "Another program is writing it. Try again, or close that program.",
+            Some(ErrorCode::DatabaseBusy) => {
+                "Another program is writing it. Try again, or close that program."
+            }
             _ => "Check that its disk has room and is writable.",
         };
         let other = |cause| self.problem(&format!("be {verb}: {cause}"), remedy);
@@ -158,16 +178,26 @@ impl Store {
     }
 
     fn problem(&self, what: &str, remedy: &str) -> Problem {
-        Problem::new(Code::Store, format!("The store {} could not {what}.", self.path().display()), remedy)
+        Problem::new(
+            Code::Store,
+            format!("The store {} could not {what}.", self.path().display()),
+            remedy,
+        )
     }
 }
 
 fn fact(db: &Connection, name: &str) -> Result<Option<String>, Failure> {
-    Ok(db.prepare_cached("SELECT value FROM facts WHERE name = ?")?.query_row([name], |row| row.get(0)).optional()?)
+    Ok(db
+        .prepare_cached("SELECT value FROM facts WHERE name = ?")?
+        .query_row([name], |row| row.get(0))
+        .optional()?)
 }
 
 fn set_fact(db: &Connection, name: &str, value: &str) -> Result<(), Failure> {
-    Ok(db.prepare_cached("INSERT OR REPLACE INTO facts VALUES (?, ?)")?.execute([name, value]).map(drop)?)
+    Ok(db
+        .prepare_cached("INSERT OR REPLACE INTO facts VALUES (?, ?)")?
+        .execute([name, value])
+        .map(drop)?)
 }
 
 fn time(db: &Connection, name: &str) -> Result<Option<u64>, Failure> {

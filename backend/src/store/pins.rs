@@ -34,9 +34,17 @@ impl Store {
 }
 
 pub(super) fn of(db: &Connection, gpu: &str) -> Result<Vec<Pin>, Failure> {
-    let mut statement = db.prepare_cached("SELECT start, profile, actor, note FROM pins WHERE gpu = ?")?;
+    let mut statement =
+        db.prepare_cached("SELECT start, profile, actor, note FROM pins WHERE gpu = ?")?;
     let pins = statement.query_map([gpu], |row| {
-        Ok(Pin { place: Place { start: row.get(0)?, profile: row.get(1)? }, by: row.get(2)?, note: row.get(3)? })
+        Ok(Pin {
+            place: Place {
+                start: row.get(0)?,
+                profile: row.get(1)?,
+            },
+            by: row.get(2)?,
+            note: row.get(3)?,
+        })
     })?;
     Ok(pins.collect::<Result<_, _>>()?)
 }

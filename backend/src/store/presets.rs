@@ -33,5 +33,8 @@ impl Store {
 
 fn all(db: &Connection) -> Result<Vec<Preset>, Failure> {
     let mut statement = db.prepare_cached("SELECT preset FROM presets ORDER BY name")?;
-    statement.query_map([], |row| row.get::<_, String>(0))?.map(|json| Ok(serde_json::from_str(&json?)?)).collect()
+    statement
+        .query_map([], |row| row.get::<_, String>(0))?
+        .map(|json| Ok(serde_json::from_str(&json?)?))
+        .collect()
 }

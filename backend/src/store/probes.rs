@@ -27,7 +27,9 @@ impl Store {
     pub fn add_probe(&self, probe: &Probe, entry: &Entry) -> Result<i64, Problem> {
         self.write(|db| {
             audit::append(db, entry)?;
-            Ok(db.prepare("INSERT INTO probes (probe) VALUES (?)")?.insert([serde_json::to_string(probe)?])?)
+            Ok(db
+                .prepare("INSERT INTO probes (probe) VALUES (?)")?
+                .insert([serde_json::to_string(probe)?])?)
         })
     }
 }

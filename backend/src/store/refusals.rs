@@ -38,28 +38,47 @@ impl Tallies {
     /// The entries to write for one more.
     fn note(&mut self, mut entry: Entry) -> Vec<Entry> {
         let (mut entries, (most, _)) = (self.close(entry.at_ms, false), limit(entry.kind));
-        let fresh =
-            || Tally { first: (entry.at_ms, entry.kind, entry.actor.clone()), count: 0, addresses: BTreeSet::new() };
-        let tally =
-            self.0.entry((entry.kind == EntryKind::FailedSignIn, entry.actor.name.clone())).or_insert_with(fresh);
+        let fresh = || Tally {
+            first: (entry.at_ms, entry.kind, entry.actor.clone()),
+            count: 0,
+            addresses: BTreeSet::new(),
+        };
+        let tally = self
+            .0
+            .entry((
+                entry.kind == EntryKind::FailedSignIn,
+                entry.actor.name.clone(),
+            ))
+            .or_insert_with(fresh);
         tally.count += 1;
         if tally.count <= most {
-            entry.summary += if tally.count == most { "; more in this hour are only counted" } else { "" };
-            entry
-                .problem
-                .iter_mut()
-                .for_each(|problem| problem.message = format!("{:.MOST_MESSAGE_CHARS$}", problem.message));
+            entry.summary += if tally.count == most {
+                "; more in this hour are only counted"
+            } else {
+                ""
+            };
+            entry.problem.iter_mut().for_each(|problem| {
+                problem.message = format!("{:.MOST_MESSAGE_CHARS$}", problem.message)
+            });
             entries.push(entry);
         } else if tally.addresses.len() < MOST_ADDRESSES {
-            tally.addresses.insert(entry.actor.address.unwrap_or_else(|| "the socket".into()));
+            tally
+                .addresses
+                .insert(entry.actor.address.unwrap_or_else(|| "the socket".into()));
         }
         entries
     }
 
     /// Ends the hours that are over, or all `at_once`.
     fn close(&mut self, now_ms: u64, at_once: bool) -> Vec<Entry> {
-        let ended = self.0.extract_if(|_, tally| at_once || now_ms.abs_diff(tally.first.0) >= HOUR_MS);
-        let count = |Tally { first: (began_ms, kind, actor), count, addresses }| {
+        let ended = self
+            .0
+            .extract_if(|_, tally| at_once || now_ms.abs_diff(tally.first.0) >= HOUR_MS);
+        let count = |Tally {
+                         first: (began_ms, kind, actor),
+                         count,
+                         addresses,
+                     }| {
             let (most, what) = limit(kind);
             let more = text::count(count.checked_sub(most).filter(|&more| more > 0)?, what);
             let summary = format!(
@@ -69,7 +88,15 @@ impl Tallies {
             );
             Some(Entry {
                 outcome: Some(Outcome::Refused),
-                ..Entry::new(now_ms, kind, Actor { address: None, ..actor }, summary)
+                ..Entry::new(
+                    now_ms,
+                    kind,
+                    Actor {
+                        address: None,
+                        ..actor
+                    },
+                    summary,
+                )
             })
         };
         ended.map(|(_, tally)| tally).filter_map(count).collect()
@@ -79,7 +106,10 @@ impl Tallies {
 impl Store {
     /// A refusal stands whether or not it can be recorded.
     pub fn append_refusal(&self, entry: Entry) {
-        let entries = self.tallies.lock().note(Entry { outcome: Some(Outcome::Refused), ..entry });
+        let entries = self.tallies.lock().note(Entry {
+            outcome: Some(Outcome::Refused),
+            ..entry
+        });
         self.append_or_log(entries);
     }
 
@@ -106,9 +136,10 @@ mod tests {
 
     #[test]
     fn a_day_of_flooding_is_bounded_loses_no_count_and_hides_nobody_else() {
-        for (kind, an_hour, rest) in
-            [(EntryKind::FailedSignIn, 21, "3580 more sign-ins"), (EntryKind::Refusal, 601, "3000 more requests")]
-        {
+        for (kind, an_hour, rest) in [
+            (EntryKind::FailedSignIn, 21, "3580 more sign-ins"),
+            (EntryKind::Refusal, 601, "3000 more requests"),
+        ] {
             let mut tallies = Tallies::default();
             let from = |second: u64| {
                 Entry::new(
@@ -118,14 +149,26 @@ mod tests {
                     "One".into(),
                 )
             };
-            let mut entries: Vec<Entry> = (0..86_400).flat_map(|second| tallies.note(from(second))).collect();
-            assert_eq!(tallies.note(Entry { actor: Actor::migdeck(Channel::Page), ..from(86_399) }).len(), 1);
+            let mut entries: Vec<Entry> = (0..86_400)
+                .flat_map(|second| tallies.note(from(second)))
+                .collect();
+            assert_eq!(
+                tallies
+                    .note(Entry {
+                        actor: Actor::migdeck(Channel::Page),
+                        ..from(86_399)
+                    })
+                    .len(),
+                1
+            );
             entries.extend(tallies.close(86_400_000, true));
             assert_eq!(entries.len(), 24 * an_hour);
             assert_eq!(
                 entries
                     .iter()
-                    .filter(|entry| entry.summary.starts_with(&format!("{rest} failed in the last 1 h")))
+                    .filter(|entry| entry
+                        .summary
+                        .starts_with(&format!("{rest} failed in the last 1 h")))
                     .count(),
                 24
             );

@@ -16,31 +16,45 @@ use super::{Failure, millis};
 pub const BLOCK: i64 = 8192;
 
 pub(super) fn add(db: &Connection, entry: &Entry) -> Result<(), Failure> {
-    let oldest: Option<i64> = db.prepare_cached("SELECT min(id) FROM audit_recent")?.query_row([], |row| row.get(0))?;
-    if let Some(block) = oldest.map(|id| id / BLOCK).filter(|&block| block < entry.id / BLOCK) {
+    let oldest: Option<i64> = db
+        .prepare_cached("SELECT min(id) FROM audit_recent")?
+        .query_row([], |row| row.get(0))?;
+    if let Some(block) = oldest
+        .map(|id| id / BLOCK)
+        .filter(|&block| block < entry.id / BLOCK)
+    {
         seal(db, block)?;
     }
-    let terms: String = terms::of(entry).iter().flat_map(|term| [term, " "]).collect();
-    db.prepare_cached("INSERT OR REPLACE INTO audit_recent VALUES (?, ?, ' ' || ?)")?.execute(params![
-        entry.id,
-        entry.at_ms as i64,
-        terms
-    ])?;
+    let terms: String = terms::of(entry)
+        .iter()
+        .flat_map(|term| [term, " "])
+        .collect();
+    db.prepare_cached("INSERT OR REPLACE INTO audit_recent VALUES (?, ?, ' ' || ?)")?
+        .execute(params![entry.id, entry.at_ms as i64, terms])?;
     Ok(())
 }
 
 fn seal(db: &Connection, block: i64) -> Result<(), Failure> {
-    let (mut bitmaps, mut times) = (BTreeMap::<String, RoaringBitmap>::new(), [-1i64; BLOCK as usize]);
+    let (mut bitmaps, mut times) = (
+        BTreeMap::<String, RoaringBitmap>::new(),
+        [-1i64; BLOCK as usize],
+    );
     let mut statement = db.prepare("DELETE FROM audit_recent RETURNING id, at_ms, terms")?;
     let mut rows = statement.query([])?;
     while let Some(row) = rows.next()? {
         let position = row.get::<_, i64>(0)?.rem_euclid(BLOCK);
         times[position as usize] = row.get(1)?;
         for term in row.get_ref(2)?.as_str()?.split_whitespace() {
-            bitmaps.entry(term.to_owned()).or_default().insert(position as u32);
+            bitmaps
+                .entry(term.to_owned())
+                .or_default()
+                .insert(position as u32);
         }
     }
-    let (used, bytes) = (times.iter().filter(|&&ms| ms >= 0), times.map(i64::to_le_bytes).concat());
+    let (used, bytes) = (
+        times.iter().filter(|&&ms| ms >= 0),
+        times.map(i64::to_le_bytes).concat(),
+    );
     db.execute(
         "INSERT OR REPLACE INTO audit_blocks VALUES (?, ?, ?, ?)",
         params![block, used.clone().min(), used.max(), bytes],
@@ -66,7 +80,8 @@ impl Filter {
     pub fn of(query: &AuditQuery) -> Result<Self, Problem> {
         Ok(Self {
             terms: terms::wanted(query)?,
-            ids: query.after.map_or(1, |id| id.saturating_add(1).max(1))..query.before.map_or(i64::MAX, |id| id.max(0)),
+            ids: query.after.map_or(1, |id| id.saturating_add(1).max(1))
+                ..query.before.map_or(i64::MAX, |id| id.max(0)),
             times: query.from_ms.map_or(0, millis)..query.to_ms.map_or(i64::MAX, millis),
             is_oldest_first: query.after.is_some(),
         })
@@ -83,9 +98,17 @@ impl Filter {
             "SELECT block, earliest_ms >= ?3 AND latest_ms < ?4 FROM audit_blocks
              WHERE block BETWEEN ?1 AND ?2 AND latest_ms >= ?3 AND earliest_ms < ?4 ORDER BY block {order}"
         ))?;
-        let mut blocks =
-            statement.query([self.ids.start / BLOCK, self.ids.end / BLOCK, self.times.start, self.times.end])?;
-        let mut found = if self.is_oldest_first { Vec::new() } else { self.recent(db, count)? };
+        let mut blocks = statement.query([
+            self.ids.start / BLOCK,
+            self.ids.end / BLOCK,
+            self.times.start,
+            self.times.end,
+        ])?;
+        let mut found = if self.is_oldest_first {
+            Vec::new()
+        } else {
+            self.recent(db, count)?
+        };
         while found.len() < count
             && let Some(row) = blocks.next()?
         {
@@ -107,31 +130,75 @@ impl Filter {
     }
 
     fn recent(&self, db: &Connection, count: usize) -> Result<Vec<i64>, Failure> {
-        let conditions: String = (0..self.terms.len()).map(|n| format!(" AND instr(terms, ?{})", n + 6)).collect();
-        self.select(db, "audit_recent", &format!("AND at_ms >= ?4 AND at_ms < ?5{conditions}"), count)
+        let conditions: String = (0..self.terms.len())
+            .map(|n| format!(" AND instr(terms, ?{})", n + 6))
+            .collect();
+        self.select(
+            db,
+            "audit_recent",
+            &format!("AND at_ms >= ?4 AND at_ms < ?5{conditions}"),
+            count,
+        )
     }
 
-    fn select(&self, db: &Connection, table: &str, conditions: &str, count: usize) -> Result<Vec<i64>, Failure> {
+    fn select(
+        &self,
+        db: &Connection,
+        table: &str,
+        conditions: &str,
+        count: usize,
+    ) -> Result<Vec<i64>, Failure> {
         let order = self.order();
         let mut statement = db.prepare_cached(&format!(
             "SELECT id FROM {table} WHERE id >= ?1 AND id < ?2 {conditions} ORDER BY id {order} LIMIT ?3"
         ))?;
-        let numbers = [self.ids.start, self.ids.end, count as i64, self.times.start, self.times.end]
-            .map(rusqlite::types::Value::from);
-        let needle = |wanted: &Wanted| format!(" {}{}", wanted.term, if wanted.is_prefix { "" } else { " " }).into();
-        let values = numbers.into_iter().chain(self.terms.iter().map(needle)).take(statement.parameter_count());
-        Ok(statement.query_map(rusqlite::params_from_iter(values), |row| row.get(0))?.collect::<Result<_, _>>()?)
+        let numbers = [
+            self.ids.start,
+            self.ids.end,
+            count as i64,
+            self.times.start,
+            self.times.end,
+        ]
+        .map(rusqlite::types::Value::from);
+        let needle = |wanted: &Wanted| {
+            format!(
+                " {}{}",
+                wanted.term,
+                if wanted.is_prefix { "" } else { " " }
+            )
+            .into()
+        };
+        let values = numbers
+            .into_iter()
+            .chain(self.terms.iter().map(needle))
+            .take(statement.parameter_count());
+        Ok(statement
+            .query_map(rusqlite::params_from_iter(values), |row| row.get(0))?
+            .collect::<Result<_, _>>()?)
     }
 
     /// In ascending order.
-    fn in_block(&self, db: &Connection, block: i64, is_all_in_time: bool) -> Result<Vec<i64>, Failure> {
+    fn in_block(
+        &self,
+        db: &Connection,
+        block: i64,
+        is_all_in_time: bool,
+    ) -> Result<Vec<i64>, Failure> {
         let mut positions = RoaringBitmap::new();
         positions.insert_range(0..BLOCK as u32);
-        let mut statement =
-            db.prepare_cached("SELECT positions FROM audit_terms WHERE block = ? AND term BETWEEN ? AND ?")?;
+        let mut statement = db.prepare_cached(
+            "SELECT positions FROM audit_terms WHERE block = ? AND term BETWEEN ? AND ?",
+        )?;
         for Wanted { term, is_prefix } in &self.terms {
-            let last = if *is_prefix { format!("{term}{}", char::MAX) } else { term.clone() };
-            let (mut rows, mut with_term) = (statement.query(params![block, term, last])?, RoaringBitmap::new());
+            let last = if *is_prefix {
+                format!("{term}{}", char::MAX)
+            } else {
+                term.clone()
+            };
+            let (mut rows, mut with_term) = (
+                statement.query(params![block, term, last])?,
+                RoaringBitmap::new(),
+            );
             while let Some(row) = rows.next()? {
                 with_term |= RoaringBitmap::deserialize_from(row.get_ref(0)?.as_bytes()?)?;
             }
@@ -153,7 +220,10 @@ impl Filter {
                 .get(*position as usize)
                 .is_none_or(|bytes| self.times.contains(&i64::from_le_bytes(*bytes)))
         };
-        let ids = positions.iter().filter(is_in_time).map(|position| block * BLOCK + i64::from(position));
+        let ids = positions
+            .iter()
+            .filter(is_in_time)
+            .map(|position| block * BLOCK + i64::from(position));
         Ok(ids.filter(|id| self.ids.contains(id)).collect())
     }
 }

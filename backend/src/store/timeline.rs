@@ -17,14 +17,19 @@ impl Store {
             let mut periods: Vec<Period> = Vec::new();
             for id in newest_changes(db, uuid, to_ms)? {
                 periods.extend(audit::get(db, id)?.and_then(period_after));
-                if periods.last().is_some_and(|period| period.from_ms <= from_ms) {
+                if periods
+                    .last()
+                    .is_some_and(|period| period.from_ms <= from_ms)
+                {
                     break;
                 }
             }
             match periods.last().map(|oldest| oldest.from_ms) {
                 Some(oldest) if oldest <= from_ms => {}
                 Some(oldest) if periods.len() == MOST_PERIODS => from_ms = oldest,
-                _ => periods.extend(baselines::first_seen(db, uuid)?.filter(|first| first.from_ms <= to_ms)),
+                _ => periods.extend(
+                    baselines::first_seen(db, uuid)?.filter(|first| first.from_ms <= to_ms),
+                ),
             }
             periods.reverse();
 
@@ -55,12 +60,23 @@ fn newest_changes(db: &Connection, gpu: &str, to_ms: u64) -> Result<Vec<i64>, Fa
         "SELECT id FROM audit WHERE shape_of = ? AND at_ms <= ? ORDER BY at_ms DESC, id DESC LIMIT ?",
     )?;
     Ok(statement
-        .query_map(params![gpu, millis(to_ms), MOST_PERIODS as i64], |row| row.get(0))?
+        .query_map(params![gpu, millis(to_ms), MOST_PERIODS as i64], |row| {
+            row.get(0)
+        })?
         .collect::<Result<_, _>>()?)
 }
 
 fn period_after(entry: Entry) -> Option<Period> {
     let shape = entry.shape_after()?.clone();
-    let cause = Cause { entry: entry.id, actor: entry.actor.label(), summary: entry.summary, reason: entry.reason };
-    Some(Period { from_ms: entry.at_ms, shape, cause: Some(cause) })
+    let cause = Cause {
+        entry: entry.id,
+        actor: entry.actor.label(),
+        summary: entry.summary,
+        reason: entry.reason,
+    };
+    Some(Period {
+        from_ms: entry.at_ms,
+        shape,
+        cause: Some(cause),
+    })
 }

@@ -11,7 +11,10 @@ use crate::rig::Rig;
 pub fn follow(daemon: &Daemon, link: &str) -> Option<String> {
     let response = daemon.request(Method::GET, link).send().unwrap();
     let cookie = response.headers().get("set-cookie")?.to_str().unwrap();
-    assert!(cookie.contains("HttpOnly") && cookie.contains("SameSite=Strict"), "{cookie}");
+    assert!(
+        cookie.contains("HttpOnly") && cookie.contains("SameSite=Strict"),
+        "{cookie}"
+    );
     cookie.split(';').next().map(Into::into)
 }
 
@@ -26,9 +29,20 @@ fn a_link_works_once_and_its_cookie_outlives_the_daemon_but_not_signing_out() {
 
     let daemon = Daemon::start(&rig, &[]);
     assert_eq!(daemon.link, None, "only the first start prints a link");
-    let state = || answer(daemon.request(Method::GET, "/api/v1/state").header("cookie", &cookie)).0;
+    let state = || {
+        answer(
+            daemon
+                .request(Method::GET, "/api/v1/state")
+                .header("cookie", &cookie),
+        )
+        .0
+    };
     assert_eq!(state(), 200);
-    answer(daemon.request(Method::DELETE, "/api/v1/session").header("cookie", &cookie));
+    answer(
+        daemon
+            .request(Method::DELETE, "/api/v1/session")
+            .header("cookie", &cookie),
+    );
     assert_eq!(state(), 401);
     assert!(follow(&daemon, rig.migdeck(&["login-link"]).succeeded().trim()).is_some());
 }
@@ -38,14 +52,24 @@ fn a_page_on_another_port_cannot_act_with_the_cookie() {
     let rig = Rig::new(&["a30"]);
     let daemon = Daemon::start(&rig, &[]);
     let cookie = follow(&daemon, daemon.link.as_ref().unwrap()).unwrap();
-    for (origin, status) in [("http://127.0.0.1:1", 403), ("null", 403), (daemon.origin.as_str(), 200)] {
+    for (origin, status) in [
+        ("http://127.0.0.1:1", 403),
+        ("null", 403),
+        (daemon.origin.as_str(), 200),
+    ] {
         let plan = daemon
             .request(Method::POST, "/api/v1/plans")
             .header("cookie", &cookie)
             .header("origin", origin)
             .json(&json!({"gpus": [{"gpu": 0}]}));
         assert_eq!(answer(plan).0, status);
-        assert_eq!(daemon.stream(&[("cookie", &cookie), ("origin", origin)]).err().unwrap_or(200), status);
+        assert_eq!(
+            daemon
+                .stream(&[("cookie", &cookie), ("origin", origin)])
+                .err()
+                .unwrap_or(200),
+            status
+        );
     }
 }
 
@@ -53,18 +77,27 @@ fn a_page_on_another_port_cannot_act_with_the_cookie() {
 fn roles_limit_what_may_be_changed_and_who_sees_command_lines() {
     let rig = Rig::new(&["a30: 1g.6gb@0!", "a30: off"]);
     let daemon = Daemon::start(&rig, &[]);
-    let [viewer, member, operator, admin] = ["viewer", "member", "operator", "admin"].map(|role| token(&rig, role));
+    let [viewer, member, operator, admin] =
+        ["viewer", "member", "operator", "admin"].map(|role| token(&rig, role));
     let layout = json!({"gpus": [{"gpu": 0, "goal": {"kind": "request", "profile": "1g.6gb"}}]});
     let mode = json!({"gpus": [{"gpu": 1, "mode": "on"}]});
-    for (goal, below, allowed) in [(&layout, vec![&viewer, &member], &operator), (&mode, vec![&operator], &admin)] {
+    for (goal, below, allowed) in [
+        (&layout, vec![&viewer, &member], &operator),
+        (&mode, vec![&operator], &admin),
+    ] {
         let apply = format!(
             "/api/v1/plans/{}/apply?wait=true",
-            daemon.post(allowed, "/api/v1/plans", goal).1["id"].as_str().unwrap()
+            daemon.post(allowed, "/api/v1/plans", goal).1["id"]
+                .as_str()
+                .unwrap()
         );
         let calls = rig.calls();
         for token in below {
             assert_eq!(
-                [daemon.post(token, "/api/v1/plans", goal).0, daemon.post(token, &apply, &json!({})).0],
+                [
+                    daemon.post(token, "/api/v1/plans", goal).0,
+                    daemon.post(token, &apply, &json!({})).0
+                ],
                 [403, 403]
             );
         }
@@ -72,14 +105,23 @@ fn roles_limit_what_may_be_changed_and_who_sees_command_lines() {
         assert_eq!(daemon.post(allowed, &apply, &json!({})).0, 200);
     }
 
-    let operation =
-        format!("/api/v1/operations/{}", rig.entries().iter().find_map(|entry| entry.operation.clone()).unwrap());
+    let operation = format!(
+        "/api/v1/operations/{}",
+        rig.entries()
+            .iter()
+            .find_map(|entry| entry.operation.clone())
+            .unwrap()
+    );
     for (token, sees) in [(&viewer, false), (&member, false), (&operator, true)] {
         let mut stream = daemon.watch(token);
         stream.until(|state| state.gpus().count() == 2);
-        let answers = ["/api/v1/state", "/api/v1/audit", &operation].map(|path| daemon.get(token, path).1.to_string());
+        let answers = ["/api/v1/state", "/api/v1/audit", &operation]
+            .map(|path| daemon.get(token, path).1.to_string());
         for text in answers.into_iter().chain([format!("{:?}", stream.state)]) {
-            assert_eq!((text.contains("python3"), text.contains("hunter2")), (true, sees));
+            assert_eq!(
+                (text.contains("python3"), text.contains("hunter2")),
+                (true, sees)
+            );
         }
     }
 }
@@ -88,14 +130,32 @@ fn roles_limit_what_may_be_changed_and_who_sees_command_lines() {
 fn a_token_is_stored_hashed_and_revoking_it_closes_its_socket() {
     let rig = Rig::new(&["a30"]);
     let (daemon, secret) = (Daemon::start(&rig, &[]), token(&rig, "viewer"));
-    for file in std::fs::read_dir(rig.path("data")).unwrap().map(Result::unwrap) {
-        assert_eq!(file.metadata().unwrap().permissions().mode() & 0o077, 0, "{file:?}");
-        assert!(!String::from_utf8_lossy(&std::fs::read(file.path()).unwrap_or_default()).contains(&secret));
+    for file in std::fs::read_dir(rig.path("data"))
+        .unwrap()
+        .map(Result::unwrap)
+    {
+        assert_eq!(
+            file.metadata().unwrap().permissions().mode() & 0o077,
+            0,
+            "{file:?}"
+        );
+        assert!(
+            !String::from_utf8_lossy(&std::fs::read(file.path()).unwrap_or_default())
+                .contains(&secret)
+        );
     }
     rig.migdeck(&["token", "create", "viewer", "--role", "admin"])
         .failed_with(&["There is a token named viewer already."]);
-    rig.migdeck(&["token", "create", "a b", "--role", "admin"]).failed_with(&["can't be a token's name"]);
-    assert!(rig.migdeck(&["token", "list"]).succeeded().lines().nth(1).unwrap().starts_with("viewer"));
+    rig.migdeck(&["token", "create", "a b", "--role", "admin"])
+        .failed_with(&["can't be a token's name"]);
+    assert!(
+        rig.migdeck(&["token", "list"])
+            .succeeded()
+            .lines()
+            .nth(1)
+            .unwrap()
+            .starts_with("viewer")
+    );
 
     let mut stream = daemon.watch(&secret);
     rig.migdeck(&["token", "revoke", "viewer"]).succeeded();

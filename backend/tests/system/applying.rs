@@ -9,24 +9,41 @@ use migdeck_sim::{Effect, Fault, code, scene};
 use crate::rig::*;
 
 fn statuses(operation: &Operation) -> Vec<&'static str> {
-    operation.gpus[0].steps.iter().map(|step| step.status.word()).collect()
+    operation.gpus[0]
+        .steps
+        .iter()
+        .map(|step| step.status.word())
+        .collect()
 }
 
 #[track_caller]
 fn assert_refused(rig: &Rig, operation: &Operation, code: Code) {
     assert_eq!(
-        (operation.outcome, operation.problem().map(|problem| problem.code)),
+        (
+            operation.outcome,
+            operation.problem().map(|problem| problem.code)
+        ),
         (Some(Outcome::Refused), Some(code))
     );
-    assert_eq!(rig.calls(), [""; 0], "a refused change makes no changing call");
-    assert_eq!(rig.entries().last().unwrap().outcome, Some(Outcome::Refused));
+    assert_eq!(
+        rig.calls(),
+        [""; 0],
+        "a refused change makes no changing call"
+    );
+    assert_eq!(
+        rig.entries().last().unwrap().outcome,
+        Some(Outcome::Refused)
+    );
 }
 
 #[test]
 fn a_change_makes_exactly_the_calls_that_it_needs_and_is_on_record() {
     let rig = Rig::new(&["a100-40gb: 4g.20gb@0! 2g.10gb@4", "a100-40gb: 7g.40gb@0"]);
     let operation = change(&rig.console(), &[ask(0, "4g.20gb@0 1g.5gb@4")]);
-    assert_eq!((operation.outcome, statuses(&operation)), (Some(Outcome::Applied), vec!["done", "done"]));
+    assert_eq!(
+        (operation.outcome, statuses(&operation)),
+        (Some(Outcome::Applied), vec!["done", "done"])
+    );
     assert_eq!(
         rig.calls(),
         [
@@ -38,33 +55,70 @@ fn a_change_makes_exactly_the_calls_that_it_needs_and_is_on_record() {
     );
     assert_eq!(rig.shown(0), "4g.20gb@0! 1g.5gb@4");
 
-    let [entry] = &rig.entries()[..] else { panic!() };
+    let [entry] = &rig.entries()[..] else {
+        panic!()
+    };
     let recorded = entry.change.as_ref().unwrap();
     assert_eq!(
-        (entry.actor.name.as_str(), entry.reason.as_deref(), entry.summary.as_str()),
+        (
+            entry.actor.name.as_str(),
+            entry.reason.as_deref(),
+            entry.summary.as_str()
+        ),
         ("tester", Some("a test"), "Destroy 1, create 1 on GPU 0")
     );
-    assert_eq!(recorded.plan.before.to_string(), "MIG on, 4g.20gb@0 2g.10gb@4");
-    assert_eq!(recorded.result.as_ref().unwrap().to_string(), "MIG on, 4g.20gb@0 1g.5gb@4");
-    assert_eq!(recorded.plan.state_of(&Place::new("4g.20gb", 0)), State::Busy);
+    assert_eq!(
+        recorded.plan.before.to_string(),
+        "MIG on, 4g.20gb@0 2g.10gb@4"
+    );
+    assert_eq!(
+        recorded.result.as_ref().unwrap().to_string(),
+        "MIG on, 4g.20gb@0 1g.5gb@4"
+    );
+    assert_eq!(
+        recorded.plan.state_of(&Place::new("4g.20gb", 0)),
+        State::Busy
+    );
 }
 
 #[test]
 fn enabling_mig_on_ampere_works_while_the_sampler_runs_and_touches_no_other_gpu() {
     for nvml in [false, true] {
         let rig = Rig::new(&["a100-40gb: 3g.20gb@4!", "a100-40gb: off"]);
-        let engine = rig.engine(if nvml { Box::new(rig.nvml()) } else { rig.simulated() });
+        let engine = rig.engine(if nvml {
+            Box::new(rig.nvml())
+        } else {
+            rig.simulated()
+        });
         let _watching = engine.sampler().watch();
-        let operation = change(&engine.console(actor(Role::Admin)), &[ask(1, "on 3g.20gb@4")]);
-        assert_eq!(operation.outcome, Some(Outcome::Applied), "{:?}", operation.problem());
-        assert_eq!(rig.calls(), ["1 set_mode -", "1 create_instance 3g.20gb@4", "1 create_compute 3g.20gb@4"]);
+        let operation = change(
+            &engine.console(actor(Role::Admin)),
+            &[ask(1, "on 3g.20gb@4")],
+        );
+        assert_eq!(
+            operation.outcome,
+            Some(Outcome::Applied),
+            "{:?}",
+            operation.problem()
+        );
+        assert_eq!(
+            rig.calls(),
+            [
+                "1 set_mode -",
+                "1 create_instance 3g.20gb@4",
+                "1 create_compute 3g.20gb@4"
+            ]
+        );
     }
 }
 
 #[test]
 fn a_split_changes_around_a_busy_compute_instance() {
     let rig = Rig::new(&["a30: 4g.24gb@0[2!,1,1]"]);
-    assert_eq!(change(&rig.console(), &[ask(0, "4g.24gb@0[2,2]")]).outcome, Some(Outcome::Applied));
+    assert_eq!(
+        change(&rig.console(), &[ask(0, "4g.24gb@0[2,2]")]).outcome,
+        Some(Outcome::Applied)
+    );
     assert_eq!(rig.shown(0), "4g.24gb@0[2!,2]");
 }
 
@@ -72,7 +126,10 @@ fn a_split_changes_around_a_busy_compute_instance() {
 fn the_drivers_list_decides_where_compute_instances_go_in_a_new_instance() {
     let rig = Rig::new(&["a100-40gb"]);
     rig.edit(|machine| machine.quirks.shifted_compute = true);
-    assert_eq!(change(&rig.console(), &[ask(0, "3g.20gb@0[2,1] 3g.20gb@4")]).outcome, Some(Outcome::Applied));
+    assert_eq!(
+        change(&rig.console(), &[ask(0, "3g.20gb@0[2,1] 3g.20gb@4")]).outcome,
+        Some(Outcome::Applied)
+    );
     assert_eq!(rig.shown(0), "3g.20gb@0[1,2] 3g.20gb@4");
 }
 
@@ -84,13 +141,21 @@ fn an_instance_that_turns_busy_after_the_plan_refuses_it_on_every_gpu() {
     rig.run_job(1, 0, "trainer");
     let operation = apply(&console, &plan);
     assert_refused(&rig, &operation, Code::Held);
-    assert!(operation.problem().unwrap().message.starts_with("GPU 1: 1g.6gb at slice 0 is busy with trainer"));
+    assert!(
+        operation
+            .problem()
+            .unwrap()
+            .message
+            .starts_with("GPU 1: 1g.6gb at slice 0 is busy with trainer")
+    );
 }
 
 #[test]
 fn a_plan_is_stale_after_an_outside_change_or_a_reboot() {
-    let outside: [fn(&mut migdeck_sim::Machine); 2] =
-        [|machine| scene::add(machine, 0, "1g.6gb@3").unwrap(), |machine| machine.reboot()];
+    let outside: [fn(&mut migdeck_sim::Machine); 2] = [
+        |machine| scene::add(machine, 0, "1g.6gb@3").unwrap(),
+        |machine| machine.reboot(),
+    ];
     for outside in outside {
         let rig = Rig::new(&["a30"]);
         let console = rig.console();
@@ -107,9 +172,16 @@ fn a_process_that_arrives_between_two_steps_is_seen_before_the_next_destroy() {
     let operation = change(&rig.console(), &[ask(0, "2g.12gb@0")]);
     assert_eq!(
         (operation.outcome, statuses(&operation)),
-        (Some(Outcome::RolledBack), vec!["undone", "failed", "not tried"])
+        (
+            Some(Outcome::RolledBack),
+            vec!["undone", "failed", "not tried"]
+        )
     );
-    assert!(rig.calls().iter().all(|call| !call.ends_with("@1")), "{:?}", rig.calls());
+    assert!(
+        rig.calls().iter().all(|call| !call.ends_with("@1")),
+        "{:?}",
+        rig.calls()
+    );
     assert_eq!(rig.shown(0), "1g.6gb@0 1g.6gb@1!");
 }
 
@@ -124,8 +196,14 @@ fn a_compute_instance_that_fails_leaves_no_orphan() {
             .collect::<Vec<_>>()
     };
     let before = uuids();
-    rig.fault(Fault { call: Some("create_compute".into()), ..Fault::at(0, Effect::Fail(code::UNKNOWN)) });
-    assert_eq!(change(&rig.console(), &[ask(0, "4g.24gb@0")]).outcome, Some(Outcome::RolledBack));
+    rig.fault(Fault {
+        call: Some("create_compute".into()),
+        ..Fault::at(0, Effect::Fail(code::UNKNOWN))
+    });
+    assert_eq!(
+        change(&rig.console(), &[ask(0, "4g.24gb@0")]).outcome,
+        Some(Outcome::RolledBack)
+    );
     assert_eq!((rig.shown(0).as_str(), uuids()), ("2g.12gb@0[1,1]", before));
 }
 
@@ -144,14 +222,23 @@ fn success_is_believed_only_when_it_reads_back() {
 #[test]
 fn each_gpu_succeeds_or_is_undone_by_itself() {
     let rig = Rig::new(&["a30: 1g.6gb@0", "a30: 1g.6gb@0"]);
-    rig.fault(Fault { gpu: Some(0), ..Fault::at(2, Effect::Fail(code::UNKNOWN)) });
+    rig.fault(Fault {
+        gpu: Some(0),
+        ..Fault::at(2, Effect::Fail(code::UNKNOWN))
+    });
     let operation = change(&rig.console(), &[ask(1, "4g.24gb@0"), ask(0, "4g.24gb@0")]);
     assert_eq!(
         (operation.outcome, [rig.shown(0), rig.shown(1)]),
-        (Some(Outcome::Partial), ["1g.6gb@0".into(), "4g.24gb@0".into()])
+        (
+            Some(Outcome::Partial),
+            ["1g.6gb@0".into(), "4g.24gb@0".into()]
+        )
     );
     assert_eq!(
-        rig.entries().iter().map(|entry| entry.outcome.unwrap()).collect::<Vec<_>>(),
+        rig.entries()
+            .iter()
+            .map(|entry| entry.outcome.unwrap())
+            .collect::<Vec<_>>(),
         [Outcome::RolledBack, Outcome::Applied]
     );
 }
@@ -162,7 +249,9 @@ fn applying_one_plan_twice_gives_the_same_operation_even_after_a_restart() {
     let console = rig.console();
     let plan = plan(&console, &[ask(0, "1g.6gb@0")]).unwrap();
     let ids = std::thread::scope(|scope| {
-        [(); 4].map(|()| scope.spawn(|| apply(&console, &plan).id)).map(|thread| thread.join().unwrap())
+        [(); 4]
+            .map(|()| scope.spawn(|| apply(&console, &plan).id))
+            .map(|thread| thread.join().unwrap())
     });
     let later = apply(&rig.console(), &plan).id;
     assert!(ids.iter().all(|id| *id == later));
@@ -174,19 +263,34 @@ fn the_lock_holds_across_data_directories() {
     let rig = Rig::new(&["a30"]);
     rig.fault(Fault::at(0, Effect::Stall { after_work: false }));
     let console = rig.console();
-    let first = console.apply(&plan(&console, &[ask(0, "1g.6gb@0")]).unwrap().id, &ApplyRequest::default()).unwrap();
+    let first = console
+        .apply(
+            &plan(&console, &[ask(0, "1g.6gb@0")]).unwrap().id,
+            &ApplyRequest::default(),
+        )
+        .unwrap();
     eventually("the first call", || rig.is_stalled().then_some(()));
     let file = rig.config(&["devices: all, mig-enabled: true, mig-devices: {4g.24gb: 1}"]);
     rig.migdeck(&["apply", "-f", file, "--data-dir", "elsewhere"])
         .failed_with(&["Another operation is changing this GPU."]);
     rig.edit(|machine| machine.stalled = false);
-    assert_eq!((console.wait(&first.id).unwrap().outcome, rig.shown(0).as_str()), (Some(Outcome::Applied), "1g.6gb@0"));
+    assert_eq!(
+        (
+            console.wait(&first.id).unwrap().outcome,
+            rig.shown(0).as_str()
+        ),
+        (Some(Outcome::Applied), "1g.6gb@0")
+    );
 }
 
 #[test]
 fn read_only_plans_but_never_applies() {
     let rig = Rig::new(&["a30: 1g.6gb@0"]);
-    let operation = change(&rig.engine(Box::new(ReadOnly(rig.simulated()))).console(actor(Role::Admin)), &[ask(0, "")]);
+    let operation = change(
+        &rig.engine(Box::new(ReadOnly(rig.simulated())))
+            .console(actor(Role::Admin)),
+        &[ask(0, "")],
+    );
     assert_refused(&rig, &operation, Code::ReadOnly);
 }
 
@@ -196,7 +300,10 @@ fn nothing_is_changed_that_cannot_be_recorded() {
     let console = rig.console();
     console.audit(&AuditQuery::default()).unwrap();
     let refuse = "CREATE TRIGGER full BEFORE INSERT ON journal WHEN NOT new.finished BEGIN SELECT RAISE(ABORT, 'disk full'); END";
-    rusqlite::Connection::open(rig.path("data/migdeck.db")).unwrap().execute_batch(refuse).unwrap();
+    rusqlite::Connection::open(rig.path("data/migdeck.db"))
+        .unwrap()
+        .execute_batch(refuse)
+        .unwrap();
     assert_refused(&rig, &change(&console, &[ask(0, "")]), Code::Store);
 }
 
@@ -210,8 +317,16 @@ fn an_instance_that_cannot_be_checked_is_not_destroyed_but_free_slices_can_be_us
         let rig = Rig::new(&["a30: 1g.6gb@0"]);
         rig.edit(doubt);
         let console = rig.console();
-        assert!(plan(&console, &[ask(0, "")]).unwrap_err().message.contains("could not be checked"));
-        assert_eq!(change(&console, &[ask(0, "1g.6gb@0 1g.6gb@1")]).outcome, Some(Outcome::Applied));
+        assert!(
+            plan(&console, &[ask(0, "")])
+                .unwrap_err()
+                .message
+                .contains("could not be checked")
+        );
+        assert_eq!(
+            change(&console, &[ask(0, "1g.6gb@0 1g.6gb@1")]).outcome,
+            Some(Outcome::Applied)
+        );
     }
 }
 
@@ -220,6 +335,9 @@ fn a_process_that_names_no_instance_holds_the_whole_gpu() {
     let rig = Rig::new(&["a30: 1g.6gb@0"]);
     rig.edit(|machine| _ = machine.start_job(0, None, "stray"));
     assert!(
-        plan(&rig.console(), &[ask(0, "")]).unwrap_err().message.starts_with("GPU 0: The whole GPU is busy with stray")
+        plan(&rig.console(), &[ask(0, "")])
+            .unwrap_err()
+            .message
+            .starts_with("GPU 0: The whole GPU is busy with stray")
     );
 }

@@ -25,9 +25,16 @@ fn add_command(interface: &mut Interface, rig: &Rig, program: &Path, words: &[&s
         }
         // Further in, a line is the rest of a description.
         let indent = line.len() - line.trim_start().len();
-        let first_words = line.split_whitespace().map(|word| word.split([',', '[']).next().unwrap());
+        let first_words = line
+            .split_whitespace()
+            .map(|word| word.split([',', '[']).next().unwrap());
         if section == "Commands:" && indent == 2 && !line.starts_with("  help ") {
-            add_command(interface, rig, program, &[words, &first_words.take(1).collect::<Vec<_>>()].concat());
+            add_command(
+                interface,
+                rig,
+                program,
+                &[words, &first_words.take(1).collect::<Vec<_>>()].concat(),
+            );
         } else if indent <= 6 && (words.is_empty() || section != "Options of every command:") {
             let flags = first_words.take_while(|word| word.starts_with('-'));
             interface.extend(flags.map(|flag| format!("flag {name} {flag}")));
@@ -48,7 +55,11 @@ fn add_schema(interface: &mut Interface, path: &str, schema: &Value) {
     for value in schema["enum"].as_array().into_iter().flatten() {
         interface.insert(format!("value {path} {value}"));
     }
-    for part in ["oneOf", "allOf", "anyOf"].iter().filter_map(|key| schema[key].as_array()).flatten() {
+    for part in ["oneOf", "allOf", "anyOf"]
+        .iter()
+        .filter_map(|key| schema[key].as_array())
+        .flatten()
+    {
         add_schema(interface, path, part);
     }
     if schema["items"].is_object() {
@@ -61,7 +72,9 @@ fn add_api(interface: &mut Interface, description: &Value) {
         for (method, operation) in methods.as_object().unwrap() {
             let route = format!("{} {path}", method.to_uppercase());
             let parameters = operation["parameters"].as_array().into_iter().flatten();
-            interface.extend(parameters.map(|parameter| format!("parameter {route} {}", parameter["name"])));
+            interface.extend(
+                parameters.map(|parameter| format!("parameter {route} {}", parameter["name"])),
+            );
             interface.insert(format!("route {route}"));
         }
     }
@@ -74,13 +87,25 @@ fn interface_of(program: &Path) -> Interface {
     let rig = Rig::new(&["a30"]);
     let mut interface = Interface::new();
     add_command(&mut interface, &rig, program, &[]);
-    let viewer =
-        run(&mut rig.command_of(program.into(), &["token", "create", "viewer", "--role", "viewer"])).succeeded();
+    let viewer = run(&mut rig.command_of(
+        program.into(),
+        &["token", "create", "viewer", "--role", "viewer"],
+    ))
+    .succeeded();
     let daemon = Daemon::spawn(&mut rig.command_of(program.into(), &["serve"]));
-    add_api(&mut interface, &daemon.get(viewer.trim(), "/api/v1/openapi.json").1);
-    let definition: Value =
-        serde_json::from_str(&run(&mut rig.command_of(program.into(), &["agent", "--print-crd"])).succeeded()).unwrap();
-    add_schema(&mut interface, "MigNode", &definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]);
+    add_api(
+        &mut interface,
+        &daemon.get(viewer.trim(), "/api/v1/openapi.json").1,
+    );
+    let definition: Value = serde_json::from_str(
+        &run(&mut rig.command_of(program.into(), &["agent", "--print-crd"])).succeeded(),
+    )
+    .unwrap();
+    add_schema(
+        &mut interface,
+        "MigNode",
+        &definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"],
+    );
     interface
 }
 
@@ -89,17 +114,33 @@ fn nothing_that_a_release_offered_has_gone() {
     let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/releases");
     if let Some(program) = std::env::var_os("MIGDECK_RECORD_RELEASE").map(PathBuf::from) {
         let version = run(std::process::Command::new(&program).arg("--version")).succeeded();
-        let lines: String = interface_of(&program).iter().map(|line| format!("{line}\n")).collect();
-        std::fs::write(directory.join(format!("{}.txt", version.trim().trim_start_matches("migdeck "))), lines)
-            .unwrap();
+        let lines: String = interface_of(&program)
+            .iter()
+            .map(|line| format!("{line}\n"))
+            .collect();
+        std::fs::write(
+            directory.join(format!(
+                "{}.txt",
+                version.trim().trim_start_matches("migdeck ")
+            )),
+            lines,
+        )
+        .unwrap();
     }
     let now = interface_of(Path::new(env!("CARGO_BIN_EXE_migdeck")));
-    let files = std::fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
-    let releases: Vec<PathBuf> = files.filter(|path| path.extension().is_some_and(|kind| kind == "txt")).collect();
+    let files = std::fs::read_dir(directory)
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let releases: Vec<PathBuf> = files
+        .filter(|path| path.extension().is_some_and(|kind| kind == "txt"))
+        .collect();
     assert!(!releases.is_empty());
     for release in releases {
         let offered = std::fs::read_to_string(&release).unwrap();
-        let gone: Vec<&str> = offered.lines().filter(|line| !now.contains(*line)).collect();
+        let gone: Vec<&str> = offered
+            .lines()
+            .filter(|line| !now.contains(*line))
+            .collect();
         assert!(gone.is_empty(), "{} offered: {gone:#?}", release.display());
     }
 }

@@ -33,12 +33,25 @@ impl Daemon {
 
     pub fn spawn(command: &mut Command) -> Self {
         let log = command.get_current_dir().unwrap().join("daemon.log");
-        command.stderr(std::fs::File::options().create(true).append(true).open(&log).unwrap());
-        let mut child = command.args(["--json", "--listen", "127.0.0.1:0"]).stdout(Stdio::piped()).spawn().unwrap();
+        command.stderr(
+            std::fs::File::options()
+                .create(true)
+                .append(true)
+                .open(&log)
+                .unwrap(),
+        );
+        let mut child = command
+            .args(["--json", "--listen", "127.0.0.1:0"])
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
         let line = BufReader::new(child.stdout.take().unwrap()).lines().next();
-        let greeting: Value =
-            serde_json::from_str(&line.unwrap_or_else(|| panic!("{:?}", std::fs::read_to_string(&log))).unwrap())
-                .unwrap();
+        let greeting: Value = serde_json::from_str(
+            &line
+                .unwrap_or_else(|| panic!("{:?}", std::fs::read_to_string(&log)))
+                .unwrap(),
+        )
+        .unwrap();
         let client = Client::builder()
             .no_proxy()
             .tls_certs_only([])
@@ -56,7 +69,10 @@ impl Daemon {
     }
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        self.client.request(method, format!("{}{}", self.origin, path.trim_start_matches(&self.origin)))
+        self.client.request(
+            method,
+            format!("{}{}", self.origin, path.trim_start_matches(&self.origin)),
+        )
     }
 
     pub fn get(&self, token: &str, path: &str) -> (u16, Value) {
@@ -64,7 +80,11 @@ impl Daemon {
     }
 
     pub fn post(&self, token: &str, path: &str, body: &Value) -> (u16, Value) {
-        answer(self.request(Method::POST, path).bearer_auth(token).json(body))
+        answer(
+            self.request(Method::POST, path)
+                .bearer_auth(token)
+                .json(body),
+        )
     }
 
     /// Gives the status if the handshake is refused.
@@ -73,15 +93,21 @@ impl Daemon {
     }
 
     pub fn stream_at(&self, base: &str, headers: &[(&'static str, &str)]) -> Result<Stream, u16> {
-        let mut request =
-            format!("{}{base}/api/v1/stream", self.origin.replace("http", "ws")).into_client_request().unwrap();
-        headers.iter().for_each(|(name, value)| _ = request.headers_mut().insert(*name, value.parse().unwrap()));
+        let mut request = format!("{}{base}/api/v1/stream", self.origin.replace("http", "ws"))
+            .into_client_request()
+            .unwrap();
+        headers.iter().for_each(|(name, value)| {
+            _ = request.headers_mut().insert(*name, value.parse().unwrap())
+        });
         match tungstenite::connect(request) {
             Ok((socket, _)) => {
                 if let MaybeTlsStream::Plain(tcp) = socket.get_ref() {
                     tcp.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
                 }
-                Ok(Stream { socket, state: Snapshot::default() })
+                Ok(Stream {
+                    socket,
+                    state: Snapshot::default(),
+                })
             }
             Err(tungstenite::Error::Http(response)) => Err(response.status().as_u16()),
             Err(other) => panic!("{other}"),
@@ -89,7 +115,8 @@ impl Daemon {
     }
 
     pub fn watch(&self, token: &str) -> Stream {
-        self.stream(&[("authorization", &format!("Bearer {token}"))]).unwrap()
+        self.stream(&[("authorization", &format!("Bearer {token}"))])
+            .unwrap()
     }
 
     /// Of every daemon that has run on this rig.
@@ -104,15 +131,28 @@ impl Daemon {
             .json(&json!({"name": name, "password": password}))
             .send()
             .unwrap();
-        let cookie = response.headers().get("set-cookie").and_then(|cookie| cookie.to_str().unwrap().split(';').next());
-        (response.status().as_u16(), cookie.unwrap_or_default().to_owned())
+        let cookie = response
+            .headers()
+            .get("set-cookie")
+            .and_then(|cookie| cookie.to_str().unwrap().split(';').next());
+        (
+            response.status().as_u16(),
+            cookie.unwrap_or_default().to_owned(),
+        )
     }
 
     pub fn resident_mib(&self) -> f64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap_or_default();
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id()))
+            .unwrap_or_default();
         status
             .lines()
-            .find_map(|line| line.strip_prefix("VmRSS:")?.trim().trim_end_matches(" kB").parse::<f64>().ok())
+            .find_map(|line| {
+                line.strip_prefix("VmRSS:")?
+                    .trim()
+                    .trim_end_matches(" kB")
+                    .parse::<f64>()
+                    .ok()
+            })
             .unwrap_or(0.0)
             / 1024.0
     }
@@ -132,18 +172,27 @@ impl Drop for Daemon {
         let _ = self.child.kill();
         let _ = self.child.wait();
         if std::thread::panicking() {
-            eprintln!("The daemon's log ends:\n{}", Vec::from_iter(self.log().lines().rev().take(10)).join("\n"));
+            eprintln!(
+                "The daemon's log ends:\n{}",
+                Vec::from_iter(self.log().lines().rev().take(10)).join("\n")
+            );
         }
     }
 }
 
 pub fn token(rig: &Rig, role: &str) -> String {
-    rig.migdeck(&["token", "create", role, "--role", role]).succeeded().trim().to_owned()
+    rig.migdeck(&["token", "create", role, "--role", role])
+        .succeeded()
+        .trim()
+        .to_owned()
 }
 
 pub fn answer(request: RequestBuilder) -> (u16, Value) {
     let response = request.send().unwrap();
-    (response.status().as_u16(), response.json().unwrap_or_default())
+    (
+        response.status().as_u16(),
+        response.json().unwrap_or_default(),
+    )
 }
 
 pub struct Stream {
@@ -153,7 +202,8 @@ pub struct Stream {
 
 impl Stream {
     pub fn next(&mut self) -> Message {
-        let message: Message = serde_json::from_str(self.socket.read().unwrap().to_text().unwrap()).unwrap();
+        let message: Message =
+            serde_json::from_str(self.socket.read().unwrap().to_text().unwrap()).unwrap();
         self.state.receive(message.clone());
         message
     }
@@ -161,7 +211,11 @@ impl Stream {
     /// The code with which the daemon closes the socket.
     pub fn closing(&mut self) -> u16 {
         let closed = (0..240).find_map(|_| {
-            if let tungstenite::Message::Close(frame) = self.socket.read().unwrap() { frame } else { None }
+            if let tungstenite::Message::Close(frame) = self.socket.read().unwrap() {
+                frame
+            } else {
+                None
+            }
         });
         closed.unwrap().code.into()
     }

@@ -19,17 +19,36 @@ const PODMAN: &str = "run/podman/podman.sock";
 /// Each container's name, state and answer to inspect. `None` makes the runtime fail.
 type Containers = Arc<Mutex<Option<Vec<(&'static str, &'static str, Value)>>>>;
 
-pub fn runtime(rig: &Rig, socket: &str, containers: Vec<(&'static str, &'static str, Value)>) -> Containers {
+pub fn runtime(
+    rig: &Rig,
+    socket: &str,
+    containers: Vec<(&'static str, &'static str, Value)>,
+) -> Containers {
     rig.host_file("proc/900/comm", "dockerd\n");
     let path = rig.host_file(socket, "");
     std::fs::remove_file(&path).unwrap();
-    let (listener, shared) = (UnixListener::bind(path).unwrap(), Arc::new(Mutex::new(Some(containers))));
-    let (served, prefix) = (shared.clone(), if socket == PODMAN { "/v4.0.0/libpod" } else { "" });
+    let (listener, shared) = (
+        UnixListener::bind(path).unwrap(),
+        Arc::new(Mutex::new(Some(containers))),
+    );
+    let (served, prefix) = (
+        shared.clone(),
+        if socket == PODMAN {
+            "/v4.0.0/libpod"
+        } else {
+            ""
+        },
+    );
     std::thread::spawn(move || {
         for mut stream in listener.incoming().flatten() {
-            let head: Vec<String> =
-                BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-            let Some(path) = head.first().and_then(|line| line.split(' ').nth(1)) else { continue };
+            let head: Vec<String> = BufReader::new(&stream)
+                .lines()
+                .map_while(Result::ok)
+                .take_while(|line| !line.is_empty())
+                .collect();
+            let Some(path) = head.first().and_then(|line| line.split(' ').nth(1)) else {
+                continue;
+            };
             let body = served.lock().as_ref().and_then(|all| match path {
                 "/containers/json?all=true" => Some(
                     all.iter()
@@ -61,7 +80,13 @@ fn requesting(devices: &[&str]) -> Value {
 }
 
 fn states(rig: &Rig) -> Vec<State> {
-    rig.console().state().unwrap().gpus().flat_map(|gpu| &gpu.instances).map(|instance| instance.state()).collect()
+    rig.console()
+        .state()
+        .unwrap()
+        .gpus()
+        .flat_map(|gpu| &gpu.instances)
+        .map(|instance| instance.state())
+        .collect()
 }
 
 #[test]
@@ -70,7 +95,8 @@ fn a_running_container_reserves_the_instance_however_it_names_it() {
     let gpu = scene::machine(GPUS).unwrap().gpus.remove(1);
     let (instance, uuid) = (gpu.instances[1].id, &gpu.instances[1].compute[0].uuid);
     let node = format!("/dev/nvidia-caps/nvidia-cap{}", 3 + 135 + instance * 9 + 1);
-    let variable = |value: String| json!({"Config": {"Env": [format!("NVIDIA_VISIBLE_DEVICES={value}")]}});
+    let variable =
+        |value: String| json!({"Config": {"Env": [format!("NVIDIA_VISIBLE_DEVICES={value}")]}});
     for (socket, inspected) in [
         (DOCKER, requesting(&[uuid])),
         (DOCKER, requesting(&["1:1"])),
@@ -78,12 +104,29 @@ fn a_running_container_reserves_the_instance_however_it_names_it() {
         (DOCKER, requesting(&["nvidia.com/gpu=mig1:1"])),
         (DOCKER, variable(format!("9:0,{}", &uuid[..12]))),
         (DOCKER, variable(format!("MIG-{}/{instance}/0", gpu.uuid))),
-        (DOCKER, json!({"HostConfig": {"Devices": [{"PathOnHost": node}]}})),
-        (PODMAN, json!({"Config": {"CreateCommand": ["podman", "run", format!("--device=nvidia.com/gpu={uuid}")]}})),
+        (
+            DOCKER,
+            json!({"HostConfig": {"Devices": [{"PathOnHost": node}]}}),
+        ),
+        (
+            PODMAN,
+            json!({"Config": {"CreateCommand": ["podman", "run", format!("--device=nvidia.com/gpu={uuid}")]}}),
+        ),
     ] {
         let rig = Rig::new(&GPUS);
-        runtime(&rig, socket, vec![("notebook", "paused", inspected.clone()), ("web", "running", json!({}))]);
-        assert_eq!(states(&rig), [State::Idle, State::Idle, State::Idle, State::Reserved], "{inspected}");
+        runtime(
+            &rig,
+            socket,
+            vec![
+                ("notebook", "paused", inspected.clone()),
+                ("web", "running", json!({})),
+            ],
+        );
+        assert_eq!(
+            states(&rig),
+            [State::Idle, State::Idle, State::Idle, State::Reserved],
+            "{inspected}"
+        );
         assert_eq!(
             plan(&rig.console(), &[ask(1, "")]).unwrap_err().message,
             "GPU 1: 1g.6gb at slice 1 is reserved by container notebook."
@@ -104,8 +147,14 @@ fn stopped_containers_and_gpus_all_reserve_nothing_and_are_warned_of() {
             ("greedy", "running", everything),
         ],
     );
-    let warnings = plan(&rig.console(), &[ask(0, "1g.6gb@1")]).unwrap().gpus.remove(0).warnings;
-    let [stopped, all] = &warnings[..] else { panic!("{warnings:?}") };
+    let warnings = plan(&rig.console(), &[ask(0, "1g.6gb@1")])
+        .unwrap()
+        .gpus
+        .remove(0)
+        .warnings;
+    let [stopped, all] = &warnings[..] else {
+        panic!("{warnings:?}")
+    };
     assert!(
         stopped.starts_with("The stopped container old names 1g.6gb at slice 0")
             && all.starts_with("The running container greedy was given all of GPU 0")
@@ -115,33 +164,60 @@ fn stopped_containers_and_gpus_all_reserve_nothing_and_are_warned_of() {
 #[test]
 fn a_container_with_a_whole_gpu_keeps_its_mode_from_changing_and_gives_processes_its_name() {
     let rig = Rig::new(&["a30: off", "a30: 1g.6gb@0!"]);
-    rig.edit(|machine| machine.gpus[1].jobs[0].cgroup = format!("0::/system.slice/docker-{}.scope", id("whole")));
+    rig.edit(|machine| {
+        machine.gpus[1].jobs[0].cgroup = format!("0::/system.slice/docker-{}.scope", id("whole"))
+    });
     runtime(&rig, DOCKER, vec![("whole", "running", requesting(&["0"]))]);
-    rig.migdeck(&["gpu", "0", "mode", "on"]).failed_with(&["The whole GPU is reserved by container whole."]);
-    assert!(rig.migdeck(&["status"]).succeeded().contains("research · container whole"));
+    rig.migdeck(&["gpu", "0", "mode", "on"])
+        .failed_with(&["The whole GPU is reserved by container whole."]);
+    assert!(
+        rig.migdeck(&["status"])
+            .succeeded()
+            .contains("research · container whole")
+    );
 
     let rig = Rig::new(&["a30: off"]);
     runtime(
         &rig,
         DOCKER,
-        vec![("raw", "running", json!({"HostConfig": {"Devices": [{"PathOnHost": "/dev/nvidia0"}]}}))],
+        vec![(
+            "raw",
+            "running",
+            json!({"HostConfig": {"Devices": [{"PathOnHost": "/dev/nvidia0"}]}}),
+        )],
     );
-    rig.migdeck(&["gpu", "0", "mode", "on"]).failed_with(&["reserved by container raw"]);
+    rig.migdeck(&["gpu", "0", "mode", "on"])
+        .failed_with(&["reserved by container raw"]);
 }
 
 #[test]
 fn a_container_that_starts_between_two_steps_keeps_its_instance() {
     let rig = Rig::new(&["a30: 1g.6gb@0 1g.6gb@1"]);
-    let containers = runtime(&rig, DOCKER, vec![("late", "created", requesting(&["0:1"]))]);
+    let containers = runtime(
+        &rig,
+        DOCKER,
+        vec![("late", "created", requesting(&["0:1"]))],
+    );
     rig.fault(Fault::at(1, Effect::Stall { after_work: true }));
     let console = rig.console();
-    let operation =
-        console.apply(&plan(&console, &[ask(0, "2g.12gb@0")]).unwrap().id, &ApplyRequest::default()).unwrap();
+    let operation = console
+        .apply(
+            &plan(&console, &[ask(0, "2g.12gb@0")]).unwrap().id,
+            &ApplyRequest::default(),
+        )
+        .unwrap();
     eventually("the first step", || rig.is_stalled().then_some(()));
     containers.lock().as_mut().unwrap()[0].1 = "running";
     rig.edit(|machine| machine.stalled = false);
-    assert_eq!(console.wait(&operation.id).unwrap().outcome, Some(Outcome::RolledBack));
-    assert!(rig.calls().iter().all(|call| call.ends_with("@0")), "{:?}", rig.calls());
+    assert_eq!(
+        console.wait(&operation.id).unwrap().outcome,
+        Some(Outcome::RolledBack)
+    );
+    assert!(
+        rig.calls().iter().all(|call| call.ends_with("@0")),
+        "{:?}",
+        rig.calls()
+    );
 }
 
 #[test]
@@ -159,17 +235,30 @@ fn a_runtime_that_cannot_be_asked_makes_instances_unknown() {
     });
     assert_eq!(states(&rig), [State::Unknown]);
     assert!(
-        rig.migdeck(&["doctor"]).out.contains("Podman runs containers, but /run/podman/podman.sock can't be reached")
+        rig.migdeck(&["doctor"])
+            .out
+            .contains("Podman runs containers, but /run/podman/podman.sock can't be reached")
     );
 }
 
 #[test]
 fn a_vm_reserves_the_instance_behind_it() {
     let rig = Rig::new(&["a30: 1g.6gb@0 1g.6gb@1"]);
-    rig.edit(|machine| machine.start_job(0, Some(scene::locate(machine, 0, 1, 0).unwrap()), "c7a1").kind = JobKind::Vm);
+    rig.edit(|machine| {
+        machine
+            .start_job(0, Some(scene::locate(machine, 0, 1, 0).unwrap()), "c7a1")
+            .kind = JobKind::Vm
+    });
     for driver in [rig.simulated(), Box::new(rig.nvml())] {
-        let refusal = plan(&rig.engine(driver).console(actor(Role::Admin)), &[ask(0, "")]).unwrap_err();
-        assert_eq!(refusal.message, "GPU 0: 1g.6gb at slice 1 is reserved by VM c7a1.");
+        let refusal = plan(
+            &rig.engine(driver).console(actor(Role::Admin)),
+            &[ask(0, "")],
+        )
+        .unwrap_err();
+        assert_eq!(
+            refusal.message,
+            "GPU 0: 1g.6gb at slice 1 is reserved by VM c7a1."
+        );
     }
 }
 
@@ -178,15 +267,22 @@ fn a_pin_holds_even_against_an_earlier_plan_and_never_passes_to_a_later_instance
     let rig = Rig::new(&["a30: 2g.12gb@2"]);
     let console = rig.console();
     let earlier = plan(&console, &[ask(0, "")]).unwrap();
-    rig.migdeck(&["gpu", "0", "pin", "3", "--note", " "]).failed_with(&["A pin needs a note."]);
-    rig.migdeck(&["gpu", "0", "pin", "0", "--note", "x"]).failed_with(&["no instance on slice 0"]);
-    rig.migdeck(&["gpu", "0", "pin", "3", "--note", "the demo on Friday"]).succeeded();
+    rig.migdeck(&["gpu", "0", "pin", "3", "--note", " "])
+        .failed_with(&["A pin needs a note."]);
+    rig.migdeck(&["gpu", "0", "pin", "0", "--note", "x"])
+        .failed_with(&["no instance on slice 0"]);
+    rig.migdeck(&["gpu", "0", "pin", "3", "--note", "the demo on Friday"])
+        .succeeded();
     let refusal = apply(&console, &earlier).problem().cloned().unwrap();
-    assert_eq!((refusal.code, refusal.remedy.as_str()), (Code::Held, "Unpin it, or choose a layout that keeps it."));
+    assert_eq!(
+        (refusal.code, refusal.remedy.as_str()),
+        (Code::Held, "Unpin it, or choose a layout that keeps it.")
+    );
     rig.migdeck(&["gpu", "0", "unpin", "2"]).succeeded();
     assert_eq!(states(&rig), [State::Idle]);
 
-    rig.migdeck(&["gpu", "0", "pin", "2", "--note", "again"]).succeeded();
+    rig.migdeck(&["gpu", "0", "pin", "2", "--note", "again"])
+        .succeeded();
     rig.edit(|machine| scene::remove(machine, 0, 2).unwrap());
     rig.migdeck(&["gpu", "0", "adopt"]).succeeded();
     change(&console, &[ask(0, "2g.12gb@2")]);
@@ -201,5 +297,11 @@ fn a_docker_socket_that_only_systemd_listens_on_does_not_hold_up_the_restore() {
     let systemd = UnixListener::bind(rig.simulator.host_root().join(DOCKER)).unwrap();
     rig.migdeck(&["recover"]).succeeded();
     assert_eq!(rig.shown(0), "3g.71gb@4");
-    assert!(systemd.set_nonblocking(true).and_then(|()| systemd.accept()).is_err(), "Docker was woken");
+    assert!(
+        systemd
+            .set_nonblocking(true)
+            .and_then(|()| systemd.accept())
+            .is_err(),
+        "Docker was woken"
+    );
 }

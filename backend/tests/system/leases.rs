@@ -41,8 +41,16 @@ fn a_size_gets_the_smallest_profile_whose_real_memory_suffices() {
     ] {
         let rig = Rig::new(&["h100"]);
         let ran = rig.migdeck(&["request", "--memory", written, "--on-demand", "all"]);
-        assert_eq!(ran.err.contains("1g.10gb has 9984 MiB, only 2.5% less"), offers, "{ran:?}");
-        assert!(ran.err.contains("cooperative") && rig.shown(0).starts_with(layout), "{written}: {}", rig.shown(0));
+        assert_eq!(
+            ran.err.contains("1g.10gb has 9984 MiB, only 2.5% less"),
+            offers,
+            "{ran:?}"
+        );
+        assert!(
+            ran.err.contains("cooperative") && rig.shown(0).starts_with(layout),
+            "{written}: {}",
+            rig.shown(0)
+        );
         assert_eq!(
             ran.succeeded().trim(),
             rig.json(&["status"])["nodes"][0]["gpus"][0]["instances"][0]["compute"][0]["uuid"]
@@ -53,35 +61,57 @@ fn a_size_gets_the_smallest_profile_whose_real_memory_suffices() {
 #[test]
 fn what_could_never_be_served_is_refused_at_once_and_only_on_demand_gpus_are_reshaped() {
     let rig = Rig::new(&["h100: 1g.10gb@0", "a30"]);
-    rig.migdeck(&["request", "--memory", "20G"]).failed_with(&["could ever serve", "largest that could be is 1g.10gb"]);
+    rig.migdeck(&["request", "--memory", "20G"])
+        .failed_with(&["could ever serve", "largest that could be is 1g.10gb"]);
     rig.migdeck(&["gpu", "1", "on-demand", "on"]).succeeded();
-    rig.migdeck(&["request", "--memory", "40G"]).failed_with(&["largest that could be is 4g.24gb"]);
-    rig.migdeck(&["request", "--memory", "lots"]).failed_with(&["not a memory size"]);
-    rig.migdeck(&["request", "--memory", "20G", "--read-only"]).failed_with(&["could ever serve"]);
+    rig.migdeck(&["request", "--memory", "40G"])
+        .failed_with(&["largest that could be is 4g.24gb"]);
+    rig.migdeck(&["request", "--memory", "lots"])
+        .failed_with(&["not a memory size"]);
+    rig.migdeck(&["request", "--memory", "20G", "--read-only"])
+        .failed_with(&["could ever serve"]);
     rig.migdeck(&["request", "--memory", "9G"]).succeeded();
     assert_eq!(rig.calls().len(), 0, "an idle instance fits");
     rig.migdeck(&["request", "--memory", "20G"]).succeeded();
-    rig.migdeck(&["request", "--memory", "9G", "--no-wait"]).failed_with(&["can't be served now"]);
+    rig.migdeck(&["request", "--memory", "9G", "--no-wait"])
+        .failed_with(&["can't be served now"]);
     assert_eq!([rig.shown(0), rig.shown(1)], ["1g.10gb@0", "4g.24gb@0"]);
 }
 
 #[test]
 fn a_lease_is_a_hold_that_outlives_the_daemon_and_its_release_is_lazy() {
     let (rig, daemon) = on_demand(&["a30"]);
-    let uuid = rig.migdeck(&["request", "--profile", "2g.12gb"]).succeeded();
+    let uuid = rig
+        .migdeck(&["request", "--profile", "2g.12gb"])
+        .succeeded();
     daemon.stop();
     let _daemon = Daemon::start(&rig, &["--on-demand", "all"]);
-    rig.migdeck(&["apply", "-f", rig.config(&["devices: all, mig-enabled: true, mig-devices: {}"])])
-        .failed_with(&["reserved by", "lease"]);
+    rig.migdeck(&[
+        "apply",
+        "-f",
+        rig.config(&["devices: all, mig-enabled: true, mig-devices: {}"]),
+    ])
+    .failed_with(&["reserved by", "lease"]);
     let end = || listed(&rig, "leases")[0]["expires_at_ms"].as_u64().unwrap();
     let earlier = end();
-    rig.migdeck(&["renew", uuid.trim(), "--until", "3d"]).succeeded();
+    rig.migdeck(&["renew", uuid.trim(), "--until", "3d"])
+        .succeeded();
     rig.migdeck(&["renew", uuid.trim()]).succeeded();
-    assert!(end() > earlier + 2 * 86_400_000, "a bare renewal shortens nothing");
+    assert!(
+        end() > earlier + 2 * 86_400_000,
+        "a bare renewal shortens nothing"
+    );
 
     let calls = rig.calls();
     rig.migdeck(&["release", uuid.trim()]).succeeded();
-    assert_eq!((rig.migdeck(&["request", "--profile", "2g.12gb"]).succeeded(), rig.calls()), (uuid.clone(), calls));
+    assert_eq!(
+        (
+            rig.migdeck(&["request", "--profile", "2g.12gb"])
+                .succeeded(),
+            rig.calls()
+        ),
+        (uuid.clone(), calls)
+    );
     rig.migdeck(&["release", uuid.trim()]).succeeded();
     rig.migdeck(&["request", "--memory", "20G"]).succeeded();
     assert_eq!(rig.shown(0), "4g.24gb@0");
@@ -91,12 +121,20 @@ fn a_lease_is_a_hold_that_outlives_the_daemon_and_its_release_is_lazy() {
 fn a_strangers_process_is_flagged_and_an_expired_lease_ends_no_process() {
     let (rig, daemon) = on_demand(&["a30"]);
     let admin = token(&rig, "admin");
-    let id = ask(&daemon, &admin, json!({"profile": "4g.24gb", "users": ["students"]}));
+    let id = ask(
+        &daemon,
+        &admin,
+        json!({"profile": "4g.24gb", "users": ["students"]}),
+    );
     rig.run_job(0, 0, "train");
     for (uid, is_stranger) in [(1310, true), (1422, false)] {
         rig.edit(|machine| (machine.gpus[0].jobs[0].uid, machine.gpus[0].jobs[0].pid) = (uid, uid));
         eventually("the flag", || {
-            (rig.migdeck(&["leases"]).err.contains("Another user's process") == is_stranger).then_some(())
+            (rig.migdeck(&["leases"])
+                .err
+                .contains("Another user's process")
+                == is_stranger)
+                .then_some(())
         });
     }
     daemon.post(
@@ -104,8 +142,13 @@ fn a_strangers_process_is_flagged_and_an_expired_lease_ends_no_process() {
         "/api/v1/capacity",
         &json!({"kind": "renew", "id": id, "term": {"until_ms": migdeck::clock::now_ms() + 2000}}),
     );
-    eventually("the end", || rig.entries().pop().filter(|entry| entry.summary.ends_with("it has run out")));
-    rig.migdeck(&["request", "--profile", "1g.6gb", "--no-wait"]).failed_with(&["no room"]);
+    eventually("the end", || {
+        rig.entries()
+            .pop()
+            .filter(|entry| entry.summary.ends_with("it has run out"))
+    });
+    rig.migdeck(&["request", "--profile", "1g.6gb", "--no-wait"])
+        .failed_with(&["no room"]);
     assert_eq!(rig.shown(0), "4g.24gb@0!");
 }
 
@@ -113,18 +156,43 @@ fn a_strangers_process_is_flagged_and_an_expired_lease_ends_no_process() {
 fn a_class_is_served_whole_or_not_at_all() {
     let (rig, _daemon) = on_demand(&["h100: 1g.10gb@0! 1g.10gb@1!", "h100", "h100"]);
     let names = Vec::from_iter((1..=20).map(|n| format!("s{n}")));
-    std::fs::write(rig.path("class.csv"), format!("\u{feff}user;name\r\n{};x\r\n", names.join(";x\r\n"))).unwrap();
-    let class = ["request", "--memory", "8G", "--count", "20", "--for", "@class.csv", "--until", "2h", "--no-wait"];
+    std::fs::write(
+        rig.path("class.csv"),
+        format!("\u{feff}user;name\r\n{};x\r\n", names.join(";x\r\n")),
+    )
+    .unwrap();
+    let class = [
+        "request",
+        "--memory",
+        "8G",
+        "--count",
+        "20",
+        "--for",
+        "@class.csv",
+        "--until",
+        "2h",
+        "--no-wait",
+    ];
     rig.migdeck(&class).failed_with(&["room for 19 of the 20"]);
     assert_eq!((rig.calls().len(), listed(&rig, "leases").len()), (0, 0));
-    rig.migdeck(&["request", "--memory", "8G", "--count", "22"]).failed_with(&["more than 21"]);
+    rig.migdeck(&["request", "--memory", "8G", "--count", "22"])
+        .failed_with(&["more than 21"]);
 
     rig.edit(|machine| machine.gpus[0].jobs.pop());
-    let table = eventually("room", || Some(rig.migdeck(&class)).filter(|ran| ran.code == Some(0))).out;
-    let rows: Vec<Vec<&str>> = table.lines().map(|line| line.split(',').collect()).collect();
+    let table = eventually("room", || {
+        Some(rig.migdeck(&class)).filter(|ran| ran.code == Some(0))
+    })
+    .out;
+    let rows: Vec<Vec<&str>> = table
+        .lines()
+        .map(|line| line.split(',').collect())
+        .collect();
     assert_eq!(rows[0][..2], ["user", "uuid"]);
     assert_eq!(Vec::from_iter(rows[1..].iter().map(|row| row[0])), names);
-    assert_eq!(BTreeSet::from_iter(rows[1..].iter().map(|row| row[1])).len(), 20);
+    assert_eq!(
+        BTreeSet::from_iter(rows[1..].iter().map(|row| row[1])).len(),
+        20
+    );
 }
 
 #[test]
@@ -133,19 +201,38 @@ fn small_requests_pass_a_large_one_but_not_onto_its_room() {
     let admin = token(&rig, "admin");
     let small = || ask(&daemon, &admin, json!({"profile": "1g.6gb"}));
     let first: Vec<String> = (0..8).map(|_| small()).collect();
-    let (large, later) = (ask(&daemon, &admin, json!({"profile": "4g.24gb"})), [small(), small()]);
-    assert!(waits_for(&daemon, &admin, &large).unwrap().contains("first claim on slices 0–3 of GPU 0"));
-    let on =
-        |gpu: u32| {
-            Vec::from_iter(first.iter().filter(|id| {
-                daemon.get(&admin, &format!("/api/v1/requests/{id}")).1["leases"][0]["gpu"]["index"] == gpu
-            }))
-        };
+    let (large, later) = (
+        ask(&daemon, &admin, json!({"profile": "4g.24gb"})),
+        [small(), small()],
+    );
+    assert!(
+        waits_for(&daemon, &admin, &large)
+            .unwrap()
+            .contains("first claim on slices 0–3 of GPU 0")
+    );
+    let on = |gpu: u32| {
+        Vec::from_iter(first.iter().filter(|id| {
+            daemon.get(&admin, &format!("/api/v1/requests/{id}")).1["leases"][0]["gpu"]["index"]
+                == gpu
+        }))
+    };
     let (here, there) = (on(0), on(1));
-    [here[0], there[0]].iter().for_each(|id| _ = rig.migdeck(&["release", id]).succeeded());
-    assert_eq!(later.each_ref().map(|id| waits_for(&daemon, &admin, id).is_some()), [false, true]);
-    here[1..].iter().for_each(|id| _ = rig.migdeck(&["release", id]).succeeded());
-    assert_eq!((waits_for(&daemon, &admin, &large), rig.shown(0).as_str()), (None, "4g.24gb@0"));
+    [here[0], there[0]]
+        .iter()
+        .for_each(|id| _ = rig.migdeck(&["release", id]).succeeded());
+    assert_eq!(
+        later
+            .each_ref()
+            .map(|id| waits_for(&daemon, &admin, id).is_some()),
+        [false, true]
+    );
+    here[1..]
+        .iter()
+        .for_each(|id| _ = rig.migdeck(&["release", id]).succeeded());
+    assert_eq!(
+        (waits_for(&daemon, &admin, &large), rig.shown(0).as_str()),
+        (None, "4g.24gb@0")
+    );
 }
 
 #[test]
@@ -153,19 +240,32 @@ fn anyone_may_pass_their_share_and_whoever_is_under_theirs_goes_first() {
     let (rig, daemon) = on_demand(&["a30"]);
     let admin = token(&rig, "admin");
     for (group, is_unknown) in [("lab", false), ("lbb", true)] {
-        let said = rig.migdeck(&["quota", "--group", group, "--share", "6G"]).succeeded();
+        let said = rig
+            .migdeck(&["quota", "--group", group, "--share", "6G"])
+            .succeeded();
         assert_eq!(said.contains("no such group"), is_unknown, "{said}");
     }
-    rig.migdeck(&["quota", "--default", "--max", "20G"]).succeeded();
-    rig.migdeck(&["quota", "--default", "--share", "15G"]).succeeded();
+    rig.migdeck(&["quota", "--default", "--max", "20G"])
+        .succeeded();
+    rig.migdeck(&["quota", "--default", "--share", "15G"])
+        .succeeded();
     rig.migdeck(&["request", "--profile", "4g.24gb", "--for", "serving"])
         .failed_with(&["serving would have", "maximum"]);
-    let small = |user: &str| ask(&daemon, &admin, json!({"profile": "1g.6gb", "users": [user]}));
+    let small = |user: &str| {
+        ask(
+            &daemon,
+            &admin,
+            json!({"profile": "1g.6gb", "users": [user]}),
+        )
+    };
     let all = ["research", "students", "research", "students"].map(small);
     let (over, under) = (small("research"), small("serving"));
     assert_eq!(listed(&rig, "leases").len(), 4, "nothing is evicted");
     rig.migdeck(&["release", &all[0]]).succeeded();
-    assert_eq!([over, under].map(|id| waits_for(&daemon, &admin, &id).is_some()), [true, false]);
+    assert_eq!(
+        [over, under].map(|id| waits_for(&daemon, &admin, &id).is_some()),
+        [true, false]
+    );
 }
 
 #[test]
@@ -173,26 +273,77 @@ fn concurrent_requests_never_share_an_instance_or_pass_a_quota() {
     for with_daemon in [false, true] {
         let rig = Rig::new(&["a30", "a30"]);
         let _daemon = with_daemon.then(|| Daemon::start(&rig, &["--on-demand", "all"]));
-        rig.migdeck(&["quota", "--user", "research", "--max", "13G"]).succeeded();
-        let request =
-            |user| rig.migdeck(&["request", "--profile", "1g.6gb", "--for", user, "--no-wait", "--on-demand", "all"]);
+        rig.migdeck(&["quota", "--user", "research", "--max", "13G"])
+            .succeeded();
+        let request = |user| {
+            rig.migdeck(&[
+                "request",
+                "--profile",
+                "1g.6gb",
+                "--for",
+                user,
+                "--no-wait",
+                "--on-demand",
+                "all",
+            ])
+        };
         let granted: Vec<String> = std::thread::scope(|scope| {
             let asking = Vec::from_iter(
-                ["research", "serving"].repeat(6).into_iter().map(|user| scope.spawn(move || request(user))),
+                ["research", "serving"]
+                    .repeat(6)
+                    .into_iter()
+                    .map(|user| scope.spawn(move || request(user))),
             );
-            asking.into_iter().flat_map(|thread| thread.join().unwrap().out.lines().nth(1).map(Into::into)).collect()
+            asking
+                .into_iter()
+                .flat_map(|thread| thread.join().unwrap().out.lines().nth(1).map(Into::into))
+                .collect()
         });
-        assert_eq!(granted.iter().filter(|row| row.starts_with("research")).count(), 2, "{granted:?}");
-        assert_eq!((granted.len(), BTreeSet::from_iter(granted.iter().map(|row| row.split(',').nth(1))).len()), (8, 8));
+        assert_eq!(
+            granted
+                .iter()
+                .filter(|row| row.starts_with("research"))
+                .count(),
+            2,
+            "{granted:?}"
+        );
+        assert_eq!(
+            (
+                granted.len(),
+                BTreeSet::from_iter(granted.iter().map(|row| row.split(',').nth(1))).len()
+            ),
+            (8, 8)
+        );
     }
 }
 
 #[test]
 fn a_member_has_a_say_over_their_own_leases_only() {
     let (rig, daemon) = on_demand(&["a30"]);
-    let (member, id) = (token(&rig, "member"), ask(&daemon, &token(&rig, "admin"), json!({"memory": "5G"})));
-    assert_eq!(daemon.post(&member, "/api/v1/capacity", &json!({"kind": "release", "id": id})).0, 403);
-    assert_eq!(daemon.post(&member, "/api/v1/requests", &json!({"memory": "5G", "users": ["serving"]})).0, 403);
+    let (member, id) = (
+        token(&rig, "member"),
+        ask(&daemon, &token(&rig, "admin"), json!({"memory": "5G"})),
+    );
+    assert_eq!(
+        daemon
+            .post(
+                &member,
+                "/api/v1/capacity",
+                &json!({"kind": "release", "id": id})
+            )
+            .0,
+        403
+    );
+    assert_eq!(
+        daemon
+            .post(
+                &member,
+                "/api/v1/requests",
+                &json!({"memory": "5G", "users": ["serving"]})
+            )
+            .0,
+        403
+    );
     assert_eq!(listed(&rig, "leases").len(), 1);
 }
 
@@ -200,8 +351,14 @@ fn a_member_has_a_say_over_their_own_leases_only() {
 fn a_request_that_waits_for_a_pin_names_it_and_keeps_nobody_waiting() {
     let (rig, daemon) = on_demand(&["a30: 1g.6gb@0"]);
     let admin = token(&rig, "admin");
-    rig.migdeck(&["gpu", "0", "pin", "0", "--note", "prod"]).succeeded();
+    rig.migdeck(&["gpu", "0", "pin", "0", "--note", "prod"])
+        .succeeded();
     let large = ask(&daemon, &admin, json!({"profile": "4g.24gb"}));
-    assert!(waits_for(&daemon, &admin, &large).unwrap().ends_with("pin: prod is in its way."));
-    rig.migdeck(&["request", "--memory", "5G", "--no-wait"]).succeeded();
+    assert!(
+        waits_for(&daemon, &admin, &large)
+            .unwrap()
+            .ends_with("pin: prod is in its way.")
+    );
+    rig.migdeck(&["request", "--memory", "5G", "--no-wait"])
+        .succeeded();
 }

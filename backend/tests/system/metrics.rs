@@ -19,29 +19,54 @@ fn promtool(arguments: &[&str]) -> Command {
 
 #[test]
 fn metrics_say_what_stands_pass_promtool_and_have_all_that_the_rules_and_the_dashboard_read() {
-    let rig = Rig::new(&["h100: 3g.40gb@0! 3g.40gb@4[1,1]", "a30: 1g.6gb@0", "a30: off"]);
+    let rig = Rig::new(&[
+        "h100: 3g.40gb@0! 3g.40gb@4[1,1]",
+        "a30: 1g.6gb@0",
+        "a30: off",
+    ]);
     rig.host_file("etc/systemd/system/a.wants/.keep", "");
     std::os::unix::fs::symlink(
         "x",
-        rig.simulator.host_root().join("etc/systemd/system/a.wants/nvidia-mig-manager.service"),
+        rig.simulator
+            .host_root()
+            .join("etc/systemd/system/a.wants/nvidia-mig-manager.service"),
     )
     .unwrap();
-    let (daemon, viewer) = (Daemon::start(&rig, &["--on-demand", "1"]), token(&rig, "viewer"));
-    rig.migdeck(&["request", "--profile", "2g.12gb", "--for", "students"]).succeeded();
-    let scrape = || daemon.request(Method::GET, "/metrics").bearer_auth(&viewer).send().unwrap().text().unwrap();
-    let text =
-        eventually("activity", || Some(scrape()).filter(|text| text.contains("migdeck_instance_utilisation_ratio{")));
+    let (daemon, viewer) = (
+        Daemon::start(&rig, &["--on-demand", "1"]),
+        token(&rig, "viewer"),
+    );
+    rig.migdeck(&["request", "--profile", "2g.12gb", "--for", "students"])
+        .succeeded();
+    let scrape = || {
+        daemon
+            .request(Method::GET, "/metrics")
+            .bearer_auth(&viewer)
+            .send()
+            .unwrap()
+            .text()
+            .unwrap()
+    };
+    let text = eventually("activity", || {
+        Some(scrape()).filter(|text| text.contains("migdeck_instance_utilisation_ratio{"))
+    });
     let values = |words: &str| {
         Vec::from_iter(
             text.lines()
                 .filter(|line| {
-                    !line.starts_with('#') && words.split(' ').all(|word| line.replace('"', "").contains(word))
+                    !line.starts_with('#')
+                        && words
+                            .split(' ')
+                            .all(|word| line.replace('"', "").contains(word))
                 })
                 .map(|line| line.rsplit(' ').next().unwrap()),
         )
     };
     for (words, wanted) in [
-        ("instance_info gpu=1, mig_uuid=MIG- profile=2g.12gb start=2 owner=students state=reserved", &["1"][..]),
+        (
+            "instance_info gpu=1, mig_uuid=MIG- profile=2g.12gb start=2 owner=students state=reserved",
+            &["1"][..],
+        ),
         ("instance_info owner=research state=busy", &["1"]),
         ("gpu_slices gpu=0, kind=compute state=stranded", &["1"]),
         ("gpu_slices gpu=1, kind=memory state=free", &["1"]),
@@ -52,8 +77,11 @@ fn metrics_say_what_stands_pass_promtool_and_have_all_that_the_rules_and_the_das
         assert_eq!(values(words), wanted, "{words}");
     }
     std::fs::write(rig.path("metrics"), &text).unwrap();
-    run(promtool(&["check", "metrics"]).stdin(std::fs::File::open(rig.path("metrics")).unwrap())).succeeded();
-    run(promtool(&["test", "rules", "alerts.test.yaml"]).current_dir(format!("{DEPLOY}/prometheus"))).succeeded();
+    run(promtool(&["check", "metrics"]).stdin(std::fs::File::open(rig.path("metrics")).unwrap()))
+        .succeeded();
+    run(promtool(&["test", "rules", "alerts.test.yaml"])
+        .current_dir(format!("{DEPLOY}/prometheus")))
+    .succeeded();
 
     let [rules, dashboard] = ["prometheus/alerts.yaml", "grafana/migdeck.json"]
         .map(|name| std::fs::read_to_string(format!("{DEPLOY}/{name}")).unwrap());
@@ -63,7 +91,10 @@ fn metrics_say_what_stands_pass_promtool_and_have_all_that_the_rules_and_the_das
         .filter(|word| word.starts_with("migdeck_"));
     assert_eq!(
         Vec::from_iter(names.filter(|name| !text.contains(&format!("# TYPE {name} ")))),
-        ["migdeck_gpu_last_xid_timestamp_seconds", "migdeck_fleet_nodes"]
+        [
+            "migdeck_gpu_last_xid_timestamp_seconds",
+            "migdeck_fleet_nodes"
+        ]
     );
     let panels = serde_json::from_str::<Value>(&dashboard).unwrap()["panels"].take();
     let queries = Vec::from_iter(
@@ -73,6 +104,10 @@ fn metrics_say_what_stands_pass_promtool_and_have_all_that_the_rules_and_the_das
             .iter()
             .map(|panel| json!({"record": format!("panel{}", panel["id"]), "expr": panel["targets"][0]["expr"]})),
     );
-    std::fs::write(rig.path("queries"), json!({"groups": [{"name": "panels", "rules": queries}]}).to_string()).unwrap();
+    std::fs::write(
+        rig.path("queries"),
+        json!({"groups": [{"name": "panels", "rules": queries}]}).to_string(),
+    )
+    .unwrap();
     run(promtool(&["check", "rules"]).arg(rig.path("queries"))).succeeded();
 }

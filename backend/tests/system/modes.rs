@@ -16,15 +16,32 @@ fn attach(rig: &Rig, command: &str) {
 #[test]
 fn clients_in_the_way_are_named_with_their_commands_and_the_mode_is_disarmed() {
     let rig = Rig::new(&["a30: off"]);
-    ["/usr/bin/nv-hostengine -n", "nvsm_core", "/usr/bin/nvidia-persistenced"]
-        .iter()
-        .for_each(|command| attach(&rig, command));
-    assert!(rig.migdeck(&["gpu", "0", "mode", "on", "--dry-run"]).err.contains("MIG mode may not change"));
-    let commands = ["nv-hostengine (PID", "`systemctl stop nvidia-dcgm`", "`systemctl stop nvsm`", "undone"];
-    rig.migdeck(&["gpu", "0", "mode", "on"]).failed_with(&commands);
+    [
+        "/usr/bin/nv-hostengine -n",
+        "nvsm_core",
+        "/usr/bin/nvidia-persistenced",
+    ]
+    .iter()
+    .for_each(|command| attach(&rig, command));
+    assert!(
+        rig.migdeck(&["gpu", "0", "mode", "on", "--dry-run"])
+            .err
+            .contains("MIG mode may not change")
+    );
+    let commands = [
+        "nv-hostengine (PID",
+        "`systemctl stop nvidia-dcgm`",
+        "`systemctl stop nvsm`",
+        "undone",
+    ];
+    rig.migdeck(&["gpu", "0", "mode", "on"])
+        .failed_with(&commands);
     assert_eq!(rig.shown(0), "off");
     rig.edit(|machine| machine.gpus[0].jobs.clear());
-    assert_eq!(rig.migdeck(&["gpu", "0", "mode", "on"]).succeeded(), "MIG is now on for GPU 0.\n");
+    assert_eq!(
+        rig.migdeck(&["gpu", "0", "mode", "on"]).succeeded(),
+        "MIG is now on for GPU 0.\n"
+    );
     rig.migdeck(&["gpu", "0", "mode", "off"]).succeeded();
     assert_eq!(rig.shown(0), "off");
 }
@@ -32,15 +49,19 @@ fn clients_in_the_way_are_named_with_their_commands_and_the_mode_is_disarmed() {
 #[test]
 fn a_destroy_that_is_in_use_with_no_process_is_undone_and_names_the_likely_holder() {
     let rig = Rig::new(&["a30: 1g.6gb@0 1g.6gb@1"]);
-    rig.fault(Fault { times: 6, ..Fault::at(2, Effect::Fail(code::IN_USE)) });
+    rig.fault(Fault {
+        times: 6,
+        ..Fault::at(2, Effect::Fail(code::IN_USE))
+    });
     attach(&rig, "/usr/bin/nv-hostengine");
     attach(&rig, "/usr/bin/nvidia-persistenced");
-    rig.migdeck(&["apply", "-f", rig.config(&[ENABLE])]).failed_with(&[
-        "lists no process",
-        "nv-hostengine (PID",
-        "Run `systemctl stop nvidia-dcgm`, then",
-        "undone",
-    ]);
+    rig.migdeck(&["apply", "-f", rig.config(&[ENABLE])])
+        .failed_with(&[
+            "lists no process",
+            "nv-hostengine (PID",
+            "Run `systemctl stop nvidia-dcgm`, then",
+            "undone",
+        ]);
     assert_eq!(rig.shown(0), "1g.6gb@0 1g.6gb@1");
 }
 
@@ -48,9 +69,14 @@ fn a_destroy_that_is_in_use_with_no_process_is_undone_and_names_the_likely_holde
 fn a_mode_that_needs_a_reboot_says_so_and_the_layout_follows_it() {
     let rig = Rig::new(&["a30: off"]);
     rig.edit(|machine| machine.quirks.no_reset = true);
-    rig.migdeck(&["apply", "-f", rig.config(&[ENABLE])]).failed_with(&["MIG on is pending, and needs a reboot."]);
+    rig.migdeck(&["apply", "-f", rig.config(&[ENABLE])])
+        .failed_with(&["MIG on is pending, and needs a reboot."]);
     assert_eq!(rig.shown(0), "off (pending on)");
-    assert!(rig.migdeck(&["status"]).succeeded().contains("needs a reboot"));
+    assert!(
+        rig.migdeck(&["status"])
+            .succeeded()
+            .contains("needs a reboot")
+    );
     rig.edit(Machine::reboot);
     rig.migdeck(&["recover"]).succeeded();
     assert_eq!(rig.shown(0), "2g.12gb@0");
@@ -60,8 +86,11 @@ fn a_mode_that_needs_a_reboot_says_so_and_the_layout_follows_it() {
 fn a_pending_mode_can_be_cancelled_and_a_driver_that_will_not_is_found_out() {
     for sticky in [false, true] {
         let rig = Rig::new(&["a30: off"]);
-        rig.edit(|machine| (machine.quirks.no_reset, machine.quirks.sticky_pending_mode) = (true, sticky));
-        rig.migdeck(&["apply", "-f", rig.config(&[ENABLE])]).failed_with(&["mode cancel"]);
+        rig.edit(|machine| {
+            (machine.quirks.no_reset, machine.quirks.sticky_pending_mode) = (true, sticky)
+        });
+        rig.migdeck(&["apply", "-f", rig.config(&[ENABLE])])
+            .failed_with(&["mode cancel"]);
         let cancelled = rig.migdeck(&["gpu", "0", "mode", "cancel"]);
         if sticky {
             cancelled.failed_with(&["reads back as: MIG off (on is pending)"]);
@@ -77,7 +106,8 @@ fn a_pending_mode_can_be_cancelled_and_a_driver_that_will_not_is_found_out() {
 #[test]
 fn a_mode_that_needs_a_reset_gets_it_during_a_pause_and_the_layout_follows() {
     let rig = Rig::new(&["a30: off", "a30: 1g.6gb@0!"]);
-    rig.migdeck(&["pause"]).failed_with(&["No daemon is running"]);
+    rig.migdeck(&["pause"])
+        .failed_with(&["No daemon is running"]);
     let (daemon, operator) = (Daemon::start(&rig, &[]), token(&rig, "operator"));
     let mut stream = daemon.watch(&operator);
     let unseen_client = rig.simulator.attach().unwrap();
@@ -85,14 +115,29 @@ fn a_mode_that_needs_a_reset_gets_it_during_a_pause_and_the_layout_follows() {
         .failed_with(&["needs a reset", "`migdeck pause`, `nvidia-smi -i 0 -r`"]);
     drop(unseen_client);
 
-    assert_eq!(daemon.post(&operator, "/api/v1/actions", &json!({"kind": "pause"})).0, 403);
+    assert_eq!(
+        daemon
+            .post(&operator, "/api/v1/actions", &json!({"kind": "pause"}))
+            .0,
+        403
+    );
     rig.migdeck(&["pause"]).succeeded();
-    stream.until(|state| state.nodes[0].problems.first().is_some_and(|problem| problem.code == Code::Paused));
-    rig.migdeck(&["gpu", "0", "mode", "cancel"]).failed_with(&["migdeck is paused", "migdeck resume"]);
+    stream.until(|state| {
+        state.nodes[0]
+            .problems
+            .first()
+            .is_some_and(|problem| problem.code == Code::Paused)
+    });
+    rig.migdeck(&["gpu", "0", "mode", "cancel"])
+        .failed_with(&["migdeck is paused", "migdeck resume"]);
     (0..8).for_each(|_| assert!((stream.next(), !rig.simulator.has_clients()).1));
     rig.edit(|machine| machine.gpus[0].reset());
     rig.migdeck(&["resume"]).succeeded();
-    eventually("the layout to follow", || (rig.shown(0) == "2g.12gb@0").then_some(()));
-    stream.until(|state| state.nodes[0].problems.is_empty() && state.gpus().all(|gpu| gpu.problem.is_none()));
+    eventually("the layout to follow", || {
+        (rig.shown(0) == "2g.12gb@0").then_some(())
+    });
+    stream.until(|state| {
+        state.nodes[0].problems.is_empty() && state.gpus().all(|gpu| gpu.problem.is_none())
+    });
     assert!(rig.calls().iter().all(|call| call.starts_with('0')));
 }

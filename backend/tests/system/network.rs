@@ -24,14 +24,28 @@ fn trusting(certificate: &std::path::Path) -> Client {
 fn a_self_signed_certificate_is_kept_and_its_cookie_is_secure() {
     let rig = Rig::new(&["a30"]);
     let daemon = Daemon::start(&rig, &["--tls-self-signed"]);
-    let response = trusting(&rig.path("data/tls-cert.pem")).get(daemon.link.as_ref().unwrap()).send().unwrap();
+    let response = trusting(&rig.path("data/tls-cert.pem"))
+        .get(daemon.link.as_ref().unwrap())
+        .send()
+        .unwrap();
     assert!(
-        daemon.origin.starts_with("https://") && response.headers()["set-cookie"].to_str().unwrap().contains("Secure")
+        daemon.origin.starts_with("https://")
+            && response.headers()["set-cookie"]
+                .to_str()
+                .unwrap()
+                .contains("Secure")
     );
-    assert_eq!(std::os::unix::fs::MetadataExt::mode(&rig.path("data/tls-key.pem").metadata().unwrap()) & 0o077, 0);
+    assert_eq!(
+        std::os::unix::fs::MetadataExt::mode(&rig.path("data/tls-key.pem").metadata().unwrap())
+            & 0o077,
+        0
+    );
     let fingerprint = daemon.greeting["fingerprint"].as_str().unwrap().to_owned();
     daemon.stop();
-    assert_eq!(Daemon::start(&rig, &["--tls-self-signed"]).greeting["fingerprint"], fingerprint);
+    assert_eq!(
+        Daemon::start(&rig, &["--tls-self-signed"]).greeting["fingerprint"],
+        fingerprint
+    );
 }
 
 #[test]
@@ -45,15 +59,26 @@ fn a_renewed_certificate_is_taken_up_and_a_wrong_key_is_named() {
     issue("cert.pem", "key.pem");
     issue("other.pem", "other-key.pem");
     let serve = |options: &[&str]| {
-        rig.migdeck(&[&["serve", "--listen", "127.0.0.1:0", "--tls-cert", "cert.pem"], options].concat())
+        rig.migdeck(
+            &[
+                &["serve", "--listen", "127.0.0.1:0", "--tls-cert", "cert.pem"],
+                options,
+            ]
+            .concat(),
+        )
     };
-    serve(&["--tls-key", "other-key.pem"]).failed_with(&["other-key.pem", "it is not the certificate's"]);
+    serve(&["--tls-key", "other-key.pem"])
+        .failed_with(&["other-key.pem", "it is not the certificate's"]);
     serve(&["--tls-key", "cert.pem"]).failed_with(&["there is no private key in it"]);
     serve(&[]).failed_with(&["Give both tls-cert and tls-key"]);
 
     let daemon = Daemon::start(&rig, &["--tls-cert", "cert.pem", "--tls-key", "key.pem"]);
-    let answers =
-        |certificate| trusting(&rig.path(certificate)).get(format!("{}/healthz", daemon.origin)).send().is_ok();
+    let answers = |certificate| {
+        trusting(&rig.path(certificate))
+            .get(format!("{}/healthz", daemon.origin))
+            .send()
+            .is_ok()
+    };
     assert_eq!((answers("cert.pem"), answers("other.pem")), (true, false));
     issue("cert.pem", "key.pem");
     assert!(answers("cert.pem"));
@@ -62,10 +87,16 @@ fn a_renewed_certificate_is_taken_up_and_a_wrong_key_is_named() {
 #[test]
 fn changes_and_the_socket_take_only_the_daemons_own_names() {
     let rig = Rig::new(&["a30"]);
-    let (daemon, token) = (Daemon::start(&rig, &["--allowed-hosts", "gpu1.example"]), token(&rig, "admin"));
-    for (host, status) in
-        [("GPU1.example:7887", 200), ("localhost:1", 200), ("other.example", 403), ("localhost@other.example", 403)]
-    {
+    let (daemon, token) = (
+        Daemon::start(&rig, &["--allowed-hosts", "gpu1.example"]),
+        token(&rig, "admin"),
+    );
+    for (host, status) in [
+        ("GPU1.example:7887", 200),
+        ("localhost:1", 200),
+        ("other.example", 403),
+        ("localhost@other.example", 403),
+    ] {
         let plan = daemon
             .request(Method::POST, "/api/v1/plans")
             .bearer_auth(&token)
@@ -73,7 +104,13 @@ fn changes_and_the_socket_take_only_the_daemons_own_names() {
             .json(&json!({"gpus": []}));
         assert_eq!(answer(plan).0, status, "{host}");
         assert_eq!(
-            daemon.stream(&[("authorization", &format!("Bearer {token}")), ("host", host)]).err().unwrap_or(200),
+            daemon
+                .stream(&[
+                    ("authorization", &format!("Bearer {token}")),
+                    ("host", host)
+                ])
+                .err()
+                .unwrap_or(200),
             status
         );
     }
@@ -93,9 +130,15 @@ fn only_a_trusted_proxy_can_name_the_client() {
     for (options, address) in [
         (&[][..], "127.0.0.1"),
         (&["--behind-proxy"], "192.0.2.7"),
-        (&["--behind-proxy", "--trusted-proxies", "192.0.2.1"], "127.0.0.1"),
+        (
+            &["--behind-proxy", "--trusted-proxies", "192.0.2.1"],
+            "127.0.0.1",
+        ),
     ] {
-        let daemon = Daemon::start(&rig, &[options, &["--public-url", "https://gpus.example/deck/"]].concat());
+        let daemon = Daemon::start(
+            &rig,
+            &[options, &["--public-url", "https://gpus.example/deck/"]].concat(),
+        );
         for path in ["/deck/api/v1/session", "/api/v1/session"] {
             let session = answer(
                 daemon
@@ -106,21 +149,35 @@ fn only_a_trusted_proxy_can_name_the_client() {
             .1;
             assert_eq!(session["actor"]["address"], address, "{options:?}");
         }
-        assert!(rig.migdeck(&["login-link"]).succeeded().starts_with("https://gpus.example/deck/login?code="));
+        assert!(
+            rig.migdeck(&["login-link"])
+                .succeeded()
+                .starts_with("https://gpus.example/deck/login?code=")
+        );
     }
 }
 
 #[test]
 fn past_the_limit_a_connection_is_told_so_and_root_still_gets_in() {
     let rig = Rig::new(&["a30"]);
-    let (daemon, token) = (Daemon::start(&rig, &["--max-connections", "2"]), token(&rig, "viewer"));
-    let (stream, _idle) =
-        (daemon.watch(&token), TcpStream::connect(daemon.origin.trim_start_matches("http://")).unwrap());
+    let (daemon, token) = (
+        Daemon::start(&rig, &["--max-connections", "2"]),
+        token(&rig, "viewer"),
+    );
+    let (stream, _idle) = (
+        daemon.watch(&token),
+        TcpStream::connect(daemon.origin.trim_start_matches("http://")).unwrap(),
+    );
     let mut refused = daemon.request(Method::GET, "/healthz").send().unwrap();
     let mut text = String::new();
     refused.read_to_string(&mut text).unwrap();
-    assert!(refused.status() == 429 && text.contains("--max-connections"), "{text}");
+    assert!(
+        refused.status() == 429 && text.contains("--max-connections"),
+        "{text}"
+    );
     rig.migdeck(&["status"]).succeeded();
     drop(stream);
-    eventually("a free connection", || (daemon.get(&token, "/api/v1/state").0 == 200).then_some(()));
+    eventually("a free connection", || {
+        (daemon.get(&token, "/api/v1/state").0 == 200).then_some(())
+    });
 }

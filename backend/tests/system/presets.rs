@@ -39,14 +39,23 @@ fn an_import_is_whole_or_nothing_and_its_export_gives_the_same_presets() {
     );
     assert_eq!(listed(), generated);
 
-    assert_eq!(import(FILE, false).1["summary"], "Imported 2 presets from site.yaml");
+    assert_eq!(
+        import(FILE, false).1["summary"],
+        "Imported 2 presets from site.yaml"
+    );
     let imported = listed();
-    assert_eq!((imported.len(), &imported[0][1][0]["goal"]["counts"]), (generated.len() + 1, &json!({"4g.24gb": 1})));
+    assert_eq!(
+        (imported.len(), &imported[0][1][0]["goal"]["counts"]),
+        (generated.len() + 1, &json!({"4g.24gb": 1}))
+    );
     assert_eq!(import(FILE, false).0, 200, "the same again is no conflict");
     let other = FILE.replace("4g.24gb", "2g.12gb");
     assert_eq!(
         (import(&other, false).1["message"].as_str(), listed()),
-        (Some("Something else is saved as all-balanced already."), imported.clone())
+        (
+            Some("Something else is saved as all-balanced already."),
+            imported.clone()
+        )
     );
     let yaml = daemon
         .request(reqwest::Method::GET, "/api/v1/presets/export")
@@ -55,11 +64,19 @@ fn an_import_is_whole_or_nothing_and_its_export_gives_the_same_presets() {
         .unwrap()
         .text()
         .unwrap();
-    assert!(import(&other, true).1["summary"].as_str().unwrap().ends_with("in place of all-balanced (4g.24gb)"));
+    assert!(
+        import(&other, true).1["summary"]
+            .as_str()
+            .unwrap()
+            .ends_with("in place of all-balanced (4g.24gb)")
+    );
 
     assert_eq!(import(&yaml, true).0, 200);
-    assert!(imported.iter().all(|preset| listed().contains(preset)) && listed().len() == imported.len());
-    rig.piping(&yaml, &["apply", "-f", "-", "-c", "all-balanced"]).succeeded();
+    assert!(
+        imported.iter().all(|preset| listed().contains(preset)) && listed().len() == imported.len()
+    );
+    rig.piping(&yaml, &["apply", "-f", "-", "-c", "all-balanced"])
+        .succeeded();
     assert_eq!(rig.shown(0), "4g.24gb@0");
 }
 
@@ -75,10 +92,30 @@ fn a_preset_that_could_not_be_exported_is_refused() {
         ("a", counts("off", "1g.6gb"), "not well formed"),
         ("a", counts("on", "small"), "not a profile name"),
     ] {
-        let problem =
-            daemon.post(&token, "/api/v1/presets", &json!({"kind": "save", "name": name, "entries": entries})).1;
-        assert!(problem["message"].as_str().unwrap().contains(words), "{problem}");
+        let problem = daemon
+            .post(
+                &token,
+                "/api/v1/presets",
+                &json!({"kind": "save", "name": name, "entries": entries}),
+            )
+            .1;
+        assert!(
+            problem["message"].as_str().unwrap().contains(words),
+            "{problem}"
+        );
     }
-    assert_eq!(daemon.post(&token, "/api/v1/presets", &json!({"kind": "remove", "name": "all-balanced"})).0, 404);
-    assert_eq!(daemon.get(&token, "/api/v1/presets/export?name=none").0, 404);
+    assert_eq!(
+        daemon
+            .post(
+                &token,
+                "/api/v1/presets",
+                &json!({"kind": "remove", "name": "all-balanced"})
+            )
+            .0,
+        404
+    );
+    assert_eq!(
+        daemon.get(&token, "/api/v1/presets/export?name=none").0,
+        404
+    );
 }

@@ -8,7 +8,13 @@ use crate::rig::{Rig, eventually};
 
 fn queue(rig: &Rig, more: &[&str]) -> crate::rig::Ran {
     let config = rig.config(&["devices: [0], mig-enabled: true, mig-devices: {4g.24gb: 1}"]);
-    rig.migdeck(&[&["apply", "-f", config, "--when-idle", "--reason", "Monday"], more].concat())
+    rig.migdeck(
+        &[
+            &["apply", "-f", config, "--when-idle", "--reason", "Monday"],
+            more,
+        ]
+        .concat(),
+    )
 }
 
 #[test]
@@ -18,37 +24,76 @@ fn a_goal_waits_for_its_holds_and_a_restart_and_no_lease_lands_in_its_way() {
     queue(&rig, &[]).failed_with(&["is queued for the same GPU"]);
     let admin = token(&rig, "admin");
     let request = ask(&daemon, &admin, json!({"profile": "2g.12gb"}));
-    assert!(waits_for(&daemon, &admin, &request).unwrap().contains("queued change"));
-    assert!(listed(&rig, "queued")[0]["waits_for"].as_str().unwrap().contains("is busy"));
+    assert!(
+        waits_for(&daemon, &admin, &request)
+            .unwrap()
+            .contains("queued change")
+    );
+    assert!(
+        listed(&rig, "queued")[0]["waits_for"]
+            .as_str()
+            .unwrap()
+            .contains("is busy")
+    );
     rig.migdeck(&["release", &request]).succeeded();
 
     daemon.stop();
     let _daemon = Daemon::start(&rig, &[]);
     assert_eq!(rig.calls().len(), 0);
     rig.edit(|machine| machine.gpus[0].jobs.clear());
-    eventually("its end", || listed(&rig, "queued").is_empty().then_some(()));
+    eventually("its end", || {
+        listed(&rig, "queued").is_empty().then_some(())
+    });
     assert_eq!(rig.shown(0), "4g.24gb@0");
     assert!(
-        rig.entries().iter().any(|entry| entry.change.is_some() && entry.reason.as_ref().unwrap().ends_with("Monday"))
+        rig.entries()
+            .iter()
+            .any(|entry| entry.change.is_some()
+                && entry.reason.as_ref().unwrap().ends_with("Monday"))
     );
 }
 
 #[test]
 fn a_goal_has_a_start_and_an_end_may_change_the_mode_and_can_be_cancelled() {
     let rig = Rig::new(&["h100: 7g.80gb@0!", "a30: off"]);
-    rig.migdeck(&["gpu", "0", "mode", "off", "--when-idle"]).failed_with(&["No daemon is running"]);
-    let (daemon, admin, operator) = (Daemon::start(&rig, &[]), token(&rig, "admin"), token(&rig, "operator"));
+    rig.migdeck(&["gpu", "0", "mode", "off", "--when-idle"])
+        .failed_with(&["No daemon is running"]);
+    let (daemon, admin, operator) = (
+        Daemon::start(&rig, &[]),
+        token(&rig, "admin"),
+        token(&rig, "operator"),
+    );
     let off = json!({"kind": "queue", "gpus": [{"gpu": 0, "mode": "off"}], "gives_up_at_ms": migdeck::clock::now_ms() + 5000});
-    assert_eq!([operator, admin.clone()].map(|who| daemon.post(&who, "/api/v1/capacity", &off).0), [403, 200]);
-    eventually("giving up", || rig.entries().pop().filter(|entry| entry.summary.contains("was given up")));
+    assert_eq!(
+        [operator, admin.clone()].map(|who| daemon.post(&who, "/api/v1/capacity", &off).0),
+        [403, 200]
+    );
+    eventually("giving up", || {
+        rig.entries()
+            .pop()
+            .filter(|entry| entry.summary.contains("was given up"))
+    });
 
-    let id = rig.json(&["gpu", "1", "mode", "on", "--when-idle", "--not-before", "2h"])["id"].clone();
-    assert!(listed(&rig, "queued")[0]["waits_for"].as_str().unwrap().starts_with("It is due at"));
+    let id = rig.json(&[
+        "gpu",
+        "1",
+        "mode",
+        "on",
+        "--when-idle",
+        "--not-before",
+        "2h",
+    ])["id"]
+        .clone();
+    assert!(
+        listed(&rig, "queued")[0]["waits_for"]
+            .as_str()
+            .unwrap()
+            .starts_with("It is due at")
+    );
     rig.migdeck(&["cancel", id.as_str().unwrap()]).succeeded();
     assert_eq!((listed(&rig, "queued").len(), rig.calls().len()), (0, 0));
 
-    let on =
-        json!({"kind": "queue", "gpus": [{"gpu": 1, "mode": "on"}], "not_before_ms": migdeck::clock::now_ms() + 1000});
+    let on = json!({"kind": "queue", "gpus": [{"gpu": 1, "mode": "on"}], "not_before_ms": migdeck::clock::now_ms() + 1000});
     daemon.post(&admin, "/api/v1/capacity", &on);
     eventually("the mode", || rig.shown(1).is_empty().then_some(()));
 }
@@ -58,9 +103,14 @@ fn a_goal_for_later_keeps_out_only_longer_leases_and_starves_no_large_one() {
     let (rig, daemon) = on_demand(&["a30", "a30"]);
     queue(&rig, &["--not-before", "6d"]).succeeded();
     let (admin, week) = (token(&rig, "admin"), json!({"for_ms": 7 * 86_400_000}));
-    let [_, large, small] =
-        ["1g.6gb", "4g.24gb", "1g.6gb"].map(|profile| ask(&daemon, &admin, json!({"profile": profile, "term": week})));
-    assert!(waits_for(&daemon, &admin, &large).unwrap().ends_with("first claim on slices 0–3 of GPU 1."));
+    let [_, large, small] = ["1g.6gb", "4g.24gb", "1g.6gb"]
+        .map(|profile| ask(&daemon, &admin, json!({"profile": profile, "term": week})));
+    assert!(
+        waits_for(&daemon, &admin, &large)
+            .unwrap()
+            .ends_with("first claim on slices 0–3 of GPU 1.")
+    );
     assert!(waits_for(&daemon, &admin, &small).is_some());
-    rig.migdeck(&["run", "--memory", "5G", "--no-wait", "--", "true"]).succeeded();
+    rig.migdeck(&["run", "--memory", "5G", "--no-wait", "--", "true"])
+        .succeeded();
 }

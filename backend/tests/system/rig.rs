@@ -23,8 +23,15 @@ pub struct Rig {
 impl Rig {
     pub fn new(gpus: &[&str]) -> Self {
         let directory = tempfile::tempdir().unwrap();
-        let simulator = Simulator::create(&directory.path().join("machine"), &scene::machine(gpus).unwrap()).unwrap();
-        Self { directory, simulator }
+        let simulator = Simulator::create(
+            &directory.path().join("machine"),
+            &scene::machine(gpus).unwrap(),
+        )
+        .unwrap();
+        Self {
+            directory,
+            simulator,
+        }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -41,7 +48,13 @@ impl Rig {
 
     /// Starts a process in the instance at `start`.
     pub fn run_job(&self, gpu: usize, start: u32, command: &str) {
-        self.edit(|machine| _ = machine.start_job(gpu, Some(scene::locate(machine, gpu, start, 0).unwrap()), command));
+        self.edit(|machine| {
+            _ = machine.start_job(
+                gpu,
+                Some(scene::locate(machine, gpu, start, 0).unwrap()),
+                command,
+            )
+        });
     }
 
     /// A GPU as the simulator has it, in the notation of [`scene`].
@@ -55,7 +68,14 @@ impl Rig {
         let calls = self.simulator.calls().unwrap();
         calls
             .iter()
-            .map(|call| format!("{} {} {}", call.gpu, call.call.name(), call.place.as_deref().unwrap_or("-")))
+            .map(|call| {
+                format!(
+                    "{} {} {}",
+                    call.gpu,
+                    call.call.name(),
+                    call.place.as_deref().unwrap_or("-")
+                )
+            })
             .collect()
     }
 
@@ -64,8 +84,15 @@ impl Rig {
     }
 
     pub fn nvml(&self) -> Nvml {
-        let environment = vec![(migdeck_sim::DIRECTORY_VARIABLE.into(), self.path("machine").into())];
-        Nvml { program: env!("CARGO_BIN_EXE_migdeck").into(), environment, ..Nvml::new(fake_library().into()) }
+        let environment = vec![(
+            migdeck_sim::DIRECTORY_VARIABLE.into(),
+            self.path("machine").into(),
+        )];
+        Nvml {
+            program: env!("CARGO_BIN_EXE_migdeck").into(),
+            environment,
+            ..Nvml::new(fake_library().into())
+        }
     }
 
     /// Wired as the binary wires it.
@@ -76,7 +103,12 @@ impl Rig {
             cdi_refresh: Some(false),
             ..Options::default()
         };
-        migdeck::app::engine(&options.over(Options::default()).unwrap(), driver, "node".into(), Arc::new(self.store()))
+        migdeck::app::engine(
+            &options.over(Options::default()).unwrap(),
+            driver,
+            "node".into(),
+            Arc::new(self.store()),
+        )
     }
 
     pub fn is_stalled(&self) -> bool {
@@ -91,7 +123,9 @@ impl Rig {
     /// Puts a file in the host root.
     pub fn host_file(&self, path: &str, text: &str) -> PathBuf {
         let path = self.simulator.host_root().join(path);
-        std::fs::create_dir_all(path.parent().unwrap()).and_then(|()| std::fs::write(&path, text)).unwrap();
+        std::fs::create_dir_all(path.parent().unwrap())
+            .and_then(|()| std::fs::write(&path, text))
+            .unwrap();
         path
     }
 
@@ -107,7 +141,10 @@ impl Rig {
 
     /// The same, through a symlink named nvidia-mig-parted.
     pub fn parted(&self, arguments: &[&str]) -> Command {
-        let _ = std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_migdeck"), self.path("nvidia-mig-parted"));
+        let _ = std::os::unix::fs::symlink(
+            env!("CARGO_BIN_EXE_migdeck"),
+            self.path("nvidia-mig-parted"),
+        );
         self.command_of(self.path("nvidia-mig-parted"), arguments)
     }
 
@@ -123,7 +160,9 @@ impl Rig {
             .env("MIGDECK_DATA_DIR", self.path("data"))
             .env("MIGDECK_HOST_ROOT", self.simulator.host_root());
         command.env("MIGDECK_CDI_REFRESH", "false");
-        command.env("MIGDECK_NVML_LIB", fake_library()).env(migdeck_sim::DIRECTORY_VARIABLE, self.path("machine"));
+        command
+            .env("MIGDECK_NVML_LIB", fake_library())
+            .env(migdeck_sim::DIRECTORY_VARIABLE, self.path("machine"));
         command
     }
 
@@ -133,7 +172,11 @@ impl Rig {
 
     pub fn piping(&self, input: &str, arguments: &[&str]) -> Ran {
         std::fs::write(self.path("input"), input).unwrap();
-        self.command(arguments).stdin(std::fs::File::open(self.path("input")).unwrap()).output().unwrap().into()
+        self.command(arguments)
+            .stdin(std::fs::File::open(self.path("input")).unwrap())
+            .output()
+            .unwrap()
+            .into()
     }
 
     pub fn json(&self, arguments: &[&str]) -> serde_json::Value {
@@ -151,22 +194,42 @@ impl Rig {
 
     /// Writes a mig-parted file with one config, and gives its name.
     pub fn config(&self, entries: &[&str]) -> &'static str {
-        let entries: String = entries.iter().map(|entry| format!("    - {{{entry}}}\n")).collect();
-        std::fs::write(self.path("config.yaml"), format!("version: v1\nmig-configs:\n  wanted:\n{entries}")).unwrap();
+        let entries: String = entries
+            .iter()
+            .map(|entry| format!("    - {{{entry}}}\n"))
+            .collect();
+        std::fs::write(
+            self.path("config.yaml"),
+            format!("version: v1\nmig-configs:\n  wanted:\n{entries}"),
+        )
+        .unwrap();
         "config.yaml"
     }
 
     /// The audit log without sign-ins and tokens, oldest first.
     pub fn entries(&self) -> Vec<Entry> {
-        let is_access =
-            |entry: &Entry| matches!(entry.kind, EntryKind::Access | EntryKind::SignIn | EntryKind::FailedSignIn);
-        self.all_entries().into_iter().filter(|entry| !is_access(entry)).collect()
+        let is_access = |entry: &Entry| {
+            matches!(
+                entry.kind,
+                EntryKind::Access | EntryKind::SignIn | EntryKind::FailedSignIn
+            )
+        };
+        self.all_entries()
+            .into_iter()
+            .filter(|entry| !is_access(entry))
+            .collect()
     }
 
     pub fn all_entries(&self) -> Vec<Entry> {
         let (store, mut after, mut all) = (self.store(), Some(0), Vec::new());
         while after.is_some() {
-            let page = store.audit(&AuditQuery { after, limit: Some(500), ..AuditQuery::default() }).unwrap();
+            let page = store
+                .audit(&AuditQuery {
+                    after,
+                    limit: Some(500),
+                    ..AuditQuery::default()
+                })
+                .unwrap();
             all.extend(page.entries);
             after = page.next;
         }
@@ -176,7 +239,9 @@ impl Rig {
 
 /// Cargo builds it beside the tests, since it is one of their dependencies.
 pub fn fake_library() -> PathBuf {
-    std::env::current_exe().unwrap().with_file_name(format!("libfake_nvml{}", std::env::consts::DLL_SUFFIX))
+    std::env::current_exe()
+        .unwrap()
+        .with_file_name(format!("libfake_nvml{}", std::env::consts::DLL_SUFFIX))
 }
 
 #[derive(Debug)]
@@ -210,39 +275,76 @@ impl Ran {
     #[track_caller]
     pub fn failed_with(&self, words: &[&str]) {
         assert_eq!(self.code, Some(1), "{self:?}");
-        words.iter().for_each(|words| assert!(self.err.contains(words), "{words:?} is not in: {}", self.err));
+        words.iter().for_each(|words| {
+            assert!(
+                self.err.contains(words),
+                "{words:?} is not in: {}",
+                self.err
+            )
+        });
     }
 }
 
 pub fn actor(role: Role) -> Actor {
-    Actor { name: "tester".into(), role, channel: Channel::Api, address: None, method: None, via: None }
+    Actor {
+        name: "tester".into(),
+        role,
+        channel: Channel::Api,
+        address: None,
+        method: None,
+        via: None,
+    }
 }
 
 /// An exact layout, written as `2g.10gb@0[1,1] 3g.20gb@4`. `on` or `off` among the words names the mode.
 pub fn ask(gpu: u32, words: &str) -> GpuRequest {
     let instances = words.split_whitespace().filter_map(|word| {
         let (profile, rest) = word.split_once('@')?;
-        let (start, split) =
-            rest.split_once('[').map_or((rest, None), |(start, sizes)| (start, Some(sizes.trim_end_matches(']'))));
+        let (start, split) = rest.split_once('[').map_or((rest, None), |(start, sizes)| {
+            (start, Some(sizes.trim_end_matches(']')))
+        });
         let split = split.map(|sizes| sizes.split(',').flat_map(str::parse).collect());
-        Some(Wanted { profile: profile.into(), start: start.parse().unwrap(), split })
+        Some(Wanted {
+            profile: profile.into(),
+            start: start.parse().unwrap(),
+            split,
+        })
     });
-    let mode = words.split_whitespace().find_map(|word| serde_json::from_value(word.into()).ok());
+    let mode = words
+        .split_whitespace()
+        .find_map(|word| serde_json::from_value(word.into()).ok());
     GpuRequest {
         node: None,
         gpu: GpuSelector::Index(gpu),
         revision: None,
         mode,
-        goal: Some(Goal::Layout { instances: instances.collect() }),
+        goal: Some(Goal::Layout {
+            instances: instances.collect(),
+        }),
     }
 }
 
 pub fn plan(console: &dyn Console, gpus: &[GpuRequest]) -> Result<Plan, Problem> {
-    console.plan(&PlanRequest { gpus: gpus.to_vec(), ..PlanRequest::default() })
+    console.plan(&PlanRequest {
+        gpus: gpus.to_vec(),
+        ..PlanRequest::default()
+    })
 }
 
 pub fn apply(console: &Local, plan: &Plan) -> Operation {
-    console.wait(&console.apply(&plan.id, &ApplyRequest { reason: Some("a test".into()) }).unwrap().id).unwrap()
+    console
+        .wait(
+            &console
+                .apply(
+                    &plan.id,
+                    &ApplyRequest {
+                        reason: Some("a test".into()),
+                    },
+                )
+                .unwrap()
+                .id,
+        )
+        .unwrap()
 }
 
 pub fn change(console: &Local, gpus: &[GpuRequest]) -> Operation {
@@ -265,13 +367,26 @@ pub fn eventually<T>(what: &str, mut found: impl FnMut() -> Option<T>) -> T {
 /// Runs the real binary until the fault stalls it, and kills it together with the child that is in the call.
 pub fn kill_at(rig: &Rig, arguments: &[&str], call: u32, after_work: bool) {
     rig.fault(Fault::at(call, Effect::Stall { after_work }));
-    let mut child = rig.command(arguments).stderr(Stdio::null()).spawn().unwrap();
+    let mut child = rig
+        .command(arguments)
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
     eventually("the call", || rig.is_stalled().then_some(()));
-    let workers = std::process::Command::new("pgrep").args(["-P", &child.id().to_string()]).output().unwrap().stdout;
+    let workers = std::process::Command::new("pgrep")
+        .args(["-P", &child.id().to_string()])
+        .output()
+        .unwrap()
+        .stdout;
     child.kill().and_then(|()| child.wait()).unwrap();
     for worker in String::from_utf8(workers).unwrap().lines() {
-        let _ = nix::sys::signal::kill(nix::unistd::Pid::from_raw(worker.parse().unwrap()), nix::sys::signal::SIGKILL);
+        let _ = nix::sys::signal::kill(
+            nix::unistd::Pid::from_raw(worker.parse().unwrap()),
+            nix::sys::signal::SIGKILL,
+        );
     }
-    eventually("the workers to go", || (!rig.simulator.has_clients()).then_some(()));
+    eventually("the workers to go", || {
+        (!rig.simulator.has_clients()).then_some(())
+    });
     rig.edit(|machine| machine.stalled = false);
 }

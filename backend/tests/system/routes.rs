@@ -39,32 +39,64 @@ fn rows(rig: &Rig, daemon: &Daemon, root: &str, who: Role) -> Vec<Row> {
     let applying = |gpu: Value| {
         format!(
             "/api/v1/plans/{}/apply?wait=true",
-            daemon.post(root, "/api/v1/plans", &json!({"gpus": [gpu]})).1["id"].as_str().unwrap()
+            daemon
+                .post(root, "/api/v1/plans", &json!({"gpus": [gpu]}))
+                .1["id"]
+                .as_str()
+                .unwrap()
         )
     };
-    let one_more = |gpu: u32| json!({"gpu": gpu, "goal": {"kind": "request", "profile": "1g.10gb"}});
+    let one_more =
+        |gpu: u32| json!({"gpu": gpu, "goal": {"kind": "request", "profile": "1g.10gb"}});
     let earlier = daemon.post(root, &applying(one_more(0)), &json!({})).1;
     let act = |least, body| row("POST /api/v1/actions", least, 200, Some(Setting), body);
     let manage = |body| row("POST /api/v1/access", Admin, 200, Some(Access), body);
     let shelve = |body| row("POST /api/v1/presets", Operator, 200, Some(Setting), body);
-    let capacity = |least, recorded, body| row("POST /api/v1/capacity", least, 200, Some(recorded), body);
+    let capacity =
+        |least, recorded, body| row("POST /api/v1/capacity", least, 200, Some(recorded), body);
     rig.json(&["leases"])["queued"]
         .as_array()
         .unwrap()
         .iter()
-        .for_each(|goal| _ = rig.migdeck(&["cancel", goal["id"].as_str().unwrap()]).succeeded());
-    let request = rig.json(&["request", "--profile", "1g.6gb", "--for", who.word()])["id"].as_str().unwrap().to_owned();
+        .for_each(|goal| {
+            _ = rig
+                .migdeck(&["cancel", goal["id"].as_str().unwrap()])
+                .succeeded()
+        });
+    let request = rig.json(&["request", "--profile", "1g.6gb", "--for", who.word()])["id"]
+        .as_str()
+        .unwrap()
+        .to_owned();
     let gpu = daemon.get(root, "/api/v1/state").1["nodes"][0]["gpus"][0].clone();
     let probe = json!({"at_ms": 1, "gpu": gpu, "run_ms": 10, "measurements": [], "notes": []});
     daemon.post(root, "/api/v1/probes", &probe);
     let link = rig.migdeck(&["login-link"]).succeeded();
-    rig.piping(PASSWORD, &["user", "add", &format!("guest-of-{who}"), "--role", "viewer"]).succeeded();
+    rig.piping(
+        PASSWORD,
+        &[
+            "user",
+            "add",
+            &format!("guest-of-{who}"),
+            "--role",
+            "viewer",
+        ],
+    )
+    .succeeded();
     vec![
         read("GET /healthz", Role::None, 200),
         read("GET /api/v1/session", Role::None, 200),
         read("GET /login/oidc", Role::None, 303),
-        row("GET /login/oidc/callback", Role::None, 303, Some(FailedSignIn), Value::Null),
-        at(link.trim().into(), row("GET /login", Role::None, 303, Some(SignIn), Value::Null)),
+        row(
+            "GET /login/oidc/callback",
+            Role::None,
+            303,
+            Some(FailedSignIn),
+            Value::Null,
+        ),
+        at(
+            link.trim().into(),
+            row("GET /login", Role::None, 303, Some(SignIn), Value::Null),
+        ),
         row(
             "POST /api/v1/session",
             Role::None,
@@ -79,22 +111,55 @@ fn rows(rig: &Rig, daemon: &Daemon, root: &str, who: Role) -> Vec<Row> {
         // It gets past the guard, and is then no WebSocket.
         read("GET /api/v1/stream", Viewer, 400),
         read("GET /api/v1/audit", Viewer, 200),
-        at("/api/v1/audit/export/csv".into(), read("GET /api/v1/audit/export/{format}", Viewer, 200)),
-        at("/api/v1/audit/timeline?gpu=0".into(), read("GET /api/v1/audit/timeline", Viewer, 200)),
+        at(
+            "/api/v1/audit/export/csv".into(),
+            read("GET /api/v1/audit/export/{format}", Viewer, 200),
+        ),
+        at(
+            "/api/v1/audit/timeline?gpu=0".into(),
+            read("GET /api/v1/audit/timeline", Viewer, 200),
+        ),
         at(
             format!("/api/v1/operations/{}", earlier["id"].as_str().unwrap()),
             read("GET /api/v1/operations/{id}", Viewer, 200),
         ),
         // A plan changes nothing. It is on record once it is applied, or if it is refused.
-        row("POST /api/v1/plans", Operator, 200, None, json!({"gpus": [one_more(1)]})),
-        at(applying(one_more(1)), row("POST /api/v1/plans/{id}/apply", Operator, 200, Some(Operation), json!({}))),
+        row(
+            "POST /api/v1/plans",
+            Operator,
+            200,
+            None,
+            json!({"gpus": [one_more(1)]}),
+        ),
+        at(
+            applying(one_more(1)),
+            row(
+                "POST /api/v1/plans/{id}/apply",
+                Operator,
+                200,
+                Some(Operation),
+                json!({}),
+            ),
+        ),
         at(
             applying(json!({"gpu": 2, "mode": "on"})),
-            row("POST /api/v1/plans/{id}/apply", Admin, 200, Some(ModeChange), json!({})),
+            row(
+                "POST /api/v1/plans/{id}/apply",
+                Admin,
+                200,
+                Some(ModeChange),
+                json!({}),
+            ),
         ),
-        act(Operator, json!({"kind": "pin", "gpu": 0, "start": 0, "note": "kept"})),
+        act(
+            Operator,
+            json!({"kind": "pin", "gpu": 0, "start": 0, "note": "kept"}),
+        ),
         act(Operator, json!({"kind": "unpin", "gpu": 0, "start": 0})),
-        act(Operator, json!({"kind": "cordon", "gpu": 0, "reason": "repair"})),
+        act(
+            Operator,
+            json!({"kind": "cordon", "gpu": 0, "reason": "repair"}),
+        ),
         act(Operator, json!({"kind": "uncordon", "gpu": 0})),
         act(Operator, json!({"kind": "adopt", "gpu": 0})),
         act(Admin, json!({"kind": "set_restore", "gpu": 0, "on": false})),
@@ -117,10 +182,26 @@ fn rows(rig: &Rig, daemon: &Daemon, root: &str, who: Role) -> Vec<Row> {
         ),
         shelve(json!({"kind": "remove", "name": "mine"})),
         read("GET /api/v1/capacity", Viewer, 200),
-        row("POST /api/v1/requests", Member, 200, Some(Lease), json!({"profile": "1g.6gb"})),
-        at(format!("/api/v1/requests/{request}"), read("GET /api/v1/requests/{id}", Viewer, 200)),
-        at(format!("/api/v1/requests/{request}/csv"), read("GET /api/v1/requests/{id}/csv", Viewer, 200)),
-        capacity(Member, Lease, json!({"kind": "renew", "id": request, "term": {"for_ms": 3_600_000}})),
+        row(
+            "POST /api/v1/requests",
+            Member,
+            200,
+            Some(Lease),
+            json!({"profile": "1g.6gb"}),
+        ),
+        at(
+            format!("/api/v1/requests/{request}"),
+            read("GET /api/v1/requests/{id}", Viewer, 200),
+        ),
+        at(
+            format!("/api/v1/requests/{request}/csv"),
+            read("GET /api/v1/requests/{id}/csv", Viewer, 200),
+        ),
+        capacity(
+            Member,
+            Lease,
+            json!({"kind": "renew", "id": request, "term": {"for_ms": 3_600_000}}),
+        ),
         capacity(Member, Lease, json!({"kind": "release", "id": request})),
         capacity(
             Operator,
@@ -132,8 +213,16 @@ fn rows(rig: &Rig, daemon: &Daemon, root: &str, who: Role) -> Vec<Row> {
             Lease,
             json!({"kind": "borrow", "gpu": if who == Admin { 6 } else { 7 }, "tether": migdeck::leases::tether(true)}),
         ),
-        capacity(Admin, Setting, json!({"kind": "set_on_demand", "gpu": 8, "on": true})),
-        capacity(Admin, Setting, json!({"kind": "share", "gpu": 8, "way": "time_slicing", "seats": 2})),
+        capacity(
+            Admin,
+            Setting,
+            json!({"kind": "set_on_demand", "gpu": 8, "on": true}),
+        ),
+        capacity(
+            Admin,
+            Setting,
+            json!({"kind": "share", "gpu": 8, "way": "time_slicing", "seats": 2}),
+        ),
         capacity(
             Admin,
             Setting,
@@ -141,8 +230,14 @@ fn rows(rig: &Rig, daemon: &Daemon, root: &str, who: Role) -> Vec<Row> {
         ),
         read("GET /api/v1/probes", Viewer, 200),
         row("POST /api/v1/probes", Operator, 200, Some(Setting), probe),
-        at("/api/v1/probes/1".into(), read("GET /api/v1/probes/{id}", Viewer, 200)),
-        at("/api/v1/probes/1/csv".into(), read("GET /api/v1/probes/{id}/csv", Viewer, 200)),
+        at(
+            "/api/v1/probes/1".into(),
+            read("GET /api/v1/probes/{id}", Viewer, 200),
+        ),
+        at(
+            "/api/v1/probes/1/csv".into(),
+            read("GET /api/v1/probes/{id}/csv", Viewer, 200),
+        ),
         read("GET /api/v1/access", Admin, 200),
         manage(json!({"kind": "sign_out", "name": format!("guest-of-{who}")})),
         manage(json!({"kind": "add_user", "name": "new", "role": "viewer", "password": PASSWORD})),
@@ -158,7 +253,13 @@ fn rows(rig: &Rig, daemon: &Daemon, root: &str, who: Role) -> Vec<Row> {
             Some(Access),
             json!({"current": PASSWORD, "new": "another long password"}),
         ),
-        row("DELETE /api/v1/session", Role::None, 204, Some(SignIn).filter(|_| who != Role::None), Value::Null),
+        row(
+            "DELETE /api/v1/session",
+            Role::None,
+            204,
+            Some(SignIn).filter(|_| who != Role::None),
+            Value::Null,
+        ),
     ]
 }
 
@@ -168,13 +269,24 @@ pub fn described(description: &Value) -> BTreeSet<String> {
     for (path, methods) in description["paths"].as_object().unwrap() {
         for (method, operation) in methods.as_object().unwrap() {
             let route = format!("{} {path}", method.to_uppercase());
-            all.insert(format!("{route} from {}", operation["security"][0]["token"][0].as_str().unwrap_or("none")));
-            let body = operation["requestBody"]["content"]["application/json"]["schema"]["$ref"].as_str();
-            let kinds =
-                body.and_then(|name| description.pointer(&name[1..])?["oneOf"].as_array()).into_iter().flatten();
-            all.extend(
-                kinds.map(|kind| format!("{route} {}", kind["properties"]["kind"]["enum"][0].as_str().unwrap())),
-            );
+            all.insert(format!(
+                "{route} from {}",
+                operation["security"][0]["token"][0]
+                    .as_str()
+                    .unwrap_or("none")
+            ));
+            let body =
+                operation["requestBody"]["content"]["application/json"]["schema"]["$ref"].as_str();
+            let kinds = body
+                .and_then(|name| description.pointer(&name[1..])?["oneOf"].as_array())
+                .into_iter()
+                .flatten();
+            all.extend(kinds.map(|kind| {
+                format!(
+                    "{route} {}",
+                    kind["properties"]["kind"]["enum"][0].as_str().unwrap()
+                )
+            }));
         }
     }
     all
@@ -193,36 +305,87 @@ fn each_route_takes_its_role_and_each_change_is_on_record() {
         "a30: off",
         "a30: off",
     ]);
-    let (daemon, root, store) = (Daemon::start(&rig, &["--on-demand", "3,4"]), token(&rig, "admin"), rig.store());
+    let (daemon, root, store) = (
+        Daemon::start(&rig, &["--on-demand", "3,4"]),
+        token(&rig, "admin"),
+        rig.store(),
+    );
     let newest = || store.audit(&Default::default()).unwrap().entries.remove(0);
     for who in [Role::None].into_iter().chain(Role::ALL) {
         let cookie = (who != Role::None).then(|| {
-            rig.piping(PASSWORD, &["user", "add", who.word(), "--role", who.word()]).succeeded();
+            rig.piping(PASSWORD, &["user", "add", who.word(), "--role", who.word()])
+                .succeeded();
             daemon.sign_in(who.word(), PASSWORD).1
         });
         let rows = rows(&rig, &daemon, &root, who);
-        let least = |route| rows.iter().filter(|row| row.route == route).map(|row| row.least).min().unwrap();
-        let kinds = rows.iter().filter_map(|row| Some(format!("{} {}", row.route, row.body["kind"].as_str()?)));
-        let known: BTreeSet<String> =
-            rows.iter().map(|row| format!("{} from {}", row.route, least(row.route))).chain(kinds).collect();
-        assert_eq!(known, described(&daemon.get(&root, "/api/v1/openapi.json").1));
+        let least = |route| {
+            rows.iter()
+                .filter(|row| row.route == route)
+                .map(|row| row.least)
+                .min()
+                .unwrap()
+        };
+        let kinds = rows
+            .iter()
+            .filter_map(|row| Some(format!("{} {}", row.route, row.body["kind"].as_str()?)));
+        let known: BTreeSet<String> = rows
+            .iter()
+            .map(|row| format!("{} from {}", row.route, least(row.route)))
+            .chain(kinds)
+            .collect();
+        assert_eq!(
+            known,
+            described(&daemon.get(&root, "/api/v1/openapi.json").1)
+        );
 
-        for Row { route, path, body, least, status, recorded } in rows {
+        for Row {
+            route,
+            path,
+            body,
+            least,
+            status,
+            recorded,
+        } in rows
+        {
             let method: Method = route.split(' ').next().unwrap().parse().unwrap();
             assert!(
-                method.is_safe() || recorded.is_some() || route == "POST /api/v1/plans" || cookie.is_none(),
+                method.is_safe()
+                    || recorded.is_some()
+                    || route == "POST /api/v1/plans"
+                    || cookie.is_none(),
                 "{route} leaves no entry"
             );
-            let (before, calls, what) = (newest().id, rig.calls(), format!("{route} {body} as {who}"));
-            let request = daemon.request(method.clone(), &path).header("x-migdeck-sudo-user", "root").json(&body);
-            let response =
-                cookie.iter().fold(request, |request, cookie| request.header("cookie", cookie)).send().unwrap();
-            let (answered, kind) = (response.status().as_u16(), response.headers().get("content-type").cloned());
-            let (answer, entry) = (response.text().unwrap(), Some(newest()).filter(|entry| entry.id > before));
+            let (before, calls, what) =
+                (newest().id, rig.calls(), format!("{route} {body} as {who}"));
+            let request = daemon
+                .request(method.clone(), &path)
+                .header("x-migdeck-sudo-user", "root")
+                .json(&body);
+            let response = cookie
+                .iter()
+                .fold(request, |request, cookie| request.header("cookie", cookie))
+                .send()
+                .unwrap();
+            let (answered, kind) = (
+                response.status().as_u16(),
+                response.headers().get("content-type").cloned(),
+            );
+            let (answer, entry) = (
+                response.text().unwrap(),
+                Some(newest()).filter(|entry| entry.id > before),
+            );
             if who >= least {
-                assert_eq!((answered, entry.as_ref().map(|entry| entry.kind)), (status, recorded), "{what}: {answer}");
+                assert_eq!(
+                    (answered, entry.as_ref().map(|entry| entry.kind)),
+                    (status, recorded),
+                    "{what}: {answer}"
+                );
             } else {
-                assert_eq!((answered, rig.calls()), (if cookie.is_some() { 403 } else { 401 }, calls), "{what}");
+                assert_eq!(
+                    (answered, rig.calls()),
+                    (if cookie.is_some() { 403 } else { 401 }, calls),
+                    "{what}"
+                );
                 let problem: Value = serde_json::from_str(&answer).unwrap();
                 assert!(
                     kind.unwrap() == "application/problem+json"
@@ -230,13 +393,21 @@ fn each_route_takes_its_role_and_each_change_is_on_record() {
                         && problem["remedy"].is_string(),
                     "{what}"
                 );
-                let refusal =
-                    (cookie.is_some() && !method.is_safe()).then_some((EntryKind::Refusal, Some(Outcome::Refused)));
-                assert_eq!(entry.as_ref().map(|entry| (entry.kind, entry.outcome)), refusal, "{what}");
+                let refusal = (cookie.is_some() && !method.is_safe())
+                    .then_some((EntryKind::Refusal, Some(Outcome::Refused)));
+                assert_eq!(
+                    entry.as_ref().map(|entry| (entry.kind, entry.outcome)),
+                    refusal,
+                    "{what}"
+                );
             }
             if let Some(entry) = entry.filter(|_| least != Role::None) {
                 assert_eq!(
-                    (entry.actor.name.as_str(), entry.actor.role, entry.actor.address.as_deref()),
+                    (
+                        entry.actor.name.as_str(),
+                        entry.actor.role,
+                        entry.actor.address.as_deref()
+                    ),
                     (who.word(), who, Some("127.0.0.1")),
                     "{what}"
                 );
@@ -245,5 +416,9 @@ fn each_route_takes_its_role_and_each_change_is_on_record() {
     }
     assert_eq!(daemon.stream(&[]).err(), Some(401));
     assert_eq!(daemon.get("mdk_guess", "/api/v1/state").0, 401);
-    assert_eq!(daemon.post("", "/api/v1/session", &json!({})).0, 401, "only the demo lets anyone in");
+    assert_eq!(
+        daemon.post("", "/api/v1/session", &json!({})).0,
+        401,
+        "only the demo lets anyone in"
+    );
 }

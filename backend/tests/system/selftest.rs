@@ -16,7 +16,10 @@ const SELFTEST: [&str; 6] = ["selftest", "--gpu", "0", "--yes", "--report", "rep
 /// With the fake library as CUDA too.
 fn selftest(rig: &Rig, more: &[&str]) -> Ran {
     let _ = std::os::unix::fs::symlink(fake_library(), rig.path("libcuda.so.1"));
-    run(rig.command(&SELFTEST).args(more).env("LD_LIBRARY_PATH", rig.directory.path()))
+    run(rig
+        .command(&SELFTEST)
+        .args(more)
+        .env("LD_LIBRARY_PATH", rig.directory.path()))
 }
 
 fn report(rig: &Rig) -> Value {
@@ -25,13 +28,22 @@ fn report(rig: &Rig) -> Value {
 
 fn checks_with(rig: &Rig, result: &str) -> Vec<String> {
     let report = report(rig);
-    let checks = report["checks"].as_array().unwrap().iter().filter(|check| check["result"] == result);
-    checks.map(|check| format!("{}: {}", check["name"].as_str().unwrap(), check["detail"])).collect()
+    let checks = report["checks"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|check| check["result"] == result);
+    checks
+        .map(|check| format!("{}: {}", check["name"].as_str().unwrap(), check["detail"]))
+        .collect()
 }
 
 #[test]
 fn it_passes_on_every_board_and_tries_every_placement() {
-    for board in boards::all().iter().filter(|board| !board.profiles.is_empty()) {
+    for board in boards::all()
+        .iter()
+        .filter(|board| !board.profiles.is_empty())
+    {
         let rig = Rig::new(&[&format!("{}: off", board.key)]);
         selftest(&rig, &["--mode"]).succeeded();
         assert_eq!(rig.shown(0), "off", "{}", board.key);
@@ -39,7 +51,11 @@ fn it_passes_on_every_board_and_tries_every_placement() {
         let calls = rig.calls();
         for profile in &board.profiles {
             for start in &profile.placements.starts {
-                assert!(calls.contains(&format!("0 destroy_instance {}@{start}", profile.name)), "{}", board.key);
+                assert!(
+                    calls.contains(&format!("0 destroy_instance {}@{start}", profile.name)),
+                    "{}",
+                    board.key
+                );
             }
         }
     }
@@ -49,19 +65,46 @@ fn it_passes_on_every_board_and_tries_every_placement() {
 fn it_puts_the_layout_back_touches_no_other_gpu_and_is_one_entry_of_the_audit_log() {
     let layout = "4g.40gb@0[1,1,2] 1g.20gb@4 1g.10gb@6[]";
     let rig = Rig::new(&[&format!("h100: {layout}"), "a30: 1g.6gb@0!"]);
-    assert!(selftest(&rig, &[]).succeeded().contains("The GPU is back as it was."));
+    assert!(
+        selftest(&rig, &[])
+            .succeeded()
+            .contains("The GPU is back as it was.")
+    );
     assert_eq!([rig.shown(0), rig.shown(1)], [layout, "1g.6gb@0!"]);
-    assert!(rig.calls().iter().all(|call| call.starts_with('0') && !call.contains("set_mode")));
+    assert!(
+        rig.calls()
+            .iter()
+            .all(|call| call.starts_with('0') && !call.contains("set_mode"))
+    );
     assert!(rig.simulator.calls().unwrap().iter().all(|call| !call.busy));
 
-    let [entry] = &rig.entries()[..] else { panic!("{:#?}", rig.entries()) };
-    assert_eq!((entry.kind, entry.outcome), (EntryKind::Operation, Some(Outcome::Applied)));
+    let [entry] = &rig.entries()[..] else {
+        panic!("{:#?}", rig.entries())
+    };
+    assert_eq!(
+        (entry.kind, entry.outcome),
+        (EntryKind::Operation, Some(Outcome::Applied))
+    );
     assert!(entry.reason.as_ref().unwrap().contains("0 surprises"));
-    assert_eq!(rig.migdeck(&["recover"]).succeeded(), "Nothing to recover or restore.\n");
-    assert_eq!(rig.entries().len(), 1, "it is not taken for an outside change");
+    assert_eq!(
+        rig.migdeck(&["recover"]).succeeded(),
+        "Nothing to recover or restore.\n"
+    );
+    assert_eq!(
+        rig.entries().len(),
+        1,
+        "it is not taken for an outside change"
+    );
 
     let text = rig.read("report.json");
-    for private in ["root", "research", "hunter2", "GPU-", "MIG-", rig.directory.path().to_str().unwrap()] {
+    for private in [
+        "root",
+        "research",
+        "hunter2",
+        "GPU-",
+        "MIG-",
+        rig.directory.path().to_str().unwrap(),
+    ] {
         assert!(!text.contains(private), "{private}");
     }
 }
@@ -108,7 +151,11 @@ fn it_records_what_the_driver_does_where_no_source_says() {
         "compute_placements_differ_within_profile",
         "process_can_use_two_instances",
     ] {
-        assert_eq!(odd[question], question.ends_with("within_profile"), "{question}");
+        assert_eq!(
+            odd[question],
+            question.ends_with("within_profile"),
+            "{question}"
+        );
     }
 }
 
@@ -116,11 +163,34 @@ fn it_records_what_the_driver_does_where_no_source_says() {
 fn it_fails_on_a_driver_that_misbehaves_and_still_puts_the_gpu_back() {
     type Misbehave = fn(&mut Machine);
     let cases: [(Misbehave, &str); 5] = [
-        (|machine| machine.quirks.allows_overlap = true, "which migdeck's rules forbid"),
-        (|machine| machine.faults.push(Fault::at(6, Effect::Ignore)), "The driver reported success, but"),
-        (|machine| machine.faults.push(Fault::at(6, Effect::Fail(code::UNKNOWN))), "NVML error 999"),
-        (|machine| machine.faults.push(Fault::at(4, Effect::Fail(code::UNKNOWN))), "Destroying the compute instance"),
-        (|machine| machine.quirks.hidden_pids = true, "migdeck finds it on no instance"),
+        (
+            |machine| machine.quirks.allows_overlap = true,
+            "which migdeck's rules forbid",
+        ),
+        (
+            |machine| machine.faults.push(Fault::at(6, Effect::Ignore)),
+            "The driver reported success, but",
+        ),
+        (
+            |machine| {
+                machine
+                    .faults
+                    .push(Fault::at(6, Effect::Fail(code::UNKNOWN)))
+            },
+            "NVML error 999",
+        ),
+        (
+            |machine| {
+                machine
+                    .faults
+                    .push(Fault::at(4, Effect::Fail(code::UNKNOWN)))
+            },
+            "Destroying the compute instance",
+        ),
+        (
+            |machine| machine.quirks.hidden_pids = true,
+            "migdeck finds it on no instance",
+        ),
     ];
     for (misbehave, surprise) in cases {
         let rig = Rig::new(&["a30: 2g.12gb@2"]);
@@ -128,7 +198,10 @@ fn it_fails_on_a_driver_that_misbehaves_and_still_puts_the_gpu_back() {
         selftest(&rig, &["--trust-process-list"]).failed_with(&["surprise", surprise]);
         assert_eq!(rig.shown(0), "2g.12gb@2", "{surprise}");
         assert!(checks_with(&rig, "surprise").concat().contains(surprise));
-        assert_eq!([&report(&rig)["passed"], &report(&rig)["restored"]], [false, true]);
+        assert_eq!(
+            [&report(&rig)["passed"], &report(&rig)["restored"]],
+            [false, true]
+        );
     }
 }
 
@@ -138,7 +211,10 @@ fn it_fails_on_a_driver_that_takes_no_compute_placement_and_brings_a_split_back(
     rig.edit(|machine| machine.quirks.refuses_compute_placement = true);
     selftest(&rig, &[]).failed_with(&["surprise Split 7g.80gb"]);
     assert_eq!(rig.shown(0), "2g.20gb@0[1,1] 3g.40gb@4[2,1]");
-    assert_eq!(report(&rig)["observations"]["compute_instance_takes_given_placement"], false);
+    assert_eq!(
+        report(&rig)["observations"]["compute_instance_takes_given_placement"],
+        false
+    );
 }
 
 #[test]
@@ -149,11 +225,18 @@ fn it_fails_on_a_hardware_error_and_does_not_start_while_a_reset_is_needed() {
         let running = scope.spawn(|| selftest(&rig, &[]));
         eventually("the call", || rig.is_stalled().then_some(()));
         rig.edit(|machine| {
-            machine.xids.push(migdeck_sim::Xid { gpu: 0, code: 119, instance: None });
+            machine.xids.push(migdeck_sim::Xid {
+                gpu: 0,
+                code: 119,
+                instance: None,
+            });
             machine.gpus[0].recovery_action = 1;
             machine.stalled = false;
         });
-        running.join().unwrap().failed_with(&["Xid 119", "needs a reset"]);
+        running
+            .join()
+            .unwrap()
+            .failed_with(&["Xid 119", "needs a reset"]);
     });
     let calls = rig.calls().len();
     selftest(&rig, &[]).failed_with(&["needs a reset"]);
@@ -168,9 +251,14 @@ fn after_a_crash_beside_a_read_only_daemon_each_message_leads_to_the_recovery() 
     kill_at(&rig, &[&SELFTEST[..], &["--mode"]].concat(), 12, true);
     rig.migdeck(&["resume"]).succeeded();
     let status = rig.migdeck(&["status"]).err;
-    assert!(status.contains("A self-test is running on GPU 0") && status.contains("recover --manage 0"), "{status}");
-    rig.migdeck(&["recover", "--manage", "none"]).failed_with(&["--manage N"]);
-    rig.migdeck(&["recover", "--manage", "0"]).failed_with(&["Run `migdeck pause`"]);
+    assert!(
+        status.contains("A self-test is running on GPU 0") && status.contains("recover --manage 0"),
+        "{status}"
+    );
+    rig.migdeck(&["recover", "--manage", "none"])
+        .failed_with(&["--manage N"]);
+    rig.migdeck(&["recover", "--manage", "0"])
+        .failed_with(&["Run `migdeck pause`"]);
     rig.migdeck(&["pause"]).succeeded();
     rig.migdeck(&["recover", "--manage", "0"]).succeeded();
     assert_eq!(rig.shown(0), "off");
@@ -215,18 +303,28 @@ fn it_makes_no_call_unless_it_may_and_is_told_to() {
         ("--gpu 2 --yes", "Add --mode"),
         ("--gpu 3 --yes --mode", "does not support MIG"),
         ("--gpu 4 --yes", "There is no GPU 4"),
-        ("--gpu 0 --yes --report nowhere/report.json", "can't be written"),
-        ("--gpu 0 --yes --report notes.txt", "is not an earlier report"),
+        (
+            "--gpu 0 --yes --report nowhere/report.json",
+            "can't be written",
+        ),
+        (
+            "--gpu 0 --yes --report notes.txt",
+            "is not an earlier report",
+        ),
         ("--gpu 0", "destroy its 1 idle instance"),
     ] {
         run(rig.command(&["selftest"]).args(arguments.split(' '))).failed_with(&[words]);
     }
-    rig.piping("n\n", &["selftest", "--gpu", "0"]).failed_with(&["was not started"]);
+    rig.piping("n\n", &["selftest", "--gpu", "0"])
+        .failed_with(&["was not started"]);
     assert_eq!(rig.calls().len(), 0);
 
     let ran = rig.piping("y\n", &["selftest", "--gpu", "0"]);
     assert_eq!(ran.code, Some(0), "{ran:?}");
-    assert!(rig.read("migdeck-selftest-gpu0.json").contains("It takes --mode."));
+    assert!(
+        rig.read("migdeck-selftest-gpu0.json")
+            .contains("It takes --mode.")
+    );
 }
 
 #[test]
@@ -238,9 +336,20 @@ fn it_runs_beside_a_read_only_daemon_which_sees_no_outside_change() {
     rig.migdeck(&["pause"]).succeeded();
     selftest(&rig, &["--mode"]).succeeded();
     rig.migdeck(&["resume"]).succeeded();
-    eventually("the layout", || rig.migdeck(&["status"]).out.contains("2g.12gb at slices 2–3").then_some(()));
+    eventually("the layout", || {
+        rig.migdeck(&["status"])
+            .out
+            .contains("2g.12gb at slices 2–3")
+            .then_some(())
+    });
     daemon.stop();
-    assert!(rig.entries().iter().all(|entry| entry.kind != EntryKind::OutsideChange), "{:#?}", rig.entries());
+    assert!(
+        rig.entries()
+            .iter()
+            .all(|entry| entry.kind != EntryKind::OutsideChange),
+        "{:#?}",
+        rig.entries()
+    );
 }
 
 #[test]
@@ -249,23 +358,44 @@ fn ctrl_c_stops_it_and_puts_the_gpu_back() {
     rig.fault(Fault::at(9, Effect::Stall { after_work: true }));
     let log = std::fs::File::create(rig.path("log")).unwrap();
     // A shell starts a background job with SIGINT ignored, and migdeck respects that.
-    let mut command = rig.command_of("env".into(), &["--default-signal=INT", env!("CARGO_BIN_EXE_migdeck")]);
-    let mut child = command.args(SELFTEST).arg("--mode").stdout(Stdio::null()).stderr(log).spawn().unwrap();
+    let mut command = rig.command_of(
+        "env".into(),
+        &["--default-signal=INT", env!("CARGO_BIN_EXE_migdeck")],
+    );
+    let mut child = command
+        .args(SELFTEST)
+        .arg("--mode")
+        .stdout(Stdio::null())
+        .stderr(log)
+        .spawn()
+        .unwrap();
     eventually("the call", || rig.is_stalled().then_some(()));
     kill(Pid::from_raw(child.id() as i32), Signal::SIGINT).unwrap();
-    eventually("the signal", || rig.read("log").contains("ends first").then_some(()));
+    eventually("the signal", || {
+        rig.read("log").contains("ends first").then_some(())
+    });
     rig.edit(|machine| machine.stalled = false);
     assert!(!child.wait().unwrap().success());
     assert_eq!(rig.shown(0), "2g.12gb@2[1,1]");
-    assert_eq!([&report(&rig)["completed"], &report(&rig)["restored"]], [false, true]);
-    assert_eq!(rig.entries().pop().unwrap().outcome, Some(Outcome::RolledBack));
+    assert_eq!(
+        [&report(&rig)["completed"], &report(&rig)["restored"]],
+        [false, true]
+    );
+    assert_eq!(
+        rig.entries().pop().unwrap().outcome,
+        Some(Outcome::RolledBack)
+    );
 }
 
 /// Each run repeats the self-test up to its call. So this takes the first and last calls, where the original layout
 /// goes and comes back, and a sample of the others. `MIGDECK_KILL_EVERY_CALL=1` takes them all.
 #[test]
 fn after_sigkill_at_a_call_the_next_start_puts_the_gpu_back() {
-    let stride = if std::env::var_os("MIGDECK_KILL_EVERY_CALL").is_some() { 1 } else { 13 };
+    let stride = if std::env::var_os("MIGDECK_KILL_EVERY_CALL").is_some() {
+        1
+    } else {
+        13
+    };
     let arguments = [&SELFTEST[..], &["--mode"]].concat();
     for gpu in ["a30: 4g.24gb@0[1,1,2]", "a30: off"] {
         let rehearsal = Rig::new(&[gpu]);
@@ -281,8 +411,16 @@ fn after_sigkill_at_a_call_the_next_start_puts_the_gpu_back() {
                 } else {
                     rig.migdeck(&["recover"]).succeeded();
                 }
-                assert_eq!(rig.shown(0), before, "killed at call {call}, after its work: {after_work}");
-                let entries: Vec<_> = rig.entries().iter().map(|entry| (entry.kind, entry.outcome)).collect();
+                assert_eq!(
+                    rig.shown(0),
+                    before,
+                    "killed at call {call}, after its work: {after_work}"
+                );
+                let entries: Vec<_> = rig
+                    .entries()
+                    .iter()
+                    .map(|entry| (entry.kind, entry.outcome))
+                    .collect();
                 assert_eq!(entries, [(EntryKind::Recovery, Some(Outcome::RolledBack))]);
             }
         }
@@ -307,7 +445,14 @@ fn the_demo_loads_a_report_as_a_board_and_refuses_a_damaged_one() {
     rig.edit(|machine| machine.quirks.shifted_compute = true);
     selftest(&rig, &[]).succeeded();
     let tested = rig.json(&["status"])["nodes"][0]["gpus"][0].clone();
-    let demo_options = ["demo", "--boards", "report.json,a30", "--data-dir", "demo", "--calm"];
+    let demo_options = [
+        "demo",
+        "--boards",
+        "report.json,a30",
+        "--data-dir",
+        "demo",
+        "--calm",
+    ];
     let demo = Daemon::spawn(&mut rig.command(&demo_options));
     let loaded = rig.json(&["status", "--data-dir", "demo"])["nodes"][0]["gpus"][0].clone();
     assert_eq!(
@@ -315,22 +460,41 @@ fn the_demo_loads_a_report_as_a_board_and_refuses_a_damaged_one() {
         [&tested["name"], &tested["pci_id"], &tested["board"]]
     );
     drop(demo);
-    let simulated = migdeck_sim::Simulator::open(&rig.path("demo/simulated")).unwrap().machine().unwrap();
+    let simulated = migdeck_sim::Simulator::open(&rig.path("demo/simulated"))
+        .unwrap()
+        .machine()
+        .unwrap();
     let three_slices = simulated.gpus[0].board().profile(9).unwrap();
-    assert_eq!([0, 4].map(|start| three_slices.compute_profiles[&start][1].placements.starts[0]), [2, 0]);
+    assert_eq!(
+        [0, 4].map(|start| three_slices.compute_profiles[&start][1].placements.starts[0]),
+        [2, 0]
+    );
 
     let good = report(&rig);
     for (pointer, value, words) in [
         ("/format", json!("migdeck-selftest-9"), "has the format"),
         ("/board", Value::Null, "has no board"),
-        ("/board/profiles/0/placements/size", json!(0), "out of range"),
-        ("/board/profiles/0/placements/starts", json!([4_000_000_000u32]), "out of range"),
+        (
+            "/board/profiles/0/placements/size",
+            json!(0),
+            "out of range",
+        ),
+        (
+            "/board/profiles/0/placements/starts",
+            json!([4_000_000_000u32]),
+            "out of range",
+        ),
         ("/board/profiles", json!([]), "no profile has the id 0"),
-        ("/board/profiles", json!("seven"), "is not the report of a self-test"),
+        (
+            "/board/profiles",
+            json!("seven"),
+            "is not the report of a self-test",
+        ),
     ] {
         let mut damaged = good.clone();
         *damaged.pointer_mut(pointer).unwrap() = value;
         std::fs::write(rig.path("report.json"), damaged.to_string()).unwrap();
-        rig.migdeck(&demo_options).failed_with(&["report.json", words]);
+        rig.migdeck(&demo_options)
+            .failed_with(&["report.json", words]);
     }
 }

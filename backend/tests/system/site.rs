@@ -28,11 +28,19 @@ impl Site {
             Daemon::spawn(&mut cluster.on_node(&node, &["agent", "--max-connections", "4000"])),
             Daemon::spawn(&mut cluster.on_hub("hub", &["hub"])),
         );
-        let token = run(&mut cluster.on_hub("hub", &["token", "create", "ana", "--role", "operator"]))
-            .succeeded()
-            .trim()
-            .to_owned();
-        let site = Self { hub, agent, node, token, api: cluster.plane.api.clone(), cluster };
+        let token =
+            run(&mut cluster.on_hub("hub", &["token", "create", "ana", "--role", "operator"]))
+                .succeeded()
+                .trim()
+                .to_owned();
+        let site = Self {
+            hub,
+            agent,
+            node,
+            token,
+            api: cluster.plane.api.clone(),
+            cluster,
+        };
         site.until_state("ready");
         site
     }
@@ -47,7 +55,10 @@ impl Site {
 
     #[track_caller]
     pub fn until_state(&self, state: &str) -> Value {
-        eventually(state, || Some(self.get("/api/v1/fleet")["nodes"][0].clone()).filter(|node| node["state"] == state))
+        eventually(state, || {
+            Some(self.get("/api/v1/fleet")["nodes"][0].clone())
+                .filter(|node| node["state"] == state)
+        })
     }
 
     pub fn shown(&self) -> String {
@@ -56,27 +67,36 @@ impl Site {
     }
 
     pub fn pod(&self, name: &str) -> Value {
-        self.api.get(&format!("api/v1/namespaces/default/pods/{name}"))
+        self.api
+            .get(&format!("api/v1/namespaces/default/pods/{name}"))
     }
 
     #[track_caller]
     pub fn until_running(&self, pod: &str) {
-        eventually(pod, || (self.pod(pod)["status"]["phase"] != "Pending" && !self.pod(pod).is_null()).then_some(()));
+        eventually(pod, || {
+            (self.pod(pod)["status"]["phase"] != "Pending" && !self.pod(pod).is_null())
+                .then_some(())
+        });
         assert_eq!(self.node.kubelet.casualties(), [""; 0]);
     }
 
     pub fn set_goal(&self, id: &str, counts: Value) {
-        self.api.patch(MIG_NODE, &json!({"spec": {"goal": {"id": id, "gpus": [{"index": 0, "counts": counts}]}}}));
+        self.api.patch(
+            MIG_NODE,
+            &json!({"spec": {"goal": {"id": id, "gpus": [{"index": 0, "counts": counts}]}}}),
+        );
     }
 
     /// The node must have been given back by then.
     #[track_caller]
     pub fn outcome(&self, id: &str) -> Value {
-        let goal =
-            eventually(id, || Some(self.api.get(MIG_NODE)["status"]["goal"].clone()).filter(|goal| goal["id"] == id));
+        let goal = eventually(id, || {
+            Some(self.api.get(MIG_NODE)["status"]["goal"].clone()).filter(|goal| goal["id"] == id)
+        });
         let node = self.api.get(NODE);
         assert!(
-            node["spec"]["taints"].is_null() && !node["metadata"]["labels"].to_string().contains("paused"),
+            node["spec"]["taints"].is_null()
+                && !node["metadata"]["labels"].to_string().contains("paused"),
             "{node} {goal}"
         );
         goal
@@ -85,8 +105,17 @@ impl Site {
     #[track_caller]
     pub fn until_stage(&self, name: &str) {
         let stages = || {
-            self.get("/nodes/n1/api/v1/state")["operations"].as_array()?.iter().find(|it| it["outcome"].is_null())?["gpus"][0]["stages"].as_array().cloned()
+            self.get("/nodes/n1/api/v1/state")["operations"]
+                .as_array()?
+                .iter()
+                .find(|it| it["outcome"].is_null())?["gpus"][0]["stages"]
+                .as_array()
+                .cloned()
         };
-        eventually(name, || stages()?.pop().filter(|stage| stage["name"].as_str().unwrap().starts_with(name)));
+        eventually(name, || {
+            stages()?
+                .pop()
+                .filter(|stage| stage["name"].as_str().unwrap().starts_with(name))
+        });
     }
 }

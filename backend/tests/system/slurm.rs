@@ -16,10 +16,16 @@ impl Drop for Running {
 
 fn write_conf(rig: &Rig) -> std::path::PathBuf {
     let host = migdeck::holds::Host::name();
-    let (host, user) =
-        (host.split('.').next().unwrap(), nix::unistd::User::from_uid(nix::unistd::getuid()).unwrap().unwrap().name);
-    let [controller, node] =
-        [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap()).map(|port| port.local_addr().unwrap().port());
+    let (host, user) = (
+        host.split('.').next().unwrap(),
+        nix::unistd::User::from_uid(nix::unistd::getuid())
+            .unwrap()
+            .unwrap()
+            .name,
+    );
+    let [controller, node] = [(); 2]
+        .map(|()| TcpListener::bind("127.0.0.1:0").unwrap())
+        .map(|port| port.local_addr().unwrap().port());
     let directory = rig.directory.path().display();
     let conf = format!(
         "ClusterName=test\nSlurmctldHost={host}(127.0.0.1)\nSlurmctldPort={controller}\nSlurmdPort={node}\n\
@@ -34,14 +40,20 @@ fn write_conf(rig: &Rig) -> std::path::PathBuf {
 
 #[test]
 fn a_slurm_node_is_changed_only_when_drained_or_stopped() {
-    let rig = Rig::new(&["a100-40gb: 1g.5gb@0 1g.5gb@1 2g.10gb@2 3g.20gb@4", "a30: 4g.24gb@0[2,2]"]);
+    let rig = Rig::new(&[
+        "a100-40gb: 1g.5gb@0 1g.5gb@1 2g.10gb@2 3g.20gb@4",
+        "a30: 4g.24gb@0[2,2]",
+    ]);
     let conf = write_conf(&rig);
     let command = |line: &[&str]| {
         let mut command = Command::new(line[0]);
         command
             .args(&line[1..])
             .env("SLURM_CONF", &conf)
-            .env("PATH", format!("{}:/usr/sbin", std::env::var("PATH").unwrap()))
+            .env(
+                "PATH",
+                format!("{}:/usr/sbin", std::env::var("PATH").unwrap()),
+            )
             .current_dir(rig.directory.path());
         command
     };
@@ -57,7 +69,10 @@ fn a_slurm_node_is_changed_only_when_drained_or_stopped() {
     let run = |line: &[&str]| Ran::from(command(line).output().unwrap());
     let await_state = |state: &str| {
         eventually(state, || {
-            run(&["scontrol", "show", "node", "gpu07"]).out.contains(&format!("State={state} ")).then_some(())
+            run(&["scontrol", "show", "node", "gpu07"])
+                .out
+                .contains(&format!("State={state} "))
+                .then_some(())
         })
     };
     let apply = |profiles: &str, more: &[&str]| {
@@ -66,20 +81,27 @@ fn a_slurm_node_is_changed_only_when_drained_or_stopped() {
                 &[
                     "apply",
                     "-f",
-                    rig.config(&[&format!("devices: [0], mig-enabled: true, mig-devices: {{{profiles}}}")]),
+                    rig.config(&[&format!(
+                        "devices: [0], mig-enabled: true, mig-devices: {{{profiles}}}"
+                    )]),
                 ],
                 more,
             ]
             .concat(),
         )
     };
-    let (four, three) = ("1g.5gb: 2, 2g.10gb: 1, 3g.20gb: 1", "2g.10gb: 2, 3g.20gb: 1");
+    let (four, three) = (
+        "1g.5gb: 2, 2g.10gb: 1, 3g.20gb: 1",
+        "2g.10gb: 2, 3g.20gb: 1",
+    );
 
     let (controller, slurmd) = (start("slurmctld"), start("slurmd"));
     // The simulated host shows the real slurmd for as long as that runs.
     std::os::unix::fs::symlink(
         format!("/proc/{}", slurmd.0.id()),
-        rig.simulator.host_root().join(format!("proc/{}", slurmd.0.id())),
+        rig.simulator
+            .host_root()
+            .join(format!("proc/{}", slurmd.0.id())),
     )
     .unwrap();
     await_state("IDLE");
@@ -92,10 +114,22 @@ fn a_slurm_node_is_changed_only_when_drained_or_stopped() {
     assert!(apply(three, &["--dry-run"]).err.contains(gres));
     apply(four, &[]).succeeded();
 
-    run(&["sbatch", "--output=/dev/null", "--wrap", "for i in $(seq 600); do [ -e done ] || sleep 0.1; done"])
-        .succeeded();
+    run(&[
+        "sbatch",
+        "--output=/dev/null",
+        "--wrap",
+        "for i in $(seq 600); do [ -e done ] || sleep 0.1; done",
+    ])
+    .succeeded();
     await_state("ALLOCATED");
-    run(&["scontrol", "update", "NodeName=gpu07", "State=DRAIN", "Reason=MIG"]).succeeded();
+    run(&[
+        "scontrol",
+        "update",
+        "NodeName=gpu07",
+        "State=DRAIN",
+        "Reason=MIG",
+    ])
+    .succeeded();
     apply(three, &[]).failed_with(&["is draining, not drained"]);
     assert_eq!(rig.calls().len(), 0);
     std::fs::write(rig.path("done"), "").unwrap();

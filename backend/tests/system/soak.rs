@@ -21,7 +21,10 @@ fn goal(rng: &mut fastrand::Rng, state: &Snapshot, index: usize) -> Goal {
     let gpu = &state.nodes[0].gpus[index];
     let board = gpu.board.as_ref().unwrap();
     if rng.u8(..4) == 0 {
-        return Goal::Request { profile: rng.choice(&board.profiles).unwrap().name.clone(), on_demand: rng.bool() };
+        return Goal::Request {
+            profile: rng.choice(&board.profiles).unwrap().name.clone(),
+            on_demand: rng.bool(),
+        };
     }
     let kept: migdeck_shared::Layout = gpu
         .instances
@@ -35,22 +38,48 @@ fn goal(rng: &mut fastrand::Rng, state: &Snapshot, index: usize) -> Goal {
         start,
         split: rng.bool().then(|| vec![1; profile.compute_slices.into()]),
     });
-    Goal::Layout { instances: kept.instances().iter().map(Wanted::from).chain(added).collect() }
+    Goal::Layout {
+        instances: kept
+            .instances()
+            .iter()
+            .map(Wanted::from)
+            .chain(added)
+            .collect(),
+    }
 }
 
 #[test]
 fn no_held_instance_is_destroyed_and_no_operation_goes_unrecorded() {
-    let wanted: usize = std::env::var("MIGDECK_SOAK_OPERATIONS").map_or(200, |count| count.parse().unwrap());
+    let wanted: usize =
+        std::env::var("MIGDECK_SOAK_OPERATIONS").map_or(200, |count| count.parse().unwrap());
     let rig = Rig::new(&[]);
-    let boards = ["demo", "--calm", "--boards", "h100,a30,rtx-pro-6000,gb200", "--count", &GPUS.to_string()];
-    let (daemon, token) = (Daemon::spawn(&mut rig.command(&boards)), token(&rig, "admin"));
+    let boards = [
+        "demo",
+        "--calm",
+        "--boards",
+        "h100,a30,rtx-pro-6000,gb200",
+        "--count",
+        &GPUS.to_string(),
+    ];
+    let (daemon, token) = (
+        Daemon::spawn(&mut rig.command(&boards)),
+        token(&rig, "admin"),
+    );
     let simulator = Simulator::open(&rig.path("data/simulated")).unwrap();
     simulator
-        .edit(|machine| (machine.delay_ms, _) = (0, machine.gpus.iter_mut().for_each(|gpu| gpu.jobs.clear())))
+        .edit(|machine| {
+            (machine.delay_ms, _) = (0, machine.gpus.iter_mut().for_each(|gpu| gpu.jobs.clear()))
+        })
         .unwrap();
     // The driver doesn't protect a pinned instance, so only migdeck keeps these alive.
-    let pinned: Vec<_> =
-        simulator.machine().unwrap().gpus.iter().take(GPUS / 2).map(|gpu| gpu.instances[0].clone()).collect();
+    let pinned: Vec<_> = simulator
+        .machine()
+        .unwrap()
+        .gpus
+        .iter()
+        .take(GPUS / 2)
+        .map(|gpu| gpu.instances[0].clone())
+        .collect();
     for (gpu, instance) in pinned.iter().enumerate() {
         assert_eq!(
             daemon
@@ -68,8 +97,10 @@ fn no_held_instance_is_destroyed_and_no_operation_goes_unrecorded() {
     let client = |seed: u64| {
         let mut rng = fastrand::Rng::with_seed(seed);
         while operations.lock().len() < wanted {
-            let (state, gpu) =
-                (serde_json::from_value(daemon.get(&token, "/api/v1/state").1).unwrap(), rng.usize(..GPUS));
+            let (state, gpu) = (
+                serde_json::from_value(daemon.get(&token, "/api/v1/state").1).unwrap(),
+                rng.usize(..GPUS),
+            );
             let (status, plan) = daemon.post(
                 &token,
                 "/api/v1/plans",
@@ -78,20 +109,33 @@ fn no_held_instance_is_destroyed_and_no_operation_goes_unrecorded() {
             assert!(matches!(status, 200 | 409 | 422), "{plan}");
             if status == 200 && plan["gpus"][0]["steps"] != json!([]) {
                 if rng.u8(..10) == 0 {
-                    let fault = Fault { times: rng.u32(1..3), ..Fault::at(rng.u32(..5), Effect::Fail(code::UNKNOWN)) };
-                    simulator.edit(|machine| machine.faults.push(fault)).unwrap();
+                    let fault = Fault {
+                        times: rng.u32(1..3),
+                        ..Fault::at(rng.u32(..5), Effect::Fail(code::UNKNOWN))
+                    };
+                    simulator
+                        .edit(|machine| machine.faults.push(fault))
+                        .unwrap();
                 }
                 let (_, answer) = daemon.post(
                     &token,
-                    &format!("/api/v1/plans/{}/apply?wait=true", plan["id"].as_str().unwrap()),
+                    &format!(
+                        "/api/v1/plans/{}/apply?wait=true",
+                        plan["id"].as_str().unwrap()
+                    ),
                     &json!({}),
                 );
                 let operation: Operation =
-                    serde_json::from_value(answer.get("operation").unwrap_or(&answer).clone()).unwrap();
+                    serde_json::from_value(answer.get("operation").unwrap_or(&answer).clone())
+                        .unwrap();
                 let mut operations = operations.lock();
                 operations.push((operation.id, operation.outcome.unwrap()));
                 if operations.len() % (wanted / 10).max(1) == 0 {
-                    println!("{} operations: {:.1} MiB resident", operations.len(), daemon.resident_mib());
+                    println!(
+                        "{} operations: {:.1} MiB resident",
+                        operations.len(),
+                        daemon.resident_mib()
+                    );
                 }
             }
         }
@@ -102,17 +146,28 @@ fn no_held_instance_is_destroyed_and_no_operation_goes_unrecorded() {
             std::thread::sleep(std::time::Duration::from_millis(15));
             let step = |machine: &mut migdeck_sim::Machine| {
                 for gpu in &machine.gpus {
-                    gpu.jobs
-                        .iter()
-                        .for_each(|job| assert_eq!(gpu.instance(job.on.unwrap().0).unwrap().serial, homes[&job.pid]));
+                    gpu.jobs.iter().for_each(|job| {
+                        assert_eq!(
+                            gpu.instance(job.on.unwrap().0).unwrap().serial,
+                            homes[&job.pid]
+                        )
+                    });
                 }
                 let gpu = rng.usize(..GPUS);
-                machine.gpus[gpu].jobs.retain(|job| rng.bool() || homes.remove(&job.pid).is_none());
-                if let Some(instance) = rng.choice(machine.gpus[gpu].instances.clone()).filter(|_| rng.bool())
+                machine.gpus[gpu]
+                    .jobs
+                    .retain(|job| rng.bool() || homes.remove(&job.pid).is_none());
+                if let Some(instance) = rng
+                    .choice(machine.gpus[gpu].instances.clone())
+                    .filter(|_| rng.bool())
                     && let Some(compute) = rng.choice(&instance.compute)
                 {
                     let job = machine.start_job(gpu, Some((instance.id, compute.id)), "job");
-                    job.kind = if rng.u8(..10) == 0 { JobKind::Attached } else { JobKind::Compute };
+                    job.kind = if rng.u8(..10) == 0 {
+                        JobKind::Attached
+                    } else {
+                        JobKind::Compute
+                    };
                     homes.insert(job.pid, instance.serial);
                 }
             };
@@ -135,30 +190,55 @@ fn no_held_instance_is_destroyed_and_no_operation_goes_unrecorded() {
     pinned
         .iter()
         .zip(&machine.gpus)
-        .for_each(|(instance, gpu)| assert!(gpu.instances.contains(instance), "{}", scene::describe(&machine, gpu)));
+        .for_each(|(instance, gpu)| {
+            assert!(
+                gpu.instances.contains(instance),
+                "{}",
+                scene::describe(&machine, gpu)
+            )
+        });
     let (entries, operations) = (rig.entries(), operations.into_inner());
-    assert!(entries.iter().all(|entry| entry.kind != EntryKind::OutsideChange && entry.kind != EntryKind::Recovery));
-    let recorded: HashMap<_, _> =
-        entries.iter().filter_map(|entry| entry.operation.clone().zip(entry.outcome)).collect();
+    assert!(
+        entries.iter().all(
+            |entry| entry.kind != EntryKind::OutsideChange && entry.kind != EntryKind::Recovery
+        )
+    );
+    let recorded: HashMap<_, _> = entries
+        .iter()
+        .filter_map(|entry| entry.operation.clone().zip(entry.outcome))
+        .collect();
     assert_eq!(
-        (entries.iter().filter(|entry| entry.operation.is_some()).count(), recorded),
+        (
+            entries
+                .iter()
+                .filter(|entry| entry.operation.is_some())
+                .count(),
+            recorded
+        ),
         (operations.len(), operations.iter().cloned().collect())
     );
     let state: Snapshot = serde_json::from_value(daemon.get(&token, "/api/v1/state").1).unwrap();
     for gpu in state.gpus() {
-        let of_gpu = entries
-            .iter()
-            .filter(|entry| entry.gpu.as_ref() == Some(&gpu.id) && entry.outcome != Some(Outcome::Refused));
+        let of_gpu = entries.iter().filter(|entry| {
+            entry.gpu.as_ref() == Some(&gpu.id) && entry.outcome != Some(Outcome::Refused)
+        });
         let changes: Vec<_> = of_gpu.filter_map(|entry| entry.change.as_ref()).collect();
         assert!(
-            changes.windows(2).all(|pair| pair[0].result.as_ref() == Some(&pair[1].plan.before)),
+            changes
+                .windows(2)
+                .all(|pair| pair[0].result.as_ref() == Some(&pair[1].plan.before)),
             "{}: the log has a gap",
             gpu.id
         );
         assert_eq!(changes.last().unwrap().result, Some(gpu.shape()));
     }
     let mut outcomes = BTreeMap::new();
-    operations.iter().for_each(|(_, outcome)| *outcomes.entry(outcome.word()).or_insert(0) += 1);
-    println!("{outcomes:?}, in {} changing calls", simulator.calls().unwrap().len());
+    operations
+        .iter()
+        .for_each(|(_, outcome)| *outcomes.entry(outcome.word()).or_insert(0) += 1);
+    println!(
+        "{outcomes:?}, in {} changing calls",
+        simulator.calls().unwrap().len()
+    );
     assert!(outcomes["applied"] > wanted / 2);
 }

@@ -43,7 +43,13 @@ const CHANGES: [Change; 6] = [
         after: "2g.12gb@0[1,1] 2g.12gb@2",
         calls: 6,
     },
-    Change { board: "gb200", before: "1g.47gb@0 3g.93gb@4[]", wanted: "false", after: "off", calls: 4 },
+    Change {
+        board: "gb200",
+        before: "1g.47gb@0 3g.93gb@4[]",
+        wanted: "false",
+        after: "off",
+        calls: 4,
+    },
     Change {
         board: "rtx-pro-6000",
         before: "1g.24gb@0! 2g.48gb@6",
@@ -62,36 +68,63 @@ const CHANGES: [Change; 6] = [
 
 impl Change {
     fn rig(&self) -> Rig {
-        let rig = Rig::new(&[&format!("{}: {}", self.board, self.before), "a30: 2g.12gb@0! 1g.6gb@3"]);
+        let rig = Rig::new(&[
+            &format!("{}: {}", self.board, self.before),
+            "a30: 2g.12gb@0! 1g.6gb@3",
+        ]);
         rig.config(&[&format!("devices: [0], mig-enabled: {}", self.wanted)]);
         rig
     }
 
     fn request(&self) -> GpuRequest {
-        ask(0, &format!("{} {}", if self.after == "off" { "" } else { "on" }, self.after.replace('!', "")))
+        ask(
+            0,
+            &format!(
+                "{} {}",
+                if self.after == "off" { "" } else { "on" },
+                self.after.replace('!', "")
+            ),
+        )
     }
 
     /// Checks what must hold after any run, and gives the entry.
     #[track_caller]
     fn judge(&self, rig: &Rig, run: &str) -> Entry {
-        let context = format!("{} -> {}, {run}: {:?}", self.before, self.after, rig.calls());
-        let [entry] = &rig.entries()[..] else { panic!("{context}: {:#?}", rig.entries()) };
-        let (stands, read): (String, Shape) =
-            (rig.shown(0).replace('!', ""), rig.console().state().unwrap().nodes[0].gpus[0].shape());
-        assert_eq!(entry.change.as_ref().unwrap().result.as_ref(), Some(&read), "{context}");
+        let context = format!(
+            "{} -> {}, {run}: {:?}",
+            self.before,
+            self.after,
+            rig.calls()
+        );
+        let [entry] = &rig.entries()[..] else {
+            panic!("{context}: {:#?}", rig.entries())
+        };
+        let (stands, read): (String, Shape) = (
+            rig.shown(0).replace('!', ""),
+            rig.console().state().unwrap().nodes[0].gpus[0].shape(),
+        );
+        assert_eq!(
+            entry.change.as_ref().unwrap().result.as_ref(),
+            Some(&read),
+            "{context}"
+        );
         match entry.outcome.unwrap() {
             Outcome::Applied => assert_eq!(stands, self.after.replace('!', ""), "{context}"),
             Outcome::RolledBack => assert_eq!(stands, self.before.replace('!', ""), "{context}"),
             Outcome::Partial => {
                 let message = &entry.problem.as_ref().unwrap().message;
                 assert!(
-                    message.contains("could not be undone") && message.ends_with(&format!("What stands now: {read}.")),
+                    message.contains("could not be undone")
+                        && message.ends_with(&format!("What stands now: {read}.")),
                     "{context}: {message}"
                 );
             }
             Outcome::Refused => panic!("{context}: {entry:#?}"),
         }
-        assert!(rig.shown(0).matches('!').count() >= self.before.matches('!').count(), "{context}");
+        assert!(
+            rig.shown(0).matches('!').count() >= self.before.matches('!').count(),
+            "{context}"
+        );
         assert!(
             rig.simulator
                 .calls()
@@ -105,7 +138,9 @@ impl Change {
 }
 
 fn at_each_call(run: impl Fn(&Change, u32)) {
-    CHANGES.iter().for_each(|change| (0..change.calls).for_each(|call| run(change, call)));
+    CHANGES
+        .iter()
+        .for_each(|change| (0..change.calls).for_each(|call| run(change, call)));
 }
 
 fn with_faults(change: &Change, faults: &[Fault]) -> Entry {
@@ -121,7 +156,10 @@ fn the_sweep_knows_how_many_calls_each_change_takes() {
         let rig = change.rig();
         rig.migdeck(&["apply", "-f", "config.yaml"]).succeeded();
         assert_eq!(
-            (change.judge(&rig, "no fault").outcome, rig.calls().len() as u32),
+            (
+                change.judge(&rig, "no fault").outcome,
+                rig.calls().len() as u32
+            ),
             (Some(Outcome::Applied), change.calls)
         );
     }
@@ -131,7 +169,10 @@ fn the_sweep_knows_how_many_calls_each_change_takes() {
 fn a_call_that_fails_or_does_nothing_is_undone() {
     at_each_call(|change, call| {
         for effect in [Effect::Fail(code::UNKNOWN), Effect::Ignore] {
-            assert_eq!(with_faults(change, &[Fault::at(call, effect)]).outcome, Some(Outcome::RolledBack));
+            assert_eq!(
+                with_faults(change, &[Fault::at(call, effect)]).outcome,
+                Some(Outcome::RolledBack)
+            );
         }
     });
 }
@@ -143,7 +184,11 @@ fn a_call_that_is_in_use_is_tried_again_if_it_destroys_and_is_otherwise_undone()
         rig.fault(Fault::at(call, Effect::Fail(code::IN_USE)));
         crate::rig::change(&rig.console(), &[change.request()]);
         let is_destroy = rig.calls()[call as usize].contains("destroy");
-        let expected = if is_destroy { Outcome::Applied } else { Outcome::RolledBack };
+        let expected = if is_destroy {
+            Outcome::Applied
+        } else {
+            Outcome::RolledBack
+        };
         assert_eq!(change.judge(&rig, "in use once").outcome, Some(expected));
     });
 }
@@ -154,12 +199,18 @@ fn a_destroy_that_stays_in_use_is_undone() {
     std::thread::scope(|scope| {
         for change in &CHANGES {
             for call in 0..change.calls {
-                let stays = Fault { times: 6, ..Fault::at(call, Effect::Fail(code::IN_USE)) };
+                let stays = Fault {
+                    times: 6,
+                    ..Fault::at(call, Effect::Fail(code::IN_USE))
+                };
                 scope.spawn(move || {
                     let rehearsal = change.rig();
                     crate::rig::change(&rehearsal.console(), &[change.request()]);
                     if rehearsal.calls()[call as usize].contains("destroy") {
-                        assert_eq!(with_faults(change, &[stays]).outcome, Some(Outcome::RolledBack));
+                        assert_eq!(
+                            with_faults(change, &[stays]).outcome,
+                            Some(Outcome::RolledBack)
+                        );
                     }
                 });
             }
@@ -170,10 +221,28 @@ fn a_destroy_that_stays_in_use_is_undone() {
 #[test]
 fn an_undo_that_fails_too_is_partial_and_names_the_call() {
     at_each_call(|change, call| {
-        let entry = with_faults(change, &[Fault { times: 99, ..Fault::at(call, Effect::Fail(code::UNKNOWN)) }]);
-        assert_eq!(entry.outcome, Some(if call == 0 { Outcome::RolledBack } else { Outcome::Partial }));
+        let entry = with_faults(
+            change,
+            &[Fault {
+                times: 99,
+                ..Fault::at(call, Effect::Fail(code::UNKNOWN))
+            }],
+        );
         assert_eq!(
-            entry.problem.unwrap().message.matches("failed with NVML error 999").count(),
+            entry.outcome,
+            Some(if call == 0 {
+                Outcome::RolledBack
+            } else {
+                Outcome::Partial
+            })
+        );
+        assert_eq!(
+            entry
+                .problem
+                .unwrap()
+                .message
+                .matches("failed with NVML error 999")
+                .count(),
             if call == 0 { 1 } else { 2 }
         );
     });
@@ -184,11 +253,19 @@ fn a_process_that_arrives_midway_is_left_alone_and_named() {
     let partials = std::cell::Cell::new(0);
     at_each_call(|change, call| {
         let arrives = Fault::at(call, Effect::ProcessesArrive);
-        for faults in [vec![arrives.clone()], vec![arrives, Fault::at(call + 1, Effect::Fail(code::UNKNOWN))]] {
+        for faults in [
+            vec![arrives.clone()],
+            vec![arrives, Fault::at(call + 1, Effect::Fail(code::UNKNOWN))],
+        ] {
             let entry = with_faults(change, &faults);
             if entry.outcome == Some(Outcome::Partial) {
                 assert!(
-                    entry.problem.as_ref().unwrap().message.contains("is busy with latecomer"),
+                    entry
+                        .problem
+                        .as_ref()
+                        .unwrap()
+                        .message
+                        .contains("is busy with latecomer"),
                     "{:?}",
                     entry.problem
                 );
@@ -210,8 +287,13 @@ fn a_full_disk_stops_neither_a_change_nor_its_undo_and_the_record_follows() {
             }
             let engine = rig.engine(rig.simulated());
             let console = engine.console(actor(Role::Admin));
-            let id =
-                console.apply(&plan(&console, &[change.request()]).unwrap().id, &ApplyRequest::default()).unwrap().id;
+            let id = console
+                .apply(
+                    &plan(&console, &[change.request()]).unwrap().id,
+                    &ApplyRequest::default(),
+                )
+                .unwrap()
+                .id;
             eventually("the call", || rig.is_stalled().then_some(()));
             let disk = rusqlite::Connection::open(rig.path("data/migdeck.db")).unwrap();
             let each_table = |sql: &str| {
@@ -224,11 +306,23 @@ fn a_full_disk_stops_neither_a_change_nor_its_undo_and_the_record_follows() {
             );
             rig.edit(|machine| machine.stalled = false);
 
-            let expected = if then_fails && call + 1 < change.calls { Outcome::RolledBack } else { Outcome::Applied };
-            assert_eq!((console.wait(&id).unwrap().outcome, rig.entries().len()), (Some(expected), 0));
-            assert_eq!(engine.keep_up(&[], Duration::ZERO).unwrap_err().code, Code::Store);
+            let expected = if then_fails && call + 1 < change.calls {
+                Outcome::RolledBack
+            } else {
+                Outcome::Applied
+            };
+            assert_eq!(
+                (console.wait(&id).unwrap().outcome, rig.entries().len()),
+                (Some(expected), 0)
+            );
+            assert_eq!(
+                engine.keep_up(&[], Duration::ZERO).unwrap_err().code,
+                Code::Store
+            );
             each_table("DROP TRIGGER full_{}");
-            engine.keep_up(&console.state().unwrap().nodes[0].gpus, Duration::ZERO).unwrap();
+            engine
+                .keep_up(&console.state().unwrap().nodes[0].gpus, Duration::ZERO)
+                .unwrap();
             assert_eq!(change.judge(&rig, "a full disk").outcome, Some(expected));
         }
     });
@@ -249,8 +343,15 @@ fn sigkill_before_or_after_any_call_is_repaired_at_the_next_start() {
                 drop(rig.migdeck(&["recover"]).succeeded())
             }
             let entry = change.judge(&rig, &format!("killed at {call}, {after_work}"));
-            let expected = if after_work && call + 1 == change.calls { Outcome::Applied } else { Outcome::RolledBack };
-            assert_eq!((entry.kind, entry.outcome), (EntryKind::Recovery, Some(expected)));
+            let expected = if after_work && call + 1 == change.calls {
+                Outcome::Applied
+            } else {
+                Outcome::RolledBack
+            };
+            assert_eq!(
+                (entry.kind, entry.outcome),
+                (EntryKind::Recovery, Some(expected))
+            );
         }
     });
 }
@@ -264,7 +365,10 @@ fn a_recovery_that_is_killed_too_is_taken_up_again() {
             kill_at(&rig, &["recover"], undo_call, true);
         }
         rig.migdeck(&["recover"]).succeeded();
-        assert_eq!(CHANGES[0].judge(&rig, "killed twice").outcome, Some(Outcome::RolledBack));
+        assert_eq!(
+            CHANGES[0].judge(&rig, "killed twice").outcome,
+            Some(Outcome::RolledBack)
+        );
     }
 }
 
@@ -273,14 +377,28 @@ fn recovery_never_runs_read_only_and_leaves_a_gpu_that_another_tool_has_changed(
     let rig = CHANGES[0].rig();
     kill_at(&rig, &APPLY, 4, true);
     drop(Daemon::start(&rig, &["--read-only"]));
-    rig.migdeck(&["recover", "--read-only"]).failed_with(&["read-only"]);
+    rig.migdeck(&["recover", "--read-only"])
+        .failed_with(&["read-only"]);
     rig.edit(|machine| scene::add(machine, 0, "1g.5gb@1").unwrap());
-    rig.migdeck(&["recover"]).failed_with(&["something else has changed the GPU since", "1g.5gb@1 3g.20gb@4"]);
+    rig.migdeck(&["recover"]).failed_with(&[
+        "something else has changed the GPU since",
+        "1g.5gb@1 3g.20gb@4",
+    ]);
     rig.migdeck(&["recover"]).succeeded();
-    let entries: Vec<_> = rig.entries().iter().map(|entry| (entry.kind, entry.outcome)).collect();
+    let entries: Vec<_> = rig
+        .entries()
+        .iter()
+        .map(|entry| (entry.kind, entry.outcome))
+        .collect();
     assert_eq!(
         (rig.calls().len(), entries),
-        (5, vec![(EntryKind::Recovery, Some(Outcome::Partial)), (EntryKind::OutsideChange, None)])
+        (
+            5,
+            vec![
+                (EntryKind::Recovery, Some(Outcome::Partial)),
+                (EntryKind::OutsideChange, None)
+            ]
+        )
     );
 }
 
@@ -306,7 +424,8 @@ fn recovery_undoes_nothing_on_a_node_that_is_back_with_slurm() {
     ]
     .iter()
     .for_each(|(path, text)| drop(rig.host_file(path, text)));
-    rig.migdeck(&["recover"]).failed_with(&["could not be undone. This Slurm node still runs job steps."]);
+    rig.migdeck(&["recover"])
+        .failed_with(&["could not be undone. This Slurm node still runs job steps."]);
     assert_eq!(rig.calls().len(), 5);
 }
 
@@ -316,9 +435,18 @@ fn a_lost_gpu_keeps_no_other_from_being_recovered_and_recorded() {
     rig.config(&["devices: all, mig-enabled: true, mig-devices: {2g.12gb: 2}"]);
     kill_at(&rig, &APPLY, 1, true);
     rig.edit(|machine| machine.gpus[1].error = Some(code::GPU_IS_LOST));
-    rig.migdeck(&["recover"]).failed_with(&["GPU 1: The GPU has fallen off the bus."]);
-    assert_eq!((rig.shown(0).as_str(), rig.entries().len()), ("4g.24gb@0", 1));
-    rig.migdeck(&["apply", "-f", rig.config(&["devices: [0], mig-enabled: true, mig-devices: {}"])]).succeeded();
+    rig.migdeck(&["recover"])
+        .failed_with(&["GPU 1: The GPU has fallen off the bus."]);
+    assert_eq!(
+        (rig.shown(0).as_str(), rig.entries().len()),
+        ("4g.24gb@0", 1)
+    );
+    rig.migdeck(&[
+        "apply",
+        "-f",
+        rig.config(&["devices: [0], mig-enabled: true, mig-devices: {}"]),
+    ])
+    .succeeded();
     rig.edit(|machine| machine.gpus[1].error = None);
     rig.migdeck(&["recover"]).succeeded();
     assert_eq!([rig.shown(0), rig.shown(1)], ["", "4g.24gb@0"]);
@@ -328,9 +456,16 @@ fn a_lost_gpu_keeps_no_other_from_being_recovered_and_recorded() {
 fn applying_again_after_a_crash_recovers_first() {
     let rig = CHANGES[0].rig();
     kill_at(&rig, &APPLY, 5, true);
-    assert!(rig.migdeck(&APPLY).err.contains("Closed an interrupted operation"));
+    assert!(
+        rig.migdeck(&APPLY)
+            .err
+            .contains("Closed an interrupted operation")
+    );
     assert_eq!(
-        rig.entries().iter().map(|entry| entry.outcome.unwrap()).collect::<Vec<_>>(),
+        rig.entries()
+            .iter()
+            .map(|entry| entry.outcome.unwrap())
+            .collect::<Vec<_>>(),
         [Outcome::RolledBack, Outcome::Applied]
     );
     assert_eq!(rig.shown(0), CHANGES[0].after);
@@ -362,12 +497,22 @@ fn a_call_that_hangs_is_given_up_on_and_undone_and_can_be_tried_again() {
     for after_work in [false, true] {
         let rig = CHANGES[0].rig();
         rig.fault(Fault::at(5, Effect::Stall { after_work }));
-        let console =
-            rig.engine(Box::new(Nvml { deadline: Duration::from_secs(5), ..rig.nvml() })).console(actor(Role::Admin));
+        let console = rig
+            .engine(Box::new(Nvml {
+                deadline: Duration::from_secs(5),
+                ..rig.nvml()
+            }))
+            .console(actor(Role::Admin));
         change(&console, &[CHANGES[0].request()]);
         let entry = CHANGES[0].judge(&rig, "a hang");
-        assert_eq!((entry.outcome, entry.problem.unwrap().code), (Some(Outcome::RolledBack), Code::Timeout));
-        assert_eq!(change(&console, &[CHANGES[0].request()]).outcome, Some(Outcome::Applied));
+        assert_eq!(
+            (entry.outcome, entry.problem.unwrap().code),
+            (Some(Outcome::RolledBack), Code::Timeout)
+        );
+        assert_eq!(
+            change(&console, &[CHANGES[0].request()]).outcome,
+            Some(Outcome::Applied)
+        );
     }
 }
 

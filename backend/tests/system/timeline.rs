@@ -15,11 +15,15 @@ fn the_time_line_has_the_layout_and_the_holders_of_any_moment() {
     let rig = Rig::new(&["a30: 2g.12gb@0 2g.12gb@2"]);
     let (daemon, token) = (Daemon::start(&rig, &[]), token(&rig, "viewer"));
     let read = |daemon: &Daemon| {
-        serde_json::from_value::<Timeline>(daemon.get(&token, "/api/v1/audit/timeline?gpu=0").1).unwrap()
+        serde_json::from_value::<Timeline>(daemon.get(&token, "/api/v1/audit/timeline?gpu=0").1)
+            .unwrap()
     };
     let when_held = |count: usize| {
         eventually("the holds on record", || {
-            Some(read(&daemon)).filter(|line| line.holds_at(line.to_ms).is_ok_and(|holds| holds.len() == count))
+            Some(read(&daemon)).filter(|line| {
+                line.holds_at(line.to_ms)
+                    .is_ok_and(|holds| holds.len() == count)
+            })
         })
         .to_ms
     };
@@ -42,43 +46,110 @@ fn the_time_line_has_the_layout_and_the_holders_of_any_moment() {
 
     let daemon = Daemon::start(&rig, &[]);
     let line = eventually("the downtime", || {
-        Some(read(&daemon))
-            .filter(|line| line.events.iter().any(|span| span.event == Event::Downtime { crashed: true }))
+        Some(read(&daemon)).filter(|line| {
+            line.events
+                .iter()
+                .any(|span| span.event == Event::Downtime { crashed: true })
+        })
     });
     let layout = |ms| line.period_at(ms).unwrap().shape.layout.to_string();
-    assert_eq!([idle, busy, after].map(layout), ["2g.12gb@0 2g.12gb@2", "2g.12gb@0 2g.12gb@2", "2g.12gb@0"]);
-    assert_eq!(line.period_at(after).unwrap().cause.as_ref().unwrap().reason.as_deref(), Some("tidying"));
-    assert_eq!((line.holds_at(idle), line.holds_at(down)), (Ok(vec![]), Err("The daemon was not running.".into())));
-    let Hold::Process(process) = line.holds_at(busy).unwrap().remove(0).hold else { panic!() };
-    assert_eq!((process.program.as_deref(), process.command), (Some("python"), None));
+    assert_eq!(
+        [idle, busy, after].map(layout),
+        ["2g.12gb@0 2g.12gb@2", "2g.12gb@0 2g.12gb@2", "2g.12gb@0"]
+    );
+    assert_eq!(
+        line.period_at(after)
+            .unwrap()
+            .cause
+            .as_ref()
+            .unwrap()
+            .reason
+            .as_deref(),
+        Some("tidying")
+    );
+    assert_eq!(
+        (line.holds_at(idle), line.holds_at(down)),
+        (Ok(vec![]), Err("The daemon was not running.".into()))
+    );
+    let Hold::Process(process) = line.holds_at(busy).unwrap().remove(0).hold else {
+        panic!()
+    };
+    assert_eq!(
+        (process.program.as_deref(), process.command),
+        (Some("python"), None)
+    );
     assert_eq!(rig.entries().len(), 1, "events are no part of the chain");
 
     daemon.stop();
     rig.edit(|machine| migdeck_sim::scene::remove(machine, 0, 0).unwrap());
     rig.migdeck(&["recover"]).succeeded();
-    assert!(rig.entries()[1].summary.ends_with("with no daemon running)"));
+    assert!(
+        rig.entries()[1]
+            .summary
+            .ends_with("with no daemon running)")
+    );
 }
 
 #[test]
 fn events_past_the_retention_limit_go_and_their_time_is_then_unknown() {
     let rig = Rig::new(&["a30: 2g.12gb@0!"]);
     let engine = rig.engine(rig.simulated());
-    let (console, start, mut recorder) =
-        (engine.console(actor(Role::Admin)), now_ms() - 30 * DAY_MS, Recorder::new(10 * DAY_MS));
+    let (console, start, mut recorder) = (
+        engine.console(actor(Role::Admin)),
+        now_ms() - 30 * DAY_MS,
+        Recorder::new(10 * DAY_MS),
+    );
     let mut state = console.state().unwrap();
     let mut record = |state: &Snapshot, day: u64| {
-        recorder.record(&engine.store, &Snapshot { now_ms: day + 1, ..state.clone() }, start + day * DAY_MS).unwrap()
+        recorder
+            .record(
+                &engine.store,
+                &Snapshot {
+                    now_ms: day + 1,
+                    ..state.clone()
+                },
+                start + day * DAY_MS,
+            )
+            .unwrap()
     };
-    let read = || console.timeline(&TimelineQuery { gpu: "0".into(), from_ms: Some(0), to_ms: None }).unwrap();
+    let read = || {
+        console
+            .timeline(&TimelineQuery {
+                gpu: "0".into(),
+                from_ms: Some(0),
+                to_ms: None,
+            })
+            .unwrap()
+    };
     record(&state, 0);
-    let xid = Xid { code: 94, at_ms: start + 8 * DAY_MS, place: None };
+    let xid = Xid {
+        code: 94,
+        at_ms: start + 8 * DAY_MS,
+        place: None,
+    };
     state.nodes[0].gpus[0].instances.clear();
     record(&state, 2);
     state.nodes[0].gpus[0].xids.push(xid.clone());
     record(&state, 8);
     record(&state, 9);
-    assert_eq!((read().events.len(), read().holds_at(start + DAY_MS).unwrap().len()), (2, 1));
+    assert_eq!(
+        (
+            read().events.len(),
+            read().holds_at(start + DAY_MS).unwrap().len()
+        ),
+        (2, 1)
+    );
     record(&state, 15);
-    assert_eq!(read().events.into_iter().map(|span| span.event).collect::<Vec<_>>(), [Event::Xid(xid)]);
-    assert_eq!(read().holds_at(start + DAY_MS), Err("Holds are not on record that far back.".into()));
+    assert_eq!(
+        read()
+            .events
+            .into_iter()
+            .map(|span| span.event)
+            .collect::<Vec<_>>(),
+        [Event::Xid(xid)]
+    );
+    assert_eq!(
+        read().holds_at(start + DAY_MS),
+        Err("Holds are not on record that far back.".into())
+    );
 }

@@ -26,16 +26,24 @@ impl Api {
 
     /// A patch is a merge patch.
     pub fn send(&self, method: Method, path: &str, body: &Value) -> Result<Value, String> {
-        let kind = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+        let kind = if method == Method::PATCH {
+            "application/merge-patch+json"
+        } else {
+            "application/json"
+        };
         let request = self
             .client
             .request(method, format!("{}/{path}", self.url))
             .bearer_auth(&self.token)
             .header("content-type", kind)
             .header("user-agent", "kubectl");
-        let response = if body.is_null() { request } else { request.body(body.to_string()) }
-            .send()
-            .map_err(|cause| format!("{cause:?}"))?;
+        let response = if body.is_null() {
+            request
+        } else {
+            request.body(body.to_string())
+        }
+        .send()
+        .map_err(|cause| format!("{cause:?}"))?;
         if response.status().is_success() {
             Ok(response.json().unwrap_or_default())
         } else {
@@ -45,7 +53,8 @@ impl Api {
 
     /// Null if it is not there, or the server isn't.
     pub fn get(&self, path: &str) -> Value {
-        self.send(Method::GET, path, &Value::Null).unwrap_or_default()
+        self.send(Method::GET, path, &Value::Null)
+            .unwrap_or_default()
     }
 
     #[track_caller]

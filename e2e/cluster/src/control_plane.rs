@@ -16,7 +16,10 @@ const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 /// One of the programs that `./dev` installs.
 pub fn tool(name: &str) -> Command {
     let path = Path::new(ROOT).join(".tools/kube/bin").join(name);
-    assert!(path.exists(), "{name} is not installed. Run this through ./dev, which installs it.");
+    assert!(
+        path.exists(),
+        "{name} is not installed. Run this through ./dev, which installs it."
+    );
     let mut command = Command::new(path);
     command.env_clear().current_dir(ROOT);
     command
@@ -28,7 +31,13 @@ pub struct Process(pub Child);
 impl Process {
     pub fn start(command: &mut Command, log: &Path) -> Self {
         let log = File::options().create(true).append(true).open(log).unwrap();
-        Self(command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap())
+        Self(
+            command
+                .stdout(log.try_clone().unwrap())
+                .stderr(log)
+                .spawn()
+                .unwrap(),
+        )
     }
 }
 
@@ -53,7 +62,10 @@ impl ControlPlane {
         let [store, peers, port] = [(); 3]
             .map(|()| TcpListener::bind("127.0.0.1:0").unwrap())
             .map(|listener| listener.local_addr().unwrap().port());
-        let (store, peers) = (format!("http://127.0.0.1:{store}"), format!("http://127.0.0.1:{peers}"));
+        let (store, peers) = (
+            format!("http://127.0.0.1:{store}"),
+            format!("http://127.0.0.1:{peers}"),
+        );
         let mut etcd = tool("etcd");
         etcd.args([
             "--unsafe-no-fsync",
@@ -78,7 +90,8 @@ impl ControlPlane {
             .iter()
             .map(|byte| format!("{byte:02x}"))
             .collect::<String>();
-        let users = ["agent", "hub"].map(|part| format!("system:serviceaccount:migdeck:migdeck-{part}"));
+        let users =
+            ["agent", "hub"].map(|part| format!("system:serviceaccount:migdeck:migdeck-{part}"));
         let policy = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": [{"level": "Metadata", "users": users}]});
         let mut server_command = tool("kube-apiserver");
         for (flag, text) in [
@@ -86,7 +99,10 @@ impl ControlPlane {
             ("tls-private-key-file", own.signing_key.serialize_pem()),
             ("service-account-key-file", accounts.public_key_pem()),
             ("service-account-signing-key-file", accounts.serialize_pem()),
-            ("token-auth-file", format!("{token},admin,admin,system:masters\n")),
+            (
+                "token-auth-file",
+                format!("{token},admin,admin,system:masters\n"),
+            ),
             ("audit-policy-file", policy.to_string()),
         ] {
             fs::write(path(flag), text).unwrap();
@@ -104,26 +120,55 @@ impl ControlPlane {
             "--endpoint-reconciler-type=none",
             "--service-cluster-ip-range=10.96.0.0/24",
         ]);
-        server_command.args(["--authorization-mode=RBAC", "--service-account-issuer=migdeck", "--allow-privileged"]);
+        server_command.args([
+            "--authorization-mode=RBAC",
+            "--service-account-issuer=migdeck",
+            "--allow-privileged",
+        ]);
         // These two count on a controller manager.
         server_command.arg("--disable-admission-plugins=ServiceAccount,TaintNodesByCondition");
 
-        let api = Api::new(format!("https://127.0.0.1:{port}"), token, own.cert.pem().as_bytes());
-        let mut plane = Self { api, server: None, server_command, others: vec![etcd], directory };
+        let api = Api::new(
+            format!("https://127.0.0.1:{port}"),
+            token,
+            own.cert.pem().as_bytes(),
+        );
+        let mut plane = Self {
+            api,
+            server: None,
+            server_command,
+            others: vec![etcd],
+            directory,
+        };
         plane.start_server();
         let admin = plane.kubeconfig("admin", &plane.api.token);
         let scheduler = Process::start(
-            tool("kube-scheduler").args(["--secure-port=0", "--leader-elect=false", "--kubeconfig"]).arg(&admin),
+            tool("kube-scheduler")
+                .args(["--secure-port=0", "--leader-elect=false", "--kubeconfig"])
+                .arg(&admin),
             &plane.path("scheduler.log"),
         );
         plane.others.insert(0, scheduler);
-        plane.api.create("api/v1/namespaces", &json!({"metadata": {"name": "gpu-operator"}}));
+        plane.api.create(
+            "api/v1/namespaces",
+            &json!({"metadata": {"name": "gpu-operator"}}),
+        );
         let installed = plane
             .admin("helm")
-            .args(["install", "migdeck", "deploy/helm/migdeck", "--namespace=migdeck", "--create-namespace"])
+            .args([
+                "install",
+                "migdeck",
+                "deploy/helm/migdeck",
+                "--namespace=migdeck",
+                "--create-namespace",
+            ])
             .output()
             .unwrap();
-        assert!(installed.status.success(), "{}", String::from_utf8_lossy(&installed.stderr));
+        assert!(
+            installed.status.success(),
+            "{}",
+            String::from_utf8_lossy(&installed.stderr)
+        );
         plane
     }
 
@@ -134,7 +179,9 @@ impl ControlPlane {
     /// kubectl or helm.
     pub fn admin(&self, program: &str) -> Command {
         let mut command = tool(program);
-        command.env("KUBECONFIG", self.path("admin.kubeconfig")).env("HOME", self.path(""));
+        command
+            .env("KUBECONFIG", self.path("admin.kubeconfig"))
+            .env("HOME", self.path(""));
         command
     }
 
@@ -147,9 +194,15 @@ impl ControlPlane {
         self.server = Some(Process::start(&mut self.server_command, &log));
         let is_ready = |_| {
             std::thread::sleep(Duration::from_millis(200));
-            self.api.send(reqwest::Method::GET, "readyz", &Value::Null).is_ok()
+            self.api
+                .send(reqwest::Method::GET, "readyz", &Value::Null)
+                .is_ok()
         };
-        assert!((0..900).any(is_ready), "{}", fs::read_to_string(log).unwrap());
+        assert!(
+            (0..900).any(is_ready),
+            "{}",
+            fs::read_to_string(log).unwrap()
+        );
     }
 
     /// What a pod with this service account would have, on this node.
@@ -191,13 +244,20 @@ impl ControlPlane {
                 event["requestURI"].as_str().unwrap()
             )
         };
-        log.lines().flat_map(serde_json::from_str).map(line).collect()
+        log.lines()
+            .flat_map(serde_json::from_str)
+            .map(line)
+            .collect()
     }
 
     pub fn writes(&self) -> Vec<String> {
         self.requests()
             .into_iter()
-            .filter(|request| !["get ", "list ", "watch "].iter().any(|verb| request.starts_with(verb)))
+            .filter(|request| {
+                !["get ", "list ", "watch "]
+                    .iter()
+                    .any(|verb| request.starts_with(verb))
+            })
             .collect()
     }
 }

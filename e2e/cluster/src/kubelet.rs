@@ -76,21 +76,36 @@ pub struct Kubelet {
 
 impl Kubelet {
     pub(crate) fn start(api: Api, name: &str, simulator: Simulator) -> Self {
-        let (state, directory) =
-            (Arc::<Mutex<State>>::default(), simulator.host_root().join("var/lib/kubelet/pod-resources"));
-        let server = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let (state, directory) = (
+            Arc::<Mutex<State>>::default(),
+            simulator.host_root().join("var/lib/kubelet/pod-resources"),
+        );
+        let server = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build()
+            .unwrap();
         let listener = std::fs::create_dir_all(&directory)
             .and_then(|()| UnixListener::bind(directory.join("kubelet.sock")))
             .unwrap();
         server.spawn(crate::grpc::serve(listener, state.clone()));
-        let mut sync = Syncer { api, name: name.into(), simulator, state: state.clone(), changed_at: Instant::now() };
+        let mut sync = Syncer {
+            api,
+            name: name.into(),
+            simulator,
+            state: state.clone(),
+            changed_at: Instant::now(),
+        };
         std::thread::spawn(move || {
             while !sync.state.lock().has_ended {
                 let _ = sync.once();
                 std::thread::sleep(Duration::from_millis(100));
             }
         });
-        Self { state, _server: server }
+        Self {
+            state,
+            _server: server,
+        }
     }
 
     pub fn stall(&self, stalls: &[Stall]) {
@@ -127,7 +142,10 @@ impl Syncer {
         let get = |path: String| self.api.send(Method::GET, &path, &Value::Null);
         let (node, pods) = (
             get(format!("api/v1/nodes/{}", self.name))?,
-            get(format!("api/v1/pods?fieldSelector=spec.nodeName={}", self.name))?,
+            get(format!(
+                "api/v1/pods?fieldSelector=spec.nodeName={}",
+                self.name
+            ))?,
         );
         let labels = &node["metadata"]["labels"];
         let tolerations = Vec::from_iter(
@@ -147,23 +165,47 @@ impl Syncer {
     }
 
     fn run_plugin(&mut self, is_wanted: bool, tolerated: &[&str]) -> Result<(), String> {
-        let (state, pods) = (self.state.lock().clone(), "api/v1/namespaces/gpu-operator/pods");
+        let (state, pods) = (
+            self.state.lock().clone(),
+            "api/v1/namespaces/gpu-operator/pods",
+        );
         if is_wanted == state.offered.is_some()
-            || state.stalls.contains(&if is_wanted { Stall::PluginStart } else { Stall::PluginStop })
+            || state.stalls.contains(&if is_wanted {
+                Stall::PluginStart
+            } else {
+                Stall::PluginStop
+            })
         {
             return Ok(());
         }
         let name = format!("nvidia-device-plugin-{}", self.name);
-        let tolerations = Vec::from_iter(tolerated.iter().map(|key| json!({"key": key, "operator": "Exists"})));
+        let tolerations = Vec::from_iter(
+            tolerated
+                .iter()
+                .map(|key| json!({"key": key, "operator": "Exists"})),
+        );
         let pod = json!({"metadata": {"name": name, "labels": {"app": "nvidia-device-plugin-daemonset"}}, "spec": {"nodeName": self.name, "tolerations": tolerations, "containers": [{"name": "main", "image": "none"}]}});
         match is_wanted {
             true => self.api.send(Method::POST, pods, &pod),
-            false => self.api.send(Method::DELETE, &format!("{pods}/{name}?gracePeriodSeconds=0"), &Value::Null),
+            false => self.api.send(
+                Method::DELETE,
+                &format!("{pods}/{name}?gracePeriodSeconds=0"),
+                &Value::Null,
+            ),
         }
         .or_else(|answer| {
-            if answer.contains("AlreadyExists") || answer.contains("NotFound") { Ok(Value::Null) } else { Err(answer) }
+            if answer.contains("AlreadyExists") || answer.contains("NotFound") {
+                Ok(Value::Null)
+            } else {
+                Err(answer)
+            }
         })?;
-        let (machine, mut devices) = (self.simulator.machine().map_err(|cause| cause.to_string())?, Vec::new());
+        let (machine, mut devices) = (
+            self.simulator
+                .machine()
+                .map_err(|cause| cause.to_string())?,
+            Vec::new(),
+        );
         for (index, gpu) in machine.gpus.iter().enumerate() {
             devices.extend((!gpu.mig).then(|| Device {
                 resource: "nvidia.com/gpu".into(),
@@ -173,24 +215,36 @@ impl Syncer {
                 gpu: index,
                 on: None,
             }));
-            for (instance, compute) in gpu
-                .instances
-                .iter()
-                .flat_map(|instance| instance.compute.iter().map(move |compute| (instance, compute)))
-            {
-                let resource = format!("nvidia.com/mig-{}", gpu.profile_of(instance).name.replace('+', "."));
-                let profile = gpu.profile_of(instance).name.replace('.', "").replace('+', "-");
+            for (instance, compute) in gpu.instances.iter().flat_map(|instance| {
+                instance
+                    .compute
+                    .iter()
+                    .map(move |compute| (instance, compute))
+            }) {
+                let resource = format!(
+                    "nvidia.com/mig-{}",
+                    gpu.profile_of(instance).name.replace('+', ".")
+                );
+                let profile = gpu
+                    .profile_of(instance)
+                    .name
+                    .replace('.', "")
+                    .replace('+', "-");
                 devices.push(Device {
                     resource,
                     uuid: compute.uuid.clone(),
                     gke_id: format!("nvidia{index}/gi{}", instance.id),
-                    dra_name: format!("gpu-{index}-mig-{profile}-{}-{}", instance.profile_id, instance.start),
+                    dra_name: format!(
+                        "gpu-{index}-mig-{profile}-{}-{}",
+                        instance.profile_id, instance.start
+                    ),
                     gpu: index,
                     on: Some((instance.id, compute.id, instance.serial)),
                 });
             }
         }
-        (self.state.lock().offered, self.changed_at) = (is_wanted.then_some(devices), Instant::now());
+        (self.state.lock().offered, self.changed_at) =
+            (is_wanted.then_some(devices), Instant::now());
         Ok(())
     }
 
@@ -209,9 +263,13 @@ impl Syncer {
             .iter()
             .flatten()
             .for_each(|device| *counts.entry(device.resource.clone()).or_default() += 1);
-        let counts: BTreeMap<String, String> =
-            counts.into_iter().map(|(name, count)| (name, count.to_string())).collect();
-        if self.changed_at.elapsed() > STATUS_LAG && counts.iter().any(|(name, count)| shown[name] != **count) {
+        let counts: BTreeMap<String, String> = counts
+            .into_iter()
+            .map(|(name, count)| (name, count.to_string()))
+            .collect();
+        if self.changed_at.elapsed() > STATUS_LAG
+            && counts.iter().any(|(name, count)| shown[name] != **count)
+        {
             self.api.send(
                 Method::PATCH,
                 &format!("api/v1/nodes/{}/status", self.name),
@@ -223,22 +281,47 @@ impl Syncer {
 
     fn run_pods(&self, pods: &[Value]) -> Result<(), String> {
         let key = |pod: &Value| {
-            ["namespace", "name"].map(|field| pod["metadata"][field].as_str().unwrap_or_default().to_owned()).into()
+            ["namespace", "name"]
+                .map(|field| {
+                    pod["metadata"][field]
+                        .as_str()
+                        .unwrap_or_default()
+                        .to_owned()
+                })
+                .into()
         };
         let mut orders = Vec::new();
         let mut state = self.state.lock();
-        let State { offered, assigned, stalls, casualties, .. } = &mut *state;
+        let State {
+            offered,
+            assigned,
+            stalls,
+            casualties,
+            ..
+        } = &mut *state;
         let result = self.simulator.edit(|machine| {
-            for ((_, name), devices) in assigned.extract_if(.., |known, _| pods.iter().all(|pod| *known != key(pod))) {
+            for ((_, name), devices) in
+                assigned.extract_if(.., |known, _| pods.iter().all(|pod| *known != key(pod)))
+            {
                 devices.iter().for_each(|device| {
-                    machine.gpus[device.gpu].jobs.retain(|job| job.command.last() != Some(&format!("{name}.py")))
+                    machine.gpus[device.gpu]
+                        .jobs
+                        .retain(|job| job.command.last() != Some(&format!("{name}.py")))
                 });
             }
             for (pod, (namespace, name)) in pods.iter().map(|pod| (pod, key(pod))) {
-                let (path, key) = (format!("api/v1/namespaces/{namespace}/pods/{name}"), (namespace, name.clone()));
+                let (path, key) = (
+                    format!("api/v1/namespaces/{namespace}/pods/{name}"),
+                    (namespace, name.clone()),
+                );
                 if !pod["metadata"]["deletionTimestamp"].is_null() {
-                    orders.push((Method::DELETE, format!("{path}?gracePeriodSeconds=0"), Value::Null));
-                } else if pod["status"]["phase"] == "Pending" && !stalls.contains(&Stall::Admission) {
+                    orders.push((
+                        Method::DELETE,
+                        format!("{path}?gracePeriodSeconds=0"),
+                        Value::Null,
+                    ));
+                } else if pod["status"]["phase"] == "Pending" && !stalls.contains(&Stall::Admission)
+                {
                     let limits = pod["spec"]["containers"][0]["resources"]["limits"]
                         .as_object()
                         .into_iter()
@@ -247,12 +330,19 @@ impl Syncer {
                     let take = |(resource, count): (&String, &Value)| {
                         let free = offered.iter().flatten().filter(|device| {
                             device.resource == *resource
-                                && assigned.values().flatten().all(|taken| taken.uuid != device.uuid)
+                                && assigned
+                                    .values()
+                                    .flatten()
+                                    .all(|taken| taken.uuid != device.uuid)
                         });
-                        Vec::from_iter(free.cloned()).get(..count.as_str()?.parse().ok()?).map(<[_]>::to_vec)
+                        Vec::from_iter(free.cloned())
+                            .get(..count.as_str()?.parse().ok()?)
+                            .map(<[_]>::to_vec)
                     };
-                    let (is_new, devices) =
-                        (!assigned.contains_key(&key), limits.map(take).collect::<Option<Vec<_>>>());
+                    let (is_new, devices) = (
+                        !assigned.contains_key(&key),
+                        limits.map(take).collect::<Option<Vec<_>>>(),
+                    );
                     match devices.map(|devices| devices.concat()).filter(|_| is_new) {
                         None if is_new => casualties.push(format!("{name} was rejected")),
                         None => {}
@@ -278,22 +368,33 @@ impl Syncer {
                     } else {
                         json!({"phase": "Failed", "reason": "UnexpectedAdmissionError"})
                     };
-                    orders.push((Method::PATCH, format!("{path}/status"), json!({"status": status})));
+                    orders.push((
+                        Method::PATCH,
+                        format!("{path}/status"),
+                        json!({"status": status}),
+                    ));
                 }
             }
             let has_gone = |device: &Device| {
                 device.on.is_some_and(|(.., serial)| {
-                    machine.gpus[device.gpu].instances.iter().all(|instance| instance.serial != serial)
+                    machine.gpus[device.gpu]
+                        .instances
+                        .iter()
+                        .all(|instance| instance.serial != serial)
                 })
             };
             let lost = assigned
                 .iter()
                 .filter(|(_, devices)| devices.iter().any(has_gone))
                 .map(|((_, name), _)| format!("{name} lost its instance"));
-            casualties.extend(Vec::from_iter(lost.filter(|loss| !casualties.contains(loss))));
+            casualties.extend(Vec::from_iter(
+                lost.filter(|loss| !casualties.contains(loss)),
+            ));
         });
         drop(state);
         result.map_err(|cause| cause.to_string())?;
-        orders.into_iter().try_for_each(|(method, path, body)| self.api.send(method, &path, &body).map(drop))
+        orders
+            .into_iter()
+            .try_for_each(|(method, path, body)| self.api.send(method, &path, &body).map(drop))
     }
 }

@@ -6,8 +6,8 @@ use migdeck_sim::Call;
 use migdeck_sim::boards::{COMPUTE_PROFILE_INDICES, ComputeProfile};
 use migdeck_sim::code::{self, Code};
 use nvml_wrapper_sys::bindings::{
-    nvmlComputeInstance_t, nvmlComputeInstanceInfo_t, nvmlComputeInstancePlacement_t, nvmlComputeInstanceProfileInfo_t,
-    nvmlComputeInstanceProfileInfo_v2_t, nvmlGpuInstance_t,
+    nvmlComputeInstance_t, nvmlComputeInstanceInfo_t, nvmlComputeInstancePlacement_t,
+    nvmlComputeInstanceProfileInfo_t, nvmlComputeInstanceProfileInfo_v2_t, nvmlGpuInstance_t,
 };
 
 use crate::handle::{Handle, Named, look_up};
@@ -15,9 +15,16 @@ use crate::out::{array, get, put, put_list, put_placements, version_of};
 
 /// A compute profile's id is also its index.
 fn profile(named: &Named<'_>, id: c_uint) -> Result<ComputeProfile, Code> {
-    let found =
-        named.machine.compute_profiles(named.gpu, named.instance()?).into_iter().find(|profile| profile.id == id);
-    found.ok_or(if id < COMPUTE_PROFILE_INDICES { code::NOT_SUPPORTED } else { code::INVALID_ARGUMENT })
+    let found = named
+        .machine
+        .compute_profiles(named.gpu, named.instance()?)
+        .into_iter()
+        .find(|profile| profile.id == id);
+    found.ok_or(if id < COMPUTE_PROFILE_INDICES {
+        code::NOT_SUPPORTED
+    } else {
+        code::INVALID_ARGUMENT
+    })
 }
 
 /// The two versions of the struct differ only in the fields that are passed in.

@@ -15,17 +15,24 @@ const MEMORY_BYTES: usize = 1 << 30;
 
 fn edit<T>(change: impl FnOnce(&mut Machine) -> Option<T>) -> Result<T, u32> {
     let directory = std::env::var_os(DIRECTORY_VARIABLE).ok_or(NO_DEVICE)?;
-    let changed = Simulator::open(Path::new(&directory)).and_then(|simulator| simulator.edit(change));
+    let changed =
+        Simulator::open(Path::new(&directory)).and_then(|simulator| simulator.edit(change));
     changed.ok().flatten().ok_or(NO_DEVICE)
 }
 
 /// The GPU's index and the ids of each MIG device in `CUDA_VISIBLE_DEVICES`. Before driver 570 only the first counts.
 fn visible_devices(machine: &Machine) -> Vec<(usize, (u32, u32))> {
     let mut devices = Vec::new();
-    for uuid in std::env::var("CUDA_VISIBLE_DEVICES").unwrap_or_default().split(',') {
+    for uuid in std::env::var("CUDA_VISIBLE_DEVICES")
+        .unwrap_or_default()
+        .split(',')
+    {
         for (index, gpu) in machine.gpus.iter().enumerate() {
             for instance in &gpu.instances {
-                let named = instance.compute.iter().filter(|compute| compute.uuid == uuid);
+                let named = instance
+                    .compute
+                    .iter()
+                    .filter(|compute| compute.uuid == uuid);
                 devices.extend(named.map(|compute| (index, (instance.id, compute.id))));
             }
         }
@@ -48,7 +55,10 @@ fn start_using(machine: &mut Machine, ordinal: usize) -> Option<()> {
 }
 
 fn stop_using(machine: &mut Machine) -> Option<()> {
-    machine.gpus.iter_mut().for_each(|gpu| gpu.jobs.retain(|job| job.pid != std::process::id()));
+    machine
+        .gpus
+        .iter_mut()
+        .for_each(|gpu| gpu.jobs.retain(|job| job.pid != std::process::id()));
     Some(())
 }
 

@@ -14,7 +14,10 @@ use crate::session::client;
 fn memory(named: &Named<'_>) -> Result<(u64, u64), Code> {
     let (total, used) = if named.is_mig_device() {
         let instance = named.instance()?;
-        (named.gpu.profile_of(instance).memory_mib_at(instance.start), named.gpu.used_mib_in(instance))
+        (
+            named.gpu.profile_of(instance).memory_mib_at(instance.start),
+            named.gpu.used_mib_in(instance),
+        )
     } else {
         if named.gpu.mig {
             named.machine.require(Privilege::Monitor)?;

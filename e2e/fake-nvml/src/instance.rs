@@ -6,8 +6,8 @@ use migdeck_sim::boards::Profile;
 use migdeck_sim::code::{self, Code};
 use migdeck_sim::{Call, Privilege};
 use nvml_wrapper_sys::bindings::{
-    nvmlDevice_t, nvmlGpuInstance_t, nvmlGpuInstanceInfo_t, nvmlGpuInstancePlacement_t, nvmlGpuInstanceProfileInfo_t,
-    nvmlGpuInstanceProfileInfo_v2_t,
+    nvmlDevice_t, nvmlGpuInstance_t, nvmlGpuInstanceInfo_t, nvmlGpuInstancePlacement_t,
+    nvmlGpuInstanceProfileInfo_t, nvmlGpuInstanceProfileInfo_v2_t,
 };
 
 use crate::handle::{Handle, Named, look_up};
@@ -27,7 +27,13 @@ fn by_index(named: &Named<'_>, index: c_uint) -> Result<Profile, Code> {
 }
 
 fn by_id(named: &Named<'_>, id: c_uint) -> Result<Profile, Code> {
-    named.machine.profiles(named.gpu)?.iter().find(|profile| profile.id == id).cloned().ok_or(code::INVALID_ARGUMENT)
+    named
+        .machine
+        .profiles(named.gpu)?
+        .iter()
+        .find(|profile| profile.id == id)
+        .cloned()
+        .ok_or(code::INVALID_ARGUMENT)
 }
 
 /// The two versions of the struct differ only in the fields that are passed in.

@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 use migdeck_sim::JobKind;
 use migdeck_sim::code::{self, Code};
 use nvml_wrapper_sys::bindings::{
-    nvmlDevice_t, nvmlEventData_t, nvmlEventSet_t, nvmlFieldValue_t, nvmlGpmMetricsGet_t, nvmlGpmSample_t,
-    nvmlGpmSupport_t, nvmlProcessInfo_t, nvmlUtilization_t, nvmlValueType_enum_NVML_VALUE_TYPE_UNSIGNED_INT,
+    nvmlDevice_t, nvmlEventData_t, nvmlEventSet_t, nvmlFieldValue_t, nvmlGpmMetricsGet_t,
+    nvmlGpmSample_t, nvmlGpmSupport_t, nvmlProcessInfo_t, nvmlUtilization_t,
+    nvmlValueType_enum_NVML_VALUE_TYPE_UNSIGNED_INT,
 };
 
 use crate::handle::{Handle, look_up};
@@ -39,7 +40,12 @@ unsafe fn processes(
         }
         let entries = jobs.iter().map(|job| {
             let (gpuInstanceId, computeInstanceId) = job.on.unwrap_or((NO_ID, NO_ID));
-            nvmlProcessInfo_t { pid: job.pid, usedGpuMemory: job.memory_mib << 20, gpuInstanceId, computeInstanceId }
+            nvmlProcessInfo_t {
+                pid: job.pid,
+                usedGpuMemory: job.memory_mib << 20,
+                gpuInstanceId,
+                computeInstanceId,
+            }
         });
         unsafe { put_list(list, count, entries) }
     })
@@ -67,11 +73,16 @@ impl Events {
         };
         while let Some(xid) = machine.xids.get(self.xids_seen) {
             self.xids_seen += 1;
-            if self.registered.iter().any(|&(gpu, mask)| gpu == xid.gpu && mask & XID_EVENT != 0) {
+            if self
+                .registered
+                .iter()
+                .any(|&(gpu, mask)| gpu == xid.gpu && mask & XID_EVENT != 0)
+            {
                 return Ok(Some(event(xid.gpu, XID_EVENT, xid.code, xid.instance)));
             }
         }
-        let changed = std::mem::replace(&mut self.generation, machine.generation) != machine.generation;
+        let changed =
+            std::mem::replace(&mut self.generation, machine.generation) != machine.generation;
         Ok(self
             .registered
             .iter()

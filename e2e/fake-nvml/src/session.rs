@@ -14,7 +14,11 @@ use crate::out::{put, put_text};
 static SESSION: Mutex<Option<(usize, Arc<Client>)>> = Mutex::new(None);
 
 pub fn client() -> Result<Arc<Client>, Code> {
-    SESSION.lock().as_ref().map(|(_, client)| client.clone()).ok_or(code::UNINITIALIZED)
+    SESSION
+        .lock()
+        .as_ref()
+        .map(|(_, client)| client.clone())
+        .ok_or(code::UNINITIALIZED)
 }
 
 fn init() -> Result<(), Code> {
@@ -23,8 +27,17 @@ fn init() -> Result<(), Code> {
         *count += 1;
         return Ok(());
     }
-    let directory = std::env::var_os(DIRECTORY_VARIABLE).map(PathBuf::from).ok_or(code::DRIVER_NOT_LOADED)?;
-    *session = Some((1, Arc::new(Simulator::open(&directory).or(Err(code::DRIVER_NOT_LOADED))?.attach()?)));
+    let directory = std::env::var_os(DIRECTORY_VARIABLE)
+        .map(PathBuf::from)
+        .ok_or(code::DRIVER_NOT_LOADED)?;
+    *session = Some((
+        1,
+        Arc::new(
+            Simulator::open(&directory)
+                .or(Err(code::DRIVER_NOT_LOADED))?
+                .attach()?,
+        ),
+    ));
     Ok(())
 }
 

@@ -5,7 +5,9 @@ use migdeck_shared::text::{self, plain};
 
 use super::ReturnButton;
 use crate::prelude::*;
-use crate::ui::{BeforeAndAfter, HoldList, Notice, OutcomePill, Stages, Steps, held_label, joined, layout_grid};
+use crate::ui::{
+    BeforeAndAfter, HoldList, Notice, OutcomePill, Stages, Steps, held_label, joined, layout_grid,
+};
 use crate::{address, browser};
 
 #[component]
@@ -23,9 +25,18 @@ pub fn Row(entry: Entry, is_open: bool) -> impl IntoView {
             channel => format!("{} role · through the {}", actor.role, channel.word()),
         }),
         actor.method.map(|method| format!("with {}", method.word())),
-        actor.address.as_ref().map(|address| format!("from {address}")),
-        actor.via.as_ref().map(|hub| format!("by way of {}", plain(hub))),
-        entry.gpu.as_ref().map(|gpu| format!("{} {}", gpu.model(), gpu.uuid)),
+        actor
+            .address
+            .as_ref()
+            .map(|address| format!("from {address}")),
+        actor
+            .via
+            .as_ref()
+            .map(|hub| format!("by way of {}", plain(hub))),
+        entry
+            .gpu
+            .as_ref()
+            .map(|gpu| format!("{} {}", gpu.model(), gpu.uuid)),
         entry.operation.as_ref().map(|id| format!("operation {id}")),
     ]);
     view! {
@@ -71,7 +82,10 @@ fn details(change: GpuProgress, at_ms: u64) -> impl IntoView {
         None => view! { <p class="text-dim">{format!("The GPU was not read back. When the plan was made: {}.", plan.before)}</p> }.into_any(),
     };
     let uuid = plan.gpu.uuid.clone();
-    let moment = address::with("/timeline", [("gpu", uuid.clone()), ("at", browser::utc_time(at_ms))]);
+    let moment = address::with(
+        "/timeline",
+        [("gpu", uuid.clone()), ("at", browser::utc_time(at_ms))],
+    );
     view! {
         <div>
             {layouts}

@@ -24,12 +24,25 @@ pub fn options(query: Query) -> Vec<(&'static str, String)> {
 #[component]
 pub fn Filters(query: Query) -> impl IntoView {
     let live = page().live;
-    let set = move |name: &'static str| move |value: String| query.set([(name, value), ("entry", String::new())]);
+    let set = move |name: &'static str| {
+        move |value: String| query.set([(name, value), ("entry", String::new())])
+    };
     let value = move |name: &'static str| Memo::new(move |_| query.get(name).unwrap_or_default());
-    let any = |words: &str, others: Vec<(String, String)>| [vec![(String::new(), words.to_owned())], others].concat();
-    let kinds = any("Any kind", EntryKind::ALL.map(|kind| (api_word(kind), text::capitalised(kind.word()))).into());
-    let outcomes =
-        any("Any outcome", Outcome::ALL.map(|outcome| (api_word(outcome), text::capitalised(outcome.word()))).into());
+    let any = |words: &str, others: Vec<(String, String)>| {
+        [vec![(String::new(), words.to_owned())], others].concat()
+    };
+    let kinds = any(
+        "Any kind",
+        EntryKind::ALL
+            .map(|kind| (api_word(kind), text::capitalised(kind.word())))
+            .into(),
+    );
+    let outcomes = any(
+        "Any outcome",
+        Outcome::ALL
+            .map(|outcome| (api_word(outcome), text::capitalised(outcome.word())))
+            .into(),
+    );
     let typed = move |label: &'static str, name: &'static str, placeholder: &'static str| {
         view! { <SearchField label placeholder value=value(name) on_choose=set(name) /> }
     };

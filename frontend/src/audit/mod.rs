@@ -21,14 +21,25 @@ pub fn AuditLog() -> impl IntoView {
     let (live, query) = (page().live, Query::current());
     let wanted = Memo::new(move |_| query.get("entry").and_then(|id| id.parse::<i64>().ok()));
     let asked = Memo::new(move |_| (filters::options(query), wanted.get()));
-    let (shown, problem) = (RwSignal::new(None::<AuditPage>), RwSignal::new(None::<Problem>));
+    let (shown, problem) = (
+        RwSignal::new(None::<AuditPage>),
+        RwSignal::new(None::<Problem>),
+    );
     let load = move |before: Option<i64>| {
         let view = asked.get_untracked();
         spawn_local(async move {
-            let options = [view.0.clone(), Vec::from_iter(before.map(|id| ("before", id.to_string())))].concat();
+            let options = [
+                view.0.clone(),
+                Vec::from_iter(before.map(|id| ("before", id.to_string()))),
+            ]
+            .concat();
             let answer = api::audit(&options).await;
             if asked.try_get_untracked() == Some(view) {
-                problem.set(answer.map(|page| shown.update(|shown| merge(shown, page, before))).err());
+                problem.set(
+                    answer
+                        .map(|page| shown.update(|shown| merge(shown, page, before)))
+                        .err(),
+                );
             }
         });
     };
@@ -66,14 +77,19 @@ pub fn AuditLog() -> impl IntoView {
 
 /// Joins a page to what is shown. One that leaves a gap replaces it, so that the list never skips entries unseen.
 fn merge(shown: &mut Option<AuditPage>, page: AuditPage, before: Option<i64>) {
-    let has = |known: &AuditPage, entry: &Entry| known.entries.iter().any(|other| other.id == entry.id);
+    let has =
+        |known: &AuditPage, entry: &Entry| known.entries.iter().any(|other| other.id == entry.id);
     match shown {
         Some(known) if before.is_some() && before == known.next => {
             known.entries.extend(page.entries);
             known.next = page.next;
         }
         Some(known) if page.entries.iter().any(|entry| has(known, entry)) => {
-            let newer: Vec<Entry> = page.entries.into_iter().take_while(|entry| !has(known, entry)).collect();
+            let newer: Vec<Entry> = page
+                .entries
+                .into_iter()
+                .take_while(|entry| !has(known, entry))
+                .collect();
             known.entries.splice(..0, newer);
         }
         _ => *shown = Some(page),

@@ -15,13 +15,20 @@ pub fn ReturnButton(uuid: String, shape: Shape, words: &'static str) -> impl Int
     let (Page { live, editor, .. }, query) = (page(), Query::current());
     let plan_it = move || {
         let object = |cause: &str, advice: &str| {
-            editor.objection.set(Some(Objection { cause: cause.into(), advice: advice.into() }))
+            editor.objection.set(Some(Objection {
+                cause: cause.into(),
+                advice: advice.into(),
+            }))
         };
         match live.gpu(&uuid) {
-            None => object("This GPU is no longer there.", "The GPUs page shows those that are."),
-            Some(gpu) if gpu.shape().matches(&shape) => {
-                object(&format!("{} has this layout now.", gpu.id), "There is nothing to plan.")
-            }
+            None => object(
+                "This GPU is no longer there.",
+                "The GPUs page shows those that are.",
+            ),
+            Some(gpu) if gpu.shape().matches(&shape) => object(
+                &format!("{} has this layout now.", gpu.id),
+                "There is nothing to plan.",
+            ),
             Some(gpu) => {
                 let drafted = editor.replay.read().layout_of(&gpu);
                 if editor.edit(Edit::back_to(&gpu, &drafted, &shape)) {

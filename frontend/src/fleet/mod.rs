@@ -25,17 +25,34 @@ const REST: Duration = Duration::from_millis(250);
 #[component]
 pub fn Fleet() -> impl IntoView {
     let (Page { live, .. }, query) = (page(), Query::current());
-    let asked =
-        Memo::new(move |_| Vec::from_iter(FILTERS.into_iter().filter_map(|name| Some((name, query.get(name)?)))));
-    let (shown, problem, again) =
-        (RwSignal::new(None::<FleetPage>), RwSignal::new(None::<Problem>), RwSignal::new(None));
+    let asked = Memo::new(move |_| {
+        Vec::from_iter(
+            FILTERS
+                .into_iter()
+                .filter_map(|name| Some((name, query.get(name)?))),
+        )
+    });
+    let (shown, problem, again) = (
+        RwSignal::new(None::<FleetPage>),
+        RwSignal::new(None::<Problem>),
+        RwSignal::new(None),
+    );
     let turn = StoredValue::new(0u64);
     Effect::new(move |last: Option<_>| {
         let (view, since) = (asked.get(), again.get());
         turn.update_value(|turn| *turn += 1);
-        let since = since.filter(|_| last.as_ref() == Some(&view)).map(|version: u64| ("since", version.to_string()));
+        let since = since
+            .filter(|_| last.as_ref() == Some(&view))
+            .map(|version: u64| ("since", version.to_string()));
         let (options, own) = (
-            [view.clone(), since.into_iter().chain([("limit", PAGE.to_string())]).collect()].concat(),
+            [
+                view.clone(),
+                since
+                    .into_iter()
+                    .chain([("limit", PAGE.to_string())])
+                    .collect(),
+            ]
+            .concat(),
             turn.get_value(),
         );
         if live.status.get() == Status::Live {
@@ -43,12 +60,18 @@ pub fn Fleet() -> impl IntoView {
                 let answer = api::fleet(&options).await;
                 let (version, goes_on) = (
                     answer.as_ref().ok().map(|page| page.version),
-                    answer.as_ref().err().is_none_or(|problem| problem.code == Code::Unreachable),
+                    answer
+                        .as_ref()
+                        .err()
+                        .is_none_or(|problem| problem.code == Code::Unreachable),
                 );
                 if turn.try_get_value() == Some(own) {
                     problem.set(answer.map(|page| shown.set(Some(page))).err());
                     set_timeout(
-                        move || _ = (goes_on && turn.try_get_value() == Some(own)).then(|| again.set(version)),
+                        move || {
+                            _ = (goes_on && turn.try_get_value() == Some(own))
+                                .then(|| again.set(version))
+                        },
                         REST,
                     );
                 }
@@ -56,13 +79,20 @@ pub fn Fleet() -> impl IntoView {
         }
         view
     });
-    let of_page = move |read: fn(&FleetPage) -> usize| Memo::new(move |_| shown.read().as_ref().map(read));
+    let of_page =
+        move |read: fn(&FleetPage) -> usize| Memo::new(move |_| shown.read().as_ref().map(read));
     let (matching, total) = (
         of_page(|page| page.matching as usize),
         of_page(|page| page.states.iter().map(|(_, count)| *count as usize).sum()),
     );
     let names = Memo::new(move |_| {
-        Vec::from_iter(shown.read().iter().flat_map(|page| &page.nodes).map(|node| node.name.clone()))
+        Vec::from_iter(
+            shown
+                .read()
+                .iter()
+                .flat_map(|page| &page.nodes)
+                .map(|node| node.name.clone()),
+        )
     });
     let card = move |name: String| {
         let find = move |last: Option<&Option<FleetNode>>| {
@@ -91,9 +121,16 @@ pub fn Fleet() -> impl IntoView {
             )
         })
     };
-    let offset = move || query.get("offset").and_then(|offset| offset.parse::<usize>().ok()).unwrap_or(0);
+    let offset = move || {
+        query
+            .get("offset")
+            .and_then(|offset| offset.parse::<usize>().ok())
+            .unwrap_or(0)
+    };
     let nothing = move || match total.get() {
-        Some(0) => "No node has reported yet. Check that the agents run, with `kubectl get mignodes`.",
+        Some(0) => {
+            "No node has reported yet. Check that the agents run, with `kubectl get mignodes`."
+        }
         _ => "No node matches. Take a filter away.",
     };
     view! {
@@ -115,19 +152,28 @@ pub fn Fleet() -> impl IntoView {
 
 #[component]
 fn Filters(query: Query, shown: RwSignal<Option<FleetPage>>) -> impl IntoView {
-    let set = move |name: &'static str| move |value: String| query.set([(name, value), ("offset", String::new())]);
+    let set = move |name: &'static str| {
+        move |value: String| query.set([(name, value), ("offset", String::new())])
+    };
     let value = move |name: &'static str| Memo::new(move |_| query.get(name).unwrap_or_default());
     let choice = move |label: &'static str,
                        name: &'static str,
                        none: &'static str,
                        options: fn(&FleetPage) -> Vec<(String, String)>| {
         let options = Signal::derive(move || {
-            [vec![(String::new(), none.to_owned())], shown.read().as_ref().map(options).unwrap_or_default()].concat()
+            [
+                vec![(String::new(), none.to_owned())],
+                shown.read().as_ref().map(options).unwrap_or_default(),
+            ]
+            .concat()
         });
         view! { <Choice label options value=value(name) on_choose=set(name) /> }
     };
     fn same(words: &[String]) -> Vec<(String, String)> {
-        words.iter().map(|word| (word.clone(), word.clone())).collect()
+        words
+            .iter()
+            .map(|word| (word.clone(), word.clone()))
+            .collect()
     }
     view! {
         <div role="search" class="card grid grid-cols-2 items-end gap-2.5 p-3 md:grid-cols-3 lg:grid-cols-6">

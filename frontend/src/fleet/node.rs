@@ -9,8 +9,16 @@ use crate::ui::{columns, joined, span_of, with_code};
 
 #[component]
 pub fn Card(node: Memo<Option<FleetNode>>) -> impl IntoView {
-    let name = node.read_untracked().as_ref().map(|node| node.name.clone()).unwrap_or_default();
-    let standing = Memo::new(move |_| node.read().as_ref().map(|node| (node.state, node.note.clone())));
+    let name = node
+        .read_untracked()
+        .as_ref()
+        .map(|node| node.name.clone())
+        .unwrap_or_default();
+    let standing = Memo::new(move |_| {
+        node.read()
+            .as_ref()
+            .map(|node| (node.state, node.note.clone()))
+    });
     let pill = move || {
         let state = standing.read().as_ref()?.0;
         let (tone, symbol) = match state {
@@ -26,14 +34,25 @@ pub fn Card(node: Memo<Option<FleetNode>>) -> impl IntoView {
     };
     let models = move || {
         let node = node.read();
-        let mut models = Vec::from_iter(node.iter().flat_map(|node| &node.geometry.gpus).map(|gpu| gpu.model.as_str()));
+        let mut models = Vec::from_iter(
+            node.iter()
+                .flat_map(|node| &node.geometry.gpus)
+                .map(|gpu| gpu.model.as_str()),
+        );
         models.dedup();
         joined([
             Some(models.join(", ")),
-            node.as_ref().filter(|node| node.geometry.simulated).map(|_| "simulated".into()),
+            node.as_ref()
+                .filter(|node| node.geometry.simulated)
+                .map(|_| "simulated".into()),
         ])
     };
-    let is_stale = move || standing.read().as_ref().is_some_and(|(state, _)| *state == NodeState::Stale);
+    let is_stale = move || {
+        standing
+            .read()
+            .as_ref()
+            .is_some_and(|(state, _)| *state == NodeState::Stale)
+    };
     view! {
         <li class="card relative grid grid-cols-1 gap-1.5 p-2.5 hover:border-edge" aria-label=name.clone()>
             <div class="flex items-center gap-2">
@@ -50,7 +69,10 @@ pub fn Card(node: Memo<Option<FleetNode>>) -> impl IntoView {
 }
 
 fn row(node: &FleetNode, gpu: &GpuGeometry) -> impl IntoView + use<> {
-    let board = node.geometry.board_of(gpu).filter(|_| gpu.mig.is_some_and(|mig| mig.current == Mode::On));
+    let board = node
+        .geometry
+        .board_of(gpu)
+        .filter(|_| gpu.mig.is_some_and(|mig| mig.current == Mode::On));
     let fit = node.fits.iter().find(|fit| fit.gpu == gpu.index);
     let tile = |tone: &'static str, column: Option<String>, words: String| view! { <span class="chip" data-tone=tone style:grid-column=column>{words}</span> };
     let instances = gpu.instances.iter().map(|it| {
@@ -61,7 +83,9 @@ fn row(node: &FleetNode, gpu: &GpuGeometry) -> impl IntoView + use<> {
             format!(
                 "{} {name} {}",
                 it.state.symbol(),
-                it.holder.as_deref().map_or("", |holder| holder.trim_start_matches("pod "))
+                it.holder
+                    .as_deref()
+                    .map_or("", |holder| holder.trim_start_matches("pod "))
             ),
         )
     });
@@ -74,12 +98,16 @@ fn row(node: &FleetNode, gpu: &GpuGeometry) -> impl IntoView + use<> {
         tile(
             if gpu.holder.is_some() { "busy" } else { "idle" },
             None,
-            joined([Some(gpu.mig.map_or("no MIG".into(), |mig| mig.to_string())), gpu.holder.clone()]),
+            joined([
+                Some(gpu.mig.map_or("no MIG".into(), |mig| mig.to_string())),
+                gpu.holder.clone(),
+            ]),
         )
     });
     let label = joined([
         Some(format!("GPU {}: {}", gpu.index, gpu.shape())),
-        fit.zip(verdict).map(|(fit, verdict)| format!("{}: {verdict}", fit.place)),
+        fit.zip(verdict)
+            .map(|(fit, verdict)| format!("{}: {verdict}", fit.place)),
     ]);
     view! {
         <span class="text-dim" aria-hidden="true">{gpu.index}</span>

@@ -28,7 +28,11 @@ pub fn Rollouts() -> impl IntoView {
         live.last_entry.get();
         spawn_local(async move {
             _ = api::fleet_presets().await.map(|found| {
-                presets.try_set(Vec::from_iter(found.into_iter().map(|preset| (preset.name.clone(), preset.name))))
+                presets.try_set(Vec::from_iter(
+                    found
+                        .into_iter()
+                        .map(|preset| (preset.name.clone(), preset.name)),
+                ))
             })
         });
     });
@@ -36,7 +40,8 @@ pub fn Rollouts() -> impl IntoView {
         second.get();
         spawn_local(async move { _ = api::rollouts().await.map(|found| all.try_set(found)) });
     });
-    let [preset, selector, at_once, reason] = ["", "", "2", ""].map(|first| RwSignal::new(first.to_owned()));
+    let [preset, selector, at_once, reason] =
+        ["", "", "2", ""].map(|first| RwSignal::new(first.to_owned()));
     let chosen = Signal::derive(move || {
         Some(preset.get())
             .filter(|name| !name.is_empty())
@@ -78,10 +83,15 @@ pub fn Rollouts() -> impl IntoView {
     };
     let past = move |id: String| {
         let own = id.clone();
-        let rollout = Memo::new(move |_| all.read().iter().find(|rollout| rollout.id == own).cloned());
+        let rollout =
+            Memo::new(move |_| all.read().iter().find(|rollout| rollout.id == own).cloned());
         let stop = Callback::new(move |()| {
             let id = id.clone();
-            spawn_local(async move { editor.objection.set(api::stop_rollout(&id).await.err().map(Into::into)) });
+            spawn_local(async move {
+                editor
+                    .objection
+                    .set(api::stop_rollout(&id).await.err().map(Into::into))
+            });
         });
         let heading = move || {
             rollout.get().map(|it| {
@@ -126,8 +136,9 @@ fn nodes(rollout: &Rollout) -> impl IntoView + use<> {
             </li>
         }
     };
-    let more = (nodes.len() > MOST_ROWS)
-        .then(|| view! { <li class="text-dim">{format!("And {} more.", nodes.len() - MOST_ROWS)}</li> });
+    let more = (nodes.len() > MOST_ROWS).then(
+        || view! { <li class="text-dim">{format!("And {} more.", nodes.len() - MOST_ROWS)}</li> },
+    );
     view! { <ul>{nodes.iter().take(MOST_ROWS).map(row).collect_view()}{more}</ul> }
 }
 

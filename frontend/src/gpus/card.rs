@@ -15,8 +15,11 @@ pub fn Card(uuid: String) -> impl IntoView {
     let Page { live, editor, .. } = page();
     let uuid = StoredValue::new(uuid);
     // A GPU that has gone keeps its last state until its card has gone too.
-    let gpu: Memo<Gpu> =
-        Memo::new(move |last: Option<&Gpu>| live.gpu(&uuid.read_value()).or(last.cloned()).unwrap_or_default());
+    let gpu: Memo<Gpu> = Memo::new(move |last: Option<&Gpu>| {
+        live.gpu(&uuid.read_value())
+            .or(last.cloned())
+            .unwrap_or_default()
+    });
     let plan = Memo::new(move |_| editor.replay.read().plan_of(&uuid.read_value()).cloned());
 
     let slices = Memo::new(move |_| {
@@ -28,31 +31,49 @@ pub fn Card(uuid: String) -> impl IntoView {
         })
     });
     let figures = Memo::new(move |_| {
-        let telemetry = live.reading(&uuid.read_value(), |gpu| Some(gpu.telemetry)).unwrap_or_default();
+        let telemetry = live
+            .reading(&uuid.read_value(), |gpu| Some(gpu.telemetry))
+            .unwrap_or_default();
         joined([
             slices.get().or(telemetry.memory.map(text::memory_use)),
-            telemetry.utilisation_percent.map(|percent| format!("{percent} %")),
-            telemetry.temperature_c.map(|degrees| format!("{degrees} °C")),
+            telemetry
+                .utilisation_percent
+                .map(|percent| format!("{percent} %")),
+            telemetry
+                .temperature_c
+                .map(|degrees| format!("{degrees} °C")),
             telemetry.power_w.map(|watts| format!("{watts} W")),
         ])
     });
     let mode_change = move || {
         let plan = plan.get()?;
         let step = plan.steps.iter().find(|step| step.concerns_mode())?;
-        Some(view! { <span class="pill border-dashed" data-tone="new">{format!("→ {}", plan.describe(step))}</span> })
+        Some(
+            view! { <span class="pill border-dashed" data-tone="new">{format!("→ {}", plan.describe(step))}</span> },
+        )
     };
     let applying = Memo::new(move |_| {
         live.operations.read().iter().find_map(|operation| {
-            let progress = operation
-                .gpus
+            let progress = operation.gpus.iter().find(|progress| {
+                progress.plan.gpu.uuid == *uuid.read_value() && progress.outcome.is_none()
+            })?;
+            let begun = progress
+                .steps
                 .iter()
-                .find(|progress| progress.plan.gpu.uuid == *uuid.read_value() && progress.outcome.is_none())?;
-            let begun = progress.steps.iter().filter(|step| step.status != StepStatus::Waiting).count();
-            let is_undoing = progress.steps.iter().any(|step| step.status == StepStatus::Failed);
+                .filter(|step| step.status != StepStatus::Waiting)
+                .count();
+            let is_undoing = progress
+                .steps
+                .iter()
+                .any(|step| step.status == StepStatus::Failed);
             let doing = if is_undoing {
                 "undoing a change".to_owned()
             } else {
-                format!("applying: step {} of {}", begun.max(1), progress.steps.len())
+                format!(
+                    "applying: step {} of {}",
+                    begun.max(1),
+                    progress.steps.len()
+                )
             };
             Some(format!("◐ {} is {doing}", operation.actor.name))
         })

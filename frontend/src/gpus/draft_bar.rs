@@ -10,7 +10,12 @@ use crate::ui::{Button, LastObjection, Notice};
 
 #[component]
 pub fn DraftBar() -> impl IntoView {
-    let Page { editor, review, hand, .. } = page();
+    let Page {
+        editor,
+        review,
+        hand,
+        ..
+    } = page();
     let lacking = move |has: fn(&Draft) -> bool, what: &'static str| {
         Signal::derive(move || {
             (!has(&editor.draft.read())).then(|| Objection {
@@ -21,8 +26,13 @@ pub fn DraftBar() -> impl IntoView {
     };
     let conflicts = Memo::new(move |_| editor.replay.read().conflicts.clone());
     let conflict = move |conflict: Conflict| {
-        let Conflict { position, label, problem } = conflict;
-        let when_idle = (problem.code == Code::Held).then(|| view! { <WhenIdle class="small shrink-0" /> });
+        let Conflict {
+            position,
+            label,
+            problem,
+        } = conflict;
+        let when_idle =
+            (problem.code == Code::Held).then(|| view! { <WhenIdle class="small shrink-0" /> });
         let about = Objection {
             cause: format!("Conflict: {label}"),
             advice: format!("{} The edit is left out while that is so.", problem.message),
@@ -33,7 +43,11 @@ pub fn DraftBar() -> impl IntoView {
     let open_review = move || {
         hand.empty();
         editor.objection.set(None);
-        if is_applying.get_untracked() { review.is_open.set(true) } else { review.start() }
+        if is_applying.get_untracked() {
+            review.is_open.set(true)
+        } else {
+            review.start()
+        }
     };
     view! {
         <section class="sticky bottom-0 z-30 border-t border-line bg-card px-2 py-2.5 sm:px-5" aria-label="Draft">
@@ -58,9 +72,15 @@ pub fn DraftBar() -> impl IntoView {
 
 #[component]
 fn Tally() -> impl IntoView {
-    let Page { live, editor, hand, .. } = page();
+    let Page {
+        live, editor, hand, ..
+    } = page();
     move || {
-        if let Some(carried) = hand.carried.get().filter(|_| hand.pointer.read_untracked().is_none()) {
+        if let Some(carried) = hand
+            .carried
+            .get()
+            .filter(|_| hand.pointer.read_untracked().is_none())
+        {
             return view! {
                 <p><b class="font-mono">{carried.profile}</b>" is in hand. "<span class="text-dim">"Choose one of the outlined places."</span></p>
                 <Button class="small" on_press=move || hand.put_down()>"Put it down"</Button>
@@ -74,7 +94,8 @@ fn Tally() -> impl IntoView {
         }
         let tally = |wanted: fn(&Step) -> bool, class: &'static str, sign: &str, word: &str| {
             let count = steps().filter(|step| wanted(step)).count();
-            (count > 0).then(|| view! { <span class=class>{format!("{sign} {count} {word}")}</span> })
+            (count > 0)
+                .then(|| view! { <span class=class>{format!("{sign} {count} {word}")}</span> })
         };
         let held = live
             .gpus

@@ -12,14 +12,32 @@ use crate::ui::{columns, span, span_of, state_label};
 
 #[component]
 pub fn Grid(gpu: Memo<Gpu>, plan: Memo<Option<GpuPlan>>) -> impl IntoView {
-    let drafted = Memo::new(move |_| plan.get().map_or_else(|| gpu.read().shape(), |plan| plan.after));
+    let drafted = Memo::new(move |_| {
+        plan.get()
+            .map_or_else(|| gpu.read().shape(), |plan| plan.after)
+    });
     let board = Memo::new(move |_| gpu.read().board.clone());
-    let count = Memo::new(move |_| board.read().as_ref().map_or(1, |board| board.memory_slices()));
-    let is_on = Memo::new(move |_| drafted.read().mig.is_some_and(|mig| mig.current == Mode::On));
+    let count = Memo::new(move |_| {
+        board
+            .read()
+            .as_ref()
+            .map_or(1, |board| board.memory_slices())
+    });
+    let is_on = Memo::new(move |_| {
+        drafted
+            .read()
+            .mig
+            .is_some_and(|mig| mig.current == Mode::On)
+    });
     // Where nothing could be read, free slices would be a lie.
-    let is_blank = Memo::new(move |_| gpu.with(|gpu| gpu.problem.is_some() && gpu.instances.is_empty()));
+    let is_blank =
+        Memo::new(move |_| gpu.with(|gpu| gpu.problem.is_some() && gpu.instances.is_empty()));
     let slices = Memo::new(move |_| {
-        board.read().as_ref().filter(|_| is_on.get()).map(|board| Slices::of(board, &drafted.read().layout))
+        board
+            .read()
+            .as_ref()
+            .filter(|_| is_on.get())
+            .map(|board| Slices::of(board, &drafted.read().layout))
     });
     let places = Memo::new(move |_| drafted.read().layout.places().cloned().collect::<Vec<_>>());
 
@@ -28,9 +46,11 @@ pub fn Grid(gpu: Memo<Gpu>, plan: Memo<Option<GpuPlan>>) -> impl IntoView {
             let (word, short, why) = match kind {
                 Slice::Taken(_) => return None,
                 Slice::Free => ("free", "free", None),
-                Slice::Stranded => {
-                    ("stranded", "✕", Some("No profile can use this slice while its neighbours stay as they are."))
-                }
+                Slice::Stranded => (
+                    "stranded",
+                    "✕",
+                    Some("No profile can use this slice while its neighbours stay as they are."),
+                ),
             };
             Some(view! {
                 <div class="slot" class:hatched=why.is_some() title=why style:grid-column=span(slice, 1)>
@@ -39,7 +59,9 @@ pub fn Grid(gpu: Memo<Gpu>, plan: Memo<Option<GpuPlan>>) -> impl IntoView {
                 </div>
             })
         };
-        slices.get().map(|slices| (0..).zip(slices.memory).map(slot).collect_view())
+        slices
+            .get()
+            .map(|slices| (0..).zip(slices.memory).map(slot).collect_view())
     };
     view! {
         <div class="relative" class:hidden=is_blank>
@@ -68,16 +90,37 @@ fn Unpartitioned(gpu: Memo<Gpu>) -> impl IntoView {
         let gpu = gpu.read();
         let state = State::of(&gpu.holds);
         let (cause, advice) = match (gpu.mode(), &gpu.board) {
-            (None, _) => (planner::no_mig(&gpu).message, "It is shown for its processes only."),
-            (Some(Mode::On), _) => ("MIG will be off.".into(), "The GPU will be one whole device."),
-            _ if gpu.read_only => ("MIG is off.".into(), "This GPU is read-only, so migdeck can't turn it on."),
-            _ if state.is_held() => ("MIG is off.".into(), "It can be enabled once the GPU is idle."),
-            (_, Some(_)) => ("MIG is off.".into(), "Drop a profile here to enable it and create the instance."),
-            (_, None) => {
-                ("MIG is off.".into(), "This driver lists profiles only once it is on. Select the GPU to turn it on.")
-            }
+            (None, _) => (
+                planner::no_mig(&gpu).message,
+                "It is shown for its processes only.",
+            ),
+            (Some(Mode::On), _) => (
+                "MIG will be off.".into(),
+                "The GPU will be one whole device.",
+            ),
+            _ if gpu.read_only => (
+                "MIG is off.".into(),
+                "This GPU is read-only, so migdeck can't turn it on.",
+            ),
+            _ if state.is_held() => (
+                "MIG is off.".into(),
+                "It can be enabled once the GPU is idle.",
+            ),
+            (_, Some(_)) => (
+                "MIG is off.".into(),
+                "Drop a profile here to enable it and create the instance.",
+            ),
+            (_, None) => (
+                "MIG is off.".into(),
+                "This driver lists profiles only once it is on. Select the GPU to turn it on.",
+            ),
         };
-        let holders = gpu.holds.iter().map(Hold::title).collect::<Vec<_>>().join(", ");
+        let holders = gpu
+            .holds
+            .iter()
+            .map(Hold::title)
+            .collect::<Vec<_>>()
+            .join(", ");
         view! {
             <div class="slot col-span-full content-center gap-1 px-3 text-center text-[13px]">
                 <p><b class="text-ink">{cause}</b>" " {advice}</p>
@@ -103,8 +146,13 @@ fn Destroyed(gpu: Memo<Gpu>, plan: Memo<Option<GpuPlan>>, count: Memo<u8>) -> im
     });
     let strip = move |place: Place| {
         let board = gpu.read_untracked().board.clone()?;
-        let (name, label) =
-            (place.profile.clone(), format!("Destroy {}. Press to keep it", text::place(Some(&board), &place)));
+        let (name, label) = (
+            place.profile.clone(),
+            format!(
+                "Destroy {}. Press to keep it",
+                text::place(Some(&board), &place)
+            ),
+        );
         let column = span_of(&board, &place);
         let keep = move |_| {
             let gpu = gpu.get_untracked();
@@ -140,8 +188,9 @@ fn ruler(gpu: Memo<Gpu>, slices: Slices) -> impl IntoView {
                 {(*kind == Slice::Stranded).then(|| view! { <span class="font-sans @max-[4.5rem]:hidden">"stranded"</span> })}
             }
         });
-        let caption = (slice == slices.compute.len())
-            .then(|| view! { <span class="ml-auto font-sans @max-[4.2rem]:hidden">"← compute"</span> });
+        let caption = (slice == slices.compute.len()).then(
+            || view! { <span class="ml-auto font-sans @max-[4.2rem]:hidden">"← compute"</span> },
+        );
         view! { <span class="@container flex items-center gap-1.5 pr-1">{slice}{compute}{caption}</span> }
     };
     view! {

@@ -19,25 +19,38 @@ pub fn current() -> Memo<Vec<(GpuId, Hint)>> {
     let minute = Memo::new(move |_| live.snapshot.read().now_ms / POLL_MS);
     effect(move || {
         minute.get();
-        spawn_local(async move { _ = api::history(String::new()).await.map(|found| history.try_set(found)) });
+        spawn_local(async move {
+            _ = api::history(String::new())
+                .await
+                .map(|found| history.try_set(found))
+        });
     });
     let all = Memo::new(move |_| {
-        Vec::from_iter(
-            live.gpus
-                .read()
-                .iter()
-                .flat_map(|gpu| hints::hints(gpu, &history.read()).into_iter().map(|hint| (gpu.id.clone(), hint))),
-        )
+        Vec::from_iter(live.gpus.read().iter().flat_map(|gpu| {
+            hints::hints(gpu, &history.read())
+                .into_iter()
+                .map(|hint| (gpu.id.clone(), hint))
+        }))
     });
     Memo::new(move |_| {
-        all.get().into_iter().filter(|(gpu, _)| editor.replay.read().plan_of(&gpu.uuid).is_none()).collect()
+        all.get()
+            .into_iter()
+            .filter(|(gpu, _)| editor.replay.read().plan_of(&gpu.uuid).is_none())
+            .collect()
     })
 }
 
 #[component]
 pub fn Hints(hints: Memo<Vec<(GpuId, Hint)>>) -> impl IntoView {
     let editor = page().editor;
-    let row = move |(gpu, Hint { text, edit, is_held }): (GpuId, Hint)| {
+    let row = move |(
+        gpu,
+        Hint {
+            text,
+            edit,
+            is_held,
+        },
+    ): (GpuId, Hint)| {
         let (name, label) = (gpu.to_string(), edit.label.clone());
         let button = match is_held {
             true => view! { <WhenIdle class="small shrink-0" words="When idle…" edit=Some(edit) /> }.into_any(),

@@ -20,11 +20,23 @@ use crate::ui::Notice;
 pub fn Gpus() -> impl IntoView {
     let Page { live, hand, .. } = page();
     on_cleanup(move || hand.empty());
-    let uuids = Memo::new(move |_| live.gpus.read().iter().map(|gpu| gpu.id.uuid.clone()).collect::<Vec<_>>());
+    let uuids = Memo::new(move |_| {
+        live.gpus
+            .read()
+            .iter()
+            .map(|gpu| gpu.id.uuid.clone())
+            .collect::<Vec<_>>()
+    });
     let hints = hints::current();
     let has_gpus = Memo::new(move |_| !uuids.read().is_empty());
     let problems = move || {
-        live.node.get().unwrap_or_default().problems.into_iter().map(|about| view! { <Notice about /> }).collect_view()
+        live.node
+            .get()
+            .unwrap_or_default()
+            .problems
+            .into_iter()
+            .map(|about| view! { <Notice about /> })
+            .collect_view()
     };
     view! {
         <div class="grid grow grid-cols-1 content-start lg:content-stretch" class=("lg:grid-cols-[216px_minmax(0,1fr)_308px]", has_gpus)>
@@ -50,15 +62,24 @@ fn Summary(hints: Signal<usize>) -> impl IntoView {
     move || {
         let gpus = live.gpus.read();
         let count = |state: State| {
-            gpus.iter().flat_map(|gpu| &gpu.instances).filter(|instance| instance.state() == state).count()
+            gpus.iter()
+                .flat_map(|gpu| &gpu.instances)
+                .filter(|instance| instance.state() == state)
+                .count()
         };
-        let states =
-            State::ALL.into_iter().filter(|&state| count(state) > 0 || matches!(state, State::Busy | State::Idle));
+        let states = State::ALL
+            .into_iter()
+            .filter(|&state| count(state) > 0 || matches!(state, State::Busy | State::Idle));
         let open = gpus.iter().filter(|gpu| gpu.is_open_to_changes());
-        let largest =
-            open.filter_map(|gpu| Some((gpu, slices::largest_that_fits(gpu.board.as_ref()?, &gpu.layout())?)));
-        let largest =
-            largest.min_by_key(|(_, profile)| std::cmp::Reverse((profile.memory_mib, profile.compute_slices)));
+        let largest = open.filter_map(|gpu| {
+            Some((
+                gpu,
+                slices::largest_that_fits(gpu.board.as_ref()?, &gpu.layout())?,
+            ))
+        });
+        let largest = largest.min_by_key(|(_, profile)| {
+            std::cmp::Reverse((profile.memory_mib, profile.compute_slices))
+        });
         view! {
             <div class="flex flex-wrap items-baseline gap-x-6">
                 {figure(gpus.len(), if gpus.len() == 1 { "GPU" } else { "GPUs" })}

@@ -21,7 +21,8 @@ pub fn Notices(gpu: Memo<Gpu>) -> impl IntoView {
     let problem = Memo::new(move |_| gpu.read().problem.clone());
     let age = move || {
         live.reading(&gpu.read().id.uuid, |gpu| {
-            (gpu.age_ms >= 1000).then(|| format!("Stale: last read {} ago", text::duration(gpu.age_ms)))
+            (gpu.age_ms >= 1000)
+                .then(|| format!("Stale: last read {} ago", text::duration(gpu.age_ms)))
         })
     };
     let trouble = move || match problem.get()? {
@@ -29,26 +30,49 @@ pub fn Notices(gpu: Memo<Gpu>) -> impl IntoView {
         about if about.code == Code::Paused => {
             Some(view! { <p class="text-xs text-doubt">"Paused. " {age}</p> }.into_any())
         }
-        about => Some(view! { <Notice about tone="gone"><span class="text-xs">{age}</span></Notice> }.into_any()),
+        about => Some(
+            view! { <Notice about tone="gone"><span class="text-xs">{age}</span></Notice> }
+                .into_any(),
+        ),
     };
 
     let cordon = Memo::new(move |_| gpu.read().cordon_notice());
-    let uncordon = Signal::derive(move || Action::Uncordon { gpu: GpuSelector::Uuid(gpu.read().id.uuid.clone()) });
+    let uncordon = Signal::derive(move || Action::Uncordon {
+        gpu: GpuSelector::Uuid(gpu.read().id.uuid.clone()),
+    });
     let cordoned = move || {
         let about = cordon.get()?;
-        Some(view! { <Notice about tone="gone"><ActionButton action=uncordon>"Uncordon"</ActionButton></Notice> })
+        Some(
+            view! { <Notice about tone="gone"><ActionButton action=uncordon>"Uncordon"</ActionButton></Notice> },
+        )
     };
     let recovery = Memo::new(move |_| gpu.read().recovery_notice());
-    let needs_recovery = move || recovery.get().map(|about| view! { <Notice about tone="gone" /> });
+    let needs_recovery = move || {
+        recovery
+            .get()
+            .map(|about| view! { <Notice about tone="gone" /> })
+    };
 
     let pending = Memo::new(move |_| gpu.read().pending_notice());
-    let cancel = Signal::derive(move || gpu.with(|gpu| Some(Edit::set_mode(gpu, &drafted(), gpu.mode()?))));
-    let armed = move || pending.get().map(|about| view! { <Notice about>{draft_button("Cancel it", cancel)}</Notice> });
+    let cancel =
+        Signal::derive(move || gpu.with(|gpu| Some(Edit::set_mode(gpu, &drafted(), gpu.mode()?))));
+    let armed = move || {
+        pending
+            .get()
+            .map(|about| view! { <Notice about>{draft_button("Cancel it", cancel)}</Notice> })
+    };
 
     let wanted: Memo<Option<(Shape, bool)>> = Memo::new(move |_| {
-        gpu.with(|gpu| Some((gpu.wanted.clone().filter(|_| pending.read().is_none())?, gpu.unadopted)))
+        gpu.with(|gpu| {
+            Some((
+                gpu.wanted.clone().filter(|_| pending.read().is_none())?,
+                gpu.unadopted,
+            ))
+        })
     });
-    let back = Signal::derive(move || gpu.with(|gpu| Some(Edit::back_to(gpu, &drafted(), gpu.wanted.as_ref()?))));
+    let back = Signal::derive(move || {
+        gpu.with(|gpu| Some(Edit::back_to(gpu, &drafted(), gpu.wanted.as_ref()?)))
+    });
     let adopt = Signal::derive(move || {
         gpu.with(|gpu| Action::Adopt {
             gpu: GpuSelector::Uuid(gpu.id.uuid.clone()),
@@ -58,10 +82,16 @@ pub fn Notices(gpu: Memo<Gpu>) -> impl IntoView {
     let differs = move || {
         let (wanted, unadopted) = wanted.get()?;
         let (cause, more) = match unadopted {
-            true => ("This GPU was changed outside migdeck.", " Until you choose, it isn't restored after a reboot."),
+            true => (
+                "This GPU was changed outside migdeck.",
+                " Until you choose, it isn't restored after a reboot.",
+            ),
             false => ("This GPU is not as it was last applied.", ""),
         };
-        let about = Objection { cause: cause.into(), advice: format!("It was: `{wanted}`.{more}") };
+        let about = Objection {
+            cause: cause.into(),
+            advice: format!("It was: `{wanted}`.{more}"),
+        };
         Some(
             view! { <Notice about><ActionButton action=adopt>"Adopt"</ActionButton>{draft_button("Plan a return", back)}</Notice> },
         )

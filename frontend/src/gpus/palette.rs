@@ -45,8 +45,15 @@ pub fn Palette() -> impl IntoView {
         .into_any(),
     }
     };
-    let chips =
-        move || shown.get().map(|(_, board)| board.profiles.iter().map(|profile| chip(&board, profile)).collect_view());
+    let chips = move || {
+        shown.get().map(|(_, board)| {
+            board
+                .profiles
+                .iter()
+                .map(|profile| chip(&board, profile))
+                .collect_view()
+        })
+    };
     view! {
         <aside class="sticky top-0 z-20 border-line bg-page max-lg:border-b lg:static lg:border-r" aria-label="Profiles">
             <div class="px-2 pt-2 sm:px-4 lg:sticky lg:top-12 lg:max-h-[calc(100dvh-7rem)] lg:overflow-y-auto lg:pt-0 lg:pb-4">
@@ -71,7 +78,11 @@ fn chip(board: &Board, profile: &Profile) -> impl IntoView + use<> {
         0 => hand.pick_up_by_key(carried.get_value()),
         _ => _ = hand.pick_up(carried.get_value()),
     };
-    let extra = match profile.name.split_once("gb").map_or("", |(_, suffix)| suffix) {
+    let extra = match profile
+        .name
+        .split_once("gb")
+        .map_or("", |(_, suffix)| suffix)
+    {
         "+me" => Some("media"),
         "+me.all" => Some("all media"),
         "-me" => Some("no media"),
@@ -104,12 +115,25 @@ fn AskBySize(shown: Memo<Option<(GpuId, Board)>>) -> impl IntoView {
     let size = RwSignal::new(String::new());
     let ask = move |event: web_sys::SubmitEvent| {
         event.prevent_default();
-        let Some((id, board)) = shown.get_untracked() else { return };
+        let Some((id, board)) = shown.get_untracked() else {
+            return;
+        };
         let too_large = || Objection {
-            cause: format!("No profile of the {} has {}.", id.model(), size.get_untracked().trim()),
+            cause: format!(
+                "No profile of the {} has {}.",
+                id.model(),
+                size.get_untracked().trim()
+            ),
             advice: format!(
                 "Its largest has {} GiB.",
-                text::gib(board.profiles.iter().map(|profile| profile.memory_mib).max().unwrap_or(0))
+                text::gib(
+                    board
+                        .profiles
+                        .iter()
+                        .map(|profile| profile.memory_mib)
+                        .max()
+                        .unwrap_or(0)
+                )
             ),
         };
         match names::parse_memory(&size.get_untracked())

@@ -9,9 +9,21 @@ use crate::ui::span;
 
 #[component]
 pub fn Targets(gpu: Memo<Gpu>) -> impl IntoView {
-    let Page { live, editor, hand, .. } = page();
-    let profile = Memo::new(move |_| hand.carried.read().as_ref().map(|carried| carried.profile.clone()));
-    let stops = Memo::new(move |_| profile.get().map(|profile| stops(&gpu.read(), &profile)).unwrap_or_default());
+    let Page {
+        live, editor, hand, ..
+    } = page();
+    let profile = Memo::new(move |_| {
+        hand.carried
+            .read()
+            .as_ref()
+            .map(|carried| carried.profile.clone())
+    });
+    let stops = Memo::new(move |_| {
+        profile
+            .get()
+            .map(|profile| stops(&gpu.read(), &profile))
+            .unwrap_or_default()
+    });
     let landings = Memo::new(move |_| {
         hand.carried
             .read()
@@ -21,17 +33,29 @@ pub fn Targets(gpu: Memo<Gpu>) -> impl IntoView {
     });
 
     let target = move |stop: Stop| {
-        let (id, unit) =
-            gpu.with_untracked(|gpu| (gpu.id.clone(), gpu.board.as_ref().map_or(1, |board| board.units_per_slice)));
-        let spot = StoredValue::new(Spot { uuid: id.uuid.clone(), slice: stop.slice });
+        let (id, unit) = gpu.with_untracked(|gpu| {
+            (
+                gpu.id.clone(),
+                gpu.board.as_ref().map_or(1, |board| board.units_per_slice),
+            )
+        });
+        let spot = StoredValue::new(Spot {
+            uuid: id.uuid.clone(),
+            slice: stop.slice,
+        });
         let fit = Memo::new(move |_| {
-            let is_free =
-                landings.read().iter().find(|landing| landing.place.start == stop.slice * unit)?.replaces.is_empty();
+            let is_free = landings
+                .read()
+                .iter()
+                .find(|landing| landing.place.start == stop.slice * unit)?
+                .replaces
+                .is_empty();
             Some(if is_free { "free" } else { "replaces" })
         });
         let is_over = move || {
             hand.over.read().as_ref().is_some_and(|over| {
-                over.uuid == spot.read_value().uuid && (stop.slice..stop.slice + stop.slices).contains(&over.slice)
+                over.uuid == spot.read_value().uuid
+                    && (stop.slice..stop.slice + stop.slices).contains(&over.slice)
             })
         };
         let enter = move || hand.move_over(Some(spot.get_value()));
@@ -73,12 +97,20 @@ pub fn Targets(gpu: Memo<Gpu>) -> impl IntoView {
 pub fn Verdict(gpu: Memo<Gpu>, count: Memo<u8>) -> impl IntoView {
     let hand = page().hand;
     let slice = Memo::new(move |_| {
-        hand.over.read().as_ref().filter(|over| over.uuid == gpu.read().id.uuid).map(|over| u32::from(over.slice))
+        hand.over
+            .read()
+            .as_ref()
+            .filter(|over| over.uuid == gpu.read().id.uuid)
+            .map(|over| u32::from(over.slice))
     });
     let bubble = move || {
         let (slice, count) = (slice.get()?, u32::from(count.get()));
         let (tone, first, second) = match hand.verdict.get()? {
-            Ok(landing) => ("new", landing.edit.label.clone(), consequences(&gpu.read(), &landing)),
+            Ok(landing) => (
+                "new",
+                landing.edit.label.clone(),
+                consequences(&gpu.read(), &landing),
+            ),
             Err(objection) => ("gone", objection.cause, objection.advice),
         };
         // It slides from flush left to flush right with the slice, so it never leaves the card.
@@ -94,7 +126,13 @@ pub fn Verdict(gpu: Memo<Gpu>, count: Memo<u8>) -> impl IntoView {
 }
 
 fn consequences(gpu: &Gpu, landing: &Landing) -> String {
-    let replaced = text::list(landing.replaces.iter().map(|place| text::place(gpu.board.as_ref(), place)), "and");
+    let replaced = text::list(
+        landing
+            .replaces
+            .iter()
+            .map(|place| text::place(gpu.board.as_ref(), place)),
+        "and",
+    );
     match (landing.enables_mig, replaced.is_empty()) {
         (true, _) => "MIG is off here. The plan will enable it first.".into(),
         (false, true) => "This only edits the draft.".into(),
@@ -113,7 +151,11 @@ pub fn Ghost() -> impl IntoView {
         Some(Err(_)) => ("gone", "✕ Not here"),
     };
     // Above the pointer, where a finger doesn't cover it.
-    let position = move || hand.pointer.get().map(|(x, y)| format!("{}px {}px", x - 64, y - 56));
+    let position = move || {
+        hand.pointer
+            .get()
+            .map(|(x, y)| format!("{}px {}px", x - 64, y - 56))
+    };
     view! {
         <Show when=move || is_dragging.get()>
             <div class="tile pointer-events-none fixed top-0 left-0 z-40 w-32 px-2 shadow-2xl" data-tone=move || look().0 style:translate=position aria-hidden="true">

@@ -17,16 +17,34 @@ pub fn Chart(uuid: String, place: Option<Place>) -> impl IntoView {
     effect(move || {
         let (_, uuid, place) = (step.get(), uuid.clone(), place.clone());
         spawn_local(async move {
-            _ = api::history(uuid.clone())
-                .await
-                .map(|history| track.try_set(history.track(&uuid, place.as_ref()).cloned().unwrap_or_default()))
+            _ = api::history(uuid.clone()).await.map(|history| {
+                track.try_set(
+                    history
+                        .track(&uuid, place.as_ref())
+                        .cloned()
+                        .unwrap_or_default(),
+                )
+            })
         });
     });
     // It widens with what the daemon has seen.
-    let steps = move || track.read().memory.len().next_multiple_of(6).clamp(6, STEPS);
+    let steps = move || {
+        track
+            .read()
+            .memory
+            .len()
+            .next_multiple_of(6)
+            .clamp(6, STEPS)
+    };
     let title = move || format!("The last {}", text::duration(steps() as u64 * STEP_MS));
     let legend = move |name: &'static str, points: &VecDeque<Option<u8>>| {
-        points.iter().flatten().max().map_or(format!("{name} unavailable"), |peak| format!("{name}, at most {peak}%"))
+        points
+            .iter()
+            .flatten()
+            .max()
+            .map_or(format!("{name} unavailable"), |peak| {
+                format!("{name}, at most {peak}%")
+            })
     };
     view! {
         <h3 class="caption">{title}</h3>
@@ -47,7 +65,14 @@ fn line(points: &VecDeque<Option<u8>>, steps: usize) -> String {
     let piece = |(x, point): (usize, &Option<u8>)| {
         let was_joined = std::mem::replace(&mut is_joined, point.is_some());
         let y = 105 - (*point)?.min(100);
-        Some(if was_joined { format!("L{} {y}", x + 1) } else { format!("M{x} {y}h1") })
+        Some(if was_joined {
+            format!("L{} {y}", x + 1)
+        } else {
+            format!("M{x} {y}h1")
+        })
     };
-    (steps.saturating_sub(points.len())..).zip(points).filter_map(piece).collect()
+    (steps.saturating_sub(points.len())..)
+        .zip(points)
+        .filter_map(piece)
+        .collect()
 }

@@ -14,7 +14,14 @@ pub fn CordonForm(gpu: Memo<Gpu>) -> impl IntoView {
     let reason = RwSignal::new(String::new());
     let action = Signal::derive(move || {
         let gpu = GpuSelector::Uuid(gpu.read().id.uuid.clone());
-        if is_cordoned.get() { Action::Uncordon { gpu } } else { Action::Cordon { gpu, reason: reason.get() } }
+        if is_cordoned.get() {
+            Action::Uncordon { gpu }
+        } else {
+            Action::Cordon {
+                gpu,
+                reason: reason.get(),
+            }
+        }
     });
     // The next cordon must not inherit this one's reason.
     Effect::new(move |_| {

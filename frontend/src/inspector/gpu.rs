@@ -20,25 +20,48 @@ pub fn GpuDetails(gpu: Memo<Gpu>) -> impl IntoView {
     let figure = move |read: fn(Telemetry) -> Option<String>| {
         Signal::derive(move || live.reading(&uuid.read_value(), |gpu| read(gpu.telemetry)))
     };
-    let holds = Memo::new(move |_| live.reading(&uuid.read_value(), |gpu| Some(gpu.all_holds())).unwrap_or_default());
+    let holds = Memo::new(move |_| {
+        live.reading(&uuid.read_value(), |gpu| Some(gpu.all_holds()))
+            .unwrap_or_default()
+    });
 
     let restores = Memo::new(move |_| gpu.read().restores);
-    let switch =
-        Signal::derive(move || Action::SetRestore { gpu: GpuSelector::Uuid(uuid.get_value()), on: !restores.get() });
+    let switch = Signal::derive(move || Action::SetRestore {
+        gpu: GpuSelector::Uuid(uuid.get_value()),
+        on: !restores.get(),
+    });
 
     // The mode to offer: back to the current one if another is pending or drafted, and otherwise the other one.
     let offer = Memo::new(move |_| {
-        let (now, drafted) =
-            (gpu.read().mig?, editor.replay.read().plan_of(&uuid.read_value()).and_then(|plan| plan.after.mig));
+        let (now, drafted) = (
+            gpu.read().mig?,
+            editor
+                .replay
+                .read()
+                .plan_of(&uuid.read_value())
+                .and_then(|plan| plan.after.mig),
+        );
         Some(match (drafted.unwrap_or(now).pending, now.current) {
             (pending, current) if pending != current => (current, format!("Keep MIG {current}")),
             (_, Mode::On) => (Mode::Off, "Turn MIG off".to_owned()),
             (_, Mode::Off) => (Mode::On, "Turn MIG on".to_owned()),
         })
     });
-    let edit = move || gpu.with(|gpu| Some(Edit::set_mode(gpu, &editor.replay.read().layout_of(gpu), offer.get()?.0)));
+    let edit = move || {
+        gpu.with(|gpu| {
+            Some(Edit::set_mode(
+                gpu,
+                &editor.replay.read().layout_of(gpu),
+                offer.get()?.0,
+            ))
+        })
+    };
     let objection = Signal::derive(move || {
-        live.role().may_change_mode().err().map(Into::into).or_else(|| editor.objection_to(&edit()?))
+        live.role()
+            .may_change_mode()
+            .err()
+            .map(Into::into)
+            .or_else(|| editor.objection_to(&edit()?))
     });
     view! {
         <h2 class="caption">{id.to_string()}</h2>

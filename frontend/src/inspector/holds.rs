@@ -43,13 +43,31 @@ pub fn Holds(holds: Memo<Vec<HoldAt>>) -> impl IntoView {
 #[component]
 pub fn Pin(gpu: Memo<Gpu>, place: StoredValue<Place>) -> impl IntoView {
     let editor = page().editor;
-    let is_pin = |hold: &Hold| matches!(hold, Hold::Reservation { owner: Owner::Pin { .. } });
-    let is_pinned =
-        Memo::new(move |_| gpu.read().instance(&place.read_value()).is_some_and(|live| live.holds.iter().any(is_pin)));
+    let is_pin = |hold: &Hold| {
+        matches!(
+            hold,
+            Hold::Reservation {
+                owner: Owner::Pin { .. }
+            }
+        )
+    };
+    let is_pinned = Memo::new(move |_| {
+        gpu.read()
+            .instance(&place.read_value())
+            .is_some_and(|live| live.holds.iter().any(is_pin))
+    });
     let (note, start) = (RwSignal::new(String::new()), place.read_value().start);
     let action = Signal::derive(move || {
         let gpu = GpuSelector::Uuid(gpu.read().id.uuid.clone());
-        if is_pinned.get() { Action::Unpin { gpu, start } } else { Action::Pin { gpu, start, note: note.get() } }
+        if is_pinned.get() {
+            Action::Unpin { gpu, start }
+        } else {
+            Action::Pin {
+                gpu,
+                start,
+                note: note.get(),
+            }
+        }
     });
     view! {
         <form class="mt-2 flex gap-2" on:submit=move |event| { event.prevent_default(); editor.act(action.get_untracked()) }>

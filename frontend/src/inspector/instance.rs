@@ -15,13 +15,25 @@ use crate::ui::{Button, Copyable, state_label};
 
 #[component]
 pub fn InstanceDetails(gpu: Memo<Gpu>, place: Place) -> impl IntoView {
-    let Page { live, editor, hand, .. } = page();
+    let Page {
+        live, editor, hand, ..
+    } = page();
     let (id, board) = gpu.with_untracked(|gpu| (gpu.id.clone(), gpu.board.clone()));
-    let profile = board.as_ref().and_then(|board| board.profile(&place.profile)).cloned();
-    let (heading, name) = (format!("{id} · {}", text::slices(board.as_ref(), &place)), place.profile.clone());
+    let profile = board
+        .as_ref()
+        .and_then(|board| board.profile(&place.profile))
+        .cloned();
+    let (heading, name) = (
+        format!("{id} · {}", text::slices(board.as_ref(), &place)),
+        place.profile.clone(),
+    );
     let (uuid, place) = (StoredValue::new(id.uuid), StoredValue::new(place));
 
-    let state = Memo::new(move |_| gpu.read().instance(&place.read_value()).map(LiveInstance::state));
+    let state = Memo::new(move |_| {
+        gpu.read()
+            .instance(&place.read_value())
+            .map(LiveInstance::state)
+    });
     let exists = Memo::new(move |_| state.read().is_some());
     let standing = move || match state.get() {
         None => "+ Drafted: it doesn't exist yet".to_owned(),
@@ -29,10 +41,19 @@ pub fn InstanceDetails(gpu: Memo<Gpu>, place: Place) -> impl IntoView {
         Some(state) => format!("{}: no change will destroy it", state_label(state)),
     };
     let uuids = Memo::new(move |_| {
-        let compute = gpu.read().instance(&place.read_value()).map(|live| live.compute.clone()).unwrap_or_default();
+        let compute = gpu
+            .read()
+            .instance(&place.read_value())
+            .map(|live| live.compute.clone())
+            .unwrap_or_default();
         compute
             .iter()
-            .filter_map(|part| Some(((compute.len() > 1).then_some(part.geometry), part.uuid.clone()?)))
+            .filter_map(|part| {
+                Some((
+                    (compute.len() > 1).then_some(part.geometry),
+                    part.uuid.clone()?,
+                ))
+            })
             .collect::<Vec<_>>()
     });
     let uuid_rows = move || {
@@ -47,24 +68,53 @@ pub fn InstanceDetails(gpu: Memo<Gpu>, place: Place) -> impl IntoView {
         uuids.get().into_iter().map(row).collect_view()
     };
     let figure = move |read: fn(&LiveInstance) -> Option<String>| {
-        Signal::derive(move || live.reading(&uuid.read_value(), |gpu| read(gpu.instance(&place.read_value())?)))
+        Signal::derive(move || {
+            live.reading(&uuid.read_value(), |gpu| {
+                read(gpu.instance(&place.read_value())?)
+            })
+        })
     };
     let (memory, size) = (
         figure(|live| live.memory.map(text::memory_use)),
-        profile.as_ref().map(|profile| format!("{} GiB", text::gib(profile.memory_mib))),
+        profile
+            .as_ref()
+            .map(|profile| format!("{} GiB", text::gib(profile.memory_mib))),
     );
     let profile_id = profile.as_ref().map(|profile| profile.id.to_string());
     let compute_ids = figure(|live| {
-        let ids: Vec<String> = live.compute.iter().map(|compute| compute.id.to_string()).collect();
-        Some(if ids.is_empty() { "none".into() } else { ids.join(", ") })
+        let ids: Vec<String> = live
+            .compute
+            .iter()
+            .map(|compute| compute.id.to_string())
+            .collect();
+        Some(if ids.is_empty() {
+            "none".into()
+        } else {
+            ids.join(", ")
+        })
     });
-    let compute =
-        profile.map(|profile| format!("{} · {} SMs", text::count(profile.compute_slices.into(), "slice"), profile.sms));
+    let compute = profile.map(|profile| {
+        format!(
+            "{} · {} SMs",
+            text::count(profile.compute_slices.into(), "slice"),
+            profile.sms
+        )
+    });
     let holds = Memo::new(move |_| {
-        let all = live.reading(&uuid.read_value(), |gpu| Some(gpu.all_holds())).unwrap_or_default();
-        all.into_iter().filter(|at| at.place.as_ref().is_none_or(|held| *held == *place.read_value())).collect()
+        let all = live
+            .reading(&uuid.read_value(), |gpu| Some(gpu.all_holds()))
+            .unwrap_or_default();
+        all.into_iter()
+            .filter(|at| {
+                at.place
+                    .as_ref()
+                    .is_none_or(|held| *held == *place.read_value())
+            })
+            .collect()
     });
-    let leaving = Signal::derive(move || editor.objection_to(&Edit::remove(&gpu.read(), &place.read_value())));
+    let leaving = Signal::derive(move || {
+        editor.objection_to(&Edit::remove(&gpu.read(), &place.read_value()))
+    });
     view! {
         <h2 class="caption">{heading}</h2>
         <p class="font-mono text-lg font-semibold">{name}</p>
@@ -102,11 +152,20 @@ pub fn InstanceDetails(gpu: Memo<Gpu>, place: Place) -> impl IntoView {
 fn Splits(gpu: Memo<Gpu>, place: StoredValue<Place>) -> impl IntoView {
     let editor = page().editor;
     let drafted = Memo::new(move |_| {
-        editor.replay.read().layout_of(&gpu.read()).get(&place.read_value()).map(|instance| instance.split())
+        editor
+            .replay
+            .read()
+            .layout_of(&gpu.read())
+            .get(&place.read_value())
+            .map(|instance| instance.split())
     });
     let splits = Memo::new(move |_| planner::full_splits(&gpu.read(), &place.read_value()));
     let option = move |(position, split): (usize, Vec<u8>)| {
-        let label = if position == 0 && split.len() == 1 { "Whole".to_owned() } else { text::split(&split) };
+        let label = if position == 0 && split.len() == 1 {
+            "Whole".to_owned()
+        } else {
+            text::split(&split)
+        };
         let split = StoredValue::new(split);
         let edit = move || Edit::split(&gpu.read(), &place.read_value(), split.get_value());
         let is_chosen = move || drafted.read().as_ref() == Some(&split.read_value());

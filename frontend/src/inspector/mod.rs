@@ -16,7 +16,9 @@ use crate::ui::state_label;
 
 #[component]
 pub fn Inspector() -> impl IntoView {
-    let Page { live, editor, hand, .. } = page();
+    let Page {
+        live, editor, hand, ..
+    } = page();
     // An instance that is neither there nor drafted any more can't be shown.
     let selection = Memo::new(move |_| {
         let selection = editor.selection.get()?;
@@ -30,8 +32,9 @@ pub fn Inspector() -> impl IntoView {
     let details = move || match selection.get() {
         None => view! { <Guide /> }.into_any(),
         Some(Selection { uuid, place }) => {
-            let gpu: Memo<Gpu> =
-                Memo::new(move |last: Option<&Gpu>| live.gpu(&uuid).or(last.cloned()).unwrap_or_default());
+            let gpu: Memo<Gpu> = Memo::new(move |last: Option<&Gpu>| {
+                live.gpu(&uuid).or(last.cloned()).unwrap_or_default()
+            });
             match place {
                 Some(place) => view! { <instance::InstanceDetails gpu place /> }.into_any(),
                 None => view! { <gpu::GpuDetails gpu /> }.into_any(),

@@ -17,10 +17,9 @@ pub fn Origin(uuid: StoredValue<String>, place: StoredValue<Place>) -> impl Into
         async move {
             let has = |shape: &migdeck_shared::Shape| shape.layout.get(&place).is_some();
             let created = |entry: &Entry| {
-                entry
-                    .change
-                    .as_ref()
-                    .is_some_and(|change| !has(&change.plan.before) && change.result.as_ref().is_some_and(has))
+                entry.change.as_ref().is_some_and(|change| {
+                    !has(&change.plan.before) && change.result.as_ref().is_some_and(has)
+                })
             };
             api::audit(&[("gpu", uuid), ("text", place.profile.clone())])
                 .await

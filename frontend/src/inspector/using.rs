@@ -12,20 +12,38 @@ pub fn Using(gpu: Memo<Gpu>, place: StoredValue<Place>) -> impl IntoView {
     // Each compute instance's UUID and name.
     let devices: Memo<Vec<(String, String)>> = Memo::new(move |_| {
         let (gpu, place) = (gpu.read(), place.read_value());
-        let compute = gpu.instance(&place).into_iter().flat_map(|live| &live.compute);
+        let compute = gpu
+            .instance(&place)
+            .into_iter()
+            .flat_map(|live| &live.compute);
         compute
-            .filter_map(|part| Some((part.uuid.clone()?, names::of_compute(&place.profile, part.geometry.slices))))
+            .filter_map(|part| {
+                Some((
+                    part.uuid.clone()?,
+                    names::of_compute(&place.profile, part.geometry.slices),
+                ))
+            })
             .collect()
     });
     let lines = Memo::new(move |_| {
         let devices = devices.read();
-        let (uuid, name) = devices.iter().find(|(uuid, _)| *uuid == *chosen.read()).or(devices.first())?;
+        let (uuid, name) = devices
+            .iter()
+            .find(|(uuid, _)| *uuid == *chosen.read())
+            .or(devices.first())?;
         let mut lines = Vec::from(consumers::lines(uuid, name));
-        lines.push(("This node in slurm.conf", consumers::gres(&[], &live.gpus.read())));
+        lines.push((
+            "This node in slurm.conf",
+            consumers::gres(&[], &live.gpus.read()),
+        ));
         Some(lines)
     });
     let options = Signal::derive(move || {
-        devices.get().into_iter().map(|(uuid, name)| (uuid.clone(), format!("{name} · {uuid:.12}"))).collect()
+        devices
+            .get()
+            .into_iter()
+            .map(|(uuid, name)| (uuid.clone(), format!("{name} · {uuid:.12}")))
+            .collect()
     });
     let line = |(consumer, text): (&'static str, String)| view! { <div><p class="mb-0.5 text-[11px] text-dim">{consumer}</p><Copyable text /></div> };
     view! {

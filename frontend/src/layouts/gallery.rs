@@ -15,7 +15,10 @@ pub fn Gallery(query: Query) -> impl IntoView {
     let (gpu, shown) = (chosen_gpu(query), RwSignal::new(AT_A_TIME));
     let variants = Memo::new(move |_| query.get("variants").is_some());
     let targets = Memo::new(move |_| {
-        gpu.read().as_ref().map(|gpu| gallery::full_layouts(gpu, variants.get())).unwrap_or_default()
+        gpu.read()
+            .as_ref()
+            .map(|gpu| gallery::full_layouts(gpu, variants.get()))
+            .unwrap_or_default()
     });
     let obstacle = move || {
         gpu.with(|gpu| {
@@ -33,9 +36,21 @@ pub fn Gallery(query: Query) -> impl IntoView {
         })
     };
     let heading = move || {
-        let held = gpu.read().iter().flat_map(|gpu| &gpu.instances).filter(|live| live.state().is_held()).count();
-        let around = if held > 0 { format!(" around {}", text::count(held, "held instance")) } else { String::new() };
-        format!("{}{around}", text::count(targets.read().len(), "full layout"))
+        let held = gpu
+            .read()
+            .iter()
+            .flat_map(|gpu| &gpu.instances)
+            .filter(|live| live.state().is_held())
+            .count();
+        let around = if held > 0 {
+            format!(" around {}", text::count(held, "held instance"))
+        } else {
+            String::new()
+        };
+        format!(
+            "{}{around}",
+            text::count(targets.read().len(), "full layout")
+        )
     };
     view! {
         <GpuChoice label="GPU" query gpu />
@@ -70,7 +85,11 @@ fn Reachable(gpu: Memo<Option<Gpu>>, target: Target) -> impl IntoView {
             layout_grid("Layout", plan.board.as_ref(), &plan.after, &label)
         })
     };
-    let changes = move || plan.read().as_ref().is_some_and(|plan| !plan.steps.is_empty());
+    let changes = move || {
+        plan.read()
+            .as_ref()
+            .is_some_and(|plan| !plan.steps.is_empty())
+    };
     view! {
         <li class="card grid grid-cols-1 gap-2 p-3">
             {grid}

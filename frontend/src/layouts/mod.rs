@@ -16,13 +16,20 @@ use crate::prelude::*;
 use crate::state::{Page, ids, page};
 use crate::ui::{Button, Choice, Sheet, held_label, layout_grid};
 
-const VIEWS: [(&str, &str); 3] = [("", "Presets"), ("copy", "Copy a GPU"), ("gallery", "Gallery")];
+const VIEWS: [(&str, &str); 3] = [
+    ("", "Presets"),
+    ("copy", "Copy a GPU"),
+    ("gallery", "Gallery"),
+];
 
 #[component]
 pub fn Layouts() -> impl IntoView {
     let query = Query::current();
     let view = Memo::new(move |_| {
-        query.get("view").filter(|view| VIEWS.iter().any(|(known, _)| known == view)).unwrap_or_default()
+        query
+            .get("view")
+            .filter(|view| VIEWS.iter().any(|(known, _)| known == view))
+            .unwrap_or_default()
     });
     let tab = move |(own, name): (&'static str, &'static str)| {
         view! { <a class="button small aria-[current=true]:border-busy aria-[current=true]:bg-busy-fill" href=address::with("/layouts", [("view", own.to_owned())]) aria-current=move || (*view.read() == own).to_string()>{name}</a> }
@@ -45,7 +52,9 @@ pub fn Layouts() -> impl IntoView {
 fn Drafted() -> impl IntoView {
     let Page { editor, review, .. } = page();
     let summary = Memo::new(move |_| {
-        editor.replay.with(|replay| (!replay.plans.is_empty()).then(|| GpuPlan::summarise(&replay.plans)))
+        editor
+            .replay
+            .with(|replay| (!replay.plans.is_empty()).then(|| GpuPlan::summarise(&replay.plans)))
     });
     view! {
         <Show when=move || summary.read().is_some()>
@@ -63,14 +72,27 @@ fn Copying(query: Query) -> impl IntoView {
     let (live, source) = (page().live, chosen_gpu(query));
     let entries = Memo::new(move |_| {
         let like = |source: &Gpu| {
-            let others =
-                live.gpus.read().iter().map(|gpu| gpu.id.index).filter(|&index| index != source.id.index).collect();
-            PresetEntry { gpus: Some(others), filters: Vec::new(), ..PresetEntry::like(source, &source.shape()) }
+            let others = live
+                .gpus
+                .read()
+                .iter()
+                .map(|gpu| gpu.id.index)
+                .filter(|&index| index != source.id.index)
+                .collect();
+            PresetEntry {
+                gpus: Some(others),
+                filters: Vec::new(),
+                ..PresetEntry::like(source, &source.shape())
+            }
         };
         source.read().iter().map(like).collect()
     });
     let name = Signal::derive(move || {
-        source.read().as_ref().map(|gpu| format!("the layout of {}", gpu.id)).unwrap_or_default()
+        source
+            .read()
+            .as_ref()
+            .map(|gpu| format!("the layout of {}", gpu.id))
+            .unwrap_or_default()
     });
     view! {
         <GpuChoice label="Copy from" query gpu=source />
@@ -83,7 +105,10 @@ fn chosen_gpu(query: Query) -> Memo<Option<Gpu>> {
     let live = page().live;
     Memo::new(move |_| {
         let (gpus, wanted) = (live.gpus.read(), query.get("gpu"));
-        gpus.iter().filter(|gpu| gpu.mig.is_some()).min_by_key(|gpu| wanted.as_ref() != Some(&gpu.id.uuid)).cloned()
+        gpus.iter()
+            .filter(|gpu| gpu.mig.is_some())
+            .min_by_key(|gpu| wanted.as_ref() != Some(&gpu.id.uuid))
+            .cloned()
     })
 }
 
@@ -95,14 +120,22 @@ fn GpuChoice(label: &'static str, query: Query, gpu: Memo<Option<Gpu>>) -> impl 
             .read()
             .iter()
             .filter(|gpu| gpu.mig.is_some())
-            .map(|gpu| (gpu.id.uuid.clone(), format!("{} · {}", gpu.id, gpu.id.model())))
+            .map(|gpu| {
+                (
+                    gpu.id.uuid.clone(),
+                    format!("{} · {}", gpu.id, gpu.id.model()),
+                )
+            })
             .collect()
     });
     let value = Signal::derive(move || gpu.get().map(|gpu| gpu.id.uuid).unwrap_or_default());
     let now = move || match &*gpu.read() {
-        Some(gpu) => layout_grid("Now", gpu.board.as_ref(), &gpu.shape(), &|place| held_label(&gpu.all_holds(), place))
+        Some(gpu) => layout_grid("Now", gpu.board.as_ref(), &gpu.shape(), &|place| {
+            held_label(&gpu.all_holds(), place)
+        })
+        .into_any(),
+        None => view! { <p class="text-dim">"No GPU here has MIG. The GPUs page says more."</p> }
             .into_any(),
-        None => view! { <p class="text-dim">"No GPU here has MIG. The GPUs page says more."</p> }.into_any(),
     };
     view! {
         <div class="card grid grid-cols-1 items-end gap-3 p-3 md:grid-cols-[16rem_1fr]">
@@ -114,9 +147,15 @@ fn GpuChoice(label: &'static str, query: Query, gpu: Memo<Option<Gpu>>) -> impl 
 
 /// Puts the plans into the draft, and opens its review.
 fn review(Page { editor, review, .. }: Page, what: &str, plans: &[GpuPlan]) {
-    let edit = Edit::following(&format!("Apply {}", text::plain(what)), plans, &editor.replay.read_untracked());
+    let edit = Edit::following(
+        &format!("Apply {}", text::plain(what)),
+        plans,
+        &editor.replay.read_untracked(),
+    );
     if editor.edit(edit) {
-        untrack(|| review.obstacle_to_planning())
-            .map_or_else(|| review.start(), |objection| editor.objection.set(Some(objection)));
+        untrack(|| review.obstacle_to_planning()).map_or_else(
+            || review.start(),
+            |objection| editor.objection.set(Some(objection)),
+        );
     }
 }

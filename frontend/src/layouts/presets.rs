@@ -17,8 +17,14 @@ use crate::{api, browser};
 #[component]
 pub fn Presets(query: Query) -> impl IntoView {
     let Page { live, editor, .. } = page();
-    let blanks =
-        Memo::new(move |_| live.gpus.read().iter().filter(|gpu| gpu.mig.is_some()).map(Gpu::blank).collect::<Vec<_>>());
+    let blanks = Memo::new(move |_| {
+        live.gpus
+            .read()
+            .iter()
+            .filter(|gpu| gpu.mig.is_some())
+            .map(Gpu::blank)
+            .collect::<Vec<_>>()
+    });
     let (presets, shelf) = (RwSignal::new(None::<Vec<Preset>>), Shelf::new(editor));
     effect(move || {
         let _ = (live.last_entry.get(), blanks.read());
@@ -30,19 +36,27 @@ pub fn Presets(query: Query) -> impl IntoView {
         });
     });
     let wanted = Memo::new(move |_| query.get("preset"));
-    let opened =
-        Memo::new(move |_| presets.get()?.into_iter().find(|preset| wanted.read().as_ref() == Some(&preset.name)));
+    let opened = Memo::new(move |_| {
+        presets
+            .get()?
+            .into_iter()
+            .find(|preset| wanted.read().as_ref() == Some(&preset.name))
+    });
     let missing = move || {
-        let name = wanted.get().filter(|_| presets.read().is_some() && opened.read().is_none())?;
+        let name = wanted
+            .get()
+            .filter(|_| presets.read().is_some() && opened.read().is_none())?;
         Some(
             view! { <Notice about=Objection { cause: format!("There is no preset named {name:.100}."), advice: "These are the ones that there are.".into() } /> },
         )
     };
     let group = move |title: &'static str, is_saved: bool, if_empty: &'static str| {
         let members = Memo::new(move |_| {
-            presets
-                .get()
-                .map(|all| all.into_iter().filter(|preset| preset.saved.is_some() == is_saved).collect::<Vec<_>>())
+            presets.get().map(|all| {
+                all.into_iter()
+                    .filter(|preset| preset.saved.is_some() == is_saved)
+                    .collect::<Vec<_>>()
+            })
         });
         view! {
             <section aria-label=title>
@@ -63,7 +77,12 @@ pub fn Presets(query: Query) -> impl IntoView {
         }
     };
     let name = Signal::derive(move || wanted.get().unwrap_or_default());
-    let entries = Memo::new(move |_| opened.get().map(|preset| preset.entries).unwrap_or_default());
+    let entries = Memo::new(move |_| {
+        opened
+            .get()
+            .map(|preset| preset.entries)
+            .unwrap_or_default()
+    });
     view! {
         <Show when=move || opened.read().is_some() fallback=list>
             <a class="link w-fit" href=address::of("/layouts")>"‹ All presets"</a>
@@ -74,9 +93,15 @@ pub fn Presets(query: Query) -> impl IntoView {
 
 #[component]
 fn Card(preset: Preset, blanks: Memo<Vec<Gpu>>, shelf: Shelf) -> impl IntoView {
-    let Preset { name, entries, saved } = preset;
-    let (remove, export) =
-        (PresetChange::Remove { name: name.clone() }, api::url("presets/export", &[("name", name.clone())]));
+    let Preset {
+        name,
+        entries,
+        saved,
+    } = preset;
+    let (remove, export) = (
+        PresetChange::Remove { name: name.clone() },
+        api::url("presets/export", &[("name", name.clone())]),
+    );
     let removal = saved.is_some().then(
         || view! { <Irrevocable verb="Remove" name=name.clone() on_press=move || shelf.change(remove.clone()) /> },
     );
@@ -97,19 +122,35 @@ fn Card(preset: Preset, blanks: Memo<Vec<Gpu>>, shelf: Shelf) -> impl IntoView {
 /// One grid for each set of GPUs that have the same model and get the same entry.
 fn pictures(entries: &[PresetEntry], gpus: &[Gpu]) -> impl IntoView + use<> {
     let mut sets: Vec<(&Gpu, &PresetEntry, Vec<u32>)> = Vec::new();
-    for (gpu, entry) in gpus.iter().filter_map(|gpu| Some((gpu, preset::entry_for(entries, gpu)?))) {
+    for (gpu, entry) in gpus
+        .iter()
+        .filter_map(|gpu| Some((gpu, preset::entry_for(entries, gpu)?)))
+    {
         let is_empty = entry.counts().is_empty();
-        match sets.iter_mut().find(|(first, other, _)| (is_empty || first.id.name == gpu.id.name) && *other == entry) {
+        match sets
+            .iter_mut()
+            .find(|(first, other, _)| (is_empty || first.id.name == gpu.id.name) && *other == entry)
+        {
             Some((.., indices)) => indices.push(gpu.id.index),
             None => sets.push((gpu, entry, vec![gpu.id.index])),
         }
     }
     let picture = |(gpu, entry, indices): (&Gpu, &PresetEntry, Vec<u32>)| {
-        let model = if entry.counts().is_empty() { String::new() } else { format!(" · {}", gpu.id.model()) };
+        let model = if entry.counts().is_empty() {
+            String::new()
+        } else {
+            format!(" · {}", gpu.id.model())
+        };
         let title = format!("{}{model}", text::gpus(indices));
         let drawn = match planner::plan(gpu, &entry.target()) {
-            Ok(plan) => layout_grid(&title, plan.board.as_ref(), &plan.after, &|_| ("idle", String::new())).into_any(),
-            Err(problem) => view! { <p class="text-xs text-gone">"✕ "{text::plain(&problem.message)}</p> }.into_any(),
+            Ok(plan) => layout_grid(&title, plan.board.as_ref(), &plan.after, &|_| {
+                ("idle", String::new())
+            })
+            .into_any(),
+            Err(problem) => {
+                view! { <p class="text-xs text-gone">"✕ "{text::plain(&problem.message)}</p> }
+                    .into_any()
+            }
         };
         view! { <div><p class="mb-1 text-xs text-dim">{title}{(!entry.counts().is_empty()).then(|| format!(" · {entry}"))}</p>{drawn}</div> }
     };

@@ -25,7 +25,10 @@ pub struct Shelf {
 
 impl Shelf {
     pub fn new(editor: Editor) -> Self {
-        Self { editor, answer: RwSignal::new(None) }
+        Self {
+            editor,
+            answer: RwSignal::new(None),
+        }
     }
 
     pub fn change(self, change: PresetChange) {
@@ -54,9 +57,16 @@ pub fn Saving(shelf: Shelf) -> impl IntoView {
             .iter()
             .filter(|gpu| gpu.mig.is_some())
             .map(|gpu| (gpu.id.uuid.clone(), format!("{} as it is", gpu.id)));
-        let drafted =
-            replay.plans.iter().map(|plan| (format!("draft:{}", plan.gpu.uuid), format!("{} as drafted", plan.gpu)));
-        let all_drafted = replay.plans.first().map(|_| ("draft:".to_owned(), "All GPUs as drafted".to_owned()));
+        let drafted = replay.plans.iter().map(|plan| {
+            (
+                format!("draft:{}", plan.gpu.uuid),
+                format!("{} as drafted", plan.gpu),
+            )
+        });
+        let all_drafted = replay
+            .plans
+            .first()
+            .map(|_| ("draft:".to_owned(), "All GPUs as drafted".to_owned()));
         [(String::new(), "All GPUs as they are".to_owned())]
             .into_iter()
             .chain(all_drafted)
@@ -66,7 +76,9 @@ pub fn Saving(shelf: Shelf) -> impl IntoView {
     });
     let entries = move || -> Result<Vec<PresetEntry>, Problem> {
         let (gpus, replay, source) = (live.gpus.read(), editor.replay.read(), source.get());
-        let (is_drafted, uuid) = source.strip_prefix("draft:").map_or((false, source.as_str()), |uuid| (true, uuid));
+        let (is_drafted, uuid) = source
+            .strip_prefix("draft:")
+            .map_or((false, source.as_str()), |uuid| (true, uuid));
         let like = |gpu: &Gpu| {
             PresetEntry::like(
                 gpu,
@@ -76,8 +88,14 @@ pub fn Saving(shelf: Shelf) -> impl IntoView {
                     .map_or_else(|| gpu.shape(), |plan| plan.after.clone()),
             )
         };
-        let meant: Vec<&Gpu> = gpus.iter().filter(|gpu| uuid.is_empty() || gpu.id.uuid == uuid).collect();
-        meant.iter().find_map(|gpu| Some(gpu.problem.clone()?.about(&gpu.id))).map_or(Ok(()), Err)?;
+        let meant: Vec<&Gpu> = gpus
+            .iter()
+            .filter(|gpu| uuid.is_empty() || gpu.id.uuid == uuid)
+            .collect();
+        meant
+            .iter()
+            .find_map(|gpu| Some(gpu.problem.clone()?.about(&gpu.id)))
+            .map_or(Ok(()), Err)?;
         Ok(if uuid.is_empty() {
             preset::merged(meant.into_iter().map(|gpu| (gpu, like(gpu))))
         } else {
@@ -87,7 +105,11 @@ pub fn Saving(shelf: Shelf) -> impl IntoView {
     let save = move |event: web_sys::SubmitEvent| {
         event.prevent_default();
         match untrack(entries) {
-            Ok(entries) => shelf.change(PresetChange::Save { name: name.get_untracked(), entries, replace: false }),
+            Ok(entries) => shelf.change(PresetChange::Save {
+                name: name.get_untracked(),
+                entries,
+                replace: false,
+            }),
             Err(problem) => editor.objection.set(Some(problem.into())),
         }
     };
@@ -114,10 +136,15 @@ pub fn Import(shelf: Shelf) -> impl IntoView {
     let editor = shelf.editor;
     let import = move |event: web_sys::Event| {
         let input = event_target::<HtmlInputElement>(&event);
-        let Some(file) = input.files().and_then(|files| files.get(0)) else { return };
+        let Some(file) = input.files().and_then(|files| files.get(0)) else {
+            return;
+        };
         spawn_local(async move {
-            let bytes =
-                if file.size() <= MOST_FILE_BYTES { JsFuture::from(file.array_buffer()).await.ok() } else { None };
+            let bytes = if file.size() <= MOST_FILE_BYTES {
+                JsFuture::from(file.array_buffer()).await.ok()
+            } else {
+                None
+            };
             // The same file can then be chosen again, once it is mended.
             input.set_value("");
             match bytes {

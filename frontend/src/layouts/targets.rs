@@ -13,7 +13,10 @@ use crate::ui::{BeforeAndAfter, Button};
 type Verdict = Option<Result<GpuPlan, Problem>>;
 
 #[component]
-pub fn Targets(#[prop(into)] name: Signal<String>, entries: Memo<Vec<PresetEntry>>) -> impl IntoView {
+pub fn Targets(
+    #[prop(into)] name: Signal<String>,
+    entries: Memo<Vec<PresetEntry>>,
+) -> impl IntoView {
     let (page, chosen) = (page(), RwSignal::new(Vec::<String>::new()));
     let verdicts: Memo<Vec<(GpuId, Verdict)>> = Memo::new(move |_| {
         let entries = entries.read();
@@ -21,7 +24,12 @@ pub fn Targets(#[prop(into)] name: Signal<String>, entries: Memo<Vec<PresetEntry
             .gpus
             .read()
             .iter()
-            .map(|gpu| (gpu.id.clone(), preset::entry_for(&entries, gpu).map(|entry| entry.plan(gpu))))
+            .map(|gpu| {
+                (
+                    gpu.id.clone(),
+                    preset::entry_for(&entries, gpu).map(|entry| entry.plan(gpu)),
+                )
+            })
             .collect()
     });
     let possible = Memo::new(move |_| {
@@ -33,22 +41,39 @@ pub fn Targets(#[prop(into)] name: Signal<String>, entries: Memo<Vec<PresetEntry
             .collect::<Vec<_>>()
     });
     let plans = Memo::new(move |_| {
-        possible.get().into_iter().filter(|plan| chosen.read().contains(&plan.gpu.uuid)).collect::<Vec<_>>()
+        possible
+            .get()
+            .into_iter()
+            .filter(|plan| chosen.read().contains(&plan.gpu.uuid))
+            .collect::<Vec<_>>()
     });
     let selected = Memo::new(move |_| {
-        verdicts.get().into_iter().filter_map(|(id, verdict)| verdict.map(|_| id)).collect::<Vec<_>>()
+        verdicts
+            .get()
+            .into_iter()
+            .filter_map(|(id, verdict)| verdict.map(|_| id))
+            .collect::<Vec<_>>()
     });
     let left_out = move || {
-        let indices: Vec<u32> =
-            verdicts.read().iter().filter(|(_, verdict)| verdict.is_none()).map(|(id, _)| id.index).collect();
+        let indices: Vec<u32> = verdicts
+            .read()
+            .iter()
+            .filter(|(_, verdict)| verdict.is_none())
+            .map(|(id, _)| id.index)
+            .collect();
         (!indices.is_empty()).then(|| format!("It is not for {}.", text::gpus(indices)))
     };
-    let none = |cause: &str, advice: &str| Objection { cause: cause.into(), advice: advice.into() };
+    let none = |cause: &str, advice: &str| Objection {
+        cause: cause.into(),
+        advice: advice.into(),
+    };
     let nothing_chosen = Signal::derive(move || {
-        plans
-            .read()
-            .is_empty()
-            .then(|| none("No GPU that would change is chosen.", "Tick the GPUs that are to get the layout."))
+        plans.read().is_empty().then(|| {
+            none(
+                "No GPU that would change is chosen.",
+                "Tick the GPUs that are to get the layout.",
+            )
+        })
     });
     let row = move |id: GpuId| {
         let (own, uuid) = (id.clone(), id.uuid.clone());
@@ -85,9 +110,11 @@ fn Row(
     let uuid = StoredValue::new(id.uuid.clone());
     let can_change = move || matches!(&*verdict.read(), Some(Ok(plan)) if !plan.steps.is_empty());
     let toggle = move |event: web_sys::MouseEvent| match untrack(can_change) {
-        true => chosen.update(|chosen| match chosen.iter().position(|other| *other == *uuid.read_value()) {
-            Some(at) => _ = chosen.remove(at),
-            None => chosen.push(uuid.get_value()),
+        true => chosen.update(|chosen| {
+            match chosen.iter().position(|other| *other == *uuid.read_value()) {
+                Some(at) => _ = chosen.remove(at),
+                None => chosen.push(uuid.get_value()),
+            }
         }),
         false => event.prevent_default(),
     };

@@ -16,17 +16,27 @@ use crate::{api, browser};
 pub fn Asking(desk: Desk) -> impl IntoView {
     let live = page().live;
     let [size, way, count, users, reason] = [(); 5].map(|()| RwSignal::new(String::new()));
-    let (until, answer, is_sending) =
-        (RwSignal::new(None), RwSignal::new(None::<Result<Answer, Problem>>), RwSignal::new(false));
+    let (until, answer, is_sending) = (
+        RwSignal::new(None),
+        RwSignal::new(None::<Result<Answer, Problem>>),
+        RwSignal::new(false),
+    );
     let read = move || {
-        let given = |field: RwSignal<String>| Some(field.get_untracked()).filter(|text| !text.trim().is_empty());
+        let given = |field: RwSignal<String>| {
+            Some(field.get_untracked()).filter(|text| !text.trim().is_empty())
+        };
         let is_profile = Name::parse(&size.get_untracked()).is_ok();
         Ok(LeaseRequest {
             memory: given(size).filter(|_| !is_profile),
             profile: given(size).filter(|_| is_profile),
-            way: Way::ALL.into_iter().find(|known| api_word(known) == way.get_untracked()),
+            way: Way::ALL
+                .into_iter()
+                .find(|known| api_word(known) == way.get_untracked()),
             count: given(count).map(|count| count.parse().unwrap_or(0)),
-            users: given(users).map(|users| names::roster(&users)).transpose()?.unwrap_or_default(),
+            users: given(users)
+                .map(|users| names::roster(&users))
+                .transpose()?
+                .unwrap_or_default(),
             term: until.get_untracked().map(Term::UntilMs),
             reason: given(reason),
             ..LeaseRequest::default()
@@ -76,8 +86,20 @@ fn Answered(desk: Desk, answer: Answer) -> impl IntoView {
     let standing = Memo::new(move |_| {
         desk.ledger.with(|ledger| {
             let id = id.read_value();
-            let leases: Vec<_> = ledger.leases.iter().filter(|lease| lease.request == *id).cloned().collect();
-            (leases, ledger.waiting.iter().find(|request| request.id == *id).map(|request| request.waits_for.clone()))
+            let leases: Vec<_> = ledger
+                .leases
+                .iter()
+                .filter(|lease| lease.request == *id)
+                .cloned()
+                .collect();
+            (
+                leases,
+                ledger
+                    .waiting
+                    .iter()
+                    .find(|request| request.id == *id)
+                    .map(|request| request.waits_for.clone()),
+            )
         })
     });
     move || {

@@ -38,14 +38,30 @@ fn Row(desk: Desk, lease: Lease) -> impl IntoView {
             )),
             _ => None,
         };
-        Some(text::list(live.gpu(&grant.gpu.uuid)?.holds_on(grant.place.as_ref()).filter_map(name), "and"))
-            .filter(|names| !names.is_empty())
+        Some(text::list(
+            live.gpu(&grant.gpu.uuid)?
+                .holds_on(grant.place.as_ref())
+                .filter_map(name),
+            "and",
+        ))
+        .filter(|names| !names.is_empty())
     });
     let may_touch = move || {
         stored.with_value(|lease| {
-            let me = live.session.get().and_then(|session| session.actor).map(|actor| Actor::person(&actor.name));
-            let is_mine = [&lease.owner.name, &lease.asked_by].iter().any(|name| Some(Actor::person(name)) == me);
-            if is_mine { live.role().may_lease() } else { live.role().may_act_for_others() }.is_ok()
+            let me = live
+                .session
+                .get()
+                .and_then(|session| session.actor)
+                .map(|actor| Actor::person(&actor.name));
+            let is_mine = [&lease.owner.name, &lease.asked_by]
+                .iter()
+                .any(|name| Some(Actor::person(name)) == me);
+            if is_mine {
+                live.role().may_lease()
+            } else {
+                live.role().may_act_for_others()
+            }
+            .is_ok()
         })
     };
     let id = move || stored.read_value().id.clone();
@@ -55,10 +71,18 @@ fn Row(desk: Desk, lease: Lease) -> impl IntoView {
             term: Term::UntilMs(stored.read_value().expires_at_ms + DEFAULT_LEASE_MS),
         })
     };
-    let is_of_class =
-        desk.ledger.read_untracked().leases.iter().filter(|other| other.request == lease.request).count() > 1;
-    let until =
-        lease.tether.as_ref().map_or_else(|| minute(lease.expires_at_ms), |tether| format!("PID {} ends", tether.pid));
+    let is_of_class = desk
+        .ledger
+        .read_untracked()
+        .leases
+        .iter()
+        .filter(|other| other.request == lease.request)
+        .count()
+        > 1;
+    let until = lease.tether.as_ref().map_or_else(
+        || minute(lease.expires_at_ms),
+        |tether| format!("PID {} ends", tether.pid),
+    );
     view! {
         <tr>
             <td class="min-w-22"><b>{text::plain(&lease.owner.name)}</b><p class="font-mono text-[11px] text-dim">{lease.id.clone()}</p></td>

@@ -17,7 +17,11 @@ use crate::state::{Editor, Page, page};
 use crate::ui::Sheet;
 use crate::{api, browser};
 
-const VIEWS: [(&str, &str); 3] = [("", "Leases"), ("sharing", "Sharing and quotas"), ("probes", "Probes")];
+const VIEWS: [(&str, &str); 3] = [
+    ("", "Leases"),
+    ("sharing", "Sharing and quotas"),
+    ("probes", "Probes"),
+];
 /// What a request waits for changes with no audit entry.
 const POLL_MS: u64 = 2000;
 
@@ -32,9 +36,11 @@ impl Desk {
     fn change(self, change: CapacityChange) {
         spawn_local(async move {
             let done = api::change_capacity(&change).await;
-            self.editor
-                .objection
-                .set(done.map(|done| self.editor.announcement.set(done.summary)).err().map(Into::into));
+            self.editor.objection.set(
+                done.map(|done| self.editor.announcement.set(done.summary))
+                    .err()
+                    .map(Into::into),
+            );
         });
     }
 }
@@ -42,20 +48,31 @@ impl Desk {
 #[component]
 pub fn Requests() -> impl IntoView {
     let (Page { live, editor, .. }, query) = (page(), Query::current());
-    let desk = Desk { editor, ledger: RwSignal::default() };
+    let desk = Desk {
+        editor,
+        ledger: RwSignal::default(),
+    };
     let round = Memo::new(move |_| (live.last_entry.get(), live.snapshot.read().now_ms / POLL_MS));
     effect(move || {
         round.get();
-        spawn_local(async move { _ = api::ledger().await.map(|ledger| desk.ledger.try_set(ledger)) });
+        spawn_local(async move {
+            _ = api::ledger()
+                .await
+                .map(|ledger| desk.ledger.try_set(ledger))
+        });
     });
     let chosen = Memo::new(move |_| query.get("view").unwrap_or_default());
     let tab = move |(view, name): (&'static str, &'static str)| {
         view! { <a class="button small aria-[current=true]:border-busy aria-[current=true]:bg-busy-fill" href=address::with("/requests", [("view", view.to_owned())]) aria-current=move || (chosen.get() == view).then_some("true")>{name}</a> }
     };
     let body = move || match chosen.get().as_str() {
-        "sharing" => view! { <sharing::Sharing desk /><sharing::Isolation /><quotas::Quotas desk /> }.into_any(),
+        "sharing" => {
+            view! { <sharing::Sharing desk /><sharing::Isolation /><quotas::Quotas desk /> }
+                .into_any()
+        }
         "probes" => view! { <probes::Probes /> }.into_any(),
-        _ => view! { <asking::Asking desk /><waiting::Waiting desk /><leases::Leases desk /> }.into_any(),
+        _ => view! { <asking::Asking desk /><waiting::Waiting desk /><leases::Leases desk /> }
+            .into_any(),
     };
     view! {
         <Sheet title="Requests" about=format!("Ask for memory, and migdeck finds the place. Times are in {}.", browser::time_zone())>

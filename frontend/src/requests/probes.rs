@@ -15,23 +15,36 @@ use crate::ui::{Choice, Notice, Section};
 
 #[component]
 pub fn Probes() -> impl IntoView {
-    let (Page { live, editor, .. }, query, probes) = (page(), Query::current(), RwSignal::new(None::<Vec<Probe>>));
+    let (Page { live, editor, .. }, query, probes) =
+        (page(), Query::current(), RwSignal::new(None::<Vec<Probe>>));
     effect(move || {
         live.last_entry.get();
         spawn_local(async move {
-            api::probes()
-                .await
-                .map_or_else(|problem| editor.objection.set(Some(problem.into())), |all| _ = probes.try_set(Some(all)))
+            api::probes().await.map_or_else(
+                |problem| editor.objection.set(Some(problem.into())),
+                |all| _ = probes.try_set(Some(all)),
+            )
         });
     });
     let chosen = Memo::new(move |_| {
         probes.get().map(|all| {
-            all.iter().find(|probe| query.get("probe") == Some(probe.id.to_string())).or(all.first()).cloned()
+            all.iter()
+                .find(|probe| query.get("probe") == Some(probe.id.to_string()))
+                .or(all.first())
+                .cloned()
         })
     });
     let options = Signal::derive(move || {
         Vec::from_iter(probes.get().iter().flatten().map(|probe| {
-            (probe.id.to_string(), format!("{} · {} · {}", probe.gpu, probe.gpu.model(), minute(probe.at_ms)))
+            (
+                probe.id.to_string(),
+                format!(
+                    "{} · {} · {}",
+                    probe.gpu,
+                    probe.gpu.model(),
+                    minute(probe.at_ms)
+                ),
+            )
         }))
     });
     move || {
@@ -54,12 +67,23 @@ pub fn Probes() -> impl IntoView {
 #[component]
 fn Charts(probe: Probe) -> impl IntoView {
     let mut measurements = Vec::from_iter(&probe.measurements);
-    short::sort_by_key(&mut measurements, |it| (it.work, it.beside, it.jobs, it.arrangement));
+    short::sort_by_key(&mut measurements, |it| {
+        (it.work, it.beside, it.jobs, it.arrangement)
+    });
     let chart = |all: &[&Measurement]| {
-        let (work, most) = (all[0].work, all.iter().map(|it| it.spread()[2]).fold(f64::MIN_POSITIVE, f64::max));
+        let (work, most) = (
+            all[0].work,
+            all.iter()
+                .map(|it| it.spread()[2])
+                .fold(f64::MIN_POSITIVE, f64::max),
+        );
         let group = |alike: &[&Measurement]| {
             let title = alike[0].beside.map_or(
-                if alike[0].jobs == 1 { "alone".into() } else { format!("{} at once", alike[0].jobs) },
+                if alike[0].jobs == 1 {
+                    "alone".into()
+                } else {
+                    format!("{} at once", alike[0].jobs)
+                },
                 |other| format!("beside {other}"),
             );
             view! { <dt class="text-xs text-dim">{title}</dt><dd class="grid grid-cols-1 gap-0.5">{alike.iter().map(|it| bar(&probe, it, most)).collect_view()}</dd> }
@@ -71,7 +95,10 @@ fn Charts(probe: Probe) -> impl IntoView {
             </figure>
         }
     };
-    let drawn = measurements.chunk_by(|a, b| a.work == b.work).map(chart).collect_view();
+    let drawn = measurements
+        .chunk_by(|a, b| a.work == b.work)
+        .map(chart)
+        .collect_view();
     let clock = probe
         .measurements
         .iter()
@@ -83,8 +110,11 @@ fn Charts(probe: Probe) -> impl IntoView {
         probe.run_ms,
         clock.unwrap_or_default()
     );
-    let notes =
-        probe.notes.iter().map(|note| view! { <p class="text-doubt">"! "{text::plain(note)}</p> }).collect_view();
+    let notes = probe
+        .notes
+        .iter()
+        .map(|note| view! { <p class="text-doubt">"! "{text::plain(note)}</p> })
+        .collect_view();
     view! {
         <Section title="Speed of each job" about="GEMM is bound by the SMs, and GEMV by memory.">
             <div class="grid grid-cols-1 gap-x-6 gap-y-5 md:grid-cols-2">{drawn}</div>
@@ -95,7 +125,9 @@ fn Charts(probe: Probe) -> impl IntoView {
 }
 
 fn bar(probe: &Probe, it: &Measurement, most: f64) -> impl IntoView + use<> {
-    let ([least, median, highest], share) = (it.spread(), |rate: f64| format!("{:.1}%", 100.0 * rate / most));
+    let ([least, median, highest], share) = (it.spread(), |rate: f64| {
+        format!("{:.1}%", 100.0 * rate / most)
+    });
     let tone = match it.arrangement {
         Arrangement::TimeSlicing => "gone",
         Arrangement::Mps => "busy",
@@ -107,7 +139,10 @@ fn bar(probe: &Probe, it: &Measurement, most: f64) -> impl IntoView + use<> {
     } else {
         it.arrangement.word().into()
     });
-    let percent = probe.percent_of_alone(it).map(|percent| format!(" · {percent:.0}%")).unwrap_or_default();
+    let percent = probe
+        .percent_of_alone(it)
+        .map(|percent| format!(" · {percent:.0}%"))
+        .unwrap_or_default();
     view! {
         <div class="grid grid-cols-[1fr_6.5rem] text-[11px]" data-tone=tone>
             <span class="relative min-w-0 px-1.5 py-0.5">

@@ -9,8 +9,11 @@ use crate::prelude::*;
 use crate::state::page;
 use crate::ui::{Button, Choice, Field, Section, headings};
 
-const KINDS: [(&str, &str); 3] =
-    [("user", "a user"), ("group", "a group of this machine"), ("default", "each other user")];
+const KINDS: [(&str, &str); 3] = [
+    ("user", "a user"),
+    ("group", "a group of this machine"),
+    ("default", "each other user"),
+];
 
 #[component]
 pub fn Quotas(desk: Desk) -> impl IntoView {
@@ -18,10 +21,18 @@ pub fn Quotas(desk: Desk) -> impl IntoView {
     let may = move || live.role().may_manage_capacity().is_ok();
     let quotas = Memo::new(move |_| {
         desk.ledger.with(|ledger| {
-            Vec::from_iter(ledger.quotas.iter().map(|quota| (quota.clone(), ledger.used_by(&quota.subject, 0))))
+            Vec::from_iter(
+                ledger
+                    .quotas
+                    .iter()
+                    .map(|quota| (quota.clone(), ledger.used_by(&quota.subject, 0))),
+            )
         })
     });
-    let (kind, [name, share, max]) = (RwSignal::new("user".to_owned()), [(); 3].map(|()| RwSignal::new(String::new())));
+    let (kind, [name, share, max]) = (
+        RwSignal::new("user".to_owned()),
+        [(); 3].map(|()| RwSignal::new(String::new())),
+    );
     let set = move |event: web_sys::SubmitEvent| {
         event.prevent_default();
         let mib = |field: RwSignal<String>| {
@@ -36,16 +47,36 @@ pub fn Quotas(desk: Desk) -> impl IntoView {
             "group" => Subject::Group { name },
             _ => Subject::Default {},
         };
-        match mib(share).and_then(|share_mib| Ok(Quota { subject, share_mib, max_mib: mib(max)? })) {
+        match mib(share).and_then(|share_mib| {
+            Ok(Quota {
+                subject,
+                share_mib,
+                max_mib: mib(max)?,
+            })
+        }) {
             Ok(quota) => desk.change(CapacityChange::SetQuota { quota }),
             Err(problem) => desk.editor.objection.set(Some(problem.into())),
         }
     };
-    let row = move |(Quota { subject, share_mib, max_mib }, used): (Quota, u64)| {
-        let (name, used) = (text::plain(&subject.to_string()), Some(used).filter(|_| subject != Subject::Default {}));
+    let row = move |(
+        Quota {
+            subject,
+            share_mib,
+            max_mib,
+        },
+        used,
+    ): (Quota, u64)| {
+        let (name, used) = (
+            text::plain(&subject.to_string()),
+            Some(used).filter(|_| subject != Subject::Default {}),
+        );
         let remove = move || {
             desk.change(CapacityChange::SetQuota {
-                quota: Quota { subject: subject.clone(), share_mib: None, max_mib: None },
+                quota: Quota {
+                    subject: subject.clone(),
+                    share_mib: None,
+                    max_mib: None,
+                },
             })
         };
         view! {

@@ -24,7 +24,10 @@ pub fn Sharing(desk: Desk) -> impl IntoView {
 #[component]
 fn Row(desk: Desk, id: GpuId) -> impl IntoView {
     let (live, uuid) = (page().live, StoredValue::new(id.uuid.clone()));
-    let is_on = Memo::new(move |_| live.gpu(&uuid.read_value()).is_some_and(|gpu| gpu.on_demand));
+    let is_on = Memo::new(move |_| {
+        live.gpu(&uuid.read_value())
+            .is_some_and(|gpu| gpu.on_demand)
+    });
     let shares = Memo::new(move |_| {
         desk.ledger.with(|ledger| {
             let leases = |share: &Share| {
@@ -52,7 +55,12 @@ fn Row(desk: Desk, id: GpuId) -> impl IntoView {
     };
     let seats = move |(share, leases): (Share, Vec<Lease>)| {
         let board = untrack(|| live.gpu(&share.gpu)).and_then(|gpu| gpu.board);
-        let name = share.place.as_ref().map_or("The whole GPU".into(), |place| text::place(board.as_ref(), place));
+        let name = share
+            .place
+            .as_ref()
+            .map_or("The whole GPU".into(), |place| {
+                text::place(board.as_ref(), place)
+            });
         let ending = CapacityChange::Share {
             gpu: GpuSelector::Uuid(share.gpu.clone()),
             start: share.place.as_ref().map(|place| place.start),
@@ -89,7 +97,10 @@ fn seat(lease: Option<&Lease>) -> AnyView {
     let Some(Lease { owner, grant, .. }) = lease else {
         return view! { <li class="slot row-start-auto min-h-12">"free"</li> }.into_any();
     };
-    let sms = grant.sm_percent.map(|percent| format!(" · {percent}% of the SMs")).unwrap_or_default();
+    let sms = grant
+        .sm_percent
+        .map(|percent| format!(" · {percent}% of the SMs"))
+        .unwrap_or_default();
     view! { <li class="tile row-start-auto px-2" data-tone="reserved"><b class="truncate">"◆ "{text::plain(&owner.name)}</b><span class="toned state">{text::memory(grant.memory_mib)}{sms}</span></li> }.into_any()
 }
 
@@ -97,7 +108,13 @@ fn seat(lease: Option<&Lease>) -> AnyView {
 #[component]
 fn Opening(desk: Desk) -> impl IntoView {
     let live = page().live;
-    let devices = Memo::new(move |_| live.gpus.read().iter().flat_map(shareable).collect::<Vec<_>>());
+    let devices = Memo::new(move |_| {
+        live.gpus
+            .read()
+            .iter()
+            .flat_map(shareable)
+            .collect::<Vec<_>>()
+    });
     let [device, way, seats] = ["", "mps", "4"].map(|first| RwSignal::new(first.to_owned()));
     let chosen = Signal::derive(move || {
         devices.with(|all| {
@@ -112,7 +129,11 @@ fn Opening(desk: Desk) -> impl IntoView {
         event.prevent_default();
         let chosen = chosen.get_untracked();
         let (uuid, start) = chosen.split_once(' ').unwrap_or((&chosen, ""));
-        let way = if way.get_untracked() == "mps" { Way::Mps } else { Way::TimeSlicing };
+        let way = if way.get_untracked() == "mps" {
+            Way::Mps
+        } else {
+            Way::TimeSlicing
+        };
         desk.change(CapacityChange::Share {
             gpu: GpuSelector::Uuid(uuid.into()),
             start: start.parse().ok(),
@@ -133,8 +154,15 @@ fn Opening(desk: Desk) -> impl IntoView {
 
 /// A value is the GPU's UUID, and an instance's start after a space.
 fn shareable(gpu: &Gpu) -> Vec<(String, String)> {
-    let whole = gpu.device(None).filter(|_| gpu.on_demand).map(|uuid| (uuid.to_owned(), format!("{}, whole", gpu.id)));
-    let places = gpu.instances.iter().map(|live| &live.place).filter(|place| gpu.device(Some(place)).is_some());
+    let whole = gpu
+        .device(None)
+        .filter(|_| gpu.on_demand)
+        .map(|uuid| (uuid.to_owned(), format!("{}, whole", gpu.id)));
+    let places = gpu
+        .instances
+        .iter()
+        .map(|live| &live.place)
+        .filter(|place| gpu.device(Some(place)).is_some());
     whole
         .into_iter()
         .chain(places.map(|place| {
@@ -149,7 +177,9 @@ fn shareable(gpu: &Gpu) -> Vec<(String, String)> {
 #[component]
 pub fn Isolation() -> impl IntoView {
     let column = |way: Way| {
-        let lines = ["Memory", "Speed", "Faults"].into_iter().zip(way.isolation());
+        let lines = ["Memory", "Speed", "Faults"]
+            .into_iter()
+            .zip(way.isolation());
         view! {
             <div>
                 <h3 class="mb-1 font-semibold">{text::capitalised(way.word())}</h3>

@@ -14,12 +14,24 @@ type Line = [String; 5];
 pub fn Waiting(desk: Desk) -> impl IntoView {
     let requests = Memo::new(move |_| {
         Vec::from_iter(desk.ledger.read().waiting.iter().map(|it| {
-            [it.id.clone(), it.actor.name.clone(), it.to_string(), minute(it.asked_at_ms), it.waits_for.clone()]
+            [
+                it.id.clone(),
+                it.actor.name.clone(),
+                it.to_string(),
+                minute(it.asked_at_ms),
+                it.waits_for.clone(),
+            ]
         }))
     });
     let goals = Memo::new(move |_| {
         Vec::from_iter(desk.ledger.read().queued.iter().map(|it| {
-            [it.id.clone(), it.actor.name.clone(), it.summary.clone(), minute(it.gives_up_at_ms), it.waits_for.clone()]
+            [
+                it.id.clone(),
+                it.actor.name.clone(),
+                it.summary.clone(),
+                minute(it.gives_up_at_ms),
+                it.waits_for.clone(),
+            ]
         }))
     });
     view! {

@@ -59,7 +59,11 @@ Ok(Stage::Refused(about)) => view! {
 }
 
 #[component]
-fn Frame(#[prop(into)] title: Signal<String>, #[prop(into)] actions: ViewFn, children: Children) -> impl IntoView {
+fn Frame(
+    #[prop(into)] title: Signal<String>,
+    #[prop(into)] actions: ViewFn,
+    children: Children,
+) -> impl IntoView {
     view! {
         <h2 id=TITLE tabindex="-1" class="border-b border-line px-3 py-3.5 text-base font-semibold outline-0 sm:px-5">{title}</h2>
         <div class="grid grid-cols-1 gap-4 overflow-y-auto px-3 py-4 -outline-offset-2 sm:px-5" tabindex="0" role="group" aria-label="Details">{children()}</div>

@@ -11,11 +11,18 @@ use crate::ui::{BeforeAndAfter, Notice, OutcomePill, Stages, Steps};
 #[component]
 pub fn Operating() -> impl IntoView {
     let Page { live, review, .. } = page();
-    let operation = Memo::new(move |last: Option<&Option<Operation>>| match review.stage.get() {
-        Stage::Operating(operation) => Some(operation),
-        _ => last.cloned().flatten(),
+    let operation = Memo::new(
+        move |last: Option<&Option<Operation>>| match review.stage.get() {
+            Stage::Operating(operation) => Some(operation),
+            _ => last.cloned().flatten(),
+        },
+    );
+    let outcome = Memo::new(move |_| {
+        operation
+            .read()
+            .as_ref()
+            .and_then(|operation| operation.outcome)
     });
-    let outcome = Memo::new(move |_| operation.read().as_ref().and_then(|operation| operation.outcome));
     let title = Signal::derive(move || {
         match outcome.get() {
             None => "Applying…",
@@ -27,9 +34,14 @@ pub fn Operating() -> impl IntoView {
         .to_owned()
     });
     let section = move |(position, first): (usize, migdeck_shared::api::GpuProgress)| {
-        let progress =
-            Memo::new(move |_| operation.read().as_ref().and_then(|operation| operation.gpus.get(position).cloned()));
-        let ending = Memo::new(move |_| progress.get().filter(|progress| progress.outcome.is_some()));
+        let progress = Memo::new(move |_| {
+            operation
+                .read()
+                .as_ref()
+                .and_then(|operation| operation.gpus.get(position).cloned())
+        });
+        let ending =
+            Memo::new(move |_| progress.get().filter(|progress| progress.outcome.is_some()));
         let plan = StoredValue::new(first.plan.clone());
         view! {
             <section>
@@ -50,14 +62,21 @@ pub fn Operating() -> impl IntoView {
             </section>
         }
     };
-    let sections =
-        operation.get_untracked().map(|operation| operation.gpus.into_iter().enumerate().map(section).collect_view());
+    let sections = operation.get_untracked().map(|operation| {
+        operation
+            .gpus
+            .into_iter()
+            .enumerate()
+            .map(section)
+            .collect_view()
+    });
     let out_of_touch = move || {
         let about = Objection {
             cause: "The page is not live, so these steps may be out of date.".into(),
             advice: "The operation doesn't depend on the page. Its outcome appears when the daemon is back.".into(),
         };
-        (outcome.get().is_none() && live.status.get() != Status::Live).then(|| view! { <Notice about /> })
+        (outcome.get().is_none() && live.status.get() != Status::Live)
+            .then(|| view! { <Notice about /> })
     };
     let actions = move || {
         view! {

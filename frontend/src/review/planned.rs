@@ -20,8 +20,16 @@ pub fn Planned(plan: Plan) -> impl IntoView {
     let plan = StoredValue::new(plan);
 
     // Its own operation changes the GPU too, and the stream may show that before Apply has been answered.
-    let overtaken = Memo::new(move |_| review.overtaken(&plan.read_value()).filter(|_| !review.is_sending.get()));
-    let obstacle = Memo::new(move |_| review.obstacle_to_applying(&plan.read_value().gpus).or(overtaken.get()));
+    let overtaken = Memo::new(move |_| {
+        review
+            .overtaken(&plan.read_value())
+            .filter(|_| !review.is_sending.get())
+    });
+    let obstacle = Memo::new(move |_| {
+        review
+            .obstacle_to_applying(&plan.read_value().gpus)
+            .or(overtaken.get())
+    });
     let sending = move || {
         review.is_sending.get().then(|| Objection {
             cause: "The plan is being checked.".into(),
@@ -43,22 +51,29 @@ pub fn Planned(plan: Plan) -> impl IntoView {
 
 pub fn section(plan: &GpuPlan) -> impl IntoView + use<> {
     let describe = |place| {
-        let hold = Hold::foremost(plan.holds.iter().filter(|at| at.place.as_ref() == Some(place)).map(|at| &at.hold));
+        let hold = Hold::foremost(
+            plan.holds
+                .iter()
+                .filter(|at| at.place.as_ref() == Some(place))
+                .map(|at| &at.hold),
+        );
         format!(
             "{} ({})",
             text::place(plan.board.as_ref(), place),
-            hold.map_or("idle".into(), |hold| format!("{}: {}", hold.state().word(), hold.title()))
+            hold.map_or("idle".into(), |hold| format!(
+                "{}: {}",
+                hold.state().word(),
+                hold.title()
+            ))
         )
     };
     let untouched = text::list(plan.untouched().map(describe), "and");
     let is_move = |gone: &Step| {
         plan.steps.iter().any(|new| matches!((gone, new), (Step::Destroy { instance: a }, Step::Create { instance: b }) if a.place.profile == b.place.profile))
     };
-    let moving = plan
-        .steps
-        .iter()
-        .any(is_move)
-        .then(|| "A move destroys the instance and creates another, which may have another UUID.".to_owned());
+    let moving = plan.steps.iter().any(is_move).then(|| {
+        "A move destroys the instance and creates another, which may have another UUID.".to_owned()
+    });
     let resetting = plan
         .steps
         .iter()

@@ -27,9 +27,17 @@ pub fn WhenIdle(
 #[component]
 pub fn Queueing(plans: Vec<GpuPlan>, is_draft: bool) -> impl IntoView {
     let (Page { review, editor, .. }, query) = (page(), Query::current());
-    let (sections, is_empty) = (plans.iter().map(super::planned::section).collect_view(), plans.is_empty());
-    let (replay, [from, until]) =
-        (StoredValue::new(Replay { plans, conflicts: Vec::new() }), [(); 2].map(|()| RwSignal::new(None)));
+    let (sections, is_empty) = (
+        plans.iter().map(super::planned::section).collect_view(),
+        plans.is_empty(),
+    );
+    let (replay, [from, until]) = (
+        StoredValue::new(Replay {
+            plans,
+            conflicts: Vec::new(),
+        }),
+        [(); 2].map(|()| RwSignal::new(None)),
+    );
     let queue = move || {
         let replay = replay.get_value();
         let change = CapacityChange::Queue {
@@ -43,7 +51,11 @@ pub fn Queueing(plans: Vec<GpuPlan>, is_draft: bool) -> impl IntoView {
                 Err(problem) => review.refusal.set(Some(problem)),
                 Ok(done) => {
                     editor.draft.update(|draft| {
-                        replay.plans.iter().filter(|_| is_draft).for_each(|plan| draft.forget(&plan.gpu.uuid))
+                        replay
+                            .plans
+                            .iter()
+                            .filter(|_| is_draft)
+                            .for_each(|plan| draft.forget(&plan.gpu.uuid))
                     });
                     editor.announcement.set(done.summary);
                     review.reason.set(String::new());
@@ -61,7 +73,11 @@ pub fn Queueing(plans: Vec<GpuPlan>, is_draft: bool) -> impl IntoView {
             advice: "Go back, and look at the draft.".into(),
         })
     };
-    let obstacle = Signal::derive(move || review.obstacle_to_applying(&replay.read_value().plans).or_else(nothing));
+    let obstacle = Signal::derive(move || {
+        review
+            .obstacle_to_applying(&replay.read_value().plans)
+            .or_else(nothing)
+    });
     let actions = move || {
         view! {
             <div role="alert" class="w-full *:mb-1">{move || obstacle.get().or(review.refusal.get().map(Into::into)).map(|about| view! { <Notice about tone="gone" /> })}</div>

@@ -14,14 +14,23 @@ use crate::ui::Field;
 pub fn Account() -> impl IntoView {
     let Page { live, editor, .. } = page();
     let actor = Memo::new(move |_| live.session.get().and_then(|session| session.actor));
-    let ([current, new], is_changed) = ([(); 2].map(|()| RwSignal::new(String::new())), RwSignal::new(false));
+    let ([current, new], is_changed) = (
+        [(); 2].map(|()| RwSignal::new(String::new())),
+        RwSignal::new(false),
+    );
     let submit = move |event: web_sys::SubmitEvent| {
         event.prevent_default();
-        let passwords = NewPassword { current: current.get_untracked(), new: new.get_untracked() };
+        let passwords = NewPassword {
+            current: current.get_untracked(),
+            new: new.get_untracked(),
+        };
         spawn_local(async move {
             let answer = api::change_password(&passwords).await;
             is_changed.try_set(answer.is_ok());
-            [current, new].into_iter().filter(|_| answer.is_ok()).for_each(|field| _ = field.try_set(String::new()));
+            [current, new]
+                .into_iter()
+                .filter(|_| answer.is_ok())
+                .for_each(|field| _ = field.try_set(String::new()));
             editor.objection.set(answer.err().map(Into::into));
         });
     };

@@ -43,7 +43,11 @@ impl Register {
 #[component]
 pub fn Settings() -> impl IntoView {
     let Page { live, editor, .. } = page();
-    let register = Register { editor, access: RwSignal::default(), refusals: RwSignal::new(0) };
+    let register = Register {
+        editor,
+        access: RwSignal::default(),
+        refusals: RwSignal::new(0),
+    };
     let forbidden = Memo::new(move |_| live.role().may_manage_access().err());
     effect(move || {
         live.last_entry.get();
@@ -70,5 +74,7 @@ pub fn Settings() -> impl IntoView {
 }
 
 fn roles() -> Vec<(String, String)> {
-    Role::ALL.map(|role| (role.to_string(), role.to_string())).into()
+    Role::ALL
+        .map(|role| (role.to_string(), role.to_string()))
+        .into()
 }

@@ -26,10 +26,17 @@ pub fn SignIns(register: Register) -> impl IntoView {
             </tr>
         }
     };
-    let groups = move |title: &'static str, option: &'static str, of: fn(&Access) -> &[GroupRole]| {
+    let groups = move |title: &'static str,
+                       option: &'static str,
+                       of: fn(&Access) -> &[GroupRole]| {
         let words = move || match of(&register.access.read()) {
             [] => format!("None. Set them with `{option}`."),
-            roles => text::list(roles.iter().map(|given| format!("`{}` is {}", given.group, given.role)), "and"),
+            roles => text::list(
+                roles
+                    .iter()
+                    .map(|given| format!("`{}` is {}", given.group, given.role)),
+                "and",
+            ),
         };
         view! { <dt class="text-dim">{title}</dt><dd class="wrap-anywhere">{move || with_code(&words())}</dd> }
     };

@@ -9,22 +9,39 @@ use crate::state::page;
 use crate::ui::{Choice, Copyable, Field, Irrevocable};
 
 const DAY_MS: u64 = 24 * 60 * 60 * 1000;
-const LIVES: [(&str, &str); 5] =
-    [("1", "in 1 day"), ("30", "in 30 days"), ("90", "in 90 days"), ("365", "in 1 year"), ("never", "never")];
+const LIVES: [(&str, &str); 5] = [
+    ("1", "in 1 day"),
+    ("30", "in 30 days"),
+    ("90", "in 90 days"),
+    ("365", "in 1 year"),
+    ("never", "never"),
+];
 
 #[component]
 pub fn Tokens(register: Register) -> impl IntoView {
     let live = page().live;
     let tokens = Memo::new(move |_| register.access.read().tokens.clone());
-    let (name, role, days) =
-        (RwSignal::new(String::new()), RwSignal::new(Role::Viewer), RwSignal::new("90".to_owned()));
+    let (name, role, days) = (
+        RwSignal::new(String::new()),
+        RwSignal::new(Role::Viewer),
+        RwSignal::new("90".to_owned()),
+    );
     let secret = RwSignal::new(None::<(String, String)>);
     let create = move |event: web_sys::SubmitEvent| {
         event.prevent_default();
-        let (given, expires_in_ms) =
-            (name.get_untracked().trim().to_owned(), days.get_untracked().parse().ok().map(|days: u64| days * DAY_MS));
+        let (given, expires_in_ms) = (
+            name.get_untracked().trim().to_owned(),
+            days.get_untracked()
+                .parse()
+                .ok()
+                .map(|days: u64| days * DAY_MS),
+        );
         register.change(
-            AccessChange::CreateToken { name: given.clone(), role: role.get_untracked(), expires_in_ms },
+            AccessChange::CreateToken {
+                name: given.clone(),
+                role: role.get_untracked(),
+                expires_in_ms,
+            },
             move |made| {
                 secret.try_set(made.token.map(|token| (given, token)));
                 name.try_set(String::new());

@@ -10,7 +10,10 @@ use crate::ui::{Button, Choice, Field, Irrevocable};
 #[component]
 pub fn Users(register: Register) -> impl IntoView {
     let users = Memo::new(move |_| register.access.read().users.clone());
-    let ([name, password], role) = ([(); 2].map(|()| RwSignal::new(String::new())), RwSignal::new(Role::Viewer));
+    let ([name, password], role) = (
+        [(); 2].map(|()| RwSignal::new(String::new())),
+        RwSignal::new(Role::Viewer),
+    );
     let add = move |event: web_sys::SubmitEvent| {
         event.prevent_default();
         let change = AccessChange::AddUser {
@@ -18,8 +21,11 @@ pub fn Users(register: Register) -> impl IntoView {
             role: role.get_untracked(),
             password: password.get_untracked(),
         };
-        register
-            .change(change, move |_| [name, password].into_iter().for_each(|field| _ = field.try_set(String::new())));
+        register.change(change, move |_| {
+            [name, password]
+                .into_iter()
+                .for_each(|field| _ = field.try_set(String::new()))
+        });
     };
     view! {
         <Section title="Users" about="They sign in with a password. A change to a user signs them out.">
@@ -41,15 +47,29 @@ pub fn Users(register: Register) -> impl IntoView {
 
 #[component]
 fn Row(register: Register, user: User) -> impl IntoView {
-    let (name, password, is_setting) =
-        (StoredValue::new(user.name.clone()), RwSignal::new(String::new()), RwSignal::new(false));
+    let (name, password, is_setting) = (
+        StoredValue::new(user.name.clone()),
+        RwSignal::new(String::new()),
+        RwSignal::new(false),
+    );
     let set_role = move |word: String| {
-        _ = word.parse().map(|role| register.change(AccessChange::SetRole { name: name.get_value(), role }, drop))
+        _ = word.parse().map(|role| {
+            register.change(
+                AccessChange::SetRole {
+                    name: name.get_value(),
+                    role,
+                },
+                drop,
+            )
+        })
     };
     let set_password = move |event: web_sys::SubmitEvent| {
         event.prevent_default();
         register.change(
-            AccessChange::SetPassword { name: name.get_value(), password: password.get_untracked() },
+            AccessChange::SetPassword {
+                name: name.get_value(),
+                password: password.get_untracked(),
+            },
             move |_| {
                 is_setting.try_set(false);
                 password.try_set(String::new());

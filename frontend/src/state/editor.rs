@@ -36,10 +36,13 @@ impl Editor {
     pub(super) fn new(live: Live) -> Self {
         let draft = RwSignal::new(browser::recall::<Draft>(DRAFT_KEY).unwrap_or_default());
         effect(move || browser::remember(DRAFT_KEY, &*draft.read()));
-        let replay =
-            Memo::new(
-                move |_| if live.has_picture() { draft.read().replay(&live.gpus.read()) } else { Replay::default() },
-            );
+        let replay = Memo::new(move |_| {
+            if live.has_picture() {
+                draft.read().replay(&live.gpus.read())
+            } else {
+                Replay::default()
+            }
+        });
         Self {
             live,
             draft,
@@ -53,7 +56,11 @@ impl Editor {
 
     /// Why an edit can't join the draft, if it can't.
     pub fn objection_to(self, edit: &Edit) -> Option<Objection> {
-        self.replay.read().admits(edit, &self.live.gpus.read()).err().map(Into::into)
+        self.replay
+            .read()
+            .admits(edit, &self.live.gpus.read())
+            .err()
+            .map(Into::into)
     }
 
     /// Adds an edit to the draft, or says why not.
@@ -77,7 +84,10 @@ impl Editor {
 
     /// Actions take effect at once: they touch no hardware, so they need no draft.
     pub fn act(self, action: Action) {
-        spawn_local(async move { self.objection.set(api::act(&action).await.err().map(Into::into)) });
+        spawn_local(async move {
+            self.objection
+                .set(api::act(&action).await.err().map(Into::into))
+        });
     }
 
     pub fn undo(self) {
@@ -89,7 +99,9 @@ impl Editor {
     }
 
     fn step(self, verb: &str, which: fn(&Draft) -> Option<&Edit>, step: fn(&mut Draft)) {
-        let label = self.draft.with_untracked(|draft| which(draft).map(|edit| edit.label.clone()));
+        let label = self
+            .draft
+            .with_untracked(|draft| which(draft).map(|edit| edit.label.clone()));
         if let Some(label) = label {
             self.draft.update(step);
             self.objection.set(None);
@@ -102,7 +114,10 @@ impl Editor {
         if gpu.board.is_some() {
             self.palette_model.set(Some(gpu.id.name.clone()));
         }
-        self.selection.set(Some(Selection { uuid: gpu.id.uuid.clone(), place }));
+        self.selection.set(Some(Selection {
+            uuid: gpu.id.uuid.clone(),
+            place,
+        }));
     }
 
     pub fn is_selected(self, uuid: &str, place: Option<&Place>) -> bool {

@@ -23,8 +23,15 @@ pub struct Stop {
 
 /// Each placement of the profile, and each slice that none covers. A GPU that lacks the profile is one stop.
 pub fn stops(gpu: &Gpu, profile: &str) -> Vec<Stop> {
-    let Some((board, profile)) = gpu.board.as_ref().and_then(|board| Some((board, board.profile(profile)?))) else {
-        return vec![Stop { slice: 0, slices: gpu.board.as_ref().map_or(1, |board| board.memory_slices()) }];
+    let Some((board, profile)) = gpu
+        .board
+        .as_ref()
+        .and_then(|board| Some((board, board.profile(profile)?)))
+    else {
+        return vec![Stop {
+            slice: 0,
+            slices: gpu.board.as_ref().map_or(1, |board| board.memory_slices()),
+        }];
     };
     let stop_at = |slice: u8| Stop {
         slice,
@@ -34,7 +41,11 @@ pub fn stops(gpu: &Gpu, profile: &str) -> Vec<Stop> {
             1
         },
     };
-    let next = |stop: &Stop| Some(stop.slice + stop.slices).filter(|&slice| slice < board.memory_slices()).map(stop_at);
+    let next = |stop: &Stop| {
+        Some(stop.slice + stop.slices)
+            .filter(|&slice| slice < board.memory_slices())
+            .map(stop_at)
+    };
     std::iter::successors(Some(stop_at(0)), next).collect()
 }
 
@@ -67,7 +78,12 @@ impl Hand {
         let (carried, over) = (RwSignal::new(None::<Carried>), RwSignal::new(None::<Spot>));
         let verdict = Memo::new(move |_| {
             let (carried, spot) = (carried.get()?, over.get()?);
-            Some(carried.over(&live.gpu(&spot.uuid)?, spot.slice, &live.gpus.read(), &editor.replay.read()))
+            Some(carried.over(
+                &live.gpu(&spot.uuid)?,
+                spot.slice,
+                &live.gpus.read(),
+                &editor.replay.read(),
+            ))
         });
         Self {
             live,
@@ -83,17 +99,37 @@ impl Hand {
 
     /// An instance as the draft has it, ready to be moved.
     pub fn instance(self, gpu: &Gpu, place: &Place) -> Carried {
-        let split = self.editor.replay.read_untracked().layout_of(gpu).get(place).map(|instance| instance.split());
-        Carried { profile: place.profile.clone(), from: Some((gpu.id.uuid.clone(), place.clone())), split }
+        let split = self
+            .editor
+            .replay
+            .read_untracked()
+            .layout_of(gpu)
+            .get(place)
+            .map(|instance| instance.split());
+        Carried {
+            profile: place.profile.clone(),
+            from: Some((gpu.id.uuid.clone(), place.clone())),
+            split,
+        }
     }
 
     pub fn press(self, event: &web_sys::PointerEvent, carried: Carried) {
         if event.button() == 0 && event.is_primary() {
-            let pressed = event.current_target().filter(|_| event.pointer_type() == "touch");
-            let style = pressed.and_then(|element| window().get_computed_style(element.unchecked_ref()).ok()?);
-            let scrolls_sideways =
-                style.map(|style| style.get_property_value("touch-action").is_ok_and(|action| action == "pan-x"));
-            self.press.set_value(Some(Press { at: (event.client_x(), event.client_y()), carried, scrolls_sideways }));
+            let pressed = event
+                .current_target()
+                .filter(|_| event.pointer_type() == "touch");
+            let style = pressed
+                .and_then(|element| window().get_computed_style(element.unchecked_ref()).ok()?);
+            let scrolls_sideways = style.map(|style| {
+                style
+                    .get_property_value("touch-action")
+                    .is_ok_and(|action| action == "pan-x")
+            });
+            self.press.set_value(Some(Press {
+                at: (event.client_x(), event.client_y()),
+                carried,
+                scrolls_sideways,
+            }));
         }
     }
 
@@ -112,10 +148,10 @@ impl Hand {
     /// Refuses an instance that can't leave its place.
     pub fn pick_up(self, carried: Carried) -> bool {
         let leaving = untrack(|| {
-            carried
-                .from
-                .as_ref()
-                .and_then(|(uuid, place)| self.editor.objection_to(&Edit::remove(&self.live.gpu(uuid)?, place)))
+            carried.from.as_ref().and_then(|(uuid, place)| {
+                self.editor
+                    .objection_to(&Edit::remove(&self.live.gpu(uuid)?, place))
+            })
         });
         let is_free = leaving.is_none();
         if is_free {
@@ -145,14 +181,29 @@ impl Hand {
 
     /// Moves the focus to a neighbouring stop, or to the same slice of a neighbouring GPU.
     pub(super) fn step(self, across: isize, down: isize) {
-        let Some(carried) = self.carried.get_untracked() else { return };
+        let Some(carried) = self.carried.get_untracked() else {
+            return;
+        };
         let gpus = self.live.gpus.get_untracked();
-        let next = |position: usize, by: isize, count: usize| position.saturating_add_signed(by).min(count - 1);
+        let next = |position: usize, by: isize, count: usize| {
+            position.saturating_add_signed(by).min(count - 1)
+        };
         let moved = self.over.get_untracked().and_then(|spot| {
-            let gpu = &gpus[next(gpus.iter().position(|gpu| gpu.id.uuid == spot.uuid)?, down, gpus.len())];
+            let gpu = &gpus[next(
+                gpus.iter().position(|gpu| gpu.id.uuid == spot.uuid)?,
+                down,
+                gpus.len(),
+            )];
             let stops = stops(gpu, &carried.profile);
-            let stop = stops[next(stops.iter().rposition(|stop| stop.slice <= spot.slice)?, across, stops.len())];
-            Some(Spot { uuid: gpu.id.uuid.clone(), slice: stop.slice })
+            let stop = stops[next(
+                stops.iter().rposition(|stop| stop.slice <= spot.slice)?,
+                across,
+                stops.len(),
+            )];
+            Some(Spot {
+                uuid: gpu.id.uuid.clone(),
+                slice: stop.slice,
+            })
         });
         if let Some(spot) = moved.or_else(|| self.first_spot(&carried, &gpus)) {
             browser::focus_soon(ids::target(&spot.uuid, spot.slice));
@@ -161,17 +212,35 @@ impl Hand {
     }
 
     fn first_spot(self, carried: &Carried, gpus: &[Gpu]) -> Option<Spot> {
-        let (replay, selection) = (self.editor.replay.read_untracked(), self.editor.selection.get_untracked());
-        let home = carried.from.as_ref().map(|(uuid, _)| uuid).or(selection.as_ref().map(|selection| &selection.uuid));
-        let landings = gpus
-            .iter()
-            .flat_map(|gpu| carried.landings(gpu, gpus, &replay).into_iter().map(move |landing| (gpu, landing)));
-        let best = landings.min_by_key(|(gpu, landing)| {
-            (Some(&gpu.id.uuid) != home, !landing.replaces.is_empty(), landing.enables_mig)
+        let (replay, selection) = (
+            self.editor.replay.read_untracked(),
+            self.editor.selection.get_untracked(),
+        );
+        let home = carried
+            .from
+            .as_ref()
+            .map(|(uuid, _)| uuid)
+            .or(selection.as_ref().map(|selection| &selection.uuid));
+        let landings = gpus.iter().flat_map(|gpu| {
+            carried
+                .landings(gpu, gpus, &replay)
+                .into_iter()
+                .map(move |landing| (gpu, landing))
         });
-        let (gpu, start) =
-            best.map(|(gpu, landing)| (gpu, landing.place.start)).or(gpus.first().map(|gpu| (gpu, 0)))?;
-        Some(Spot { uuid: gpu.id.uuid.clone(), slice: gpu.board.as_ref().map_or(0, |board| board.slice_of(start)) })
+        let best = landings.min_by_key(|(gpu, landing)| {
+            (
+                Some(&gpu.id.uuid) != home,
+                !landing.replaces.is_empty(),
+                landing.enables_mig,
+            )
+        });
+        let (gpu, start) = best
+            .map(|(gpu, landing)| (gpu, landing.place.start))
+            .or(gpus.first().map(|gpu| (gpu, 0)))?;
+        Some(Spot {
+            uuid: gpu.id.uuid.clone(),
+            slice: gpu.board.as_ref().map_or(0, |board| board.slice_of(start)),
+        })
     }
 
     /// After an illegal drop it stays in hand, unless it was being dragged.
@@ -179,7 +248,10 @@ impl Hand {
         let was_dragged = self.pointer.get_untracked().is_some();
         match (self.verdict.get_untracked(), self.over.get_untracked()) {
             (Some(Ok(landing)), Some(spot)) => {
-                let went_nowhere = self.carried.get_untracked().and_then(|carried| carried.from)
+                let went_nowhere = self
+                    .carried
+                    .get_untracked()
+                    .and_then(|carried| carried.from)
                     == Some((spot.uuid.clone(), landing.place.clone()));
                 self.empty();
                 if !went_nowhere {
@@ -202,10 +274,13 @@ impl Hand {
     /// The focus goes back to where it was picked up.
     pub fn put_down(self) {
         if let Some(carried) = self.carried.get_untracked() {
-            browser::focus_soon(
-                carried.from.map_or_else(|| ids::profile(&carried.profile), |(uuid, place)| ids::tile(&uuid, &place)),
-            );
-            self.editor.announcement.set(format!("Put {} down.", carried.profile));
+            browser::focus_soon(carried.from.map_or_else(
+                || ids::profile(&carried.profile),
+                |(uuid, place)| ids::tile(&uuid, &place),
+            ));
+            self.editor
+                .announcement
+                .set(format!("Put {} down.", carried.profile));
             self.editor.objection.set(None);
         }
         self.empty();

@@ -57,24 +57,39 @@ pub fn listen(page: Page) {
     });
     let dragging = Memo::new(move |_| hand.pointer.read().is_some());
     effect(move || {
-        if let Some(Ok(timer)) =
-            dragging.get().then(|| set_interval_with_handle(move || scroll_at_edge(hand), Duration::from_millis(16)))
-        {
+        if let Some(Ok(timer)) = dragging.get().then(|| {
+            set_interval_with_handle(move || scroll_at_edge(hand), Duration::from_millis(16))
+        }) {
             on_cleanup(move || timer.clear());
         }
     });
 }
 
 fn spot_at((x, y): (i32, i32)) -> Option<Spot> {
-    let grid = document().element_from_point(x as f32, y as f32)?.closest("[data-gpu]").ok()??;
-    let (edges, slices) = (grid.get_bounding_client_rect(), grid.get_attribute("data-slices")?.parse::<u8>().ok()?);
+    let grid = document()
+        .element_from_point(x as f32, y as f32)?
+        .closest("[data-gpu]")
+        .ok()??;
+    let (edges, slices) = (
+        grid.get_bounding_client_rect(),
+        grid.get_attribute("data-slices")?.parse::<u8>().ok()?,
+    );
     let slice = ((f64::from(x) - edges.left()) / edges.width() * f64::from(slices)) as u8;
-    Some(Spot { uuid: grid.get_attribute("data-gpu")?, slice: slice.min(slices.saturating_sub(1)) })
+    Some(Spot {
+        uuid: grid.get_attribute("data-gpu")?,
+        slice: slice.min(slices.saturating_sub(1)),
+    })
 }
 
 fn scroll_at_edge(hand: Hand) {
-    let Some((x, y)) = hand.pointer.get_untracked() else { return };
-    let height = window().inner_height().ok().and_then(|height| height.as_f64()).unwrap_or(0.0) as i32;
+    let Some((x, y)) = hand.pointer.get_untracked() else {
+        return;
+    };
+    let height = window()
+        .inner_height()
+        .ok()
+        .and_then(|height| height.as_f64())
+        .unwrap_or(0.0) as i32;
     let by = (y - (height - EDGE_PX)).max(0) + (y - EDGE_PX).min(0);
     if by != 0 {
         window().scroll_by_with_x_and_y(0.0, f64::from(by) / 4.0);
@@ -83,23 +98,40 @@ fn scroll_at_edge(hand: Hand) {
 }
 
 /// Says whether the key was used.
-fn on_key(Page { hand, editor, review, .. }: Page, event: &KeyboardEvent) -> bool {
-    let is_typing = event_target::<Element>(event).matches("input, textarea, select").unwrap_or(false);
-    if is_typing || review.is_open.get_untracked() || !location().pathname().is_ok_and(|path| address::is("/", &path)) {
+fn on_key(
+    Page {
+        hand,
+        editor,
+        review,
+        ..
+    }: Page,
+    event: &KeyboardEvent,
+) -> bool {
+    let is_typing = event_target::<Element>(event)
+        .matches("input, textarea, select")
+        .unwrap_or(false);
+    if is_typing
+        || review.is_open.get_untracked()
+        || !location()
+            .pathname()
+            .is_ok_and(|path| address::is("/", &path))
+    {
         return false;
     }
-    let (is_carrying, command) = (hand.carried.read_untracked().is_some(), event.ctrl_key() || event.meta_key());
+    let (is_carrying, command) = (
+        hand.carried.read_untracked().is_some(),
+        event.ctrl_key() || event.meta_key(),
+    );
     match event.key().to_ascii_lowercase().as_str() {
         "z" if command && !event.shift_key() => editor.undo(),
         "z" | "y" if command => editor.redo(),
         "escape" if is_carrying => hand.put_down(),
         "escape" => {
             if let Some(selection) = editor.selection.try_update(Option::take).flatten() {
-                browser::focus_soon(
-                    selection
-                        .place
-                        .map_or_else(|| ids::gpu(&selection.uuid), |place| ids::tile(&selection.uuid, &place)),
-                );
+                browser::focus_soon(selection.place.map_or_else(
+                    || ids::gpu(&selection.uuid),
+                    |place| ids::tile(&selection.uuid, &place),
+                ));
             }
             editor.objection.set(None);
         }

@@ -43,21 +43,35 @@ pub struct Live {
 impl Live {
     pub(super) fn new() -> Self {
         let snapshot = RwSignal::new(Snapshot::default());
-        let (link, received_at, clock) =
-            (RwSignal::new(Status::Connecting), RwSignal::new(None::<u64>), RwSignal::new(browser::now_ms()));
-        let is_silent = move || received_at.get().is_some_and(|at| clock.get() > at + STALE_AFTER_MS);
+        let (link, received_at, clock) = (
+            RwSignal::new(Status::Connecting),
+            RwSignal::new(None::<u64>),
+            RwSignal::new(browser::now_ms()),
+        );
+        let is_silent = move || {
+            received_at
+                .get()
+                .is_some_and(|at| clock.get() > at + STALE_AFTER_MS)
+        };
         Self {
             snapshot,
             gpus: Memo::new(move |_| snapshot.read().gpus().map(still).collect()),
             node: Memo::new(move |_| {
-                snapshot.read().nodes.first().map(|node| Node { gpus: Vec::new(), ..node.clone() })
+                snapshot.read().nodes.first().map(|node| Node {
+                    gpus: Vec::new(),
+                    ..node.clone()
+                })
             }),
             operations: Memo::new(move |_| snapshot.read().operations.clone()),
             last_entry: Memo::new(move |_| snapshot.read().last_entry),
             session: RwSignal::new(None),
-            status: Memo::new(
-                move |_| if link.get() == Status::Live && is_silent() { Status::Stale } else { link.get() },
-            ),
+            status: Memo::new(move |_| {
+                if link.get() == Status::Live && is_silent() {
+                    Status::Stale
+                } else {
+                    link.get()
+                }
+            }),
             link,
             received_at,
             clock,
@@ -75,7 +89,9 @@ impl Live {
 
     /// How long ago the last frame came.
     pub fn silence_ms(self) -> u64 {
-        self.received_at.get().map_or(0, |at| self.clock.get().saturating_sub(at))
+        self.received_at
+            .get()
+            .map_or(0, |at| self.clock.get().saturating_sub(at))
     }
 
     /// The daemon's time. The browser's clock may be set differently.
@@ -84,23 +100,41 @@ impl Live {
     }
 
     pub fn role(self) -> Role {
-        self.session.read().as_ref().and_then(|session| session.actor.as_ref()).map_or(Role::Viewer, |actor| actor.role)
+        self.session
+            .read()
+            .as_ref()
+            .and_then(|session| session.actor.as_ref())
+            .map_or(Role::Viewer, |actor| actor.role)
     }
 
     /// One GPU's geometry and holds.
     pub fn gpu(self, uuid: &str) -> Option<Gpu> {
-        self.gpus.read().iter().find(|gpu| gpu.id.uuid == uuid).cloned()
+        self.gpus
+            .read()
+            .iter()
+            .find(|gpu| gpu.id.uuid == uuid)
+            .cloned()
     }
 
     /// Something of one GPU's latest reading, telemetry included.
     pub fn reading<T>(self, uuid: &str, read: impl FnOnce(&Gpu) -> Option<T>) -> Option<T> {
-        self.snapshot.read().gpus().find(|gpu| gpu.id.uuid == uuid).and_then(read)
+        self.snapshot
+            .read()
+            .gpus()
+            .find(|gpu| gpu.id.uuid == uuid)
+            .and_then(read)
     }
 }
 
 fn still(gpu: &Gpu) -> Gpu {
-    let mut gpu = Gpu { telemetry: Telemetry::default(), age_ms: 0, ..gpu.clone() };
-    gpu.instances.iter_mut().for_each(|instance| (instance.memory, instance.utilisation_percent) = (None, None));
+    let mut gpu = Gpu {
+        telemetry: Telemetry::default(),
+        age_ms: 0,
+        ..gpu.clone()
+    };
+    gpu.instances
+        .iter_mut()
+        .for_each(|instance| (instance.memory, instance.utilisation_percent) = (None, None));
     for hold in gpu.holds_mut() {
         if let Hold::Process(process) = hold {
             process.memory_mib = None;

@@ -28,7 +28,12 @@ impl Page {
     pub fn provide() -> Self {
         let live = Live::new();
         let editor = Editor::new(live);
-        let page = Self { live, editor, hand: Hand::new(live, editor), review: Review::new(live, editor) };
+        let page = Self {
+            live,
+            editor,
+            hand: Hand::new(live, editor),
+            review: Review::new(live, editor),
+        };
         provide_context(page);
         socket::keep_connected(live);
         input::listen(page);

@@ -42,7 +42,8 @@ pub struct Review {
 
 impl Review {
     pub(super) fn new(live: Live, editor: Editor) -> Self {
-        let following = RwSignal::new(browser::recall::<Option<OperationId>>(OPERATION_KEY).flatten());
+        let following =
+            RwSignal::new(browser::recall::<Option<OperationId>>(OPERATION_KEY).flatten());
         let review = Self {
             live,
             editor,
@@ -57,16 +58,31 @@ impl Review {
         };
         effect(move || browser::remember(SENT_KEY, &review.sent.get()));
         effect(move || {
-            let streamed = review
-                .sent
-                .get()
-                .and_then(|sent| live.operations.read().iter().find(|operation| operation.plan == sent).cloned());
-            streamed.into_iter().for_each(|operation| review.begin_following(operation));
+            let streamed = review.sent.get().and_then(|sent| {
+                live.operations
+                    .read()
+                    .iter()
+                    .find(|operation| operation.plan == sent)
+                    .cloned()
+            });
+            streamed
+                .into_iter()
+                .for_each(|operation| review.begin_following(operation));
         });
         effect(move || browser::remember(OPERATION_KEY, &following.get()));
         effect(move || {
-            let Some(id) = following.get().filter(|_| live.status.get() == Status::Live) else { return };
-            let streamed = live.operations.read().iter().find(|operation| operation.id == id).cloned();
+            let Some(id) = following
+                .get()
+                .filter(|_| live.status.get() == Status::Live)
+            else {
+                return;
+            };
+            let streamed = live
+                .operations
+                .read()
+                .iter()
+                .find(|operation| operation.id == id)
+                .cloned();
             match streamed {
                 Some(operation) => review.follow(operation),
                 // It ended while the page was away, or the daemon has restarted.
@@ -81,30 +97,44 @@ impl Review {
 
     pub fn start(self) {
         self.asked.update_value(|asked| *asked += 1);
-        let (asked, request) = (self.asked.get_value(), self.editor.replay.read_untracked().request());
+        let (asked, request) = (
+            self.asked.get_value(),
+            self.editor.replay.read_untracked().request(),
+        );
         self.stage.set(Stage::Planning);
         let replay = self.editor.replay.get_untracked();
-        self.editor.draft.update(|draft| draft.mark_planned(&replay));
+        self.editor
+            .draft
+            .update(|draft| draft.mark_planned(&replay));
         self.sent.set(None);
         self.refusal.set(None);
         self.is_open.set(true);
         spawn_local(async move {
             let answer = api::plan(&request).await;
             if self.asked.get_value() == asked {
-                self.stage.set(answer.map_or_else(Stage::Refused, Stage::Planned));
+                self.stage
+                    .set(answer.map_or_else(Stage::Refused, Stage::Planned));
             }
         });
     }
 
     /// Offers to queue what a draft does once every hold has ended. Without `edit` that is the user's own draft.
     pub fn when_idle(self, edit: Option<Edit>) {
-        let (is_draft, gpus) =
-            (edit.is_none(), Vec::from_iter(self.live.gpus.read_untracked().iter().map(Gpu::unheld)));
-        let mut draft = if is_draft { self.editor.draft.get_untracked() } else { Draft::default() };
+        let (is_draft, gpus) = (
+            edit.is_none(),
+            Vec::from_iter(self.live.gpus.read_untracked().iter().map(Gpu::unheld)),
+        );
+        let mut draft = if is_draft {
+            self.editor.draft.get_untracked()
+        } else {
+            Draft::default()
+        };
         edit.into_iter().for_each(|edit| draft.push(edit));
         let replay = draft.replay(&gpus);
         if is_draft {
-            self.editor.draft.update(|draft| draft.mark_planned(&replay));
+            self.editor
+                .draft
+                .update(|draft| draft.mark_planned(&replay));
         }
         self.asked.update_value(|asked| *asked += 1);
         self.stage.set(Stage::Queueing(replay.plans, is_draft));
@@ -154,12 +184,25 @@ impl Review {
         match operation.outcome {
             None => {}
             Some(outcome) => {
-                let applied = operation.gpus.iter().filter(|gpu| gpu.outcome == Some(Outcome::Applied));
-                self.editor.draft.update(|draft| applied.for_each(|gpu| draft.forget(&gpu.plan.gpu.uuid)));
-                self.editor.announcement.set(format!("{}: {}", operation.summary(), outcome.word()));
+                let applied = operation
+                    .gpus
+                    .iter()
+                    .filter(|gpu| gpu.outcome == Some(Outcome::Applied));
+                self.editor
+                    .draft
+                    .update(|draft| applied.for_each(|gpu| draft.forget(&gpu.plan.gpu.uuid)));
+                self.editor.announcement.set(format!(
+                    "{}: {}",
+                    operation.summary(),
+                    outcome.word()
+                ));
                 self.following.set(None);
                 // A failure must be seen, even if the review was put away meanwhile.
-                if outcome == Outcome::Applied { self.reason.set(String::new()) } else { self.is_open.set(true) }
+                if outcome == Outcome::Applied {
+                    self.reason.set(String::new())
+                } else {
+                    self.is_open.set(true)
+                }
             }
         }
         self.stage.set(Stage::Operating(operation));
@@ -168,32 +211,65 @@ impl Review {
     /// Why the draft can't be reviewed now.
     pub fn obstacle_to_planning(self) -> Option<Objection> {
         let replay = self.editor.replay.read();
-        let nothing = || objection("The draft changes nothing.", "Place, move or remove an instance first.");
-        let forbidden = || {
-            self.live.role().may_repartition().and_then(|()| self.may_change_modes(&replay.plans)).err().map(Into::into)
+        let nothing = || {
+            objection(
+                "The draft changes nothing.",
+                "Place, move or remove an instance first.",
+            )
         };
-        self.not_live().or_else(|| replay.plans.is_empty().then(nothing)).or_else(forbidden)
+        let forbidden = || {
+            self.live
+                .role()
+                .may_repartition()
+                .and_then(|()| self.may_change_modes(&replay.plans))
+                .err()
+                .map(Into::into)
+        };
+        self.not_live()
+            .or_else(|| replay.plans.is_empty().then(nothing))
+            .or_else(forbidden)
     }
 
     /// Why a plan no longer stands, so that a new one is needed.
     pub fn overtaken(self, plan: &Plan) -> Option<Objection> {
         let changed = |planned: &GpuPlan| {
-            let gpu = self.live.gpu(&planned.gpu.uuid).filter(|gpu| gpu.revision == planned.revision);
+            let gpu = self
+                .live
+                .gpu(&planned.gpu.uuid)
+                .filter(|gpu| gpu.revision == planned.revision);
             let Some(gpu) = gpu else {
                 return Some(objection(
                     &format!("{} has changed since this plan was made.", planned.gpu),
                     "Plan again to see what your draft does now.",
                 ));
             };
-            let mode = planned.after.mig.filter(|_| planned.changes_mode()).map(|mig| mig.current);
-            planner::plan(&gpu, &Target { mode, ..Goal::exactly(&planned.after.layout).into() })
-                .err()
-                .map(|problem| problem.about(&gpu.id).into())
+            let mode = planned
+                .after
+                .mig
+                .filter(|_| planned.changes_mode())
+                .map(|mig| mig.current);
+            planner::plan(
+                &gpu,
+                &Target {
+                    mode,
+                    ..Goal::exactly(&planned.after.layout).into()
+                },
+            )
+            .err()
+            .map(|problem| problem.about(&gpu.id).into())
         };
-        let expired =
-            || (self.live.now_ms() >= plan.expires_at_ms).then(|| objection("This plan has expired.", "Plan again."));
-        let refused = self.refusal.get().filter(|problem| problem.code != Code::Unreachable).map(Into::into);
-        refused.or_else(|| plan.gpus.iter().find_map(changed)).or_else(expired)
+        let expired = || {
+            (self.live.now_ms() >= plan.expires_at_ms)
+                .then(|| objection("This plan has expired.", "Plan again."))
+        };
+        let refused = self
+            .refusal
+            .get()
+            .filter(|problem| problem.code != Code::Unreachable)
+            .map(Into::into);
+        refused
+            .or_else(|| plan.gpus.iter().find_map(changed))
+            .or_else(expired)
     }
 
     /// Why these plans can't be applied now, whatever their steps are.
@@ -201,25 +277,50 @@ impl Review {
         if let Some(not_live) = self.not_live() {
             return Some(not_live);
         }
-        if self.live.node.read().as_ref().is_some_and(|node| node.read_only) {
-            let advice = "To apply plans, start it without --read-only, and with --manage naming the GPUs.";
-            return Some(objection("migdeck is read-only, and changes nothing.", advice));
+        if self
+            .live
+            .node
+            .read()
+            .as_ref()
+            .is_some_and(|node| node.read_only)
+        {
+            let advice =
+                "To apply plans, start it without --read-only, and with --manage naming the GPUs.";
+            return Some(objection(
+                "migdeck is read-only, and changes nothing.",
+                advice,
+            ));
         }
-        let mut changed = plans.iter().filter(|plan| !plan.steps.is_empty()).map(|plan| &plan.gpu);
-        let read_only = changed.find(|id| self.live.gpu(&id.uuid).is_some_and(|gpu| gpu.read_only))?;
+        let mut changed = plans
+            .iter()
+            .filter(|plan| !plan.steps.is_empty())
+            .map(|plan| &plan.gpu);
+        let read_only =
+            changed.find(|id| self.live.gpu(&id.uuid).is_some_and(|gpu| gpu.read_only))?;
         Some(migdeck_shared::cordon::not_managed(read_only.index).into())
     }
 
     fn may_change_modes(self, plans: &[GpuPlan]) -> Result<(), Problem> {
-        if plans.iter().any(GpuPlan::changes_mode) { self.live.role().may_change_mode() } else { Ok(()) }
+        if plans.iter().any(GpuPlan::changes_mode) {
+            self.live.role().may_change_mode()
+        } else {
+            Ok(())
+        }
     }
 
     fn not_live(self) -> Option<Objection> {
-        (self.live.status.get() != Status::Live)
-            .then(|| objection("The page is not live.", "Nothing can be applied until it is. Your draft is kept."))
+        (self.live.status.get() != Status::Live).then(|| {
+            objection(
+                "The page is not live.",
+                "Nothing can be applied until it is. Your draft is kept.",
+            )
+        })
     }
 }
 
 fn objection(cause: &str, advice: &str) -> Objection {
-    Objection { cause: cause.into(), advice: advice.into() }
+    Objection {
+        cause: cause.into(),
+        advice: advice.into(),
+    }
 }

@@ -51,7 +51,9 @@ pub fn keep_connected(live: Live) {
         let (heard_at, retry_at) = (shared.borrow().heard_at, shared.borrow().retry_at);
         match heard_at {
             Some(at) if now > at + GIVE_UP_AFTER_MS => lose(&shared, live, Status::Disconnected),
-            None if now >= retry_at && live.link.get_untracked() != Status::NewVersion => connect(&shared, live),
+            None if now >= retry_at && live.link.get_untracked() != Status::NewVersion => {
+                connect(&shared, live)
+            }
             _ => {}
         }
     };
@@ -61,7 +63,8 @@ pub fn keep_connected(live: Live) {
 
 fn lose(shared: &Shared, live: Live, status: Status) {
     let mut connection = shared.borrow_mut();
-    connection.retry_at = browser::now_ms() + (250 << connection.failures.min(8)).min(LONGEST_WAIT_MS);
+    connection.retry_at =
+        browser::now_ms() + (250 << connection.failures.min(8)).min(LONGEST_WAIT_MS);
     connection.failures += 1;
     connection.attempt += 1;
     connection.heard_at = None;
@@ -80,7 +83,9 @@ fn connect(shared: &Shared, live: Live) {
         if shared.borrow().attempt != attempt {
             return;
         }
-        let Ok(session) = answer else { return lose(&shared, live, Status::Disconnected) };
+        let Ok(session) = answer else {
+            return lose(&shared, live, Status::Disconnected);
+        };
         let is_signed_in = session.actor.is_some();
         if live.session.get_untracked().as_ref() != Some(&session) {
             live.session.set(Some(session));
@@ -94,8 +99,10 @@ fn connect(shared: &Shared, live: Live) {
 }
 
 fn open(shared: &Shared, live: Live) -> Option<Socket> {
-    let socket =
-        WebSocket::new(&(location().origin().ok()?.replacen("http", "ws", 1) + &address::of("/api/v1/stream"))).ok()?;
+    let socket = WebSocket::new(
+        &(location().origin().ok()?.replacen("http", "ws", 1) + &address::of("/api/v1/stream")),
+    )
+    .ok()?;
     let (for_messages, for_closing) = (shared.clone(), shared.clone());
     let on_message = Closure::new(move |event: MessageEvent| {
         match json::read_message(&event.data().as_string().unwrap_or_default()) {
@@ -119,10 +126,18 @@ fn open(shared: &Shared, live: Live) -> Option<Socket> {
         lose(
             &for_closing,
             live,
-            if event.code() == SIGNED_OUT_CLOSE_CODE { Status::SignedOut } else { Status::Disconnected },
+            if event.code() == SIGNED_OUT_CLOSE_CODE {
+                Status::SignedOut
+            } else {
+                Status::Disconnected
+            },
         );
     });
     socket.set_onmessage(Some(on_message.as_ref().unchecked_ref()));
     socket.set_onclose(Some(on_close.as_ref().unchecked_ref()));
-    Some(Socket { socket, _on_message: on_message, _on_close: on_close })
+    Some(Socket {
+        socket,
+        _on_message: on_message,
+        _on_close: on_close,
+    })
 }

@@ -17,7 +17,10 @@ struct Bar {
 
 /// A young installation has nothing to show of most of the range.
 fn left_edge(line: &Timeline) -> u64 {
-    line.periods.first().map_or(0, |first| first.from_ms).clamp(line.from_ms, line.to_ms)
+    line.periods
+        .first()
+        .map_or(0, |first| first.from_ms)
+        .clamp(line.from_ms, line.to_ms)
 }
 
 fn percent(line: &Timeline, ms: u64) -> f64 {
@@ -28,7 +31,10 @@ fn percent(line: &Timeline, ms: u64) -> f64 {
 fn bars(line: &Timeline) -> Vec<Bar> {
     let bar = |from: u64, until: Option<u64>, place: Option<&Place>, class, tone, words| {
         let down = line.board.as_ref().zip(place).and_then(|(board, place)| {
-            let (start, size) = (f64::from(place.start), f64::from(board.profile(&place.profile)?.size));
+            let (start, size) = (
+                f64::from(place.start),
+                f64::from(board.profile(&place.profile)?.size),
+            );
             Some([start, start + size].map(|unit| 100.0 * unit / f64::from(board.width)))
         });
         Bar {
@@ -52,10 +58,22 @@ fn bars(line: &Timeline) -> Vec<Bar> {
                 period.shape.to_string(),
             ));
         }
-        let is_new = |place: &&Place| position == 0 || line.periods[position - 1].shape.layout.get(place).is_none();
+        let is_new = |place: &&Place| {
+            position == 0 || line.periods[position - 1].shape.layout.get(place).is_none()
+        };
         for place in period.shape.layout.places().filter(is_new) {
-            let until = later.iter().find(|next| next.shape.layout.get(place).is_none()).map(|next| next.from_ms);
-            bars.push(bar(period.from_ms, until, Some(place), "bar", "idle", place.profile.clone()));
+            let until = later
+                .iter()
+                .find(|next| next.shape.layout.get(place).is_none())
+                .map(|next| next.from_ms);
+            bars.push(bar(
+                period.from_ms,
+                until,
+                Some(place),
+                "bar",
+                "idle",
+                place.profile.clone(),
+            ));
         }
     }
     for span in &line.events {
@@ -67,18 +85,36 @@ fn bars(line: &Timeline) -> Vec<Bar> {
                 format!(
                     "{} {}{}",
                     at.hold.state().symbol(),
-                    at.place.as_ref().map(|place| format!("{} · ", place.profile)).unwrap_or_default(),
+                    at.place
+                        .as_ref()
+                        .map(|place| format!("{} · ", place.profile))
+                        .unwrap_or_default(),
                     at.hold.title()
                 ),
             ),
-            Event::Xid(xid) => (xid.place.as_ref(), "bar z-2 min-w-1", "gone", xid.to_string()),
+            Event::Xid(xid) => (
+                xid.place.as_ref(),
+                "bar z-2 min-w-1",
+                "gone",
+                xid.to_string(),
+            ),
             Event::Downtime { crashed } => (
                 None,
                 "bar hatched z-1",
                 "unknown",
-                if *crashed { "? The daemon had crashed" } else { "? The daemon was stopped" }.into(),
+                if *crashed {
+                    "? The daemon had crashed"
+                } else {
+                    "? The daemon was stopped"
+                }
+                .into(),
             ),
-            Event::Unread { cause } => (None, "bar hatched z-1", "unknown", format!("? {}", text::plain(cause))),
+            Event::Unread { cause } => (
+                None,
+                "bar hatched z-1",
+                "unknown",
+                format!("? {}", text::plain(cause)),
+            ),
         };
         bars.push(bar(span.from_ms, span.until_ms, place, class, tone, words));
     }
@@ -92,18 +128,34 @@ pub fn Chart(
     dragged: RwSignal<Option<u64>>,
     go_to: Callback<(String,)>,
 ) -> impl IntoView {
-    let range = Memo::new(move |_| line.read().as_ref().map_or([0, 0], |line| [left_edge(line), line.to_ms]));
-    let draw = |Bar { across: [left, right], down: [top, bottom], class, tone, words }| {
+    let range = Memo::new(move |_| {
+        line.read()
+            .as_ref()
+            .map_or([0, 0], |line| [left_edge(line), line.to_ms])
+    });
+    let draw = |Bar {
+                    across: [left, right],
+                    down: [top, bottom],
+                    class,
+                    tone,
+                    words,
+                }| {
         view! {
             <div class=class data-tone=tone title=words.clone() style:left=format!("{left}%") style:width=format!("{}%", right - left) style:top=format!("{top}%") style:height=format!("{}%", bottom - top)>
                 <span class="px-1.5">{words.clone()}</span>
             </div>
         }
     };
-    let slices =
-        move || line.read().as_ref().and_then(|line| line.board.as_ref()).map_or(0, |board| board.memory_slices());
+    let slices = move || {
+        line.read()
+            .as_ref()
+            .and_then(|line| line.board.as_ref())
+            .map_or(0, |board| board.memory_slices())
+    };
     let slid = |event: web_sys::Event| {
-        Some(js_sys::parse_float(&event_target_value(&event))).filter(|ms| ms.is_finite()).map(|ms| ms as u64)
+        Some(js_sys::parse_float(&event_target_value(&event)))
+            .filter(|ms| ms.is_finite())
+            .map(|ms| ms as u64)
     };
     view! {
         <section class="card grid grid-cols-[auto_1fr] gap-x-2 p-3" aria-label="Chart">

@@ -13,40 +13,78 @@ use crate::state::page;
 use crate::ui::{Button, Choice, Notice, Sheet, TimeField, gpu_options};
 use crate::{api, browser};
 
-const WIDTHS: [(u64, &str); 5] = [(1, "1 hour"), (6, "6 hours"), (24, "1 day"), (168, "1 week"), (720, "30 days")];
+const WIDTHS: [(u64, &str); 5] = [
+    (1, "1 hour"),
+    (6, "6 hours"),
+    (24, "1 day"),
+    (168, "1 week"),
+    (720, "30 days"),
+];
 const HOUR_MS: u64 = 60 * 60 * 1000;
 const REFRESH_MS: u64 = 2000;
 
 #[component]
 pub fn TimeLine() -> impl IntoView {
     let (live, query) = (page().live, Query::current());
-    let gpu = Memo::new(move |_| query.get("gpu").or_else(|| Some(live.gpus.read().first()?.id.uuid.clone())));
+    let gpu = Memo::new(move |_| {
+        query
+            .get("gpu")
+            .or_else(|| Some(live.gpus.read().first()?.id.uuid.clone()))
+    });
     let hours = Memo::new(move |_| {
-        WIDTHS.iter().map(|(hours, _)| *hours).find(|hours| query.get("hours") == Some(hours.to_string())).unwrap_or(24)
+        WIDTHS
+            .iter()
+            .map(|(hours, _)| *hours)
+            .find(|hours| query.get("hours") == Some(hours.to_string()))
+            .unwrap_or(24)
     });
     let chosen = Memo::new(move |_| query.time("at"));
-    let (line, problem) = (RwSignal::new(None::<Timeline>), RwSignal::new(None::<Problem>));
+    let (line, problem) = (
+        RwSignal::new(None::<Timeline>),
+        RwSignal::new(None::<Problem>),
+    );
     // The chart's right edge, or `None` for now. It moves only to keep the moment in view.
     let edge = Memo::new(move |last: Option<&Option<u64>>| {
-        let (at, width, now) = (chosen.get()?, hours.get() * HOUR_MS, untrack(|| live.now_ms()).max(browser::now_ms()));
-        let shows = |edge: &Option<u64>| edge.unwrap_or(now).checked_sub(at).is_some_and(|back| back <= width);
-        last.copied().filter(shows).unwrap_or(Some(at.saturating_add(width / 2)).filter(|&edge| edge < now))
+        let (at, width, now) = (
+            chosen.get()?,
+            hours.get() * HOUR_MS,
+            untrack(|| live.now_ms()).max(browser::now_ms()),
+        );
+        let shows = |edge: &Option<u64>| {
+            edge.unwrap_or(now)
+                .checked_sub(at)
+                .is_some_and(|back| back <= width)
+        };
+        last.copied()
+            .filter(shows)
+            .unwrap_or(Some(at.saturating_add(width / 2)).filter(|&edge| edge < now))
     });
     // One answer holds only so much, and keeps its end. A moment before that gets an answer that ends there.
     let cut = RwSignal::new(None::<u64>);
-    let round =
-        Memo::new(move |_| chosen.read().is_none().then(|| (live.now_ms() / REFRESH_MS, live.last_entry.get())));
+    let round = Memo::new(move |_| {
+        chosen
+            .read()
+            .is_none()
+            .then(|| (live.now_ms() / REFRESH_MS, live.last_entry.get()))
+    });
     let asked = Memo::new(move |_| {
         Some((
             gpu.get()?,
             hours.get(),
-            cut.get().filter(|&cut| chosen.get().is_some_and(|at| at <= cut)).or(edge.get()),
+            cut.get()
+                .filter(|&cut| chosen.get().is_some_and(|at| at <= cut))
+                .or(edge.get()),
         ))
     });
     effect(move || {
-        let (Some(view @ (_, hours, edge)), _) = (&asked.get(), round.get()) else { return };
-        let (view, from_ms) =
-            (view.clone(), edge.unwrap_or_else(|| untrack(|| live.now_ms())).saturating_sub(hours * HOUR_MS));
+        let (Some(view @ (_, hours, edge)), _) = (&asked.get(), round.get()) else {
+            return;
+        };
+        let (view, from_ms) = (
+            view.clone(),
+            edge.unwrap_or_else(|| untrack(|| live.now_ms()))
+                .saturating_sub(hours * HOUR_MS),
+        );
         let options = [
             ("gpu", view.0.clone()),
             ("from_ms", from_ms.to_string()),
@@ -62,7 +100,9 @@ pub fn TimeLine() -> impl IntoView {
     });
     effect(move || {
         let missed = chosen.get().filter(|&at| {
-            line.read().as_ref().is_some_and(|line| at < line.from_ms && line.to_ms - at < hours.get() * HOUR_MS)
+            line.read()
+                .as_ref()
+                .is_some_and(|line| at < line.from_ms && line.to_ms - at < hours.get() * HOUR_MS)
         });
         if missed.is_some() || chosen.read().is_none() {
             cut.set(missed);
@@ -76,14 +116,24 @@ pub fn TimeLine() -> impl IntoView {
     });
     let at = Memo::new(move |_| {
         line.with(|line| {
-            line.as_ref().map_or(0, |line| dragged.get().or(chosen.get()).map_or(line.to_ms, |at| at.min(line.to_ms)))
+            line.as_ref().map_or(0, |line| {
+                dragged
+                    .get()
+                    .or(chosen.get())
+                    .map_or(line.to_ms, |at| at.min(line.to_ms))
+            })
         })
     });
     let go_to = Callback::new(move |(time,): (String,)| {
-        query.set([("at", time), ("gpu", gpu.get_untracked().unwrap_or_default())])
+        query.set([
+            ("at", time),
+            ("gpu", gpu.get_untracked().unwrap_or_default()),
+        ])
     });
     let line: Memo<Option<Timeline>> = Memo::new(move |_| line.get());
-    let widths = WIDTHS.map(|(hours, words)| (hours.to_string(), words.to_owned())).to_vec();
+    let widths = WIDTHS
+        .map(|(hours, words)| (hours.to_string(), words.to_owned()))
+        .to_vec();
     view! {
         <Sheet title="Time line" about=format!("A GPU's layout and holders at any moment. Times are in {}.", browser::time_zone())>
             <div class="card grid grid-cols-2 items-end gap-2.5 p-3 md:grid-cols-[2fr_1fr_2fr_auto]">

@@ -11,19 +11,35 @@ use crate::ui::{Button, HoldList, Notice, held_label, layout_grid};
 use crate::{address, browser};
 
 #[component]
-pub fn Moment(line: Memo<Option<Timeline>>, at: Memo<u64>, go_to: Callback<(String,)>) -> impl IntoView {
+pub fn Moment(
+    line: Memo<Option<Timeline>>,
+    at: Memo<u64>,
+    go_to: Callback<(String,)>,
+) -> impl IntoView {
     let period = Memo::new(move |_| {
-        line.with(|line| Some((line.as_ref()?.gpu.uuid.clone(), line.as_ref()?.period_at(at.get())?.clone())))
+        line.with(|line| {
+            Some((
+                line.as_ref()?.gpu.uuid.clone(),
+                line.as_ref()?.period_at(at.get())?.clone(),
+            ))
+        })
     });
     let picture = move || {
         let line = line.read();
         let (line, at_ms) = (line.as_ref()?, at.get());
         let Some(period) = line.period_at(at_ms) else {
-            return Some(view! { <p class="text-dim">"migdeck had not seen this GPU yet."</p> }.into_any());
+            return Some(
+                view! { <p class="text-dim">"migdeck had not seen this GPU yet."</p> }.into_any(),
+            );
         };
         let holds = line.holds_at(at_ms);
-        let label =
-            |place: &Place| holds.as_ref().map_or(("unknown", "? Unknown".into()), |holds| held_label(holds, place));
+        let label = |place: &Place| {
+            holds
+                .as_ref()
+                .map_or(("unknown", "? Unknown".into()), |holds| {
+                    held_label(holds, place)
+                })
+        };
         let grid = layout_grid("Layout", line.board.as_ref(), &period.shape, &label);
         let holds = match holds {
             Ok(holds) => view! { <HoldList board=line.board.clone() holds at_ms /> }.into_any(),
@@ -40,7 +56,10 @@ pub fn Moment(line: Memo<Option<Timeline>>, at: Memo<u64>, go_to: Callback<(Stri
         view! { <Button class="small" objection=Signal::derive(move || target.read().is_none().then(none)) on_press=move || go_to.run((target.get_untracked().map(browser::utc_time).unwrap_or_default(),))>{words}</Button> }
     };
     let incidents = Memo::new(move |_| {
-        line.read().iter().flat_map(|line| line.events.iter().rev().filter_map(incident)).collect::<Vec<_>>()
+        line.read()
+            .iter()
+            .flat_map(|line| line.events.iter().rev().filter_map(incident))
+            .collect::<Vec<_>>()
     });
     view! {
         <section class="card p-3" aria-label="Moment">
@@ -61,10 +80,22 @@ pub fn Moment(line: Memo<Option<Timeline>>, at: Memo<u64>, go_to: Callback<(Stri
     }
 }
 
-fn origin(uuid: String, Period { from_ms, shape, cause }: Period) -> impl IntoView {
+fn origin(
+    uuid: String,
+    Period {
+        from_ms,
+        shape,
+        cause,
+    }: Period,
+) -> impl IntoView {
     let words = match cause {
         None => "As migdeck first found it.".into_any(),
-        Some(Cause { entry, actor, summary, reason }) => view! {
+        Some(Cause {
+            entry,
+            actor,
+            summary,
+            reason,
+        }) => view! {
             <b class="font-semibold">{plain(&summary)}</b>
             <span class="text-dim">{format!(" · {} · ", plain(&actor))}</span>
             <a class="link" href=address::of_entry(entry)>{format!("entry {entry}")}</a>
@@ -84,15 +115,29 @@ fn origin(uuid: String, Period { from_ms, shape, cause }: Period) -> impl IntoVi
 fn incident(span: &Span) -> Option<(u64, String)> {
     let lasted = span
         .until_ms
-        .map(|until| format!(" for {}", text::duration(until.saturating_sub(span.from_ms))))
+        .map(|until| {
+            format!(
+                " for {}",
+                text::duration(until.saturating_sub(span.from_ms))
+            )
+        })
         .unwrap_or_default();
     let words = match &span.event {
         Event::Hold(_) => return None,
         Event::Xid(xid) => {
-            format!("{xid}{}", xid.place.as_ref().map(|place| format!(" in {place}")).unwrap_or_default())
+            format!(
+                "{xid}{}",
+                xid.place
+                    .as_ref()
+                    .map(|place| format!(" in {place}"))
+                    .unwrap_or_default()
+            )
         }
         Event::Downtime { crashed } => {
-            format!("The daemon was down{lasted}{}", if *crashed { ", after a crash" } else { "" })
+            format!(
+                "The daemon was down{lasted}{}",
+                if *crashed { ", after a crash" } else { "" }
+            )
         }
         Event::Unread { cause } => format!("The GPU was not read{lasted}. {}", plain(cause)),
     };

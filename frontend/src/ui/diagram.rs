@@ -1,7 +1,9 @@
 //! A change drawn for reading: the grids before and after, and the steps. The review and the audit log share it.
 
 use migdeck_shared::api::{Stage, StepReport, StepStatus};
-use migdeck_shared::{Board, GpuPlan, Hold, HoldAt, Instance, Mode, Place, Shape, State, Step, text};
+use migdeck_shared::{
+    Board, GpuPlan, Hold, HoldAt, Instance, Mode, Place, Shape, State, Step, text,
+};
 
 use super::{ProfileName, columns, span, span_of, state_label};
 use crate::prelude::*;
@@ -36,7 +38,12 @@ fn row(
 
 /// The tone and the words of an instance's state.
 pub fn held_label(holds: &[HoldAt], place: &Place) -> (&'static str, String) {
-    let state = State::of(holds.iter().filter(|at| at.place.as_ref() == Some(place)).map(|at| &at.hold));
+    let state = State::of(
+        holds
+            .iter()
+            .filter(|at| at.place.as_ref() == Some(place))
+            .map(|at| &at.hold),
+    );
     (state.word(), state_label(state))
 }
 
@@ -77,7 +84,9 @@ pub fn layout_grid(
 #[component]
 pub fn HoldList(board: Option<Board>, holds: Vec<HoldAt>, at_ms: u64) -> impl IntoView {
     let hold = |at: &HoldAt| {
-        let on = at.place.as_ref().map_or("The whole GPU".into(), |place| text::place(board.as_ref(), place));
+        let on = at.place.as_ref().map_or("The whole GPU".into(), |place| {
+            text::place(board.as_ref(), place)
+        });
         let facts = match &at.hold {
             Hold::Process(process) => format!(" · {}", process.facts(at_ms).join(" · ")),
             _ => String::new(),
@@ -94,7 +103,10 @@ pub fn HoldList(board: Option<Board>, holds: Vec<HoldAt>, at_ms: u64) -> impl In
 
 /// Without `reports` the steps have not begun, and are only numbered.
 #[component]
-pub fn Steps(plan: GpuPlan, #[prop(optional, into)] reports: Signal<Vec<StepReport>>) -> impl IntoView {
+pub fn Steps(
+    plan: GpuPlan,
+    #[prop(optional, into)] reports: Signal<Vec<StepReport>>,
+) -> impl IntoView {
     let line = |(position, step): (usize, &Step)| {
         let report = Memo::new(move |_| reports.read().get(position).cloned());
         let status = move || {
@@ -109,7 +121,9 @@ pub fn Steps(plan: GpuPlan, #[prop(optional, into)] reports: Signal<Vec<StepRepo
             let took = report
                 .finished_at_ms
                 .zip(report.started_at_ms)
-                .map(|(end, start)| format!(" · {:.1} s", end.saturating_sub(start) as f64 / 1000.0));
+                .map(|(end, start)| {
+                    format!(" · {:.1} s", end.saturating_sub(start) as f64 / 1000.0)
+                });
             Some(
                 view! { <span class="toned shrink-0" data-tone=tone>{format!("{} {}", report.status.symbol(), report.status.word())}<span class="text-dim">{took}</span></span> },
             )
@@ -129,9 +143,12 @@ pub fn Steps(plan: GpuPlan, #[prop(optional, into)] reports: Signal<Vec<StepRepo
 #[component]
 pub fn Stages(stages: Vec<Stage>) -> impl IntoView {
     let line = |(n, stage): (usize, &Stage)| {
-        let took = stages
-            .get(n + 1)
-            .map(|next| format!(" · {:.1} s", next.began_at_ms.saturating_sub(stage.began_at_ms) as f64 / 1000.0));
+        let took = stages.get(n + 1).map(|next| {
+            format!(
+                " · {:.1} s",
+                next.began_at_ms.saturating_sub(stage.began_at_ms) as f64 / 1000.0
+            )
+        });
         view! { <li>{stage.name.clone()}<span class="text-dim">{took}</span></li> }
     };
     let lines = stages.iter().enumerate().map(line).collect_view();

@@ -56,7 +56,10 @@ pub fn TimeField(
 ) -> impl IntoView {
     let length = if step_seconds < 60 { 19 } else { 16 };
     let shown = Memo::new(move |_| {
-        value.get().map(|ms| format!("{:.length$}", browser::local_time(ms).replace(' ', "T"))).unwrap_or_default()
+        value
+            .get()
+            .map(|ms| format!("{:.length$}", browser::local_time(ms).replace(' ', "T")))
+            .unwrap_or_default()
     });
     // While a year is being typed it passes through 0002, which must not become the value.
     let choose = move |event| match browser::parse_time(&event_target_value(&event)) {
@@ -68,9 +71,23 @@ pub fn TimeField(
 
 /// The GPUs by UUID. `chosen` is among them also if it is an index, or a GPU that has gone.
 pub fn gpu_options(live: Live, chosen: Option<String>) -> Vec<(String, String)> {
-    let mut options: Vec<_> =
-        live.gpus.read().iter().map(|gpu| (gpu.id.uuid.clone(), format!("{} · {}", gpu.id, gpu.id.model()))).collect();
+    let mut options: Vec<_> = live
+        .gpus
+        .read()
+        .iter()
+        .map(|gpu| {
+            (
+                gpu.id.uuid.clone(),
+                format!("{} · {}", gpu.id, gpu.id.model()),
+            )
+        })
+        .collect();
     let other = chosen.filter(|chosen| options.iter().all(|(uuid, _)| uuid != chosen));
-    options.extend(other.map(|other| (other.clone(), format!("GPU {}", other.trim_start_matches("GPU-")))));
+    options.extend(other.map(|other| {
+        (
+            other.clone(),
+            format!("GPU {}", other.trim_start_matches("GPU-")),
+        )
+    }));
     options
 }

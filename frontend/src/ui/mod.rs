@@ -45,10 +45,26 @@ pub fn Button(
 
 /// For what can't be undone: the first press only asks.
 #[component]
-pub fn Irrevocable(verb: &'static str, name: String, #[prop(into)] on_press: Callback<()>) -> impl IntoView {
+pub fn Irrevocable(
+    verb: &'static str,
+    name: String,
+    #[prop(into)] on_press: Callback<()>,
+) -> impl IntoView {
     let (is_asked, name) = (RwSignal::new(false), StoredValue::new(name));
-    let press = move || if is_asked.get_untracked() { on_press.run(()) } else { is_asked.set(true) };
-    let full = move || format!("{verb} {}{}", name.get_value(), if is_asked.get() { " for good" } else { "" });
+    let press = move || {
+        if is_asked.get_untracked() {
+            on_press.run(())
+        } else {
+            is_asked.set(true)
+        }
+    };
+    let full = move || {
+        format!(
+            "{verb} {}{}",
+            name.get_value(),
+            if is_asked.get() { " for good" } else { "" }
+        )
+    };
     view! { <Button class="small" on_press=press attr:aria-label=full on:blur=move |_| _ = is_asked.try_set(false)>{move || if is_asked.get() { full() } else { verb.into() }}</Button> }
 }
 
@@ -93,7 +109,13 @@ pub fn Copyable(text: String) -> impl IntoView {
     let copied = text.clone();
     let copy = move |_| {
         let text = copied.clone();
-        spawn_local(async move { _ = label.try_set(if browser::copy(&text).await { "Copied" } else { "Select it" }) });
+        spawn_local(async move {
+            _ = label.try_set(if browser::copy(&text).await {
+                "Copied"
+            } else {
+                "Select it"
+            })
+        });
     };
     view! {
         <div class="card flex items-center gap-2 py-1.5 pr-1.5 pl-2.5">
@@ -124,13 +146,19 @@ pub fn state_label(state: State) -> String {
 pub fn ProfileName(name: String) -> impl IntoView {
     let (slices, rest) = name.split_at(name.find('.').unwrap_or(0));
     let (size, suffix) = rest.split_at(rest.find("gb").map_or(0, |at| at + 2));
-    let size_class = if suffix.is_empty() { "hidden @[3.4rem]:inline" } else { "hidden @[5.2rem]:inline" };
+    let size_class = if suffix.is_empty() {
+        "hidden @[3.4rem]:inline"
+    } else {
+        "hidden @[5.2rem]:inline"
+    };
     view! { <b class="truncate font-mono font-semibold">{slices.to_owned()}<span class=size_class>{size.to_owned()}</span>{suffix.to_owned()}</b> }
 }
 
 /// What the API calls a variant of an enum.
 pub fn api_word(value: impl serde::Serialize) -> String {
-    crate::json::write(&value).unwrap_or_default().replace('"', "")
+    crate::json::write(&value)
+        .unwrap_or_default()
+        .replace('"', "")
 }
 
 pub fn columns(count: u8) -> String {
@@ -143,7 +171,12 @@ pub fn span(slice: u8, slices: u8) -> String {
 
 /// The grid columns of an instance.
 pub fn span_of(board: &Board, place: &Place) -> String {
-    span(board.slice_of(place.start), board.profile(&place.profile).map_or(1, |profile| board.slice_of(profile.size)))
+    span(
+        board.slice_of(place.start),
+        board
+            .profile(&place.profile)
+            .map_or(1, |profile| board.slice_of(profile.size)),
+    )
 }
 
 pub fn joined(parts: impl IntoIterator<Item = Option<String>>) -> String {

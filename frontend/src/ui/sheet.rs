@@ -5,7 +5,11 @@ use crate::prelude::*;
 use crate::state::{ids, page};
 
 #[component]
-pub fn Sheet(title: &'static str, #[prop(into)] about: String, children: Children) -> impl IntoView {
+pub fn Sheet(
+    title: &'static str,
+    #[prop(into)] about: String,
+    children: Children,
+) -> impl IntoView {
     let editor = page().editor;
     editor.objection.set(None);
     on_cleanup(move || editor.objection.set(None));

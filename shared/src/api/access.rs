@@ -44,14 +44,18 @@ impl Role {
 
     pub fn may(self, action: &Action) -> Result<(), Problem> {
         match action {
-            Action::Pin { .. } | Action::Unpin { .. } => self.at_least(Self::Operator, "Pinning and unpinning"),
+            Action::Pin { .. } | Action::Unpin { .. } => {
+                self.at_least(Self::Operator, "Pinning and unpinning")
+            }
             Action::GiveUp { .. } => self.may_repartition(),
             Action::Adopt { .. } => self.at_least(Self::Operator, "Adopting a layout"),
             Action::Cordon { .. } | Action::Uncordon { .. } => {
                 self.at_least(Self::Operator, "Cordoning and uncordoning")
             }
             Action::SetRestore { .. } => self.at_least(Self::Admin, "Changing what is restored"),
-            Action::Pause {} | Action::Resume {} => self.at_least(Self::Admin, "Pausing and resuming"),
+            Action::Pause {} | Action::Resume {} => {
+                self.at_least(Self::Admin, "Pausing and resuming")
+            }
         }
     }
 
@@ -89,7 +93,11 @@ impl Role {
             return Ok(());
         }
         let message = format!("{action} takes the {needed} role, and yours is {self}.");
-        Err(Problem::new(Code::Forbidden, message, format!("Ask an admin for the {needed} role.")))
+        Err(Problem::new(
+            Code::Forbidden,
+            message,
+            format!("Ask an admin for the {needed} role."),
+        ))
     }
 }
 
@@ -103,7 +111,9 @@ impl FromStr for Role {
     type Err = String;
 
     fn from_str(word: &str) -> Result<Self, String> {
-        let role = Self::ALL.into_iter().find(|role| role.word().eq_ignore_ascii_case(word));
+        let role = Self::ALL
+            .into_iter()
+            .find(|role| role.word().eq_ignore_ascii_case(word));
         role.ok_or_else(|| "the roles are viewer, member, operator and admin".to_owned())
     }
 }
@@ -184,21 +194,42 @@ impl Actor {
 
     /// A token may have a user's name, and must not pass for them.
     pub fn label(&self) -> String {
-        crate::text::plain(&self.name) + if self.method == Some(Method::Token) { " (token)" } else { "" }
+        crate::text::plain(&self.name)
+            + if self.method == Some(Method::Token) {
+                " (token)"
+            } else {
+                ""
+            }
     }
 
     /// What stays the same however a person signs in.
     pub fn person(name: &str) -> String {
-        name.strip_suffix(Self::SUDO_SUFFIX).unwrap_or(name).to_lowercase()
+        name.strip_suffix(Self::SUDO_SUFFIX)
+            .unwrap_or(name)
+            .to_lowercase()
     }
 
     /// migdeck, acting unasked.
     pub fn migdeck(channel: Channel) -> Self {
-        Self { name: "migdeck".into(), role: Role::Admin, channel, address: None, method: None, via: None }
+        Self {
+            name: "migdeck".into(),
+            role: Role::Admin,
+            channel,
+            address: None,
+            method: None,
+            via: None,
+        }
     }
 
     pub fn unknown(channel: Channel, address: Option<String>) -> Self {
-        Self { name: "unknown".into(), role: Role::None, channel, address, method: None, via: None }
+        Self {
+            name: "unknown".into(),
+            role: Role::None,
+            channel,
+            address,
+            method: None,
+            via: None,
+        }
     }
 }
 
@@ -242,33 +273,48 @@ impl Redact for Gpu {
 
 impl Redact for GpuProgress {
     fn drop_command_lines(&mut self) {
-        self.plan.holds.iter_mut().for_each(|at| at.hold.drop_command_lines());
+        self.plan
+            .holds
+            .iter_mut()
+            .for_each(|at| at.hold.drop_command_lines());
     }
 }
 
 impl Redact for Operation {
     fn drop_command_lines(&mut self) {
-        self.gpus.iter_mut().for_each(GpuProgress::drop_command_lines);
+        self.gpus
+            .iter_mut()
+            .for_each(GpuProgress::drop_command_lines);
     }
 }
 
 impl Redact for Snapshot {
     fn drop_command_lines(&mut self) {
-        self.nodes.iter_mut().flat_map(|node| &mut node.gpus).for_each(Gpu::drop_command_lines);
-        self.operations.iter_mut().for_each(Operation::drop_command_lines);
+        self.nodes
+            .iter_mut()
+            .flat_map(|node| &mut node.gpus)
+            .for_each(Gpu::drop_command_lines);
+        self.operations
+            .iter_mut()
+            .for_each(Operation::drop_command_lines);
     }
 }
 
 impl Redact for Update {
     fn drop_command_lines(&mut self) {
         self.gpus.iter_mut().for_each(Gpu::drop_command_lines);
-        self.operations.iter_mut().for_each(Operation::drop_command_lines);
+        self.operations
+            .iter_mut()
+            .for_each(Operation::drop_command_lines);
     }
 }
 
 impl Redact for AuditPage {
     fn drop_command_lines(&mut self) {
-        self.entries.iter_mut().flat_map(|entry| &mut entry.change).for_each(GpuProgress::drop_command_lines);
+        self.entries
+            .iter_mut()
+            .flat_map(|entry| &mut entry.change)
+            .for_each(GpuProgress::drop_command_lines);
     }
 }
 

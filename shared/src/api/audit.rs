@@ -117,14 +117,22 @@ impl Entry {
 
     /// Adds a GPU that the entry leaves as it is, with its layout and holds.
     pub fn about(self, gpu: &Gpu) -> Self {
-        let change = GpuProgress { result: Some(gpu.shape()), ..GpuPlan::unchanged(gpu).into() };
-        Self { gpu: Some(gpu.id.clone()), change: Some(change), ..self }
+        let change = GpuProgress {
+            result: Some(gpu.shape()),
+            ..GpuPlan::unchanged(gpu).into()
+        };
+        Self {
+            gpu: Some(gpu.id.clone()),
+            change: Some(change),
+            ..self
+        }
     }
 
     /// The GPU's mode and layout after this entry, if the entry may have altered them.
     pub fn shape_after(&self) -> Option<&Shape> {
         self.change.as_ref()?.result.as_ref().filter(|_| {
-            !matches!(self.kind, EntryKind::Setting | EntryKind::Lease) && self.outcome != Some(Outcome::Refused)
+            !matches!(self.kind, EntryKind::Setting | EntryKind::Lease)
+                && self.outcome != Some(Outcome::Refused)
         })
     }
 }

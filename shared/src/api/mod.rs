@@ -15,12 +15,12 @@ pub use action::Action;
 pub use audit::{AuditPage, AuditQuery, Entry, EntryKind, Origin};
 pub use capacity::{Answer, CapacityChange, CapacityChanged, DEFAULT_LEASE_MS, LeaseRequest};
 pub use operation::{
-    ApplyRequest, GpuProgress, GpuRequest, GpuSelector, MAX_REASON_CHARS, Operation, Outcome, Plan, PlanRequest, Stage,
-    StepReport, StepStatus,
+    ApplyRequest, GpuProgress, GpuRequest, GpuSelector, MAX_REASON_CHARS, Operation, Outcome, Plan,
+    PlanRequest, Stage, StepReport, StepStatus,
 };
 pub use people::{
-    Access, AccessChange, AccessChanged, Credentials, DEFAULT_TOKEN_LIFE_MS, GroupRole, LEAST_PASSWORD_CHARS,
-    NewPassword, SignedIn, Token, User,
+    Access, AccessChange, AccessChanged, Credentials, DEFAULT_TOKEN_LIFE_MS, GroupRole,
+    LEAST_PASSWORD_CHARS, NewPassword, SignedIn, Token, User,
 };
 pub use presets::{PresetChange, PresetChanged};
 pub use stream::{Age, Message, SIGNED_OUT_CLOSE_CODE, Snapshot, Update};

@@ -51,7 +51,10 @@ impl GpuRequest {
     }
 
     pub fn target(&self) -> Target {
-        Target { mode: self.mode, goal: self.goal.clone() }
+        Target {
+            mode: self.mode,
+            goal: self.goal.clone(),
+        }
     }
 }
 
@@ -116,7 +119,12 @@ pub enum Outcome {
 }
 
 impl Outcome {
-    pub const ALL: [Self; 4] = [Self::Applied, Self::RolledBack, Self::Partial, Self::Refused];
+    pub const ALL: [Self; 4] = [
+        Self::Applied,
+        Self::RolledBack,
+        Self::Partial,
+        Self::Refused,
+    ];
 
     pub fn word(self) -> &'static str {
         match self {
@@ -145,8 +153,20 @@ pub struct Operation {
 
 impl Operation {
     /// Takes the GPUs of `plan` that have steps.
-    pub fn new(id: OperationId, plan: &Plan, actor: Actor, reason: Option<String>, now_ms: u64) -> Self {
-        let gpus = plan.gpus.iter().filter(|gpu| !gpu.steps.is_empty()).cloned().map(Into::into).collect();
+    pub fn new(
+        id: OperationId,
+        plan: &Plan,
+        actor: Actor,
+        reason: Option<String>,
+        now_ms: u64,
+    ) -> Self {
+        let gpus = plan
+            .gpus
+            .iter()
+            .filter(|gpu| !gpu.steps.is_empty())
+            .cloned()
+            .map(Into::into)
+            .collect();
         Self {
             id,
             plan: plan.id.clone(),
@@ -162,25 +182,35 @@ impl Operation {
     /// Each GPU succeeds or is undone by itself, so a mix of the two is partial as a whole.
     pub fn finish(&mut self, now_ms: u64) {
         let any = |outcome: Outcome| self.gpus.iter().any(|gpu| gpu.outcome == Some(outcome));
-        self.outcome = Some(match (any(Outcome::Applied), any(Outcome::RolledBack), any(Outcome::Refused)) {
-            _ if any(Outcome::Partial) => Outcome::Partial,
-            (_, false, false) => Outcome::Applied,
-            (true, ..) => Outcome::Partial,
-            (false, true, _) => Outcome::RolledBack,
-            (false, false, true) => Outcome::Refused,
-        });
+        self.outcome = Some(
+            match (
+                any(Outcome::Applied),
+                any(Outcome::RolledBack),
+                any(Outcome::Refused),
+            ) {
+                _ if any(Outcome::Partial) => Outcome::Partial,
+                (_, false, false) => Outcome::Applied,
+                (true, ..) => Outcome::Partial,
+                (false, true, _) => Outcome::RolledBack,
+                (false, false, true) => Outcome::Refused,
+            },
+        );
         self.finished_at_ms = Some(now_ms);
     }
 
     /// Why it was not applied: the problem of the GPU that came off worst.
     pub fn problem(&self) -> Option<&Problem> {
         let troubled = self.gpus.iter().filter(|gpu| gpu.problem.is_some());
-        troubled.min_by_key(|gpu| gpu.outcome != Some(Outcome::Partial))?.problem.as_ref()
+        troubled
+            .min_by_key(|gpu| gpu.outcome != Some(Outcome::Partial))?
+            .problem
+            .as_ref()
     }
 
     /// Whether any step was tried, so that the node's devices may be other ones now, even after an undo.
     pub fn has_touched_devices(&self) -> bool {
-        let is_tried = |step: &StepReport| !matches!(step.status, StepStatus::Waiting | StepStatus::NotTried);
+        let is_tried =
+            |step: &StepReport| !matches!(step.status, StepStatus::Waiting | StepStatus::NotTried);
         self.gpus.iter().flat_map(|gpu| &gpu.steps).any(is_tried)
     }
 

@@ -59,7 +59,11 @@ pub struct GroupRole {
 impl GroupRole {
     /// The highest role that any of someone's groups gives.
     pub fn highest(roles: &[Self], is_member: impl Fn(&str) -> bool) -> Option<Role> {
-        roles.iter().filter(|given| is_member(&given.group)).map(|given| given.role).max()
+        roles
+            .iter()
+            .filter(|given| is_member(&given.group))
+            .map(|given| given.role)
+            .max()
     }
 }
 
@@ -104,11 +108,15 @@ impl AccessChange {
     /// The subject of "… was refused".
     pub fn attempt(&self) -> String {
         match self {
-            Self::AddUser { name, role, .. } => format!("Adding the user {name:.64} with the {role} role"),
+            Self::AddUser { name, role, .. } => {
+                format!("Adding the user {name:.64} with the {role} role")
+            }
             Self::SetRole { name, role } => format!("Giving {name:.64} the {role} role"),
             Self::SetPassword { name, .. } => format!("Setting a password for {name:.64}"),
             Self::RemoveUser { name } => format!("Removing the user {name:.64}"),
-            Self::CreateToken { name, role, .. } => format!("Creating the token {name:.64} with the {role} role"),
+            Self::CreateToken { name, role, .. } => {
+                format!("Creating the token {name:.64} with the {role} role")
+            }
             Self::RevokeToken { name } => format!("Revoking the token {name:.64}"),
             Self::SignOut { name } => format!("Signing {name:.64} out"),
         }

@@ -57,24 +57,61 @@ impl Snapshot {
     /// What turns `earlier` into this snapshot. There is none if a node changed, or a GPU or an operation went away.
     pub fn update_from(&self, earlier: &Self) -> Option<Update> {
         fn outline(node: &Node) -> impl PartialEq {
-            let Node { name, driver_version, simulated, read_only, problems, gpus } = node;
-            (name, driver_version, simulated, read_only, problems, Vec::from_iter(gpus.iter().map(|gpu| &gpu.id)))
+            let Node {
+                name,
+                driver_version,
+                simulated,
+                read_only,
+                problems,
+                gpus,
+            } = node;
+            (
+                name,
+                driver_version,
+                simulated,
+                read_only,
+                problems,
+                Vec::from_iter(gpus.iter().map(|gpu| &gpu.id)),
+            )
         }
-        let operations_stay = earlier.operations.iter().all(|old| self.operations.iter().any(|new| new.id == old.id));
-        if !operations_stay || !self.nodes.iter().map(outline).eq(earlier.nodes.iter().map(outline)) {
+        let operations_stay = earlier
+            .operations
+            .iter()
+            .all(|old| self.operations.iter().any(|new| new.id == old.id));
+        if !operations_stay
+            || !self
+                .nodes
+                .iter()
+                .map(outline)
+                .eq(earlier.nodes.iter().map(outline))
+        {
             return None;
         }
         let changed = self.gpus().zip(earlier.gpus()).filter(|(new, old)| {
-            new.telemetry != old.telemetry || **new != Gpu { age_ms: new.age_ms, ..(*old).clone() }
+            new.telemetry != old.telemetry
+                || **new
+                    != Gpu {
+                        age_ms: new.age_ms,
+                        ..(*old).clone()
+                    }
         });
         Some(Update {
             now_ms: self.now_ms,
             gpus: changed.map(|(new, _)| new.clone()).collect(),
             ages: self
                 .gpus()
-                .map(|gpu| Age { node: gpu.id.node.clone(), uuid: gpu.id.uuid.clone(), age_ms: gpu.age_ms })
+                .map(|gpu| Age {
+                    node: gpu.id.node.clone(),
+                    uuid: gpu.id.uuid.clone(),
+                    age_ms: gpu.age_ms,
+                })
                 .collect(),
-            operations: self.operations.iter().filter(|new| !earlier.operations.contains(new)).cloned().collect(),
+            operations: self
+                .operations
+                .iter()
+                .filter(|new| !earlier.operations.contains(new))
+                .cloned()
+                .collect(),
             last_entry: self.last_entry,
         })
     }
@@ -89,15 +126,26 @@ impl Snapshot {
             if let Some(new) = update.gpus.iter().find(|new| new.id == gpu.id) {
                 *gpu = new.clone();
             }
-            if let Some(age) = update.ages.iter().find(|age| age.node == gpu.id.node && age.uuid == gpu.id.uuid) {
+            if let Some(age) = update
+                .ages
+                .iter()
+                .find(|age| age.node == gpu.id.node && age.uuid == gpu.id.uuid)
+            {
                 gpu.age_ms = age.age_ms;
             }
         }
-        update.operations.into_iter().for_each(|operation| self.put_operation(operation));
+        update
+            .operations
+            .into_iter()
+            .for_each(|operation| self.put_operation(operation));
     }
 
     pub fn put_operation(&mut self, operation: Operation) {
-        match self.operations.iter_mut().find(|known| known.id == operation.id) {
+        match self
+            .operations
+            .iter_mut()
+            .find(|known| known.id == operation.id)
+        {
             Some(known) => *known = operation,
             None => self.operations.push(operation),
         }

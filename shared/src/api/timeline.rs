@@ -98,7 +98,9 @@ impl Timeline {
             match &span.event {
                 Event::Hold(at) => holds.push(at.clone()),
                 Event::Downtime { .. } => return Err("The daemon was not running.".into()),
-                Event::Unread { cause } => return Err(format!("The GPU could not be read. {cause}")),
+                Event::Unread { cause } => {
+                    return Err(format!("The GPU could not be read. {cause}"));
+                }
                 Event::Xid(_) => {}
             }
         }

@@ -28,8 +28,21 @@ pub type Ranking = fn(&Candidate, &Candidate) -> std::cmp::Ordering;
 /// The least memory, then an idle instance, then the least room lost. Among equals, GPUs are left to empty.
 pub fn best_place(a: &Candidate, b: &Candidate) -> std::cmp::Ordering {
     fn key(it: &Candidate) -> impl Ord {
-        let first = (it.memory_mib, !it.exists, it.is_on_demand, it.compute_slices, &it.room_lost);
-        (first, it.prolongs_ms, &it.room_left, it.destroyed, it.index, it.start)
+        let first = (
+            it.memory_mib,
+            !it.exists,
+            it.is_on_demand,
+            it.compute_slices,
+            &it.room_lost,
+        );
+        (
+            first,
+            it.prolongs_ms,
+            &it.room_left,
+            it.destroyed,
+            it.index,
+            it.start,
+        )
     }
     key(a).cmp(&key(b))
 }
@@ -50,12 +63,17 @@ pub(super) struct Ground<'a> {
 
 impl Ground<'_> {
     pub fn mask(&self, place: &Place) -> u64 {
-        self.board.profile(&place.profile).map_or(0, |profile| profile.mask(place.start))
+        self.board
+            .profile(&place.profile)
+            .map_or(0, |profile| profile.mask(place.start))
     }
 
     pub fn has(&self, profile: &Profile, start: u8) -> bool {
         let is_it = |place: &Place| place.start == start && place.profile == profile.name;
-        self.gpu.instances.iter().any(|live| is_it(&live.place) && self.gpu.device(Some(&live.place)).is_some())
+        self.gpu
+            .instances
+            .iter()
+            .any(|live| is_it(&live.place) && self.gpu.device(Some(&live.place)).is_some())
     }
 
     /// The profiles, by position, and the starts that would answer a request if nothing held them. Where the GPU can't
@@ -77,17 +95,28 @@ impl Ground<'_> {
                 if named {
                     least == profile
                 } else {
-                    profile.memory_mib == least.memory_mib || (!reshapes && profile.memory_mib > least.memory_mib)
+                    profile.memory_mib == least.memory_mib
+                        || (!reshapes && profile.memory_mib > least.memory_mib)
                 }
             })
         };
-        let profiles = self.board.profiles.iter().enumerate().filter(move |(_, profile)| suits(profile));
+        let profiles = self
+            .board
+            .profiles
+            .iter()
+            .enumerate()
+            .filter(move |(_, profile)| suits(profile));
         profiles.flat_map(move |(position, profile)| {
             let may_create = reshapes && (named || profile.is_plain());
             let is_open = move |start: &&u8| {
-                profile.mask(**start) & self.barred == 0 && (may_create || self.has(profile, **start))
+                profile.mask(**start) & self.barred == 0
+                    && (may_create || self.has(profile, **start))
             };
-            profile.starts.iter().filter(is_open).map(move |&start| (position, start))
+            profile
+                .starts
+                .iter()
+                .filter(is_open)
+                .map(move |&start| (position, start))
         })
     }
 
@@ -123,19 +152,31 @@ impl Ground<'_> {
 
 /// The layout with what is held, these instances whole, and every idle one that still has room.
 pub fn goal_with(gpu: &Gpu, new: &[&Place]) -> Goal {
-    let (held, idle): (Vec<_>, Vec<_>) =
-        gpu.instances.iter().filter(|live| !new.contains(&&live.place)).partition(|live| live.state().is_held());
+    let (held, idle): (Vec<_>, Vec<_>) = gpu
+        .instances
+        .iter()
+        .filter(|live| !new.contains(&&live.place))
+        .partition(|live| live.state().is_held());
     let mut instances: Vec<Wanted> = new
         .iter()
         .map(|&place| Wanted::new(place.clone(), None))
         .chain(held.iter().map(|live| Wanted::from(&live.geometry())))
         .collect();
-    for (board, live) in gpu.board.iter().flat_map(|board| idle.iter().map(move |live| (board, live))) {
+    for (board, live) in gpu
+        .board
+        .iter()
+        .flat_map(|board| idle.iter().map(move |live| (board, live)))
+    {
         let (places, position) = (
             Vec::from_iter(instances.iter().map(Wanted::place)),
-            board.profiles.iter().position(|profile| profile.name == live.place.profile),
+            board
+                .profiles
+                .iter()
+                .position(|profile| profile.name == live.place.profile),
         );
-        if position.is_some_and(|position| Usage::of(board, &places).admits(board, position, live.place.start)) {
+        if position.is_some_and(|position| {
+            Usage::of(board, &places).admits(board, position, live.place.start)
+        }) {
             instances.push(Wanted::from(&live.geometry()));
         }
     }

@@ -44,7 +44,9 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn live_leases(&self, now_ms: u64) -> impl Iterator<Item = &Lease> + Clone {
-        self.leases.iter().filter(move |lease| lease.is_live(now_ms))
+        self.leases
+            .iter()
+            .filter(move |lease| lease.is_live(now_ms))
     }
 }
 
@@ -134,7 +136,11 @@ impl fmt::Display for Request {
             write!(f, "{} × ", self.owners.len())?;
         }
         self.size.fmt(f)?;
-        if self.way == Way::Instance { Ok(()) } else { write!(f, " by {}", self.way.word()) }
+        if self.way == Way::Instance {
+            Ok(())
+        } else {
+            write!(f, " by {}", self.way.word())
+        }
     }
 }
 
@@ -160,11 +166,17 @@ impl Grant {
 /// "1g.10gb on GPU 0", "9.3 GiB of GPU 4 by MPS".
 impl fmt::Display for Grant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let device =
-            self.place.as_ref().map_or(self.gpu.to_string(), |place| format!("{} on {}", place.profile, self.gpu));
+        let device = self.place.as_ref().map_or(self.gpu.to_string(), |place| {
+            format!("{} on {}", place.profile, self.gpu)
+        });
         match self.way {
             Way::Instance => f.write_str(&device),
-            way => write!(f, "{} of {device} by {}", text::memory(self.memory_mib), way.word()),
+            way => write!(
+                f,
+                "{} of {device} by {}",
+                text::memory(self.memory_mib),
+                way.word()
+            ),
         }
     }
 }

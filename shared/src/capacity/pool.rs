@@ -20,9 +20,14 @@ pub(super) struct Pool<'a> {
 impl Pool<'_> {
     /// The seat that the request would get here, if the device is of its kind and size.
     pub fn grant(&self, request: &Request) -> Option<Grant> {
-        let Size::MemoryMib(memory_mib) = request.size else { return None };
-        let sm_percent =
-            (request.way == Way::Mps).then(|| request.sm_percent.unwrap_or((100 / self.share.seats.max(1)).max(1)));
+        let Size::MemoryMib(memory_mib) = request.size else {
+            return None;
+        };
+        let sm_percent = (request.way == Way::Mps).then(|| {
+            request
+                .sm_percent
+                .unwrap_or((100 / self.share.seats.max(1)).max(1))
+        });
         let grant = || Grant {
             gpu: self.gpu.id.clone(),
             place: self.share.place.clone(),
@@ -45,6 +50,8 @@ impl Pool<'_> {
     pub fn seat(&mut self, grant: &Grant) {
         self.free_seats = self.free_seats.saturating_sub(1);
         self.free_mib = self.free_mib.saturating_sub(grant.memory_mib);
-        self.free_sm_percent = self.free_sm_percent.saturating_sub(grant.sm_percent.unwrap_or(0));
+        self.free_sm_percent = self
+            .free_sm_percent
+            .saturating_sub(grant.sm_percent.unwrap_or(0));
     }
 }

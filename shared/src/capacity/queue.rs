@@ -16,28 +16,56 @@ pub struct Round<'a> {
 pub fn serve<'a>(mut room: Room<'_>, ledger: &'a Ledger, now_ms: u64) -> Round<'a> {
     let mut order: Vec<&Request> = ledger.waiting.iter().collect();
     order.sort_by_cached_key(|request| {
-        (request.owners.iter().any(|owner| ledger.has_had_share(owner, now_ms)), request.asked_at_ms)
+        (
+            request
+                .owners
+                .iter()
+                .any(|owner| ledger.has_had_share(owner, now_ms)),
+            request.asked_at_ms,
+        )
     });
     let (mut round, mut claimed, unclaimed) = (Round::default(), Vec::<Way>::new(), room.clone());
     for request in order {
         // A lease that ends before a queued goal is due is not in its way.
         let (mut own, goals) = (
             room.clone(),
-            Vec::from_iter(ledger.queued.iter().filter(|goal| goal.not_before_ms < request.term.end(now_ms))),
+            Vec::from_iter(
+                ledger
+                    .queued
+                    .iter()
+                    .filter(|goal| goal.not_before_ms < request.term.end(now_ms)),
+            ),
         );
-        goals.iter().flat_map(|goal| &goal.gpus).for_each(|wish| own.keep_for(wish));
+        goals
+            .iter()
+            .flat_map(|goal| &goal.gpus)
+            .for_each(|wish| own.keep_for(wish));
         let (grants, wanted) = (own.clone().take(request), request.owners.len());
         let least = || Room::ever(unclaimed.gpus, ledger).take(request);
         let excess = if ledger.quotas.is_empty() {
             None
         } else {
-            ledger.excess(&request.owners, &if grants.len() == wanted { grants.clone() } else { least() }, now_ms)
+            ledger.excess(
+                &request.owners,
+                &if grants.len() == wanted {
+                    grants.clone()
+                } else {
+                    least()
+                },
+                now_ms,
+            )
         };
         let why = match excess {
             Some(excess) => excess,
-            None if grants.len() == wanted => return Round { next: Some((request, grants)), ..round },
+            None if grants.len() == wanted => {
+                return Round {
+                    next: Some((request, grants)),
+                    ..round
+                };
+            }
             None => {
-                let is_behind = !round.waiting.is_empty() && unclaimed.clone().take(request).len() == wanted;
+                let is_behind =
+                    !round.waiting.is_empty() && unclaimed.clone().take(request).len() == wanted;
                 let why = match !goals.is_empty() && room.clone().take(request).len() == wanted {
                     true => format!(
                         "The room that there is waits for the queued change {}.",
@@ -46,10 +74,21 @@ pub fn serve<'a>(mut room: Room<'_>, ledger: &'a Ledger, now_ms: u64) -> Round<'
                     false => lack(request, grants.len(), is_behind, ledger, now_ms),
                 };
                 let why = why + &cordons(unclaimed.gpus);
-                let claim = (!claimed.contains(&request.way)).then(|| room.claim(&own, request)).flatten();
-                claimed.extend(claim.as_ref().is_some_and(|claim| claim.ends).then_some(request.way));
+                let claim = (!claimed.contains(&request.way))
+                    .then(|| room.claim(&own, request))
+                    .flatten();
+                claimed.extend(
+                    claim
+                        .as_ref()
+                        .is_some_and(|claim| claim.ends)
+                        .then_some(request.way),
+                );
                 match claim {
-                    Some(Claim { place, standing: Some(hold), .. }) => {
+                    Some(Claim {
+                        place,
+                        standing: Some(hold),
+                        ..
+                    }) => {
                         format!("{why} On {place}, {hold} is in its way.")
                     }
                     Some(Claim { place, .. }) => format!("{why} It has first claim on {place}."),
@@ -64,7 +103,11 @@ pub fn serve<'a>(mut room: Room<'_>, ledger: &'a Ledger, now_ms: u64) -> Round<'
 
 /// A sentence after a space, or nothing if no GPU is cordoned.
 fn cordons(gpus: &[Gpu]) -> String {
-    let indices: Vec<u32> = gpus.iter().filter(|gpu| gpu.cordon.is_some()).map(|gpu| gpu.id.index).collect();
+    let indices: Vec<u32> = gpus
+        .iter()
+        .filter(|gpu| gpu.cordon.is_some())
+        .map(|gpu| gpu.id.index)
+        .collect();
     match indices.len() {
         0 => String::new(),
         1 => format!(" {} is cordoned.", text::gpus(indices)),
@@ -73,16 +116,25 @@ fn cordons(gpus: &[Gpu]) -> String {
 }
 
 fn lack(request: &Request, found: usize, is_behind: bool, ledger: &Ledger, now_ms: u64) -> String {
-    let other_user = ledger
-        .mps_groups
+    let other_user = ledger.mps_groups.iter().find(|group| {
+        request.way == Way::Mps
+            && request
+                .owners
+                .iter()
+                .all(|owner| owner.uid != Some(group.uid))
+    });
+    let rest = ledger
+        .rests
         .iter()
-        .find(|group| request.way == Way::Mps && request.owners.iter().all(|owner| owner.uid != Some(group.uid)));
-    let rest = ledger.rests.iter().find(|rest| request.way == Way::Instance && rest.until_ms > now_ms);
+        .find(|rest| request.way == Way::Instance && rest.until_ms > now_ms);
     match (other_user, rest) {
         _ if is_behind => "The room that there is goes to a request ahead of it.".into(),
         (Some(group), _) => format!("MPS serves one user at a time, and {} has it.", group.owner),
         (_, Some(rest)) => {
-            format!("An on-demand GPU could not be reshaped, and is tried again shortly. {}", rest.cause)
+            format!(
+                "An on-demand GPU could not be reshaped, and is tried again shortly. {}",
+                rest.cause
+            )
         }
         _ if found > 0 => format!("There is room for {found} of the {}.", request.owners.len()),
         _ => "There is no room.".into(),

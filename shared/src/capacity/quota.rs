@@ -53,39 +53,69 @@ pub struct Quota {
 
 impl Ledger {
     pub fn used_by(&self, subject: &Subject, now_ms: u64) -> u64 {
-        self.live_leases(now_ms).filter(|lease| subject.covers(&lease.owner)).map(|lease| lease.grant.memory_mib).sum()
+        self.live_leases(now_ms)
+            .filter(|lease| subject.covers(&lease.owner))
+            .map(|lease| lease.grant.memory_mib)
+            .sum()
     }
 
     fn quotas_of(&self, person: &Person) -> Vec<Quota> {
-        let mut quotas: Vec<Quota> = self.quotas.iter().filter(|quota| quota.subject.covers(person)).cloned().collect();
-        if !quotas.iter().any(|quota| matches!(quota.subject, Subject::User { .. })) {
-            let default = self.quotas.iter().find(|quota| quota.subject == Subject::Default {});
-            quotas.extend(
-                default.map(|quota| Quota { subject: Subject::User { name: person.name.clone() }, ..quota.clone() }),
-            );
+        let mut quotas: Vec<Quota> = self
+            .quotas
+            .iter()
+            .filter(|quota| quota.subject.covers(person))
+            .cloned()
+            .collect();
+        if !quotas
+            .iter()
+            .any(|quota| matches!(quota.subject, Subject::User { .. }))
+        {
+            let default = self
+                .quotas
+                .iter()
+                .find(|quota| quota.subject == Subject::Default {});
+            quotas.extend(default.map(|quota| Quota {
+                subject: Subject::User {
+                    name: person.name.clone(),
+                },
+                ..quota.clone()
+            }));
         }
         quotas
     }
 
     pub(super) fn has_had_share(&self, person: &Person, now_ms: u64) -> bool {
-        self.quotas_of(person)
-            .iter()
-            .any(|quota| quota.share_mib.is_some_and(|share| self.used_by(&quota.subject, now_ms) >= share))
+        self.quotas_of(person).iter().any(|quota| {
+            quota
+                .share_mib
+                .is_some_and(|share| self.used_by(&quota.subject, now_ms) >= share)
+        })
     }
 
     /// Which maximum these grants would pass, if any.
     pub fn excess(&self, owners: &[Person], grants: &[Grant], now_ms: u64) -> Option<String> {
-        owners.iter().flat_map(|owner| self.quotas_of(owner)).find_map(|Quota { subject, max_mib, .. }| {
-            let more: u64 = owners
-                .iter()
-                .zip(grants)
-                .filter(|(owner, _)| subject.covers(owner))
-                .map(|(_, grant)| grant.memory_mib)
-                .sum();
-            let (total, max) = (self.used_by(&subject, now_ms) + more, max_mib?);
-            (total > max).then(|| {
-                format!("With it {subject} would have {} GiB, and the maximum is {}.", text::gib(total), text::gib(max))
-            })
-        })
+        owners
+            .iter()
+            .flat_map(|owner| self.quotas_of(owner))
+            .find_map(
+                |Quota {
+                     subject, max_mib, ..
+                 }| {
+                    let more: u64 = owners
+                        .iter()
+                        .zip(grants)
+                        .filter(|(owner, _)| subject.covers(owner))
+                        .map(|(_, grant)| grant.memory_mib)
+                        .sum();
+                    let (total, max) = (self.used_by(&subject, now_ms) + more, max_mib?);
+                    (total > max).then(|| {
+                        format!(
+                            "With it {subject} would have {} GiB, and the maximum is {}.",
+                            text::gib(total),
+                            text::gib(max)
+                        )
+                    })
+                },
+            )
     }
 }

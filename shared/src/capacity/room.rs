@@ -27,30 +27,59 @@ pub struct Room<'a> {
 impl<'a> Room<'a> {
     /// As it is now. `gpus` are marked by `ledger`.
     pub fn now(gpus: &'a [Gpu], ledger: &'a Ledger, now_ms: u64) -> Self {
-        let is_resting = |gpu: &Gpu| ledger.rests.iter().any(|rest| rest.gpu == gpu.id.uuid && rest.until_ms > now_ms);
-        let mut room = Self { now_ms, ..Self::ever(gpus, ledger) };
+        let is_resting = |gpu: &Gpu| {
+            ledger
+                .rests
+                .iter()
+                .any(|rest| rest.gpu == gpu.id.uuid && rest.until_ms > now_ms)
+        };
+        let mut room = Self {
+            now_ms,
+            ..Self::ever(gpus, ledger)
+        };
         room.grounds.retain(|ground| {
-            ground.gpu.problem.is_none() && ground.gpu.cordon.is_none() && ground.gpu.holds.is_empty()
+            ground.gpu.problem.is_none()
+                && ground.gpu.cordon.is_none()
+                && ground.gpu.holds.is_empty()
         });
-        for Ground { gpu, board, reshapes, usage, leased_for_ms, .. } in &mut room.grounds {
+        for Ground {
+            gpu,
+            board,
+            reshapes,
+            usage,
+            leased_for_ms,
+            ..
+        } in &mut room.grounds
+        {
             let ends = ledger
                 .live_leases(now_ms)
                 .filter(|lease| lease.grant.gpu.uuid == gpu.id.uuid)
                 .map(|lease| lease.expires_at_ms);
             *leased_for_ms = ends.max().map_or(0, |end| end.saturating_sub(now_ms));
-            *usage =
-                Usage::of(board, gpu.instances.iter().filter(|live| live.state().is_held()).map(|live| &live.place));
+            *usage = Usage::of(
+                board,
+                gpu.instances
+                    .iter()
+                    .filter(|live| live.state().is_held())
+                    .map(|live| &live.place),
+            );
             *reshapes &= !is_resting(gpu);
         }
         for pool in &mut room.pools {
             let (gpu, place) = (pool.gpu, pool.share.place.as_ref());
-            let grants =
-                ledger.live_leases(now_ms).map(|lease| &lease.grant).filter(|grant| grant.is_on(&gpu.id.uuid, place));
+            let grants = ledger
+                .live_leases(now_ms)
+                .map(|lease| &lease.grant)
+                .filter(|grant| grant.is_on(&gpu.id.uuid, place));
             grants.for_each(|grant| pool.seat(grant));
             // What outlives its lease, or takes more than it booked, is not there to be given.
-            let used = gpu
-                .holds_on(place)
-                .filter_map(|hold| if let Hold::Process(process) = hold { process.memory_mib } else { None });
+            let used = gpu.holds_on(place).filter_map(|hold| {
+                if let Hold::Process(process) = hold {
+                    process.memory_mib
+                } else {
+                    None
+                }
+            });
             pool.free_mib = pool.free_mib.min(pool.total_mib.saturating_sub(used.sum()));
             pool.uid = ledger
                 .mps_groups
@@ -59,9 +88,9 @@ impl<'a> Room<'a> {
                 .map(|group| group.uid);
             pool.is_barred = gpu.problem.is_some()
                 || gpu.cordon.is_some()
-                || !gpu
-                    .holds_on(place)
-                    .all(|hold| hold.is_lease() || hold.is_share() || matches!(hold, Hold::Process(_)));
+                || !gpu.holds_on(place).all(|hold| {
+                    hold.is_lease() || hold.is_share() || matches!(hold, Hold::Process(_))
+                });
         }
         room
     }
@@ -69,9 +98,15 @@ impl<'a> Room<'a> {
     /// As it would be once every lease and job had ended.
     pub(super) fn ever(gpus: &'a [Gpu], ledger: &'a Ledger) -> Self {
         let ground = |gpu: &'a Gpu| {
-            let board = gpu.board.as_ref().filter(|_| gpu.mode() == Some(Mode::On))?;
-            let shared =
-                gpu.instances.iter().filter(|live| live.holds.iter().any(Hold::is_share)).map(|live| &live.place);
+            let board = gpu
+                .board
+                .as_ref()
+                .filter(|_| gpu.mode() == Some(Mode::On))?;
+            let shared = gpu
+                .instances
+                .iter()
+                .filter(|live| live.holds.iter().any(Hold::is_share))
+                .map(|live| &live.place);
             Some(Ground {
                 gpu,
                 board,
@@ -82,7 +117,10 @@ impl<'a> Room<'a> {
             })
         };
         let pool = |share: &'a Share| {
-            let (gpu, place) = (gpus.iter().find(|gpu| gpu.id.uuid == share.gpu)?, share.place.as_ref());
+            let (gpu, place) = (
+                gpus.iter().find(|gpu| gpu.id.uuid == share.gpu)?,
+                share.place.as_ref(),
+            );
             let total_mib = gpu.device(place).and(gpu.memory_of(place))?;
             Some(Pool {
                 gpu,
@@ -109,47 +147,81 @@ impl<'a> Room<'a> {
         let is_meant = |gpu: &Gpu| wish.gpu.selects(gpu.id.index, &gpu.id.uuid);
         let kept = |gpu: &Gpu| {
             planner::plan(&gpu.unheld(), &wish.target())
-                .map(|plan| (plan.untouched().cloned().collect::<Vec<_>>(), plan.changes_mode()))
+                .map(|plan| {
+                    (
+                        plan.untouched().cloned().collect::<Vec<_>>(),
+                        plan.changes_mode(),
+                    )
+                })
                 .unwrap_or_default()
         };
-        for ground in self.grounds.iter_mut().filter(|ground| is_meant(ground.gpu)) {
-            let open = kept(ground.gpu).0.iter().fold(0, |open, place| open | ground.mask(place));
+        for ground in self
+            .grounds
+            .iter_mut()
+            .filter(|ground| is_meant(ground.gpu))
+        {
+            let open = kept(ground.gpu)
+                .0
+                .iter()
+                .fold(0, |open, place| open | ground.mask(place));
             (ground.reshapes, ground.barred) = (false, ground.barred | !open);
         }
         for pool in self.pools.iter_mut().filter(|pool| is_meant(pool.gpu)) {
             let (places, changes_mode) = kept(pool.gpu);
-            pool.is_barred |= pool.share.place.as_ref().map_or(changes_mode, |place| !places.contains(place));
+            pool.is_barred |= pool
+                .share
+                .place
+                .as_ref()
+                .map_or(changes_mode, |place| !places.contains(place));
         }
     }
 
     /// As many of the request's grants as there is room for.
     pub(super) fn take(&mut self, request: &Request) -> Vec<Grant> {
-        request.owners.iter().map_while(|owner| self.take_one(request, owner)).collect()
+        request
+            .owners
+            .iter()
+            .map_while(|owner| self.take_one(request, owner))
+            .collect()
     }
 
     fn take_one(&mut self, request: &Request, owner: &Person) -> Option<Grant> {
         if request.way != Way::Instance {
             // An MPS group is filled before another device is tied to one user. Otherwise the emptiest is the quickest.
-            let open = self
-                .pools
-                .iter_mut()
-                .filter_map(|pool| Some((pool.grant(request).filter(|grant| pool.has_room(grant, owner))?, pool)));
-            let (grant, pool) =
-                open.min_by_key(|(_, pool)| (pool.uid.is_none(), usize::from(pool.share.seats) - pool.free_seats))?;
+            let open = self.pools.iter_mut().filter_map(|pool| {
+                Some((
+                    pool.grant(request)
+                        .filter(|grant| pool.has_room(grant, owner))?,
+                    pool,
+                ))
+            });
+            let (grant, pool) = open.min_by_key(|(_, pool)| {
+                (
+                    pool.uid.is_none(),
+                    usize::from(pool.share.seats) - pool.free_seats,
+                )
+            })?;
             pool.seat(&grant);
             pool.uid = owner.uid.filter(|_| request.way == Way::Mps);
             return Some(grant);
         }
-        let sites =
-            self.grounds.iter().enumerate().flat_map(|(n, ground)| {
-                ground.sites(request).map(move |(position, start)| (n, ground, position, start))
-            });
-        let open = sites.filter(|(_, ground, position, start)| ground.usage.admits(ground.board, *position, *start));
+        let sites = self.grounds.iter().enumerate().flat_map(|(n, ground)| {
+            ground
+                .sites(request)
+                .map(move |(position, start)| (n, ground, position, start))
+        });
+        let open = sites.filter(|(_, ground, position, start)| {
+            ground.usage.admits(ground.board, *position, *start)
+        });
         let lasts_ms = request.term.end(self.now_ms).saturating_sub(self.now_ms);
-        let ranked =
-            open.map(|(n, ground, position, start)| (ground.candidate(position, start, lasts_ms), n, position));
-        let (Candidate { start, .. }, n, position) = ranked.min_by(|a, b| (self.ranking)(&a.0, &b.0))?;
-        let Ground { gpu, board, usage, .. } = &mut self.grounds[n];
+        let ranked = open.map(|(n, ground, position, start)| {
+            (ground.candidate(position, start, lasts_ms), n, position)
+        });
+        let (Candidate { start, .. }, n, position) =
+            ranked.min_by(|a, b| (self.ranking)(&a.0, &b.0))?;
+        let Ground {
+            gpu, board, usage, ..
+        } = &mut self.grounds[n];
         usage.add(board, position, start);
         let profile = &board.profiles[position];
         Some(Grant {
@@ -167,13 +239,22 @@ impl<'a> Room<'a> {
         let mut trial = own.clone();
         let missing = request.owners.len() - trial.take(request).len();
         let claims = Vec::from_iter((0..missing).map_while(|_| trial.claim_one(request)));
-        let worst = claims.into_iter().rev().max_by_key(|claim| (claim.standing.is_some(), !claim.ends))?;
+        let worst = claims
+            .into_iter()
+            .rev()
+            .max_by_key(|claim| (claim.standing.is_some(), !claim.ends))?;
         if worst.standing.is_none() {
-            for ((ground, before), after) in self.grounds.iter_mut().zip(&own.grounds).zip(trial.grounds) {
-                (ground.usage, ground.barred) = (after.usage, ground.barred | (after.barred & !before.barred));
+            for ((ground, before), after) in
+                self.grounds.iter_mut().zip(&own.grounds).zip(trial.grounds)
+            {
+                (ground.usage, ground.barred) =
+                    (after.usage, ground.barred | (after.barred & !before.barred));
             }
             for ((pool, before), after) in self.pools.iter_mut().zip(&own.pools).zip(trial.pools) {
-                *pool = Pool { is_barred: pool.is_barred || (after.is_barred && !before.is_barred), ..after };
+                *pool = Pool {
+                    is_barred: pool.is_barred || (after.is_barred && !before.is_barred),
+                    ..after
+                };
             }
         }
         Some(worst)
@@ -198,7 +279,11 @@ impl<'a> Room<'a> {
                 text::count(pool.free_seats, "seat"),
                 text::memory(pool.free_mib)
             );
-            return Some(Claim { place, ends: true, standing: None });
+            return Some(Claim {
+                place,
+                ends: true,
+                standing: None,
+            });
         }
         let blockers = |ground: &Ground<'_>, mask: u64| {
             let held = ground
@@ -212,21 +297,34 @@ impl<'a> Room<'a> {
                 .filter(|hold| matches!(hold, Hold::Reservation { .. }) && !hold.is_lease());
             (
                 standing.next().map(Hold::title),
-                held.clone().filter(|live| !live.holds.iter().any(Hold::is_lease)).count(),
+                held.clone()
+                    .filter(|live| !live.holds.iter().any(Hold::is_lease))
+                    .count(),
                 held.count(),
             )
         };
         let sites = self.grounds.iter().enumerate().flat_map(|(n, ground)| {
-            ground.sites(request).map(move |(position, start)| (n, ground, &ground.board.profiles[position], start))
+            ground
+                .sites(request)
+                .map(move |(position, start)| (n, ground, &ground.board.profiles[position], start))
         });
         let ranked = sites.map(|(n, ground, profile, start)| {
-            (blockers(ground, profile.mask(start)), n, Place::new(&profile.name, start))
+            (
+                blockers(ground, profile.mask(start)),
+                n,
+                Place::new(&profile.name, start),
+            )
         });
-        let ((standing, unleased, _), n, place) = ranked.filter(|((.., all), ..)| *all > 0).min()?;
+        let ((standing, unleased, _), n, place) =
+            ranked.filter(|((.., all), ..)| *all > 0).min()?;
         let ground = &mut self.grounds[n];
         ground.barred |= ground.mask(&place);
         Some(Claim {
-            place: format!("{} of {}", text::slices(Some(ground.board), &place), ground.gpu.id),
+            place: format!(
+                "{} of {}",
+                text::slices(Some(ground.board), &place),
+                ground.gpu.id
+            ),
             ends: unleased == 0,
             standing,
         })
@@ -236,11 +334,11 @@ impl<'a> Room<'a> {
     pub(super) fn sizes(&self, way: Way, existing_only: bool) -> Vec<(u64, String)> {
         let of_ground = |ground: &Ground<'a>| {
             let is_offered = |(position, profile): &(usize, &Profile)| {
-                let is_there = |start: u8| (ground.reshapes && !existing_only) || ground.has(profile, start);
-                profile
-                    .starts
-                    .iter()
-                    .any(|&start| is_there(start) && ground.usage.admits(ground.board, *position, start))
+                let is_there =
+                    |start: u8| (ground.reshapes && !existing_only) || ground.has(profile, start);
+                profile.starts.iter().any(|&start| {
+                    is_there(start) && ground.usage.admits(ground.board, *position, start)
+                })
             };
             ground
                 .board
@@ -257,6 +355,11 @@ impl<'a> Room<'a> {
             .iter()
             .filter(|pool| pool.share.way == way)
             .map(|pool| (pool.total_mib, format!("a seat by {}", way.word())));
-        self.grounds.iter().filter(|_| way == Way::Instance).flat_map(of_ground).chain(seats).collect()
+        self.grounds
+            .iter()
+            .filter(|_| way == Way::Instance)
+            .flat_map(of_ground)
+            .chain(seats)
+            .collect()
     }
 }

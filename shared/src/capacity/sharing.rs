@@ -64,10 +64,17 @@ impl Share {
     pub fn device_plugin_config(&self) -> Result<String, &'static str> {
         let (strategy, resource) = match (&self.place, self.way) {
             (Some(_), Way::Mps) => return Err("The device plugin offers MPS on whole GPUs only."),
-            (Some(place), _) => ("flags:\n  migStrategy: mixed\n", consumers::kubernetes_resource(&place.profile)),
+            (Some(place), _) => (
+                "flags:\n  migStrategy: mixed\n",
+                consumers::kubernetes_resource(&place.profile),
+            ),
             (None, _) => ("", "nvidia.com/gpu".into()),
         };
-        let way = if self.way == Way::Mps { "mps" } else { "timeSlicing" };
+        let way = if self.way == Way::Mps {
+            "mps"
+        } else {
+            "timeSlicing"
+        };
         Ok(format!(
             "version: v1\n{strategy}sharing:\n  {way}:\n    resources:\n    - name: {resource}\n      replicas: {}\n",
             self.seats
@@ -91,14 +98,26 @@ pub struct MpsGroup {
 impl Gpu {
     /// The UUID of an instance that is not split, or with `None` of the GPU while MIG is off.
     pub fn device(&self, place: Option<&Place>) -> Option<&str> {
-        let Some(place) = place else { return (self.mode() != Some(crate::Mode::On)).then_some(&self.id.uuid) };
-        let (live, profile) = (self.instance(place)?, self.board.as_ref()?.profile(&place.profile)?);
-        live.compute.first().filter(|only| only.geometry.slices == profile.compute_slices)?.uuid.as_deref()
+        let Some(place) = place else {
+            return (self.mode() != Some(crate::Mode::On)).then_some(&self.id.uuid);
+        };
+        let (live, profile) = (
+            self.instance(place)?,
+            self.board.as_ref()?.profile(&place.profile)?,
+        );
+        live.compute
+            .first()
+            .filter(|only| only.geometry.slices == profile.compute_slices)?
+            .uuid
+            .as_deref()
     }
 
     /// What bears on an instance, or with `None` on the GPU as a whole.
     pub fn holds_on(&self, place: Option<&Place>) -> impl Iterator<Item = &Hold> {
-        let inside = place.and_then(|place| self.instance(place)).into_iter().flat_map(|live| live.all_holds());
+        let inside = place
+            .and_then(|place| self.instance(place))
+            .into_iter()
+            .flat_map(|live| live.all_holds());
         self.holds.iter().chain(inside)
     }
 

@@ -31,13 +31,20 @@ pub struct Objection {
 
 impl From<Problem> for Objection {
     fn from(problem: Problem) -> Self {
-        Self { cause: problem.message, advice: problem.remedy }
+        Self {
+            cause: problem.message,
+            advice: problem.remedy,
+        }
     }
 }
 
 impl Carried {
     pub fn from_palette(profile: &str) -> Self {
-        Self { profile: profile.to_owned(), from: None, split: None }
+        Self {
+            profile: profile.to_owned(),
+            from: None,
+            split: None,
+        }
     }
 
     /// Every drop on `gpu` that works, by start.
@@ -47,37 +54,80 @@ impl Carried {
             .as_ref()
             .and_then(|board| board.profile(&self.profile))
             .map_or(&[][..], |profile| &profile.starts);
-        starts.iter().filter_map(|&start| self.land(gpu, start, gpus, replay).ok()).collect()
+        starts
+            .iter()
+            .filter_map(|&start| self.land(gpu, start, gpus, replay).ok())
+            .collect()
     }
 
     /// What a drop on a memory slice would do. Any slice of a placement stands for that placement.
-    pub fn over(&self, gpu: &Gpu, slice: u8, gpus: &[Gpu], replay: &Replay) -> Result<Landing, Objection> {
+    pub fn over(
+        &self,
+        gpu: &Gpu,
+        slice: u8,
+        gpus: &[Gpu],
+        replay: &Replay,
+    ) -> Result<Landing, Objection> {
         let Some(board) = &gpu.board else {
-            let asked =
-                Edit::on(gpu, String::new(), Part { mode: Some(Mode::On), add: vec![self.at(0)], ..Part::default() });
-            return Err(replay.admits(&asked, gpus).err().unwrap_or_else(|| planner::no_mig(gpu)).into());
+            let asked = Edit::on(
+                gpu,
+                String::new(),
+                Part {
+                    mode: Some(Mode::On),
+                    add: vec![self.at(0)],
+                    ..Part::default()
+                },
+            );
+            return Err(replay
+                .admits(&asked, gpus)
+                .err()
+                .unwrap_or_else(|| planner::no_mig(gpu))
+                .into());
         };
         let Some(profile) = board.profile(&self.profile) else {
             let advice = match names::resolve(board, &self.profile) {
                 Ok(near) => format!("The nearest is {}.", near.profile.name),
-                Err(problem) => problem.remedy.split_inclusive(". ").next().unwrap_or_default().trim().to_owned(),
+                Err(problem) => problem
+                    .remedy
+                    .split_inclusive(". ")
+                    .next()
+                    .unwrap_or_default()
+                    .trim()
+                    .to_owned(),
             };
-            return Err(Objection { cause: format!("The {} has no {}.", gpu.id.model(), self.profile), advice });
+            return Err(Objection {
+                cause: format!("The {} has no {}.", gpu.id.model(), self.profile),
+                advice,
+            });
         };
         let unit = slice.saturating_mul(board.units_per_slice);
-        let cause = match profile.starts.iter().rev().find(|&&start| (start..start + profile.size).contains(&unit)) {
+        let cause = match profile
+            .starts
+            .iter()
+            .rev()
+            .find(|&&start| (start..start + profile.size).contains(&unit))
+        {
             Some(&start) => match self.land(gpu, start, gpus, replay) {
                 Ok(landing) => return Ok(landing),
-                Err(problem) if gpu.problem.is_some() || !gpu.holds.is_empty() => return Err(problem.into()),
+                Err(problem) if gpu.problem.is_some() || !gpu.holds.is_empty() => {
+                    return Err(problem.into());
+                }
                 Err(problem) => problem.message,
             },
             None => format!("No {} can cover slice {slice}.", self.profile),
         };
-        let legal: Vec<u8> =
-            self.landings(gpu, gpus, replay).iter().map(|landing| board.slice_of(landing.place.start)).collect();
+        let legal: Vec<u8> = self
+            .landings(gpu, gpus, replay)
+            .iter()
+            .map(|landing| board.slice_of(landing.place.start))
+            .collect();
         let advice = match legal.is_empty() {
             true => format!("{} fits nowhere on {} now.", self.profile, gpu.id),
-            false => format!("{} can start at slice {}.", self.profile, text::list(legal, "or")),
+            false => format!(
+                "{} can start at slice {}.",
+                self.profile,
+                text::list(legal, "or")
+            ),
         };
         Err(Objection { cause, advice })
     }
@@ -86,20 +136,38 @@ impl Carried {
         Wanted::new(Place::new(&self.profile, start), self.split.clone())
     }
 
-    fn land(&self, gpu: &Gpu, start: u8, gpus: &[Gpu], replay: &Replay) -> Result<Landing, Problem> {
+    fn land(
+        &self,
+        gpu: &Gpu,
+        start: u8,
+        gpus: &[Gpu],
+        replay: &Replay,
+    ) -> Result<Landing, Problem> {
         let place = Place::new(&self.profile, start);
         let mut replaces = overlapped(gpu, &replay.layout_of(gpu), &place);
         replaces.retain(|other| self.from != Some((gpu.id.uuid.clone(), other.clone())));
         // Dropping a profile on a busy instance of the same profile would plan no step, and so seem to have worked.
-        let is_held = |other: &&Place| gpu.instance(other).is_some_and(|live| live.state().is_held());
+        let is_held = |other: &&Place| {
+            gpu.instance(other)
+                .is_some_and(|live| live.state().is_held())
+        };
         if let Some(other) = replaces.iter().find(is_held) {
-            return Err(planner::held(gpu, vec![crate::Blocker { place: other.clone(), compute: None }]));
+            return Err(planner::held(
+                gpu,
+                vec![crate::Blocker {
+                    place: other.clone(),
+                    compute: None,
+                }],
+            ));
         }
         if let Some(hold) = Hold::foremost(&gpu.holds) {
             return Err(planner::held_whole(hold));
         }
 
-        let drafted_mode = replay.plan_of(&gpu.id.uuid).map_or(gpu.mig, |plan| plan.after.mig).map(|mig| mig.current);
+        let drafted_mode = replay
+            .plan_of(&gpu.id.uuid)
+            .map_or(gpu.mig, |plan| plan.after.mig)
+            .map(|mig| mig.current);
         let enables_mig = drafted_mode == Some(Mode::Off);
         let verb = if self.from.is_some() { "Move" } else { "Place" };
         let action = format!(
@@ -116,10 +184,22 @@ impl Carried {
         };
         let mut edit = Edit::on(gpu, action, part);
         if let Some((uuid, source)) = &self.from {
-            edit.parts.insert(0, Part { gpu: uuid.clone(), remove: vec![source.clone()], ..Part::default() });
+            edit.parts.insert(
+                0,
+                Part {
+                    gpu: uuid.clone(),
+                    remove: vec![source.clone()],
+                    ..Part::default()
+                },
+            );
         }
         replay.admits(&edit, gpus)?;
-        Ok(Landing { place, replaces, enables_mig, edit })
+        Ok(Landing {
+            place,
+            replaces,
+            enables_mig,
+            edit,
+        })
     }
 }
 
@@ -131,5 +211,9 @@ pub(super) fn overlapped(gpu: &Gpu, layout: &Layout, place: &Place) -> Vec<Place
             .and_then(|board| board.profile(&place.profile))
             .map_or(0, |profile| profile.mask(place.start))
     };
-    layout.places().filter(|other| mask(other) & mask(place) != 0).cloned().collect()
+    layout
+        .places()
+        .filter(|other| mask(other) & mask(place) != 0)
+        .cloned()
+        .collect()
 }

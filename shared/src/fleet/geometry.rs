@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::planner::Usage;
 use crate::{
-    Board, ComputeInstance, Gpu, GpuId, Hold, Instance, LiveInstance, Mig, Mode, Node, Owner, Place, Problem, Revision,
-    Shape, State, names,
+    Board, ComputeInstance, Gpu, GpuId, Hold, Instance, LiveInstance, Mig, Mode, Node, Owner,
+    Place, Problem, Revision, Shape, State, names,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -75,8 +75,13 @@ pub struct Fit {
 /// Never a command line. A pod is named before its processes, which come and go.
 fn holder<'a>(holds: impl Iterator<Item = &'a Hold>) -> Option<String> {
     let name = |hold: &Hold| match hold {
-        Hold::Reservation { owner: Owner::Pod { .. } } => (0, hold.title()),
-        Hold::Process(process) => (1, crate::text::plain(process.program.as_deref().unwrap_or("a process"))),
+        Hold::Reservation {
+            owner: Owner::Pod { .. },
+        } => (0, hold.title()),
+        Hold::Process(process) => (
+            1,
+            crate::text::plain(process.program.as_deref().unwrap_or("a process")),
+        ),
         _ => (2, hold.title()),
     };
     holds.map(name).min().map(|(_, name)| name)
@@ -100,7 +105,9 @@ impl Geometry {
                 pci_id: gpu.pci_id,
                 pci_subsystem_id: gpu.pci_subsystem_id,
                 mig: gpu.mig,
-                board: boards.iter().position(|board| Some(board) == gpu.board.as_ref()),
+                board: boards
+                    .iter()
+                    .position(|board| Some(board) == gpu.board.as_ref()),
                 revision: gpu.revision.clone(),
                 holder: holder(gpu.holds.iter()),
                 problem: gpu.problem.clone(),
@@ -110,10 +117,23 @@ impl Geometry {
             }
         };
         let gpus: Vec<_> = node.gpus.iter().map(gpu).collect();
-        let of_gpu = || node.gpus.iter().find_map(|gpu| Some(gpu.problem.clone()?.about(&gpu.id)));
-        let of_cordon = || node.gpus.iter().find_map(|gpu| Some(gpu.cordon_notice()?.about(&gpu.id)));
-        let problem =
-            node.problems.first().cloned().or_else(of_gpu).or_else(of_cordon).map(|problem| problem.to_string());
+        let of_gpu = || {
+            node.gpus
+                .iter()
+                .find_map(|gpu| Some(gpu.problem.clone()?.about(&gpu.id)))
+        };
+        let of_cordon = || {
+            node.gpus
+                .iter()
+                .find_map(|gpu| Some(gpu.cordon_notice()?.about(&gpu.id)))
+        };
+        let problem = node
+            .problems
+            .first()
+            .cloned()
+            .or_else(of_gpu)
+            .or_else(of_cordon)
+            .map(|problem| problem.to_string());
         Self {
             driver: node.driver_version.clone(),
             simulated: node.simulated,
@@ -131,9 +151,15 @@ impl Geometry {
     /// The GPUs on which an instance could be made.
     fn open(&self) -> impl Iterator<Item = (&GpuGeometry, &Board)> {
         let is_open = |gpu: &&GpuGeometry| {
-            gpu.mig == Some(Mig::settled(Mode::On)) && gpu.holder.is_none() && gpu.problem.is_none() && !gpu.cordoned
+            gpu.mig == Some(Mig::settled(Mode::On))
+                && gpu.holder.is_none()
+                && gpu.problem.is_none()
+                && !gpu.cordoned
         };
-        self.gpus.iter().filter(is_open).filter_map(|gpu| Some((gpu, self.board_of(gpu)?)))
+        self.gpus
+            .iter()
+            .filter(is_open)
+            .filter_map(|gpu| Some((gpu, self.board_of(gpu)?)))
     }
 
     /// Memory slices on which some profile could still be placed.
@@ -149,9 +175,18 @@ impl Geometry {
     /// On each GPU that has one, the easiest place for a profile that leaves what is held alone.
     pub fn fits(&self, profile: &str) -> Vec<Fit> {
         let fit = |(gpu, board): (&GpuGeometry, &Board)| {
-            let position = board.profiles.iter().position(|offered| offered.name == profile)?;
+            let position = board
+                .profiles
+                .iter()
+                .position(|offered| offered.name == profile)?;
             let usage = |held_only: bool| {
-                Usage::of(board, gpu.instances.iter().filter(|it| !held_only || it.state.is_held()).map(|it| &it.place))
+                Usage::of(
+                    board,
+                    gpu.instances
+                        .iter()
+                        .filter(|it| !held_only || it.state.is_held())
+                        .map(|it| &it.place),
+                )
             };
             let (all, held) = (usage(false), usage(true));
             let ease = |start: u8| match gpu.instances.iter().find(|it| it.place.start == start) {
@@ -165,9 +200,16 @@ impl Geometry {
                 _ if all.admits(board, position, start) => Ease::Free,
                 _ => Ease::Replacing,
             };
-            let starts = board.profiles[position].starts.iter().filter(|&&start| held.admits(board, position, start));
+            let starts = board.profiles[position]
+                .starts
+                .iter()
+                .filter(|&&start| held.admits(board, position, start));
             let (ease, start) = starts.map(|&start| (ease(start), start)).min()?;
-            Some(Fit { gpu: gpu.index, place: Place::new(profile, start), ease })
+            Some(Fit {
+                gpu: gpu.index,
+                place: Place::new(profile, start),
+                ease,
+            })
         };
         self.open().filter_map(fit).collect()
     }
@@ -175,15 +217,28 @@ impl Geometry {
     /// Enough of a GPU to plan with. The node's own executor stays the judge.
     pub fn gpu(&self, gpu: &GpuGeometry) -> Gpu {
         let holds = |holder: &Option<String>| {
-            Vec::from_iter(holder.clone().map(|note| Hold::Reservation { owner: Owner::Remote { name: note } }))
+            Vec::from_iter(holder.clone().map(|note| Hold::Reservation {
+                owner: Owner::Remote { name: note },
+            }))
         };
         let board = self.board_of(gpu);
         let live = |it: &InstanceGeometry| LiveInstance {
             holds: holds(&it.holder),
-            ..LiveInstance::assumed(board, &Instance { place: it.place.clone(), compute: it.compute.clone() })
+            ..LiveInstance::assumed(
+                board,
+                &Instance {
+                    place: it.place.clone(),
+                    compute: it.compute.clone(),
+                },
+            )
         };
         Gpu {
-            id: GpuId { node: String::new(), uuid: gpu.uuid.clone(), index: gpu.index, name: gpu.model.clone() },
+            id: GpuId {
+                node: String::new(),
+                uuid: gpu.uuid.clone(),
+                index: gpu.index,
+                name: gpu.model.clone(),
+            },
             pci_id: gpu.pci_id,
             pci_subsystem_id: gpu.pci_subsystem_id,
             mig: gpu.mig,
@@ -200,8 +255,14 @@ impl Geometry {
     /// `word` is in lower case.
     pub fn mentions(&self, word: &str) -> bool {
         self.gpus.iter().any(|gpu| {
-            let inside = gpu.instances.iter().flat_map(|it| it.holder.iter().chain([&it.place.profile]));
-            inside.chain(&gpu.holder).chain([&gpu.model, &gpu.uuid]).any(|text| text.to_lowercase().contains(word))
+            let inside = gpu
+                .instances
+                .iter()
+                .flat_map(|it| it.holder.iter().chain([&it.place.profile]));
+            inside
+                .chain(&gpu.holder)
+                .chain([&gpu.model, &gpu.uuid])
+                .any(|text| text.to_lowercase().contains(word))
         })
     }
 }
@@ -213,7 +274,10 @@ impl GpuGeometry {
             layout: self
                 .instances
                 .iter()
-                .map(|it| Instance { place: it.place.clone(), compute: it.compute.clone() })
+                .map(|it| Instance {
+                    place: it.place.clone(),
+                    compute: it.compute.clone(),
+                })
                 .collect(),
         }
     }

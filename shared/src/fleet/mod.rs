@@ -28,7 +28,13 @@ pub enum NodeState {
 }
 
 impl NodeState {
-    pub const ALL: [Self; 5] = [Self::Ready, Self::Changing, Self::Waiting, Self::Problem, Self::Stale];
+    pub const ALL: [Self; 5] = [
+        Self::Ready,
+        Self::Changing,
+        Self::Waiting,
+        Self::Problem,
+        Self::Stale,
+    ];
 
     pub fn word(self) -> &'static str {
         match self {

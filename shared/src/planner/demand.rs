@@ -30,10 +30,18 @@ pub(super) struct Choice {
 const MOST_OF_ONE_PROFILE: u32 = 64;
 
 /// The demand on each profile, in the board's order.
-pub(super) fn demands(board: &Board, goal: &Goal, warnings: &mut Vec<String>) -> Result<Vec<Demand>, Problem> {
+pub(super) fn demands(
+    board: &Board,
+    goal: &Goal,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<Demand>, Problem> {
     let mut resolve = |written: &str| {
         let resolved = names::resolve(board, written)?;
-        warnings.extend(resolved.warning.filter(|warning| !warnings.contains(warning)));
+        warnings.extend(
+            resolved
+                .warning
+                .filter(|warning| !warnings.contains(warning)),
+        );
         Ok::<_, Problem>((resolved.profile, resolved.compute))
     };
     let each = |demand: &dyn Fn(&Profile) -> Demand| board.profiles.iter().map(demand).collect();
@@ -63,26 +71,48 @@ pub(super) fn demands(board: &Board, goal: &Goal, warnings: &mut Vec<String>) ->
             let mut wanted = Vec::new();
             for (name, &count) in counts.iter().filter(|(_, count)| **count > 0) {
                 let (profile, compute) = resolve(name)?;
-                let most = u32::from(profile.max_instances) * u32::from(profile.compute_slices / compute);
+                let most =
+                    u32::from(profile.max_instances) * u32::from(profile.compute_slices / compute);
                 if most > 0 && count > most {
                     let message = format!("This GPU takes at most {most} of {name}, not {count}.");
-                    return Err(Problem::new(Code::IllegalLayout, message, format!("Ask for {most} or fewer.")));
+                    return Err(Problem::new(
+                        Code::IllegalLayout,
+                        message,
+                        format!("Ask for {most} or fewer."),
+                    ));
                 }
                 wanted.extend((0..count.min(MOST_OF_ONE_PROFILE)).map(|_| (profile.id, compute)));
             }
             Ok(each(&|profile| {
-                Demand::Pool(sorted_split(wanted.iter().filter(|(id, _)| *id == profile.id).map(|(_, size)| *size)))
+                Demand::Pool(sorted_split(
+                    wanted
+                        .iter()
+                        .filter(|(id, _)| *id == profile.id)
+                        .map(|(_, size)| *size),
+                ))
             }))
         }
-        Goal::Request { profile: written, on_demand } => {
+        Goal::Request {
+            profile: written,
+            on_demand,
+        } => {
             let (asked, compute) = resolve(written)?;
             if compute != asked.compute_slices {
-                let message = format!("{written} is a compute instance, and a request is for a whole instance.");
-                return Err(Problem::bad_request(message, format!("Ask for {}.", asked.name)));
+                let message = format!(
+                    "{written} is a compute instance, and a request is for a whole instance."
+                );
+                return Err(Problem::bad_request(
+                    message,
+                    format!("Ask for {}.", asked.name),
+                ));
             }
             Ok(each(&|profile| match on_demand {
-                true => Demand::Discardable { requested: profile.id == asked.id },
-                false => Demand::Keep { one_more: profile.id == asked.id },
+                true => Demand::Discardable {
+                    requested: profile.id == asked.id,
+                },
+                false => Demand::Keep {
+                    one_more: profile.id == asked.id,
+                },
             }))
         }
     }
@@ -94,30 +124,59 @@ impl Demand {
         let sites = ground.sites(profile);
         let standing = sites.iter().filter(|site| site.live.is_some()).count();
         let choice = |fillings: Vec<Filling>, granted: Option<Place>| {
-            let stays = |site: &Site<'_>| fillings.iter().any(|filling| filling.instance.place.start == site.start);
-            let destroyed = sites.iter().filter(|site| site.live.is_some() && !stays(site)).count();
+            let stays = |site: &Site<'_>| {
+                fillings
+                    .iter()
+                    .any(|filling| filling.instance.place.start == site.start)
+            };
+            let destroyed = sites
+                .iter()
+                .filter(|site| site.live.is_some() && !stays(site))
+                .count();
             Choice {
                 destroyed,
                 steps: destroyed + fillings.iter().map(|filling| filling.steps).sum::<usize>(),
-                instances: fillings.into_iter().map(|filling| filling.instance).collect(),
+                instances: fillings
+                    .into_iter()
+                    .map(|filling| filling.instance)
+                    .collect(),
                 granted,
             }
         };
         let whole = [profile.compute_slices];
         match self {
             Self::At(wanted) => {
-                let fill =
-                    |(start, split): &(u8, Vec<u8>)| sites.iter().find(|site| site.start == *start)?.filled_with(split);
-                let keeps_pins =
-                    sites.iter().all(|site| !site.is_pinned() || wanted.iter().any(|(start, _)| *start == site.start));
+                let fill = |(start, split): &(u8, Vec<u8>)| {
+                    sites
+                        .iter()
+                        .find(|site| site.start == *start)?
+                        .filled_with(split)
+                };
+                let keeps_pins = sites.iter().all(|site| {
+                    !site.is_pinned() || wanted.iter().any(|(start, _)| *start == site.start)
+                });
                 let fillings: Option<Vec<Filling>> = wanted.iter().map(fill).collect();
-                fillings.filter(|_| keeps_pins).map(|fillings| choice(fillings, None)).into_iter().collect()
+                fillings
+                    .filter(|_| keeps_pins)
+                    .map(|fillings| choice(fillings, None))
+                    .into_iter()
+                    .collect()
             }
             Self::Pool(pool) => {
-                let options: Vec<Vec<Filling>> = sites.iter().map(|site| site.fillings(pool)).collect();
-                let fewest = pool.iter().map(|&size| usize::from(size)).sum::<usize>().div_ceil(whole[0].max(1).into());
+                let options: Vec<Vec<Filling>> =
+                    sites.iter().map(|site| site.fillings(pool)).collect();
+                let fewest = pool
+                    .iter()
+                    .map(|&size| usize::from(size))
+                    .sum::<usize>()
+                    .div_ceil(whole[0].max(1).into());
                 subsets(&sites, fewest..=pool.len())
-                    .filter_map(|chosen| share_out(&chosen.iter().map(|&n| &options[n][..]).collect::<Vec<_>>(), pool))
+                    .filter_map(|chosen| {
+                        share_out(
+                            &chosen.iter().map(|&n| &options[n][..]).collect::<Vec<_>>(),
+                            pool,
+                        )
+                    })
                     .map(|fillings| choice(fillings, None))
                     .collect()
             }
@@ -131,17 +190,27 @@ impl Demand {
             Self::Discardable { requested } => {
                 let mut all = Vec::new();
                 for chosen in subsets(&sites, 0..=standing) {
-                    let Some(kept) = chosen.iter().map(|&n| sites[n].kept()).collect::<Option<Vec<_>>>() else {
+                    let Some(kept) = chosen
+                        .iter()
+                        .map(|&n| sites[n].kept())
+                        .collect::<Option<Vec<_>>>()
+                    else {
                         continue;
                     };
                     if !requested {
                         all.push(choice(kept, None));
                         continue;
                     }
-                    let others = sites.iter().enumerate().filter(|(n, _)| !chosen.contains(n));
+                    let others = sites
+                        .iter()
+                        .enumerate()
+                        .filter(|(n, _)| !chosen.contains(n));
                     for answer in others.filter_map(|(_, site)| site.filled_with(&whole)) {
                         let granted = Some(answer.instance.place.clone());
-                        all.push(choice(kept.iter().cloned().chain([answer]).collect(), granted));
+                        all.push(choice(
+                            kept.iter().cloned().chain([answer]).collect(),
+                            granted,
+                        ));
                     }
                 }
                 all
@@ -151,25 +220,42 @@ impl Demand {
 }
 
 /// The sets of sites, by position, that have one of these sizes and include every pinned site.
-fn subsets(sites: &[Site<'_>], sizes: std::ops::RangeInclusive<usize>) -> impl Iterator<Item = Vec<usize>> {
-    let pinned = sites.iter().rev().fold(0u32, |bits, site| bits << 1 | u32::from(site.is_pinned()));
+fn subsets(
+    sites: &[Site<'_>],
+    sizes: std::ops::RangeInclusive<usize>,
+) -> impl Iterator<Item = Vec<usize>> {
+    let pinned = sites
+        .iter()
+        .rev()
+        .fold(0u32, |bits, site| bits << 1 | u32::from(site.is_pinned()));
     let count = sites.len();
     (0..1u32 << count)
-        .filter(move |bits| bits & pinned == pinned && sizes.contains(&(bits.count_ones() as usize)))
+        .filter(move |bits| {
+            bits & pinned == pinned && sizes.contains(&(bits.count_ones() as usize))
+        })
         .map(move |bits| (0..count).filter(|n| bits >> n & 1 == 1).collect())
 }
 
 /// The cheapest way to use up `pool` over some sites, leaving none of them empty.
 fn share_out(sites: &[&[Filling]], pool: &[u8]) -> Option<Vec<Filling>> {
-    let Some((options, later)) = sites.split_first() else { return pool.is_empty().then(Vec::new) };
-    let ways = options.iter().filter(|filling| !filling.split.is_empty()).filter_map(|filling| {
-        let mut fillings = share_out(later, &without(pool, &filling.split)?)?;
-        fillings.insert(0, filling.clone());
-        Some(fillings)
-    });
+    let Some((options, later)) = sites.split_first() else {
+        return pool.is_empty().then(Vec::new);
+    };
+    let ways = options
+        .iter()
+        .filter(|filling| !filling.split.is_empty())
+        .filter_map(|filling| {
+            let mut fillings = share_out(later, &without(pool, &filling.split)?)?;
+            fillings.insert(0, filling.clone());
+            Some(fillings)
+        });
     let steps = |way: &[Filling]| way.iter().map(|filling| filling.steps).sum::<usize>();
     ways.min_by(|a, b| {
-        steps(a).cmp(&steps(b)).then_with(|| a.iter().map(|f| &f.instance).cmp(b.iter().map(|f| &f.instance)))
+        steps(a).cmp(&steps(b)).then_with(|| {
+            a.iter()
+                .map(|f| &f.instance)
+                .cmp(b.iter().map(|f| &f.instance))
+        })
     })
 }
 
@@ -179,8 +265,14 @@ fn keep_or_move(
     chosen: &[usize],
     extra: Option<&[u8; 1]>,
 ) -> Option<(Vec<Filling>, Option<Place>)> {
-    let displaced = sites.iter().enumerate().filter(|(n, _)| !chosen.contains(n)).filter_map(|(_, site)| site.kept());
-    let mut splits = displaced.map(|filling| filling.split).chain(extra.map(|whole| whole.to_vec()));
+    let displaced = sites
+        .iter()
+        .enumerate()
+        .filter(|(n, _)| !chosen.contains(n))
+        .filter_map(|(_, site)| site.kept());
+    let mut splits = displaced
+        .map(|filling| filling.split)
+        .chain(extra.map(|whole| whole.to_vec()));
     let mut fillings = Vec::new();
     let mut newest = None;
     for site in chosen.iter().map(|&n| &sites[n]) {

@@ -13,8 +13,8 @@ pub use refusal::{held, held_whole};
 pub(crate) use usage::Usage;
 
 use crate::{
-    Blocker, Code, Goal, Gpu, GpuPlan, Hold, Instance, Layout, Mention, Mig, Mode, Place, Problem, Shape, Step, Target,
-    text,
+    Blocker, Code, Goal, Gpu, GpuPlan, Hold, Instance, Layout, Mention, Mig, Mode, Place, Problem,
+    Shape, Step, Target, text,
 };
 use site::Ground;
 
@@ -36,7 +36,11 @@ pub fn plan(gpu: &Gpu, target: &Target) -> Result<GpuPlan, Problem> {
     };
     let wants_instances = target.goal.as_ref().is_some_and(wants_instances);
     let Some(mig) = gpu.mig else {
-        return if wants_instances || target.mode == Some(Mode::On) { Err(no_mig(gpu)) } else { Ok(plan) };
+        return if wants_instances || target.mode == Some(Mode::On) {
+            Err(no_mig(gpu))
+        } else {
+            Ok(plan)
+        };
     };
     let mode = target.mode.unwrap_or(mig.current);
     let layout = match (mode, &target.goal) {
@@ -48,17 +52,26 @@ pub fn plan(gpu: &Gpu, target: &Target) -> Result<GpuPlan, Problem> {
 
     let changes = layout_steps(&plan.before.layout, &layout);
     let switch = (mode != mig.current).then_some(Step::SetMode { mode });
-    if let Some(hold) = Hold::foremost(&gpu.holds).filter(|_| switch.is_some() || !changes.is_empty()) {
+    if let Some(hold) =
+        Hold::foremost(&gpu.holds).filter(|_| switch.is_some() || !changes.is_empty())
+    {
         return Err(held_whole(hold));
     }
-    let cancel =
-        (target.mode == Some(mig.current) && mig.pending != mig.current).then_some(Step::CancelPendingMode { mode });
+    let cancel = (target.mode == Some(mig.current) && mig.pending != mig.current)
+        .then_some(Step::CancelPendingMode { mode });
     plan.steps = match mode {
         Mode::On => cancel.into_iter().chain(switch).chain(changes).collect(),
         Mode::Off => cancel.into_iter().chain(changes).chain(switch).collect(),
     };
-    plan.after = Shape { mig: Some(target.mode.map_or(mig, Mig::settled)), layout };
-    plan.warnings.extend(gpu.mentions.iter().filter_map(|mention| warning(gpu, mention, &plan.steps)));
+    plan.after = Shape {
+        mig: Some(target.mode.map_or(mig, Mig::settled)),
+        layout,
+    };
+    plan.warnings.extend(
+        gpu.mentions
+            .iter()
+            .filter_map(|mention| warning(gpu, mention, &plan.steps)),
+    );
     Ok(plan)
 }
 
@@ -81,20 +94,42 @@ fn warning(gpu: &Gpu, mention: &Mention, steps: &[Step]) -> Option<String> {
 
 /// The splits of an instance that leave no room for another compute instance, the coarsest first.
 pub fn full_splits(gpu: &Gpu, place: &Place) -> Vec<Vec<u8>> {
-    let Some(profile) = gpu.board.as_ref().and_then(|board| board.profile(&place.profile)) else { return Vec::new() };
+    let Some(profile) = gpu
+        .board
+        .as_ref()
+        .and_then(|board| board.profile(&place.profile))
+    else {
+        return Vec::new();
+    };
     let site = Ground { gpu, pins: &[] }.site(profile, place.start);
-    let pool: Vec<u8> =
-        site.compute_profiles().iter().flat_map(|kind| vec![kind.slices; kind.max_instances.into()]).collect();
-    let all: Vec<Vec<u8>> = site.fillings(&pool).into_iter().map(|filling| filling.split).collect();
-    let grows =
-        |split: &[u8]| all.iter().any(|other| other.len() > split.len() && site::without(other, split).is_some());
-    all.iter().rev().filter(|split| !grows(split)).cloned().collect()
+    let pool: Vec<u8> = site
+        .compute_profiles()
+        .iter()
+        .flat_map(|kind| vec![kind.slices; kind.max_instances.into()])
+        .collect();
+    let all: Vec<Vec<u8>> = site
+        .fillings(&pool)
+        .into_iter()
+        .map(|filling| filling.split)
+        .collect();
+    let grows = |split: &[u8]| {
+        all.iter()
+            .any(|other| other.len() > split.len() && site::without(other, split).is_some())
+    };
+    all.iter()
+        .rev()
+        .filter(|split| !grows(split))
+        .cloned()
+        .collect()
 }
 
 /// Positions for compute instances of these sizes, by the driver's own list if the instance exists.
 pub fn arrange(gpu: &Gpu, place: &Place, split: &[u8]) -> Option<Instance> {
     let profile = gpu.board.as_ref()?.profile(&place.profile)?;
-    Ground { gpu, pins: &[] }.site(profile, place.start).filled_with(split).map(|filling| filling.instance)
+    Ground { gpu, pins: &[] }
+        .site(profile, place.start)
+        .filled_with(split)
+        .map(|filling| filling.instance)
 }
 
 fn solve(gpu: &Gpu, goal: &Goal, plan: &mut GpuPlan) -> Result<Layout, Problem> {
@@ -106,15 +141,23 @@ fn solve(gpu: &Gpu, goal: &Goal, plan: &mut GpuPlan) -> Result<Layout, Problem> 
         )
     })?;
     let demands = demand::demands(board, goal, &mut plan.warnings)?;
-    let ground = Ground { gpu, pins: &site::pins(gpu) };
-    let found = search::best(board, ground, &demands).ok_or_else(|| refusal::explain(board, ground, &demands))?;
+    let ground = Ground {
+        gpu,
+        pins: &site::pins(gpu),
+    };
+    let found = search::best(board, ground, &demands)
+        .ok_or_else(|| refusal::explain(board, ground, &demands))?;
     plan.granted = found.granted;
     Ok(found.layout)
 }
 
 fn emptied(gpu: &Gpu) -> Result<Layout, Problem> {
     let blockers: Vec<Blocker> = site::pins(gpu);
-    if blockers.is_empty() { Ok(Layout::default()) } else { Err(held(gpu, blockers)) }
+    if blockers.is_empty() {
+        Ok(Layout::default())
+    } else {
+        Err(held(gpu, blockers))
+    }
 }
 
 fn wants_instances(goal: &Goal) -> bool {
@@ -132,10 +175,18 @@ fn layout_steps(before: &Layout, after: &Layout) -> Vec<Step> {
         for instance in from.instances() {
             let Some(other) = to.get(&instance.place) else {
                 let instance = instance.clone();
-                steps.push(if destroying { Step::Destroy { instance } } else { Step::Create { instance } });
+                steps.push(if destroying {
+                    Step::Destroy { instance }
+                } else {
+                    Step::Create { instance }
+                });
                 continue;
             };
-            for &compute in instance.compute.iter().filter(|compute| !other.compute.contains(compute)) {
+            for &compute in instance
+                .compute
+                .iter()
+                .filter(|compute| !other.compute.contains(compute))
+            {
                 let place = instance.place.clone();
                 steps.push(if destroying {
                     Step::DestroyCompute { place, compute }
@@ -159,9 +210,14 @@ pub fn no_mig(gpu: &Gpu) -> Problem {
 
 fn needs_mig(target: &Target) -> Problem {
     match target.mode {
-        Some(_) => {
-            Problem::bad_request("A GPU with MIG off has no instances.", "Ask for MIG on, or leave the instances out.")
-        }
-        None => Problem::new(Code::MigOff, "MIG is off on this GPU.", "Ask for it by name, with \"mode\": \"on\"."),
+        Some(_) => Problem::bad_request(
+            "A GPU with MIG off has no instances.",
+            "Ask for MIG on, or leave the instances out.",
+        ),
+        None => Problem::new(
+            Code::MigOff,
+            "MIG is off on this GPU.",
+            "Ask for it by name, with \"mode\": \"on\".",
+        ),
     }
 }

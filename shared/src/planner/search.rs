@@ -26,17 +26,37 @@ pub(super) struct Found {
 impl Found {
     /// Places settle a tie before anything inside the instances does.
     fn beats(&self, other: &Self) -> bool {
-        let order = self.cost.cmp(&other.cost).then_with(|| self.layout.places().cmp(other.layout.places()));
-        order.then_with(|| (&self.layout, &self.granted).cmp(&(&other.layout, &other.granted))).is_lt()
+        let order = self
+            .cost
+            .cmp(&other.cost)
+            .then_with(|| self.layout.places().cmp(other.layout.places()));
+        order
+            .then_with(|| (&self.layout, &self.granted).cmp(&(&other.layout, &other.granted)))
+            .is_lt()
     }
 }
 
 pub(super) fn best(board: &Board, ground: Ground<'_>, demands: &[Demand]) -> Option<Found> {
-    let choices: Vec<Vec<Choice>> =
-        demands.iter().zip(&board.profiles).map(|(demand, profile)| demand.choices(ground, profile)).collect();
-    let standing = Usage::of(board, ground.gpu.instances.iter().map(|instance| &instance.place));
-    let on_demand = demands.iter().any(|demand| matches!(demand, Demand::Discardable { .. }));
-    let mut search = Search { board, ground, choices: &choices, on_demand, chosen: Vec::new(), best: None };
+    let choices: Vec<Vec<Choice>> = demands
+        .iter()
+        .zip(&board.profiles)
+        .map(|(demand, profile)| demand.choices(ground, profile))
+        .collect();
+    let standing = Usage::of(
+        board,
+        ground.gpu.instances.iter().map(|instance| &instance.place),
+    );
+    let on_demand = demands
+        .iter()
+        .any(|demand| matches!(demand, Demand::Discardable { .. }));
+    let mut search = Search {
+        board,
+        ground,
+        choices: &choices,
+        on_demand,
+        chosen: Vec::new(),
+        best: None,
+    };
     search.descend(board.profiles.len(), &standing.emptied(board));
     search.best
 }
@@ -53,11 +73,15 @@ struct Search<'a> {
 impl Search<'_> {
     /// Takes the largest profiles first, since they rule out the most.
     fn descend(&mut self, profiles_left: usize, usage: &Usage) {
-        let Some(position) = profiles_left.checked_sub(1) else { return self.consider(usage) };
+        let Some(position) = profiles_left.checked_sub(1) else {
+            return self.consider(usage);
+        };
         for choice in &self.choices[position] {
-            if let Some(usage) =
-                usage.with(self.board, position, choice.instances.iter().map(|instance| instance.place.start))
-            {
+            if let Some(usage) = usage.with(
+                self.board,
+                position,
+                choice.instances.iter().map(|instance| instance.place.start),
+            ) {
                 self.chosen.push(choice);
                 self.descend(position, &usage);
                 self.chosen.pop();
@@ -66,11 +90,20 @@ impl Search<'_> {
     }
 
     fn consider(&mut self, usage: &Usage) {
-        let granted = self.chosen.iter().find_map(|choice| choice.granted.as_ref());
+        let granted = self
+            .chosen
+            .iter()
+            .find_map(|choice| choice.granted.as_ref());
         let lasting_room = match self.on_demand {
             true => {
-                let held = self.ground.gpu.instances.iter().map(|instance| &instance.place);
-                let held = held.filter(|&place| self.ground.pins.iter().any(|pin| pin.place == *place));
+                let held = self
+                    .ground
+                    .gpu
+                    .instances
+                    .iter()
+                    .map(|instance| &instance.place);
+                let held =
+                    held.filter(|&place| self.ground.pins.iter().any(|pin| pin.place == *place));
                 Usage::of(self.board, held.chain(granted)).room(self.board)
             }
             false => Vec::new(),
@@ -84,8 +117,16 @@ impl Search<'_> {
         if self.best.as_ref().is_some_and(|best| best.cost < cost) {
             return;
         }
-        let layout = self.chosen.iter().flat_map(|choice| choice.instances.iter().cloned()).collect();
-        let found = Found { cost, layout, granted: granted.cloned() };
+        let layout = self
+            .chosen
+            .iter()
+            .flat_map(|choice| choice.instances.iter().cloned())
+            .collect();
+        let found = Found {
+            cost,
+            layout,
+            granted: granted.cloned(),
+        };
         if self.best.as_ref().is_none_or(|best| found.beats(best)) {
             self.best = Some(found);
         }

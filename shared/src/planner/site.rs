@@ -4,7 +4,10 @@ use std::cmp::Reverse;
 
 use crate::board::span_mask;
 use crate::layout::sorted_split;
-use crate::{Blocker, Board, ComputeInstance, ComputeProfile, Gpu, Instance, LiveInstance, Place, Profile, short};
+use crate::{
+    Blocker, Board, ComputeInstance, ComputeProfile, Gpu, Instance, LiveInstance, Place, Profile,
+    short,
+};
 
 /// A GPU, and the holds that the search must respect. Leaving some out finds the ones that are in the way.
 #[derive(Clone, Copy)]
@@ -20,18 +23,39 @@ impl<'a> Ground<'a> {
             board: self.gpu.board.as_ref(),
             profile,
             start,
-            live: self.gpu.instances.iter().find(|instance| here(&instance.place)),
-            pins: self.pins.iter().filter(|pin| here(&pin.place)).map(|pin| pin.compute).collect(),
+            live: self
+                .gpu
+                .instances
+                .iter()
+                .find(|instance| here(&instance.place)),
+            pins: self
+                .pins
+                .iter()
+                .filter(|pin| here(&pin.place))
+                .map(|pin| pin.compute)
+                .collect(),
         }
     }
 
     /// The profile's placements, and any other start at which the driver reports one of its instances.
     pub fn sites(&self, profile: &'a Profile) -> Vec<Site<'a>> {
-        let standing = self.gpu.instances.iter().filter(|live| live.place.profile == profile.name);
-        let mut starts: Vec<u8> = profile.starts.iter().copied().chain(standing.map(|live| live.place.start)).collect();
+        let standing = self
+            .gpu
+            .instances
+            .iter()
+            .filter(|live| live.place.profile == profile.name);
+        let mut starts: Vec<u8> = profile
+            .starts
+            .iter()
+            .copied()
+            .chain(standing.map(|live| live.place.start))
+            .collect();
         short::sort(&mut starts);
         starts.dedup();
-        starts.into_iter().map(|start| self.site(profile, start)).collect()
+        starts
+            .into_iter()
+            .map(|start| self.site(profile, start))
+            .collect()
     }
 }
 
@@ -39,9 +63,15 @@ impl<'a> Ground<'a> {
 pub(super) fn pins(gpu: &Gpu) -> Vec<Blocker> {
     let mut pins = Vec::new();
     for instance in &gpu.instances {
-        let pin = |compute| Blocker { place: instance.place.clone(), compute };
+        let pin = |compute| Blocker {
+            place: instance.place.clone(),
+            compute,
+        };
         if instance.holds.is_empty() {
-            let held = instance.compute.iter().filter(|compute| !compute.holds.is_empty());
+            let held = instance
+                .compute
+                .iter()
+                .filter(|compute| !compute.holds.is_empty());
             pins.extend(held.map(|compute| pin(Some(compute.geometry))));
         } else {
             pins.push(pin(None));
@@ -91,22 +121,30 @@ impl Site<'_> {
         if let Some(kept) = self.kept().filter(|kept| kept.split == split) {
             return Some(kept);
         }
-        self.fillings(&split).into_iter().find(|filling| filling.split == split)
+        self.fillings(&split)
+            .into_iter()
+            .find(|filling| filling.split == split)
     }
 
     /// The cheapest filling for each split that can be made of sizes out of `pool`.
     pub fn fillings(&self, pool: &[u8]) -> Vec<Filling> {
         let mut all = Vec::new();
         if self.pins.contains(&None) {
-            all.extend(self.kept().filter(|kept| without(pool, &kept.split).is_some()));
+            all.extend(
+                self.kept()
+                    .filter(|kept| without(pool, &kept.split).is_some()),
+            );
             return all;
         }
         self.arrange(&self.pieces(), pool, &mut Vec::new(), &mut all);
         // Among equals the large compute instances go first, as a split is written.
         let position = |compute: &ComputeInstance| (compute.start, Reverse(compute.slices));
         short::sort_by(&mut all, |a, b| {
-            let [first, second] = [a, b].map(|filling| filling.instance.compute.iter().map(position));
-            (&a.split, a.steps).cmp(&(&b.split, b.steps)).then_with(|| first.cmp(second))
+            let [first, second] =
+                [a, b].map(|filling| filling.instance.compute.iter().map(position));
+            (&a.split, a.steps)
+                .cmp(&(&b.split, b.steps))
+                .then_with(|| first.cmp(second))
         });
         all.dedup_by(|later, first| later.split == first.split);
         all
@@ -134,7 +172,10 @@ impl Site<'_> {
             .collect();
         for kind in self.compute_profiles() {
             for &start in &kind.starts {
-                let geometry = ComputeInstance { start, slices: kind.slices };
+                let geometry = ComputeInstance {
+                    start,
+                    slices: kind.slices,
+                };
                 if standing.iter().all(|live| live.geometry != geometry) {
                     pieces.push(Piece {
                         geometry,
@@ -148,14 +189,26 @@ impl Site<'_> {
         pieces
     }
 
-    fn arrange<'p>(&self, pieces: &'p [Piece], pool: &[u8], taken: &mut Vec<&'p Piece>, all: &mut Vec<Filling>) {
+    fn arrange<'p>(
+        &self,
+        pieces: &'p [Piece],
+        pool: &[u8],
+        taken: &mut Vec<&'p Piece>,
+        all: &mut Vec<Filling>,
+    ) {
         let Some((piece, rest)) = pieces.split_first() else {
             all.push(self.filling(taken.iter().map(|piece| piece.geometry).collect()));
             return;
         };
         let slices = piece.geometry.slices;
-        let alike = taken.iter().filter(|other| other.geometry.slices == slices).count();
-        let used: u32 = taken.iter().map(|other| u32::from(other.geometry.slices)).sum();
+        let alike = taken
+            .iter()
+            .filter(|other| other.geometry.slices == slices)
+            .count();
+        let used: u32 = taken
+            .iter()
+            .map(|other| u32::from(other.geometry.slices))
+            .sum();
         let fits = piece.exists
             || (alike < piece.max.into()
                 && used + u32::from(slices) <= self.profile.compute_slices.into()
@@ -173,11 +226,21 @@ impl Site<'_> {
     fn filling(&self, mut compute: Vec<ComputeInstance>) -> Filling {
         short::sort(&mut compute);
         let steps = self.live.map_or(1, |live| {
-            let kept = compute.iter().filter(|&&geometry| live.compute_at(geometry).is_some()).count();
+            let kept = compute
+                .iter()
+                .filter(|&&geometry| live.compute_at(geometry).is_some())
+                .count();
             (live.compute.len() - kept) + (compute.len() - kept)
         });
-        let instance = Instance { place: Place::new(&self.profile.name, self.start), compute };
-        Filling { split: instance.split(), instance, steps }
+        let instance = Instance {
+            place: Place::new(&self.profile.name, self.start),
+            compute,
+        };
+        Filling {
+            split: instance.split(),
+            instance,
+            steps,
+        }
     }
 }
 

@@ -16,9 +16,21 @@ fn outcomes(gpu: &Gpu, minutes: u64) -> Vec<String> {
     let outcome = |hint: migdeck_shared::hints::Hint| {
         let mut draft = Draft::default();
         draft.push(hint.edit);
-        draft.replay(&[if hint.is_held { gpu.unheld() } else { gpu.clone() }]).plans[0].after.layout.to_string()
+        draft
+            .replay(&[if hint.is_held {
+                gpu.unheld()
+            } else {
+                gpu.clone()
+            }])
+            .plans[0]
+            .after
+            .layout
+            .to_string()
     };
-    hints(gpu, &watched(gpu, minutes)).into_iter().map(outcome).collect()
+    hints(gpu, &watched(gpu, minutes))
+        .into_iter()
+        .map(outcome)
+        .collect()
 }
 
 #[test]
@@ -30,7 +42,10 @@ fn a_track_keeps_an_hour_of_peaks_with_its_gaps_and_goes_with_its_instance() {
         history.take([&gpu].into_iter(), 180 * 60_000 + seconds * 1000, 2000);
     }
     let activity = &history.tracks[0].activity;
-    assert_eq!((activity.len(), activity[STEPS - 2], activity[STEPS - 1]), (STEPS, None, Some(80)));
+    assert_eq!(
+        (activity.len(), activity[STEPS - 2], activity[STEPS - 1]),
+        (STEPS, None, Some(80))
+    );
     gpu.instances.clear();
     history.take([&gpu].into_iter(), history.step_at_ms + STEP_MS, 2000);
     assert_eq!(history.tracks.len(), 1);
@@ -39,7 +54,10 @@ fn a_track_keeps_an_hour_of_peaks_with_its_gaps_and_goes_with_its_instance() {
 #[test]
 fn hints_come_for_what_is_long_idle_far_too_large_or_in_the_way() {
     let idle = gpu("h100-80gb-sxm", "4g.40gb@0! 3g.40gb@4");
-    assert_eq!([outcomes(&idle, 59), outcomes(&idle, 60)], [vec![], vec!["4g.40gb@0"]]);
+    assert_eq!(
+        [outcomes(&idle, 59), outcomes(&idle, 60)],
+        [vec![], vec!["4g.40gb@0"]]
+    );
 
     let mut large = gpu("h100-80gb-sxm", "7g.80gb@0!");
     for (used_mib, activity, minutes, wanted) in [
@@ -51,11 +69,25 @@ fn hints_come_for_what_is_long_idle_far_too_large_or_in_the_way() {
         (35_000, None, 30, None),
         (9000, None, 29, None),
     ] {
-        (large.instances[0].memory, large.instances[0].utilisation_percent) =
-            (Some(Memory { used_mib, total_mib: 81_152 }), activity);
+        (
+            large.instances[0].memory,
+            large.instances[0].utilisation_percent,
+        ) = (
+            Some(Memory {
+                used_mib,
+                total_mib: 81_152,
+            }),
+            activity,
+        );
         assert_eq!(outcomes(&large, minutes).pop().as_deref(), wanted);
     }
 
-    assert_eq!(outcomes(&gpu("h100-80gb-sxm", "1g.10gb@0! 1g.10gb@5"), 0), ["1g.10gb@0 1g.10gb@1"]);
-    assert_eq!(outcomes(&gpu("h100-80gb-sxm", "1g.10gb@0! 1g.10gb@5!"), 0).len(), 0);
+    assert_eq!(
+        outcomes(&gpu("h100-80gb-sxm", "1g.10gb@0! 1g.10gb@5"), 0),
+        ["1g.10gb@0 1g.10gb@1"]
+    );
+    assert_eq!(
+        outcomes(&gpu("h100-80gb-sxm", "1g.10gb@0! 1g.10gb@5!"), 0).len(),
+        0
+    );
 }

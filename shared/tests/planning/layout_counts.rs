@@ -10,10 +10,15 @@ fn layouts(board: &Board, keep: impl Fn(&Profile) -> bool) -> Vec<Vec<Place>> {
     let mut all = vec![vec![]];
     for profile in board.profiles.iter().filter(|profile| keep(profile)) {
         for &start in &profile.starts {
-            let grown =
-                all.iter().map(|layout: &Vec<Place>| [&layout[..], &[Place::new(&profile.name, start)]].concat());
+            let grown = all.iter().map(|layout: &Vec<Place>| {
+                [&layout[..], &[Place::new(&profile.name, start)]].concat()
+            });
             let legal: Vec<_> = grown
-                .filter(|layout| check_places(board, layout).iter().all(|v| matches!(v, Violation::Engines { .. })))
+                .filter(|layout| {
+                    check_places(board, layout)
+                        .iter()
+                        .all(|v| matches!(v, Violation::Engines { .. }))
+                })
                 .collect();
             all.extend(legal);
         }
@@ -34,7 +39,9 @@ fn each_board_has_the_known_number_of_layouts() {
         let all = layouts(&board, |_| true);
         assert_eq!(all.len(), total, "{key}");
         assert_eq!(
-            all.iter().filter(|layout| !check_places(&board, *layout).is_empty()).count(),
+            all.iter()
+                .filter(|layout| !check_places(&board, *layout).is_empty())
+                .count(),
             broken_by_engines,
             "{key}"
         );
@@ -46,7 +53,9 @@ fn the_full_layouts_of_the_classic_profiles_are_nvidias_published_ones() {
     for (key, published) in [("a100-40gb", 19), ("h100-80gb-sxm", 19), ("a30", 5)] {
         let all = layouts(&board(key), |profile| profile.index <= 4);
         let is_full = |layout: &&Vec<Place>| {
-            !all.iter().any(|other| other.len() > layout.len() && layout.iter().all(|place| other.contains(place)))
+            !all.iter().any(|other| {
+                other.len() > layout.len() && layout.iter().all(|place| other.contains(place))
+            })
         };
         assert_eq!(all.iter().filter(is_full).count(), published, "{key}");
     }
@@ -54,19 +63,50 @@ fn the_full_layouts_of_the_classic_profiles_are_nvidias_published_ones() {
 
 #[test]
 fn check_reports_every_violation_by_kind() {
-    let gpu = gpu("a100-40gb", "1g.5gb+me@0 1g.5gb+me@1 2g.10gb@1 4g.20gb@4[3,2]");
+    let gpu = gpu(
+        "a100-40gb",
+        "1g.5gb+me@0 1g.5gb+me@1 2g.10gb@1 4g.20gb@4[3,2]",
+    );
     let found = check(gpu.board.as_ref().unwrap(), &gpu.layout(), &[]);
     let four = Place::new("4g.20gb", 4);
     for expected in [
-        Violation::NotAPlacement { place: Place::new("2g.10gb", 1) },
-        Violation::NotAPlacement { place: four.clone() },
-        Violation::Overlap { first: Place::new("1g.5gb+me", 1), second: Place::new("2g.10gb", 1) },
-        Violation::TooMany { profile: "1g.5gb+me".into(), count: 2, max: 1 },
-        Violation::Engines { engine: "JPEG", needed: 2, available: 1 },
-        Violation::NotAComputePlacement { place: four.clone(), compute: ComputeInstance { start: 0, slices: 3 } },
-        Violation::ComputeSlices { place: four, needed: 5, available: 4 },
+        Violation::NotAPlacement {
+            place: Place::new("2g.10gb", 1),
+        },
+        Violation::NotAPlacement {
+            place: four.clone(),
+        },
+        Violation::Overlap {
+            first: Place::new("1g.5gb+me", 1),
+            second: Place::new("2g.10gb", 1),
+        },
+        Violation::TooMany {
+            profile: "1g.5gb+me".into(),
+            count: 2,
+            max: 1,
+        },
+        Violation::Engines {
+            engine: "JPEG",
+            needed: 2,
+            available: 1,
+        },
+        Violation::NotAComputePlacement {
+            place: four.clone(),
+            compute: ComputeInstance {
+                start: 0,
+                slices: 3,
+            },
+        },
+        Violation::ComputeSlices {
+            place: four,
+            needed: 5,
+            available: 4,
+        },
     ] {
-        assert!(found.contains(&expected), "{expected:?} is missing from {found:#?}");
+        assert!(
+            found.contains(&expected),
+            "{expected:?} is missing from {found:#?}"
+        );
     }
 }
 
@@ -80,7 +120,11 @@ fn a_3c_takes_four_slots_on_every_board_but_the_ampere_ones() {
     ] {
         let empty = gpu(key, "");
         let place = Place::new(profile, 0);
-        assert_eq!(planner::arrange(&empty, &place, &[3, 3, 1]).is_some(), fits, "{key}");
+        assert_eq!(
+            planner::arrange(&empty, &place, &[3, 3, 1]).is_some(),
+            fits,
+            "{key}"
+        );
         assert!(planner::arrange(&empty, &place, &[4, 3]).is_some(), "{key}");
     }
 }

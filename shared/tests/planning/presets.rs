@@ -6,21 +6,35 @@ use migdeck_shared::{Layout, consumers, gallery, planner, rules, slices};
 use crate::support::*;
 
 fn reachable(gpu: &migdeck_shared::Gpu, variants: bool) -> Vec<Layout> {
-    gallery::full_layouts(gpu, variants).iter().map(|target| planner::plan(gpu, target).unwrap().after.layout).collect()
+    gallery::full_layouts(gpu, variants)
+        .iter()
+        .map(|target| planner::plan(gpu, target).unwrap().after.layout)
+        .collect()
 }
 
 #[test]
 fn the_gallery_of_an_empty_gpu_has_nvidias_published_layouts() {
     let mut a100 = gpu("a100-40gb", "");
-    a100.board.as_mut().unwrap().profiles.retain(|profile| profile.name != "1g.10gb");
-    assert_eq!((reachable(&a100, false).len(), reachable(&gpu("a30", ""), false).len()), (19, 5));
+    a100.board
+        .as_mut()
+        .unwrap()
+        .profiles
+        .retain(|profile| profile.name != "1g.10gb");
+    assert_eq!(
+        (
+            reachable(&a100, false).len(),
+            reachable(&gpu("a30", ""), false).len()
+        ),
+        (19, 5)
+    );
 }
 
 #[test]
 fn the_gallery_is_every_full_layout_that_keeps_what_is_held_and_no_other() {
-    for (key, held, idle) in
-        [("h100-80gb-sxm", "2g.20gb@2[1!,1]", "3g.40gb@4"), ("rtx-pro-6000", "1g.24gb+me@3!", "2g.48gb@6")]
-    {
+    for (key, held, idle) in [
+        ("h100-80gb-sxm", "2g.20gb@2[1!,1]", "3g.40gb@4"),
+        ("rtx-pro-6000", "1g.24gb+me@3!", "2g.48gb@6"),
+    ] {
         let gpu = gpu(key, &format!("{held} {idle}"));
         let (board, found) = (gpu.board.as_ref().unwrap(), reachable(&gpu, true));
         let places = |layout: &Layout| layout.places().cloned().collect::<Vec<_>>();
@@ -30,11 +44,18 @@ fn the_gallery_is_every_full_layout_that_keeps_what_is_held_and_no_other() {
             .filter(|all| all.contains(&gpu.instances[0].place))
             .collect();
         let mut all: Vec<_> = found.iter().map(places).collect();
-        assert!(all[0].contains(&gpu.instances[1].place), "those that keep the idle one come first");
-        [&mut wanted, &mut all].into_iter().for_each(|list| list.sort());
+        assert!(
+            all[0].contains(&gpu.instances[1].place),
+            "those that keep the idle one come first"
+        );
+        [&mut wanted, &mut all]
+            .into_iter()
+            .for_each(|list| list.sort());
         assert!(all == wanted && all.len() > 10 && all.windows(2).all(|pair| pair[0] != pair[1]));
-        assert!(found.iter().all(|layout| rules::check(board, layout, &gpu.instances).is_empty()
-            && slices::free_places(board, layout).next().is_none()));
+        assert!(found.iter().all(
+            |layout| rules::check(board, layout, &gpu.instances).is_empty()
+                && slices::free_places(board, layout).next().is_none()
+        ));
     }
 }
 
@@ -48,14 +69,29 @@ fn a_saved_layout_keeps_its_positions_unless_a_hold_is_in_their_way() {
     let around = entry.plan(&gpu("a100-40gb", "1g.5gb@0!")).unwrap();
     assert_eq!(around.after.layout.to_string(), "1g.5gb@0 3g.20gb@4[2c+1c]");
     assert!(around.warnings[0].starts_with("The positions differ"));
-    assert!(entry.plan(&gpu("a100-40gb", "2g.10gb@0!")).unwrap_err().message.contains("is busy"));
+    assert!(
+        entry
+            .plan(&gpu("a100-40gb", "2g.10gb@0!"))
+            .unwrap_err()
+            .message
+            .contains("is busy")
+    );
 }
 
 #[test]
 fn consumers_get_the_names_that_they_use() {
-    assert_eq!(consumers::kubernetes_resource("1g.24gb+me.all"), "nvidia.com/mig-1g.24gb.me.all");
     assert_eq!(
-        consumers::gres(&[], &[gpu("a30", "2g.12gb@0[1,1] 1g.6gb@2"), gpu("a30", "1g.6gb@0")]),
+        consumers::kubernetes_resource("1g.24gb+me.all"),
+        "nvidia.com/mig-1g.24gb.me.all"
+    );
+    assert_eq!(
+        consumers::gres(
+            &[],
+            &[
+                gpu("a30", "2g.12gb@0[1,1] 1g.6gb@2"),
+                gpu("a30", "1g.6gb@0")
+            ]
+        ),
         "Gres=gpu:1c.2g.12gb:2,gpu:1g.6gb:2"
     );
 }

@@ -2,10 +2,22 @@ use migdeck_shared::names::roster;
 
 #[test]
 fn a_roster_gives_its_users_or_is_refused() {
-    for written in ["ana, bo", "ana\r\n\r\nbo\r\n", "Name\nana\nbo", "Class of 27\nname;login\nAna R;ana\nBo;\"bo\""] {
+    for written in [
+        "ana, bo",
+        "ana\r\n\r\nbo\r\n",
+        "Name\nana\nbo",
+        "Class of 27\nname;login\nAna R;ana\nBo;\"bo\"",
+    ] {
         assert_eq!(roster(written).unwrap(), ["ana", "bo"], "{written}");
     }
-    for written in ["Ana Ruiz", "ana\nuser\nbo", "ana,1\nbo,2", "ana,ana", "name,user\n\"Ruiz, Ana\",ana", ""] {
+    for written in [
+        "Ana Ruiz",
+        "ana\nuser\nbo",
+        "ana,1\nbo,2",
+        "ana,ana",
+        "name,user\n\"Ruiz, Ana\",ana",
+        "",
+    ] {
         assert!(roster(written).is_err(), "{written}");
     }
 }

@@ -31,15 +31,26 @@ const KINDS: [EntryKind; 6] = [
     EntryKind::Xid,
 ];
 
-pub fn write(path: &Path, doctor: &Doctor<'_>, node: &Node, findings: &Findings) -> Result<(), Problem> {
+pub fn write(
+    path: &Path,
+    doctor: &Doctor<'_>,
+    node: &Node,
+    findings: &Findings,
+) -> Result<(), Problem> {
     let host = Host::new(&doctor.settings.host_root);
-    let is_paused = node.problems.iter().any(|problem| problem.code == Code::Paused);
+    let is_paused = node
+        .problems
+        .iter()
+        .any(|problem| problem.code == Code::Paused);
     let driver = match doctor.driver {
         _ if is_paused => json!({"skipped": "migdeck is paused, and must not open the driver"}),
         Some(driver) => driver_answers(driver, &host),
         None => json!({"skipped": "the daemon is a demo"}),
     };
-    let checks = findings.0.iter().map(|it| json!({"check": it.check, "level": it.level, "code": it.code}));
+    let checks = findings
+        .0
+        .iter()
+        .map(|it| json!({"check": it.check, "level": it.level, "code": it.code}));
     let files = [
         ("versions.json", versions(node)),
         ("configuration.json", configuration(doctor.settings)),
@@ -50,11 +61,19 @@ pub fn write(path: &Path, doctor: &Doctor<'_>, node: &Node, findings: &Findings)
     ];
     let failed = |cause: io::Error| {
         let remedy = "Name a new file, in a directory that you can write and that has room.";
-        Problem::bad_request(format!("The bundle {} could not be written: {cause}.", path.display()), remedy)
+        Problem::bad_request(
+            format!(
+                "The bundle {} could not be written: {cause}.",
+                path.display()
+            ),
+            remedy,
+        )
     };
     let bytes = archive(&files).map_err(failed)?;
     let mut file = File::create_new(path).map_err(failed)?;
-    file.write_all(&bytes).inspect_err(|_| _ = std::fs::remove_file(path)).map_err(failed)
+    file.write_all(&bytes)
+        .inspect_err(|_| _ = std::fs::remove_file(path))
+        .map_err(failed)
 }
 
 fn archive(files: &[(&str, Value)]) -> io::Result<Vec<u8>> {
@@ -87,7 +106,10 @@ fn versions(node: &Node) -> Value {
 
 /// Any text can hold a name or a secret, a path too. So of texts the bundle says only that they are set.
 fn configuration(settings: &Settings) -> Value {
-    let text = settings.config_file.as_deref().and_then(|path| crate::input::read_text(path).ok());
+    let text = settings
+        .config_file
+        .as_deref()
+        .and_then(|path| crate::input::read_text(path).ok());
     let table: toml::Table = text.and_then(|text| text.parse().ok()).unwrap_or_default();
     let shown = |value: toml::Value| match value {
         toml::Value::Boolean(value) => json!(value),
@@ -113,7 +135,9 @@ fn configuration(settings: &Settings) -> Value {
 /// The GPU as migdeck understands it.
 fn gpu_state(gpu: &Gpu) -> Value {
     let holds = gpu.all_holds();
-    let holds = holds.iter().map(|at| json!({"place": at.place, "compute": at.compute, "state": at.hold.state()}));
+    let holds = holds
+        .iter()
+        .map(|at| json!({"place": at.place, "compute": at.compute, "state": at.hold.state()}));
     json!({
         "index": gpu.id.index,
         "uuid": gpu.id.uuid,
@@ -153,7 +177,8 @@ fn driver_problem(problem: &Problem) -> Value {
 fn driver_answers(driver: &dyn Driver, host: &Host) -> Value {
     let answers = driver.open().and_then(|session| {
         let system = session.system()?;
-        let gpus = (0..system.gpu_count).map(|index| or_problem(gpu_answers(session.as_ref(), &system, index, host)));
+        let gpus = (0..system.gpu_count)
+            .map(|index| or_problem(gpu_answers(session.as_ref(), &system, index, host)));
         Ok(json!({"system": system, "gpus": gpus.collect::<Value>()}))
     });
     or_problem(answers)
@@ -163,9 +188,14 @@ fn gpu_answers(session: &dyn Session, system: &System, index: u32, host: &Host) 
     let identity = session.identify(index)?;
     let reading = Card::new(session, system, identity.clone()).read(session)?;
     let capabilities = host.capabilities();
-    let mut own: Vec<_> = capabilities.iter().filter(|(_, file)| Some(file.gpu_minor) == identity.minor).collect();
+    let mut own: Vec<_> = capabilities
+        .iter()
+        .filter(|(_, file)| Some(file.gpu_minor) == identity.minor)
+        .collect();
     own.sort();
-    let minors = own.iter().map(|(minor, file)| json!({"minor": minor, "gi": file.instance, "ci": file.compute}));
+    let minors = own
+        .iter()
+        .map(|(minor, file)| json!({"minor": minor, "gi": file.instance, "ci": file.compute}));
     Ok(json!({
         "identity": identity,
         "mig": reading.mig,
@@ -188,7 +218,11 @@ fn recent_operations(doctor: &Doctor<'_>) -> Value {
     // Reading the log would create a store where there is none.
     if doctor.store.exists() {
         for kind in KINDS {
-            let query = AuditQuery { kind: Some(kind), limit: Some(ENTRIES_OF_EACH_KIND), ..AuditQuery::default() };
+            let query = AuditQuery {
+                kind: Some(kind),
+                limit: Some(ENTRIES_OF_EACH_KIND),
+                ..AuditQuery::default()
+            };
             match doctor.console.audit(&query) {
                 Ok(page) => entries.extend(page.entries),
                 Err(problem) => return json!({"problem": driver_problem(&problem)}),
@@ -201,13 +235,19 @@ fn recent_operations(doctor: &Doctor<'_>) -> Value {
 
 fn operation(entry: &Entry) -> Value {
     // A refusal can quote its caller or name a pod, and a partial change names whatever kept it from being undone.
-    let may_name_people =
-        entry.kind == EntryKind::Refusal || matches!(entry.outcome, Some(Outcome::Refused | Outcome::Partial));
-    let problem =
-        |problem: &Problem| if may_name_people { json!({"code": problem.code}) } else { driver_problem(problem) };
+    let may_name_people = entry.kind == EntryKind::Refusal
+        || matches!(entry.outcome, Some(Outcome::Refused | Outcome::Partial));
+    let problem = |problem: &Problem| {
+        if may_name_people {
+            json!({"code": problem.code})
+        } else {
+            driver_problem(problem)
+        }
+    };
     let change = entry.change.as_ref().map(|change| {
         let steps = change.plan.steps.iter().zip(&change.steps);
-        let steps = steps.map(|(step, report)| json!({"step": change.plan.describe(step), "report": report}));
+        let steps = steps
+            .map(|(step, report)| json!({"step": change.plan.describe(step), "report": report}));
         json!({
             "before": change.plan.before.to_string(),
             "wanted": change.plan.after.to_string(),

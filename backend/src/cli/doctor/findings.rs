@@ -36,13 +36,31 @@ impl Findings {
         fine: Option<String>,
     ) {
         let before = self.0.len();
-        for Problem { code, message, remedy, .. } in problems {
-            self.0.push(Finding { check, level, code: Some(code), message, remedy: Some(remedy) });
+        for Problem {
+            code,
+            message,
+            remedy,
+            ..
+        } in problems
+        {
+            self.0.push(Finding {
+                check,
+                level,
+                code: Some(code),
+                message,
+                remedy: Some(remedy),
+            });
         }
         if self.0.len() == before
             && let Some(message) = fine
         {
-            self.0.push(Finding { check, level: Level::Ok, code: None, message, remedy: None });
+            self.0.push(Finding {
+                check,
+                level: Level::Ok,
+                code: None,
+                message,
+                remedy: None,
+            });
         }
     }
 }
@@ -53,6 +71,13 @@ pub fn print(finding: &Finding) {
         Level::Warning => (WARNING, "! warning"),
         Level::Error => (WARNING.bold(), "✕ error"),
     };
-    say(format_args!("{style}{word:9}{style:#}  {:14}  {}", finding.check, text::plain(&finding.message)));
-    finding.remedy.iter().for_each(|remedy| say(format_args!("{:27}{}", "", text::plain(remedy))));
+    say(format_args!(
+        "{style}{word:9}{style:#}  {:14}  {}",
+        finding.check,
+        text::plain(&finding.message)
+    ));
+    finding
+        .remedy
+        .iter()
+        .for_each(|remedy| say(format_args!("{:27}{}", "", text::plain(remedy))));
 }

@@ -9,19 +9,36 @@ use crate::holds::{Host, MIG_MINORS};
 
 pub fn check(findings: &mut Findings, node: &Node, host: &Host) {
     let problems_with = |is_wanted: fn(Code) -> bool| -> Vec<Problem> {
-        node.problems.iter().filter(|problem| is_wanted(problem.code)).cloned().collect()
+        node.problems
+            .iter()
+            .filter(|problem| is_wanted(problem.code))
+            .cloned()
+            .collect()
     };
-    let of_driver = problems_with(|code| !matches!(code, Code::NoPrivilege | Code::NoHostPids | Code::OtherManager));
+    let of_driver = problems_with(|code| {
+        !matches!(
+            code,
+            Code::NoPrivilege | Code::NoHostPids | Code::OtherManager
+        )
+    });
     let has_driver = of_driver.is_empty();
     let gpu_count = text::count(node.gpus.len(), "GPU");
-    let answers = node.driver_version.as_ref().map(|version| format!("Driver {version} answers, with {gpu_count}."));
+    let answers = node
+        .driver_version
+        .as_ref()
+        .map(|version| format!("Driver {version} answers, with {gpu_count}."));
     findings.check("driver", Level::Error, of_driver, answers);
     node.gpus.iter().for_each(|gpu| check_errors(findings, gpu));
     if !has_driver {
         return;
     }
     node.gpus.iter().for_each(|gpu| check_gpu(findings, gpu));
-    check_privileges(findings, node, host, problems_with(|code| code == Code::NoPrivilege));
+    check_privileges(
+        findings,
+        node,
+        host,
+        problems_with(|code| code == Code::NoPrivilege),
+    );
 
     let blind = problems_with(|code| code == Code::NoHostPids);
     let is_blind = !blind.is_empty();
@@ -42,8 +59,15 @@ pub fn check(findings: &mut Findings, node: &Node, host: &Host) {
 /// An error that needs a reset or a reboot fails the check until a person has lifted its cordon.
 fn check_errors(findings: &mut Findings, gpu: &Gpu) {
     let about = |problem: Problem| problem.about(&gpu.id);
-    let needs_recovery = gpu.cordon.as_ref().is_some_and(|cordon| cordon.recovery.is_some());
-    let level = if needs_recovery { Level::Error } else { Level::Warning };
+    let needs_recovery = gpu
+        .cordon
+        .as_ref()
+        .is_some_and(|cordon| cordon.recovery.is_some());
+    let level = if needs_recovery {
+        Level::Error
+    } else {
+        Level::Warning
+    };
     findings.check("cordons", level, gpu.cordon_notice().map(about), None);
     findings.check("GPUs", Level::Error, gpu.recovery_notice().map(about), None);
     for xid in &gpu.xids {
@@ -61,14 +85,22 @@ fn check_gpu(findings: &mut Findings, gpu: &Gpu) {
         Problem::new(
             Code::Stale,
             "It was changed outside migdeck, and won't be restored after a reboot.",
-            format!("Run `migdeck gpu {0} adopt`, or `migdeck gpu {0} return`.", gpu.id.index),
+            format!(
+                "Run `migdeck gpu {0} adopt`, or `migdeck gpu {0} return`.",
+                gpu.id.index
+            ),
         )
     };
     let warning = match gpu.mig {
         None => Some(planner::no_mig(gpu)),
         Some(_) => gpu.pending_notice().or(gpu.unadopted.then(unadopted)),
     };
-    findings.check("GPUs", Level::Warning, warning.map(|problem| problem.about(&gpu.id)), None);
+    findings.check(
+        "GPUs",
+        Level::Warning,
+        warning.map(|problem| problem.about(&gpu.id)),
+        None,
+    );
 }
 
 fn check_privileges(findings: &mut Findings, node: &Node, host: &Host, mut missing: Vec<Problem>) {
@@ -80,7 +112,12 @@ fn check_privileges(findings: &mut Findings, node: &Node, host: &Host, mut missi
             "Run migdeck as root, or create that directory for its user.",
         ));
     }
-    let managed: Vec<u32> = node.gpus.iter().filter(|gpu| !gpu.read_only).map(|gpu| gpu.id.index).collect();
+    let managed: Vec<u32> = node
+        .gpus
+        .iter()
+        .filter(|gpu| !gpu.read_only)
+        .map(|gpu| gpu.id.index)
+        .collect();
     let fine = if managed.is_empty() {
         "migdeck is read-only, and needs none to change MIG.".into()
     } else if managed.len() < node.gpus.len() {
@@ -90,7 +127,12 @@ fn check_privileges(findings: &mut Findings, node: &Node, host: &Host, mut missi
     };
     findings.check("privileges", Level::Error, missing, Some(fine));
     if !node.read_only && host.may_change_instances() && !host.may_change_mode() {
-        findings.check("privileges", Level::Warning, [DriverError::no_privilege_for_mode()], None);
+        findings.check(
+            "privileges",
+            Level::Warning,
+            [DriverError::no_privilege_for_mode()],
+            None,
+        );
     }
 }
 
@@ -109,11 +151,19 @@ fn check_capabilities(findings: &mut Findings, host: &Host) {
 
 fn check_holds(findings: &mut Findings, node: &Node) {
     let holds = node.gpus.iter().flat_map(Gpu::all_holds).map(|at| at.hold);
-    let mut causes: Vec<String> =
-        holds.filter(|hold| matches!(hold, Hold::Unknown { .. })).map(|hold| hold.title()).collect();
+    let mut causes: Vec<String> = holds
+        .filter(|hold| matches!(hold, Hold::Unknown { .. }))
+        .map(|hold| hold.title())
+        .collect();
     causes.sort();
     causes.dedup();
     let remedy = "Run migdeck as root, and see that the runtime's socket answers (`systemctl start docker`, `systemctl enable --now podman.socket`).";
-    let problem = |cause| Problem::new(Code::Held, format!("Instances count as unknown: {cause}."), remedy);
+    let problem = |cause| {
+        Problem::new(
+            Code::Held,
+            format!("Instances count as unknown: {cause}."),
+            remedy,
+        )
+    };
     findings.check("holds", Level::Error, causes.into_iter().map(problem), None);
 }

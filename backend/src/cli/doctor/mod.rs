@@ -31,23 +31,43 @@ pub struct Doctor<'a> {
 impl Doctor<'_> {
     /// The bundle is written whatever the checks find.
     pub fn run(&self, bundle: Option<&Path>, as_json: bool) -> Done {
-        let node = self.console.state()?.nodes.into_iter().next().unwrap_or_default();
+        let node = self
+            .console
+            .state()?
+            .nodes
+            .into_iter()
+            .next()
+            .unwrap_or_default();
         let findings = check_all(&node, self.settings, self.store);
         if as_json {
             json(&findings.0);
         } else {
             findings.0.iter().for_each(findings::print);
         }
-        let failed = |problem| Failed { problem, json_is_written: true };
+        let failed = |problem| Failed {
+            problem,
+            json_is_written: true,
+        };
         if let Some(path) = bundle {
             bundle::write(path, self, &node, &findings).map_err(failed)?;
-            remark(format_args!("Wrote {}. It has no secrets, user names or command lines.", path.display()));
+            remark(format_args!(
+                "Wrote {}. It has no secrets, user names or command lines.",
+                path.display()
+            ));
         }
-        match findings.0.iter().filter(|finding| finding.level == Level::Error).count() {
+        match findings
+            .0
+            .iter()
+            .filter(|finding| finding.level == Level::Error)
+            .count()
+        {
             0 => Ok(()),
             count => {
                 let message = format!("{} failed.", text::count(count, "check"));
-                Err(failed(Problem::bad_request(message, "Each has its remedy above.")))
+                Err(failed(Problem::bad_request(
+                    message,
+                    "Each has its remedy above.",
+                )))
             }
         }
     }
@@ -57,7 +77,12 @@ fn check_all(node: &Node, settings: &Settings, store: &Store) -> Findings {
     let host = Host::new(&settings.host_root);
     let mut findings = Findings::default();
     machine::check(&mut findings, node, &host);
-    findings.check("privileges", Level::Warning, settings.manage.unmatched(&node.gpus), None);
+    findings.check(
+        "privileges",
+        Level::Warning,
+        settings.manage.unmatched(&node.gpus),
+        None,
+    );
     findings.check(
         "other managers",
         Level::Warning,
@@ -78,32 +103,59 @@ fn check_all(node: &Node, settings: &Settings, store: &Store) -> Findings {
     findings.check("Slurm", Level::Warning, undrained, None);
     if let Some(file) = &settings.hooks {
         let read = crate::parted::HooksFile::read(file);
-        let doubts =
-            read.iter().flat_map(|read| &read.warnings).map(|warning| Problem::bad_request(warning, "Mend the file."));
+        let doubts = read
+            .iter()
+            .flat_map(|read| &read.warnings)
+            .map(|warning| Problem::bad_request(warning, "Mend the file."));
         findings.check("hooks", Level::Warning, doubts, None);
-        findings.check("hooks", Level::Error, read.err(), Some(format!("{} can be read.", file.display())));
+        findings.check(
+            "hooks",
+            Level::Error,
+            read.err(),
+            Some(format!("{} can be read.", file.display())),
+        );
     }
-    let state = if store.exists() { "is sound and writable" } else { "will be created" };
+    let state = if store.exists() {
+        "is sound and writable"
+    } else {
+        "will be created"
+    };
     findings.check(
         "data directory",
         Level::Error,
         data_directory(settings, store).err(),
         Some(format!("{} {state}.", store.path().display())),
     );
-    findings.check("operations", Level::Warning, super::recover::open_operations(store, &[]), None);
+    findings.check(
+        "operations",
+        Level::Warning,
+        super::recover::open_operations(store, &[]),
+        None,
+    );
     findings
 }
 
 fn data_directory(settings: &Settings, store: &Store) -> Result<(), Problem> {
     let directory = &settings.data_dir;
-    let wrong =
-        |what: &str, remedy: &str| Err(Problem::new(Code::Store, format!("{} {what}.", directory.display()), remedy));
+    let wrong = |what: &str, remedy: &str| {
+        Err(Problem::new(
+            Code::Store,
+            format!("{} {what}.", directory.display()),
+            remedy,
+        ))
+    };
     if !is_writable(directory) {
-        return wrong("can't be written", "Run migdeck as root, or choose another place with --data-dir.");
+        return wrong(
+            "can't be written",
+            "Run migdeck as root, or choose another place with --data-dir.",
+        );
     }
-    let disk = directory.ancestors().find_map(|above| nix::sys::statvfs::statvfs(above).ok());
+    let disk = directory
+        .ancestors()
+        .find_map(|above| nix::sys::statvfs::statvfs(above).ok());
     if disk.is_some_and(|disk| {
-        (disk.blocks_available() as u128 * disk.fragment_size() as u128) >> 20 < LEAST_ROOM_MIB.into()
+        (disk.blocks_available() as u128 * disk.fragment_size() as u128) >> 20
+            < LEAST_ROOM_MIB.into()
     }) {
         return wrong(
             &format!("is on a disk with less than {LEAST_ROOM_MIB} MiB free"),
@@ -113,10 +165,19 @@ fn data_directory(settings: &Settings, store: &Store) -> Result<(), Problem> {
     if !store.exists() {
         return Ok(());
     }
-    if store.path().metadata().is_ok_and(|file| file.permissions().mode() & 0o077 != 0) {
-        return wrong("has a store that others can open", &format!("Run `chmod 600 {}*`.", store.path().display()));
+    if store
+        .path()
+        .metadata()
+        .is_ok_and(|file| file.permissions().mode() & 0o077 != 0)
+    {
+        return wrong(
+            "has a store that others can open",
+            &format!("Run `chmod 600 {}*`.", store.path().display()),
+        );
     }
-    store.check().and_then(|()| store.set_fact("last checked", &crate::clock::now_ms().to_string()))
+    store
+        .check()
+        .and_then(|()| store.set_fact("last checked", &crate::clock::now_ms().to_string()))
 }
 
 /// Whether a directory can be written, or made.

@@ -32,23 +32,47 @@ fn text(value: &Option<String>) -> String {
 
 impl Apply {
     pub(super) fn run(&self, context: &Context<'_>) -> Done {
-        let (config, may_leave_pending) = (self.selection.read("apply", context)?, self.skip_reset == Some(true));
+        let (config, may_leave_pending) = (
+            self.selection.read("apply", context)?,
+            self.skip_reset == Some(true),
+        );
         let flags = vec![
             ("MIG_PARTED_CONFIG_FILE", text(&self.selection.config_file)),
-            ("MIG_PARTED_SELECTED_CONFIG", text(&self.selection.selected_config)),
+            (
+                "MIG_PARTED_SELECTED_CONFIG",
+                text(&self.selection.selected_config),
+            ),
             ("MIG_PARTED_SKIP_RESET", may_leave_pending.to_string()),
         ];
-        let (wishes, success): (Wishes<'_>, _) =
-            (&|gpus, scope| config.requests(gpus, scope), "MIG configuration applied successfully");
-        Run { context, changing: &self.changing, wishes, flags, may_leave_pending, success }.run()
+        let (wishes, success): (Wishes<'_>, _) = (
+            &|gpus, scope| config.requests(gpus, scope),
+            "MIG configuration applied successfully",
+        );
+        Run {
+            context,
+            changing: &self.changing,
+            wishes,
+            flags,
+            may_leave_pending,
+            success,
+        }
+        .run()
     }
 }
 
 impl Restore {
     pub(super) fn run(&self, context: &Context<'_>) -> Done {
-        let path = required(&self.file.checkpoint_file, "checkpoint-file", "restore", context)?;
+        let path = required(
+            &self.file.checkpoint_file,
+            "checkpoint-file",
+            "restore",
+            context,
+        )?;
         let checkpoint = Checkpoint::parse(&input::name(path), &input::read_text(path)?)?;
-        let flags = vec![("MIG_PARTED_CHECKPOINT_FILE", text(&self.file.checkpoint_file))];
+        let flags = vec![(
+            "MIG_PARTED_CHECKPOINT_FILE",
+            text(&self.file.checkpoint_file),
+        )];
         let wishes: Wishes<'_> = &|gpus, scope| Ok((checkpoint.requests(gpus, scope)?, Vec::new()));
         Run {
             context,
@@ -64,7 +88,8 @@ impl Restore {
 
 impl Run<'_> {
     fn run(&self) -> Done {
-        let (options, as_json, hooks) = (&self.changing.options, self.context.as_json, self.hooks()?);
+        let (options, as_json, hooks) =
+            (&self.changing.options, self.context.as_json, self.hooks()?);
         let console = (self.context.console)(!options.dry_run)?;
         let console = console.as_ref();
         let (requests, is_first_half) = self.requests(console, false)?;
@@ -77,30 +102,41 @@ impl Run<'_> {
         }
         if options.dry_run {
             if is_first_half {
-                warn("This driver lists no profiles while MIG is off, so for such a GPU only the mode can be shown.");
+                warn(
+                    "This driver lists no profiles while MIG is off, so for such a GPU only the mode can be shown.",
+                );
             }
             change::show_dry_run(&change::plan(console, requests, options)?, as_json);
             return Ok(());
         }
 
         // Another command's apply-exit would start again what this one needs stopped. Only root can take the turn.
-        let _turn = (!hooks.hooks.is_empty()).then(|| self.context.surveyor.host.lock("command-hooks"));
+        let _turn =
+            (!hooks.hooks.is_empty()).then(|| self.context.surveyor.host.lock("command-hooks"));
         let _put_off = (!hooks.hooks.is_empty()).then(interrupt::put_off);
         let mut is_half_done = is_first_half;
-        let applied = self.recorded(console, hooks.start(&self.context.surveyor)).and_then(|()| {
-            let operation = self.apply(console, requests, &hooks)?;
-            match is_first_half && operation.outcome == Some(Outcome::Applied) {
-                true => {
-                    is_half_done = false;
-                    self.apply(console, self.requests(console, true)?.0, &hooks)
+        let applied = self
+            .recorded(console, hooks.start(&self.context.surveyor))
+            .and_then(|()| {
+                let operation = self.apply(console, requests, &hooks)?;
+                match is_first_half && operation.outcome == Some(Outcome::Applied) {
+                    true => {
+                        is_half_done = false;
+                        self.apply(console, self.requests(console, true)?.0, &hooks)
+                    }
+                    false => Ok(operation),
                 }
-                false => Ok(operation),
-            }
-        });
+            });
         let mut late = hooks.exit();
         let failure = applied.as_ref().map_or_else(
             |problem| Some(problem.clone()),
-            |operation| if is_half_done { change::failure(operation) } else { self.failure(operation) },
+            |operation| {
+                if is_half_done {
+                    change::failure(operation)
+                } else {
+                    self.failure(operation)
+                }
+            },
         );
         let failure = failure.or_else(|| {
             late.pop().map(|problem| Problem {
@@ -113,12 +149,18 @@ impl Run<'_> {
     }
 
     fn hooks(&self) -> Result<Hooks, Problem> {
-        let file =
-            given(&self.changing.hooks_file).map(Path::new).map(HooksFile::read).transpose()?.unwrap_or_default();
+        let file = given(&self.changing.hooks_file)
+            .map(Path::new)
+            .map(HooksFile::read)
+            .transpose()?
+            .unwrap_or_default();
         file.warnings.iter().for_each(warn);
         let common = [
             ("MIG_PARTED_HOOKS_FILE", text(&self.changing.hooks_file)),
-            ("MIG_PARTED_MODE_CHANGE_ONLY", (self.changing.mode.scope() == Scope::Modes).to_string()),
+            (
+                "MIG_PARTED_MODE_CHANGE_ONLY",
+                (self.changing.mode.scope() == Scope::Modes).to_string(),
+            ),
         ];
         Ok(Hooks {
             hooks: file.hooks,
@@ -130,12 +172,20 @@ impl Run<'_> {
     }
 
     /// Older drivers list profiles only once MIG is on. Then the first half only turns it on, where that is so.
-    fn requests(&self, console: &dyn Console, is_second_half: bool) -> Result<(Vec<GpuRequest>, bool), Problem> {
+    fn requests(
+        &self,
+        console: &dyn Console,
+        is_second_half: bool,
+    ) -> Result<(Vec<GpuRequest>, bool), Problem> {
         let (gpus, scope) = (this_node(console)?.gpus, self.changing.mode.scope());
         let is_blind = |request: &GpuRequest| {
-            let unlisted = gpus.iter().filter(|gpu| gpu.board.is_none() && gpu.mode() == Some(Mode::Off));
+            let unlisted = gpus
+                .iter()
+                .filter(|gpu| gpu.board.is_none() && gpu.mode() == Some(Mode::Off));
             request.mode == Some(Mode::On)
-                && unlisted.into_iter().any(|gpu| request.gpu.selects(gpu.id.index, &gpu.id.uuid))
+                && unlisted
+                    .into_iter()
+                    .any(|gpu| request.gpu.selects(gpu.id.index, &gpu.id.uuid))
         };
         let (mut modes, warnings) = self.recorded(console, (self.wishes)(&gpus, Scope::Modes))?;
         warnings.iter().filter(|_| !is_second_half).for_each(warn);
@@ -144,12 +194,19 @@ impl Run<'_> {
         }
         modes.retain(is_blind);
         if modes.is_empty() || is_second_half || scope == Scope::Modes {
-            Ok((self.recorded(console, (self.wishes)(&gpus, scope))?.0, false))
+            Ok((
+                self.recorded(console, (self.wishes)(&gpus, scope))?.0,
+                false,
+            ))
         } else {
             // The others are planned with it, so that one refusal keeps all of them untouched. A checkpoint takes all or none.
             let others: Vec<Gpu> = gpus
                 .iter()
-                .filter(|gpu| modes.iter().all(|blind| !blind.gpu.selects(gpu.id.index, &gpu.id.uuid)))
+                .filter(|gpu| {
+                    modes
+                        .iter()
+                        .all(|blind| !blind.gpu.selects(gpu.id.index, &gpu.id.uuid))
+                })
                 .cloned()
                 .collect();
             let known = match (self.wishes)(&others, scope) {
@@ -160,10 +217,18 @@ impl Run<'_> {
         }
     }
 
-    fn apply(&self, console: &dyn Console, requests: Vec<GpuRequest>, hooks: &Hooks) -> Result<Operation, Problem> {
+    fn apply(
+        &self,
+        console: &dyn Console,
+        requests: Vec<GpuRequest>,
+        hooks: &Hooks,
+    ) -> Result<Operation, Problem> {
         let plan = change::plan(console, requests, &self.changing.options)?;
         interrupt::check()?;
-        self.recorded(console, hooks.prepare(plan.gpus.iter(), &self.context.surveyor))?;
+        self.recorded(
+            console,
+            hooks.prepare(plan.gpus.iter(), &self.context.surveyor),
+        )?;
         interrupt::check()?;
         change::apply(console, &plan, &self.changing.options, self.context.as_json)
     }
@@ -183,11 +248,20 @@ impl Run<'_> {
 
     fn failure(&self, operation: &Operation) -> Option<Problem> {
         let is_only_pending = |gpu: &GpuProgress| {
-            gpu.problem.as_ref().is_none_or(|problem| matches!(problem.code, Code::NeedsReset | Code::NeedsReboot))
-                && gpu.steps.iter().all(|step| step.status != StepStatus::NotTried)
+            gpu.problem
+                .as_ref()
+                .is_none_or(|problem| matches!(problem.code, Code::NeedsReset | Code::NeedsReboot))
+                && gpu
+                    .steps
+                    .iter()
+                    .all(|step| step.status != StepStatus::NotTried)
         };
         if self.may_leave_pending && operation.gpus.iter().all(is_only_pending) {
-            operation.gpus.iter().filter_map(|gpu| Some(gpu.problem.clone()?.about(&gpu.plan.gpu))).for_each(warn);
+            operation
+                .gpus
+                .iter()
+                .filter_map(|gpu| Some(gpu.problem.clone()?.about(&gpu.plan.gpu)))
+                .for_each(warn);
             return None;
         }
         change::failure(operation)

@@ -25,9 +25,20 @@ impl Assert {
             config.warnings().iter().for_each(warn);
             config.entries(&[]).map(|_| (VALID, Vec::new()))?
         } else {
-            is_applied(&config, &this_node((context.console)(false)?.as_ref())?.gpus, scope)?;
+            is_applied(
+                &config,
+                &this_node((context.console)(false)?.as_ref())?.gpus,
+                scope,
+            )?;
             let of_modes = "Selected MIG mode settings from configuration currently applied";
-            (if scope == Scope::Modes { of_modes } else { "Selected MIG configuration currently applied" }, Vec::new())
+            (
+                if scope == Scope::Modes {
+                    of_modes
+                } else {
+                    "Selected MIG configuration currently applied"
+                },
+                Vec::new(),
+            )
         };
         if context.as_json {
             json(&json!({ "message": success, "gpus": plans }))
@@ -39,28 +50,45 @@ impl Assert {
 }
 
 /// The GPUs that the config selects, each with what is asked of it.
-fn selected<'a>(config: &Config, gpus: &'a [Gpu], scope: Scope) -> Result<Vec<(&'a Gpu, GpuRequest)>, Problem> {
+fn selected<'a>(
+    config: &Config,
+    gpus: &'a [Gpu],
+    scope: Scope,
+) -> Result<Vec<(&'a Gpu, GpuRequest)>, Problem> {
     let (requests, warnings) = config.requests(gpus, scope)?;
     warnings.iter().for_each(warn);
     Ok(requests
         .into_iter()
-        .filter_map(|request| Some((gpus.iter().find(|gpu| request.gpu.selects(gpu.id.index, &gpu.id.uuid))?, request)))
+        .filter_map(|request| {
+            Some((
+                gpus.iter()
+                    .find(|gpu| request.gpu.selects(gpu.id.index, &gpu.id.uuid))?,
+                request,
+            ))
+        })
         .collect())
 }
 
 fn is_applied(config: &Config, gpus: &[Gpu], scope: Scope) -> Result<(), Problem> {
     let mismatch = |why: String| {
-        Problem::new(Code::NotApplied, "Assertion failure: selected configuration not currently applied", why)
+        Problem::new(
+            Code::NotApplied,
+            "Assertion failure: selected configuration not currently applied",
+            why,
+        )
     };
     let entries = config.entries(gpus)?;
     let wanted = |gpu| preset::entry_for(&entries, gpu);
-    if let Some(problem) =
-        gpus.iter().filter(|gpu| wanted(gpu).is_some()).find_map(|gpu| Some(gpu.problem.clone()?.about(&gpu.id)))
+    if let Some(problem) = gpus
+        .iter()
+        .filter(|gpu| wanted(gpu).is_some())
+        .find_map(|gpu| Some(gpu.problem.clone()?.about(&gpu.id)))
     {
         return Err(problem);
     }
-    if let Some(gpu) =
-        gpus.iter().find(|gpu| gpu.mig.is_none() && wanted(gpu).is_some_and(|entry| entry.mode == Mode::On))
+    if let Some(gpu) = gpus
+        .iter()
+        .find(|gpu| gpu.mig.is_none() && wanted(gpu).is_some_and(|entry| entry.mode == Mode::On))
     {
         return Err(mismatch(format!(
             "{} does not support MIG. Leave it out with devices or a device-filter.",
@@ -68,8 +96,13 @@ fn is_applied(config: &Config, gpus: &[Gpu], scope: Scope) -> Result<(), Problem
         )));
     }
     let differs = |(gpu, request): &(&Gpu, GpuRequest)| {
-        let is_met = |plan: GpuPlan| plan.steps.iter().all(|step| matches!(step, Step::CancelPendingMode { .. }));
-        (!planner::plan(gpu, &request.target()).is_ok_and(is_met)).then(|| format!("{} has {}. ", gpu.id, gpu.shape()))
+        let is_met = |plan: GpuPlan| {
+            plan.steps
+                .iter()
+                .all(|step| matches!(step, Step::CancelPendingMode { .. }))
+        };
+        (!planner::plan(gpu, &request.target()).is_ok_and(is_met))
+            .then(|| format!("{} has {}. ", gpu.id, gpu.shape()))
     };
     let differences: String = selected(config, gpus, scope)
         .map_err(|problem| mismatch(problem.to_string()))?
@@ -77,21 +110,37 @@ fn is_applied(config: &Config, gpus: &[Gpu], scope: Scope) -> Result<(), Problem
         .filter_map(differs)
         .collect();
     if gpus.iter().all(|gpu| wanted(gpu).is_none()) {
-        return Err(mismatch("The config selects no GPU here. Check it against `migdeck status`.".into()));
+        return Err(mismatch(
+            "The config selects no GPU here. Check it against `migdeck status`.".into(),
+        ));
     }
     if differences.is_empty() {
         Ok(())
     } else {
-        Err(mismatch(format!("{differences}`apply --dry-run` shows what would change.")))
+        Err(mismatch(format!(
+            "{differences}`apply --dry-run` shows what would change."
+        )))
     }
 }
 
 /// One board stands for as many GPUs as the config's indices call for. Several stand for one each.
 pub(super) fn recorded(boards: &[String], entries: &[PresetEntry]) -> Result<Vec<Gpu>, Problem> {
-    let highest = entries.iter().flat_map(|entry| entry.gpus.iter().flatten()).max().filter(|_| boards.len() == 1);
-    let count = highest.map_or(boards.len() as u32, |index| index.saturating_add(1).min(MOST_GPUS));
-    let is_meant = |gpu: &Gpu| entries.iter().any(|entry| !entry.filters.is_empty() && entry.selects(gpu));
-    let gpus = (0..count).zip(boards.iter().cycle()).map(|(index, key)| driver::recorded(key, index, is_meant));
+    let highest = entries
+        .iter()
+        .flat_map(|entry| entry.gpus.iter().flatten())
+        .max()
+        .filter(|_| boards.len() == 1);
+    let count = highest.map_or(boards.len() as u32, |index| {
+        index.saturating_add(1).min(MOST_GPUS)
+    });
+    let is_meant = |gpu: &Gpu| {
+        entries
+            .iter()
+            .any(|entry| !entry.filters.is_empty() && entry.selects(gpu))
+    };
+    let gpus = (0..count)
+        .zip(boards.iter().cycle())
+        .map(|(index, key)| driver::recorded(key, index, is_meant));
     gpus.collect::<Result<_, _>>().map_err(|unknown| {
         Problem::new(
             Code::NotFound,
@@ -107,8 +156,10 @@ fn fits(config: &Config, boards: &[String], as_json: bool) -> Result<Vec<GpuPlan
         planner::plan(gpu, &request.target())
             .map_err(|problem| problem.about(format_args!("{} ({})", gpu.id, gpu.id.model())))
     };
-    let plans: Vec<GpuPlan> =
-        selected(config, &gpus, Scope::Everything)?.into_iter().map(planned).collect::<Result<_, _>>()?;
+    let plans: Vec<GpuPlan> = selected(config, &gpus, Scope::Everything)?
+        .into_iter()
+        .map(planned)
+        .collect::<Result<_, _>>()?;
     if plans.is_empty() {
         return Err(Problem::new(
             Code::DoesNotFit,
@@ -118,10 +169,19 @@ fn fits(config: &Config, boards: &[String], as_json: bool) -> Result<Vec<GpuPlan
     }
     for plan in plans.iter().filter(|_| !as_json) {
         plan.warnings.iter().for_each(warn);
-        let board = plan.board.as_ref().filter(|_| !plan.after.layout.is_empty());
-        let drawn =
-            board.map(|board| grid::draw(board, &plan.after.layout, |_| ("fits".into(), GOOD))).unwrap_or_default();
-        remark(format_args!("{BOLD}{}{BOLD:#}  {} · {}\n{drawn}", plan.gpu, plan.gpu.model(), plan.after));
+        let board = plan
+            .board
+            .as_ref()
+            .filter(|_| !plan.after.layout.is_empty());
+        let drawn = board
+            .map(|board| grid::draw(board, &plan.after.layout, |_| ("fits".into(), GOOD)))
+            .unwrap_or_default();
+        remark(format_args!(
+            "{BOLD}{}{BOLD:#}  {} · {}\n{drawn}",
+            plan.gpu,
+            plan.gpu.model(),
+            plan.after
+        ));
     }
     Ok(plans)
 }

@@ -43,7 +43,12 @@ pub struct Selection {
     #[arg(short = 'f', long, env = "MIG_PARTED_CONFIG_FILE", value_name = "FILE")]
     config_file: Option<String>,
     /// The config, if the file has several
-    #[arg(short = 'c', long, env = "MIG_PARTED_SELECTED_CONFIG", value_name = "NAME")]
+    #[arg(
+        short = 'c',
+        long,
+        env = "MIG_PARTED_SELECTED_CONFIG",
+        value_name = "NAME"
+    )]
     selected_config: Option<String>,
 }
 
@@ -51,7 +56,12 @@ pub struct Selection {
 #[command(mut_args = switch)]
 pub struct ModeOnly {
     /// Only MIG mode counts, not the instances
-    #[arg(short = 'm', long, env = "MIG_PARTED_MODE_CHANGE_ONLY", value_name = "BOOL")]
+    #[arg(
+        short = 'm',
+        long,
+        env = "MIG_PARTED_MODE_CHANGE_ONLY",
+        value_name = "BOOL"
+    )]
     mode_only: Option<bool>,
 }
 
@@ -86,7 +96,12 @@ pub struct Assert {
     #[command(flatten)]
     mode: ModeOnly,
     /// Only check that the config is well formed. No GPU is needed
-    #[arg(short = 'a', long, env = "MIG_PARTED_VALID_CONFIG", value_name = "BOOL")]
+    #[arg(
+        short = 'a',
+        long,
+        env = "MIG_PARTED_VALID_CONFIG",
+        value_name = "BOOL"
+    )]
     valid_config: Option<bool>,
     /// Check that it fits this recorded board, and show how. No GPU is needed. Several make a mixed node
     #[arg(long, value_delimiter = ',', value_name = "BOARDS")]
@@ -120,7 +135,12 @@ pub struct Export {
     #[command(flatten)]
     formatting: Formatting,
     /// The config's name [default: current]
-    #[arg(short = 'l', long, env = "MIG_PARTED_CONFIG_LABEL", value_name = "NAME")]
+    #[arg(
+        short = 'l',
+        long,
+        env = "MIG_PARTED_CONFIG_LABEL",
+        value_name = "NAME"
+    )]
     config_label: Option<String>,
 }
 
@@ -139,7 +159,12 @@ pub struct Generate {
 #[derive(Args, Clone, Debug)]
 pub struct CheckpointFile {
     /// The checkpoint, or - for standard output or input
-    #[arg(short = 'f', long, env = "MIG_PARTED_CHECKPOINT_FILE", value_name = "FILE")]
+    #[arg(
+        short = 'f',
+        long,
+        env = "MIG_PARTED_CHECKPOINT_FILE",
+        value_name = "FILE"
+    )]
     checkpoint_file: Option<String>,
 }
 
@@ -179,18 +204,27 @@ impl Context<'_> {
     /// A file that left a GPU out, or had it as it once was or half changed, would be wrong without showing it.
     fn sound_gpus(&self) -> Result<Vec<Gpu>, Problem> {
         // An operation waits for its hooks, so they see no half change, and must not wait for it.
-        let (console, is_hook) = ((self.console)(false)?, std::env::var_os("MIGDECK_OPERATION").is_some());
+        let (console, is_hook) = (
+            (self.console)(false)?,
+            std::env::var_os("MIGDECK_OPERATION").is_some(),
+        );
         let is_changing = || {
             !is_hook
                 && ((self.is_unfinished)()
-                    || console
-                        .state()
-                        .is_ok_and(|state| state.operations.iter().any(|operation| operation.outcome.is_none())))
+                    || console.state().is_ok_and(|state| {
+                        state
+                            .operations
+                            .iter()
+                            .any(|operation| operation.outcome.is_none())
+                    }))
         };
         for _ in 0..16 {
             let (was_changing, gpus) = (is_changing(), super::this_node(console.as_ref())?.gpus);
             if !was_changing && !is_changing() {
-                return gpus.iter().find_map(|gpu| Some(gpu.problem.clone()?.about(&gpu.id))).map_or(Ok(gpus), Err);
+                return gpus
+                    .iter()
+                    .find_map(|gpu| Some(gpu.problem.clone()?.about(&gpu.id)))
+                    .map_or(Ok(gpus), Err);
             }
             // Longer than a sample lasts.
             std::thread::sleep(Duration::from_millis(300));
@@ -202,13 +236,21 @@ impl Context<'_> {
 impl Selection {
     fn read(&self, command: &str, context: &Context<'_>) -> Result<Config, Problem> {
         let path = required(&self.config_file, "config-file", command, context)?;
-        Config::parse(&input::name(path), &input::read_text(path)?, given(&self.selected_config))
+        Config::parse(
+            &input::name(path),
+            &input::read_text(path)?,
+            given(&self.selected_config),
+        )
     }
 }
 
 impl ModeOnly {
     fn scope(&self) -> Scope {
-        if self.mode_only == Some(true) { Scope::Modes } else { Scope::Everything }
+        if self.mode_only == Some(true) {
+            Scope::Modes
+        } else {
+            Scope::Everything
+        }
     }
 }
 
@@ -230,6 +272,9 @@ fn required<'a>(
             .into_iter()
             .filter(|_| !context.as_json)
             .for_each(|command| output::say(command.render_help()));
-        Problem::bad_request(format!("Missing required flags '{flag}'"), "Give it with -f.")
+        Problem::bad_request(
+            format!("Missing required flags '{flag}'"),
+            "Give it with -f.",
+        )
     })
 }

@@ -20,7 +20,9 @@ use serde::de::DeserializeOwned;
 use super::process::{GRACE, WorkerProcess};
 use super::protocol::{Message, Query};
 use super::{Nvml, worker};
-use crate::driver::{Answer, Call, ChangingSession, DriverError, Event, Identity, Reading, Session, System};
+use crate::driver::{
+    Answer, Call, ChangingSession, DriverError, Event, Identity, Reading, Session, System,
+};
 
 /// They are collected just before a session is closed, which must not wait for a driver that hangs.
 const UNREAD_EVENTS_TIMEOUT: Duration = Duration::from_secs(2);
@@ -40,8 +42,9 @@ pub struct ChildSession {
 impl ChildSession {
     /// With a lock, the child may make changing calls.
     pub fn start(nvml: &Nvml, lock: Option<&File>) -> Answer<Self> {
-        let session = Self::spawn(nvml, lock)
-            .map_err(|error| DriverError::Gone { cause: format!("it could not be started: {error}") })?;
+        let session = Self::spawn(nvml, lock).map_err(|error| DriverError::Gone {
+            cause: format!("it could not be started: {error}"),
+        })?;
         session.system()?;
         Ok(session)
     }
@@ -49,7 +52,11 @@ impl ChildSession {
     fn spawn(nvml: &Nvml, lock: Option<&File>) -> io::Result<Self> {
         let (socket, theirs) = UnixStream::pair()?;
         let mut command = Command::new(&nvml.program);
-        command.arg0("migdeck").arg(worker::COMMAND).arg(&nvml.library).envs(nvml.environment.iter().cloned());
+        command
+            .arg0("migdeck")
+            .arg(worker::COMMAND)
+            .arg(&nvml.library)
+            .envs(nvml.environment.iter().cloned());
         // The talk goes over standard input in both directions, which leaves standard output free to carry the lock:
         // a flock lasts until every copy of its descriptor is closed, so it outlives a parent that is killed.
         command.stdin(OwnedFd::from(theirs)).process_group(0);
@@ -62,7 +69,11 @@ impl ChildSession {
         let (answers, callers) = (Message::all_from(socket.try_clone()?), waiting.clone());
         thread::Builder::new().spawn(move || {
             for answer in answers {
-                if let Some(caller) = callers.lock().as_mut().and_then(|callers| callers.remove(&answer.id)) {
+                if let Some(caller) = callers
+                    .lock()
+                    .as_mut()
+                    .and_then(|callers| callers.remove(&answer.id))
+                {
                     let _ = caller.send(answer);
                 }
             }
@@ -85,11 +96,18 @@ impl ChildSession {
     fn ask_within<T: DeserializeOwned>(&self, deadline: Duration, query: Query) -> Answer<T> {
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
         let (sender, receiver) = mpsc::channel();
-        self.waiting.lock().as_mut().map(|waiting| waiting.insert(id, sender));
-        Message::new(id, &query).send(&mut *self.socket.lock()).map_err(|_| self.gone())?;
+        self.waiting
+            .lock()
+            .as_mut()
+            .map(|waiting| waiting.insert(id, sender));
+        Message::new(id, &query)
+            .send(&mut *self.socket.lock())
+            .map_err(|_| self.gone())?;
         match receiver.recv_timeout(deadline) {
             Ok(answer) => answer.decode()?,
-            Err(RecvTimeoutError::Timeout) => Err(DriverError::Timeout { seconds: deadline.as_secs() }),
+            Err(RecvTimeoutError::Timeout) => Err(DriverError::Timeout {
+                seconds: deadline.as_secs(),
+            }),
             Err(RecvTimeoutError::Disconnected) => Err(self.gone()),
         }
     }
@@ -98,7 +116,10 @@ impl ChildSession {
         self.child.exits_within(GRACE / 10);
         let status = self.child.exit_status();
         DriverError::Gone {
-            cause: status.map_or_else(|| "it stopped answering".to_owned(), |status| status.to_string()),
+            cause: status.map_or_else(
+                || "it stopped answering".to_owned(),
+                |status| status.to_string(),
+            ),
         }
     }
 }
@@ -121,7 +142,10 @@ impl Session for ChildSession {
     }
 
     fn read(&self, gpu: u32, profiles: &[(u32, u8)]) -> Answer<Reading> {
-        self.ask(Query::Read { gpu, profiles: profiles.to_vec() })
+        self.ask(Query::Read {
+            gpu,
+            profiles: profiles.to_vec(),
+        })
     }
 
     fn events(&self, gpu: u32) -> Answer<Vec<Event>> {
@@ -129,11 +153,16 @@ impl Session for ChildSession {
     }
 
     fn unread_events(&self) -> Vec<(u32, Event)> {
-        self.ask_within(UNREAD_EVENTS_TIMEOUT, Query::UnreadEvents).unwrap_or_default()
+        self.ask_within(UNREAD_EVENTS_TIMEOUT, Query::UnreadEvents)
+            .unwrap_or_default()
     }
 
     fn sample(&self, gpu: u32, profiles: &[(u32, u8)]) -> Answer<(Vec<Event>, Answer<Reading>)> {
-        self.ask(Query::Sample { gpu, profiles: profiles.to_vec(), with_utilisation: self.measures_utilisation })
+        self.ask(Query::Sample {
+            gpu,
+            profiles: profiles.to_vec(),
+            with_utilisation: self.measures_utilisation,
+        })
     }
 
     fn close(&self, patience: Duration) -> bool {
@@ -143,7 +172,10 @@ impl Session for ChildSession {
 
 impl ChangingSession for ChildSession {
     fn change(&self, gpu: u32, call: &Call) -> Answer<()> {
-        self.ask(Query::Change { gpu, call: call.clone() })
+        self.ask(Query::Change {
+            gpu,
+            call: call.clone(),
+        })
     }
 }
 

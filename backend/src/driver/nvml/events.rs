@@ -29,7 +29,10 @@ pub struct Events {
 
 impl Events {
     pub fn new(nvml: &'static Nvml) -> Self {
-        Self { nvml, listeners: Mutex::default() }
+        Self {
+            nvml,
+            listeners: Mutex::default(),
+        }
     }
 
     pub fn is_listening(&self, index: u32) -> bool {
@@ -38,7 +41,10 @@ impl Events {
 
     pub fn listen(&self, index: u32, device: &Device<'static>) {
         if !self.is_listening(index) {
-            let listener = Listener { set: register(device), unread: Vec::new() };
+            let listener = Listener {
+                set: register(device),
+                unread: Vec::new(),
+            };
             self.listeners.lock().entry(index).or_insert(listener);
         }
     }
@@ -46,14 +52,20 @@ impl Events {
     /// Whether [`Events::take`] would give any.
     pub fn has_unread(&self, index: u32) -> bool {
         let mut listeners = self.listeners.lock();
-        let Some(listener) = listeners.get_mut(&index) else { return false };
+        let Some(listener) = listeners.get_mut(&index) else {
+            return false;
+        };
         self.poll(listener);
         !listener.unread.is_empty()
     }
 
     /// The events up to the last [`Events::has_unread`].
     pub fn take(&self, index: u32) -> Vec<Event> {
-        self.listeners.lock().get_mut(&index).map(|listener| std::mem::take(&mut listener.unread)).unwrap_or_default()
+        self.listeners
+            .lock()
+            .get_mut(&index)
+            .map(|listener| std::mem::take(&mut listener.unread))
+            .unwrap_or_default()
     }
 
     /// The events of every GPU up to now, each with its index.
@@ -81,12 +93,17 @@ fn event(data: nvmlEventData_t) -> Event {
     if data.eventType & EventTypes::CRITICAL_XID_ERROR.bits() == 0 {
         return Event::MigChanged;
     }
-    Event::Xid { code: data.eventData, instance: (data.gpuInstanceId != u32::MAX).then_some(data.gpuInstanceId) }
+    Event::Xid {
+        code: data.eventData,
+        instance: (data.gpuInstanceId != u32::MAX).then_some(data.gpuInstanceId),
+    }
 }
 
 fn register(device: &Device<'static>) -> Option<EventSet<'static>> {
     // One unsupported bit would register nothing.
-    let wanted =
-        (EventTypes::CRITICAL_XID_ERROR | EventTypes::MIG_CONFIG_CHANGE) & device.supported_event_types().ok()?;
-    device.register_events(wanted, device.nvml().create_event_set().ok()?).ok()
+    let wanted = (EventTypes::CRITICAL_XID_ERROR | EventTypes::MIG_CONFIG_CHANGE)
+        & device.supported_event_types().ok()?;
+    device
+        .register_events(wanted, device.nvml().create_event_set().ok()?)
+        .ok()
 }

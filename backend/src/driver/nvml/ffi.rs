@@ -65,7 +65,11 @@ fn list<T: Blank>(most: usize, fill: impl FnOnce(*mut T, &mut c_uint) -> Raw<()>
 
 pub fn text(buffer: &[c_char]) -> String {
     String::from_utf8_lossy(
-        &buffer.iter().map(|&c| c.to_ne_bytes()[0]).take_while(|&byte| byte != 0).collect::<Vec<_>>(),
+        &buffer
+            .iter()
+            .map(|&c| c.to_ne_bytes()[0])
+            .take_while(|&byte| byte != 0)
+            .collect::<Vec<_>>(),
     )
     .into_owned()
 }
@@ -91,47 +95,97 @@ pub enum ProcessList {
 
 impl<'a> RawDevice<'a> {
     pub fn of(device: &Device<'a>) -> Self {
-        Self { lib: device.nvml().lib(), handle: unsafe { device.handle() } }
+        Self {
+            lib: device.nvml().lib(),
+            handle: unsafe { device.handle() },
+        }
     }
 
     pub fn profile(self, index: u32) -> Raw<nvmlGpuInstanceProfileInfo_v2_t> {
         fetch(|info: &mut nvmlGpuInstanceProfileInfo_v2_t| {
             info.version = size_of::<nvmlGpuInstanceProfileInfo_v2_t>() as u32 | 2 << 24;
-            call!(self.lib, nvmlDeviceGetGpuInstanceProfileInfoV(self.handle, index, info))
+            call!(
+                self.lib,
+                nvmlDeviceGetGpuInstanceProfileInfoV(self.handle, index, info)
+            )
         })
     }
 
     pub fn placements(self, profile_id: u32) -> Raw<Vec<nvmlGpuInstancePlacement_t>> {
         list(0, |items, count| {
-            call!(self.lib, nvmlDeviceGetGpuInstancePossiblePlacements_v2(self.handle, profile_id, items, count))
+            call!(
+                self.lib,
+                nvmlDeviceGetGpuInstancePossiblePlacements_v2(
+                    self.handle,
+                    profile_id,
+                    items,
+                    count
+                )
+            )
         })
     }
 
     pub fn remaining_capacity(self, profile_id: u32) -> Raw<u32> {
-        fetch(|count| call!(self.lib, nvmlDeviceGetGpuInstanceRemainingCapacity(self.handle, profile_id, count)))
+        fetch(|count| {
+            call!(
+                self.lib,
+                nvmlDeviceGetGpuInstanceRemainingCapacity(self.handle, profile_id, count)
+            )
+        })
     }
 
     pub fn instances(self, profile_id: u32, most: u8) -> Raw<Vec<RawInstance<'a>>> {
         let handles = list(most.into(), |items, count| {
-            call!(self.lib, nvmlDeviceGetGpuInstances(self.handle, profile_id, items, count))
+            call!(
+                self.lib,
+                nvmlDeviceGetGpuInstances(self.handle, profile_id, items, count)
+            )
         })?;
-        Ok(handles.into_iter().map(|handle| RawInstance { lib: self.lib, handle }).collect())
+        Ok(handles
+            .into_iter()
+            .map(|handle| RawInstance {
+                lib: self.lib,
+                handle,
+            })
+            .collect())
     }
 
     pub fn instance(self, id: u32) -> Raw<RawInstance<'a>> {
-        let handle = fetch(|found| call!(self.lib, nvmlDeviceGetGpuInstanceById(self.handle, id, found)))?;
-        Ok(RawInstance { lib: self.lib, handle })
+        let handle = fetch(|found| {
+            call!(
+                self.lib,
+                nvmlDeviceGetGpuInstanceById(self.handle, id, found)
+            )
+        })?;
+        Ok(RawInstance {
+            lib: self.lib,
+            handle,
+        })
     }
 
     pub fn create_instance(self, profile_id: u32, start: u8, size: u8) -> Raw<()> {
-        let placement = nvmlGpuInstancePlacement_t { start: start.into(), size: size.into() };
-        call!(self.lib, nvmlDeviceCreateGpuInstanceWithPlacement(self.handle, profile_id, &placement, &mut null_mut()))
+        let placement = nvmlGpuInstancePlacement_t {
+            start: start.into(),
+            size: size.into(),
+        };
+        call!(
+            self.lib,
+            nvmlDeviceCreateGpuInstanceWithPlacement(
+                self.handle,
+                profile_id,
+                &placement,
+                &mut null_mut()
+            )
+        )
     }
 
     /// A MIG device's instance id and compute instance id.
     pub fn mig_ids(self) -> Raw<(u32, u32)> {
         let instance = fetch(|id| call!(self.lib, nvmlDeviceGetGpuInstanceId(self.handle, id)))?;
-        Ok((instance, fetch(|id| call!(self.lib, nvmlDeviceGetComputeInstanceId(self.handle, id)))?))
+        Ok((
+            instance,
+            fetch(|id| call!(self.lib, nvmlDeviceGetComputeInstanceId(self.handle, id)))?,
+        ))
     }
 
     /// A driver that can't say has no virtualisation.
@@ -145,12 +199,18 @@ impl<'a> RawDevice<'a> {
     }
 
     pub fn is_vgpu_host(self) -> Raw<bool> {
-        Ok(self.virtualisation()? == nvmlGpuVirtualizationMode_NVML_GPU_VIRTUALIZATION_MODE_HOST_VGPU)
+        Ok(self.virtualisation()?
+            == nvmlGpuVirtualizationMode_NVML_GPU_VIRTUALIZATION_MODE_HOST_VGPU)
     }
 
     /// As a number, so that an architecture that this build doesn't know is no error.
     pub fn architecture(self) -> Raw<u32> {
-        fetch(|architecture| call!(self.lib, nvmlDeviceGetArchitecture(self.handle, architecture)))
+        fetch(|architecture| {
+            call!(
+                self.lib,
+                nvmlDeviceGetArchitecture(self.handle, architecture)
+            )
+        })
     }
 
     /// The id of each VM that has a vGPU here, and the id of the instance behind it.
@@ -160,13 +220,26 @@ impl<'a> RawDevice<'a> {
         }
         let describe = |vgpu: nvmlVgpuInstance_t| {
             let mut id = [0; NVML_DEVICE_UUID_BUFFER_SIZE as usize];
-            call!(self.lib, nvmlVgpuInstanceGetVmID(vgpu, id.as_mut_ptr(), id.len() as c_uint, &mut 0))?;
-            Ok((text(&id), fetch(|instance| call!(self.lib, nvmlVgpuInstanceGetGpuInstanceId(vgpu, instance)))?))
+            call!(
+                self.lib,
+                nvmlVgpuInstanceGetVmID(vgpu, id.as_mut_ptr(), id.len() as c_uint, &mut 0)
+            )?;
+            Ok((
+                text(&id),
+                fetch(|instance| {
+                    call!(self.lib, nvmlVgpuInstanceGetGpuInstanceId(vgpu, instance))
+                })?,
+            ))
         };
-        list(0, |items, count| call!(self.lib, nvmlDeviceGetActiveVgpus(self.handle, count, items)))?
-            .into_iter()
-            .map(describe)
-            .collect()
+        list(0, |items, count| {
+            call!(
+                self.lib,
+                nvmlDeviceGetActiveVgpus(self.handle, count, items)
+            )
+        })?
+        .into_iter()
+        .map(describe)
+        .collect()
     }
 
     /// The list can grow between being sized and being read, so this asks until it fits.
@@ -176,13 +249,22 @@ impl<'a> RawDevice<'a> {
             let answer = list(needed * 2, |items, count| {
                 let answer = match kind {
                     ProcessList::Compute => {
-                        call!(self.lib, nvmlDeviceGetComputeRunningProcesses_v3(self.handle, count, items))
+                        call!(
+                            self.lib,
+                            nvmlDeviceGetComputeRunningProcesses_v3(self.handle, count, items)
+                        )
                     }
                     ProcessList::Graphics => {
-                        call!(self.lib, nvmlDeviceGetGraphicsRunningProcesses_v3(self.handle, count, items))
+                        call!(
+                            self.lib,
+                            nvmlDeviceGetGraphicsRunningProcesses_v3(self.handle, count, items)
+                        )
                     }
                     ProcessList::Mps => {
-                        call!(self.lib, nvmlDeviceGetMPSComputeRunningProcesses_v3(self.handle, count, items))
+                        call!(
+                            self.lib,
+                            nvmlDeviceGetMPSComputeRunningProcesses_v3(self.handle, count, items)
+                        )
                     }
                 };
                 needed = *count as usize;
@@ -214,31 +296,64 @@ impl RawInstance<'_> {
     pub fn compute_profile(self, index: u32) -> Raw<nvmlComputeInstanceProfileInfo_t> {
         let shared_engines = NVML_COMPUTE_INSTANCE_ENGINE_PROFILE_SHARED;
         fetch(|info| {
-            call!(self.lib, nvmlGpuInstanceGetComputeInstanceProfileInfo(self.handle, index, shared_engines, info))
+            call!(
+                self.lib,
+                nvmlGpuInstanceGetComputeInstanceProfileInfo(
+                    self.handle,
+                    index,
+                    shared_engines,
+                    info
+                )
+            )
         })
     }
 
     pub fn compute_placements(self, profile_id: u32) -> Raw<Vec<nvmlComputeInstancePlacement_t>> {
         list(0, |items, count| {
-            call!(self.lib, nvmlGpuInstanceGetComputeInstancePossiblePlacements(self.handle, profile_id, items, count))
+            call!(
+                self.lib,
+                nvmlGpuInstanceGetComputeInstancePossiblePlacements(
+                    self.handle,
+                    profile_id,
+                    items,
+                    count
+                )
+            )
         })
     }
 
-    pub fn compute_instances(self, profile_id: u32, most: u8) -> Raw<Vec<nvmlComputeInstanceInfo_t>> {
+    pub fn compute_instances(
+        self,
+        profile_id: u32,
+        most: u8,
+    ) -> Raw<Vec<nvmlComputeInstanceInfo_t>> {
         let handles = list(most.into(), |items, count| {
-            call!(self.lib, nvmlGpuInstanceGetComputeInstances(self.handle, profile_id, items, count))
+            call!(
+                self.lib,
+                nvmlGpuInstanceGetComputeInstances(self.handle, profile_id, items, count)
+            )
         })?;
         handles
             .into_iter()
-            .map(|handle| fetch(|info| call!(self.lib, nvmlComputeInstanceGetInfo_v2(handle, info))))
+            .map(|handle| {
+                fetch(|info| call!(self.lib, nvmlComputeInstanceGetInfo_v2(handle, info)))
+            })
             .collect()
     }
 
     pub fn create_compute(self, profile_id: u32, start: u8, size: u8) -> Raw<()> {
-        let placement = nvmlComputeInstancePlacement_t { start: start.into(), size: size.into() };
+        let placement = nvmlComputeInstancePlacement_t {
+            start: start.into(),
+            size: size.into(),
+        };
         match call!(
             self.lib,
-            nvmlGpuInstanceCreateComputeInstanceWithPlacement(self.handle, profile_id, &placement, &mut null_mut())
+            nvmlGpuInstanceCreateComputeInstanceWithPlacement(
+                self.handle,
+                profile_id,
+                &placement,
+                &mut null_mut()
+            )
         ) {
             // Otherwise a driver that takes no placement could destroy but never undo. The read-back judges where it went.
             Err(code::NOT_SUPPORTED | code::FUNCTION_NOT_FOUND | code::INVALID_ARGUMENT) => {
@@ -250,11 +365,19 @@ impl RawInstance<'_> {
 
     /// The call that mig-parted and NVIDIA's DRA driver use, and so the one that is known to work on every driver.
     pub fn create_compute_anywhere(self, profile_id: u32) -> Raw<()> {
-        call!(self.lib, nvmlGpuInstanceCreateComputeInstance(self.handle, profile_id, &mut null_mut()))
+        call!(
+            self.lib,
+            nvmlGpuInstanceCreateComputeInstance(self.handle, profile_id, &mut null_mut())
+        )
     }
 
     pub fn destroy_compute(self, id: u32) -> Raw<()> {
-        let handle = fetch(|found| call!(self.lib, nvmlGpuInstanceGetComputeInstanceById(self.handle, id, found)))?;
+        let handle = fetch(|found| {
+            call!(
+                self.lib,
+                nvmlGpuInstanceGetComputeInstanceById(self.handle, id, found)
+            )
+        })?;
         call!(self.lib, nvmlComputeInstanceDestroy(handle))
     }
 }

@@ -40,7 +40,9 @@ impl Nvml {
     pub fn new(library: OsString) -> Self {
         // Unlike its path, this link leads to the running binary even after an upgrade has replaced the file.
         let running = Some(PathBuf::from("/proc/self/exe")).filter(|link| link.exists());
-        let program = running.or_else(|| std::env::current_exe().ok()).unwrap_or_else(|| "migdeck".into());
+        let program = running
+            .or_else(|| std::env::current_exe().ok())
+            .unwrap_or_else(|| "migdeck".into());
         Self {
             program,
             library,

@@ -54,10 +54,19 @@ impl Monitor {
         gauges: &Telemetry,
         ask: impl FnOnce() -> Answer<Status>,
     ) -> Answer<Status> {
-        let had = [gauges.utilisation_percent.is_some(), gauges.temperature_c.is_some()];
+        let had = [
+            gauges.utilisation_percent.is_some(),
+            gauges.temperature_c.is_some(),
+        ];
         let known = match self.status.take() {
-            Some(known) if !has_events && known.had == had && known.at.elapsed() < MODE_LASTS => known,
-            _ => KnownStatus { at: Instant::now(), status: ask()?, had },
+            Some(known) if !has_events && known.had == had && known.at.elapsed() < MODE_LASTS => {
+                known
+            }
+            _ => KnownStatus {
+                at: Instant::now(),
+                status: ask()?,
+                had,
+            },
         };
         Ok(self.status.insert(known).status)
     }
@@ -65,7 +74,11 @@ impl Monitor {
     /// Fills in the utilisation of the instances that were there at the last read too. Ampere has no such figure.
     pub fn measure(&mut self, device: &Device<'static>, instances: &mut [InstanceReading]) {
         let mut earlier = std::mem::take(&mut self.samples);
-        if instances.is_empty() || !*self.has_gpm.get_or_insert_with(|| device.gpm_support().unwrap_or(false)) {
+        if instances.is_empty()
+            || !*self
+                .has_gpm
+                .get_or_insert_with(|| device.gpm_support().unwrap_or(false))
+        {
             return;
         }
         for instance in instances {
@@ -73,15 +86,26 @@ impl Monitor {
             let sampled = match earlier.remove(&key) {
                 Some(last) if last.at.elapsed() < SHORTEST_INTERVAL => last,
                 last => {
-                    let Ok(sample) = device.gpm_mig_sample(instance.id) else { continue };
+                    let Ok(sample) = device.gpm_mig_sample(instance.id) else {
+                        continue;
+                    };
                     let metrics = last.and_then(|last| {
-                        gpm_metrics_get(device.nvml(), &last.sample, &sample, &[GpmMetricId::SmUtil]).ok()
+                        gpm_metrics_get(
+                            device.nvml(),
+                            &last.sample,
+                            &sample,
+                            &[GpmMetricId::SmUtil],
+                        )
+                        .ok()
                     });
-                    let value = metrics.and_then(|metrics| Some(metrics.into_iter().next()?.ok()?.value));
+                    let value =
+                        metrics.and_then(|metrics| Some(metrics.into_iter().next()?.ok()?.value));
                     Sampled {
                         at: Instant::now(),
                         sample,
-                        percent: value.filter(|value| value.is_finite()).map(|value| value.clamp(0.0, 100.0) as u8),
+                        percent: value
+                            .filter(|value| value.is_finite())
+                            .map(|value| value.clamp(0.0, 100.0) as u8),
                     }
                 }
             };

@@ -27,8 +27,13 @@ pub(super) struct WorkerProcess {
 impl WorkerProcess {
     pub fn start(command: &mut Command, socket: UnixStream) -> io::Result<Arc<Self>> {
         let mut workers = WORKERS.lock();
-        let workers = workers.as_mut().ok_or_else(|| io::Error::other("migdeck is exiting"))?;
-        let worker = Arc::new(Self { child: Mutex::new(command.spawn()?), socket });
+        let workers = workers
+            .as_mut()
+            .ok_or_else(|| io::Error::other("migdeck is exiting"))?;
+        let worker = Arc::new(Self {
+            child: Mutex::new(command.spawn()?),
+            socket,
+        });
         workers.retain(|known| known.strong_count() > 0);
         workers.push(Arc::downgrade(&worker));
         Ok(worker)

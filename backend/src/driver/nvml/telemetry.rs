@@ -17,20 +17,36 @@ const THROTTLING: ThrottleReasons = ThrottleReasons::SW_POWER_CAP
 pub fn telemetry(device: &Device<'_>) -> Telemetry {
     Telemetry {
         memory: memory(device),
-        utilisation_percent: device.utilization_rates().ok().map(|rates| rates.gpu.min(100) as u8),
+        utilisation_percent: device
+            .utilization_rates()
+            .ok()
+            .map(|rates| rates.gpu.min(100) as u8),
         temperature_c: device.temperature(TemperatureSensor::Gpu).ok(),
-        power_w: device.power_usage().ok().map(|milliwatts| milliwatts / 1000),
+        power_w: device
+            .power_usage()
+            .ok()
+            .map(|milliwatts| milliwatts / 1000),
         sm_clock_mhz: device.clock_info(Clock::SM).ok(),
-        is_throttled: device.current_throttle_reasons().ok().map(|reasons| reasons.intersects(THROTTLING)),
+        is_throttled: device
+            .current_throttle_reasons()
+            .ok()
+            .map(|reasons| reasons.intersects(THROTTLING)),
     }
 }
 
 pub fn memory(device: &Device<'_>) -> Option<Memory> {
-    device.memory_info().ok().map(|memory| Memory { used_mib: memory.used >> 20, total_mib: memory.total >> 20 })
+    device.memory_info().ok().map(|memory| Memory {
+        used_mib: memory.used >> 20,
+        total_mib: memory.total >> 20,
+    })
 }
 
 pub fn recovery_action(device: &Device<'_>) -> Option<u64> {
-    let sample = device.field_values_for(&[FieldId(NVML_FI_DEV_GET_GPU_RECOVERY_ACTION)]).ok()?.pop()?.ok()?;
+    let sample = device
+        .field_values_for(&[FieldId(NVML_FI_DEV_GET_GPU_RECOVERY_ACTION)])
+        .ok()?
+        .pop()?
+        .ok()?;
     // nvml.h does not say which type the value has.
     match sample.value.ok()? {
         SampleValue::U32(action) => Some(action.into()),

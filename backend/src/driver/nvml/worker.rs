@@ -25,17 +25,21 @@ pub fn run(library: &OsStr, changing: bool) -> io::Result<()> {
     // systemd signals the whole unit. The parent decides when an operation may end, so only it ends this process.
     SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]).thread_block()?;
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let requests =
-        Message::all_from(socket.try_clone()?).map_while(|message| Some((message.id, message.decode::<Query>().ok()?)));
+    let requests = Message::all_from(socket.try_clone()?)
+        .map_while(|message| Some((message.id, message.decode::<Query>().ok()?)));
     // The process ends with the session.
-    let (session, socket, change_under_way) =
-        &*Box::leak(Box::new((NvmlSession::open(library, changing), Mutex::new(socket), Mutex::new(()))));
+    let (session, socket, change_under_way) = &*Box::leak(Box::new((
+        NvmlSession::open(library, changing),
+        Mutex::new(socket),
+        Mutex::new(()),
+    )));
     for (id, query) in requests {
         crate::threads::start(move || {
             let _guard = matches!(query, Query::Change { .. }).then(|| change_under_way.lock());
-            let answer = session
-                .as_ref()
-                .map_or_else(|error| failure(id, error), |session| answer(session, id, query, changing));
+            let answer = session.as_ref().map_or_else(
+                |error| failure(id, error),
+                |session| answer(session, id, query, changing),
+            );
             let _ = answer.send(&mut *socket.lock());
         });
     }
@@ -53,9 +57,11 @@ fn answer(session: &NvmlSession, id: u64, query: Query, changing: bool) -> Messa
         Query::Read { gpu, profiles } => Message::new(id, &session.read(gpu, &profiles)),
         Query::Events { gpu } => Message::new(id, &session.events(gpu)),
         Query::UnreadEvents => Message::new(id, &Answer::Ok(session.events.take_all())),
-        Query::Sample { gpu, profiles, with_utilisation } => {
-            Message::new(id, &session.sample(gpu, &profiles, with_utilisation))
-        }
+        Query::Sample {
+            gpu,
+            profiles,
+            with_utilisation,
+        } => Message::new(id, &session.sample(gpu, &profiles, with_utilisation)),
         Query::Change { gpu, call } if changing => Message::new(id, &session.change(gpu, &call)),
         Query::Change { .. } => failure(id, &DriverError::ReadOnly),
     }

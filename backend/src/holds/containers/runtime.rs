@@ -37,11 +37,19 @@ pub struct Runtime {
 
 impl Runtime {
     pub fn docker() -> Self {
-        Self { daemon: Some("dockerd"), ..Self::new("Docker", "run/docker.sock", "", ("containerd-shim", "moby")) }
+        Self {
+            daemon: Some("dockerd"),
+            ..Self::new("Docker", "run/docker.sock", "", ("containerd-shim", "moby"))
+        }
     }
 
     pub fn podman() -> Self {
-        Self::new("Podman", "run/podman/podman.sock", "/v4.0.0/libpod", ("conmon", "libpod"))
+        Self::new(
+            "Podman",
+            "run/podman/podman.sock",
+            "/v4.0.0/libpod",
+            ("conmon", "libpod"),
+        )
     }
 
     fn new(
@@ -50,13 +58,25 @@ impl Runtime {
         inspect_prefix: &'static str,
         monitor: (&'static str, &'static str),
     ) -> Self {
-        Self { name, socket, inspect_prefix, monitor, daemon: None, client: None, inspected: HashMap::new() }
+        Self {
+            name,
+            socket,
+            inspect_prefix,
+            monitor,
+            daemon: None,
+            client: None,
+            inspected: HashMap::new(),
+        }
     }
 
     pub fn reach(&self, host: &Host, freshness: Freshness) -> std::io::Result<()> {
         // Connecting would have systemd start a daemon that is down, and at boot that one is waiting for migdeck.
         let is_down = self.daemon.is_some_and(|daemon| {
-            host.has_host_pids() && host.programs(freshness).iter().all(|(_, program)| program != daemon)
+            host.has_host_pids()
+                && host
+                    .programs(freshness)
+                    .iter()
+                    .all(|(_, program)| program != daemon)
         });
         if is_down {
             Err(std::io::ErrorKind::NotConnected.into())
@@ -77,15 +97,21 @@ impl Runtime {
                 false => Ok(Vec::new()),
             };
         }
-        self.ask(host).map_err(|cause| format!("{} did not list its containers: {cause}", self.name))
+        self.ask(host)
+            .map_err(|cause| format!("{} did not list its containers: {cause}", self.name))
     }
 
     /// Root's only: a rootless runtime has a socket of its own.
     fn has_running_containers(&self, host: &Host, freshness: Freshness) -> bool {
-        host.programs(freshness).iter().filter(|(_, program)| program == self.monitor.0).any(|(pid, _)| {
-            host.is_roots(*pid)
-                && host.read(&format!("proc/{pid}/cmdline")).is_some_and(|line| line.contains(self.monitor.1))
-        })
+        host.programs(freshness)
+            .iter()
+            .filter(|(_, program)| program == self.monitor.0)
+            .any(|(pid, _)| {
+                host.is_roots(*pid)
+                    && host
+                        .read(&format!("proc/{pid}/cmdline"))
+                        .is_some_and(|line| line.contains(self.monitor.1))
+            })
     }
 
     fn ask(&mut self, host: &Host) -> Result<Vec<Container>, Box<dyn std::error::Error>> {
@@ -101,7 +127,11 @@ impl Runtime {
             ),
         };
         let get = |path: &str| -> reqwest::Result<Option<Value>> {
-            match client.get(format!("http://localhost{path}")).send().map_err(reqwest::Error::without_url)? {
+            match client
+                .get(format!("http://localhost{path}"))
+                .send()
+                .map_err(reqwest::Error::without_url)?
+            {
                 response if response.status() == StatusCode::NOT_FOUND => Ok(None),
                 response => response
                     .error_for_status()
@@ -111,25 +141,47 @@ impl Runtime {
         };
         let listed = get("/containers/json?all=true")?;
         let mut containers = Vec::new();
-        for summary in listed.as_ref().and_then(Value::as_array).ok_or("its answer is no list")? {
-            let id = summary["Id"].as_str().ok_or("a container has no id")?.to_owned();
-            let is_running =
-                !matches!(summary["State"].as_str(), Some("created" | "configured" | "exited" | "stopped" | "dead"));
+        for summary in listed
+            .as_ref()
+            .and_then(Value::as_array)
+            .ok_or("its answer is no list")?
+        {
+            let id = summary["Id"]
+                .as_str()
+                .ok_or("a container has no id")?
+                .to_owned();
+            let is_running = !matches!(
+                summary["State"].as_str(),
+                Some("created" | "configured" | "exited" | "stopped" | "dead")
+            );
             let devices = match self.inspected.get(&(id.clone(), is_running)) {
                 Some(devices) => devices.clone(),
                 None => match get(&format!("{}/containers/{id}/json", self.inspect_prefix))? {
-                    Some(inspected) => {
-                        self.inspected.entry((id.clone(), is_running)).or_insert(devices(&inspected)).clone()
-                    }
+                    Some(inspected) => self
+                        .inspected
+                        .entry((id.clone(), is_running))
+                        .or_insert(devices(&inspected))
+                        .clone(),
                     // It was removed in between.
                     None => continue,
                 },
             };
-            let name = summary["Names"][0].as_str().unwrap_or(&id).trim_start_matches('/').to_owned();
-            containers.push(Container { id, name, is_running, devices });
+            let name = summary["Names"][0]
+                .as_str()
+                .unwrap_or(&id)
+                .trim_start_matches('/')
+                .to_owned();
+            containers.push(Container {
+                id,
+                name,
+                is_running,
+                devices,
+            });
         }
         self.inspected.retain(|(id, is_running), _| {
-            containers.iter().any(|container| (&container.id, container.is_running) == (id, *is_running))
+            containers
+                .iter()
+                .any(|container| (&container.id, container.is_running) == (id, *is_running))
         });
         Ok(containers)
     }
@@ -137,14 +189,22 @@ impl Runtime {
 
 fn devices(inspected: &Value) -> Vec<String> {
     let items = |value: &Value| value.as_array().cloned().unwrap_or_default();
-    let texts =
-        |value: &Value| items(value).iter().filter_map(|item| item.as_str().map(str::to_owned)).collect::<Vec<_>>();
+    let texts = |value: &Value| {
+        items(value)
+            .iter()
+            .filter_map(|item| item.as_str().map(str::to_owned))
+            .collect::<Vec<_>>()
+    };
     let (config, host_config) = (&inspected["Config"], &inspected["HostConfig"]);
     let is_nvidia = |name: &String| name.contains("nvidia");
 
     let mut names = Vec::new();
     for request in items(&host_config["DeviceRequests"]) {
-        names.extend(texts(&request["DeviceIDs"]).into_iter().filter(|name| !name.contains('=') || is_nvidia(name)));
+        names.extend(
+            texts(&request["DeviceIDs"])
+                .into_iter()
+                .filter(|name| !name.contains('=') || is_nvidia(name)),
+        );
         match request["Count"].as_i64().unwrap_or(0) {
             ..0 => names.push("all".into()),
             count => names.extend((0..count.min(64)).map(|index| index.to_string())),
@@ -156,14 +216,25 @@ fn devices(inspected: &Value) -> Vec<String> {
             .filter_map(|device| device["PathOnHost"].as_str().map(str::to_owned))
             .filter(is_nvidia),
     );
-    names.extend(texts(&config["CreateCommand"]).into_iter().filter(|word| word.contains("nvidia.com/")));
+    names.extend(
+        texts(&config["CreateCommand"])
+            .into_iter()
+            .filter(|word| word.contains("nvidia.com/")),
+    );
     // Every CUDA image sets the variable to "all", which means something only under NVIDIA's runtime.
-    let all_counts =
-        names.is_empty() && host_config["Runtime"].as_str().is_some_and(|runtime| runtime.contains("nvidia"));
+    let all_counts = names.is_empty()
+        && host_config["Runtime"]
+            .as_str()
+            .is_some_and(|runtime| runtime.contains("nvidia"));
     for variable in texts(&config["Env"]) {
-        let visible = variable.strip_prefix("NVIDIA_VISIBLE_DEVICES=").unwrap_or_default();
+        let visible = variable
+            .strip_prefix("NVIDIA_VISIBLE_DEVICES=")
+            .unwrap_or_default();
         names.extend(
-            visible.split(',').filter(|name| !name.is_empty() && (all_counts || *name != "all")).map(str::to_owned),
+            visible
+                .split(',')
+                .filter(|name| !name.is_empty() && (all_counts || *name != "all"))
+                .map(str::to_owned),
         );
     }
     names

@@ -11,7 +11,11 @@ pub enum DeviceId {
     /// `nvidia0/gi3`, from GKE's device plugin.
     Instance { minor: u32, id: u32 },
     /// `gpu-0-mig-1g10gb-19-6`, from the DRA driver.
-    Placement { minor: u32, profile_id: u32, start: u8 },
+    Placement {
+        minor: u32,
+        profile_id: u32,
+        start: u8,
+    },
     /// Any other form. It could be any device of the node.
     Unresolved,
 }
@@ -22,7 +26,11 @@ pub struct Unresolved;
 impl DeviceId {
     pub fn of_plugin(id: &str) -> Self {
         // The replicas of a shared device have `::N` after the id, or on GKE `/vgpuN`.
-        let id = id.split("::").next().and_then(|id| id.split("/vgpu").next()).unwrap_or(id);
+        let id = id
+            .split("::")
+            .next()
+            .and_then(|id| id.split("/vgpu").next())
+            .unwrap_or(id);
         if is_uuid(id) {
             return Self::Uuid(id.to_owned());
         }
@@ -36,15 +44,22 @@ impl DeviceId {
     fn of_gke(id: &str) -> Option<Self> {
         let rest = id.strip_prefix("nvidia")?;
         Some(match rest.split_once("/gi") {
-            Some((minor, instance)) => Self::Instance { minor: minor.parse().ok()?, id: instance.parse().ok()? },
-            None => Self::WholeGpu { minor: rest.parse().ok()? },
+            Some((minor, instance)) => Self::Instance {
+                minor: minor.parse().ok()?,
+                id: instance.parse().ok()?,
+            },
+            None => Self::WholeGpu {
+                minor: rest.parse().ok()?,
+            },
         })
     }
 
     fn of_dra(name: &str) -> Option<Self> {
         let rest = name.strip_prefix("gpu-")?;
         let Some((minor, instance)) = rest.split_once("-mig-") else {
-            return Some(Self::WholeGpu { minor: rest.parse().ok()? });
+            return Some(Self::WholeGpu {
+                minor: rest.parse().ok()?,
+            });
         };
         // The profile's name can have hyphens of its own, as in `1g10gb-me`.
         let (rest, start) = instance.rsplit_once('-')?;
@@ -61,30 +76,47 @@ impl DeviceId {
     }
 
     /// The lists of holds for what this id names on `gpu`. There are none if it names something on another GPU.
-    pub fn holds_in<'a>(&self, gpu: &'a mut Gpu, gpu_minor: Option<u32>) -> Result<Vec<&'a mut Vec<Hold>>, Unresolved> {
+    pub fn holds_in<'a>(
+        &self,
+        gpu: &'a mut Gpu,
+        gpu_minor: Option<u32>,
+    ) -> Result<Vec<&'a mut Vec<Hold>>, Unresolved> {
         let position = match *self {
             Self::Unresolved => return Err(Unresolved),
             Self::Uuid(ref uuid) if *uuid == gpu.id.uuid => return Ok(vec![&mut gpu.holds]),
             Self::Uuid(ref uuid) => {
-                let computes = gpu.instances.iter_mut().flat_map(|instance| &mut instance.compute);
+                let computes = gpu
+                    .instances
+                    .iter_mut()
+                    .flat_map(|instance| &mut instance.compute);
                 // One whose UUID could not be read may be the one that is meant.
-                let mut candidates: Vec<_> =
-                    computes.filter(|it| it.uuid.as_ref().is_none_or(|own| own == uuid)).collect();
+                let mut candidates: Vec<_> = computes
+                    .filter(|it| it.uuid.as_ref().is_none_or(|own| own == uuid))
+                    .collect();
                 let has_unread_uuid = candidates.iter().any(|compute| compute.uuid.is_none());
                 candidates.retain(|compute| compute.uuid.is_some());
                 if candidates.is_empty() && has_unread_uuid {
                     return Err(Unresolved);
                 }
-                return Ok(candidates.into_iter().map(|compute| &mut compute.holds).collect());
+                return Ok(candidates
+                    .into_iter()
+                    .map(|compute| &mut compute.holds)
+                    .collect());
             }
-            Self::WholeGpu { minor } | Self::Instance { minor, .. } | Self::Placement { minor, .. }
+            Self::WholeGpu { minor }
+            | Self::Instance { minor, .. }
+            | Self::Placement { minor, .. }
                 if minor != gpu_minor.ok_or(Unresolved)? =>
             {
                 return Ok(Vec::new());
             }
             Self::WholeGpu { .. } => return Ok(vec![&mut gpu.holds]),
-            Self::Instance { id, .. } => gpu.instances.iter().position(|instance| instance.id == id),
-            Self::Placement { profile_id, start, .. } => gpu.instances.iter().position(|instance| {
+            Self::Instance { id, .. } => {
+                gpu.instances.iter().position(|instance| instance.id == id)
+            }
+            Self::Placement {
+                profile_id, start, ..
+            } => gpu.instances.iter().position(|instance| {
                 instance.place.start == start && gpu.profile_id(&instance.place) == Some(profile_id)
             }),
         };
@@ -92,12 +124,18 @@ impl DeviceId {
         if instance.compute.is_empty() {
             return Ok(vec![&mut instance.holds]);
         }
-        Ok(instance.compute.iter_mut().map(|compute| &mut compute.holds).collect())
+        Ok(instance
+            .compute
+            .iter_mut()
+            .map(|compute| &mut compute.holds)
+            .collect())
     }
 }
 
 fn is_uuid(id: &str) -> bool {
-    let Some(digits) = id.strip_prefix("GPU-").or(id.strip_prefix("MIG-")) else { return false };
+    let Some(digits) = id.strip_prefix("GPU-").or(id.strip_prefix("MIG-")) else {
+        return false;
+    };
     digits.split('-').map(str::len).eq([8, 4, 4, 4, 12])
 }
 
@@ -108,13 +146,24 @@ mod tests {
     #[test]
     fn a_uuid_is_unresolved_on_a_gpu_that_has_an_instance_without_one() {
         use migdeck_shared::{ComputeInstance, Instance, LiveInstance, Place};
-        let instance =
-            Instance { place: Place::new("1g.6gb", 0), compute: vec![ComputeInstance { start: 0, slices: 1 }] };
-        let mut gpu = Gpu { instances: vec![LiveInstance::assumed(None, &instance)], ..Gpu::default() };
+        let instance = Instance {
+            place: Place::new("1g.6gb", 0),
+            compute: vec![ComputeInstance {
+                start: 0,
+                slices: 1,
+            }],
+        };
+        let mut gpu = Gpu {
+            instances: vec![LiveInstance::assumed(None, &instance)],
+            ..Gpu::default()
+        };
         let id = DeviceId::Uuid("MIG-wanted".into());
         assert!(id.holds_in(&mut gpu, Some(0)).is_err());
         gpu.instances[0].compute[0].uuid = Some("MIG-other".into());
-        assert!(id.holds_in(&mut gpu, Some(0)).is_ok_and(|named| named.is_empty()));
+        assert!(
+            id.holds_in(&mut gpu, Some(0))
+                .is_ok_and(|named| named.is_empty())
+        );
     }
 
     #[test]
@@ -125,16 +174,32 @@ mod tests {
             (&format!("{uuid}::3"), DeviceId::Uuid(uuid.into())),
             ("nvidia2", DeviceId::WholeGpu { minor: 2 }),
             ("nvidia2/vgpu1", DeviceId::WholeGpu { minor: 2 }),
-            ("nvidia2/gi13/vgpu0", DeviceId::Instance { minor: 2, id: 13 }),
-            ("GPU-1c9e2f3a-77b0-5d21-9a44-0123456789ab-3", DeviceId::Unresolved),
-            ("MIG-GPU-1c9e2f3a-77b0-5d21-9a44-0123456789ab/1/0", DeviceId::Unresolved),
+            (
+                "nvidia2/gi13/vgpu0",
+                DeviceId::Instance { minor: 2, id: 13 },
+            ),
+            (
+                "GPU-1c9e2f3a-77b0-5d21-9a44-0123456789ab-3",
+                DeviceId::Unresolved,
+            ),
+            (
+                "MIG-GPU-1c9e2f3a-77b0-5d21-9a44-0123456789ab/1/0",
+                DeviceId::Unresolved,
+            ),
             ("0:1", DeviceId::Unresolved),
         ] {
             assert_eq!(DeviceId::of_plugin(id), expected, "{id}");
         }
         for (name, expected) in [
             ("gpu-1", DeviceId::WholeGpu { minor: 1 }),
-            ("gpu-1-mig-1g10gb-me-20-6", DeviceId::Placement { minor: 1, profile_id: 20, start: 6 }),
+            (
+                "gpu-1-mig-1g10gb-me-20-6",
+                DeviceId::Placement {
+                    minor: 1,
+                    profile_id: 20,
+                    start: 6,
+                },
+            ),
             ("gpu-1-mig-19-6-1", DeviceId::Unresolved),
             ("", DeviceId::Unresolved),
         ] {

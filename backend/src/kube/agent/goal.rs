@@ -13,14 +13,26 @@ use crate::kube::crd::{GoalStatus, GpuGoal, MigNode, NodeGoal};
 
 impl Agent {
     pub(super) fn follow_goal(&self, engine: &Arc<Engine>) -> Result<(), Problem> {
-        let Some(own) = self.own.get(&self.name) else { return Ok(()) };
-        let Some(goal) =
-            own.open_goal().filter(|goal| self.ended.lock().as_ref().is_none_or(|ended| ended.id != goal.id))
-        else {
+        let Some(own) = self.own.get(&self.name) else {
             return Ok(());
         };
-        let id = PlanId(format!("goal {} {}", own.uid().unwrap_or_default(), goal.id));
-        if let Some(earlier) = engine.store.fact(&id.0)?.and_then(|json| serde_json::from_str::<GoalStatus>(&json).ok())
+        let Some(goal) = own.open_goal().filter(|goal| {
+            self.ended
+                .lock()
+                .as_ref()
+                .is_none_or(|ended| ended.id != goal.id)
+        }) else {
+            return Ok(());
+        };
+        let id = PlanId(format!(
+            "goal {} {}",
+            own.uid().unwrap_or_default(),
+            goal.id
+        ));
+        if let Some(earlier) = engine
+            .store
+            .fact(&id.0)?
+            .and_then(|json| serde_json::from_str::<GoalStatus>(&json).ok())
         {
             let message = format!(
                 "This id has run, at {:.19}Z, and only a new one runs. Then: {}",
@@ -30,37 +42,73 @@ impl Agent {
             *self.ended.lock() = Some(GoalStatus { message, ..earlier });
             return Ok(());
         }
-        let result = engine
-            .store
-            .operation_of_plan(&id)?
-            .map_or_else(|| run(engine, &own, goal, id.clone()), |operation| Ok(Some(operation)));
+        let result = engine.store.operation_of_plan(&id)?.map_or_else(
+            || run(engine, &own, goal, id.clone()),
+            |operation| Ok(Some(operation)),
+        );
         let (outcome, problem, done) = match result {
             // It is running, or recovery has yet to close it.
-            Ok(Some(Operation { outcome: None, .. })) | Err(Problem { code: Code::Interrupted, .. }) => return Ok(()),
-            Ok(Some(ref operation @ Operation { outcome: Some(outcome), .. })) => {
-                (outcome, operation.problem().cloned(), operation.summary())
-            }
+            Ok(Some(Operation { outcome: None, .. }))
+            | Err(Problem {
+                code: Code::Interrupted,
+                ..
+            }) => return Ok(()),
+            Ok(Some(
+                ref operation @ Operation {
+                    outcome: Some(outcome),
+                    ..
+                },
+            )) => (outcome, operation.problem().cloned(), operation.summary()),
             Ok(None) => (Outcome::Applied, None, "There was nothing to change".into()),
             Err(problem) => (Outcome::Refused, Some(problem), String::new()),
         };
-        let (code, message) = problem.map_or((None, done + "."), |problem| (Some(problem.code), problem.to_string()));
-        *self.ended.lock() =
-            Some(GoalStatus { id: goal.id.clone(), outcome, code, message, ended_at_ms: now_ms() as i64 });
+        let (code, message) = problem.map_or((None, done + "."), |problem| {
+            (Some(problem.code), problem.to_string())
+        });
+        *self.ended.lock() = Some(GoalStatus {
+            id: goal.id.clone(),
+            outcome,
+            code,
+            message,
+            ended_at_ms: now_ms() as i64,
+        });
         self.bells[0].ring();
-        engine.store.set_fact(&id.0, &crate::json::line(&*self.ended.lock()))
+        engine
+            .store
+            .set_fact(&id.0, &crate::json::line(&*self.ended.lock()))
     }
 }
 
-fn run(engine: &Arc<Engine>, own: &MigNode, goal: &NodeGoal, id: PlanId) -> Result<Option<Operation>, Problem> {
+fn run(
+    engine: &Arc<Engine>,
+    own: &MigNode,
+    goal: &NodeGoal,
+    id: PlanId,
+) -> Result<Option<Operation>, Problem> {
     // Only the API server's own audit log knows the user. The object knows which program wrote the goal.
     let writers = own.managed_fields().iter().filter(|fields| {
-        fields.fields_v1.as_ref().is_some_and(|fields| fields.0["f:spec"]["f:goal"].get("f:id").is_some())
+        fields
+            .fields_v1
+            .as_ref()
+            .is_some_and(|fields| fields.0["f:spec"]["f:goal"].get("f:id").is_some())
     });
-    let writer = writers.filter_map(|fields| fields.manager.clone()).next_back();
-    let actor = Actor { name: writer.unwrap_or_else(|| "kubernetes".into()), ..Actor::migdeck(Channel::Kubernetes) };
+    let writer = writers
+        .filter_map(|fields| fields.manager.clone())
+        .next_back();
+    let actor = Actor {
+        name: writer.unwrap_or_else(|| "kubernetes".into()),
+        ..Actor::migdeck(Channel::Kubernetes)
+    };
     let (console, reason) = (
         engine.console(actor.clone()),
-        Some(format!("{:.500}", format!("Goal {}: {}", goal.id, goal.reason.as_deref().unwrap_or("no reason given")))),
+        Some(format!(
+            "{:.500}",
+            format!(
+                "Goal {}: {}",
+                goal.id,
+                goal.reason.as_deref().unwrap_or("no reason given")
+            )
+        )),
     );
     let gpus = goal
         .gpus
@@ -71,6 +119,12 @@ fn run(engine: &Arc<Engine>, own: &MigNode, goal: &NodeGoal, id: PlanId) -> Resu
     if !engine.store.unfinished()?.is_empty() || engine.is_stopping() {
         return Err(crate::executor::unfinished());
     }
-    let plan = console.plan(&PlanRequest { gpus, dry_run: false, reason: reason.clone() })?;
-    plan.has_steps().then(|| engine.executor.apply_once(id, plan.gpus, actor, reason)).transpose()
+    let plan = console.plan(&PlanRequest {
+        gpus,
+        dry_run: false,
+        reason: reason.clone(),
+    })?;
+    plan.has_steps()
+        .then(|| engine.executor.apply_once(id, plan.gpus, actor, reason))
+        .transpose()
 }

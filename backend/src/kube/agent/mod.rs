@@ -63,10 +63,18 @@ pub struct Agent {
 impl Agent {
     pub fn new(
         cluster: Cluster,
-        AgentSettings { node: name, config_map, plugin_pods, stage_limit }: AgentSettings,
+        AgentSettings {
+            node: name,
+            config_map,
+            plugin_pods,
+            stage_limit,
+        }: AgentSettings,
         host: &Host,
     ) -> Arc<Self> {
-        let (nodes, mig_nodes) = (Api::all(cluster.client.clone()), Api::all(cluster.client.clone()));
+        let (nodes, mig_nodes) = (
+            Api::all(cluster.client.clone()),
+            Api::all(cluster.client.clone()),
+        );
         let (bells, own) = (<[Arc<Bell>; 2]>::default(), format!("metadata.name={name}"));
         let bound_here = format!("spec.nodeName={name},{}", Pod::ALIVE);
         let pods = cluster.watch(Api::all(cluster.client.clone()), &bound_here, Pod::of, &[]);
@@ -99,8 +107,15 @@ impl Agent {
         std::thread::spawn(move || {
             let (mut written, mut last_problem) = (None, None);
             loop {
-                let result = agent.publish(agent.status(&sampled, &auth, &url, fingerprint()), &mut written);
-                agent.bells[0].wait(Duration::from_millis(if result.is_ok() { 100 } else { 1000 }));
+                let result = agent.publish(
+                    agent.status(&sampled, &auth, &url, fingerprint()),
+                    &mut written,
+                );
+                agent.bells[0].wait(Duration::from_millis(if result.is_ok() {
+                    100
+                } else {
+                    1000
+                }));
                 log_if_new(result.err(), &mut last_problem);
             }
         });
@@ -121,24 +136,46 @@ impl Agent {
     fn status(&self, engine: &Engine, auth: &Auth, url: &str, fingerprint: String) -> Status {
         let own = self.own.get(&self.name);
         let annotations = own.iter().flat_map(|own| own.annotations());
-        let hubs = Vec::from_iter(
-            annotations.filter_map(|(key, hash)| Some((hash.clone(), key.strip_prefix(HUB_ANNOTATION)?.to_owned()))),
-        );
+        let hubs = Vec::from_iter(annotations.filter_map(|(key, hash)| {
+            Some((hash.clone(), key.strip_prefix(HUB_ANNOTATION)?.to_owned()))
+        }));
         auth.hubs.lock().clone_from(&hubs);
         // The outcome is read first, so that the geometry beside it is never older.
-        let goal = self.ended.lock().clone().or_else(|| own?.status.as_ref()?.goal.clone());
-        let Report { state, note, geometry } = Report::of(&engine.sampler().latest().snapshot);
-        let unapplied = self.unapplied.lock().clone().filter(|_| state == NodeState::Ready);
+        let goal = self
+            .ended
+            .lock()
+            .clone()
+            .or_else(|| own?.status.as_ref()?.goal.clone());
+        let Report {
+            state,
+            note,
+            geometry,
+        } = Report::of(&engine.sampler().latest().snapshot);
+        let unapplied = self
+            .unapplied
+            .lock()
+            .clone()
+            .filter(|_| state == NodeState::Ready);
         let (state, message) = unapplied.map_or((state, note), |(state, why)| (state, Some(why)));
         let mut models = BTreeMap::<_, usize>::new();
-        geometry.gpus.iter().for_each(|gpu| *models.entry(&gpu.model).or_default() += 1);
+        geometry
+            .gpus
+            .iter()
+            .for_each(|gpu| *models.entry(&gpu.model).or_default() += 1);
         let instances = || geometry.gpus.iter().flat_map(|gpu| &gpu.instances);
         Status {
             state,
             message,
-            gpus: text::list(models.iter().map(|(model, count)| format!("{count} x {model}")), "and"),
+            gpus: text::list(
+                models
+                    .iter()
+                    .map(|(model, count)| format!("{count} x {model}")),
+                "and",
+            ),
             instances: instances().count() as i32,
-            held: instances().filter(|instance| instance.state.is_held()).count() as i32,
+            held: instances()
+                .filter(|instance| instance.state.is_held())
+                .count() as i32,
             free_slices: geometry.free_slices() as i32,
             geometry,
             goal,
@@ -149,7 +186,11 @@ impl Agent {
     }
 
     /// Writes only what the API server doesn't have.
-    fn publish(&self, status: Status, written: &mut Option<(Status, Instant)>) -> Result<(), Problem> {
+    fn publish(
+        &self,
+        status: Status,
+        written: &mut Option<(Status, Instant)>,
+    ) -> Result<(), Problem> {
         if !(self.own.is_ready() && self.node.is_ready()) {
             return Ok(());
         }
@@ -162,17 +203,30 @@ impl Agent {
                 )
             };
             let mut own = MigNode::new(&self.name, Spec::default());
-            own.metadata.owner_references =
-                self.node.get(&self.name).ok_or_else(absent)?.owner_ref(&()).map(|node| vec![node]);
+            own.metadata.owner_references = self
+                .node
+                .get(&self.name)
+                .ok_or_else(absent)?
+                .owner_ref(&())
+                .map(|node| vec![node]);
             *written = None;
             return self
                 .cluster
                 .run(self.mig_nodes.create(&PostParams::default(), &own))
                 .map(drop)
-                .or_else(|problem| if problem.code == Code::Conflict { Ok(()) } else { Err(problem) });
+                .or_else(|problem| {
+                    if problem.code == Code::Conflict {
+                        Ok(())
+                    } else {
+                        Err(problem)
+                    }
+                });
         };
-        let known =
-            written.as_ref().filter(|(_, at)| at.elapsed() < ECHO).map(|(status, _)| status).or(own.status.as_ref());
+        let known = written
+            .as_ref()
+            .filter(|(_, at)| at.elapsed() < ECHO)
+            .map(|(status, _)| status)
+            .or(own.status.as_ref());
         if known != Some(&status) {
             self.cluster.run(self.mig_nodes.patch_status(
                 &self.name,

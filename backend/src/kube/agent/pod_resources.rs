@@ -89,14 +89,21 @@ impl Pods {
 impl Pod {
     fn assignment(self) -> Assignment {
         let pod = format!("{}/{}", self.namespace, self.name);
-        let has_claims = self.containers.iter().any(|container| !container.claims.is_empty());
+        let has_claims = self
+            .containers
+            .iter()
+            .any(|container| !container.claims.is_empty());
         let mut devices = Vec::new();
         for container in self.containers {
             devices.extend(container.devices.into_iter().flat_map(Devices::gpus));
             let claimed = container.claims.into_iter().flat_map(|claim| claim.devices);
             devices.extend(claimed.filter_map(ClaimedDevice::gpu));
         }
-        Assignment { pod, devices, has_claims }
+        Assignment {
+            pod,
+            devices,
+            has_claims,
+        }
     }
 }
 
@@ -109,15 +116,23 @@ impl Allocatable {
 impl Devices {
     /// A resource can be renamed, so an id that looks like a GPU's counts under any name.
     fn gpus(self) -> Vec<Device> {
-        let device =
-            |id: String| Device { resource: self.resource.clone(), id: DeviceId::of_plugin(&id), written_id: id };
+        let device = |id: String| Device {
+            resource: self.resource.clone(),
+            id: DeviceId::of_plugin(&id),
+            written_id: id,
+        };
         let is_gpu = |device: &Device| {
             pods::is_gpu(&device.resource)
                 || device.id != DeviceId::Unresolved
                 || device.written_id.starts_with("GPU-")
                 || device.written_id.starts_with("MIG-")
         };
-        self.ids.iter().cloned().map(device).filter(is_gpu).collect()
+        self.ids
+            .iter()
+            .cloned()
+            .map(device)
+            .filter(is_gpu)
+            .collect()
     }
 }
 
@@ -125,7 +140,11 @@ impl ClaimedDevice {
     /// A device whose driver is not named may be a GPU.
     fn gpu(self) -> Option<Device> {
         let may_be_gpu = self.driver == DRA_DRIVER || self.driver.is_empty();
-        may_be_gpu.then(|| Device { id: DeviceId::of_claim(&self.name), resource: self.driver, written_id: self.name })
+        may_be_gpu.then(|| Device {
+            id: DeviceId::of_claim(&self.name),
+            resource: self.driver,
+            written_id: self.name,
+        })
     }
 }
 

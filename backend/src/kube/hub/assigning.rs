@@ -56,15 +56,29 @@ pub fn assign<'a>(
 ) -> Assignment<'a> {
     let size = |pod: &Pod| {
         pod.instances()
-            .filter_map(|resource| Name::parse(&resource["nvidia.com/mig-".len()..resource.find("gb")? + 2]).ok())
+            .filter_map(|resource| {
+                Name::parse(&resource["nvidia.com/mig-".len()..resource.find("gb")? + 2]).ok()
+            })
             .map(|name| name.gigabytes)
             .sum::<u32>()
     };
-    waiting.sort_by_cached_key(|pod| (-i64::from(pod.priority), size(pod), pod.created_at_s, pod.key()));
+    waiting.sort_by_cached_key(|pod| {
+        (
+            -i64::from(pod.priority),
+            size(pod),
+            pod.created_at_s,
+            pod.key(),
+        )
+    });
     let (mut used, mut repellers) = (HashMap::<&str, Amounts>::new(), Vec::new());
-    placed.iter().for_each(|&(pod, node)| settle(pod, node, &mut used, &mut repellers));
-    let (mut promises, mut assignment, mut by_ease) =
-        (vec![Promises::default(); sites.len()], Assignment::default(), HashMap::new());
+    placed
+        .iter()
+        .for_each(|&(pod, node)| settle(pod, node, &mut used, &mut repellers));
+    let (mut promises, mut assignment, mut by_ease) = (
+        vec![Promises::default(); sites.len()],
+        Assignment::default(),
+        HashMap::new(),
+    );
     // What a site had no room for, it has none for later in the round either.
     let mut full = std::collections::HashSet::new();
     for pod in waiting {
@@ -75,19 +89,27 @@ pub fn assign<'a>(
         let wanted = Vec::from_iter(pod.instances());
         let order: &Vec<(Option<Ease>, usize)> = by_ease.entry(wanted[0]).or_insert_with(|| {
             let ease = |site: &Site<'_>| {
-                profile_for(site.geometry, wanted[0])
-                    .and_then(|profile| site.geometry.fits(profile).iter().map(|fit| fit.ease).min())
+                profile_for(site.geometry, wanted[0]).and_then(|profile| {
+                    site.geometry.fits(profile).iter().map(|fit| fit.ease).min()
+                })
             };
             let mut order = Vec::from_iter(sites.iter().map(ease).zip(0..));
             order.sort_by_key(|&(ease, _)| (ease.is_none(), ease));
             order
         });
-        let (mut options, mut reasons, mut is_worth_waiting) = (Vec::new(), BTreeMap::<String, usize>::new(), false);
+        let (mut options, mut reasons, mut is_worth_waiting) =
+            (Vec::new(), BTreeMap::<String, usize>::new(), false);
         for &(ease, n) in order {
             let (site, used) = (&sites[n], used.entry(&sites[n].node.name).or_default());
-            let why = match site.closed.clone().or_else(|| obstacle(pod, site.node, used, &placed, &repellers)) {
+            let why = match site
+                .closed
+                .clone()
+                .or_else(|| obstacle(pod, site.node, used, &placed, &repellers))
+            {
                 Some(why) => why,
-                None if profile_for(site.geometry, wanted[0]).is_none() => "has no such profile".into(),
+                None if profile_for(site.geometry, wanted[0]).is_none() => {
+                    "has no such profile".into()
+                }
                 None if site.is_busy => {
                     is_worth_waiting = true;
                     continue;
@@ -116,15 +138,21 @@ pub fn assign<'a>(
                 promises[n] = more;
                 settle(pod, sites[n].node, &mut used, &mut repellers);
                 placed.push((pod, sites[n].node));
-                let plans =
-                    promises[n].gpus.values().map(|(_, plan)| plan.clone()).filter(|plan| !plan.steps.is_empty());
-                assignment.plans.insert(&sites[n].node.name, plans.collect());
+                let plans = promises[n]
+                    .gpus
+                    .values()
+                    .map(|(_, plan)| plan.clone())
+                    .filter(|plan| !plan.steps.is_empty());
+                assignment
+                    .plans
+                    .insert(&sites[n].node.name, plans.collect());
                 Verdict::Served(sites[n].node.name.clone(), cost != (0, 0))
             }
             None if is_worth_waiting => Verdict::Waits,
-            None if sites.is_empty() => {
-                Verdict::Refused(format!("No node has the label {}=true.", crate::kube::ON_DEMAND_LABEL))
-            }
+            None if sites.is_empty() => Verdict::Refused(format!(
+                "No node has the label {}=true.",
+                crate::kube::ON_DEMAND_LABEL
+            )),
             None => Verdict::Refused(format!(
                 "No node that opts in can serve it. {}",
                 reasons
@@ -148,22 +176,31 @@ fn settle<'a>(
 ) {
     let used = used.entry(&node.name).or_default();
     for (resource, amount) in &pod.requests {
-        used.entry(resource.clone()).and_modify(|total| *total = total.saturating_add(*amount)).or_insert(*amount);
+        used.entry(resource.clone())
+            .and_modify(|total| *total = total.saturating_add(*amount))
+            .or_insert(*amount);
     }
     repellers.extend(aversions(pod).next().map(|_| (pod, node)));
 }
 
 /// The API server checks a quota when a pod is made. This counts one that was set or lowered since.
 fn excess(pod: &Pod, placed: &[(&Pod, &Node)], quotas: &[(&str, &Amounts)]) -> Option<String> {
-    let mut limits =
-        quotas.iter().filter(|(namespace, _)| *namespace == pod.namespace).flat_map(|(_, limits)| limits.iter());
+    let mut limits = quotas
+        .iter()
+        .filter(|(namespace, _)| *namespace == pod.namespace)
+        .flat_map(|(_, limits)| limits.iter());
     limits.find_map(|(resource, limit)| {
         let others = placed
             .iter()
             .filter(|(other, _)| other.namespace == pod.namespace)
             .filter_map(|(other, _)| other.requests.get(resource));
-        (others.sum::<i64>() + pod.requests.get(resource)? > *limit)
-            .then(|| format!("The quota of {} allows {} of {resource}.", pod.namespace, limit / ONE))
+        (others.sum::<i64>() + pod.requests.get(resource)? > *limit).then(|| {
+            format!(
+                "The quota of {} allows {} of {resource}.",
+                pod.namespace,
+                limit / ONE
+            )
+        })
     })
 }
 
@@ -178,15 +215,23 @@ fn profile_for<'a>(geometry: &'a Geometry, resource: &str) -> Option<&'a str> {
 
 impl Promises {
     /// With these resources too, and what they add to the change.
-    fn with(&mut self, geometry: &Geometry, used: &Amounts, wanted: &[&str]) -> Option<(Cost, Self)> {
+    fn with(
+        &mut self,
+        geometry: &Geometry,
+        used: &Amounts,
+        wanted: &[&str],
+    ) -> Option<(Cost, Self)> {
         // A pod that is bound, and that the node doesn't show yet, is about to take an idle instance.
         if !std::mem::replace(&mut self.has_counted_bound_pods, true) {
-            for (profile, bound) in used
-                .iter()
-                .filter_map(|(resource, amount)| Some((profile_for(geometry, resource)?, (amount / ONE) as usize)))
-            {
+            for (profile, bound) in used.iter().filter_map(|(resource, amount)| {
+                Some((profile_for(geometry, resource)?, (amount / ONE) as usize))
+            }) {
                 let alike = Vec::from_iter(
-                    geometry.gpus.iter().flat_map(|gpu| &gpu.instances).filter(|it| it.place.profile == profile),
+                    geometry
+                        .gpus
+                        .iter()
+                        .flat_map(|gpu| &gpu.instances)
+                        .filter(|it| it.place.profile == profile),
                 );
                 (alike.iter().filter(|it| it.state.is_held()).count()..bound.min(alike.len()))
                     .for_each(|_| _ = self.add(geometry, profile));
@@ -201,11 +246,19 @@ impl Promises {
     }
 
     fn add(&mut self, geometry: &Geometry, profile: &str) -> Option<Cost> {
-        let cost = |plan: &GpuPlan| (plan.steps.iter().filter(|step| step.destroys()).count(), plan.steps.len());
+        let cost = |plan: &GpuPlan| {
+            (
+                plan.steps.iter().filter(|step| step.destroys()).count(),
+                plan.steps.len(),
+            )
+        };
         let options = geometry.fits(profile).into_iter().filter_map(|fit| {
             let position = geometry.gpus.iter().position(|gpu| gpu.index == fit.gpu)?;
-            let (mut profiles, before) =
-                self.gpus.get(&position).map(|(profiles, plan)| (profiles.clone(), cost(plan))).unwrap_or_default();
+            let (mut profiles, before) = self
+                .gpus
+                .get(&position)
+                .map(|(profiles, plan)| (profiles.clone(), cost(plan)))
+                .unwrap_or_default();
             profiles.push(profile.to_owned());
             let plan = least_change(&geometry.gpu(&geometry.gpus[position]), &profiles)?;
             if geometry.gpus[position].read_only && !plan.steps.is_empty() {
@@ -214,13 +267,17 @@ impl Promises {
             // Among equals the fullest GPU is taken, which keeps others whole.
             let fullness = plan.holds.len() + profiles.len();
             Some((
-                (cost(&plan).0.saturating_sub(before.0), cost(&plan).1.saturating_sub(before.1)),
+                (
+                    cost(&plan).0.saturating_sub(before.0),
+                    cost(&plan).1.saturating_sub(before.1),
+                ),
                 std::cmp::Reverse(fullness),
                 position,
                 (profiles, plan),
             ))
         });
-        let (cost, _, position, promise) = options.min_by_key(|(cost, fullness, ..)| (*cost, *fullness))?;
+        let (cost, _, position, promise) =
+            options.min_by_key(|(cost, fullness, ..)| (*cost, *fullness))?;
         self.gpus.insert(position, promise);
         Some(cost)
     }
@@ -229,15 +286,27 @@ impl Promises {
 /// What is held and what is wanted, with each idle instance that can stay where it is.
 fn least_change(gpu: &Gpu, wanted: &[String]) -> Option<GpuPlan> {
     let devices = |live: &migdeck_shared::LiveInstance| {
-        Vec::from_iter(live.compute.iter().map(|part| names::of_compute(&live.place.profile, part.geometry.slices)))
+        Vec::from_iter(
+            live.compute
+                .iter()
+                .map(|part| names::of_compute(&live.place.profile, part.geometry.slices)),
+        )
     };
     let plan = |all: &[String]| {
         let mut counts = BTreeMap::new();
-        all.iter().for_each(|name| *counts.entry(name.clone()).or_default() += 1);
+        all.iter()
+            .for_each(|name| *counts.entry(name.clone()).or_default() += 1);
         planner::plan(gpu, &Goal::Counts { counts }.into()).ok()
     };
-    let (held, idle): (Vec<_>, Vec<_>) = gpu.instances.iter().partition(|live| live.state().is_held());
-    let mut all = Vec::from_iter(held.into_iter().flat_map(devices).chain(wanted.iter().cloned()));
+    let (held, idle): (Vec<_>, Vec<_>) = gpu
+        .instances
+        .iter()
+        .partition(|live| live.state().is_held());
+    let mut all = Vec::from_iter(
+        held.into_iter()
+            .flat_map(devices)
+            .chain(wanted.iter().cloned()),
+    );
     let mut best = plan(&all)?;
     for live in idle {
         let more = [all.clone(), devices(live)].concat();

@@ -1,7 +1,9 @@
 //! Whether a pod could run on a node if it had its instances. The scheduler has the last word: this only keeps GPUs from
 //! being reshaped in vain.
 
-use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, PodAffinityTerm, Taint};
+use k8s_openapi::api::core::v1::{
+    NodeSelectorRequirement, NodeSelectorTerm, PodAffinityTerm, Taint,
+};
 use kube::core::{Selector, SelectorExt};
 
 use crate::kube::TAINT;
@@ -15,12 +17,22 @@ pub fn obstacle(
     placed: &[(&Pod, &Node)],
     repellers: &[(&Pod, &Node)],
 ) -> Option<String> {
-    let wanted = pod
-        .affinity
-        .as_ref()
-        .and_then(|it| it.node_affinity.as_ref()?.required_during_scheduling_ignored_during_execution.as_ref());
-    if pod.selector.iter().any(|(key, value)| node.labels.get(key) != Some(value))
-        || wanted.is_some_and(|wanted| !wanted.node_selector_terms.iter().any(|term| selects(term, node)))
+    let wanted = pod.affinity.as_ref().and_then(|it| {
+        it.node_affinity
+            .as_ref()?
+            .required_during_scheduling_ignored_during_execution
+            .as_ref()
+    });
+    if pod
+        .selector
+        .iter()
+        .any(|(key, value)| node.labels.get(key) != Some(value))
+        || wanted.is_some_and(|wanted| {
+            !wanted
+                .node_selector_terms
+                .iter()
+                .any(|term| selects(term, node))
+        })
     {
         return Some("doesn't match its node selector or affinity".into());
     }
@@ -33,21 +45,32 @@ pub fn obstacle(
         return Some(format!("has the taint {}", taint.key));
     }
     let left = |resource: &String| {
-        node.allocatable.get(resource).unwrap_or(&0).saturating_sub(*used.get(resource).unwrap_or(&0))
+        node.allocatable
+            .get(resource)
+            .unwrap_or(&0)
+            .saturating_sub(*used.get(resource).unwrap_or(&0))
     };
-    if let Some((resource, _)) =
-        pod.requests.iter().find(|(resource, amount)| !is_instance(resource) && **amount > left(resource))
+    if let Some((resource, _)) = pod
+        .requests
+        .iter()
+        .find(|(resource, amount)| !is_instance(resource) && **amount > left(resource))
     {
         return Some(format!("has too little {resource}"));
     }
     let is_near = |term: &PodAffinityTerm, other: &Node| {
-        node.labels.get(&term.topology_key).is_some_and(|domain| other.labels.get(&term.topology_key) == Some(domain))
+        node.labels
+            .get(&term.topology_key)
+            .is_some_and(|domain| other.labels.get(&term.topology_key) == Some(domain))
     };
-    let has_match =
-        |term: &PodAffinityTerm| placed.iter().any(|(other, at)| is_near(term, at) && means(term, pod, other));
+    let has_match = |term: &PodAffinityTerm| {
+        placed
+            .iter()
+            .any(|(other, at)| is_near(term, at) && means(term, pod, other))
+    };
     // The first of a group that wants to be together may go anywhere.
-    let is_first =
-        |term: &PodAffinityTerm| means(term, pod, pod) && placed.iter().all(|(other, _)| !means(term, pod, other));
+    let is_first = |term: &PodAffinityTerm| {
+        means(term, pod, pod) && placed.iter().all(|(other, _)| !means(term, pod, other))
+    };
     let mut attractions = pod
         .affinity
         .iter()
@@ -55,9 +78,9 @@ pub fn obstacle(
         .flat_map(|it| &it.required_during_scheduling_ignored_during_execution)
         .flatten();
     let is_repelled = aversions(pod).any(has_match)
-        || repellers
-            .iter()
-            .any(|(other, at)| aversions(other).any(|term| is_near(term, at) && means(term, other, pod)));
+        || repellers.iter().any(|(other, at)| {
+            aversions(other).any(|term| is_near(term, at) && means(term, other, pod))
+        });
     (is_repelled || !attractions.all(|term| has_match(term) || is_first(term)))
         .then(|| "doesn't meet pod affinity or anti-affinity".into())
 }
@@ -76,7 +99,9 @@ fn means(term: &PodAffinityTerm, owner: &Pod, other: &Pod) -> bool {
         || term
             .namespaces
             .as_ref()
-            .map_or(other.namespace == owner.namespace, |names| names.contains(&other.namespace));
+            .map_or(other.namespace == owner.namespace, |names| {
+                names.contains(&other.namespace)
+            });
     is_in_scope
         && term
             .label_selector
@@ -86,15 +111,30 @@ fn means(term: &PodAffinityTerm, owner: &Pod, other: &Pod) -> bool {
 }
 
 fn selects(term: &NodeSelectorTerm, node: &Node) -> bool {
-    let of_labels = term.match_expressions.iter().flatten().map(|it| is_met(it, node.labels.get(&it.key)));
-    let verdicts =
-        Vec::from_iter(of_labels.chain(term.match_fields.iter().flatten().map(|it| is_met(it, Some(&node.name)))));
+    let of_labels = term
+        .match_expressions
+        .iter()
+        .flatten()
+        .map(|it| is_met(it, node.labels.get(&it.key)));
+    let verdicts = Vec::from_iter(
+        of_labels.chain(
+            term.match_fields
+                .iter()
+                .flatten()
+                .map(|it| is_met(it, Some(&node.name))),
+        ),
+    );
     !verdicts.is_empty() && !verdicts.contains(&false)
 }
 
 fn is_met(requirement: &NodeSelectorRequirement, value: Option<&String>) -> bool {
     let values = requirement.values.as_deref().unwrap_or_default();
-    let numbers = || value?.parse::<i64>().ok().zip(values.first()?.parse::<i64>().ok());
+    let numbers = || {
+        value?
+            .parse::<i64>()
+            .ok()
+            .zip(values.first()?.parse::<i64>().ok())
+    };
     match requirement.operator.as_str() {
         "In" => value.is_some_and(|value| values.contains(value)),
         "NotIn" => value.is_none_or(|value| !values.contains(value)),

@@ -21,16 +21,22 @@ impl Hub {
         if renewed.is_some_and(|at| at.elapsed() < TRUSTED) {
             return Ok(true);
         }
-        let (api, asked) = (Api::<Lease>::default_namespaced(self.cluster.client.clone()), Instant::now());
+        let (api, asked) = (
+            Api::<Lease>::default_namespaced(self.cluster.client.clone()),
+            Instant::now(),
+        );
         let known = self.cluster.run(api.get_opt(NAME))?;
         let is_taken = |spec: &LeaseSpec| {
             spec.holder_identity.as_ref() != Some(&self.name)
-                && spec
-                    .renew_time
-                    .as_ref()
-                    .is_some_and(|time| time.0.as_second() + i64::from(LASTS_S) >= Timestamp::now().as_second())
+                && spec.renew_time.as_ref().is_some_and(|time| {
+                    time.0.as_second() + i64::from(LASTS_S) >= Timestamp::now().as_second()
+                })
         };
-        if known.as_ref().and_then(|lease| lease.spec.as_ref()).is_some_and(is_taken) {
+        if known
+            .as_ref()
+            .and_then(|lease| lease.spec.as_ref())
+            .is_some_and(is_taken)
+        {
             return Ok(false);
         }
         let (exists, mut lease) = (known.is_some(), known.unwrap_or_default());

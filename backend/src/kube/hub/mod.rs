@@ -41,15 +41,26 @@ pub struct Hub {
 
 impl Hub {
     pub fn begin(cluster: Cluster, name: String, key: String, fleet: Arc<Fleet>) {
-        let ([listing, introducing, serving], client) = (<[Arc<Bell>; 3]>::default(), &cluster.client);
+        let ([listing, introducing, serving], client) =
+            (<[Arc<Bell>; 3]>::default(), &cluster.client);
         let lean = |mut own: MigNode| {
             own.metadata.managed_fields = None;
             own
         };
         let hub = Arc::new(Self {
             api: Api::all(client.clone()),
-            mig_nodes: cluster.watch(Api::all(client.clone()), "", lean, &[&listing, &introducing, &serving]),
-            nodes: cluster.watch(Api::all(client.clone()), "", Node::of, &[&listing, &serving]),
+            mig_nodes: cluster.watch(
+                Api::all(client.clone()),
+                "",
+                lean,
+                &[&listing, &introducing, &serving],
+            ),
+            nodes: cluster.watch(
+                Api::all(client.clone()),
+                "",
+                Node::of,
+                &[&listing, &serving],
+            ),
             pods: cluster.watch(Api::all(client.clone()), Pod::ALIVE, Pod::of, &[&serving]),
             quotas: cluster.watch(Api::all(client.clone()), "", limits, &[&serving]),
             cluster,
@@ -66,7 +77,11 @@ impl Hub {
         hub.repeat(serving, move |hub| hub.serve(&mut memory));
     }
 
-    fn repeat(self: Arc<Self>, bell: Arc<Bell>, mut work: impl FnMut(&Self) -> Result<(), Problem> + Send + 'static) {
+    fn repeat(
+        self: Arc<Self>,
+        bell: Arc<Bell>,
+        mut work: impl FnMut(&Self) -> Result<(), Problem> + Send + 'static,
+    ) {
         std::thread::spawn(move || {
             let mut last_problem = None;
             loop {
@@ -83,7 +98,9 @@ impl Hub {
     }
 
     fn list(&self) {
-        let Some(all) = self.mig_nodes.all() else { return };
+        let Some(all) = self.mig_nodes.all() else {
+            return;
+        };
         let listing = |(name, own): (String, Arc<MigNode>)| {
             let status = own.status.as_ref()?;
             let endpoint = Endpoint {
@@ -92,9 +109,14 @@ impl Hub {
                 fingerprint: Some(status.fingerprint.clone()),
             };
             let listing = Listing {
-                labels: self.nodes.get(&name).map(|node| node.labels.clone()).unwrap_or_default(),
+                labels: self
+                    .nodes
+                    .get(&name)
+                    .map(|node| node.labels.clone())
+                    .unwrap_or_default(),
                 endpoint: Some(endpoint).filter(|endpoint| {
-                    endpoint.url.starts_with("https://") && status.hubs.contains(&hash_of_token(&endpoint.token))
+                    endpoint.url.starts_with("https://")
+                        && status.hubs.contains(&hash_of_token(&endpoint.token))
                 }),
                 report: Some(Report {
                     state: status.state,
@@ -104,17 +126,27 @@ impl Hub {
             };
             Some((name, listing))
         };
-        self.fleet.list(all.into_iter().filter_map(listing).collect());
+        self.fleet
+            .list(all.into_iter().filter_map(listing).collect());
     }
 
     /// Tells each agent the hash of its token. Agents can't write annotations, so whoever did had the hub's role.
     fn introduce(&self) -> Result<(), Problem> {
         let (key, mut result) = (format!("{HUB_ANNOTATION}{}", self.name), Ok(()));
         for (name, own) in self.mig_nodes.all().unwrap_or_default() {
-            let hash = own.status.as_ref().map(|status| hash_of_token(&self.token(&status.fingerprint)));
+            let hash = own
+                .status
+                .as_ref()
+                .map(|status| hash_of_token(&self.token(&status.fingerprint)));
             if hash.is_some() && own.annotations().get(&key) != hash.as_ref() {
                 result = result.and(
-                    self.cluster.patch(&self.api, &name, json!({"metadata": {"annotations": {&key: hash}}})).map(drop),
+                    self.cluster
+                        .patch(
+                            &self.api,
+                            &name,
+                            json!({"metadata": {"annotations": {&key: hash}}}),
+                        )
+                        .map(drop),
                 );
             }
         }
@@ -129,8 +161,13 @@ fn limits(quota: ResourceQuota) -> Amounts {
         .filter(|spec| spec.scopes.is_none() && spec.scope_selector.is_none())
         .and_then(|spec| spec.hard)
         .unwrap_or_default();
-    let limits = hard
-        .iter()
-        .filter_map(|(name, limit)| Some((name.strip_prefix("requests.")?.to_owned(), pods::thousandths(limit))));
-    limits.filter(|(resource, _)| pods::is_instance(resource)).collect()
+    let limits = hard.iter().filter_map(|(name, limit)| {
+        Some((
+            name.strip_prefix("requests.")?.to_owned(),
+            pods::thousandths(limit),
+        ))
+    });
+    limits
+        .filter(|(resource, _)| pods::is_instance(resource))
+        .collect()
 }
