@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use migdeck::console::Console;
+use migdeck::service::Console;
 use migdeck_shared::api::Role;
 use migdeck_shared::capacity::*;
 use migdeck_shared::*;

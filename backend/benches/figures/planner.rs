@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
-use migdeck::console::Console;
+use migdeck::service::Console;
 use migdeck_shared::*;
 
 use crate::report::{percentiles, times};

@@ -13,7 +13,7 @@ use super::Api;
 use super::caller::Caller;
 use super::reply::{Options, Reply, Segment, blocking};
 use crate::auth;
-use crate::console::{Console, Export, Format};
+use crate::service::{Console, Export, Format};
 
 /// A page of the audit log
 #[utoipa::path(

@@ -13,11 +13,11 @@ use cookie::Cookie;
 use migdeck_shared::api::{Actor, Role};
 
 use super::Api;
-use super::description::{Audience, Description};
+use super::openapi::{Audience, Description};
 use super::reply::{Reply, blocking};
-use crate::auth::local::Account;
+use crate::auth::accounts::Account;
 use crate::auth::{self, Proof};
-use crate::console::SUDO_USER_HEADER;
+use crate::client::SUDO_USER_HEADER;
 use crate::fleet;
 
 /// The other end of a connection.

@@ -12,7 +12,7 @@ use migdeck_shared::probe::Probe;
 use super::Api;
 use super::caller::Caller;
 use super::reply::{Body, Reply, Segment, blocking};
-use crate::console::{self, Capacity};
+use crate::service::{self, Capacity};
 
 /// Leases, waiting requests, queued goals, shares and quotas
 #[utoipa::path(get, path = "/api/v1/capacity", security(("token" = ["viewer"])), responses((status = OK, description = "The ledger", body = Ledger)))]
@@ -86,7 +86,7 @@ pub async fn answer_csv(
     Extension(caller): Extension<Caller>,
     Segment(id): Segment,
 ) -> Reply<impl IntoResponse> {
-    blocking(move || console::leases_csv(&api.engine.console(caller.actor).answer(&id)?.leases))
+    blocking(move || service::leases_csv(&api.engine.console(caller.actor).answer(&id)?.leases))
         .await
         .map(|csv| download("leases", csv))
 }
@@ -142,7 +142,7 @@ pub async fn probe_csv(
     Extension(caller): Extension<Caller>,
     Segment(id): Segment<i64>,
 ) -> Reply<impl IntoResponse> {
-    blocking(move || console::probe_csv(&api.engine.console(caller.actor).probe(id)?))
+    blocking(move || service::probe_csv(&api.engine.console(caller.actor).probe(id)?))
         .await
         .map(|csv| download("probe", csv))
 }

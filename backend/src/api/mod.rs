@@ -4,17 +4,17 @@ mod access;
 mod audit;
 mod caller;
 mod capacity;
-mod description;
 mod fleet;
 mod listener;
 mod metrics;
+mod openapi;
+mod origin;
 mod page;
 mod presets;
 mod relay;
 mod reply;
 mod routes;
 mod session;
-mod site;
 mod stream;
 mod tls;
 
@@ -36,13 +36,13 @@ use tower::ServiceExt;
 use utoipa_axum::routes;
 
 pub use listener::{MOST_CONNECTIONS, Server};
+pub use origin::Site;
 pub use page::BUILD;
-pub use site::Site;
 pub use tls::Tls;
 
 use crate::auth::Auth;
-use crate::console::Engine;
-use description::Description;
+use crate::service::Engine;
+use openapi::Description;
 use reply::Failure;
 
 const MOST_BODY_BYTES: usize = 256 * 1024;
@@ -71,7 +71,7 @@ fn router(api: Api) -> Router {
         .map(fleet::routes)
         .unwrap_or_default()
         .routes(routes!(routes::health))
-        .routes(routes!(description::openapi))
+        .routes(routes!(openapi::openapi))
         .routes(routes!(routes::state))
         .routes(routes!(routes::history))
         .routes(routes!(metrics::metrics))

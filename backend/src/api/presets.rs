@@ -11,7 +11,7 @@ use serde::Deserialize;
 use super::Api;
 use super::caller::Caller;
 use super::reply::{Body, Options, Reply, blocking};
-use crate::parted;
+use crate::integrations::mig_parted;
 
 /// The saved presets, and those generated from the node's boards
 #[utoipa::path(
@@ -76,6 +76,6 @@ pub async fn export(
                 "attachment; filename=\"mig-config.yaml\"",
             ),
         ],
-        parted::to_yaml(&presets),
+        mig_parted::to_yaml(&presets),
     ))
 }

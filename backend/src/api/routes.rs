@@ -12,7 +12,7 @@ use serde::Deserialize;
 use super::Api;
 use super::caller::Caller;
 use super::reply::{Body, Failure, Options, Reply, Segment, blocking};
-use crate::console::Console;
+use crate::service::Console;
 
 /// Whether the daemon answers
 #[utoipa::path(get, path = "/healthz", security(()), responses((status = OK, description = "It does", body = String)))]

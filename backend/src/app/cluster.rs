@@ -13,15 +13,16 @@ use super::daemon::{self, Kind};
 use super::{Plugs, engine_with};
 use crate::api::Api;
 use crate::auth::TlsSource;
-use crate::cli::cluster::{AgentOptions, HubOptions};
-use crate::cli::{self, Options, Settings};
-use crate::driver::nvml::Nvml;
-use crate::driver::{Answer, ChangingSession, Driver, DriverError, Manage, Session};
+use crate::cli::{self};
+use crate::config::{AgentOptions, HubOptions};
+use crate::config::{Options, Settings};
 use crate::fleet::{Fleet, read_list};
-use crate::holds::Host;
+use crate::host::Host;
 use crate::kube::agent::{Agent, AgentSettings, Kubelet};
 use crate::kube::hub::Hub;
 use crate::kube::{self, Cluster};
+use crate::node::driver::nvml::Nvml;
+use crate::node::driver::{Answer, ChangingSession, Driver, DriverError, Manage, Session};
 use crate::store::Store;
 
 pub fn agent(options: Options, flags: AgentOptions, as_json: bool) -> Result<(), Problem> {
@@ -119,7 +120,7 @@ pub fn hub(options: Options, flags: HubOptions, as_json: bool) -> Result<(), Pro
     let listed = flags
         .nodes
         .as_deref()
-        .inspect(|file| cli::warn_if_open(file))
+        .inspect(|file| crate::config::warn_if_open(file))
         .map(read_list)
         .transpose()?;
     let cluster = listed

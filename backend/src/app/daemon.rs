@@ -14,15 +14,16 @@ use tokio::net::{TcpListener, UnixListener};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
-use super::upkeep;
+use super::background;
 use crate::api::{Api, MOST_CONNECTIONS, Server, Site, Tls};
 use crate::auth::{Auth, Oidc};
 use crate::cli::output::{self, say};
-use crate::cli::{DEFAULT_DATA_DIR, DaemonSettings, Settings};
-use crate::console::{Engine, socket_path};
-use crate::holds::Host;
-use crate::parted::HooksFile;
+use crate::client::socket_path;
+use crate::config::{DEFAULT_DATA_DIR, DaemonSettings, Settings};
+use crate::host::Host;
+use crate::integrations::mig_parted::HooksFile;
 use crate::random;
+use crate::service::Engine;
 use crate::store::Store;
 
 /// How long open requests get once the last operation has ended.
@@ -194,22 +195,22 @@ async fn serve(
     let listening = tokio::spawn(server.clone().listen(network, local));
 
     let (kept, (ready, mut is_ready)) = (engine.clone(), watch::channel(()));
-    std::thread::spawn(move || upkeep::keep_up(&kept, &ready));
+    std::thread::spawn(move || background::keep_up(&kept, &ready));
     let (kept, (recording, stop_recording)) = (engine.clone(), std::sync::mpsc::channel());
     let recorder = std::thread::spawn(move || {
-        upkeep::record(&kept, serving.event_retention_ms, &stop_recording)
+        background::record(&kept, serving.event_retention_ms, &stop_recording)
     });
 
     let running = async {
         // Schedulers that are ordered after this service start only when the layouts are back.
         let _ = is_ready.changed().await;
         let served = engine.clone();
-        std::thread::spawn(move || upkeep::broker(&served));
+        std::thread::spawn(move || background::broker(&served));
         tokio::task::block_in_place(|| {
             additions.begin.map_or(Ok(()), |begin| begin(&api, address))
         })?;
         let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
-        tokio::spawn(upkeep::remember(engine.clone()));
+        tokio::spawn(background::remember(engine.clone()));
         tokio::task::block_in_place(|| greet(settings, &api, address, as_json))?;
         std::future::pending::<Result<(), Problem>>().await
     };

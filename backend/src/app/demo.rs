@@ -11,8 +11,9 @@ use migdeck_sim::boards::{self, Board};
 use migdeck_sim::{Machine, Simulator, Workload};
 
 use super::daemon::{self, Kind};
-use crate::cli::{DEFAULT_PORT, DaemonOptions, Demo, Options, Settings};
-use crate::driver::Simulated;
+use crate::cli::Demo;
+use crate::config::{DEFAULT_PORT, DaemonOptions, Options, Settings};
+use crate::node::driver::Simulated;
 use crate::store::Store;
 
 /// Real creates and destroys take 0.2 to 1 s.

@@ -1,11 +1,11 @@
 //! Wires the parts together for each command.
 
+mod background;
 mod cluster;
 mod daemon;
 mod demo;
 mod logging;
 mod plugs;
-mod upkeep;
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -13,17 +13,21 @@ use std::sync::Arc;
 use clap::Parser;
 use migdeck_shared::{Code, Problem};
 
-use crate::auth::{Admin, Auth, People, local};
+use crate::auth::{Admin, Auth, People, accounts};
 use crate::cli::audit::Audit;
 use crate::cli::doctor::Doctor;
-use crate::cli::parted::{Context, guise};
-use crate::cli::{self, Cli, Command, Done, Settings, interrupt, output};
-use crate::console::{Console, Engine, Remote};
-use crate::consumers::{Cdi, ConfiguredHooks};
-use crate::driver::nvml::{Nvml, stop_all_workers, worker};
-use crate::driver::{Driver, DriverError, Manage, Managed, ReadOnly};
-use crate::executor::Guard;
-use crate::holds::{Containers, HoldSource, Host, Slurm, Surveyor};
+use crate::cli::parted::{Context, compat};
+use crate::cli::{self, Cli, Command, Done, interrupt, output};
+use crate::client::Remote;
+use crate::config::Settings;
+use crate::host::Host;
+use crate::integrations::{Cdi, ConfiguredHooks};
+use crate::integrations::{Containers, Slurm};
+use crate::node::driver::nvml::{Nvml, stop_all_workers, worker};
+use crate::node::driver::{Driver, DriverError, Manage, Managed, ReadOnly};
+use crate::node::executor::Guard;
+use crate::node::holds::{HoldSource, Surveyor};
+use crate::service::{Console, Engine};
 use crate::store::Store;
 
 /// How long a command waits for the lock of an unfinished operation, which may be one that is still running.
@@ -57,8 +61,8 @@ pub fn main() -> ExitCode {
     {
         return cli::run::start(program, rest);
     }
-    let cli = match Cli::try_parse_from(if guise::is_worn() {
-        guise::translate(arguments)
+    let cli = match Cli::try_parse_from(if compat::is_worn() {
+        compat::translate(arguments)
     } else {
         arguments
     }) {
@@ -82,8 +86,8 @@ pub fn main() -> ExitCode {
     if as_json && !failed.json_is_written {
         output::json(&failed.problem);
     }
-    if guise::is_worn() {
-        guise::fatal(&failed.problem)
+    if compat::is_worn() {
+        compat::fatal(&failed.problem)
     } else {
         output::error(&failed.problem)
     }
@@ -122,7 +126,9 @@ fn run(
                 json,
             )?);
         }
-        Command::Completion { shell } => return Ok(cli::manual::completion(shell, guise::name())?),
+        Command::Completion { shell } => {
+            return Ok(cli::manual::completion(shell, compat::name())?);
+        }
         Command::Man => return Ok(cli::manual::man()?),
         other => other,
     };
@@ -279,7 +285,7 @@ fn run_once(
                 None => {
                     store.must_exist()?;
                     reading.run(
-                        &nvml_engine(settings, store).console(local::this_user()),
+                        &nvml_engine(settings, store).console(accounts::this_user()),
                         json,
                     )?
                 }
@@ -313,7 +319,7 @@ fn people<'a>(
         Some(remote) => Box::new(remote),
         None => Box::new(Admin {
             auth,
-            actor: local::this_user(),
+            actor: accounts::this_user(),
         }),
     })
 }
@@ -362,12 +368,12 @@ fn reach(
     }
     if !changes {
         return Ok(Box::new(
-            nvml_engine(settings, store).console(local::this_user()),
+            nvml_engine(settings, store).console(accounts::this_user()),
         ));
     }
     let engine = changing_engine(settings, store, Plugs::default())?;
     close_leftovers(&engine);
-    Ok(Box::new(engine.console(local::this_user())))
+    Ok(Box::new(engine.console(accounts::this_user())))
 }
 
 /// What a crash left open is closed first, so that a change starts from a settled GPU.

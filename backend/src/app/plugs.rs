@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use migdeck_shared::{Gpu, GpuPlan, Hold, Owner, Problem};
 
-use crate::cli::OnDemand;
 use crate::clock::now_ms;
-use crate::driver::Card;
-use crate::executor::Guard;
-use crate::holds::{Freshness, HoldSource, Host, Slurm};
+use crate::config::OnDemand;
+use crate::host::{Freshness, Host};
+use crate::integrations::Slurm;
+use crate::node::driver::Card;
+use crate::node::executor::Guard;
+use crate::node::holds::HoldSource;
 use crate::store::{OfGpu, Store};
 
 /// Pins, leases, cordons, what is on-demand, and how each GPU stands to its baseline.

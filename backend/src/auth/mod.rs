@@ -1,11 +1,11 @@
 //! Who a request comes from, and who may have access at all.
 
-pub mod local;
+pub mod accounts;
 mod oidc;
-mod people;
 mod secret;
 mod sign_in;
 mod throttle;
+mod users;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -15,9 +15,9 @@ use migdeck_shared::{Code, Problem};
 use parking_lot::Mutex;
 
 pub use oidc::{Oidc, OidcSettings};
-pub use people::{Admin, People};
 pub use secret::hash as hash_of_token;
 pub use sign_in::{COOKIE_LIFE_MS, LINK_LIFE_HOURS, SignIn};
+pub use users::{Admin, People};
 
 use crate::clock::now_ms;
 use crate::store::{Credential, CredentialKind, Failure, Register, Store};
@@ -33,7 +33,7 @@ pub enum TlsSource {
 pub enum Proof {
     Token(String),
     Cookie(String),
-    Account(local::Account),
+    Account(accounts::Account),
 }
 
 pub struct Auth {

@@ -4,7 +4,7 @@ use migdeck_shared::api::{Actor, Channel, Entry, EntryKind, Method, NewPassword,
 use migdeck_shared::{Code, Problem};
 
 use super::throttle::Key;
-use super::{Auth, people, secret, unauthenticated, valid};
+use super::{Auth, secret, unauthenticated, users, valid};
 use crate::clock::now_ms;
 use crate::store::{Credential, CredentialKind, Failure, Register};
 
@@ -211,7 +211,7 @@ impl Auth {
         let changed = self.store.change_access(|register| {
             register.put_user(&unchanged_user(register, &who.name, Some(&old))?, &new)?;
             let kept = cookie.map(secret::hash);
-            people::sign_out(register, |other| {
+            users::sign_out(register, |other| {
                 other.name == who.name
                     && other.method == Method::Password
                     && Some(&other.hash) != kept.as_ref()

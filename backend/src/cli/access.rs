@@ -8,8 +8,8 @@ use migdeck_shared::{Problem, text};
 use serde_json::json;
 
 use super::output::{json, remark, say, table};
-use super::when;
-use crate::auth::{Auth, LINK_LIFE_HOURS, People, local};
+use super::time;
+use crate::auth::{Auth, LINK_LIFE_HOURS, People, accounts};
 use crate::clock::{self, now_ms};
 use crate::input;
 
@@ -65,7 +65,7 @@ impl Token {
                 let expires_in_ms = match expires {
                     None => Some(DEFAULT_TOKEN_LIFE_MS),
                     Some(never) if never.eq_ignore_ascii_case("never") => None,
-                    Some(time) => Some(when::future(&time)?.saturating_sub(now)),
+                    Some(time) => Some(time::future(&time)?.saturating_sub(now)),
                 };
                 let made = people.change_access(&AccessChange::CreateToken {
                     name: name.clone(),
@@ -204,7 +204,7 @@ fn password(name: &str) -> Result<String, Problem> {
 }
 
 pub fn login_link(auth: &Auth, origin: &str, as_json: bool) -> Result<(), Problem> {
-    let link = format!("{origin}{}", auth.login_link(local::this_user())?);
+    let link = format!("{origin}{}", auth.login_link(accounts::this_user())?);
     if as_json {
         json(&json!({ "link": link }));
     } else {

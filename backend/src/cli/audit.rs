@@ -9,9 +9,9 @@ use migdeck_shared::{Code, Problem};
 
 use super::grid::{BOLD, DIM};
 use super::output::{json, print, remark, say, table};
-use super::{change, when};
+use super::{change, time};
 use crate::clock;
-use crate::console::{Console, Export, Format, describe_hold};
+use crate::service::{Console, Export, Format, describe_hold};
 
 #[derive(Subcommand, Clone, Debug)]
 pub enum Audit {
@@ -106,7 +106,7 @@ impl Filters {
             node,
             before,
         } = self;
-        let time = |written: Option<String>| written.as_deref().map(when::past).transpose();
+        let time = |written: Option<String>| written.as_deref().map(time::past).transpose();
         let (from_ms, to_ms) = (time(since)?, time(until)?);
         if let Some((from, to)) = from_ms.zip(to_ms).filter(|(from, to)| from >= to) {
             let message = format!(

@@ -12,8 +12,8 @@ use migdeck_shared::{Code, GpuPlan, Mode, Problem, Shape, planner, text};
 
 use super::grid::{self, BOLD, DIM, GOOD, WARNING};
 use super::output::{json, remark, say, warn};
-use super::{Done, Failed, leases, when};
-use crate::console::Console;
+use super::{Done, Failed, leases, time};
+use crate::service::Console;
 
 const POLL: Duration = Duration::from_millis(40);
 
@@ -91,7 +91,7 @@ pub fn queue(
             "Start `migdeck serve`, or give its --data-dir.",
         ));
     }
-    let time = |written: &Option<String>| written.as_deref().map(when::future).transpose();
+    let time = |written: &Option<String>| written.as_deref().map(time::future).transpose();
     let change = CapacityChange::Queue {
         gpus,
         reason: options.reason.clone(),

@@ -9,7 +9,7 @@ use migdeck_shared::{Code, Gpu, Mode, Problem, Target, planner};
 use super::change::{self, ChangeOptions};
 use super::output::{json, say, warn};
 use super::{Done, leases};
-use crate::console::Console;
+use crate::service::Console;
 
 #[derive(Args, Clone, Debug)]
 pub struct GpuCommand {

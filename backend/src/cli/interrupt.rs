@@ -8,7 +8,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use super::output::remark;
-use crate::holds::Host;
+use crate::host::Host;
 
 static HAS_COME: AtomicBool = AtomicBool::new(false);
 static IS_HANDED_OVER: AtomicBool = AtomicBool::new(false);

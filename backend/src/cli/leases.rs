@@ -6,9 +6,9 @@ use migdeck_shared::capacity::Lease;
 use migdeck_shared::{Gpu, Hold, Problem, text};
 
 use super::output::{json, say, table, warn};
-use super::{quota, request, run, when};
+use super::{quota, request, run, time};
 use crate::clock;
-use crate::console::Console;
+use crate::service::Console;
 
 #[derive(Subcommand, Clone, Debug)]
 pub enum Leases {
@@ -61,7 +61,7 @@ impl Leases {
                 console,
                 &CapacityChange::Renew {
                     id: id.clone(),
-                    term: when::term(until)?,
+                    term: time::term(until)?,
                 },
                 as_json,
             )?,
@@ -166,7 +166,7 @@ fn warn_of_strangers(gpu: &Gpu) {
         warn(format_args!(
             "Another user's process is on a lease of {}: {}.",
             gpu.id,
-            crate::console::describe_hold(at, clock::now_ms())
+            crate::service::describe_hold(at, clock::now_ms())
         ));
     }
 }

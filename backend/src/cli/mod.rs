@@ -3,7 +3,7 @@
 pub mod access;
 pub mod audit;
 mod change;
-pub mod cluster;
+
 pub mod doctor;
 pub mod gpu;
 mod grid;
@@ -11,32 +11,31 @@ pub mod integrity;
 pub mod interrupt;
 pub mod leases;
 pub mod manual;
-mod options;
+
+mod class_list;
 pub mod output;
 pub mod parted;
 pub mod probe;
 mod quota;
 pub mod recover;
 mod request;
-mod roster;
 pub mod run;
 pub mod selftest;
-mod serving;
+
 pub mod status;
-mod when;
+mod time;
 
 use clap::{Args, Parser, Subcommand};
 use migdeck_shared::api::GpuSelector;
 use migdeck_shared::{Code, Gpu, Node, Problem, text};
 
-pub use options::{DEFAULT_DATA_DIR, DEFAULT_PORT, OnDemand, Options, Settings};
-pub use serving::{DaemonOptions, DaemonSettings, warn_if_open};
+use crate::config::{self, AgentOptions, DaemonOptions, HubOptions, Options};
 
-use crate::console::Console;
+use crate::service::Console;
 
 /// See and reshape NVIDIA MIG GPUs while they are in use
 #[derive(Parser, Debug)]
-#[command(name = "migdeck", version, arg_required_else_help = true, args_override_self = true, mut_args = options::switch)]
+#[command(name = "migdeck", version, arg_required_else_help = true, args_override_self = true, mut_args = config::switch)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -63,9 +62,9 @@ pub enum Command {
     /// Run the daemon on a simulated machine: no GPU and no root needed
     Demo(Box<Demo>),
     /// Run the daemon on a Kubernetes node
-    Agent(Box<cluster::AgentOptions>),
+    Agent(Box<AgentOptions>),
     /// Serve one page for all the nodes of a cluster, or for a list of daemons
-    Hub(Box<cluster::HubOptions>),
+    Hub(Box<HubOptions>),
     /// Draw each GPU's slices, with what runs on them
     Status,
     #[command(flatten)]
@@ -176,7 +175,7 @@ fn this_node(console: &dyn Console) -> Result<Node, Problem> {
             .problems
             .first()
             .cloned()
-            .unwrap_or_else(crate::holds::no_gpu))
+            .unwrap_or_else(crate::node::holds::no_gpu))
     } else {
         Ok(node)
     }

@@ -11,8 +11,8 @@ use migdeck_shared::{Gpu, Hold, Node, Problem, text};
 use super::interrupt;
 use super::output::{json, print, remark, table, warn};
 use crate::clock::{self, now_ms};
-use crate::console::{Console, probe_csv};
 use crate::probe::{Prober, Setup, setups};
+use crate::service::{Console, probe_csv};
 
 #[derive(Args, Clone, Debug)]
 pub struct Probing {
@@ -91,7 +91,7 @@ impl Probing {
                 .map(|gpu| gpu.id.uuid.clone())
         };
         let gpu = GpuSelector::Uuid(self.gpu.clone().or_else(roomiest).unwrap_or_default());
-        let tether = crate::leases::tether(true)
+        let tether = crate::node::leases::tether(true)
             .ok_or_else(|| Problem::internal("this process is not in /proc"))?;
         let id = console
             .change_capacity(&CapacityChange::Borrow { gpu, tether })?
@@ -136,7 +136,7 @@ impl Probing {
                 })
                 .cloned()
         };
-        let gpu = read().ok_or_else(crate::executor::stale)?;
+        let gpu = read().ok_or_else(crate::node::executor::stale)?;
         let (setups, done, total) = (setups(&gpu, &leases), Cell::new(0), Cell::new(0));
         let announce = |setup: &Setup, case: &[Work]| {
             let what = if case.iter().all(|work| *work == case[0]) {

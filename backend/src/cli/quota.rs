@@ -8,7 +8,7 @@ use migdeck_shared::{Problem, names, text};
 use super::leases;
 use super::output::{json, table};
 use crate::clock::now_ms;
-use crate::console::Console;
+use crate::service::Console;
 
 #[derive(Args, Clone, Debug)]
 pub struct Quotas {

@@ -7,8 +7,8 @@ use migdeck_shared::{Code, GpuId, Problem};
 
 use super::output::{json, say};
 use super::{Done, Failed};
-use crate::auth::local;
-use crate::console::{Console, Engine};
+use crate::auth::accounts;
+use crate::service::{Console, Engine};
 use crate::store::Store;
 
 /// Long enough for a call that outlived its process to return.
@@ -16,7 +16,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Fails if a GPU was left neither in its old layout nor in its wanted one.
 pub fn run(engine: &std::sync::Arc<Engine>, as_json: bool) -> Done {
-    let node = super::this_node(&engine.console(local::this_user()))?;
+    let node = super::this_node(&engine.console(accounts::this_user()))?;
     let operations = engine.keep_up(&node.gpus, PATIENCE)?;
     match &operations[..] {
         all if as_json => json(&all),

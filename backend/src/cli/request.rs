@@ -9,9 +9,9 @@ use migdeck_shared::text::plain;
 use migdeck_shared::{Code, Problem};
 
 use super::output::{json, print, remark, say};
-use super::{roster, when};
+use super::{class_list, time};
 use crate::clock;
-use crate::console::{Console, leases_csv};
+use crate::service::{Console, leases_csv};
 
 const POLL: Duration = Duration::from_millis(250);
 /// The queue outlives a restart of the daemon, and so does the waiting.
@@ -74,7 +74,7 @@ impl Wish {
             no_wait: self.no_wait,
             existing_only: is_read_only,
             reason: self.reason.clone(),
-            tether: crate::leases::tether(keeps_lease),
+            tether: crate::node::leases::tether(keeps_lease),
             ..LeaseRequest::default()
         }
     }
@@ -114,10 +114,10 @@ impl Requesting {
             users: self
                 .users
                 .as_deref()
-                .map(roster::read)
+                .map(class_list::read)
                 .transpose()?
                 .unwrap_or_default(),
-            term: self.until.as_deref().map(when::term).transpose()?,
+            term: self.until.as_deref().map(time::term).transpose()?,
             ..self.wish.request(is_read_only, false)
         };
         let answer = granted(console, &request)?;

@@ -18,7 +18,7 @@ use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 use super::interrupt;
 use super::output::{error, warn};
 use super::request::{Wish, granted};
-use crate::console::Console;
+use crate::service::Console;
 
 #[derive(Args, Clone, Debug)]
 pub struct Running {

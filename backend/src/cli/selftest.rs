@@ -14,11 +14,11 @@ use tempfile::NamedTempFile;
 use super::grid::{DIM, GOOD, WARNING};
 use super::output::{json, remark, say, warn};
 use super::{Done, Failed, change, interrupt, recover};
-use crate::auth::local;
-use crate::console::{Console, Engine};
-use crate::driver::{Card, DriverError};
-use crate::holds::Clients;
+use crate::auth::accounts;
+use crate::node::driver::{Card, DriverError};
+use crate::node::holds::Clients;
 use crate::selftest::{Check, Progress, Report, Selftest, Verdict, is_report};
+use crate::service::{Console, Engine};
 
 #[derive(Args, Clone, Debug)]
 pub struct SelftestOptions {
@@ -47,7 +47,7 @@ pub fn read_only() -> Problem {
 impl SelftestOptions {
     /// It runs in this process, also beside a `daemon`, which may well be read-only.
     pub fn run(&self, engine: &Arc<Engine>, daemon: Option<&dyn Console>, as_json: bool) -> Done {
-        let node = super::this_node(&engine.console(local::this_user()))?;
+        let node = super::this_node(&engine.console(accounts::this_user()))?;
         let found = super::find_gpu(&node, &self.gpu)?;
         engine.executor.may_change(&found.id)?;
         engine.executor.none_unfinished(&[&found.id])?;
@@ -83,7 +83,7 @@ impl SelftestOptions {
             simulated: node.simulated,
             progress: &progress,
         };
-        let (report, operation) = selftest.run(&engine.executor, local::this_user())?;
+        let (report, operation) = selftest.run(&engine.executor, accounts::this_user())?;
         progress.0.finish_and_clear();
         conclude(&report, &operation, &path, as_json)
     }

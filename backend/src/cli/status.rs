@@ -6,7 +6,7 @@ use migdeck_shared::{Gpu, Hold, LiveInstance, Mode, Node, Problem, planner};
 
 use super::grid::{self, BOLD, DIM, WARNING};
 use super::output::{json, say, warn};
-use crate::console::Console;
+use crate::service::Console;
 use crate::store::Store;
 
 /// Fails only if there is no GPU to show.

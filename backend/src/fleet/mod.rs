@@ -1,8 +1,8 @@
 //! A hub's nodes: what it knows of each, wherever it learnt that, and the search over them.
 
-mod following;
-mod link;
-mod list;
+mod audit_sync;
+mod node_client;
+mod node_list;
 mod rollout;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,8 +18,8 @@ use tokio::runtime::Handle;
 use tokio::sync::{Notify, watch};
 use tokio::task::AbortHandle;
 
-pub use link::{Endpoint, Link, PERSON_HEADER, person};
-pub use list::read_list;
+pub use node_client::{Endpoint, Link, PERSON_HEADER, person};
+pub use node_list::read_list;
 
 use crate::clock::now_ms;
 use crate::store::Store;

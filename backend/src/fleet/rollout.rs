@@ -14,7 +14,7 @@ use migdeck_shared::{Code, Gpu, GpuPlan, Problem, planner, text};
 
 use super::{Fleet, Report};
 use crate::clock::now_ms;
-use crate::console::tidy;
+use crate::service::tidy;
 
 const FACT: &str = "rollouts";
 const KEPT: usize = 5;

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use migdeck_shared::probe::Work;
 use serde::{Deserialize, Serialize};
 
-use crate::driver::cuda::Cuda;
+use crate::node::driver::cuda::Cuda;
 
 pub const COMMAND: &str = "__probe-worker";
 /// Long enough that waiting for the device costs nothing, and short enough to end a run on time.

@@ -9,8 +9,8 @@ use migdeck_sim::boards::{self as sim, Architecture, Placements, Product};
 use serde::Deserialize;
 
 use super::report::FORMAT;
-use crate::driver::{Card, ComputeKind, InstanceReading};
 use crate::input;
+use crate::node::driver::{Card, ComputeKind, InstanceReading};
 
 /// Limits for a report that is loaded. Each is beyond any real card, and keeps the planner's search small.
 const MAX_PROFILES: usize = 32;

@@ -183,8 +183,8 @@ impl Run<'_, '_, '_> {
     }
 
     fn create(&mut self, place: &Place, split: &[u8]) -> Result<(), Problem> {
-        let instance =
-            planner::arrange(self.trial.gpu(), place, split).ok_or_else(crate::executor::stale)?;
+        let instance = planner::arrange(self.trial.gpu(), place, split)
+            .ok_or_else(crate::node::executor::stale)?;
         self.trial.perform(Step::Create { instance })
     }
 
@@ -193,7 +193,7 @@ impl Run<'_, '_, '_> {
             .gpu()
             .instance(place)
             .cloned()
-            .ok_or_else(crate::executor::stale)
+            .ok_or_else(crate::node::executor::stale)
     }
 
     fn profile(&self, place: &Place) -> Result<Profile, Problem> {
@@ -201,6 +201,6 @@ impl Run<'_, '_, '_> {
         board
             .and_then(|board| board.profile(&place.profile))
             .cloned()
-            .ok_or_else(crate::executor::stale)
+            .ok_or_else(crate::node::executor::stale)
     }
 }

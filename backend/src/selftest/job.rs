@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::driver::cuda::Contexts;
+use crate::node::driver::cuda::Contexts;
 
 /// The first argument that makes the binary this job.
 pub const COMMAND: &str = "__selftest-job";

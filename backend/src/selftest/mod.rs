@@ -20,8 +20,8 @@ pub use job::{COMMAND as JOB_COMMAND, run as run_job};
 pub use report::{Check, Question, Report, Verdict};
 
 use crate::clock::now_ms;
-use crate::driver::Event;
-use crate::executor::{Executor, Trial};
+use crate::node::driver::Event;
+use crate::node::executor::{Executor, Trial};
 
 /// Whoever watches the test.
 pub trait Progress {

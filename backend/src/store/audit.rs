@@ -6,7 +6,7 @@ use migdeck_shared::Problem;
 use migdeck_shared::api::{AuditPage, AuditQuery, Entry, Origin};
 use rusqlite::{Connection, OptionalExtension, params};
 
-use super::{Failure, Open, Store, chain, search};
+use super::{Failure, Open, Store, hash_chain, search};
 
 const DEFAULT_PAGE: u32 = 50;
 pub const LARGEST_PAGE: u32 = 500;
@@ -98,7 +98,7 @@ impl Store {
         let first = std::mem::replace(&mut open.logged, newest) + 1;
         for id in (first..=newest).take_while(|_| tracing::enabled!(tracing::Level::INFO)) {
             get(&open.connection, id)?
-                .inspect(|entry| tracing::info!("{}", chain::log_line(entry)));
+                .inspect(|entry| tracing::info!("{}", hash_chain::log_line(entry)));
         }
         Ok(())
     }
@@ -107,7 +107,7 @@ impl Store {
 pub(super) fn append(db: &Connection, entry: &Entry) -> Result<i64, Failure> {
     // An id is never used twice, so entries that were cut off the end leave a gap.
     let mut entry = Entry {
-        id: chain::last_id_given(db)? + 1,
+        id: hash_chain::last_id_given(db)? + 1,
         hash: String::new(),
         ..entry.clone()
     };
@@ -120,7 +120,7 @@ pub(super) fn append(db: &Connection, entry: &Entry) -> Result<i64, Failure> {
         .prepare_cached("SELECT hash FROM audit ORDER BY id DESC LIMIT 1")?
         .query_row([], |row| row.get(0))
         .optional()?;
-    let hash = chain::hash(&previous.unwrap_or_default(), json.as_bytes());
+    let hash = hash_chain::hash(&previous.unwrap_or_default(), json.as_bytes());
     db.prepare_cached("INSERT INTO audit VALUES (?, ?, ?, ?, ?)")?
         .execute(params![
             entry.id,

@@ -2,11 +2,11 @@
 
 mod audit;
 mod baselines;
-mod chain;
 mod cordons;
 mod credentials;
 mod events;
 mod file;
+mod hash_chain;
 mod journal;
 mod ledger;
 mod pins;
@@ -14,7 +14,7 @@ mod presets;
 mod probes;
 mod refusals;
 mod search;
-mod terms;
+mod search_terms;
 mod timeline;
 
 use std::path::{Path, PathBuf};
@@ -28,10 +28,10 @@ use rusqlite::{Connection, ErrorCode, OptionalExtension, Transaction, Transactio
 
 pub use audit::LARGEST_PAGE;
 pub use baselines::Baseline;
-pub use chain::{Break, Link};
 pub use credentials::{Credential, CredentialKind, Register};
 pub use events::{SIGN_OF_LIFE_MS, WHOLE_NODE};
 pub use file::FORMAT_VERSION;
+pub use hash_chain::{Break, Link};
 pub use journal::{Found, Intent};
 pub use pins::Pin;
 pub use search::BLOCK;

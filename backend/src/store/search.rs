@@ -10,7 +10,7 @@ use migdeck_shared::api::{AuditQuery, Entry};
 use roaring::RoaringBitmap;
 use rusqlite::{Connection, params};
 
-use super::terms::{self, Wanted};
+use super::search_terms::{self, Wanted};
 use super::{Failure, millis};
 
 pub const BLOCK: i64 = 8192;
@@ -25,7 +25,7 @@ pub(super) fn add(db: &Connection, entry: &Entry) -> Result<(), Failure> {
     {
         seal(db, block)?;
     }
-    let terms: String = terms::of(entry)
+    let terms: String = search_terms::of(entry)
         .iter()
         .flat_map(|term| [term, " "])
         .collect();
@@ -79,7 +79,7 @@ pub(super) struct Filter {
 impl Filter {
     pub fn of(query: &AuditQuery) -> Result<Self, Problem> {
         Ok(Self {
-            terms: terms::wanted(query)?,
+            terms: search_terms::wanted(query)?,
             ids: query.after.map_or(1, |id| id.saturating_add(1).max(1))
                 ..query.before.map_or(i64::MAX, |id| id.max(0)),
             times: query.from_ms.map_or(0, millis)..query.to_ms.map_or(i64::MAX, millis),

@@ -1,7 +1,7 @@
 //! The executor, judged by the calls that reach the simulated driver and by the audit log.
 
-use migdeck::console::Console;
-use migdeck::driver::ReadOnly;
+use migdeck::node::driver::ReadOnly;
+use migdeck::service::Console;
 use migdeck_shared::api::*;
 use migdeck_shared::*;
 use migdeck_sim::{Effect, Fault, code, scene};

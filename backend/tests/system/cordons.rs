@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use migdeck::driver::nvml::Nvml;
+use migdeck::node::driver::nvml::Nvml;
 use migdeck_shared::api::EntryKind;
 use migdeck_sim::{Machine, Xid, code};
 use serde_json::json;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use migdeck::driver::*;
+use migdeck::node::driver::*;
 use migdeck_shared::{Board, Code, Mig, Mode, Problem};
 use migdeck_sim::{DriverState, JobKind, Privilege, Xid, boards, scene};
 

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 
-use migdeck::console::Console;
+use migdeck::service::Console;
 use migdeck_shared::api::{ApplyRequest, Outcome, Role};
 use migdeck_shared::{Code, State};
 use migdeck_sim::{Effect, Fault, JobKind, scene};

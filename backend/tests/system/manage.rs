@@ -1,6 +1,6 @@
 //! `--manage`: the GPUs that it leaves out are read-only, by every way in.
 
-use migdeck::driver::{Call, Driver, DriverError, Managed};
+use migdeck::node::driver::{Call, Driver, DriverError, Managed};
 use migdeck_sim::Machine;
 use serde_json::json;
 

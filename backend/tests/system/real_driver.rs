@@ -9,7 +9,7 @@ use crate::rig::{Rig, actor, ask, change, eventually, plan};
 
 const NO_INSTANCES: &str = "devices: [0], mig-enabled: true, mig-devices: {}";
 
-fn nvml_console(rig: &Rig) -> migdeck::console::Local {
+fn nvml_console(rig: &Rig) -> migdeck::service::Local {
     rig.engine(Box::new(rig.nvml()))
         .console(actor(migdeck_shared::api::Role::Admin))
 }

@@ -5,10 +5,10 @@ use std::process::{Command, Output, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use migdeck::cli::Options;
-use migdeck::console::{Console, Engine, Local};
-use migdeck::driver::nvml::Nvml;
-use migdeck::driver::{Driver, Simulated};
+use migdeck::config::Options;
+use migdeck::node::driver::nvml::Nvml;
+use migdeck::node::driver::{Driver, Simulated};
+use migdeck::service::{Console, Engine, Local};
 use migdeck::store::Store;
 use migdeck_shared::api::*;
 use migdeck_shared::*;

@@ -3,8 +3,8 @@
 
 use std::time::Duration;
 
-use migdeck::console::Console;
-use migdeck::driver::nvml::Nvml;
+use migdeck::node::driver::nvml::Nvml;
+use migdeck::service::Console;
 use migdeck_shared::api::*;
 use migdeck_shared::{Code, Shape};
 use migdeck_sim::{Effect, Fault, code, scene};

@@ -1,7 +1,8 @@
 //! Holds, Xid errors and downtime on record, and the past that they add up to.
 
 use migdeck::clock::now_ms;
-use migdeck::console::{Console, Recorder};
+use migdeck::node::Recorder;
+use migdeck::service::Console;
 use migdeck_shared::api::{Event, Role, Snapshot, Timeline, TimelineQuery};
 use migdeck_shared::{Hold, Xid};
 

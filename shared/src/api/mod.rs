@@ -5,10 +5,10 @@ mod action;
 mod audit;
 mod capacity;
 mod operation;
-mod people;
 mod presets;
 mod stream;
 mod timeline;
+mod users;
 
 pub use access::{Actor, Channel, Method, Redact, Role, Session};
 pub use action::Action;
@@ -18,13 +18,13 @@ pub use operation::{
     ApplyRequest, GpuProgress, GpuRequest, GpuSelector, MAX_REASON_CHARS, Operation, Outcome, Plan,
     PlanRequest, Stage, StepReport, StepStatus,
 };
-pub use people::{
-    Access, AccessChange, AccessChanged, Credentials, DEFAULT_TOKEN_LIFE_MS, GroupRole,
-    LEAST_PASSWORD_CHARS, NewPassword, SignedIn, Token, User,
-};
 pub use presets::{PresetChange, PresetChanged};
 pub use stream::{Age, Message, SIGNED_OUT_CLOSE_CODE, Snapshot, Update};
 pub use timeline::{Cause, Event, Period, Span, Timeline, TimelineQuery};
+pub use users::{
+    Access, AccessChange, AccessChanged, Credentials, DEFAULT_TOKEN_LIFE_MS, GroupRole,
+    LEAST_PASSWORD_CHARS, NewPassword, SignedIn, Token, User,
+};
 
 /// Declares a text id that can't be mixed up with another kind.
 macro_rules! id {

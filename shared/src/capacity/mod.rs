@@ -1,12 +1,12 @@
 //! Capacity on demand: who has a lease on what, who waits, and who is served next.
 
 mod admission;
-mod ground;
-mod marking;
-mod pool;
+mod allocator;
+mod holds;
+mod mig_gpu;
 mod queue;
 mod quota;
-mod room;
+mod shared_device;
 mod sharing;
 
 use std::collections::BTreeMap;
@@ -15,10 +15,10 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 pub use admission::{admit, offer};
-pub use ground::{Candidate, Ranking, best_place, goal_with};
+pub use allocator::Room;
+pub use mig_gpu::{Candidate, Ranking, best_place, goal_with};
 pub use queue::{Round, serve};
 pub use quota::{Quota, Subject};
-pub use room::Room;
 pub use sharing::{MpsGroup, Share, Way};
 
 use crate::api::{Actor, GpuRequest};

@@ -1,7 +1,7 @@
 //! Who is served next. Those under their fair share go first, and otherwise the earliest. A later request may pass
 //! one that doesn't fit, but not onto the room that the first of those has claimed, so a large one can't starve.
 
-use super::room::Claim;
+use super::allocator::Claim;
 use super::{Grant, Ledger, Request, Room, Way};
 use crate::{Gpu, text};
 

@@ -1,10 +1,10 @@
 //! Someone's edits, replayed on the live layouts to give a goal.
 
-mod placing;
+mod drag;
 
 use serde::{Deserialize, Serialize};
 
-pub use placing::{Carried, Landing, Objection};
+pub use drag::{Carried, Landing, Objection};
 
 use crate::api::{GpuRequest, PlanRequest};
 use crate::{
@@ -101,7 +101,7 @@ impl Edit {
             action,
             Part {
                 mode: gpu.mode(),
-                remove: placing::overlapped(gpu, drafted, place),
+                remove: drag::overlapped(gpu, drafted, place),
                 add,
                 ..Part::default()
             },

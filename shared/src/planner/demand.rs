@@ -1,6 +1,6 @@
 //! A goal, matched to a board: what each profile must provide, and every way in which it could.
 
-use super::site::{Filling, Ground, Site, without};
+use super::placement::{Filling, Ground, Site, without};
 use crate::layout::sorted_split;
 use crate::{Board, Code, Goal, Instance, Place, Problem, Profile, names, short};
 

@@ -4,9 +4,9 @@
 //! instances destroyed, the fewest steps, the most room for large profiles, and the lowest positions.
 
 mod demand;
+mod placement;
 mod refusal;
 mod search;
-mod site;
 mod usage;
 
 pub use refusal::{held, held_whole};
@@ -16,7 +16,7 @@ use crate::{
     Blocker, Code, Goal, Gpu, GpuPlan, Hold, Instance, Layout, Mention, Mig, Mode, Place, Problem,
     Shape, Step, Target, text,
 };
-use site::Ground;
+use placement::Ground;
 
 pub fn plan(gpu: &Gpu, target: &Target) -> Result<GpuPlan, Problem> {
     if let Some(problem) = &gpu.problem {
@@ -114,7 +114,7 @@ pub fn full_splits(gpu: &Gpu, place: &Place) -> Vec<Vec<u8>> {
         .collect();
     let grows = |split: &[u8]| {
         all.iter()
-            .any(|other| other.len() > split.len() && site::without(other, split).is_some())
+            .any(|other| other.len() > split.len() && placement::without(other, split).is_some())
     };
     all.iter()
         .rev()
@@ -143,7 +143,7 @@ fn solve(gpu: &Gpu, goal: &Goal, plan: &mut GpuPlan) -> Result<Layout, Problem> 
     let demands = demand::demands(board, goal, &mut plan.warnings)?;
     let ground = Ground {
         gpu,
-        pins: &site::pins(gpu),
+        pins: &placement::pins(gpu),
     };
     let found = search::best(board, ground, &demands)
         .ok_or_else(|| refusal::explain(board, ground, &demands))?;
@@ -152,7 +152,7 @@ fn solve(gpu: &Gpu, goal: &Goal, plan: &mut GpuPlan) -> Result<Layout, Problem> 
 }
 
 fn emptied(gpu: &Gpu) -> Result<Layout, Problem> {
-    let blockers: Vec<Blocker> = site::pins(gpu);
+    let blockers: Vec<Blocker> = placement::pins(gpu);
     if blockers.is_empty() {
         Ok(Layout::default())
     } else {

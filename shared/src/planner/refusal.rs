@@ -1,8 +1,8 @@
 //! Why nothing fits: a smallest set of holds that is in the way, or the rule that the goal itself breaks.
 
 use super::demand::Demand;
+use super::placement::Ground;
 use super::search;
-use super::site::Ground;
 use crate::{
     Blocker, Board, Code, Gpu, Hold, Owner, Place, Problem, Profile, State, rules, short, slices,
     text,

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::Usage;
 use super::demand::{Choice, Demand};
-use super::site::Ground;
+use super::placement::Ground;
 use crate::{Board, Layout, Place};
 
 /// The smaller is the better, field by field.

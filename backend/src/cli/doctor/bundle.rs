@@ -15,10 +15,10 @@ use serde_json::{Value, json};
 
 use super::Doctor;
 use super::findings::Findings;
-use crate::cli::Settings;
 use crate::clock::now_ms;
-use crate::driver::{Answer, Card, Driver, Session, System};
-use crate::holds::Host;
+use crate::config::Settings;
+use crate::host::Host;
+use crate::node::driver::{Answer, Card, Driver, Session, System};
 
 const DIRECTORY: &str = "migdeck-bundle";
 const ENTRIES_OF_EACH_KIND: u32 = 50;

@@ -4,8 +4,8 @@ use migdeck_shared::{Code, Gpu, Hold, Node, Problem, planner, text};
 
 use super::findings::{Findings, Level};
 use super::is_writable;
-use crate::driver::DriverError;
-use crate::holds::{Host, MIG_MINORS};
+use crate::host::{Host, MIG_MINORS};
+use crate::node::driver::DriverError;
 
 pub fn check(findings: &mut Findings, node: &Node, host: &Host) {
     let problems_with = |is_wanted: fn(Code) -> bool| -> Vec<Problem> {

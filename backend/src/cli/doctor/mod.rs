@@ -11,10 +11,12 @@ use migdeck_shared::{Code, Node, Problem, text};
 use nix::unistd::{AccessFlags, access};
 
 use super::output::{json, remark};
-use super::{Done, Failed, Settings};
-use crate::console::Console;
-use crate::driver::Driver;
-use crate::holds::{Freshness, Host, Slurm};
+use super::{Done, Failed};
+use crate::config::Settings;
+use crate::host::{Freshness, Host};
+use crate::integrations::Slurm;
+use crate::node::driver::Driver;
+use crate::service::Console;
 use crate::store::Store;
 use findings::{Findings, Level};
 
@@ -102,7 +104,7 @@ fn check_all(node: &Node, settings: &Settings, store: &Store) -> Findings {
     });
     findings.check("Slurm", Level::Warning, undrained, None);
     if let Some(file) = &settings.hooks {
-        let read = crate::parted::HooksFile::read(file);
+        let read = crate::integrations::mig_parted::HooksFile::read(file);
         let doubts = read
             .iter()
             .flat_map(|read| &read.warnings)

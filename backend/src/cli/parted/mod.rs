@@ -1,9 +1,9 @@
 //! nvidia-mig-parted's commands, with its flags, variables and success lines.
 
-mod applying;
-mod asserting;
-pub mod guise;
-mod writing;
+mod apply;
+mod assert;
+pub mod compat;
+mod export;
 
 use std::path::Path;
 use std::time::Duration;
@@ -12,12 +12,12 @@ use clap::{Args, CommandFactory, Subcommand, ValueEnum};
 use migdeck_shared::{Gpu, Problem};
 
 use super::change::ChangeOptions;
-use super::options::switch;
 use super::{Cli, Done, output};
-use crate::console::Console;
-use crate::holds::Surveyor;
+use crate::config::switch;
 use crate::input;
-use crate::parted::{Config, Scope};
+use crate::integrations::mig_parted::{Config, Scope};
+use crate::node::holds::Surveyor;
+use crate::service::Console;
 
 #[derive(Subcommand, Clone, Debug)]
 pub enum Parted {
@@ -229,7 +229,7 @@ impl Context<'_> {
             // Longer than a sample lasts.
             std::thread::sleep(Duration::from_millis(300));
         }
-        Err(crate::executor::unfinished())
+        Err(crate::node::executor::unfinished())
     }
 }
 
@@ -265,7 +265,7 @@ fn required<'a>(
     context: &Context<'_>,
 ) -> Result<&'a Path, Problem> {
     given(value).map(Path::new).ok_or_else(|| {
-        let mut grammar = Cli::command().bin_name(guise::name());
+        let mut grammar = Cli::command().bin_name(compat::name());
         grammar.build();
         grammar
             .find_subcommand_mut(command)

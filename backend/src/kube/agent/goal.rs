@@ -8,8 +8,8 @@ use migdeck_shared::{Code, Problem};
 
 use super::Agent;
 use crate::clock::{self, now_ms};
-use crate::console::{Console, Engine};
 use crate::kube::crd::{GoalStatus, GpuGoal, MigNode, NodeGoal};
+use crate::service::{Console, Engine};
 
 impl Agent {
     pub(super) fn follow_goal(&self, engine: &Arc<Engine>) -> Result<(), Problem> {
@@ -117,7 +117,7 @@ fn run(
         .collect::<Result<_, _>>()
         .map_err(|problem| console.refuse("A goal", None, reason.clone(), problem))?;
     if !engine.store.unfinished()?.is_empty() || engine.is_stopping() {
-        return Err(crate::executor::unfinished());
+        return Err(crate::node::executor::unfinished());
     }
     let plan = console.plan(&PlanRequest {
         gpus,

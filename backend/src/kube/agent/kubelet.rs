@@ -11,10 +11,11 @@ use tokio::runtime::Handle;
 use tonic::transport::Endpoint;
 
 use super::pod_resources::{Allocatable, Assignment, Device, Pods, accounts_for};
-use crate::driver::Card;
-use crate::holds::{Freshness, HoldSource, Host};
+use crate::host::{Freshness, Host};
 use crate::kube::pods::Pod;
 use crate::kube::watch::Cache;
+use crate::node::driver::Card;
+use crate::node::holds::HoldSource;
 
 const SOCKET: &str = "var/lib/kubelet/pod-resources/kubelet.sock";
 const PATIENCE: Duration = Duration::from_secs(3);

@@ -1,9 +1,9 @@
 //! What a daemon does as a node's agent: it publishes its `MigNode`, and follows that object's goal and the node's labels.
 
-mod config;
+mod config_label;
 mod device_id;
+mod device_plugin;
 mod goal;
-mod handover;
 mod kubelet;
 mod pod_resources;
 
@@ -24,10 +24,10 @@ use super::pods::Pod;
 use super::watch::{Bell, Cache};
 use super::{Cluster, HUB_ANNOTATION};
 use crate::auth::Auth;
-use crate::console::Engine;
 use crate::fleet::Report;
-use crate::holds::Host;
+use crate::host::Host;
 use crate::repeat::log_if_new;
+use crate::service::Engine;
 pub use kubelet::Kubelet;
 
 /// How long the watch may take to bring back what was written.

@@ -1,9 +1,9 @@
 //! The hub in a cluster: its fleet comes from the `MigNode`s, and pods that wait for an instance get one.
 
-mod assigning;
+mod assignment;
 mod eligibility;
-mod leading;
-mod serving;
+mod leader_election;
+mod pending_pods;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -68,7 +68,7 @@ impl Hub {
             key,
             fleet,
         });
-        let mut memory = serving::Memory::default();
+        let mut memory = pending_pods::Memory::default();
         hub.clone().repeat(listing, |hub| {
             hub.list();
             Ok(())

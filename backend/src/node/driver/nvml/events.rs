@@ -1,0 +1,109 @@
+//! A session's event sets. Nothing here waits for a GPU that is being read, so one that hangs or is lost still delivers
+//! the Xid that says why.
+
+use std::collections::BTreeMap;
+
+use nvml_wrapper::bitmasks::event::EventTypes;
+use nvml_wrapper::{Device, EventSet, Nvml};
+use nvml_wrapper_sys::bindings::nvmlEventData_t;
+use parking_lot::Mutex;
+
+use super::ffi;
+use crate::node::driver::Event;
+
+/// Ends a poll during a flood that never lets up. The rest waits for the next one.
+const MAX_EVENTS_PER_POLL: usize = 100_000;
+
+struct Listener {
+    /// `None` with a driver that offers no events.
+    set: Option<EventSet<'static>>,
+    /// Taken from the driver and not yet handed on, each once.
+    unread: Vec<Event>,
+}
+
+pub struct Events {
+    nvml: &'static Nvml,
+    /// By GPU index.
+    listeners: Mutex<BTreeMap<u32, Listener>>,
+}
+
+impl Events {
+    pub fn new(nvml: &'static Nvml) -> Self {
+        Self {
+            nvml,
+            listeners: Mutex::default(),
+        }
+    }
+
+    pub fn is_listening(&self, index: u32) -> bool {
+        self.listeners.lock().contains_key(&index)
+    }
+
+    pub fn listen(&self, index: u32, device: &Device<'static>) {
+        if !self.is_listening(index) {
+            let listener = Listener {
+                set: register(device),
+                unread: Vec::new(),
+            };
+            self.listeners.lock().entry(index).or_insert(listener);
+        }
+    }
+
+    /// Whether [`Events::take`] would give any.
+    pub fn has_unread(&self, index: u32) -> bool {
+        let mut listeners = self.listeners.lock();
+        let Some(listener) = listeners.get_mut(&index) else {
+            return false;
+        };
+        self.poll(listener);
+        !listener.unread.is_empty()
+    }
+
+    /// The events up to the last [`Events::has_unread`].
+    pub fn take(&self, index: u32) -> Vec<Event> {
+        self.listeners
+            .lock()
+            .get_mut(&index)
+            .map(|listener| std::mem::take(&mut listener.unread))
+            .unwrap_or_default()
+    }
+
+    /// The events of every GPU up to now, each with its index.
+    pub fn take_all(&self) -> Vec<(u32, Event)> {
+        let mut all = Vec::new();
+        for (&index, listener) in self.listeners.lock().iter_mut() {
+            self.poll(listener);
+            all.extend(listener.unread.drain(..).map(|event| (index, event)));
+        }
+        all
+    }
+
+    fn poll(&self, listener: &mut Listener) {
+        let Some(set) = &listener.set else { return };
+        let waiting = std::iter::from_fn(|| ffi::next_event(self.nvml.lib(), set).ok());
+        for event in waiting.take(MAX_EVENTS_PER_POLL).map(event) {
+            if !listener.unread.contains(&event) {
+                listener.unread.push(event);
+            }
+        }
+    }
+}
+
+fn event(data: nvmlEventData_t) -> Event {
+    if data.eventType & EventTypes::CRITICAL_XID_ERROR.bits() == 0 {
+        return Event::MigChanged;
+    }
+    Event::Xid {
+        code: data.eventData,
+        instance: (data.gpuInstanceId != u32::MAX).then_some(data.gpuInstanceId),
+    }
+}
+
+fn register(device: &Device<'static>) -> Option<EventSet<'static>> {
+    // One unsupported bit would register nothing.
+    let wanted = (EventTypes::CRITICAL_XID_ERROR | EventTypes::MIG_CONFIG_CHANGE)
+        & device.supported_event_types().ok()?;
+    device
+        .register_events(wanted, device.nvml().create_event_set().ok()?)
+        .ok()
+}

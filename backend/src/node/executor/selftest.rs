@@ -1,0 +1,309 @@
+//! One operation that empties an idle GPU, lends it to the self-test, and puts it back as it was.
+//!
+//! The journal always has the steps that lead from the original layout to what the test may have made: a step is
+//! written before it is performed. So putting the GPU back is undoing those steps, after a crash as at the normal end.
+
+use std::fs::File;
+
+use migdeck_shared::api::{
+    Actor, GpuProgress, Operation, OperationId, Outcome, Plan, PlanId, StepReport, StepStatus,
+};
+use migdeck_shared::{Gpu, GpuPlan, Mode, Problem, Profile, Step, planner, slices};
+
+use super::change::Change;
+use super::lock::GpuLock;
+use super::locked_gpu::Bench;
+use super::{Executor, checks, recovery};
+use crate::clock::now_ms;
+use crate::host::Host;
+use crate::node::driver::{Card, Event, Reading, Session};
+use crate::random;
+use crate::store::{Found, Intent};
+
+const REASON: &str = "Self-test";
+
+pub struct Trial<'a, 'b> {
+    executor: &'b Executor,
+    lock: &'b GpuLock,
+    bench: Bench<'b>,
+    intent: &'a mut Intent,
+    /// The steps that are in effect, oldest first.
+    stack: Vec<Step>,
+    /// Everything that was done and undone, for the audit log.
+    history: Vec<(Step, StepReport)>,
+}
+
+impl Executor {
+    /// `gpu` is as the user was shown it. `work` gets it empty, and gives a summary for the audit log.
+    pub fn run_trial(
+        &self,
+        gpu: &Gpu,
+        changes_mode: bool,
+        actor: Actor,
+        work: impl FnOnce(&mut Trial<'_, '_>) -> Result<String, Problem>,
+    ) -> Result<Operation, Problem> {
+        let plan = Plan {
+            id: PlanId(random::hex::<16>()?),
+            expires_at_ms: now_ms(),
+            gpus: vec![outline(gpu, changes_mode)],
+        };
+        let operation = Operation::new(
+            OperationId(random::hex::<8>()?),
+            &plan,
+            actor,
+            Some(REASON.into()),
+            now_ms(),
+        );
+        let intent = Intent {
+            operation,
+            found: Found::for_trial(),
+        };
+        Ok(self.carry_out(intent, |intent, locks| {
+            let _aside = self.witness.stand_aside(None);
+            match Bench::open(self, &locks[0], &gpu.id) {
+                Ok(bench) => Trial {
+                    executor: self,
+                    lock: &locks[0],
+                    bench,
+                    intent,
+                    stack: Vec::new(),
+                    history: Vec::new(),
+                }
+                .run(work),
+                Err(problem) => intent.operation.gpus[0].end(Outcome::Refused, Some(problem)),
+            }
+        }))
+    }
+}
+
+/// One step of each kind that the test takes. The guards and the checks of an operation judge the test by these.
+fn outline(gpu: &Gpu, changes_mode: bool) -> GpuPlan {
+    let mut plan = GpuPlan::unchanged(gpu);
+    plan.steps = destroy_all(gpu);
+    if changes_mode {
+        let mode = if gpu.mode() == Some(Mode::On) {
+            Mode::Off
+        } else {
+            Mode::On
+        };
+        plan.steps.push(Step::SetMode { mode });
+    }
+    let empty = gpu.blank();
+    let first_place = empty
+        .board
+        .as_ref()
+        .and_then(|board| slices::free_places(board, &empty.layout()).next());
+    if let Some((profile, start)) = first_place {
+        let place = migdeck_shared::Place::new(&profile.name, start);
+        let instance = planner::arrange(&empty, &place, &[profile.compute_slices]);
+        plan.steps
+            .extend(instance.map(|instance| Step::Create { instance }));
+    }
+    plan
+}
+
+fn destroy_all(gpu: &Gpu) -> Vec<Step> {
+    gpu.instances
+        .iter()
+        .map(|live| Step::Destroy {
+            instance: live.geometry(),
+        })
+        .collect()
+}
+
+impl Trial<'_, '_> {
+    /// As last read. Every step ends with a reading.
+    pub fn gpu(&self) -> &Gpu {
+        &self.bench.gpu
+    }
+
+    pub fn card(&self) -> &Card {
+        self.bench.card()
+    }
+
+    /// What the driver itself said at the last reading.
+    pub fn reading(&self) -> Option<&Reading> {
+        self.bench.reading()
+    }
+
+    pub fn host(&self) -> &Host {
+        self.executor.host()
+    }
+
+    /// A process that is given this keeps the GPU locked until it has ended, even if this process is killed.
+    pub fn lock_file(&self) -> &File {
+        &self.lock.file
+    }
+
+    pub fn read(&mut self) -> Result<(), Problem> {
+        self.bench.read()
+    }
+
+    /// What the driver has reported since the last such call, or since the last change of mode.
+    pub fn events(&self) -> Result<Vec<Event>, Problem> {
+        Ok(self.bench.events()?)
+    }
+
+    /// The profile table as the driver gives it now, uncorrected.
+    pub fn listed_profiles(&self) -> Result<Vec<Profile>, Problem> {
+        Ok(self
+            .open_second_session()?
+            .profiles(self.card().identity.index)?)
+    }
+
+    /// Another client of the driver, which can only read.
+    pub fn open_second_session(&self) -> Result<Box<dyn Session>, Problem> {
+        Ok(self.executor.driver.open()?)
+    }
+
+    /// How many steps are in effect. [`Trial::undo_to`] takes it.
+    pub fn depth(&self) -> usize {
+        self.stack.len()
+    }
+
+    /// Journals a step and performs it. If it fails after it has changed something, it is in effect all the same.
+    pub fn perform(&mut self, step: Step) -> Result<(), Problem> {
+        self.stack.push(step.clone());
+        if let Err(problem) = self.journal() {
+            self.stack.pop();
+            return Err(problem);
+        }
+        self.bench.touched = false;
+        let result = self.record(step.clone(), |bench| bench.perform(&step));
+        if !self.bench.touched {
+            self.stack.pop();
+        }
+        result
+    }
+
+    /// Sets the mode again while a change of mode is in effect. Undoing that change covers this too.
+    pub fn set_mode_again(&mut self, mode: Mode) -> Result<(), Problem> {
+        let is_current = self.gpu().mode() == Some(mode);
+        let step = if is_current {
+            Step::CancelPendingMode { mode }
+        } else {
+            Step::SetMode { mode }
+        };
+        self.record(step.clone(), |bench| bench.perform(&step))
+    }
+
+    /// Undoes the steps past `depth`, last first. It stops at one that can't be undone.
+    pub fn undo_to(&mut self, depth: usize) -> Result<(), Problem> {
+        let before = self.intent.operation.gpus[0].plan.before.clone();
+        let found = self.intent.found.clone();
+        while self.stack.len() > depth {
+            let step = self.stack[self.stack.len() - 1].clone();
+            self.record(opposite(&step), |bench| bench.undo(&step, &before, &found))?;
+            self.stack.pop();
+        }
+        Ok(())
+    }
+
+    fn run(mut self, work: impl FnOnce(&mut Self) -> Result<String, Problem>) {
+        let progress = &mut self.intent.operation.gpus[0];
+        if let Err(problem) = checks::plan_stands(&self.bench.gpu, &progress.plan) {
+            return progress.end(Outcome::Refused, Some(problem));
+        }
+        let emptied = destroy_all(self.gpu())
+            .into_iter()
+            .try_for_each(|step| self.perform(step));
+        let result = emptied.and_then(|()| work(&mut self));
+        let undone = self.undo_to(0).and_then(|()| self.read());
+        let is_back = self.gpu().shape() == self.intent.operation.gpus[0].plan.before;
+        match undone {
+            Ok(()) if is_back => self.finish(result),
+            _ => {
+                let problem = result
+                    .and(undone)
+                    .err()
+                    .unwrap_or_else(|| self.bench.differs());
+                self.roll_back(problem);
+            }
+        }
+    }
+
+    /// The GPU is as it was. The record gets every step that was taken.
+    fn finish(self, result: Result<String, Problem>) {
+        let operation = &mut self.intent.operation;
+        let progress = &mut operation.gpus[0];
+        (progress.plan.steps, progress.steps) = self.history.into_iter().unzip();
+        progress.plan.after = progress.plan.before.clone();
+        progress.result = Some(self.bench.gpu.shape());
+        match result {
+            Ok(summary) => {
+                operation.reason = Some(format!("{REASON}: {summary}"));
+                progress.end(Outcome::Applied, None);
+            }
+            Err(problem) => progress.end(Outcome::RolledBack, Some(problem)),
+        }
+    }
+
+    /// Tries once more, this time past any step that can't be undone, and says what stands.
+    fn roll_back(mut self, problem: Problem) {
+        self.show_stack();
+        let Intent { operation, found } = self.intent;
+        let change = Change {
+            bench: &mut self.bench,
+            progress: &mut operation.gpus[0],
+            found,
+            report: &|_| {},
+        };
+        change.roll_back(self.stack.len(), problem);
+    }
+
+    fn journal(&mut self) -> Result<(), Problem> {
+        self.show_stack();
+        self.executor.store.commit_intent(self.intent)
+    }
+
+    fn show_stack(&mut self) {
+        let GpuProgress { plan, steps, .. } = &mut self.intent.operation.gpus[0];
+        plan.steps.clone_from(&self.stack);
+        plan.after = self.stack.iter().fold(plan.before.clone(), |shape, step| {
+            recovery::after(&shape, step)
+        });
+        *steps = vec![
+            StepReport {
+                status: StepStatus::Done,
+                ..StepReport::default()
+            };
+            self.stack.len()
+        ];
+    }
+
+    fn record(
+        &mut self,
+        step: Step,
+        work: impl FnOnce(&mut Bench<'_>) -> Result<(), Problem>,
+    ) -> Result<(), Problem> {
+        let started_at_ms = Some(now_ms());
+        let result = work(&mut self.bench);
+        let status = if result.is_ok() {
+            StepStatus::Done
+        } else {
+            StepStatus::Failed
+        };
+        self.history.push((
+            step,
+            StepReport {
+                status,
+                started_at_ms,
+                finished_at_ms: Some(now_ms()),
+            },
+        ));
+        result
+    }
+}
+
+/// What undoing a step amounts to.
+fn opposite(step: &Step) -> Step {
+    match step.clone() {
+        Step::SetMode { mode: Mode::On } => Step::SetMode { mode: Mode::Off },
+        Step::SetMode { mode: Mode::Off } => Step::SetMode { mode: Mode::On },
+        Step::Create { instance } => Step::Destroy { instance },
+        Step::Destroy { instance } => Step::Create { instance },
+        Step::CreateCompute { place, compute } => Step::DestroyCompute { place, compute },
+        Step::DestroyCompute { place, compute } => Step::CreateCompute { place, compute },
+        cancel @ Step::CancelPendingMode { .. } => cancel,
+    }
+}

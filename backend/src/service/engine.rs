@@ -1,0 +1,210 @@
+//! The parts that all the actors in a process share, and what they do unasked.
+
+use std::any::Any;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use migdeck_shared::api::{Actor, Operation, Outcome};
+use migdeck_shared::history::History;
+use migdeck_shared::{Gpu, Problem};
+use parking_lot::{Condvar, Mutex};
+
+use super::Local;
+use super::plans::Plans;
+use crate::host::{Freshness, Host};
+use crate::node::driver::{Card, Driver};
+use crate::node::executor::{self, Executor, Guard, Witness};
+use crate::node::holds::{HoldSource, Surveyor};
+use crate::node::leases::Broker;
+use crate::node::sampler::{Aside, Sampler};
+use crate::store::Store;
+
+pub struct Engine {
+    pub executor: Executor,
+    pub store: Arc<Store>,
+    pub(super) live: Arc<Live>,
+    /// Kept by a daemon.
+    pub history: Mutex<History>,
+    /// Keeps the sampler away from the driver during a pause.
+    pause: Mutex<Option<Aside>>,
+    is_daemon: AtomicBool,
+}
+
+/// Passes on what the executor reports.
+pub(super) struct Live {
+    sampler: Sampler,
+    pub plans: Mutex<Plans>,
+    pub progressed: Condvar,
+    /// How many operations have ended in this process, in the order of `Outcome::ALL`.
+    ended: Mutex<[u64; 4]>,
+}
+
+impl Witness for Live {
+    fn stand_aside(&self, gpu: Option<&str>) -> Box<dyn Any> {
+        Box::new(self.sampler.stand_aside(gpu))
+    }
+
+    fn gpus(&self) -> Vec<Gpu> {
+        self.sampler.latest().snapshot.gpus().cloned().collect()
+    }
+
+    fn saw(&self, gpu: &Gpu) {
+        self.sampler.show_gpu(gpu);
+    }
+
+    fn progressed(&self, operation: &Operation) {
+        operation
+            .outcome
+            .inspect(|&outcome| self.ended.lock()[outcome as usize] += 1);
+        self.sampler.show_operation(operation);
+        self.plans.lock().put(operation, true);
+        self.progressed.notify_all();
+    }
+}
+
+/// Marks each GPU that the driver would refuse to change.
+struct MarkReadOnly(Arc<dyn Driver>);
+
+impl HoldSource for MarkReadOnly {
+    fn mark(&self, _: &Host, _: &Card, gpu: &mut Gpu, _: Freshness) -> Result<(), String> {
+        gpu.read_only = !self.0.may_change(gpu.id.index, &gpu.id.uuid);
+        Ok(())
+    }
+}
+
+impl Engine {
+    /// `build` names the page that this process serves.
+    pub fn new(
+        driver: Arc<dyn Driver>,
+        mut surveyor: Surveyor,
+        guards: Vec<Box<dyn Guard>>,
+        store: Arc<Store>,
+        build: &str,
+    ) -> Arc<Self> {
+        surveyor
+            .sources
+            .insert(0, Box::new(MarkReadOnly(driver.clone())));
+        let surveyor = Arc::new(surveyor);
+        let sampler = Sampler::new(
+            driver.clone(),
+            surveyor.clone(),
+            store.clone(),
+            build.to_owned(),
+        );
+        let live = Arc::new(Live {
+            sampler,
+            plans: Mutex::default(),
+            progressed: Condvar::new(),
+            ended: Mutex::default(),
+        });
+        Arc::new(Self {
+            executor: Executor::new(driver, surveyor, store.clone(), live.clone(), guards),
+            store,
+            live,
+            history: Mutex::default(),
+            pause: Mutex::default(),
+            is_daemon: AtomicBool::new(false),
+        })
+    }
+
+    pub fn sampler(&self) -> &Sampler {
+        &self.live.sampler
+    }
+
+    pub fn broker(&self) -> Broker<'_> {
+        Broker {
+            executor: &self.executor,
+            sampler: self.sampler(),
+            store: &self.store,
+            is_stopping: Box::new(|| self.is_stopping()),
+        }
+    }
+
+    /// From now on a thread of this process keeps the broker going.
+    pub fn become_daemon(&self) {
+        self.is_daemon.store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn is_daemon(&self) -> bool {
+        self.is_daemon.load(Ordering::Relaxed)
+    }
+
+    pub fn console(self: &Arc<Self>, actor: Actor) -> Local {
+        Local {
+            engine: self.clone(),
+            actor,
+        }
+    }
+
+    /// Writes late outcomes, closes what a crash left open, records outside changes, and restores after a reboot.
+    /// One failure doesn't keep the rest from being done. Gives the operations that it closed or ran.
+    pub fn keep_up(&self, gpus: &[Gpu], patience: Duration) -> Result<Vec<Operation>, Problem> {
+        self.store.refresh_newest_entry()?;
+        self.executor.record_late()?;
+        if self.pause.lock().is_some() || self.live.plans.lock().closed {
+            return Ok(Vec::new());
+        }
+        let mut results = vec![if self.executor.is_read_only() {
+            Ok(Vec::new())
+        } else {
+            self.executor.recover(patience)
+        }];
+        // A recovery has just changed what the samples say.
+        let recovered = results[0]
+            .as_ref()
+            .is_ok_and(|closed| !closed.is_empty())
+            .then(|| self.live.gpus());
+        let gpus = recovered.as_deref().unwrap_or(gpus);
+        results.extend(
+            gpus.iter()
+                .take_while(|_| !self.live.plans.lock().closed)
+                .map(|gpu| {
+                    self.executor
+                        .keep_baseline(gpu, patience)
+                        .map(Vec::from_iter)
+                }),
+        );
+        Ok(results.into_iter().collect::<Result<Vec<_>, _>>()?.concat())
+    }
+
+    /// Returns once no session is open, or when resuming, once they may be again.
+    /// If `record` fails, nothing has changed.
+    pub(super) fn set_paused(
+        &self,
+        paused: bool,
+        record: impl FnOnce() -> Result<(), Problem>,
+    ) -> Result<(), Problem> {
+        let mut pause = self.pause.lock();
+        self.executor.set_paused(paused, record)?;
+        if pause.is_some() != paused {
+            *pause = paused.then(|| self.sampler().stand_aside(None));
+            self.sampler().show_absence(paused.then(executor::paused));
+        }
+        Ok(())
+    }
+
+    pub fn operations_ended(&self) -> [(Outcome, u64); 4] {
+        Outcome::ALL.map(|outcome| (outcome, self.live.ended.lock()[outcome as usize]))
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.live.plans.lock().closed
+    }
+
+    pub fn is_applying(&self) -> bool {
+        self.live.plans.lock().any_running()
+    }
+
+    /// Takes no more operations, and returns when those that run have ended.
+    pub fn drain(&self) {
+        let mut plans = self.live.plans.lock();
+        plans.closed = true;
+        if plans.any_running() {
+            tracing::info!("Waiting for a running operation to end");
+        }
+        self.live
+            .progressed
+            .wait_while(&mut plans, |plans| plans.any_running());
+    }
+}
