@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use migdeck_shared::api::{
-    Access, AccessChange, AccessChanged, Action, Answer, ApplyRequest, AuditPage, AuditQuery,
+    Access, AccessChange, AccessChanged, Action, ApplyRequest, AuditPage, AuditQuery,
     CapacityChange, CapacityChanged, LeaseRequest, Operation, OperationId, Plan, PlanId,
-    PlanRequest, Snapshot,
+    PlanRequest, RequestStatus, Snapshot,
 };
 use migdeck_shared::capacity::Ledger;
 use migdeck_shared::cordon::not_managed;
@@ -19,27 +19,27 @@ use serde::de::DeserializeOwned;
 
 use crate::auth::People;
 use crate::node::driver::Manage;
-use crate::service::{Capacity, Console};
+use crate::service::{LeaseService, Service};
 use crate::store::Store;
 
 /// Carries the user behind sudo. The daemon believes it from root alone.
 pub const SUDO_USER_HEADER: &str = "x-migdeck-sudo-user";
 
 /// Longer than the daemon waits for the driver.
-const PATIENCE: Duration = Duration::from_secs(300);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(300);
 
 pub fn socket_path(data_dir: &Path) -> PathBuf {
     data_dir.join("migdeck.sock")
 }
 
-pub struct Remote {
+pub struct DaemonClient {
     client: Client,
     data_dir: PathBuf,
     /// The command's own limit, which holds beside the daemon's.
     manage: Manage,
 }
 
-impl Remote {
+impl DaemonClient {
     /// `None` if no daemon listens there.
     pub fn connect(data_dir: &Path) -> Result<Option<Self>, Problem> {
         let path = socket_path(data_dir);
@@ -51,7 +51,7 @@ impl Remote {
                 client: Client::builder()
                     .unix_socket(path)
                     .tls_certs_only([])
-                    .timeout(PATIENCE)
+                    .timeout(REQUEST_TIMEOUT)
                     .build()
                     .map_err(Problem::internal)?,
             })),
@@ -124,7 +124,7 @@ fn send<T: DeserializeOwned>(request: RequestBuilder) -> Result<T, Problem> {
     failure.operation.ok_or(failure.problem)
 }
 
-impl Console for Remote {
+impl Service for DaemonClient {
     fn state(&self) -> Result<Snapshot, Problem> {
         send(self.get("state"))
     }
@@ -169,7 +169,7 @@ impl Console for Remote {
     }
 }
 
-impl People for Remote {
+impl People for DaemonClient {
     fn access(&self) -> Result<Access, Problem> {
         send(self.get("access"))
     }
@@ -179,12 +179,12 @@ impl People for Remote {
     }
 }
 
-impl Capacity for Remote {
+impl LeaseService for DaemonClient {
     fn ledger(&self) -> Result<Ledger, Problem> {
         send(self.get("capacity"))
     }
 
-    fn request(&self, request: &LeaseRequest) -> Result<Answer, Problem> {
+    fn request(&self, request: &LeaseRequest) -> Result<RequestStatus, Problem> {
         // The daemon chooses the GPU, so it may reshape none if it could choose one that this command may not change.
         let is_off_limits =
             |gpu: &Gpu| gpu.on_demand && !gpu.read_only && self.may_change(&gpu.id).is_err();
@@ -196,7 +196,7 @@ impl Capacity for Remote {
         }))
     }
 
-    fn answer(&self, id: &str) -> Result<Answer, Problem> {
+    fn answer(&self, id: &str) -> Result<RequestStatus, Problem> {
         send(self.get(&format!("requests/{id}")))
     }
 

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use migdeck_shared::Problem;
 
-pub const MOST_BYTES: u64 = 1024 * 1024;
+pub const MAX_BYTES: u64 = 1024 * 1024;
 
 /// The text of a file, or of standard input for `-`, in UTF-8 or in the UTF-16 that Windows tools write.
 pub fn read_text(path: &Path) -> Result<String, Problem> {
@@ -19,14 +19,14 @@ pub fn read_text(path: &Path) -> Result<String, Problem> {
         File::open(path).map(|file| Box::new(file) as _)
     };
     let mut bytes = Vec::new();
-    let read = source.and_then(|source| source.take(MOST_BYTES + 1).read_to_end(&mut bytes));
+    let read = source.and_then(|source| source.take(MAX_BYTES + 1).read_to_end(&mut bytes));
     read.map_err(|cause| {
         wrong(
             format!("can't be read: {cause}"),
             "Check the path and its permissions.",
         )
     })?;
-    if bytes.len() as u64 > MOST_BYTES {
+    if bytes.len() as u64 > MAX_BYTES {
         return Err(wrong(
             "is larger than 1 MiB".into(),
             "Check that it is the right file, or cut it down to the part that is needed.",

@@ -12,7 +12,7 @@ pub fn pretty(value: &impl Serialize) -> String {
 }
 
 /// What the API calls a variant of an enum.
-pub fn word(value: impl Serialize) -> Option<String> {
+pub fn variant_name(value: impl Serialize) -> Option<String> {
     Some(serde_json::to_value(value).ok()?.as_str()?.to_owned())
 }
 

@@ -1,6 +1,6 @@
 //! The page's addresses: the sub-path that a proxy may put before them, and the view state in their query.
 
-use migdeck_shared::draft::Objection;
+use migdeck_shared::draft::DropRefusal;
 use web_sys::UrlSearchParams;
 
 use crate::browser;
@@ -91,11 +91,11 @@ impl Query {
     }
 
     /// Says so if the address has something else where a time belongs.
-    pub fn bad_time(self, names: &[&str]) -> Option<Objection> {
+    pub fn bad_time(self, names: &[&str]) -> Option<DropRefusal> {
         let written = names
             .iter()
             .find_map(|name| self.get(name).filter(|_| self.time(name).is_none()))?;
-        Some(Objection {
+        Some(DropRefusal {
             cause: format!("\"{written:.40}\" in the address is not a time, and is left out."),
             advice: "Choose one above, or write it like 2026-03-06T14:05Z.".into(),
         })

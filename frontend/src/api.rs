@@ -2,9 +2,9 @@
 
 use gloo_net::http::Request;
 use migdeck_shared::api::{
-    Access, AccessChange, AccessChanged, Action, Answer, ApplyRequest, AuditPage, CapacityChange,
+    Access, AccessChange, AccessChanged, Action, ApplyRequest, AuditPage, CapacityChange,
     CapacityChanged, Credentials, LeaseRequest, NewPassword, Operation, OperationId, Plan, PlanId,
-    PlanRequest, PresetChange, PresetChanged, Session, Timeline,
+    PlanRequest, PresetChange, PresetChanged, RequestStatus, Session, Timeline,
 };
 use migdeck_shared::capacity::Ledger;
 use migdeck_shared::fleet::{FleetPage, Rollout, RolloutRequest};
@@ -89,7 +89,7 @@ pub async fn change_capacity(change: &CapacityChange) -> Result<CapacityChanged,
     post("capacity", change).await
 }
 
-pub async fn request(request: &LeaseRequest) -> Result<Answer, Problem> {
+pub async fn request(request: &LeaseRequest) -> Result<RequestStatus, Problem> {
     post("requests", request).await
 }
 

@@ -69,7 +69,7 @@ pub fn Header() -> impl IntoView {
             </div>
             {move || actor().map(|actor| view! {
                 <span class="ml-auto flex items-center gap-3 py-1.5">
-                    <span class="max-w-56 truncate">{if actor.name == actor.role.word() { actor.name } else { format!("{} ({})", text::plain(&actor.name), actor.role) }}</span>
+                    <span class="max-w-56 truncate">{if actor.name == actor.role.label() { actor.name } else { format!("{} ({})", text::plain(&actor.name), actor.role) }}</span>
                     <button type="button" class="py-1 text-dim hover:text-ink" on:click=sign_out>"Sign out"</button>
                 </span>
             })}

@@ -2,7 +2,7 @@
 
 use leptos::task::spawn_local;
 use migdeck_shared::api::Credentials;
-use migdeck_shared::draft::Objection;
+use migdeck_shared::draft::DropRefusal;
 
 use crate::header::Brand;
 use crate::prelude::*;
@@ -81,7 +81,7 @@ pub fn SignIn() -> impl IntoView {
 }
 
 /// The daemon sends a code, not words, so that nobody's link can make this page say something else.
-fn turned_away(search: &str) -> Option<Objection> {
+fn turned_away(search: &str) -> Option<DropRefusal> {
     let (cause, advice) = match (
         address::value(search, "link").as_deref(),
         address::value(search, "oidc").as_deref(),
@@ -111,7 +111,7 @@ fn turned_away(search: &str) -> Option<Objection> {
             "Try again. An admin finds the cause in the audit log or the daemon's log.",
         ),
     };
-    Some(Objection {
+    Some(DropRefusal {
         cause: cause.into(),
         advice: advice.into(),
     })

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::{
-    Board, Code, ComputeInstance, ComputeProfile, Cordon, Hold, HoldAt, Instance, Layout, Mention,
-    Place, Problem, Recovery, Shape, State, Xid,
+    Board, Code, ComputeInstance, ComputeProfile, ContainerReference, Cordon, Hold, HoldAt,
+    Instance, Layout, Place, Problem, Recovery, Shape, State, Xid,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -162,7 +162,7 @@ pub struct Gpu {
     /// Holds on the GPU as a whole, such as a process while MIG is off.
     pub holds: Vec<Hold>,
     pub telemetry: Telemetry,
-    pub mentions: Vec<Mention>,
+    pub mentions: Vec<ContainerReference>,
     /// The last few, oldest first.
     pub xids: Vec<Xid>,
     /// The reset or the reboot that the driver asks for now. Older drivers never say.

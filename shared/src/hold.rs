@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::capacity::Way;
+use crate::capacity::SharingMode;
 use crate::text::plain;
 use crate::{ComputeInstance, Place};
 
@@ -152,7 +152,7 @@ pub enum Owner {
     },
     /// An admin has opened it to several leases.
     Shared {
-        way: Way,
+        way: SharingMode,
         seats: u8,
     },
 }
@@ -177,7 +177,7 @@ impl fmt::Display for Owner {
                 write!(
                     f,
                     "{} with {}",
-                    way.word(),
+                    way.label(),
                     crate::text::count((*seats).into(), "seat")
                 )
             }
@@ -187,9 +187,9 @@ impl fmt::Display for Owner {
 
 /// A container whose configuration names a GPU's devices, and which holds none of them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(as = Mention))]
 #[serde(tag = "kind", rename_all = "snake_case")]
-pub enum Mention {
+pub enum ContainerReference {
     /// It is stopped, and won't start again without this compute instance.
     Stopped {
         owner: Owner,
@@ -230,7 +230,7 @@ impl State {
         self != Self::Idle
     }
 
-    pub fn word(self) -> &'static str {
+    pub fn label(self) -> &'static str {
         match self {
             Self::Busy => "busy",
             Self::Reserved => "reserved",

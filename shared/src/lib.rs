@@ -33,7 +33,7 @@ pub use goal::{Goal, Target, Wanted};
 pub use gpu::{
     Gpu, GpuId, LiveCompute, LiveInstance, Memory, Mig, Mode, Node, Revision, Telemetry,
 };
-pub use hold::{Hold, HoldAt, Mention, Owner, Process, State};
+pub use hold::{ContainerReference, Hold, HoldAt, Owner, Process, State};
 pub use layout::{ComputeInstance, Instance, Layout, Place};
 pub use plan::{GpuPlan, Shape, Step};
 pub use problem::{Blocker, Code, Problem};

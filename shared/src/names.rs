@@ -129,7 +129,7 @@ pub fn resolve<'a>(board: &'a Board, written: &str) -> Result<Resolved<'a>, Prob
 }
 
 /// Beyond any machine, and still exact as a number in a browser.
-const MOST_MIB: u64 = 1 << 50;
+const MAX_MIB: u64 = 1 << 50;
 
 /// Reads a memory size into MiB, rounding up. G and GB are decimal, Gi and MiB binary, and a bare number is GB.
 pub fn parse_memory(written: &str) -> Result<u64, Problem> {
@@ -159,7 +159,7 @@ pub fn parse_memory(written: &str) -> Result<u64, Problem> {
         .ok()
     };
     match bytes.and_then(mib) {
-        Some(mib @ 1..MOST_MIB) => Ok(mib),
+        Some(mib @ 1..MAX_MIB) => Ok(mib),
         _ => Err(Problem::bad_request(
             format!("\"{written}\" is not a memory size."),
             "Write it like 24 GB, 20 GiB or 5120 MiB.",

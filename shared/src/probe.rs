@@ -71,7 +71,7 @@ pub enum Arrangement {
 }
 
 impl Arrangement {
-    pub fn word(self) -> &'static str {
+    pub fn label(self) -> &'static str {
         match self {
             Self::TimeSlicing => "time-slicing",
             Self::Mps => "MPS",

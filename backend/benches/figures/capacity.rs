@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use migdeck::service::Console;
+use migdeck::service::Service;
 use migdeck_shared::api::Role;
 use migdeck_shared::capacity::*;
 use migdeck_shared::*;
@@ -14,7 +14,7 @@ use crate::rig::{Rig, actor};
 const GPUS: usize = 8;
 const ARRIVALS: usize = 10_000;
 const MEAN_MS: f64 = 3_600_000.0;
-const PATIENCE_MS: u64 = 1_800_000;
+const MAX_WAIT_MS: u64 = 1_800_000;
 /// MiB, and how often in a hundred it is asked for. They take 1, 2, 4 and 8 memory slices.
 const SIZES: [(u64, u32); 4] = [(8_000, 45), (18_000, 25), (36_000, 22), (72_000, 8)];
 
@@ -69,7 +69,7 @@ fn play(trace: &[Arrival], mut moment: impl FnMut(u64, &mut Vec<usize>) -> Vec<u
     let (mut coming, mut waiting) = ((0..trace.len()).peekable(), Vec::new());
     while let Some(now_ms) = moments.pop_first() {
         waiting.extend(coming.next_if(|&n| trace[n].at_ms == now_ms));
-        waiting.retain(|&n| trace[n].at_ms + PATIENCE_MS > now_ms);
+        waiting.retain(|&n| trace[n].at_ms + MAX_WAIT_MS > now_ms);
         moments.extend(moment(now_ms, &mut waiting));
     }
 }
@@ -82,7 +82,7 @@ fn on_demand(blank: &[Gpu], trace: &[Arrival], ranking: Ranking) -> Tally {
         loop {
             ledger.waiting = waiting.iter().map(|&n| request(n, &trace[n])).collect();
             gpus.iter_mut().for_each(|gpu| ledger.mark(gpu, now_ms));
-            let mut room = Room::now(&gpus, &ledger, now_ms);
+            let mut room = Allocator::now(&gpus, &ledger, now_ms);
             room.ranking = ranking;
             let Some((request, mut grants)) = serve(room, &ledger, now_ms).next else {
                 return ends;
@@ -182,7 +182,7 @@ fn first_fit(a: &Candidate, b: &Candidate) -> std::cmp::Ordering {
 }
 
 pub fn run() {
-    let state = Rig::new(&["h100"; GPUS]).console().state().unwrap();
+    let state = Rig::new(&["h100"; GPUS]).service().state().unwrap();
     let blank = Vec::from_iter(state.gpus().map(|gpu| Gpu {
         on_demand: true,
         ..gpu.clone()
@@ -248,14 +248,14 @@ fn request(n: usize, arrival: &Arrival) -> Request {
         actor: actor(Role::Member),
         owners: vec![Person::default()],
         size: Size::MemoryMib(SIZES[arrival.size].0),
-        way: Way::Instance,
+        way: SharingMode::Instance,
         sm_percent: None,
         existing_only: false,
         term: Term::ForMs(arrival.lasts_ms),
         reason: None,
         tether: None,
         asked_at_ms: arrival.at_ms,
-        gives_up_at_ms: arrival.at_ms + PATIENCE_MS,
+        gives_up_at_ms: arrival.at_ms + MAX_WAIT_MS,
         waits_for: String::new(),
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
-use migdeck::service::Console;
+use migdeck::service::Service;
 use migdeck_shared::*;
 
 use crate::report::{percentiles, times};
@@ -64,7 +64,7 @@ fn goal(blank: &Gpu, random: &mut Rng) -> Goal {
 
 pub fn run() {
     for blank in Rig::new(&["h100", "rtx-pro-6000"])
-        .console()
+        .service()
         .state()
         .unwrap()
         .gpus()

@@ -11,9 +11,9 @@ use migdeck_shared::api::{AuditPage, AuditQuery, Timeline, TimelineQuery};
 
 use super::Api;
 use super::caller::Caller;
-use super::reply::{Options, Reply, Segment, blocking};
+use super::reply::{PathParam, QueryParams, Reply, blocking};
 use crate::auth;
-use crate::service::{Console, Export, Format};
+use crate::service::{Export, Format, Service};
 
 /// A page of the audit log
 #[utoipa::path(
@@ -23,9 +23,9 @@ use crate::service::{Console, Export, Format};
 pub async fn list(
     State(api): State<Api>,
     Extension(caller): Extension<Caller>,
-    Options(query): Options<AuditQuery>,
+    QueryParams(query): QueryParams<AuditQuery>,
 ) -> Reply<Json<AuditPage>> {
-    blocking(move || api.engine.console(caller.actor).audit(&query))
+    blocking(move || api.engine.service(caller.actor).audit(&query))
         .await
         .map(Json)
 }
@@ -39,8 +39,8 @@ pub async fn list(
 pub async fn export(
     State(api): State<Api>,
     Extension(caller): Extension<Caller>,
-    Segment(format): Segment<Format>,
-    Options(query): Options<AuditQuery>,
+    PathParam(format): PathParam<Format>,
+    QueryParams(query): QueryParams<AuditQuery>,
 ) -> Reply<impl IntoResponse> {
     let next = move |mut export: Export| {
         let (api, caller) = (api.clone(), caller.clone());
@@ -49,7 +49,7 @@ pub async fn export(
                 return Err(auth::not_signed_in());
             }
             Ok(export
-                .next(&api.engine.console(caller.actor))?
+                .next(&api.engine.service(caller.actor))?
                 .map(|bytes| (bytes, export)))
         })
     };
@@ -82,9 +82,9 @@ pub async fn export(
 pub async fn timeline(
     State(api): State<Api>,
     Extension(caller): Extension<Caller>,
-    Options(query): Options<TimelineQuery>,
+    QueryParams(query): QueryParams<TimelineQuery>,
 ) -> Reply<Json<Timeline>> {
-    blocking(move || api.engine.console(caller.actor).timeline(&query))
+    blocking(move || api.engine.service(caller.actor).timeline(&query))
         .await
         .map(Json)
 }

@@ -13,7 +13,7 @@ use cookie::Cookie;
 use migdeck_shared::api::{Actor, Role};
 
 use super::Api;
-use super::openapi::{Audience, Description};
+use super::openapi::{ApiDescription, Audience};
 use super::reply::{Reply, blocking};
 use crate::auth::accounts::Account;
 use crate::auth::{self, Proof};
@@ -53,7 +53,7 @@ impl Caller {
 /// Stands before every route, so no handler has to ask. Roles are checked further in, where the CLI meets them too.
 pub async fn guard(
     State(api): State<Api>,
-    Extension(description): Extension<Arc<Description>>,
+    Extension(description): Extension<Arc<ApiDescription>>,
     Extension(peer): Extension<Peer>,
     route: MatchedPath,
     mut request: Request,

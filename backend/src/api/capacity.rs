@@ -5,14 +5,14 @@ use axum::http::StatusCode;
 use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use axum::response::IntoResponse;
 use axum::{Extension, Json};
-use migdeck_shared::api::{Answer, CapacityChange, CapacityChanged, LeaseRequest};
+use migdeck_shared::api::{CapacityChange, CapacityChanged, LeaseRequest, RequestStatus};
 use migdeck_shared::capacity::Ledger;
 use migdeck_shared::probe::Probe;
 
 use super::Api;
 use super::caller::Caller;
-use super::reply::{Body, Reply, Segment, blocking};
-use crate::service::{self, Capacity};
+use super::reply::{Body, PathParam, Reply, blocking};
+use crate::service::{self, LeaseService};
 
 /// Leases, waiting requests, queued goals, shares and quotas
 #[utoipa::path(get, path = "/api/v1/capacity", security(("token" = ["viewer"])), responses((status = OK, description = "The ledger", body = Ledger)))]
@@ -20,7 +20,7 @@ pub async fn ledger(
     State(api): State<Api>,
     Extension(caller): Extension<Caller>,
 ) -> Reply<Json<Ledger>> {
-    blocking(move || api.engine.console(caller.actor).ledger())
+    blocking(move || api.engine.service(caller.actor).ledger())
         .await
         .map(Json)
 }
@@ -35,7 +35,7 @@ pub async fn change(
     Extension(caller): Extension<Caller>,
     Body(change): Body<CapacityChange>,
 ) -> Reply<Json<CapacityChanged>> {
-    blocking(move || api.engine.console(caller.actor).change_capacity(&change))
+    blocking(move || api.engine.service(caller.actor).change_capacity(&change))
         .await
         .map(Json)
 }
@@ -43,14 +43,14 @@ pub async fn change(
 /// Ask for one lease or several
 #[utoipa::path(
     post, path = "/api/v1/requests", security(("token" = ["member"])), request_body = LeaseRequest,
-    responses((status = OK, description = "It is granted", body = Answer), (status = ACCEPTED, description = "It waits", body = Answer))
+    responses((status = OK, description = "It is granted", body = RequestStatus), (status = ACCEPTED, description = "It waits", body = RequestStatus))
 )]
 pub async fn request(
     State(api): State<Api>,
     Extension(caller): Extension<Caller>,
     Body(request): Body<LeaseRequest>,
-) -> Reply<(StatusCode, Json<Answer>)> {
-    let answer = blocking(move || api.engine.console(caller.actor).request(&request)).await?;
+) -> Reply<(StatusCode, Json<RequestStatus>)> {
+    let answer = blocking(move || api.engine.service(caller.actor).request(&request)).await?;
     Ok((
         if answer.waiting.is_some() {
             StatusCode::ACCEPTED
@@ -64,14 +64,14 @@ pub async fn request(
 /// A request's leases, or its place in the queue
 #[utoipa::path(
     get, path = "/api/v1/requests/{id}", security(("token" = ["viewer"])), params(("id" = String, Path)),
-    responses((status = OK, description = "Where it stands", body = Answer))
+    responses((status = OK, description = "Where it stands", body = RequestStatus))
 )]
 pub async fn answer(
     State(api): State<Api>,
     Extension(caller): Extension<Caller>,
-    Segment(id): Segment,
-) -> Reply<Json<Answer>> {
-    blocking(move || api.engine.console(caller.actor).answer(&id))
+    PathParam(id): PathParam,
+) -> Reply<Json<RequestStatus>> {
+    blocking(move || api.engine.service(caller.actor).answer(&id))
         .await
         .map(Json)
 }
@@ -84,9 +84,9 @@ pub async fn answer(
 pub async fn answer_csv(
     State(api): State<Api>,
     Extension(caller): Extension<Caller>,
-    Segment(id): Segment,
+    PathParam(id): PathParam,
 ) -> Reply<impl IntoResponse> {
-    blocking(move || service::leases_csv(&api.engine.console(caller.actor).answer(&id)?.leases))
+    blocking(move || service::leases_csv(&api.engine.service(caller.actor).answer(&id)?.leases))
         .await
         .map(|csv| download("leases", csv))
 }
@@ -97,7 +97,7 @@ pub async fn probes(
     State(api): State<Api>,
     Extension(caller): Extension<Caller>,
 ) -> Reply<Json<Vec<Probe>>> {
-    blocking(move || api.engine.console(caller.actor).probes())
+    blocking(move || api.engine.service(caller.actor).probes())
         .await
         .map(Json)
 }
@@ -112,7 +112,7 @@ pub async fn add_probe(
     Extension(caller): Extension<Caller>,
     Body(probe): Body<Probe>,
 ) -> Reply<Json<Probe>> {
-    blocking(move || api.engine.console(caller.actor).add_probe(&probe))
+    blocking(move || api.engine.service(caller.actor).add_probe(&probe))
         .await
         .map(Json)
 }
@@ -125,9 +125,9 @@ pub async fn add_probe(
 pub async fn probe(
     State(api): State<Api>,
     Extension(caller): Extension<Caller>,
-    Segment(id): Segment<i64>,
+    PathParam(id): PathParam<i64>,
 ) -> Reply<Json<Probe>> {
-    blocking(move || api.engine.console(caller.actor).probe(id))
+    blocking(move || api.engine.service(caller.actor).probe(id))
         .await
         .map(Json)
 }
@@ -140,9 +140,9 @@ pub async fn probe(
 pub async fn probe_csv(
     State(api): State<Api>,
     Extension(caller): Extension<Caller>,
-    Segment(id): Segment<i64>,
+    PathParam(id): PathParam<i64>,
 ) -> Reply<impl IntoResponse> {
-    blocking(move || service::probe_csv(&api.engine.console(caller.actor).probe(id)?))
+    blocking(move || service::probe_csv(&api.engine.service(caller.actor).probe(id)?))
         .await
         .map(|csv| download("probe", csv))
 }

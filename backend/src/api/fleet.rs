@@ -12,10 +12,10 @@ use utoipa_axum::routes;
 
 use super::Api;
 use super::caller::Caller;
-use super::reply::{Body, Options, Reply, Segment, blocking};
+use super::reply::{Body, PathParam, QueryParams, Reply, blocking};
 use crate::fleet::Fleet;
 
-const LONGEST_WAIT: Duration = Duration::from_secs(10);
+const MAX_WAIT: Duration = Duration::from_secs(10);
 
 type Hub = Extension<Arc<Fleet>>;
 
@@ -32,11 +32,11 @@ pub fn routes(fleet: Arc<Fleet>) -> OpenApiRouter<Api> {
 #[utoipa::path(get, path = "/api/v1/fleet", security(("token" = ["viewer"])), params(FleetQuery), responses((status = OK, description = "A page of them", body = FleetPage)))]
 async fn fleet_nodes(
     Extension(fleet): Hub,
-    Options(query): Options<FleetQuery>,
+    QueryParams(query): QueryParams<FleetQuery>,
 ) -> Reply<Json<FleetPage>> {
     let mut version = fleet.version.subscribe();
     let _ = tokio::time::timeout(
-        LONGEST_WAIT,
+        MAX_WAIT,
         version.wait_for(|version| Some(*version) != query.since),
     )
     .await
@@ -71,7 +71,7 @@ async fn roll_out(
                 problem
             } else {
                 api.engine
-                    .console(actor)
+                    .service(actor)
                     .refuse("A rollout", None, None, problem)
             }
         })
@@ -86,7 +86,7 @@ async fn stop_rollout(
     State(api): State<Api>,
     Extension(fleet): Hub,
     Extension(Caller { actor, .. }): Extension<Caller>,
-    Segment(id): Segment,
+    PathParam(id): PathParam,
 ) -> Reply<Json<Vec<Rollout>>> {
     blocking(move || {
         fleet
@@ -94,7 +94,7 @@ async fn stop_rollout(
             .map(|()| fleet.rollouts())
             .map_err(|problem| {
                 api.engine
-                    .console(actor)
+                    .service(actor)
                     .refuse("Stopping a rollout", None, None, problem)
             })
     })

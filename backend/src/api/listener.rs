@@ -21,16 +21,16 @@ use super::Api;
 use super::caller::Peer;
 use super::reply::Failure;
 
-pub const MOST_CONNECTIONS: usize = 1024;
+pub const MAX_CONNECTIONS: usize = 1024;
 /// Past the limit, this many more are told so. The rest are closed at once.
 const TOLD: usize = 64;
-const MOST_HEAD_BYTES: usize = 64 * 1024;
+const MAX_HEAD_BYTES: usize = 64 * 1024;
 /// For the TLS handshake, a request's head, its body, an answer that is not being read, and an idle connection.
-pub(super) const PATIENCE: Duration = Duration::from_secs(30);
+pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A connection counts for as long as a copy of this lives, which a WebSocket sees to.
 #[derive(Clone)]
-pub struct Seat {
+pub struct ConnectionPermit {
     _taken: Arc<Taken>,
 }
 
@@ -95,9 +95,9 @@ impl Server {
         if over > TOLD {
             return;
         }
-        let (server, seat) = (
+        let (server, permit) = (
             self.clone(),
-            Seat {
+            ConnectionPermit {
                 _taken: Arc::new(Taken {
                     _count: count.clone(),
                 }),
@@ -112,10 +112,10 @@ impl Server {
             .map(|tls| TlsAcceptor::from(tls.config()));
         tokio::spawn(async move {
             match tls {
-                None => server.converse(stream, peer, seat, over > 0).await,
+                None => server.converse(stream, peer, permit, over > 0).await,
                 Some(tls) => {
-                    if let Ok(Ok(stream)) = timeout(PATIENCE, tls.accept(stream)).await {
-                        server.converse(stream, peer, seat, over > 0).await;
+                    if let Ok(Ok(stream)) = timeout(REQUEST_TIMEOUT, tls.accept(stream)).await {
+                        server.converse(stream, peer, permit, over > 0).await;
                     }
                 }
             }
@@ -126,7 +126,7 @@ impl Server {
         self,
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         peer: Peer,
-        seat: Seat,
+        permit: ConnectionPermit,
         is_over: bool,
     ) {
         let Self {
@@ -138,7 +138,7 @@ impl Server {
         let service = hyper::service::service_fn(
             move |mut request: hyper::Request<hyper::body::Incoming>| {
                 request.extensions_mut().insert(peer);
-                request.extensions_mut().insert(seat.clone());
+                request.extensions_mut().insert(permit.clone());
                 let answer = router.clone().oneshot(request);
                 async move {
                     if is_over {
@@ -150,12 +150,14 @@ impl Server {
             },
         );
         let mut stream = Box::pin(TimeoutStream::new(stream));
-        stream.as_mut().set_write_timeout_pinned(Some(PATIENCE));
+        stream
+            .as_mut()
+            .set_write_timeout_pinned(Some(REQUEST_TIMEOUT));
         let mut builder = http1::Builder::new();
         builder
             .timer(TokioTimer::new())
-            .header_read_timeout(PATIENCE)
-            .max_buf_size(MOST_HEAD_BYTES);
+            .header_read_timeout(REQUEST_TIMEOUT)
+            .max_buf_size(MAX_HEAD_BYTES);
         let mut connection = std::pin::pin!(
             builder
                 .serve_connection(TokioIo::new(stream), service)

@@ -75,7 +75,7 @@ impl Scrape {
                 self.set(
                     "fleet_nodes",
                     "A hub's nodes.",
-                    &[("state", state.word())],
+                    &[("state", state.label())],
                     reports
                         .iter()
                         .filter(|(_, _, report)| report.state == state)
@@ -127,7 +127,7 @@ impl Scrape {
             .into_iter()
             .for_each(|(outcome, count)| {
                 operations
-                    .with_label_values(&[json::word(outcome).unwrap_or_default()])
+                    .with_label_values(&[json::variant_name(outcome).unwrap_or_default()])
                     .inc_by(count as f64)
             });
         self.registry.register(Box::new(operations))?;
@@ -149,7 +149,10 @@ impl Scrape {
             self.set(
                 "node_problem",
                 "What keeps migdeck from seeing or changing everything.",
-                &[("code", &json::word(problem.code).unwrap_or_default())],
+                &[(
+                    "code",
+                    &json::variant_name(problem.code).unwrap_or_default(),
+                )],
                 1.0,
             )?;
         }
@@ -259,7 +262,7 @@ impl Scrape {
             self.set(
                 "instance_info",
                 "An instance, and its state.",
-                &[&own[..], &[("state", live.state().word())]].concat(),
+                &[&own[..], &[("state", live.state().label())]].concat(),
                 1.0,
             )?;
             self.set(

@@ -35,17 +35,17 @@ use tower::ServiceExt;
 
 use utoipa_axum::routes;
 
-pub use listener::{MOST_CONNECTIONS, Server};
-pub use origin::Site;
+pub use listener::{MAX_CONNECTIONS, Server};
+pub use origin::Origins;
 pub use page::BUILD;
 pub use tls::Tls;
 
 use crate::auth::Auth;
 use crate::service::Engine;
-use openapi::Description;
+use openapi::ApiDescription;
 use reply::Failure;
 
-const MOST_BODY_BYTES: usize = 256 * 1024;
+const MAX_BODY_BYTES: usize = 256 * 1024;
 const POLICY: &str = "default-src 'none'; script-src 'self' 'wasm-unsafe-eval'; style-src 'self'; img-src 'self'; \
                       connect-src 'self'; manifest-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'";
 
@@ -53,7 +53,7 @@ const POLICY: &str = "default-src 'none'; script-src 'self' 'wasm-unsafe-eval'; 
 pub struct Api {
     pub engine: Arc<Engine>,
     pub auth: Arc<Auth>,
-    pub site: Arc<Site>,
+    pub site: Arc<Origins>,
     /// On a hub.
     pub fleet: Option<Arc<crate::fleet::Fleet>>,
     /// Lets anyone enter as admin.
@@ -106,7 +106,7 @@ fn router(api: Api) -> Router {
     let (is_hub, site, description) = (
         api.fleet.is_some(),
         api.site.clone(),
-        Arc::new(Description::new(described, &api)),
+        Arc::new(ApiDescription::new(described, &api)),
     );
     let routes = routes
         .method_not_allowed_fallback(wrong_method)
@@ -114,7 +114,7 @@ fn router(api: Api) -> Router {
         .fallback(page::serve)
         .layer((
             Extension(description),
-            DefaultBodyLimit::max(MOST_BODY_BYTES),
+            DefaultBodyLimit::max(MAX_BODY_BYTES),
             map_response(harden),
         ))
         .with_state(api);

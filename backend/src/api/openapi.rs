@@ -23,14 +23,14 @@ use super::reply::Failure;
 )]
 struct Head;
 
-pub struct Description(Value);
+pub struct ApiDescription(Value);
 
 pub enum Audience {
     Anyone,
     SignedIn,
 }
 
-impl Description {
+impl ApiDescription {
     pub fn new(routes: utoipa::openapi::OpenApi, api: &Api) -> Self {
         let mut document =
             serde_json::to_value(Head::openapi().merge_from(routes)).unwrap_or_default();
@@ -72,6 +72,6 @@ impl Description {
 
 /// This description
 #[utoipa::path(get, path = "/api/v1/openapi.json", security(("token" = ["viewer"])), responses((status = OK, description = "OpenAPI 3.1", body = Object)))]
-pub async fn openapi(Extension(description): Extension<Arc<Description>>) -> Json<Value> {
+pub async fn openapi(Extension(description): Extension<Arc<ApiDescription>>) -> Json<Value> {
     Json(description.0.clone())
 }

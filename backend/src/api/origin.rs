@@ -12,7 +12,7 @@ use reqwest::Url;
 use super::Tls;
 use super::caller::{Peer, text};
 
-pub struct Site {
+pub struct Origins {
     pub public_url: Option<Url>,
     /// Beside addresses, localhost, the public URL's host and the certificate's names.
     pub hosts: Vec<String>,
@@ -21,7 +21,7 @@ pub struct Site {
     pub tls: Option<Tls>,
 }
 
-impl Site {
+impl Origins {
     /// Empty, or like `/migdeck`.
     pub fn base(&self) -> &str {
         self.public_url

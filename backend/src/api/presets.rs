@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use super::Api;
 use super::caller::Caller;
-use super::reply::{Body, Options, Reply, blocking};
+use super::reply::{Body, QueryParams, Reply, blocking};
 use crate::integrations::mig_parted;
 
 /// The saved presets, and those generated from the node's boards
@@ -22,7 +22,7 @@ pub async fn list(
     State(api): State<Api>,
     Extension(caller): Extension<Caller>,
 ) -> Reply<Json<Vec<Preset>>> {
-    blocking(move || api.engine.console(caller.actor).presets())
+    blocking(move || api.engine.service(caller.actor).presets())
         .await
         .map(Json)
 }
@@ -37,7 +37,7 @@ pub async fn change(
     Extension(caller): Extension<Caller>,
     Body(change): Body<PresetChange>,
 ) -> Reply<Json<PresetChanged>> {
-    blocking(move || api.engine.console(caller.actor).change_presets(&change))
+    blocking(move || api.engine.service(caller.actor).change_presets(&change))
         .await
         .map(Json)
 }
@@ -58,13 +58,13 @@ pub struct Which {
 pub async fn export(
     State(api): State<Api>,
     Extension(caller): Extension<Caller>,
-    Options(Which { name }): Options<Which>,
+    QueryParams(Which { name }): QueryParams<Which>,
 ) -> Reply<impl IntoResponse> {
-    let console = api.engine.console(caller.actor);
+    let service = api.engine.service(caller.actor);
     let presets = blocking(move || {
         name.map_or_else(
-            || console.presets(),
-            |name| console.preset(&name).map(|only| vec![only]),
+            || service.presets(),
+            |name| service.preset(&name).map(|only| vec![only]),
         )
     })
     .await?;

@@ -16,7 +16,7 @@ use migdeck_shared::{Code, Problem};
 
 use super::Api;
 use super::caller::{self, Caller, Peer};
-use super::listener::{PATIENCE, Seat};
+use super::listener::{ConnectionPermit, REQUEST_TIMEOUT};
 use super::reply::Reply;
 use crate::fleet::Fleet;
 
@@ -75,10 +75,13 @@ pub async fn relay(
         caller::identify(api, peer, &head.headers).await?,
         fleet.link(node)?,
     );
-    let body = tokio::time::timeout(PATIENCE, axum::body::to_bytes(body, super::MOST_BODY_BYTES))
-        .await
-        .ok()
-        .and_then(Result::ok);
+    let body = tokio::time::timeout(
+        REQUEST_TIMEOUT,
+        axum::body::to_bytes(body, super::MAX_BODY_BYTES),
+    )
+    .await
+    .ok()
+    .and_then(Result::ok);
     let body = body.ok_or_else(|| {
         Problem::new(
             Code::TooLarge,
@@ -138,7 +141,7 @@ async fn join(
     caller: Caller,
     ours: OnUpgrade,
     theirs: reqwest::Response,
-    _seat: Option<Seat>,
+    _permit: Option<ConnectionPermit>,
 ) {
     let (Ok(ours), Ok(mut theirs)) = (ours.await, theirs.upgrade().await) else {
         return;

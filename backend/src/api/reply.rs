@@ -11,7 +11,7 @@ use migdeck_shared::{Code, Problem};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::listener::PATIENCE;
+use super::listener::REQUEST_TIMEOUT;
 
 pub type Reply<T> = Result<T, Failure>;
 
@@ -114,10 +114,11 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
     async fn from_request(request: Request, state: &S) -> Reply<Self> {
         let limit = format!(
             "Keep it under {} KiB, and send it within {} s.",
-            super::MOST_BODY_BYTES / 1024,
-            PATIENCE.as_secs()
+            super::MAX_BODY_BYTES / 1024,
+            REQUEST_TIMEOUT.as_secs()
         );
-        let bytes = match tokio::time::timeout(PATIENCE, Bytes::from_request(request, state)).await
+        let bytes = match tokio::time::timeout(REQUEST_TIMEOUT, Bytes::from_request(request, state))
+            .await
         {
             Ok(Ok(bytes)) => bytes,
             Ok(Err(cause)) if cause.status() == StatusCode::PAYLOAD_TOO_LARGE => Err(
@@ -140,9 +141,9 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
 }
 
 /// The query string.
-pub struct Options<T>(pub T);
+pub struct QueryParams<T>(pub T);
 
-impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Options<T> {
+impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for QueryParams<T> {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Reply<Self> {
@@ -153,9 +154,9 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Options<T> {
 }
 
 /// The one variable part of the path.
-pub struct Segment<T = String>(pub T);
+pub struct PathParam<T = String>(pub T);
 
-impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for Segment<T> {
+impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for PathParam<T> {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Reply<Self> {

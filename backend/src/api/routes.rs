@@ -11,8 +11,8 @@ use serde::Deserialize;
 
 use super::Api;
 use super::caller::Caller;
-use super::reply::{Body, Failure, Options, Reply, Segment, blocking};
-use crate::service::Console;
+use super::reply::{Body, Failure, PathParam, QueryParams, Reply, blocking};
+use crate::service::Service;
 
 /// Whether the daemon answers
 #[utoipa::path(get, path = "/healthz", security(()), responses((status = OK, description = "It does", body = String)))]
@@ -26,7 +26,7 @@ pub async fn state(
     State(api): State<Api>,
     Extension(caller): Extension<Caller>,
 ) -> Reply<Json<Snapshot>> {
-    blocking(move || api.engine.console(caller.actor).state())
+    blocking(move || api.engine.service(caller.actor).state())
         .await
         .map(Json)
 }
@@ -43,7 +43,7 @@ pub struct Charted {
 #[utoipa::path(get, path = "/api/v1/history", security(("token" = ["viewer"])), params(Charted), responses((status = OK, description = "The history", body = History)))]
 pub async fn history(
     State(api): State<Api>,
-    Options(Charted { gpu }): Options<Charted>,
+    QueryParams(Charted { gpu }): QueryParams<Charted>,
 ) -> Json<History> {
     let mut history = api.engine.history.lock().clone();
     history
@@ -64,7 +64,7 @@ pub async fn plan(
     Extension(caller): Extension<Caller>,
     Body(request): Body<PlanRequest>,
 ) -> Reply<Json<Plan>> {
-    blocking(move || api.engine.console(caller.actor).plan(&request))
+    blocking(move || api.engine.service(caller.actor).plan(&request))
         .await
         .map(Json)
 }
@@ -90,15 +90,15 @@ pub struct Waiting {
 pub async fn apply(
     State(api): State<Api>,
     Extension(caller): Extension<Caller>,
-    Segment(id): Segment,
-    Options(Waiting { wait }): Options<Waiting>,
+    PathParam(id): PathParam,
+    QueryParams(Waiting { wait }): QueryParams<Waiting>,
     Body(request): Body<ApplyRequest>,
 ) -> Reply<(StatusCode, Json<Operation>)> {
     let operation = blocking(move || {
-        let console = api.engine.console(caller.actor);
-        let operation = console.apply(&PlanId(id), &request)?;
+        let service = api.engine.service(caller.actor);
+        let operation = service.apply(&PlanId(id), &request)?;
         if wait {
-            console.wait(&operation.id)
+            service.wait(&operation.id)
         } else {
             Ok(operation)
         }
@@ -119,9 +119,9 @@ pub async fn apply(
 pub async fn operation(
     State(api): State<Api>,
     Extension(caller): Extension<Caller>,
-    Segment(id): Segment,
+    PathParam(id): PathParam,
 ) -> Reply<Json<Operation>> {
-    blocking(move || api.engine.console(caller.actor).operation(&OperationId(id)))
+    blocking(move || api.engine.service(caller.actor).operation(&OperationId(id)))
         .await
         .map(Json)
 }
@@ -138,7 +138,7 @@ pub async fn act(
 ) -> Reply<Json<Action>> {
     blocking(move || {
         api.engine
-            .console(caller.actor)
+            .service(caller.actor)
             .act(&action)
             .map(|()| Json(action))
     })

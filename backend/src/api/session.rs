@@ -14,7 +14,7 @@ use serde::Deserialize;
 
 use super::Api;
 use super::caller::{self, Caller, Peer};
-use super::reply::{Body, Failure, Options, Reply, blocking};
+use super::reply::{Body, Failure, QueryParams, Reply, blocking};
 use crate::auth::{COOKIE_LIFE_MS, Proof, SignIn};
 use crate::json;
 
@@ -99,7 +99,7 @@ impl Visitor {
             Ok(cookie) => (AppendHeaders(cookie), Redirect::to(&page)).into_response(),
             Err(failure) => Redirect::to(&format!(
                 "{page}?{way}={}",
-                json::word(failure.problem.code).unwrap_or_default()
+                json::variant_name(failure.problem.code).unwrap_or_default()
             ))
             .into_response(),
         }
@@ -194,7 +194,7 @@ pub struct Link {
 pub async fn follow_link(
     visitor: Visitor,
     method: Method,
-    Options(link): Options<Link>,
+    QueryParams(link): QueryParams<Link>,
 ) -> Response {
     // A program that only probes the link must not use it up.
     let Some(code) = link.code.filter(|_| method != Method::HEAD) else {

@@ -15,14 +15,14 @@ use tokio::time::{interval, timeout};
 
 use super::Api;
 use super::caller::Caller;
-use super::listener::Seat;
-use super::reply::{Options, Reply, blocking};
+use super::listener::ConnectionPermit;
+use super::reply::{QueryParams, Reply, blocking};
 
 /// A client that takes nothing for this long is dropped.
 const STALLED: Duration = Duration::from_secs(30);
 const RECHECK_ACCESS: Duration = Duration::from_secs(2);
 /// Clients have nothing to say: changes go over HTTP.
-const MOST_INCOMING_BYTES: usize = 1024;
+const MAX_INCOMING_BYTES: usize = 1024;
 
 #[derive(Deserialize, utoipa::IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -40,8 +40,8 @@ pub struct Subscription {
 pub async fn open(
     State(api): State<Api>,
     Extension(caller): Extension<Caller>,
-    Extension(seat): Extension<Seat>,
-    Options(subscription): Options<Subscription>,
+    Extension(permit): Extension<ConnectionPermit>,
+    QueryParams(subscription): QueryParams<Subscription>,
     upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
 ) -> Reply<Response> {
     let upgrade = upgrade.map_err(|_| {
@@ -62,13 +62,13 @@ pub async fn open(
         .into());
     }
     let upgrade = upgrade
-        .read_buffer_size(MOST_INCOMING_BYTES)
-        .max_message_size(MOST_INCOMING_BYTES)
-        .max_frame_size(MOST_INCOMING_BYTES);
-    Ok(upgrade.on_upgrade(move |socket| serve(socket, api, caller, seat)))
+        .read_buffer_size(MAX_INCOMING_BYTES)
+        .max_message_size(MAX_INCOMING_BYTES)
+        .max_frame_size(MAX_INCOMING_BYTES);
+    Ok(upgrade.on_upgrade(move |socket| serve(socket, api, caller, permit)))
 }
 
-async fn serve(mut socket: WebSocket, mut api: Api, caller: Caller, _seat: Seat) {
+async fn serve(mut socket: WebSocket, mut api: Api, caller: Caller, _permit: ConnectionPermit) {
     let mut frames = api.engine.sampler().watch();
     frames.mark_changed();
     let mut seen = None;

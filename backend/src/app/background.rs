@@ -8,7 +8,7 @@ use migdeck_shared::Gpu;
 use tokio::sync::watch;
 
 use crate::clock::now_ms;
-use crate::node::Recorder;
+use crate::node::EventRecorder;
 use crate::repeat::log_if_new;
 use crate::service::Engine;
 
@@ -51,7 +51,7 @@ pub fn keep_up(engine: &Engine, ready: &watch::Sender<()>) {
 
 /// Records events and counts floods of refusals until `stop`'s sender goes. It never waits for the driver.
 pub fn record(engine: &Engine, retention_ms: u64, stop: &Receiver<()>) {
-    let (mut recorder, mut last_problem) = (Recorder::new(retention_ms), None);
+    let (mut recorder, mut last_problem) = (EventRecorder::new(retention_ms), None);
     while stop.recv_timeout(ROUND / 2) == Err(RecvTimeoutError::Timeout) {
         let frame = engine.sampler().latest();
         if frame

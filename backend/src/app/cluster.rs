@@ -22,7 +22,7 @@ use crate::kube::agent::{Agent, AgentSettings, Kubelet};
 use crate::kube::hub::Hub;
 use crate::kube::{self, Cluster};
 use crate::node::driver::nvml::Nvml;
-use crate::node::driver::{Answer, ChangingSession, Driver, DriverError, Manage, Session};
+use crate::node::driver::{ChangingSession, Driver, DriverError, DriverResult, Manage, Session};
 use crate::store::Store;
 
 pub fn agent(options: Options, flags: AgentOptions, as_json: bool) -> Result<(), Problem> {
@@ -184,11 +184,11 @@ fn key(file: &Path) -> Result<String, Problem> {
 struct NoGpus;
 
 impl Driver for NoGpus {
-    fn open(&self) -> Answer<Box<dyn Session>> {
+    fn open(&self) -> DriverResult<Box<dyn Session>> {
         Err(DriverError::Hub)
     }
 
-    fn open_changing(&self, _: &std::fs::File) -> Answer<Box<dyn ChangingSession>> {
+    fn open_changing(&self, _: &std::fs::File) -> DriverResult<Box<dyn ChangingSession>> {
         Err(DriverError::Hub)
     }
 }

@@ -15,7 +15,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
 use super::background;
-use crate::api::{Api, MOST_CONNECTIONS, Server, Site, Tls};
+use crate::api::{Api, MAX_CONNECTIONS, Origins, Server, Tls};
 use crate::auth::{Auth, Oidc};
 use crate::cli::output::{self, say};
 use crate::client::socket_path;
@@ -190,7 +190,7 @@ async fn serve(
     };
     let server = Server::new(
         api.clone(),
-        serving.max_connections.unwrap_or(MOST_CONNECTIONS),
+        serving.max_connections.unwrap_or(MAX_CONNECTIONS),
     );
     let listening = tokio::spawn(server.clone().listen(network, local));
 
@@ -234,7 +234,7 @@ async fn serve(
     Ok(())
 }
 
-fn site(settings: &Settings, serving: &DaemonSettings) -> Result<Site, Problem> {
+fn site(settings: &Settings, serving: &DaemonSettings) -> Result<Origins, Problem> {
     let hosts = [vec![Host::name()], serving.allowed_hosts.clone()].concat();
     let listened = Some(settings.listen.ip())
         .filter(|address| !address.is_unspecified())
@@ -254,7 +254,7 @@ fn site(settings: &Settings, serving: &DaemonSettings) -> Result<Site, Problem> 
         .as_ref()
         .map(|source| Tls::new(source, &settings.data_dir, &names))
         .transpose()?;
-    Ok(Site {
+    Ok(Origins {
         public_url: serving.public_url.clone(),
         hosts,
         trusted_proxies: serving.trusted_proxies.clone(),

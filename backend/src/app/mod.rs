@@ -18,7 +18,7 @@ use crate::cli::audit::Audit;
 use crate::cli::doctor::Doctor;
 use crate::cli::parted::{Context, compat};
 use crate::cli::{self, Cli, Command, Done, interrupt, output};
-use crate::client::Remote;
+use crate::client::DaemonClient;
 use crate::config::Settings;
 use crate::host::Host;
 use crate::integrations::{Cdi, ConfiguredHooks};
@@ -26,12 +26,12 @@ use crate::integrations::{Containers, Slurm};
 use crate::node::driver::nvml::{Nvml, stop_all_workers, worker};
 use crate::node::driver::{Driver, DriverError, Manage, Managed, ReadOnly};
 use crate::node::executor::Guard;
-use crate::node::holds::{HoldSource, Surveyor};
-use crate::service::{Console, Engine};
+use crate::node::holds::{HoldResolver, HoldSource};
+use crate::service::{Engine, Service};
 use crate::store::Store;
 
 /// How long a command waits for the lock of an unfinished operation, which may be one that is still running.
-const LEFTOVER_PATIENCE: std::time::Duration = std::time::Duration::from_millis(200);
+const RECOVERY_LOCK_TIMEOUT: std::time::Duration = std::time::Duration::from_millis(200);
 
 /// A GPU that hangs is worth a bug report too, so a bundle waits less long for a call than a change does.
 const BUNDLE_CALL_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(15);
@@ -156,16 +156,16 @@ fn run_once(
         | Command::Completion { .. }
         | Command::Man => Err(Problem::internal("this command needs no store"))?,
         Command::Status => cli::status::run(
-            console(settings, store.clone(), false)?.as_ref(),
+            service(settings, store.clone(), false)?.as_ref(),
             &store,
             json,
         )?,
         Command::Parted(command) => command.run(&Context {
-            console: &|changes| console(settings, store.clone(), changes),
+            service: &|changes| service(settings, store.clone(), changes),
             is_unfinished: &|| {
                 store.exists() && store.unfinished().is_ok_and(|open| !open.is_empty())
             },
-            surveyor: surveyor(settings, Host::name(), store.clone()),
+            resolver: resolver(settings, Host::name(), store.clone()),
             hook_timeout: settings.hook_timeout,
             debug,
             as_json: json,
@@ -174,15 +174,15 @@ fn run_once(
             command.run(leasing(settings, store)?.as_ref(), json)?
         }
         Command::Gpu(command) => {
-            command.run(console(settings, store, command.changes())?.as_ref(), json)?
+            command.run(service(settings, store, command.changes())?.as_ref(), json)?
         }
         Command::Leases(command) => {
-            let console = if command.only_reads() {
-                console(settings, store.clone(), false)?
+            let service = if command.only_reads() {
+                service(settings, store.clone(), false)?
             } else {
                 leasing(settings, store.clone())?
             };
-            if let Some(code) = command.run(console.as_ref(), settings.read_only, json)? {
+            if let Some(code) = command.run(service.as_ref(), settings.read_only, json)? {
                 store.close();
                 stop_all_workers();
                 std::process::exit(code);
@@ -198,7 +198,7 @@ fn run_once(
                 )
             };
             cli::gpu::pause(
-                &Remote::connect(&settings.data_dir)?.ok_or_else(idle)?,
+                &DaemonClient::connect(&settings.data_dir)?.ok_or_else(idle)?,
                 matches!(command, Command::Pause),
                 json,
             )?;
@@ -211,7 +211,7 @@ fn run_once(
                     "Start one, or give its --data-dir.",
                 )
             };
-            Remote::connect(&settings.data_dir)?
+            DaemonClient::connect(&settings.data_dir)?
                 .ok_or_else(silent)?
                 .state()?;
             if json {
@@ -227,7 +227,7 @@ fn run_once(
             cli::recover::run(&engine_beside_daemon(settings, store)?, json)?
         }
         Command::Doctor { bundle } => {
-            let console = console(settings, store.clone(), false)?;
+            let service = service(settings, store.clone(), false)?;
             let driver = ReadOnly(Box::new(Nvml {
                 deadline: BUNDLE_CALL_TIMEOUT,
                 ..Nvml::new(settings.nvml_lib.clone())
@@ -235,7 +235,7 @@ fn run_once(
             let is_demo = demo::machine_directory(&settings.data_dir).exists();
             let driver: Option<&dyn Driver> = if is_demo { None } else { Some(&driver) };
             Doctor {
-                console: console.as_ref(),
+                service: service.as_ref(),
                 settings,
                 store: &store,
                 driver,
@@ -246,12 +246,12 @@ fn run_once(
             if settings.read_only {
                 return Err(cli::selftest::read_only().into());
             }
-            let daemon = Remote::connect(&settings.data_dir)?;
+            let daemon = DaemonClient::connect(&settings.data_dir)?;
             let engine = engine_beside_daemon(settings, store)?;
             close_leftovers(&engine);
             options.run(
                 &engine,
-                daemon.as_ref().map(|daemon| daemon as &dyn Console),
+                daemon.as_ref().map(|daemon| daemon as &dyn Service),
                 json,
             )?
         }
@@ -285,7 +285,7 @@ fn run_once(
                 None => {
                     store.must_exist()?;
                     reading.run(
-                        &nvml_engine(settings, store).console(accounts::this_user()),
+                        &nvml_engine(settings, store).service(accounts::this_user()),
                         json,
                     )?
                 }
@@ -297,12 +297,15 @@ fn run_once(
 }
 
 /// Whoever can write the store works on it directly, so root gets in even if the daemon hangs. Others ask the daemon.
-fn daemon_for_strangers(settings: &Settings, store: &Store) -> Result<Option<Remote>, Problem> {
+fn daemon_for_strangers(
+    settings: &Settings,
+    store: &Store,
+) -> Result<Option<DaemonClient>, Problem> {
     let is_ours = nix::unistd::access(&store.path(), nix::unistd::AccessFlags::W_OK).is_ok();
     if is_ours {
         Ok(None)
     } else {
-        Remote::connect(&settings.data_dir)
+        DaemonClient::connect(&settings.data_dir)
     }
 }
 
@@ -325,11 +328,11 @@ fn people<'a>(
 }
 
 /// The running daemon, or else the same work in this process, on the same store and under the same locks.
-fn console(
+fn service(
     settings: &Settings,
     store: Arc<Store>,
     changes: bool,
-) -> Result<Box<dyn Console>, Problem> {
+) -> Result<Box<dyn Service>, Problem> {
     if changes {
         refuse_read_only(settings)?;
     }
@@ -337,7 +340,7 @@ fn console(
 }
 
 /// Cordons, adoptions, leases on what exists, seats and MPS alter no GPU, so they work read-only too.
-fn leasing(settings: &Settings, store: Arc<Store>) -> Result<Box<dyn Console>, Problem> {
+fn leasing(settings: &Settings, store: Arc<Store>) -> Result<Box<dyn Service>, Problem> {
     reach(settings, store, true)
 }
 
@@ -345,8 +348,8 @@ fn reach(
     settings: &Settings,
     store: Arc<Store>,
     changes: bool,
-) -> Result<Box<dyn Console>, Problem> {
-    match Remote::connect(&settings.data_dir) {
+) -> Result<Box<dyn Service>, Problem> {
+    match DaemonClient::connect(&settings.data_dir) {
         Ok(Some(remote)) => {
             return interrupt::listen(|| ())
                 .map(|()| Box::new(remote.limited_to(settings.manage.clone())) as _);
@@ -368,19 +371,19 @@ fn reach(
     }
     if !changes {
         return Ok(Box::new(
-            nvml_engine(settings, store).console(accounts::this_user()),
+            nvml_engine(settings, store).service(accounts::this_user()),
         ));
     }
     let engine = changing_engine(settings, store, Plugs::default())?;
     close_leftovers(&engine);
-    Ok(Box::new(engine.console(accounts::this_user())))
+    Ok(Box::new(engine.service(accounts::this_user())))
 }
 
 /// What a crash left open is closed first, so that a change starts from a settled GPU.
 fn close_leftovers(engine: &Engine) {
     for operation in engine
         .executor
-        .recover(LEFTOVER_PATIENCE)
+        .recover(RECOVERY_LOCK_TIMEOUT)
         .unwrap_or_default()
     {
         output::remark(cli::recover::describe(&operation));
@@ -390,7 +393,7 @@ fn close_leftovers(engine: &Engine) {
 /// For the commands that work in this process even while a daemon runs.
 fn engine_beside_daemon(settings: &Settings, store: Arc<Store>) -> Result<Arc<Engine>, Problem> {
     let engine = changing_engine(settings, store, cluster::kubelet_if_running(settings)?)?;
-    if let Ok(Some(daemon)) = Remote::connect(&settings.data_dir) {
+    if let Ok(Some(daemon)) = DaemonClient::connect(&settings.data_dir) {
         cli::recover::require_pause_for_open_selftest(&engine, &daemon)?;
     }
     Ok(engine)
@@ -486,17 +489,17 @@ fn engine_with(
     );
     // Afterwards the last goes first, so what the hooks start again finds fresh specs.
     guards.extend(settings.cdi_refresh.then(|| Box::new(Cdi) as _));
-    let mut surveyor = surveyor(settings, node, store.clone());
-    surveyor.sources.extend(plugs.source);
-    Engine::new(driver, surveyor, guards, store, crate::api::BUILD)
+    let mut resolver = resolver(settings, node, store.clone());
+    resolver.sources.extend(plugs.source);
+    Engine::new(driver, resolver, guards, store, crate::api::BUILD)
 }
 
-fn surveyor(settings: &Settings, node: String, store: Arc<Store>) -> Surveyor {
+fn resolver(settings: &Settings, node: String, store: Arc<Store>) -> HoldResolver {
     let sources: Vec<Box<dyn HoldSource>> = vec![
         Box::new(plugs::Stored(store, settings.on_demand.clone())),
         Box::new(Containers::default()),
     ];
-    Surveyor {
+    HoldResolver {
         sources,
         host: Host::new(&settings.host_root),
         node,

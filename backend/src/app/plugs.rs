@@ -11,7 +11,7 @@ use crate::integrations::Slurm;
 use crate::node::driver::Card;
 use crate::node::executor::Guard;
 use crate::node::holds::HoldSource;
-use crate::store::{OfGpu, Store};
+use crate::store::{GpuRecords, Store};
 
 /// Pins, leases, cordons, what is on-demand, and how each GPU stands to its baseline.
 pub struct Stored(pub Arc<Store>, pub OnDemand);
@@ -24,12 +24,12 @@ impl HoldSource for Stored {
         }
         let unreadable =
             |_| "migdeck's store, which has the pins and leases, can't be read".to_owned();
-        let OfGpu {
+        let GpuRecords {
             pins,
             ledger,
             baseline,
             cordon,
-        } = self.0.of_gpu(&gpu.id.uuid).map_err(unreadable)?;
+        } = self.0.gpu_records(&gpu.id.uuid).map_err(unreadable)?;
         gpu.cordon = cordon;
         for pin in pins {
             if let Some(instance) = gpu

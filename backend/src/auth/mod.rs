@@ -20,7 +20,7 @@ pub use sign_in::{COOKIE_LIFE_MS, LINK_LIFE_HOURS, SignIn};
 pub use users::{Admin, People};
 
 use crate::clock::now_ms;
-use crate::store::{Credential, CredentialKind, Failure, Register, Store};
+use crate::store::{AccessTables, Credential, CredentialKind, Store, StoreError};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum TlsSource {
@@ -61,8 +61,8 @@ impl Auth {
         self.actor(proof, address.clone())
             .map_err(|problem| match proof {
                 Proof::Token(token) => {
-                    let expired = self.store.read_access(|register| {
-                        register.credentials(CredentialKind::Token, Some(&secret::hash(token)))
+                    let expired = self.store.read_access(|tables| {
+                        tables.credentials(CredentialKind::Token, Some(&secret::hash(token)))
                     });
                     let mut who = Actor::unknown(Channel::Api, address);
                     expired.into_iter().flatten().for_each(|token| {
@@ -117,7 +117,7 @@ impl Auth {
         }
         let found = self
             .store
-            .read_access(|register| valid(register, kind, secret))?;
+            .read_access(|tables| valid(tables, kind, secret))?;
         Ok(Actor {
             name: found.name,
             role: found.role,
@@ -130,15 +130,13 @@ impl Auth {
 }
 
 fn valid(
-    register: &Register<'_>,
+    tables: &AccessTables<'_>,
     kind: CredentialKind,
     secret: &str,
-) -> Result<Credential, Failure> {
+) -> Result<Credential, StoreError> {
     let new_token = "Make a new one with `migdeck token create`.";
     let problem = match (
-        register
-            .credentials(kind, Some(&secret::hash(secret)))?
-            .pop(),
+        tables.credentials(kind, Some(&secret::hash(secret)))?.pop(),
         kind,
     ) {
         (Some(found), _) if found.expires_at_ms.is_none_or(|at| at > now_ms()) => return Ok(found),

@@ -22,7 +22,7 @@ use serde_json::{Map, Value};
 
 use super::unauthenticated;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const PROVIDER_TIMEOUT: Duration = Duration::from_secs(10);
 /// Anyone can start a sign-in, and must not be able to make migdeck flood the provider.
 const DISCOVERY_LASTS: Duration = Duration::from_secs(10);
 
@@ -243,7 +243,7 @@ impl Oidc {
 fn http(request: HttpRequest) -> Result<HttpResponse, reqwest::Error> {
     let client = reqwest::blocking::Client::builder()
         .redirect(reqwest::redirect::Policy::none())
-        .timeout(PATIENCE)
+        .timeout(PROVIDER_TIMEOUT)
         .build()?;
     let answer = client.execute(request.try_into()?)?;
     let (status, headers) = (answer.status(), answer.headers().clone());

@@ -4,7 +4,7 @@ use argon2::Argon2;
 use argon2::password_hash::phc::PasswordHash;
 use argon2::password_hash::{PasswordHasher, PasswordVerifier};
 use migdeck_shared::Problem;
-use migdeck_shared::api::{LEAST_PASSWORD_CHARS, Method, Role};
+use migdeck_shared::api::{MIN_PASSWORD_CHARS, Method, Role};
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
@@ -14,7 +14,7 @@ use crate::store::{Credential, CredentialKind};
 
 /// It lets secret scanners recognise a token.
 pub const TOKEN_PREFIX: &str = "mdk_";
-const MOST_PASSWORD_CHARS: usize = 1024;
+const MAX_PASSWORD_CHARS: usize = 1024;
 
 /// Each hash takes 19 MiB, so they take turns.
 static HASHING: Mutex<()> = Mutex::new(());
@@ -57,11 +57,11 @@ pub fn hash(secret: &str) -> String {
 
 pub fn hash_password(password: &str) -> Result<String, Problem> {
     let length = password.chars().count();
-    if !(LEAST_PASSWORD_CHARS..=MOST_PASSWORD_CHARS).contains(&length) {
+    if !(MIN_PASSWORD_CHARS..=MAX_PASSWORD_CHARS).contains(&length) {
         let remedy = format!(
-            "Use {LEAST_PASSWORD_CHARS} to {MOST_PASSWORD_CHARS} characters. A few unrelated words do well."
+            "Use {MIN_PASSWORD_CHARS} to {MAX_PASSWORD_CHARS} characters. A few unrelated words do well."
         );
-        let fault = if length < LEAST_PASSWORD_CHARS {
+        let fault = if length < MIN_PASSWORD_CHARS {
             "short"
         } else {
             "long"

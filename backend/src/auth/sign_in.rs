@@ -6,7 +6,7 @@ use migdeck_shared::{Code, Problem};
 use super::throttle::Key;
 use super::{Auth, secret, unauthenticated, users, valid};
 use crate::clock::now_ms;
-use crate::store::{Credential, CredentialKind, Failure, Register};
+use crate::store::{AccessTables, Credential, CredentialKind, StoreError};
 
 const HOUR_MS: u64 = 60 * 60 * 1000;
 pub const LINK_LIFE_HOURS: u64 = 1;
@@ -53,7 +53,7 @@ impl Auth {
         if let SignIn::Password { name, .. } = with {
             // A name that no user has stays off the record, since it may be a password.
             self.store
-                .read_access(|register| register.user(name.trim()))?
+                .read_access(|tables| tables.user(name.trim()))?
                 .into_iter()
                 .for_each(|(user, _)| who.name = user.name);
         }
@@ -68,7 +68,7 @@ impl Auth {
                 .admit(with, &mut who)
                 .or_else(|problem| self.limited(&[address], || Err(problem))),
         };
-        let what = format!("Signing in with {}", with.method().word());
+        let what = format!("Signing in with {}", with.method().label());
         let cookie = cookie.map_err(|problem| {
             self.turn_away(
                 Actor {
@@ -93,7 +93,7 @@ impl Auth {
 
     /// Fills in `who` as far as that becomes known, also if they are then turned away.
     fn admit(&self, with: &SignIn<'_>, who: &mut Actor) -> Result<String, Problem> {
-        let mut summary = format!("Signed in with {}", with.method().word());
+        let mut summary = format!("Signed in with {}", with.method().label());
         // What is slow comes before the transaction.
         let password_hash = match *with {
             SignIn::Password { name, password } => {
@@ -109,12 +109,12 @@ impl Auth {
             _ => None,
         };
         let mut secret = String::new();
-        self.store.change_access(|register| {
+        self.store.change_access(|tables| {
             let given = match *with {
-                SignIn::Link(code) => Some(valid(register, CredentialKind::Link, code)?),
-                SignIn::Token(token) => Some(valid(register, CredentialKind::Token, token.trim())?),
+                SignIn::Link(code) => Some(valid(tables, CredentialKind::Link, code)?),
+                SignIn::Token(token) => Some(valid(tables, CredentialKind::Token, token.trim())?),
                 SignIn::Password { .. } => {
-                    who.role = unchanged_user(register, &who.name, password_hash.as_deref())?.role;
+                    who.role = unchanged_user(tables, &who.name, password_hash.as_deref())?.role;
                     None
                 }
                 SignIn::Demo => {
@@ -136,7 +136,7 @@ impl Auth {
             )?;
             cookie.address.clone_from(&who.address);
             match given {
-                Some(link) if link.kind == CredentialKind::Link => register.remove(&link.hash)?,
+                Some(link) if link.kind == CredentialKind::Link => tables.remove(&link.hash)?,
                 Some(token) => {
                     cookie.expires_at_ms = cookie
                         .expires_at_ms
@@ -147,7 +147,7 @@ impl Auth {
                 }
                 None => {}
             }
-            register
+            tables
                 .add(&cookie)
                 .map(|()| Entry::new(now_ms(), EntryKind::SignIn, who.clone(), summary))
         })?;
@@ -158,7 +158,7 @@ impl Auth {
     fn check_password(&self, name: &str, password: &str) -> Result<String, Problem> {
         let hash = self
             .store
-            .read_access(|register| register.user(name))?
+            .read_access(|tables| tables.user(name))?
             .map(|(_, hash)| hash);
         let is_right = secret::is_password(password, hash.as_deref());
         hash.filter(|_| is_right).ok_or_else(wrong_password)
@@ -174,7 +174,7 @@ impl Auth {
     pub fn sign_out(&self, who: Actor, cookie: &str) -> Result<(), Problem> {
         let entry = Entry::new(now_ms(), EntryKind::SignIn, who, "Signed out".into());
         self.store
-            .change_access(|register| register.remove(&secret::hash(cookie)).map(|()| entry))
+            .change_access(|tables| tables.remove(&secret::hash(cookie)).map(|()| entry))
             .map(drop)
     }
 
@@ -208,10 +208,10 @@ impl Auth {
         });
         let old = checked
             .map_err(|problem| self.turn_away(who.clone(), "Changing their password", problem))?;
-        let changed = self.store.change_access(|register| {
-            register.put_user(&unchanged_user(register, &who.name, Some(&old))?, &new)?;
+        let changed = self.store.change_access(|tables| {
+            tables.put_user(&unchanged_user(tables, &who.name, Some(&old))?, &new)?;
             let kept = cookie.map(secret::hash);
-            users::sign_out(register, |other| {
+            users::sign_out(tables, |other| {
                 other.name == who.name
                     && other.method == Method::Password
                     && Some(&other.hash) != kept.as_ref()
@@ -247,18 +247,18 @@ impl Auth {
             "Made a one-time link with the admin role".into(),
         );
         self.store
-            .change_access(|register| register.add(&link).map(|()| entry))?;
+            .change_access(|tables| tables.add(&link).map(|()| entry))?;
         Ok(format!("/login?code={code}"))
     }
 }
 
 /// An admin may have removed the user, or set another password, while this one was being checked.
 fn unchanged_user(
-    register: &Register<'_>,
+    tables: &AccessTables<'_>,
     name: &str,
     hash: Option<&str>,
-) -> Result<migdeck_shared::api::User, Failure> {
-    let found = register
+) -> Result<migdeck_shared::api::User, StoreError> {
+    let found = tables
         .user(name)?
         .filter(|(_, now)| Some(now.as_str()) == hash);
     Ok(found.ok_or_else(wrong_password)?.0)

@@ -8,7 +8,7 @@ use migdeck_shared::{Code, Problem, text};
 use super::secret;
 
 /// Past this many, nobody new is let in until some have recovered.
-const MOST_KEYS: usize = 10_000;
+const MAX_KEYS: usize = 10_000;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Key {
@@ -40,11 +40,7 @@ impl Throttle {
         self.0.retain(|_, recovered_at| *recovered_at > now_ms);
         let wait = |key: &Key| {
             let (tries, each_ms) = key.allowance();
-            let crowded = if self.0.len() >= MOST_KEYS {
-                each_ms
-            } else {
-                0
-            };
+            let crowded = if self.0.len() >= MAX_KEYS { each_ms } else { 0 };
             self.0.get(key).map_or(crowded, |recovered_at| {
                 recovered_at.saturating_sub(now_ms + (tries - 1) * each_ms)
             })

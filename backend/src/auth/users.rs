@@ -8,10 +8,10 @@ use migdeck_shared::{Code, Problem, text};
 
 use super::{Auth, secret};
 use crate::clock::now_ms;
-use crate::store::{Credential, CredentialKind, Failure, Register};
+use crate::store::{AccessTables, Credential, CredentialKind, StoreError};
 
-const MOST_NAME_CHARS: usize = 64;
-const LONGEST_TOKEN_LIFE_MS: u64 = 10 * 366 * 24 * 60 * 60 * 1000;
+const MAX_NAME_CHARS: usize = 64;
+const MAX_TOKEN_LIFE_MS: u64 = 10 * 366 * 24 * 60 * 60 * 1000;
 /// The audit log has these for migdeck itself and for whoever could not be named.
 const RESERVED_NAMES: [&str; 2] = ["migdeck", "unknown"];
 
@@ -29,7 +29,7 @@ pub struct Admin<'a> {
 impl People for Admin<'_> {
     fn access(&self) -> Result<Access, Problem> {
         self.actor.role.may_manage_access()?;
-        self.auth.store.read_access(|register| {
+        self.auth.store.read_access(|tables| {
             let token = |it: Credential| Token {
                 name: it.name,
                 role: it.role,
@@ -44,13 +44,13 @@ impl People for Admin<'_> {
                 since_ms: it.created_at_ms,
             };
             Ok(Access {
-                users: register.users()?,
-                tokens: register
+                users: tables.users()?,
+                tokens: tables
                     .credentials(CredentialKind::Token, None)?
                     .into_iter()
                     .map(token)
                     .collect(),
-                sign_ins: cookies(register)?.into_iter().map(signed_in).collect(),
+                sign_ins: cookies(tables)?.into_iter().map(signed_in).collect(),
                 oidc_roles: self
                     .auth
                     .oidc
@@ -115,11 +115,11 @@ impl Admin<'_> {
             _ => String::new(),
         };
         let mut token = None;
-        let entry = self.auth.store.change_access(|register| {
+        let entry = self.auth.store.change_access(|tables| {
             let summary = match change {
                 AddUser { name, role, .. } => {
-                    check_name(name, "user", register.user(name)?.is_some())?;
-                    register.put_user(
+                    check_name(name, "user", tables.user(name)?.is_some())?;
+                    tables.put_user(
                         &User {
                             name: name.clone(),
                             role: *role,
@@ -130,8 +130,8 @@ impl Admin<'_> {
                     format!("Added the user {name} with the {role} role")
                 }
                 SetRole { name, role } => {
-                    let (user, hash) = signed_out_user(register, name, *role)?;
-                    register.put_user(
+                    let (user, hash) = signed_out_user(tables, name, *role)?;
+                    tables.put_user(
                         &User {
                             role: *role,
                             ..user.clone()
@@ -144,13 +144,13 @@ impl Admin<'_> {
                     )
                 }
                 SetPassword { name, .. } => {
-                    let (user, _) = signed_out_user(register, name, Role::Admin)?;
-                    register.put_user(&user, &new_hash)?;
+                    let (user, _) = signed_out_user(tables, name, Role::Admin)?;
+                    tables.put_user(&user, &new_hash)?;
                     format!("Set a new password for {}", user.name)
                 }
                 RemoveUser { name } => {
-                    let (user, _) = signed_out_user(register, name, Role::None)?;
-                    register.remove_user(name)?;
+                    let (user, _) = signed_out_user(tables, name, Role::None)?;
+                    tables.remove_user(name)?;
                     format!(
                         "Removed the user {}, who had the {} role",
                         user.name, user.role
@@ -161,7 +161,7 @@ impl Admin<'_> {
                     role,
                     expires_in_ms,
                 } => {
-                    token = Some(create_token(register, name, *role, *expires_in_ms)?);
+                    token = Some(create_token(tables, name, *role, *expires_in_ms)?);
                     let life = expires_in_ms.map_or("with no expiry".into(), |ms| {
                         format!("for {}", text::duration(ms))
                     });
@@ -169,22 +169,22 @@ impl Admin<'_> {
                 }
                 RevokeToken { name } => {
                     let token =
-                        token_named(register, name)?.ok_or_else(|| not_found("token", name))?;
-                    register.remove(&token.hash)?;
+                        token_named(tables, name)?.ok_or_else(|| not_found("token", name))?;
+                    tables.remove(&token.hash)?;
                     format!("Revoked the token {}", token.name)
                 }
                 SignOut { name } => {
                     let is_theirs =
                         |it: &Credential| Actor::person(&it.name) == Actor::person(name);
-                    let links: Vec<_> = register
+                    let links: Vec<_> = tables
                         .credentials(CredentialKind::Link, None)?
                         .into_iter()
                         .filter(is_theirs)
                         .collect();
                     links
                         .iter()
-                        .try_for_each(|link| register.remove(&link.hash))?;
-                    match (sign_out(register, is_theirs)?, links.len()) {
+                        .try_for_each(|link| tables.remove(&link.hash))?;
+                    match (sign_out(tables, is_theirs)?, links.len()) {
                         (0, 0) => Err(Problem::new(
                             Code::NotFound,
                             format!("Nobody is signed in as {name:.80}."),
@@ -217,14 +217,12 @@ impl Admin<'_> {
 
 /// Signs out a user who is about to be changed, unless `role_after` would leave no admin among the users.
 fn signed_out_user(
-    register: &Register<'_>,
+    tables: &AccessTables<'_>,
     name: &str,
     role_after: Role,
-) -> Result<(User, String), Failure> {
-    let (user, hash) = register
-        .user(name)?
-        .ok_or_else(|| not_found("user", name))?;
-    let admins = register
+) -> Result<(User, String), StoreError> {
+    let (user, hash) = tables.user(name)?.ok_or_else(|| not_found("user", name))?;
+    let admins = tables
         .users()?
         .iter()
         .filter(|user| user.role == Role::Admin)
@@ -238,7 +236,7 @@ fn signed_out_user(
         )
         .into());
     }
-    sign_out(register, |cookie| {
+    sign_out(tables, |cookie| {
         cookie.name == user.name && cookie.method == Method::Password
     })
     .map(|_| (user, hash))
@@ -246,37 +244,37 @@ fn signed_out_user(
 
 /// Gives how many browsers that were.
 pub(super) fn sign_out(
-    register: &Register<'_>,
+    tables: &AccessTables<'_>,
     which: impl Fn(&Credential) -> bool,
-) -> Result<usize, Failure> {
-    let mut theirs = cookies(register)?;
+) -> Result<usize, StoreError> {
+    let mut theirs = cookies(tables)?;
     theirs.retain(which);
     theirs
         .iter()
-        .try_for_each(|cookie| register.remove(&cookie.hash))
+        .try_for_each(|cookie| tables.remove(&cookie.hash))
         .map(|()| theirs.len())
 }
 
-fn cookies(register: &Register<'_>) -> Result<Vec<Credential>, Failure> {
-    let mut all = register.credentials(CredentialKind::Cookie, None)?;
+fn cookies(tables: &AccessTables<'_>) -> Result<Vec<Credential>, StoreError> {
+    let mut all = tables.credentials(CredentialKind::Cookie, None)?;
     all.retain(|cookie| cookie.expires_at_ms > Some(now_ms()));
     Ok(all)
 }
 
-fn token_named(register: &Register<'_>, name: &str) -> Result<Option<Credential>, Failure> {
-    Ok(register
+fn token_named(tables: &AccessTables<'_>, name: &str) -> Result<Option<Credential>, StoreError> {
+    Ok(tables
         .credentials(CredentialKind::Token, None)?
         .into_iter()
         .find(|token| token.name.eq_ignore_ascii_case(name)))
 }
 
 fn create_token(
-    register: &Register<'_>,
+    tables: &AccessTables<'_>,
     name: &str,
     role: Role,
     life_ms: Option<u64>,
-) -> Result<String, Failure> {
-    let earlier = token_named(register, name)?;
+) -> Result<String, StoreError> {
+    let earlier = token_named(tables, name)?;
     check_name(
         name,
         "token",
@@ -284,7 +282,7 @@ fn create_token(
             .as_ref()
             .is_some_and(|token| token.expires_at_ms.is_none_or(|at| at > now_ms())),
     )?;
-    if life_ms.is_some_and(|ms| !(1..=LONGEST_TOKEN_LIFE_MS).contains(&ms)) {
+    if life_ms.is_some_and(|ms| !(1..=MAX_TOKEN_LIFE_MS).contains(&ms)) {
         return Err(Problem::bad_request(
             "A token can't last that long, or that briefly.",
             "Give a time in the next ten years, or no expiry.",
@@ -292,10 +290,10 @@ fn create_token(
         .into());
     }
     earlier
-        .map(|expired| register.remove(&expired.hash))
+        .map(|expired| tables.remove(&expired.hash))
         .transpose()?;
     let (secret, token) = secret::mint(CredentialKind::Token, name, role, Method::Token, life_ms)?;
-    register.add(&token).map(|()| secret)
+    tables.add(&token).map(|()| secret)
 }
 
 /// Names are ASCII, so that one can't pass for another in the audit log.
@@ -306,11 +304,11 @@ fn check_name(name: &str, what: &str, is_taken: bool) -> Result<(), Problem> {
             .all(|letter| letter.is_ascii_alphanumeric() || "._-@".contains(letter));
     if !is_plain
         || name.starts_with(secret::TOKEN_PREFIX)
-        || name.len() > MOST_NAME_CHARS
+        || name.len() > MAX_NAME_CHARS
         || RESERVED_NAMES.contains(&name.to_lowercase().as_str())
     {
         let remedy = format!(
-            "Use up to {MOST_NAME_CHARS} ASCII letters, digits, dots, dashes, underscores and @, beginning with a letter or a digit. migdeck and unknown are reserved."
+            "Use up to {MAX_NAME_CHARS} ASCII letters, digits, dots, dashes, underscores and @, beginning with a letter or a digit. migdeck and unknown are reserved."
         );
         return Err(Problem::bad_request(
             format!("\"{name:.80}\" can't be a {what}'s name."),

@@ -156,7 +156,7 @@ fn list_users(people: &dyn People, as_json: bool) -> Result<(), Problem> {
         [
             who.name,
             who.role.to_string(),
-            who.method.word().into(),
+            who.method.label().into(),
             who.address.unwrap_or_default(),
             clock::local(who.since_ms),
         ]

@@ -11,7 +11,7 @@ use super::grid::{BOLD, DIM};
 use super::output::{json, print, remark, say, table};
 use super::{change, time};
 use crate::clock;
-use crate::service::{Console, Export, Format, describe_hold};
+use crate::service::{Export, Format, Service, describe_hold};
 
 #[derive(Subcommand, Clone, Debug)]
 pub enum Audit {
@@ -61,10 +61,10 @@ pub struct Filters {
     #[arg(long)]
     gpu: Option<String>,
     /// operation, mode-change, refusal, recovery, outside-change, setting, lease, sign-in, failed-sign-in or access
-    #[arg(long, value_parser = |word: &str| one_of(word, EntryKind::ALL, EntryKind::word))]
+    #[arg(long, value_parser = |word: &str| one_of(word, EntryKind::ALL, EntryKind::label))]
     kind: Option<EntryKind>,
     /// applied, rolled-back, partial or refused
-    #[arg(long, value_parser = |word: &str| one_of(word, Outcome::ALL, Outcome::word))]
+    #[arg(long, value_parser = |word: &str| one_of(word, Outcome::ALL, Outcome::label))]
     outcome: Option<Outcome>,
     /// With all these words in the summary, the reason, the layouts or the holds
     #[arg(long, value_name = "WORDS")]
@@ -136,10 +136,10 @@ impl Filters {
 }
 
 impl Reading {
-    pub fn run(self, console: &dyn Console, as_json: bool) -> Result<(), Problem> {
+    pub fn run(self, service: &dyn Service, as_json: bool) -> Result<(), Problem> {
         match self {
             Self::List { filters, limit } => {
-                let page = console.audit(&AuditQuery {
+                let page = service.audit(&AuditQuery {
                     limit: Some(limit),
                     ..filters.query()?
                 })?;
@@ -156,7 +156,7 @@ impl Reading {
                     .inspect(|id| remark(format_args!("There are older ones: add --before {id}.")));
             }
             Self::Show { id } => {
-                let page = console.audit(&AuditQuery {
+                let page = service.audit(&AuditQuery {
                     before: Some(id.saturating_add(1)),
                     limit: Some(1),
                     ..AuditQuery::default()
@@ -176,7 +176,7 @@ impl Reading {
                 if as_json { json(entry) } else { show(entry) }
             }
             Self::Export { filters, format } => {
-                export(console, Export::new(filters.query()?, format))?
+                export(service, Export::new(filters.query()?, format))?
             }
         }
         Ok(())
@@ -189,7 +189,7 @@ fn row(entry: &Entry) -> [String; 5] {
         .as_ref()
         .map(|reason| format!(": \"{reason}\""))
         .unwrap_or_default();
-    let outcome = entry.outcome.map_or("-", Outcome::word);
+    let outcome = entry.outcome.map_or("-", Outcome::label);
     [
         entry.id.to_string(),
         clock::local(entry.at_ms),
@@ -213,15 +213,15 @@ fn show(entry: &Entry) {
         .map(|at| ("Running", Some(describe_hold(at, entry.at_ms))));
     let facts = [
         ("Time", Some(clock::local(entry.at_ms))),
-        ("Kind", Some(entry.kind.word().into())),
+        ("Kind", Some(entry.kind.label().into())),
         ("Actor", Some(format!("{} ({})", actor.name, actor.role))),
-        ("With", actor.method.map(|method| method.word().into())),
-        ("Channel", Some(actor.channel.word().into())),
+        ("With", actor.method.map(|method| method.label().into())),
+        ("Channel", Some(actor.channel.label().into())),
         ("Address", actor.address.clone()),
         ("Reason", entry.reason.clone()),
         (
             "Outcome",
-            entry.outcome.map(|outcome| outcome.word().into()),
+            entry.outcome.map(|outcome| outcome.label().into()),
         ),
         (
             "Problem",
@@ -248,6 +248,6 @@ fn show(entry: &Entry) {
     });
 }
 
-fn export(console: &dyn Console, mut export: Export) -> Result<(), Problem> {
-    std::iter::from_fn(|| export.next(console).transpose()).try_for_each(|page| print(&page?))
+fn export(service: &dyn Service, mut export: Export) -> Result<(), Problem> {
+    std::iter::from_fn(|| export.next(service).transpose()).try_for_each(|page| print(&page?))
 }

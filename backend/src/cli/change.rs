@@ -13,7 +13,7 @@ use migdeck_shared::{Code, GpuPlan, Mode, Problem, Shape, planner, text};
 use super::grid::{self, BOLD, DIM, GOOD, WARNING};
 use super::output::{json, remark, say, warn};
 use super::{Done, Failed, leases, time};
-use crate::service::Console;
+use crate::service::Service;
 
 const POLL: Duration = Duration::from_millis(40);
 
@@ -38,32 +38,32 @@ pub struct ChangeOptions {
 
 /// Plans, and unless it is a dry run applies. `success` is all that a real run writes to standard output.
 pub fn run(
-    console: &dyn Console,
+    service: &dyn Service,
     gpus: Vec<GpuRequest>,
     options: &ChangeOptions,
     as_json: bool,
     success: &str,
 ) -> Done {
     if options.when_idle {
-        return Ok(queue(console, gpus, options, as_json)?);
+        return Ok(queue(service, gpus, options, as_json)?);
     }
-    let plan = plan(console, gpus, options)?;
+    let plan = plan(service, gpus, options)?;
     if options.dry_run {
         show_dry_run(&plan, as_json);
         return Ok(());
     }
-    let operation = apply(console, &plan, options, as_json)?;
+    let operation = apply(service, &plan, options, as_json)?;
     report(&operation, failure(&operation), as_json, success)
 }
 
 pub fn queue(
-    console: &dyn Console,
+    service: &dyn Service,
     gpus: Vec<GpuRequest>,
     options: &ChangeOptions,
     as_json: bool,
 ) -> Result<(), Problem> {
     if options.dry_run {
-        let node = super::this_node(console)?;
+        let node = super::this_node(service)?;
         let wished = node.gpus.iter().filter_map(|gpu| {
             Some((
                 gpu,
@@ -84,7 +84,7 @@ pub fn queue(
         );
         return Ok(());
     }
-    if !console.has_daemon() {
+    if !service.has_daemon() {
         return Err(Problem::new(
             Code::Unreachable,
             "No daemon is running, and it takes one to wait for the GPUs.",
@@ -98,15 +98,15 @@ pub fn queue(
         not_before_ms: time(&options.not_before)?,
         gives_up_at_ms: time(&options.give_up)?,
     };
-    leases::change(console, &change, as_json)
+    leases::change(service, &change, as_json)
 }
 
 pub fn plan(
-    console: &dyn Console,
+    service: &dyn Service,
     gpus: Vec<GpuRequest>,
     options: &ChangeOptions,
 ) -> Result<Plan, Problem> {
-    let plan = console.plan(&PlanRequest {
+    let plan = service.plan(&PlanRequest {
         gpus,
         dry_run: options.dry_run,
         reason: options.reason.clone(),
@@ -134,12 +134,12 @@ pub fn show_dry_run(plan: &Plan, as_json: bool) {
 
 /// Follows the operation to its end.
 pub fn apply(
-    console: &dyn Console,
+    service: &dyn Service,
     plan: &Plan,
     options: &ChangeOptions,
     as_json: bool,
 ) -> Result<Operation, Problem> {
-    let mut operation = console.apply(
+    let mut operation = service.apply(
         &plan.id,
         &ApplyRequest {
             reason: options.reason.clone(),
@@ -159,7 +159,7 @@ pub fn apply(
             return Ok(operation);
         }
         std::thread::sleep(POLL);
-        operation = console.operation(&operation.id)?;
+        operation = service.operation(&operation.id)?;
     }
 }
 
@@ -197,7 +197,7 @@ fn aftermath(operation: &Operation) -> String {
         format!(
             "{}: {}",
             gpu.plan.gpu,
-            gpu.outcome.map_or("", Outcome::word)
+            gpu.outcome.map_or("", Outcome::label)
         )
     });
     match operation.outcome {
@@ -230,7 +230,7 @@ fn show_progress(operation: &Operation, shown: &mut Vec<StepStatus>) {
             remark(format_args!(
                 "{style}{} {:6}{style:#} {}: {}",
                 status.symbol(),
-                status.word(),
+                status.label(),
                 plan.gpu,
                 plan.describe(step)
             ));
@@ -281,7 +281,7 @@ pub fn draw(plan: &GpuPlan, after: Option<&Shape>, reports: &[StepReport]) -> St
     for (n, step) in plan.steps.iter().enumerate() {
         let result = reports
             .get(n)
-            .map(|report| format!(": {}", report.status.word()));
+            .map(|report| format!(": {}", report.status.label()));
         out += &format!(
             "\n  {}. {}{}",
             n + 1,
@@ -295,7 +295,7 @@ pub fn draw(plan: &GpuPlan, after: Option<&Shape>, reports: &[StepReport]) -> St
             format!(
                 "{} ({})",
                 text::place(plan.board.as_ref(), place),
-                plan.state_of(place).word()
+                plan.state_of(place).label()
             )
         })
         .collect();

@@ -2,14 +2,14 @@
 
 use clap::{Args, Subcommand, ValueEnum};
 use migdeck_shared::api::{Action, CapacityChange, GpuRequest, GpuSelector};
-use migdeck_shared::capacity::Way;
+use migdeck_shared::capacity::SharingMode;
 use migdeck_shared::slices::{Slice, Slices};
 use migdeck_shared::{Code, Gpu, Mode, Problem, Target, planner};
 
 use super::change::{self, ChangeOptions};
 use super::output::{json, say, warn};
 use super::{Done, leases};
-use crate::service::Console;
+use crate::service::Service;
 
 #[derive(Args, Clone, Debug)]
 pub struct GpuCommand {
@@ -100,13 +100,13 @@ impl GpuCommand {
         !matches!(&self.verb, Verb::Mode { change, .. } | Verb::Return(change) if change.dry_run)
     }
 
-    pub fn run(&self, console: &dyn Console, as_json: bool) -> Done {
-        let node = super::this_node(console)?;
+    pub fn run(&self, service: &dyn Service, as_json: bool) -> Done {
+        let node = super::this_node(service)?;
         let found = super::find_gpu(&node, &self.gpu)?;
         let (id, gpu) = (&found.id, GpuSelector::Uuid(found.id.uuid.clone()));
         let apply = |target: Target, options, success: String| {
             change::run(
-                console,
+                service,
                 vec![GpuRequest::new(id, target)],
                 options,
                 as_json,
@@ -145,7 +145,7 @@ impl GpuCommand {
             }
             Verb::OnDemand { switch } => {
                 return Ok(leases::change(
-                    console,
+                    service,
                     &CapacityChange::SetOnDemand {
                         gpu,
                         on: *switch == Switch::On,
@@ -155,13 +155,13 @@ impl GpuCommand {
             }
             Verb::Share { way, seats, slice } => {
                 let way = match way {
-                    Sharing::TimeSlicing => Way::TimeSlicing,
-                    Sharing::Mps => Way::Mps,
-                    Sharing::Off => Way::Instance,
+                    Sharing::TimeSlicing => SharingMode::TimeSlicing,
+                    Sharing::Mps => SharingMode::Mps,
+                    Sharing::Off => SharingMode::Instance,
                 };
                 let start = slice.map(|slice| start_on(found, slice)).transpose()?;
                 return Ok(leases::change(
-                    console,
+                    service,
                     &CapacityChange::Share {
                         gpu,
                         start,
@@ -212,7 +212,7 @@ impl GpuCommand {
                 "It will not be restored after a reboot.",
             ),
         };
-        act(console, &action, success, as_json)?;
+        act(service, &action, success, as_json)?;
         if let (Verb::Uncordon, Some(notice)) = (&self.verb, found.needed_recovery()) {
             warn(format_args!(
                 "{id} takes new leases again, although it is not well. {notice}"
@@ -222,25 +222,25 @@ impl GpuCommand {
     }
 }
 
-pub fn pause(console: &dyn Console, paused: bool, as_json: bool) -> Result<(), Problem> {
+pub fn pause(service: &dyn Service, paused: bool, as_json: bool) -> Result<(), Problem> {
     match paused {
         true => act(
-            console,
+            service,
             &Action::Pause {},
             "Paused: migdeck has let go of the driver. `migdeck resume` takes it up again.",
             as_json,
         ),
-        false => act(console, &Action::Resume {}, "Resumed.", as_json),
+        false => act(service, &Action::Resume {}, "Resumed.", as_json),
     }
 }
 
 fn act(
-    console: &dyn Console,
+    service: &dyn Service,
     action: &Action,
     success: &str,
     as_json: bool,
 ) -> Result<(), Problem> {
-    console
+    service
         .act(action)
         .map(|()| if as_json { json(action) } else { say(success) })
 }

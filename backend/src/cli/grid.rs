@@ -24,7 +24,7 @@ pub fn style_of(state: State) -> Style {
 /// The word for a state, with its shape and its colour.
 pub fn label_of(state: State) -> (String, Style) {
     (
-        format!("{} {}", state.symbol(), state.word()),
+        format!("{} {}", state.symbol(), state.label()),
         style_of(state),
     )
 }

@@ -10,7 +10,7 @@ use serde_json::json;
 use super::output::{json, say};
 use super::{Done, Failed};
 use crate::input;
-use crate::store::{Break, Link, Store};
+use crate::store::{ChainBreak, ChainLink, Store};
 
 pub fn verify(store: &Store, against: Option<&Path>, as_json: bool) -> Done {
     store.must_exist()?;
@@ -36,9 +36,12 @@ pub fn verify(store: &Store, against: Option<&Path>, as_json: bool) -> Done {
     let message = match first {
         None if as_json => return Ok(()),
         None => {
-            let found = last.map_or("The audit log is empty.".into(), |Link { entry, hash }| {
-                format!("The chain is sound from entry 1 to {entry}, whose hash is {hash}.")
-            });
+            let found = last.map_or(
+                "The audit log is empty.".into(),
+                |ChainLink { entry, hash }| {
+                    format!("The chain is sound from entry 1 to {entry}, whose hash is {hash}.")
+                },
+            );
             say(found);
             say(match against {
                 Some(_) => format!(
@@ -52,8 +55,8 @@ pub fn verify(store: &Store, against: Option<&Path>, as_json: bool) -> Done {
             });
             return Ok(());
         }
-        Some(Break::Altered(id)) => format!("Entry {id} has been altered."),
-        Some(Break::Missing(id)) => format!("Entry {id} is missing."),
+        Some(ChainBreak::Altered(id)) => format!("Entry {id} has been altered."),
+        Some(ChainBreak::Missing(id)) => format!("Entry {id} is missing."),
     };
     let remedy = "Keep a copy of the store, and compare it with a backup and with the process log, which has each entry's summary and hash.";
     Err(Failed {
@@ -63,7 +66,7 @@ pub fn verify(store: &Store, against: Option<&Path>, as_json: bool) -> Done {
 }
 
 /// How many lines of the log had a link, and the first entry in which the store departs from them.
-fn compare(store: &Store, log: &Path) -> Result<(usize, Option<Break>), Problem> {
+fn compare(store: &Store, log: &Path) -> Result<(usize, Option<ChainBreak>), Problem> {
     let unreadable = |cause: io::Error| {
         Problem::bad_request(
             format!("{} can't be read: {cause}.", input::name(log)),
@@ -75,9 +78,10 @@ fn compare(store: &Store, log: &Path) -> Result<(usize, Option<Break>), Problem>
     } else {
         Box::new(File::open(log).map_err(unreadable)?)
     };
-    let (mut count, mut first) = (0, None::<Break>);
+    let (mut count, mut first) = (0, None::<ChainBreak>);
     for line in BufReader::new(source).split(b'\n') {
-        if let Some(link) = Link::in_log_line(&String::from_utf8_lossy(&line.map_err(unreadable)?))
+        if let Some(link) =
+            ChainLink::in_log_line(&String::from_utf8_lossy(&line.map_err(unreadable)?))
         {
             count += 1;
             first = first

@@ -8,7 +8,7 @@ use migdeck_shared::{Gpu, Hold, Problem, text};
 use super::output::{json, say, table, warn};
 use super::{quota, request, run, time};
 use crate::clock;
-use crate::service::Console;
+use crate::service::Service;
 
 #[derive(Subcommand, Clone, Debug)]
 pub enum Leases {
@@ -45,40 +45,40 @@ impl Leases {
     /// Gives the exit code of a command that it ran.
     pub fn run(
         &self,
-        console: &dyn Console,
+        service: &dyn Service,
         is_read_only: bool,
         as_json: bool,
     ) -> Result<Option<i32>, Problem> {
         match self {
-            Self::Run(running) => return running.run(console, is_read_only).map(Some),
-            Self::Request(requesting) => requesting.run(console, is_read_only, as_json)?,
+            Self::Run(running) => return running.run(service, is_read_only).map(Some),
+            Self::Request(requesting) => requesting.run(service, is_read_only, as_json)?,
             Self::Release { id } => change(
-                console,
+                service,
                 &CapacityChange::Release { id: id.clone() },
                 as_json,
             )?,
             Self::Renew { id, until } => change(
-                console,
+                service,
                 &CapacityChange::Renew {
                     id: id.clone(),
                     term: time::term(until)?,
                 },
                 as_json,
             )?,
-            Self::List if as_json => json(&console.ledger()?),
-            Self::List => list(console)?,
-            Self::Quota(quotas) => quotas.run(console, as_json)?,
+            Self::List if as_json => json(&service.ledger()?),
+            Self::List => list(service)?,
+            Self::Quota(quotas) => quotas.run(service, as_json)?,
         }
         Ok(None)
     }
 }
 
 pub fn change(
-    console: &dyn Console,
+    service: &dyn Service,
     change: &CapacityChange,
     as_json: bool,
 ) -> Result<(), Problem> {
-    console.change_capacity(change).map(|done| {
+    service.change_capacity(change).map(|done| {
         if as_json {
             json(&done)
         } else {
@@ -87,8 +87,8 @@ pub fn change(
     })
 }
 
-fn list(console: &dyn Console) -> Result<(), Problem> {
-    let ledger = console.ledger()?;
+fn list(service: &dyn Service) -> Result<(), Problem> {
+    let ledger = service.ledger()?;
     let lease = |lease: &Lease| {
         let end = lease.tether.as_ref().map_or_else(
             || clock::local(lease.expires_at_ms),
@@ -152,7 +152,7 @@ fn list(console: &dyn Console) -> Result<(), Problem> {
         ));
     }
     if !ledger.leases.is_empty() {
-        console.state()?.gpus().for_each(warn_of_strangers);
+        service.state()?.gpus().for_each(warn_of_strangers);
     }
     Ok(())
 }

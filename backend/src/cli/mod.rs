@@ -31,7 +31,7 @@ use migdeck_shared::{Code, Gpu, Node, Problem, text};
 
 use crate::config::{self, AgentOptions, DaemonOptions, HubOptions, Options};
 
-use crate::service::Console;
+use crate::service::Service;
 
 /// See and reshape NVIDIA MIG GPUs while they are in use
 #[derive(Parser, Debug)]
@@ -163,8 +163,8 @@ fn find_gpu<'a>(node: &'a Node, name: &str) -> Result<&'a Gpu, Problem> {
 }
 
 /// The node that the console is on, if it has GPUs.
-fn this_node(console: &dyn Console) -> Result<Node, Problem> {
-    let node = console
+fn this_node(service: &dyn Service) -> Result<Node, Problem> {
+    let node = service
         .state()?
         .nodes
         .into_iter()

@@ -12,7 +12,7 @@ use super::interrupt;
 use super::output::{json, print, remark, table, warn};
 use crate::clock::{self, now_ms};
 use crate::probe::{Prober, Setup, setups};
-use crate::service::{Console, probe_csv};
+use crate::service::{Service, probe_csv};
 
 #[derive(Args, Clone, Debug)]
 pub struct Probing {
@@ -46,9 +46,9 @@ pub struct Probing {
 }
 
 impl Probing {
-    pub fn run(&self, console: &dyn Console, as_json: bool) -> Result<(), Problem> {
+    pub fn run(&self, service: &dyn Service, as_json: bool) -> Result<(), Problem> {
         if self.list {
-            let probes = console.probes()?;
+            let probes = service.probes()?;
             let rows = probes.iter().map(|probe| {
                 [
                     probe.id.to_string(),
@@ -65,7 +65,7 @@ impl Probing {
         }
         let probe = self
             .show
-            .map_or_else(|| self.measure(console), |id| console.probe(id))?;
+            .map_or_else(|| self.measure(service), |id| service.probe(id))?;
         probe.notes.iter().for_each(warn);
         match (as_json, self.csv) {
             (true, _) => json(&probe),
@@ -81,8 +81,8 @@ impl Probing {
         Ok(())
     }
 
-    fn measure(&self, console: &dyn Console) -> Result<Probe, Problem> {
-        let (node, _put_off) = (super::this_node(console)?, interrupt::put_off());
+    fn measure(&self, service: &dyn Service) -> Result<Probe, Problem> {
+        let (node, _put_off) = (super::this_node(service)?, interrupt::put_off());
         let roomiest = || {
             node.gpus
                 .iter()
@@ -93,18 +93,18 @@ impl Probing {
         let gpu = GpuSelector::Uuid(self.gpu.clone().or_else(roomiest).unwrap_or_default());
         let tether = crate::node::leases::tether(true)
             .ok_or_else(|| Problem::internal("this process is not in /proc"))?;
-        let id = console
+        let id = service
             .change_capacity(&CapacityChange::Borrow { gpu, tether })?
             .id
             .unwrap_or_default();
-        let probe = self.measure_on(console, &id, &node);
-        console
+        let probe = self.measure_on(service, &id, &node);
+        service
             .change_capacity(&CapacityChange::Release { id })
             .map(drop)
             .unwrap_or_else(warn);
         // What has been measured is printed even if it can't be stored.
         probe.map(|probe| {
-            console
+            service
                 .add_probe(&probe)
                 .inspect(|stored| {
                     remark(format_args!(
@@ -119,13 +119,13 @@ impl Probing {
 
     fn measure_on(
         &self,
-        console: &dyn Console,
+        service: &dyn Service,
         request: &str,
         node: &Node,
     ) -> Result<Probe, Problem> {
-        let leases = console.answer(request)?.leases;
+        let leases = service.answer(request)?.leases;
         let read = || {
-            console
+            service
                 .state()
                 .ok()?
                 .gpus()
@@ -149,7 +149,7 @@ impl Probing {
                 "[{}/{}] {} on {}: {what}",
                 done.get(),
                 total.get(),
-                setup.arrangement.word(),
+                setup.arrangement.label(),
                 setup.device
             ));
             interrupt::check()
@@ -216,7 +216,7 @@ fn idle_memory(gpu: &Gpu) -> u64 {
 fn row(probe: &Probe, it: &Measurement) -> [String; 8] {
     let [least, median, most] = it.spread();
     [
-        it.arrangement.word().into(),
+        it.arrangement.label().into(),
         it.device.clone(),
         it.work.to_string(),
         it.beside

@@ -8,7 +8,7 @@ use migdeck_shared::{Problem, names, text};
 use super::leases;
 use super::output::{json, table};
 use crate::clock::now_ms;
-use crate::service::Console;
+use crate::service::Service;
 
 #[derive(Args, Clone, Debug)]
 pub struct Quotas {
@@ -53,11 +53,11 @@ impl Quotas {
         named.or(self.default.then_some(Subject::Default {}))
     }
 
-    pub fn run(&self, console: &dyn Console, as_json: bool) -> Result<(), Problem> {
+    pub fn run(&self, service: &dyn Service, as_json: bool) -> Result<(), Problem> {
         if let Some(subject) = self.subject() {
             let mib =
                 |written: &Option<String>| written.as_deref().map(names::parse_quota).transpose();
-            let earlier = console.ledger()?.quotas.into_iter().find(|quota| {
+            let earlier = service.ledger()?.quotas.into_iter().find(|quota| {
                 !self.amount.remove
                     && quota
                         .subject
@@ -72,9 +72,9 @@ impl Quotas {
                 share_mib: mib(&self.amount.share)?.or(share_mib),
                 max_mib: mib(&self.amount.max)?.or(max_mib),
             };
-            return leases::change(console, &CapacityChange::SetQuota { quota }, as_json);
+            return leases::change(service, &CapacityChange::SetQuota { quota }, as_json);
         }
-        let ledger = console.ledger()?;
+        let ledger = service.ledger()?;
         let gib =
             |mib: Option<u64>| mib.map_or("-".into(), |mib| format!("{} GiB", text::gib(mib)));
         let row = |Quota {

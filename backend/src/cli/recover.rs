@@ -8,16 +8,16 @@ use migdeck_shared::{Code, GpuId, Problem};
 use super::output::{json, say};
 use super::{Done, Failed};
 use crate::auth::accounts;
-use crate::service::{Console, Engine};
+use crate::service::{Engine, Service};
 use crate::store::Store;
 
 /// Long enough for a call that outlived its process to return.
-const PATIENCE: Duration = Duration::from_secs(10);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Fails if a GPU was left neither in its old layout nor in its wanted one.
 pub fn run(engine: &std::sync::Arc<Engine>, as_json: bool) -> Done {
-    let node = super::this_node(&engine.console(accounts::this_user()))?;
-    let operations = engine.keep_up(&node.gpus, PATIENCE)?;
+    let node = super::this_node(&engine.service(accounts::this_user()))?;
+    let operations = engine.keep_up(&node.gpus, LOCK_TIMEOUT)?;
     match &operations[..] {
         all if as_json => json(&all),
         [] => say("Nothing to recover or restore."),
@@ -72,7 +72,7 @@ pub fn describe(operation: &Operation) -> String {
     format!(
         "{what}: {}: {}.",
         operation.summary(),
-        operation.outcome.map_or("", Outcome::word)
+        operation.outcome.map_or("", Outcome::label)
     )
 }
 
@@ -122,7 +122,7 @@ pub fn open_operations(store: &Store, running: &[Operation]) -> Vec<Problem> {
     notices
 }
 
-pub fn is_paused(daemon: &dyn Console) -> Result<bool, Problem> {
+pub fn is_paused(daemon: &dyn Service) -> Result<bool, Problem> {
     Ok(daemon
         .state()?
         .nodes
@@ -134,7 +134,7 @@ pub fn is_paused(daemon: &dyn Console) -> Result<bool, Problem> {
 /// Putting back the mode that a self-test has changed can take a reset, which a daemon's open session would block.
 pub fn require_pause_for_open_selftest(
     engine: &Engine,
-    daemon: &dyn Console,
+    daemon: &dyn Service,
 ) -> Result<(), Problem> {
     let selftests = engine
         .store

@@ -3,15 +3,15 @@
 use std::time::{Duration, Instant};
 
 use clap::{Args, ValueEnum};
-use migdeck_shared::api::{Answer, LeaseRequest};
-use migdeck_shared::capacity::Way;
+use migdeck_shared::api::{LeaseRequest, RequestStatus};
+use migdeck_shared::capacity::SharingMode;
 use migdeck_shared::text::plain;
 use migdeck_shared::{Code, Problem};
 
 use super::output::{json, print, remark, say};
 use super::{class_list, time};
 use crate::clock;
-use crate::service::{Console, leases_csv};
+use crate::service::{Service, leases_csv};
 
 const POLL: Duration = Duration::from_millis(250);
 /// The queue outlives a restart of the daemon, and so does the waiting.
@@ -69,7 +69,7 @@ impl Wish {
         LeaseRequest {
             memory: self.memory.clone(),
             profile: self.profile.clone(),
-            way: self.way.map(|way| Way::ALL[way as usize]),
+            way: self.way.map(|way| SharingMode::ALL[way as usize]),
             sm_percent: self.sms,
             no_wait: self.no_wait,
             existing_only: is_read_only,
@@ -81,8 +81,8 @@ impl Wish {
 }
 
 /// Returns with the leases. If this process ends first, its tether takes the request out of the queue.
-pub fn granted(console: &dyn Console, request: &LeaseRequest) -> Result<Answer, Problem> {
-    let mut answer = console.request(request)?;
+pub fn granted(service: &dyn Service, request: &LeaseRequest) -> Result<RequestStatus, Problem> {
+    let mut answer = service.request(request)?;
     let (offer, mut said, mut heard) = (answer.offer.clone(), String::new(), Instant::now());
     offer.iter().for_each(remark);
     while let Some(waiting) = &answer.waiting {
@@ -94,18 +94,18 @@ pub fn granted(console: &dyn Console, request: &LeaseRequest) -> Result<Answer, 
             ));
         }
         std::thread::sleep(POLL);
-        match console.answer(&answer.id) {
+        match service.answer(&answer.id) {
             Err(problem) if problem.code == Code::Unreachable && heard.elapsed() < RESTART => {}
             newer => (answer, heard) = (newer?, Instant::now()),
         }
     }
-    Ok(Answer { offer, ..answer })
+    Ok(RequestStatus { offer, ..answer })
 }
 
 impl Requesting {
     pub fn run(
         &self,
-        console: &dyn Console,
+        service: &dyn Service,
         is_read_only: bool,
         as_json: bool,
     ) -> Result<(), Problem> {
@@ -120,7 +120,7 @@ impl Requesting {
             term: self.until.as_deref().map(time::term).transpose()?,
             ..self.wish.request(is_read_only, false)
         };
-        let answer = granted(console, &request)?;
+        let answer = granted(service, &request)?;
         let Some(first) = answer.leases.first().filter(|_| !as_json) else {
             json(&answer);
             return Ok(());
@@ -161,7 +161,7 @@ impl Requesting {
                 migdeck_shared::text::list(strangers, "and")
             ));
         }
-        if first.grant.way == Way::Mps && !self.env && !is_class {
+        if first.grant.way == SharingMode::Mps && !self.env && !is_class {
             remark(format_args!(
                 "For MPS, also set: {}",
                 Vec::from_iter(

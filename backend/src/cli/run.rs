@@ -18,7 +18,7 @@ use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 use super::interrupt;
 use super::output::{error, warn};
 use super::request::{Wish, granted};
-use crate::service::Console;
+use crate::service::Service;
 
 #[derive(Args, Clone, Debug)]
 pub struct Running {
@@ -31,13 +31,13 @@ pub struct Running {
 
 impl Running {
     /// Gives the command's exit code as a shell would. If this process is killed outright, its tether ends the lease.
-    pub fn run(&self, console: &dyn Console, is_read_only: bool) -> Result<i32, Problem> {
-        let answer = granted(console, &self.wish.request(is_read_only, true))?;
+    pub fn run(&self, service: &dyn Service, is_read_only: bool) -> Result<i32, Problem> {
+        let answer = granted(service, &self.wish.request(is_read_only, true))?;
         let code = answer
             .leases
             .first()
             .map_or(Ok(1), |lease| self.run_on(lease));
-        if let Err(problem) = console.change_capacity(&CapacityChange::Release { id: answer.id }) {
+        if let Err(problem) = service.change_capacity(&CapacityChange::Release { id: answer.id }) {
             warn(format_args!(
                 "The lease was not released here, and ends with this process. {}",
                 problem.message

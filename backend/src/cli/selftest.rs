@@ -18,7 +18,7 @@ use crate::auth::accounts;
 use crate::node::driver::{Card, DriverError};
 use crate::node::holds::Clients;
 use crate::selftest::{Check, Progress, Report, Selftest, Verdict, is_report};
-use crate::service::{Console, Engine};
+use crate::service::{Engine, Service};
 
 #[derive(Args, Clone, Debug)]
 pub struct SelftestOptions {
@@ -46,8 +46,8 @@ pub fn read_only() -> Problem {
 
 impl SelftestOptions {
     /// It runs in this process, also beside a `daemon`, which may well be read-only.
-    pub fn run(&self, engine: &Arc<Engine>, daemon: Option<&dyn Console>, as_json: bool) -> Done {
-        let node = super::this_node(&engine.console(accounts::this_user()))?;
+    pub fn run(&self, engine: &Arc<Engine>, daemon: Option<&dyn Service>, as_json: bool) -> Done {
+        let node = super::this_node(&engine.service(accounts::this_user()))?;
         let found = super::find_gpu(&node, &self.gpu)?;
         engine.executor.may_change(&found.id)?;
         engine.executor.none_unfinished(&[&found.id])?;
@@ -121,7 +121,7 @@ impl SelftestOptions {
     }
 
     /// An agent knows more of the pods than this process does. And any daemon has the driver open.
-    fn check_daemon(&self, daemon: &dyn Console, card: &Card, gpu: &Gpu) -> Result<(), Problem> {
+    fn check_daemon(&self, daemon: &dyn Service, card: &Card, gpu: &Gpu) -> Result<(), Problem> {
         if recover::is_paused(daemon)? {
             return Ok(());
         }

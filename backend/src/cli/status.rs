@@ -6,12 +6,12 @@ use migdeck_shared::{Gpu, Hold, LiveInstance, Mode, Node, Problem, planner};
 
 use super::grid::{self, BOLD, DIM, WARNING};
 use super::output::{json, say, warn};
-use crate::service::Console;
+use crate::service::Service;
 use crate::store::Store;
 
 /// Fails only if there is no GPU to show.
-pub fn run(console: &dyn Console, store: &Store, as_json: bool) -> Result<(), Problem> {
-    let snapshot = console.state()?;
+pub fn run(service: &dyn Service, store: &Store, as_json: bool) -> Result<(), Problem> {
+    let snapshot = service.state()?;
     if let Some(problem) = snapshot
         .nodes
         .iter()

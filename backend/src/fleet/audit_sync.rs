@@ -7,7 +7,7 @@ use migdeck_shared::Problem;
 use migdeck_shared::api::{AuditPage, Snapshot};
 use tokio::sync::Notify;
 
-use super::{Fleet, Link, Report};
+use super::{Fleet, NodeClient, Report};
 use crate::clock::{self, now_ms};
 
 const QUICKEST: Duration = Duration::from_millis(500);
@@ -20,7 +20,7 @@ const MISSES_UNTIL_STALE: u32 = 2;
 impl Fleet {
     pub(super) async fn follow(
         self: Arc<Self>,
-        link: Arc<Link>,
+        link: Arc<NodeClient>,
         wake: Arc<Notify>,
         must_ask: bool,
     ) {
@@ -63,7 +63,7 @@ impl Fleet {
         }
     }
 
-    async fn visit(&self, link: &Link, must_ask: bool) -> Result<Option<Report>, Problem> {
+    async fn visit(&self, link: &NodeClient, must_ask: bool) -> Result<Option<Report>, Problem> {
         let report = if must_ask {
             Some(Report::of(&link.get::<Snapshot>("state").await?))
         } else {

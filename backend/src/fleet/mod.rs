@@ -18,14 +18,14 @@ use tokio::runtime::Handle;
 use tokio::sync::{Notify, watch};
 use tokio::task::AbortHandle;
 
-pub use node_client::{Endpoint, Link, PERSON_HEADER, person};
+pub use node_client::{Endpoint, NodeClient, PERSON_HEADER, person};
 pub use node_list::read_list;
 
 use crate::clock::now_ms;
 use crate::store::Store;
 
 const DEFAULT_PAGE: u32 = 40;
-const LARGEST_PAGE: u32 = 1000;
+const MAX_PAGE_SIZE: u32 = 1000;
 
 /// What a node says of itself.
 #[derive(Clone, Debug, PartialEq)]
@@ -50,7 +50,7 @@ struct Member {
     asked: Option<Report>,
     /// Why it is stale.
     silence: Option<String>,
-    link: Option<Arc<Link>>,
+    link: Option<Arc<NodeClient>>,
     wake: Arc<Notify>,
     follower: Option<AbortHandle>,
 }
@@ -133,7 +133,7 @@ impl Fleet {
                         listing
                             .endpoint
                             .clone()
-                            .and_then(|endpoint| Link::new(&name, endpoint).ok())
+                            .and_then(|endpoint| NodeClient::new(&name, endpoint).ok())
                             .map(Arc::new),
                         Arc::new(Notify::new()),
                     );
@@ -170,7 +170,7 @@ impl Fleet {
         self.version.send_modify(|version| *version += 1);
     }
 
-    pub fn link(&self, name: &str) -> Result<Arc<Link>, Problem> {
+    pub fn link(&self, name: &str) -> Result<Arc<NodeClient>, Problem> {
         let absent = || {
             Problem::new(
                 Code::NotFound,
@@ -289,7 +289,7 @@ impl Fleet {
             found.into_iter().skip(query.offset.unwrap_or(0) as usize),
         );
         let page = page
-            .take(query.limit.unwrap_or(DEFAULT_PAGE).min(LARGEST_PAGE) as usize)
+            .take(query.limit.unwrap_or(DEFAULT_PAGE).min(MAX_PAGE_SIZE) as usize)
             .map(|((name, labels, report), fits)| FleetNode {
                 name: name.clone(),
                 labels: Labels::clone(labels),

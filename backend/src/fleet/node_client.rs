@@ -16,7 +16,7 @@ use sha2::{Digest, Sha256};
 
 /// Carries the person for whom a hub acts, as JSON in hexadecimal.
 pub const PERSON_HEADER: &str = "x-migdeck-for";
-const PATIENCE: Duration = Duration::from_secs(5);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Only an admin's token may speak for others, and the record names it too.
 pub fn person(header: &str, hub: Actor) -> Result<Actor, Problem> {
@@ -57,18 +57,18 @@ impl std::fmt::Debug for Endpoint {
     }
 }
 
-pub struct Link {
+pub struct NodeClient {
     pub name: String,
     endpoint: Endpoint,
     client: Client,
 }
 
-impl Link {
+impl NodeClient {
     pub(super) fn new(name: &str, endpoint: Endpoint) -> Result<Self, Problem> {
         let builder = Client::builder()
             .no_proxy()
             .redirect(reqwest::redirect::Policy::none())
-            .connect_timeout(PATIENCE)
+            .connect_timeout(REQUEST_TIMEOUT)
             .pool_max_idle_per_host(1)
             .pool_idle_timeout(Duration::from_secs(20));
         let builder = match endpoint.fingerprint.clone() {
@@ -123,8 +123,11 @@ impl Link {
     }
 
     pub async fn get<T: DeserializeOwned>(&self, route: &str) -> Result<T, Problem> {
-        self.answer(self.request(Method::GET, route, None).timeout(PATIENCE))
-            .await
+        self.answer(
+            self.request(Method::GET, route, None)
+                .timeout(REQUEST_TIMEOUT),
+        )
+        .await
     }
 
     pub async fn post<T: DeserializeOwned>(

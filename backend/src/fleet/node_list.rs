@@ -9,7 +9,7 @@ use migdeck_shared::fleet::Labels;
 use reqwest::Url;
 use serde::Deserialize;
 
-use super::{Endpoint, Link, Listing};
+use super::{Endpoint, Listing, NodeClient};
 use crate::input;
 
 #[derive(Deserialize)]
@@ -108,7 +108,7 @@ pub fn read_list(path: &Path) -> Result<BTreeMap<String, Listing>, Problem> {
                 token: node.token.trim().into(),
                 fingerprint,
             };
-            Link::new(name.get_ref(), endpoint.clone())?;
+            NodeClient::new(name.get_ref(), endpoint.clone())?;
             Ok((
                 name.get_ref().clone(),
                 Listing {

@@ -18,7 +18,7 @@ use crate::service::tidy;
 
 const FACT: &str = "rollouts";
 const KEPT: usize = 5;
-const MOST_AT_ONCE: u16 = 50;
+const MAX_AT_ONCE: u16 = 50;
 const UNCHANGED: &str = "It has this layout.";
 
 impl Fleet {
@@ -59,9 +59,9 @@ impl Fleet {
         request: RolloutRequest,
     ) -> Result<Rollout, Problem> {
         actor.role.may_repartition()?;
-        if !(1..=MOST_AT_ONCE).contains(&request.at_once) {
+        if !(1..=MAX_AT_ONCE).contains(&request.at_once) {
             return Err(Problem::bad_request(
-                format!("A rollout changes 1 to {MOST_AT_ONCE} nodes at a time."),
+                format!("A rollout changes 1 to {MAX_AT_ONCE} nodes at a time."),
                 "Choose a number in that range.",
             ));
         }

@@ -12,7 +12,7 @@ use nix::unistd::{AccessFlags, Pid, access};
 /// Between asking a program to end and ending it.
 const GRACE: Duration = Duration::from_secs(2);
 /// Of what a program prints, the end is kept.
-const MOST_BYTES: u64 = 64 * 1024;
+const MAX_BYTES: u64 = 64 * 1024;
 
 /// By this process's PATH, whatever environment the program is then given.
 pub fn find(name: &str) -> Option<PathBuf> {
@@ -46,8 +46,8 @@ pub fn answer(command: &mut Command, input: &str, limit: Duration) -> Result<Str
     let (ended, mut bytes) = (run(command, limit), Vec::new());
     let length = file.metadata().map_or(0, |file| file.len());
     let _ = file
-        .seek(SeekFrom::Start(length.saturating_sub(MOST_BYTES)))
-        .and_then(|_| file.take(MOST_BYTES).read_to_end(&mut bytes));
+        .seek(SeekFrom::Start(length.saturating_sub(MAX_BYTES)))
+        .and_then(|_| file.take(MAX_BYTES).read_to_end(&mut bytes));
     let text = String::from_utf8_lossy(&bytes).into_owned();
     match (ended, text.lines().rfind(|line| !line.trim().is_empty())) {
         (Err(how), Some(last)) => Err(format!("{how}, saying \"{:.200}\"", last.trim())),

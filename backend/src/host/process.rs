@@ -8,13 +8,13 @@ use super::capabilities::Capability;
 use super::{Freshness, Host, cgroup};
 
 /// Command lines can run to megabytes, and every sample goes to every browser.
-const MOST_COMMAND_CHARS: usize = 1024;
-const MOST_PROGRAM_CHARS: usize = 64;
+const MAX_COMMAND_CHARS: usize = 1024;
+const MAX_PROGRAM_CHARS: usize = 64;
 
 /// Reading /proc for every process in every sample would be most of the daemon's work. A young process may yet change
 /// its title, so a description lasts for as long as the process had been known, within these.
-const SHORTEST_DESCRIPTION: Duration = Duration::from_secs(2);
-const LONGEST_DESCRIPTION: Duration = Duration::from_secs(30);
+const MIN_CACHE_AGE: Duration = Duration::from_secs(2);
+const MAX_CACHE_AGE: Duration = Duration::from_secs(30);
 /// A PID that the driver has not listed for this long may be another process's by now.
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(5);
 
@@ -61,7 +61,7 @@ impl Host {
         if all.len() == all.capacity() {
             all.retain(|_, known| is_remembered(known));
         }
-        let due = now + (now - first_seen).clamp(SHORTEST_DESCRIPTION, LONGEST_DESCRIPTION);
+        let due = now + (now - first_seen).clamp(MIN_CACHE_AGE, MAX_CACHE_AGE);
         all.insert(
             pid,
             Known {
@@ -91,7 +91,7 @@ pub fn describe(host: &Host, pid: u32, memory_mib: Option<u64>) -> Process {
             text.trim_end_matches('\0')
                 .replace('\0', " ")
                 .chars()
-                .take(MOST_COMMAND_CHARS)
+                .take(MAX_COMMAND_CHARS)
                 .collect()
         }),
         uid,
@@ -110,7 +110,7 @@ pub fn describe(host: &Host, pid: u32, memory_mib: Option<u64>) -> Process {
 /// A process that rewrites its title puts all its arguments in the first, so only the first word is safe to show anyone.
 pub fn program(arguments: &str) -> Option<String> {
     let name = arguments.split(['\0', ' ']).next()?.rsplit('/').next()?;
-    (!name.is_empty()).then(|| name.chars().take(MOST_PROGRAM_CHARS).collect())
+    (!name.is_empty()).then(|| name.chars().take(MAX_PROGRAM_CHARS).collect())
 }
 
 /// Field 22. The name before it is in parentheses, and may itself hold spaces and parentheses.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use migdeck_shared::api::{Channel, Operation};
 use migdeck_shared::{Code, Problem};
 
-use crate::node::executor::{Around, Guard};
+use crate::node::executor::{Guard, GuardContext};
 
 use crate::host::command;
 
@@ -24,19 +24,22 @@ const SPECS: [&str; 3] = [
     "etc/cdi/nvidia.yaml",
     "etc/cdi/nvidia.json",
 ];
-const PATIENCE: Duration = Duration::from_secs(60);
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Cdi;
 
 impl Guard for Cdi {
-    fn after(&self, around: &Around<'_>, operation: &Operation) -> Vec<Problem> {
-        let host = &around.surveyor.host;
+    fn after(&self, around: &GuardContext<'_>, operation: &Operation) -> Vec<Problem> {
+        let host = &around.resolver.host;
         if !operation.has_touched_devices() {
             return Vec::new();
         }
         let run = |name: &str, arguments: &[&str]| {
-            let how = command::output(Command::new(host.program(name)?).args(arguments), PATIENCE)
-                .err()?;
+            let how = command::output(
+                Command::new(host.program(name)?).args(arguments),
+                COMMAND_TIMEOUT,
+            )
+            .err()?;
             let remedy = format!(
                 "Until `{name} {}` works, containers may not find the new instances.",
                 arguments.join(" ")

@@ -14,8 +14,8 @@ use crate::host::Host;
 use crate::host::command;
 use crate::integrations::mig_parted::{Hook, HooksFile, Stage};
 use crate::json;
-use crate::node::executor::{Around, Guard};
-use crate::node::holds::Surveyor;
+use crate::node::executor::{Guard, GuardContext};
+use crate::node::holds::HoldResolver;
 
 pub struct Hooks {
     pub hooks: Vec<Hook>,
@@ -28,20 +28,20 @@ pub struct Hooks {
 }
 
 impl Hooks {
-    pub fn start(&self, surveyor: &Surveyor) -> Result<(), Problem> {
-        self.before(Stage::Start, surveyor)
+    pub fn start(&self, resolver: &HoldResolver) -> Result<(), Problem> {
+        self.before(Stage::Start, resolver)
     }
 
     pub fn prepare<'a>(
         &self,
         plans: impl Iterator<Item = &'a GpuPlan> + Clone,
-        surveyor: &Surveyor,
+        resolver: &HoldResolver,
     ) -> Result<(), Problem> {
         let steps = plans.flat_map(|plan| &plan.steps);
         let stages = [(Stage::BeforeMode, true), (Stage::BeforeConfig, false)].into_iter();
         stages
             .filter(|(_, of_mode)| steps.clone().any(|step| step.concerns_mode() == *of_mode))
-            .try_for_each(|(stage, _)| self.before(stage, surveyor))
+            .try_for_each(|(stage, _)| self.before(stage, resolver))
     }
 
     /// Each may have something to start again, so one that fails doesn't keep the others from running.
@@ -62,16 +62,16 @@ impl Hooks {
     }
 
     /// A source that has stopped reports no holds, and that would pass for idle.
-    fn before(&self, stage: Stage, surveyor: &Surveyor) -> Result<(), Problem> {
+    fn before(&self, stage: Stage, resolver: &HoldResolver) -> Result<(), Problem> {
         self.of(stage).try_for_each(|hook| {
             (self.may_go_on)()?;
-            let mut sources = surveyor.running_sources();
+            let mut sources = resolver.running_sources();
             self.run(hook, "Mend the hook, or raise --hook-timeout if it needs longer, and try again.")?;
-            let still = surveyor.running_sources();
+            let still = resolver.running_sources();
             sources.retain(|source| !still.contains(source));
             let message = format!(
                 "The {} hook {} stopped {}, which migdeck asks what is held.",
-                stage.word(),
+                stage.label(),
                 hook.command,
                 text::list(&sources, "and")
             );
@@ -109,7 +109,7 @@ impl Hooks {
                 Code::Hook,
                 format!(
                     "The {} hook {}{place} {how}.",
-                    hook.stage.word(),
+                    hook.stage.label(),
                     hook.command
                 ),
                 remedy,
@@ -148,7 +148,10 @@ impl ConfiguredHooks {
         let variables = [
             ("MIGDECK_OPERATION", Some(operation.id.to_string())),
             ("MIGDECK_ACTOR", Some(text::plain(&operation.actor.name))),
-            ("MIGDECK_CHANNEL", json::word(operation.actor.channel)),
+            (
+                "MIGDECK_CHANNEL",
+                json::variant_name(operation.actor.channel),
+            ),
             (
                 "MIGDECK_GPUS",
                 Some(
@@ -160,7 +163,7 @@ impl ConfiguredHooks {
                         .join(","),
                 ),
             ),
-            ("MIGDECK_OUTCOME", json::word(operation.outcome)),
+            ("MIGDECK_OUTCOME", json::variant_name(operation.outcome)),
         ];
         let variables = variables
             .into_iter()
@@ -184,17 +187,17 @@ impl Guard for ConfiguredHooks {
 
     fn before(
         &self,
-        Around { surveyor, .. }: &Around<'_>,
+        GuardContext { resolver, .. }: &GuardContext<'_>,
         operation: &Operation,
     ) -> Result<(), Problem> {
         let hooks = self.around(operation)?;
         *self.begun.lock() = Some(hooks.hooks.clone());
         hooks
-            .start(surveyor)
-            .and_then(|()| hooks.prepare(operation.gpus.iter().map(|gpu| &gpu.plan), surveyor))
+            .start(resolver)
+            .and_then(|()| hooks.prepare(operation.gpus.iter().map(|gpu| &gpu.plan), resolver))
     }
 
-    fn after(&self, _: &Around<'_>, operation: &Operation) -> Vec<Problem> {
+    fn after(&self, _: &GuardContext<'_>, operation: &Operation) -> Vec<Problem> {
         self.around(operation)
             .map_or_else(|problem| vec![problem], |hooks| hooks.exit())
     }

@@ -15,7 +15,7 @@ const USUAL_FILES: [&str; 3] = [
     "etc/slurm-llnl/slurm.conf",
     "run/slurm/conf/slurm.conf",
 ];
-const PATIENCE: Duration = Duration::from_secs(15);
+const SCONTROL_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub struct Slurm {
     conf: Option<PathBuf>,
@@ -152,7 +152,7 @@ fn scontrol(program: &Path, conf: Option<&Path>, arguments: &[&str]) -> Result<S
         Command::new(program)
             .args(arguments)
             .envs(conf.map(|conf| ("SLURM_CONF", conf))),
-        PATIENCE,
+        SCONTROL_TIMEOUT,
     )?;
     Ok(text
         .lines()

@@ -28,7 +28,7 @@ const STRATEGY_LABEL: &str = "nvidia.com/mig.strategy";
 /// With a hub's name after it, the annotation of a `MigNode` that has the hash of that hub's token.
 const HUB_ANNOTATION: &str = "hub.migdeck.io/";
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The API server, for threads that may wait.
 #[derive(Clone)]
@@ -59,7 +59,7 @@ impl Cluster {
     fn run<T>(&self, request: impl Future<Output = ::kube::Result<T>>) -> Result<T, Problem> {
         let answer = self
             .runtime
-            .block_on(async { tokio::time::timeout(PATIENCE, request).await });
+            .block_on(async { tokio::time::timeout(REQUEST_TIMEOUT, request).await });
         let failed = |code, what: String| {
             Problem::new(
                 code,

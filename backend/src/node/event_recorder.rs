@@ -10,7 +10,7 @@ use crate::store::{SIGN_OF_LIFE_MS, Store, WHOLE_NODE};
 
 const PRUNING_MS: u64 = 10 * 60 * 1000;
 
-pub struct Recorder {
+pub struct EventRecorder {
     retention_ms: u64,
     /// What the last picture had, by GPU and identity, with the id of its event if that has yet to end.
     known: HashMap<(String, String), Option<i64>>,
@@ -19,7 +19,7 @@ pub struct Recorder {
     pruned_at_ms: u64,
 }
 
-impl Recorder {
+impl EventRecorder {
     pub fn new(retention_ms: u64) -> Self {
         Self {
             retention_ms,

@@ -7,4 +7,4 @@ pub mod holds;
 pub mod leases;
 pub mod sampler;
 
-pub use event_recorder::Recorder;
+pub use event_recorder::EventRecorder;

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use migdeck_shared::capacity::{Lease, Way};
+use migdeck_shared::capacity::{Lease, SharingMode};
 use migdeck_shared::probe::{Arrangement, Kernel, Measurement, Probe, Work};
 use migdeck_shared::{Code, Gpu, Hold, Problem, names};
 
@@ -14,7 +14,7 @@ pub use worker::{COMMAND as WORKER_COMMAND, work};
 use worker::{Order, Worker};
 
 const AT_ONCE: [u8; 4] = [1, 3, 5, 7];
-const MOST_JOBS: usize = 7;
+const MAX_JOBS: usize = 7;
 
 /// One way of sharing, with the variables of each job that it has room for.
 pub struct Setup {
@@ -38,11 +38,11 @@ pub fn setups(gpu: &Gpu, leases: &[Lease]) -> Vec<Setup> {
         .partition(|lease| gpu.device(lease.grant.place.as_ref()).is_some());
     let largest = whole
         .iter()
-        .max_by_key(|lease| (lease.grant.way == Way::Mps, lease.grant.memory_mib));
+        .max_by_key(|lease| (lease.grant.way == SharingMode::Mps, lease.grant.memory_mib));
     let mut setups = Vec::from_iter(largest.map(|lease| Setup {
         arrangement: Arrangement::TimeSlicing,
         device: name(lease),
-        jobs: vec![on(&lease.uuid); MOST_JOBS],
+        jobs: vec![on(&lease.uuid); MAX_JOBS],
     }));
 
     let mut alike: BTreeMap<_, Vec<_>> = BTreeMap::new();
@@ -83,11 +83,11 @@ pub fn setups(gpu: &Gpu, leases: &[Lease]) -> Vec<Setup> {
     setups.dedup_by(|later, first| {
         (later.arrangement, &later.device) == (first.arrangement, &first.device)
     });
-    let by_mps = largest.filter(|lease| lease.grant.way == Way::Mps);
+    let by_mps = largest.filter(|lease| lease.grant.way == SharingMode::Mps);
     setups.extend(by_mps.map(|lease| Setup {
         arrangement: Arrangement::Mps,
         device: name(lease),
-        jobs: vec![lease.variables.clone(); MOST_JOBS],
+        jobs: vec![lease.variables.clone(); MAX_JOBS],
     }));
     setups
 }
@@ -146,7 +146,7 @@ impl Prober<'_> {
                         "{} × {} by {} on {} is left out: {cause}.",
                         case.len(),
                         case[0],
-                        setup.arrangement.word(),
+                        setup.arrangement.label(),
                         setup.device
                     ));
                     workers.clear();

@@ -17,7 +17,7 @@ pub const COMMAND: &str = "__probe-worker";
 /// Long enough that waiting for the device costs nothing, and short enough to end a run on time.
 const BATCH: Duration = Duration::from_millis(10);
 /// Beyond the run itself.
-const PATIENCE: Duration = Duration::from_secs(120);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Serialize, Deserialize)]
 pub enum Order {
@@ -119,7 +119,7 @@ impl Worker {
 
     pub fn reply(&self) -> Reply {
         self.replies
-            .recv_timeout(PATIENCE)
+            .recv_timeout(REPLY_TIMEOUT)
             .unwrap_or_else(|_| Err("a worker ended or hung".into()))
     }
 }

@@ -21,7 +21,7 @@ pub use report::{Check, Question, Report, Verdict};
 
 use crate::clock::now_ms;
 use crate::node::driver::Event;
-use crate::node::executor::{Executor, Trial};
+use crate::node::executor::{Executor, SelftestGpu};
 
 /// Whoever watches the test.
 pub trait Progress {
@@ -73,7 +73,7 @@ fn expect(is_as_predicted: bool, surprise: impl FnOnce() -> String) -> Result<()
 
 /// The test while it has the GPU.
 struct Run<'r, 'a, 'b> {
-    trial: &'r mut Trial<'a, 'b>,
+    trial: &'r mut SelftestGpu<'a, 'b>,
     report: &'r mut Report,
     progress: &'r dyn Progress,
     /// The profile that each MIG UUID was first seen for.
@@ -92,7 +92,7 @@ impl Selftest<'_> {
             started_at_ms: now_ms(),
             ..Report::default()
         };
-        let operation = executor.run_trial(self.gpu, self.with_mode, actor, |trial| {
+        let operation = executor.run_selftest(self.gpu, self.with_mode, actor, |trial| {
             report.driver_version = trial.card().driver_version.clone();
             let progress = self.progress;
             let mut run = Run {

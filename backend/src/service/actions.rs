@@ -3,13 +3,13 @@
 use migdeck_shared::api::{Action, Entry, EntryKind, GpuSelector};
 use migdeck_shared::{Code, Gpu, Place, Problem, text};
 
-use super::Local;
+use super::LocalService;
 use super::local::tidy;
 use crate::clock::now_ms;
 use crate::node::executor;
 use crate::store::{Baseline, Pin};
 
-impl Local {
+impl LocalService {
     pub(super) fn carry_out(&self, action: &Action) -> Result<(), Problem> {
         let store = &self.engine.store;
         match action {
@@ -116,7 +116,7 @@ impl Local {
                     cause,
                     "The caller reported this, and applied nothing.",
                 );
-                self.refuse(action.word(), None, tidy(reason.as_deref())?, problem);
+                self.refuse(action.label(), None, tidy(reason.as_deref())?, problem);
                 Ok(())
             }
             Action::Pause {} => self

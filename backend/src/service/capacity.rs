@@ -1,22 +1,22 @@
 //! Requests, leases and probes as one actor may use them. Every refusal is put on record.
 
 use migdeck_shared::api::{
-    Answer, CapacityChange, CapacityChanged, Entry, EntryKind, GpuRequest, GpuSelector,
-    LeaseRequest,
+    CapacityChange, CapacityChanged, Entry, EntryKind, GpuRequest, GpuSelector, LeaseRequest,
+    RequestStatus,
 };
 use migdeck_shared::capacity::Ledger;
 use migdeck_shared::probe::Probe;
 use migdeck_shared::{Code, GpuId, Problem};
 
-use super::Local;
+use super::LocalService;
 use super::local::tidy;
 use crate::clock::now_ms;
 
-pub trait Capacity {
+pub trait LeaseService {
     fn ledger(&self) -> Result<Ledger, Problem>;
     /// Returns once the request is granted, or has its place in the queue.
-    fn request(&self, request: &LeaseRequest) -> Result<Answer, Problem>;
-    fn answer(&self, id: &str) -> Result<Answer, Problem>;
+    fn request(&self, request: &LeaseRequest) -> Result<RequestStatus, Problem>;
+    fn answer(&self, id: &str) -> Result<RequestStatus, Problem>;
     fn change_capacity(&self, change: &CapacityChange) -> Result<CapacityChanged, Problem>;
     fn probes(&self) -> Result<Vec<Probe>, Problem>;
     fn probe(&self, id: i64) -> Result<Probe, Problem>;
@@ -27,7 +27,7 @@ pub trait Capacity {
     fn has_daemon(&self) -> bool;
 }
 
-impl Capacity for Local {
+impl LeaseService for LocalService {
     fn ledger(&self) -> Result<Ledger, Problem> {
         if !self.has_daemon() {
             // Whoever may only look can't tidy, and is shown what there is.
@@ -38,7 +38,7 @@ impl Capacity for Local {
         Ok(ledger)
     }
 
-    fn request(&self, request: &LeaseRequest) -> Result<Answer, Problem> {
+    fn request(&self, request: &LeaseRequest) -> Result<RequestStatus, Problem> {
         let reason = tidy(request.reason.as_deref())?;
         self.engine
             .broker()
@@ -46,7 +46,7 @@ impl Capacity for Local {
             .map_err(|problem| self.refuse("A request", None, reason, problem))
     }
 
-    fn answer(&self, id: &str) -> Result<Answer, Problem> {
+    fn answer(&self, id: &str) -> Result<RequestStatus, Problem> {
         if !self.has_daemon() {
             self.engine.broker().keep_up()?;
         }
@@ -107,7 +107,7 @@ impl Capacity for Local {
     }
 }
 
-impl Local {
+impl LocalService {
     fn carry_out_capacity(&self, change: &CapacityChange) -> Result<CapacityChanged, Problem> {
         let (broker, actor, role) = (self.engine.broker(), &self.actor, self.actor.role);
         let select = |gpu: &GpuSelector| Self::select(&self.engine.sampler().snapshot(), None, gpu);

@@ -3,11 +3,11 @@
 use migdeck_shared::api::{Entry, EntryKind, GpuSelector};
 use migdeck_shared::{Code, Cordon, GpuId, Problem};
 
-use super::Local;
+use super::LocalService;
 use super::local::tidy;
 use crate::clock::now_ms;
 
-impl Local {
+impl LocalService {
     pub(super) fn cordon(&self, wanted: &GpuSelector, reason: &str) -> Result<(), Problem> {
         let Some(reason) = tidy(Some(reason))? else {
             let remedy = "Say why, so that whoever finds it knows when it may be lifted.";

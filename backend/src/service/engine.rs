@@ -10,14 +10,14 @@ use migdeck_shared::history::History;
 use migdeck_shared::{Gpu, Problem};
 use parking_lot::{Condvar, Mutex};
 
-use super::Local;
+use super::LocalService;
 use super::plans::Plans;
 use crate::host::{Freshness, Host};
 use crate::node::driver::{Card, Driver};
-use crate::node::executor::{self, Executor, Guard, Witness};
-use crate::node::holds::{HoldSource, Surveyor};
-use crate::node::leases::Broker;
-use crate::node::sampler::{Aside, Sampler};
+use crate::node::executor::{self, Executor, Guard, OperationObserver};
+use crate::node::holds::{HoldResolver, HoldSource};
+use crate::node::leases::LeaseManager;
+use crate::node::sampler::{Sampler, Suspension};
 use crate::store::Store;
 
 pub struct Engine {
@@ -27,7 +27,7 @@ pub struct Engine {
     /// Kept by a daemon.
     pub history: Mutex<History>,
     /// Keeps the sampler away from the driver during a pause.
-    pause: Mutex<Option<Aside>>,
+    pause: Mutex<Option<Suspension>>,
     is_daemon: AtomicBool,
 }
 
@@ -40,9 +40,9 @@ pub(super) struct Live {
     ended: Mutex<[u64; 4]>,
 }
 
-impl Witness for Live {
-    fn stand_aside(&self, gpu: Option<&str>) -> Box<dyn Any> {
-        Box::new(self.sampler.stand_aside(gpu))
+impl OperationObserver for Live {
+    fn suspend(&self, gpu: Option<&str>) -> Box<dyn Any> {
+        Box::new(self.sampler.suspend(gpu))
     }
 
     fn gpus(&self) -> Vec<Gpu> {
@@ -77,18 +77,18 @@ impl Engine {
     /// `build` names the page that this process serves.
     pub fn new(
         driver: Arc<dyn Driver>,
-        mut surveyor: Surveyor,
+        mut resolver: HoldResolver,
         guards: Vec<Box<dyn Guard>>,
         store: Arc<Store>,
         build: &str,
     ) -> Arc<Self> {
-        surveyor
+        resolver
             .sources
             .insert(0, Box::new(MarkReadOnly(driver.clone())));
-        let surveyor = Arc::new(surveyor);
+        let resolver = Arc::new(resolver);
         let sampler = Sampler::new(
             driver.clone(),
-            surveyor.clone(),
+            resolver.clone(),
             store.clone(),
             build.to_owned(),
         );
@@ -99,7 +99,7 @@ impl Engine {
             ended: Mutex::default(),
         });
         Arc::new(Self {
-            executor: Executor::new(driver, surveyor, store.clone(), live.clone(), guards),
+            executor: Executor::new(driver, resolver, store.clone(), live.clone(), guards),
             store,
             live,
             history: Mutex::default(),
@@ -112,8 +112,8 @@ impl Engine {
         &self.live.sampler
     }
 
-    pub fn broker(&self) -> Broker<'_> {
-        Broker {
+    pub fn broker(&self) -> LeaseManager<'_> {
+        LeaseManager {
             executor: &self.executor,
             sampler: self.sampler(),
             store: &self.store,
@@ -130,8 +130,8 @@ impl Engine {
         self.is_daemon.load(Ordering::Relaxed)
     }
 
-    pub fn console(self: &Arc<Self>, actor: Actor) -> Local {
-        Local {
+    pub fn service(self: &Arc<Self>, actor: Actor) -> LocalService {
+        LocalService {
             engine: self.clone(),
             actor,
         }
@@ -139,7 +139,7 @@ impl Engine {
 
     /// Writes late outcomes, closes what a crash left open, records outside changes, and restores after a reboot.
     /// One failure doesn't keep the rest from being done. Gives the operations that it closed or ran.
-    pub fn keep_up(&self, gpus: &[Gpu], patience: Duration) -> Result<Vec<Operation>, Problem> {
+    pub fn keep_up(&self, gpus: &[Gpu], timeout: Duration) -> Result<Vec<Operation>, Problem> {
         self.store.refresh_newest_entry()?;
         self.executor.record_late()?;
         if self.pause.lock().is_some() || self.live.plans.lock().closed {
@@ -148,7 +148,7 @@ impl Engine {
         let mut results = vec![if self.executor.is_read_only() {
             Ok(Vec::new())
         } else {
-            self.executor.recover(patience)
+            self.executor.recover(timeout)
         }];
         // A recovery has just changed what the samples say.
         let recovered = results[0]
@@ -161,7 +161,7 @@ impl Engine {
                 .take_while(|_| !self.live.plans.lock().closed)
                 .map(|gpu| {
                     self.executor
-                        .keep_baseline(gpu, patience)
+                        .keep_baseline(gpu, timeout)
                         .map(Vec::from_iter)
                 }),
         );
@@ -178,7 +178,7 @@ impl Engine {
         let mut pause = self.pause.lock();
         self.executor.set_paused(paused, record)?;
         if pause.is_some() != paused {
-            *pause = paused.then(|| self.sampler().stand_aside(None));
+            *pause = paused.then(|| self.sampler().suspend(None));
             self.sampler().show_absence(paused.then(executor::paused));
         }
         Ok(())

@@ -6,10 +6,10 @@ use migdeck_shared::probe::{Measurement, Probe, Work};
 use migdeck_shared::{Hold, HoldAt, Problem, text};
 use serde::Deserialize;
 
-use super::Console;
+use super::Service;
 use crate::clock;
 use crate::json;
-use crate::store::LARGEST_PAGE;
+use crate::store::MAX_PAGE_SIZE;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, clap::ValueEnum, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -24,12 +24,12 @@ type Column = (&'static str, fn(&Entry) -> Option<String>);
 const COLUMNS: &[Column] = &[
     ("id", |entry| Some(entry.id.to_string())),
     ("time", |entry| Some(clock::utc(entry.at_ms))),
-    ("kind", |entry| json::word(entry.kind)),
-    ("outcome", |entry| json::word(entry.outcome)),
+    ("kind", |entry| json::variant_name(entry.kind)),
+    ("outcome", |entry| json::variant_name(entry.outcome)),
     ("actor", |entry| Some(entry.actor.name.clone())),
-    ("role", |entry| json::word(entry.actor.role)),
-    ("method", |entry| json::word(entry.actor.method)),
-    ("channel", |entry| json::word(entry.actor.channel)),
+    ("role", |entry| json::variant_name(entry.actor.role)),
+    ("method", |entry| json::variant_name(entry.actor.method)),
+    ("channel", |entry| json::variant_name(entry.actor.channel)),
     ("address", |entry| entry.actor.address.clone()),
     ("node", |entry| {
         entry
@@ -84,7 +84,7 @@ impl Export {
     pub fn new(query: AuditQuery, format: Format) -> Self {
         let query = AuditQuery {
             after: query.after.or(Some(0)),
-            limit: Some(LARGEST_PAGE),
+            limit: Some(MAX_PAGE_SIZE),
             ..query
         };
         Self {
@@ -94,11 +94,11 @@ impl Export {
         }
     }
 
-    pub fn next(&mut self, console: &dyn Console) -> Result<Option<Vec<u8>>, Problem> {
+    pub fn next(&mut self, service: &dyn Service) -> Result<Option<Vec<u8>>, Problem> {
         let Some(query) = self.query.take() else {
             return Ok(None);
         };
-        let page = console.audit(&query)?;
+        let page = service.audit(&query)?;
         self.query = page.next.map(|after| AuditQuery {
             after: Some(after),
             ..query
@@ -177,12 +177,12 @@ pub fn leases_csv(leases: &[Lease]) -> Result<Vec<u8>, Problem> {
 pub fn probe_csv(probe: &Probe) -> Result<Vec<u8>, Problem> {
     let row = |it: &Measurement| {
         let (kernel, [least, median, most]) = (
-            |work: Work| json::word(work.kernel),
+            |work: Work| json::variant_name(work.kernel),
             it.spread().map(|rate| Some(format!("{rate:.3}"))),
         );
         let cells = [
             Some(probe.gpu.name.clone()),
-            json::word(it.arrangement),
+            json::variant_name(it.arrangement),
             Some(it.device.clone()),
             kernel(it.work),
             Some(it.work.size.to_string()),
@@ -266,7 +266,7 @@ fn steps(change: &GpuProgress) -> String {
             format!(
                 "{}: {}{}",
                 change.plan.describe(step),
-                report.status.word(),
+                report.status.label(),
                 when.unwrap_or_default()
             )
         });

@@ -10,7 +10,7 @@ use migdeck_shared::api::{
 use migdeck_shared::{Code, Gpu, GpuId, GpuPlan, Problem, Step, planner, text};
 
 use super::plans::PLAN_LIFE_MS;
-use super::{Console, Engine};
+use super::{Engine, Service};
 use crate::clock::now_ms;
 use crate::host::Freshness;
 use crate::node::driver::{Card, DriverError};
@@ -20,12 +20,12 @@ use crate::random;
 
 const DAY_MS: u64 = 24 * 60 * 60 * 1000;
 
-pub struct Local {
+pub struct LocalService {
     pub(super) engine: Arc<Engine>,
     pub(super) actor: Actor,
 }
 
-impl Local {
+impl LocalService {
     /// The operation, once it has ended.
     pub fn wait(&self, id: &OperationId) -> Result<Operation, Problem> {
         let live = &self.engine.live;
@@ -244,7 +244,7 @@ impl Local {
     }
 }
 
-impl Console for Local {
+impl Service for LocalService {
     fn state(&self) -> Result<Snapshot, Problem> {
         Ok(self.engine.sampler().snapshot().seen_by(self.actor.role))
     }
@@ -404,7 +404,7 @@ impl Console for Local {
                     .gpu()
                     .and_then(|wanted| self.sampled(wanted))
                     .map(|gpu| gpu.id);
-                self.refuse(action.word(), gpu.as_ref(), None, problem)
+                self.refuse(action.label(), gpu.as_ref(), None, problem)
             })
     }
 

@@ -15,13 +15,13 @@ use migdeck_shared::api::{
     Snapshot,
 };
 
-pub use capacity::Capacity;
+pub use capacity::LeaseService;
 pub use engine::Engine;
 pub use export::{Export, Format, describe_hold, leases_csv, probe_csv};
-pub use local::{Local, tidy};
+pub use local::{LocalService, tidy};
 
 /// The console as one actor sees it, in this process or in a daemon.
-pub trait Console: Capacity {
+pub trait Service: LeaseService {
     fn state(&self) -> Result<Snapshot, Problem>;
 
     fn plan(&self, request: &PlanRequest) -> Result<Plan, Problem>;

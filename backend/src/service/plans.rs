@@ -7,8 +7,8 @@ use migdeck_shared::{Code, Problem};
 
 pub const PLAN_LIFE_MS: u64 = 10 * 60 * 1000;
 /// Past these, the oldest are forgotten. Ended operations are in the store too.
-const MOST_PLANS: usize = 256;
-const MOST_ENDED: usize = 32;
+const MAX_PLANS: usize = 256;
+const MAX_ENDED: usize = 32;
 
 #[derive(Default)]
 pub struct Plans {
@@ -22,7 +22,7 @@ pub struct Plans {
 
 impl Plans {
     pub fn keep(&mut self, plan: Plan, reason: Option<String>) {
-        if self.waiting.len() >= MOST_PLANS {
+        if self.waiting.len() >= MAX_PLANS {
             self.waiting.pop_front();
         }
         self.waiting.push_back((plan, reason));
@@ -55,7 +55,7 @@ impl Plans {
                 .enumerate()
                 .filter(|(_, (known, _))| known.outcome.is_some())
         };
-        if let Some((oldest, _)) = ended().next().filter(|_| ended().count() > MOST_ENDED) {
+        if let Some((oldest, _)) = ended().next().filter(|_| ended().count() > MAX_ENDED) {
             self.operations.remove(oldest);
         }
     }
@@ -87,7 +87,7 @@ mod tests {
     #[test]
     fn a_plan_expires_and_old_plans_make_way() {
         let mut plans = Plans::default();
-        (0..=MOST_PLANS).for_each(|n| {
+        (0..=MAX_PLANS).for_each(|n| {
             plans.keep(
                 Plan {
                     id: PlanId(n.to_string()),

@@ -5,16 +5,16 @@ use migdeck_shared::names::Name;
 use migdeck_shared::preset::{self, Preset, PresetEntry, Saved};
 use migdeck_shared::{Code, Goal, Gpu, Mode, Problem, text};
 
-use super::Local;
+use super::LocalService;
 use crate::clock::now_ms;
 use crate::integrations::mig_parted::Config;
 
-const MOST_PRESETS: usize = 500;
-const MOST_ENTRIES: usize = 64;
-const MOST_NAME_CHARS: usize = 100;
-const MOST_SUMMARY_CHARS: usize = 1000;
+const MAX_PRESETS: usize = 500;
+const MAX_ENTRIES: usize = 64;
+const MAX_NAME_CHARS: usize = 100;
+const MAX_SUMMARY_CHARS: usize = 1000;
 
-impl Local {
+impl LocalService {
     /// The saved ones, then the generated ones whose names those have left free.
     pub fn presets(&self) -> Result<Vec<Preset>, Problem> {
         let (saved, mut generated) = (
@@ -47,7 +47,7 @@ impl Local {
                 Vec::new(),
             ),
             PresetChange::Import { file, text, .. } => {
-                Config::parse_all(&format!("{file:.MOST_NAME_CHARS$}"), text, &self.gpus())?
+                Config::parse_all(&format!("{file:.MAX_NAME_CHARS$}"), text, &self.gpus())?
             }
             PresetChange::Remove { .. } => Default::default(),
         };
@@ -60,7 +60,7 @@ impl Local {
                 }
                 PresetChange::Import { file, replace, .. } => {
                     format!(
-                        "Imported {} from {file:.MOST_NAME_CHARS$}",
+                        "Imported {} from {file:.MAX_NAME_CHARS$}",
                         text::count(new.len(), "preset")
                     ) + &self.add(presets, &new, *replace)?
                 }
@@ -76,7 +76,7 @@ impl Local {
                 now_ms(),
                 EntryKind::Setting,
                 self.actor.clone(),
-                format!("{summary:.MOST_SUMMARY_CHARS$}"),
+                format!("{summary:.MAX_SUMMARY_CHARS$}"),
             ))
         })?;
         Ok(PresetChanged {
@@ -114,9 +114,9 @@ impl Local {
             }),
             ..new.clone()
         }));
-        if presets.len() > MOST_PRESETS {
+        if presets.len() > MAX_PRESETS {
             return Err(Problem::bad_request(
-                format!("migdeck keeps at most {MOST_PRESETS} presets."),
+                format!("migdeck keeps at most {MAX_PRESETS} presets."),
                 "Remove some first.",
             ));
         }
@@ -154,10 +154,10 @@ fn describe(preset: &Preset) -> String {
 
 /// It need not fit any GPU here, but it must be fit to export.
 fn check(Preset { name, entries, .. }: &Preset) -> Result<(), Problem> {
-    if !(1..=MOST_NAME_CHARS).contains(&name.chars().count()) || name.contains(text::is_unsafe) {
+    if !(1..=MAX_NAME_CHARS).contains(&name.chars().count()) || name.contains(text::is_unsafe) {
         return Err(Problem::bad_request(
-            format!("\"{name:.MOST_NAME_CHARS$}\" can't be a preset's name."),
-            format!("Give it 1 to {MOST_NAME_CHARS} characters on one line."),
+            format!("\"{name:.MAX_NAME_CHARS$}\" can't be a preset's name."),
+            format!("Give it 1 to {MAX_NAME_CHARS} characters on one line."),
         ));
     }
     let is_sound = |entry: &PresetEntry| {
@@ -173,12 +173,12 @@ fn check(Preset { name, entries, .. }: &Preset) -> Result<(), Problem> {
         ];
         let has_instances = entry.counts().values().any(|&count| count > 0);
         !matches!(entry.goal, Goal::Request { .. })
-            && sizes.iter().all(|&size| size <= MOST_ENTRIES)
+            && sizes.iter().all(|&size| size <= MAX_ENTRIES)
             && (entry.mode == Mode::On || !has_instances)
     };
-    if !(1..=MOST_ENTRIES).contains(&entries.len()) || !entries.iter().all(is_sound) {
+    if !(1..=MAX_ENTRIES).contains(&entries.len()) || !entries.iter().all(is_sound) {
         let remedy = format!(
-            "Give it 1 to {MOST_ENTRIES} entries, each with counts or a layout of no more than that, and no instances where MIG is off."
+            "Give it 1 to {MAX_ENTRIES} entries, each with counts or a layout of no more than that, and no instances where MIG is off."
         );
         return Err(Problem::bad_request(
             format!("The preset {name} is not well formed."),
@@ -194,7 +194,7 @@ fn check(Preset { name, entries, .. }: &Preset) -> Result<(), Problem> {
 fn not_found(what: &str, name: &str) -> Problem {
     Problem::new(
         Code::NotFound,
-        format!("There is no {what} named {name:.MOST_NAME_CHARS$}."),
+        format!("There is no {what} named {name:.MAX_NAME_CHARS$}."),
         "The Layouts page and /api/v1/presets list them.",
     )
 }

@@ -6,10 +6,10 @@ use migdeck_shared::Problem;
 use migdeck_shared::api::{AuditPage, AuditQuery, Entry, Origin};
 use rusqlite::{Connection, OptionalExtension, params};
 
-use super::{Failure, Open, Store, hash_chain, search};
+use super::{Open, Store, StoreError, hash_chain, search};
 
 const DEFAULT_PAGE: u32 = 50;
-pub const LARGEST_PAGE: u32 = 500;
+pub const MAX_PAGE_SIZE: u32 = 500;
 
 impl Store {
     pub fn append(&self, entry: &Entry) -> Result<i64, Problem> {
@@ -58,7 +58,7 @@ impl Store {
     }
 
     pub fn audit(&self, query: &AuditQuery) -> Result<AuditPage, Problem> {
-        let limit = query.limit.unwrap_or(DEFAULT_PAGE).clamp(1, LARGEST_PAGE) as usize;
+        let limit = query.limit.unwrap_or(DEFAULT_PAGE).clamp(1, MAX_PAGE_SIZE) as usize;
         let filter = search::Filter::of(query)?;
         self.read(|db| {
             let ids = filter.find(db, limit + 1)?;
@@ -92,7 +92,7 @@ impl Store {
         })
     }
 
-    pub(super) fn log_new_entries(&self, open: &mut Open) -> Result<(), Failure> {
+    pub(super) fn log_new_entries(&self, open: &mut Open) -> Result<(), StoreError> {
         let newest = newest(&open.connection)?;
         self.newest_entry.fetch_max(newest, Ordering::Relaxed);
         let first = std::mem::replace(&mut open.logged, newest) + 1;
@@ -104,7 +104,7 @@ impl Store {
     }
 }
 
-pub(super) fn append(db: &Connection, entry: &Entry) -> Result<i64, Failure> {
+pub(super) fn append(db: &Connection, entry: &Entry) -> Result<i64, StoreError> {
     // An id is never used twice, so entries that were cut off the end leave a gap.
     let mut entry = Entry {
         id: hash_chain::last_id_given(db)? + 1,
@@ -139,7 +139,7 @@ pub(super) fn shape_of(entry: &Entry) -> Option<&str> {
         .map(|gpu| gpu.uuid.as_str())
 }
 
-pub(super) fn get(db: &Connection, id: i64) -> Result<Option<Entry>, Failure> {
+pub(super) fn get(db: &Connection, id: i64) -> Result<Option<Entry>, StoreError> {
     let mut statement = db.prepare_cached("SELECT entry, hash FROM audit WHERE id = ?")?;
     let mut rows = statement.query([id])?;
     let Some(row) = rows.next()? else {
@@ -155,7 +155,7 @@ pub(super) fn get(db: &Connection, id: i64) -> Result<Option<Entry>, Failure> {
     }))
 }
 
-pub(super) fn newest(db: &Connection) -> Result<i64, Failure> {
+pub(super) fn newest(db: &Connection) -> Result<i64, StoreError> {
     Ok(db
         .prepare_cached("SELECT coalesce(max(id), 0) FROM audit")?
         .query_row([], |row| row.get(0))?)

@@ -5,7 +5,7 @@ use migdeck_shared::{Code, Problem, Shape};
 use rusqlite::{Connection, OptionalExtension};
 use serde::{Deserialize, Serialize};
 
-use super::{Failure, Found, Store, audit, fact, pins, set_fact};
+use super::{Store, StoreError, UndoInfo, audit, fact, pins, set_fact};
 use crate::clock::now_ms;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -91,8 +91,8 @@ pub(super) fn after_change(
     db: &Connection,
     change: &GpuProgress,
     channel: Channel,
-    found: &Found,
-) -> Result<(), Failure> {
+    found: &UndoInfo,
+) -> Result<(), StoreError> {
     let gpu = &change.plan.gpu.uuid;
     let (Some(old), Some(result)) = (get(db, gpu)?, &change.result) else {
         return Ok(());
@@ -144,7 +144,7 @@ pub(super) fn after_change(
 }
 
 /// The GPU as migdeck first found it, where its time line begins.
-pub(super) fn first_seen(db: &Connection, gpu: &str) -> Result<Option<Period>, Failure> {
+pub(super) fn first_seen(db: &Connection, gpu: &str) -> Result<Option<Period>, StoreError> {
     Ok(fact(db, &first_seen_fact(gpu))?
         .map(|json| serde_json::from_str(&json))
         .transpose()?)
@@ -154,7 +154,7 @@ fn first_seen_fact(gpu: &str) -> String {
     format!("first seen {gpu}")
 }
 
-pub(super) fn get(db: &Connection, gpu: &str) -> Result<Option<Baseline>, Failure> {
+pub(super) fn get(db: &Connection, gpu: &str) -> Result<Option<Baseline>, StoreError> {
     let json: Option<String> = db
         .prepare_cached("SELECT baseline FROM baselines WHERE gpu = ?")?
         .query_row([gpu], |row| row.get(0))
@@ -163,7 +163,7 @@ pub(super) fn get(db: &Connection, gpu: &str) -> Result<Option<Baseline>, Failur
 }
 
 /// A pin lasts while its instance is there or may yet be restored, and so never passes to a later one.
-fn put(db: &Connection, gpu: &str, baseline: &Baseline) -> Result<(), Failure> {
+fn put(db: &Connection, gpu: &str, baseline: &Baseline) -> Result<(), StoreError> {
     for pin in pins::of(db, gpu)?.iter().filter(|pin| {
         [&baseline.seen, &baseline.wanted]
             .iter()

@@ -4,7 +4,7 @@ use migdeck_shared::api::Entry;
 use migdeck_shared::{Cordon, Problem};
 use rusqlite::{Connection, OptionalExtension};
 
-use super::{Failure, Store, audit};
+use super::{Store, StoreError, audit};
 
 impl Store {
     pub fn cordon(&self, gpu: &str) -> Result<Option<Cordon>, Problem> {
@@ -54,7 +54,7 @@ impl Store {
     }
 }
 
-pub(super) fn get(db: &Connection, gpu: &str) -> Result<Option<Cordon>, Failure> {
+pub(super) fn get(db: &Connection, gpu: &str) -> Result<Option<Cordon>, StoreError> {
     let mut statement = db.prepare_cached("SELECT cordon FROM cordons WHERE gpu = ?")?;
     let json: Option<String> = statement.query_row([gpu], |row| row.get(0)).optional()?;
     Ok(json.map(|json| serde_json::from_str(&json)).transpose()?)

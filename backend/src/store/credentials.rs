@@ -6,7 +6,7 @@ use rusqlite::{Connection, OptionalExtension, params};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Failure, Store, audit, millis};
+use super::{Store, StoreError, audit, millis};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -31,29 +31,29 @@ pub struct Credential {
 }
 
 /// Who has access, within one transaction.
-pub struct Register<'a>(&'a Connection);
+pub struct AccessTables<'a>(&'a Connection);
 
 impl Store {
     pub fn read_access<T>(
         &self,
-        work: impl FnOnce(&Register<'_>) -> Result<T, Failure>,
+        work: impl FnOnce(&AccessTables<'_>) -> Result<T, StoreError>,
     ) -> Result<T, Problem> {
-        self.read(|db| work(&Register(db)))
+        self.read(|db| work(&AccessTables(db)))
     }
 
     /// Checks and changes access, and records that, all at once. If `work` fails with a `Problem`, that is the answer.
     pub fn change_access(
         &self,
-        work: impl FnOnce(&Register<'_>) -> Result<Entry, Failure>,
+        work: impl FnOnce(&AccessTables<'_>) -> Result<Entry, StoreError>,
     ) -> Result<Entry, Problem> {
         self.write(|db| {
-            work(&Register(db)).and_then(|entry| audit::append(db, &entry).map(|_| entry))
+            work(&AccessTables(db)).and_then(|entry| audit::append(db, &entry).map(|_| entry))
         })
     }
 }
 
-impl Register<'_> {
-    pub fn users(&self) -> Result<Vec<User>, Failure> {
+impl AccessTables<'_> {
+    pub fn users(&self) -> Result<Vec<User>, StoreError> {
         let mut statement = self
             .0
             .prepare_cached("SELECT name, role, created_at_ms FROM users ORDER BY name")?;
@@ -69,7 +69,7 @@ impl Register<'_> {
     }
 
     /// The user of a name in any case, with the hash of their password.
-    pub fn user(&self, name: &str) -> Result<Option<(User, String)>, Failure> {
+    pub fn user(&self, name: &str) -> Result<Option<(User, String)>, StoreError> {
         let mut statement = self.0.prepare_cached(
             "SELECT name, role, created_at_ms, password FROM users WHERE name = ?",
         )?;
@@ -89,10 +89,10 @@ impl Register<'_> {
         )))
     }
 
-    pub fn put_user(&self, user: &User, password_hash: &str) -> Result<(), Failure> {
+    pub fn put_user(&self, user: &User, password_hash: &str) -> Result<(), StoreError> {
         let values = params![
             user.name,
-            word(user.role)?,
+            label(user.role)?,
             password_hash,
             millis(user.created_at_ms)
         ];
@@ -102,14 +102,14 @@ impl Register<'_> {
             .map(drop)?)
     }
 
-    pub fn remove_user(&self, name: &str) -> Result<(), Failure> {
+    pub fn remove_user(&self, name: &str) -> Result<(), StoreError> {
         Ok(self
             .0
             .execute("DELETE FROM users WHERE name = ?", [name])
             .map(drop)?)
     }
 
-    pub fn add(&self, new: &Credential) -> Result<(), Failure> {
+    pub fn add(&self, new: &Credential) -> Result<(), StoreError> {
         self.0.execute(
             "DELETE FROM credentials WHERE kind != 'token' AND expires_at_ms <= ?",
             [millis(new.created_at_ms)],
@@ -118,10 +118,10 @@ impl Register<'_> {
             "INSERT INTO credentials VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
             params![
                 new.hash,
-                word(new.kind)?,
+                label(new.kind)?,
                 new.name,
-                word(new.role)?,
-                word(new.method)?,
+                label(new.role)?,
+                label(new.method)?,
                 new.address,
                 millis(new.created_at_ms),
                 new.expires_at_ms.map(millis),
@@ -131,7 +131,7 @@ impl Register<'_> {
         Ok(())
     }
 
-    pub fn remove(&self, hash: &str) -> Result<(), Failure> {
+    pub fn remove(&self, hash: &str) -> Result<(), StoreError> {
         Ok(self
             .0
             .execute("DELETE FROM credentials WHERE hash = ?", [hash])
@@ -143,7 +143,7 @@ impl Register<'_> {
         &self,
         kind: CredentialKind,
         hash: Option<&str>,
-    ) -> Result<Vec<Credential>, Failure> {
+    ) -> Result<Vec<Credential>, StoreError> {
         let which = if hash.is_some() {
             "hash = ?2"
         } else {
@@ -153,7 +153,7 @@ impl Register<'_> {
             "SELECT hash, name, role, method, address, created_at_ms, expires_at_ms, parent FROM credentials
              WHERE kind = ?1 AND {which} ORDER BY name, created_at_ms"
         ))?;
-        let (mut rows, mut found) = (statement.query(params![word(kind)?, hash])?, Vec::new());
+        let (mut rows, mut found) = (statement.query(params![label(kind)?, hash])?, Vec::new());
         while let Some(row) = rows.next()? {
             found.push(Credential {
                 hash: row.get(0)?,
@@ -171,10 +171,10 @@ impl Register<'_> {
     }
 }
 
-fn word(value: impl Serialize) -> Result<String, Failure> {
+fn label(value: impl Serialize) -> Result<String, StoreError> {
     Ok(serde_json::from_value(serde_json::to_value(value)?)?)
 }
 
-fn from_word<T: DeserializeOwned>(word: String) -> Result<T, Failure> {
+fn from_word<T: DeserializeOwned>(word: String) -> Result<T, StoreError> {
     Ok(serde_json::from_value(word.into())?)
 }

@@ -4,13 +4,13 @@ use migdeck_shared::Problem;
 use migdeck_shared::api::{Event, Span};
 use rusqlite::{Connection, params};
 
-use super::{Failure, Store, millis, set_time, time};
+use super::{Store, StoreError, millis, set_time, time};
 
 /// The `gpu` of an event that concerns them all.
 pub const WHOLE_NODE: &str = "";
 /// After a crash, the downtime on record begins at most this long before it.
 pub const SIGN_OF_LIFE_MS: u64 = 30_000;
-const MOST_EVENTS: i64 = 200_000;
+const MAX_EVENTS: i64 = 200_000;
 const LASTS: i64 = i64::MAX;
 
 pub(super) const SINCE_FACT: &str = "events since";
@@ -85,7 +85,7 @@ impl Store {
     pub fn prune_events(&self, before_ms: u64) -> Result<(), Problem> {
         self.write(|db| {
             let sql = "SELECT max(until_ms) + 1 FROM (SELECT until_ms FROM events WHERE until_ms < ? ORDER BY until_ms DESC LIMIT 1 OFFSET ?)";
-            let overflow: Option<i64> = db.query_row(sql, [LASTS, MOST_EVENTS], |row| row.get(0))?;
+            let overflow: Option<i64> = db.query_row(sql, [LASTS, MAX_EVENTS], |row| row.get(0))?;
             let cut = overflow.unwrap_or(0).max(millis(before_ms));
             if db.execute("DELETE FROM events WHERE until_ms < ?", [cut])? > 0 {
                 set_time(db, SINCE_FACT, time(db, SINCE_FACT)?.unwrap_or(0).max(cut as u64))?;
@@ -95,7 +95,7 @@ impl Store {
     }
 }
 
-fn insert(db: &Connection, gpu: &str, span: &Span) -> Result<i64, Failure> {
+fn insert(db: &Connection, gpu: &str, span: &Span) -> Result<i64, StoreError> {
     let values = params![
         gpu,
         millis(span.from_ms),
@@ -113,7 +113,7 @@ pub(super) fn overlapping(
     gpu: &str,
     range: [u64; 2],
     count: usize,
-) -> Result<Vec<Span>, Failure> {
+) -> Result<Vec<Span>, StoreError> {
     let mut statement = db.prepare_cached(
         "SELECT from_ms, until_ms, event FROM events INDEXED BY events_of_gpu
          WHERE gpu = ? AND until_ms >= ? AND from_ms <= ? ORDER BY until_ms DESC LIMIT ?",

@@ -9,7 +9,7 @@ use migdeck_shared::Problem;
 use rusqlite::{Connection, config::DbConfig};
 use rusqlite_migration::{M, Migrations};
 
-use super::{Damage, Failure, Open, Store, audit};
+use super::{Damage, Open, Store, StoreError, audit};
 
 /// The format version is the length of this list. A released step is never edited, and each has a store in
 /// tests/stores.
@@ -88,7 +88,7 @@ impl Store {
     }
 
     /// Gives the newest entry's id.
-    fn prepare(&self, connection: &mut Connection) -> Result<i64, Failure> {
+    fn prepare(&self, connection: &mut Connection) -> Result<i64, StoreError> {
         connection.busy_timeout(Duration::from_secs(5))?;
         connection.set_prepared_statement_cache_capacity(64);
         // Closing would otherwise fold the write-ahead log into a file that is being refused.
@@ -130,7 +130,7 @@ impl Store {
     }
 }
 
-fn check(db: &Connection) -> Result<(), Failure> {
+fn check(db: &Connection) -> Result<(), StoreError> {
     let verdict: String = db.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
     if verdict == "ok" {
         Ok(())

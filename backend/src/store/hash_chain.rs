@@ -7,19 +7,19 @@ use rusqlite::{Connection, OptionalExtension};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-use super::{Failure, Store, audit};
+use super::{Store, StoreError, audit};
 
 const LOG_MARK: &str = "audit entry=";
 const HASH_CHARS: usize = 64;
 
 /// An entry's id and hash, as the process log has them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Link {
+pub struct ChainLink {
     pub entry: i64,
     pub hash: String,
 }
 
-impl Link {
+impl ChainLink {
     /// Whatever an entry says comes after its link, so only the first mark of a line counts.
     pub fn in_log_line(line: &str) -> Option<Self> {
         let (entry, rest) = line.split_once(LOG_MARK)?.1.split_once(" hash=")?;
@@ -35,12 +35,12 @@ impl Link {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(tag = "kind", content = "entry", rename_all = "snake_case")]
-pub enum Break {
+pub enum ChainBreak {
     Altered(i64),
     Missing(i64),
 }
 
-impl Break {
+impl ChainBreak {
     pub fn entry(self) -> i64 {
         let (Self::Altered(id) | Self::Missing(id)) = self;
         id
@@ -49,13 +49,13 @@ impl Break {
 
 impl Store {
     /// The last link of a sound chain, if it has any, or its first break.
-    pub fn verify(&self) -> Result<Result<Option<Link>, Break>, Problem> {
+    pub fn verify(&self) -> Result<Result<Option<ChainLink>, ChainBreak>, Problem> {
         self.read(|db| {
             let mut statement =
                 db.prepare("SELECT id, hash, entry, at_ms, shape_of FROM audit ORDER BY id")?;
             let (mut rows, mut last) = (
                 statement.query([])?,
-                Link {
+                ChainLink {
                     entry: 0,
                     hash: String::new(),
                 },
@@ -64,9 +64,9 @@ impl Store {
                 let (id, stored, json): (i64, _, _) =
                     (row.get(0)?, row.get_ref(1)?, row.get_ref(2)?.as_bytes()?);
                 if id > last.entry + 1 {
-                    return Ok(Err(Break::Missing(last.entry + 1)));
+                    return Ok(Err(ChainBreak::Missing(last.entry + 1)));
                 }
-                last = Link {
+                last = ChainLink {
                     entry: id,
                     hash: hash(&last.hash, json),
                 };
@@ -81,12 +81,12 @@ impl Store {
                 if stored.as_bytes()? != last.hash.as_bytes()
                     || !serde_json::from_slice(json).is_ok_and(agrees)
                 {
-                    return Ok(Err(Break::Altered(id)));
+                    return Ok(Err(ChainBreak::Altered(id)));
                 }
             }
             let is_cut_short = last_id_given(db)? > last.entry;
             Ok(if is_cut_short {
-                Err(Break::Missing(last.entry + 1))
+                Err(ChainBreak::Missing(last.entry + 1))
             } else {
                 Ok((last.entry > 0).then_some(last))
             })
@@ -94,7 +94,7 @@ impl Store {
     }
 
     /// How the store departs from a link that was logged, if it does.
-    pub fn compare(&self, logged: &Link) -> Result<Option<Break>, Problem> {
+    pub fn compare(&self, logged: &ChainLink) -> Result<Option<ChainBreak>, Problem> {
         self.read(|db| {
             let mut statement = db.prepare_cached("SELECT hash FROM audit WHERE id = ?")?;
             Ok(
@@ -102,8 +102,12 @@ impl Store {
                     .query_row([logged.entry], |row| row.get::<_, String>(0))
                     .optional()?
                 {
-                    Some(hash) => (hash != logged.hash).then_some(Break::Altered(logged.entry)),
-                    None => Some(Break::Missing(logged.entry.min(audit::newest(db)? + 1))),
+                    Some(hash) => {
+                        (hash != logged.hash).then_some(ChainBreak::Altered(logged.entry))
+                    }
+                    None => Some(ChainBreak::Missing(
+                        logged.entry.min(audit::newest(db)? + 1),
+                    )),
                 },
             )
         })
@@ -119,7 +123,7 @@ pub(super) fn hash(previous: &str, json: &[u8]) -> String {
     )
 }
 
-pub(super) fn last_id_given(db: &Connection) -> Result<i64, Failure> {
+pub(super) fn last_id_given(db: &Connection) -> Result<i64, StoreError> {
     let mut statement = db
         .prepare_cached("SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'audit'")?;
     Ok(audit::newest(db)?.max(statement.query_row([], |row| row.get(0))?))
@@ -133,13 +137,13 @@ pub(super) fn log_line(entry: &Entry) -> String {
         )
     };
     let fields = [
-        ("kind", Some(entry.kind.word())),
+        ("kind", Some(entry.kind.label())),
         ("actor", Some(&entry.actor.name)),
-        ("role", Some(entry.actor.role.word())),
-        ("method", entry.actor.method.map(|method| method.word())),
-        ("channel", Some(entry.actor.channel.word())),
+        ("role", Some(entry.actor.role.label())),
+        ("method", entry.actor.method.map(|method| method.label())),
+        ("channel", Some(entry.actor.channel.label())),
         ("address", entry.actor.address.as_deref()),
-        ("outcome", entry.outcome.map(|outcome| outcome.word())),
+        ("outcome", entry.outcome.map(|outcome| outcome.label())),
         ("summary", Some(&entry.summary)),
         ("reason", entry.reason.as_deref()),
     ];

@@ -5,27 +5,27 @@ use migdeck_shared::{ComputeInstance, Gpu, GpuPlan, Place, Problem};
 use rusqlite::{Connection, OptionalExtension, params};
 use serde::{Deserialize, Serialize};
 
-use super::{Failure, Store, audit, baselines};
+use super::{Store, StoreError, audit, baselines};
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Intent {
+pub struct JournalRecord {
     pub operation: Operation,
-    pub found: Found,
+    pub found: UndoInfo,
 }
 
 /// What an undo needs to know beyond the plan.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Found {
+pub struct UndoInfo {
     /// Changes with every reboot and every load of the driver.
     pub driver_life: String,
-    compute: Vec<FoundCompute>,
+    compute: Vec<OriginalCompute>,
     /// The operation is a self-test. Its steps are always undone, even if they were all done.
     #[serde(default)]
     pub is_trial: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct FoundCompute {
+struct OriginalCompute {
     gpu: String,
     place: Place,
     compute: ComputeInstance,
@@ -33,7 +33,7 @@ struct FoundCompute {
     profile_id: u32,
 }
 
-impl Found {
+impl UndoInfo {
     pub fn for_trial() -> Self {
         Self {
             is_trial: true,
@@ -47,7 +47,7 @@ impl Found {
         for gpu in gpus {
             for instance in &gpu.instances {
                 self.compute
-                    .extend(instance.compute.iter().map(|live| FoundCompute {
+                    .extend(instance.compute.iter().map(|live| OriginalCompute {
                         gpu: gpu.id.uuid.clone(),
                         place: instance.place.clone(),
                         compute: live.geometry,
@@ -69,14 +69,14 @@ impl Found {
 }
 
 impl Store {
-    pub fn commit_intent(&self, intent: &Intent) -> Result<(), Problem> {
+    pub fn write_journal(&self, intent: &JournalRecord) -> Result<(), Problem> {
         self.write(|db| put(db, intent))
     }
 
     /// Writes the operation as it stands, with an audit entry and a new baseline for each GPU that has just got its outcome.
     pub fn commit_outcomes(
         &self,
-        intent: &mut Intent,
+        intent: &mut JournalRecord,
         kind: EntryKind,
         now_ms: u64,
     ) -> Result<(), Problem> {
@@ -129,7 +129,7 @@ impl Store {
     }
 
     /// Operations that are running in some process, or that a crash cut short. Oldest first.
-    pub fn unfinished(&self) -> Result<Vec<Intent>, Problem> {
+    pub fn unfinished(&self) -> Result<Vec<JournalRecord>, Problem> {
         self.read(|db| {
             let mut statement = db.prepare_cached(
                 "SELECT operation, found FROM journal INDEXED BY journal_unfinished WHERE NOT finished",
@@ -138,7 +138,7 @@ impl Store {
             let mut intents = Vec::new();
             for row in rows {
                 let (operation, found) = row?;
-                intents.push(Intent {
+                intents.push(JournalRecord {
                     operation: serde_json::from_str(&operation)?,
                     found: serde_json::from_str(&found)?,
                 });
@@ -149,7 +149,10 @@ impl Store {
     }
 }
 
-fn put(db: &Connection, Intent { operation, found }: &Intent) -> Result<(), Failure> {
+fn put(
+    db: &Connection,
+    JournalRecord { operation, found }: &JournalRecord,
+) -> Result<(), StoreError> {
     let finished = operation.outcome.is_some();
     let found = (!finished)
         .then(|| serde_json::to_string(found))
@@ -165,7 +168,7 @@ fn operation_where(
     db: &Connection,
     column: &str,
     value: &str,
-) -> Result<Option<Operation>, Failure> {
+) -> Result<Option<Operation>, StoreError> {
     let json: Option<String> = db
         .query_row(
             &format!("SELECT operation FROM journal WHERE {column} = ?"),

@@ -7,7 +7,7 @@ use migdeck_shared::api::Entry;
 use migdeck_shared::capacity::Ledger;
 use rusqlite::Connection;
 
-use super::{Failure, Store, audit};
+use super::{Store, StoreError, audit};
 
 impl Store {
     pub fn ledger(&self) -> Result<Arc<Ledger>, Problem> {
@@ -40,7 +40,7 @@ impl Store {
         })
     }
 
-    pub(super) fn current_ledger(&self, db: &Connection) -> Result<Arc<Ledger>, Failure> {
+    pub(super) fn current_ledger(&self, db: &Connection) -> Result<Arc<Ledger>, StoreError> {
         let (mut known, mut statement) = (
             self.ledger.lock(),
             db.prepare_cached("SELECT version, ledger FROM ledger WHERE version != ?")?,

@@ -26,20 +26,20 @@ use migdeck_shared::{Code, Cordon, Problem};
 use parking_lot::Mutex;
 use rusqlite::{Connection, ErrorCode, OptionalExtension, Transaction, TransactionBehavior};
 
-pub use audit::LARGEST_PAGE;
+pub use audit::MAX_PAGE_SIZE;
 pub use baselines::Baseline;
-pub use credentials::{Credential, CredentialKind, Register};
+pub use credentials::{AccessTables, Credential, CredentialKind};
 pub use events::{SIGN_OF_LIFE_MS, WHOLE_NODE};
 pub use file::FORMAT_VERSION;
-pub use hash_chain::{Break, Link};
-pub use journal::{Found, Intent};
+pub use hash_chain::{ChainBreak, ChainLink};
+pub use journal::{JournalRecord, UndoInfo};
 pub use pins::Pin;
 pub use search::BLOCK;
 
-pub type Failure = Box<dyn std::error::Error>;
+pub type StoreError = Box<dyn std::error::Error>;
 
 /// All that the store adds to a reading of a GPU, as of one moment.
-pub struct OfGpu {
+pub struct GpuRecords {
     pub pins: Vec<Pin>,
     pub ledger: Arc<Ledger>,
     pub baseline: Option<Baseline>,
@@ -96,9 +96,9 @@ impl Store {
         self.exists().then_some(()).ok_or_else(|| self.problem("be found", "Give the --data-dir that the daemon uses. If migdeck has not run here yet, there is nothing on record."))
     }
 
-    pub fn of_gpu(&self, gpu: &str) -> Result<OfGpu, Problem> {
+    pub fn gpu_records(&self, gpu: &str) -> Result<GpuRecords, Problem> {
         self.read(|db| {
-            Ok(OfGpu {
+            Ok(GpuRecords {
                 pins: pins::of(db, gpu)?,
                 ledger: self.current_ledger(db)?,
                 baseline: baselines::get(db, gpu)?,
@@ -116,14 +116,17 @@ impl Store {
     }
 
     /// All of `work` sees one state, whatever other processes write meanwhile.
-    fn read<T>(&self, work: impl FnOnce(&Connection) -> Result<T, Failure>) -> Result<T, Problem> {
+    fn read<T>(
+        &self,
+        work: impl FnOnce(&Connection) -> Result<T, StoreError>,
+    ) -> Result<T, Problem> {
         self.with_connection("read", |open| work(&*open.connection.transaction()?))
     }
 
     /// All of `work` is on the disk when this returns, or none of it.
     fn write<T>(
         &self,
-        work: impl FnOnce(&Transaction<'_>) -> Result<T, Failure>,
+        work: impl FnOnce(&Transaction<'_>) -> Result<T, StoreError>,
     ) -> Result<T, Problem> {
         self.with_connection("written", |open| {
             let transaction = open
@@ -141,7 +144,7 @@ impl Store {
     fn with_connection<T>(
         &self,
         verb: &str,
-        work: impl FnOnce(&mut Open) -> Result<T, Failure>,
+        work: impl FnOnce(&mut Open) -> Result<T, StoreError>,
     ) -> Result<T, Problem> {
         let mut slot = self.open.lock();
         let open = match &mut *slot {
@@ -151,7 +154,7 @@ impl Store {
         work(open).map_err(|cause| self.failure(verb, cause))
     }
 
-    fn failure(&self, verb: &str, cause: Failure) -> Problem {
+    fn failure(&self, verb: &str, cause: StoreError) -> Problem {
         let code = cause
             .downcast_ref::<rusqlite::Error>()
             .and_then(rusqlite::Error::sqlite_error_code);
@@ -186,25 +189,25 @@ impl Store {
     }
 }
 
-fn fact(db: &Connection, name: &str) -> Result<Option<String>, Failure> {
+fn fact(db: &Connection, name: &str) -> Result<Option<String>, StoreError> {
     Ok(db
         .prepare_cached("SELECT value FROM facts WHERE name = ?")?
         .query_row([name], |row| row.get(0))
         .optional()?)
 }
 
-fn set_fact(db: &Connection, name: &str, value: &str) -> Result<(), Failure> {
+fn set_fact(db: &Connection, name: &str, value: &str) -> Result<(), StoreError> {
     Ok(db
         .prepare_cached("INSERT OR REPLACE INTO facts VALUES (?, ?)")?
         .execute([name, value])
         .map(drop)?)
 }
 
-fn time(db: &Connection, name: &str) -> Result<Option<u64>, Failure> {
+fn time(db: &Connection, name: &str) -> Result<Option<u64>, StoreError> {
     Ok(fact(db, name)?.map(|ms| ms.parse()).transpose()?)
 }
 
-fn set_time(db: &Connection, name: &str, ms: u64) -> Result<(), Failure> {
+fn set_time(db: &Connection, name: &str, ms: u64) -> Result<(), StoreError> {
     set_fact(db, name, &ms.to_string())
 }
 

@@ -4,7 +4,7 @@ use migdeck_shared::api::Entry;
 use migdeck_shared::{Place, Problem};
 use rusqlite::{Connection, params};
 
-use super::{Failure, Store, audit};
+use super::{Store, StoreError, audit};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pin {
@@ -33,7 +33,7 @@ impl Store {
     }
 }
 
-pub(super) fn of(db: &Connection, gpu: &str) -> Result<Vec<Pin>, Failure> {
+pub(super) fn of(db: &Connection, gpu: &str) -> Result<Vec<Pin>, StoreError> {
     let mut statement =
         db.prepare_cached("SELECT start, profile, actor, note FROM pins WHERE gpu = ?")?;
     let pins = statement.query_map([gpu], |row| {
@@ -49,7 +49,7 @@ pub(super) fn of(db: &Connection, gpu: &str) -> Result<Vec<Pin>, Failure> {
     Ok(pins.collect::<Result<_, _>>()?)
 }
 
-pub(super) fn remove(db: &Connection, gpu: &str, place: &Place) -> Result<(), Failure> {
+pub(super) fn remove(db: &Connection, gpu: &str, place: &Place) -> Result<(), StoreError> {
     Ok(db
         .execute(
             "DELETE FROM pins WHERE gpu = ? AND start = ? AND profile = ?",

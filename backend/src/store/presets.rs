@@ -5,7 +5,7 @@ use migdeck_shared::api::Entry;
 use migdeck_shared::preset::Preset;
 use rusqlite::Connection;
 
-use super::{Failure, Store, audit};
+use super::{Store, StoreError, audit};
 
 impl Store {
     /// By name.
@@ -31,7 +31,7 @@ impl Store {
     }
 }
 
-fn all(db: &Connection) -> Result<Vec<Preset>, Failure> {
+fn all(db: &Connection) -> Result<Vec<Preset>, StoreError> {
     let mut statement = db.prepare_cached("SELECT preset FROM presets ORDER BY name")?;
     statement
         .query_map([], |row| row.get::<_, String>(0))?

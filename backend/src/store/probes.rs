@@ -7,7 +7,7 @@ use migdeck_shared::probe::Probe;
 use super::{Store, audit};
 
 /// Older ones stay in the store, and are reached by their id.
-const MOST_LISTED: i64 = 50;
+const MAX_LISTED: i64 = 50;
 
 impl Store {
     /// The newest first, or the one with an id.
@@ -15,7 +15,7 @@ impl Store {
         self.read(|db| {
             let mut statement = db
                 .prepare_cached("SELECT id, probe FROM probes WHERE ?1 IS NULL OR id = ?1 ORDER BY id DESC LIMIT ?2")?;
-            let rows = statement.query_map((id, MOST_LISTED), |row| Ok((row.get(0)?, row.get::<_, String>(1)?)))?;
+            let rows = statement.query_map((id, MAX_LISTED), |row| Ok((row.get(0)?, row.get::<_, String>(1)?)))?;
             rows.map(|row| {
                 row.map_err(Into::into).and_then(|(id, json)| Ok(Probe { id, ..serde_json::from_str(&json)? }))
             })

@@ -12,9 +12,9 @@ use crate::clock::now_ms;
 const HOUR_MS: u64 = 60 * 60 * 1000;
 const FAILED_SIGN_INS_AN_HOUR: usize = 20;
 const REFUSALS_AN_HOUR: usize = 600;
-const MOST_ADDRESSES: usize = 10;
+const MAX_ADDRESSES: usize = 10;
 /// A message may quote what was sent.
-const MOST_MESSAGE_CHARS: usize = 1000;
+const MAX_MESSAGE_CHARS: usize = 1000;
 
 #[derive(Default)]
 pub struct Tallies(HashMap<(bool, String), Tally>);
@@ -58,10 +58,10 @@ impl Tallies {
                 ""
             };
             entry.problem.iter_mut().for_each(|problem| {
-                problem.message = format!("{:.MOST_MESSAGE_CHARS$}", problem.message)
+                problem.message = format!("{:.MAX_MESSAGE_CHARS$}", problem.message)
             });
             entries.push(entry);
-        } else if tally.addresses.len() < MOST_ADDRESSES {
+        } else if tally.addresses.len() < MAX_ADDRESSES {
             tally
                 .addresses
                 .insert(entry.actor.address.unwrap_or_else(|| "the socket".into()));

@@ -11,11 +11,11 @@ use roaring::RoaringBitmap;
 use rusqlite::{Connection, params};
 
 use super::search_terms::{self, Wanted};
-use super::{Failure, millis};
+use super::{StoreError, millis};
 
 pub const BLOCK: i64 = 8192;
 
-pub(super) fn add(db: &Connection, entry: &Entry) -> Result<(), Failure> {
+pub(super) fn add(db: &Connection, entry: &Entry) -> Result<(), StoreError> {
     let oldest: Option<i64> = db
         .prepare_cached("SELECT min(id) FROM audit_recent")?
         .query_row([], |row| row.get(0))?;
@@ -34,7 +34,7 @@ pub(super) fn add(db: &Connection, entry: &Entry) -> Result<(), Failure> {
     Ok(())
 }
 
-fn seal(db: &Connection, block: i64) -> Result<(), Failure> {
+fn seal(db: &Connection, block: i64) -> Result<(), StoreError> {
     let (mut bitmaps, mut times) = (
         BTreeMap::<String, RoaringBitmap>::new(),
         [-1i64; BLOCK as usize],
@@ -88,7 +88,7 @@ impl Filter {
     }
 
     /// The first `count` ids that match, in the query's order.
-    pub fn find(&self, db: &Connection, count: usize) -> Result<Vec<i64>, Failure> {
+    pub fn find(&self, db: &Connection, count: usize) -> Result<Vec<i64>, StoreError> {
         // The whole log is read without the index, so nothing done to the index can hide an entry from it.
         if self.terms.is_empty() && self.times == (0..i64::MAX) {
             return self.select(db, "audit", "", count);
@@ -129,7 +129,7 @@ impl Filter {
         if self.is_oldest_first { "ASC" } else { "DESC" }
     }
 
-    fn recent(&self, db: &Connection, count: usize) -> Result<Vec<i64>, Failure> {
+    fn recent(&self, db: &Connection, count: usize) -> Result<Vec<i64>, StoreError> {
         let conditions: String = (0..self.terms.len())
             .map(|n| format!(" AND instr(terms, ?{})", n + 6))
             .collect();
@@ -147,7 +147,7 @@ impl Filter {
         table: &str,
         conditions: &str,
         count: usize,
-    ) -> Result<Vec<i64>, Failure> {
+    ) -> Result<Vec<i64>, StoreError> {
         let order = self.order();
         let mut statement = db.prepare_cached(&format!(
             "SELECT id FROM {table} WHERE id >= ?1 AND id < ?2 {conditions} ORDER BY id {order} LIMIT ?3"
@@ -183,7 +183,7 @@ impl Filter {
         db: &Connection,
         block: i64,
         is_all_in_time: bool,
-    ) -> Result<Vec<i64>, Failure> {
+    ) -> Result<Vec<i64>, StoreError> {
         let mut positions = RoaringBitmap::new();
         positions.insert_range(0..BLOCK as u32);
         let mut statement = db.prepare_cached(

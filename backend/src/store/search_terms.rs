@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use migdeck_shared::api::{Actor, AuditQuery, Entry};
 use migdeck_shared::{Hold, Problem};
 
-const MOST_WORDS: usize = 8;
-const MOST_WORD_CHARS: usize = 32;
+const MAX_WORDS: usize = 8;
+const MAX_WORD_CHARS: usize = 32;
 /// A shorter word would be the beginning of too many, and "GPU 3" would find PID 31.
-const LEAST_PREFIX_CHARS: usize = 3;
+const MIN_PREFIX_CHARS: usize = 3;
 
 pub struct Wanted {
     pub term: String,
@@ -17,11 +17,11 @@ pub struct Wanted {
 
 /// Command lines are left out: anyone may search, and would learn them letter by letter.
 pub fn of(entry: &Entry) -> BTreeSet<String> {
-    let mut terms = BTreeSet::from([actor(&entry.actor.name), field("kind", entry.kind.word())]);
+    let mut terms = BTreeSet::from([actor(&entry.actor.name), field("kind", entry.kind.label())]);
     terms.extend(
         entry
             .outcome
-            .map(|outcome| field("outcome", outcome.word())),
+            .map(|outcome| field("outcome", outcome.label())),
     );
     terms.extend(entry.gpu.iter().flat_map(|gpu| {
         [
@@ -85,9 +85,9 @@ pub fn wanted(query: &AuditQuery) -> Result<Vec<Wanted>, Problem> {
     }
     let text = given(&query.text);
     let words: BTreeSet<String> = text.into_iter().flat_map(words).collect();
-    if text.is_some() && !(1..=MOST_WORDS).contains(&words.len()) {
+    if text.is_some() && !(1..=MAX_WORDS).contains(&words.len()) {
         let remedy = format!(
-            "Give 1 to {MOST_WORDS} words of letters or digits. Other signs only separate words."
+            "Give 1 to {MAX_WORDS} words of letters or digits. Other signs only separate words."
         );
         return Err(Problem::bad_request(
             format!("The text to search for has {} words.", words.len()),
@@ -98,17 +98,17 @@ pub fn wanted(query: &AuditQuery) -> Result<Vec<Wanted>, Problem> {
         given(&query.actor).map(actor),
         given(&query.node).map(|node| field("node", node)),
         given(&query.gpu).map(|gpu| field("gpu", gpu)),
-        query.kind.map(|kind| field("kind", kind.word())),
+        query.kind.map(|kind| field("kind", kind.label())),
         query
             .outcome
-            .map(|outcome| field("outcome", outcome.word())),
+            .map(|outcome| field("outcome", outcome.label())),
     ];
     let word = |term: String| {
         let is_number = term
             .chars()
             .all(|letter| letter.is_ascii_digit() || letter == '.');
         Wanted {
-            is_prefix: !is_number && (term.len() >= LEAST_PREFIX_CHARS),
+            is_prefix: !is_number && (term.len() >= MIN_PREFIX_CHARS),
             term,
         }
     };
@@ -149,7 +149,7 @@ fn words(text: &str) -> Vec<String> {
             letter == '.' && !word.is_empty() && letters.peek().is_some_and(char::is_ascii_digit);
         if !(letter.is_alphanumeric() || joins) {
             words.push(String::new());
-        } else if word.chars().count() < MOST_WORD_CHARS {
+        } else if word.chars().count() < MAX_WORD_CHARS {
             word.push(letter);
         }
     }

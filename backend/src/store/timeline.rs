@@ -5,10 +5,10 @@ use migdeck_shared::{Gpu, Problem};
 use rusqlite::{Connection, params};
 
 use super::events::{self, SINCE_FACT, WHOLE_NODE};
-use super::{Failure, Store, audit, baselines, millis, time};
+use super::{Store, StoreError, audit, baselines, millis, time};
 
-const MOST_PERIODS: usize = 200;
-const MOST_EVENTS: usize = 1000;
+const MAX_PERIODS: usize = 200;
+const MAX_EVENTS: usize = 1000;
 
 impl Store {
     pub fn timeline(&self, gpu: &Gpu, mut from_ms: u64, to_ms: u64) -> Result<Timeline, Problem> {
@@ -26,7 +26,7 @@ impl Store {
             }
             match periods.last().map(|oldest| oldest.from_ms) {
                 Some(oldest) if oldest <= from_ms => {}
-                Some(oldest) if periods.len() == MOST_PERIODS => from_ms = oldest,
+                Some(oldest) if periods.len() == MAX_PERIODS => from_ms = oldest,
                 _ => periods.extend(
                     baselines::first_seen(db, uuid)?.filter(|first| first.from_ms <= to_ms),
                 ),
@@ -35,8 +35,8 @@ impl Store {
 
             let mut spans = Vec::new();
             for owner in [uuid, WHOLE_NODE] {
-                let found = events::overlapping(db, owner, [from_ms, to_ms], MOST_EVENTS)?;
-                if let Some(last) = found.get(MOST_EVENTS - 1) {
+                let found = events::overlapping(db, owner, [from_ms, to_ms], MAX_EVENTS)?;
+                if let Some(last) = found.get(MAX_EVENTS - 1) {
                     from_ms = last.until_ms.unwrap_or(to_ms).clamp(from_ms, to_ms);
                 }
                 spans.extend(found);
@@ -55,12 +55,12 @@ impl Store {
     }
 }
 
-fn newest_changes(db: &Connection, gpu: &str, to_ms: u64) -> Result<Vec<i64>, Failure> {
+fn newest_changes(db: &Connection, gpu: &str, to_ms: u64) -> Result<Vec<i64>, StoreError> {
     let mut statement = db.prepare_cached(
         "SELECT id FROM audit WHERE shape_of = ? AND at_ms <= ? ORDER BY at_ms DESC, id DESC LIMIT ?",
     )?;
     Ok(statement
-        .query_map(params![gpu, millis(to_ms), MOST_PERIODS as i64], |row| {
+        .query_map(params![gpu, millis(to_ms), MAX_PERIODS as i64], |row| {
             row.get(0)
         })?
         .collect::<Result<_, _>>()?)

@@ -1,7 +1,7 @@
 //! The executor, judged by the calls that reach the simulated driver and by the audit log.
 
 use migdeck::node::driver::ReadOnly;
-use migdeck::service::Console;
+use migdeck::service::Service;
 use migdeck_shared::api::*;
 use migdeck_shared::*;
 use migdeck_sim::{Effect, Fault, code, scene};
@@ -12,7 +12,7 @@ fn statuses(operation: &Operation) -> Vec<&'static str> {
     operation.gpus[0]
         .steps
         .iter()
-        .map(|step| step.status.word())
+        .map(|step| step.status.label())
         .collect()
 }
 
@@ -39,7 +39,7 @@ fn assert_refused(rig: &Rig, operation: &Operation, code: Code) {
 #[test]
 fn a_change_makes_exactly_the_calls_that_it_needs_and_is_on_record() {
     let rig = Rig::new(&["a100-40gb: 4g.20gb@0! 2g.10gb@4", "a100-40gb: 7g.40gb@0"]);
-    let operation = change(&rig.console(), &[ask(0, "4g.20gb@0 1g.5gb@4")]);
+    let operation = change(&rig.service(), &[ask(0, "4g.20gb@0 1g.5gb@4")]);
     assert_eq!(
         (operation.outcome, statuses(&operation)),
         (Some(Outcome::Applied), vec!["done", "done"])
@@ -92,7 +92,7 @@ fn enabling_mig_on_ampere_works_while_the_sampler_runs_and_touches_no_other_gpu(
         });
         let _watching = engine.sampler().watch();
         let operation = change(
-            &engine.console(actor(Role::Admin)),
+            &engine.service(actor(Role::Admin)),
             &[ask(1, "on 3g.20gb@4")],
         );
         assert_eq!(
@@ -116,7 +116,7 @@ fn enabling_mig_on_ampere_works_while_the_sampler_runs_and_touches_no_other_gpu(
 fn a_split_changes_around_a_busy_compute_instance() {
     let rig = Rig::new(&["a30: 4g.24gb@0[2!,1,1]"]);
     assert_eq!(
-        change(&rig.console(), &[ask(0, "4g.24gb@0[2,2]")]).outcome,
+        change(&rig.service(), &[ask(0, "4g.24gb@0[2,2]")]).outcome,
         Some(Outcome::Applied)
     );
     assert_eq!(rig.shown(0), "4g.24gb@0[2!,2]");
@@ -127,7 +127,7 @@ fn the_drivers_list_decides_where_compute_instances_go_in_a_new_instance() {
     let rig = Rig::new(&["a100-40gb"]);
     rig.edit(|machine| machine.quirks.shifted_compute = true);
     assert_eq!(
-        change(&rig.console(), &[ask(0, "3g.20gb@0[2,1] 3g.20gb@4")]).outcome,
+        change(&rig.service(), &[ask(0, "3g.20gb@0[2,1] 3g.20gb@4")]).outcome,
         Some(Outcome::Applied)
     );
     assert_eq!(rig.shown(0), "3g.20gb@0[1,2] 3g.20gb@4");
@@ -136,10 +136,10 @@ fn the_drivers_list_decides_where_compute_instances_go_in_a_new_instance() {
 #[test]
 fn an_instance_that_turns_busy_after_the_plan_refuses_it_on_every_gpu() {
     let rig = Rig::new(&["a30: 1g.6gb@0", "a30: 1g.6gb@0"]);
-    let console = rig.console();
-    let plan = plan(&console, &[ask(0, ""), ask(1, "")]).unwrap();
+    let service = rig.service();
+    let plan = plan(&service, &[ask(0, ""), ask(1, "")]).unwrap();
     rig.run_job(1, 0, "trainer");
-    let operation = apply(&console, &plan);
+    let operation = apply(&service, &plan);
     assert_refused(&rig, &operation, Code::Held);
     assert!(
         operation
@@ -158,10 +158,10 @@ fn a_plan_is_stale_after_an_outside_change_or_a_reboot() {
     ];
     for outside in outside {
         let rig = Rig::new(&["a30"]);
-        let console = rig.console();
-        let plan = plan(&console, &[ask(0, "2g.12gb@0")]).unwrap();
+        let service = rig.service();
+        let plan = plan(&service, &[ask(0, "2g.12gb@0")]).unwrap();
         rig.edit(outside);
-        assert_refused(&rig, &apply(&console, &plan), Code::Stale);
+        assert_refused(&rig, &apply(&service, &plan), Code::Stale);
     }
 }
 
@@ -169,7 +169,7 @@ fn a_plan_is_stale_after_an_outside_change_or_a_reboot() {
 fn a_process_that_arrives_between_two_steps_is_seen_before_the_next_destroy() {
     let rig = Rig::new(&["a30: 1g.6gb@0 1g.6gb@1"]);
     rig.fault(Fault::at(1, Effect::ProcessesArrive));
-    let operation = change(&rig.console(), &[ask(0, "2g.12gb@0")]);
+    let operation = change(&rig.service(), &[ask(0, "2g.12gb@0")]);
     assert_eq!(
         (operation.outcome, statuses(&operation)),
         (
@@ -201,7 +201,7 @@ fn a_compute_instance_that_fails_leaves_no_orphan() {
         ..Fault::at(0, Effect::Fail(code::UNKNOWN))
     });
     assert_eq!(
-        change(&rig.console(), &[ask(0, "4g.24gb@0")]).outcome,
+        change(&rig.service(), &[ask(0, "4g.24gb@0")]).outcome,
         Some(Outcome::RolledBack)
     );
     assert_eq!((rig.shown(0).as_str(), uuids()), ("2g.12gb@0[1,1]", before));
@@ -211,7 +211,7 @@ fn a_compute_instance_that_fails_leaves_no_orphan() {
 fn success_is_believed_only_when_it_reads_back() {
     let rig = Rig::new(&["a30"]);
     rig.fault(Fault::at(1, Effect::Ignore));
-    let operation = change(&rig.console(), &[ask(0, "1g.6gb@0")]);
+    let operation = change(&rig.service(), &[ask(0, "1g.6gb@0")]);
     assert_eq!(
         (operation.outcome, operation.problem().unwrap().code),
         (Some(Outcome::RolledBack), Code::ReadBackDiffers)
@@ -226,7 +226,7 @@ fn each_gpu_succeeds_or_is_undone_by_itself() {
         gpu: Some(0),
         ..Fault::at(2, Effect::Fail(code::UNKNOWN))
     });
-    let operation = change(&rig.console(), &[ask(1, "4g.24gb@0"), ask(0, "4g.24gb@0")]);
+    let operation = change(&rig.service(), &[ask(1, "4g.24gb@0"), ask(0, "4g.24gb@0")]);
     assert_eq!(
         (operation.outcome, [rig.shown(0), rig.shown(1)]),
         (
@@ -246,14 +246,14 @@ fn each_gpu_succeeds_or_is_undone_by_itself() {
 #[test]
 fn applying_one_plan_twice_gives_the_same_operation_even_after_a_restart() {
     let rig = Rig::new(&["a30"]);
-    let console = rig.console();
-    let plan = plan(&console, &[ask(0, "1g.6gb@0")]).unwrap();
+    let service = rig.service();
+    let plan = plan(&service, &[ask(0, "1g.6gb@0")]).unwrap();
     let ids = std::thread::scope(|scope| {
         [(); 4]
-            .map(|()| scope.spawn(|| apply(&console, &plan).id))
+            .map(|()| scope.spawn(|| apply(&service, &plan).id))
             .map(|thread| thread.join().unwrap())
     });
-    let later = apply(&rig.console(), &plan).id;
+    let later = apply(&rig.service(), &plan).id;
     assert!(ids.iter().all(|id| *id == later));
     assert_eq!((rig.calls().len(), rig.entries().len()), (2, 1));
 }
@@ -262,10 +262,10 @@ fn applying_one_plan_twice_gives_the_same_operation_even_after_a_restart() {
 fn the_lock_holds_across_data_directories() {
     let rig = Rig::new(&["a30"]);
     rig.fault(Fault::at(0, Effect::Stall { after_work: false }));
-    let console = rig.console();
-    let first = console
+    let service = rig.service();
+    let first = service
         .apply(
-            &plan(&console, &[ask(0, "1g.6gb@0")]).unwrap().id,
+            &plan(&service, &[ask(0, "1g.6gb@0")]).unwrap().id,
             &ApplyRequest::default(),
         )
         .unwrap();
@@ -276,7 +276,7 @@ fn the_lock_holds_across_data_directories() {
     rig.edit(|machine| machine.stalled = false);
     assert_eq!(
         (
-            console.wait(&first.id).unwrap().outcome,
+            service.wait(&first.id).unwrap().outcome,
             rig.shown(0).as_str()
         ),
         (Some(Outcome::Applied), "1g.6gb@0")
@@ -288,7 +288,7 @@ fn read_only_plans_but_never_applies() {
     let rig = Rig::new(&["a30: 1g.6gb@0"]);
     let operation = change(
         &rig.engine(Box::new(ReadOnly(rig.simulated())))
-            .console(actor(Role::Admin)),
+            .service(actor(Role::Admin)),
         &[ask(0, "")],
     );
     assert_refused(&rig, &operation, Code::ReadOnly);
@@ -297,14 +297,14 @@ fn read_only_plans_but_never_applies() {
 #[test]
 fn nothing_is_changed_that_cannot_be_recorded() {
     let rig = Rig::new(&["a30: 1g.6gb@0"]);
-    let console = rig.console();
-    console.audit(&AuditQuery::default()).unwrap();
+    let service = rig.service();
+    service.audit(&AuditQuery::default()).unwrap();
     let refuse = "CREATE TRIGGER full BEFORE INSERT ON journal WHEN NOT new.finished BEGIN SELECT RAISE(ABORT, 'disk full'); END";
     rusqlite::Connection::open(rig.path("data/migdeck.db"))
         .unwrap()
         .execute_batch(refuse)
         .unwrap();
-    assert_refused(&rig, &change(&console, &[ask(0, "")]), Code::Store);
+    assert_refused(&rig, &change(&service, &[ask(0, "")]), Code::Store);
 }
 
 #[test]
@@ -316,15 +316,15 @@ fn an_instance_that_cannot_be_checked_is_not_destroyed_but_free_slices_can_be_us
     for doubt in doubts {
         let rig = Rig::new(&["a30: 1g.6gb@0"]);
         rig.edit(doubt);
-        let console = rig.console();
+        let service = rig.service();
         assert!(
-            plan(&console, &[ask(0, "")])
+            plan(&service, &[ask(0, "")])
                 .unwrap_err()
                 .message
                 .contains("could not be checked")
         );
         assert_eq!(
-            change(&console, &[ask(0, "1g.6gb@0 1g.6gb@1")]).outcome,
+            change(&service, &[ask(0, "1g.6gb@0 1g.6gb@1")]).outcome,
             Some(Outcome::Applied)
         );
     }
@@ -335,7 +335,7 @@ fn a_process_that_names_no_instance_holds_the_whole_gpu() {
     let rig = Rig::new(&["a30: 1g.6gb@0"]);
     rig.edit(|machine| _ = machine.start_job(0, None, "stray"));
     assert!(
-        plan(&rig.console(), &[ask(0, "")])
+        plan(&rig.service(), &[ask(0, "")])
             .unwrap_err()
             .message
             .starts_with("GPU 0: The whole GPU is busy with stray")

@@ -19,7 +19,7 @@ const REASONS: [&str; 4] = [
 pub fn entries(with_layouts: u8) -> impl Iterator<Item = Entry> {
     let rig = Rig::new(&["h100: 2g.20gb@0! 2g.20gb@2 3g.40gb@4!"]);
     change(
-        &rig.console(),
+        &rig.service(),
         &[ask(0, "2g.20gb@0 1g.10gb@2 1g.10gb@3 3g.40gb@4")],
     );
     let (real, mut rng) = (rig.entries().pop().unwrap(), fastrand::Rng::with_seed(4));

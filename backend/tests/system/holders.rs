@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 
-use migdeck::service::Console;
+use migdeck::service::Service;
 use migdeck_shared::api::{ApplyRequest, Outcome, Role};
 use migdeck_shared::{Code, State};
 use migdeck_sim::{Effect, Fault, JobKind, scene};
@@ -80,7 +80,7 @@ fn requesting(devices: &[&str]) -> Value {
 }
 
 fn states(rig: &Rig) -> Vec<State> {
-    rig.console()
+    rig.service()
         .state()
         .unwrap()
         .gpus()
@@ -128,7 +128,7 @@ fn a_running_container_reserves_the_instance_however_it_names_it() {
             "{inspected}"
         );
         assert_eq!(
-            plan(&rig.console(), &[ask(1, "")]).unwrap_err().message,
+            plan(&rig.service(), &[ask(1, "")]).unwrap_err().message,
             "GPU 1: 1g.6gb at slice 1 is reserved by container notebook."
         );
     }
@@ -147,7 +147,7 @@ fn stopped_containers_and_gpus_all_reserve_nothing_and_are_warned_of() {
             ("greedy", "running", everything),
         ],
     );
-    let warnings = plan(&rig.console(), &[ask(0, "1g.6gb@1")])
+    let warnings = plan(&rig.service(), &[ask(0, "1g.6gb@1")])
         .unwrap()
         .gpus
         .remove(0)
@@ -199,10 +199,10 @@ fn a_container_that_starts_between_two_steps_keeps_its_instance() {
         vec![("late", "created", requesting(&["0:1"]))],
     );
     rig.fault(Fault::at(1, Effect::Stall { after_work: true }));
-    let console = rig.console();
-    let operation = console
+    let service = rig.service();
+    let operation = service
         .apply(
-            &plan(&console, &[ask(0, "2g.12gb@0")]).unwrap().id,
+            &plan(&service, &[ask(0, "2g.12gb@0")]).unwrap().id,
             &ApplyRequest::default(),
         )
         .unwrap();
@@ -210,7 +210,7 @@ fn a_container_that_starts_between_two_steps_keeps_its_instance() {
     containers.lock().as_mut().unwrap()[0].1 = "running";
     rig.edit(|machine| machine.stalled = false);
     assert_eq!(
-        console.wait(&operation.id).unwrap().outcome,
+        service.wait(&operation.id).unwrap().outcome,
         Some(Outcome::RolledBack)
     );
     assert!(
@@ -251,7 +251,7 @@ fn a_vm_reserves_the_instance_behind_it() {
     });
     for driver in [rig.simulated(), Box::new(rig.nvml())] {
         let refusal = plan(
-            &rig.engine(driver).console(actor(Role::Admin)),
+            &rig.engine(driver).service(actor(Role::Admin)),
             &[ask(0, "")],
         )
         .unwrap_err();
@@ -265,15 +265,15 @@ fn a_vm_reserves_the_instance_behind_it() {
 #[test]
 fn a_pin_holds_even_against_an_earlier_plan_and_never_passes_to_a_later_instance() {
     let rig = Rig::new(&["a30: 2g.12gb@2"]);
-    let console = rig.console();
-    let earlier = plan(&console, &[ask(0, "")]).unwrap();
+    let service = rig.service();
+    let earlier = plan(&service, &[ask(0, "")]).unwrap();
     rig.migdeck(&["gpu", "0", "pin", "3", "--note", " "])
         .failed_with(&["A pin needs a note."]);
     rig.migdeck(&["gpu", "0", "pin", "0", "--note", "x"])
         .failed_with(&["no instance on slice 0"]);
     rig.migdeck(&["gpu", "0", "pin", "3", "--note", "the demo on Friday"])
         .succeeded();
-    let refusal = apply(&console, &earlier).problem().cloned().unwrap();
+    let refusal = apply(&service, &earlier).problem().cloned().unwrap();
     assert_eq!(
         (refusal.code, refusal.remedy.as_str()),
         (Code::Held, "Unpin it, or choose a layout that keeps it.")
@@ -285,7 +285,7 @@ fn a_pin_holds_even_against_an_earlier_plan_and_never_passes_to_a_later_instance
         .succeeded();
     rig.edit(|machine| scene::remove(machine, 0, 2).unwrap());
     rig.migdeck(&["gpu", "0", "adopt"]).succeeded();
-    change(&console, &[ask(0, "2g.12gb@2")]);
+    change(&service, &[ask(0, "2g.12gb@2")]);
     assert_eq!(states(&rig), [State::Idle]);
 }
 

@@ -9,9 +9,9 @@ use crate::rig::{Rig, actor, ask, change, eventually, plan};
 
 const NO_INSTANCES: &str = "devices: [0], mig-enabled: true, mig-devices: {}";
 
-fn nvml_console(rig: &Rig) -> migdeck::service::Local {
+fn nvml_console(rig: &Rig) -> migdeck::service::LocalService {
     rig.engine(Box::new(rig.nvml()))
-        .console(actor(migdeck_shared::api::Role::Admin))
+        .service(actor(migdeck_shared::api::Role::Admin))
 }
 
 fn attach(rig: &Rig, command: &str) {
@@ -52,13 +52,13 @@ fn the_daemon_shows_an_a30s_real_table_in_either_mode() {
 #[test]
 fn a_split_that_cannot_fit_an_h100_is_refused_before_anything_is_destroyed() {
     let rig = Rig::new(&["h100: 3g.40gb@4", "a100-80gb: 3g.40gb@4"]);
-    let console = nvml_console(&rig);
-    let refusal = plan(&console, &[ask(0, "7g.80gb@0[3,3,1]")]).unwrap_err();
+    let service = nvml_console(&rig);
+    let refusal = plan(&service, &[ask(0, "7g.80gb@0[3,3,1]")]).unwrap_err();
     assert_eq!(refusal.code, Code::IllegalLayout, "{refusal}");
     assert_eq!(rig.calls().len(), 0);
 
     let operation = change(
-        &console,
+        &service,
         &[ask(0, "7g.80gb@0[4,3]"), ask(1, "7g.80gb@0[3,3,1]")],
     );
     assert_eq!(operation.outcome, Some(Outcome::Applied));
@@ -197,10 +197,10 @@ fn on_a_vgpu_host_an_instance_without_a_vgpu_can_be_changed() {
         let on = scene::locate(machine, 0, 0, 0).unwrap();
         machine.start_job(0, Some(on), "vm-7").kind = JobKind::Vm;
     });
-    let console = nvml_console(&rig);
-    assert_eq!(plan(&console, &[ask(0, "")]).unwrap_err().code, Code::Held);
+    let service = nvml_console(&rig);
+    assert_eq!(plan(&service, &[ask(0, "")]).unwrap_err().code, Code::Held);
     assert_eq!(
-        change(&console, &[ask(0, "2g.12gb@0 1g.6gb@2")]).outcome,
+        change(&service, &[ask(0, "2g.12gb@0 1g.6gb@2")]).outcome,
         Some(Outcome::Applied)
     );
 }

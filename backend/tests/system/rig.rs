@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use migdeck::config::Options;
 use migdeck::node::driver::nvml::Nvml;
 use migdeck::node::driver::{Driver, Simulated};
-use migdeck::service::{Console, Engine, Local};
+use migdeck::service::{Engine, LocalService, Service};
 use migdeck::store::Store;
 use migdeck_shared::api::*;
 use migdeck_shared::*;
@@ -130,8 +130,8 @@ impl Rig {
     }
 
     /// An admin's console in this process, on the simulator.
-    pub fn console(&self) -> Local {
-        self.engine(self.simulated()).console(actor(Role::Admin))
+    pub fn service(&self) -> LocalService {
+        self.engine(self.simulated()).service(actor(Role::Admin))
     }
 
     /// The real binary, on this machine through the fake library.
@@ -324,17 +324,17 @@ pub fn ask(gpu: u32, words: &str) -> GpuRequest {
     }
 }
 
-pub fn plan(console: &dyn Console, gpus: &[GpuRequest]) -> Result<Plan, Problem> {
-    console.plan(&PlanRequest {
+pub fn plan(service: &dyn Service, gpus: &[GpuRequest]) -> Result<Plan, Problem> {
+    service.plan(&PlanRequest {
         gpus: gpus.to_vec(),
         ..PlanRequest::default()
     })
 }
 
-pub fn apply(console: &Local, plan: &Plan) -> Operation {
-    console
+pub fn apply(service: &LocalService, plan: &Plan) -> Operation {
+    service
         .wait(
-            &console
+            &service
                 .apply(
                     &plan.id,
                     &ApplyRequest {
@@ -347,8 +347,8 @@ pub fn apply(console: &Local, plan: &Plan) -> Operation {
         .unwrap()
 }
 
-pub fn change(console: &Local, gpus: &[GpuRequest]) -> Operation {
-    apply(console, &plan(console, gpus).unwrap())
+pub fn change(service: &LocalService, gpus: &[GpuRequest]) -> Operation {
+    apply(service, &plan(service, gpus).unwrap())
 }
 
 /// Waits for something that another thread or process brings about. The limit only keeps a failure from hanging.

@@ -63,7 +63,7 @@ fn rows(rig: &Rig, daemon: &Daemon, root: &str, who: Role) -> Vec<Row> {
                 .migdeck(&["cancel", goal["id"].as_str().unwrap()])
                 .succeeded()
         });
-    let request = rig.json(&["request", "--profile", "1g.6gb", "--for", who.word()])["id"]
+    let request = rig.json(&["request", "--profile", "1g.6gb", "--for", who.label()])["id"]
         .as_str()
         .unwrap()
         .to_owned();
@@ -313,9 +313,12 @@ fn each_route_takes_its_role_and_each_change_is_on_record() {
     let newest = || store.audit(&Default::default()).unwrap().entries.remove(0);
     for who in [Role::None].into_iter().chain(Role::ALL) {
         let cookie = (who != Role::None).then(|| {
-            rig.piping(PASSWORD, &["user", "add", who.word(), "--role", who.word()])
-                .succeeded();
-            daemon.sign_in(who.word(), PASSWORD).1
+            rig.piping(
+                PASSWORD,
+                &["user", "add", who.label(), "--role", who.label()],
+            )
+            .succeeded();
+            daemon.sign_in(who.label(), PASSWORD).1
         });
         let rows = rows(&rig, &daemon, &root, who);
         let least = |route| {
@@ -408,7 +411,7 @@ fn each_route_takes_its_role_and_each_change_is_on_record() {
                         entry.actor.role,
                         entry.actor.address.as_deref()
                     ),
-                    (who.word(), who, Some("127.0.0.1")),
+                    (who.label(), who, Some("127.0.0.1")),
                     "{what}"
                 );
             }

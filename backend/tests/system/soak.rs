@@ -219,10 +219,12 @@ fn no_held_instance_is_destroyed_and_no_operation_goes_unrecorded() {
     );
     let state: Snapshot = serde_json::from_value(daemon.get(&token, "/api/v1/state").1).unwrap();
     for gpu in state.gpus() {
-        let of_gpu = entries.iter().filter(|entry| {
+        let gpu_records = entries.iter().filter(|entry| {
             entry.gpu.as_ref() == Some(&gpu.id) && entry.outcome != Some(Outcome::Refused)
         });
-        let changes: Vec<_> = of_gpu.filter_map(|entry| entry.change.as_ref()).collect();
+        let changes: Vec<_> = gpu_records
+            .filter_map(|entry| entry.change.as_ref())
+            .collect();
         assert!(
             changes
                 .windows(2)
@@ -235,7 +237,7 @@ fn no_held_instance_is_destroyed_and_no_operation_goes_unrecorded() {
     let mut outcomes = BTreeMap::new();
     operations
         .iter()
-        .for_each(|(_, outcome)| *outcomes.entry(outcome.word()).or_insert(0) += 1);
+        .for_each(|(_, outcome)| *outcomes.entry(outcome.label()).or_insert(0) += 1);
     println!(
         "{outcomes:?}, in {} changing calls",
         simulator.calls().unwrap().len()

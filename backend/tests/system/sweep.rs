@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use migdeck::node::driver::nvml::Nvml;
-use migdeck::service::Console;
+use migdeck::service::Service;
 use migdeck_shared::api::*;
 use migdeck_shared::{Code, Shape};
 use migdeck_sim::{Effect, Fault, code, scene};
@@ -101,7 +101,7 @@ impl Change {
         };
         let (stands, read): (String, Shape) = (
             rig.shown(0).replace('!', ""),
-            rig.console().state().unwrap().nodes[0].gpus[0].shape(),
+            rig.service().state().unwrap().nodes[0].gpus[0].shape(),
         );
         assert_eq!(
             entry.change.as_ref().unwrap().result.as_ref(),
@@ -146,7 +146,7 @@ fn at_each_call(run: impl Fn(&Change, u32)) {
 fn with_faults(change: &Change, faults: &[Fault]) -> Entry {
     let rig = change.rig();
     faults.iter().for_each(|fault| rig.fault(fault.clone()));
-    crate::rig::change(&rig.console(), &[change.request()]);
+    crate::rig::change(&rig.service(), &[change.request()]);
     change.judge(&rig, &format!("{faults:?}"))
 }
 
@@ -182,7 +182,7 @@ fn a_call_that_is_in_use_is_tried_again_if_it_destroys_and_is_otherwise_undone()
     at_each_call(|change, call| {
         let rig = change.rig();
         rig.fault(Fault::at(call, Effect::Fail(code::IN_USE)));
-        crate::rig::change(&rig.console(), &[change.request()]);
+        crate::rig::change(&rig.service(), &[change.request()]);
         let is_destroy = rig.calls()[call as usize].contains("destroy");
         let expected = if is_destroy {
             Outcome::Applied
@@ -205,7 +205,7 @@ fn a_destroy_that_stays_in_use_is_undone() {
                 };
                 scope.spawn(move || {
                     let rehearsal = change.rig();
-                    crate::rig::change(&rehearsal.console(), &[change.request()]);
+                    crate::rig::change(&rehearsal.service(), &[change.request()]);
                     if rehearsal.calls()[call as usize].contains("destroy") {
                         assert_eq!(
                             with_faults(change, &[stays]).outcome,
@@ -286,10 +286,10 @@ fn a_full_disk_stops_neither_a_change_nor_its_undo_and_the_record_follows() {
                 rig.fault(Fault::at(call + 1, Effect::Fail(code::UNKNOWN)));
             }
             let engine = rig.engine(rig.simulated());
-            let console = engine.console(actor(Role::Admin));
-            let id = console
+            let service = engine.service(actor(Role::Admin));
+            let id = service
                 .apply(
-                    &plan(&console, &[change.request()]).unwrap().id,
+                    &plan(&service, &[change.request()]).unwrap().id,
                     &ApplyRequest::default(),
                 )
                 .unwrap()
@@ -312,7 +312,7 @@ fn a_full_disk_stops_neither_a_change_nor_its_undo_and_the_record_follows() {
                 Outcome::Applied
             };
             assert_eq!(
-                (console.wait(&id).unwrap().outcome, rig.entries().len()),
+                (service.wait(&id).unwrap().outcome, rig.entries().len()),
                 (Some(expected), 0)
             );
             assert_eq!(
@@ -321,7 +321,7 @@ fn a_full_disk_stops_neither_a_change_nor_its_undo_and_the_record_follows() {
             );
             each_table("DROP TRIGGER full_{}");
             engine
-                .keep_up(&console.state().unwrap().nodes[0].gpus, Duration::ZERO)
+                .keep_up(&service.state().unwrap().nodes[0].gpus, Duration::ZERO)
                 .unwrap();
             assert_eq!(change.judge(&rig, "a full disk").outcome, Some(expected));
         }
@@ -497,20 +497,20 @@ fn a_call_that_hangs_is_given_up_on_and_undone_and_can_be_tried_again() {
     for after_work in [false, true] {
         let rig = CHANGES[0].rig();
         rig.fault(Fault::at(5, Effect::Stall { after_work }));
-        let console = rig
+        let service = rig
             .engine(Box::new(Nvml {
                 deadline: Duration::from_secs(5),
                 ..rig.nvml()
             }))
-            .console(actor(Role::Admin));
-        change(&console, &[CHANGES[0].request()]);
+            .service(actor(Role::Admin));
+        change(&service, &[CHANGES[0].request()]);
         let entry = CHANGES[0].judge(&rig, "a hang");
         assert_eq!(
             (entry.outcome, entry.problem.unwrap().code),
             (Some(Outcome::RolledBack), Code::Timeout)
         );
         assert_eq!(
-            change(&console, &[CHANGES[0].request()]).outcome,
+            change(&service, &[CHANGES[0].request()]).outcome,
             Some(Outcome::Applied)
         );
     }

@@ -1,8 +1,8 @@
 //! Holds, Xid errors and downtime on record, and the past that they add up to.
 
 use migdeck::clock::now_ms;
-use migdeck::node::Recorder;
-use migdeck::service::Console;
+use migdeck::node::EventRecorder;
+use migdeck::service::Service;
 use migdeck_shared::api::{Event, Role, Snapshot, Timeline, TimelineQuery};
 use migdeck_shared::{Hold, Xid};
 
@@ -95,12 +95,12 @@ fn the_time_line_has_the_layout_and_the_holders_of_any_moment() {
 fn events_past_the_retention_limit_go_and_their_time_is_then_unknown() {
     let rig = Rig::new(&["a30: 2g.12gb@0!"]);
     let engine = rig.engine(rig.simulated());
-    let (console, start, mut recorder) = (
-        engine.console(actor(Role::Admin)),
+    let (service, start, mut recorder) = (
+        engine.service(actor(Role::Admin)),
         now_ms() - 30 * DAY_MS,
-        Recorder::new(10 * DAY_MS),
+        EventRecorder::new(10 * DAY_MS),
     );
-    let mut state = console.state().unwrap();
+    let mut state = service.state().unwrap();
     let mut record = |state: &Snapshot, day: u64| {
         recorder
             .record(
@@ -114,7 +114,7 @@ fn events_past_the_retention_limit_go_and_their_time_is_then_unknown() {
             .unwrap()
     };
     let read = || {
-        console
+        service
             .timeline(&TimelineQuery {
                 gpu: "0".into(),
                 from_ms: Some(0),

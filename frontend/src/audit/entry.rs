@@ -15,16 +15,18 @@ pub fn Row(entry: Entry, is_open: bool) -> impl IntoView {
     let kind = match entry.kind {
         EntryKind::Recovery => Some("After a crash"),
         EntryKind::Operation | EntryKind::Refusal => None,
-        other => Some(other.word()),
+        other => Some(other.label()),
     };
     let actor = &entry.actor;
     let facts = joined([
         Some(match actor.channel {
             Channel::Boot => "done by migdeck itself".into(),
             Channel::Daemon => "noticed by migdeck".into(),
-            channel => format!("{} role · through the {}", actor.role, channel.word()),
+            channel => format!("{} role · through the {}", actor.role, channel.label()),
         }),
-        actor.method.map(|method| format!("with {}", method.word())),
+        actor
+            .method
+            .map(|method| format!("with {}", method.label())),
         actor
             .address
             .as_ref()

@@ -34,13 +34,13 @@ pub fn Filters(query: Query) -> impl IntoView {
     let kinds = any(
         "Any kind",
         EntryKind::ALL
-            .map(|kind| (api_word(kind), text::capitalised(kind.word())))
+            .map(|kind| (api_word(kind), text::capitalised(kind.label())))
             .into(),
     );
     let outcomes = any(
         "Any outcome",
         Outcome::ALL
-            .map(|outcome| (api_word(outcome), text::capitalised(outcome.word())))
+            .map(|outcome| (api_word(outcome), text::capitalised(outcome.label())))
             .into(),
     );
     let typed = move |label: &'static str, name: &'static str, placeholder: &'static str| {

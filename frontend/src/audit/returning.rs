@@ -1,7 +1,7 @@
 //! Planning a return to an earlier layout.
 
 use migdeck_shared::Shape;
-use migdeck_shared::draft::{Edit, Objection};
+use migdeck_shared::draft::{DropRefusal, Edit};
 
 use crate::address::Query;
 use crate::browser;
@@ -15,7 +15,7 @@ pub fn ReturnButton(uuid: String, shape: Shape, words: &'static str) -> impl Int
     let (Page { live, editor, .. }, query) = (page(), Query::current());
     let plan_it = move || {
         let object = |cause: &str, advice: &str| {
-            editor.objection.set(Some(Objection {
+            editor.objection.set(Some(DropRefusal {
                 cause: cause.into(),
                 advice: advice.into(),
             }))

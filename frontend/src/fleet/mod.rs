@@ -112,7 +112,7 @@ pub fn Fleet() -> impl IntoView {
                 .states
                 .iter()
                 .filter(|(_, count)| *count > 0)
-                .map(|(state, count)| format!(" · {count} {}", state.word()));
+                .map(|(state, count)| format!(" · {count} {}", state.label()));
             format!(
                 "{} with {}{}",
                 text::count(total.get().unwrap_or(0), "node"),
@@ -180,7 +180,7 @@ fn Filters(query: Query, shown: RwSignal<Option<FleetPage>>) -> impl IntoView {
             <SearchField label="Search" placeholder="A node, a pod, a profile…" value=value("text") on_choose=set("text") />
             <SearchField label="Labels" placeholder="rack=a" value=value("label") on_choose=set("label") />
             {choice("Model", "model", "Any model", |page| same(&page.models))}
-            {choice("State", "state", "Any state", |_| same(&NodeState::ALL.map(|state| state.word().to_owned())))}
+            {choice("State", "state", "Any state", |_| same(&NodeState::ALL.map(|state| state.label().to_owned())))}
             {choice("Free room", "free", "Any", |_| [1, 2, 4, 8, 16].map(|least| (least.to_string(), format!("{} or more", text::count(least, "slice")))).into())}
             {choice("Where would it fit?", "fits", "Choose a profile", |page| same(&page.profiles))}
         </div>

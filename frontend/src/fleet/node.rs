@@ -1,6 +1,6 @@
 //! One node of the fleet, with a thin grid for each GPU.
 
-use migdeck_shared::fleet::{Ease, FleetNode, GpuGeometry, NodeState};
+use migdeck_shared::fleet::{FitKind, FleetNode, GpuGeometry, NodeState};
 use migdeck_shared::{Mode, text};
 
 use crate::address;
@@ -29,7 +29,7 @@ pub fn Card(node: Memo<Option<FleetNode>>) -> impl IntoView {
             NodeState::Stale => ("gone", '✕'),
         };
         Some(
-            view! { <span class="pill ml-auto" data-tone=tone>{format!("{symbol} {}", text::capitalised(state.word()))}</span> },
+            view! { <span class="pill ml-auto" data-tone=tone>{format!("{symbol} {}", text::capitalised(state.label()))}</span> },
         )
     };
     let models = move || {
@@ -78,7 +78,7 @@ fn row(node: &FleetNode, gpu: &GpuGeometry) -> impl IntoView + use<> {
     let instances = gpu.instances.iter().map(|it| {
         let name = it.place.profile.split('.').next().unwrap_or_default();
         tile(
-            it.state.word(),
+            it.state.label(),
             board.map(|board| span_of(board, &it.place)),
             format!(
                 "{} {name} {}",
@@ -90,9 +90,9 @@ fn row(node: &FleetNode, gpu: &GpuGeometry) -> impl IntoView + use<> {
         )
     });
     let verdict = fit.map(|fit| match fit.ease {
-        Ease::Idle => "idle here",
-        Ease::Free => "fits here",
-        Ease::Replacing => "in place of idle",
+        FitKind::Idle => "idle here",
+        FitKind::Free => "fits here",
+        FitKind::Replacing => "in place of idle",
     });
     let whole = board.is_none().then(|| {
         tile(

@@ -12,7 +12,7 @@ use crate::ui::{Button, Choice, Field, Section, Sheet, with_code};
 use crate::{address, api, browser};
 
 /// Those that matter most come first.
-const MOST_ROWS: usize = 50;
+const MAX_ROWS: usize = 50;
 
 #[component]
 pub fn Rollouts() -> impl IntoView {
@@ -136,10 +136,10 @@ fn nodes(rollout: &Rollout) -> impl IntoView + use<> {
             </li>
         }
     };
-    let more = (nodes.len() > MOST_ROWS).then(
-        || view! { <li class="text-dim">{format!("And {} more.", nodes.len() - MOST_ROWS)}</li> },
+    let more = (nodes.len() > MAX_ROWS).then(
+        || view! { <li class="text-dim">{format!("And {} more.", nodes.len() - MAX_ROWS)}</li> },
     );
-    view! { <ul>{nodes.iter().take(MOST_ROWS).map(row).collect_view()}{more}</ul> }
+    view! { <ul>{nodes.iter().take(MAX_ROWS).map(row).collect_view()}{more}</ul> }
 }
 
 fn pill(state: RolloutState, is_preview: bool) -> impl IntoView {

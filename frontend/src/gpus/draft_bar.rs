@@ -1,6 +1,6 @@
 //! The bar at the bottom: what the draft would do, its conflicts, and the way to the review.
 
-use migdeck_shared::draft::{Conflict, Draft, Objection};
+use migdeck_shared::draft::{Conflict, Draft, DropRefusal};
 use migdeck_shared::{Code, Step, text};
 
 use crate::prelude::*;
@@ -18,7 +18,7 @@ pub fn DraftBar() -> impl IntoView {
     } = page();
     let lacking = move |has: fn(&Draft) -> bool, what: &'static str| {
         Signal::derive(move || {
-            (!has(&editor.draft.read())).then(|| Objection {
+            (!has(&editor.draft.read())).then(|| DropRefusal {
                 cause: format!("There is nothing to {what}."),
                 advice: "Drag a profile onto a GPU to begin a draft.".into(),
             })
@@ -33,7 +33,7 @@ pub fn DraftBar() -> impl IntoView {
         } = conflict;
         let when_idle =
             (problem.code == Code::Held).then(|| view! { <WhenIdle class="small shrink-0" /> });
-        let about = Objection {
+        let about = DropRefusal {
             cause: format!("Conflict: {label}"),
             advice: format!("{} The edit is left out while that is so.", problem.message),
         };

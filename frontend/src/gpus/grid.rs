@@ -124,7 +124,7 @@ fn Unpartitioned(gpu: Memo<Gpu>) -> impl IntoView {
         view! {
             <div class="slot col-span-full content-center gap-1 px-3 text-center text-[13px]">
                 <p><b class="text-ink">{cause}</b>" " {advice}</p>
-                {state.is_held().then(|| view! { <p class="max-w-full truncate text-ink"><span class="toned" data-tone=state.word()>{state_label(state)}</span>" · " {holders}</p> })}
+                {state.is_held().then(|| view! { <p class="max-w-full truncate text-ink"><span class="toned" data-tone=state.label()>{state_label(state)}</span>" · " {holders}</p> })}
             </div>
         }
     }
@@ -177,7 +177,7 @@ fn Destroyed(gpu: Memo<Gpu>, plan: Memo<Option<GpuPlan>>, count: Memo<u8>) -> im
 fn ruler(gpu: Memo<Gpu>, slices: Slices) -> impl IntoView {
     let mark = |slice: usize| {
         let compute = slices.compute.get(slice).map(|kind| {
-            let state = |place| gpu.read().instance(place).map(|live| live.state().word());
+            let state = |place| gpu.read().instance(place).map(|live| live.state().label());
             let (class, tone, word) = match kind {
                 Slice::Taken(place) => ("bg-(--rim) opacity-40", state(place).unwrap_or("new"), "taken"),
                 Slice::Free => ("border border-line", "idle", "free"),

@@ -83,7 +83,7 @@ fn Summary(hints: Signal<usize>) -> impl IntoView {
         view! {
             <div class="flex flex-wrap items-baseline gap-x-6">
                 {figure(gpus.len(), if gpus.len() == 1 { "GPU" } else { "GPUs" })}
-                {states.map(|state| figure(count(state), state.word())).collect_view()}
+                {states.map(|state| figure(count(state), state.label())).collect_view()}
                 <button type="button" class="link min-w-11 text-left" class:invisible=move || hints.get() == 0 on:click=|_| crate::browser::focus_soon(ids::HINTS.into())>{move || migdeck_shared::text::count(hints.get(), "hint")}</button>
                 {largest.map(|(gpu, profile)| view! {
                     <span class="text-dim sm:ml-auto">"Largest that fits now: "<b class="font-mono text-ink">{profile.name.clone()}</b>{format!(" on {}", gpu.id)}</span>

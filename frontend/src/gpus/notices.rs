@@ -1,7 +1,7 @@
 //! What is amiss with a GPU: a stale reading, a cordon, a pending mode, an outside change, Xid errors.
 
 use migdeck_shared::api::{Action, GpuSelector};
-use migdeck_shared::draft::{Edit, Objection};
+use migdeck_shared::draft::{DropRefusal, Edit};
 use migdeck_shared::{Code, Gpu, Shape, text};
 
 use crate::browser;
@@ -88,7 +88,7 @@ pub fn Notices(gpu: Memo<Gpu>) -> impl IntoView {
             ),
             false => ("This GPU is not as it was last applied.", ""),
         };
-        let about = Objection {
+        let about = DropRefusal {
             cause: cause.into(),
             advice: format!("It was: `{wanted}`.{more}"),
         };

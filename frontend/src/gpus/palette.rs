@@ -1,6 +1,6 @@
 //! The profiles of one board, to drag, click or pick up with the keyboard.
 
-use migdeck_shared::draft::{Carried, Objection};
+use migdeck_shared::draft::{DraggedInstance, DropRefusal};
 use migdeck_shared::{Board, GpuId, Profile, names, text};
 
 use crate::prelude::*;
@@ -70,7 +70,7 @@ pub fn Palette() -> impl IntoView {
 
 fn chip(board: &Board, profile: &Profile) -> impl IntoView + use<> {
     let hand = page().hand;
-    let carried = StoredValue::new(Carried::from_palette(&profile.name));
+    let carried = StoredValue::new(DraggedInstance::from_palette(&profile.name));
     let is_in_hand = move || hand.carried.read().as_ref() == Some(&carried.read_value());
     let click = move |event: web_sys::MouseEvent| match event.detail() {
         _ if hand.was_dragged(&event) => {}
@@ -118,7 +118,7 @@ fn AskBySize(shown: Memo<Option<(GpuId, Board)>>) -> impl IntoView {
         let Some((id, board)) = shown.get_untracked() else {
             return;
         };
-        let too_large = || Objection {
+        let too_large = || DropRefusal {
             cause: format!(
                 "No profile of the {} has {}.",
                 id.model(),
@@ -137,10 +137,10 @@ fn AskBySize(shown: Memo<Option<(GpuId, Board)>>) -> impl IntoView {
             ),
         };
         match names::parse_memory(&size.get_untracked())
-            .map_err(Objection::from)
+            .map_err(DropRefusal::from)
             .and_then(|mib| board.smallest_with_memory(mib).ok_or_else(too_large))
         {
-            Ok(profile) => hand.pick_up_by_key(Carried::from_palette(&profile.name)),
+            Ok(profile) => hand.pick_up_by_key(DraggedInstance::from_palette(&profile.name)),
             Err(objection) => editor.objection.set(Some(objection)),
         }
     };

@@ -1,6 +1,6 @@
 //! What appears while something is in hand: the places where it may go, the verdict on one, and the dragged ghost.
 
-use migdeck_shared::draft::Landing;
+use migdeck_shared::draft::DropTarget;
 use migdeck_shared::{Gpu, text};
 
 use crate::prelude::*;
@@ -24,11 +24,13 @@ pub fn Targets(gpu: Memo<Gpu>) -> impl IntoView {
             .map(|profile| stops(&gpu.read(), &profile))
             .unwrap_or_default()
     });
-    let landings = Memo::new(move |_| {
+    let drop_targets = Memo::new(move |_| {
         hand.carried
             .read()
             .as_ref()
-            .map(|carried| carried.landings(&gpu.read(), &live.gpus.read(), &editor.replay.read()))
+            .map(|carried| {
+                carried.drop_targets(&gpu.read(), &live.gpus.read(), &editor.replay.read())
+            })
             .unwrap_or_default()
     });
 
@@ -44,7 +46,7 @@ pub fn Targets(gpu: Memo<Gpu>) -> impl IntoView {
             slice: stop.slice,
         });
         let fit = Memo::new(move |_| {
-            let is_free = landings
+            let is_free = drop_targets
                 .read()
                 .iter()
                 .find(|landing| landing.place.start == stop.slice * unit)?
@@ -125,7 +127,7 @@ pub fn Verdict(gpu: Memo<Gpu>, count: Memo<u8>) -> impl IntoView {
     view! { <div class="pointer-events-none absolute inset-x-0 top-[100px] z-50" aria-live="polite">{bubble}</div> }
 }
 
-fn consequences(gpu: &Gpu, landing: &Landing) -> String {
+fn consequences(gpu: &Gpu, landing: &DropTarget) -> String {
     let replaced = text::list(
         landing
             .replaces

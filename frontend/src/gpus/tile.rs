@@ -69,7 +69,7 @@ pub fn Tile(gpu: Memo<Gpu>, drafted: Memo<Shape>, place: Place) -> impl IntoView
         }
     });
     let symbol = move || format!("{} ", state.get().map_or('+', State::symbol));
-    let word = move || text::capitalised(state.get().map_or("create", State::word));
+    let word = move || text::capitalised(state.get().map_or("create", State::label));
     let has_xid = move || {
         gpu.read()
             .xids
@@ -108,7 +108,7 @@ pub fn Tile(gpu: Memo<Gpu>, drafted: Memo<Shape>, place: Place) -> impl IntoView
             class="tile touch-pan-y"
             class:hatched=is_lifted
             class:cursor-grab=move || state.get().is_none_or(|state| !state.is_held())
-            data-tone=move || state.get().map_or("new", State::word)
+            data-tone=move || state.get().map_or("new", State::label)
             style:grid-column=column
             aria-pressed=move || editor.is_selected(&uuid.read_value(), Some(&place.read_value())).to_string()
             on:pointerdown=move |event| hand.press(&event, hand.instance(&gpu.get_untracked(), &place.read_value()))
@@ -178,7 +178,7 @@ fn parts(live: Option<LiveInstance>, inside: Vec<ComputeInstance>, whole: u8) ->
             None => ("new", "+ new".to_owned()),
             Some(None) => ("idle", "○ idle".to_owned()),
             Some(Some(hold)) => (
-                hold.state().word(),
+                hold.state().label(),
                 format!("{} {}", hold.state().symbol(), hold.title()),
             ),
         };

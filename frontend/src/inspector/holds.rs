@@ -24,7 +24,7 @@ pub fn Holds(holds: Memo<Vec<HoldAt>>) -> impl IntoView {
             }
             .into_any()
         }
-        other => view! { <li class="notice text-xs" data-tone=other.state().word()><span class="toned">{state_label(other.state())}</span>": " {other.title()}</li> }.into_any(),
+        other => view! { <li class="notice text-xs" data-tone=other.state().label()><span class="toned">{state_label(other.state())}</span>": " {other.title()}</li> }.into_any(),
     }
     };
     view! {

@@ -118,7 +118,7 @@ pub fn InstanceDetails(gpu: Memo<Gpu>, place: Place) -> impl IntoView {
     view! {
         <h2 class="caption">{heading}</h2>
         <p class="font-mono text-lg font-semibold">{name}</p>
-        <p class="toned mt-1 mb-2.5" data-tone=move || state.get().map_or("new", State::word)>{standing}</p>
+        <p class="toned mt-1 mb-2.5" data-tone=move || state.get().map_or("new", State::label)>{standing}</p>
         {uuid_rows}
         <dl>
             <Figure name="Memory" value=Signal::derive(move || memory.get().or(size.clone())) />

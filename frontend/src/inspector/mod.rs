@@ -78,7 +78,7 @@ fn Guide() -> impl IntoView {
         <p class="text-dim">"Select an instance to see its processes and its UUID, or to move, split or remove it."</p>
         <h3 class="caption">"States"</h3>
         <dl class="grid grid-cols-[6rem_1fr] gap-y-1.5">
-            {State::ALL.map(|state| view! { <dt class="toned" data-tone=state.word()>{state_label(state)}</dt><dd class="text-dim">{meaning(state)}</dd> })}
+            {State::ALL.map(|state| view! { <dt class="toned" data-tone=state.label()>{state_label(state)}</dt><dd class="text-dim">{meaning(state)}</dd> })}
         </dl>
         <p class="mt-2 text-dim">"Only idle instances are ever destroyed, and nothing changes until you apply a plan."</p>
         <h3 class="caption">"Keys"</h3>

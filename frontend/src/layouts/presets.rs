@@ -2,7 +2,7 @@
 
 use leptos::task::spawn_local;
 use migdeck_shared::api::PresetChange;
-use migdeck_shared::draft::Objection;
+use migdeck_shared::draft::DropRefusal;
 use migdeck_shared::preset::{self, Preset, PresetEntry};
 use migdeck_shared::{Gpu, planner, text};
 
@@ -47,7 +47,7 @@ pub fn Presets(query: Query) -> impl IntoView {
             .get()
             .filter(|_| presets.read().is_some() && opened.read().is_none())?;
         Some(
-            view! { <Notice about=Objection { cause: format!("There is no preset named {name:.100}."), advice: "These are the ones that there are.".into() } /> },
+            view! { <Notice about=DropRefusal { cause: format!("There is no preset named {name:.100}."), advice: "These are the ones that there are.".into() } /> },
         )
     };
     let group = move |title: &'static str, is_saved: bool, if_empty: &'static str| {

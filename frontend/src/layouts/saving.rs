@@ -2,7 +2,7 @@
 
 use leptos::task::spawn_local;
 use migdeck_shared::api::{PresetChange, PresetChanged};
-use migdeck_shared::draft::Objection;
+use migdeck_shared::draft::DropRefusal;
 use migdeck_shared::preset::{self, PresetEntry};
 use migdeck_shared::{Code, Gpu, Problem, text};
 use wasm_bindgen_futures::JsFuture;
@@ -14,7 +14,7 @@ use crate::state::{Editor, Page, page};
 use crate::ui::{Button, Choice, Field, Notice};
 
 /// With its escapes, a file must fit a request's body.
-const MOST_FILE_BYTES: f64 = 200.0 * 1024.0;
+const MAX_FILE_BYTES: f64 = 200.0 * 1024.0;
 
 /// What came of the last change to the presets.
 #[derive(Clone, Copy)]
@@ -140,7 +140,7 @@ pub fn Import(shelf: Shelf) -> impl IntoView {
             return;
         };
         spawn_local(async move {
-            let bytes = if file.size() <= MOST_FILE_BYTES {
+            let bytes = if file.size() <= MAX_FILE_BYTES {
                 JsFuture::from(file.array_buffer()).await.ok()
             } else {
                 None
@@ -153,7 +153,7 @@ pub fn Import(shelf: Shelf) -> impl IntoView {
                     text: text::decoded(&js_sys::Uint8Array::new(&bytes).to_vec()),
                     replace: false,
                 }),
-                None => editor.objection.set(Some(Objection {
+                None => editor.objection.set(Some(DropRefusal {
                     cause: format!("{} can't be read, or is larger than 200 KiB.", file.name()),
                     advice: "Choose a mig-parted file, or the part of it that is needed.".into(),
                 })),

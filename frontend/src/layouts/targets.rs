@@ -1,6 +1,6 @@
 //! Choosing the GPUs that get a layout, each with its plan or what blocks it.
 
-use migdeck_shared::draft::{Edit, Objection, Replay};
+use migdeck_shared::draft::{DropRefusal, Edit, Replay};
 use migdeck_shared::preset::{self, PresetEntry};
 use migdeck_shared::{GpuId, GpuPlan, Problem, text};
 
@@ -63,7 +63,7 @@ pub fn Targets(
             .collect();
         (!indices.is_empty()).then(|| format!("It is not for {}.", text::gpus(indices)))
     };
-    let none = |cause: &str, advice: &str| Objection {
+    let none = |cause: &str, advice: &str| DropRefusal {
         cause: cause.into(),
         advice: advice.into(),
     };

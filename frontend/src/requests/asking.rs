@@ -1,8 +1,8 @@
 //! The form that asks for leases, and its answer.
 
 use leptos::task::spawn_local;
-use migdeck_shared::api::{Answer, LeaseRequest};
-use migdeck_shared::capacity::{Term, Way};
+use migdeck_shared::api::{LeaseRequest, RequestStatus};
+use migdeck_shared::capacity::{SharingMode, Term};
 use migdeck_shared::names::{self, Name};
 use migdeck_shared::{Problem, text};
 
@@ -18,7 +18,7 @@ pub fn Asking(desk: Desk) -> impl IntoView {
     let [size, way, count, users, reason] = [(); 5].map(|()| RwSignal::new(String::new()));
     let (until, answer, is_sending) = (
         RwSignal::new(None),
-        RwSignal::new(None::<Result<Answer, Problem>>),
+        RwSignal::new(None::<Result<RequestStatus, Problem>>),
         RwSignal::new(false),
     );
     let read = move || {
@@ -29,7 +29,7 @@ pub fn Asking(desk: Desk) -> impl IntoView {
         Ok(LeaseRequest {
             memory: given(size).filter(|_| !is_profile),
             profile: given(size).filter(|_| is_profile),
-            way: Way::ALL
+            way: SharingMode::ALL
                 .into_iter()
                 .find(|known| api_word(known) == way.get_untracked()),
             count: given(count).map(|count| count.parse().unwrap_or(0)),
@@ -54,7 +54,7 @@ pub fn Asking(desk: Desk) -> impl IntoView {
     };
     let ways = [(String::new(), "the best there is".to_owned())]
         .into_iter()
-        .chain(Way::ALL.map(|way| (api_word(way), way.word().to_owned())));
+        .chain(SharingMode::ALL.map(|way| (api_word(way), way.label().to_owned())));
     let forbidden = Memo::new(move |_| live.role().may_lease().err());
     let shown = move || {
         answer.get().map(|answer| match answer {
@@ -81,7 +81,7 @@ pub fn Asking(desk: Desk) -> impl IntoView {
 
 /// It follows the ledger, so a request that waited shows its leases when it gets them.
 #[component]
-fn Answered(desk: Desk, answer: Answer) -> impl IntoView {
+fn Answered(desk: Desk, answer: RequestStatus) -> impl IntoView {
     let (id, offer) = (StoredValue::new(answer.id), answer.offer);
     let standing = Memo::new(move |_| {
         desk.ledger.with(|ledger| {

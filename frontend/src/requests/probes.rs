@@ -1,7 +1,7 @@
 //! What `migdeck probe` measured, as a chart for each kind of work.
 
 use leptos::task::spawn_local;
-use migdeck_shared::draft::Objection;
+use migdeck_shared::draft::DropRefusal;
 use migdeck_shared::probe::{Arrangement, Measurement, Probe};
 use migdeck_shared::short;
 use migdeck_shared::text;
@@ -49,7 +49,7 @@ pub fn Probes() -> impl IntoView {
     });
     move || {
         chosen.get().map(|probe| match probe {
-        None => view! { <Notice tone="idle" about=Objection { cause: "Nothing has been measured yet.".into(), advice: "Run `migdeck probe` on the machine. It takes a few minutes, on idle capacity only, and changes no setting.".into() } /> }.into_any(),
+        None => view! { <Notice tone="idle" about=DropRefusal { cause: "Nothing has been measured yet.".into(), advice: "Run `migdeck probe` on the machine. It takes a few minutes, on idle capacity only, and changes no setting.".into() } /> }.into_any(),
         Some(probe) => {
             let id = probe.id;
             view! {
@@ -135,9 +135,9 @@ fn bar(probe: &Probe, it: &Measurement, most: f64) -> impl IntoView + use<> {
         Arrangement::ComputeInstances => "reserved",
     };
     let name = text::plain(&if it.device.contains("gb") {
-        format!("{} · {}", it.arrangement.word(), it.device)
+        format!("{} · {}", it.arrangement.label(), it.device)
     } else {
-        it.arrangement.word().into()
+        it.arrangement.label().into()
     });
     let percent = probe
         .percent_of_alone(it)

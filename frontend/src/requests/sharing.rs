@@ -1,7 +1,7 @@
 //! Which GPUs are on-demand, the seats of shared devices, and what each way isolates.
 
 use migdeck_shared::api::{CapacityChange, GpuSelector};
-use migdeck_shared::capacity::{Lease, Share, Way};
+use migdeck_shared::capacity::{Lease, Share, SharingMode};
 use migdeck_shared::{Gpu, GpuId, text};
 
 use super::Desk;
@@ -64,13 +64,13 @@ fn Row(desk: Desk, id: GpuId) -> impl IntoView {
         let ending = CapacityChange::Share {
             gpu: GpuSelector::Uuid(share.gpu.clone()),
             start: share.place.as_ref().map(|place| place.start),
-            way: Way::Instance,
+            way: SharingMode::Instance,
             seats: 0,
         };
         view! {
             <div class="grid grid-cols-1 gap-2 rounded-[9px] bg-well p-2.5">
                 <div class="flex items-center gap-3">
-                    <p class="grow">{format!("{name}, by {}: {} of {} taken", share.way.word(), leases.len(), text::count(share.seats.into(), "seat"))}</p>
+                    <p class="grow">{format!("{name}, by {}: {} of {} taken", share.way.label(), leases.len(), text::count(share.seats.into(), "seat"))}</p>
                     <Button class="small shrink-0" objection=forbidden on_press=move || desk.change(ending.clone())>"End the sharing"</Button>
                 </div>
                 <ul class="grid grid-cols-[repeat(auto-fit,minmax(7.5rem,1fr))] gap-1.5" aria-label="Seats">{(0..share.seats).map(|n| seat(leases.get(usize::from(n)))).collect_view()}</ul>
@@ -130,9 +130,9 @@ fn Opening(desk: Desk) -> impl IntoView {
         let chosen = chosen.get_untracked();
         let (uuid, start) = chosen.split_once(' ').unwrap_or((&chosen, ""));
         let way = if way.get_untracked() == "mps" {
-            Way::Mps
+            SharingMode::Mps
         } else {
-            Way::TimeSlicing
+            SharingMode::TimeSlicing
         };
         desk.change(CapacityChange::Share {
             gpu: GpuSelector::Uuid(uuid.into()),
@@ -145,7 +145,7 @@ fn Opening(desk: Desk) -> impl IntoView {
         <p class="text-dim" class:hidden=move || !devices.read().is_empty()>"To share something, make an instance, or mark a GPU with MIG off as on-demand."</p>
         <form class="grid items-end gap-2.5 border-t border-line pt-2.5 sm:grid-cols-[3fr_2fr_1fr_auto]" class:hidden=move || devices.read().is_empty() on:submit=share>
             <Choice label="Share" options=devices value=chosen on_choose=move |chosen| device.set(chosen) />
-            <Choice label="By" options=[Way::Mps, Way::TimeSlicing].map(|way| (api_word(way), way.word().to_owned())).to_vec() value=way on_choose=move |chosen| way.set(chosen) />
+            <Choice label="By" options=[SharingMode::Mps, SharingMode::TimeSlicing].map(|way| (api_word(way), way.label().to_owned())).to_vec() value=way on_choose=move |chosen| way.set(chosen) />
             <Field label="Seats" kind="number" value=seats />
             <button class="button">"Open the seats"</button>
         </form>
@@ -176,16 +176,16 @@ fn shareable(gpu: &Gpu) -> Vec<(String, String)> {
 
 #[component]
 pub fn Isolation() -> impl IntoView {
-    let column = |way: Way| {
+    let column = |way: SharingMode| {
         let lines = ["Memory", "Speed", "Faults"]
             .into_iter()
             .zip(way.isolation());
         view! {
             <div>
-                <h3 class="mb-1 font-semibold">{text::capitalised(way.word())}</h3>
+                <h3 class="mb-1 font-semibold">{text::capitalised(way.label())}</h3>
                 <dl class="grid grid-cols-[4rem_1fr] gap-y-1">{lines.map(|(what, how)| view! { <dt class="text-dim">{what}</dt><dd>{how}</dd> }).collect_view()}</dl>
             </div>
         }
     };
-    view! { <Section title="What each way isolates" about="Probes show what it costs on your own GPUs."><div class="grid gap-4 md:grid-cols-3">{Way::ALL.map(column)}</div></Section> }
+    view! { <Section title="What each way isolates" about="Probes show what it costs on your own GPUs."><div class="grid gap-4 md:grid-cols-3">{SharingMode::ALL.map(column)}</div></Section> }
 }

@@ -1,7 +1,7 @@
 //! An operation's steps as they happen, and how it ended.
 
 use migdeck_shared::api::{Operation, Outcome};
-use migdeck_shared::draft::Objection;
+use migdeck_shared::draft::DropRefusal;
 
 use super::{Close, Frame, PlanAgain};
 use crate::prelude::*;
@@ -71,7 +71,7 @@ pub fn Operating() -> impl IntoView {
             .collect_view()
     });
     let out_of_touch = move || {
-        let about = Objection {
+        let about = DropRefusal {
             cause: "The page is not live, so these steps may be out of date.".into(),
             advice: "The operation doesn't depend on the page. Its outcome appears when the daemon is back.".into(),
         };

@@ -1,7 +1,7 @@
 //! A plan that waits to be applied.
 
 use migdeck_shared::api::Plan;
-use migdeck_shared::draft::Objection;
+use migdeck_shared::draft::DropRefusal;
 use migdeck_shared::{GpuPlan, Hold, Step, text};
 
 use super::{Close, Frame, PlanAgain, Reason, WhenIdle};
@@ -15,7 +15,7 @@ pub fn Planned(plan: Plan) -> impl IntoView {
     let summary = StoredValue::new(GpuPlan::summarise(&plan.gpus));
     let sections = plan.gpus.iter().map(section).collect_view();
     let left_out = editor.replay.read_untracked().conflicts.iter().map(|conflict| {
-        view! { <Notice about=Objection { cause: format!("Left out: {}", conflict.label), advice: conflict.problem.message.clone() } /> }
+        view! { <Notice about=DropRefusal { cause: format!("Left out: {}", conflict.label), advice: conflict.problem.message.clone() } /> }
     }).collect_view();
     let plan = StoredValue::new(plan);
 
@@ -31,7 +31,7 @@ pub fn Planned(plan: Plan) -> impl IntoView {
             .or(overtaken.get())
     });
     let sending = move || {
-        review.is_sending.get().then(|| Objection {
+        review.is_sending.get().then(|| DropRefusal {
             cause: "The plan is being checked.".into(),
             advice: "Its steps appear in a moment.".into(),
         })
@@ -62,7 +62,7 @@ pub fn section(plan: &GpuPlan) -> impl IntoView + use<> {
             text::place(plan.board.as_ref(), place),
             hold.map_or("idle".into(), |hold| format!(
                 "{}: {}",
-                hold.state().word(),
+                hold.state().label(),
                 hold.title()
             ))
         )

@@ -3,7 +3,7 @@
 use leptos::task::spawn_local;
 use migdeck_shared::GpuPlan;
 use migdeck_shared::api::CapacityChange;
-use migdeck_shared::draft::{Edit, Objection, Replay};
+use migdeck_shared::draft::{DropRefusal, Edit, Replay};
 
 use super::{Close, Frame, Reason};
 use crate::address::Query;
@@ -68,7 +68,7 @@ pub fn Queueing(plans: Vec<GpuPlan>, is_draft: bool) -> impl IntoView {
         });
     };
     let nothing = move || {
-        is_empty.then(|| Objection {
+        is_empty.then(|| DropRefusal {
             cause: "This would change nothing, even once the GPUs are idle.".into(),
             advice: "Go back, and look at the draft.".into(),
         })

@@ -44,7 +44,7 @@ pub fn Account() -> impl IntoView {
     view! {
         <Section title="Your account" about="">
             {move || actor.get().map(|actor| view! {
-                <p class="wrap-anywhere"><b>{text::plain(&actor.name)}</b>{format!(", signed in with {}. The {} role may {}.", actor.method.map_or("", Method::word), actor.role, may(actor.role))}</p>
+                <p class="wrap-anywhere"><b>{text::plain(&actor.name)}</b>{format!(", signed in with {}. The {} role may {}.", actor.method.map_or("", Method::label), actor.role, may(actor.role))}</p>
             })}
             <Show when=move || actor.read().as_ref().is_some_and(|actor| actor.method == Some(Method::Password))>
                 <form class="grid items-end gap-2.5 sm:grid-cols-[1fr_1fr_auto]" on:submit=submit>

@@ -16,8 +16,8 @@ pub fn SignIns(register: Register) -> impl IntoView {
         view! {
             <tr>
                 <td class="font-semibold">{shown.clone()}</td>
-                <td>{who.role.word()}</td>
-                <td class="text-dim">{who.method.word()}</td>
+                <td>{who.role.label()}</td>
+                <td class="text-dim">{who.method.label()}</td>
                 <td class="text-dim max-sm:hidden">{who.address}</td>
                 <td class="text-dim max-sm:hidden">{browser::local_time(who.since_ms)}</td>
                 <td class="text-right whitespace-nowrap">

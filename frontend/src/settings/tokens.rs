@@ -53,7 +53,7 @@ pub fn Tokens(register: Register) -> impl IntoView {
         view! {
             <tr>
                 <td class="font-semibold">{token.name.clone()}</td>
-                <td>{token.role.word()}</td>
+                <td>{token.role.label()}</td>
                 <td class="text-dim max-sm:hidden">{browser::local_time(token.created_at_ms)}</td>
                 <td class="text-dim">{token.expires_at_ms.map_or("never".into(), browser::local_time)}<Show when=has_expired><span class="pill ml-2" data-tone="gone">"✕ Expired"</span></Show></td>
                 <td class="text-right"><Irrevocable verb="Revoke" name=token.name.clone() on_press=move || register.change(AccessChange::RevokeToken { name: token.name.clone() }, drop) /></td>

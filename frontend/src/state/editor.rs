@@ -2,7 +2,7 @@
 
 use leptos::task::spawn_local;
 use migdeck_shared::api::Action;
-use migdeck_shared::draft::{Draft, Edit, Objection, Replay};
+use migdeck_shared::draft::{Draft, DropRefusal, Edit, Replay};
 use migdeck_shared::{Gpu, Place};
 
 use super::{Live, ids};
@@ -27,7 +27,7 @@ pub struct Editor {
     /// The product whose profiles the palette shows.
     pub palette_model: RwSignal<Option<String>>,
     /// Why the last thing that the user tried did not work. It stays until the next.
-    pub objection: RwSignal<Option<Objection>>,
+    pub objection: RwSignal<Option<DropRefusal>>,
     /// For screen readers: what just happened.
     pub announcement: RwSignal<String>,
 }
@@ -55,7 +55,7 @@ impl Editor {
     }
 
     /// Why an edit can't join the draft, if it can't.
-    pub fn objection_to(self, edit: &Edit) -> Option<Objection> {
+    pub fn objection_to(self, edit: &Edit) -> Option<DropRefusal> {
         self.replay
             .read()
             .admits(edit, &self.live.gpus.read())

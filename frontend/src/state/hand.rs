@@ -1,6 +1,6 @@
 //! The one state machine behind dragging, clicking and the keyboard: pick up, move over, then drop or put down.
 
-use migdeck_shared::draft::{Carried, Edit, Landing, Objection};
+use migdeck_shared::draft::{DraggedInstance, DropRefusal, DropTarget, Edit};
 use migdeck_shared::{Gpu, Place};
 use wasm_bindgen::JsCast;
 
@@ -53,7 +53,7 @@ pub fn stops(gpu: &Gpu, profile: &str) -> Vec<Stop> {
 #[derive(Clone)]
 pub(super) struct Press {
     pub at: (i32, i32),
-    pub carried: Carried,
+    pub carried: DraggedInstance,
     /// For a finger: whether moving it sideways scrolls, or moving it up and down. The other way drags.
     pub scrolls_sideways: Option<bool>,
 }
@@ -62,12 +62,12 @@ pub(super) struct Press {
 pub struct Hand {
     live: Live,
     editor: Editor,
-    pub carried: RwSignal<Option<Carried>>,
+    pub carried: RwSignal<Option<DraggedInstance>>,
     /// Where the pointer is, during a drag.
     pub pointer: RwSignal<Option<(i32, i32)>>,
     pub over: RwSignal<Option<Spot>>,
     /// What a drop at `over` would do.
-    pub verdict: Memo<Option<Result<Landing, Objection>>>,
+    pub verdict: Memo<Option<Result<DropTarget, DropRefusal>>>,
     pub(super) press: StoredValue<Option<Press>>,
     /// A drag that ends where it began is followed by a click, which must not count.
     pub(super) just_dragged: StoredValue<bool>,
@@ -75,7 +75,10 @@ pub struct Hand {
 
 impl Hand {
     pub(super) fn new(live: Live, editor: Editor) -> Self {
-        let (carried, over) = (RwSignal::new(None::<Carried>), RwSignal::new(None::<Spot>));
+        let (carried, over) = (
+            RwSignal::new(None::<DraggedInstance>),
+            RwSignal::new(None::<Spot>),
+        );
         let verdict = Memo::new(move |_| {
             let (carried, spot) = (carried.get()?, over.get()?);
             Some(carried.over(
@@ -98,7 +101,7 @@ impl Hand {
     }
 
     /// An instance as the draft has it, ready to be moved.
-    pub fn instance(self, gpu: &Gpu, place: &Place) -> Carried {
+    pub fn instance(self, gpu: &Gpu, place: &Place) -> DraggedInstance {
         let split = self
             .editor
             .replay
@@ -106,14 +109,14 @@ impl Hand {
             .layout_of(gpu)
             .get(place)
             .map(|instance| instance.split());
-        Carried {
+        DraggedInstance {
             profile: place.profile.clone(),
             from: Some((gpu.id.uuid.clone(), place.clone())),
             split,
         }
     }
 
-    pub fn press(self, event: &web_sys::PointerEvent, carried: Carried) {
+    pub fn press(self, event: &web_sys::PointerEvent, carried: DraggedInstance) {
         if event.button() == 0 && event.is_primary() {
             let pressed = event
                 .current_target()
@@ -146,7 +149,7 @@ impl Hand {
     }
 
     /// Refuses an instance that can't leave its place.
-    pub fn pick_up(self, carried: Carried) -> bool {
+    pub fn pick_up(self, carried: DraggedInstance) -> bool {
         let leaving = untrack(|| {
             carried.from.as_ref().and_then(|(uuid, place)| {
                 self.editor
@@ -167,7 +170,7 @@ impl Hand {
     }
 
     /// Picks up, and puts the focus on the first place where it fits, a free one if there is any.
-    pub fn pick_up_by_key(self, carried: Carried) {
+    pub fn pick_up_by_key(self, carried: DraggedInstance) {
         if self.pick_up(carried) {
             self.step(0, 0);
         }
@@ -211,7 +214,7 @@ impl Hand {
         }
     }
 
-    fn first_spot(self, carried: &Carried, gpus: &[Gpu]) -> Option<Spot> {
+    fn first_spot(self, carried: &DraggedInstance, gpus: &[Gpu]) -> Option<Spot> {
         let (replay, selection) = (
             self.editor.replay.read_untracked(),
             self.editor.selection.get_untracked(),
@@ -221,13 +224,13 @@ impl Hand {
             .as_ref()
             .map(|(uuid, _)| uuid)
             .or(selection.as_ref().map(|selection| &selection.uuid));
-        let landings = gpus.iter().flat_map(|gpu| {
+        let drop_targets = gpus.iter().flat_map(|gpu| {
             carried
-                .landings(gpu, gpus, &replay)
+                .drop_targets(gpu, gpus, &replay)
                 .into_iter()
                 .map(move |landing| (gpu, landing))
         });
-        let best = landings.min_by_key(|(gpu, landing)| {
+        let best = drop_targets.min_by_key(|(gpu, landing)| {
             (
                 Some(&gpu.id.uuid) != home,
                 !landing.replaces.is_empty(),

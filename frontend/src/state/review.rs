@@ -2,7 +2,7 @@
 
 use leptos::task::spawn_local;
 use migdeck_shared::api::{Operation, OperationId, Outcome, Plan, PlanId};
-use migdeck_shared::draft::{Draft, Edit, Objection};
+use migdeck_shared::draft::{Draft, DropRefusal, Edit};
 use migdeck_shared::{Code, Goal, Gpu, GpuPlan, Problem, Target, planner};
 
 use super::{Editor, Live, Status};
@@ -194,7 +194,7 @@ impl Review {
                 self.editor.announcement.set(format!(
                     "{}: {}",
                     operation.summary(),
-                    outcome.word()
+                    outcome.label()
                 ));
                 self.following.set(None);
                 // A failure must be seen, even if the review was put away meanwhile.
@@ -209,7 +209,7 @@ impl Review {
     }
 
     /// Why the draft can't be reviewed now.
-    pub fn obstacle_to_planning(self) -> Option<Objection> {
+    pub fn obstacle_to_planning(self) -> Option<DropRefusal> {
         let replay = self.editor.replay.read();
         let nothing = || {
             objection(
@@ -231,7 +231,7 @@ impl Review {
     }
 
     /// Why a plan no longer stands, so that a new one is needed.
-    pub fn overtaken(self, plan: &Plan) -> Option<Objection> {
+    pub fn overtaken(self, plan: &Plan) -> Option<DropRefusal> {
         let changed = |planned: &GpuPlan| {
             let gpu = self
                 .live
@@ -273,7 +273,7 @@ impl Review {
     }
 
     /// Why these plans can't be applied now, whatever their steps are.
-    pub fn obstacle_to_applying(self, plans: &[GpuPlan]) -> Option<Objection> {
+    pub fn obstacle_to_applying(self, plans: &[GpuPlan]) -> Option<DropRefusal> {
         if let Some(not_live) = self.not_live() {
             return Some(not_live);
         }
@@ -308,7 +308,7 @@ impl Review {
         }
     }
 
-    fn not_live(self) -> Option<Objection> {
+    fn not_live(self) -> Option<DropRefusal> {
         (self.live.status.get() != Status::Live).then(|| {
             objection(
                 "The page is not live.",
@@ -318,8 +318,8 @@ impl Review {
     }
 }
 
-fn objection(cause: &str, advice: &str) -> Objection {
-    Objection {
+fn objection(cause: &str, advice: &str) -> DropRefusal {
+    DropRefusal {
         cause: cause.into(),
         advice: advice.into(),
     }

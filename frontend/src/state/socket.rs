@@ -14,7 +14,7 @@ use crate::prelude::*;
 use crate::{address, api, browser, json};
 
 const GIVE_UP_AFTER_MS: u64 = 10_000;
-const LONGEST_WAIT_MS: u64 = 4000;
+const MAX_WAIT_MS: u64 = 4000;
 
 #[derive(Default)]
 struct Connection {
@@ -63,8 +63,7 @@ pub fn keep_connected(live: Live) {
 
 fn lose(shared: &Shared, live: Live, status: Status) {
     let mut connection = shared.borrow_mut();
-    connection.retry_at =
-        browser::now_ms() + (250 << connection.failures.min(8)).min(LONGEST_WAIT_MS);
+    connection.retry_at = browser::now_ms() + (250 << connection.failures.min(8)).min(MAX_WAIT_MS);
     connection.failures += 1;
     connection.attempt += 1;
     connection.heard_at = None;

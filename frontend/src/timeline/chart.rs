@@ -81,7 +81,7 @@ fn bars(line: &Timeline) -> Vec<Bar> {
             Event::Hold(at) => (
                 at.place.as_ref(),
                 "bar",
-                at.hold.state().word(),
+                at.hold.state().label(),
                 format!(
                     "{} {}{}",
                     at.hold.state().symbol(),

@@ -2,7 +2,7 @@
 
 use migdeck_shared::Place;
 use migdeck_shared::api::{Cause, Event, Period, Span, Timeline};
-use migdeck_shared::draft::Objection;
+use migdeck_shared::draft::DropRefusal;
 use migdeck_shared::text::{self, plain};
 
 use crate::audit::ReturnButton;
@@ -43,13 +43,13 @@ pub fn Moment(
         let grid = layout_grid("Layout", line.board.as_ref(), &period.shape, &label);
         let holds = match holds {
             Ok(holds) => view! { <HoldList board=line.board.clone() holds at_ms /> }.into_any(),
-            Err(advice) => view! { <div class="mt-3"><Notice about=Objection { cause: "What ran then is not known, and the layout is the last that was seen.".into(), advice } /></div> }.into_any(),
+            Err(advice) => view! { <div class="mt-3"><Notice about=DropRefusal { cause: "What ran then is not known, and the layout is the last that was seen.".into(), advice } /></div> }.into_any(),
         };
         Some(view! { {grid}{holds} }.into_any())
     };
     let step = move |words: &'static str, find: fn(&Timeline, u64) -> Option<u64>| {
         let target = Memo::new(move |_| find(line.read().as_ref()?, at.get()));
-        let none = || Objection {
+        let none = || DropRefusal {
             cause: "The chart has no such change.".into(),
             advice: "Widen the chart, or choose another moment.".into(),
         };

@@ -44,7 +44,7 @@ pub fn held_label(holds: &[HoldAt], place: &Place) -> (&'static str, String) {
             .filter(|at| at.place.as_ref() == Some(place))
             .map(|at| &at.hold),
     );
-    (state.word(), state_label(state))
+    (state.label(), state_label(state))
 }
 
 /// `label` gives each instance's tone and its second line.
@@ -92,7 +92,7 @@ pub fn HoldList(board: Option<Board>, holds: Vec<HoldAt>, at_ms: u64) -> impl In
             _ => String::new(),
         };
         let state = at.hold.state();
-        view! { <li><span class="toned" data-tone=state.word()>{format!("{} {on}", state.symbol())}</span>": " {at.hold.title()}<span class="text-dim">{facts}</span></li> }
+        view! { <li><span class="toned" data-tone=state.label()>{format!("{} {on}", state.symbol())}</span>": " {at.hold.title()}<span class="text-dim">{facts}</span></li> }
     };
     view! {
         <p class="caption">"Running at the time"</p>
@@ -125,7 +125,7 @@ pub fn Steps(
                     format!(" · {:.1} s", end.saturating_sub(start) as f64 / 1000.0)
                 });
             Some(
-                view! { <span class="toned shrink-0" data-tone=tone>{format!("{} {}", report.status.symbol(), report.status.word())}<span class="text-dim">{took}</span></span> },
+                view! { <span class="toned shrink-0" data-tone=tone>{format!("{} {}", report.status.symbol(), report.status.label())}<span class="text-dim">{took}</span></span> },
             )
         };
         view! {

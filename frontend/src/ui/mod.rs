@@ -6,7 +6,7 @@ mod sheet;
 
 use leptos::task::spawn_local;
 use migdeck_shared::api::{Action, Outcome};
-use migdeck_shared::draft::Objection;
+use migdeck_shared::draft::DropRefusal;
 use migdeck_shared::{Board, Place, State, text};
 
 pub use diagram::{BeforeAndAfter, HoldList, Stages, Steps, held_label, layout_grid};
@@ -21,7 +21,7 @@ use crate::state::{Page, page};
 #[component]
 pub fn Button(
     #[prop(into)] on_press: Callback<()>,
-    #[prop(into, optional)] objection: Signal<Option<Objection>>,
+    #[prop(into, optional)] objection: Signal<Option<DropRefusal>>,
     #[prop(optional)] class: &'static str,
     children: Children,
 ) -> impl IntoView {
@@ -79,7 +79,7 @@ pub fn ActionButton(#[prop(into)] action: Signal<Action>, children: Children) ->
 /// A cause and its way out.
 #[component]
 pub fn Notice(
-    #[prop(into)] about: Objection,
+    #[prop(into)] about: DropRefusal,
     #[prop(default = "unknown")] tone: &'static str,
     #[prop(optional)] children: Option<Children>,
 ) -> impl IntoView {
@@ -133,12 +133,12 @@ pub fn OutcomePill(outcome: Outcome) -> impl IntoView {
         Outcome::Partial => ("gone", '!'),
         Outcome::Refused => ("idle", '✕'),
     };
-    view! { <span class="pill" data-tone=tone>{format!("{symbol} {}", text::capitalised(outcome.word()))}</span> }
+    view! { <span class="pill" data-tone=tone>{format!("{symbol} {}", text::capitalised(outcome.label()))}</span> }
 }
 
 /// "▶ Busy".
 pub fn state_label(state: State) -> String {
-    format!("{} {}", state.symbol(), text::capitalised(state.word()))
+    format!("{} {}", state.symbol(), text::capitalised(state.label()))
 }
 
 /// A profile's name, which loses its memory size where the box around it is too narrow.

@@ -24,7 +24,7 @@ pub enum Role {
 impl Role {
     pub const ALL: [Self; 4] = [Self::Viewer, Self::Member, Self::Operator, Self::Admin];
 
-    pub fn word(self) -> &'static str {
+    pub fn label(self) -> &'static str {
         match self {
             Self::None => "none",
             Self::Viewer => "viewer",
@@ -103,7 +103,7 @@ impl Role {
 
 impl fmt::Display for Role {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.word())
+        f.write_str(self.label())
     }
 }
 
@@ -113,7 +113,7 @@ impl FromStr for Role {
     fn from_str(word: &str) -> Result<Self, String> {
         let role = Self::ALL
             .into_iter()
-            .find(|role| role.word().eq_ignore_ascii_case(word));
+            .find(|role| role.label().eq_ignore_ascii_case(word));
         role.ok_or_else(|| "the roles are viewer, member, operator and admin".to_owned())
     }
 }
@@ -134,7 +134,7 @@ pub enum Channel {
 }
 
 impl Channel {
-    pub fn word(self) -> &'static str {
+    pub fn label(self) -> &'static str {
         match self {
             Self::Page => "page",
             Self::Cli => "CLI",
@@ -161,7 +161,7 @@ pub enum Method {
 }
 
 impl Method {
-    pub fn word(self) -> &'static str {
+    pub fn label(self) -> &'static str {
         match self {
             Self::Link => "a one-time link",
             Self::Password => "a password",

@@ -64,7 +64,7 @@ impl Action {
     }
 
     /// The subject of "… was refused".
-    pub fn word(&self) -> &'static str {
+    pub fn label(&self) -> &'static str {
         match self {
             Self::Pin { .. } => "A pin",
             Self::Unpin { .. } => "Removing a pin",

@@ -47,7 +47,7 @@ impl EntryKind {
         Self::Xid,
     ];
 
-    pub fn word(self) -> &'static str {
+    pub fn label(self) -> &'static str {
         match self {
             Self::Operation => "operation",
             Self::ModeChange => "mode change",

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{GpuRequest, GpuSelector};
-use crate::capacity::{Lease, Quota, Request, Term, Tether, Way};
+use crate::capacity::{Lease, OwningProcess, Quota, Request, SharingMode, Term};
 
 pub const DEFAULT_LEASE_MS: u64 = 8 * 60 * 60 * 1000;
 
@@ -17,7 +17,7 @@ pub struct LeaseRequest {
     pub memory: Option<String>,
     pub profile: Option<String>,
     /// By default an instance, or a seat where no instance could ever serve it.
-    pub way: Option<Way>,
+    pub way: Option<SharingMode>,
     /// Under MPS. By default an equal part for each seat.
     pub sm_percent: Option<u8>,
     /// By default one, or one for each of `users`. Those beyond `users` are the caller's.
@@ -31,13 +31,13 @@ pub struct LeaseRequest {
     /// No GPU is reshaped for it.
     pub existing_only: bool,
     pub reason: Option<String>,
-    pub tether: Option<Tether>,
+    pub tether: Option<OwningProcess>,
 }
 
 /// It has either its leases, or its place in the queue.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-pub struct Answer {
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(as = Answer))]
+pub struct RequestStatus {
     pub id: String,
     pub leases: Vec<Lease>,
     pub waiting: Option<Request>,
@@ -72,7 +72,7 @@ pub enum CapacityChange {
     /// Leases all that is idle on a GPU, to measure it.
     Borrow {
         gpu: GpuSelector,
-        tether: Tether,
+        tether: OwningProcess,
     },
     SetOnDemand {
         gpu: GpuSelector,
@@ -83,7 +83,7 @@ pub enum CapacityChange {
         gpu: GpuSelector,
         #[serde(default)]
         start: Option<u8>,
-        way: Way,
+        way: SharingMode,
         seats: u8,
     },
     /// One with neither a share nor a maximum is removed.

@@ -13,7 +13,9 @@ mod users;
 pub use access::{Actor, Channel, Method, Redact, Role, Session};
 pub use action::Action;
 pub use audit::{AuditPage, AuditQuery, Entry, EntryKind, Origin};
-pub use capacity::{Answer, CapacityChange, CapacityChanged, DEFAULT_LEASE_MS, LeaseRequest};
+pub use capacity::{
+    CapacityChange, CapacityChanged, DEFAULT_LEASE_MS, LeaseRequest, RequestStatus,
+};
 pub use operation::{
     ApplyRequest, GpuProgress, GpuRequest, GpuSelector, MAX_REASON_CHARS, Operation, Outcome, Plan,
     PlanRequest, Stage, StepReport, StepStatus,
@@ -23,7 +25,7 @@ pub use stream::{Age, Message, SIGNED_OUT_CLOSE_CODE, Snapshot, Update};
 pub use timeline::{Cause, Event, Period, Span, Timeline, TimelineQuery};
 pub use users::{
     Access, AccessChange, AccessChanged, Credentials, DEFAULT_TOKEN_LIFE_MS, GroupRole,
-    LEAST_PASSWORD_CHARS, NewPassword, SignedIn, Token, User,
+    MIN_PASSWORD_CHARS, NewPassword, SignedIn, Token, User,
 };
 
 /// Declares a text id that can't be mixed up with another kind.

@@ -126,7 +126,7 @@ impl Outcome {
         Self::Refused,
     ];
 
-    pub fn word(self) -> &'static str {
+    pub fn label(self) -> &'static str {
         match self {
             Self::Applied => "applied",
             Self::RolledBack => "rolled back",
@@ -293,7 +293,7 @@ pub enum StepStatus {
 }
 
 impl StepStatus {
-    pub fn word(self) -> &'static str {
+    pub fn label(self) -> &'static str {
         match self {
             Self::Waiting => "waiting",
             Self::Running => "running",

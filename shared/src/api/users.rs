@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Method, Role};
 
-pub const LEAST_PASSWORD_CHARS: usize = 12;
+pub const MIN_PASSWORD_CHARS: usize = 12;
 pub const DEFAULT_TOKEN_LIFE_MS: u64 = 90 * 24 * 60 * 60 * 1000;
 
 /// The answer of `GET /api/v1/access`.

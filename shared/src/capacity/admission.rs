@@ -1,20 +1,20 @@
 //! Whether a request could ever be served, and the smaller profile that nearly serves it.
 
-use super::{Ledger, Request, Room, Size, Way};
+use super::{Allocator, Ledger, Request, SharingMode, Size};
 use crate::names::Name;
 use crate::{Code, Gpu, Problem, text};
 
 /// The first of `ways` that could serve the request once the node is idle.
 pub fn admit(
     request: &Request,
-    ways: &[Way],
+    ways: &[SharingMode],
     gpus: &[Gpu],
     ledger: &Ledger,
-) -> Result<Way, Problem> {
+) -> Result<SharingMode, Problem> {
     if let Size::Profile(name) = &request.size {
         Name::parse(name)?;
     }
-    let (room, mut most) = (Room::ever(gpus, ledger), 0);
+    let (room, mut most) = (Allocator::ever(gpus, ledger), 0);
     for &way in ways {
         let grants = room.clone().take(&Request {
             way,
@@ -59,7 +59,11 @@ pub fn admit(
             ),
             format!(
                 "Ask for {most} or fewer, or for a smaller size.{}",
-                if ledger.shares.iter().any(|share| share.way == Way::Mps) {
+                if ledger
+                    .shares
+                    .iter()
+                    .any(|share| share.way == SharingMode::Mps)
+                {
                     " A device under MPS serves one user."
                 } else {
                     ""
@@ -70,7 +74,7 @@ pub fn admit(
             format!(
                 "Nothing on this node is open to requests{}.",
                 if let [only] = ways {
-                    format!(" by {}", only.word())
+                    format!(" by {}", only.label())
                 } else {
                     String::new()
                 }
@@ -86,7 +90,7 @@ pub fn admit(
                 }
             ),
         ),
-        (Some(_), Size::Profile(_)) if !ways.contains(&Way::Instance) => (
+        (Some(_), Size::Profile(_)) if !ways.contains(&SharingMode::Instance) => (
             "A seat has no profile.".into(),
             "Ask for it by memory.".into(),
         ),
@@ -112,9 +116,11 @@ pub fn offer(request: &Request, gpus: &[Gpu], ledger: &Ledger) -> Option<String>
     let Size::MemoryMib(asked) = request.size else {
         return None;
     };
-    let sizes = Room::ever(gpus, ledger).sizes(request.way, request.existing_only);
+    let sizes = Allocator::ever(gpus, ledger).sizes(request.way, request.existing_only);
     let near = sizes.iter().filter(|(mib, _)| {
-        request.way == Way::Instance && *mib < asked && (asked - mib).saturating_mul(20) < asked
+        request.way == SharingMode::Instance
+            && *mib < asked
+            && (asked - mib).saturating_mul(20) < asked
     });
     let (mib, name) = near.min_by_key(|(mib, _)| asked - mib)?;
     Some(format!(

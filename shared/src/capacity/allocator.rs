@@ -2,7 +2,7 @@
 
 use super::mig_gpu::{Candidate, Ground, Ranking, best_place};
 use super::shared_device::Pool;
-use super::{Grant, Ledger, Person, Request, Share, Way};
+use super::{Grant, Ledger, Person, Request, Share, SharingMode};
 use crate::planner::{self, Usage};
 use crate::{Gpu, Hold, Mode, Place, Profile, text};
 
@@ -16,7 +16,7 @@ pub(super) struct Claim {
 }
 
 #[derive(Clone)]
-pub struct Room<'a> {
+pub struct Allocator<'a> {
     pub(super) gpus: &'a [Gpu],
     grounds: Vec<Ground<'a>>,
     pools: Vec<Pool<'a>>,
@@ -24,7 +24,7 @@ pub struct Room<'a> {
     pub ranking: Ranking,
 }
 
-impl<'a> Room<'a> {
+impl<'a> Allocator<'a> {
     /// As it is now. `gpus` are marked by `ledger`.
     pub fn now(gpus: &'a [Gpu], ledger: &'a Ledger, now_ms: u64) -> Self {
         let is_resting = |gpu: &Gpu| {
@@ -186,7 +186,7 @@ impl<'a> Room<'a> {
     }
 
     fn take_one(&mut self, request: &Request, owner: &Person) -> Option<Grant> {
-        if request.way != Way::Instance {
+        if request.way != SharingMode::Instance {
             // An MPS group is filled before another device is tied to one user. Otherwise the emptiest is the quickest.
             let open = self.pools.iter_mut().filter_map(|pool| {
                 Some((
@@ -202,7 +202,7 @@ impl<'a> Room<'a> {
                 )
             })?;
             pool.seat(&grant);
-            pool.uid = owner.uid.filter(|_| request.way == Way::Mps);
+            pool.uid = owner.uid.filter(|_| request.way == SharingMode::Mps);
             return Some(grant);
         }
         let sites = self.grounds.iter().enumerate().flat_map(|(n, ground)| {
@@ -227,7 +227,7 @@ impl<'a> Room<'a> {
         Some(Grant {
             gpu: gpu.id.clone(),
             place: Some(Place::new(&profile.name, start)),
-            way: Way::Instance,
+            way: SharingMode::Instance,
             memory_mib: profile.memory_mib,
             sm_percent: None,
         })
@@ -261,14 +261,14 @@ impl<'a> Room<'a> {
     }
 
     fn claim_one(&mut self, request: &Request) -> Option<Claim> {
-        if request.way != Way::Instance {
+        if request.way != SharingMode::Instance {
             let pool = self
                 .pools
                 .iter_mut()
                 .filter(|pool| !pool.is_barred && pool.grant(request).is_some())
                 .max_by_key(|pool| pool.free_seats)?;
             pool.is_barred = true;
-            let sms = if request.way == Way::Mps {
+            let sms = if request.way == SharingMode::Mps {
                 format!(" and {}% of the SMs", pool.free_sm_percent)
             } else {
                 String::new()
@@ -331,7 +331,7 @@ impl<'a> Room<'a> {
     }
 
     /// The memory of every size that one lease could have, with its name.
-    pub(super) fn sizes(&self, way: Way, existing_only: bool) -> Vec<(u64, String)> {
+    pub(super) fn sizes(&self, way: SharingMode, existing_only: bool) -> Vec<(u64, String)> {
         let of_ground = |ground: &Ground<'a>| {
             let is_offered = |(position, profile): &(usize, &Profile)| {
                 let is_there =
@@ -354,10 +354,10 @@ impl<'a> Room<'a> {
             .pools
             .iter()
             .filter(|pool| pool.share.way == way)
-            .map(|pool| (pool.total_mib, format!("a seat by {}", way.word())));
+            .map(|pool| (pool.total_mib, format!("a seat by {}", way.label())));
         self.grounds
             .iter()
-            .filter(|_| way == Way::Instance)
+            .filter(|_| way == SharingMode::Instance)
             .flat_map(of_ground)
             .chain(seats)
             .collect()

@@ -15,11 +15,11 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 pub use admission::{admit, offer};
-pub use allocator::Room;
+pub use allocator::Allocator;
 pub use mig_gpu::{Candidate, Ranking, best_place, goal_with};
-pub use queue::{Round, serve};
+pub use queue::{QueueDecision, serve};
 pub use quota::{Quota, Subject};
-pub use sharing::{MpsGroup, Share, Way};
+pub use sharing::{MpsGroup, Share, SharingMode};
 
 use crate::api::{Actor, GpuRequest};
 use crate::{GpuId, Place, text};
@@ -39,7 +39,7 @@ pub struct Ledger {
     /// Oldest first.
     pub queued: Vec<QueuedGoal>,
     pub mps_groups: Vec<MpsGroup>,
-    pub rests: Vec<Rest>,
+    pub rests: Vec<Cooldown>,
 }
 
 impl Ledger {
@@ -98,9 +98,9 @@ impl Term {
 
 /// A process of the node, at whose end a request or a lease ends too.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(as = Tether))]
 #[serde(deny_unknown_fields)]
-pub struct Tether {
+pub struct OwningProcess {
     pub pid: u32,
     /// Tells it from a later process with the same PID.
     pub birth: String,
@@ -117,12 +117,12 @@ pub struct Request {
     /// One for each lease.
     pub owners: Vec<Person>,
     pub size: Size,
-    pub way: Way,
+    pub way: SharingMode,
     pub sm_percent: Option<u8>,
     pub existing_only: bool,
     pub term: Term,
     pub reason: Option<String>,
-    pub tether: Option<Tether>,
+    pub tether: Option<OwningProcess>,
     pub asked_at_ms: u64,
     pub gives_up_at_ms: u64,
     /// Why it has not been granted.
@@ -136,10 +136,10 @@ impl fmt::Display for Request {
             write!(f, "{} × ", self.owners.len())?;
         }
         self.size.fmt(f)?;
-        if self.way == Way::Instance {
+        if self.way == SharingMode::Instance {
             Ok(())
         } else {
-            write!(f, " by {}", self.way.word())
+            write!(f, " by {}", self.way.label())
         }
     }
 }
@@ -150,7 +150,7 @@ impl fmt::Display for Request {
 pub struct Grant {
     pub gpu: GpuId,
     pub place: Option<Place>,
-    pub way: Way,
+    pub way: SharingMode,
     /// What counts against quotas.
     pub memory_mib: u64,
     /// Under MPS.
@@ -170,12 +170,12 @@ impl fmt::Display for Grant {
             format!("{} on {}", place.profile, self.gpu)
         });
         match self.way {
-            Way::Instance => f.write_str(&device),
+            SharingMode::Instance => f.write_str(&device),
             way => write!(
                 f,
                 "{} of {device} by {}",
                 text::memory(self.memory_mib),
-                way.word()
+                way.label()
             ),
         }
     }
@@ -199,7 +199,7 @@ pub struct Lease {
     pub granted_at_ms: u64,
     /// For one that a process keeps, it moves on while the process lives.
     pub expires_at_ms: u64,
-    pub tether: Option<Tether>,
+    pub tether: Option<OwningProcess>,
 }
 
 impl Lease {
@@ -226,8 +226,8 @@ pub struct QueuedGoal {
 
 /// A GPU that is not reshaped for a while, because that has just failed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-pub struct Rest {
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(as = Rest))]
+pub struct Cooldown {
     pub gpu: String,
     pub until_ms: u64,
     pub cause: String,

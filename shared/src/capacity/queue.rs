@@ -2,18 +2,18 @@
 //! one that doesn't fit, but not onto the room that the first of those has claimed, so a large one can't starve.
 
 use super::allocator::Claim;
-use super::{Grant, Ledger, Request, Room, Way};
+use super::{Allocator, Grant, Ledger, Request, SharingMode};
 use crate::{Gpu, text};
 
 #[derive(Default)]
-pub struct Round<'a> {
+pub struct QueueDecision<'a> {
     /// The first request that can be granted.
     pub next: Option<(&'a Request, Vec<Grant>)>,
     /// The requests before it in their order, each with what it waits for.
     pub waiting: Vec<(&'a Request, String)>,
 }
 
-pub fn serve<'a>(mut room: Room<'_>, ledger: &'a Ledger, now_ms: u64) -> Round<'a> {
+pub fn serve<'a>(mut room: Allocator<'_>, ledger: &'a Ledger, now_ms: u64) -> QueueDecision<'a> {
     let mut order: Vec<&Request> = ledger.waiting.iter().collect();
     order.sort_by_cached_key(|request| {
         (
@@ -24,7 +24,11 @@ pub fn serve<'a>(mut room: Room<'_>, ledger: &'a Ledger, now_ms: u64) -> Round<'
             request.asked_at_ms,
         )
     });
-    let (mut round, mut claimed, unclaimed) = (Round::default(), Vec::<Way>::new(), room.clone());
+    let (mut round, mut claimed, unclaimed) = (
+        QueueDecision::default(),
+        Vec::<SharingMode>::new(),
+        room.clone(),
+    );
     for request in order {
         // A lease that ends before a queued goal is due is not in its way.
         let (mut own, goals) = (
@@ -41,7 +45,7 @@ pub fn serve<'a>(mut room: Room<'_>, ledger: &'a Ledger, now_ms: u64) -> Round<'
             .flat_map(|goal| &goal.gpus)
             .for_each(|wish| own.keep_for(wish));
         let (grants, wanted) = (own.clone().take(request), request.owners.len());
-        let least = || Room::ever(unclaimed.gpus, ledger).take(request);
+        let least = || Allocator::ever(unclaimed.gpus, ledger).take(request);
         let excess = if ledger.quotas.is_empty() {
             None
         } else {
@@ -58,7 +62,7 @@ pub fn serve<'a>(mut room: Room<'_>, ledger: &'a Ledger, now_ms: u64) -> Round<'
         let why = match excess {
             Some(excess) => excess,
             None if grants.len() == wanted => {
-                return Round {
+                return QueueDecision {
                     next: Some((request, grants)),
                     ..round
                 };
@@ -117,7 +121,7 @@ fn cordons(gpus: &[Gpu]) -> String {
 
 fn lack(request: &Request, found: usize, is_behind: bool, ledger: &Ledger, now_ms: u64) -> String {
     let other_user = ledger.mps_groups.iter().find(|group| {
-        request.way == Way::Mps
+        request.way == SharingMode::Mps
             && request
                 .owners
                 .iter()
@@ -126,7 +130,7 @@ fn lack(request: &Request, found: usize, is_behind: bool, ledger: &Ledger, now_m
     let rest = ledger
         .rests
         .iter()
-        .find(|rest| request.way == Way::Instance && rest.until_ms > now_ms);
+        .find(|rest| request.way == SharingMode::Instance && rest.until_ms > now_ms);
     match (other_user, rest) {
         _ if is_behind => "The room that there is goes to a request ahead of it.".into(),
         (Some(group), _) => format!("MPS serves one user at a time, and {} has it.", group.owner),

@@ -1,6 +1,6 @@
 //! The seats of one shared device.
 
-use super::{Grant, Person, Request, Share, Size, Way};
+use super::{Grant, Person, Request, Share, SharingMode, Size};
 use crate::Gpu;
 
 /// A shared device.
@@ -23,7 +23,7 @@ impl Pool<'_> {
         let Size::MemoryMib(memory_mib) = request.size else {
             return None;
         };
-        let sm_percent = (request.way == Way::Mps).then(|| {
+        let sm_percent = (request.way == SharingMode::Mps).then(|| {
             request
                 .sm_percent
                 .unwrap_or((100 / self.share.seats.max(1)).max(1))

@@ -5,19 +5,19 @@ use serde::{Deserialize, Serialize};
 use crate::{Gpu, Hold, Place, consumers};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(as = Way))]
 #[serde(rename_all = "snake_case")]
-pub enum Way {
+pub enum SharingMode {
     Instance,
     Mps,
     TimeSlicing,
 }
 
-impl Way {
+impl SharingMode {
     /// From the most isolation to the least.
     pub const ALL: [Self; 3] = [Self::Instance, Self::Mps, Self::TimeSlicing];
 
-    pub fn word(self) -> &'static str {
+    pub fn label(self) -> &'static str {
         match self {
             Self::Instance => "instance",
             Self::Mps => "MPS",
@@ -55,7 +55,7 @@ pub struct Share {
     pub gpu: String,
     /// Absent for a whole GPU with MIG off.
     pub place: Option<Place>,
-    pub way: Way,
+    pub way: SharingMode,
     pub seats: u8,
 }
 
@@ -63,14 +63,16 @@ impl Share {
     /// The same in the configuration of NVIDIA's Kubernetes device plugin, or why there is none.
     pub fn device_plugin_config(&self) -> Result<String, &'static str> {
         let (strategy, resource) = match (&self.place, self.way) {
-            (Some(_), Way::Mps) => return Err("The device plugin offers MPS on whole GPUs only."),
+            (Some(_), SharingMode::Mps) => {
+                return Err("The device plugin offers MPS on whole GPUs only.");
+            }
             (Some(place), _) => (
                 "flags:\n  migStrategy: mixed\n",
                 consumers::kubernetes_resource(&place.profile),
             ),
             (None, _) => ("", "nvidia.com/gpu".into()),
         };
-        let way = if self.way == Way::Mps {
+        let way = if self.way == SharingMode::Mps {
             "mps"
         } else {
             "timeSlicing"

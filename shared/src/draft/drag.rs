@@ -5,7 +5,7 @@ use crate::{Gpu, Hold, Layout, Mode, Place, Problem, Wanted, names, planner, tex
 
 /// A profile from the palette, or an instance that is being moved.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Carried {
+pub struct DraggedInstance {
     pub profile: String,
     /// The UUID of the GPU that it comes from, and its place there.
     pub from: Option<(String, Place)>,
@@ -14,7 +14,7 @@ pub struct Carried {
 
 /// A drop that works.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Landing {
+pub struct DropTarget {
     pub place: Place,
     /// The idle or drafted instances that would make way.
     pub replaces: Vec<Place>,
@@ -24,12 +24,12 @@ pub struct Landing {
 
 /// Why a drop doesn't work, and what would.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Objection {
+pub struct DropRefusal {
     pub cause: String,
     pub advice: String,
 }
 
-impl From<Problem> for Objection {
+impl From<Problem> for DropRefusal {
     fn from(problem: Problem) -> Self {
         Self {
             cause: problem.message,
@@ -38,7 +38,7 @@ impl From<Problem> for Objection {
     }
 }
 
-impl Carried {
+impl DraggedInstance {
     pub fn from_palette(profile: &str) -> Self {
         Self {
             profile: profile.to_owned(),
@@ -48,7 +48,7 @@ impl Carried {
     }
 
     /// Every drop on `gpu` that works, by start.
-    pub fn landings(&self, gpu: &Gpu, gpus: &[Gpu], replay: &Replay) -> Vec<Landing> {
+    pub fn drop_targets(&self, gpu: &Gpu, gpus: &[Gpu], replay: &Replay) -> Vec<DropTarget> {
         let starts = gpu
             .board
             .as_ref()
@@ -67,7 +67,7 @@ impl Carried {
         slice: u8,
         gpus: &[Gpu],
         replay: &Replay,
-    ) -> Result<Landing, Objection> {
+    ) -> Result<DropTarget, DropRefusal> {
         let Some(board) = &gpu.board else {
             let asked = Edit::on(
                 gpu,
@@ -95,7 +95,7 @@ impl Carried {
                     .trim()
                     .to_owned(),
             };
-            return Err(Objection {
+            return Err(DropRefusal {
                 cause: format!("The {} has no {}.", gpu.id.model(), self.profile),
                 advice,
             });
@@ -117,7 +117,7 @@ impl Carried {
             None => format!("No {} can cover slice {slice}.", self.profile),
         };
         let legal: Vec<u8> = self
-            .landings(gpu, gpus, replay)
+            .drop_targets(gpu, gpus, replay)
             .iter()
             .map(|landing| board.slice_of(landing.place.start))
             .collect();
@@ -129,7 +129,7 @@ impl Carried {
                 text::list(legal, "or")
             ),
         };
-        Err(Objection { cause, advice })
+        Err(DropRefusal { cause, advice })
     }
 
     fn at(&self, start: u8) -> Wanted {
@@ -142,7 +142,7 @@ impl Carried {
         start: u8,
         gpus: &[Gpu],
         replay: &Replay,
-    ) -> Result<Landing, Problem> {
+    ) -> Result<DropTarget, Problem> {
         let place = Place::new(&self.profile, start);
         let mut replaces = overlapped(gpu, &replay.layout_of(gpu), &place);
         replaces.retain(|other| self.from != Some((gpu.id.uuid.clone(), other.clone())));
@@ -194,7 +194,7 @@ impl Carried {
             );
         }
         replay.admits(&edit, gpus)?;
-        Ok(Landing {
+        Ok(DropTarget {
             place,
             replaces,
             enables_mig,

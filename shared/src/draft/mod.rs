@@ -4,7 +4,7 @@ mod drag;
 
 use serde::{Deserialize, Serialize};
 
-pub use drag::{Carried, Landing, Objection};
+pub use drag::{DraggedInstance, DropRefusal, DropTarget};
 
 use crate::api::{GpuRequest, PlanRequest};
 use crate::{

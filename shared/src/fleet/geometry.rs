@@ -53,9 +53,9 @@ pub struct InstanceGeometry {
 
 /// What it takes to have an instance somewhere.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(as = Ease))]
 #[serde(rename_all = "snake_case")]
-pub enum Ease {
+pub enum FitKind {
     /// It is there, and idle.
     Idle,
     Free,
@@ -69,7 +69,7 @@ pub struct Fit {
     pub gpu: u32,
     #[serde(flatten)]
     pub place: Place,
-    pub ease: Ease,
+    pub ease: FitKind,
 }
 
 /// Never a command line. A pod is named before its processes, which come and go.
@@ -195,10 +195,10 @@ impl Geometry {
                         && it.compute.len() == 1
                         && names::of_compute(profile, it.compute[0].slices) == profile =>
                 {
-                    Ease::Idle
+                    FitKind::Idle
                 }
-                _ if all.admits(board, position, start) => Ease::Free,
-                _ => Ease::Replacing,
+                _ if all.admits(board, position, start) => FitKind::Free,
+                _ => FitKind::Replacing,
             };
             let starts = board.profiles[position]
                 .starts

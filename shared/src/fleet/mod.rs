@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use geometry::{Ease, Fit, Geometry, GpuGeometry, InstanceGeometry};
+pub use geometry::{Fit, FitKind, Geometry, GpuGeometry, InstanceGeometry};
 pub use rollout::{Rollout, RolloutNode, RolloutRequest, RolloutState};
 pub use selector::Selector;
 
@@ -36,7 +36,7 @@ impl NodeState {
         Self::Stale,
     ];
 
-    pub fn word(self) -> &'static str {
+    pub fn label(self) -> &'static str {
         match self {
             Self::Ready => "ready",
             Self::Changing => "changing",

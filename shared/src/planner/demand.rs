@@ -27,7 +27,7 @@ pub(super) struct Choice {
 }
 
 /// More of one profile than any board holds. It bounds the work that a wild count can cause.
-const MOST_OF_ONE_PROFILE: u32 = 64;
+const MAX_OF_ONE_PROFILE: u32 = 64;
 
 /// The demand on each profile, in the board's order.
 pub(super) fn demands(
@@ -81,7 +81,7 @@ pub(super) fn demands(
                         format!("Ask for {most} or fewer."),
                     ));
                 }
-                wanted.extend((0..count.min(MOST_OF_ONE_PROFILE)).map(|_| (profile.id, compute)));
+                wanted.extend((0..count.min(MAX_OF_ONE_PROFILE)).map(|_| (profile.id, compute)));
             }
             Ok(each(&|profile| {
                 Demand::Pool(sorted_split(

@@ -13,8 +13,8 @@ pub use refusal::{held, held_whole};
 pub(crate) use usage::Usage;
 
 use crate::{
-    Blocker, Code, Goal, Gpu, GpuPlan, Hold, Instance, Layout, Mention, Mig, Mode, Place, Problem,
-    Shape, Step, Target, text,
+    Blocker, Code, ContainerReference, Goal, Gpu, GpuPlan, Hold, Instance, Layout, Mig, Mode,
+    Place, Problem, Shape, Step, Target, text,
 };
 use placement::Ground;
 
@@ -76,12 +76,12 @@ pub fn plan(gpu: &Gpu, target: &Target) -> Result<GpuPlan, Problem> {
 }
 
 /// What the steps do to a container that names the GPU's devices without holding them.
-fn warning(gpu: &Gpu, mention: &Mention, steps: &[Step]) -> Option<String> {
+fn warning(gpu: &Gpu, mention: &ContainerReference, steps: &[Step]) -> Option<String> {
     match mention {
-        Mention::Everything { owner } => (!steps.is_empty()).then(|| {
+        ContainerReference::Everything { owner } => (!steps.is_empty()).then(|| {
             format!("The running {owner} was given all of {} (as by --gpus all). That reserves nothing, and it keeps the device list that it started with.", gpu.id)
         }),
-        Mention::Stopped { owner, place, compute } => {
+        ContainerReference::Stopped { owner, place, compute } => {
             let removes = |step: &Step| match step {
                 Step::Destroy { instance } => instance.place == *place,
                 step => *step == Step::DestroyCompute { place: place.clone(), compute: *compute },

@@ -1,6 +1,6 @@
 //! Drafts over a live layout that keeps changing.
 
-use migdeck_shared::draft::{Carried, Draft, Edit, Objection};
+use migdeck_shared::draft::{Draft, DraggedInstance, DropRefusal, Edit};
 use migdeck_shared::*;
 
 use crate::support::*;
@@ -8,10 +8,10 @@ use crate::support::*;
 fn drop_on(
     draft: &mut Draft,
     gpus: &[Gpu],
-    carried: &Carried,
+    carried: &DraggedInstance,
     gpu: usize,
     slice: u8,
-) -> Result<(), Objection> {
+) -> Result<(), DropRefusal> {
     let landing = carried.over(&gpus[gpu], slice, gpus, &draft.replay(gpus))?;
     draft.push(landing.edit);
     Ok(())
@@ -25,7 +25,14 @@ fn drafted(draft: &Draft, gpus: &[Gpu], gpu: usize) -> String {
 fn a_drop_on_idle_instances_stages_their_replacement() {
     let gpus = [gpu("a100-40gb", "1g.5gb@0 1g.5gb@1 3g.20gb@4!")];
     let mut draft = Draft::default();
-    drop_on(&mut draft, &gpus, &Carried::from_palette("2g.10gb"), 0, 1).unwrap();
+    drop_on(
+        &mut draft,
+        &gpus,
+        &DraggedInstance::from_palette("2g.10gb"),
+        0,
+        1,
+    )
+    .unwrap();
     assert_eq!(drafted(&draft, &gpus, 0), "2g.10gb@0 3g.20gb@4");
     draft.undo();
     assert_eq!(draft.replay(&gpus).plans, []);
@@ -40,10 +47,10 @@ fn a_drop_on_idle_instances_stages_their_replacement() {
 fn an_illegal_drop_says_why_and_names_the_legal_starts() {
     let gpus = [gpu("a100-40gb", "1g.5gb@2!")];
     let objection = |profile: &str, slice| {
-        let Objection { cause, advice } = drop_on(
+        let DropRefusal { cause, advice } = drop_on(
             &mut Draft::default(),
             &gpus,
-            &Carried::from_palette(profile),
+            &DraggedInstance::from_palette(profile),
             0,
             slice,
         )
@@ -75,7 +82,7 @@ fn slices_are_counted_in_slices_where_the_driver_counts_thirds() {
     let objection = drop_on(
         &mut Draft::default(),
         &gpus,
-        &Carried::from_palette("2g.48gb"),
+        &DraggedInstance::from_palette("2g.48gb"),
         0,
         1,
     )
@@ -90,8 +97,22 @@ fn a_drop_on_a_gpu_with_mig_off_enables_it_in_the_same_plan() {
         ..gpu("a30", "")
     }];
     let mut draft = Draft::default();
-    drop_on(&mut draft, &gpus, &Carried::from_palette("2g.12gb"), 0, 0).unwrap();
-    drop_on(&mut draft, &gpus, &Carried::from_palette("1g.6gb"), 0, 3).unwrap();
+    drop_on(
+        &mut draft,
+        &gpus,
+        &DraggedInstance::from_palette("2g.12gb"),
+        0,
+        0,
+    )
+    .unwrap();
+    drop_on(
+        &mut draft,
+        &gpus,
+        &DraggedInstance::from_palette("1g.6gb"),
+        0,
+        3,
+    )
+    .unwrap();
     let replay = draft.replay(&gpus);
     assert_eq!(
         GpuPlan::summarise(&replay.plans),
@@ -107,7 +128,7 @@ fn a_drop_on_a_gpu_with_mig_off_enables_it_in_the_same_plan() {
 fn a_move_between_gpus_carries_the_split_and_is_one_edit() {
     let mut gpus = [gpu("a30", "2g.12gb@0[1,1]"), gpu("a30", "")];
     gpus[1].id.uuid = "GPU-1".into();
-    let carried = Carried {
+    let carried = DraggedInstance {
         profile: "2g.12gb".into(),
         from: Some(("GPU-0".into(), Place::new("2g.12gb", 0))),
         split: Some(vec![1, 1]),
@@ -127,7 +148,14 @@ fn an_edit_that_the_live_layout_overtakes_is_a_conflict_and_the_others_stand() {
     let before = [gpu("a30", "2g.12gb@0")];
     let mut draft = Draft::default();
     draft.push(Edit::remove(&before[0], &Place::new("2g.12gb", 0)));
-    drop_on(&mut draft, &before, &Carried::from_palette("1g.6gb"), 0, 3).unwrap();
+    drop_on(
+        &mut draft,
+        &before,
+        &DraggedInstance::from_palette("1g.6gb"),
+        0,
+        3,
+    )
+    .unwrap();
 
     let busy = [gpu("a30", "2g.12gb@0!")];
     let conflicts = draft.replay(&busy).conflicts;
@@ -182,9 +210,23 @@ fn applying_forgets_only_the_edits_that_were_in_the_plan() {
     let gpus = [gpu("a30", "1g.6gb@0!")];
     let mut draft = Draft::default();
     draft.push(Edit::remove(&gpus[0], &Place::new("1g.6gb", 0)));
-    drop_on(&mut draft, &gpus, &Carried::from_palette("1g.6gb"), 0, 1).unwrap();
+    drop_on(
+        &mut draft,
+        &gpus,
+        &DraggedInstance::from_palette("1g.6gb"),
+        0,
+        1,
+    )
+    .unwrap();
     draft.mark_planned(&draft.replay(&gpus));
-    drop_on(&mut draft, &gpus, &Carried::from_palette("1g.6gb"), 0, 3).unwrap();
+    drop_on(
+        &mut draft,
+        &gpus,
+        &DraggedInstance::from_palette("1g.6gb"),
+        0,
+        3,
+    )
+    .unwrap();
     draft.forget("GPU-0");
     assert_eq!(drafted(&draft, &[gpu("a30", "1g.6gb@0")], 0), "1g.6gb@3");
 }

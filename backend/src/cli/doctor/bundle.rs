@@ -18,7 +18,7 @@ use super::findings::Findings;
 use crate::clock::now_ms;
 use crate::config::Settings;
 use crate::host::Host;
-use crate::node::driver::{Answer, Card, Driver, Session, System};
+use crate::node::driver::{Card, Driver, DriverResult, Session, System};
 
 const DIRECTORY: &str = "migdeck-bundle";
 const ENTRIES_OF_EACH_KIND: u32 = 50;
@@ -184,7 +184,12 @@ fn driver_answers(driver: &dyn Driver, host: &Host) -> Value {
     or_problem(answers)
 }
 
-fn gpu_answers(session: &dyn Session, system: &System, index: u32, host: &Host) -> Answer<Value> {
+fn gpu_answers(
+    session: &dyn Session,
+    system: &System,
+    index: u32,
+    host: &Host,
+) -> DriverResult<Value> {
     let identity = session.identify(index)?;
     let reading = Card::new(session, system, identity.clone()).read(session)?;
     let capabilities = host.capabilities();
@@ -209,7 +214,7 @@ fn gpu_answers(session: &dyn Session, system: &System, index: u32, host: &Host) 
     }))
 }
 
-fn or_problem(answer: Answer<Value>) -> Value {
+fn or_problem(answer: DriverResult<Value>) -> Value {
     answer.unwrap_or_else(|error| json!({"problem": driver_problem(&error.into())}))
 }
 
@@ -223,7 +228,7 @@ fn recent_operations(doctor: &Doctor<'_>) -> Value {
                 limit: Some(ENTRIES_OF_EACH_KIND),
                 ..AuditQuery::default()
             };
-            match doctor.console.audit(&query) {
+            match doctor.service.audit(&query) {
                 Ok(page) => entries.extend(page.entries),
                 Err(problem) => return json!({"problem": driver_problem(&problem)}),
             }

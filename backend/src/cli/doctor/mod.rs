@@ -16,14 +16,14 @@ use crate::config::Settings;
 use crate::host::{Freshness, Host};
 use crate::integrations::Slurm;
 use crate::node::driver::Driver;
-use crate::service::Console;
+use crate::service::Service;
 use crate::store::Store;
 use findings::{Findings, Level};
 
-const LEAST_ROOM_MIB: u64 = 64;
+const MIN_ROOM_MIB: u64 = 64;
 
 pub struct Doctor<'a> {
-    pub console: &'a dyn Console,
+    pub service: &'a dyn Service,
     pub settings: &'a Settings,
     pub store: &'a Store,
     /// For the driver's own answers in a bundle. A demo has none that another process could ask.
@@ -34,7 +34,7 @@ impl Doctor<'_> {
     /// The bundle is written whatever the checks find.
     pub fn run(&self, bundle: Option<&Path>, as_json: bool) -> Done {
         let node = self
-            .console
+            .service
             .state()?
             .nodes
             .into_iter()
@@ -156,11 +156,10 @@ fn data_directory(settings: &Settings, store: &Store) -> Result<(), Problem> {
         .ancestors()
         .find_map(|above| nix::sys::statvfs::statvfs(above).ok());
     if disk.is_some_and(|disk| {
-        (disk.blocks_available() as u128 * disk.fragment_size() as u128) >> 20
-            < LEAST_ROOM_MIB.into()
+        (disk.blocks_available() as u128 * disk.fragment_size() as u128) >> 20 < MIN_ROOM_MIB.into()
     }) {
         return wrong(
-            &format!("is on a disk with less than {LEAST_ROOM_MIB} MiB free"),
+            &format!("is on a disk with less than {MIN_ROOM_MIB} MiB free"),
             "Make room: a change that can't be recorded is refused.",
         );
     }

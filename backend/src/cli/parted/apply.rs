@@ -11,7 +11,7 @@ use crate::cli::{Done, change, interrupt, this_node};
 use crate::input;
 use crate::integrations::Hooks;
 use crate::integrations::mig_parted::{Checkpoint, HooksFile, Scope};
-use crate::service::Console;
+use crate::service::Service;
 
 /// The requests for these GPUs, and the warnings.
 type Wishes<'a> = &'a dyn Fn(&[Gpu], Scope) -> Result<(Vec<GpuRequest>, Vec<String>), Problem>;
@@ -90,15 +90,15 @@ impl Run<'_> {
     fn run(&self) -> Done {
         let (options, as_json, hooks) =
             (&self.changing.options, self.context.as_json, self.hooks()?);
-        let console = (self.context.console)(!options.dry_run)?;
-        let console = console.as_ref();
-        let (requests, is_first_half) = self.requests(console, false)?;
+        let service = (self.context.service)(!options.dry_run)?;
+        let service = service.as_ref();
+        let (requests, is_first_half) = self.requests(service, false)?;
         if options.when_idle {
             if is_first_half || !hooks.hooks.is_empty() {
                 let remedy = "Set hooks in the daemon's configuration. On a driver that lists no profiles while MIG is off, queue the mode with -m first.";
                 return Err(Problem::bad_request("The daemon can't do all of this later: it runs no hook that a client names, and plans only with known profiles.", remedy).into());
             }
-            return Ok(change::queue(console, requests, options, as_json)?);
+            return Ok(change::queue(service, requests, options, as_json)?);
         }
         if options.dry_run {
             if is_first_half {
@@ -106,23 +106,23 @@ impl Run<'_> {
                     "This driver lists no profiles while MIG is off, so for such a GPU only the mode can be shown.",
                 );
             }
-            change::show_dry_run(&change::plan(console, requests, options)?, as_json);
+            change::show_dry_run(&change::plan(service, requests, options)?, as_json);
             return Ok(());
         }
 
         // Another command's apply-exit would start again what this one needs stopped. Only root can take the turn.
         let _turn =
-            (!hooks.hooks.is_empty()).then(|| self.context.surveyor.host.lock("command-hooks"));
+            (!hooks.hooks.is_empty()).then(|| self.context.resolver.host.lock("command-hooks"));
         let _put_off = (!hooks.hooks.is_empty()).then(interrupt::put_off);
         let mut is_half_done = is_first_half;
         let applied = self
-            .recorded(console, hooks.start(&self.context.surveyor))
+            .recorded(service, hooks.start(&self.context.resolver))
             .and_then(|()| {
-                let operation = self.apply(console, requests, &hooks)?;
+                let operation = self.apply(service, requests, &hooks)?;
                 match is_first_half && operation.outcome == Some(Outcome::Applied) {
                     true => {
                         is_half_done = false;
-                        self.apply(console, self.requests(console, true)?.0, &hooks)
+                        self.apply(service, self.requests(service, true)?.0, &hooks)
                     }
                     false => Ok(operation),
                 }
@@ -174,10 +174,10 @@ impl Run<'_> {
     /// Older drivers list profiles only once MIG is on. Then the first half only turns it on, where that is so.
     fn requests(
         &self,
-        console: &dyn Console,
+        service: &dyn Service,
         is_second_half: bool,
     ) -> Result<(Vec<GpuRequest>, bool), Problem> {
-        let (gpus, scope) = (this_node(console)?.gpus, self.changing.mode.scope());
+        let (gpus, scope) = (this_node(service)?.gpus, self.changing.mode.scope());
         let is_blind = |request: &GpuRequest| {
             let unlisted = gpus
                 .iter()
@@ -187,7 +187,7 @@ impl Run<'_> {
                     .into_iter()
                     .any(|gpu| request.gpu.selects(gpu.id.index, &gpu.id.uuid))
         };
-        let (mut modes, warnings) = self.recorded(console, (self.wishes)(&gpus, Scope::Modes))?;
+        let (mut modes, warnings) = self.recorded(service, (self.wishes)(&gpus, Scope::Modes))?;
         warnings.iter().filter(|_| !is_second_half).for_each(warn);
         if modes.is_empty() {
             warn("The file selects no GPU with MIG here. Check it against `migdeck status`.");
@@ -195,7 +195,7 @@ impl Run<'_> {
         modes.retain(is_blind);
         if modes.is_empty() || is_second_half || scope == Scope::Modes {
             Ok((
-                self.recorded(console, (self.wishes)(&gpus, scope))?.0,
+                self.recorded(service, (self.wishes)(&gpus, scope))?.0,
                 false,
             ))
         } else {
@@ -211,7 +211,7 @@ impl Run<'_> {
                 .collect();
             let known = match (self.wishes)(&others, scope) {
                 Err(problem) if problem.code == Code::NotFound => Vec::new(),
-                known => self.recorded(console, known)?.0,
+                known => self.recorded(service, known)?.0,
             };
             Ok(([modes, known].concat(), true))
         }
@@ -219,29 +219,29 @@ impl Run<'_> {
 
     fn apply(
         &self,
-        console: &dyn Console,
+        service: &dyn Service,
         requests: Vec<GpuRequest>,
         hooks: &Hooks,
     ) -> Result<Operation, Problem> {
-        let plan = change::plan(console, requests, &self.changing.options)?;
+        let plan = change::plan(service, requests, &self.changing.options)?;
         interrupt::check()?;
         self.recorded(
-            console,
-            hooks.prepare(plan.gpus.iter(), &self.context.surveyor),
+            service,
+            hooks.prepare(plan.gpus.iter(), &self.context.resolver),
         )?;
         interrupt::check()?;
-        change::apply(console, &plan, &self.changing.options, self.context.as_json)
+        change::apply(service, &plan, &self.changing.options, self.context.as_json)
     }
 
     /// The file is read and the hooks run here, as the caller, so the audit log must be told of a refusal that they cause.
-    fn recorded<T>(&self, console: &dyn Console, result: Result<T, Problem>) -> Result<T, Problem> {
+    fn recorded<T>(&self, service: &dyn Service, result: Result<T, Problem>) -> Result<T, Problem> {
         if let (Err(problem), false) = (&result, self.changing.options.dry_run) {
             let action = Action::GiveUp {
                 code: problem.code,
                 cause: problem.message.clone(),
                 reason: self.changing.options.reason.clone(),
             };
-            console.act(&action).unwrap_or_else(warn);
+            service.act(&action).unwrap_or_else(warn);
         }
         result
     }

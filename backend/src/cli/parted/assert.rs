@@ -14,7 +14,7 @@ use crate::node::driver;
 
 const VALID: &str = "Selected MIG configuration is valid";
 /// More than any node has. It bounds what a wild index in a file can cause.
-const MOST_GPUS: u32 = 64;
+const MAX_GPUS: u32 = 64;
 
 impl Assert {
     pub(super) fn run(&self, context: &Context<'_>) -> Result<(), Problem> {
@@ -27,7 +27,7 @@ impl Assert {
         } else {
             is_applied(
                 &config,
-                &this_node((context.console)(false)?.as_ref())?.gpus,
+                &this_node((context.service)(false)?.as_ref())?.gpus,
                 scope,
             )?;
             let of_modes = "Selected MIG mode settings from configuration currently applied";
@@ -131,7 +131,7 @@ pub(super) fn recorded(boards: &[String], entries: &[PresetEntry]) -> Result<Vec
         .max()
         .filter(|_| boards.len() == 1);
     let count = highest.map_or(boards.len() as u32, |index| {
-        index.saturating_add(1).min(MOST_GPUS)
+        index.saturating_add(1).min(MAX_GPUS)
     });
     let is_meant = |gpu: &Gpu| {
         entries

@@ -16,8 +16,8 @@ use super::{Cli, Done, output};
 use crate::config::switch;
 use crate::input;
 use crate::integrations::mig_parted::{Config, Scope};
-use crate::node::holds::Surveyor;
-use crate::service::Console;
+use crate::node::holds::HoldResolver;
+use crate::service::Service;
 
 #[derive(Subcommand, Clone, Debug)]
 pub enum Parted {
@@ -178,10 +178,10 @@ pub struct Restore {
 
 pub struct Context<'a> {
     /// Takes whether it is to change something. A command that needs no GPU never calls it.
-    pub console: &'a dyn Fn(bool) -> Result<Box<dyn Console>, Problem>,
+    pub service: &'a dyn Fn(bool) -> Result<Box<dyn Service>, Problem>,
     /// Whether the journal has an open operation, as far as this user can read it.
     pub is_unfinished: &'a dyn Fn() -> bool,
-    pub surveyor: Surveyor,
+    pub resolver: HoldResolver,
     pub hook_timeout: Duration,
     pub debug: bool,
     pub as_json: bool,
@@ -204,14 +204,14 @@ impl Context<'_> {
     /// A file that left a GPU out, or had it as it once was or half changed, would be wrong without showing it.
     fn sound_gpus(&self) -> Result<Vec<Gpu>, Problem> {
         // An operation waits for its hooks, so they see no half change, and must not wait for it.
-        let (console, is_hook) = (
-            (self.console)(false)?,
+        let (service, is_hook) = (
+            (self.service)(false)?,
             std::env::var_os("MIGDECK_OPERATION").is_some(),
         );
         let is_changing = || {
             !is_hook
                 && ((self.is_unfinished)()
-                    || console.state().is_ok_and(|state| {
+                    || service.state().is_ok_and(|state| {
                         state
                             .operations
                             .iter()
@@ -219,7 +219,7 @@ impl Context<'_> {
                     }))
         };
         for _ in 0..16 {
-            let (was_changing, gpus) = (is_changing(), super::this_node(console.as_ref())?.gpus);
+            let (was_changing, gpus) = (is_changing(), super::this_node(service.as_ref())?.gpus);
             if !was_changing && !is_changing() {
                 return gpus
                     .iter()

@@ -5,7 +5,7 @@ mod runtime;
 
 use std::time::{Duration, Instant};
 
-use migdeck_shared::{Gpu, Hold, Mention, Mode, Owner};
+use migdeck_shared::{ContainerReference, Gpu, Hold, Mode, Owner};
 use parking_lot::Mutex;
 
 use crate::host::{Freshness, Host};
@@ -96,7 +96,7 @@ impl HoldSource for Containers {
                 }) {
                     match container.is_running {
                         true => compute.holds.push(reservation.clone()),
-                        false => gpu.mentions.push(Mention::Stopped {
+                        false => gpu.mentions.push(ContainerReference::Stopped {
                             owner: owner.clone(),
                             place: instance.place.clone(),
                             compute: compute.geometry,
@@ -113,7 +113,7 @@ impl HoldSource for Containers {
                 && (has_all || (named.contains(&naming::Named::Gpu) && !has_part))
             {
                 true if !has_all && gpu.mode() != Some(Mode::On) => gpu.holds.push(reservation),
-                true => gpu.mentions.push(Mention::Everything { owner }),
+                true => gpu.mentions.push(ContainerReference::Everything { owner }),
                 false => {}
             }
         }

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::host::{Freshness, Host};
 
-const PATIENCE: Duration = Duration::from_secs(3);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug)]
 pub struct Container {
@@ -121,7 +121,7 @@ impl Runtime {
                 Client::builder()
                     .unix_socket(host.path(self.socket))
                     .tls_certs_only([])
-                    .timeout(PATIENCE)
+                    .timeout(REQUEST_TIMEOUT)
                     .pool_max_idle_per_host(0)
                     .build()?,
             ),

@@ -24,7 +24,7 @@ impl Stage {
         Self::Exit,
     ];
 
-    pub fn word(self) -> &'static str {
+    pub fn label(self) -> &'static str {
         match self {
             Self::Start => "apply-start",
             Self::BeforeMode => "pre-apply-mode",
@@ -57,12 +57,12 @@ impl HooksFile {
             let [_, Some(stages)] = known(&mut source, &document, ["version", "hooks"])? else {
                 continue;
             };
-            for (stage, list) in
-                Stage::ALL
-                    .into_iter()
-                    .zip(known(&mut source, stages, Stage::ALL.map(Stage::word))?)
-            {
-                for node in items(&source, list, stage.word())? {
+            for (stage, list) in Stage::ALL.into_iter().zip(known(
+                &mut source,
+                stages,
+                Stage::ALL.map(Stage::label),
+            )?) {
+                for node in items(&source, list, stage.label())? {
                     hooks.push(hook(&mut source, stage, node)?);
                 }
             }

@@ -5,9 +5,9 @@ use std::fmt;
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_saphyr::{DuplicateKeyPolicy, Spanned};
 
-const MOST_DEPTH: usize = 32;
-const MOST_NODES: usize = 200_000;
-const MOST_ALIASES: usize = 2_000;
+const MAX_DEPTH: usize = 32;
+const MAX_NODES: usize = 200_000;
+const MAX_ALIASES: usize = 2_000;
 
 #[derive(Clone, Debug)]
 pub struct Node {
@@ -31,7 +31,7 @@ pub fn parse(text: &str) -> Result<Vec<Node>, (u64, String)> {
         duplicate_keys: DuplicateKeyPolicy::PassThrough,
         strict_booleans: true,
         with_snippet: false,
-        budget: serde_saphyr::budget! { max_depth: MOST_DEPTH, max_nodes: MOST_NODES, max_aliases: MOST_ALIASES, enforce_alias_anchor_ratio: false },
+        budget: serde_saphyr::budget! { max_depth: MAX_DEPTH, max_nodes: MAX_NODES, max_aliases: MAX_ALIASES, enforce_alias_anchor_ratio: false },
     };
     serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
         let cause = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);

@@ -14,7 +14,7 @@ use super::Agent;
 use crate::fleet::Report;
 use crate::integrations::mig_parted::{self, Config, Scope};
 use crate::kube::CONFIG_LABEL;
-use crate::service::{Console, Engine};
+use crate::service::{Engine, Service};
 
 const STATE_LABEL: &str = "nvidia.com/mig.config.state";
 const MESSAGE_ANNOTATION: &str = "migdeck.io/mig.config.message";
@@ -152,10 +152,10 @@ impl Agent {
             Config::parse(&self.config_map, &text, Some(name))?,
             Actor::migdeck(Channel::Kubernetes),
         );
-        let console = engine.console(actor.clone());
+        let service = engine.service(actor.clone());
         // Older drivers list profiles only once MIG is on.
         for scope in [Scope::Modes, Scope::Everything] {
-            let node = console.state()?.nodes.pop().unwrap_or_default();
+            let node = service.state()?.nodes.pop().unwrap_or_default();
             if node.gpus.is_empty() {
                 return Err(node
                     .problems
@@ -171,7 +171,7 @@ impl Agent {
             {
                 continue;
             }
-            let plan = console.plan(&PlanRequest {
+            let plan = service.plan(&PlanRequest {
                 gpus: config.requests(&node.gpus, scope)?.0,
                 dry_run: true,
                 reason: None,

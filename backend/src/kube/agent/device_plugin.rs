@@ -18,7 +18,7 @@ use super::pod_resources::accounts_for;
 use crate::host::Host;
 use crate::kube::pods::{self, Amounts, Pod};
 use crate::kube::{CONFIG_LABEL, STRATEGY_LABEL, TAINT};
-use crate::node::executor::{Around, Guard};
+use crate::node::executor::{Guard, GuardContext};
 
 /// The GPU Operator runs the device plugin and feature discovery on the nodes where these are `true`.
 const PLUGIN_LABEL: &str = "nvidia.com/gpu.deploy.device-plugin";
@@ -113,7 +113,7 @@ impl Guard for Arc<Agent> {
         ))
     }
 
-    fn before(&self, around: &Around<'_>, _: &Operation) -> Result<(), Problem> {
+    fn before(&self, around: &GuardContext<'_>, _: &Operation) -> Result<(), Problem> {
         let stage = |name: &str, check: &dyn Fn() -> Missing| {
             (around.begin)(name).and_then(|()| self.until(name, check))
         };
@@ -128,7 +128,7 @@ impl Guard for Arc<Agent> {
     }
 
     /// If the API server couldn't even be had for the taint, the agent tidies up when it is back.
-    fn after(&self, around: &Around<'_>, operation: &Operation) -> Vec<Problem> {
+    fn after(&self, around: &GuardContext<'_>, operation: &Operation) -> Vec<Problem> {
         if operation
             .gpus
             .iter()

@@ -9,7 +9,7 @@ use migdeck_shared::{Code, Problem};
 use super::Agent;
 use crate::clock::{self, now_ms};
 use crate::kube::crd::{GoalStatus, GpuGoal, MigNode, NodeGoal};
-use crate::service::{Console, Engine};
+use crate::service::{Engine, Service};
 
 impl Agent {
     pub(super) fn follow_goal(&self, engine: &Arc<Engine>) -> Result<(), Problem> {
@@ -99,8 +99,8 @@ fn run(
         name: writer.unwrap_or_else(|| "kubernetes".into()),
         ..Actor::migdeck(Channel::Kubernetes)
     };
-    let (console, reason) = (
-        engine.console(actor.clone()),
+    let (service, reason) = (
+        engine.service(actor.clone()),
         Some(format!(
             "{:.500}",
             format!(
@@ -115,11 +115,11 @@ fn run(
         .iter()
         .map(GpuGoal::request)
         .collect::<Result<_, _>>()
-        .map_err(|problem| console.refuse("A goal", None, reason.clone(), problem))?;
+        .map_err(|problem| service.refuse("A goal", None, reason.clone(), problem))?;
     if !engine.store.unfinished()?.is_empty() || engine.is_stopping() {
         return Err(crate::node::executor::unfinished());
     }
-    let plan = console.plan(&PlanRequest {
+    let plan = service.plan(&PlanRequest {
         gpus,
         dry_run: false,
         reason: reason.clone(),

@@ -18,7 +18,7 @@ use crate::node::driver::Card;
 use crate::node::holds::HoldSource;
 
 const SOCKET: &str = "var/lib/kubelet/pod-resources/kubelet.sock";
-const PATIENCE: Duration = Duration::from_secs(3);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
 /// One answer serves all the GPUs of a sample.
 const ANSWER_LASTS: Duration = Duration::from_millis(200);
 
@@ -110,7 +110,7 @@ impl Kubelet {
         };
         let answer = self
             .runtime
-            .block_on(async { tokio::time::timeout(PATIENCE, call).await });
+            .block_on(async { tokio::time::timeout(REQUEST_TIMEOUT, call).await });
         answer
             .ok()
             .flatten()

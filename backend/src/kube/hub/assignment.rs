@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use migdeck_shared::consumers::kubernetes_resource;
-use migdeck_shared::fleet::{Ease, Geometry};
+use migdeck_shared::fleet::{FitKind, Geometry};
 use migdeck_shared::names::{self, Name};
 use migdeck_shared::{Goal, Gpu, GpuPlan, planner, text};
 
@@ -11,7 +11,7 @@ use super::eligibility::{aversions, obstacle};
 use crate::kube::pods::{Amounts, Node, ONE, Pod};
 
 /// Of the nodes that could serve a pod, this many are planned exactly, the easiest first.
-const MOST_COMPARED: usize = 8;
+const MAX_COMPARED: usize = 8;
 
 /// A node that opts in.
 pub struct Site<'a> {
@@ -87,7 +87,7 @@ pub fn assign<'a>(
             continue;
         }
         let wanted = Vec::from_iter(pod.instances());
-        let order: &Vec<(Option<Ease>, usize)> = by_ease.entry(wanted[0]).or_insert_with(|| {
+        let order: &Vec<(Option<FitKind>, usize)> = by_ease.entry(wanted[0]).or_insert_with(|| {
             let ease = |site: &Site<'_>| {
                 profile_for(site.geometry, wanted[0]).and_then(|profile| {
                     site.geometry.fits(profile).iter().map(|fit| fit.ease).min()
@@ -120,7 +120,7 @@ pub fn assign<'a>(
                 {
                     Some((cost, more)) => {
                         options.push((cost, n, more));
-                        if cost == (0, 0) || options.len() == MOST_COMPARED {
+                        if cost == (0, 0) || options.len() == MAX_COMPARED {
                             break;
                         }
                         continue;

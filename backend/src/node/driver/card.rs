@@ -2,7 +2,7 @@
 
 use migdeck_shared::{Board, Mode};
 
-use super::{Answer, DriverError, Event, Identity, Reading, Session, System, built_in, code};
+use super::{DriverError, DriverResult, Event, Identity, Reading, Session, System, built_in, code};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Card {
@@ -27,7 +27,7 @@ impl Card {
         card
     }
 
-    fn list_profiles(&mut self, session: &dyn Session, mode: Option<Mode>) -> Answer<()> {
+    fn list_profiles(&mut self, session: &dyn Session, mode: Option<Mode>) -> DriverResult<()> {
         self.board = None;
         self.listed_in = mode;
         let corrected = match mode {
@@ -46,7 +46,7 @@ impl Card {
 
     /// Looks at the index where the GPU was last seen, then at the others. NVML's own look-up by UUID is slow, and
     /// fails for every GPU when one is lost.
-    pub fn find(session: &dyn Session, uuid: &str, last_index: u32) -> Answer<Option<Self>> {
+    pub fn find(session: &dyn Session, uuid: &str, last_index: u32) -> DriverResult<Option<Self>> {
         let system = session.system()?;
         let mut failure = None;
         for index in (last_index..system.gpu_count).chain(0..last_index.min(system.gpu_count)) {
@@ -61,19 +61,23 @@ impl Card {
         failure.map_or(Ok(None), Err)
     }
 
-    pub fn read(&mut self, session: &dyn Session) -> Answer<Reading> {
+    pub fn read(&mut self, session: &dyn Session) -> DriverResult<Reading> {
         let reading = self.read_once(session)?;
         self.complete(session, reading)
     }
 
     /// What has been heard goes into `events` even if the reading fails.
-    pub fn sample(&mut self, session: &dyn Session, events: &mut Vec<Event>) -> Answer<Reading> {
+    pub fn sample(
+        &mut self,
+        session: &dyn Session,
+        events: &mut Vec<Event>,
+    ) -> DriverResult<Reading> {
         let (heard, reading) = session.sample(self.identity.index, &self.profiles())?;
         events.extend(heard);
         self.complete(session, reading?)
     }
 
-    fn complete(&mut self, session: &dyn Session, mut reading: Reading) -> Answer<Reading> {
+    fn complete(&mut self, session: &dyn Session, mut reading: Reading) -> DriverResult<Reading> {
         let mode = reading.mig.map(|mig| mig.current);
         let is_on = mode == Some(Mode::On);
         if mode != self.listed_in || (is_on && self.board.is_none()) {
@@ -100,7 +104,7 @@ impl Card {
         Ok(reading)
     }
 
-    fn read_once(&self, session: &dyn Session) -> Answer<Reading> {
+    fn read_once(&self, session: &dyn Session) -> DriverResult<Reading> {
         session.read(self.identity.index, &self.profiles())
     }
 

@@ -8,7 +8,8 @@ use migdeck_shared::{Code, Gpu, Mig, Problem, Profile, text};
 use serde::Deserialize;
 
 use super::{
-    Answer, Call, ChangingSession, Driver, DriverError, Event, Identity, Reading, Session, System,
+    Call, ChangingSession, Driver, DriverError, DriverResult, Event, Identity, Reading, Session,
+    System,
 };
 
 /// The GPUs that migdeck may change. In a file it may also be a number or an array.
@@ -122,11 +123,11 @@ pub struct Managed {
 }
 
 impl Driver for Managed {
-    fn open(&self) -> Answer<Box<dyn Session>> {
+    fn open(&self) -> DriverResult<Box<dyn Session>> {
         self.driver.open()
     }
 
-    fn open_changing(&self, lock: &File) -> Answer<Box<dyn ChangingSession>> {
+    fn open_changing(&self, lock: &File) -> DriverResult<Box<dyn ChangingSession>> {
         Ok(Box::new(ManagedSession {
             session: self.driver.open_changing(lock)?,
             manage: self.manage.clone(),
@@ -144,7 +145,7 @@ struct ManagedSession {
 }
 
 impl ChangingSession for ManagedSession {
-    fn change(&self, gpu: u32, call: &Call) -> Answer<()> {
+    fn change(&self, gpu: u32, call: &Call) -> DriverResult<()> {
         if !self.manage.includes(gpu, &self.session.identify(gpu)?.uuid) {
             return Err(DriverError::NotManaged { index: gpu });
         }
@@ -153,27 +154,27 @@ impl ChangingSession for ManagedSession {
 }
 
 impl Session for ManagedSession {
-    fn system(&self) -> Answer<System> {
+    fn system(&self) -> DriverResult<System> {
         self.session.system()
     }
 
-    fn identify(&self, gpu: u32) -> Answer<Identity> {
+    fn identify(&self, gpu: u32) -> DriverResult<Identity> {
         self.session.identify(gpu)
     }
 
-    fn mig(&self, gpu: u32) -> Answer<Option<Mig>> {
+    fn mig(&self, gpu: u32) -> DriverResult<Option<Mig>> {
         self.session.mig(gpu)
     }
 
-    fn profiles(&self, gpu: u32) -> Answer<Vec<Profile>> {
+    fn profiles(&self, gpu: u32) -> DriverResult<Vec<Profile>> {
         self.session.profiles(gpu)
     }
 
-    fn read(&self, gpu: u32, profiles: &[(u32, u8)]) -> Answer<Reading> {
+    fn read(&self, gpu: u32, profiles: &[(u32, u8)]) -> DriverResult<Reading> {
         self.session.read(gpu, profiles)
     }
 
-    fn events(&self, gpu: u32) -> Answer<Vec<Event>> {
+    fn events(&self, gpu: u32) -> DriverResult<Vec<Event>> {
         self.session.events(gpu)
     }
 
@@ -181,7 +182,7 @@ impl Session for ManagedSession {
         self.session.unread_events()
     }
 
-    fn close(&self, patience: Duration) -> bool {
-        self.session.close(patience)
+    fn close(&self, timeout: Duration) -> bool {
+        self.session.close(timeout)
     }
 }

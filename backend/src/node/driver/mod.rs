@@ -27,14 +27,14 @@ pub use reading::{
 };
 pub use simulated::Simulated;
 
-pub type Answer<T> = Result<T, DriverError>;
+pub type DriverResult<T> = Result<T, DriverError>;
 
 pub trait Driver: Send + Sync {
     /// A fresh session that can only read.
-    fn open(&self) -> Answer<Box<dyn Session>>;
+    fn open(&self) -> DriverResult<Box<dyn Session>>;
 
     /// A fresh session for the executor. The GPU's `lock` stays held for as long as a call of this session can run.
-    fn open_changing(&self, lock: &File) -> Answer<Box<dyn ChangingSession>>;
+    fn open_changing(&self, lock: &File) -> DriverResult<Box<dyn ChangingSession>>;
 
     fn is_read_only(&self) -> bool {
         false
@@ -49,37 +49,41 @@ pub trait Driver: Send + Sync {
 /// GPUs are addressed by index, which holds for one session. Each call concerns one GPU, so one that is lost or
 /// hanging fails alone.
 pub trait Session: Send + Sync {
-    fn system(&self) -> Answer<System>;
+    fn system(&self) -> DriverResult<System>;
 
-    fn identify(&self, gpu: u32) -> Answer<Identity>;
+    fn identify(&self, gpu: u32) -> DriverResult<Identity>;
 
     /// `None` for a GPU without MIG.
-    fn mig(&self, gpu: u32) -> Answer<Option<Mig>>;
+    fn mig(&self, gpu: u32) -> DriverResult<Option<Mig>>;
 
     /// Empty for a GPU without MIG, and with a driver that won't list them while MIG is off.
-    fn profiles(&self, gpu: u32) -> Answer<Vec<Profile>>;
+    fn profiles(&self, gpu: u32) -> DriverResult<Vec<Profile>>;
 
     /// `profiles` has the id and the maximum count of each of the GPU's profiles.
-    fn read(&self, gpu: u32, profiles: &[(u32, u8)]) -> Answer<Reading>;
+    fn read(&self, gpu: u32, profiles: &[(u32, u8)]) -> DriverResult<Reading>;
 
     /// What happened since the last such call in this session. The first call starts the listening.
-    fn events(&self, gpu: u32) -> Answer<Vec<Event>>;
+    fn events(&self, gpu: u32) -> DriverResult<Vec<Event>>;
 
     /// What no call has handed on yet, of every GPU that is listened to, by index. It waits for no GPU.
     fn unread_events(&self) -> Vec<(u32, Event)>;
 
     /// `events` and `read` in one, for watching. The pending mode may be as it was two seconds ago. Only this call
     /// takes utilisation samples.
-    fn sample(&self, gpu: u32, profiles: &[(u32, u8)]) -> Answer<(Vec<Event>, Answer<Reading>)> {
+    fn sample(
+        &self,
+        gpu: u32,
+        profiles: &[(u32, u8)],
+    ) -> DriverResult<(Vec<Event>, DriverResult<Reading>)> {
         Ok((self.events(gpu)?, self.read(gpu, profiles)))
     }
 
-    /// Lets go of the driver, failing any call that is under way. Says whether that was done within `patience`.
-    fn close(&self, patience: Duration) -> bool;
+    /// Lets go of the driver, failing any call that is under way. Says whether that was done within `timeout`.
+    fn close(&self, timeout: Duration) -> bool;
 }
 
 pub trait ChangingSession: Session {
-    fn change(&self, gpu: u32, call: &Call) -> Answer<()>;
+    fn change(&self, gpu: u32, call: &Call) -> DriverResult<()>;
 }
 
 /// An existing instance. Ids are reused, so the driver checks that this one still has the profile and the start.

@@ -2,16 +2,16 @@
 
 use std::fs::File;
 
-use super::{Answer, ChangingSession, Driver, DriverError, Session};
+use super::{ChangingSession, Driver, DriverError, DriverResult, Session};
 
 pub struct ReadOnly(pub Box<dyn Driver>);
 
 impl Driver for ReadOnly {
-    fn open(&self) -> Answer<Box<dyn Session>> {
+    fn open(&self) -> DriverResult<Box<dyn Session>> {
         self.0.open()
     }
 
-    fn open_changing(&self, _lock: &File) -> Answer<Box<dyn ChangingSession>> {
+    fn open_changing(&self, _lock: &File) -> DriverResult<Box<dyn ChangingSession>> {
         Err(DriverError::ReadOnly)
     }
 

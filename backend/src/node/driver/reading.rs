@@ -3,7 +3,7 @@
 use migdeck_shared::{ComputeProfile, Memory, Mig, Recovery, Telemetry};
 use serde::{Deserialize, Serialize};
 
-use super::{Answer, DriverError};
+use super::{DriverError, DriverResult};
 
 /// Earlier drivers lack the process lists that migdeck reads, or lay their entries out differently.
 pub const MIN_DRIVER_VERSION: [u32; 2] = [535, 104];
@@ -19,7 +19,7 @@ pub struct System {
 
 impl System {
     /// Fails if the driver is too old. A version that is not made of numbers is taken to be a new one.
-    pub(super) fn if_supported(self) -> Answer<Self> {
+    pub(super) fn if_supported(self) -> DriverResult<Self> {
         let version: Result<Vec<u32>, _> = self
             .driver_version
             .split('.')
@@ -63,9 +63,9 @@ impl Identity {
 pub struct Reading {
     pub mig: Option<Mig>,
     /// Ordered by start. Listing them takes a privilege that the rest of the reading doesn't.
-    pub instances: Answer<Vec<InstanceReading>>,
-    pub processes: Answer<Vec<ProcessReading>>,
-    pub vms: Answer<Vec<VmReading>>,
+    pub instances: DriverResult<Vec<InstanceReading>>,
+    pub processes: DriverResult<Vec<ProcessReading>>,
+    pub vms: DriverResult<Vec<VmReading>>,
     pub telemetry: Telemetry,
     /// The driver's recovery action, as it numbers them. Older drivers have none.
     pub recovery_action: Option<u64>,

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use super::built_in::{profile, starts};
 use super::{
-    Answer, Call, ChangingSession, ComputeKind, ComputeReading, Driver, DriverError, Event,
+    Call, ChangingSession, ComputeKind, ComputeReading, Driver, DriverError, DriverResult, Event,
     Identity, InstanceReading, ProcessReading, Reading, Session, System, VmReading, code,
 };
 
@@ -24,7 +24,7 @@ struct SimulatedSession {
 }
 
 impl Simulated {
-    fn attach(&self) -> Answer<Box<SimulatedSession>> {
+    fn attach(&self) -> DriverResult<Box<SimulatedSession>> {
         let client = self.0.attach().map_err(failed("opening the driver"))?;
         let session = SimulatedSession {
             client: Mutex::new(Some(Arc::new(client))),
@@ -36,11 +36,11 @@ impl Simulated {
 }
 
 impl Driver for Simulated {
-    fn open(&self) -> Answer<Box<dyn Session>> {
+    fn open(&self) -> DriverResult<Box<dyn Session>> {
         Ok(self.attach()?)
     }
 
-    fn open_changing(&self, _lock: &File) -> Answer<Box<dyn ChangingSession>> {
+    fn open_changing(&self, _lock: &File) -> DriverResult<Box<dyn ChangingSession>> {
         Ok(self.attach()?)
     }
 }
@@ -50,13 +50,17 @@ fn failed(action: &str) -> impl Fn(u32) -> DriverError {
 }
 
 impl SimulatedSession {
-    fn client(&self) -> Answer<Arc<Client>> {
+    fn client(&self) -> DriverResult<Arc<Client>> {
         self.client.lock().clone().ok_or_else(|| DriverError::Gone {
             cause: "closed".into(),
         })
     }
 
-    fn with_gpu<T>(&self, index: u32, answer: impl FnOnce(&Machine, &sim::Gpu) -> T) -> Answer<T> {
+    fn with_gpu<T>(
+        &self,
+        index: u32,
+        answer: impl FnOnce(&Machine, &sim::Gpu) -> T,
+    ) -> DriverResult<T> {
         let machine = self
             .client()?
             .machine_for(index as usize)
@@ -66,7 +70,7 @@ impl SimulatedSession {
 }
 
 impl Session for SimulatedSession {
-    fn system(&self) -> Answer<System> {
+    fn system(&self) -> DriverResult<System> {
         let machine = self
             .client()?
             .machine()
@@ -79,7 +83,7 @@ impl Session for SimulatedSession {
         .if_supported()
     }
 
-    fn identify(&self, index: u32) -> Answer<Identity> {
+    fn identify(&self, index: u32) -> DriverResult<Identity> {
         self.with_gpu(index, |machine, gpu| Identity {
             index,
             uuid: gpu.uuid.clone(),
@@ -93,11 +97,11 @@ impl Session for SimulatedSession {
         })
     }
 
-    fn mig(&self, index: u32) -> Answer<Option<Mig>> {
+    fn mig(&self, index: u32) -> DriverResult<Option<Mig>> {
         self.with_gpu(index, |_, gpu| mig(gpu))
     }
 
-    fn profiles(&self, index: u32) -> Answer<Vec<Profile>> {
+    fn profiles(&self, index: u32) -> DriverResult<Vec<Profile>> {
         self.with_gpu(index, |machine, gpu| {
             machine
                 .profiles(gpu)
@@ -108,7 +112,7 @@ impl Session for SimulatedSession {
         })
     }
 
-    fn read(&self, index: u32, _profiles: &[(u32, u8)]) -> Answer<Reading> {
+    fn read(&self, index: u32, _profiles: &[(u32, u8)]) -> DriverResult<Reading> {
         self.with_gpu(index, |machine, gpu| {
             let visible = if gpu.mig {
                 machine.require(Privilege::Monitor)
@@ -152,7 +156,7 @@ impl Session for SimulatedSession {
         })
     }
 
-    fn events(&self, index: u32) -> Answer<Vec<Event>> {
+    fn events(&self, index: u32) -> DriverResult<Vec<Event>> {
         // A GPU that is lost still delivers the Xid that says so.
         let machine = self.client()?.machine().map_err(failed("reading events"))?;
         let now = (machine.xids.len(), machine.generation);
@@ -174,13 +178,13 @@ impl Session for SimulatedSession {
 
     fn unread_events(&self) -> Vec<(u32, Event)> {
         let listened_to: Vec<u32> = self.heard.lock().keys().copied().collect();
-        let of_gpu = |index: u32| {
+        let gpu_records = |index: u32| {
             self.events(index)
                 .unwrap_or_default()
                 .into_iter()
                 .map(move |event| (index, event))
         };
-        listened_to.into_iter().flat_map(of_gpu).collect()
+        listened_to.into_iter().flat_map(gpu_records).collect()
     }
 
     fn close(&self, _patience: Duration) -> bool {
@@ -190,7 +194,7 @@ impl Session for SimulatedSession {
 }
 
 impl ChangingSession for SimulatedSession {
-    fn change(&self, index: u32, call: &Call) -> Answer<()> {
+    fn change(&self, index: u32, call: &Call) -> DriverResult<()> {
         if let Some(named) = call.instance() {
             let stands = |gpu: &sim::Gpu| {
                 gpu.instance(named.id).is_ok_and(|found| {

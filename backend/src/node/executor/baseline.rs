@@ -6,7 +6,7 @@ use std::time::Duration;
 use migdeck_shared::api::{Actor, Channel, Entry, EntryKind, GpuProgress, Operation};
 use migdeck_shared::{Code, Gpu, GpuId, GpuPlan, Mode, Problem, Shape, planner};
 
-use super::{Executor, LOCK_PATIENCE};
+use super::{Executor, LOCK_TIMEOUT};
 use crate::clock::{self, now_ms};
 use crate::host::Freshness;
 
@@ -14,11 +14,11 @@ use crate::store::Baseline;
 
 impl Executor {
     /// Compares a sample with the GPU's baseline. If they differ it reads the GPU afresh under its lock, records
-    /// what happened, and restores if that is due. A GPU that stays locked for `patience` is left for the next call.
+    /// what happened, and restores if that is due. A GPU that stays locked for `timeout` is left for the next call.
     pub fn keep_baseline(
         &self,
         sampled: &Gpu,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Option<Operation>, Problem> {
         let (has_other_manager, driver_life) = (
             !self.host().other_managers(Freshness::Recent).is_empty(),
@@ -37,7 +37,7 @@ impl Executor {
             return Ok(None);
         }
         let (gpu, baseline) =
-            match self.under_lock(&[&sampled.id], patience.min(LOCK_PATIENCE), |gpus| {
+            match self.under_lock(&[&sampled.id], timeout.min(LOCK_TIMEOUT), |gpus| {
                 Ok((gpus[0].clone(), self.note(&gpus[0])?))
             }) {
                 Ok((gpu, baseline)) if baseline.restore_due && self.may_restore(&gpu) => {
@@ -71,7 +71,7 @@ impl Executor {
         ids: &[&GpuId],
         work: impl FnOnce(&[Gpu]) -> Result<T, Problem>,
     ) -> Result<T, Problem> {
-        self.under_lock(ids, LOCK_PATIENCE, |gpus| {
+        self.under_lock(ids, LOCK_TIMEOUT, |gpus| {
             gpus.iter()
                 .filter(|gpu| gpu.mig.is_some())
                 .try_for_each(|gpu| self.note(gpu).map(drop))
@@ -82,10 +82,10 @@ impl Executor {
     fn under_lock<T>(
         &self,
         ids: &[&GpuId],
-        patience: Duration,
+        timeout: Duration,
         work: impl FnOnce(&[Gpu]) -> Result<T, Problem>,
     ) -> Result<T, Problem> {
-        let _locks = self.lock_all(ids, patience)?;
+        let _locks = self.lock_all(ids, timeout)?;
         self.none_unfinished(ids)?;
         work(&Vec::from_iter(
             self.read(ids)?.into_iter().map(|(_, gpu)| gpu),

@@ -4,31 +4,31 @@ use migdeck_shared::api::{GpuProgress, Outcome, StepStatus};
 use migdeck_shared::{Code, Problem, Step};
 
 use super::checks;
-use super::locked_gpu::Bench;
+use super::locked_gpu::LockedGpu;
 use crate::clock::now_ms;
-use crate::store::Found;
+use crate::store::UndoInfo;
 
 pub(super) struct Change<'a, 'b> {
-    pub bench: &'a mut Bench<'b>,
+    pub locked: &'a mut LockedGpu<'b>,
     pub progress: &'a mut GpuProgress,
-    pub found: &'a Found,
+    pub found: &'a UndoInfo,
     /// Called whenever a step's status changes.
     pub report: &'a dyn Fn(&GpuProgress),
 }
 
 impl Change<'_, '_> {
     pub fn run(mut self) {
-        if let Err(problem) = checks::plan_stands(&self.bench.gpu, &self.progress.plan) {
+        if let Err(problem) = checks::plan_stands(&self.locked.gpu, &self.progress.plan) {
             return self.end(Outcome::Refused, Some(problem), true);
         }
         let steps = self.progress.plan.steps.clone();
         for (position, step) in steps.iter().enumerate() {
             self.mark(position, StepStatus::Running);
-            self.bench.touched = false;
-            if let Err(problem) = self.bench.perform(step) {
+            self.locked.touched = false;
+            if let Err(problem) = self.locked.perform(step) {
                 self.mark(position, StepStatus::Failed);
                 // A step that changed nothing isn't undone: what stands in its place now is someone else's.
-                let to_undo = position + usize::from(self.bench.touched);
+                let to_undo = position + usize::from(self.locked.touched);
                 if matches!(problem.code, Code::NeedsReset | Code::NeedsReboot) {
                     // The mode was asked for by name, and stays armed. The rest of the plan follows the reset.
                     return self.end(Outcome::Partial, Some(problem), true);
@@ -38,10 +38,10 @@ impl Change<'_, '_> {
             }
             self.mark(position, StepStatus::Done);
         }
-        if self.bench.gpu.shape().matches(&self.progress.plan.after) {
+        if self.locked.gpu.shape().matches(&self.progress.plan.after) {
             self.end(Outcome::Applied, None, true);
         } else {
-            let problem = self.bench.differs();
+            let problem = self.locked.differs();
             self.roll_back(steps.len(), problem);
         }
     }
@@ -65,7 +65,7 @@ impl Change<'_, '_> {
         let plan = self.progress.plan.clone();
         let mut obstacle = None;
         for (position, step) in plan.steps.iter().enumerate().take(count).rev() {
-            match self.bench.undo(step, &plan.before, self.found) {
+            match self.locked.undo(step, &plan.before, self.found) {
                 Ok(()) if self.progress.steps[position].status == StepStatus::Done => {
                     self.mark(position, StepStatus::Undone)
                 }
@@ -83,8 +83,8 @@ impl Change<'_, '_> {
                 }
             }
         }
-        let read = self.bench.read();
-        let now = self.bench.gpu.shape();
+        let read = self.locked.read();
+        let now = self.locked.gpu.shape();
         if read.is_ok() && now == plan.before {
             return self.end(Outcome::RolledBack, Some(problem), true);
         }
@@ -102,15 +102,15 @@ impl Change<'_, '_> {
 
     fn holder_of(&mut self, step: &Step) -> Option<Problem> {
         let place = step.place()?;
-        self.bench.read().ok()?;
+        self.locked.read().ok()?;
         let held = match step {
             Step::DestroyCompute { compute, .. } | Step::CreateCompute { compute, .. } => {
-                checks::compute_idle(&self.bench.gpu, place, *compute)
+                checks::compute_idle(&self.locked.gpu, place, *compute)
             }
-            _ => checks::instance_idle(&self.bench.gpu, place),
+            _ => checks::instance_idle(&self.locked.gpu, place),
         };
         held.err()
-            .or_else(|| self.bench.clients().blocking_destroy())
+            .or_else(|| self.locked.clients().blocking_destroy())
     }
 
     fn mark(&mut self, position: usize, status: StepStatus) {
@@ -125,7 +125,7 @@ impl Change<'_, '_> {
     }
 
     pub fn end(self, outcome: Outcome, problem: Option<Problem>, was_read: bool) {
-        self.progress.result = was_read.then(|| self.bench.gpu.shape());
+        self.progress.result = was_read.then(|| self.locked.gpu.shape());
         self.progress.end(outcome, problem);
     }
 }

@@ -9,12 +9,12 @@ use migdeck_shared::{Gpu, GpuPlan, Problem, Step, text};
 use super::Executor;
 use crate::clock::now_ms;
 use crate::host::Host;
-use crate::node::holds::Surveyor;
-use crate::store::Intent;
+use crate::node::holds::HoldResolver;
+use crate::store::JournalRecord;
 
 /// What a guard has to work with around an operation.
-pub struct Around<'a> {
-    pub surveyor: &'a Surveyor,
+pub struct GuardContext<'a> {
+    pub resolver: &'a HoldResolver,
     /// All of the node's, as last read.
     pub gpus: &'a dyn Fn() -> Vec<Gpu>,
     /// Puts a stage in the journal before it begins.
@@ -38,12 +38,12 @@ pub trait Guard: Send + Sync {
     }
 
     /// Once the operation is in the journal. An error refuses it.
-    fn before(&self, _: &Around<'_>, _: &Operation) -> Result<(), Problem> {
+    fn before(&self, _: &GuardContext<'_>, _: &Operation) -> Result<(), Problem> {
         Ok(())
     }
 
     /// Follows `before` whatever came of it, also when an operation is closed after a crash.
-    fn after(&self, _: &Around<'_>, _: &Operation) -> Vec<Problem> {
+    fn after(&self, _: &GuardContext<'_>, _: &Operation) -> Vec<Problem> {
         Vec::new()
     }
 }
@@ -60,7 +60,7 @@ impl Executor {
         }
         self.guards
             .iter()
-            .try_for_each(|guard| guard.consent(self.host(), plans, &self.witness.gpus()))
+            .try_for_each(|guard| guard.consent(self.host(), plans, &self.observer.gpus()))
     }
 
     pub(super) fn guards_turns(&self) -> Result<Vec<Box<dyn Any>>, Problem> {
@@ -73,11 +73,11 @@ impl Executor {
     pub fn warnings(&self, plans: &[GpuPlan]) -> Vec<String> {
         self.guards
             .iter()
-            .filter_map(|guard| guard.warning(plans, &self.witness.gpus()))
+            .filter_map(|guard| guard.warning(plans, &self.observer.gpus()))
             .collect()
     }
 
-    pub(super) fn guards_before(&self, intent: &mut Intent) -> Result<(), Problem> {
+    pub(super) fn guards_before(&self, intent: &mut JournalRecord) -> Result<(), Problem> {
         self.around(intent, true, |around, operation| {
             self.guards
                 .iter()
@@ -88,9 +88,9 @@ impl Executor {
     /// Until its outcomes are on record, the journal and the witness have the operation as open.
     fn around<T>(
         &self,
-        intent: &mut Intent,
+        intent: &mut JournalRecord,
         is_watched: bool,
-        work: impl FnOnce(&Around<'_>, &Operation) -> T,
+        work: impl FnOnce(&GuardContext<'_>, &Operation) -> T,
     ) -> T {
         let mut open = intent.clone();
         (open.operation.outcome, open.operation.finished_at_ms) = (None, None);
@@ -109,14 +109,14 @@ impl Executor {
                 })
             });
             if is_watched {
-                self.witness.progressed(&open.operation);
+                self.observer.progressed(&open.operation);
             }
-            self.store.commit_intent(&open)
+            self.store.write_journal(&open)
         };
         let result = work(
-            &Around {
-                surveyor: &self.surveyor,
-                gpus: &|| self.witness.gpus(),
+            &GuardContext {
+                resolver: &self.resolver,
+                gpus: &|| self.observer.gpus(),
                 begin: &begin,
             },
             &intent.operation,
@@ -131,7 +131,7 @@ impl Executor {
     }
 
     /// It comes before the last outcome is written, so that after a crash in between it is done again.
-    pub(super) fn guards_after(&self, intent: &mut Intent, is_watched: bool) {
+    pub(super) fn guards_after(&self, intent: &mut JournalRecord, is_watched: bool) {
         intent.operation.finish(now_ms());
         let problems: Vec<Problem> = self.around(intent, is_watched, |around, operation| {
             self.guards

@@ -15,7 +15,7 @@ pub struct GpuLock {
 }
 
 impl GpuLock {
-    pub fn take(directory: &Path, gpu: &GpuId, patience: Duration) -> Result<Self, Problem> {
+    pub fn take(directory: &Path, gpu: &GpuId, timeout: Duration) -> Result<Self, Problem> {
         let unusable = |cause: io::Error| {
             let message = format!(
                 "The GPU's lock in {} could not be taken: {cause}.",
@@ -43,7 +43,7 @@ impl GpuLock {
             .mode(0o600)
             .open(directory.join(format!("{}.lock", gpu.uuid)))
             .map_err(unusable)?;
-        let deadline = Instant::now() + patience;
+        let deadline = Instant::now() + timeout;
         loop {
             match file.try_lock() {
                 Ok(()) => return Ok(Self { file }),

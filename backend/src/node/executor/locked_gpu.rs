@@ -11,15 +11,15 @@ use super::lock::GpuLock;
 use super::{Executor, checks, in_use};
 use crate::host::Freshness;
 use crate::node::driver::{
-    Answer, Call, Card, ChangingSession, DriverError, Event, InstanceReading, InstanceRef, Reading,
-    code,
+    Call, Card, ChangingSession, DriverError, DriverResult, Event, InstanceReading, InstanceRef,
+    Reading, code,
 };
 use crate::node::holds::Clients;
 
 /// How long a child that was stuck in a call gets to die before the GPU is given up on.
-const DYING: Duration = Duration::from_secs(10);
+const CHILD_EXIT_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub(super) struct Bench<'a> {
+pub(super) struct LockedGpu<'a> {
     executor: &'a Executor,
     lock: &'a GpuLock,
     session: Box<dyn ChangingSession>,
@@ -34,11 +34,11 @@ pub(super) struct Bench<'a> {
     pub touched: bool,
 }
 
-impl<'a> Bench<'a> {
+impl<'a> LockedGpu<'a> {
     pub fn open(executor: &'a Executor, lock: &'a GpuLock, id: &GpuId) -> Result<Self, Problem> {
         let session = executor.driver.open_changing(&lock.file)?;
         let card = super::find(session.as_ref(), id)?;
-        let mut bench = Self {
+        let mut locked = Self {
             executor,
             lock,
             session,
@@ -48,8 +48,8 @@ impl<'a> Bench<'a> {
             gpu: Gpu::default(),
             touched: false,
         };
-        bench.read()?;
-        Ok(bench)
+        locked.read()?;
+        Ok(locked)
     }
 
     pub fn read(&mut self) -> Result<(), Problem> {
@@ -60,17 +60,17 @@ impl<'a> Bench<'a> {
         let reading = self.note(reading)?;
         let gpu = self
             .executor
-            .surveyor
-            .survey(&self.card, &reading, Freshness::Now);
+            .resolver
+            .resolve(&self.card, &reading, Freshness::Now);
         reading.instances.as_ref().map_err(DriverError::clone)?;
         self.reading = Some(reading);
         self.gpu = gpu;
-        self.executor.witness.saw(&self.gpu);
+        self.executor.observer.saw(&self.gpu);
         Ok(())
     }
 
     fn reopen(&mut self) -> Result<(), Problem> {
-        if !self.session.close(DYING) {
+        if !self.session.close(CHILD_EXIT_TIMEOUT) {
             let remedy = "The GPU stays locked until that call returns. If it never does, reboot.";
             return Err(Problem::new(
                 Code::Timeout,
@@ -84,11 +84,11 @@ impl<'a> Bench<'a> {
         Ok(())
     }
 
-    fn note<T>(&mut self, answer: Answer<T>) -> Answer<T> {
+    fn note<T>(&mut self, answer: DriverResult<T>) -> DriverResult<T> {
         answer.inspect_err(|error| self.is_spent |= error.ends_session())
     }
 
-    fn call(&mut self, call: &Call) -> Answer<()> {
+    fn call(&mut self, call: &Call) -> DriverResult<()> {
         let answer = self.session.change(self.card.identity.index, call);
         self.touched |= answer.as_ref().err().is_none_or(|error| {
             error.ends_session() || matches!(error, DriverError::ModeNotActive { .. })
@@ -131,7 +131,7 @@ impl<'a> Bench<'a> {
     }
 
     /// Since the last such call in this session.
-    pub fn events(&self) -> Answer<Vec<Event>> {
+    pub fn events(&self) -> DriverResult<Vec<Event>> {
         self.session.events(self.card.identity.index)
     }
 
@@ -288,7 +288,7 @@ impl<'a> Bench<'a> {
     pub fn set_mode(&mut self, mode: Mode) -> Result<(), Problem> {
         // On Ampere this resets the GPU, which any attached client prevents, migdeck's own sampler too.
         let executor = self.executor;
-        let _away = executor.witness.stand_aside(None);
+        let _away = executor.observer.suspend(None);
         self.read()?;
         if self.gpu.mode() != Some(mode) {
             checks::nothing_held(&self.gpu)?;

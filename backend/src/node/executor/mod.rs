@@ -26,27 +26,27 @@ use migdeck_shared::{Code, Gpu, GpuId, GpuPlan, Problem, Step, text};
 use parking_lot::{Mutex, RwLock};
 
 pub use checks::stale;
-pub use guard::{Around, Guard};
-pub use selftest::Trial;
+pub use guard::{Guard, GuardContext};
+pub use selftest::SelftestGpu;
 
 use crate::clock::now_ms;
 use crate::host::{Freshness, Host};
 use crate::node::driver::{Card, Driver, DriverError, Session};
-use crate::node::holds::{Clients, Surveyor};
+use crate::node::holds::{Clients, HoldResolver};
 use crate::random;
-use crate::store::{Found, Intent, Store};
+use crate::store::{JournalRecord, Store, UndoInfo};
 use change::Change;
 use lock::GpuLock;
-use locked_gpu::Bench;
+use locked_gpu::LockedGpu;
 
 /// Long enough to outwait a look at the GPU, but not another operation, after which the plan would be stale anyway.
-const LOCK_PATIENCE: Duration = Duration::from_secs(2);
-const TURN_PATIENCE: Duration = Duration::from_secs(90);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
+const DRIVER_ACCESS_TIMEOUT: Duration = Duration::from_secs(90);
 
 /// Whoever else in this process has the driver open, or wants to know what the executor does.
-pub trait Witness: Send + Sync {
+pub trait OperationObserver: Send + Sync {
     /// Lets go of one GPU, or with `None` of the whole driver, until the answer is dropped.
-    fn stand_aside(&self, gpu: Option<&str>) -> Box<dyn Any>;
+    fn suspend(&self, gpu: Option<&str>) -> Box<dyn Any>;
 
     /// Every GPU of the node, as last sampled.
     fn gpus(&self) -> Vec<Gpu>;
@@ -61,13 +61,13 @@ pub struct Executor {
     /// Set while migdeck has let go of the driver.
     paused: AtomicBool,
     driver: Arc<dyn Driver>,
-    surveyor: Arc<Surveyor>,
+    resolver: Arc<HoldResolver>,
     store: Arc<Store>,
-    witness: Arc<dyn Witness>,
+    observer: Arc<dyn OperationObserver>,
     /// Any open session blocks a mode change on Ampere, so a mode change has the driver to itself.
     turns: RwLock<()>,
     /// Outcomes that the store could not take yet.
-    unrecorded: Mutex<Vec<(Intent, EntryKind)>>,
+    unrecorded: Mutex<Vec<(JournalRecord, EntryKind)>>,
     /// When a restore that failed is tried next, by GPU UUID. A new process tries at once.
     restore_retry_at: Mutex<HashMap<String, Instant>>,
 }
@@ -75,18 +75,18 @@ pub struct Executor {
 impl Executor {
     pub fn new(
         driver: Arc<dyn Driver>,
-        surveyor: Arc<Surveyor>,
+        resolver: Arc<HoldResolver>,
         store: Arc<Store>,
-        witness: Arc<dyn Witness>,
+        observer: Arc<dyn OperationObserver>,
         guards: Vec<Box<dyn Guard>>,
     ) -> Self {
         Self {
             guards,
             paused: AtomicBool::new(false),
             driver,
-            surveyor,
+            resolver,
             store,
-            witness,
+            observer,
             turns: RwLock::default(),
             unrecorded: Mutex::default(),
             restore_retry_at: Mutex::default(),
@@ -104,7 +104,7 @@ impl Executor {
         let read = |id: &GpuId| {
             let mut card = find(session.as_ref(), id)?;
             let reading = card.read(session.as_ref())?;
-            let gpu = self.surveyor.survey(&card, &reading, freshness);
+            let gpu = self.resolver.resolve(&card, &reading, freshness);
             gpu.problem.clone().map_or(Ok((card, gpu)), Err)
         };
         gpus.iter()
@@ -113,7 +113,7 @@ impl Executor {
     }
 
     pub fn host(&self) -> &Host {
-        &self.surveyor.host
+        &self.resolver.host
     }
 
     pub fn is_read_only(&self) -> bool {
@@ -196,9 +196,9 @@ impl Executor {
     /// Runs an operation to its end. The witness first hears of it once it is refused, or checked and on record.
     pub fn apply(&self, operation: Operation) -> Operation {
         self.carry_out(
-            Intent {
+            JournalRecord {
                 operation,
-                found: Found::default(),
+                found: UndoInfo::default(),
             },
             |intent, locks| self.change_all(intent, locks),
         )
@@ -207,8 +207,8 @@ impl Executor {
     /// Everything around an operation's steps: its checks, its locks, its guards and its record.
     fn carry_out(
         &self,
-        mut intent: Intent,
-        take_steps: impl FnOnce(&mut Intent, &[GpuLock]),
+        mut intent: JournalRecord,
+        take_steps: impl FnOnce(&mut JournalRecord, &[GpuLock]),
     ) -> Operation {
         let refuse = |operation: &mut Operation, problem: Problem| {
             operation
@@ -218,7 +218,7 @@ impl Executor {
         };
         match self.admit(&mut intent) {
             Ok(admitted) => {
-                self.witness.progressed(&intent.operation);
+                self.observer.progressed(&intent.operation);
                 let turns = self.guards_turns();
                 match turns
                     .as_ref()
@@ -237,12 +237,12 @@ impl Executor {
             }
         }
         // Only now, with the locks released, may anyone hear that it has ended and start the next.
-        self.witness.progressed(&intent.operation);
+        self.observer.progressed(&intent.operation);
         intent.operation
     }
 
     /// Checks the whole plan under its locks, and commits the intent. No GPU is touched unless all of that works.
-    fn admit(&self, intent: &mut Intent) -> Result<Admitted<'_>, Problem> {
+    fn admit(&self, intent: &mut JournalRecord) -> Result<Admitted<'_>, Problem> {
         intent
             .operation
             .gpus
@@ -262,7 +262,7 @@ impl Executor {
         let ids: Vec<&GpuId> = ids.iter().collect();
         self.record_late()?;
         let recovered = self.recover(Duration::ZERO);
-        let locks = self.lock_all(&ids, LOCK_PATIENCE)?;
+        let locks = self.lock_all(&ids, LOCK_TIMEOUT)?;
         self.none_unfinished(&ids)
             .map_err(|open| recovered.err().unwrap_or(open))?;
 
@@ -297,8 +297,8 @@ impl Executor {
             .gpus
             .iter_mut()
             .for_each(|progress| progress.result = None);
-        intent.found.note(self.surveyor.host.driver_life(), &gpus);
-        self.store.commit_intent(intent)?;
+        intent.found.note(self.resolver.host.driver_life(), &gpus);
+        self.store.write_journal(intent)?;
         Ok(Admitted {
             _turn: turn,
             locks,
@@ -309,7 +309,7 @@ impl Executor {
 
     /// Lets the guards do their work, and then checks that no monitor holds an instance that is to go. That comes
     /// last, because a hook may be what stops the monitor.
-    fn prepare(&self, intent: &mut Intent, admitted: &Admitted<'_>) -> Result<(), Problem> {
+    fn prepare(&self, intent: &mut JournalRecord, admitted: &Admitted<'_>) -> Result<(), Problem> {
         self.guards_before(intent)?;
         in_use::retry(|| {
             for ((progress, card), gpu) in intent
@@ -350,7 +350,7 @@ impl Executor {
         }
     }
 
-    fn change_all(&self, intent: &mut Intent, locks: &[GpuLock]) {
+    fn change_all(&self, intent: &mut JournalRecord, locks: &[GpuLock]) {
         for (position, lock) in locks.iter().enumerate() {
             self.change(intent, position, lock);
             if position + 1 < locks.len() {
@@ -362,17 +362,17 @@ impl Executor {
         }
     }
 
-    fn change(&self, intent: &mut Intent, position: usize, lock: &GpuLock) {
+    fn change(&self, intent: &mut JournalRecord, position: usize, lock: &GpuLock) {
         let shown = RefCell::new(intent.operation.clone());
         let report = |progress: &GpuProgress| {
             shown.borrow_mut().gpus[position].clone_from(progress);
-            self.witness.progressed(&shown.borrow());
+            self.observer.progressed(&shown.borrow());
         };
         let progress = &mut intent.operation.gpus[position];
-        let _aside = self.witness.stand_aside(Some(&progress.plan.gpu.uuid));
-        match Bench::open(self, lock, &progress.plan.gpu) {
-            Ok(mut bench) => Change {
-                bench: &mut bench,
+        let _aside = self.observer.suspend(Some(&progress.plan.gpu.uuid));
+        match LockedGpu::open(self, lock, &progress.plan.gpu) {
+            Ok(mut locked) => Change {
+                locked: &mut locked,
                 progress,
                 found: &intent.found,
                 report: &report,
@@ -382,14 +382,14 @@ impl Executor {
         }
     }
 
-    fn conclude(&self, intent: &mut Intent) {
+    fn conclude(&self, intent: &mut JournalRecord) {
         intent.operation.finish(now_ms());
         if let Err(problem) = self
             .store
             .commit_outcomes(intent, EntryKind::Operation, now_ms())
         {
             let (operation, actor) = (&intent.operation, text::plain(&intent.operation.actor.name));
-            let outcome = operation.outcome.map_or("", Outcome::word);
+            let outcome = operation.outcome.map_or("", Outcome::label);
             tracing::error!(
                 "Operation {} by {actor} is not on record yet. {}: {outcome}. {problem}",
                 operation.id,
@@ -415,26 +415,29 @@ impl Executor {
     }
 
     /// The locks come in the order of `gpus`. A plan's GPUs are ordered by index, so two operations can't wait on each other.
-    fn lock_all(&self, gpus: &[&GpuId], patience: Duration) -> Result<Vec<GpuLock>, Problem> {
-        let directory = self.surveyor.host.path("run/migdeck");
+    fn lock_all(&self, gpus: &[&GpuId], timeout: Duration) -> Result<Vec<GpuLock>, Problem> {
+        let directory = self.resolver.host.path("run/migdeck");
         gpus.iter()
             .map(|gpu| {
-                GpuLock::take(&directory, gpu, patience).map_err(|problem| problem.about(gpu))
+                GpuLock::take(&directory, gpu, timeout).map_err(|problem| problem.about(gpu))
             })
             .collect()
     }
 
-    fn turn(&self, alone: bool) -> Result<Turn<'_>, Problem> {
+    fn turn(&self, alone: bool) -> Result<DriverAccess<'_>, Problem> {
         let turn = match alone {
-            true => self.turns.try_write_for(TURN_PATIENCE).map(|guard| Turn {
-                _alone: Some(guard),
-                _shared: None,
-            }),
+            true => self
+                .turns
+                .try_write_for(DRIVER_ACCESS_TIMEOUT)
+                .map(|guard| DriverAccess {
+                    _alone: Some(guard),
+                    _shared: None,
+                }),
             // A mode change that is still waiting for its turn holds up nobody.
             false => self
                 .turns
-                .try_read_recursive_for(TURN_PATIENCE)
-                .map(|guard| Turn {
+                .try_read_recursive_for(DRIVER_ACCESS_TIMEOUT)
+                .map(|guard| DriverAccess {
                     _alone: None,
                     _shared: Some(guard),
                 }),
@@ -474,13 +477,13 @@ pub fn paused() -> Problem {
 
 /// An operation that may begin. The lists are in the order of its GPUs.
 struct Admitted<'a> {
-    _turn: Turn<'a>,
+    _turn: DriverAccess<'a>,
     locks: Vec<GpuLock>,
     cards: Vec<Card>,
     gpus: Vec<Gpu>,
 }
 
-struct Turn<'a> {
+struct DriverAccess<'a> {
     _alone: Option<parking_lot::RwLockWriteGuard<'a, ()>>,
     _shared: Option<parking_lot::RwLockReadGuard<'a, ()>>,
 }

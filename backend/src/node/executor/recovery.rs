@@ -8,14 +8,14 @@ use migdeck_shared::{Code, GpuId, GpuPlan, Instance, Mig, Mode, Problem, Shape, 
 use super::Executor;
 use super::change::Change;
 use super::lock::GpuLock;
-use super::locked_gpu::Bench;
+use super::locked_gpu::LockedGpu;
 use crate::clock::now_ms;
 use crate::node::driver::DriverError;
-use crate::store::{Found, Intent};
+use crate::store::{JournalRecord, UndoInfo};
 
 impl Executor {
     /// Closes every unfinished operation whose process has gone, and gives those that it closed.
-    pub fn recover(&self, patience: Duration) -> Result<Vec<Operation>, Problem> {
+    pub fn recover(&self, timeout: Duration) -> Result<Vec<Operation>, Problem> {
         if self.driver.is_read_only() {
             return Err(DriverError::ReadOnly.into());
         }
@@ -30,7 +30,7 @@ impl Executor {
                 .map(|gpu| &gpu.plan.gpu)
                 .collect();
             match self
-                .lock_all(&open, patience)
+                .lock_all(&open, timeout)
                 .and_then(|locks| self.close(&intent.operation, &open, &locks))
             {
                 Ok(operation) => closed.extend(operation),
@@ -67,7 +67,7 @@ impl Executor {
         )?;
         let mut failure = None;
         for (gpu, lock) in gpus.iter().zip(locks) {
-            let Intent { operation, found } = &mut intent;
+            let JournalRecord { operation, found } = &mut intent;
             let Some(progress) = operation
                 .gpus
                 .iter_mut()
@@ -107,9 +107,9 @@ impl Executor {
         tracing::warn!(
             "Closed the interrupted operation {} as {}",
             intent.operation.id,
-            intent.operation.outcome.map_or("", Outcome::word)
+            intent.operation.outcome.map_or("", Outcome::label)
         );
-        self.witness.progressed(&intent.operation);
+        self.observer.progressed(&intent.operation);
         Ok(Some(intent.operation))
     }
 
@@ -117,7 +117,7 @@ impl Executor {
     fn settle(
         &self,
         progress: &mut GpuProgress,
-        found: &Found,
+        found: &UndoInfo,
         lock: &GpuLock,
         is_restore: bool,
     ) -> Result<(), Problem> {
@@ -130,13 +130,13 @@ impl Executor {
         };
         // This is tried every second, and must not disturb the sampler each time for a GPU that is known to be lost.
         let sampled = self
-            .witness
+            .observer
             .gpus()
             .into_iter()
             .find(|gpu| gpu.id.index == progress.plan.gpu.index);
         sampled.and_then(|gpu| gpu.problem).map_or(Ok(()), Err)?;
-        let _aside = self.witness.stand_aside(Some(&progress.plan.gpu.uuid));
-        let mut bench = match Bench::open(self, lock, &progress.plan.gpu) {
+        let _aside = self.observer.suspend(Some(&progress.plan.gpu.uuid));
+        let mut locked = match LockedGpu::open(self, lock, &progress.plan.gpu) {
             Err(problem) if problem.code == Code::NotFound => {
                 progress.end(
                     Outcome::Partial,
@@ -152,17 +152,17 @@ impl Executor {
                 .iter_mut()
                 .for_each(|step| step.status = StepStatus::Waiting);
         }
-        let (now, plan) = (bench.gpu.shape(), progress.plan.clone());
-        let was_reset = found.driver_life != self.surveyor.host.driver_life();
+        let (now, plan) = (locked.gpu.shape(), progress.plan.clone());
+        let was_reset = found.driver_life != self.resolver.host.driver_life();
         let reached = if found.is_trial {
             // No instance outlasts a reboot, and only Ampere's mode does. Anything more is someone else's work.
-            let keeps_mode = bench.card().identity.resets_for_mode_change();
+            let keeps_mode = locked.card().identity.resets_for_mode_change();
             let is_as_booted =
-                now.layout.is_empty() && (keeps_mode || bench.gpu.mode() == Some(Mode::Off));
+                now.layout.is_empty() && (keeps_mode || locked.gpu.mode() == Some(Mode::Off));
             if was_reset && !is_as_booted {
                 None
             } else {
-                reached_in_trial(&plan, &now)
+                reached_in_selftest(&plan, &now)
             }
         } else if now.matches(&plan.after) {
             Some(Reached {
@@ -197,7 +197,7 @@ impl Executor {
             }
         };
         let change = Change {
-            bench: &mut bench,
+            locked: &mut locked,
             progress,
             found,
             report: &|_| {},
@@ -277,7 +277,7 @@ fn reached(plan: &GpuPlan, now: &Shape) -> Option<Reached> {
 
 /// A self-test passes through the same layout more than once, so the layout doesn't tell how far it had got. An undo
 /// goes by what stands, so undoing all the steps is right from any of those layouts.
-fn reached_in_trial(plan: &GpuPlan, now: &Shape) -> Option<Reached> {
+fn reached_in_selftest(plan: &GpuPlan, now: &Shape) -> Option<Reached> {
     if *now == plan.before {
         return Some(Reached {
             done: 0,

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use migdeck_shared::api::{Actor, Channel, Entry, EntryKind, Operation, Outcome};
 use migdeck_shared::{Code, Gpu, GpuId, Problem, Step, planner};
 
-use super::{Executor, LOCK_PATIENCE};
+use super::{Executor, LOCK_TIMEOUT};
 use crate::clock::now_ms;
 use crate::store::Baseline;
 
@@ -124,7 +124,7 @@ impl Executor {
         entry: Option<&Entry>,
         update: impl FnOnce(&mut Baseline),
     ) -> Result<(), Problem> {
-        let _lock = self.lock_all(&[gpu], LOCK_PATIENCE)?;
+        let _lock = self.lock_all(&[gpu], LOCK_TIMEOUT)?;
         let Some(mut baseline) = self.store.baseline(&gpu.uuid)? else {
             return Ok(());
         };

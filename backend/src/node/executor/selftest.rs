@@ -12,21 +12,21 @@ use migdeck_shared::{Gpu, GpuPlan, Mode, Problem, Profile, Step, planner, slices
 
 use super::change::Change;
 use super::lock::GpuLock;
-use super::locked_gpu::Bench;
+use super::locked_gpu::LockedGpu;
 use super::{Executor, checks, recovery};
 use crate::clock::now_ms;
 use crate::host::Host;
 use crate::node::driver::{Card, Event, Reading, Session};
 use crate::random;
-use crate::store::{Found, Intent};
+use crate::store::{JournalRecord, UndoInfo};
 
 const REASON: &str = "Self-test";
 
-pub struct Trial<'a, 'b> {
+pub struct SelftestGpu<'a, 'b> {
     executor: &'b Executor,
     lock: &'b GpuLock,
-    bench: Bench<'b>,
-    intent: &'a mut Intent,
+    locked: LockedGpu<'b>,
+    intent: &'a mut JournalRecord,
     /// The steps that are in effect, oldest first.
     stack: Vec<Step>,
     /// Everything that was done and undone, for the audit log.
@@ -35,12 +35,12 @@ pub struct Trial<'a, 'b> {
 
 impl Executor {
     /// `gpu` is as the user was shown it. `work` gets it empty, and gives a summary for the audit log.
-    pub fn run_trial(
+    pub fn run_selftest(
         &self,
         gpu: &Gpu,
         changes_mode: bool,
         actor: Actor,
-        work: impl FnOnce(&mut Trial<'_, '_>) -> Result<String, Problem>,
+        work: impl FnOnce(&mut SelftestGpu<'_, '_>) -> Result<String, Problem>,
     ) -> Result<Operation, Problem> {
         let plan = Plan {
             id: PlanId(random::hex::<16>()?),
@@ -54,17 +54,17 @@ impl Executor {
             Some(REASON.into()),
             now_ms(),
         );
-        let intent = Intent {
+        let intent = JournalRecord {
             operation,
-            found: Found::for_trial(),
+            found: UndoInfo::for_trial(),
         };
         Ok(self.carry_out(intent, |intent, locks| {
-            let _aside = self.witness.stand_aside(None);
-            match Bench::open(self, &locks[0], &gpu.id) {
-                Ok(bench) => Trial {
+            let _aside = self.observer.suspend(None);
+            match LockedGpu::open(self, &locks[0], &gpu.id) {
+                Ok(locked) => SelftestGpu {
                     executor: self,
                     lock: &locks[0],
-                    bench,
+                    locked,
                     intent,
                     stack: Vec::new(),
                     history: Vec::new(),
@@ -111,19 +111,19 @@ fn destroy_all(gpu: &Gpu) -> Vec<Step> {
         .collect()
 }
 
-impl Trial<'_, '_> {
+impl SelftestGpu<'_, '_> {
     /// As last read. Every step ends with a reading.
     pub fn gpu(&self) -> &Gpu {
-        &self.bench.gpu
+        &self.locked.gpu
     }
 
     pub fn card(&self) -> &Card {
-        self.bench.card()
+        self.locked.card()
     }
 
     /// What the driver itself said at the last reading.
     pub fn reading(&self) -> Option<&Reading> {
-        self.bench.reading()
+        self.locked.reading()
     }
 
     pub fn host(&self) -> &Host {
@@ -136,12 +136,12 @@ impl Trial<'_, '_> {
     }
 
     pub fn read(&mut self) -> Result<(), Problem> {
-        self.bench.read()
+        self.locked.read()
     }
 
     /// What the driver has reported since the last such call, or since the last change of mode.
     pub fn events(&self) -> Result<Vec<Event>, Problem> {
-        Ok(self.bench.events()?)
+        Ok(self.locked.events()?)
     }
 
     /// The profile table as the driver gives it now, uncorrected.
@@ -156,7 +156,7 @@ impl Trial<'_, '_> {
         Ok(self.executor.driver.open()?)
     }
 
-    /// How many steps are in effect. [`Trial::undo_to`] takes it.
+    /// How many steps are in effect. [`SelftestGpu::undo_to`] takes it.
     pub fn depth(&self) -> usize {
         self.stack.len()
     }
@@ -168,9 +168,9 @@ impl Trial<'_, '_> {
             self.stack.pop();
             return Err(problem);
         }
-        self.bench.touched = false;
-        let result = self.record(step.clone(), |bench| bench.perform(&step));
-        if !self.bench.touched {
+        self.locked.touched = false;
+        let result = self.record(step.clone(), |locked| locked.perform(&step));
+        if !self.locked.touched {
             self.stack.pop();
         }
         result
@@ -184,7 +184,7 @@ impl Trial<'_, '_> {
         } else {
             Step::SetMode { mode }
         };
-        self.record(step.clone(), |bench| bench.perform(&step))
+        self.record(step.clone(), |locked| locked.perform(&step))
     }
 
     /// Undoes the steps past `depth`, last first. It stops at one that can't be undone.
@@ -193,7 +193,9 @@ impl Trial<'_, '_> {
         let found = self.intent.found.clone();
         while self.stack.len() > depth {
             let step = self.stack[self.stack.len() - 1].clone();
-            self.record(opposite(&step), |bench| bench.undo(&step, &before, &found))?;
+            self.record(opposite(&step), |locked| {
+                locked.undo(&step, &before, &found)
+            })?;
             self.stack.pop();
         }
         Ok(())
@@ -201,7 +203,7 @@ impl Trial<'_, '_> {
 
     fn run(mut self, work: impl FnOnce(&mut Self) -> Result<String, Problem>) {
         let progress = &mut self.intent.operation.gpus[0];
-        if let Err(problem) = checks::plan_stands(&self.bench.gpu, &progress.plan) {
+        if let Err(problem) = checks::plan_stands(&self.locked.gpu, &progress.plan) {
             return progress.end(Outcome::Refused, Some(problem));
         }
         let emptied = destroy_all(self.gpu())
@@ -216,7 +218,7 @@ impl Trial<'_, '_> {
                 let problem = result
                     .and(undone)
                     .err()
-                    .unwrap_or_else(|| self.bench.differs());
+                    .unwrap_or_else(|| self.locked.differs());
                 self.roll_back(problem);
             }
         }
@@ -228,7 +230,7 @@ impl Trial<'_, '_> {
         let progress = &mut operation.gpus[0];
         (progress.plan.steps, progress.steps) = self.history.into_iter().unzip();
         progress.plan.after = progress.plan.before.clone();
-        progress.result = Some(self.bench.gpu.shape());
+        progress.result = Some(self.locked.gpu.shape());
         match result {
             Ok(summary) => {
                 operation.reason = Some(format!("{REASON}: {summary}"));
@@ -241,9 +243,9 @@ impl Trial<'_, '_> {
     /// Tries once more, this time past any step that can't be undone, and says what stands.
     fn roll_back(mut self, problem: Problem) {
         self.show_stack();
-        let Intent { operation, found } = self.intent;
+        let JournalRecord { operation, found } = self.intent;
         let change = Change {
-            bench: &mut self.bench,
+            locked: &mut self.locked,
             progress: &mut operation.gpus[0],
             found,
             report: &|_| {},
@@ -253,7 +255,7 @@ impl Trial<'_, '_> {
 
     fn journal(&mut self) -> Result<(), Problem> {
         self.show_stack();
-        self.executor.store.commit_intent(self.intent)
+        self.executor.store.write_journal(self.intent)
     }
 
     fn show_stack(&mut self) {
@@ -274,10 +276,10 @@ impl Trial<'_, '_> {
     fn record(
         &mut self,
         step: Step,
-        work: impl FnOnce(&mut Bench<'_>) -> Result<(), Problem>,
+        work: impl FnOnce(&mut LockedGpu<'_>) -> Result<(), Problem>,
     ) -> Result<(), Problem> {
         let started_at_ms = Some(now_ms());
-        let result = work(&mut self.bench);
+        let result = work(&mut self.locked);
         let status = if result.is_ok() {
             StepStatus::Done
         } else {

@@ -4,10 +4,10 @@
 use migdeck_shared::{Instance, Layout, Mig, Problem, Shape, Step, planner, rules};
 
 use super::checks;
-use super::locked_gpu::Bench;
-use crate::store::Found;
+use super::locked_gpu::LockedGpu;
+use crate::store::UndoInfo;
 
-impl Bench<'_> {
+impl LockedGpu<'_> {
     pub fn perform(&mut self, step: &Step) -> Result<(), Problem> {
         match step {
             Step::SetMode { mode } | Step::CancelPendingMode { mode } => self.set_mode(*mode),
@@ -41,7 +41,7 @@ impl Bench<'_> {
     }
 
     /// Takes back as much of a step as was done. Whatever has become held is left alone, and is the error.
-    pub fn undo(&mut self, step: &Step, before: &Shape, found: &Found) -> Result<(), Problem> {
+    pub fn undo(&mut self, step: &Step, before: &Shape, found: &UndoInfo) -> Result<(), Problem> {
         self.read()?;
         let live = step.place().and_then(|place| self.gpu.instance(place));
         match step {
@@ -75,7 +75,7 @@ impl Bench<'_> {
     }
 
     /// Compute instances return in the order of their old ids, which gives them the best chance of their old UUIDs.
-    fn bring_back(&mut self, instance: &Instance, found: &Found) -> Result<(), Problem> {
+    fn bring_back(&mut self, instance: &Instance, found: &UndoInfo) -> Result<(), Problem> {
         let place = &instance.place;
         if self.gpu.instance(place).is_none() {
             self.create_instance(place)?;

@@ -29,7 +29,7 @@ pub trait HoldSource: Send + Sync {
     }
 }
 
-pub struct Surveyor {
+pub struct HoldResolver {
     pub sources: Vec<Box<dyn HoldSource>>,
     pub host: Host,
     pub node: String,
@@ -37,7 +37,7 @@ pub struct Surveyor {
     pub trust_process_list: bool,
 }
 
-impl Surveyor {
+impl HoldResolver {
     /// What keeps migdeck from seeing or changing everything, although the driver answers.
     pub fn problems(&self, system: &System, read_only: bool) -> Vec<Problem> {
         let mut problems = Vec::new();
@@ -69,7 +69,7 @@ impl Surveyor {
         !self.trust_process_list && !self.host.has_host_pids()
     }
 
-    pub fn survey(&self, card: &Card, reading: &Reading, freshness: Freshness) -> Gpu {
+    pub fn resolve(&self, card: &Card, reading: &Reading, freshness: Freshness) -> Gpu {
         let identity = &card.identity;
         let mut gpu = Gpu {
             id: GpuId {

@@ -8,13 +8,13 @@ use migdeck_shared::{Gpu, Place, Problem, text};
 
 use super::mps::Control;
 use super::requests::describe;
-use super::{Broker, entry, is_alive};
+use super::{LeaseManager, entry, is_alive};
 use crate::clock::now_ms;
 
 /// A lease that a process keeps always has between one and two of these left.
 const KEPT_AHEAD_MS: u64 = 4 * 60 * 60 * 1000;
 
-impl Broker<'_> {
+impl LeaseManager<'_> {
     pub(super) fn sweep(&self) -> Result<(), Problem> {
         let (known, gpus) = (
             self.store.ledger()?,
@@ -198,7 +198,7 @@ fn sweep(
             &migdeck,
             format!(
                 "Ended the sharing by {}: its device has gone",
-                share.way.word()
+                share.way.label()
             ),
             gpu,
         ));

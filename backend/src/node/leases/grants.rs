@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use migdeck_shared::api::{Actor, DEFAULT_LEASE_MS, Entry, Outcome};
 use migdeck_shared::capacity::{
-    Grant, Lease, Person, Request, Rest, Size, Term, Tether, Way, goal_with,
+    Cooldown, Grant, Lease, OwningProcess, Person, Request, SharingMode, Size, Term, goal_with,
 };
 use migdeck_shared::{Code, Gpu, GpuId, Hold, Place, Problem, planner};
 
 use super::requests::describe;
-use super::{Broker, entry, is_alive, mps};
+use super::{LeaseManager, entry, is_alive, mps};
 use crate::clock::now_ms;
 use crate::random;
 
@@ -41,7 +41,7 @@ pub(super) fn is_passing(problem: &Problem) -> bool {
     )
 }
 
-impl Broker<'_> {
+impl LeaseManager<'_> {
     /// Says whether the request has left the queue.
     pub(super) fn grant(&self, request: &Request, grants: &[Grant]) -> Result<bool, Problem> {
         let ids = ordered(grants.iter().map(|grant| &grant.gpu));
@@ -75,7 +75,7 @@ impl Broker<'_> {
     }
 
     fn reshape(&self, request: &Request, grants: &[Grant], ids: &[&GpuId]) -> Result<(), Problem> {
-        if request.way != Way::Instance {
+        if request.way != SharingMode::Instance {
             return Ok(());
         }
         let mut plans = Vec::new();
@@ -121,7 +121,7 @@ impl Broker<'_> {
     fn rest(&self, gpus: &[&GpuId], problem: &Problem, for_ms: u64) -> Result<(), Problem> {
         self.store.change_ledger(|ledger, _| {
             ledger.rests.retain(|rest| rest.until_ms > now_ms());
-            ledger.rests.extend(gpus.iter().map(|gpu| Rest {
+            ledger.rests.extend(gpus.iter().map(|gpu| Cooldown {
                 gpu: gpu.uuid.clone(),
                 until_ms: now_ms() + for_ms,
                 cause: problem.message.clone(),
@@ -146,7 +146,7 @@ impl Broker<'_> {
             );
             gpu.cordon_notice().map_or(Ok(()), Err)?;
             let is_free = match grant.way {
-                Way::Instance => gpu.holds_on(place).next().is_none(),
+                SharingMode::Instance => gpu.holds_on(place).next().is_none(),
                 _ => gpu.holds_on(place).any(Hold::is_share),
             };
             self.lease(
@@ -192,7 +192,7 @@ impl Broker<'_> {
         uuid: &str,
     ) -> Result<Lease, Problem> {
         let mut variables = BTreeMap::from([("CUDA_VISIBLE_DEVICES".to_owned(), uuid.to_owned())]);
-        if grant.way == Way::Mps {
+        if grant.way == SharingMode::Mps {
             variables.extend(mps::client_variables(
                 &self.join_group(owner, grant, uuid)?,
                 grant,
@@ -215,7 +215,12 @@ impl Broker<'_> {
 
     /// Leases every idle device of a GPU, past the queue and the quotas. The largest that isn't split gets an MPS group,
     /// if one can be started. Gives the id of the request that the leases belong to.
-    pub fn borrow(&self, actor: &Actor, id: &GpuId, tether: &Tether) -> Result<String, Problem> {
+    pub fn borrow(
+        &self,
+        actor: &Actor,
+        id: &GpuId,
+        tether: &OwningProcess,
+    ) -> Result<String, Problem> {
         let (turn, owner) = (self.turn()?, self.caller(actor));
         self.round(&turn)?;
         let request = Request {
@@ -223,7 +228,7 @@ impl Broker<'_> {
             actor: actor.clone(),
             owners: Vec::new(),
             size: Size::MemoryMib(0),
-            way: Way::Instance,
+            way: SharingMode::Instance,
             sm_percent: None,
             existing_only: true,
             term: Term::ForMs(DEFAULT_LEASE_MS),
@@ -273,10 +278,13 @@ impl Broker<'_> {
                     sm_percent: None,
                 };
                 let by_mps = (Some(device) == largest)
-                    .then(|| self.lease(&request, &owner, &grant(Way::Mps), uuid).ok())
+                    .then(|| {
+                        self.lease(&request, &owner, &grant(SharingMode::Mps), uuid)
+                            .ok()
+                    })
                     .flatten();
                 by_mps.map_or_else(
-                    || self.lease(&request, &owner, &grant(Way::Instance), uuid),
+                    || self.lease(&request, &owner, &grant(SharingMode::Instance), uuid),
                     Ok,
                 )
             };

@@ -13,7 +13,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::sync::Arc;
 
 use migdeck_shared::api::{Actor, Entry, EntryKind};
-use migdeck_shared::capacity::{Ledger, Room, Tether, serve};
+use migdeck_shared::capacity::{Allocator, Ledger, OwningProcess, serve};
 use migdeck_shared::{Gpu, Problem};
 
 use crate::clock::now_ms;
@@ -22,7 +22,7 @@ use crate::node::executor::Executor;
 use crate::node::sampler::Sampler;
 use crate::store::Store;
 
-pub struct Broker<'a> {
+pub struct LeaseManager<'a> {
     pub executor: &'a Executor,
     pub sampler: &'a Sampler,
     pub store: &'a Store,
@@ -42,7 +42,7 @@ impl Drop for Turn {
     }
 }
 
-impl Broker<'_> {
+impl LeaseManager<'_> {
     /// Ends what is over, and grants and applies what can be.
     pub fn keep_up(&self) -> Result<(), Problem> {
         let ledger = self.store.ledger()?;
@@ -90,7 +90,7 @@ impl Broker<'_> {
         let mut failures = 0;
         while !(self.is_stopping)() && failures < 3 && !self.store.ledger()?.waiting.is_empty() {
             let (ledger, gpus) = self.view()?;
-            let round = serve(Room::now(&gpus, &ledger, now_ms()), &ledger, now_ms());
+            let round = serve(Allocator::now(&gpus, &ledger, now_ms()), &ledger, now_ms());
             let Some((request, grants)) = round.next else {
                 let reasons: Vec<_> = round
                     .waiting
@@ -153,16 +153,16 @@ impl Broker<'_> {
 }
 
 /// Ties a request to this process.
-pub fn tether(keeps_lease: bool) -> Option<Tether> {
+pub fn tether(keeps_lease: bool) -> Option<OwningProcess> {
     let pid = std::process::id();
-    Some(Tether {
+    Some(OwningProcess {
         pid,
         birth: Host::new("/".as_ref()).birth(pid)?,
         keeps_lease,
     })
 }
 
-fn is_alive(tether: &Tether) -> bool {
+fn is_alive(tether: &OwningProcess) -> bool {
     Host::new("/".as_ref()).birth(tether.pid).as_ref() == Some(&tether.birth)
 }
 

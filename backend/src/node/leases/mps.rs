@@ -12,13 +12,13 @@ use migdeck_shared::capacity::{Grant, MpsGroup, Person};
 use migdeck_shared::{Code, Problem};
 use nix::unistd::geteuid;
 
-use super::Broker;
+use super::LeaseManager;
 use crate::host::Host;
 use crate::host::command;
 use crate::random;
 
 const CONTROL: &str = "nvidia-cuda-mps-control";
-const PATIENCE: Duration = Duration::from_secs(15);
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub fn client_variables(
     group: &MpsGroup,
@@ -47,7 +47,7 @@ pub fn is_installed(host: &Host) -> Result<(), Problem> {
         .ok_or_else(|| Problem::new(Code::NoMps, format!("{CONTROL} is not installed."), remedy))
 }
 
-impl Broker<'_> {
+impl LeaseManager<'_> {
     /// The owner's group on a device, running. It is in the ledger before it starts, so none is ever forgotten.
     pub(super) fn join_group(
         &self,
@@ -221,7 +221,7 @@ impl Control<'_> {
                 .uid(*uid)
                 .gid(self.host.account(owner).map_or(*uid, |(_, gid, _)| gid));
         }
-        command::answer(&mut command, input, PATIENCE)
+        command::answer(&mut command, input, COMMAND_TIMEOUT)
     }
 }
 

@@ -5,7 +5,7 @@ use migdeck_shared::capacity::QueuedGoal;
 use migdeck_shared::{Code, Gpu, GpuId, GpuPlan, Hold, Place, Problem, planner};
 
 use super::grants::is_passing;
-use super::{Broker, entry};
+use super::{LeaseManager, entry};
 use crate::clock::{self, now_ms};
 use crate::node::driver::DriverError;
 use crate::random;
@@ -49,7 +49,7 @@ fn plans(wishes: &[GpuRequest], gpus: &[Gpu]) -> Result<Vec<GpuPlan>, Problem> {
     wishes.iter().map(plan).collect()
 }
 
-impl Broker<'_> {
+impl LeaseManager<'_> {
     /// `wishes` are ordered by index. Gives the summary and the id.
     pub fn queue(
         &self,
@@ -297,11 +297,11 @@ impl Broker<'_> {
 
     /// A user or a token may have lost its role since it queued a goal.
     fn role_now(&self, actor: &Actor) -> Result<Role, Problem> {
-        self.store.read_access(|register| {
+        self.store.read_access(|tables| {
             let role = match actor.method {
                 _ if actor.via.is_some() => Some(actor.role),
-                Some(Method::Password) => register.user(&actor.name)?.map(|(user, _)| user.role),
-                Some(Method::Token) => register
+                Some(Method::Password) => tables.user(&actor.name)?.map(|(user, _)| user.role),
+                Some(Method::Token) => tables
                     .credentials(CredentialKind::Token, None)?
                     .iter()
                     .find(|token| token.name == actor.name)

@@ -1,28 +1,28 @@
 //! Taking a request in, and renewing and releasing what it got.
 
-use migdeck_shared::api::{Actor, Answer, DEFAULT_LEASE_MS, Entry, LeaseRequest, Method};
-use migdeck_shared::capacity::{self, Lease, Ledger, Person, Request, Size, Term, Way};
+use migdeck_shared::api::{Actor, DEFAULT_LEASE_MS, Entry, LeaseRequest, Method, RequestStatus};
+use migdeck_shared::capacity::{self, Lease, Ledger, Person, Request, SharingMode, Size, Term};
 use migdeck_shared::{Code, Problem, names, text};
 
-use super::{Broker, entry, is_alive};
+use super::{LeaseManager, entry, is_alive};
 use crate::clock::{self, now_ms};
 use crate::random;
 
 const DAY_MS: u64 = 24 * 60 * 60 * 1000;
-const LONGEST_TERM_MS: u64 = 30 * DAY_MS;
-const LONGEST_WAIT_MS: u64 = 7 * DAY_MS;
-const MOST_LEASES_AT_ONCE: usize = 512;
-const MOST_WAITING_OF_ONE: usize = 100;
-const MOST_NAME_CHARS: usize = 64;
+const MAX_TERM_MS: u64 = 30 * DAY_MS;
+const MAX_WAIT_MS: u64 = 7 * DAY_MS;
+const MAX_LEASES_AT_ONCE: usize = 512;
+const MAX_WAITING_OF_ONE: usize = 100;
+const MAX_NAME_CHARS: usize = 64;
 
-impl Broker<'_> {
+impl LeaseManager<'_> {
     /// Returns once the request is granted or has its place in the queue.
     pub fn request(
         &self,
         actor: &Actor,
         asked: &LeaseRequest,
         reason: Option<String>,
-    ) -> Result<Answer, Problem> {
+    ) -> Result<RequestStatus, Problem> {
         actor.role.may_lease()?;
         let (mut request, turn) = (self.read_request(actor, asked, reason)?, self.turn()?);
         let (ledger, gpus) = self.view()?;
@@ -38,12 +38,12 @@ impl Broker<'_> {
             return Err(problem.clone());
         }
         let has_accounts = request.owners.iter().all(|owner| owner.uid.is_some());
-        let is_possible = |way: &Way| {
+        let is_possible = |way: &SharingMode| {
             asked.way.is_none_or(|asked| asked == *way)
-                && (*way != Way::Mps || has_accounts)
-                && (*way == Way::Mps || asked.sm_percent.is_none())
+                && (*way != SharingMode::Mps || has_accounts)
+                && (*way == SharingMode::Mps || asked.sm_percent.is_none())
         };
-        let ways: Vec<Way> = Way::ALL.into_iter().filter(is_possible).collect();
+        let ways: Vec<SharingMode> = SharingMode::ALL.into_iter().filter(is_possible).collect();
         if ways.is_empty() {
             let remedy = "A share of the SMs goes with MPS, and an MPS group runs as its user. Ask with `migdeck run` on the machine, or choose another way.";
             return Err(Problem::bad_request(
@@ -65,11 +65,11 @@ impl Broker<'_> {
             .iter()
             .filter(|other| other.actor.name == actor.name)
             .count()
-            >= MOST_WAITING_OF_ONE
+            >= MAX_WAITING_OF_ONE
         {
             return Err(Problem::new(
                 Code::TooMany,
-                format!("You have {MOST_WAITING_OF_ONE} requests waiting."),
+                format!("You have {MAX_WAITING_OF_ONE} requests waiting."),
                 "Let some be served, or release them.",
             ));
         }
@@ -89,7 +89,7 @@ impl Broker<'_> {
             .as_ref()
             .filter(|_| asked.no_wait || served.is_err())
         {
-            None => Ok(Answer { offer, ..answer }),
+            None => Ok(RequestStatus { offer, ..answer }),
             Some(waiting) => {
                 self.store.change_ledger(|ledger, _| {
                     ledger.waiting.retain(|other| other.id != id);
@@ -111,7 +111,7 @@ impl Broker<'_> {
         }
     }
 
-    pub fn answer(&self, id: &str) -> Result<Answer, Problem> {
+    pub fn answer(&self, id: &str) -> Result<RequestStatus, Problem> {
         let ledger = self.store.ledger()?;
         let leases: Vec<Lease> = ledger
             .live_leases(now_ms())
@@ -149,7 +149,7 @@ impl Broker<'_> {
                 remedy,
             ));
         }
-        Ok(Answer {
+        Ok(RequestStatus {
             id: id.into(),
             leases,
             waiting,
@@ -165,7 +165,7 @@ impl Broker<'_> {
     ) -> Result<Request, Problem> {
         let size = match (&asked.memory, &asked.profile) {
             (Some(memory), None) => Size::MemoryMib(names::parse_memory(memory)?),
-            (None, Some(profile)) => Size::Profile(format!("{:.MOST_NAME_CHARS$}", profile.trim())),
+            (None, Some(profile)) => Size::Profile(format!("{:.MAX_NAME_CHARS$}", profile.trim())),
             _ => {
                 return Err(Problem::bad_request(
                     "A request takes a memory size or a profile, and not both.",
@@ -191,7 +191,7 @@ impl Broker<'_> {
             actor: actor.clone(),
             owners: self.owners(actor, asked)?,
             size,
-            way: Way::Instance,
+            way: SharingMode::Instance,
             sm_percent: asked.sm_percent,
             existing_only: asked.existing_only,
             term,
@@ -199,7 +199,7 @@ impl Broker<'_> {
             // A process in another PID namespace can't be watched. Its lease then just runs out.
             tether: asked.tether.clone().filter(is_alive),
             asked_at_ms: now,
-            gives_up_at_ms: (now + LONGEST_WAIT_MS).min(if let Term::UntilMs(end) = term {
+            gives_up_at_ms: (now + MAX_WAIT_MS).min(if let Term::UntilMs(end) = term {
                 end
             } else {
                 u64::MAX
@@ -213,9 +213,9 @@ impl Broker<'_> {
             self.caller(actor),
             asked.count.map_or(asked.users.len().max(1), usize::from),
         );
-        if !(asked.users.len().max(1)..=MOST_LEASES_AT_ONCE).contains(&count) {
+        if !(asked.users.len().max(1)..=MAX_LEASES_AT_ONCE).contains(&count) {
             let remedy = format!(
-                "Ask for one for each user at least, and for {MOST_LEASES_AT_ONCE} at most."
+                "Ask for one for each user at least, and for {MAX_LEASES_AT_ONCE} at most."
             );
             return Err(Problem::bad_request(
                 format!(
@@ -229,11 +229,11 @@ impl Broker<'_> {
         let named = |name: &String| match name.trim() {
             name if name == caller.name => Ok(caller.clone()),
             name if name.is_empty()
-                || name.chars().count() > MOST_NAME_CHARS
+                || name.chars().count() > MAX_NAME_CHARS
                 || name.contains(text::is_unsafe) =>
             {
                 Err(Problem::bad_request(
-                    format!("\"{name:.MOST_NAME_CHARS$}\" can't be a user's name."),
+                    format!("\"{name:.MAX_NAME_CHARS$}\" can't be a user's name."),
                     "Give the names of their accounts.",
                 ))
             }
@@ -406,7 +406,7 @@ fn named_leases(ledger: &Ledger, actor: &Actor, id: &str) -> Result<Vec<String>,
     let is_meant = |lease: &&Lease| {
         lease.id == id
             || lease.request == id
-            || (lease.uuid == id && (lease.grant.way == Way::Instance || is_own(lease)))
+            || (lease.uuid == id && (lease.grant.way == SharingMode::Instance || is_own(lease)))
     };
     let leases: Vec<&Lease> = ledger.live_leases(now_ms()).filter(is_meant).collect();
     leases
@@ -435,7 +435,7 @@ fn may_touch<const N: usize>(actor: &Actor, people: [&String; N]) -> Result<(), 
 
 fn checked(term: Term) -> Result<Term, Problem> {
     let now = now_ms();
-    match (now + 1..=now + LONGEST_TERM_MS).contains(&term.end(now)) {
+    match (now + 1..=now + MAX_TERM_MS).contains(&term.end(now)) {
         true => Ok(term),
         false => Err(Problem::bad_request(
             if term.end(now) <= now {

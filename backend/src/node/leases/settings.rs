@@ -1,18 +1,18 @@
 //! An admin's settings: which GPUs are on-demand, what is shared, and the quotas.
 
 use migdeck_shared::api::{Actor, Entry, EntryKind};
-use migdeck_shared::capacity::{Ledger, Quota, Share, Subject, Way};
+use migdeck_shared::capacity::{Ledger, Quota, Share, SharingMode, Subject};
 use migdeck_shared::{Code, GpuId, Problem, text};
 
-use super::{Broker, entry, mps};
+use super::{LeaseManager, entry, mps};
 use crate::clock::now_ms;
 
 /// One MPS server takes no more clients.
-const MOST_SEATS: u8 = 48;
-const MOST_QUOTAS: usize = 1000;
+const MAX_SEATS: u8 = 48;
+const MAX_QUOTAS: usize = 1000;
 
 /// Each gives its summary.
-impl Broker<'_> {
+impl LeaseManager<'_> {
     pub fn set_on_demand(&self, actor: &Actor, id: &GpuId, on: bool) -> Result<String, Problem> {
         let _turn = self.turn()?;
         let summary = self.executor.with_settled(id, |gpu| {
@@ -53,16 +53,16 @@ impl Broker<'_> {
         actor: &Actor,
         id: &GpuId,
         start: Option<u8>,
-        way: Way,
+        way: SharingMode,
         seats: u8,
     ) -> Result<String, Problem> {
-        if way != Way::Instance && !(1..=MOST_SEATS).contains(&seats) {
+        if way != SharingMode::Instance && !(1..=MAX_SEATS).contains(&seats) {
             return Err(Problem::bad_request(
-                format!("A device can have 1 to {MOST_SEATS} seats."),
+                format!("A device can have 1 to {MAX_SEATS} seats."),
                 "Choose a number in that range.",
             ));
         }
-        if way == Way::Mps {
+        if way == SharingMode::Mps {
             mps::is_installed(self.executor.host())?;
         }
         let _turn = self.turn()?;
@@ -114,10 +114,10 @@ impl Broker<'_> {
                             "Wait until they have ended, or release them.",
                         )
                     }
-                    (Way::Instance, ..) if earlier.is_none() => {
+                    (SharingMode::Instance, ..) if earlier.is_none() => {
                         refuse("is not shared", "There is nothing to end.")
                     }
-                    (Way::Instance, ..) => Ok(format!("Ended the sharing of {name}")),
+                    (SharingMode::Instance, ..) => Ok(format!("Ended the sharing of {name}")),
                     (_, None, None) => {
                         refuse("has MIG on", "Share one of its instances, or turn MIG off.")
                     }
@@ -140,7 +140,7 @@ impl Broker<'_> {
                         });
                         Ok(format!(
                             "Shared {name} by {}, with {}",
-                            way.word(),
+                            way.label(),
                             text::count(seats.into(), "seat")
                         ))
                     }
@@ -197,8 +197,8 @@ impl Broker<'_> {
                     format!("There is no quota for {subject}."),
                     "Give a share, a maximum or both to set one.",
                 )),
-                _ if ledger.quotas.len() >= MOST_QUOTAS => Err(Problem::bad_request(
-                    format!("There are {MOST_QUOTAS} quotas."),
+                _ if ledger.quotas.len() >= MAX_QUOTAS => Err(Problem::bad_request(
+                    format!("There are {MAX_QUOTAS} quotas."),
                     "Use groups, or the default quota.",
                 )),
                 _ => {

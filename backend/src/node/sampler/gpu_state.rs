@@ -5,22 +5,22 @@ use std::time::{Duration, Instant};
 
 use migdeck_shared::{Code, Gpu, GpuId, Problem, Xid};
 
-use super::Link;
+use super::OpenSession;
 use super::xids::ErrorLog;
 use crate::clock::now_ms;
 use crate::host::Freshness;
-use crate::node::driver::{Answer, Card, DriverError, Event, code};
-use crate::node::holds::Surveyor;
+use crate::node::driver::{Card, DriverError, DriverResult, Event, code};
+use crate::node::holds::HoldResolver;
 
 /// A read that takes longer than this makes its GPU stale.
-pub const PATIENCE: Duration = Duration::from_secs(4);
+pub const SLOW_READ_THRESHOLD: Duration = Duration::from_secs(4);
 /// A new session has no utilisation figure until its second sample, so the last one stands in for this long.
 const UTILISATION_LASTS: Duration = Duration::from_secs(3);
 
 const XID_STAYS_MS: u64 = 24 * 60 * 60 * 1000;
-const MOST_XIDS: usize = 5;
+const MAX_XIDS: usize = 5;
 
-pub struct Slot {
+pub struct GpuState {
     pub gpu: Gpu,
     pub read_at: Option<Instant>,
     utilisation_at: Instant,
@@ -32,7 +32,7 @@ pub struct Slot {
     pub reader: Reader,
 }
 
-impl Slot {
+impl GpuState {
     pub fn new(node: &str, index: u32) -> Self {
         let id = GpuId {
             node: node.to_owned(),
@@ -62,7 +62,7 @@ impl Slot {
 
     fn is_hanging(&self) -> bool {
         self.reading_since
-            .is_some_and(|since| since.elapsed() > PATIENCE)
+            .is_some_and(|since| since.elapsed() > SLOW_READ_THRESHOLD)
     }
 
     pub fn published(&self) -> Gpu {
@@ -109,7 +109,7 @@ impl Slot {
             self.errors.add_xid(&self.gpu, &xid);
             self.xids.push(xid);
         }
-        self.xids.drain(..self.xids.len().saturating_sub(MOST_XIDS));
+        self.xids.drain(..self.xids.len().saturating_sub(MAX_XIDS));
     }
 
     /// The last picture stays, under the problem.
@@ -162,17 +162,17 @@ impl Slot {
 pub struct Reader {
     card: Option<Card>,
     /// The session in which `card` was last confirmed.
-    link: Option<Arc<Link>>,
+    link: Option<Arc<OpenSession>>,
 }
 
 impl Reader {
     pub fn read(
         &mut self,
-        link: &Arc<Link>,
+        link: &Arc<OpenSession>,
         index: u32,
-        surveyor: &Surveyor,
+        resolver: &HoldResolver,
         events: &mut Vec<Event>,
-    ) -> Answer<Gpu> {
+    ) -> DriverResult<Gpu> {
         // Taken at once: a GPU that keeps failing must not keep an old session open.
         let earlier = self.link.take();
         let is_confirmed = earlier
@@ -180,7 +180,7 @@ impl Reader {
             .is_some_and(|earlier| Arc::ptr_eq(earlier, link));
         let answer = self.card_in(link, index, is_confirmed).and_then(|card| {
             let reading = card.sample(link.session.as_ref(), events)?;
-            Ok(surveyor.survey(card, &reading, Freshness::Recent))
+            Ok(resolver.resolve(card, &reading, Freshness::Recent))
         });
         if !is_confirmed && let Some(earlier) = earlier {
             // The old session heard whatever came before the new one began to listen, such as the loss of the GPU.
@@ -197,7 +197,12 @@ impl Reader {
         answer
     }
 
-    fn card_in(&mut self, link: &Link, index: u32, is_confirmed: bool) -> Answer<&mut Card> {
+    fn card_in(
+        &mut self,
+        link: &OpenSession,
+        index: u32,
+        is_confirmed: bool,
+    ) -> DriverResult<&mut Card> {
         let session = link.session.as_ref();
         if !is_confirmed {
             let identity = session.identify(index)?;

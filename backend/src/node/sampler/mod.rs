@@ -17,9 +17,9 @@ pub use frame::Frame;
 
 use crate::clock::now_ms;
 use crate::node::driver::{Driver, Session, System};
-use crate::node::holds::Surveyor;
+use crate::node::holds::HoldResolver;
 use crate::store::Store;
-use gpu_state::Slot;
+use gpu_state::GpuState;
 
 const WATCHED_INTERVAL: Duration = Duration::from_millis(250);
 /// How long an operation stays in the frames after it has ended.
@@ -35,7 +35,7 @@ pub struct Sampler {
 
 struct Shared {
     driver: Arc<dyn Driver>,
-    surveyor: Arc<Surveyor>,
+    resolver: Arc<HoldResolver>,
     store: Arc<Store>,
     build: String,
     state: Mutex<State>,
@@ -44,16 +44,16 @@ struct Shared {
 }
 
 /// An open session.
-struct Link {
+struct OpenSession {
     session: Box<dyn Session>,
     system: System,
 }
 
 #[derive(Default)]
 struct State {
-    link: Option<Arc<Link>>,
+    link: Option<Arc<OpenSession>>,
     /// Every session that may still be open: a slow GPU keeps an old one alive.
-    links: Vec<Weak<Link>>,
+    links: Vec<Weak<OpenSession>>,
     is_opening: bool,
     /// `None` is at once.
     reopen_at: Option<Instant>,
@@ -62,7 +62,7 @@ struct State {
     failure: Option<Problem>,
     problems: Vec<Problem>,
     /// By index.
-    slots: Vec<Slot>,
+    slots: Vec<GpuState>,
     operations: Vec<Operation>,
     /// The UUIDs of the GPUs that the executor has taken over.
     taken: Vec<String>,
@@ -79,14 +79,14 @@ struct State {
 impl Sampler {
     pub fn new(
         driver: Arc<dyn Driver>,
-        surveyor: Arc<Surveyor>,
+        resolver: Arc<HoldResolver>,
         store: Arc<Store>,
         build: String,
     ) -> Self {
         let frames = watch::Sender::new(Arc::default());
         let shared = Shared {
             driver,
-            surveyor,
+            resolver,
             store,
             build,
             state: Mutex::default(),
@@ -139,13 +139,14 @@ impl Sampler {
     }
 
     /// Drops every handle and sample, then leaves one GPU alone, or with `None` the whole driver, until the guard goes.
-    pub fn stand_aside(&self, gpu: Option<&str>) -> Aside {
+    pub fn suspend(&self, gpu: Option<&str>) -> Suspension {
         let mut state = self.shared.state.lock();
         state.away += 1;
         self.shared
             .changed
             .wait_while_for(&mut state, |state| state.is_opening, LETTING_GO);
-        let mut links: Vec<Arc<Link>> = state.links.iter().filter_map(Weak::upgrade).collect();
+        let mut links: Vec<Arc<OpenSession>> =
+            state.links.iter().filter_map(Weak::upgrade).collect();
         links.extend(state.link.take());
         state.reopen_at = None;
         state
@@ -157,7 +158,7 @@ impl Sampler {
             .iter()
             .for_each(|link| polling::collect_events(&self.shared, &mut state, link));
         // A session that is stuck on another GPU is no reason to hold up a change to this one.
-        let patience = if gpu.is_some() {
+        let timeout = if gpu.is_some() {
             Duration::ZERO
         } else {
             LETTING_GO
@@ -165,14 +166,14 @@ impl Sampler {
         MutexGuard::unlocked(&mut state, || {
             links
                 .into_iter()
-                .for_each(|link| _ = link.session.close(patience))
+                .for_each(|link| _ = link.session.close(timeout))
         });
         if let Some(uuid) = gpu {
             state.away -= 1;
             state.taken.push(uuid.to_owned());
             self.hurry(&mut state);
         }
-        Aside {
+        Suspension {
             shared: self.shared.clone(),
             gpu: gpu.map(str::to_owned),
         }
@@ -245,12 +246,12 @@ impl Drop for Sampler {
 }
 
 /// The sampler comes back when this is dropped.
-pub struct Aside {
+pub struct Suspension {
     shared: Arc<Shared>,
     gpu: Option<String>,
 }
 
-impl Drop for Aside {
+impl Drop for Suspension {
     fn drop(&mut self) {
         let mut state = self.shared.state.lock();
         match &self.gpu {
@@ -275,7 +276,7 @@ impl Shared {
                 .is_none_or(|at| at + ENDED_STAYS_MS > now_ms)
         });
         let node = Node {
-            name: self.surveyor.node.clone(),
+            name: self.resolver.node.clone(),
             driver_version: state
                 .system
                 .as_ref()
@@ -292,7 +293,7 @@ impl Shared {
                 .slots
                 .iter()
                 .filter(|slot| slot.is_known())
-                .map(Slot::published)
+                .map(GpuState::published)
                 .collect(),
         };
         let snapshot = Snapshot {

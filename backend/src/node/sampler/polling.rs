@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use migdeck_shared::{Mig, Mode, Problem};
 use parking_lot::MutexGuard;
 
-use super::gpu_state::{Reader, Slot};
-use super::{Link, Shared, State, WATCHED_INTERVAL, xids};
+use super::gpu_state::{GpuState, Reader};
+use super::{OpenSession, Shared, State, WATCHED_INTERVAL, xids};
 use crate::node::driver::{DriverError, Event};
 use crate::threads;
 
@@ -39,7 +39,7 @@ pub(super) fn keep_time(shared: &Arc<Shared>) {
             .changed
             .wait_while_for(&mut state, under_way, ROUND_WAIT);
         state.is_known |= state.failure.is_some()
-            || (state.system.is_some() && state.slots.iter().all(Slot::is_known));
+            || (state.system.is_some() && state.slots.iter().all(GpuState::is_known));
         shared.publish(&mut state);
         state.rounds += 1;
         shared.changed.notify_all();
@@ -58,7 +58,7 @@ pub(super) fn keep_time(shared: &Arc<Shared>) {
 }
 
 fn open_if_due(shared: &Arc<Shared>, state: &mut MutexGuard<'_, State>) {
-    let is_plain = |slot: &Slot| {
+    let is_plain = |slot: &GpuState| {
         slot.gpu.problem.is_none()
             && slot
                 .gpu
@@ -86,7 +86,7 @@ fn open_if_due(shared: &Arc<Shared>, state: &mut MutexGuard<'_, State>) {
 
 fn open(shared: &Shared) {
     let opened = shared.driver.open().and_then(|session| {
-        Ok(Arc::new(Link {
+        Ok(Arc::new(OpenSession {
             system: session.system()?,
             session,
         }))
@@ -95,7 +95,7 @@ fn open(shared: &Shared) {
         .as_ref()
         .map(|link| {
             shared
-                .surveyor
+                .resolver
                 .problems(&link.system, shared.driver.is_read_only())
         })
         .unwrap_or_default();
@@ -114,7 +114,7 @@ fn open(shared: &Shared) {
             let known = state.slots.len() as u32;
             state
                 .slots
-                .extend((known..count).map(|index| Slot::new(&shared.surveyor.node, index)));
+                .extend((known..count).map(|index| GpuState::new(&shared.resolver.node, index)));
             state.links.retain(|link| link.strong_count() > 0);
             state.links.push(Arc::downgrade(&link));
             (state.system, state.failure, state.problems) =
@@ -169,9 +169,9 @@ fn start_reads(shared: &Arc<Shared>, state: &mut MutexGuard<'_, State>) {
     }
 }
 
-fn read(shared: &Shared, link: &Arc<Link>, index: usize, mut reader: Reader, turn: u64) {
+fn read(shared: &Shared, link: &Arc<OpenSession>, index: usize, mut reader: Reader, turn: u64) {
     let mut events = Vec::new();
-    let answer = reader.read(link, index as u32, &shared.surveyor, &mut events);
+    let answer = reader.read(link, index as u32, &shared.resolver, &mut events);
     if matches!(answer, Err(DriverError::Timeout { .. })) {
         collect_events(shared, &mut shared.state.lock(), link);
         // Another try would only strand another process in the kernel, so this GPU waits until the last has gone.
@@ -210,7 +210,11 @@ fn read(shared: &Shared, link: &Arc<Link>, index: usize, mut reader: Reader, tur
 }
 
 /// Takes the events that a session still has, before it is closed.
-pub(super) fn collect_events(shared: &Shared, state: &mut MutexGuard<'_, State>, link: &Link) {
+pub(super) fn collect_events(
+    shared: &Shared,
+    state: &mut MutexGuard<'_, State>,
+    link: &OpenSession,
+) {
     for (index, event) in MutexGuard::unlocked(state, || link.session.unread_events()) {
         if let Some(slot) = state.slots.get_mut(index as usize) {
             slot.hear(&[event]);

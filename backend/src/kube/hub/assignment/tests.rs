@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::host::{Freshness, Host};
 use crate::node::driver::{Card, Driver, Simulated};
-use crate::node::holds::Surveyor;
+use crate::node::holds::HoldResolver;
 
 fn geometry(scene: &str) -> Geometry {
     let directory = tempfile::tempdir().unwrap();
@@ -13,7 +13,7 @@ fn geometry(scene: &str) -> Geometry {
         &migdeck_sim::scene::machine([format!("a100-40gb: {scene}")]).unwrap(),
     )
     .unwrap();
-    let surveyor = Surveyor {
+    let resolver = HoldResolver {
         sources: Vec::new(),
         host: Host::new(&simulator.host_root()),
         node: String::new(),
@@ -27,7 +27,7 @@ fn geometry(scene: &str) -> Geometry {
     );
     let reading = card.read(session.as_ref()).unwrap();
     Geometry::of(&Machine {
-        gpus: vec![surveyor.survey(&card, &reading, Freshness::Now)],
+        gpus: vec![resolver.resolve(&card, &reading, Freshness::Now)],
         ..Machine::default()
     })
 }

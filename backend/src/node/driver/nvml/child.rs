@@ -21,7 +21,7 @@ use super::process::{GRACE, WorkerProcess};
 use super::protocol::{Message, Query};
 use super::{Nvml, worker};
 use crate::node::driver::{
-    Answer, Call, ChangingSession, DriverError, Event, Identity, Reading, Session, System,
+    Call, ChangingSession, DriverError, DriverResult, Event, Identity, Reading, Session, System,
 };
 
 /// They are collected just before a session is closed, which must not wait for a driver that hangs.
@@ -41,7 +41,7 @@ pub struct ChildSession {
 
 impl ChildSession {
     /// With a lock, the child may make changing calls.
-    pub fn start(nvml: &Nvml, lock: Option<&File>) -> Answer<Self> {
+    pub fn start(nvml: &Nvml, lock: Option<&File>) -> DriverResult<Self> {
         let session = Self::spawn(nvml, lock).map_err(|error| DriverError::Gone {
             cause: format!("it could not be started: {error}"),
         })?;
@@ -89,11 +89,11 @@ impl ChildSession {
         })
     }
 
-    fn ask<T: DeserializeOwned>(&self, query: Query) -> Answer<T> {
+    fn ask<T: DeserializeOwned>(&self, query: Query) -> DriverResult<T> {
         self.ask_within(self.deadline, query)
     }
 
-    fn ask_within<T: DeserializeOwned>(&self, deadline: Duration, query: Query) -> Answer<T> {
+    fn ask_within<T: DeserializeOwned>(&self, deadline: Duration, query: Query) -> DriverResult<T> {
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
         let (sender, receiver) = mpsc::channel();
         self.waiting
@@ -125,30 +125,30 @@ impl ChildSession {
 }
 
 impl Session for ChildSession {
-    fn system(&self) -> Answer<System> {
+    fn system(&self) -> DriverResult<System> {
         self.ask(Query::System)
     }
 
-    fn identify(&self, gpu: u32) -> Answer<Identity> {
+    fn identify(&self, gpu: u32) -> DriverResult<Identity> {
         self.ask(Query::Identify { gpu })
     }
 
-    fn mig(&self, gpu: u32) -> Answer<Option<Mig>> {
+    fn mig(&self, gpu: u32) -> DriverResult<Option<Mig>> {
         self.ask(Query::Mig { gpu })
     }
 
-    fn profiles(&self, gpu: u32) -> Answer<Vec<Profile>> {
+    fn profiles(&self, gpu: u32) -> DriverResult<Vec<Profile>> {
         self.ask(Query::Profiles { gpu })
     }
 
-    fn read(&self, gpu: u32, profiles: &[(u32, u8)]) -> Answer<Reading> {
+    fn read(&self, gpu: u32, profiles: &[(u32, u8)]) -> DriverResult<Reading> {
         self.ask(Query::Read {
             gpu,
             profiles: profiles.to_vec(),
         })
     }
 
-    fn events(&self, gpu: u32) -> Answer<Vec<Event>> {
+    fn events(&self, gpu: u32) -> DriverResult<Vec<Event>> {
         self.ask(Query::Events { gpu })
     }
 
@@ -157,7 +157,11 @@ impl Session for ChildSession {
             .unwrap_or_default()
     }
 
-    fn sample(&self, gpu: u32, profiles: &[(u32, u8)]) -> Answer<(Vec<Event>, Answer<Reading>)> {
+    fn sample(
+        &self,
+        gpu: u32,
+        profiles: &[(u32, u8)],
+    ) -> DriverResult<(Vec<Event>, DriverResult<Reading>)> {
         self.ask(Query::Sample {
             gpu,
             profiles: profiles.to_vec(),
@@ -165,13 +169,13 @@ impl Session for ChildSession {
         })
     }
 
-    fn close(&self, patience: Duration) -> bool {
-        self.child.stop(patience)
+    fn close(&self, timeout: Duration) -> bool {
+        self.child.stop(timeout)
     }
 }
 
 impl ChangingSession for ChildSession {
-    fn change(&self, gpu: u32, call: &Call) -> Answer<()> {
+    fn change(&self, gpu: u32, call: &Call) -> DriverResult<()> {
         self.ask(Query::Change {
             gpu,
             call: call.clone(),

@@ -18,7 +18,7 @@ use std::fs::File;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::{Answer, ChangingSession, Driver, Session};
+use super::{ChangingSession, Driver, DriverResult, Session};
 use child::ChildSession;
 pub use process::stop_all_workers;
 
@@ -54,11 +54,11 @@ impl Nvml {
 }
 
 impl Driver for Nvml {
-    fn open(&self) -> Answer<Box<dyn Session>> {
+    fn open(&self) -> DriverResult<Box<dyn Session>> {
         Ok(Box::new(ChildSession::start(self, None)?))
     }
 
-    fn open_changing(&self, lock: &File) -> Answer<Box<dyn ChangingSession>> {
+    fn open_changing(&self, lock: &File) -> DriverResult<Box<dyn ChangingSession>> {
         Ok(Box::new(ChildSession::start(self, Some(lock))?))
     }
 }

@@ -8,7 +8,7 @@ use nvml_wrapper::Device;
 use nvml_wrapper::enums::gpm::GpmMetricId;
 use nvml_wrapper::gpm::{GpmSample, gpm_metrics_get};
 
-use crate::node::driver::{Answer, InstanceReading};
+use crate::node::driver::{DriverResult, InstanceReading};
 
 /// GPM needs its two samples more than 100 ms apart.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(120);
@@ -52,8 +52,8 @@ impl Monitor {
         &mut self,
         has_events: bool,
         gauges: &Telemetry,
-        ask: impl FnOnce() -> Answer<Status>,
-    ) -> Answer<Status> {
+        ask: impl FnOnce() -> DriverResult<Status>,
+    ) -> DriverResult<Status> {
         let had = [
             gauges.utilisation_percent.is_some(),
             gauges.temperature_c.is_some(),

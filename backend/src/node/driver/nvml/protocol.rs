@@ -8,9 +8,9 @@ use std::io::{self, BufReader, Read, Write};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::node::driver::{Answer, Call, DriverError};
+use crate::node::driver::{Call, DriverError, DriverResult};
 
-const MOST_BYTES: usize = 64 << 20;
+const MAX_BYTES: usize = 64 << 20;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Query {
@@ -43,7 +43,7 @@ pub enum Query {
     },
 }
 
-/// A query, or the `Answer` to it. It is decoded once, by whoever knows its type.
+/// A query, or the `DriverResult` to it. It is decoded once, by whoever knows its type.
 pub struct Message {
     pub id: u64,
     body: Vec<u8>,
@@ -57,7 +57,7 @@ impl Message {
         }
     }
 
-    pub fn decode<T: DeserializeOwned>(&self) -> Answer<T> {
+    pub fn decode<T: DeserializeOwned>(&self) -> DriverResult<T> {
         postcard::from_bytes(&self.body).map_err(|error| DriverError::Gone {
             cause: error.to_string(),
         })
@@ -85,7 +85,7 @@ impl Message {
                 0;
                 usize::try_from(length)
                     .ok()
-                    .filter(|&length| length <= MOST_BYTES)?
+                    .filter(|&length| length <= MAX_BYTES)?
             ];
             socket
                 .read_exact(&mut body)

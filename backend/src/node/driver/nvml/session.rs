@@ -16,12 +16,12 @@ use super::ffi::{self, ProcessList, Raw, RawDevice, RawInstance};
 use super::monitor::{Monitor, Status};
 use super::telemetry::{memory, recovery_action, telemetry};
 use crate::node::driver::{
-    Answer, Call, ComputeKind, ComputeReading, DriverError, Event, Identity, InstanceReading,
+    Call, ComputeKind, ComputeReading, DriverError, DriverResult, Event, Identity, InstanceReading,
     InstanceRef, ProcessReading, Reading, System, VmReading, code,
 };
 
 /// Ends the walk over profile indices with a driver that never answers INVALID_ARGUMENT.
-const MOST_PROFILE_INDICES: u32 = 64;
+const MAX_PROFILE_INDICES: u32 = 64;
 
 pub struct NvmlSession {
     nvml: &'static Nvml,
@@ -42,17 +42,17 @@ type KnownComputeKinds = HashMap<(u32, u32), Vec<ComputeKind>>;
 
 /// Gives an error the words for what was being done.
 trait Doing<T> {
-    fn doing(self, action: &str) -> Answer<T>;
+    fn doing(self, action: &str) -> DriverResult<T>;
 }
 
 impl<T> Doing<T> for Raw<T> {
-    fn doing(self, action: &str) -> Answer<T> {
+    fn doing(self, action: &str) -> DriverResult<T> {
         self.map_err(|code| DriverError::nvml(action, code))
     }
 }
 
 impl<T> Doing<T> for Result<T, NvmlError> {
-    fn doing(self, action: &str) -> Answer<T> {
+    fn doing(self, action: &str) -> DriverResult<T> {
         self.map_err(|error| match error {
             NvmlError::LibloadingError(cause) => DriverError::NoLibrary {
                 cause: std::error::Error::source(&cause)
@@ -67,7 +67,7 @@ impl<T> Doing<T> for Result<T, NvmlError> {
 }
 
 impl NvmlSession {
-    pub fn open(library: &OsStr, changing: bool) -> Answer<Self> {
+    pub fn open(library: &OsStr, changing: bool) -> DriverResult<Self> {
         // The session lasts as long as the process.
         let nvml = Box::leak(Box::new(
             Nvml::builder()
@@ -83,7 +83,7 @@ impl NvmlSession {
         })
     }
 
-    pub fn system(&self) -> Answer<System> {
+    pub fn system(&self) -> DriverResult<System> {
         System {
             driver_version: self
                 .nvml
@@ -98,7 +98,7 @@ impl NvmlSession {
         .if_supported()
     }
 
-    fn device(&self, index: u32) -> Answer<Device<'static>> {
+    fn device(&self, index: u32) -> DriverResult<Device<'static>> {
         self.nvml.device_by_index(index).doing("reading the GPU")
     }
 
@@ -106,7 +106,7 @@ impl NvmlSession {
         self.gpus.lock().entry(index).or_default().clone()
     }
 
-    pub fn identify(&self, index: u32) -> Answer<Identity> {
+    pub fn identify(&self, index: u32) -> DriverResult<Identity> {
         let device = self.device(index)?;
         let pci = device.pci_info().ok();
         Ok(Identity {
@@ -126,11 +126,11 @@ impl NvmlSession {
         })
     }
 
-    pub fn mig(&self, index: u32) -> Answer<Option<Mig>> {
+    pub fn mig(&self, index: u32) -> DriverResult<Option<Mig>> {
         mig(&self.device(index)?)
     }
 
-    pub fn profiles(&self, index: u32) -> Answer<Vec<Profile>> {
+    pub fn profiles(&self, index: u32) -> DriverResult<Vec<Profile>> {
         let device = RawDevice::of(&self.device(index)?);
         let mut profiles = Vec::new();
         for (index, info) in walk(|index| device.profile(index)).doing("listing profiles")? {
@@ -166,7 +166,7 @@ impl NvmlSession {
         Ok(profiles)
     }
 
-    pub fn read(&self, index: u32, profiles: &[(u32, u8)]) -> Answer<Reading> {
+    pub fn read(&self, index: u32, profiles: &[(u32, u8)]) -> DriverResult<Reading> {
         let device = self.device(index)?;
         self.read_in_mode(
             index,
@@ -183,7 +183,7 @@ impl NvmlSession {
         index: u32,
         profiles: &[(u32, u8)],
         with_utilisation: bool,
-    ) -> Answer<(Vec<Event>, Answer<Reading>)> {
+    ) -> DriverResult<(Vec<Event>, DriverResult<Reading>)> {
         let reading = self.sample_reading(index, profiles, with_utilisation);
         // They are taken only now, so that a reading that hangs leaves them to be collected.
         Ok((self.events.take(index), reading))
@@ -194,7 +194,7 @@ impl NvmlSession {
         index: u32,
         profiles: &[(u32, u8)],
         with_utilisation: bool,
-    ) -> Answer<Reading> {
+    ) -> DriverResult<Reading> {
         let has_events = self.events.has_unread(index);
         let device = self.device(index)?;
         self.events.listen(index, &device);
@@ -221,7 +221,7 @@ impl NvmlSession {
             recovery_action,
         }: Status,
         telemetry: Telemetry,
-    ) -> Answer<Reading> {
+    ) -> DriverResult<Reading> {
         let is_on = mig.is_some_and(|mig| mig.current == Mode::On);
         let vm = |(id, instance)| VmReading {
             id,
@@ -257,7 +257,7 @@ impl NvmlSession {
         device: &Device<'static>,
         profiles: &[(u32, u8)],
         mig_devices: &mut Vec<Device<'static>>,
-    ) -> Answer<Vec<InstanceReading>> {
+    ) -> DriverResult<Vec<InstanceReading>> {
         let kept = self.kept(index);
         let mut kept = kept.lock();
         let mut instances = Vec::new();
@@ -302,7 +302,7 @@ impl NvmlSession {
         Ok(instances)
     }
 
-    pub fn events(&self, index: u32) -> Answer<Vec<Event>> {
+    pub fn events(&self, index: u32) -> DriverResult<Vec<Event>> {
         if !self.events.is_listening(index) {
             self.events.listen(index, &self.device(index)?);
         }
@@ -313,7 +313,7 @@ impl NvmlSession {
         })
     }
 
-    pub fn change(&self, index: u32, call: &Call) -> Answer<()> {
+    pub fn change(&self, index: u32, call: &Call) -> DriverResult<()> {
         let device = self.device(index)?;
         let raw = RawDevice::of(&device);
         let find = |wanted: InstanceRef| {
@@ -367,7 +367,7 @@ impl NvmlSession {
 /// Counts indices up from 0, skips NOT_SUPPORTED, and stops at INVALID_ARGUMENT.
 fn walk<T>(ask: impl Fn(u32) -> Raw<T>) -> Raw<Vec<(u32, T)>> {
     let mut found = Vec::new();
-    for index in 0..MOST_PROFILE_INDICES {
+    for index in 0..MAX_PROFILE_INDICES {
         match ask(index) {
             Err(code::NOT_SUPPORTED) => {}
             Err(code::INVALID_ARGUMENT) => break,
@@ -449,14 +449,14 @@ fn compute_kinds(handle: RawInstance<'_>) -> Raw<Vec<ComputeKind>> {
     Ok(kinds)
 }
 
-fn status(device: &Device<'_>) -> Answer<Status> {
+fn status(device: &Device<'_>) -> DriverResult<Status> {
     Ok(Status {
         mig: mig(device)?,
         recovery_action: recovery_action(device),
     })
 }
 
-fn mig(device: &Device<'_>) -> Answer<Option<Mig>> {
+fn mig(device: &Device<'_>) -> DriverResult<Option<Mig>> {
     let mode = |number: u32| if number == 0 { Mode::Off } else { Mode::On };
     match device.mig_mode() {
         Err(NvmlError::NotSupported) => Ok(None),

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use super::protocol::{Message, Query};
 use super::session::NvmlSession;
-use crate::node::driver::{Answer, DriverError};
+use crate::node::driver::{DriverError, DriverResult};
 
 /// The first argument that makes the binary a worker. The library follows, then perhaps [`CHANGING`].
 pub const COMMAND: &str = "nvml-worker";
@@ -56,7 +56,7 @@ fn answer(session: &NvmlSession, id: u64, query: Query, changing: bool) -> Messa
         Query::Profiles { gpu } => Message::new(id, &session.profiles(gpu)),
         Query::Read { gpu, profiles } => Message::new(id, &session.read(gpu, &profiles)),
         Query::Events { gpu } => Message::new(id, &session.events(gpu)),
-        Query::UnreadEvents => Message::new(id, &Answer::Ok(session.events.take_all())),
+        Query::UnreadEvents => Message::new(id, &DriverResult::Ok(session.events.take_all())),
         Query::Sample {
             gpu,
             profiles,
@@ -67,7 +67,7 @@ fn answer(session: &NvmlSession, id: u64, query: Query, changing: bool) -> Messa
     }
 }
 
-/// It decodes as an `Answer` of any type.
+/// It decodes as an `DriverResult` of any type.
 fn failure(id: u64, error: &DriverError) -> Message {
     Message::new(id, &Err::<(), _>(error))
 }
