@@ -12,7 +12,7 @@ use migdeck_shared::api::{
 use migdeck_shared::capacity::Ledger;
 use migdeck_shared::cordon::not_managed;
 use migdeck_shared::probe::Probe;
-use migdeck_shared::{Code, Gpu, GpuId, Problem};
+use migdeck_shared::{Code, Gpu, GpuId, Problem, RequestId};
 use reqwest::blocking::{Client, RequestBuilder};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -196,7 +196,7 @@ impl LeaseService for DaemonClient {
         }))
     }
 
-    fn answer(&self, id: &str) -> Result<RequestStatus, Problem> {
+    fn answer(&self, id: &RequestId) -> Result<RequestStatus, Problem> {
         send(self.get(&format!("requests/{id}")))
     }
 

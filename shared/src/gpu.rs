@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::{
-    Board, Code, ComputeInstance, ComputeProfile, ContainerReference, Cordon, Hold, HoldAt,
-    Instance, Layout, Place, Problem, Recovery, Shape, State, Xid,
+    Board, Code, ComputeInstance, ComputeProfile, ContainerReference, Cordon, GpuUuid, Hold,
+    HoldAt, Instance, Layout, Place, Problem, Recovery, Shape, State, Xid,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -27,7 +27,7 @@ pub struct Node {
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct GpuId {
     pub node: String,
-    pub uuid: String,
+    pub uuid: GpuUuid,
     pub index: u32,
     pub name: String,
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Gpu, Memory, Place};
+use crate::{Gpu, GpuUuid, Memory, Place};
 
 pub const STEP_MS: u64 = 10_000;
 pub const STEPS: usize = 360;
@@ -21,7 +21,7 @@ pub struct History {
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Track {
     /// Its UUID.
-    pub gpu: String,
+    pub gpu: GpuUuid,
     /// Absent for the GPU itself.
     pub place: Option<Place>,
     /// In percent, oldest first. A reading that was lacking is null.
@@ -99,10 +99,10 @@ impl History {
         }
     }
 
-    pub fn track(&self, gpu: &str, place: Option<&Place>) -> Option<&Track> {
+    pub fn track(&self, gpu: &GpuUuid, place: Option<&Place>) -> Option<&Track> {
         self.tracks
             .iter()
-            .find(|track| track.gpu == gpu && track.place.as_ref() == place)
+            .find(|track| track.gpu == *gpu && track.place.as_ref() == place)
     }
 }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::capacity::SharingMode;
 use crate::text::plain;
-use crate::{ComputeInstance, Place};
+use crate::{ComputeInstance, LeaseId, Place};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
@@ -143,7 +143,7 @@ pub enum Owner {
         note: String,
     },
     Lease {
-        id: String,
+        id: LeaseId,
         of: String,
     },
     /// What a node has told a hub of a holder.

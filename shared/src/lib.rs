@@ -14,6 +14,7 @@ mod gpu;
 pub mod hints;
 pub mod history;
 mod hold;
+mod id;
 mod layout;
 pub mod names;
 mod plan;
@@ -34,6 +35,7 @@ pub use gpu::{
     Gpu, GpuId, LiveCompute, LiveInstance, Memory, Mig, Mode, Node, Revision, Telemetry,
 };
 pub use hold::{ContainerReference, Hold, HoldAt, Owner, Process, State};
+pub use id::{GpuUuid, LeaseId, QueuedChangeId, RequestId, RolloutId};
 pub use layout::{ComputeInstance, Instance, Layout, Place};
 pub use plan::{GpuPlan, Shape, Step};
 pub use problem::{Blocker, Code, Problem};

@@ -2,8 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::GpuId;
-use crate::short;
+use crate::{GpuId, short};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]

@@ -244,7 +244,7 @@ pub fn run() {
 
 fn request(n: usize, arrival: &Arrival) -> Request {
     Request {
-        id: n.to_string(),
+        id: n.to_string().into(),
         actor: actor(Role::Member),
         owners: vec![Person::default()],
         size: Size::MemoryMib(SIZES[arrival.size].0),
@@ -261,14 +261,13 @@ fn request(n: usize, arrival: &Arrival) -> Request {
 }
 
 fn lease(grant: Grant, expires_at_ms: u64) -> Lease {
-    let [id, request, asked_by, uuid] = Default::default();
     Lease {
-        id,
-        request,
+        id: Default::default(),
+        request: Default::default(),
         owner: Person::default(),
-        asked_by,
+        asked_by: String::new(),
         grant,
-        uuid,
+        uuid: String::new(),
         variables: Default::default(),
         reason: None,
         granted_at_ms: 0,

@@ -5,6 +5,7 @@ use axum::http::StatusCode;
 use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use axum::response::IntoResponse;
 use axum::{Extension, Json};
+use migdeck_shared::RequestId;
 use migdeck_shared::api::{CapacityChange, CapacityChanged, LeaseRequest, RequestStatus};
 use migdeck_shared::capacity::Ledger;
 use migdeck_shared::probe::Probe;
@@ -69,7 +70,7 @@ pub async fn request(
 pub async fn answer(
     State(api): State<Api>,
     Extension(caller): Extension<Caller>,
-    PathParam(id): PathParam,
+    PathParam(id): PathParam<RequestId>,
 ) -> Reply<Json<RequestStatus>> {
     blocking(move || api.engine.service(caller.actor).answer(&id))
         .await
@@ -84,7 +85,7 @@ pub async fn answer(
 pub async fn answer_csv(
     State(api): State<Api>,
     Extension(caller): Extension<Caller>,
-    PathParam(id): PathParam,
+    PathParam(id): PathParam<RequestId>,
 ) -> Reply<impl IntoResponse> {
     blocking(move || service::leases_csv(&api.engine.service(caller.actor).answer(&id)?.leases))
         .await

@@ -1,5 +1,6 @@
 //! The routes that only a hub has.
 
+use migdeck_shared::RolloutId;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -86,7 +87,7 @@ async fn stop_rollout(
     State(api): State<Api>,
     Extension(fleet): Hub,
     Extension(Caller { actor, .. }): Extension<Caller>,
-    PathParam(id): PathParam,
+    PathParam(id): PathParam<RolloutId>,
 ) -> Reply<Json<Vec<Rollout>>> {
     blocking(move || {
         fleet

@@ -3,6 +3,7 @@
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::{Extension, Json};
+use migdeck_shared::GpuUuid;
 use migdeck_shared::api::{
     Action, ApplyRequest, Operation, OperationId, Outcome, Plan, PlanId, PlanRequest, Snapshot,
 };
@@ -36,7 +37,8 @@ pub async fn state(
 #[serde(deny_unknown_fields)]
 pub struct Charted {
     /// A UUID. Only this GPU's tracks come with their points.
-    gpu: Option<String>,
+    #[param(value_type = Option<String>)]
+    gpu: Option<GpuUuid>,
 }
 
 /// The last hour of each GPU and instance, with its peaks

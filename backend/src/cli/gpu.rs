@@ -103,7 +103,7 @@ impl GpuCommand {
     pub fn run(&self, service: &dyn Service, as_json: bool) -> Done {
         let node = super::this_node(service)?;
         let found = super::find_gpu(&node, &self.gpu)?;
-        let (id, gpu) = (&found.id, GpuSelector::Uuid(found.id.uuid.clone()));
+        let (id, gpu) = (&found.id, GpuSelector::Uuid(found.id.uuid.to_string()));
         let apply = |target: Target, options, success: String| {
             change::run(
                 service,

@@ -95,7 +95,7 @@ fn list(service: &dyn Service) -> Result<(), Problem> {
             |tether| format!("PID {} ends", tether.pid),
         );
         [
-            lease.id.clone(),
+            lease.id.to_string(),
             lease.owner.name.clone(),
             lease.grant.to_string(),
             end,
@@ -111,7 +111,7 @@ fn list(service: &dyn Service) -> Result<(), Problem> {
         say("");
         let rows = ledger.waiting.iter().map(|it| {
             [
-                it.id.clone(),
+                it.id.to_string(),
                 it.actor.label(),
                 format!(
                     "{it} for {:.40}",
@@ -127,7 +127,7 @@ fn list(service: &dyn Service) -> Result<(), Problem> {
         say("");
         let rows = ledger.queued.iter().map(|it| {
             [
-                it.id.clone(),
+                it.id.to_string(),
                 it.actor.label(),
                 it.summary.clone(),
                 clock::local(it.gives_up_at_ms),

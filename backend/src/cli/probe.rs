@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::{Args, value_parser};
 use migdeck_shared::api::{CapacityChange, GpuSelector};
 use migdeck_shared::probe::{Arrangement, Kernel, Measurement, Probe, Work};
-use migdeck_shared::{Gpu, Hold, Node, Problem, text};
+use migdeck_shared::{Gpu, Hold, Node, Problem, RequestId, text};
 
 use super::interrupt;
 use super::output::{json, print, remark, table, warn};
@@ -88,7 +88,7 @@ impl Probing {
                 .iter()
                 .rev()
                 .max_by_key(|gpu| idle_memory(gpu))
-                .map(|gpu| gpu.id.uuid.clone())
+                .map(|gpu| gpu.id.uuid.to_string())
         };
         let gpu = GpuSelector::Uuid(self.gpu.clone().or_else(roomiest).unwrap_or_default());
         let tether = crate::node::leases::tether(true)
@@ -97,7 +97,7 @@ impl Probing {
             .change_capacity(&CapacityChange::Borrow { gpu, tether })?
             .id
             .unwrap_or_default();
-        let probe = self.measure_on(service, &id, &node);
+        let probe = self.measure_on(service, &RequestId(id.clone()), &node);
         service
             .change_capacity(&CapacityChange::Release { id })
             .map(drop)
@@ -120,7 +120,7 @@ impl Probing {
     fn measure_on(
         &self,
         service: &dyn Service,
-        request: &str,
+        request: &RequestId,
         node: &Node,
     ) -> Result<Probe, Problem> {
         let leases = service.answer(request)?.leases;

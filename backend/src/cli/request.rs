@@ -139,10 +139,10 @@ impl Requesting {
         let (what, id) = if is_class {
             (
                 migdeck_shared::text::count(answer.leases.len(), "lease"),
-                &answer.id,
+                answer.id.as_str(),
             )
         } else {
-            (first.grant.to_string(), &first.id)
+            (first.grant.to_string(), first.id.as_str())
         };
         remark(format_args!(
             "Leased {what}, until {}. `migdeck release {id}` ends that.",

@@ -37,7 +37,9 @@ impl Running {
             .leases
             .first()
             .map_or(Ok(1), |lease| self.run_on(lease));
-        if let Err(problem) = service.change_capacity(&CapacityChange::Release { id: answer.id }) {
+        if let Err(problem) = service.change_capacity(&CapacityChange::Release {
+            id: answer.id.to_string(),
+        }) {
             warn(format_args!(
                 "The lease was not released here, and ends with this process. {}",
                 problem.message
@@ -57,7 +59,7 @@ impl Running {
             .arg(STARTER)
             .args(&self.command)
             .envs(&lease.variables)
-            .env("MIGDECK_LEASE", &lease.id)
+            .env("MIGDECK_LEASE", lease.id.as_str())
             .spawn()?;
         loop {
             if let Some(status) = child.try_wait()? {

@@ -10,7 +10,7 @@ use migdeck_shared::fleet::{
     NodeState, Rollout, RolloutNode, RolloutRequest, RolloutState, Selector,
 };
 use migdeck_shared::preset::{self, Preset};
-use migdeck_shared::{Code, Gpu, GpuPlan, Problem, planner, text};
+use migdeck_shared::{Code, Gpu, GpuPlan, Problem, RolloutId, planner, text};
 
 use super::{Fleet, Report};
 use crate::clock::now_ms;
@@ -96,7 +96,7 @@ impl Fleet {
             ));
         }
         let mut rollout = Rollout {
-            id: crate::random::hex::<4>()?,
+            id: crate::random::hex::<4>()?.into(),
             request: RolloutRequest { reason, ..request },
             by: actor.name.clone(),
             started_at_ms: now_ms(),
@@ -138,13 +138,13 @@ impl Fleet {
     }
 
     /// The nodes that are changing go on to their end.
-    pub fn stop_rollout(&self, actor: &Actor, id: &str) -> Result<(), Problem> {
+    pub fn stop_rollout(&self, actor: &Actor, id: &RolloutId) -> Result<(), Problem> {
         actor.role.may_repartition()?;
         match self
             .rollouts
             .lock()
             .iter()
-            .any(|rollout| rollout.id == id && rollout.state == RolloutState::Running)
+            .any(|rollout| rollout.id == *id && rollout.state == RolloutState::Running)
         {
             true => Ok(()),
             false => Err(Problem::new(
@@ -264,7 +264,7 @@ impl Fleet {
     }
 
     /// Unless it has ended already.
-    fn end(&self, id: &str, state: RolloutState, actor: &Actor) -> Result<(), Problem> {
+    fn end(&self, id: &RolloutId, state: RolloutState, actor: &Actor) -> Result<(), Problem> {
         let ended = self.update(id, |rollout| {
             rollout
                 .nodes
@@ -286,12 +286,16 @@ impl Fleet {
         ended.map_or(Ok(()), |entry| self.store.append(&entry).map(drop))
     }
 
-    fn update<T>(&self, id: &str, change: impl FnOnce(&mut Rollout) -> T) -> Result<T, Problem> {
+    fn update<T>(
+        &self,
+        id: &RolloutId,
+        change: impl FnOnce(&mut Rollout) -> T,
+    ) -> Result<T, Problem> {
         let mut rollouts = self.rollouts.lock();
         let answer = change(
             rollouts
                 .iter_mut()
-                .find(|rollout| rollout.id == id)
+                .find(|rollout| rollout.id == *id)
                 .ok_or_else(|| Problem::internal("a rollout has gone"))?,
         );
         self.touch();

@@ -6,7 +6,7 @@ use migdeck_shared::api::{
 };
 use migdeck_shared::capacity::Ledger;
 use migdeck_shared::probe::Probe;
-use migdeck_shared::{Code, GpuId, Problem};
+use migdeck_shared::{Code, GpuId, Problem, RequestId};
 
 use super::LocalService;
 use super::local::tidy;
@@ -16,7 +16,7 @@ pub trait LeaseService {
     fn ledger(&self) -> Result<Ledger, Problem>;
     /// Returns once the request is granted, or has its place in the queue.
     fn request(&self, request: &LeaseRequest) -> Result<RequestStatus, Problem>;
-    fn answer(&self, id: &str) -> Result<RequestStatus, Problem>;
+    fn answer(&self, id: &RequestId) -> Result<RequestStatus, Problem>;
     fn change_capacity(&self, change: &CapacityChange) -> Result<CapacityChanged, Problem>;
     fn probes(&self) -> Result<Vec<Probe>, Problem>;
     fn probe(&self, id: i64) -> Result<Probe, Problem>;
@@ -46,7 +46,7 @@ impl LeaseService for LocalService {
             .map_err(|problem| self.refuse("A request", None, reason, problem))
     }
 
-    fn answer(&self, id: &str) -> Result<RequestStatus, Problem> {
+    fn answer(&self, id: &RequestId) -> Result<RequestStatus, Problem> {
         if !self.has_daemon() {
             self.engine.broker().keep_up()?;
         }

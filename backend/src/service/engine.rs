@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use migdeck_shared::api::{Actor, Operation, Outcome};
 use migdeck_shared::history::History;
-use migdeck_shared::{Gpu, Problem};
+use migdeck_shared::{Gpu, GpuUuid, Problem};
 use parking_lot::{Condvar, Mutex};
 
 use super::LocalService;
@@ -41,7 +41,7 @@ pub(super) struct Live {
 }
 
 impl OperationObserver for Live {
-    fn suspend(&self, gpu: Option<&str>) -> Box<dyn Any> {
+    fn suspend(&self, gpu: Option<&GpuUuid>) -> Box<dyn Any> {
         Box::new(self.sampler.suspend(gpu))
     }
 

@@ -40,7 +40,9 @@ const COLUMNS: &[Column] = &[
             .cloned()
     }),
     ("gpu", |entry| Some(entry.gpu.as_ref()?.index.to_string())),
-    ("gpu_uuid", |entry| Some(entry.gpu.as_ref()?.uuid.clone())),
+    ("gpu_uuid", |entry| {
+        Some(entry.gpu.as_ref()?.uuid.to_string())
+    }),
     ("summary", |entry| Some(entry.summary.clone())),
     ("reason", |entry| entry.reason.clone()),
     ("problem", |entry| {
@@ -150,7 +152,7 @@ pub fn leases_csv(leases: &[Lease]) -> Result<Vec<u8>, Problem> {
             profile,
             grant.memory_mib.to_string(),
             clock::utc(*expires_at_ms),
-            id.clone(),
+            id.to_string(),
             Vec::from_iter(
                 variables
                     .iter()

@@ -1,7 +1,7 @@
 //! For each GPU, what migdeck last saw of it, and what to restore after a reboot.
 
 use migdeck_shared::api::{Channel, Entry, GpuProgress, Outcome, Period, StepStatus};
-use migdeck_shared::{Code, Problem, Shape};
+use migdeck_shared::{Code, GpuUuid, Problem, Shape};
 use rusqlite::{Connection, OptionalExtension};
 use serde::{Deserialize, Serialize};
 
@@ -54,7 +54,7 @@ impl Baseline {
 }
 
 impl Store {
-    pub fn baseline(&self, gpu: &str) -> Result<Option<Baseline>, Problem> {
+    pub fn baseline(&self, gpu: &GpuUuid) -> Result<Option<Baseline>, Problem> {
         self.read(|db| get(db, gpu))
     }
 
@@ -67,7 +67,7 @@ impl Store {
     /// The entry that explains the new baseline is written with it, or neither is.
     pub fn put_baseline(
         &self,
-        gpu: &str,
+        gpu: &GpuUuid,
         baseline: &Baseline,
         entry: Option<&Entry>,
     ) -> Result<(), Problem> {
@@ -144,26 +144,26 @@ pub(super) fn after_change(
 }
 
 /// The GPU as migdeck first found it, where its time line begins.
-pub(super) fn first_seen(db: &Connection, gpu: &str) -> Result<Option<Period>, StoreError> {
+pub(super) fn first_seen(db: &Connection, gpu: &GpuUuid) -> Result<Option<Period>, StoreError> {
     Ok(fact(db, &first_seen_fact(gpu))?
         .map(|json| serde_json::from_str(&json))
         .transpose()?)
 }
 
-fn first_seen_fact(gpu: &str) -> String {
+fn first_seen_fact(gpu: &GpuUuid) -> String {
     format!("first seen {gpu}")
 }
 
-pub(super) fn get(db: &Connection, gpu: &str) -> Result<Option<Baseline>, StoreError> {
+pub(super) fn get(db: &Connection, gpu: &GpuUuid) -> Result<Option<Baseline>, StoreError> {
     let json: Option<String> = db
         .prepare_cached("SELECT baseline FROM baselines WHERE gpu = ?")?
-        .query_row([gpu], |row| row.get(0))
+        .query_row([gpu.as_str()], |row| row.get(0))
         .optional()?;
     Ok(json.map(|json| serde_json::from_str(&json)).transpose()?)
 }
 
 /// A pin lasts while its instance is there or may yet be restored, and so never passes to a later one.
-fn put(db: &Connection, gpu: &str, baseline: &Baseline) -> Result<(), StoreError> {
+fn put(db: &Connection, gpu: &GpuUuid, baseline: &Baseline) -> Result<(), StoreError> {
     for pin in pins::of(db, gpu)?.iter().filter(|pin| {
         [&baseline.seen, &baseline.wanted]
             .iter()
@@ -174,7 +174,7 @@ fn put(db: &Connection, gpu: &str, baseline: &Baseline) -> Result<(), StoreError
     Ok(db
         .execute(
             "INSERT OR REPLACE INTO baselines VALUES (?, ?)",
-            [gpu, &serde_json::to_string(baseline)?],
+            [gpu.as_str(), &serde_json::to_string(baseline)?],
         )
         .map(drop)?)
 }

@@ -1,13 +1,13 @@
 //! Cordons. Each change is written together with its audit entry.
 
 use migdeck_shared::api::Entry;
-use migdeck_shared::{Cordon, Problem};
+use migdeck_shared::{Cordon, GpuUuid, Problem};
 use rusqlite::{Connection, OptionalExtension};
 
 use super::{Store, StoreError, audit};
 
 impl Store {
-    pub fn cordon(&self, gpu: &str) -> Result<Option<Cordon>, Problem> {
+    pub fn cordon(&self, gpu: &GpuUuid) -> Result<Option<Cordon>, Problem> {
         self.read(|db| get(db, gpu))
     }
 
@@ -15,7 +15,12 @@ impl Store {
     ///
     /// A person's cordon keeps the recovery that an error has asked for. A cordon for an error is written only if it
     /// asks for more than is known, so that a flood of errors leaves one entry.
-    pub fn put_cordon(&self, gpu: &str, cordon: Cordon, entry: &Entry) -> Result<Cordon, Problem> {
+    pub fn put_cordon(
+        &self,
+        gpu: &GpuUuid,
+        cordon: Cordon,
+        entry: &Entry,
+    ) -> Result<Cordon, Problem> {
         self.write(|db| {
             let cordon = match get(db, gpu)? {
                 Some(old) if cordon.recovery.is_none() => Cordon {
@@ -35,7 +40,7 @@ impl Store {
             };
             db.execute(
                 "INSERT OR REPLACE INTO cordons VALUES (?, ?)",
-                [gpu, &serde_json::to_string(&cordon)?],
+                [gpu.as_str(), &serde_json::to_string(&cordon)?],
             )?;
             audit::append(db, entry)?;
             Ok(cordon)
@@ -43,9 +48,9 @@ impl Store {
     }
 
     /// Says whether there was one. If not, nothing is written.
-    pub fn remove_cordon(&self, gpu: &str, entry: &Entry) -> Result<bool, Problem> {
+    pub fn remove_cordon(&self, gpu: &GpuUuid, entry: &Entry) -> Result<bool, Problem> {
         self.write(|db| {
-            let existed = db.execute("DELETE FROM cordons WHERE gpu = ?", [gpu])? > 0;
+            let existed = db.execute("DELETE FROM cordons WHERE gpu = ?", [gpu.as_str()])? > 0;
             if existed {
                 audit::append(db, entry)?;
             }
@@ -54,8 +59,10 @@ impl Store {
     }
 }
 
-pub(super) fn get(db: &Connection, gpu: &str) -> Result<Option<Cordon>, StoreError> {
+pub(super) fn get(db: &Connection, gpu: &GpuUuid) -> Result<Option<Cordon>, StoreError> {
     let mut statement = db.prepare_cached("SELECT cordon FROM cordons WHERE gpu = ?")?;
-    let json: Option<String> = statement.query_row([gpu], |row| row.get(0)).optional()?;
+    let json: Option<String> = statement
+        .query_row([gpu.as_str()], |row| row.get(0))
+        .optional()?;
     Ok(json.map(|json| serde_json::from_str(&json)).transpose()?)
 }

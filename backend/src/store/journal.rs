@@ -1,7 +1,7 @@
 //! The journal: each operation's intent, on the disk before its first changing call, and then its outcome.
 
 use migdeck_shared::api::{Actor, Entry, EntryKind, Operation, OperationId, PlanId};
-use migdeck_shared::{ComputeInstance, Gpu, GpuPlan, Place, Problem};
+use migdeck_shared::{ComputeInstance, Gpu, GpuPlan, GpuUuid, Place, Problem};
 use rusqlite::{Connection, OptionalExtension, params};
 use serde::{Deserialize, Serialize};
 
@@ -26,7 +26,7 @@ pub struct UndoInfo {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct OriginalCompute {
-    gpu: String,
+    gpu: GpuUuid,
     place: Place,
     compute: ComputeInstance,
     id: u32,
@@ -59,11 +59,16 @@ impl UndoInfo {
     }
 
     /// The id and the profile id that a compute instance had.
-    pub fn ids(&self, gpu: &str, place: &Place, compute: ComputeInstance) -> Option<(u32, u32)> {
+    pub fn ids(
+        &self,
+        gpu: &GpuUuid,
+        place: &Place,
+        compute: ComputeInstance,
+    ) -> Option<(u32, u32)> {
         let found = self
             .compute
             .iter()
-            .find(|found| found.gpu == gpu && found.place == *place && found.compute == compute)?;
+            .find(|found| found.gpu == *gpu && found.place == *place && found.compute == compute)?;
         Some((found.id, found.profile_id))
     }
 }

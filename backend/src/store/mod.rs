@@ -22,7 +22,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
 
 use migdeck_shared::capacity::Ledger;
-use migdeck_shared::{Code, Cordon, Problem};
+use migdeck_shared::{Code, Cordon, GpuUuid, Problem};
 use parking_lot::Mutex;
 use rusqlite::{Connection, ErrorCode, OptionalExtension, Transaction, TransactionBehavior};
 
@@ -96,7 +96,7 @@ impl Store {
         self.exists().then_some(()).ok_or_else(|| self.problem("be found", "Give the --data-dir that the daemon uses. If migdeck has not run here yet, there is nothing on record."))
     }
 
-    pub fn gpu_records(&self, gpu: &str) -> Result<GpuRecords, Problem> {
+    pub fn gpu_records(&self, gpu: &GpuUuid) -> Result<GpuRecords, Problem> {
         self.read(|db| {
             Ok(GpuRecords {
                 pins: pins::of(db, gpu)?,

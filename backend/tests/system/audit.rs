@@ -25,7 +25,7 @@ fn matches(query: &AuditQuery, entry: &Entry) -> bool {
             entry
                 .gpu
                 .as_ref()
-                .is_some_and(|gpu| gpu.uuid == *wanted || gpu.index.to_string() == *wanted)
+                .is_some_and(|gpu| gpu.uuid == **wanted || gpu.index.to_string() == *wanted)
         })
         && query.kind.is_none_or(|kind| kind == entry.kind)
         && query

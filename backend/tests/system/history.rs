@@ -61,7 +61,7 @@ pub fn entries(with_layouts: u8) -> impl Iterator<Item = Entry> {
                 .then(|| real.change.clone().unwrap()),
             gpu: gpu.map(|gpu| migdeck_shared::GpuId {
                 index,
-                uuid: format!("GPU-{index}"),
+                uuid: format!("GPU-{index}").into(),
                 ..gpu
             }),
             operation: Some(migdeck_shared::api::OperationId(format!(

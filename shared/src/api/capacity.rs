@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{GpuRequest, GpuSelector};
+use crate::RequestId;
 use crate::capacity::{Lease, OwningProcess, Quota, Request, SharingMode, Term};
 
 pub const DEFAULT_LEASE_MS: u64 = 8 * 60 * 60 * 1000;
@@ -38,7 +39,7 @@ pub struct LeaseRequest {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(as = Answer))]
 pub struct RequestStatus {
-    pub id: String,
+    pub id: RequestId,
     pub leases: Vec<Lease>,
     pub waiting: Option<Request>,
     /// A smaller profile that misses by under 5%.

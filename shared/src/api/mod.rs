@@ -28,21 +28,4 @@ pub use users::{
     MIN_PASSWORD_CHARS, NewPassword, SignedIn, Token, User,
 };
 
-/// Declares a text id that can't be mixed up with another kind.
-macro_rules! id {
-    ($name:ident) => {
-        #[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
-        #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-        #[serde(transparent)]
-        pub struct $name(pub String);
-
-        impl std::fmt::Display for $name {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.write_str(&self.0)
-            }
-        }
-    };
-}
-
-id!(PlanId);
-id!(OperationId);
+pub use crate::id::{OperationId, PlanId};

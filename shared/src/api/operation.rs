@@ -43,7 +43,7 @@ impl GpuRequest {
     pub fn new(gpu: &GpuId, target: Target) -> Self {
         Self {
             node: Some(gpu.node.clone()),
-            gpu: GpuSelector::Uuid(gpu.uuid.clone()),
+            gpu: GpuSelector::Uuid(gpu.uuid.to_string()),
             revision: None,
             mode: target.mode,
             goal: target.goal,

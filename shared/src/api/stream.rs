@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Operation;
-use crate::{Gpu, Node};
+use crate::{Gpu, GpuUuid, Node};
 
 /// The WebSocket closes with this when its token or cookie no longer holds.
 pub const SIGNED_OUT_CLOSE_CODE: u16 = 4401;
@@ -45,7 +45,7 @@ pub struct Update {
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Age {
     pub node: String,
-    pub uuid: String,
+    pub uuid: GpuUuid,
     pub age_ms: u64,
 }
 

@@ -22,7 +22,7 @@ pub use quota::{Quota, Subject};
 pub use sharing::{MpsGroup, Share, SharingMode};
 
 use crate::api::{Actor, GpuRequest};
-use crate::{GpuId, Place, text};
+use crate::{GpuId, GpuUuid, LeaseId, Place, QueuedChangeId, RequestId, text};
 
 /// All that migdeck keeps about capacity. It is the answer of `GET /api/v1/capacity`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -30,14 +30,14 @@ use crate::{GpuId, Place, text};
 #[serde(default)]
 pub struct Ledger {
     /// UUIDs. The option `on-demand` may add more.
-    pub on_demand: Vec<String>,
+    pub on_demand: Vec<GpuUuid>,
     pub shares: Vec<Share>,
     pub quotas: Vec<Quota>,
     pub leases: Vec<Lease>,
     /// In the order in which they are served.
     pub waiting: Vec<Request>,
     /// Oldest first.
-    pub queued: Vec<QueuedGoal>,
+    pub queued: Vec<QueuedChange>,
     pub mps_groups: Vec<MpsGroup>,
     pub rests: Vec<Cooldown>,
 }
@@ -112,7 +112,7 @@ pub struct OwningProcess {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Request {
-    pub id: String,
+    pub id: RequestId,
     pub actor: Actor,
     /// One for each lease.
     pub owners: Vec<Person>,
@@ -158,8 +158,8 @@ pub struct Grant {
 }
 
 impl Grant {
-    pub fn is_on(&self, gpu: &str, place: Option<&Place>) -> bool {
-        self.gpu.uuid == gpu && self.place.as_ref() == place
+    pub fn is_on(&self, gpu: &GpuUuid, place: Option<&Place>) -> bool {
+        self.gpu.uuid == *gpu && self.place.as_ref() == place
     }
 }
 
@@ -184,9 +184,9 @@ impl fmt::Display for Grant {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Lease {
-    pub id: String,
+    pub id: LeaseId,
     /// The id of the request that it answers.
-    pub request: String,
+    pub request: RequestId,
     pub owner: Person,
     pub asked_by: String,
     #[serde(flatten)]
@@ -211,9 +211,9 @@ impl Lease {
 
 /// A goal that is applied once nothing that it would destroy is held.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-pub struct QueuedGoal {
-    pub id: String,
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(as = QueuedGoal))]
+pub struct QueuedChange {
+    pub id: QueuedChangeId,
     pub actor: Actor,
     /// By UUID.
     pub gpus: Vec<GpuRequest>,
@@ -228,7 +228,7 @@ pub struct QueuedGoal {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(as = Rest))]
 pub struct Cooldown {
-    pub gpu: String,
+    pub gpu: GpuUuid,
     pub until_ms: u64,
     pub cause: String,
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Gpu, Hold, Place, consumers};
+use crate::{Gpu, GpuUuid, Hold, Place, consumers};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(as = Way))]
@@ -52,7 +52,7 @@ impl SharingMode {
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Share {
     /// Its UUID.
-    pub gpu: String,
+    pub gpu: GpuUuid,
     /// Absent for a whole GPU with MIG off.
     pub place: Option<Place>,
     pub way: SharingMode,
@@ -88,7 +88,7 @@ impl Share {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct MpsGroup {
-    pub gpu: String,
+    pub gpu: GpuUuid,
     pub place: Option<Place>,
     /// Of the device.
     pub uuid: String,

@@ -1,14 +1,14 @@
 //! Where something in hand may be dropped, and why not elsewhere.
 
 use super::{Edit, Part, Replay};
-use crate::{Gpu, Hold, Layout, Mode, Place, Problem, Wanted, names, planner, text};
+use crate::{Gpu, GpuUuid, Hold, Layout, Mode, Place, Problem, Wanted, names, planner, text};
 
 /// A profile from the palette, or an instance that is being moved.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DraggedInstance {
     pub profile: String,
     /// The UUID of the GPU that it comes from, and its place there.
-    pub from: Option<(String, Place)>,
+    pub from: Option<(GpuUuid, Place)>,
     pub split: Option<Vec<u8>>,
 }
 

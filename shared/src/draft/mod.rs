@@ -8,7 +8,8 @@ pub use drag::{DraggedInstance, DropRefusal, DropTarget};
 
 use crate::api::{GpuRequest, PlanRequest};
 use crate::{
-    Code, Goal, Gpu, GpuPlan, Layout, Mode, Place, Problem, Shape, Target, Wanted, planner, text,
+    Code, Goal, Gpu, GpuPlan, GpuUuid, Layout, Mode, Place, Problem, Shape, Target, Wanted,
+    planner, text,
 };
 
 /// One action of the user's, undone and redone as a whole. A move between GPUs has two parts.
@@ -23,14 +24,14 @@ pub struct Edit {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Part {
     /// The GPU's UUID.
-    pub gpu: String,
+    pub gpu: GpuUuid,
     pub mode: Option<Mode>,
     pub remove: Vec<Place>,
     pub add: Vec<Wanted>,
 }
 
 impl Part {
-    fn towards(uuid: &str, drafted: &Layout, shape: &Shape) -> Self {
+    fn towards(uuid: &GpuUuid, drafted: &Layout, shape: &Shape) -> Self {
         let mode = shape.target().mode;
         let add = shape
             .layout
@@ -40,7 +41,7 @@ impl Part {
             .map(Wanted::from)
             .collect();
         Self {
-            gpu: uuid.to_owned(),
+            gpu: uuid.clone(),
             mode,
             remove: drafted.places().cloned().collect(),
             add,
@@ -219,11 +220,11 @@ impl Draft {
     }
 
     /// Forgets the planned edits of a GPU to which the plan has been applied. Conflicts and later edits stay.
-    pub fn forget(&mut self, uuid: &str) {
+    pub fn forget(&mut self, uuid: &GpuUuid) {
         self.edits
             .iter_mut()
             .filter(|edit| edit.is_planned)
-            .for_each(|edit| edit.parts.retain(|part| part.gpu != uuid));
+            .for_each(|edit| edit.parts.retain(|part| part.gpu != *uuid));
         self.edits.retain(|edit| !edit.parts.is_empty());
         self.undone.clear();
     }
@@ -260,8 +261,8 @@ impl Draft {
 }
 
 impl Replay {
-    pub fn plan_of(&self, uuid: &str) -> Option<&GpuPlan> {
-        self.plans.iter().find(|plan| plan.gpu.uuid == uuid)
+    pub fn plan_of(&self, uuid: &GpuUuid) -> Option<&GpuPlan> {
+        self.plans.iter().find(|plan| plan.gpu.uuid == *uuid)
     }
 
     /// The GPU's layout as the draft leaves it.
@@ -300,15 +301,15 @@ struct Sketch(Vec<Outline>);
 
 #[derive(Clone)]
 struct Outline {
-    uuid: String,
+    uuid: GpuUuid,
     mode: Option<Mode>,
     instances: Vec<Wanted>,
 }
 
 impl Outline {
-    fn new(uuid: &str, mode: Option<Mode>, layout: &Layout) -> Self {
+    fn new(uuid: &GpuUuid, mode: Option<Mode>, layout: &Layout) -> Self {
         Self {
-            uuid: uuid.to_owned(),
+            uuid: uuid.clone(),
             mode,
             instances: layout.instances().iter().map(Wanted::from).collect(),
         }

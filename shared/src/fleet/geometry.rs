@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::planner::Usage;
 use crate::{
-    Board, ComputeInstance, Gpu, GpuId, Hold, Instance, LiveInstance, Mig, Mode, Node, Owner,
-    Place, Problem, Revision, Shape, State, names,
+    Board, ComputeInstance, Gpu, GpuId, GpuUuid, Hold, Instance, LiveInstance, Mig, Mode, Node,
+    Owner, Place, Problem, Revision, Shape, State, names,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -23,7 +23,7 @@ pub struct Geometry {
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct GpuGeometry {
     pub index: u32,
-    pub uuid: String,
+    pub uuid: GpuUuid,
     pub model: String,
     pub pci_id: u32,
     pub pci_subsystem_id: u32,
@@ -261,7 +261,7 @@ impl Geometry {
                 .flat_map(|it| it.holder.iter().chain([&it.place.profile]));
             inside
                 .chain(&gpu.holder)
-                .chain([&gpu.model, &gpu.uuid])
+                .chain([&gpu.model, &gpu.uuid.0])
                 .any(|text| text.to_lowercase().contains(word))
         })
     }

@@ -1,5 +1,6 @@
 //! A preset on its way over many nodes.
 
+use crate::RolloutId;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -34,7 +35,7 @@ pub enum RolloutState {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Rollout {
-    pub id: String,
+    pub id: RolloutId,
     pub request: RolloutRequest,
     pub by: String,
     pub started_at_ms: u64,

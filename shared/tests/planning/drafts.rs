@@ -1,5 +1,6 @@
 //! Drafts over a live layout that keeps changing.
 
+use migdeck_shared::GpuUuid;
 use migdeck_shared::draft::{Draft, DraggedInstance, DropRefusal, Edit};
 use migdeck_shared::*;
 
@@ -227,6 +228,6 @@ fn applying_forgets_only_the_edits_that_were_in_the_plan() {
         3,
     )
     .unwrap();
-    draft.forget("GPU-0");
+    draft.forget(&GpuUuid::from("GPU-0"));
     assert_eq!(drafted(&draft, &[gpu("a30", "1g.6gb@0")], 0), "1g.6gb@3");
 }

@@ -85,7 +85,7 @@ impl Checkpoint {
                 instances.collect::<Option<_>>().ok_or_else(unknown)?;
             instances.sort_by_key(|instance| instance.profile_index);
             Ok(Device {
-                uuid: gpu.id.uuid.clone(),
+                uuid: gpu.id.uuid.to_string(),
                 mig_mode: (gpu.mode() == Some(Mode::On)).into(),
                 gpu_instances: listed(instances),
             })
@@ -120,7 +120,7 @@ impl Checkpoint {
 
     pub fn requests(&self, gpus: &[Gpu], scope: Scope) -> Result<Vec<GpuRequest>, Problem> {
         let request = |device: &Device| {
-            let Some(gpu) = gpus.iter().find(|gpu| gpu.id.uuid == device.uuid) else {
+            let Some(gpu) = gpus.iter().find(|gpu| gpu.id.uuid == *device.uuid) else {
                 let remedy = format!(
                     "A checkpoint is for the GPUs that it was made of, and this node has {}. For other GPUs, use `export` and `apply`.",
                     text::list(gpus.iter().map(|gpu| &gpu.id.uuid), "and")

@@ -22,7 +22,8 @@ fn gpus() -> Vec<Gpu> {
             mig: (index < 2).then_some(Mig::settled(Mode::On)),
             ..Gpu::default()
         };
-        (gpu.id.index, gpu.id.uuid, gpu.id.name) = (index as u32, index.to_string(), name.into());
+        (gpu.id.index, gpu.id.uuid, gpu.id.name) =
+            (index as u32, index.to_string().into(), name.into());
         gpu
     };
     [

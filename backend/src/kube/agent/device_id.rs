@@ -83,7 +83,7 @@ impl DeviceId {
     ) -> Result<Vec<&'a mut Vec<Hold>>, Unresolved> {
         let position = match *self {
             Self::Unresolved => return Err(Unresolved),
-            Self::Uuid(ref uuid) if *uuid == gpu.id.uuid => return Ok(vec![&mut gpu.holds]),
+            Self::Uuid(ref uuid) if gpu.id.uuid == **uuid => return Ok(vec![&mut gpu.holds]),
             Self::Uuid(ref uuid) => {
                 let computes = gpu
                     .instances

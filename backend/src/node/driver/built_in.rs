@@ -29,7 +29,7 @@ pub fn recorded(
     let of = |product: &boards::Product| Gpu {
         id: GpuId {
             node: String::new(),
-            uuid: index.to_string(),
+            uuid: index.to_string().into(),
             index,
             name: product.name.clone(),
         },

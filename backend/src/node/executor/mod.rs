@@ -22,7 +22,7 @@ use std::time::{Duration, Instant};
 use migdeck_shared::api::{
     Actor, Channel, EntryKind, GpuProgress, Operation, OperationId, Outcome, Plan, PlanId,
 };
-use migdeck_shared::{Code, Gpu, GpuId, GpuPlan, Problem, Step, text};
+use migdeck_shared::{Code, Gpu, GpuId, GpuPlan, GpuUuid, Problem, Step, text};
 use parking_lot::{Mutex, RwLock};
 
 pub use checks::stale;
@@ -46,7 +46,7 @@ const DRIVER_ACCESS_TIMEOUT: Duration = Duration::from_secs(90);
 /// Whoever else in this process has the driver open, or wants to know what the executor does.
 pub trait OperationObserver: Send + Sync {
     /// Lets go of one GPU, or with `None` of the whole driver, until the answer is dropped.
-    fn suspend(&self, gpu: Option<&str>) -> Box<dyn Any>;
+    fn suspend(&self, gpu: Option<&GpuUuid>) -> Box<dyn Any>;
 
     /// Every GPU of the node, as last sampled.
     fn gpus(&self) -> Vec<Gpu>;
@@ -69,7 +69,7 @@ pub struct Executor {
     /// Outcomes that the store could not take yet.
     unrecorded: Mutex<Vec<(JournalRecord, EntryKind)>>,
     /// When a restore that failed is tried next, by GPU UUID. A new process tries at once.
-    restore_retry_at: Mutex<HashMap<String, Instant>>,
+    restore_retry_at: Mutex<HashMap<GpuUuid, Instant>>,
 }
 
 impl Executor {

@@ -74,7 +74,7 @@ impl HoldResolver {
         let mut gpu = Gpu {
             id: GpuId {
                 node: self.node.clone(),
-                uuid: identity.uuid.clone(),
+                uuid: identity.uuid.clone().into(),
                 index: identity.index,
                 name: identity.name.clone(),
             },

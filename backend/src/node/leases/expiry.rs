@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use migdeck_shared::api::{Actor, Channel, Entry};
 use migdeck_shared::capacity::{Lease, Ledger, MpsGroup};
-use migdeck_shared::{Gpu, Place, Problem, text};
+use migdeck_shared::{Gpu, GpuUuid, Place, Problem, text};
 
 use super::mps::Control;
 use super::requests::describe;
@@ -41,9 +41,9 @@ impl LeaseManager<'_> {
     }
 
     /// An instance that is yet to be restored has not gone. The baseline says that, since a sample can be older than a lease.
-    fn has_gone(&self, gpus: &[Gpu], uuid: &str, place: Option<&Place>) -> bool {
+    fn has_gone(&self, gpus: &[Gpu], uuid: &GpuUuid, place: Option<&Place>) -> bool {
         let is_missing = gpus.iter().any(|gpu| {
-            gpu.id.uuid == uuid
+            gpu.id.uuid == *uuid
                 && gpu.problem.is_none()
                 && place.map_or(gpu.device(None).is_none(), |place| {
                     gpu.instance(place).is_none()
@@ -122,7 +122,7 @@ fn sweep(
     ledger: &mut Ledger,
     entries: &mut Vec<Entry>,
     gpus: &[Gpu],
-    gone: &[(&String, &Option<Place>)],
+    gone: &[(&GpuUuid, &Option<Place>)],
 ) {
     let (now, migdeck) = (now_ms(), Actor::migdeck(Channel::Daemon));
     let ending = |lease: &Lease| match &lease.tether {
@@ -144,10 +144,10 @@ fn sweep(
         why.is_none()
     });
     // After a reboot a restored instance may have another UUID.
-    let uuid_now = |gpu: &str, place: Option<&Place>| {
+    let uuid_now = |gpu: &GpuUuid, place: Option<&Place>| {
         Some(
             gpus.iter()
-                .find(|other| other.id.uuid == gpu)?
+                .find(|other| other.id.uuid == *gpu)?
                 .device(place)?
                 .to_owned(),
         )

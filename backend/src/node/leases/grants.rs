@@ -6,7 +6,7 @@ use migdeck_shared::api::{Actor, DEFAULT_LEASE_MS, Entry, Outcome};
 use migdeck_shared::capacity::{
     Cooldown, Grant, Lease, OwningProcess, Person, Request, SharingMode, Size, Term, goal_with,
 };
-use migdeck_shared::{Code, Gpu, GpuId, Hold, Place, Problem, planner};
+use migdeck_shared::{Code, Gpu, GpuId, Hold, LeaseId, Place, Problem, RequestId, planner};
 
 use super::requests::describe;
 use super::{LeaseManager, entry, is_alive, mps};
@@ -199,7 +199,7 @@ impl LeaseManager<'_> {
             ));
         }
         Ok(Lease {
-            id: format!("l{}", random::hex::<4>()?),
+            id: LeaseId(format!("l{}", random::hex::<4>()?)),
             request: request.id.clone(),
             owner: owner.clone(),
             asked_by: request.actor.name.clone(),
@@ -224,7 +224,7 @@ impl LeaseManager<'_> {
         let (turn, owner) = (self.turn()?, self.caller(actor));
         self.round(&turn)?;
         let request = Request {
-            id: format!("r{}", random::hex::<4>()?),
+            id: RequestId(format!("r{}", random::hex::<4>()?)),
             actor: actor.clone(),
             owners: Vec::new(),
             size: Size::MemoryMib(0),
@@ -303,7 +303,7 @@ impl LeaseManager<'_> {
             })
         })?;
         self.show(&[id]);
-        Ok(request.id)
+        Ok(request.id.to_string())
     }
 }
 

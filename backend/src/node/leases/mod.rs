@@ -120,11 +120,11 @@ impl LeaseManager<'_> {
         self.store.change_ledger(|ledger, _| {
             ledger
                 .waiting
-                .sort_by_key(|request| reasons.iter().position(|(id, _)| *id == request.id));
+                .sort_by_key(|request| reasons.iter().position(|(id, _)| request.id == *id));
             for request in &mut ledger.waiting {
                 reasons
                     .iter()
-                    .filter(|(id, _)| *id == request.id)
+                    .filter(|(id, _)| request.id == *id)
                     .for_each(|(_, why)| request.waits_for = (*why).into());
             }
             Ok(())

@@ -1,7 +1,7 @@
 //! "Apply when idle": goals that wait until nothing that they would destroy is held.
 
 use migdeck_shared::api::{Actor, Channel, Entry, GpuRequest, Method, Outcome, Role};
-use migdeck_shared::capacity::QueuedGoal;
+use migdeck_shared::capacity::QueuedChange;
 use migdeck_shared::{Code, Gpu, GpuId, GpuPlan, Hold, Place, Problem, planner};
 
 use super::grants::is_passing;
@@ -16,7 +16,7 @@ const FARTHEST_MS: u64 = 13 * WEEK_MS;
 
 /// Whether a goal would destroy what a lease has.
 pub(super) fn waits_for(
-    goal: &QueuedGoal,
+    goal: &QueuedChange,
     gpu: &GpuId,
     place: Option<&Place>,
     gpus: &[Gpu],
@@ -163,8 +163,8 @@ impl LeaseManager<'_> {
                 actor.clone(),
                 "It has not been looked at yet.".into(),
             );
-            ledger.queued.push(QueuedGoal {
-                id,
+            ledger.queued.push(QueuedChange {
+                id: id.into(),
                 actor,
                 gpus: wishes,
                 summary,
@@ -222,7 +222,7 @@ impl LeaseManager<'_> {
     }
 
     /// Gives what it waits for, or nothing once it is applied. An error is its end.
-    fn try_goal(&self, goal: &QueuedGoal) -> Result<Option<String>, Problem> {
+    fn try_goal(&self, goal: &QueuedChange) -> Result<Option<String>, Problem> {
         if now_ms() >= goal.gives_up_at_ms {
             return Err(Problem::new(
                 Code::PlanExpired,

@@ -2,7 +2,7 @@
 
 use migdeck_shared::api::{Actor, DEFAULT_LEASE_MS, Entry, LeaseRequest, Method, RequestStatus};
 use migdeck_shared::capacity::{self, Lease, Ledger, Person, Request, SharingMode, Size, Term};
-use migdeck_shared::{Code, Problem, names, text};
+use migdeck_shared::{Code, LeaseId, Problem, RequestId, names, text};
 
 use super::{LeaseManager, entry, is_alive};
 use crate::clock::{self, now_ms};
@@ -111,21 +111,21 @@ impl LeaseManager<'_> {
         }
     }
 
-    pub fn answer(&self, id: &str) -> Result<RequestStatus, Problem> {
+    pub fn answer(&self, id: &RequestId) -> Result<RequestStatus, Problem> {
         let ledger = self.store.ledger()?;
         let leases: Vec<Lease> = ledger
             .live_leases(now_ms())
-            .filter(|lease| lease.request == id)
+            .filter(|lease| lease.request == *id)
             .cloned()
             .collect();
         let waiting = ledger
             .waiting
             .iter()
-            .find(|request| request.id == id)
+            .find(|request| request.id == *id)
             .cloned();
         if leases.is_empty() && waiting.is_none() {
             let query = migdeck_shared::api::AuditQuery {
-                text: Some(id.into()),
+                text: Some(id.to_string()),
                 limit: Some(1),
                 ..Default::default()
             };
@@ -134,7 +134,7 @@ impl LeaseManager<'_> {
                 .audit(&query)
                 .ok()
                 .and_then(|mut page| page.entries.pop())
-                .filter(|entry| entry.summary.contains(id));
+                .filter(|entry| entry.summary.contains(id.as_str()));
             last.iter()
                 .find_map(|entry| entry.problem.clone())
                 .map_or(Ok(()), Err)?;
@@ -150,7 +150,7 @@ impl LeaseManager<'_> {
             ));
         }
         Ok(RequestStatus {
-            id: id.into(),
+            id: id.clone(),
             leases,
             waiting,
             offer: None,
@@ -187,7 +187,7 @@ impl LeaseManager<'_> {
             now_ms(),
         );
         Ok(Request {
-            id: format!("r{}", random::hex::<4>()?),
+            id: RequestId(format!("r{}", random::hex::<4>()?)),
             actor: actor.clone(),
             owners: self.owners(actor, asked)?,
             size,
@@ -401,7 +401,7 @@ fn summary_of(entries: &[Entry], verb: &str) -> String {
 }
 
 /// A shared device's UUID means the caller's own leases on it.
-fn named_leases(ledger: &Ledger, actor: &Actor, id: &str) -> Result<Vec<String>, Problem> {
+fn named_leases(ledger: &Ledger, actor: &Actor, id: &str) -> Result<Vec<LeaseId>, Problem> {
     let is_own = |lease: &Lease| Actor::person(&lease.owner.name) == Actor::person(&actor.name);
     let is_meant = |lease: &&Lease| {
         lease.id == id

@@ -67,7 +67,8 @@ mod tests {
                 age_ms: watts[0].into(),
                 ..Gpu::default()
             };
-            (gpu.id.uuid, gpu.telemetry.power_w) = (index.to_string(), Some(watts[index as usize]));
+            (gpu.id.uuid, gpu.telemetry.power_w) =
+                (index.to_string().into(), Some(watts[index as usize]));
             gpu
         };
         Snapshot {

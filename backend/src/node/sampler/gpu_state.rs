@@ -36,7 +36,7 @@ impl GpuState {
     pub fn new(node: &str, index: u32) -> Self {
         let id = GpuId {
             node: node.to_owned(),
-            uuid: format!("unknown-{index}"),
+            uuid: format!("unknown-{index}").into(),
             index,
             name: "Unidentified GPU".into(),
         };

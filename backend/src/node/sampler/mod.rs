@@ -9,7 +9,7 @@ use std::sync::{Arc, Once, Weak};
 use std::time::{Duration, Instant};
 
 use migdeck_shared::api::{Operation, Snapshot};
-use migdeck_shared::{Code, Cordon, Gpu, Node, Problem};
+use migdeck_shared::{Code, Cordon, Gpu, GpuUuid, Node, Problem};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::sync::watch;
 
@@ -65,7 +65,7 @@ struct State {
     slots: Vec<GpuState>,
     operations: Vec<Operation>,
     /// The UUIDs of the GPUs that the executor has taken over.
-    taken: Vec<String>,
+    taken: Vec<GpuUuid>,
     /// How many callers need the sampler away from the driver altogether.
     away: usize,
     /// Whether the first full picture, or the reason that there is none, has been published.
@@ -139,7 +139,7 @@ impl Sampler {
     }
 
     /// Drops every handle and sample, then leaves one GPU alone, or with `None` the whole driver, until the guard goes.
-    pub fn suspend(&self, gpu: Option<&str>) -> Suspension {
+    pub fn suspend(&self, gpu: Option<&GpuUuid>) -> Suspension {
         let mut state = self.shared.state.lock();
         state.away += 1;
         self.shared
@@ -152,7 +152,7 @@ impl Sampler {
         state
             .slots
             .iter_mut()
-            .filter(|slot| gpu.is_none_or(|uuid| slot.gpu.id.uuid == uuid))
+            .filter(|slot| gpu.is_none_or(|uuid| slot.gpu.id.uuid == *uuid))
             .for_each(|slot| slot.turn += 1);
         links
             .iter()
@@ -170,12 +170,12 @@ impl Sampler {
         });
         if let Some(uuid) = gpu {
             state.away -= 1;
-            state.taken.push(uuid.to_owned());
+            state.taken.push(uuid.clone());
             self.hurry(&mut state);
         }
         Suspension {
             shared: self.shared.clone(),
-            gpu: gpu.map(str::to_owned),
+            gpu: gpu.cloned(),
         }
     }
 
@@ -210,9 +210,13 @@ impl Sampler {
     }
 
     /// Publishes a cordon that was just set or lifted. The GPU need not be readable for that.
-    pub fn show_cordon(&self, uuid: &str, cordon: Option<Cordon>) {
+    pub fn show_cordon(&self, uuid: &GpuUuid, cordon: Option<Cordon>) {
         let mut state = self.shared.state.lock();
-        if let Some(slot) = state.slots.iter_mut().find(|slot| slot.gpu.id.uuid == uuid) {
+        if let Some(slot) = state
+            .slots
+            .iter_mut()
+            .find(|slot| slot.gpu.id.uuid == *uuid)
+        {
             slot.turn += 1;
             slot.gpu.cordon = cordon;
             self.shared.publish(&mut state);
@@ -248,7 +252,7 @@ impl Drop for Sampler {
 /// The sampler comes back when this is dropped.
 pub struct Suspension {
     shared: Arc<Shared>,
-    gpu: Option<String>,
+    gpu: Option<GpuUuid>,
 }
 
 impl Drop for Suspension {
