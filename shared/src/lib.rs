@@ -38,5 +38,5 @@ pub use hold::{ContainerReference, Hold, HoldAt, Owner, Process, State};
 pub use id::{GpuUuid, LeaseId, QueuedChangeId, RequestId, RolloutId};
 pub use layout::{ComputeInstance, Instance, Layout, Place};
 pub use plan::{GpuPlan, Shape, Step};
-pub use problem::{Blocker, Code, Problem};
+pub use problem::{Blocker, Code, MAX_MESSAGE_CHARS, Problem, Source};
 pub use xid::{Recovery, Xid};

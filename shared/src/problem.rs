@@ -1,10 +1,15 @@
-//! The one form that every error takes: a stable code, the cause and the way out.
+//! migdeck's error type: a stable code, a message with the cause, and a remedy.
 
+use std::error::Error;
 use std::fmt;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::{ComputeInstance, Place};
+
+/// Messages quote what a user sent, which can be of any length. Longer ones are cut in the middle.
+pub const MAX_MESSAGE_CHARS: usize = 4000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
@@ -64,6 +69,24 @@ pub enum Code {
     Internal,
 }
 
+impl Code {
+    /// Whether the same request may work later although nobody repairs anything. Whatever retries
+    /// by itself, such as a queued change or a restore, waits on these and gives up on the others.
+    pub fn is_transient(self) -> bool {
+        matches!(
+            self,
+            Self::Held
+                | Self::Stale
+                | Self::Locked
+                | Self::Interrupted
+                | Self::Paused
+                | Self::Cordoned
+                | Self::Store
+                | Self::Unreachable
+        )
+    }
+}
+
 /// A held instance, or a held compute instance in it, that stands in a goal's way.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
@@ -81,15 +104,31 @@ pub struct Problem {
     pub remedy: String,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub blockers: Vec<Blocker>,
+    /// For the log only. It is neither sent nor stored.
+    #[serde(skip)]
+    pub source: Source,
 }
+
+/// The error that led to a [`Problem`]. It plays no part in comparisons.
+#[derive(Clone, Debug, Default)]
+pub struct Source(Option<Arc<dyn Error + Send + Sync>>);
+
+impl PartialEq for Source {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Eq for Source {}
 
 impl Problem {
     pub fn new(code: Code, message: impl Into<String>, remedy: impl Into<String>) -> Self {
         Self {
             code,
-            message: message.into(),
-            remedy: remedy.into(),
+            message: shortened(message.into()),
+            remedy: shortened(remedy.into()),
             blockers: Vec::new(),
+            source: Source::default(),
         }
     }
 
@@ -97,7 +136,7 @@ impl Problem {
         Self::new(Code::BadRequest, message, remedy)
     }
 
-    /// A fault of migdeck's own.
+    /// A failure that the user did not cause and can't be advised on.
     pub fn internal(cause: impl fmt::Display) -> Self {
         Self::new(
             Code::Internal,
@@ -106,7 +145,13 @@ impl Problem {
         )
     }
 
-    /// Puts what the problem concerns before its message.
+    /// Keeps the underlying error, so that the log can show the whole chain of causes.
+    pub fn caused_by(mut self, source: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
+        self.source = Source(Some(source.into().into()));
+        self
+    }
+
+    /// Starts the message with what it concerns, as in "GPU 0: …".
     pub fn about(mut self, subject: impl fmt::Display) -> Self {
         self.message = format!("{subject}: {}", self.message);
         self
@@ -119,4 +164,20 @@ impl fmt::Display for Problem {
     }
 }
 
-impl std::error::Error for Problem {}
+impl Error for Problem {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        Some(self.source.0.as_deref()?)
+    }
+}
+
+/// Keeps both ends, because a message usually goes on after the value that it quotes.
+fn shortened(text: String) -> String {
+    let length = text.chars().count();
+    if length <= MAX_MESSAGE_CHARS {
+        return text;
+    }
+    let kept = MAX_MESSAGE_CHARS / 8;
+    let start: String = text.chars().take(kept).collect();
+    let end: String = text.chars().skip(length - kept).collect();
+    format!("{start} … {end}")
+}

@@ -291,6 +291,7 @@ fn run_once(
                 }
             },
         },
+        Command::NewStore => cli::new_store::run(&store, json)?,
         Command::Backup { file } => cli::integrity::back_up(&store, &file, json)?,
     }
     Ok(())

@@ -11,6 +11,7 @@ pub mod integrity;
 pub mod interrupt;
 pub mod leases;
 pub mod manual;
+pub mod new_store;
 
 mod class_list;
 pub mod output;
@@ -104,6 +105,8 @@ pub enum Command {
     Audit(Box<audit::Audit>),
     /// Copy the store to a new file, also while the daemon runs
     Backup { file: std::path::PathBuf },
+    /// Start with an empty store after the old one was lost and can't be restored
+    NewStore,
     /// Print the completion script for a shell
     #[command(alias = "completions")]
     Completion { shell: clap_complete::Shell },

@@ -56,6 +56,8 @@ pub struct Store {
     open: Mutex<Option<Open>>,
     newest_entry: AtomicI64,
     tallies: Mutex<refusals::Tallies>,
+    /// Why the last write failed, until one succeeds.
+    write_failure: Mutex<Option<Problem>>,
     /// As last read, with its version.
     ledger: Mutex<(i64, Arc<Ledger>)>,
 }
@@ -73,6 +75,7 @@ impl Store {
             open: Mutex::default(),
             newest_entry: AtomicI64::new(0),
             tallies: Mutex::default(),
+            write_failure: Mutex::default(),
             ledger: Mutex::default(),
         }
     }
@@ -128,7 +131,7 @@ impl Store {
         &self,
         work: impl FnOnce(&Transaction<'_>) -> Result<T, StoreError>,
     ) -> Result<T, Problem> {
-        self.with_connection("written", |open| {
+        let result = self.with_connection("written", |open| {
             let transaction = open
                 .connection
                 .transaction_with_behavior(TransactionBehavior::Immediate)?;
@@ -138,7 +141,28 @@ impl Store {
                 tracing::error!("New audit entries could not be logged: {cause}");
             }
             Ok(answer)
-        })
+        });
+        match &result {
+            Ok(_) => *self.write_failure.lock() = None,
+            Err(problem) if problem.code == Code::Store => {
+                *self.write_failure.lock() = Some(problem.clone())
+            }
+            Err(_) => {}
+        }
+        result
+    }
+
+    /// Fails while the store is known to be unusable. It never waits for the disk.
+    pub fn health(&self) -> Result<(), Problem> {
+        self.write_failure.lock().clone().map_or(Ok(()), Err)
+    }
+
+    /// Brings [`Store::health`] up to date. The daemon calls it every second.
+    pub fn refresh_health(&self) -> Result<(), Problem> {
+        if self.health().is_err() {
+            self.set_fact("last recovered write", &crate::clock::now_ms().to_string())?;
+        }
+        Ok(())
     }
 
     fn with_connection<T>(

@@ -2,6 +2,14 @@
 #![allow(clippy::unwrap_used, clippy::expect_used)]
 
 mod access;
+mod daemon_faults;
+mod driver_faults;
+mod hub_faults;
+mod input_limits;
+mod lease_faults;
+mod logging;
+mod store_faults;
+
 mod api;
 mod applying;
 mod audit;

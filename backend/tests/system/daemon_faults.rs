@@ -1,0 +1,1 @@
+//! A daemon whose files are removed, or that is stopped or killed.

@@ -1,0 +1,1 @@
+//! A driver or a host that stops answering.

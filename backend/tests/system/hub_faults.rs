@@ -1,0 +1,1 @@
+//! A hub whose store fails, or whose nodes run another release.

@@ -1,0 +1,1 @@
+//! Input past a stated limit gets a quick, short refusal.

@@ -1,0 +1,1 @@
+//! A store that is lost, locked or full.
