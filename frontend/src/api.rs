@@ -11,7 +11,7 @@ use migdeck_shared::fleet::{FleetPage, Rollout, RolloutRequest};
 use migdeck_shared::history::History;
 use migdeck_shared::preset::Preset;
 use migdeck_shared::probe::Probe;
-use migdeck_shared::{Code, Problem};
+use migdeck_shared::{Code, GpuUuid, Problem, RolloutId};
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
@@ -113,11 +113,12 @@ pub async fn roll_out(request: &RolloutRequest) -> Result<Rollout, Problem> {
     post("rollouts", request).await
 }
 
-pub async fn stop_rollout(id: &str) -> Result<Vec<Rollout>, Problem> {
+pub async fn stop_rollout(id: &RolloutId) -> Result<Vec<Rollout>, Problem> {
     post(&format!("rollouts/{id}/stop"), &()).await
 }
 
-pub async fn history(gpu: String) -> Result<History, Problem> {
+pub async fn history(gpu: Option<&GpuUuid>) -> Result<History, Problem> {
+    let gpu = gpu.map(GpuUuid::to_string).unwrap_or_default();
     get("history", &[("gpu", gpu)]).await
 }
 

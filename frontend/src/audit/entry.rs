@@ -86,7 +86,7 @@ fn details(change: GpuProgress, at_ms: u64) -> impl IntoView {
     let uuid = plan.gpu.uuid.clone();
     let moment = address::with(
         "/timeline",
-        [("gpu", uuid.clone()), ("at", browser::utc_time(at_ms))],
+        [("gpu", uuid.to_string()), ("at", browser::utc_time(at_ms))],
     );
     view! {
         <div>

@@ -1,7 +1,7 @@
 //! Planning a return to an earlier layout.
 
-use migdeck_shared::Shape;
 use migdeck_shared::draft::{DropRefusal, Edit};
+use migdeck_shared::{GpuUuid, Shape};
 
 use crate::address::Query;
 use crate::browser;
@@ -11,7 +11,7 @@ use crate::ui::Button;
 
 /// Adds the return to the draft, and goes to the GPUs, where it is reviewed as any other edit is.
 #[component]
-pub fn ReturnButton(uuid: String, shape: Shape, words: &'static str) -> impl IntoView {
+pub fn ReturnButton(uuid: GpuUuid, shape: Shape, words: &'static str) -> impl IntoView {
     let (Page { live, editor, .. }, query) = (page(), Query::current());
     let plan_it = move || {
         let object = |cause: &str, advice: &str| {

@@ -1,6 +1,7 @@
 //! Rolling a preset out over a label selector: first what each node would do, then how it goes.
 
 use leptos::task::spawn_local;
+use migdeck_shared::RolloutId;
 use migdeck_shared::fleet::{Rollout, RolloutNode, RolloutRequest, RolloutState};
 use migdeck_shared::short;
 use migdeck_shared::text;
@@ -81,7 +82,7 @@ pub fn Rollouts() -> impl IntoView {
             }
         })
     };
-    let past = move |id: String| {
+    let past = move |id: RolloutId| {
         let own = id.clone();
         let rollout =
             Memo::new(move |_| all.read().iter().find(|rollout| rollout.id == own).cloned());
@@ -119,7 +120,7 @@ pub fn Rollouts() -> impl IntoView {
                 <ShelfAnswer shelf />
                 {review}
             </Section>
-            <For each=move || Vec::from_iter(all.read().iter().map(|rollout| rollout.id.clone())) key=String::clone children=past />
+            <For each=move || Vec::from_iter(all.read().iter().map(|rollout| rollout.id.clone())) key=RolloutId::clone children=past />
         </Sheet>
     }
 }

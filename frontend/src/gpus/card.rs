@@ -2,7 +2,7 @@
 
 use migdeck_shared::api::StepStatus;
 use migdeck_shared::slices::Slices;
-use migdeck_shared::{Gpu, Mode, text};
+use migdeck_shared::{Gpu, GpuUuid, Mode, text};
 
 use super::grid::Grid;
 use super::notices::Notices;
@@ -11,7 +11,7 @@ use crate::state::{Page, ids, page};
 use crate::ui::joined;
 
 #[component]
-pub fn Card(uuid: String) -> impl IntoView {
+pub fn Card(uuid: GpuUuid) -> impl IntoView {
     let Page { live, editor, .. } = page();
     let uuid = StoredValue::new(uuid);
     // A GPU that has gone keeps its last state until its card has gone too.

@@ -68,7 +68,7 @@ pub fn Grid(gpu: Memo<Gpu>, plan: Memo<Option<GpuPlan>>) -> impl IntoView {
             <div
                 class="slices min-h-[92px]"
                 style:grid-template-columns=move || columns(count.get())
-                data-gpu=move || gpu.read().id.uuid.clone()
+                data-gpu=move || gpu.read().id.uuid.to_string()
                 data-slices=count
             >
                 {move || slices.read().is_none().then(|| view! { <Unpartitioned gpu /> })}

@@ -19,11 +19,9 @@ pub fn current() -> Memo<Vec<(GpuId, Hint)>> {
     let minute = Memo::new(move |_| live.snapshot.read().now_ms / POLL_MS);
     effect(move || {
         minute.get();
-        spawn_local(async move {
-            _ = api::history(String::new())
-                .await
-                .map(|found| history.try_set(found))
-        });
+        spawn_local(
+            async move { _ = api::history(None).await.map(|found| history.try_set(found)) },
+        );
     });
     let all = Memo::new(move |_| {
         Vec::from_iter(live.gpus.read().iter().flat_map(|gpu| {

@@ -9,7 +9,7 @@ mod palette;
 mod targets;
 mod tile;
 
-use migdeck_shared::{State, slices};
+use migdeck_shared::{GpuUuid, State, slices};
 
 use crate::inspector::Inspector;
 use crate::prelude::*;
@@ -45,7 +45,7 @@ pub fn Gpus() -> impl IntoView {
                 <h1 class="sr-only">"GPUs"</h1>
                 {problems}
                 <Show when=move || has_gpus.get()><Summary hints=Signal::derive(move || hints.read().len()) /></Show>
-                <For each=move || uuids.get() key=String::clone let:uuid><card::Card uuid /></For>
+                <For each=move || uuids.get() key=GpuUuid::clone let:uuid><card::Card uuid /></For>
                 <hints::Hints hints />
             </main>
             <Show when=move || has_gpus.get()><Inspector /></Show>

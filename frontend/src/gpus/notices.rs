@@ -38,7 +38,7 @@ pub fn Notices(gpu: Memo<Gpu>) -> impl IntoView {
 
     let cordon = Memo::new(move |_| gpu.read().cordon_notice());
     let uncordon = Signal::derive(move || Action::Uncordon {
-        gpu: GpuSelector::Uuid(gpu.read().id.uuid.clone()),
+        gpu: GpuSelector::Uuid(gpu.read().id.uuid.to_string()),
     });
     let cordoned = move || {
         let about = cordon.get()?;
@@ -75,7 +75,7 @@ pub fn Notices(gpu: Memo<Gpu>) -> impl IntoView {
     });
     let adopt = Signal::derive(move || {
         gpu.with(|gpu| Action::Adopt {
-            gpu: GpuSelector::Uuid(gpu.id.uuid.clone()),
+            gpu: GpuSelector::Uuid(gpu.id.uuid.to_string()),
             revision: Some(gpu.revision.clone()),
         })
     });

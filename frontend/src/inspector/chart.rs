@@ -4,20 +4,20 @@ use std::collections::VecDeque;
 
 use leptos::task::spawn_local;
 use migdeck_shared::history::{STEP_MS, STEPS, Track};
-use migdeck_shared::{Place, text};
+use migdeck_shared::{GpuUuid, Place, text};
 
 use crate::api;
 use crate::prelude::*;
 use crate::state::page;
 
 #[component]
-pub fn Chart(uuid: String, place: Option<Place>) -> impl IntoView {
+pub fn Chart(uuid: GpuUuid, place: Option<Place>) -> impl IntoView {
     let (live, track) = (page().live, RwSignal::new(Track::default()));
     let step = Memo::new(move |_| live.snapshot.read().now_ms / (STEP_MS / 2));
     effect(move || {
         let (_, uuid, place) = (step.get(), uuid.clone(), place.clone());
         spawn_local(async move {
-            _ = api::history(uuid.clone()).await.map(|history| {
+            _ = api::history(Some(&uuid)).await.map(|history| {
                 track.try_set(
                     history
                         .track(&uuid, place.as_ref())

@@ -13,7 +13,7 @@ pub fn CordonForm(gpu: Memo<Gpu>) -> impl IntoView {
     let is_cordoned = Memo::new(move |_| gpu.read().cordon.is_some());
     let reason = RwSignal::new(String::new());
     let action = Signal::derive(move || {
-        let gpu = GpuSelector::Uuid(gpu.read().id.uuid.clone());
+        let gpu = GpuSelector::Uuid(gpu.read().id.uuid.to_string());
         if is_cordoned.get() {
             Action::Uncordon { gpu }
         } else {

@@ -27,7 +27,7 @@ pub fn GpuDetails(gpu: Memo<Gpu>) -> impl IntoView {
 
     let restores = Memo::new(move |_| gpu.read().restores);
     let switch = Signal::derive(move || Action::SetRestore {
-        gpu: GpuSelector::Uuid(uuid.get_value()),
+        gpu: GpuSelector::Uuid(uuid.read_value().to_string()),
         on: !restores.get(),
     });
 
@@ -66,7 +66,7 @@ pub fn GpuDetails(gpu: Memo<Gpu>) -> impl IntoView {
     view! {
         <h2 class="caption">{id.to_string()}</h2>
         <p class="mb-2.5 text-lg font-semibold">{id.model().to_owned()}</p>
-        <Copyable text=id.uuid.clone() />
+        <Copyable text=id.uuid.to_string() />
         <dl class="mt-2">
             <Figure name="PCI bus id" value=Signal::derive(move || gpu.read().pci_bus_id.clone()) />
             <Figure name="Mode" value=Signal::derive(move || Some(gpu.read().mig.map_or("no MIG".into(), |mig| mig.to_string()))) />
@@ -86,9 +86,9 @@ pub fn GpuDetails(gpu: Memo<Gpu>) -> impl IntoView {
         <Holds holds />
         <super::chart::Chart uuid=id.uuid.clone() place=None />
         <h3 class="caption">"History"</h3>
-        <a class="link" href=address::with("/audit", [("gpu", id.uuid.clone())])>{format!("The audit log of {id}")}</a>
+        <a class="link" href=address::with("/audit", [("gpu", id.uuid.to_string())])>{format!("The audit log of {id}")}</a>
         <span class="text-dim">" · "</span>
-        <a class="link" href=address::with("/timeline", [("gpu", id.uuid.clone())])>"Its time line"</a>
+        <a class="link" href=address::with("/timeline", [("gpu", id.uuid.to_string())])>"Its time line"</a>
     }
 }
 

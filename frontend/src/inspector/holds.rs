@@ -58,7 +58,7 @@ pub fn Pin(gpu: Memo<Gpu>, place: StoredValue<Place>) -> impl IntoView {
     });
     let (note, start) = (RwSignal::new(String::new()), place.read_value().start);
     let action = Signal::derive(move || {
-        let gpu = GpuSelector::Uuid(gpu.read().id.uuid.clone());
+        let gpu = GpuSelector::Uuid(gpu.read().id.uuid.to_string());
         if is_pinned.get() {
             Action::Unpin { gpu, start }
         } else {

@@ -1,14 +1,14 @@
 //! The audit entry that created an instance.
 
 use migdeck_shared::api::{Entry, EntryKind};
-use migdeck_shared::{Place, text};
+use migdeck_shared::{GpuUuid, Place, text};
 
 use crate::prelude::*;
 use crate::state::page;
 use crate::{address, api};
 
 #[component]
-pub fn Origin(uuid: StoredValue<String>, place: StoredValue<Place>) -> impl IntoView {
+pub fn Origin(uuid: StoredValue<GpuUuid>, place: StoredValue<Place>) -> impl IntoView {
     let live = page().live;
     // The newest entry that has the instance after it and not before.
     let found = LocalResource::new(move || {
@@ -21,7 +21,7 @@ pub fn Origin(uuid: StoredValue<String>, place: StoredValue<Place>) -> impl Into
                     !has(&change.plan.before) && change.result.as_ref().is_some_and(has)
                 })
             };
-            api::audit(&[("gpu", uuid), ("text", place.profile.clone())])
+            api::audit(&[("gpu", uuid.to_string()), ("text", place.profile.clone())])
                 .await
                 .map(|page| page.entries.into_iter().find(created))
         }

@@ -7,7 +7,7 @@ mod targets;
 
 use migdeck_shared::draft::{Draft, Edit};
 use migdeck_shared::preset::PresetEntry;
-use migdeck_shared::{Gpu, GpuPlan, text};
+use migdeck_shared::{Gpu, GpuPlan, GpuUuid, text};
 
 pub use saving::{Import, Shelf, ShelfAnswer};
 
@@ -104,7 +104,7 @@ fn Copying(query: Query) -> impl IntoView {
 fn chosen_gpu(query: Query) -> Memo<Option<Gpu>> {
     let live = page().live;
     Memo::new(move |_| {
-        let (gpus, wanted) = (live.gpus.read(), query.get("gpu"));
+        let (gpus, wanted) = (live.gpus.read(), query.get("gpu").map(GpuUuid::from));
         gpus.iter()
             .filter(|gpu| gpu.mig.is_some())
             .min_by_key(|gpu| wanted.as_ref() != Some(&gpu.id.uuid))
@@ -122,13 +122,17 @@ fn GpuChoice(label: &'static str, query: Query, gpu: Memo<Option<Gpu>>) -> impl 
             .filter(|gpu| gpu.mig.is_some())
             .map(|gpu| {
                 (
-                    gpu.id.uuid.clone(),
+                    gpu.id.uuid.to_string(),
                     format!("{} · {}", gpu.id, gpu.id.model()),
                 )
             })
             .collect()
     });
-    let value = Signal::derive(move || gpu.get().map(|gpu| gpu.id.uuid).unwrap_or_default());
+    let value = Signal::derive(move || {
+        gpu.get()
+            .map(|gpu| gpu.id.uuid.to_string())
+            .unwrap_or_default()
+    });
     let now = move || match &*gpu.read() {
         Some(gpu) => layout_grid("Now", gpu.board.as_ref(), &gpu.shape(), &|place| {
             held_label(&gpu.all_holds(), place)

@@ -56,7 +56,7 @@ pub fn Saving(shelf: Shelf) -> impl IntoView {
         let now = gpus
             .iter()
             .filter(|gpu| gpu.mig.is_some())
-            .map(|gpu| (gpu.id.uuid.clone(), format!("{} as it is", gpu.id)));
+            .map(|gpu| (gpu.id.uuid.to_string(), format!("{} as it is", gpu.id)));
         let drafted = replay.plans.iter().map(|plan| {
             (
                 format!("draft:{}", plan.gpu.uuid),

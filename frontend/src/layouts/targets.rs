@@ -2,7 +2,7 @@
 
 use migdeck_shared::draft::{DropRefusal, Edit, Replay};
 use migdeck_shared::preset::{self, PresetEntry};
-use migdeck_shared::{GpuId, GpuPlan, Problem, text};
+use migdeck_shared::{GpuId, GpuPlan, GpuUuid, Problem, text};
 
 use crate::prelude::*;
 use crate::review::WhenIdle;
@@ -17,7 +17,7 @@ pub fn Targets(
     #[prop(into)] name: Signal<String>,
     entries: Memo<Vec<PresetEntry>>,
 ) -> impl IntoView {
-    let (page, chosen) = (page(), RwSignal::new(Vec::<String>::new()));
+    let (page, chosen) = (page(), RwSignal::new(Vec::<GpuUuid>::new()));
     let verdicts: Memo<Vec<(GpuId, Verdict)>> = Memo::new(move |_| {
         let entries = entries.read();
         page.live
@@ -104,7 +104,7 @@ pub fn Targets(
 fn Row(
     id: GpuId,
     verdict: Memo<Verdict>,
-    chosen: RwSignal<Vec<String>>,
+    chosen: RwSignal<Vec<GpuUuid>>,
     once_idle: Signal<Option<Edit>>,
 ) -> impl IntoView {
     let uuid = StoredValue::new(id.uuid.clone());

@@ -2,7 +2,7 @@
 
 use migdeck_shared::api::{Actor, CapacityChange, DEFAULT_LEASE_MS};
 use migdeck_shared::capacity::{Lease, Term};
-use migdeck_shared::{Hold, text};
+use migdeck_shared::{Hold, RequestId, text};
 
 use super::{Desk, minute};
 use crate::api;
@@ -67,7 +67,7 @@ fn Row(desk: Desk, lease: Lease) -> impl IntoView {
     let id = move || stored.read_value().id.clone();
     let renew = move || {
         desk.change(CapacityChange::Renew {
-            id: id(),
+            id: id().to_string(),
             term: Term::UntilMs(stored.read_value().expires_at_ms + DEFAULT_LEASE_MS),
         })
     };
@@ -85,7 +85,7 @@ fn Row(desk: Desk, lease: Lease) -> impl IntoView {
     );
     view! {
         <tr>
-            <td class="min-w-22"><b>{text::plain(&lease.owner.name)}</b><p class="font-mono text-[11px] text-dim">{lease.id.clone()}</p></td>
+            <td class="min-w-22"><b>{text::plain(&lease.owner.name)}</b><p class="font-mono text-[11px] text-dim">{lease.id.to_string()}</p></td>
             <td>
                 {lease.grant.to_string()}
                 <span class="text-dim">{lease.reason.as_deref().map(|reason| format!(" · {}", text::plain(reason)))}{is_of_class.then(|| view! { " · "{csv_link(&lease.request, "CSV")} })}</span>
@@ -98,7 +98,7 @@ fn Row(desk: Desk, lease: Lease) -> impl IntoView {
                 <Show when=may_touch>
                     <div class="flex justify-end gap-1.5 whitespace-nowrap max-sm:flex-col">
                         {stored.read_value().tether.is_none().then(|| view! { <Button class="small" on_press=renew>"8 hours more"</Button> })}
-                        <Irrevocable verb="Release" name=id() on_press=move || desk.change(CapacityChange::Release { id: id() }) />
+                        <Irrevocable verb="Release" name=id().to_string() on_press=move || desk.change(CapacityChange::Release { id: id().to_string() }) />
                     </div>
                 </Show>
             </td>
@@ -106,6 +106,6 @@ fn Row(desk: Desk, lease: Lease) -> impl IntoView {
     }
 }
 
-pub fn csv_link(request: &str, words: &'static str) -> impl IntoView + use<> {
+pub fn csv_link(request: &RequestId, words: &'static str) -> impl IntoView + use<> {
     view! { <a class="link" href=api::url(&format!("requests/{request}/csv"), &[]) download rel="external">{words}</a> }
 }

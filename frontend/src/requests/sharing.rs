@@ -49,7 +49,7 @@ fn Row(desk: Desk, id: GpuId) -> impl IntoView {
     let forbidden = Signal::derive(move || live.role().may_manage_capacity().err().map(Into::into));
     let switch = move || {
         desk.change(CapacityChange::SetOnDemand {
-            gpu: GpuSelector::Uuid(uuid.get_value()),
+            gpu: GpuSelector::Uuid(uuid.read_value().to_string()),
             on: !is_on.get_untracked(),
         })
     };
@@ -62,7 +62,7 @@ fn Row(desk: Desk, id: GpuId) -> impl IntoView {
                 text::place(board.as_ref(), place)
             });
         let ending = CapacityChange::Share {
-            gpu: GpuSelector::Uuid(share.gpu.clone()),
+            gpu: GpuSelector::Uuid(share.gpu.to_string()),
             start: share.place.as_ref().map(|place| place.start),
             way: SharingMode::Instance,
             seats: 0,

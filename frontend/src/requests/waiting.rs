@@ -15,7 +15,7 @@ pub fn Waiting(desk: Desk) -> impl IntoView {
     let requests = Memo::new(move |_| {
         Vec::from_iter(desk.ledger.read().waiting.iter().map(|it| {
             [
-                it.id.clone(),
+                it.id.to_string(),
                 it.actor.name.clone(),
                 it.to_string(),
                 minute(it.asked_at_ms),
@@ -26,7 +26,7 @@ pub fn Waiting(desk: Desk) -> impl IntoView {
     let goals = Memo::new(move |_| {
         Vec::from_iter(desk.ledger.read().queued.iter().map(|it| {
             [
-                it.id.clone(),
+                it.id.to_string(),
                 it.actor.name.clone(),
                 it.summary.clone(),
                 minute(it.gives_up_at_ms),

@@ -3,7 +3,7 @@
 use leptos::task::spawn_local;
 use migdeck_shared::api::Action;
 use migdeck_shared::draft::{Draft, DropRefusal, Edit, Replay};
-use migdeck_shared::{Gpu, Place};
+use migdeck_shared::{Gpu, GpuUuid, Place};
 
 use super::{Live, ids};
 use crate::prelude::*;
@@ -13,7 +13,7 @@ const DRAFT_KEY: &str = "migdeck.draft";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Selection {
-    pub uuid: String,
+    pub uuid: GpuUuid,
     /// `None` selects the GPU itself.
     pub place: Option<Place>,
 }
@@ -120,10 +120,10 @@ impl Editor {
         }));
     }
 
-    pub fn is_selected(self, uuid: &str, place: Option<&Place>) -> bool {
+    pub fn is_selected(self, uuid: &GpuUuid, place: Option<&Place>) -> bool {
         self.selection
             .read()
             .as_ref()
-            .is_some_and(|selection| selection.uuid == uuid && selection.place.as_ref() == place)
+            .is_some_and(|selection| selection.uuid == *uuid && selection.place.as_ref() == place)
     }
 }

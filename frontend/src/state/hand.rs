@@ -1,7 +1,7 @@
 //! The one state machine behind dragging, clicking and the keyboard: pick up, move over, then drop or put down.
 
 use migdeck_shared::draft::{DraggedInstance, DropRefusal, DropTarget, Edit};
-use migdeck_shared::{Gpu, Place};
+use migdeck_shared::{Gpu, GpuUuid, Place};
 use wasm_bindgen::JsCast;
 
 use super::{Editor, Live, ids};
@@ -10,7 +10,7 @@ use crate::prelude::*;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Spot {
-    pub uuid: String,
+    pub uuid: GpuUuid,
     pub slice: u8,
 }
 

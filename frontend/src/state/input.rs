@@ -76,7 +76,7 @@ fn spot_at((x, y): (i32, i32)) -> Option<Spot> {
     );
     let slice = ((f64::from(x) - edges.left()) / edges.width() * f64::from(slices)) as u8;
     Some(Spot {
-        uuid: grid.get_attribute("data-gpu")?,
+        uuid: grid.get_attribute("data-gpu")?.into(),
         slice: slice.min(slices.saturating_sub(1)),
     })
 }

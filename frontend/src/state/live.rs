@@ -1,7 +1,7 @@
 //! What the daemon last said, and how far that can be trusted now.
 
 use migdeck_shared::api::{Message, Operation, Role, Session, Snapshot};
-use migdeck_shared::{Gpu, Hold, Node, Telemetry};
+use migdeck_shared::{Gpu, GpuUuid, Hold, Node, Telemetry};
 
 use crate::browser;
 use crate::prelude::*;
@@ -108,20 +108,20 @@ impl Live {
     }
 
     /// One GPU's geometry and holds.
-    pub fn gpu(self, uuid: &str) -> Option<Gpu> {
+    pub fn gpu(self, uuid: &GpuUuid) -> Option<Gpu> {
         self.gpus
             .read()
             .iter()
-            .find(|gpu| gpu.id.uuid == uuid)
+            .find(|gpu| gpu.id.uuid == *uuid)
             .cloned()
     }
 
     /// Something of one GPU's latest reading, telemetry included.
-    pub fn reading<T>(self, uuid: &str, read: impl FnOnce(&Gpu) -> Option<T>) -> Option<T> {
+    pub fn reading<T>(self, uuid: &GpuUuid, read: impl FnOnce(&Gpu) -> Option<T>) -> Option<T> {
         self.snapshot
             .read()
             .gpus()
-            .find(|gpu| gpu.id.uuid == uuid)
+            .find(|gpu| gpu.id.uuid == *uuid)
             .and_then(read)
     }
 }

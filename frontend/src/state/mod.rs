@@ -47,21 +47,21 @@ pub fn page() -> Page {
 
 /// The ids of elements that focus is moved to.
 pub mod ids {
-    use migdeck_shared::Place;
+    use migdeck_shared::{GpuUuid, Place};
 
     pub const REVIEW: &str = "review-plan";
     pub const HINTS: &str = "hints";
     pub const MAIN: &str = "main";
 
-    pub fn gpu(uuid: &str) -> String {
+    pub fn gpu(uuid: &GpuUuid) -> String {
         format!("gpu-{uuid}")
     }
 
-    pub fn tile(uuid: &str, place: &Place) -> String {
+    pub fn tile(uuid: &GpuUuid, place: &Place) -> String {
         format!("tile-{uuid}-{place}")
     }
 
-    pub fn target(uuid: &str, slice: u8) -> String {
+    pub fn target(uuid: &GpuUuid, slice: u8) -> String {
         format!("target-{uuid}-{slice}")
     }
 

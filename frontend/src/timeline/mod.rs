@@ -29,7 +29,7 @@ pub fn TimeLine() -> impl IntoView {
     let gpu = Memo::new(move |_| {
         query
             .get("gpu")
-            .or_else(|| Some(live.gpus.read().first()?.id.uuid.clone()))
+            .or_else(|| Some(live.gpus.read().first()?.id.uuid.to_string()))
     });
     let hours = Memo::new(move |_| {
         WIDTHS

@@ -1,9 +1,9 @@
 //! The GPU as it was at one moment, and who made it so.
 
-use migdeck_shared::Place;
 use migdeck_shared::api::{Cause, Event, Period, Span, Timeline};
 use migdeck_shared::draft::DropRefusal;
 use migdeck_shared::text::{self, plain};
+use migdeck_shared::{GpuUuid, Place};
 
 use crate::audit::ReturnButton;
 use crate::prelude::*;
@@ -81,7 +81,7 @@ pub fn Moment(
 }
 
 fn origin(
-    uuid: String,
+    uuid: GpuUuid,
     Period {
         from_ms,
         shape,

@@ -77,7 +77,7 @@ pub fn gpu_options(live: Live, chosen: Option<String>) -> Vec<(String, String)> 
         .iter()
         .map(|gpu| {
             (
-                gpu.id.uuid.clone(),
+                gpu.id.uuid.to_string(),
                 format!("{} · {}", gpu.id, gpu.id.model()),
             )
         })
