@@ -1,6 +1,5 @@
 //! What one GPU offers: its profiles, their placements and its engine totals.
 
-use crate::short;
 use std::ops::Add;
 
 use serde::{Deserialize, Serialize};
@@ -88,7 +87,8 @@ impl Profile {
         span_mask(start, self.size)
     }
 
-    /// The compute profiles that an instance offers on any board. [`Board::assumed_compute_profiles`] may know of more.
+    /// The compute profiles that an instance offers on any board.
+    /// [`Board::assumed_compute_profiles`] may know of more.
     ///
     /// Each takes a power of two of slots, and starts at a multiple of that. So a 3c takes four.
     pub fn assumed_compute_profiles(&self) -> Vec<ComputeProfile> {
@@ -98,7 +98,8 @@ impl Profile {
         })
     }
 
-    /// `placements` gives the size and the starts for a number of slices and the last start that has room for them.
+    /// `placements` gives the size and the starts for a number of slices and the last start that
+    /// has room for them.
     fn compute_profiles_with(
         &self,
         placements: impl Fn(u8, u8) -> (u8, Vec<u8>),
@@ -141,7 +142,8 @@ pub struct Board {
     pub units_per_slice: u8,
     pub compute_slices: u8,
     pub engines: Engines,
-    /// Always false, since no supported driver has this rule. It stays for programs that read the field.
+    /// Always false, since no supported driver has this rule. It stays for programs that read the
+    /// field.
     pub forbids_4g_with_3g: bool,
 }
 
@@ -151,10 +153,8 @@ impl Board {
         profiles.retain(|profile| profile.size > 0 && !profile.starts.is_empty());
         profiles
             .iter_mut()
-            .for_each(|profile| short::sort(&mut profile.starts));
-        short::sort_by_key(&mut profiles, |profile| {
-            (profile.compute_slices, profile.size, profile.index)
-        });
+            .for_each(|profile| profile.starts.sort());
+        profiles.sort_by_key(|profile| (profile.compute_slices, profile.size, profile.index));
         let width = profiles
             .iter()
             .flat_map(|p| p.starts.iter().map(|start| start.saturating_add(p.size)))
@@ -180,10 +180,12 @@ impl Board {
         Self::from_profiles(profiles)
     }
 
-    /// The compute profiles to assume for an instance that doesn't exist yet, and so can't be asked.
+    /// The compute profiles to assume for an instance that doesn't exist yet, and so can't be
+    /// asked.
     ///
-    /// Where all slices have the same number of SMs, as on an A100 or an A30, a compute instance takes any run of
-    /// free slots. Any other board may align them, and a split that fits aligned fits either way.
+    /// Where all slices have the same number of SMs, as on an A100 or an A30, a compute instance
+    /// takes any run of free slots. Any other board may align them, and a split that fits aligned
+    /// fits either way.
     pub fn assumed_compute_profiles(&self, profile: &Profile) -> Vec<ComputeProfile> {
         if self.has_equal_slices() {
             profile.compute_profiles_with(|slices, last_start| (slices, (0..=last_start).collect()))

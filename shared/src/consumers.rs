@@ -29,7 +29,8 @@ pub fn kubernetes_resource(name: &str) -> String {
     format!("nvidia.com/mig-{}", name.replace('+', "."))
 }
 
-/// Why NVIDIA's device plugin would not offer the node's devices once `plans` are applied, under this MIG strategy.
+/// Why NVIDIA's device plugin would not offer the node's devices once `plans` are applied, under
+/// this MIG strategy.
 pub fn plugin_objection(strategy: &str, plans: &[GpuPlan], gpus: &[Gpu]) -> Option<String> {
     let shapes = Vec::from_iter(gpus.iter().map(|gpu| shape_after(plans, gpu)));
     let with_mig = Vec::from_iter(
@@ -74,7 +75,8 @@ fn shape_after(plans: &[GpuPlan], gpu: &Gpu) -> crate::Shape {
         .map_or_else(|| gpu.shape(), |plan| plan.after.clone())
 }
 
-/// The node's line for slurm.conf once `plans` are applied. A type need only be part of the name that Slurm detects.
+/// The node's line for slurm.conf once `plans` are applied. A type need only be part of the name
+/// that Slurm detects.
 pub fn gres(plans: &[GpuPlan], gpus: &[Gpu]) -> String {
     let mut counts: BTreeMap<String, usize> = BTreeMap::new();
     for gpu in gpus {

@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use crate::text::plain;
 use crate::{Code, Gpu, Mode, Problem, Recovery, Xid};
 
-/// A cordoned GPU keeps its work, but takes no new leases and no automatic changes. Only a person lifts a cordon.
+/// A cordoned GPU keeps its work, but takes no new leases and no automatic changes. Only a person
+/// lifts a cordon.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Cordon {

@@ -1,10 +1,11 @@
 //! Every full layout that a GPU can still reach.
 
 use crate::planner::Usage;
-use crate::{Board, Goal, Gpu, Mode, Place, Profile, Target, Wanted, short};
+use crate::{Board, Goal, Gpu, Mode, Place, Profile, Target, Wanted};
 
-/// The layouts that keep every held instance and have no room for another, as targets. Those that keep the most of
-/// what stands come first, then those with the largest instances. `variants` lets profiles such as `+me` take part.
+/// The layouts that keep every held instance and have no room for another, as targets. Those that
+/// keep the most of what stands come first, then those with the largest instances. `variants` lets
+/// profiles such as `+me` take part.
 pub fn full_layouts(gpu: &Gpu, variants: bool) -> Vec<Target> {
     let Some(board) = gpu.board.as_ref().filter(|_| gpu.holds.is_empty()) else {
         return Vec::new();
@@ -38,7 +39,7 @@ pub fn full_layouts(gpu: &Gpu, variants: bool) -> Vec<Target> {
         &mut held,
         &mut found,
     );
-    short::sort_by_key(&mut found, |places| {
+    found.sort_by_key(|places| {
         gpu.instances
             .iter()
             .filter(|live| !places.contains(&live.place))

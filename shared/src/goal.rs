@@ -4,14 +4,16 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Instance, Layout, Mode, Place};
+use crate::limits::{MAX_COMPUTE_INSTANCES, MAX_INSTANCES, MAX_PROFILES, check_length};
+use crate::{Code, Instance, Layout, Mode, Place, Problem};
 
+/// The MIG mode and the instances that one GPU should have.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Target {
-    /// MIG mode changes only when it is named here.
+    /// MIG mode changes only if it is given here.
     pub mode: Option<Mode>,
-    /// Without a goal the layout stays, unless MIG is to go off.
+    /// Without a goal the layout stays as it is, unless MIG is being turned off.
     pub goal: Option<Goal>,
 }
 
@@ -24,15 +26,24 @@ impl From<Goal> for Target {
     }
 }
 
+/// The instances that a GPU should have.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
 pub enum Goal {
     /// Exactly these instances at these starts.
-    Layout { instances: Vec<Wanted> },
-    /// So many of each profile, anywhere. `1c.4g.24gb` counts compute instances.
-    Counts { counts: BTreeMap<String, u32> },
-    /// One more instance. Idle ones are kept, and moved if they must be; `on_demand` lets them be discarded.
+    Layout {
+        /// At most 64 (`MAX_INSTANCES`).
+        instances: Vec<Wanted>,
+    },
+    /// A number of instances of each profile, at any positions. A name such as `1c.4g.24gb` counts
+    /// compute instances.
+    Counts {
+        /// The count for each profile. There may be at most 64 (`MAX_PROFILES`) profiles.
+        counts: BTreeMap<String, u32>,
+    },
+    /// One more instance. Idle instances are kept, and moved if necessary. With `on_demand` they
+    /// may be destroyed instead.
     Request {
         profile: String,
         #[serde(default)]
@@ -41,21 +52,51 @@ pub enum Goal {
 }
 
 impl Goal {
-    /// The goal that `layout` meets with no step.
+    /// The goal that asks for exactly `layout`.
     pub fn exactly(layout: &Layout) -> Self {
         Self::Layout {
             instances: layout.instances().iter().map(Wanted::from).collect(),
         }
     }
+
+    /// Refuses a goal with an over-long list. No GPU could meet it, so it is an illegal layout.
+    pub fn check_limits(&self) -> Result<(), Problem> {
+        self.check_lengths().map_err(|problem| Problem {
+            code: Code::IllegalLayout,
+            ..problem
+        })
+    }
+
+    fn check_lengths(&self) -> Result<(), Problem> {
+        match self {
+            Self::Layout { instances } => {
+                check_length("instances in a layout", instances.len(), MAX_INSTANCES)?;
+                for split in instances.iter().filter_map(|wanted| wanted.split.as_ref()) {
+                    check_length(
+                        "compute instances in a split",
+                        split.len(),
+                        MAX_COMPUTE_INSTANCES,
+                    )?;
+                }
+                Ok(())
+            }
+            Self::Counts { counts } => {
+                check_length("profiles in a goal", counts.len(), MAX_PROFILES)
+            }
+            Self::Request { .. } => Ok(()),
+        }
+    }
 }
 
+/// One instance of a layout goal.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Wanted {
     pub profile: String,
     pub start: u8,
-    /// The sizes of its compute instances. Left out, one compute instance fills it.
+    /// The sizes of its compute instances, at most 64 (`MAX_COMPUTE_INSTANCES`). If this is left
+    /// out, one compute instance fills the instance.
     #[serde(default)]
     pub split: Option<Vec<u8>>,
 }

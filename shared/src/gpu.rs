@@ -1,6 +1,6 @@
 //! Nodes and GPUs as they were observed: geometry with its ids, holds and telemetry.
 
-use std::fmt::{self, Write};
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -98,21 +98,13 @@ pub struct Revision(pub String);
 impl Revision {
     pub fn of(boot_id: &str, shape: &Shape) -> Self {
         let mut text = format!("{boot_id}\n{shape}");
-        for compute in shape
-            .layout
-            .instances()
-            .iter()
-            .flat_map(|instance| &instance.compute)
-        {
-            let _ = write!(text, " {}", compute.start);
+        // A shape's text leaves out the positions of compute instances.
+        for instance in shape.layout.instances() {
+            for compute in &instance.compute {
+                text.push_str(&format!(" {}", compute.start));
+            }
         }
-        Self(
-            Sha256::digest(text)
-                .iter()
-                .take(8)
-                .map(|byte| format!("{byte:02x}"))
-                .collect(),
-        )
+        Self(hex::encode(&Sha256::digest(text)[..8]))
     }
 }
 
@@ -177,7 +169,8 @@ pub struct Gpu {
     pub can_reset: bool,
     /// The mode and layout last applied or adopted, if the GPU differs from them.
     pub wanted: Option<Shape>,
-    /// Whether an outside change has been neither adopted nor replaced. Nothing is restored while that is so.
+    /// Whether an outside change has been neither adopted nor replaced. Nothing is restored while
+    /// that is so.
     pub unadopted: bool,
     /// Whether its mode and layout are put back after a reboot.
     pub restores: bool,
@@ -319,7 +312,8 @@ pub struct LiveInstance {
     pub holds: Vec<Hold>,
     pub memory: Option<Memory>,
     pub utilisation_percent: Option<u8>,
-    /// When the daemon saw the instance appear or its last hold end. Absent while held, or if idle since before then.
+    /// When the daemon saw the instance appear or its last hold end. Absent while held, or if idle
+    /// since before then.
     pub idle_since_ms: Option<u64>,
 }
 

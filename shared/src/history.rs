@@ -1,4 +1,5 @@
-//! The last hour of each GPU and instance, and what is known of its use beyond that. Its size is fixed.
+//! The last hour of each GPU and instance, and what is known of its use beyond that. Its size is
+//! fixed.
 
 use std::collections::VecDeque;
 

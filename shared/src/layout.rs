@@ -1,6 +1,5 @@
 //! The instances of one GPU with their positions: geometry alone, without ids, holds or telemetry.
 
-use crate::short;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -55,7 +54,7 @@ impl Instance {
 
 pub(crate) fn sorted_split(sizes: impl IntoIterator<Item = u8>) -> Vec<u8> {
     let mut split: Vec<u8> = sizes.into_iter().collect();
-    short::sort_by(&mut split, |a, b| b.cmp(a));
+    split.sort_by(|a, b| b.cmp(a));
     split
 }
 
@@ -87,8 +86,8 @@ impl From<Vec<Instance>> for Layout {
     fn from(mut instances: Vec<Instance>) -> Self {
         instances
             .iter_mut()
-            .for_each(|instance| short::sort(&mut instance.compute));
-        short::sort(&mut instances);
+            .for_each(|instance| instance.compute.sort());
+        instances.sort();
         Self(instances)
     }
 }
@@ -99,7 +98,8 @@ impl FromIterator<Instance> for Layout {
     }
 }
 
-/// As in `4g.40gb@0[2c+1c] 3g.40gb@4`. Brackets appear unless one compute instance fills the instance.
+/// As in `4g.40gb@0[2c+1c] 3g.40gb@4`. Brackets appear unless one compute instance fills the
+/// instance.
 impl fmt::Display for Layout {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.is_empty() {

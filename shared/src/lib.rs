@@ -1,5 +1,6 @@
-//! What migdeck's daemon and its page have in common: boards, layouts, the placement rules, the planner,
-//! drafts and the API's types. Nothing here does I/O or reads a clock, so all of it runs in the browser too.
+//! What migdeck's daemon and its page have in common: boards, layouts, the placement rules, the
+//! planner, drafts and the API's types. Nothing here does I/O or reads a clock, so all of it runs
+//! in the browser too.
 
 pub mod api;
 mod board;
@@ -16,6 +17,7 @@ pub mod history;
 mod hold;
 mod id;
 mod layout;
+pub mod limits;
 pub mod names;
 mod plan;
 pub mod planner;

@@ -27,7 +27,8 @@ impl Shape {
         }
     }
 
-    /// Equal but for the positions of compute instances, which the driver decides inside a new instance.
+    /// Equal but for the positions of compute instances, which the driver decides inside a new
+    /// instance.
     pub fn matches(&self, other: &Self) -> bool {
         let outline = |instance: &Instance| (instance.place.clone(), instance.split());
         self.mig == other.mig

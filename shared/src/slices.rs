@@ -1,4 +1,5 @@
-//! What a layout leaves of a GPU: the slices that are taken, free, or stranded where no profile can reach them.
+//! What a layout leaves of a GPU: the slices that are taken, free, or stranded where no profile can
+//! reach them.
 
 use crate::planner::Usage;
 use crate::{Board, Layout, Place, Profile};
@@ -14,7 +15,8 @@ pub enum Slice {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Slices {
     pub memory: Vec<Slice>,
-    /// Compute slice n is drawn under memory slice n. NVML gives no position for it, but the placements follow this.
+    /// Compute slice n is drawn under memory slice n. NVML gives no position for it, but the
+    /// placements follow this.
     pub compute: Vec<Slice>,
 }
 
@@ -67,7 +69,8 @@ impl Slices {
     }
 }
 
-/// Every profile and start at which an instance can be added with nothing destroyed, smallest profile first.
+/// Every profile and start at which an instance can be added with nothing destroyed, smallest
+/// profile first.
 pub fn free_places<'a>(
     board: &'a Board,
     layout: &Layout,

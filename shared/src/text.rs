@@ -145,25 +145,13 @@ pub fn plain(text: &str) -> String {
     shown
 }
 
-/// A file's text, in UTF-8 or in the UTF-16 that Windows tools write.
+/// Decodes a file as UTF-8, or as the UTF-16 that Windows tools write if it has a byte order mark.
+///
+/// Invalid bytes become U+FFFD. They do no harm in a comment, and anywhere else the file's parser
+/// reports an unknown word.
 pub fn decoded(bytes: &[u8]) -> String {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(
-            &rest
-                .as_chunks()
-                .0
-                .iter()
-                .copied()
-                .map(unit)
-                .collect::<Vec<_>>(),
-        )
-    };
-    // Stray bytes of another encoding do no harm in a comment, and anywhere else they fail as an unknown word.
-    match bytes {
-        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
-    }
+    let (text, _encoding, _had_errors) = encoding_rs::UTF_8.decode(bytes);
+    text.into_owned()
 }
 
 #[cfg(test)]
@@ -185,6 +173,14 @@ mod tests {
             ["1 process", "2 processes", "0 slices"]
         );
         assert_eq!([gpus([3]), gpus([0, 1, 2])], ["GPU 3", "GPUs 0, 1 and 2"]);
+    }
+
+    #[test]
+    fn a_byte_order_mark_chooses_the_encoding() {
+        assert_eq!(decoded(b"\xFF\xFEa\0\xE9\0"), "aé");
+        assert_eq!(decoded(b"\xFE\xFF\0a\0\xE9"), "aé");
+        assert_eq!(decoded(b"\xEF\xBB\xBFa\xC3\xA9"), "aé");
+        assert_eq!(decoded(b"a\xE9"), "a\u{FFFD}");
     }
 
     #[test]

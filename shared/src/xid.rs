@@ -1,4 +1,5 @@
-//! The errors that the driver reports as Xid events, and how a GPU recovers from each, by NVIDIA's Xid catalogue.
+//! The errors that the driver reports as Xid events, and how a GPU recovers from each, by NVIDIA's
+//! Xid catalogue.
 
 use std::fmt;
 

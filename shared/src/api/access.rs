@@ -13,7 +13,8 @@ use crate::{Code, Gpu, Hold, Problem};
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
-    /// Someone who failed to sign in, or another tool. It appears in the audit log, and can't be given.
+    /// Someone who failed to sign in, or another tool. It appears in the audit log, and can't be
+    /// given.
     None,
     Viewer,
     Member,
@@ -146,7 +147,8 @@ impl Channel {
     }
 }
 
-/// How someone showed who they are. A token, a user and an account of the machine may have the same name.
+/// How someone showed who they are. A token, a user and an account of the machine may have the same
+/// name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]

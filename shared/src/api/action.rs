@@ -41,7 +41,8 @@ pub enum Action {
     /// Lets go of the driver.
     Pause {},
     Resume {},
-    /// Puts on record that the caller gave a change up before applying it, because a hook failed or a file didn't fit.
+    /// Puts on record that the caller gave a change up before applying it, because a hook failed or
+    /// a file didn't fit.
     GiveUp {
         code: Code,
         cause: String,

@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::{Actor, OperationId, PlanId};
+use crate::limits::{MAX_GPUS, check_length};
 use crate::{Goal, GpuId, GpuPlan, Mode, Problem, Revision, Shape, Target};
 
 pub const MAX_REASON_CHARS: usize = 500;
@@ -13,6 +14,7 @@ pub const MAX_REASON_CHARS: usize = 500;
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]
 pub struct PlanRequest {
+    /// At most 256 (`MAX_GPUS`).
     pub gpus: Vec<GpuRequest>,
     /// Only asks what would happen: the plan can't be applied, and a refusal is not recorded.
     #[serde(default)]
@@ -20,6 +22,13 @@ pub struct PlanRequest {
     /// Recorded if the goal is refused, or if the plan is applied without one.
     #[serde(default)]
     pub reason: Option<String>,
+}
+
+impl PlanRequest {
+    /// Refuses a request with an over-long list.
+    pub fn check_limits(&self) -> Result<(), Problem> {
+        GpuRequest::check_limits(&self.gpus)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -40,6 +49,15 @@ pub struct GpuRequest {
 }
 
 impl GpuRequest {
+    /// Refuses an over-long list of GPUs, or one that has an over-long goal.
+    pub fn check_limits(requests: &[Self]) -> Result<(), Problem> {
+        check_length("GPUs in a request", requests.len(), MAX_GPUS)?;
+        for goal in requests.iter().filter_map(|request| request.goal.as_ref()) {
+            goal.check_limits()?;
+        }
+        Ok(())
+    }
+
     pub fn new(gpu: &GpuId, target: Target) -> Self {
         Self {
             node: Some(gpu.node.clone()),
@@ -207,7 +225,8 @@ impl Operation {
             .as_ref()
     }
 
-    /// Whether any step was tried, so that the node's devices may be other ones now, even after an undo.
+    /// Whether any step was tried, so that the node's devices may be other ones now, even after an
+    /// undo.
     pub fn has_touched_devices(&self) -> bool {
         let is_tried =
             |step: &StepReport| !matches!(step.status, StepStatus::Waiting | StepStatus::NotTried);
@@ -231,7 +250,8 @@ pub struct GpuProgress {
     pub result: Option<Shape>,
     /// The id of its audit entry.
     pub entry: Option<i64>,
-    /// What failed once the operation's steps were over: a hook, or the refresh of CDI specs. The last GPU has them.
+    /// What failed once the operation's steps were over: a hook, or the refresh of CDI specs. The
+    /// last GPU has them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub afterwards: Vec<Problem>,
     /// What was done around the operation's steps on a Kubernetes node. The last GPU has them.

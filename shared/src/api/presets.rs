@@ -2,22 +2,25 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::preset::PresetEntry;
+use crate::Problem;
+use crate::preset::{self, PresetEntry};
 
+/// A change to the saved presets.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
 pub enum PresetChange {
     Save {
         name: String,
+        /// At most 64 (`MAX_PRESET_ENTRIES`).
         entries: Vec<PresetEntry>,
-        /// Lets it take the place of a saved preset with the same name.
+        /// Whether it may replace a saved preset with the same name.
         #[serde(default)]
         replace: bool,
     },
-    /// Saves every config of a mig-parted file, or none.
+    /// Saves every config of a mig-parted file. If one of them is refused, none is saved.
     Import {
-        /// What messages call the file.
+        /// The file's name, for use in messages.
         file: String,
         text: String,
         #[serde(default)]
@@ -28,6 +31,17 @@ pub enum PresetChange {
     },
 }
 
+impl PresetChange {
+    /// Refuses a preset with an over-long list. An imported file is checked after it is parsed.
+    pub fn check_limits(&self) -> Result<(), Problem> {
+        match self {
+            Self::Save { entries, .. } => preset::check_limits(entries),
+            Self::Import { .. } | Self::Remove { .. } => Ok(()),
+        }
+    }
+}
+
+/// The result of a `PresetChange`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct PresetChanged {

@@ -54,7 +54,8 @@ impl Snapshot {
         self.nodes.iter().flat_map(|node| &node.gpus)
     }
 
-    /// What turns `earlier` into this snapshot. There is none if a node changed, or a GPU or an operation went away.
+    /// What turns `earlier` into this snapshot. There is none if a node changed, or a GPU or an
+    /// operation went away.
     pub fn update_from(&self, earlier: &Self) -> Option<Update> {
         fn outline(node: &Node) -> impl PartialEq {
             let Node {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Board, GpuId, HoldAt, Shape, Xid, short};
+use crate::{Board, GpuId, HoldAt, Shape, Xid};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
@@ -72,12 +72,15 @@ pub struct TimelineQuery {
 pub struct Timeline {
     pub gpu: GpuId,
     pub board: Option<Board>,
-    /// Later than was asked for, if more happened than one answer holds. From here on nothing is left out.
+    /// Later than was asked for, if more happened than one answer holds. From here on nothing is
+    /// left out.
     pub from_ms: u64,
     pub to_ms: u64,
-    /// There are no events before this: no daemon had run yet, or they are past the retention limit.
+    /// There are no events before this: no daemon had run yet, or they are past the retention
+    /// limit.
     pub events_since_ms: Option<u64>,
-    /// Oldest first. The first may have begun before `from_ms`. There is none before migdeck first saw the GPU.
+    /// Oldest first. The first may have begun before `from_ms`. There is none before migdeck first
+    /// saw the GPU.
     pub periods: Vec<Period>,
     /// Those that overlap the range, by their start.
     pub events: Vec<Span>,
@@ -104,7 +107,7 @@ impl Timeline {
                 Event::Xid(_) => {}
             }
         }
-        short::sort_by(&mut holds, |a, b| a.place.cmp(&b.place));
+        holds.sort_by(|a, b| a.place.cmp(&b.place));
         Ok(holds)
     }
 }

@@ -98,7 +98,8 @@ pub enum AccessChange {
     RevokeToken {
         name: String,
     },
-    /// Signs out every browser that is signed in under this name, with or without sudo, and ends its unused links.
+    /// Signs out every browser that is signed in under this name, with or without sudo, and ends
+    /// its unused links.
     SignOut {
         name: String,
     },

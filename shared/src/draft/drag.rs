@@ -146,7 +146,8 @@ impl DraggedInstance {
         let place = Place::new(&self.profile, start);
         let mut replaces = overlapped(gpu, &replay.layout_of(gpu), &place);
         replaces.retain(|other| self.from != Some((gpu.id.uuid.clone(), other.clone())));
-        // Dropping a profile on a busy instance of the same profile would plan no step, and so seem to have worked.
+        // Dropping a profile on a busy instance of the same profile would plan no step, and so seem
+        // to have worked.
         let is_held = |other: &&Place| {
             gpu.instance(other)
                 .is_some_and(|live| live.state().is_held())

@@ -219,7 +219,8 @@ impl Draft {
         }
     }
 
-    /// Forgets the planned edits of a GPU to which the plan has been applied. Conflicts and later edits stay.
+    /// Forgets the planned edits of a GPU to which the plan has been applied. Conflicts and later
+    /// edits stay.
     pub fn forget(&mut self, uuid: &GpuUuid) {
         self.edits
             .iter_mut()
@@ -230,7 +231,8 @@ impl Draft {
     }
 
     pub fn replay(&self, gpus: &[Gpu]) -> Replay {
-        // Edits can cancel out: removing an instance and keeping it again is no conflict when it turns busy.
+        // Edits can cancel out: removing an instance and keeping it again is no conflict when it
+        // turns busy.
         let mut sketch = Sketch::default();
         if self
             .edits
@@ -282,7 +284,8 @@ impl Replay {
         sketch.plans(gpus).map(drop)
     }
 
-    /// Asks the daemon for the plan that counts, tied to the revisions that the user was looking at.
+    /// Asks the daemon for the plan that counts, tied to the revisions that the user was looking
+    /// at.
     pub fn request(&self) -> PlanRequest {
         let ask = |plan: &GpuPlan| GpuRequest {
             revision: Some(plan.revision.clone()),

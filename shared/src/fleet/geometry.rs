@@ -1,7 +1,11 @@
-//! A node's boards, layouts and holds, without telemetry or times, so that it changes only when they do.
+//! A node's boards, layouts and holds, without telemetry or times, so that it changes only when
+//! they do.
 
 use serde::{Deserialize, Serialize};
 
+use crate::limits::{
+    MAX_COMPUTE_INSTANCES, MAX_GPUS, MAX_INSTANCES, MAX_PLACEMENTS, MAX_PROFILES, check_length,
+};
 use crate::planner::Usage;
 use crate::{
     Board, ComputeInstance, Gpu, GpuId, GpuUuid, Hold, Instance, LiveInstance, Mig, Mode, Node,
@@ -142,6 +146,34 @@ impl Geometry {
             boards,
             gpus,
         }
+    }
+
+    /// Refuses a node's report that has an over-long list.
+    pub fn check_limits(&self) -> Result<(), Problem> {
+        check_length("boards on a node", self.boards.len(), MAX_GPUS)?;
+        for board in &self.boards {
+            check_length("profiles on a board", board.profiles.len(), MAX_PROFILES)?;
+            for profile in &board.profiles {
+                check_length(
+                    "placements of a profile",
+                    profile.starts.len(),
+                    MAX_PLACEMENTS,
+                )?;
+            }
+        }
+        check_length("GPUs on a node", self.gpus.len(), MAX_GPUS)?;
+        for gpu in &self.gpus {
+            check_length("instances on a GPU", gpu.instances.len(), MAX_INSTANCES)?;
+            for instance in &gpu.instances {
+                let count = instance.compute.len();
+                check_length(
+                    "compute instances in an instance",
+                    count,
+                    MAX_COMPUTE_INSTANCES,
+                )?;
+            }
+        }
+        Ok(())
     }
 
     pub fn board_of(&self, gpu: &GpuGeometry) -> Option<&Board> {

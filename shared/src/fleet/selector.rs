@@ -1,99 +1,118 @@
-//! Label selectors, as kubectl takes them.
+//! Label selectors, in the syntax of kubectl.
 
 use super::Labels;
 use crate::Problem;
+use crate::limits::{MAX_SELECTOR_TERMS, MAX_SELECTOR_VALUES, check_length};
 
+/// Selects the nodes whose labels match all of its terms.
 #[derive(Clone, Debug, Default)]
 pub struct Selector(Vec<Term>);
 
 #[derive(Clone, Debug)]
 struct Term {
     key: String,
-    /// Without them, any value will do.
+    /// `None` accepts any value.
     values: Option<Vec<String>>,
     is_negated: bool,
 }
 
 impl Selector {
-    /// Nothing selects every node.
+    /// Parses a selector such as `rack in (a,b),!spare`. An empty one selects every node.
     pub fn parse(written: &str) -> Result<Self, Problem> {
-        let mut is_in_set = false;
-        let terms = written.split(|letter| {
-            is_in_set = (is_in_set || letter == '(') && letter != ')';
-            letter == ',' && !is_in_set
-        });
-        let wrong = |term: &str| {
-            Problem::bad_request(
-                format!("\"{term:.80}\" is not a label selector."),
-                "Write it like rack=a, rack!=a, rack in (a,b), rack or !rack, with commas between.",
-            )
-        };
-        terms
-            .map(str::trim)
-            .filter(|_| !written.trim().is_empty())
-            .map(|term| Term::parse(term).ok_or_else(|| wrong(term)))
-            .collect::<Result<_, _>>()
-            .map(Self)
+        if written.trim().is_empty() {
+            return Ok(Self::default());
+        }
+        let count = split_terms(written).count();
+        check_length("terms in a label selector", count, MAX_SELECTOR_TERMS)?;
+        let mut terms = Vec::new();
+        for term in split_terms(written) {
+            let values = term.split(',').count();
+            check_length("values in a label selector", values, MAX_SELECTOR_VALUES)?;
+            terms.push(Term::parse(term).ok_or_else(|| malformed(term))?);
+        }
+        Ok(Self(terms))
     }
 
     pub fn matches(&self, labels: &Labels) -> bool {
-        self.0.iter().all(
-            |Term {
-                 key,
-                 values,
-                 is_negated,
-             }| {
-                labels.get(key).is_some_and(|value| {
-                    values.as_ref().is_none_or(|values| values.contains(value))
-                }) != *is_negated
-            },
-        )
+        self.0.iter().all(|term| term.matches(labels))
     }
+}
+
+/// Splits at the commas that are outside parentheses.
+fn split_terms(written: &str) -> impl Iterator<Item = &str> {
+    let mut is_in_parentheses = false;
+    let is_separator = move |letter: char| {
+        match letter {
+            '(' => is_in_parentheses = true,
+            ')' => is_in_parentheses = false,
+            _ => {}
+        }
+        letter == ',' && !is_in_parentheses
+    };
+    written.split(is_separator).map(str::trim)
+}
+
+fn malformed(term: &str) -> Problem {
+    Problem::bad_request(
+        format!("\"{term:.80}\" is not a label selector."),
+        "Write it like rack=a, rack!=a, rack in (a,b), rack or !rack, with commas between.",
+    )
 }
 
 impl Term {
     fn parse(term: &str) -> Option<Self> {
-        let forms = [
-            ("!=", true),
-            ("==", false),
-            ("=", false),
-            (" notin ", true),
-            (" in ", false),
-        ];
-        let (key, values, is_negated) = match forms
-            .into_iter()
-            .find_map(|(sign, is_negated)| Some((term.split_once(sign)?, sign, is_negated)))
-        {
-            Some(((key, value), sign, is_negated)) if sign.contains('=') => {
-                (key, Some(value), is_negated)
+        for (operator, is_negated) in [("!=", true), ("==", false), ("=", false)] {
+            if let Some((key, value)) = term.split_once(operator) {
+                return Self::new(key, Some(value), is_negated);
             }
-            Some(((key, set), _, is_negated)) => (
-                key,
-                Some(set.trim().strip_prefix('(')?.strip_suffix(')')?),
-                is_negated,
-            ),
-            None => (
-                term.strip_prefix('!').unwrap_or(term),
-                None,
-                term.starts_with('!'),
-            ),
-        };
-        let (key, values) = (
-            key.trim().to_owned(),
-            values.map(|values| {
-                Vec::from_iter(values.split(',').map(|value| value.trim().to_owned()))
-            }),
-        );
-        let is_plain = |word: &String| {
-            word.chars()
-                .all(|letter| letter.is_ascii_alphanumeric() || "-_./".contains(letter))
-        };
-        (!key.is_empty() && values.iter().flatten().chain([&key]).all(is_plain)).then_some(Self {
+        }
+        for (operator, is_negated) in [(" notin ", true), (" in ", false)] {
+            if let Some((key, set)) = term.split_once(operator) {
+                let values = set.trim().strip_prefix('(')?.strip_suffix(')')?;
+                return Self::new(key, Some(values), is_negated);
+            }
+        }
+        match term.strip_prefix('!') {
+            Some(key) => Self::new(key, None, true),
+            None => Self::new(term, None, false),
+        }
+    }
+
+    /// `values` are separated by commas. Returns `None` if the key or a value is not valid.
+    fn new(key: &str, values: Option<&str>, is_negated: bool) -> Option<Self> {
+        let key = key.trim().to_owned();
+        let values: Option<Vec<String>> = values.map(|values| {
+            values
+                .split(',')
+                .map(|value| value.trim().to_owned())
+                .collect()
+        });
+        let is_valid = !key.is_empty()
+            && has_only_label_characters(&key)
+            && values
+                .iter()
+                .flatten()
+                .all(|value| has_only_label_characters(value));
+        is_valid.then_some(Self {
             key,
             values,
             is_negated,
         })
     }
+
+    fn matches(&self, labels: &Labels) -> bool {
+        let has_label = match (labels.get(&self.key), &self.values) {
+            (None, _) => false,
+            (Some(_), None) => true,
+            (Some(value), Some(accepted)) => accepted.contains(value),
+        };
+        has_label != self.is_negated
+    }
+}
+
+fn has_only_label_characters(word: &str) -> bool {
+    word.chars()
+        .all(|letter| letter.is_ascii_alphanumeric() || "-_./".contains(letter))
 }
 
 #[cfg(test)]
@@ -108,7 +127,7 @@ mod tests {
                 .ok()
                 .map(|selector| selector.matches(&labels))
         };
-        [
+        for written in [
             "",
             "rack",
             "rack == a",
@@ -116,14 +135,14 @@ mod tests {
             "zone!=b",
             "rack in (b, a),!zone",
             "zone notin (a)",
-        ]
-        .into_iter()
-        .for_each(|it| assert_eq!(verdict(it), Some(true), "{it}"));
-        ["!rack", "rack=b", "rack,zone", "rack notin (a,b)"]
-            .into_iter()
-            .for_each(|it| assert_eq!(verdict(it), Some(false), "{it}"));
-        ["rack: a", "rack in a", "=a", ",", "rack=a zone=b"]
-            .into_iter()
-            .for_each(|it| assert_eq!(verdict(it), None, "{it}"));
+        ] {
+            assert_eq!(verdict(written), Some(true), "{written}");
+        }
+        for written in ["!rack", "rack=b", "rack,zone", "rack notin (a,b)"] {
+            assert_eq!(verdict(written), Some(false), "{written}");
+        }
+        for written in ["rack: a", "rack in a", "=a", ",", "rack=a zone=b"] {
+            assert_eq!(verdict(written), None, "{written}");
+        }
     }
 }

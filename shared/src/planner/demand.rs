@@ -2,7 +2,7 @@
 
 use super::placement::{Filling, Ground, Site, without};
 use crate::layout::sorted_split;
-use crate::{Board, Code, Goal, Instance, Place, Problem, Profile, names, short};
+use crate::{Board, Code, Goal, Instance, Place, Problem, Profile, names};
 
 /// What a goal asks of one profile.
 #[derive(Clone, Debug)]
@@ -56,7 +56,7 @@ pub(super) fn demands(
                     sorted_split(instance.split.clone().unwrap_or(vec![compute])),
                 ));
             }
-            short::sort(&mut wanted);
+            wanted.sort();
             Ok(each(&|profile| {
                 Demand::At(
                     wanted
@@ -119,7 +119,8 @@ pub(super) fn demands(
 }
 
 impl Demand {
-    /// Every way to meet the demand that keeps what is pinned. Whether they fit beside other profiles is not asked.
+    /// Every way to meet the demand that keeps what is pinned. Whether they fit beside other
+    /// profiles is not asked.
     pub fn choices(&self, ground: Ground<'_>, profile: &Profile) -> Vec<Choice> {
         let sites = ground.sites(profile);
         let standing = sites.iter().filter(|site| site.live.is_some()).count();
@@ -259,7 +260,8 @@ fn share_out(sites: &[&[Filling]], pool: &[u8]) -> Option<Vec<Filling>> {
     })
 }
 
-/// Keeps what stands on the chosen sites. The others move to the new sites with their splits, and `extra` comes last.
+/// Keeps what stands on the chosen sites. The others move to the new sites with their splits, and
+/// `extra` comes last.
 fn keep_or_move(
     sites: &[Site<'_>],
     chosen: &[usize],

@@ -1,7 +1,8 @@
 //! From an observed GPU and a target to the smallest change that meets it.
 //!
-//! Among the layouts that meet the goal and keep everything held, the planner prefers, in order: the fewest
-//! instances destroyed, the fewest steps, the most room for large profiles, and the lowest positions.
+//! Among the layouts that meet the goal and keep everything held, the planner prefers, in order:
+//! the fewest instances destroyed, the fewest steps, the most room for large profiles, and the
+//! lowest positions.
 
 mod demand;
 mod placement;
@@ -19,6 +20,9 @@ use crate::{
 use placement::Ground;
 
 pub fn plan(gpu: &Gpu, target: &Target) -> Result<GpuPlan, Problem> {
+    if let Some(goal) = &target.goal {
+        goal.check_limits()?;
+    }
     if let Some(problem) = &gpu.problem {
         return Err(problem.clone());
     }

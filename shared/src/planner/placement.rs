@@ -1,4 +1,5 @@
-//! One possible instance as the search sees it: what stands there, what is pinned, and how it can be split.
+//! One possible instance as the search sees it: what stands there, what is pinned, and how it can
+//! be split.
 
 use std::cmp::Reverse;
 
@@ -6,10 +7,10 @@ use crate::board::span_mask;
 use crate::layout::sorted_split;
 use crate::{
     Blocker, Board, ComputeInstance, ComputeProfile, Gpu, Instance, LiveInstance, Place, Profile,
-    short,
 };
 
-/// A GPU, and the holds that the search must respect. Leaving some out finds the ones that are in the way.
+/// A GPU, and the holds that the search must respect. Leaving some out finds the ones that are in
+/// the way.
 #[derive(Clone, Copy)]
 pub(super) struct Ground<'a> {
     pub gpu: &'a Gpu,
@@ -37,7 +38,8 @@ impl<'a> Ground<'a> {
         }
     }
 
-    /// The profile's placements, and any other start at which the driver reports one of its instances.
+    /// The profile's placements, and any other start at which the driver reports one of its
+    /// instances.
     pub fn sites(&self, profile: &'a Profile) -> Vec<Site<'a>> {
         let standing = self
             .gpu
@@ -50,7 +52,7 @@ impl<'a> Ground<'a> {
             .copied()
             .chain(standing.map(|live| live.place.start))
             .collect();
-        short::sort(&mut starts);
+        starts.sort();
         starts.dedup();
         starts
             .into_iter()
@@ -139,7 +141,7 @@ impl Site<'_> {
         self.arrange(&self.pieces(), pool, &mut Vec::new(), &mut all);
         // Among equals the large compute instances go first, as a split is written.
         let position = |compute: &ComputeInstance| (compute.start, Reverse(compute.slices));
-        short::sort_by(&mut all, |a, b| {
+        all.sort_by(|a, b| {
             let [first, second] =
                 [a, b].map(|filling| filling.instance.compute.iter().map(position));
             (&a.split, a.steps)
@@ -224,7 +226,7 @@ impl Site<'_> {
     }
 
     fn filling(&self, mut compute: Vec<ComputeInstance>) -> Filling {
-        short::sort(&mut compute);
+        compute.sort();
         let steps = self.live.map_or(1, |live| {
             let kept = compute
                 .iter()

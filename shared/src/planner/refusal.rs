@@ -1,11 +1,11 @@
-//! Why nothing fits: a smallest set of holds that is in the way, or the rule that the goal itself breaks.
+//! Why nothing fits: a smallest set of holds that is in the way, or the rule that the goal itself
+//! breaks.
 
 use super::demand::Demand;
 use super::placement::Ground;
 use super::search;
 use crate::{
-    Blocker, Board, Code, Gpu, Hold, Owner, Place, Problem, Profile, State, rules, short, slices,
-    text,
+    Blocker, Board, Code, Gpu, Hold, Owner, Place, Problem, Profile, State, rules, slices, text,
 };
 
 pub(super) fn explain(board: &Board, ground: Ground<'_>, demands: &[Demand]) -> Problem {
@@ -28,7 +28,7 @@ pub(super) fn explain(board: &Board, ground: Ground<'_>, demands: &[Demand]) -> 
             .collect()
     };
     let mut sets: Vec<u32> = (1..1 << ground.pins.len()).collect();
-    short::sort_by_key(&mut sets, |bits| bits.count_ones());
+    sets.sort_by_key(|bits| bits.count_ones());
     let smallest = sets.into_iter().find(|&bits| fits_with(&part(bits, false)));
     held(
         ground.gpu,
@@ -129,7 +129,7 @@ fn broken_rule(board: &Board, ground: Ground<'_>, demands: &[Demand]) -> Problem
         };
         needed.extend(std::iter::repeat_n(profile, count));
     }
-    short::sort(&mut places);
+    places.sort();
     if let Some(violation) = rules::check_places(board, &places).first() {
         return illegal(violation);
     }

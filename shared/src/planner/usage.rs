@@ -36,8 +36,8 @@ impl Usage {
         usage
     }
 
-    /// An empty GPU that may use as many engines as `self` does. The engine rule is inferred, so a layout that the
-    /// driver has accepted must never be the reason for a refusal.
+    /// An empty GPU that may use as many engines as `self` does. The engine rule is inferred, so a
+    /// layout that the driver has accepted must never be the reason for a refusal.
     pub fn emptied(&self, board: &Board) -> Self {
         Self {
             budget: self.budget.max(self.engines),
@@ -82,7 +82,8 @@ impl Usage {
         Some(usage)
     }
 
-    /// The free placements of each profile, largest profile first. The greater list leaves more room.
+    /// The free placements of each profile, largest profile first. The greater list leaves more
+    /// room.
     pub fn room(&self, board: &Board) -> Vec<u8> {
         let free = |position: usize| {
             board.profiles[position]

@@ -1,4 +1,5 @@
-//! A slow and plain search that uses neither the planner nor `rules`: list every layout, keep those that will do.
+//! A slow and plain search that uses neither the planner nor `rules`: list every layout, keep those
+//! that will do.
 
 use migdeck_shared::*;
 
@@ -78,7 +79,8 @@ fn sizes(inside: &[ComputeInstance]) -> Vec<u8> {
     sizes
 }
 
-/// What may stand inside the instance at `place` without touching a hold, each with the steps that it takes.
+/// What may stand inside the instance at `place` without touching a hold, each with the steps that
+/// it takes.
 fn insides_at(gpu: &Gpu, place: &Place) -> Vec<(Vec<u8>, usize)> {
     let all = all_insides(
         gpu.board
@@ -203,7 +205,8 @@ fn destroyed(gpu: &Gpu, places: &Places) -> Option<usize> {
         .then_some(gone.len())
 }
 
-/// The fewest instances destroyed, then the fewest steps, over all layouts that meet the goal and keep the holds.
+/// The fewest instances destroyed, then the fewest steps, over all layouts that meet the goal and
+/// keep the holds.
 pub fn least_change(gpu: &Gpu, all: &[Places], goal: &Goal) -> Option<(usize, usize)> {
     let cost = |places: &Places| {
         let destroyed = destroyed(gpu, places)?;

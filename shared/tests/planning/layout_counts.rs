@@ -1,4 +1,5 @@
-//! The numbers of layouts that NVIDIA publishes, or that follow from its tables, come out of `rules`.
+//! The numbers of layouts that NVIDIA publishes, or that follow from its tables, come out of
+//! `rules`.
 
 use migdeck_shared::rules::{Violation, check, check_places};
 use migdeck_shared::*;

@@ -6,8 +6,9 @@ mod cases;
 mod drafts;
 mod hints;
 mod layout_counts;
+mod limits;
 mod presets;
 mod properties;
 mod rosters;
-mod sorting;
+
 mod support;

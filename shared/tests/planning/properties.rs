@@ -1,4 +1,5 @@
-//! Seeded random GPUs and goals on every board, with the planner judged by the brute-force search and by `check`.
+//! Seeded random GPUs and goals on every board, with the planner judged by the brute-force search
+//! and by `check`.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -83,7 +84,8 @@ fn roll_wanted(gpu: &Gpu, all: &[Places], dice: &Dice, near: bool) -> Layout {
     )
 }
 
-/// Runs `judge` on every board. It says whether a plan was found, so that a test of refusals alone can't pass.
+/// Runs `judge` on every board. It says whether a plan was found, so that a test of refusals alone
+/// can't pass.
 fn on_every_board(seed: u8, judge: impl Fn(&Gpu, &[Places], &Layout, &Profile) -> bool) {
     for (key, board) in boards() {
         let all = brute_force::all_places(&board);
@@ -120,7 +122,8 @@ fn on_every_board(seed: u8, judge: impl Fn(&Gpu, &[Places], &Layout, &Profile) -
     }
 }
 
-/// Carries the steps out one by one: each is legal where it stands, none touches a hold, and they end as promised.
+/// Carries the steps out one by one: each is legal where it stands, none touches a hold, and they
+/// end as promised.
 fn assert_sound(gpu: &Gpu, plan: &GpuPlan) {
     let board = gpu.board.as_ref().unwrap();
     let mut instances = gpu.layout().instances().to_vec();
