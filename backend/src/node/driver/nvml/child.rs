@@ -9,9 +9,9 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use migdeck_shared::{Mig, Profile};
 use parking_lot::Mutex;
@@ -26,6 +26,8 @@ use crate::node::driver::{
 
 /// They are collected just before a session is closed, which must not wait for a driver that hangs.
 const UNREAD_EVENTS_TIMEOUT: Duration = Duration::from_secs(2);
+/// How often a child that has not answered yet is resumed, in case a signal has stopped it.
+const RESUME_INTERVAL: Duration = Duration::from_millis(500);
 
 /// The callers who wait for an answer. `None` once the child has stopped answering.
 type Waiting = Arc<Mutex<Option<HashMap<u64, Sender<Message>>>>>;
@@ -103,12 +105,30 @@ impl ChildSession {
         Message::new(id, &query)
             .send(&mut *self.socket.lock())
             .map_err(|_| self.gone())?;
-        match receiver.recv_timeout(deadline) {
+        match self.wait_for_answer(&receiver, deadline) {
             Ok(answer) => answer.decode()?,
             Err(RecvTimeoutError::Timeout) => Err(DriverError::Timeout {
                 seconds: deadline.as_secs(),
             }),
             Err(RecvTimeoutError::Disconnected) => Err(self.gone()),
+        }
+    }
+
+    /// A child that was stopped by a signal looks like a driver that hangs, and would block its
+    /// GPUs for the whole `timeout`. So the child is resumed while the caller waits. Unlike
+    /// killing it, this loses no Xid and interrupts no change.
+    fn wait_for_answer(
+        &self,
+        receiver: &Receiver<Message>,
+        timeout: Duration,
+    ) -> Result<Message, RecvTimeoutError> {
+        let deadline = Instant::now() + timeout;
+        loop {
+            let remaining = deadline.saturating_duration_since(Instant::now());
+            match receiver.recv_timeout(remaining.min(RESUME_INTERVAL)) {
+                Err(RecvTimeoutError::Timeout) if Instant::now() < deadline => self.child.resume(),
+                result => return result,
+            }
         }
     }
 

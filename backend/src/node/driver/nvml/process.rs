@@ -8,6 +8,8 @@ use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use parking_lot::Mutex;
 
 /// How long a worker gets to shut its session down by itself.
@@ -47,6 +49,17 @@ impl WorkerProcess {
         }
         let _ = self.child.lock().kill();
         self.exits_within(timeout)
+    }
+
+    /// Continues a worker that a signal has stopped. A running worker is not affected.
+    pub fn resume(&self) {
+        // While the lock is held, nobody can reap the child, so its PID can't be reused.
+        let mut child = self.child.lock();
+        if matches!(child.try_wait(), Ok(None))
+            && let Err(error) = kill(Pid::from_raw(child.id() as i32), Signal::SIGCONT)
+        {
+            tracing::debug!(pid = child.id(), %error, "Could not resume the NVML worker");
+        }
     }
 
     pub fn exits_within(&self, timeout: Duration) -> bool {
