@@ -1,4 +1,4 @@
-//! Reading the files that people write.
+//! Reads the files that people write, and suggests corrections for their typing mistakes.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -7,55 +7,59 @@ use std::path::Path;
 use migdeck_shared::Problem;
 
 pub const MAX_BYTES: u64 = 1024 * 1024;
+/// A known name is suggested if it is at most this many edits away from what was written.
+const MAX_EDIT_DISTANCE: usize = 3;
 
-/// The text of a file, or of standard input for `-`, in UTF-8 or in the UTF-16 that Windows tools write.
+/// Reads a file, or standard input for `-`. It may be in UTF-8, or in UTF-16 as Windows tools
+/// write it.
 pub fn read_text(path: &Path) -> Result<String, Problem> {
-    let wrong = |what: String, remedy: &str| {
-        Problem::bad_request(format!("{} {what}.", name(path)), remedy)
-    };
-    let source: io::Result<Box<dyn Read>> = if path == Path::new("-") {
-        Ok(Box::new(io::stdin()))
-    } else {
-        File::open(path).map(|file| Box::new(file) as _)
-    };
-    let mut bytes = Vec::new();
-    let read = source.and_then(|source| source.take(MAX_BYTES + 1).read_to_end(&mut bytes));
-    read.map_err(|cause| {
-        wrong(
-            format!("can't be read: {cause}"),
+    let bytes = read_at_most(path, MAX_BYTES + 1).map_err(|error| {
+        Problem::bad_request(
+            format!("{} can't be read: {error}.", name(path)),
             "Check the path and its permissions.",
         )
+        .caused_by(error)
     })?;
     if bytes.len() as u64 > MAX_BYTES {
-        return Err(wrong(
-            "is larger than 1 MiB".into(),
+        return Err(Problem::bad_request(
+            format!("{} is larger than 1 MiB.", name(path)),
             "Check that it is the right file, or cut it down to the part that is needed.",
         ));
     }
     Ok(migdeck_shared::text::decoded(&bytes))
 }
 
-/// What messages call the file.
+fn read_at_most(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if is_stdin(path) {
+        io::stdin().take(limit).read_to_end(&mut bytes)?;
+    } else {
+        File::open(path)?.take(limit).read_to_end(&mut bytes)?;
+    }
+    Ok(bytes)
+}
+
+fn is_stdin(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+/// The file's name for use in a message.
 pub fn name(path: &Path) -> String {
-    if path == Path::new("-") {
+    if is_stdin(path) {
         "Standard input".into()
     } else {
         path.display().to_string()
     }
 }
 
-/// "Did you mean …? ", if anything is close.
+/// Returns "Did you mean NAME? " if a known name is close to `written`, and otherwise "".
 pub fn suggestion<'a>(written: &str, known: impl Iterator<Item = &'a str>) -> String {
+    let written = written.to_lowercase();
     let nearest = known
-        .map(|name| {
-            (
-                strsim::levenshtein(&written.to_lowercase(), &name.to_lowercase()),
-                name,
-            )
-        })
+        .map(|name| (strsim::levenshtein(&written, &name.to_lowercase()), name))
         .min();
-    nearest
-        .filter(|(distance, _)| *distance <= 3)
-        .map(|(_, name)| format!("Did you mean {name}? "))
-        .unwrap_or_default()
+    match nearest {
+        Some((distance, name)) if distance <= MAX_EDIT_DISTANCE => format!("Did you mean {name}? "),
+        _ => String::new(),
+    }
 }

@@ -2,6 +2,7 @@
 
 use migdeck_shared::Problem;
 
+/// `BYTES` random bytes from the operating system, as hex digits.
 pub fn hex<const BYTES: usize>() -> Result<String, Problem> {
     let mut bytes = [0; BYTES];
     getrandom::fill(&mut bytes)

@@ -1,20 +1,20 @@
-//! Which instances a process uses, by the capability files that it has open.
+//! Finds the instances that a process uses, from the capability files that it has open.
 //!
-//! The driver lists a process on only one instance of a GPU. But the kernel keeps a descriptor of
-//! `/dev/nvidia-caps/nvidia-capN` in the process for every instance that it is subscribed to, and
+//! The driver lists a process on only one instance of a GPU. But the process has a descriptor of
+//! `/dev/nvidia-caps/nvidia-capN` for every instance that it uses, and
 //! `/proc/driver/nvidia-caps/mig-minors` says which instance each N stands for.
 
 use std::collections::HashMap;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::Host;
 
 pub const MIG_MINORS: &str = "proc/driver/nvidia-caps/mig-minors";
-const DEVICE_PREFIX: &str = "/dev/nvidia-caps/nvidia-cap";
+pub const CAPABILITY_DEVICE_PREFIX: &str = "/dev/nvidia-caps/nvidia-cap";
 
-/// Access to one instance or compute instance.
+/// NVIDIA's access right to one GPU instance or compute instance.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Capability {
     /// The N of /dev/nvidiaN, which need not be the GPU's index.
@@ -23,35 +23,27 @@ pub struct Capability {
     pub compute: Option<u32>,
 }
 
-/// By the N of `nvidia-capN`.
+/// The key is the minor number, which is the N of `nvidia-capN`.
 pub type Capabilities = HashMap<u32, Capability>;
 
 impl Host {
-    /// Empty if the file can't be read. It is the same for as long as the driver is loaded, and long, so it is kept.
+    /// The table in mig-minors, or an empty one if the file can't be read. The file is long and
+    /// does not change while the driver is loaded, so it is cached after a successful read.
     pub fn capabilities(&self) -> Arc<Capabilities> {
-        let mut known = self.capabilities.lock();
-        if known.is_empty() {
-            *known = Arc::new(
-                self.read(MIG_MINORS)
-                    .unwrap_or_default()
-                    .lines()
-                    .filter_map(parse_line)
-                    .collect(),
-            );
+        let mut cached = self.capabilities.lock();
+        if cached.is_empty() {
+            let text = self.read(MIG_MINORS).unwrap_or_default();
+            *cached = Arc::new(text.lines().filter_map(parse_line).collect());
         }
-        known.clone()
+        cached.clone()
     }
 
-    /// Sorted. Empty for a process whose descriptors can't be read, as another user's can't without root.
+    /// The capabilities that a process has open, sorted. Empty if its descriptors can't be read,
+    /// which takes root for another user's process.
     pub fn open_capabilities(&self, pid: u32) -> Vec<Capability> {
-        let minor_of = |path: PathBuf| {
-            path.to_str()?
-                .strip_prefix(DEVICE_PREFIX)?
-                .parse::<u32>()
-                .ok()
-        };
-        let minors = self.open_files(pid).filter_map(minor_of);
-        let mut open: Vec<Capability> = minors
+        let mut open: Vec<Capability> = self
+            .open_files(pid)
+            .filter_map(|path| capability_minor(&path))
             .filter_map(|minor| self.capabilities().get(&minor).copied())
             .collect();
         open.sort();
@@ -59,22 +51,31 @@ impl Host {
         open
     }
 
-    /// The paths that a process has open. A device node that was removed since is given under its old path.
+    /// The paths that a process has open. A file that was deleted is listed under its old path.
     pub fn open_files(&self, pid: u32) -> impl Iterator<Item = PathBuf> {
-        let descriptors = fs::read_dir(self.path(&format!("proc/{pid}/fd")))
-            .into_iter()
-            .flatten()
-            .flatten();
-        let targets = descriptors.filter_map(|descriptor| fs::read_link(descriptor.path()).ok());
-        targets.map(|path| {
-            path.to_str()
-                .and_then(|text| text.strip_suffix(" (deleted)"))
-                .map_or(path.clone(), Into::into)
-        })
+        self.entries(&format!("proc/{pid}/fd"))
+            .filter_map(|descriptor| fs::read_link(descriptor.path()).ok())
+            .map(without_deleted_suffix)
     }
 }
 
-/// Reads `gpu0/gi2/access 21` or `gpu0/gi2/ci0/access 22`. The lines for `config` and `monitor` give `None`.
+fn capability_minor(path: &Path) -> Option<u32> {
+    let minor = path.to_str()?.strip_prefix(CAPABILITY_DEVICE_PREFIX)?;
+    minor.parse().ok()
+}
+
+fn without_deleted_suffix(path: PathBuf) -> PathBuf {
+    match path
+        .to_str()
+        .and_then(|text| text.strip_suffix(" (deleted)"))
+    {
+        Some(original) => original.into(),
+        None => path,
+    }
+}
+
+/// Parses `gpu0/gi2/access 21` or `gpu0/gi2/ci0/access 22`. Returns `None` for the lines of the
+/// `config` and `monitor` capabilities.
 fn parse_line(line: &str) -> Option<(u32, Capability)> {
     let (path, minor) = line.split_once(' ')?;
     let mut parts = path.strip_suffix("/access")?.split('/');

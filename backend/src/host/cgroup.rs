@@ -2,62 +2,87 @@
 
 use migdeck_shared::Owner;
 
-/// A job or a pod says more than the container inside it, so it is looked for first.
+/// The length of a container's full id, in hex digits.
+const CONTAINER_ID_LENGTH: usize = 64;
+/// The shortest form of a pod's UID has no dashes.
+const MIN_POD_UID_LENGTH: usize = 32;
+const SLUID_LENGTH: usize = 14;
+
+/// Parses /proc/PID/cgroup, whose lines are `id:controllers:path`. A job or a pod says more than
+/// the container inside it, so those are looked for first.
 pub fn owner(cgroup_file: &str) -> Option<Owner> {
     let paths: Vec<Vec<&str>> = cgroup_file
         .lines()
         .filter_map(|line| line.splitn(3, ':').nth(2))
         .map(|path| path.split('/').collect())
         .collect();
-    [slurm_job, pod, container]
+    paths
         .iter()
-        .find_map(|find| paths.iter().find_map(|parts| find(parts)))
+        .find_map(|parts| slurm_job(parts))
+        .or_else(|| paths.iter().find_map(|parts| pod(parts)))
+        .or_else(|| paths.iter().find_map(|parts| container(parts)))
 }
 
 fn slurm_job(parts: &[&str]) -> Option<Owner> {
     let slurm = parts.iter().position(|part| {
         *part == "slurm" || part.starts_with("slurm_") || part.ends_with("slurmstepd.scope")
     })?;
-    // From Slurm 26.05 the directory is named by the job's SLUID.
-    let is_sluid = |part: &str| {
-        part.len() == 14
-            && part.starts_with('s')
-            && part[1..]
-                .bytes()
-                .all(|b| b.is_ascii_digit() || b.is_ascii_uppercase())
-    };
     let id = parts[slurm + 1..]
         .iter()
-        .find_map(|part| part.strip_prefix("job_").or(is_sluid(part).then_some(part)))?;
+        .find_map(|part| slurm_job_id(part))?;
     Some(Owner::SlurmJob { id: id.to_owned() })
 }
 
+/// A job's directory is `job_ID`. From Slurm 26.05 it is the job's SLUID, such as `sEKNKTV3WPV500`.
+fn slurm_job_id(directory: &str) -> Option<&str> {
+    if let Some(id) = directory.strip_prefix("job_") {
+        return Some(id);
+    }
+    let is_sluid = directory.len() == SLUID_LENGTH
+        && directory
+            .strip_prefix('s')?
+            .bytes()
+            .all(|byte| byte.is_ascii_digit() || byte.is_ascii_uppercase());
+    is_sluid.then_some(directory)
+}
+
 fn pod(parts: &[&str]) -> Option<Owner> {
-    let mut inside = parts.iter().skip_while(|part| !part.contains("kubepods"));
-    let uid = inside.find_map(|part| {
-        let uid = part
-            .split(".slice")
-            .next()?
-            .rsplit_once("pod")?
-            .1
-            .replace('_', "-");
-        (uid.len() >= 32 && uid.bytes().all(|b| b.is_ascii_hexdigit() || b == b'-')).then_some(uid)
-    })?;
+    let uid = parts
+        .iter()
+        .skip_while(|part| !part.contains("kubepods"))
+        .find_map(|part| pod_uid(part))?;
     Some(Owner::Pod { uid, name: None })
 }
 
+/// A pod's directory is `podUID`, or with systemd `kubepods-CLASS-podUID.slice`, where the UID has
+/// underscores in place of dashes.
+fn pod_uid(directory: &str) -> Option<String> {
+    let (_, uid) = directory.split(".slice").next()?.rsplit_once("pod")?;
+    let uid = uid.replace('_', "-");
+    let is_uid = uid.len() >= MIN_POD_UID_LENGTH
+        && uid
+            .bytes()
+            .all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
+    is_uid.then_some(uid)
+}
+
 fn container(parts: &[&str]) -> Option<Owner> {
+    // conmon monitors a container from outside it.
     let id = parts
         .iter()
         .filter(|part| !part.contains("conmon"))
-        .find_map(|part| {
-            let id = part.trim_end_matches(".scope").rsplit('-').next()?;
-            (id.len() == 64 && id.bytes().all(|b| b.is_ascii_hexdigit())).then_some(id)
-        })?;
+        .find_map(|part| container_id(part))?;
     Some(Owner::Container {
         id: id.to_owned(),
         name: None,
     })
+}
+
+/// A container's directory is `ID`, `RUNTIME-ID` or `RUNTIME-ID.scope`.
+fn container_id(directory: &str) -> Option<&str> {
+    let id = directory.trim_end_matches(".scope").rsplit('-').next()?;
+    let is_id = id.len() == CONTAINER_ID_LENGTH && id.bytes().all(|byte| byte.is_ascii_hexdigit());
+    is_id.then_some(id)
 }
 
 #[cfg(test)]
@@ -67,7 +92,8 @@ mod tests {
     #[test]
     fn each_known_form_of_path_names_its_owner() {
         let id = "0123456789abcdef".repeat(4);
-        let (container, pod) = (Some("container 0123456789ab"), Some("pod 1b2c3d4e"));
+        let container = Some("container 0123456789ab");
+        let pod = Some("pod 1b2c3d4e");
         for (file, expected) in [
             (
                 "9:cpuset:/\n5:devices:/slurm/uid_1204/job_48213/step_0",
@@ -96,7 +122,9 @@ mod tests {
                 pod,
             ),
             (
-                "0::/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod1b2c3d4e_0000_4000_8000_123456789abc.slice/cri-containerd-ID.scope",
+                "0::/kubepods.slice/kubepods-burstable.slice/\
+                 kubepods-burstable-pod1b2c3d4e_0000_4000_8000_123456789abc.slice/\
+                 cri-containerd-ID.scope",
                 pod,
             ),
             ("0::/user.slice/user-1000.slice/session-3.scope", None),

@@ -1,7 +1,7 @@
-//! Running hooks: those of the configuration around every operation, and those of `-k` around one command.
+//! Runs the site's hooks: those of the configuration around every operation, and those of `-k`
+//! around one command.
 
 use std::any::Any;
-
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -10,195 +10,210 @@ use migdeck_shared::api::Operation;
 use migdeck_shared::{Code, GpuPlan, Problem, text};
 use parking_lot::Mutex;
 
-use crate::host::Host;
-use crate::host::command;
+use crate::host::{Host, command};
 use crate::integrations::mig_parted::{Hook, HooksFile, Stage};
 use crate::json;
 use crate::node::executor::{Guard, GuardContext};
 use crate::node::holds::HoldResolver;
 
+const FAILED_BEFORE_REMEDY: &str =
+    "Mend the hook, or raise --hook-timeout if it needs longer, and try again.";
+const FAILED_EXIT_REMEDY: &str = "Check that what the earlier hooks stopped is running again.";
+
+/// The hooks of one change, and how to run them.
 pub struct Hooks {
     pub hooks: Vec<Hook>,
-    /// With a hook's own, which they override, these are its whole environment.
+    /// A hook's environment has only these variables and its own. These take precedence.
     pub variables: Vec<(&'static str, String)>,
+    /// The time limit for each hook.
     pub limit: Duration,
+    /// Whether a hook's output goes to standard error, or is only quoted when the hook fails.
     pub shows_output: bool,
-    /// Asked before each hook but those of apply-exit.
+    /// Called before each hook, except those of apply-exit. An error stops the change.
     pub may_go_on: fn() -> Result<(), Problem>,
 }
 
 impl Hooks {
+    /// Runs the apply-start hooks.
     pub fn start(&self, resolver: &HoldResolver) -> Result<(), Problem> {
-        self.before(Stage::Start, resolver)
+        self.run_stage(Stage::Start, resolver)
     }
 
+    /// Runs the pre-apply-mode hooks if the plans change MIG mode, and then the pre-apply-config
+    /// hooks if they change instances.
     pub fn prepare<'a>(
         &self,
         plans: impl Iterator<Item = &'a GpuPlan> + Clone,
         resolver: &HoldResolver,
     ) -> Result<(), Problem> {
-        let steps = plans.flat_map(|plan| &plan.steps);
-        let stages = [(Stage::BeforeMode, true), (Stage::BeforeConfig, false)].into_iter();
-        stages
-            .filter(|(_, of_mode)| steps.clone().any(|step| step.concerns_mode() == *of_mode))
-            .try_for_each(|(stage, _)| self.before(stage, resolver))
+        let steps: Vec<_> = plans.flat_map(|plan| &plan.steps).collect();
+        if steps.iter().any(|step| step.concerns_mode()) {
+            self.run_stage(Stage::BeforeMode, resolver)?;
+        }
+        if steps.iter().any(|step| !step.concerns_mode()) {
+            self.run_stage(Stage::BeforeConfig, resolver)?;
+        }
+        Ok(())
     }
 
-    /// Each may have something to start again, so one that fails doesn't keep the others from running.
+    /// Runs the apply-exit hooks, and returns their failures. All of them run even if one fails,
+    /// because each may have a service to restart.
     pub fn exit(&self) -> Vec<Problem> {
-        self.of(Stage::Exit)
-            .filter_map(|hook| {
-                self.run(
-                    hook,
-                    "Check that what the earlier hooks stopped is running again.",
-                )
-                .err()
-            })
+        self.hooks_of(Stage::Exit)
+            .filter_map(|hook| self.run_hook(hook, FAILED_EXIT_REMEDY).err())
             .collect()
     }
 
-    fn of(&self, stage: Stage) -> impl Iterator<Item = &Hook> {
+    fn hooks_of(&self, stage: Stage) -> impl Iterator<Item = &Hook> {
         self.hooks.iter().filter(move |hook| hook.stage == stage)
     }
 
-    /// A source that has stopped reports no holds, and that would pass for idle.
-    fn before(&self, stage: Stage, resolver: &HoldResolver) -> Result<(), Problem> {
-        self.of(stage).try_for_each(|hook| {
+    /// Runs the hooks of a stage that comes before the change, up to the first failure.
+    fn run_stage(&self, stage: Stage, resolver: &HoldResolver) -> Result<(), Problem> {
+        for hook in self.hooks_of(stage) {
             (self.may_go_on)()?;
-            let mut sources = resolver.running_sources();
-            self.run(hook, "Mend the hook, or raise --hook-timeout if it needs longer, and try again.")?;
-            let still = resolver.running_sources();
-            sources.retain(|source| !still.contains(source));
-            let message = format!(
-                "The {} hook {} stopped {}, which migdeck asks what is held.",
-                stage.label(),
-                hook.command,
-                text::list(&sources, "and")
-            );
-            let remedy = "Take that out of the hook: migdeck leaves held instances alone, so it need not be stopped.";
-            if sources.is_empty() { Ok(()) } else { Err(Problem::new(Code::Hook, message, remedy)) }
-        })
+            let running_before = resolver.running_sources();
+            self.run_hook(hook, FAILED_BEFORE_REMEDY)?;
+            // A service that was stopped reports no holds, so held instances would look idle.
+            let running_after = resolver.running_sources();
+            let stopped: Vec<&str> = running_before
+                .into_iter()
+                .filter(|source| !running_after.contains(source))
+                .collect();
+            if !stopped.is_empty() {
+                return Err(stopped_hold_sources(hook, &stopped));
+            }
+        }
+        Ok(())
     }
 
-    fn run(&self, hook: &Hook, remedy: &str) -> Result<(), Problem> {
-        let mut command = Command::new(
-            command::find(&hook.command).unwrap_or_else(|| hook.command.clone().into()),
-        );
+    fn run_hook(&self, hook: &Hook, remedy: &str) -> Result<(), Problem> {
+        let program = command::find(&hook.command).unwrap_or_else(|| hook.command.clone().into());
+        let mut command = Command::new(program);
         command
             .args(&hook.arguments)
             .env_clear()
             .envs(hook.variables.iter().cloned())
             .envs(self.variables.iter().cloned());
-        hook.directory
-            .iter()
-            .for_each(|directory| _ = command.current_dir(directory));
-        let ended = match self.shows_output {
-            true => command::run(
-                command.stdin(Stdio::null()).stdout(std::io::stderr()),
-                self.limit,
-            ),
-            false => command::output(&mut command, self.limit).map(drop),
+        let mut location = String::new();
+        if let Some(directory) = &hook.directory {
+            command.current_dir(directory);
+            location = format!(" in {directory}");
+        }
+        let result = if self.shows_output {
+            command.stdin(Stdio::null()).stdout(std::io::stderr());
+            command::run(&mut command, self.limit)
+        } else {
+            command::output(&mut command, self.limit).map(drop)
         };
-        let place = hook
-            .directory
-            .as_ref()
-            .map(|directory| format!(" in {directory}"))
-            .unwrap_or_default();
-        ended.map_err(|how| {
-            Problem::new(
-                Code::Hook,
-                format!(
-                    "The {} hook {}{place} {how}.",
-                    hook.stage.label(),
-                    hook.command
-                ),
-                remedy,
-            )
+        result.map_err(|failure| {
+            let stage = hook.stage.label();
+            let message = format!("The {stage} hook {}{location} {failure}.", hook.command);
+            Problem::new(Code::Hook, message, remedy)
         })
     }
 }
 
-/// The file is read for each operation, so an edit needs no restart.
+fn stopped_hold_sources(hook: &Hook, stopped: &[&str]) -> Problem {
+    let message = format!(
+        "The {} hook {} stopped {}, which migdeck asks what is held.",
+        hook.stage.label(),
+        hook.command,
+        text::list(stopped, "and")
+    );
+    let remedy = "Take that out of the hook: migdeck leaves held instances alone, so it need not \
+                  be stopped.";
+    Problem::new(Code::Hook, message, remedy)
+}
+
+/// Runs the hooks of `--hooks` around every operation. The file is read for each operation, so an
+/// edit needs no restart.
 pub struct ConfiguredHooks {
     file: PathBuf,
-    limit: Duration,
-    /// What the running operation began with, so that it gets its apply-exit whatever becomes of the file.
-    begun: Mutex<Option<Vec<Hook>>>,
+    timeout: Duration,
+    /// The hooks that the running operation started with. It gets their apply-exit even if the
+    /// file is changed or broken in the meantime.
+    current: Mutex<Option<Vec<Hook>>>,
 }
 
 impl ConfiguredHooks {
-    pub fn new(file: PathBuf, limit: Duration) -> Self {
+    pub fn new(file: PathBuf, timeout: Duration) -> Self {
         Self {
             file,
-            limit,
-            begun: Mutex::default(),
+            timeout,
+            current: Mutex::default(),
         }
     }
 
-    fn around(&self, operation: &Operation) -> Result<Hooks, Problem> {
-        let read = || {
-            HooksFile::read(&self.file)
-                .map(|file| file.hooks)
-                .map_err(|problem| Problem {
-                    code: Code::Hook,
-                    ..problem
-                })
+    /// Takes the hooks of the running operation, or reads the file if there are none.
+    fn take_hooks(&self, operation: &Operation) -> Result<Hooks, Problem> {
+        let current = self.current.lock().take();
+        let hooks = match current {
+            Some(hooks) => hooks,
+            None => self.read_file()?,
         };
-        let hooks = self.begun.lock().take().map_or_else(read, Ok)?;
-        let variables = [
-            ("MIGDECK_OPERATION", Some(operation.id.to_string())),
-            ("MIGDECK_ACTOR", Some(text::plain(&operation.actor.name))),
-            (
-                "MIGDECK_CHANNEL",
-                json::variant_name(operation.actor.channel),
-            ),
-            (
-                "MIGDECK_GPUS",
-                Some(
-                    operation
-                        .gpus
-                        .iter()
-                        .map(|gpu| gpu.plan.gpu.index.to_string())
-                        .collect::<Vec<_>>()
-                        .join(","),
-                ),
-            ),
-            ("MIGDECK_OUTCOME", json::variant_name(operation.outcome)),
-        ];
-        let variables = variables
-            .into_iter()
-            .filter_map(|(name, value)| Some((name, value?)))
-            .collect();
         Ok(Hooks {
             hooks,
-            variables,
-            limit: self.limit,
+            variables: variables_of(operation),
+            limit: self.timeout,
             shows_output: false,
             may_go_on: || Ok(()),
         })
     }
+
+    fn read_file(&self) -> Result<Vec<Hook>, Problem> {
+        match HooksFile::read(&self.file) {
+            Ok(file) => Ok(file.hooks),
+            Err(problem) => Err(Problem {
+                code: Code::Hook,
+                ..problem
+            }),
+        }
+    }
+}
+
+/// The environment variables that tell a hook about the operation.
+fn variables_of(operation: &Operation) -> Vec<(&'static str, String)> {
+    let gpu_indices: Vec<String> = operation
+        .gpus
+        .iter()
+        .map(|gpu| gpu.plan.gpu.index.to_string())
+        .collect();
+    let mut variables = vec![
+        ("MIGDECK_OPERATION", operation.id.to_string()),
+        ("MIGDECK_ACTOR", text::plain(&operation.actor.name)),
+        ("MIGDECK_GPUS", gpu_indices.join(",")),
+    ];
+    if let Some(channel) = json::variant_name(operation.actor.channel) {
+        variables.push(("MIGDECK_CHANNEL", channel));
+    }
+    if let Some(outcome) = json::variant_name(operation.outcome) {
+        variables.push(("MIGDECK_OUTCOME", outcome));
+    }
+    variables
 }
 
 impl Guard for ConfiguredHooks {
-    /// One operation's apply-exit would start again what another still needs stopped, so they take turns.
+    /// Operations run one at a time. Otherwise the apply-exit hook of one would restart a service
+    /// that another still needs stopped.
     fn turn(&self, host: &Host) -> Result<Box<dyn Any>, Problem> {
-        Ok(Box::new(host.lock("hooks").map_err(Problem::internal)?))
+        let lock = host
+            .lock("hooks")
+            .map_err(|error| Problem::internal(&error).caused_by(error))?;
+        Ok(Box::new(lock))
     }
 
-    fn before(
-        &self,
-        GuardContext { resolver, .. }: &GuardContext<'_>,
-        operation: &Operation,
-    ) -> Result<(), Problem> {
-        let hooks = self.around(operation)?;
-        *self.begun.lock() = Some(hooks.hooks.clone());
-        hooks
-            .start(resolver)
-            .and_then(|()| hooks.prepare(operation.gpus.iter().map(|gpu| &gpu.plan), resolver))
+    fn before(&self, context: &GuardContext<'_>, operation: &Operation) -> Result<(), Problem> {
+        let hooks = self.take_hooks(operation)?;
+        *self.current.lock() = Some(hooks.hooks.clone());
+        hooks.start(context.resolver)?;
+        hooks.prepare(operation.gpus.iter().map(|gpu| &gpu.plan), context.resolver)
     }
 
     fn after(&self, _: &GuardContext<'_>, operation: &Operation) -> Vec<Problem> {
-        self.around(operation)
-            .map_or_else(|problem| vec![problem], |hooks| hooks.exit())
+        match self.take_hooks(operation) {
+            Ok(hooks) => hooks.exit(),
+            Err(problem) => vec![problem],
+        }
     }
 }

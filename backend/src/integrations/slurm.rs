@@ -1,5 +1,7 @@
-//! Slurm aborts the jobs on a node whose GRES records change, even those whose instance is untouched. So a Slurm
-//! node is held as a whole until it is drained.
+//! Checks that a Slurm node is drained before its GPUs change.
+//!
+//! When a node's GRES records change, Slurm aborts its GPU jobs, even those whose instance was not
+//! touched. So no GPU of a Slurm node may change until the whole node is drained.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -8,25 +10,28 @@ use std::time::Duration;
 use migdeck_shared::consumers::gres;
 use migdeck_shared::{Code, Gpu, GpuPlan, Problem};
 
-use crate::host::{Freshness, Host};
+use crate::host::{Freshness, Host, RunningProgram, command};
 
-const USUAL_FILES: [&str; 3] = [
+const DEFAULT_CONF_PATHS: [&str; 3] = [
     "etc/slurm/slurm.conf",
     "etc/slurm-llnl/slurm.conf",
     "run/slurm/conf/slurm.conf",
 ];
 const SCONTROL_TIMEOUT: Duration = Duration::from_secs(15);
+/// Slurm appends these to a node's state, such as `*` for "not responding".
+const STATE_SUFFIXES: [char; 9] = ['*', '~', '#', '!', '%', '$', '@', '^', '-'];
 
 pub struct Slurm {
+    /// The slurm.conf of `--slurm-conf`.
     conf: Option<PathBuf>,
 }
 
-/// What keeps a Slurm node from counting as drained.
+/// A Slurm node that does not count as drained.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Undrained {
     /// Its name in Slurm.
     pub node: String,
-    /// Completes "this Slurm node …".
+    /// The reason, which completes "this Slurm node …".
     pub why: String,
 }
 
@@ -35,92 +40,135 @@ impl Slurm {
         Self { conf }
     }
 
-    /// `None` if this is no Slurm node, or a drained one.
+    /// Returns `None` if this host is drained, or is not a Slurm node.
     pub fn undrained(&self, host: &Host) -> Option<Undrained> {
         let programs = host.programs(Freshness::Now);
-        let runs = |program: &str| programs.iter().any(|(_, name)| name == program);
-        // With cgroup v2 one slurmstepd stays for ever, to keep its scope alive.
-        let is_step = |pid: u32| {
-            host.read(&format!("proc/{pid}/cmdline"))
-                .is_some_and(|line| !line.contains("infinity"))
-        };
-        let (has_slurmd, has_steps) = (
-            runs("slurmd"),
-            programs
-                .iter()
-                .any(|(pid, name)| name == "slurmstepd" && is_step(*pid)),
-        );
-        let conf = self.conf.clone().or_else(|| {
-            USUAL_FILES
-                .iter()
-                .map(|file| host.path(file))
-                .find(|file| file.exists())
-        });
-        if conf.is_none() && !has_slurmd && !has_steps {
+        let sees_slurmd = programs.iter().any(|program| program.name == "slurmd");
+        let has_steps = programs.iter().any(|program| is_job_step(host, program));
+        let conf = self.conf.clone().or_else(|| default_conf(host));
+        if conf.is_none() && !sees_slurmd && !has_steps {
             return None;
         }
 
-        // Where the host's processes can't be seen, slurmd may be one of them.
-        let has_slurmd = has_slurmd || !host.has_host_pids();
-        let hostname = Host::name();
-        let short = hostname.split('.').next().unwrap_or_default();
-        // Sites often keep Slurm outside a service's PATH, with scontrol in the bin beside slurmd's sbin.
-        let slurmd = programs
-            .iter()
-            .find(|(pid, name)| name == "slurmd" && host.is_roots(*pid))
-            .and_then(|(pid, _)| std::fs::read_link(host.path(&format!("proc/{pid}/exe"))).ok());
-        let beside = slurmd
-            .and_then(|slurmd| Some(slurmd.parent()?.parent()?.join("bin/scontrol")))
-            .filter(|path| path.exists());
-        let scontrol = |arguments: &[&str]| {
-            scontrol(
-                beside.as_deref().unwrap_or(Path::new("scontrol")),
-                conf.as_deref(),
-                arguments,
-            )
+        // If the host's processes can't be seen, slurmd may be one of them.
+        let has_slurmd = sees_slurmd || !host.has_host_pids();
+        let scontrol = Scontrol {
+            program: scontrol_beside_slurmd(host, &programs).unwrap_or_else(|| "scontrol".into()),
+            conf,
         };
-        let aliases = scontrol(&["show", "aliases", short]).unwrap_or_default();
-        let nodes: Vec<&str> = if aliases.trim().is_empty() {
-            vec![short]
-        } else {
-            aliases.split_whitespace().collect()
-        };
-        nodes.into_iter().find_map(|node| {
-            let why = match scontrol(&["--oneliner", "show", "node", node]) {
-                Ok(line) => judge(&line, has_slurmd),
-                Err(cause) => {
-                    has_slurmd.then(|| format!("may not be drained: slurmd runs, and scontrol {cause}. Put scontrol on migdeck's PATH and give --slurm-conf, or stop slurmd"))
-                }
-            };
-            Some(Undrained {
-                node: node.to_owned(),
-                why: why.or_else(|| has_steps.then(|| "still runs job steps".into()))?,
-            })
-        })
+        for node in scontrol.node_names() {
+            if let Some(why) = scontrol.why_not_drained(&node, has_slurmd) {
+                return Some(Undrained { node, why });
+            }
+            if has_steps {
+                let why = "still runs job steps".into();
+                return Some(Undrained { node, why });
+            }
+        }
+        None
     }
 
-    /// Refuses unless the node is drained, with the steps to take and the `Gres=` line that the plans lead to.
+    /// Refuses unless the node is drained. The remedy has the steps to take, and the `Gres=` line
+    /// that the plans lead to.
     pub fn allows(&self, host: &Host, plans: &[GpuPlan], gpus: &[Gpu]) -> Result<(), Problem> {
         let Some(Undrained { node, why }) = self.undrained(host) else {
             return Ok(());
         };
-        Err(Problem::new(
-            Code::NotDrained,
-            format!(
-                "This Slurm node {why}. Slurm aborts a node's GPU jobs when its devices change."
-            ),
-            format!(
-                "Run `scontrol update NodeName={node} State=DRAIN Reason=MIG`, wait until `sinfo` says drained, and apply this again. \
-                 Then put `{}` on the node's line in slurm.conf, restart slurmctld and slurmd, check `slurmd -G`, \
-                 and run `scontrol update NodeName={node} State=RESUME`.",
-                gres(plans, gpus)
-            ),
-        ))
+        let message = format!(
+            "This Slurm node {why}. Slurm aborts a node's GPU jobs when its devices change."
+        );
+        let remedy = format!(
+            "Run `scontrol update NodeName={node} State=DRAIN Reason=MIG`, wait until `sinfo` \
+             says drained, and apply this again. Then put `{}` on the node's line in slurm.conf, \
+             restart slurmctld and slurmd, check `slurmd -G`, and run \
+             `scontrol update NodeName={node} State=RESUME`.",
+            gres(plans, gpus)
+        );
+        Err(Problem::new(Code::NotDrained, message, remedy))
     }
 }
 
-/// Why a line of `scontrol show node` is not that of a drained node.
-fn judge(line: &str, has_slurmd: bool) -> Option<String> {
+fn default_conf(host: &Host) -> Option<PathBuf> {
+    DEFAULT_CONF_PATHS
+        .iter()
+        .map(|path| host.path(path))
+        .find(|path| path.exists())
+}
+
+/// With cgroup v2, one `slurmstepd infinity` runs for ever to keep its scope alive. It is no job.
+fn is_job_step(host: &Host, program: &RunningProgram) -> bool {
+    program.name == "slurmstepd"
+        && host
+            .command_line(program.pid)
+            .is_some_and(|line| !line.contains("infinity"))
+}
+
+/// Sites often install Slurm outside a service's PATH, as PREFIX/sbin/slurmd and
+/// PREFIX/bin/scontrol.
+fn scontrol_beside_slurmd(host: &Host, programs: &[RunningProgram]) -> Option<PathBuf> {
+    let slurmd = programs
+        .iter()
+        .find(|program| program.name == "slurmd" && host.runs_as_root(program.pid))?;
+    let executable = std::fs::read_link(host.path(&format!("proc/{}/exe", slurmd.pid))).ok()?;
+    let prefix: &Path = executable.parent()?.parent()?;
+    let scontrol = prefix.join("bin/scontrol");
+    scontrol.exists().then_some(scontrol)
+}
+
+/// Runs Slurm's `scontrol`.
+struct Scontrol {
+    program: PathBuf,
+    conf: Option<PathBuf>,
+}
+
+impl Scontrol {
+    /// The names of this host in Slurm. One host can be several nodes.
+    fn node_names(&self) -> Vec<String> {
+        let hostname = Host::name();
+        let short_name = hostname.split('.').next().unwrap_or_default();
+        match self.run(&["show", "aliases", short_name]) {
+            Ok(aliases) if !aliases.trim().is_empty() => {
+                return aliases.split_whitespace().map(str::to_owned).collect();
+            }
+            Ok(_) => {}
+            Err(error) => tracing::debug!(%error, "scontrol did not list this host's node names"),
+        }
+        vec![short_name.to_owned()]
+    }
+
+    fn why_not_drained(&self, node: &str, has_slurmd: bool) -> Option<String> {
+        match self.run(&["--oneliner", "show", "node", node]) {
+            Ok(line) => why_state_is_not_drained(&line, has_slurmd),
+            Err(error) if has_slurmd => Some(format!(
+                "may not be drained: slurmd runs, and scontrol {error}. \
+                 Put scontrol on migdeck's PATH and give --slurm-conf, or stop slurmd"
+            )),
+            // Without slurmd, no job can start here.
+            Err(error) => {
+                tracing::debug!(node, %error, "scontrol did not show the node");
+                None
+            }
+        }
+    }
+
+    /// Returns the output without scontrol's own warnings.
+    fn run(&self, arguments: &[&str]) -> Result<String, String> {
+        let mut scontrol = Command::new(&self.program);
+        scontrol.args(arguments);
+        if let Some(conf) = &self.conf {
+            scontrol.env("SLURM_CONF", conf);
+        }
+        let output = command::output(&mut scontrol, SCONTROL_TIMEOUT)?;
+        let lines: Vec<&str> = output
+            .lines()
+            .filter(|line| !line.starts_with("scontrol:"))
+            .collect();
+        Ok(lines.join("\n"))
+    }
+}
+
+/// Reads a line of `scontrol show node`. Returns `None` if the node has no jobs and can get none.
+fn why_state_is_not_drained(line: &str, has_slurmd: bool) -> Option<String> {
     let field = |key: &str| {
         line.split_whitespace()
             .find_map(|word| word.strip_prefix(key))
@@ -128,37 +176,27 @@ fn judge(line: &str, has_slurmd: bool) -> Option<String> {
     let Some(state) = field("State=") else {
         return Some("may not be drained: scontrol gave no state".into());
     };
-    let has = |flag: &str| {
-        state.split('+').any(|word| {
-            word.trim_end_matches(['*', '~', '#', '!', '%', '$', '@', '^', '-']) == flag
-        })
+    let has_flag = |flag: &str| {
+        state
+            .split('+')
+            .any(|word| word.trim_end_matches(STATE_SUFFIXES) == flag)
     };
-    let has_jobs = has("ALLOCATED")
-        || has("MIXED")
-        || has("COMPLETING")
+    let has_jobs = has_flag("ALLOCATED")
+        || has_flag("MIXED")
+        || has_flag("COMPLETING")
         || field("CPUAlloc=").is_some_and(|count| count != "0");
-    match (has("DRAIN"), has_jobs) {
-        (true, true) => Some(format!(
+    let is_draining = has_flag("DRAIN");
+    if has_jobs && is_draining {
+        Some(format!(
             "is draining, not drained: it still has jobs ({state})"
-        )),
-        (false, true) => Some(format!("has jobs and is not drained ({state})")),
-        (false, false) if has_slurmd => Some(format!("is not drained ({state})")),
-        (_, false) => None,
+        ))
+    } else if has_jobs {
+        Some(format!("has jobs and is not drained ({state})"))
+    } else if has_slurmd && !is_draining {
+        Some(format!("is not drained ({state})"))
+    } else {
+        None
     }
-}
-
-fn scontrol(program: &Path, conf: Option<&Path>, arguments: &[&str]) -> Result<String, String> {
-    let text = crate::host::command::output(
-        Command::new(program)
-            .args(arguments)
-            .envs(conf.map(|conf| ("SLURM_CONF", conf))),
-        SCONTROL_TIMEOUT,
-    )?;
-    Ok(text
-        .lines()
-        .filter(|line| !line.starts_with("scontrol:"))
-        .collect::<Vec<_>>()
-        .join("\n"))
 }
 
 #[cfg(test)]
@@ -180,8 +218,12 @@ mod tests {
             let line = format!(
                 "NodeName=a CPUAlloc={cpus} State={state} NextState=RESUME Reason=State=IDLE+DRAIN"
             );
-            assert_eq!(judge(&line, has_slurmd).is_none(), is_drained, "{state}");
+            assert_eq!(
+                why_state_is_not_drained(&line, has_slurmd).is_none(),
+                is_drained,
+                "{state}"
+            );
         }
-        assert!(judge("", false).is_some());
+        assert!(why_state_is_not_drained("", false).is_some());
     }
 }

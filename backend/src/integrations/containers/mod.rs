@@ -1,5 +1,7 @@
-//! Containers as holders. A running one reserves what it names, whether or not it has a process on the GPU.
+//! Docker and Podman containers as holds. A running container reserves the devices that it was
+//! given, whether or not it has a process on the GPU.
 
+mod devices;
 mod naming;
 mod runtime;
 
@@ -11,49 +13,64 @@ use parking_lot::Mutex;
 use crate::host::{Freshness, Host};
 use crate::node::driver::Card;
 use crate::node::holds::HoldSource;
+use naming::Device;
 use runtime::{Container, Runtime};
 
-const LISTING_LASTS: Duration = Duration::from_secs(2);
+const LISTING_CACHE_TIME: Duration = Duration::from_secs(2);
 
+/// The containers of all runtimes, or why they could not be listed.
 type Listing = Result<Vec<Container>, String>;
 
+#[derive(Clone)]
+struct CachedListing {
+    listed_at: Instant,
+    listing: Listing,
+}
+
+/// The [`HoldSource`] for containers.
 pub struct Containers {
-    /// Locked for as long as they are being asked.
+    /// Locked while the runtimes are being asked.
     runtimes: Mutex<[Runtime; 2]>,
-    last: Mutex<Option<(Instant, Listing)>>,
+    cache: Mutex<Option<CachedListing>>,
 }
 
 impl Default for Containers {
     fn default() -> Self {
         Self {
             runtimes: Mutex::new([Runtime::docker(), Runtime::podman()]),
-            last: Mutex::default(),
+            cache: Mutex::default(),
         }
     }
 }
 
 impl Containers {
     fn list(&self, host: &Host, freshness: Freshness) -> Listing {
-        let last = self
-            .last
-            .lock()
-            .clone()
-            .filter(|_| freshness == Freshness::Recent);
-        // While one GPU's sample waits for a slow runtime, the others make do with its last answer.
-        let mut runtimes = match (last, self.runtimes.try_lock()) {
-            (Some((at, listing)), free) if free.is_none() || at.elapsed() < LISTING_LASTS => {
-                return listing;
-            }
-            (_, free) => free.unwrap_or_else(|| self.runtimes.lock()),
-        };
-        let listing = runtimes
-            .iter_mut()
-            .map(|runtime| runtime.list(host, freshness))
-            .collect::<Result<Vec<_>, _>>()
-            .map(|all| all.concat());
-        *self.last.lock() = Some((Instant::now(), listing.clone()));
+        let cached = self.cache.lock().clone();
+        let runtimes = self.runtimes.try_lock();
+        // While one GPU's sample waits for a slow runtime, the others use its previous answer.
+        let is_being_listed = runtimes.is_none();
+        if freshness == Freshness::Recent
+            && let Some(cached) = cached
+            && (is_being_listed || cached.listed_at.elapsed() < LISTING_CACHE_TIME)
+        {
+            return cached.listing;
+        }
+        let mut runtimes = runtimes.unwrap_or_else(|| self.runtimes.lock());
+        let listing = list_all(&mut *runtimes, host, freshness);
+        *self.cache.lock() = Some(CachedListing {
+            listed_at: Instant::now(),
+            listing: listing.clone(),
+        });
         listing
     }
+}
+
+fn list_all(runtimes: &mut [Runtime], host: &Host, freshness: Freshness) -> Listing {
+    let mut containers = Vec::new();
+    for runtime in runtimes {
+        containers.extend(runtime.list(host, freshness)?);
+    }
+    Ok(containers)
 }
 
 impl HoldSource for Containers {
@@ -61,7 +78,7 @@ impl HoldSource for Containers {
         self.runtimes
             .lock()
             .iter()
-            .filter(|runtime| runtime.reach(host, Freshness::Now).is_ok())
+            .filter(|runtime| runtime.check_reachable(host, Freshness::Now).is_ok())
             .map(|runtime| runtime.name)
             .collect()
     }
@@ -74,49 +91,73 @@ impl HoldSource for Containers {
         freshness: Freshness,
     ) -> Result<(), String> {
         for container in self.list(host, freshness)? {
-            let owner = Owner::Container {
-                id: container.id.clone(),
-                name: Some(container.name.clone()),
-            };
-            for hold in gpu.holds_mut() {
-                if let Hold::Process(process) = hold
-                    && matches!(&process.owner, Some(Owner::Container { id, .. }) if *id == container.id)
-                {
-                    process.owner = Some(owner.clone());
-                }
-            }
-            let reservation = Hold::Reservation {
-                owner: owner.clone(),
-            };
-            let named = |name: &String| naming::resolve(host, name, card, gpu);
-            let named: Vec<_> = container.devices.iter().filter_map(named).collect();
-            for instance in &mut gpu.instances {
-                for compute in instance.compute.iter_mut().filter(|compute| {
-                    named.contains(&naming::Named::Compute(instance.id, compute.id))
-                }) {
-                    match container.is_running {
-                        true => compute.holds.push(reservation.clone()),
-                        false => gpu.mentions.push(ContainerReference::Stopped {
-                            owner: owner.clone(),
-                            place: instance.place.clone(),
-                            compute: compute.geometry,
-                        }),
-                    }
-                }
-            }
-            let has_all = named.contains(&naming::Named::All);
-            // A MIG device comes with its GPU's device node.
-            let has_part = named
+            let devices: Vec<Device> = container
+                .devices
                 .iter()
-                .any(|named| matches!(named, naming::Named::Compute(..)));
-            match container.is_running
-                && (has_all || (named.contains(&naming::Named::Gpu) && !has_part))
-            {
-                true if !has_all && gpu.mode() != Some(Mode::On) => gpu.holds.push(reservation),
-                true => gpu.mentions.push(ContainerReference::Everything { owner }),
-                false => {}
+                .filter_map(|name| naming::resolve(host, name, card, gpu))
+                .collect();
+            add_name_to_processes(gpu, &container);
+            mark_compute_instances(gpu, &container, &devices);
+            if container.is_running {
+                mark_whole_gpu(gpu, &container, &devices);
             }
         }
         Ok(())
+    }
+}
+
+/// A process's cgroup has only the container's id. The runtime knows its name too.
+fn add_name_to_processes(gpu: &mut Gpu, container: &Container) {
+    for hold in gpu.holds_mut() {
+        if let Hold::Process(process) = hold
+            && matches!(&process.owner, Some(Owner::Container { id, .. }) if *id == container.id)
+        {
+            process.owner = Some(container.owner());
+        }
+    }
+}
+
+/// A running container reserves its compute instances. A stopped one is only mentioned.
+fn mark_compute_instances(gpu: &mut Gpu, container: &Container, devices: &[Device]) {
+    for instance in &mut gpu.instances {
+        for compute in &mut instance.compute {
+            let device = Device::Compute {
+                instance_id: instance.id,
+                compute_id: compute.id,
+            };
+            if !devices.contains(&device) {
+                continue;
+            }
+            let owner = container.owner();
+            if container.is_running {
+                compute.holds.push(Hold::Reservation { owner });
+            } else {
+                gpu.mentions.push(ContainerReference::Stopped {
+                    owner,
+                    place: instance.place.clone(),
+                    compute: compute.geometry,
+                });
+            }
+        }
+    }
+}
+
+/// A container that names this GPU reserves it while MIG is off. With MIG on, or if the container
+/// was given all GPUs, it is only mentioned.
+fn mark_whole_gpu(gpu: &mut Gpu, container: &Container, devices: &[Device]) {
+    let has_all_gpus = devices.contains(&Device::AllGpus);
+    // A container with a MIG device always has the GPU's device node too.
+    let has_mig_device = devices
+        .iter()
+        .any(|device| matches!(device, Device::Compute { .. }));
+    let has_this_gpu = devices.contains(&Device::ThisGpu) && !has_mig_device;
+    if !has_all_gpus && !has_this_gpu {
+        return;
+    }
+    let owner = container.owner();
+    if has_all_gpus || gpu.mode() == Some(Mode::On) {
+        gpu.mentions.push(ContainerReference::Everything { owner });
+    } else {
+        gpu.holds.push(Hold::Reservation { owner });
     }
 }

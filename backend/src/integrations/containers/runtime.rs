@@ -1,241 +1,205 @@
-//! Asking Docker or Podman, over its socket, which containers there are and which devices they name.
+//! Asks Docker or Podman, over its socket, which containers exist and which devices they name.
 
 use std::collections::HashMap;
+use std::error::Error;
+use std::io;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
+use migdeck_shared::Owner;
 use reqwest::StatusCode;
 use reqwest::blocking::Client;
 use serde_json::Value;
 
+use super::devices::device_names;
 use crate::host::{Freshness, Host};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
+/// Any other state counts as running, such as "paused" or "restarting".
+const STOPPED_STATES: [&str; 5] = ["created", "configured", "exited", "stopped", "dead"];
 
 #[derive(Clone, Debug)]
 pub struct Container {
     pub id: String,
     pub name: String,
-    /// A paused or restarting one counts too.
     pub is_running: bool,
+    /// The names of its GPUs and MIG devices, as its configuration has them.
     pub devices: Vec<String>,
 }
 
+impl Container {
+    pub fn owner(&self) -> Owner {
+        Owner::Container {
+            id: self.id.clone(),
+            name: Some(self.name.clone()),
+        }
+    }
+}
+
+/// A client of one container runtime.
 pub struct Runtime {
     pub name: &'static str,
     socket: &'static str,
-    /// Podman's own form of inspect has the command line, which is where CDI names are kept.
+    /// The start of the path for inspecting a container.
     inspect_prefix: &'static str,
-    /// The program that watches over each running container, and a word from its command line.
-    monitor: (&'static str, &'static str),
+    /// The program that monitors each running container.
+    monitor_program: &'static str,
+    /// A word in the monitor's command line that shows that it belongs to this runtime.
+    monitor_keyword: &'static str,
     /// The daemon behind the socket, if the runtime has one.
     daemon: Option<&'static str>,
     client: Option<Client>,
-    /// A container's devices don't change while its state doesn't.
-    inspected: HashMap<(String, bool), Vec<String>>,
+    /// Device names by container id and `is_running`. They change only when the state does.
+    device_cache: HashMap<(String, bool), Vec<String>>,
 }
 
 impl Runtime {
     pub fn docker() -> Self {
         Self {
+            name: "Docker",
+            socket: "run/docker.sock",
+            inspect_prefix: "",
+            monitor_program: "containerd-shim",
+            monitor_keyword: "moby",
             daemon: Some("dockerd"),
-            ..Self::new("Docker", "run/docker.sock", "", ("containerd-shim", "moby"))
+            client: None,
+            device_cache: HashMap::new(),
         }
     }
 
     pub fn podman() -> Self {
-        Self::new(
-            "Podman",
-            "run/podman/podman.sock",
-            "/v4.0.0/libpod",
-            ("conmon", "libpod"),
-        )
-    }
-
-    fn new(
-        name: &'static str,
-        socket: &'static str,
-        inspect_prefix: &'static str,
-        monitor: (&'static str, &'static str),
-    ) -> Self {
         Self {
-            name,
-            socket,
-            inspect_prefix,
-            monitor,
+            name: "Podman",
+            socket: "run/podman/podman.sock",
+            // Only Podman's own API has the command line, which is where it keeps CDI names.
+            inspect_prefix: "/v4.0.0/libpod",
+            monitor_program: "conmon",
+            monitor_keyword: "libpod",
             daemon: None,
             client: None,
-            inspected: HashMap::new(),
+            device_cache: HashMap::new(),
         }
     }
 
-    pub fn reach(&self, host: &Host, freshness: Freshness) -> std::io::Result<()> {
-        // Connecting would have systemd start a daemon that is down, and at boot that one is waiting for migdeck.
-        let is_down = self.daemon.is_some_and(|daemon| {
-            host.has_host_pids()
-                && host
-                    .programs(freshness)
-                    .iter()
-                    .all(|(_, program)| program != daemon)
-        });
-        if is_down {
-            Err(std::io::ErrorKind::NotConnected.into())
-        } else {
-            UnixStream::connect(host.path(self.socket)).map(drop)
-        }
-    }
-
-    pub fn list(&mut self, host: &Host, freshness: Freshness) -> Result<Vec<Container>, String> {
-        if let Err(error) = self.reach(host, freshness) {
-            return match self.has_running_containers(host, freshness) {
-                true => Err(format!(
-                    "{} runs containers, but /{} can't be reached: {}",
-                    self.name,
-                    self.socket,
-                    error.kind()
-                )),
-                false => Ok(Vec::new()),
-            };
-        }
-        self.ask(host)
-            .map_err(|cause| format!("{} did not list its containers: {cause}", self.name))
-    }
-
-    /// Root's only: a rootless runtime has a socket of its own.
-    fn has_running_containers(&self, host: &Host, freshness: Freshness) -> bool {
-        host.programs(freshness)
-            .iter()
-            .filter(|(_, program)| program == self.monitor.0)
-            .any(|(pid, _)| {
-                host.is_roots(*pid)
-                    && host
-                        .read(&format!("proc/{pid}/cmdline"))
-                        .is_some_and(|line| line.contains(self.monitor.1))
-            })
-    }
-
-    fn ask(&mut self, host: &Host) -> Result<Vec<Container>, Box<dyn std::error::Error>> {
-        let client = match &mut self.client {
-            Some(client) => client,
-            none => none.insert(
-                Client::builder()
-                    .unix_socket(host.path(self.socket))
-                    .tls_certs_only([])
-                    .timeout(REQUEST_TIMEOUT)
-                    .pool_max_idle_per_host(0)
-                    .build()?,
-            ),
-        };
-        let get = |path: &str| -> reqwest::Result<Option<Value>> {
-            match client
-                .get(format!("http://localhost{path}"))
-                .send()
-                .map_err(reqwest::Error::without_url)?
-            {
-                response if response.status() == StatusCode::NOT_FOUND => Ok(None),
-                response => response
-                    .error_for_status()
-                    .and_then(|response| response.json())
-                    .map_err(reqwest::Error::without_url),
-            }
-        };
-        let listed = get("/containers/json?all=true")?;
-        let mut containers = Vec::new();
-        for summary in listed
-            .as_ref()
-            .and_then(Value::as_array)
-            .ok_or("its answer is no list")?
+    pub fn check_reachable(&self, host: &Host, freshness: Freshness) -> io::Result<()> {
+        // Connecting would make systemd start a daemon that is down. At boot that would deadlock,
+        // because the daemon waits for migdeck.
+        if let Some(daemon) = self.daemon
+            && host.has_host_pids()
+            && !host
+                .programs(freshness)
+                .iter()
+                .any(|program| program.name == daemon)
         {
-            let id = summary["Id"]
-                .as_str()
-                .ok_or("a container has no id")?
-                .to_owned();
-            let is_running = !matches!(
-                summary["State"].as_str(),
-                Some("created" | "configured" | "exited" | "stopped" | "dead")
-            );
-            let devices = match self.inspected.get(&(id.clone(), is_running)) {
-                Some(devices) => devices.clone(),
-                None => match get(&format!("{}/containers/{id}/json", self.inspect_prefix))? {
-                    Some(inspected) => self
-                        .inspected
-                        .entry((id.clone(), is_running))
-                        .or_insert(devices(&inspected))
-                        .clone(),
-                    // It was removed in between.
-                    None => continue,
-                },
+            return Err(io::ErrorKind::NotConnected.into());
+        }
+        UnixStream::connect(host.path(self.socket))?;
+        Ok(())
+    }
+
+    /// Lists all containers. A runtime that can't be reached is an error only if it runs some.
+    pub fn list(&mut self, host: &Host, freshness: Freshness) -> Result<Vec<Container>, String> {
+        match self.check_reachable(host, freshness) {
+            Ok(()) => self
+                .fetch_containers(host)
+                .map_err(|error| format!("{} did not list its containers: {error}", self.name)),
+            Err(error) if self.has_running_containers(host, freshness) => Err(format!(
+                "{} runs containers, but /{} can't be reached: {}",
+                self.name,
+                self.socket,
+                error.kind()
+            )),
+            Err(_) => Ok(Vec::new()),
+        }
+    }
+
+    /// Only root's containers count, because a rootless runtime has a socket of its own.
+    fn has_running_containers(&self, host: &Host, freshness: Freshness) -> bool {
+        host.programs(freshness).iter().any(|program| {
+            program.name == self.monitor_program
+                && host.runs_as_root(program.pid)
+                && host
+                    .command_line(program.pid)
+                    .is_some_and(|line| line.contains(self.monitor_keyword))
+        })
+    }
+
+    fn fetch_containers(&mut self, host: &Host) -> Result<Vec<Container>, Box<dyn Error>> {
+        let client = self.client(host)?;
+        let Some(Value::Array(summaries)) = get(&client, "/containers/json?all=true")? else {
+            return Err("its answer is no list".into());
+        };
+        let mut containers = Vec::new();
+        for summary in &summaries {
+            let id = summary["Id"].as_str().ok_or("a container has no id")?;
+            let state = summary["State"].as_str().unwrap_or_default();
+            let is_running = !STOPPED_STATES.contains(&state);
+            let Some(devices) = self.devices_of(&client, id, is_running)? else {
+                continue;
             };
-            let name = summary["Names"][0]
-                .as_str()
-                .unwrap_or(&id)
-                .trim_start_matches('/')
-                .to_owned();
+            let name = summary["Names"][0].as_str().unwrap_or(id);
             containers.push(Container {
-                id,
-                name,
+                id: id.to_owned(),
+                name: name.trim_start_matches('/').to_owned(),
                 is_running,
                 devices,
             });
         }
-        self.inspected.retain(|(id, is_running), _| {
+        self.device_cache.retain(|(id, is_running), _| {
             containers
                 .iter()
-                .any(|container| (&container.id, container.is_running) == (id, *is_running))
+                .any(|container| container.id == *id && container.is_running == *is_running)
         });
         Ok(containers)
     }
+
+    /// `None` if the container was removed after it was listed.
+    fn devices_of(
+        &mut self,
+        client: &Client,
+        id: &str,
+        is_running: bool,
+    ) -> reqwest::Result<Option<Vec<String>>> {
+        let key = (id.to_owned(), is_running);
+        if let Some(devices) = self.device_cache.get(&key) {
+            return Ok(Some(devices.clone()));
+        }
+        let path = format!("{}/containers/{id}/json", self.inspect_prefix);
+        let Some(inspected) = get(client, &path)? else {
+            return Ok(None);
+        };
+        let devices = device_names(&inspected);
+        self.device_cache.insert(key, devices.clone());
+        Ok(Some(devices))
+    }
+
+    /// The client is built at its first use, because most hosts have at most one of the runtimes.
+    fn client(&mut self, host: &Host) -> reqwest::Result<Client> {
+        if let Some(client) = &self.client {
+            return Ok(client.clone());
+        }
+        let client = Client::builder()
+            .unix_socket(host.path(self.socket))
+            .tls_certs_only([])
+            .timeout(REQUEST_TIMEOUT)
+            .pool_max_idle_per_host(0)
+            .build()?;
+        self.client = Some(client.clone());
+        Ok(client)
+    }
 }
 
-fn devices(inspected: &Value) -> Vec<String> {
-    let items = |value: &Value| value.as_array().cloned().unwrap_or_default();
-    let texts = |value: &Value| {
-        items(value)
-            .iter()
-            .filter_map(|item| item.as_str().map(str::to_owned))
-            .collect::<Vec<_>>()
-    };
-    let (config, host_config) = (&inspected["Config"], &inspected["HostConfig"]);
-    let is_nvidia = |name: &String| name.contains("nvidia");
-
-    let mut names = Vec::new();
-    for request in items(&host_config["DeviceRequests"]) {
-        names.extend(
-            texts(&request["DeviceIDs"])
-                .into_iter()
-                .filter(|name| !name.contains('=') || is_nvidia(name)),
-        );
-        match request["Count"].as_i64().unwrap_or(0) {
-            ..0 => names.push("all".into()),
-            count => names.extend((0..count.min(64)).map(|index| index.to_string())),
-        }
+/// Returns `None` for 404. An error leaves out the URL, whose host name is only a placeholder.
+fn get(client: &Client, path: &str) -> reqwest::Result<Option<Value>> {
+    let response = client
+        .get(format!("http://localhost{path}"))
+        .send()
+        .map_err(reqwest::Error::without_url)?;
+    if response.status() == StatusCode::NOT_FOUND {
+        return Ok(None);
     }
-    names.extend(
-        items(&host_config["Devices"])
-            .iter()
-            .filter_map(|device| device["PathOnHost"].as_str().map(str::to_owned))
-            .filter(is_nvidia),
-    );
-    names.extend(
-        texts(&config["CreateCommand"])
-            .into_iter()
-            .filter(|word| word.contains("nvidia.com/")),
-    );
-    // Every CUDA image sets the variable to "all", which means something only under NVIDIA's runtime.
-    let all_counts = names.is_empty()
-        && host_config["Runtime"]
-            .as_str()
-            .is_some_and(|runtime| runtime.contains("nvidia"));
-    for variable in texts(&config["Env"]) {
-        let visible = variable
-            .strip_prefix("NVIDIA_VISIBLE_DEVICES=")
-            .unwrap_or_default();
-        names.extend(
-            visible
-                .split(',')
-                .filter(|name| !name.is_empty() && (all_counts || *name != "all"))
-                .map(str::to_owned),
-        );
-    }
-    names
+    response
+        .error_for_status()
+        .and_then(|response| response.json())
+        .map_err(reqwest::Error::without_url)
 }

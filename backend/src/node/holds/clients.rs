@@ -1,21 +1,23 @@
-//! Programs that have a GPU or an instance open without being in the driver's process lists, such as monitors.
+//! Finds programs, such as monitors, that have a GPU or an instance open without being in the
+//! driver's process lists.
 
 use std::path::Path;
 
 use migdeck_shared::{Code, Gpu, Hold, Problem, Step, text};
 
-use crate::host::{Capability, Freshness, Host, PERSISTENCED, SERVICES, process};
+use crate::host::{Capability, Freshness, Host, PERSISTENCED, process, stop_command};
 use crate::node::driver::Card;
 
-/// Through this, the driver's library has the persistence daemon let go for a reset.
+/// NVML uses this socket to make the persistence daemon release a GPU for a reset.
 const PERSISTENCED_SOCKET: &str = "var/run/nvidia-persistenced/socket";
 
-/// Something that is in the way, and what an administrator does about it.
+/// Something that blocks a change, and how an administrator removes it.
 struct Obstacle {
     name: String,
     remedy: String,
 }
 
+/// A process that has the driver open.
 struct Client {
     pid: u32,
     program: String,
@@ -23,11 +25,8 @@ struct Client {
 
 impl From<Client> for Obstacle {
     fn from(Client { pid, program }: Client) -> Self {
-        let remedy = match SERVICES
-            .iter()
-            .find(|(start, _)| program.starts_with(start))
-        {
-            Some((_, command)) => format!("run `{command}`"),
+        let remedy = match stop_command(&program) {
+            Some(command) => format!("run `{command}`"),
             None => format!("stop {program}"),
         };
         Self {
@@ -37,7 +36,13 @@ impl From<Client> for Obstacle {
     }
 }
 
-/// Finds the clients of one GPU. Each answer walks all of /proc, so it is for changes and not for samples.
+/// A process that has at least one instance open.
+struct Subscriber {
+    pid: u32,
+    capabilities: Vec<Capability>,
+}
+
+/// Finds the clients of one GPU. Each call scans all of /proc, which is too slow for sampling.
 pub struct Clients<'a> {
     pub host: &'a Host,
     pub card: &'a Card,
@@ -45,7 +50,7 @@ pub struct Clients<'a> {
 }
 
 impl Clients<'_> {
-    /// What would keep MIG mode from changing.
+    /// Before a change of MIG mode: names the clients that are likely to block it.
     pub fn expected_to_block_mode(&self) -> Option<Problem> {
         if !self.card.identity.resets_for_mode_change() {
             return None;
@@ -56,7 +61,7 @@ impl Clients<'_> {
         )
     }
 
-    /// What has kept MIG mode from changing, after the driver answered that the GPU is in use.
+    /// After the driver refused a change of MIG mode as "in use": names the clients to blame.
     pub fn blocking_mode(&self) -> Option<Problem> {
         held_open(
             "MIG mode could not change: the GPU",
@@ -64,65 +69,75 @@ impl Clients<'_> {
         )
     }
 
-    /// What may have kept an instance from being destroyed, after the driver answered that it is in use.
+    /// After the driver refused to destroy an instance as "in use": names the possible causes.
     pub fn blocking_destroy(&self) -> Option<Problem> {
         let clients = self
-            .with_gpu_open()
+            .clients_with_gpu_open()
             .into_iter()
             .filter(|client| client.program != PERSISTENCED);
         held_open(
             "The driver says that it is in use, and lists no process: the GPU",
-            clients.map(Into::into).collect(),
+            clients.map(Obstacle::from).collect(),
         )
     }
 
-    /// The first instance that `steps` would destroy, in whole or in part, and that a client is subscribed to.
+    /// Names the first instance that a client has open and that `steps` would destroy, in whole or
+    /// in part.
     pub fn subscribed_to(&self, steps: &[Step]) -> Option<Problem> {
         let gpu_minor = self.card.identity.minor?;
         if !steps.iter().any(Step::destroys) {
             return None;
         }
-        let mut subscribers: Vec<(u32, Vec<Capability>)> = self
-            .unlisted()
+        let subscribers: Vec<Subscriber> = self
+            .unlisted_pids()
             .into_iter()
-            .map(|pid| (pid, self.host.open_capabilities(pid)))
+            .map(|pid| Subscriber {
+                pid,
+                capabilities: self.host.open_capabilities(pid),
+            })
+            .filter(|subscriber| !subscriber.capabilities.is_empty())
             .collect();
-        subscribers.retain(|(_, open)| !open.is_empty());
         steps
             .iter()
             .filter(|step| step.destroys())
-            .find_map(|step| {
-                let instance = self.gpu.instance(step.place()?)?;
-                let only_compute = match step {
-                    Step::DestroyCompute { compute, .. } => Some(instance.compute_at(*compute)?.id),
-                    _ => None,
-                };
-                let is_in_the_way = |open: &Capability| {
-                    (open.gpu_minor, open.instance) == (gpu_minor, instance.id)
-                        && (only_compute.is_none() || open.compute == only_compute)
-                };
-                let holders = subscribers
-                    .iter()
-                    .filter(|(_, open)| open.iter().any(is_in_the_way));
-                let obstacles = holders
-                    .filter_map(|(pid, _)| self.client(*pid))
-                    .map(Into::into)
-                    .collect();
-                held_open(
-                    &text::place(self.gpu.board.as_ref(), &instance.place),
-                    obstacles,
-                )
-            })
+            .find_map(|step| self.blocking_step(step, gpu_minor, &subscribers))
     }
 
-    /// The persistence daemon always has the GPU open, and normally lets go. So it is blamed only if it can't be
-    /// asked to, or if the change `has_failed` and nothing else explains that.
+    /// Names the subscribers that have open what `step` destroys.
+    fn blocking_step(
+        &self,
+        step: &Step,
+        gpu_minor: u32,
+        subscribers: &[Subscriber],
+    ) -> Option<Problem> {
+        let instance = self.gpu.instance(step.place()?)?;
+        let only_compute = match step {
+            Step::DestroyCompute { compute, .. } => Some(instance.compute_at(*compute)?.id),
+            _ => None,
+        };
+        let is_destroyed = |capability: &Capability| {
+            capability.gpu_minor == gpu_minor
+                && capability.instance == instance.id
+                && (only_compute.is_none() || capability.compute == only_compute)
+        };
+        let obstacles = subscribers
+            .iter()
+            .filter(|subscriber| subscriber.capabilities.iter().any(is_destroyed))
+            .filter_map(|subscriber| self.client(subscriber.pid))
+            .map(Obstacle::from)
+            .collect();
+        let subject = text::place(self.gpu.board.as_ref(), &instance.place);
+        held_open(&subject, obstacles)
+    }
+
+    /// The persistence daemon always has the GPU open, and normally releases it when asked. So it
+    /// is blamed only if it can't be asked, or if the change `has_failed` for no other known reason.
     fn mode_obstacles(&self, has_failed: bool) -> Vec<Obstacle> {
         let (persistenced, others): (Vec<Client>, Vec<Client>) = self
-            .with_gpu_open()
+            .clients_with_gpu_open()
             .into_iter()
             .partition(|client| client.program == PERSISTENCED);
-        let mut obstacles: Vec<Obstacle> = others.into_iter().map(Into::into).collect();
+        let mut obstacles: Vec<Obstacle> = others.into_iter().map(Obstacle::from).collect();
         if self.card.identity.resets_for_mode_change()
             && self.host.path("sys/module/nvidia_drm").exists()
         {
@@ -132,12 +147,12 @@ impl Clients<'_> {
             });
         }
         if !self.host.path(PERSISTENCED_SOCKET).exists() || (has_failed && obstacles.is_empty()) {
-            obstacles.extend(persistenced.into_iter().map(Into::into));
+            obstacles.extend(persistenced.into_iter().map(Obstacle::from));
         }
         obstacles
     }
 
-    fn with_gpu_open(&self) -> Vec<Client> {
+    fn clients_with_gpu_open(&self) -> Vec<Client> {
         let Some(minor) = self.card.identity.minor else {
             return Vec::new();
         };
@@ -147,25 +162,25 @@ impl Clients<'_> {
                 .open_files(*pid)
                 .any(|path| path == Path::new(&device))
         };
-        self.unlisted()
+        self.unlisted_pids()
             .into_iter()
             .filter(has_it_open)
             .filter_map(|pid| self.client(pid))
             .collect()
     }
 
-    /// The PIDs of the host that the driver does not list on this GPU, in order.
-    fn unlisted(&self) -> Vec<u32> {
+    /// The host's PIDs that the driver does not list on this GPU, sorted.
+    fn unlisted_pids(&self) -> Vec<u32> {
         let holds = self.gpu.all_holds();
         let is_listed = |pid: u32| {
-            holds
-                .iter()
-                .any(|at| matches!(&at.hold, Hold::Process(process) if process.pid == pid))
+            holds.iter().any(
+                |located| matches!(&located.hold, Hold::Process(process) if process.pid == pid),
+            )
         };
         let programs = self.host.programs(Freshness::Now);
         let mut pids: Vec<u32> = programs
             .iter()
-            .map(|(pid, _)| *pid)
+            .map(|program| program.pid)
             .filter(|&pid| !is_listed(pid))
             .collect();
         pids.sort();
@@ -185,6 +200,7 @@ impl Clients<'_> {
     }
 }
 
+/// The problem "SUBJECT is held open by …", or `None` if there is no obstacle.
 fn held_open(subject: &str, obstacles: Vec<Obstacle>) -> Option<Problem> {
     if obstacles.is_empty() {
         return None;
