@@ -1,96 +1,147 @@
-//! Keeping in touch with a node: copying its audit entries, which also shows that it is alive.
+//! Polling a node. The hub copies the node's new audit entries, which also shows that it is alive.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use migdeck_shared::Problem;
-use migdeck_shared::api::{AuditPage, Snapshot};
+use migdeck_shared::api::{Entry, Origin, Snapshot};
+use serde::Deserialize;
+use serde_json::Value;
 use tokio::sync::Notify;
+use tokio::task::block_in_place;
 
 use super::{Fleet, NodeClient, Report};
 use crate::clock::{self, now_ms};
 
-const QUICKEST: Duration = Duration::from_millis(500);
-/// A large fleet is asked less often. A change to a node has it asked at once.
-const FOR_EACH_NODE: Duration = Duration::from_millis(10);
-const PAGE: u32 = 100;
-/// One missed answer may be a connection that had just been closed.
-const MISSES_UNTIL_STALE: u32 = 2;
+const MIN_POLL_INTERVAL: Duration = Duration::from_millis(500);
+/// The nodes of a large fleet are polled less often. A node that was changed is polled at once.
+const POLL_INTERVAL_PER_NODE: Duration = Duration::from_millis(10);
+const PAGE_SIZE: u32 = 100;
+/// A single failure may only mean that the connection had just been closed.
+const FAILURES_UNTIL_STALE: u32 = 2;
+
+/// A page of a node's audit log. The entries stay JSON, because the node may be newer than the hub.
+#[derive(Deserialize)]
+struct RawAuditPage {
+    entries: Vec<Value>,
+    next: Option<i64>,
+}
 
 impl Fleet {
+    /// Polls a node until the task is aborted. `wake` starts the next poll early. `must_ask` is for
+    /// a node whose state the hub doesn't learn in another way.
     pub(super) async fn follow(
         self: Arc<Self>,
         link: Arc<NodeClient>,
         wake: Arc<Notify>,
         must_ask: bool,
     ) {
-        let (mut heard_at_ms, mut misses) = (None, 0);
+        let mut last_answer_ms = None;
+        let mut failures = 0;
         loop {
-            let answer = self.visit(&link, must_ask).await;
-            (heard_at_ms, misses) = if answer.is_ok() {
-                (Some(now_ms()), 0)
-            } else {
-                (heard_at_ms, misses + 1)
-            };
-            let since = heard_at_ms
-                .map(|at| format!(" It was last heard at {:.19}Z.", clock::utc(at)))
-                .unwrap_or_default();
-            let silence = answer
-                .as_ref()
-                .err()
-                .filter(|_| misses >= MISSES_UNTIL_STALE)
-                .map(|problem| format!("{problem}{since}"));
-            let count = {
-                let mut members = self.members.lock();
-                if let Some(member) = members.get_mut(&link.name) {
-                    let asked = answer.ok().flatten().or(member.asked.clone());
-                    if (&member.silence, &member.asked) != (&silence, &asked) {
-                        (member.silence, member.asked) = (silence, asked);
-                        self.touch();
+            match self.poll_node(&link, must_ask).await {
+                Ok(report) => {
+                    last_answer_ms = Some(now_ms());
+                    failures = 0;
+                    self.record_poll(&link.name, report, None);
+                }
+                Err(problem) => {
+                    tracing::debug!(node = %link.name, %problem, "A node could not be polled");
+                    failures += 1;
+                    if failures >= FAILURES_UNTIL_STALE {
+                        let silence = describe_silence(&problem, last_answer_ms);
+                        self.record_poll(&link.name, None, Some(silence));
                     }
                 }
-                members.len() as u32
-            };
-            let _ = tokio::time::timeout(
-                if misses == 1 {
-                    QUICKEST
-                } else {
-                    QUICKEST.max(FOR_EACH_NODE * count)
-                },
-                wake.notified(),
-            )
-            .await;
+            }
+            tokio::select! {
+                () = tokio::time::sleep(self.poll_interval(failures)) => {}
+                () = wake.notified() => {}
+            }
         }
     }
 
-    async fn visit(&self, link: &NodeClient, must_ask: bool) -> Result<Option<Report>, Problem> {
-        let report = if must_ask {
-            Some(Report::of(&link.get::<Snapshot>("state").await?))
-        } else {
-            None
+    fn poll_interval(&self, failures: u32) -> Duration {
+        if failures == 1 {
+            return MIN_POLL_INTERVAL;
+        }
+        let node_count = self.members.lock().len() as u32;
+        MIN_POLL_INTERVAL.max(POLL_INTERVAL_PER_NODE * node_count)
+    }
+
+    /// Without a new report, the node keeps its last one.
+    fn record_poll(&self, node: &str, report: Option<Report>, silence: Option<String>) {
+        let mut members = self.members.lock();
+        let Some(member) = members.get_mut(node) else {
+            return;
         };
-        let mut last = tokio::task::block_in_place(|| self.store.last_copied(&link.name))?
-            .map(|origin| (origin.id, origin.hash));
+        let report = report.or_else(|| member.asked.clone());
+        if member.silence != silence || member.asked != report {
+            member.silence = silence;
+            member.asked = report;
+            self.touch();
+        }
+    }
+
+    async fn poll_node(
+        &self,
+        link: &NodeClient,
+        must_ask: bool,
+    ) -> Result<Option<Report>, Problem> {
+        // The entries come first, so that they are copied even if the state is not understood.
+        self.copy_new_entries(link).await?;
+        if !must_ask {
+            return Ok(None);
+        }
+        let snapshot: Snapshot = link.get("state").await?;
+        Ok(Some(Report::of(&snapshot)))
+    }
+
+    async fn copy_new_entries(&self, link: &NodeClient) -> Result<(), Problem> {
+        let mut last_copied: Option<Origin> =
+            block_in_place(|| self.store.last_copied(&link.name))?;
         loop {
-            // The last one comes again. If it is another one now, the node has a new store, which is read from its start.
-            let AuditPage { mut entries, next } = link
-                .get(&format!(
-                    "audit?limit={PAGE}&after={}",
-                    last.as_ref().map_or(0, |(id, _)| id - 1)
-                ))
+            // The last copied entry is fetched again. If it differs now, the node has a new store,
+            // which is copied from its start.
+            let after = last_copied.as_ref().map_or(0, |origin| origin.id - 1);
+            let page: RawAuditPage = link
+                .get(&format!("audit?limit={PAGE_SIZE}&after={after}"))
                 .await?;
-            if let Some((_, hash)) = last.take()
-                && (entries.is_empty() || entries.remove(0).hash != hash)
+            let mut entries = page.entries.into_iter();
+            if let Some(origin) = last_copied.take()
+                && entries
+                    .next()
+                    .is_none_or(|first| first["hash"] != origin.hash)
             {
                 continue;
             }
-            last = entries.last().map(|entry| (entry.id, entry.hash.clone()));
-            if last.is_some() {
-                tokio::task::block_in_place(|| self.store.copy_entries(&link.name, entries))?;
+            let copies = entries
+                .map(|json| copy_entry(&link.name, json))
+                .collect::<Result<Vec<_>, _>>()?;
+            let Some(last) = copies.last() else {
+                return Ok(());
+            };
+            block_in_place(|| self.store.append_copies(&copies))?;
+            if page.next.is_none() {
+                return Ok(());
             }
-            if next.is_none() || last.is_none() {
-                return Ok(report);
-            }
+            last_copied = last.origin.clone();
         }
+    }
+}
+
+fn copy_entry(node: &str, json: Value) -> Result<Entry, Problem> {
+    Entry::copy_from_node(node, json).map_err(|cause| {
+        Problem::internal(format!(
+            "{node} sent an audit entry without an id or a hash"
+        ))
+        .caused_by(cause)
+    })
+}
+
+fn describe_silence(problem: &Problem, last_answer_ms: Option<u64>) -> String {
+    match last_answer_ms {
+        Some(at_ms) => format!("{problem} It was last heard at {:.19}Z.", clock::utc(at_ms)),
+        None => problem.to_string(),
     }
 }

@@ -1,28 +1,31 @@
-//! For each GPU, what migdeck last saw of it, and what to restore after a reboot.
+//! The `baselines` table: what migdeck last saw of each GPU, and what to restore after a reboot.
 
 use migdeck_shared::api::{Channel, Entry, GpuProgress, Outcome, Period, StepStatus};
 use migdeck_shared::{Code, GpuUuid, Problem, Shape};
-use rusqlite::{Connection, OptionalExtension};
+use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 
-use super::{Store, StoreError, UndoInfo, audit, fact, pins, set_fact};
+use super::columns::json_row;
+use super::{Store, StoreError, UndoInfo, audit, facts, pins};
 use crate::clock::now_ms;
 
+/// What migdeck expects of one GPU. A difference from it is an outside change or a reboot.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Baseline {
-    /// The boot and the load of the driver in which `seen` was seen.
+    /// Identifies the boot and the load of the driver during which `seen` was read.
     pub driver_life: String,
+    /// The mode and layout that were last read from the GPU.
     pub seen: Shape,
-    /// Last applied or adopted.
+    /// The mode and layout that were last applied or adopted.
     pub wanted: Shape,
     /// An outside change has been neither adopted nor replaced.
     pub unadopted: bool,
-    /// A mode is armed, and the rest of `wanted` is to follow its reset.
+    /// A mode change is pending. The rest of `wanted` is applied after the GPU's reset.
     pub awaits_reset: bool,
-    /// The driver has said that the armed mode takes a reboot.
+    /// The driver has said that the pending mode change needs a reboot.
     #[serde(default)]
     pub needs_reboot: bool,
-    /// The GPU was emptied, and has not been restored yet.
+    /// A reboot or a reload of the driver emptied the GPU, and it has not been restored yet.
     pub restore_due: bool,
     /// The restore that is due has had to wait for a cordon.
     #[serde(default)]
@@ -30,12 +33,15 @@ pub struct Baseline {
     /// How often the restore that is due has failed.
     #[serde(default)]
     pub failed_restores: u8,
-    /// Another manager of MIG was found in this life of the driver. Pods aren't running yet when the next begins.
+    /// Another MIG manager was found during `driver_life`. This is remembered because a manager
+    /// that runs in a pod can't be found yet just after the next boot.
     pub has_other_manager: bool,
+    /// Whether this GPU is restored after a reboot.
     pub restores: bool,
 }
 
 impl Baseline {
+    /// A baseline that accepts `shape` as the wanted one.
     pub fn adopting(shape: &Shape, driver_life: String, restores: bool) -> Self {
         Self {
             driver_life,
@@ -58,13 +64,14 @@ impl Store {
         self.read(|db| get(db, gpu))
     }
 
-    /// Whether any GPU was last seen before this life of the driver, and so may have a restore coming.
+    /// Whether any GPU was last seen before the last boot or load of the driver. Such a GPU may
+    /// still need to be restored.
     pub fn has_baseline_from_before(&self, driver_life: &str) -> Result<bool, Problem> {
         let sql = "SELECT count(*) > 0 FROM baselines WHERE baseline ->> 'driver_life' != ?";
         self.read(|db| Ok(db.query_row(sql, [driver_life], |row| row.get(0))?))
     }
 
-    /// The entry that explains the new baseline is written with it, or neither is.
+    /// Writes a baseline and the audit entry that explains it, in one transaction.
     pub fn put_baseline(
         &self,
         gpu: &GpuUuid,
@@ -72,82 +79,102 @@ impl Store {
         entry: Option<&Entry>,
     ) -> Result<(), Problem> {
         self.write(|db| {
-            entry.map(|entry| audit::append(db, entry)).transpose()?;
+            if let Some(entry) = entry {
+                audit::append(db, entry)?;
+            }
             if first_seen(db, gpu)?.is_none() {
-                let first = Period {
-                    from_ms: now_ms(),
-                    shape: baseline.seen.clone(),
-                    cause: None,
-                };
-                set_fact(db, &first_seen_fact(gpu), &serde_json::to_string(&first)?)?;
+                set_first_seen(db, gpu, &baseline.seen, now_ms())?;
             }
             put(db, gpu, baseline)
         })
     }
 }
 
-/// What an operation did is never mistaken for an outside change, because this is written with its outcome.
-pub(super) fn after_change(
+/// Updates a GPU's baseline after an operation. This is written together with the operation's
+/// outcome, so migdeck never mistakes its own work for an outside change.
+pub(super) fn update_after_change(
     db: &Connection,
     change: &GpuProgress,
     channel: Channel,
-    found: &UndoInfo,
+    undo: &UndoInfo,
 ) -> Result<(), StoreError> {
     let gpu = &change.plan.gpu.uuid;
-    let (Some(old), Some(result)) = (get(db, gpu)?, &change.result) else {
-        return Ok(());
-    };
-    let adopting = |shape: &Shape| Baseline {
-        seen: result.clone(),
-        has_other_manager: old.has_other_manager,
-        ..Baseline::adopting(shape, found.driver_life.clone(), old.restores)
-    };
-    let new = match (
-        change.outcome,
-        change.problem.as_ref().map(|problem| problem.code),
-    ) {
-        (None | Some(Outcome::Refused), _) => return Ok(()),
-        // A self-test changes nothing about what is wanted.
-        (Some(Outcome::Applied | Outcome::RolledBack), _) if found.is_trial => Baseline {
-            seen: result.clone(),
-            ..old.clone()
-        },
-        (Some(Outcome::Applied), _) => adopting(result),
-        (_, Some(code @ (Code::NeedsReset | Code::NeedsReboot))) if !found.is_trial => Baseline {
-            awaits_reset: true,
-            needs_reboot: code == Code::NeedsReboot,
-            ..adopting(&change.plan.after)
-        },
-        // Recovery found another tool's work. Leaving `seen` as it is gets that recorded as an outside change.
-        (Some(Outcome::Partial), Some(Code::Stale))
-            if change
-                .steps
-                .iter()
-                .all(|step| step.status == StepStatus::NotTried) =>
-        {
-            return Ok(());
-        }
-        // A restore that failed stays due. Someone's own change takes its place, unless a crash undid that.
-        (outcome, code) => {
-            let was_undone_after_crash =
-                outcome == Some(Outcome::RolledBack) && code == Some(Code::Interrupted);
-            let restore_due =
-                old.restore_due && (channel == Channel::Boot || was_undone_after_crash);
-            Baseline {
-                seen: result.clone(),
-                restore_due,
-                ..old.clone()
-            }
-        }
-    };
-    put(db, gpu, &new)
+    if let Some(old) = get(db, gpu)?
+        && let Some(new) = baseline_after(old, change, channel, undo)
+    {
+        put(db, gpu, &new)?;
+    }
+    Ok(())
 }
 
-/// The GPU as migdeck first found it, where its time line begins.
+/// Returns `None` if the baseline stays as it is.
+fn baseline_after(
+    old: Baseline,
+    change: &GpuProgress,
+    channel: Channel,
+    undo: &UndoInfo,
+) -> Option<Baseline> {
+    let result = change.result.as_ref()?;
+    let outcome = change.outcome?;
+    let code = change.problem.as_ref().map(|problem| problem.code);
+    let no_step_was_tried = change
+        .steps
+        .iter()
+        .all(|step| step.status == StepStatus::NotTried);
+    let adopting = |wanted: &Shape| Baseline {
+        seen: result.clone(),
+        has_other_manager: old.has_other_manager,
+        ..Baseline::adopting(wanted, undo.driver_life.clone(), old.restores)
+    };
+    match (outcome, code) {
+        (Outcome::Refused, _) => None,
+        // A self-test doesn't change what is wanted.
+        (Outcome::Applied | Outcome::RolledBack, _) if undo.is_trial => Some(Baseline {
+            seen: result.clone(),
+            ..old
+        }),
+        (Outcome::Applied, _) => Some(adopting(result)),
+        (_, Some(Code::NeedsReset | Code::NeedsReboot)) if !undo.is_trial => Some(Baseline {
+            awaits_reset: true,
+            needs_reboot: code == Some(Code::NeedsReboot),
+            ..adopting(&change.plan.after)
+        }),
+        // Recovery found another tool's work. If `seen` stays as it is, that work is recorded as an
+        // outside change.
+        (Outcome::Partial, Some(Code::Stale)) if no_step_was_tried => None,
+        // A restore that failed stays due. A person's change cancels it, unless that change was
+        // undone after a crash.
+        _ => {
+            let was_undone_after_crash =
+                outcome == Outcome::RolledBack && code == Some(Code::Interrupted);
+            let keeps_restore = channel == Channel::Boot || was_undone_after_crash;
+            Some(Baseline {
+                seen: result.clone(),
+                restore_due: old.restore_due && keeps_restore,
+                ..old
+            })
+        }
+    }
+}
+
+/// The GPU as migdeck first found it. Its timeline begins there.
 pub(super) fn first_seen(db: &Connection, gpu: &GpuUuid) -> Result<Option<Period>, StoreError> {
-    Ok(fact(db, &first_seen_fact(gpu))?
-        .map(|json| serde_json::from_str(&json))
-        .transpose()?)
+    let json = facts::get(db, &first_seen_fact(gpu))?;
+    Ok(json.map(|json| serde_json::from_str(&json)).transpose()?)
+}
+
+fn set_first_seen(
+    db: &Connection,
+    gpu: &GpuUuid,
+    shape: &Shape,
+    now_ms: u64,
+) -> Result<(), StoreError> {
+    let period = Period {
+        from_ms: now_ms,
+        shape: shape.clone(),
+        cause: None,
+    };
+    facts::set(db, &first_seen_fact(gpu), &serde_json::to_string(&period)?)
 }
 
 fn first_seen_fact(gpu: &GpuUuid) -> String {
@@ -155,26 +182,26 @@ fn first_seen_fact(gpu: &GpuUuid) -> String {
 }
 
 pub(super) fn get(db: &Connection, gpu: &GpuUuid) -> Result<Option<Baseline>, StoreError> {
-    let json: Option<String> = db
-        .prepare_cached("SELECT baseline FROM baselines WHERE gpu = ?")?
-        .query_row([gpu.as_str()], |row| row.get(0))
-        .optional()?;
-    Ok(json.map(|json| serde_json::from_str(&json)).transpose()?)
+    json_row(
+        db,
+        "SELECT baseline FROM baselines WHERE gpu = ?",
+        [gpu.as_str()],
+    )
 }
 
-/// A pin lasts while its instance is there or may yet be restored, and so never passes to a later one.
+/// Also removes the pins of instances that are gone and won't be restored, so that a pin never
+/// passes to a later instance in the same place.
 fn put(db: &Connection, gpu: &GpuUuid, baseline: &Baseline) -> Result<(), StoreError> {
-    for pin in pins::of(db, gpu)?.iter().filter(|pin| {
-        [&baseline.seen, &baseline.wanted]
-            .iter()
-            .all(|shape| shape.layout.get(&pin.place).is_none())
-    }) {
-        pins::remove(db, gpu, &pin.place)?;
+    for pin in pins::of_gpu(db, gpu)? {
+        let exists = baseline.seen.layout.get(&pin.place).is_some();
+        let is_wanted = baseline.wanted.layout.get(&pin.place).is_some();
+        if !exists && !is_wanted {
+            pins::remove(db, gpu, &pin.place)?;
+        }
     }
-    Ok(db
-        .execute(
-            "INSERT OR REPLACE INTO baselines VALUES (?, ?)",
-            [gpu.as_str(), &serde_json::to_string(baseline)?],
-        )
-        .map(drop)?)
+    db.execute(
+        "INSERT OR REPLACE INTO baselines VALUES (?, ?)",
+        [gpu.as_str(), &serde_json::to_string(baseline)?],
+    )?;
+    Ok(())
 }

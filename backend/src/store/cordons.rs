@@ -1,9 +1,10 @@
-//! Cordons. Each change is written together with its audit entry.
+//! The `cordons` table. Each change is written together with its audit entry.
 
 use migdeck_shared::api::Entry;
 use migdeck_shared::{Cordon, GpuUuid, Problem};
-use rusqlite::{Connection, OptionalExtension};
+use rusqlite::Connection;
 
+use super::columns::json_row;
 use super::{Store, StoreError, audit};
 
 impl Store {
@@ -11,10 +12,11 @@ impl Store {
         self.read(|db| get(db, gpu))
     }
 
-    /// Sets a cordon, and gives the one that stands afterwards.
+    /// Sets a cordon, and returns the one that is in force afterwards.
     ///
-    /// A person's cordon keeps the recovery that an error has asked for. A cordon for an error is written only if it
-    /// asks for more than is known, so that a flood of errors leaves one entry.
+    /// A person's cordon keeps the recovery action that an earlier error asked for. An error's
+    /// cordon is written only if it asks for a stronger action, so a flood of errors leaves one
+    /// entry.
     pub fn put_cordon(
         &self,
         gpu: &GpuUuid,
@@ -28,7 +30,7 @@ impl Store {
                     ..cordon
                 },
                 Some(old) if old.recovery >= cordon.recovery => return Ok(old),
-                // Whoever lifts it must see that it stood for another reason too.
+                // Whoever lifts the cordon must see the earlier reason too.
                 Some(old) => Cordon {
                     reason: format!(
                         "{}; before that, by {}: {}",
@@ -47,7 +49,7 @@ impl Store {
         })
     }
 
-    /// Says whether there was one. If not, nothing is written.
+    /// Returns whether the GPU had a cordon. If it had none, the entry is not written.
     pub fn remove_cordon(&self, gpu: &GpuUuid, entry: &Entry) -> Result<bool, Problem> {
         self.write(|db| {
             let existed = db.execute("DELETE FROM cordons WHERE gpu = ?", [gpu.as_str()])? > 0;
@@ -60,9 +62,9 @@ impl Store {
 }
 
 pub(super) fn get(db: &Connection, gpu: &GpuUuid) -> Result<Option<Cordon>, StoreError> {
-    let mut statement = db.prepare_cached("SELECT cordon FROM cordons WHERE gpu = ?")?;
-    let json: Option<String> = statement
-        .query_row([gpu.as_str()], |row| row.get(0))
-        .optional()?;
-    Ok(json.map(|json| serde_json::from_str(&json)).transpose()?)
+    json_row(
+        db,
+        "SELECT cordon FROM cordons WHERE gpu = ?",
+        [gpu.as_str()],
+    )
 }

@@ -1,67 +1,62 @@
-//! Holds, Xid errors and downtime. They are many and they expire, so they are kept apart from the chain.
+//! The `events` table: holds, Xid errors and downtime, for the timeline. There are many of them and
+//! they expire, so they are not part of the audit log's chain.
 
 use migdeck_shared::Problem;
 use migdeck_shared::api::{Event, Span};
-use rusqlite::{Connection, params};
+use rusqlite::{Connection, Row, params};
 
-use super::{Store, StoreError, millis, set_time, time};
+use super::columns::signed_ms;
+use super::facts::{get_time, set_time};
+use super::{Store, StoreError};
 
-/// The `gpu` of an event that concerns them all.
+/// Stands for the GPU's UUID in an event that concerns every GPU.
 pub const WHOLE_NODE: &str = "";
-/// After a crash, the downtime on record begins at most this long before it.
+/// How often the daemon writes a heartbeat. After a crash, the recorded downtime begins at most
+/// this long before the crash.
 pub const SIGN_OF_LIFE_MS: u64 = 30_000;
-const MAX_EVENTS: i64 = 200_000;
-const LASTS: i64 = i64::MAX;
+const MAX_STORED_EVENTS: i64 = 200_000;
+/// The `until_ms` of an event that has not ended.
+const NOT_ENDED: i64 = i64::MAX;
 
-pub(super) const SINCE_FACT: &str = "events since";
-const ALIVE_FACT: &str = "daemon alive at";
+const COMPLETE_SINCE_FACT: &str = "events since";
+const HEARTBEAT_FACT: &str = "daemon alive at";
 const STOPPED_FACT: &str = "daemon stopped at";
 
 impl Store {
-    /// Ends what the last daemon left open at its last sign of life, and records the time since as downtime.
+    /// Records that a daemon has started. The events that the previous daemon left open end at its
+    /// last heartbeat, and the time since then is recorded as downtime.
     pub fn begin_watch(&self, now_ms: u64) -> Result<(), Problem> {
         self.write(|db| {
-            match time(db, ALIVE_FACT)? {
-                None => set_time(db, SINCE_FACT, now_ms)?,
-                Some(alive) => {
-                    db.execute(
-                        "UPDATE events SET until_ms = ? WHERE until_ms = ?",
-                        [millis(alive), LASTS],
-                    )?;
-                    let event = Event::Downtime {
-                        crashed: time(db, STOPPED_FACT)? != Some(alive),
-                    };
-                    insert(
-                        db,
-                        WHOLE_NODE,
-                        &Span {
-                            from_ms: alive,
-                            until_ms: Some(now_ms),
-                            event,
-                        },
-                    )?;
-                }
+            match get_time(db, HEARTBEAT_FACT)? {
+                None => set_time(db, COMPLETE_SINCE_FACT, now_ms)?,
+                Some(heartbeat_ms) => record_downtime(db, heartbeat_ms, now_ms)?,
             }
-            set_time(db, ALIVE_FACT, now_ms)
+            set_time(db, HEARTBEAT_FACT, now_ms)
         })
     }
 
-    /// The last daemon's last sign of life, if it has gone since.
+    /// The time of the last heartbeat, if its daemon has stopped or crashed since.
     pub fn unwatched_since(&self, now_ms: u64) -> Result<Option<u64>, Problem> {
         self.read(|db| {
-            let (alive, stopped) = (time(db, ALIVE_FACT)?, time(db, STOPPED_FACT)?);
-            Ok(alive
-                .filter(|&at| stopped == alive || now_ms.saturating_sub(at) > 2 * SIGN_OF_LIFE_MS))
+            let Some(heartbeat_ms) = get_time(db, HEARTBEAT_FACT)? else {
+                return Ok(None);
+            };
+            let has_stopped = get_time(db, STOPPED_FACT)? == Some(heartbeat_ms);
+            let is_overdue = now_ms.saturating_sub(heartbeat_ms) > 2 * SIGN_OF_LIFE_MS;
+            Ok((has_stopped || is_overdue).then_some(heartbeat_ms))
         })
     }
 
+    /// Records that the daemon stopped in an orderly way.
     pub fn end_watch(&self, now_ms: u64) -> Result<(), Problem> {
         self.write(|db| {
-            set_time(db, ALIVE_FACT, now_ms).and_then(|()| set_time(db, STOPPED_FACT, now_ms))
+            set_time(db, HEARTBEAT_FACT, now_ms)?;
+            set_time(db, STOPPED_FACT, now_ms)
         })
     }
 
-    /// Also a sign of life. Gives the ids of the events that have begun.
+    /// Adds the events that have `begun`, each with its GPU's UUID, ends those with the ids in
+    /// `ended`, and writes a heartbeat. Returns the ids of the added events.
     pub fn record_events(
         &self,
         begun: &[(String, Span)],
@@ -71,9 +66,9 @@ impl Store {
         self.write(|db| {
             for id in ended {
                 db.prepare_cached("UPDATE events SET until_ms = ? WHERE id = ?")?
-                    .execute([millis(now_ms), *id])?;
+                    .execute([signed_ms(now_ms), *id])?;
             }
-            set_time(db, ALIVE_FACT, now_ms)?;
+            set_time(db, HEARTBEAT_FACT, now_ms)?;
             begun
                 .iter()
                 .map(|(gpu, span)| insert(db, gpu, span))
@@ -81,60 +76,79 @@ impl Store {
         })
     }
 
-    /// Drops the events that ended before a time, and the oldest beyond the most that are kept.
+    /// Deletes the events that ended before a time, and the oldest ones if there are too many.
     pub fn prune_events(&self, before_ms: u64) -> Result<(), Problem> {
+        let sql = "SELECT max(until_ms) + 1 FROM (
+                       SELECT until_ms FROM events WHERE until_ms < ?
+                       ORDER BY until_ms DESC LIMIT 1 OFFSET ?
+                   )";
         self.write(|db| {
-            let sql = "SELECT max(until_ms) + 1 FROM (SELECT until_ms FROM events WHERE until_ms < ? ORDER BY until_ms DESC LIMIT 1 OFFSET ?)";
-            let overflow: Option<i64> = db.query_row(sql, [LASTS, MAX_EVENTS], |row| row.get(0))?;
-            let cut = overflow.unwrap_or(0).max(millis(before_ms));
-            if db.execute("DELETE FROM events WHERE until_ms < ?", [cut])? > 0 {
-                set_time(db, SINCE_FACT, time(db, SINCE_FACT)?.unwrap_or(0).max(cut as u64))?;
+            let excess_before_ms: Option<i64> =
+                db.query_row(sql, [NOT_ENDED, MAX_STORED_EVENTS], |row| row.get(0))?;
+            let cutoff_ms = excess_before_ms.unwrap_or(0).max(signed_ms(before_ms));
+            if db.execute("DELETE FROM events WHERE until_ms < ?", [cutoff_ms])? > 0 {
+                let since_ms = complete_since(db)?.unwrap_or(0).max(cutoff_ms as u64);
+                set_time(db, COMPLETE_SINCE_FACT, since_ms)?;
             }
             Ok(())
         })
     }
 }
 
-fn insert(db: &Connection, gpu: &str, span: &Span) -> Result<i64, StoreError> {
-    let values = params![
-        gpu,
-        millis(span.from_ms),
-        span.until_ms.map_or(LASTS, millis),
-        serde_json::to_string(&span.event)?
-    ];
-    Ok(db
-        .prepare_cached("INSERT INTO events (gpu, from_ms, until_ms, event) VALUES (?, ?, ?, ?)")?
-        .insert(values)?)
+fn record_downtime(db: &Connection, heartbeat_ms: u64, now_ms: u64) -> Result<(), StoreError> {
+    db.execute(
+        "UPDATE events SET until_ms = ? WHERE until_ms = ?",
+        [signed_ms(heartbeat_ms), NOT_ENDED],
+    )?;
+    let crashed = get_time(db, STOPPED_FACT)? != Some(heartbeat_ms);
+    let downtime = Span {
+        from_ms: heartbeat_ms,
+        until_ms: Some(now_ms),
+        event: Event::Downtime { crashed },
+    };
+    insert(db, WHOLE_NODE, &downtime)?;
+    Ok(())
 }
 
-/// Up to `count` events that overlap a range, those that ended last first.
+fn insert(db: &Connection, gpu: &str, span: &Span) -> Result<i64, StoreError> {
+    let mut statement = db
+        .prepare_cached("INSERT INTO events (gpu, from_ms, until_ms, event) VALUES (?, ?, ?, ?)")?;
+    Ok(statement.insert(params![
+        gpu,
+        signed_ms(span.from_ms),
+        span.until_ms.map_or(NOT_ENDED, signed_ms),
+        serde_json::to_string(&span.event)?
+    ])?)
+}
+
+/// The time from which on no event has been pruned, or `None` if no daemon has run yet.
+pub(super) fn complete_since(db: &Connection) -> Result<Option<u64>, StoreError> {
+    get_time(db, COMPLETE_SINCE_FACT)
+}
+
+/// Up to `limit` events that overlap a time range, starting with the one that ended last.
 pub(super) fn overlapping(
     db: &Connection,
     gpu: &str,
-    range: [u64; 2],
-    count: usize,
+    from_ms: u64,
+    to_ms: u64,
+    limit: usize,
 ) -> Result<Vec<Span>, StoreError> {
-    let mut statement = db.prepare_cached(
+    let values = params![gpu, signed_ms(from_ms), signed_ms(to_ms), limit as i64];
+    db.prepare_cached(
         "SELECT from_ms, until_ms, event FROM events INDEXED BY events_of_gpu
          WHERE gpu = ? AND until_ms >= ? AND from_ms <= ? ORDER BY until_ms DESC LIMIT ?",
-    )?;
-    let (mut rows, mut spans) = (
-        statement.query(params![
-            gpu,
-            millis(range[0]),
-            millis(range[1]),
-            count as i64
-        ])?,
-        Vec::new(),
-    );
-    while let Some(row) = rows.next()? {
-        let (from_ms, until_ms): (i64, i64) = (row.get(0)?, row.get(1)?);
-        let event = serde_json::from_slice(row.get_ref(2)?.as_bytes()?)?;
-        spans.push(Span {
-            from_ms: from_ms as u64,
-            until_ms: (until_ms != LASTS).then_some(until_ms as u64),
-            event,
-        });
-    }
-    Ok(spans)
+    )?
+    .query_and_then(values, span_from_row)?
+    .collect()
+}
+
+fn span_from_row(row: &Row<'_>) -> Result<Span, StoreError> {
+    let from_ms: i64 = row.get(0)?;
+    let until_ms: i64 = row.get(1)?;
+    Ok(Span {
+        from_ms: from_ms as u64,
+        until_ms: (until_ms != NOT_ENDED).then_some(until_ms as u64),
+        event: serde_json::from_slice(row.get_ref(2)?.as_bytes()?)?,
+    })
 }

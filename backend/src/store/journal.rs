@@ -1,19 +1,22 @@
-//! The journal: each operation's intent, on the disk before its first changing call, and then its outcome.
+//! The `journal` table. An operation is written here before its first changing driver call, so that
+//! it can be undone after a crash. Its outcome is added later.
 
-use migdeck_shared::api::{Actor, Entry, EntryKind, Operation, OperationId, PlanId};
+use migdeck_shared::api::{Entry, EntryKind, GpuProgress, Operation, OperationId, PlanId};
 use migdeck_shared::{ComputeInstance, Gpu, GpuPlan, GpuUuid, Place, Problem};
-use rusqlite::{Connection, OptionalExtension, params};
+use rusqlite::{Connection, Row, params};
 use serde::{Deserialize, Serialize};
 
+use super::columns::json_row;
 use super::{Store, StoreError, audit, baselines};
 
+/// An operation, and what is needed to undo it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct JournalRecord {
     pub operation: Operation,
     pub found: UndoInfo,
 }
 
-/// What an undo needs to know beyond the plan.
+/// What undoing an operation needs to know, besides its plan.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct UndoInfo {
     /// Changes with every reboot and every load of the driver.
@@ -24,6 +27,7 @@ pub struct UndoInfo {
     pub is_trial: bool,
 }
 
+/// A compute instance as it was before the operation, with the driver's ids.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct OriginalCompute {
     gpu: GpuUuid,
@@ -34,6 +38,7 @@ struct OriginalCompute {
 }
 
 impl UndoInfo {
+    /// For a self-test.
     pub fn for_trial() -> Self {
         Self {
             is_trial: true,
@@ -41,7 +46,7 @@ impl UndoInfo {
         }
     }
 
-    /// Takes down the GPUs as they are before the first step.
+    /// Records the GPUs as they are before the first step.
     pub fn note(&mut self, driver_life: String, gpus: &[Gpu]) {
         self.driver_life = driver_life;
         for gpu in gpus {
@@ -74,112 +79,108 @@ impl UndoInfo {
 }
 
 impl Store {
-    pub fn write_journal(&self, intent: &JournalRecord) -> Result<(), Problem> {
-        self.write(|db| put(db, intent))
+    pub fn write_journal(&self, record: &JournalRecord) -> Result<(), Problem> {
+        self.write(|db| put(db, record))
     }
 
-    /// Writes the operation as it stands, with an audit entry and a new baseline for each GPU that has just got its outcome.
+    /// Writes the operation as it stands. Each GPU that has an outcome but no audit entry yet gets
+    /// its entry and a new baseline. `record` gets the ids of the entries if all of it is written.
     pub fn commit_outcomes(
         &self,
-        intent: &mut JournalRecord,
+        record: &mut JournalRecord,
         kind: EntryKind,
         now_ms: u64,
     ) -> Result<(), Problem> {
-        *intent = self.write(|db| {
-            let mut intent = intent.clone();
-            let Operation {
-                id,
-                actor,
-                reason,
-                gpus,
-                ..
-            } = &mut intent.operation;
-            for gpu in gpus
-                .iter_mut()
-                .filter(|gpu| gpu.outcome.is_some() && gpu.entry.is_none())
-            {
-                let kind = if kind == EntryKind::Operation && gpu.plan.changes_mode() {
-                    EntryKind::ModeChange
-                } else {
-                    kind
-                };
-                let entry = Entry {
-                    reason: reason.clone(),
-                    gpu: Some(gpu.plan.gpu.clone()),
-                    outcome: gpu.outcome,
-                    problem: gpu.problem.clone(),
-                    operation: Some(id.clone()),
-                    change: Some(gpu.clone()),
-                    ..Entry::new(
-                        now_ms,
-                        kind,
-                        Actor::clone(actor),
-                        GpuPlan::summarise([&gpu.plan]),
-                    )
-                };
+        let mut updated = record.clone();
+        self.write(|db| {
+            let operation = &record.operation;
+            for gpu in &mut updated.operation.gpus {
+                if gpu.outcome.is_none() || gpu.entry.is_some() {
+                    continue;
+                }
+                let entry = outcome_entry(operation, gpu, kind, now_ms);
                 gpu.entry = Some(audit::append(db, &entry)?);
-                baselines::after_change(db, gpu, actor.channel, &intent.found)?;
+                baselines::update_after_change(db, gpu, operation.actor.channel, &record.found)?;
             }
-            put(db, &intent).map(|()| intent)
+            put(db, &updated)
         })?;
+        *record = updated;
         Ok(())
     }
 
     pub fn operation(&self, id: &OperationId) -> Result<Option<Operation>, Problem> {
-        self.read(|db| operation_where(db, "id", &id.0))
+        self.read(|db| json_row(db, "SELECT operation FROM journal WHERE id = ?", [&id.0]))
     }
 
     pub fn operation_of_plan(&self, plan: &PlanId) -> Result<Option<Operation>, Problem> {
-        self.read(|db| operation_where(db, "plan", &plan.0))
+        self.read(|db| {
+            json_row(
+                db,
+                "SELECT operation FROM journal WHERE plan = ?",
+                [&plan.0],
+            )
+        })
     }
 
-    /// Operations that are running in some process, or that a crash cut short. Oldest first.
+    /// The operations that are running in some process or were interrupted by a crash, oldest
+    /// first.
     pub fn unfinished(&self) -> Result<Vec<JournalRecord>, Problem> {
-        self.read(|db| {
-            let mut statement = db.prepare_cached(
-                "SELECT operation, found FROM journal INDEXED BY journal_unfinished WHERE NOT finished",
-            )?;
-            let rows = statement.query_map([], |row| Ok((row.get::<_, String>(0)?, row.get::<_, String>(1)?)))?;
-            let mut intents = Vec::new();
-            for row in rows {
-                let (operation, found) = row?;
-                intents.push(JournalRecord {
-                    operation: serde_json::from_str(&operation)?,
-                    found: serde_json::from_str(&found)?,
-                });
-            }
-            intents.sort_by_key(|intent| intent.operation.started_at_ms);
-            Ok(intents)
-        })
+        let sql = "SELECT operation, found FROM journal INDEXED BY journal_unfinished
+                   WHERE NOT finished";
+        let mut records: Vec<JournalRecord> = self.read(|db| {
+            db.prepare_cached(sql)?
+                .query_and_then([], record_from_row)?
+                .collect()
+        })?;
+        records.sort_by_key(|record| record.operation.started_at_ms);
+        Ok(records)
     }
 }
 
-fn put(
-    db: &Connection,
-    JournalRecord { operation, found }: &JournalRecord,
-) -> Result<(), StoreError> {
-    let finished = operation.outcome.is_some();
-    let found = (!finished)
-        .then(|| serde_json::to_string(found))
-        .transpose()?;
+/// The audit entry for one GPU's part of an operation.
+fn outcome_entry(operation: &Operation, gpu: &GpuProgress, kind: EntryKind, now_ms: u64) -> Entry {
+    let kind = if kind == EntryKind::Operation && gpu.plan.changes_mode() {
+        EntryKind::ModeChange
+    } else {
+        kind
+    };
+    let summary = GpuPlan::summarise([&gpu.plan]);
+    Entry {
+        reason: operation.reason.clone(),
+        gpu: Some(gpu.plan.gpu.clone()),
+        outcome: gpu.outcome,
+        problem: gpu.problem.clone(),
+        operation: Some(operation.id.clone()),
+        change: Some(gpu.clone()),
+        ..Entry::new(now_ms, kind, operation.actor.clone(), summary)
+    }
+}
+
+fn put(db: &Connection, record: &JournalRecord) -> Result<(), StoreError> {
+    let operation = &record.operation;
+    let is_finished = operation.outcome.is_some();
+    let undo_json = if is_finished {
+        None
+    } else {
+        Some(serde_json::to_string(&record.found)?)
+    };
     db.execute(
-        "INSERT INTO journal VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (id) DO UPDATE SET finished = ?3, operation = ?4, found = ?5",
-        params![operation.id.0, operation.plan.0, finished, serde_json::to_string(operation)?, found],
+        "INSERT INTO journal VALUES (?1, ?2, ?3, ?4, ?5)
+         ON CONFLICT (id) DO UPDATE SET finished = ?3, operation = ?4, found = ?5",
+        params![
+            operation.id.0,
+            operation.plan.0,
+            is_finished,
+            serde_json::to_string(operation)?,
+            undo_json
+        ],
     )?;
     Ok(())
 }
 
-fn operation_where(
-    db: &Connection,
-    column: &str,
-    value: &str,
-) -> Result<Option<Operation>, StoreError> {
-    let json: Option<String> = db
-        .query_row(
-            &format!("SELECT operation FROM journal WHERE {column} = ?"),
-            [value],
-            |row| row.get(0),
-        )
-        .optional()?;
-    Ok(json.map(|json| serde_json::from_str(&json)).transpose()?)
+fn record_from_row(row: &Row<'_>) -> Result<JournalRecord, StoreError> {
+    Ok(JournalRecord {
+        operation: serde_json::from_slice(row.get_ref(0)?.as_bytes()?)?,
+        found: serde_json::from_slice(row.get_ref(1)?.as_bytes()?)?,
+    })
 }

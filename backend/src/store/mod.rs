@@ -1,44 +1,69 @@
-//! SQLite: the audit log, events, the journal, baselines, pins, cordons, presets, the ledger, probes and access. Several processes may have it open at once.
+//! The SQLite store. Several processes may have it open at once.
+//!
+//! Each table has a file of its own here, which adds its methods to [`Store`]. They all go through
+//! `Store::read` and `Store::write`. Writes take turns on one connection. Reads have connections of
+//! their own, and never wait for a write.
 
+// The database as a whole.
+mod backup;
+mod connections;
+mod database;
+mod directory;
+mod error;
+mod health;
+mod open_file;
+mod schema;
+mod start_over;
+
+// The tables.
 mod audit;
 mod baselines;
 mod cordons;
 mod credentials;
 mod events;
-mod file;
-mod hash_chain;
+mod facts;
 mod journal;
 mod ledger;
 mod pins;
 mod presets;
 mod probes;
+mod users;
+
+// What is built on the audit log.
+mod hash_chain;
+mod process_log;
 mod refusals;
 mod search;
 mod search_terms;
 mod timeline;
 
+mod columns;
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::AtomicI64;
+use std::time::Instant;
 
 use migdeck_shared::capacity::Ledger;
 use migdeck_shared::{Code, Cordon, GpuUuid, Problem};
-use parking_lot::Mutex;
-use rusqlite::{Connection, ErrorCode, OptionalExtension, Transaction, TransactionBehavior};
+use parking_lot::{MappedRwLockReadGuard, Mutex, RwLock, RwLockReadGuard};
+use rusqlite::Connection;
 
 pub use audit::MAX_PAGE_SIZE;
 pub use baselines::Baseline;
 pub use credentials::{AccessTables, Credential, CredentialKind};
+pub use error::StoreError;
 pub use events::{SIGN_OF_LIFE_MS, WHOLE_NODE};
-pub use file::FORMAT_VERSION;
 pub use hash_chain::{ChainBreak, ChainLink};
 pub use journal::{JournalRecord, UndoInfo};
 pub use pins::Pin;
+pub use schema::FORMAT_VERSION;
 pub use search::BLOCK;
 
-pub type StoreError = Box<dyn std::error::Error>;
+use database::Database;
+use directory::DataDirectory;
+use error::Access;
 
-/// All that the store adds to a reading of a GPU, as of one moment.
+/// Everything that the store knows about one GPU, read in one transaction.
 pub struct GpuRecords {
     pub pins: Vec<Pin>,
     pub ledger: Arc<Ledger>,
@@ -46,196 +71,133 @@ pub struct GpuRecords {
     pub cordon: Option<Cordon>,
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct Damage(String);
-
-/// Opens its file when first used, so that commands that only look need no data directory.
+/// The store of one data directory. It opens its file on first use, so a command that never uses it
+/// needs no data directory.
 pub struct Store {
-    directory: PathBuf,
-    open: Mutex<Option<Open>>,
-    newest_entry: AtomicI64,
-    tallies: Mutex<refusals::Tallies>,
-    /// Why the last write failed, until one succeeds.
-    write_failure: Mutex<Option<Problem>>,
-    /// As last read, with its version.
-    ledger: Mutex<(i64, Arc<Ledger>)>,
-}
-
-struct Open {
-    connection: Connection,
-    /// The last entry that this process has no need to log.
-    logged: i64,
+    directory: DataDirectory,
+    /// Reads and writes both share this lock. Only opening and closing take it exclusively.
+    database: RwLock<Option<Database>>,
+    /// Held while the database is being opened, so that only one thread opens it.
+    opening: Mutex<()>,
+    health: Mutex<health::Health>,
+    process_log: process_log::ProcessLog,
+    ledger_cache: ledger::LedgerCache,
+    refusals: Mutex<refusals::RefusalLimiter>,
 }
 
 impl Store {
     pub fn new(directory: &Path) -> Self {
         Self {
-            directory: directory.to_owned(),
-            open: Mutex::default(),
-            newest_entry: AtomicI64::new(0),
-            tallies: Mutex::default(),
-            write_failure: Mutex::default(),
-            ledger: Mutex::default(),
+            directory: DataDirectory::new(directory),
+            database: RwLock::default(),
+            opening: Mutex::default(),
+            health: Mutex::default(),
+            process_log: process_log::ProcessLog::default(),
+            ledger_cache: ledger::LedgerCache::default(),
+            refusals: Mutex::default(),
         }
     }
 
+    /// The path of the database file.
     pub fn path(&self) -> PathBuf {
-        self.directory.join("migdeck.db")
+        self.directory.database_path()
     }
 
-    /// The last process to close the store folds its write-ahead log in, which leaves one file to copy.
+    /// Waits for the reads and writes in progress, and closes every connection. The last process to
+    /// close the store folds the write-ahead log in, which leaves one file to copy.
     pub fn close(&self) {
-        self.open.lock().take();
+        *self.database.write() = None;
+        self.ledger_cache.clear();
     }
 
-    /// Whether anything has been stored yet. A directory that can't be looked into may hold a store.
+    /// False only if this data directory has never had a store. A store that was lost still counts,
+    /// so that callers go on to read it and get the error, instead of assuming that it is empty.
     pub fn exists(&self) -> bool {
-        self.path().try_exists().unwrap_or(true)
+        self.database.read_recursive().is_some() || self.directory.has_had_store()
     }
 
-    /// A mistyped directory must not pass for an empty log.
+    /// Fails where [`Store::exists`] is false, so that a mistyped directory doesn't look like an
+    /// empty store.
     pub fn must_exist(&self) -> Result<(), Problem> {
-        self.exists().then_some(()).ok_or_else(|| self.problem("be found", "Give the --data-dir that the daemon uses. If migdeck has not run here yet, there is nothing on record."))
+        if self.exists() {
+            return Ok(());
+        }
+        Err(Problem::new(
+            Code::Store,
+            format!("The store {} could not be found.", self.path().display()),
+            "Give the --data-dir that the daemon uses. If migdeck has not run here yet, there is \
+             nothing on record.",
+        ))
+    }
+
+    /// Reads the whole file, to find damage that opening it doesn't find.
+    pub fn check(&self) -> Result<(), Problem> {
+        self.read(schema::check_integrity)
     }
 
     pub fn gpu_records(&self, gpu: &GpuUuid) -> Result<GpuRecords, Problem> {
         self.read(|db| {
             Ok(GpuRecords {
-                pins: pins::of(db, gpu)?,
-                ledger: self.current_ledger(db)?,
+                pins: pins::of_gpu(db, gpu)?,
+                ledger: self.ledger_cache.get(db)?,
                 baseline: baselines::get(db, gpu)?,
                 cordon: cordons::get(db, gpu)?,
             })
         })
     }
 
-    pub fn fact(&self, name: &str) -> Result<Option<String>, Problem> {
-        self.read(|db| fact(db, name))
-    }
-
-    pub fn set_fact(&self, name: &str, value: &str) -> Result<(), Problem> {
-        self.write(|db| set_fact(db, name, value))
-    }
-
-    /// All of `work` sees one state, whatever other processes write meanwhile.
+    /// Runs `work` in one transaction, so it sees one state whatever is written meanwhile.
     fn read<T>(
         &self,
         work: impl FnOnce(&Connection) -> Result<T, StoreError>,
     ) -> Result<T, Problem> {
-        self.with_connection("read", |open| work(&*open.connection.transaction()?))
+        self.database()?
+            .read(work)
+            .map_err(|error| self.problem(Access::Read, error))
     }
 
-    /// All of `work` is on the disk when this returns, or none of it.
+    /// Runs `work` in one transaction. When this returns, all of it is on the disk, or none of it.
     fn write<T>(
         &self,
-        work: impl FnOnce(&Transaction<'_>) -> Result<T, StoreError>,
+        work: impl FnOnce(&Connection) -> Result<T, StoreError>,
     ) -> Result<T, Problem> {
-        let result = self.with_connection("written", |open| {
-            let transaction = open
-                .connection
-                .transaction_with_behavior(TransactionBehavior::Immediate)?;
-            let answer = work(&transaction)?;
-            transaction.commit()?;
-            if let Err(cause) = self.log_new_entries(open) {
-                tracing::error!("New audit entries could not be logged: {cause}");
+        let database = self.database()?;
+        match database.write(work) {
+            Ok(answer) => {
+                self.health.lock().note_unlocked();
+                if let Err(error) = database.read(|db| self.process_log.catch_up(db)) {
+                    tracing::error!(%error, "New audit entries could not be logged");
+                }
+                Ok(answer)
             }
-            Ok(answer)
-        });
-        match &result {
-            Ok(_) => *self.write_failure.lock() = None,
-            Err(problem) if problem.code == Code::Store => {
-                *self.write_failure.lock() = Some(problem.clone())
+            Err(StoreError::Refused(problem)) => Err(problem),
+            Err(error) => Err(self.note_failed_write(error, Instant::now())),
+        }
+    }
+
+    /// The open database. The first call opens it.
+    fn database(&self) -> Result<MappedRwLockReadGuard<'_, Database>, Problem> {
+        self.open_database()
+            .map_err(|error| self.problem(Access::Open, error))
+    }
+
+    fn open_database(&self) -> Result<MappedRwLockReadGuard<'_, Database>, StoreError> {
+        loop {
+            let slot = self.database.read_recursive();
+            if let Ok(database) = RwLockReadGuard::try_map(slot, Option::as_ref) {
+                return Ok(database);
             }
-            Err(_) => {}
-        }
-        result
-    }
-
-    /// Fails while the store is known to be unusable. It never waits for the disk.
-    pub fn health(&self) -> Result<(), Problem> {
-        self.write_failure.lock().clone().map_or(Ok(()), Err)
-    }
-
-    /// Brings [`Store::health`] up to date. The daemon calls it every second.
-    pub fn refresh_health(&self) -> Result<(), Problem> {
-        if self.health().is_err() {
-            self.set_fact("last recovered write", &crate::clock::now_ms().to_string())?;
-        }
-        Ok(())
-    }
-
-    fn with_connection<T>(
-        &self,
-        verb: &str,
-        work: impl FnOnce(&mut Open) -> Result<T, StoreError>,
-    ) -> Result<T, Problem> {
-        let mut slot = self.open.lock();
-        let open = match &mut *slot {
-            Some(open) => open,
-            None => slot.insert(self.open()?),
-        };
-        work(open).map_err(|cause| self.failure(verb, cause))
-    }
-
-    fn failure(&self, verb: &str, cause: StoreError) -> Problem {
-        let code = cause
-            .downcast_ref::<rusqlite::Error>()
-            .and_then(rusqlite::Error::sqlite_error_code);
-        if cause.is::<Damage>()
-            || matches!(
-                code,
-                Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase)
-            )
-        {
-            let remedy = "It was left as it is. Check its disk, and restore it from a backup or move it away to start anew.";
-            return self.problem(
-                &format!("be {verb}, because it is damaged: {cause}"),
-                remedy,
-            );
-        }
-        let remedy = match code {
-            Some(ErrorCode::DatabaseBusy) => {
-                "Another program is writing it. Try again, or close that program."
+            let _opening = self.opening.lock();
+            if self.database.read_recursive().is_none() {
+                let database = Database::open(&self.directory)?;
+                self.process_log
+                    .start_after(database.read(audit::newest_id)?);
+                *self.database.write() = Some(database);
             }
-            _ => "Check that its disk has room and is writable.",
-        };
-        let other = |cause| self.problem(&format!("be {verb}: {cause}"), remedy);
-        cause.downcast().map_or_else(other, |problem| *problem)
+        }
     }
 
-    fn problem(&self, what: &str, remedy: &str) -> Problem {
-        Problem::new(
-            Code::Store,
-            format!("The store {} could not {what}.", self.path().display()),
-            remedy,
-        )
+    fn problem(&self, access: Access, error: StoreError) -> Problem {
+        error.into_problem(access, &self.directory)
     }
-}
-
-fn fact(db: &Connection, name: &str) -> Result<Option<String>, StoreError> {
-    Ok(db
-        .prepare_cached("SELECT value FROM facts WHERE name = ?")?
-        .query_row([name], |row| row.get(0))
-        .optional()?)
-}
-
-fn set_fact(db: &Connection, name: &str, value: &str) -> Result<(), StoreError> {
-    Ok(db
-        .prepare_cached("INSERT OR REPLACE INTO facts VALUES (?, ?)")?
-        .execute([name, value])
-        .map(drop)?)
-}
-
-fn time(db: &Connection, name: &str) -> Result<Option<u64>, StoreError> {
-    Ok(fact(db, name)?.map(|ms| ms.parse()).transpose()?)
-}
-
-fn set_time(db: &Connection, name: &str, ms: u64) -> Result<(), StoreError> {
-    set_fact(db, name, &ms.to_string())
-}
-
-/// SQLite's integers are signed.
-fn millis(ms: u64) -> i64 {
-    ms.try_into().unwrap_or(i64::MAX)
 }

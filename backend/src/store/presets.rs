@@ -1,19 +1,21 @@
-//! Saved presets.
+//! The `presets` table: the presets that users have saved.
 
 use migdeck_shared::Problem;
 use migdeck_shared::api::Entry;
 use migdeck_shared::preset::Preset;
 use rusqlite::Connection;
 
+use super::columns::json_rows;
 use super::{Store, StoreError, audit};
 
 impl Store {
-    /// By name.
+    /// The saved presets, ordered by name.
     pub fn presets(&self) -> Result<Vec<Preset>, Problem> {
         self.read(all)
     }
 
-    /// `change` works on the whole list. Its entry is written with the result, or neither is.
+    /// Lets `change` edit the whole list. The result and the audit entry that `change` returns are
+    /// written in one transaction.
     pub fn change_presets(
         &self,
         change: impl FnOnce(&mut Vec<Preset>) -> Result<Entry, Problem>,
@@ -26,15 +28,12 @@ impl Store {
                 db.prepare_cached("INSERT INTO presets VALUES (?, ?)")?
                     .execute([&preset.name, &serde_json::to_string(preset)?])?;
             }
-            audit::append(db, &entry).map(|_| entry)
+            audit::append(db, &entry)?;
+            Ok(entry)
         })
     }
 }
 
 fn all(db: &Connection) -> Result<Vec<Preset>, StoreError> {
-    let mut statement = db.prepare_cached("SELECT preset FROM presets ORDER BY name")?;
-    statement
-        .query_map([], |row| row.get::<_, String>(0))?
-        .map(|json| Ok(serde_json::from_str(&json?)?))
-        .collect()
+    json_rows(db, "SELECT preset FROM presets ORDER BY name", [])
 }

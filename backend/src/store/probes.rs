@@ -1,35 +1,41 @@
-//! The results of probes.
+//! The `probes` table: what `migdeck probe` has measured.
 
 use migdeck_shared::Problem;
 use migdeck_shared::api::Entry;
 use migdeck_shared::probe::Probe;
+use rusqlite::{Row, params};
 
-use super::{Store, audit};
+use super::{Store, StoreError, audit};
 
-/// Older ones stay in the store, and are reached by their id.
+/// Older probes stay in the store, and can be read by their id.
 const MAX_LISTED: i64 = 50;
 
 impl Store {
-    /// The newest first, or the one with an id.
+    /// The probe with an id. Without an id, the latest probes, newest first.
     pub fn probes(&self, id: Option<i64>) -> Result<Vec<Probe>, Problem> {
+        let sql = "SELECT id, probe FROM probes WHERE ?1 IS NULL OR id = ?1
+                   ORDER BY id DESC LIMIT ?2";
         self.read(|db| {
-            let mut statement = db
-                .prepare_cached("SELECT id, probe FROM probes WHERE ?1 IS NULL OR id = ?1 ORDER BY id DESC LIMIT ?2")?;
-            let rows = statement.query_map((id, MAX_LISTED), |row| Ok((row.get(0)?, row.get::<_, String>(1)?)))?;
-            rows.map(|row| {
-                row.map_err(Into::into).and_then(|(id, json)| Ok(Probe { id, ..serde_json::from_str(&json)? }))
-            })
-            .collect()
+            db.prepare_cached(sql)?
+                .query_and_then(params![id, MAX_LISTED], probe_from_row)?
+                .collect()
         })
     }
 
-    /// Gives its id.
+    /// Stores a probe together with its audit entry, and returns the probe's id.
     pub fn add_probe(&self, probe: &Probe, entry: &Entry) -> Result<i64, Problem> {
         self.write(|db| {
             audit::append(db, entry)?;
-            Ok(db
-                .prepare("INSERT INTO probes (probe) VALUES (?)")?
-                .insert([serde_json::to_string(probe)?])?)
+            let mut statement = db.prepare("INSERT INTO probes (probe) VALUES (?)")?;
+            Ok(statement.insert([serde_json::to_string(probe)?])?)
         })
     }
+}
+
+fn probe_from_row(row: &Row<'_>) -> Result<Probe, StoreError> {
+    let probe = serde_json::from_slice(row.get_ref(1)?.as_bytes()?)?;
+    Ok(Probe {
+        id: row.get(0)?,
+        ..probe
+    })
 }

@@ -1,6 +1,9 @@
-//! The audit log's index. Entries are grouped in blocks by id, and a full block has a bitmap for each term in it. A
-//! query costs one look-up for each term and block, whatever it matches. SQLite's own indices and FTS5 both walk
-//! every entry when two common terms never meet, which takes too long on a million.
+//! The audit log's index: the tables `audit_recent`, `audit_blocks` and `audit_terms`.
+//!
+//! Entries are grouped in blocks by id. A full block has a bitmap for each term in it, so a query
+//! costs one look-up for each term and block, whatever it matches. The entries of the last block
+//! wait in `audit_recent`, which is scanned. SQLite's own indexes and FTS5 both visit every entry
+//! when two common terms never occur together, which takes too long with a million entries.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -8,37 +11,46 @@ use std::ops::Range;
 use migdeck_shared::Problem;
 use migdeck_shared::api::{AuditQuery, Entry};
 use roaring::RoaringBitmap;
-use rusqlite::{Connection, params};
+use rusqlite::types::Value;
+use rusqlite::{Connection, params, params_from_iter};
 
-use super::search_terms::{self, Wanted};
-use super::{StoreError, millis};
+use super::StoreError;
+use super::columns::signed_ms;
+use super::search_terms::{self, QueryTerm};
 
+/// The number of ids in a block.
 pub const BLOCK: i64 = 8192;
+/// The time of a position in a block that has no entry.
+const NO_TIME: i64 = -1;
+const ALL_TIMES: Range<i64> = 0..i64::MAX;
+/// In a query of `audit_recent`, five parameters come before the terms.
+const FIRST_TERM_PARAMETER: usize = 6;
 
+/// Adds an entry to the index.
 pub(super) fn add(db: &Connection, entry: &Entry) -> Result<(), StoreError> {
-    let oldest: Option<i64> = db
+    let oldest_recent_id: Option<i64> = db
         .prepare_cached("SELECT min(id) FROM audit_recent")?
         .query_row([], |row| row.get(0))?;
-    if let Some(block) = oldest
-        .map(|id| id / BLOCK)
-        .filter(|&block| block < entry.id / BLOCK)
+    if let Some(id) = oldest_recent_id
+        && id / BLOCK < entry.id / BLOCK
     {
-        seal(db, block)?;
+        finish_block(db, id / BLOCK)?;
     }
-    let terms: String = search_terms::of(entry)
-        .iter()
-        .flat_map(|term| [term, " "])
-        .collect();
-    db.prepare_cached("INSERT OR REPLACE INTO audit_recent VALUES (?, ?, ' ' || ?)")?
+    // Every term has a space on both sides, so that it can be found as a substring.
+    let mut terms = String::from(" ");
+    for term in search_terms::of_entry(entry) {
+        terms.push_str(&term);
+        terms.push(' ');
+    }
+    db.prepare_cached("INSERT OR REPLACE INTO audit_recent VALUES (?, ?, ?)")?
         .execute(params![entry.id, entry.at_ms as i64, terms])?;
     Ok(())
 }
 
-fn seal(db: &Connection, block: i64) -> Result<(), StoreError> {
-    let (mut bitmaps, mut times) = (
-        BTreeMap::<String, RoaringBitmap>::new(),
-        [-1i64; BLOCK as usize],
-    );
+/// Turns the rows of `audit_recent` into a block with its bitmaps.
+fn finish_block(db: &Connection, block: i64) -> Result<(), StoreError> {
+    let mut bitmaps = BTreeMap::<String, RoaringBitmap>::new();
+    let mut times = [NO_TIME; BLOCK as usize];
     let mut statement = db.prepare("DELETE FROM audit_recent RETURNING id, at_ms, terms")?;
     let mut rows = statement.query([])?;
     while let Some(row) = rows.next()? {
@@ -51,13 +63,13 @@ fn seal(db: &Connection, block: i64) -> Result<(), StoreError> {
                 .insert(position as u32);
         }
     }
-    let (used, bytes) = (
-        times.iter().filter(|&&ms| ms >= 0),
-        times.map(i64::to_le_bytes).concat(),
-    );
+
+    let earliest_ms = times.iter().filter(|&&ms| ms >= 0).min();
+    let latest_ms = times.iter().filter(|&&ms| ms >= 0).max();
+    let time_bytes = times.map(i64::to_le_bytes).concat();
     db.execute(
         "INSERT OR REPLACE INTO audit_blocks VALUES (?, ?, ?, ?)",
-        params![block, used.clone().min(), used.max(), bytes],
+        params![block, earliest_ms, latest_ms, time_bytes],
     )?;
     let mut insert = db.prepare("INSERT OR REPLACE INTO audit_terms VALUES (?, ?, ?)")?;
     for (term, mut bitmap) in bitmaps {
@@ -69,34 +81,103 @@ fn seal(db: &Connection, block: i64) -> Result<(), StoreError> {
     Ok(())
 }
 
+/// A query, in the form in which the index answers it.
 pub(super) struct Filter {
-    terms: Vec<Wanted>,
+    terms: Vec<QueryTerm>,
     ids: Range<i64>,
     times: Range<i64>,
     is_oldest_first: bool,
 }
 
 impl Filter {
-    pub fn of(query: &AuditQuery) -> Result<Self, Problem> {
+    pub fn new(query: &AuditQuery) -> Result<Self, Problem> {
+        let first_id = query.after.map_or(1, |id| id.saturating_add(1).max(1));
+        let end_id = query.before.map_or(i64::MAX, |id| id.max(0));
+        let from_ms = query.from_ms.map_or(ALL_TIMES.start, signed_ms);
+        let to_ms = query.to_ms.map_or(ALL_TIMES.end, signed_ms);
         Ok(Self {
-            terms: search_terms::wanted(query)?,
-            ids: query.after.map_or(1, |id| id.saturating_add(1).max(1))
-                ..query.before.map_or(i64::MAX, |id| id.max(0)),
-            times: query.from_ms.map_or(0, millis)..query.to_ms.map_or(i64::MAX, millis),
+            terms: search_terms::of_query(query)?,
+            ids: first_id..end_id,
+            times: from_ms..to_ms,
             is_oldest_first: query.after.is_some(),
         })
     }
 
-    /// The first `count` ids that match, in the query's order.
-    pub fn find(&self, db: &Connection, count: usize) -> Result<Vec<i64>, StoreError> {
-        // The whole log is read without the index, so nothing done to the index can hide an entry from it.
-        if self.terms.is_empty() && self.times == (0..i64::MAX) {
-            return self.select(db, "audit", "", count);
+    /// The first `limit` ids that match, in the query's order.
+    pub fn find(&self, db: &Connection, limit: usize) -> Result<Vec<i64>, StoreError> {
+        // The whole log is listed without the index, so tampering with the index can't hide an
+        // entry.
+        if self.terms.is_empty() && self.times == ALL_TIMES {
+            return self.select_ids(db, "audit", "", limit);
         }
+        let mut ids = Vec::new();
+        if !self.is_oldest_first {
+            ids.extend(self.find_recent(db, limit)?);
+        }
+        self.add_from_blocks(db, &mut ids, limit)?;
+        if self.is_oldest_first && ids.len() < limit {
+            ids.extend(self.find_recent(db, limit)?);
+        }
+        ids.truncate(limit);
+        Ok(ids)
+    }
+
+    fn order(&self) -> &'static str {
+        if self.is_oldest_first { "ASC" } else { "DESC" }
+    }
+
+    fn find_recent(&self, db: &Connection, limit: usize) -> Result<Vec<i64>, StoreError> {
+        let mut conditions = String::from("AND at_ms >= ?4 AND at_ms < ?5");
+        for index in 0..self.terms.len() {
+            conditions += &format!(" AND instr(terms, ?{})", FIRST_TERM_PARAMETER + index);
+        }
+        self.select_ids(db, "audit_recent", &conditions, limit)
+    }
+
+    /// `conditions` may use the time range as ?4 and ?5, and the terms as the parameters after
+    /// them.
+    fn select_ids(
+        &self,
+        db: &Connection,
+        table: &str,
+        conditions: &str,
+        limit: usize,
+    ) -> Result<Vec<i64>, StoreError> {
+        let order = self.order();
+        let mut statement = db.prepare_cached(&format!(
+            "SELECT id FROM {table} WHERE id >= ?1 AND id < ?2 {conditions}
+             ORDER BY id {order} LIMIT ?3"
+        ))?;
+        let numbers = [
+            self.ids.start,
+            self.ids.end,
+            limit as i64,
+            self.times.start,
+            self.times.end,
+        ];
+        let mut values: Vec<Value> = numbers.into_iter().map(Value::from).collect();
+        for QueryTerm { term, is_prefix } in &self.terms {
+            let end = if *is_prefix { "" } else { " " };
+            values.push(format!(" {term}{end}").into());
+        }
+        values.truncate(statement.parameter_count());
+        statement
+            .query_and_then(params_from_iter(values), |row| Ok(row.get(0)?))?
+            .collect()
+    }
+
+    /// Adds the matches of one block after another, until there are at least `limit` ids.
+    fn add_from_blocks(
+        &self,
+        db: &Connection,
+        ids: &mut Vec<i64>,
+        limit: usize,
+    ) -> Result<(), StoreError> {
         let order = self.order();
         let mut statement = db.prepare_cached(&format!(
             "SELECT block, earliest_ms >= ?3 AND latest_ms < ?4 FROM audit_blocks
-             WHERE block BETWEEN ?1 AND ?2 AND latest_ms >= ?3 AND earliest_ms < ?4 ORDER BY block {order}"
+             WHERE block BETWEEN ?1 AND ?2 AND latest_ms >= ?3 AND earliest_ms < ?4
+             ORDER BY block {order}"
         ))?;
         let mut blocks = statement.query([
             self.ids.start / BLOCK,
@@ -104,126 +185,72 @@ impl Filter {
             self.times.start,
             self.times.end,
         ])?;
-        let mut found = if self.is_oldest_first {
-            Vec::new()
-        } else {
-            self.recent(db, count)?
-        };
-        while found.len() < count
+        while ids.len() < limit
             && let Some(row) = blocks.next()?
         {
-            let mut ids = self.in_block(db, row.get(0)?, row.get(1)?)?;
-            if !self.is_oldest_first {
-                ids.reverse();
+            let block: i64 = row.get(0)?;
+            let is_wholly_in_time_range: bool = row.get(1)?;
+            let mut positions = self.positions_with_terms(db, block)?;
+            if !is_wholly_in_time_range && !positions.is_empty() {
+                positions = self.positions_in_time_range(db, block, &positions)?;
             }
-            found.extend(ids);
+            let matches = positions
+                .iter()
+                .map(|position| block * BLOCK + i64::from(position))
+                .filter(|id| self.ids.contains(id));
+            if self.is_oldest_first {
+                ids.extend(matches);
+            } else {
+                ids.extend(matches.rev());
+            }
         }
-        if self.is_oldest_first && found.len() < count {
-            found.extend(self.recent(db, count)?);
-        }
-        found.truncate(count);
-        Ok(found)
+        Ok(())
     }
 
-    fn order(&self) -> &'static str {
-        if self.is_oldest_first { "ASC" } else { "DESC" }
-    }
-
-    fn recent(&self, db: &Connection, count: usize) -> Result<Vec<i64>, StoreError> {
-        let conditions: String = (0..self.terms.len())
-            .map(|n| format!(" AND instr(terms, ?{})", n + 6))
-            .collect();
-        self.select(
-            db,
-            "audit_recent",
-            &format!("AND at_ms >= ?4 AND at_ms < ?5{conditions}"),
-            count,
-        )
-    }
-
-    fn select(
-        &self,
-        db: &Connection,
-        table: &str,
-        conditions: &str,
-        count: usize,
-    ) -> Result<Vec<i64>, StoreError> {
-        let order = self.order();
-        let mut statement = db.prepare_cached(&format!(
-            "SELECT id FROM {table} WHERE id >= ?1 AND id < ?2 {conditions} ORDER BY id {order} LIMIT ?3"
-        ))?;
-        let numbers = [
-            self.ids.start,
-            self.ids.end,
-            count as i64,
-            self.times.start,
-            self.times.end,
-        ]
-        .map(rusqlite::types::Value::from);
-        let needle = |wanted: &Wanted| {
-            format!(
-                " {}{}",
-                wanted.term,
-                if wanted.is_prefix { "" } else { " " }
-            )
-            .into()
-        };
-        let values = numbers
-            .into_iter()
-            .chain(self.terms.iter().map(needle))
-            .take(statement.parameter_count());
-        Ok(statement
-            .query_map(rusqlite::params_from_iter(values), |row| row.get(0))?
-            .collect::<Result<_, _>>()?)
-    }
-
-    /// In ascending order.
-    fn in_block(
+    /// The positions in a block whose entries have every term.
+    fn positions_with_terms(
         &self,
         db: &Connection,
         block: i64,
-        is_all_in_time: bool,
-    ) -> Result<Vec<i64>, StoreError> {
+    ) -> Result<RoaringBitmap, StoreError> {
         let mut positions = RoaringBitmap::new();
         positions.insert_range(0..BLOCK as u32);
         let mut statement = db.prepare_cached(
             "SELECT positions FROM audit_terms WHERE block = ? AND term BETWEEN ? AND ?",
         )?;
-        for Wanted { term, is_prefix } in &self.terms {
-            let last = if *is_prefix {
+        for QueryTerm { term, is_prefix } in &self.terms {
+            let last_term = if *is_prefix {
                 format!("{term}{}", char::MAX)
             } else {
                 term.clone()
             };
-            let (mut rows, mut with_term) = (
-                statement.query(params![block, term, last])?,
-                RoaringBitmap::new(),
-            );
+            let mut with_term = RoaringBitmap::new();
+            let mut rows = statement.query(params![block, term, last_term])?;
             while let Some(row) = rows.next()? {
                 with_term |= RoaringBitmap::deserialize_from(row.get_ref(0)?.as_bytes()?)?;
             }
             positions &= with_term;
             if positions.is_empty() {
-                return Ok(Vec::new());
+                break;
             }
         }
-        let times: Vec<u8> = match is_all_in_time {
-            true => Vec::new(),
-            false => db
-                .prepare_cached("SELECT times FROM audit_blocks WHERE block = ?")?
-                .query_row([block], |row| row.get(0))?,
+        Ok(positions)
+    }
+
+    fn positions_in_time_range(
+        &self,
+        db: &Connection,
+        block: i64,
+        positions: &RoaringBitmap,
+    ) -> Result<RoaringBitmap, StoreError> {
+        let bytes: Vec<u8> = db
+            .prepare_cached("SELECT times FROM audit_blocks WHERE block = ?")?
+            .query_row([block], |row| row.get(0))?;
+        let (times, _) = bytes.as_chunks();
+        let is_in_range = |position: &u32| {
+            let time = times.get(*position as usize);
+            time.is_none_or(|time| self.times.contains(&i64::from_le_bytes(*time)))
         };
-        let is_in_time = |position: &u32| {
-            times
-                .as_chunks()
-                .0
-                .get(*position as usize)
-                .is_none_or(|bytes| self.times.contains(&i64::from_le_bytes(*bytes)))
-        };
-        let ids = positions
-            .iter()
-            .filter(is_in_time)
-            .map(|position| block * BLOCK + i64::from(position));
-        Ok(ids.filter(|id| self.ids.contains(id)).collect())
+        Ok(positions.iter().filter(is_in_range).collect())
     }
 }

@@ -1,5 +1,7 @@
 //! The store as a file: old formats, files that can't be used, and backups.
 
+use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use migdeck::store::FORMAT_VERSION;
@@ -9,7 +11,7 @@ use crate::daemon::Daemon;
 use crate::history;
 use crate::rig::Rig;
 
-/// Later formats may add fields.
+/// Whether `now` has every field of `then`, with the same value. Later formats may add fields.
 fn has_all_of(now: &Value, then: &Value) -> bool {
     match (now, then) {
         (_, Value::Object(then)) => then.iter().all(|(key, value)| has_all_of(&now[key], value)),
@@ -30,20 +32,9 @@ fn has_all_of(now: &Value, then: &Value) -> bool {
 #[test]
 fn a_store_of_each_format_opens_whole() {
     for version in 1..=FORMAT_VERSION {
-        let (rig, kept) = (
-            Rig::new(&["a30: off", "a30: off"]),
-            Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/stores/v{version}")),
-        );
-        std::fs::create_dir(rig.path("data")).unwrap();
-        std::fs::copy(kept.with_extension("db"), rig.store().path()).unwrap();
-        assert_eq!(
-            rig.database()
-                .query_row("PRAGMA user_version", [], |row| row.get(0)),
-            Ok(version as u32)
-        );
-        let then: Value =
-            serde_json::from_slice(&std::fs::read(kept.with_extension("json")).unwrap()).unwrap();
-        for (command, answer) in then["answers"].as_object().unwrap() {
+        let rig = Rig::new(&["a30: off", "a30: off"]);
+        let recorded = install_sample(&rig, version);
+        for (command, answer) in recorded["answers"].as_object().unwrap() {
             let now = rig.json(&command.split(' ').collect::<Vec<_>>());
             assert!(
                 has_all_of(&now, answer),
@@ -52,7 +43,9 @@ fn a_store_of_each_format_opens_whole() {
         }
 
         rig.edit(|machine| machine.reboot());
-        let (daemon, token) = (Daemon::start(&rig, &[]), then["token"].as_str().unwrap());
+        let daemon = Daemon::start(&rig, &[]);
+        let token = recorded["token"].as_str().unwrap();
+        let get = |route: &str| daemon.get(token, &format!("/api/v1/{route}")).1;
         assert_eq!(
             rig.shown(0),
             "2g.12gb@0 1g.6gb@2",
@@ -65,79 +58,70 @@ fn a_store_of_each_format_opens_whole() {
             version >= 4,
             "cordons came with format 4"
         );
-        for (route, answer) in then["routes"].as_object().into_iter().flatten() {
-            assert!(
-                has_all_of(&daemon.get(token, &format!("/api/v1/{route}")).1, answer),
-                "format {version}, {route}"
-            );
+        for (route, answer) in recorded["routes"].as_object().into_iter().flatten() {
+            assert!(has_all_of(&get(route), answer), "format {version}, {route}");
         }
         assert_eq!(daemon.sign_in("ana", "correct horse battery").0, 204);
+        let operation = rig.entries()[0].operation.clone().unwrap();
         assert_eq!(
-            daemon
-                .get(
-                    token,
-                    &format!(
-                        "/api/v1/operations/{}",
-                        rig.entries()[0].operation.clone().unwrap()
-                    )
-                )
-                .1["outcome"],
+            get(&format!("operations/{operation}"))["outcome"],
             "applied"
         );
-        assert!(
-            daemon
-                .get(token, "/api/v1/audit/timeline?gpu=0&from_ms=0")
-                .1["events"]
-                .to_string()
-                .contains("kept")
-        );
+        let timeline = get("audit/timeline?gpu=0&from_ms=0");
+        assert!(timeline["events"].to_string().contains("kept"));
         rig.migdeck(&["audit", "verify"]).succeeded();
     }
 }
 
+/// Copies the sample store of a format to the data directory, and returns what was recorded of it.
+pub fn install_sample(rig: &Rig, version: usize) -> Value {
+    let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/stores/v{version}"));
+    fs::create_dir(rig.path("data")).unwrap();
+    fs::copy(sample.with_extension("db"), rig.store().path()).unwrap();
+    let stored_version = rig
+        .database()
+        .query_row("PRAGMA user_version", [], |row| row.get(0));
+    assert_eq!(stored_version, Ok(version as u32));
+    serde_json::from_slice(&fs::read(sample.with_extension("json")).unwrap()).unwrap()
+}
+
+fn run_sql(rig: &Rig, sql: &str) {
+    rig.database().execute_batch(sql).unwrap();
+}
+
+fn edit_bytes(rig: &Rig, change: impl FnOnce(&mut Vec<u8>)) {
+    let mut bytes = fs::read(rig.store().path()).unwrap();
+    change(&mut bytes);
+    fs::write(rig.store().path(), bytes).unwrap();
+}
+
+fn overwrite_end(bytes: &mut [u8]) {
+    let start = bytes.len() - 40_000;
+    bytes[start..].fill(0xFF);
+}
+
 #[test]
 fn a_newer_damaged_or_foreign_store_is_refused_and_left_as_it_is() {
-    fn rewrite(rig: &Rig, change: impl FnOnce(&mut Vec<u8>)) {
-        let mut bytes = std::fs::read(rig.store().path()).unwrap();
-        change(&mut bytes);
-        std::fs::write(rig.store().path(), bytes).unwrap();
-    }
     type Spoil = fn(&Rig);
     let cases: [(Spoil, &str); 5] = [
         (
-            |rig| {
-                rig.database()
-                    .execute_batch("PRAGMA user_version = 99")
-                    .unwrap()
-            },
+            |rig| run_sql(rig, "PRAGMA user_version = 99"),
             "a newer migdeck wrote it, in format 99",
         ),
         (
-            |rig| {
-                rig.database()
-                    .execute_batch("PRAGMA application_id = 7")
-                    .unwrap()
-            },
+            |rig| run_sql(rig, "PRAGMA application_id = 7"),
             "another program's database",
         ),
         (
-            |rig| rewrite(rig, |bytes| bytes[..100].fill(b'x')),
+            |rig| edit_bytes(rig, |bytes| bytes[..100].fill(b'x')),
             "damaged",
         ),
         (
-            |rig| rewrite(rig, |bytes| bytes.truncate(bytes.len() / 2)),
+            |rig| edit_bytes(rig, |bytes| bytes.truncate(bytes.len() / 2)),
             "damaged",
         ),
         (
-            |rig| {
-                rewrite(rig, |bytes| {
-                    bytes
-                        .iter_mut()
-                        .rev()
-                        .take(40_000)
-                        .for_each(|byte| *byte = 0xFF)
-                })
-            },
+            |rig| edit_bytes(rig, |bytes| overwrite_end(bytes)),
             "damaged",
         ),
     ];
@@ -147,10 +131,8 @@ fn a_newer_damaged_or_foreign_store_is_refused_and_left_as_it_is() {
             .append_all(history::entries(100).take(50))
             .unwrap();
         spoil(&rig);
-        let (bytes, config) = (
-            std::fs::read(rig.store().path()).unwrap(),
-            rig.config(&["devices: all, mig-enabled: true, mig-devices: {1g.6gb: 1}"]),
-        );
+        let bytes = fs::read(rig.store().path()).unwrap();
+        let config = rig.config(&["devices: all, mig-enabled: true, mig-devices: {1g.6gb: 1}"]);
         for command in [
             &["serve", "--listen", "127.0.0.1:0"][..],
             &["audit", "list"],
@@ -160,10 +142,8 @@ fn a_newer_damaged_or_foreign_store_is_refused_and_left_as_it_is() {
         ] {
             rig.migdeck(command).failed_with(&[words, "left as it is"]);
         }
-        assert!(
-            std::fs::read(rig.store().path()).unwrap() == bytes && rig.calls().is_empty(),
-            "{words}"
-        );
+        assert!(fs::read(rig.store().path()).unwrap() == bytes, "{words}");
+        assert!(rig.calls().is_empty(), "{words}");
     }
 }
 
@@ -171,23 +151,21 @@ fn a_newer_damaged_or_foreign_store_is_refused_and_left_as_it_is() {
 fn a_backup_made_while_entries_are_written_is_a_sound_store() {
     let rig = Rig::new(&["a30"]);
     let _daemon = Daemon::start(&rig, &[]);
-    std::fs::create_dir(rig.path("restored")).unwrap();
+    fs::create_dir(rig.path("restored")).unwrap();
     std::thread::scope(|scope| {
-        let (store, mut entries) = (rig.store(), history::entries(100));
+        let store = rig.store();
+        let mut entries = history::entries(100);
         store.append_all(entries.by_ref().take(200)).unwrap();
         let backup = scope.spawn(|| rig.migdeck(&["backup", "restored/migdeck.db"]).succeeded());
-        entries
-            .take_while(|_| !backup.is_finished())
-            .for_each(|entry| _ = store.append(&entry).unwrap());
+        while !backup.is_finished() {
+            store.append(&entries.next().unwrap()).unwrap();
+        }
     });
     let last = rig.json(&["audit", "verify", "--data-dir", "restored"])["last"].clone();
     let id = last["entry"].as_u64().unwrap() as usize;
     assert!(id > 200 && last["hash"] == rig.all_entries()[id - 1].hash);
-    assert_eq!(
-        std::os::unix::fs::MetadataExt::mode(&rig.path("restored/migdeck.db").metadata().unwrap())
-            & 0o077,
-        0
-    );
+    let mode = rig.path("restored/migdeck.db").metadata().unwrap().mode();
+    assert_eq!(mode & 0o077, 0);
     rig.migdeck(&["backup", "restored/migdeck.db"])
         .failed_with(&["exists already"]);
 }

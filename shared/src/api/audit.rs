@@ -1,6 +1,9 @@
-//! The audit log's entries.
+//! The audit log's entries, and queries for them.
+
+mod copies;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::{Actor, GpuProgress, OperationId, Outcome};
 use crate::{Gpu, GpuId, GpuPlan, Problem, Shape};
@@ -11,17 +14,17 @@ use crate::{Gpu, GpuId, GpuPlan, Problem, Shape};
 pub enum EntryKind {
     /// One GPU's part of an operation, whatever its outcome.
     Operation,
-    /// The same, if it changes MIG mode.
+    /// One GPU's part of an operation that changes its MIG mode.
     ModeChange,
     /// A goal or a plan that was turned down before it became an operation.
     Refusal,
-    /// One GPU's part of an operation that a crash cut short, as it was closed afterwards.
+    /// One GPU's part of an operation that a crash interrupted, recorded when it was recovered.
     Recovery,
     /// A change of mode or layout that migdeck did not make.
     OutsideChange,
-    /// A pin, a cordon, an adoption, a pause: whatever alters how migdeck treats a GPU, and not the GPU itself.
+    /// A change to how migdeck treats a GPU, such as a pin, a cordon, an adoption or a pause.
     Setting,
-    /// A request, a lease or a queued goal beginning, changing or ending.
+    /// A request, a lease or a queued change has begun, changed or ended.
     Lease,
     /// Signing in or out.
     SignIn,
@@ -30,9 +33,13 @@ pub enum EntryKind {
     Access,
     /// An error that the driver reported.
     Xid,
+    /// A kind that a newer node wrote, and that this hub doesn't know. The entry's JSON still has
+    /// the original name.
+    Unknown,
 }
 
 impl EntryKind {
+    /// The kinds that this version of migdeck writes.
     pub const ALL: [Self; 11] = [
         Self::Operation,
         Self::ModeChange,
@@ -60,12 +67,16 @@ impl EntryKind {
             Self::FailedSignIn => "failed sign in",
             Self::Access => "access",
             Self::Xid => "xid",
+            Self::Unknown => "unknown",
         }
     }
 }
 
+/// One record of the audit log.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+// This makes the derived code plain functions. The traits are implemented in copies.rs.
+#[serde(remote = "Self")]
 pub struct Entry {
     pub id: i64,
     pub at_ms: u64,
@@ -82,21 +93,25 @@ pub struct Entry {
     /// In a hub's log: the node's entry that this is a copy of.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<Origin>,
-    /// Its link in the chain: it covers this entry and all before it.
+    /// The hash of this entry and of all the entries before it.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub hash: String,
 }
 
+/// Identifies an entry in a node's own audit log.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Origin {
     pub node: String,
     pub id: i64,
     pub hash: String,
+    /// The whole entry, if it has anything that this version's types can't hold.
+    #[serde(skip)]
+    json: Option<Box<Value>>,
 }
 
 impl Entry {
-    /// The store gives it its id and its hash.
+    /// An entry without an id or a hash. The store sets those.
     pub fn new(at_ms: u64, kind: EntryKind, actor: Actor, summary: String) -> Self {
         Self {
             id: 0,
@@ -115,7 +130,7 @@ impl Entry {
         }
     }
 
-    /// Adds a GPU that the entry leaves as it is, with its layout and holds.
+    /// Attaches a GPU with its current layout and holds, for an entry that doesn't change them.
     pub fn about(self, gpu: &Gpu) -> Self {
         let change = GpuProgress {
             result: Some(gpu.shape()),
@@ -130,10 +145,14 @@ impl Entry {
 
     /// The GPU's mode and layout after this entry, if the entry may have altered them.
     pub fn shape_after(&self) -> Option<&Shape> {
-        self.change.as_ref()?.result.as_ref().filter(|_| {
-            !matches!(self.kind, EntryKind::Setting | EntryKind::Lease)
-                && self.outcome != Some(Outcome::Refused)
-        })
+        let may_alter = !matches!(
+            self.kind,
+            EntryKind::Setting | EntryKind::Lease | EntryKind::Unknown
+        );
+        if !may_alter || self.outcome == Some(Outcome::Refused) {
+            return None;
+        }
+        self.change.as_ref()?.result.as_ref()
     }
 }
 

@@ -1,0 +1,35 @@
+//! The `facts` table: small named values, such as the address of the page.
+
+use migdeck_shared::Problem;
+use rusqlite::{Connection, OptionalExtension};
+
+use super::{Store, StoreError};
+
+impl Store {
+    pub fn fact(&self, name: &str) -> Result<Option<String>, Problem> {
+        self.read(|db| get(db, name))
+    }
+
+    pub fn set_fact(&self, name: &str, value: &str) -> Result<(), Problem> {
+        self.write(|db| set(db, name, value))
+    }
+}
+
+pub(super) fn get(db: &Connection, name: &str) -> Result<Option<String>, StoreError> {
+    let mut statement = db.prepare_cached("SELECT value FROM facts WHERE name = ?")?;
+    Ok(statement.query_row([name], |row| row.get(0)).optional()?)
+}
+
+pub(super) fn set(db: &Connection, name: &str, value: &str) -> Result<(), StoreError> {
+    db.prepare_cached("INSERT OR REPLACE INTO facts VALUES (?, ?)")?
+        .execute([name, value])?;
+    Ok(())
+}
+
+pub(super) fn get_time(db: &Connection, name: &str) -> Result<Option<u64>, StoreError> {
+    Ok(get(db, name)?.map(|ms| ms.parse()).transpose()?)
+}
+
+pub(super) fn set_time(db: &Connection, name: &str, ms: u64) -> Result<(), StoreError> {
+    set(db, name, &ms.to_string())
+}
