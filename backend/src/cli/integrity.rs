@@ -1,4 +1,5 @@
-//! `migdeck audit verify` and `migdeck backup`. Both work on the store itself, whether or not a daemon runs.
+//! `migdeck audit verify` and `migdeck backup`. Both open the store themselves, whether or not a
+//! daemon is running.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
@@ -12,96 +13,130 @@ use super::{Done, Failed};
 use crate::input;
 use crate::store::{ChainBreak, ChainLink, Store};
 
+/// A log may be of any size, because it is read one line at a time. No log has lines this long.
+const MAX_LINE_MIB: usize = 1;
+const MAX_LINE_BYTES: usize = MAX_LINE_MIB << 20;
+const PLAIN_TEXT_REMEDY: &str = "Give migdeck's log as plain text, as in \
+    `journalctl -t migdeck | migdeck audit verify --against -`.";
+
+/// The result of comparing the store with a process log.
+#[derive(Default)]
+struct Comparison {
+    /// How many lines had an entry's hash.
+    line_count: usize,
+    first_break: Option<ChainBreak>,
+}
+
 pub fn verify(store: &Store, against: Option<&Path>, as_json: bool) -> Done {
     store.must_exist()?;
     store.check()?;
-    let (compared, departure) = against
-        .map(|log| compare(store, log))
-        .transpose()?
-        .unwrap_or_default();
-    let chain = store.verify()?;
-    let first = chain
-        .as_ref()
-        .err()
-        .copied()
-        .into_iter()
-        .chain(departure)
-        .min_by_key(|broken| broken.entry());
-    let last = chain.ok().flatten();
-    if as_json {
-        json(
-            &json!({ "sound": first.is_none(), "broken": first, "last": last, "compared": compared }),
-        );
-    }
-    let message = match first {
-        None if as_json => return Ok(()),
-        None => {
-            let found = last.map_or(
-                "The audit log is empty.".into(),
-                |ChainLink { entry, hash }| {
-                    format!("The chain is sound from entry 1 to {entry}, whose hash is {hash}.")
-                },
-            );
-            say(found);
-            say(match against {
-                Some(_) => format!(
-                    "It agrees with {} in the log.",
-                    text::count(compared, "line")
-                ),
-                None => {
-                    "To rule out a chain that was forged anew, add --against with the process log."
-                        .into()
-                }
-            });
-            return Ok(());
-        }
-        Some(ChainBreak::Altered(id)) => format!("Entry {id} has been altered."),
-        Some(ChainBreak::Missing(id)) => format!("Entry {id} is missing."),
+    let comparison = match against {
+        Some(log) => compare_with_log(store, log)?,
+        None => Comparison::default(),
     };
-    let remedy = "Keep a copy of the store, and compare it with a backup and with the process log, which has each entry's summary and hash.";
-    Err(Failed {
-        problem: Problem::new(Code::Store, message, remedy),
-        json_is_written: as_json,
-    })
+    let verdict = store.verify()?;
+    let first_break = earlier(verdict.as_ref().err().copied(), comparison.first_break);
+    let last_link = verdict.ok().flatten();
+    if as_json {
+        json(&json!({
+            "sound": first_break.is_none(),
+            "broken": first_break,
+            "last": last_link,
+            "compared": comparison.line_count,
+        }));
+    }
+    if let Some(broken) = first_break {
+        return Err(Failed {
+            problem: broken_chain(broken),
+            json_is_written: as_json,
+        });
+    }
+    if !as_json {
+        print_sound_chain(last_link, &comparison);
+    }
+    Ok(())
 }
 
-/// How many lines of the log had a link, and the first entry in which the store departs from them.
-fn compare(store: &Store, log: &Path) -> Result<(usize, Option<ChainBreak>), Problem> {
-    let unreadable = |cause: io::Error| {
-        Problem::bad_request(
-            format!("{} can't be read: {cause}.", input::name(log)),
-            "Check the path and its permissions.",
-        )
-    };
-    let source: Box<dyn Read> = if log == Path::new("-") {
-        Box::new(io::stdin())
+fn print_sound_chain(last_link: Option<ChainLink>, comparison: &Comparison) {
+    match last_link {
+        Some(ChainLink { entry, hash }) => say(format_args!(
+            "The chain is sound from entry 1 to {entry}, whose hash is {hash}."
+        )),
+        None => say("The audit log is empty."),
+    }
+    if comparison.line_count == 0 {
+        say("To rule out a chain that was forged anew, add --against with the process log.");
     } else {
-        Box::new(File::open(log).map_err(unreadable)?)
+        let lines = text::count(comparison.line_count, "line");
+        say(format_args!("It agrees with {lines} in the log."));
+    }
+}
+
+fn broken_chain(broken: ChainBreak) -> Problem {
+    let message = match broken {
+        ChainBreak::Altered(id) => format!("Entry {id} has been altered."),
+        ChainBreak::Missing(id) => format!("Entry {id} is missing."),
     };
-    let (mut count, mut first) = (0, None::<ChainBreak>);
-    for line in BufReader::new(source).split(b'\n') {
-        if let Some(link) =
-            ChainLink::in_log_line(&String::from_utf8_lossy(&line.map_err(unreadable)?))
-        {
-            count += 1;
-            first = first
-                .into_iter()
-                .chain(store.compare(&link)?)
-                .min_by_key(|broken| broken.entry());
+    let remedy = "Keep a copy of the store, and compare it with a backup and with the process log, \
+                  which has each entry's summary and hash.";
+    Problem::new(Code::Store, message, remedy)
+}
+
+fn earlier(one: Option<ChainBreak>, other: Option<ChainBreak>) -> Option<ChainBreak> {
+    one.into_iter()
+        .chain(other)
+        .min_by_key(|broken| broken.entry())
+}
+
+fn compare_with_log(store: &Store, log: &Path) -> Result<Comparison, Problem> {
+    let mut reader = open_log(log).map_err(|cause| unreadable(log, cause))?;
+    let mut comparison = Comparison::default();
+    while let Some(line) = read_line(&mut reader, log)? {
+        if let Some(link) = ChainLink::in_log_line(&String::from_utf8_lossy(&line)) {
+            comparison.line_count += 1;
+            comparison.first_break = earlier(comparison.first_break, store.compare(&link)?);
         }
     }
-    let remedy = "Give migdeck's log as plain text, as in `journalctl -t migdeck | migdeck audit verify --against -`.";
-    if count == 0 {
-        Err(Problem::bad_request(
-            format!(
-                "{} has no line with an audit entry's hash.",
-                input::name(log)
-            ),
-            remedy,
-        ))
-    } else {
-        Ok((count, first))
+    if comparison.line_count == 0 {
+        let message = format!(
+            "{} has no line with an audit entry's hash.",
+            input::name(log)
+        );
+        return Err(Problem::bad_request(message, PLAIN_TEXT_REMEDY));
     }
+    Ok(comparison)
+}
+
+fn open_log(log: &Path) -> io::Result<Box<dyn BufRead>> {
+    if log == Path::new("-") {
+        return Ok(Box::new(io::stdin().lock()));
+    }
+    Ok(Box::new(BufReader::new(File::open(log)?)))
+}
+
+/// Returns `None` at the end of the log.
+fn read_line(reader: &mut impl BufRead, log: &Path) -> Result<Option<Vec<u8>>, Problem> {
+    let mut line = Vec::new();
+    let length = reader
+        .take(MAX_LINE_BYTES as u64 + 1)
+        .read_until(b'\n', &mut line)
+        .map_err(|cause| unreadable(log, cause))?;
+    if length > MAX_LINE_BYTES {
+        let message = format!(
+            "{} has a line of more than {MAX_LINE_MIB} MiB.",
+            input::name(log)
+        );
+        return Err(Problem::new(Code::TooLarge, message, PLAIN_TEXT_REMEDY));
+    }
+    Ok((length > 0).then_some(line))
+}
+
+fn unreadable(log: &Path, cause: io::Error) -> Problem {
+    Problem::bad_request(
+        format!("{} can't be read: {cause}.", input::name(log)),
+        "Check the path and its permissions.",
+    )
+    .caused_by(cause)
 }
 
 pub fn back_up(store: &Store, to: &Path, as_json: bool) -> Result<(), Problem> {
@@ -111,7 +146,8 @@ pub fn back_up(store: &Store, to: &Path, as_json: bool) -> Result<(), Problem> {
         json(&json!({ "backup": to.to_string_lossy() }));
     } else {
         say(format_args!(
-            "Wrote {}. To restore it, stop migdeck and put it in an empty data directory as migdeck.db.",
+            "Wrote {}. To restore it, stop migdeck and put it in an empty data directory \
+             as migdeck.db.",
             to.display()
         ));
     }

@@ -1,12 +1,16 @@
-//! What `audit verify` makes of a store that someone with root has worked on.
+//! The audit log's hash chain: what `audit verify` finds, and a hub's copies of entries.
 
-use migdeck_shared::api::Entry;
+use axum::extract::Query;
+use axum::{Json, Router, routing};
+use migdeck_shared::api::{AuditQuery, Entry};
+use serde_json::{Value, json};
 
-use crate::daemon::Daemon;
+use crate::daemon::{Daemon, token};
 use crate::history;
 use crate::rig::{Rig, eventually};
 
-const UNGUARD: &str = "DROP TRIGGER audit_is_not_updated; DROP TRIGGER audit_is_not_deleted";
+/// Removes what makes the audit log append-only.
+const DROP_TRIGGERS: &str = "DROP TRIGGER audit_is_not_updated; DROP TRIGGER audit_is_not_deleted";
 
 fn with_ten_entries() -> Rig {
     let rig = Rig::new(&["a30"]);
@@ -53,7 +57,7 @@ fn the_first_altered_or_missing_entry_is_named() {
                 .contains("sound from entry 1 to 10")
         );
         rig.database()
-            .execute_batch(&format!("{UNGUARD}; {tampering}"))
+            .execute_batch(&format!("{DROP_TRIGGERS}; {tampering}"))
             .unwrap();
         rig.migdeck(&["audit", "verify"]).failed_with(&[verdict]);
     }
@@ -75,7 +79,7 @@ fn the_process_log_shows_a_tail_that_was_cut_off_or_forged_anew() {
 
     rig.database()
         .execute_batch(&format!(
-            "{UNGUARD}; DELETE FROM audit WHERE id > 7; UPDATE sqlite_sequence SET seq = 7"
+            "{DROP_TRIGGERS}; DELETE FROM audit WHERE id > 7; UPDATE sqlite_sequence SET seq = 7"
         ))
         .unwrap();
     rig.migdeck(&["audit", "verify"]).succeeded();
@@ -104,4 +108,89 @@ fn a_command_without_a_daemon_sends_its_entries_to_the_system_log() {
         String::from_utf8_lossy(&line[..length])
             .contains(&format!("audit entry=1 hash={}", rig.all_entries()[0].hash))
     );
+}
+
+#[test]
+fn verify_refuses_an_endless_line_but_reads_a_log_of_many_lines() {
+    let rig = with_ten_entries();
+    let endless = rig.migdeck(&["audit", "verify", "--against", "/dev/zero"]);
+    endless.failed_with(&["has a line of more than 1 MiB"]);
+    assert!(endless.err.len() < 500);
+
+    let mut log = "a line of another program\n".repeat(100_000);
+    log += &format!("audit entry=1 hash={}", rig.all_entries()[0].hash);
+    let answer = rig.piping(&log, &["audit", "verify", "--against", "-"]);
+    assert!(answer.succeeded().contains("It agrees with 1 line"));
+}
+
+/// Entries as a later release might write them, and then an ordinary one.
+fn entries_of_a_newer_node() -> Vec<Value> {
+    let mut entries = Vec::new();
+    for (id, entry) in (1..=5).zip(history::entries(0)) {
+        let hash = format!("{id:064}");
+        entries.push(json!(Entry { id, hash, ..entry }));
+    }
+    entries[0]["kind"] = json!("firmware_update");
+    entries[1]["actor"]["channel"] = json!("scheduler");
+    entries[1]["outcome"] = json!("postponed");
+    entries[2]["energy"] = json!({"joules": 12.5});
+    entries[3]["workload"] = json!({"command": "train.py --key=secret"});
+    entries
+}
+
+/// Serves only an audit log, until the runtime is dropped. Returns the node's URL.
+fn serve_audit_log(runtime: &tokio::runtime::Runtime, entries: Vec<Value>) -> String {
+    let page = move |Query(query): Query<AuditQuery>| async move {
+        let after = query.after.unwrap() as usize;
+        Json(json!({"entries": entries[after..], "next": null}))
+    };
+    let router = Router::new().route("/api/v1/audit", routing::get(page));
+    let bound = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0"));
+    let listener = bound.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    runtime.spawn(axum::serve(listener, router).into_future());
+    url
+}
+
+#[test]
+fn a_hub_keeps_entries_that_it_does_not_understand_and_goes_on_copying() {
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let sent = entries_of_a_newer_node();
+    let url = serve_audit_log(&runtime, sent.clone());
+    let rig = Rig::new(&[]);
+    let nodes = format!("[newer]\nurl = '{url}'\ntoken = 'any'\n");
+    std::fs::write(rig.path("nodes.toml"), nodes).unwrap();
+    let viewer = token(&rig, "viewer");
+    let hub = Daemon::spawn(&mut rig.command(&["hub", "--nodes", "nodes.toml"]));
+
+    let listed = eventually("the copies", || {
+        let page = hub.get(&viewer, "/api/v1/audit?node=newer&after=0").1;
+        let entries = page["entries"].as_array()?.clone();
+        (entries.len() == sent.len()).then_some(entries)
+    });
+    for (copy, original) in listed.iter().zip(&sent) {
+        let mut expected = original.clone();
+        expected["origin"] =
+            json!({"node": "newer", "id": original["id"], "hash": original["hash"]});
+        expected["id"] = copy["id"].clone();
+        expected["hash"] = copy["hash"].clone();
+        if let Some(workload) = expected.get_mut("workload") {
+            workload["command"] = Value::Null;
+        }
+        assert_eq!(*copy, expected);
+    }
+
+    let export = rig
+        .migdeck(&["audit", "export", "--node", "newer"])
+        .succeeded();
+    let exported: Vec<Value> = export
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect();
+    assert_eq!(exported, listed);
+    let list = rig.migdeck(&["audit", "list"]).succeeded();
+    assert!(list.contains(sent[0]["summary"].as_str().unwrap()));
+    let sql = "SELECT count(*) FROM audit WHERE entry LIKE '%--key=secret%'";
+    assert_eq!(rig.database().query_row(sql, [], |row| row.get(0)), Ok(1));
+    rig.migdeck(&["audit", "verify"]).succeeded();
 }
