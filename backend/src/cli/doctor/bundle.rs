@@ -1,7 +1,7 @@
 //! `migdeck doctor --bundle`: one archive for a bug report.
 //!
-//! It is built from named fields only, never from whole records with parts taken out. So a field that is added to a
-//! record later can't bring a secret, a user's name or a command line into it.
+//! Every field in it is picked by name. No record is copied whole, so a field that is added to a
+//! record later can't bring a secret, a user's name or a command line into the bundle.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -9,8 +9,8 @@ use std::path::Path;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use migdeck_shared::api::{AuditQuery, Entry, EntryKind, Outcome};
-use migdeck_shared::{Code, Gpu, Node, Problem};
+use migdeck_shared::api::{AuditQuery, Entry, EntryKind, GpuProgress, Outcome};
+use migdeck_shared::{Code, Gpu, HoldAt, Node, Problem};
 use serde_json::{Value, json};
 
 use super::Doctor;
@@ -20,9 +20,9 @@ use crate::config::Settings;
 use crate::host::Host;
 use crate::node::driver::{Card, Driver, DriverResult, Session, System};
 
-const DIRECTORY: &str = "migdeck-bundle";
-const ENTRIES_OF_EACH_KIND: u32 = 50;
-const KINDS: [EntryKind; 6] = [
+const ARCHIVE_DIRECTORY: &str = "migdeck-bundle";
+const MAX_ENTRIES_PER_KIND: u32 = 50;
+const INCLUDED_KINDS: [EntryKind; 6] = [
     EntryKind::Operation,
     EntryKind::ModeChange,
     EntryKind::Refusal,
@@ -31,80 +31,98 @@ const KINDS: [EntryKind; 6] = [
     EntryKind::Xid,
 ];
 
+/// The codes whose messages come from the driver. Other messages can name people and their work.
+const DRIVER_CODES: [Code; 11] = [
+    Code::Driver,
+    Code::DriverNotLoaded,
+    Code::DriverTooOld,
+    Code::VersionMismatch,
+    Code::GpuLost,
+    Code::Blocked,
+    Code::Timeout,
+    Code::ReadBackDiffers,
+    Code::DoesNotFit,
+    Code::NeedsReset,
+    Code::NeedsReboot,
+];
+
+/// Writes the bundle to a new file, as a .tar.gz archive.
 pub fn write(
     path: &Path,
     doctor: &Doctor<'_>,
     node: &Node,
     findings: &Findings,
 ) -> Result<(), Problem> {
-    let host = Host::new(&doctor.settings.host_root);
-    let is_paused = node
-        .problems
-        .iter()
-        .any(|problem| problem.code == Code::Paused);
-    let driver = match doctor.driver {
-        _ if is_paused => json!({"skipped": "migdeck is paused, and must not open the driver"}),
-        Some(driver) => driver_answers(driver, &host),
-        None => json!({"skipped": "the daemon is a demo"}),
-    };
-    let checks = findings
-        .0
-        .iter()
-        .map(|it| json!({"check": it.check, "level": it.level, "code": it.code}));
+    let checks = findings.0.iter().map(
+        |finding| json!({"check": finding.check, "level": finding.level, "code": finding.code}),
+    );
     let files = [
         ("versions.json", versions(node)),
         ("configuration.json", configuration(doctor.settings)),
         ("checks.json", checks.collect()),
         ("gpus.json", node.gpus.iter().map(gpu_state).collect()),
-        ("driver.json", driver),
+        ("driver.json", driver_report(doctor, node)),
         ("operations.json", recent_operations(doctor)),
     ];
-    let failed = |cause: io::Error| {
-        let remedy = "Name a new file, in a directory that you can write and that has room.";
+    write_archive(path, &files, now_ms()).map_err(|cause| {
         Problem::bad_request(
             format!(
                 "The bundle {} could not be written: {cause}.",
                 path.display()
             ),
-            remedy,
+            "Name a new file, in a directory that you can write and that has room.",
         )
-    };
-    let bytes = archive(&files).map_err(failed)?;
-    let mut file = File::create_new(path).map_err(failed)?;
-    file.write_all(&bytes)
-        .inspect_err(|_| _ = std::fs::remove_file(path))
-        .map_err(failed)
+        .caused_by(cause)
+    })
 }
 
-fn archive(files: &[(&str, Value)]) -> io::Result<Vec<u8>> {
+/// Leaves no partial file behind.
+fn write_archive(path: &Path, files: &[(&str, Value)], now_ms: u64) -> io::Result<()> {
+    let bytes = archive(files, now_ms)?;
+    let written = File::create_new(path)?.write_all(&bytes);
+    if written.is_err()
+        && let Err(error) = std::fs::remove_file(path)
+    {
+        tracing::warn!(%error, "An incomplete bundle could not be removed");
+    }
+    written
+}
+
+fn archive(files: &[(&str, Value)], now_ms: u64) -> io::Result<Vec<u8>> {
     let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::default()));
     for (name, value) in files {
         let text = crate::json::pretty(value) + "\n";
         let mut header = tar::Header::new_gnu();
         header.set_size(text.len() as u64);
         header.set_mode(0o644);
-        header.set_mtime(now_ms() / 1000);
+        header.set_mtime(now_ms / 1000);
         header.set_uid(0);
         header.set_gid(0);
-        archive.append_data(&mut header, format!("{DIRECTORY}/{name}"), text.as_bytes())?;
+        archive.append_data(
+            &mut header,
+            format!("{ARCHIVE_DIRECTORY}/{name}"),
+            text.as_bytes(),
+        )?;
     }
     archive.into_inner()?.finish()
 }
 
 fn versions(node: &Node) -> Value {
     let host = Host::new(Path::new("/"));
+    let system = host.field("etc/os-release", "PRETTY_NAME=");
     json!({
         "migdeck": env!("CARGO_PKG_VERSION"),
         "store_format": crate::store::FORMAT_VERSION,
         "architecture": std::env::consts::ARCH,
         "kernel": host.field("proc/sys/kernel/osrelease", ""),
-        "system": host.field("etc/os-release", "PRETTY_NAME=").map(|name| name.replace('"', "")),
+        "system": system.map(|name| name.replace('"', "")),
         "driver": node.driver_version,
         "simulated": node.simulated,
     })
 }
 
-/// Any text can hold a name or a secret, a path too. So of texts the bundle says only that they are set.
+/// Any text setting, even a path, can contain a name or a secret. The bundle says only that it is
+/// set.
 fn configuration(settings: &Settings) -> Value {
     let text = settings
         .config_file
@@ -134,54 +152,62 @@ fn configuration(settings: &Settings) -> Value {
 
 /// The GPU as migdeck understands it.
 fn gpu_state(gpu: &Gpu) -> Value {
-    let holds = gpu.all_holds();
-    let holds = holds
-        .iter()
-        .map(|at| json!({"place": at.place, "compute": at.compute, "state": at.hold.state()}));
+    let holds: Value = gpu.all_holds().iter().map(redacted_hold).collect();
+    let cordon = gpu
+        .cordon
+        .as_ref()
+        .map(|cordon| json!({"at_ms": cordon.at_ms, "recovery": cordon.recovery}));
     json!({
         "index": gpu.id.index,
         "uuid": gpu.id.uuid,
         "name": gpu.id.name,
         "layout": gpu.shape().to_string(),
         "last_applied": gpu.wanted.as_ref().map(ToString::to_string),
-        "holds": holds.collect::<Value>(),
+        "holds": holds,
         "read_only": gpu.read_only,
         "on_demand": gpu.on_demand,
         "restores": gpu.restores,
-        "cordon": gpu.cordon.as_ref().map(|cordon| json!({"at_ms": cordon.at_ms, "recovery": cordon.recovery})),
+        "cordon": cordon,
         "xids": gpu.xids,
-        "problem": gpu.problem.as_ref().map(driver_problem),
+        "problem": gpu.problem.as_ref().map(redacted_problem),
     })
 }
 
-/// The message is kept only for the codes that come from the driver. The others can name people and their work.
-fn driver_problem(problem: &Problem) -> Value {
-    use Code::*;
-    let is_from_driver = matches!(
-        problem.code,
-        Driver
-            | DriverNotLoaded
-            | DriverTooOld
-            | VersionMismatch
-            | GpuLost
-            | Blocked
-            | Timeout
-            | ReadBackDiffers
-            | DoesNotFit
-            | NeedsReset
-            | NeedsReboot
-    );
-    json!({"code": problem.code, "message": is_from_driver.then_some(&problem.message)})
+fn redacted_hold(held: &HoldAt) -> Value {
+    json!({"place": held.place, "compute": held.compute, "state": held.hold.state()})
 }
 
-fn driver_answers(driver: &dyn Driver, host: &Host) -> Value {
-    let answers = driver.open().and_then(|session| {
-        let system = session.system()?;
-        let gpus = (0..system.gpu_count)
-            .map(|index| or_problem(gpu_answers(session.as_ref(), &system, index, host)));
-        Ok(json!({"system": system, "gpus": gpus.collect::<Value>()}))
-    });
-    or_problem(answers)
+/// A problem's code, and its message only if that comes from the driver.
+fn redacted_problem(problem: &Problem) -> Value {
+    let message = DRIVER_CODES
+        .contains(&problem.code)
+        .then_some(&problem.message);
+    json!({"code": problem.code, "message": message})
+}
+
+/// The driver's raw answers, or the reason why it was not asked.
+fn driver_report(doctor: &Doctor<'_>, node: &Node) -> Value {
+    if node
+        .problems
+        .iter()
+        .any(|problem| problem.code == Code::Paused)
+    {
+        return json!({"skipped": "migdeck is paused, and must not open the driver"});
+    }
+    let Some(driver) = doctor.driver else {
+        return json!({"skipped": "the daemon is a demo"});
+    };
+    let host = Host::new(&doctor.settings.host_root);
+    value_or_problem(driver_answers(driver, &host))
+}
+
+fn driver_answers(driver: &dyn Driver, host: &Host) -> DriverResult<Value> {
+    let session = driver.open()?;
+    let system = session.system()?;
+    let gpus: Value = (0..system.gpu_count)
+        .map(|index| value_or_problem(gpu_answers(session.as_ref(), &system, index, host)))
+        .collect();
+    Ok(json!({"system": system, "gpus": gpus}))
 }
 
 fn gpu_answers(
@@ -193,73 +219,62 @@ fn gpu_answers(
     let identity = session.identify(index)?;
     let reading = Card::new(session, system, identity.clone()).read(session)?;
     let capabilities = host.capabilities();
-    let mut own: Vec<_> = capabilities
+    let mut gpu_capabilities: Vec<_> = capabilities
         .iter()
         .filter(|(_, file)| Some(file.gpu_minor) == identity.minor)
         .collect();
-    own.sort();
-    let minors = own
+    gpu_capabilities.sort();
+    let minors = gpu_capabilities
         .iter()
         .map(|(minor, file)| json!({"minor": minor, "gi": file.instance, "ci": file.compute}));
     Ok(json!({
         "identity": identity,
         "mig": reading.mig,
-        "profiles": or_problem(session.profiles(index).map(|profiles| json!(profiles))),
-        "instances": or_problem(reading.instances.map(|instances| json!(instances))),
-        "processes": or_problem(reading.processes.map(|processes| json!(processes))),
-        "vm_count": or_problem(reading.vms.map(|vms| json!(vms.len()))),
+        "profiles": value_or_problem(session.profiles(index).map(|profiles| json!(profiles))),
+        "instances": value_or_problem(reading.instances.map(|instances| json!(instances))),
+        "processes": value_or_problem(reading.processes.map(|processes| json!(processes))),
+        "vm_count": value_or_problem(reading.vms.map(|vms| json!(vms.len()))),
         "telemetry": reading.telemetry,
         "recovery_action": reading.recovery_action,
         "capability_minors": minors.collect::<Value>(),
     }))
 }
 
-fn or_problem(answer: DriverResult<Value>) -> Value {
-    answer.unwrap_or_else(|error| json!({"problem": driver_problem(&error.into())}))
+fn value_or_problem(answer: DriverResult<Value>) -> Value {
+    answer.unwrap_or_else(|error| json!({"problem": redacted_problem(&error.into())}))
 }
 
 fn recent_operations(doctor: &Doctor<'_>) -> Value {
+    // Reading the audit log would create a store where there is none.
+    if !doctor.store.exists() {
+        return json!([]);
+    }
     let mut entries = Vec::new();
-    // Reading the log would create a store where there is none.
-    if doctor.store.exists() {
-        for kind in KINDS {
-            let query = AuditQuery {
-                kind: Some(kind),
-                limit: Some(ENTRIES_OF_EACH_KIND),
-                ..AuditQuery::default()
-            };
-            match doctor.service.audit(&query) {
-                Ok(page) => entries.extend(page.entries),
-                Err(problem) => return json!({"problem": driver_problem(&problem)}),
-            }
+    for kind in INCLUDED_KINDS {
+        let query = AuditQuery {
+            kind: Some(kind),
+            limit: Some(MAX_ENTRIES_PER_KIND),
+            ..AuditQuery::default()
+        };
+        match doctor.service.audit(&query) {
+            Ok(page) => entries.extend(page.entries),
+            Err(problem) => return json!({"problem": redacted_problem(&problem)}),
         }
     }
     entries.sort_by_key(|entry| entry.id);
-    entries.iter().map(operation).collect()
+    entries.iter().map(redacted_entry).collect()
 }
 
-fn operation(entry: &Entry) -> Value {
-    // A refusal can quote its caller or name a pod, and a partial change names whatever kept it from being undone.
+fn redacted_entry(entry: &Entry) -> Value {
+    // A refusal can quote its caller or name a pod. A partial change names whatever kept it from
+    // being undone.
     let may_name_people = entry.kind == EntryKind::Refusal
         || matches!(entry.outcome, Some(Outcome::Refused | Outcome::Partial));
-    let problem = |problem: &Problem| {
-        if may_name_people {
-            json!({"code": problem.code})
-        } else {
-            driver_problem(problem)
-        }
+    let problem = match &entry.problem {
+        None => Value::Null,
+        Some(problem) if may_name_people => json!({"code": problem.code}),
+        Some(problem) => redacted_problem(problem),
     };
-    let change = entry.change.as_ref().map(|change| {
-        let steps = change.plan.steps.iter().zip(&change.steps);
-        let steps = steps
-            .map(|(step, report)| json!({"step": change.plan.describe(step), "report": report}));
-        json!({
-            "before": change.plan.before.to_string(),
-            "wanted": change.plan.after.to_string(),
-            "result": change.result.as_ref().map(ToString::to_string),
-            "steps": steps.collect::<Value>(),
-        })
-    });
     json!({
         "id": entry.id,
         "at_ms": entry.at_ms,
@@ -267,7 +282,23 @@ fn operation(entry: &Entry) -> Value {
         "channel": entry.actor.channel,
         "gpu": entry.gpu.as_ref().map(|gpu| gpu.index),
         "outcome": entry.outcome,
-        "problem": entry.problem.as_ref().map(problem),
-        "change": change,
+        "problem": problem,
+        "change": entry.change.as_ref().map(redacted_change),
+    })
+}
+
+fn redacted_change(change: &GpuProgress) -> Value {
+    let plan = &change.plan;
+    let steps: Value = plan
+        .steps
+        .iter()
+        .zip(&change.steps)
+        .map(|(step, report)| json!({"step": plan.describe(step), "report": report}))
+        .collect();
+    json!({
+        "before": plan.before.to_string(),
+        "wanted": plan.after.to_string(),
+        "result": change.result.as_ref().map(ToString::to_string),
+        "steps": steps,
     })
 }

@@ -14,8 +14,10 @@ pub enum Level {
     Error,
 }
 
+/// One line of the report.
 #[derive(Serialize)]
 pub struct Finding {
+    /// The name of the check. Several findings may share it.
     pub check: &'static str,
     pub level: Level,
     pub code: Option<Code>,
@@ -27,57 +29,72 @@ pub struct Finding {
 pub struct Findings(pub Vec<Finding>);
 
 impl Findings {
-    /// One finding for each problem, or `fine` if there is none and something to say.
-    pub fn check(
+    /// Adds a finding for each problem.
+    pub fn add(
         &mut self,
         check: &'static str,
         level: Level,
         problems: impl IntoIterator<Item = Problem>,
-        fine: Option<String>,
     ) {
-        let before = self.0.len();
-        for Problem {
-            code,
-            message,
-            remedy,
-            ..
-        } in problems
-        {
+        for problem in problems {
             self.0.push(Finding {
                 check,
                 level,
-                code: Some(code),
-                message,
-                remedy: Some(remedy),
+                code: Some(problem.code),
+                message: problem.message,
+                remedy: Some(problem.remedy),
             });
         }
-        if self.0.len() == before
-            && let Some(message) = fine
-        {
+    }
+
+    /// Adds a finding for each problem. If there is none, adds one that says `ok_message`.
+    pub fn add_or_ok(
+        &mut self,
+        check: &'static str,
+        level: Level,
+        problems: impl IntoIterator<Item = Problem>,
+        ok_message: impl Into<String>,
+    ) {
+        let count_before = self.0.len();
+        self.add(check, level, problems);
+        if self.0.len() == count_before {
             self.0.push(Finding {
                 check,
                 level: Level::Ok,
                 code: None,
-                message,
+                message: ok_message.into(),
                 remedy: None,
             });
         }
     }
+
+    pub fn error_count(&self) -> usize {
+        self.0
+            .iter()
+            .filter(|finding| finding.level == Level::Error)
+            .count()
+    }
+
+    pub fn print(&self) {
+        for finding in &self.0 {
+            print(finding);
+        }
+    }
 }
 
-pub fn print(finding: &Finding) {
-    let (style, word) = match finding.level {
+fn print(finding: &Finding) {
+    let (style, label) = match finding.level {
         Level::Ok => (GOOD, "✓ ok"),
         Level::Warning => (WARNING, "! warning"),
         Level::Error => (WARNING.bold(), "✕ error"),
     };
     say(format_args!(
-        "{style}{word:9}{style:#}  {:14}  {}",
+        "{style}{label:9}{style:#}  {:14}  {}",
         finding.check,
         text::plain(&finding.message)
     ));
-    finding
-        .remedy
-        .iter()
-        .for_each(|remedy| say(format_args!("{:27}{}", "", text::plain(remedy))));
+    if let Some(remedy) = &finding.remedy {
+        // It starts in the column of the message.
+        say(format_args!("{:27}{}", "", text::plain(remedy)));
+    }
 }
