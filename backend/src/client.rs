@@ -1,8 +1,10 @@
-//! The console of a running daemon, through its Unix socket.
+//! The command line's client for a running daemon. It uses the API through the Unix socket.
 
+use std::fs::{File, TryLockError};
+use std::io::ErrorKind;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use migdeck_shared::api::{
     Access, AccessChange, AccessChanged, Action, ApplyRequest, AuditPage, AuditQuery,
@@ -13,60 +15,69 @@ use migdeck_shared::capacity::Ledger;
 use migdeck_shared::cordon::not_managed;
 use migdeck_shared::probe::Probe;
 use migdeck_shared::{Code, Gpu, GpuId, Problem, RequestId};
-use reqwest::blocking::{Client, RequestBuilder};
+use reqwest::{Client, RequestBuilder};
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 use crate::auth::People;
 use crate::node::driver::Manage;
-use crate::service::{LeaseService, Service};
+use crate::runtime;
+use crate::service::Service;
 use crate::store::Store;
 
-/// Carries the user behind sudo. The daemon believes it from root alone.
+/// Carries the name of the user behind sudo. The daemon believes it from root only.
 pub const SUDO_USER_HEADER: &str = "x-migdeck-sudo-user";
 
 /// Longer than the daemon waits for the driver.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(300);
+/// While a request is open, the client checks this often that the daemon is alive.
+const PING_INTERVAL: Duration = Duration::from_secs(1);
+const PING_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a running daemon gets to make its socket. It checks for it every second.
+const SOCKET_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub fn socket_path(data_dir: &Path) -> PathBuf {
     data_dir.join("migdeck.sock")
 }
 
+/// A daemon keeps this file locked for as long as it runs.
+pub fn daemon_lock_path(data_dir: &Path) -> PathBuf {
+    data_dir.join("daemon.lock")
+}
+
 pub struct DaemonClient {
-    client: Client,
+    http: Client,
     data_dir: PathBuf,
-    /// The command's own limit, which holds beside the daemon's.
+    /// The command's own `--manage`, which applies as well as the daemon's.
     manage: Manage,
 }
 
+/// The body of an error. If an operation was refused, it has that operation too.
+#[derive(Deserialize)]
+struct ErrorBody<T> {
+    #[serde(flatten)]
+    problem: Problem,
+    operation: Option<T>,
+}
+
 impl DaemonClient {
-    /// `None` if no daemon listens there.
+    /// `None` if no daemon runs on this data directory.
     pub fn connect(data_dir: &Path) -> Result<Option<Self>, Problem> {
-        let path = socket_path(data_dir);
-        match UnixStream::connect(&path) {
-            // With no certificates given it would load the system's, which is slow and of no use here.
-            Ok(_) => Ok(Some(Self {
-                data_dir: data_dir.to_owned(),
-                manage: Manage::All,
-                client: Client::builder()
-                    .unix_socket(path)
-                    .tls_certs_only([])
-                    .timeout(REQUEST_TIMEOUT)
-                    .build()
-                    .map_err(Problem::internal)?,
-            })),
-            Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
-                Err(Problem::new(
-                    Code::NoPrivilege,
-                    format!(
-                        "The daemon's socket {} is closed to this user.",
-                        path.display()
-                    ),
-                    "Run the command with sudo, or give your group a role with the daemon's socket-roles.",
-                ))
-            }
-            Err(_) => Ok(None),
+        if !wait_for_socket(data_dir)? {
+            return Ok(None);
         }
+        let http = Client::builder()
+            .unix_socket(socket_path(data_dir))
+            // Otherwise it loads the system's certificates, which is slow and of no use here.
+            .tls_certs_only([])
+            .timeout(REQUEST_TIMEOUT)
+            .build()
+            .map_err(Problem::internal)?;
+        Ok(Some(Self {
+            http,
+            data_dir: data_dir.to_owned(),
+            manage: Manage::All,
+        }))
     }
 
     pub fn limited_to(self, manage: Manage) -> Self {
@@ -74,161 +85,225 @@ impl DaemonClient {
     }
 
     fn may_change(&self, gpu: &GpuId) -> Result<(), Problem> {
-        if self.manage.includes(gpu.index, &gpu.uuid) {
-            Ok(())
-        } else {
-            Err(not_managed(gpu.index))
+        if !self.manage.includes(gpu.index, &gpu.uuid) {
+            return Err(not_managed(gpu.index));
+        }
+        Ok(())
+    }
+
+    fn get<T: DeserializeOwned>(&self, route: &str) -> Result<T, Problem> {
+        self.send(self.http.get(url(route)))
+    }
+
+    fn post<T: DeserializeOwned>(
+        &self,
+        route: &str,
+        body: &impl serde::Serialize,
+    ) -> Result<T, Problem> {
+        self.send(self.http.post(url(route)).json(body))
+    }
+
+    /// A request may rightly take minutes, so a daemon that hangs is found by pinging it meanwhile.
+    fn send<T: DeserializeOwned>(&self, mut request: RequestBuilder) -> Result<T, Problem> {
+        if let Ok(user) = std::env::var("SUDO_USER")
+            && user.bytes().all(|byte| byte.is_ascii_graphic())
+        {
+            request = request.header(SUDO_USER_HEADER, user);
+        }
+        runtime::handle()?.block_on(async {
+            tokio::select! {
+                answer = exchange(request) => answer,
+                problem = self.until_unresponsive() => Err(problem),
+            }
+        })
+    }
+
+    async fn until_unresponsive(&self) -> Problem {
+        loop {
+            tokio::time::sleep(PING_INTERVAL).await;
+            let ping = self
+                .http
+                .get("http://localhost/healthz")
+                .timeout(PING_TIMEOUT);
+            // Other errors don't count: a daemon that is stopping still answers its open requests.
+            if let Err(cause) = ping.send().await
+                && cause.is_timeout()
+            {
+                return Problem::new(
+                    Code::Unreachable,
+                    format!(
+                        "The daemon did not answer for {} s.",
+                        PING_TIMEOUT.as_secs()
+                    ),
+                    "It may be stopped or hung: check its process, or restart it. It may still \
+                     carry out this request later, so see `migdeck status` and the audit log.",
+                )
+                .caused_by(cause);
+            }
         }
     }
+}
 
-    fn get(&self, route: &str) -> RequestBuilder {
-        self.client.get(format!("http://localhost/api/v1/{route}"))
-    }
-
-    fn post(&self, route: &str) -> RequestBuilder {
-        self.client.post(format!("http://localhost/api/v1/{route}"))
+/// Whether a daemon's socket is there. If a daemon runs without one, the command must not work behind
+/// its back, because it would miss a pause, for example.
+fn wait_for_socket(data_dir: &Path) -> Result<bool, Problem> {
+    let path = socket_path(data_dir);
+    let deadline = Instant::now() + SOCKET_TIMEOUT;
+    loop {
+        match UnixStream::connect(&path) {
+            Ok(_) => return Ok(true),
+            Err(cause) if cause.kind() == ErrorKind::PermissionDenied => {
+                return Err(Problem::new(
+                    Code::NoPrivilege,
+                    format!(
+                        "The daemon's socket {} is closed to this user.",
+                        path.display()
+                    ),
+                    "Run the command with sudo, or give your group a role with the daemon's socket-roles.",
+                ));
+            }
+            Err(_) if !is_daemon_running(data_dir) => return Ok(false),
+            Err(cause) if Instant::now() >= deadline => {
+                return Err(Problem::new(
+                    Code::Unreachable,
+                    format!(
+                        "A daemon is running, but not at its socket {}: {cause}.",
+                        path.display()
+                    ),
+                    "Try again in a moment, or restart the daemon.",
+                ));
+            }
+            Err(_) => std::thread::sleep(Duration::from_millis(50)),
+        }
     }
 }
 
-/// A refused operation comes as an error that has the operation in it.
-#[derive(Deserialize)]
-struct Failure<T> {
-    #[serde(flatten)]
-    problem: Problem,
-    operation: Option<T>,
+fn is_daemon_running(data_dir: &Path) -> bool {
+    File::open(daemon_lock_path(data_dir))
+        .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }
 
-fn send<T: DeserializeOwned>(request: RequestBuilder) -> Result<T, Problem> {
-    let lost = |cause: reqwest::Error| {
-        let remedy = "An operation that had begun ends without this command. See `migdeck status` and the audit log.";
-        Problem::new(
-            Code::Unreachable,
-            format!("The daemon did not answer ({}).", cause.without_url()),
-            remedy,
-        )
-    };
-    let sudo_user = std::env::var("SUDO_USER")
-        .ok()
-        .filter(|user| user.bytes().all(|byte| byte.is_ascii_graphic()));
-    let response = sudo_user
-        .into_iter()
-        .fold(request, |request, user| {
-            request.header(SUDO_USER_HEADER, user)
-        })
-        .send()
-        .map_err(lost)?;
+fn url(route: &str) -> String {
+    format!("http://localhost/api/v1/{route}")
+}
+
+async fn exchange<T: DeserializeOwned>(request: RequestBuilder) -> Result<T, Problem> {
+    let response = request.send().await.map_err(no_answer)?;
     if response.status().is_success() {
-        return response.json().map_err(lost);
+        return response.json().await.map_err(no_answer);
     }
-    let failure: Failure<T> = response.json().map_err(lost)?;
-    failure.operation.ok_or(failure.problem)
+    let body: ErrorBody<T> = response.json().await.map_err(no_answer)?;
+    body.operation.ok_or(body.problem)
+}
+
+fn no_answer(cause: reqwest::Error) -> Problem {
+    let cause = cause.without_url();
+    Problem::new(
+        Code::Unreachable,
+        format!("The daemon did not answer ({cause})."),
+        "An operation that had begun ends without this command. See `migdeck status` and the audit log.",
+    )
+    .caused_by(cause)
 }
 
 impl Service for DaemonClient {
     fn state(&self) -> Result<Snapshot, Problem> {
-        send(self.get("state"))
+        self.get("state")
     }
 
     fn plan(&self, request: &PlanRequest) -> Result<Plan, Problem> {
-        let plan: Plan = send(self.post("plans").json(request))?;
+        let plan: Plan = self.post("plans", request)?;
         if !request.dry_run {
-            plan.gpus
-                .iter()
-                .filter(|gpu| !gpu.steps.is_empty())
-                .try_for_each(|gpu| self.may_change(&gpu.gpu))?;
+            for changed in plan.gpus.iter().filter(|gpu| !gpu.steps.is_empty()) {
+                self.may_change(&changed.gpu)?;
+            }
         }
         Ok(plan)
     }
 
     fn apply(&self, plan: &PlanId, request: &ApplyRequest) -> Result<Operation, Problem> {
-        send(self.post(&format!("plans/{plan}/apply")).json(request))
+        self.post(&format!("plans/{plan}/apply"), request)
     }
 
     fn operation(&self, id: &OperationId) -> Result<Operation, Problem> {
-        // A daemon that is stopping lets an operation end, and may be gone before it is asked how.
-        let recorded = || {
-            Store::new(&self.data_dir)
-                .operation(id)
-                .ok()?
-                .filter(|operation| operation.outcome.is_some())
-        };
-        send(self.get(&format!("operations/{id}"))).or_else(|problem| {
-            (problem.code == Code::Unreachable)
-                .then(recorded)
-                .flatten()
-                .ok_or(problem)
-        })
+        match self.get(&format!("operations/{id}")) {
+            // A daemon that is stopping lets an operation end, and may exit before it is asked how.
+            Err(problem) if problem.code == Code::Unreachable => {
+                match Store::new(&self.data_dir).operation(id) {
+                    Ok(Some(recorded)) if recorded.outcome.is_some() => Ok(recorded),
+                    _ => Err(problem),
+                }
+            }
+            answer => answer,
+        }
     }
 
     fn act(&self, action: &Action) -> Result<(), Problem> {
-        send(self.post("actions").json(action)).map(|_: serde::de::IgnoredAny| ())
+        let _: IgnoredAny = self.post("actions", action)?;
+        Ok(())
     }
 
     fn audit(&self, query: &AuditQuery) -> Result<AuditPage, Problem> {
-        send(self.get("audit").query(query))
+        self.send(self.http.get(url("audit")).query(query))
+    }
+
+    fn ledger(&self) -> Result<Ledger, Problem> {
+        self.get("capacity")
+    }
+
+    fn request(&self, request: &LeaseRequest) -> Result<RequestStatus, Problem> {
+        // The daemon chooses the GPU. If it could choose one that this command may not change, it
+        // must reshape none.
+        let is_off_limits =
+            |gpu: &Gpu| gpu.on_demand && !gpu.read_only && self.may_change(&gpu.id).is_err();
+        let mut request = request.clone();
+        if self.manage != Manage::All && self.state()?.gpus().any(is_off_limits) {
+            request.existing_only = true;
+        }
+        self.post("requests", &request)
+    }
+
+    fn request_status(&self, id: &RequestId) -> Result<RequestStatus, Problem> {
+        self.get(&format!("requests/{id}"))
+    }
+
+    fn change_capacity(&self, change: &CapacityChange) -> Result<CapacityChanged, Problem> {
+        if let CapacityChange::Queue { gpus: requests, .. } = change {
+            for Gpu { id, .. } in self.state()?.gpus() {
+                if requests
+                    .iter()
+                    .any(|request| request.gpu.selects(id.index, &id.uuid))
+                {
+                    self.may_change(id)?;
+                }
+            }
+        }
+        self.post("capacity", change)
+    }
+
+    fn probes(&self) -> Result<Vec<Probe>, Problem> {
+        self.get("probes")
+    }
+
+    fn probe(&self, id: i64) -> Result<Probe, Problem> {
+        self.get(&format!("probes/{id}"))
+    }
+
+    fn add_probe(&self, probe: &Probe) -> Result<Probe, Problem> {
+        self.post("probes", probe)
+    }
+
+    fn has_daemon(&self) -> bool {
+        true
     }
 }
 
 impl People for DaemonClient {
     fn access(&self) -> Result<Access, Problem> {
-        send(self.get("access"))
+        self.get("access")
     }
 
     fn change_access(&self, change: &AccessChange) -> Result<AccessChanged, Problem> {
-        send(self.post("access").json(change))
-    }
-}
-
-impl LeaseService for DaemonClient {
-    fn ledger(&self) -> Result<Ledger, Problem> {
-        send(self.get("capacity"))
-    }
-
-    fn request(&self, request: &LeaseRequest) -> Result<RequestStatus, Problem> {
-        // The daemon chooses the GPU, so it may reshape none if it could choose one that this command may not change.
-        let is_off_limits =
-            |gpu: &Gpu| gpu.on_demand && !gpu.read_only && self.may_change(&gpu.id).is_err();
-        let existing_only = request.existing_only
-            || (self.manage != Manage::All && self.state()?.gpus().any(is_off_limits));
-        send(self.post("requests").json(&LeaseRequest {
-            existing_only,
-            ..request.clone()
-        }))
-    }
-
-    fn answer(&self, id: &RequestId) -> Result<RequestStatus, Problem> {
-        send(self.get(&format!("requests/{id}")))
-    }
-
-    fn change_capacity(&self, change: &CapacityChange) -> Result<CapacityChanged, Problem> {
-        if let CapacityChange::Queue { gpus: wishes, .. } = change {
-            let is_named = |gpu: &&GpuId| {
-                wishes
-                    .iter()
-                    .any(|wish| wish.gpu.selects(gpu.index, &gpu.uuid))
-            };
-            self.state()?
-                .gpus()
-                .map(|gpu| &gpu.id)
-                .filter(is_named)
-                .try_for_each(|gpu| self.may_change(gpu))?;
-        }
-        send(self.post("capacity").json(change))
-    }
-
-    fn probes(&self) -> Result<Vec<Probe>, Problem> {
-        send(self.get("probes"))
-    }
-
-    fn probe(&self, id: i64) -> Result<Probe, Problem> {
-        send(self.get(&format!("probes/{id}")))
-    }
-
-    fn add_probe(&self, probe: &Probe) -> Result<Probe, Problem> {
-        send(self.post("probes").json(probe))
-    }
-
-    fn has_daemon(&self) -> bool {
-        true
+        self.post("access", change)
     }
 }

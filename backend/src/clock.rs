@@ -1,10 +1,45 @@
-//! The time of day, as the API and the store count it.
+//! The time of day. The API and the store count it in milliseconds since 1970, UTC.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
+/// Whatever decides by the time of day takes it from a `Clock`, so that a test can set it. The
+/// default is the system's. Clones of a manual clock share one time.
+#[derive(Clone, Debug, Default)]
+pub struct Clock {
+    manual_ms: Option<Arc<AtomicU64>>,
+}
+
+impl Clock {
+    /// A clock that stands still until it is advanced.
+    pub fn manual(now_ms: u64) -> Self {
+        Self {
+            manual_ms: Some(Arc::new(now_ms.into())),
+        }
+    }
+
+    pub fn now_ms(&self) -> u64 {
+        match &self.manual_ms {
+            Some(manual_ms) => manual_ms.load(Ordering::SeqCst),
+            None => now_ms(),
+        }
+    }
+
+    /// Moves a manual clock forward. It has no effect on the system's.
+    pub fn advance(&self, by: Duration) {
+        if let Some(manual_ms) = &self.manual_ms {
+            manual_ms.fetch_add(by.as_millis() as u64, Ordering::SeqCst);
+        }
+    }
+}
+
+/// The system's time, for code that only shows it.
 pub fn now_ms() -> u64 {
-    std::time::SystemTime::UNIX_EPOCH
+    SystemTime::UNIX_EPOCH
         .elapsed()
         .map_or(0, |elapsed| elapsed.as_millis() as u64)
 }

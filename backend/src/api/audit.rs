@@ -25,7 +25,7 @@ pub async fn list(
     Extension(caller): Extension<Caller>,
     QueryParams(query): QueryParams<AuditQuery>,
 ) -> Reply<Json<AuditPage>> {
-    blocking(move || api.engine.service(caller.actor).audit(&query))
+    blocking(move || api.services.for_actor(caller.actor).audit(&query))
         .await
         .map(Json)
 }
@@ -49,7 +49,7 @@ pub async fn export(
                 return Err(auth::not_signed_in());
             }
             Ok(export
-                .next(&api.engine.service(caller.actor))?
+                .next(&api.services.for_actor(caller.actor))?
                 .map(|bytes| (bytes, export)))
         })
     };
@@ -84,7 +84,7 @@ pub async fn timeline(
     Extension(caller): Extension<Caller>,
     QueryParams(query): QueryParams<TimelineQuery>,
 ) -> Reply<Json<Timeline>> {
-    blocking(move || api.engine.service(caller.actor).timeline(&query))
+    blocking(move || api.services.audit.timeline(&caller.actor, &query))
         .await
         .map(Json)
 }

@@ -13,7 +13,7 @@ use migdeck_shared::probe::Probe;
 use super::Api;
 use super::caller::Caller;
 use super::reply::{Body, PathParam, Reply, blocking};
-use crate::service::{self, LeaseService};
+use crate::service::{self, Service};
 
 /// Leases, waiting requests, queued goals, shares and quotas
 #[utoipa::path(get, path = "/api/v1/capacity", security(("token" = ["viewer"])), responses((status = OK, description = "The ledger", body = Ledger)))]
@@ -21,7 +21,7 @@ pub async fn ledger(
     State(api): State<Api>,
     Extension(caller): Extension<Caller>,
 ) -> Reply<Json<Ledger>> {
-    blocking(move || api.engine.service(caller.actor).ledger())
+    blocking(move || api.services.for_actor(caller.actor).ledger())
         .await
         .map(Json)
 }
@@ -36,9 +36,13 @@ pub async fn change(
     Extension(caller): Extension<Caller>,
     Body(change): Body<CapacityChange>,
 ) -> Reply<Json<CapacityChanged>> {
-    blocking(move || api.engine.service(caller.actor).change_capacity(&change))
-        .await
-        .map(Json)
+    blocking(move || {
+        api.services
+            .for_actor(caller.actor)
+            .change_capacity(&change)
+    })
+    .await
+    .map(Json)
 }
 
 /// Ask for one lease or several
@@ -51,7 +55,7 @@ pub async fn request(
     Extension(caller): Extension<Caller>,
     Body(request): Body<LeaseRequest>,
 ) -> Reply<(StatusCode, Json<RequestStatus>)> {
-    let answer = blocking(move || api.engine.service(caller.actor).request(&request)).await?;
+    let answer = blocking(move || api.services.for_actor(caller.actor).request(&request)).await?;
     Ok((
         if answer.waiting.is_some() {
             StatusCode::ACCEPTED
@@ -72,7 +76,7 @@ pub async fn answer(
     Extension(caller): Extension<Caller>,
     PathParam(id): PathParam<RequestId>,
 ) -> Reply<Json<RequestStatus>> {
-    blocking(move || api.engine.service(caller.actor).answer(&id))
+    blocking(move || api.services.for_actor(caller.actor).request_status(&id))
         .await
         .map(Json)
 }
@@ -87,9 +91,16 @@ pub async fn answer_csv(
     Extension(caller): Extension<Caller>,
     PathParam(id): PathParam<RequestId>,
 ) -> Reply<impl IntoResponse> {
-    blocking(move || service::leases_csv(&api.engine.service(caller.actor).answer(&id)?.leases))
-        .await
-        .map(|csv| download("leases", csv))
+    blocking(move || {
+        service::leases_csv(
+            &api.services
+                .for_actor(caller.actor)
+                .request_status(&id)?
+                .leases,
+        )
+    })
+    .await
+    .map(|csv| download("leases", csv))
 }
 
 /// The 50 newest probes
@@ -98,7 +109,7 @@ pub async fn probes(
     State(api): State<Api>,
     Extension(caller): Extension<Caller>,
 ) -> Reply<Json<Vec<Probe>>> {
-    blocking(move || api.engine.service(caller.actor).probes())
+    blocking(move || api.services.for_actor(caller.actor).probes())
         .await
         .map(Json)
 }
@@ -113,7 +124,7 @@ pub async fn add_probe(
     Extension(caller): Extension<Caller>,
     Body(probe): Body<Probe>,
 ) -> Reply<Json<Probe>> {
-    blocking(move || api.engine.service(caller.actor).add_probe(&probe))
+    blocking(move || api.services.for_actor(caller.actor).add_probe(&probe))
         .await
         .map(Json)
 }
@@ -128,7 +139,7 @@ pub async fn probe(
     Extension(caller): Extension<Caller>,
     PathParam(id): PathParam<i64>,
 ) -> Reply<Json<Probe>> {
-    blocking(move || api.engine.service(caller.actor).probe(id))
+    blocking(move || api.services.for_actor(caller.actor).probe(id))
         .await
         .map(Json)
 }
@@ -143,7 +154,7 @@ pub async fn probe_csv(
     Extension(caller): Extension<Caller>,
     PathParam(id): PathParam<i64>,
 ) -> Reply<impl IntoResponse> {
-    blocking(move || service::probe_csv(&api.engine.service(caller.actor).probe(id)?))
+    blocking(move || service::probe_csv(&api.services.for_actor(caller.actor).probe(id)?))
         .await
         .map(|csv| download("probe", csv))
 }

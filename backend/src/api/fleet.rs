@@ -15,6 +15,7 @@ use super::Api;
 use super::caller::Caller;
 use super::reply::{Body, PathParam, QueryParams, Reply, blocking};
 use crate::fleet::Fleet;
+use crate::service::Attempt;
 
 const MAX_WAIT: Duration = Duration::from_secs(10);
 
@@ -71,9 +72,9 @@ async fn roll_out(
             if is_dry_run {
                 problem
             } else {
-                api.engine
-                    .service(actor)
-                    .refuse("A rollout", None, None, problem)
+                api.services
+                    .audit
+                    .refuse(Attempt::new(&actor, "A rollout"), problem)
             }
         })
     })
@@ -94,9 +95,9 @@ async fn stop_rollout(
             .stop_rollout(&actor, &id)
             .map(|()| fleet.rollouts())
             .map_err(|problem| {
-                api.engine
-                    .service(actor)
-                    .refuse("Stopping a rollout", None, None, problem)
+                api.services
+                    .audit
+                    .refuse(Attempt::new(&actor, "Stopping a rollout"), problem)
             })
     })
     .await

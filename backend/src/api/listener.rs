@@ -58,21 +58,32 @@ impl Server {
     }
 
     /// Never returns.
-    pub async fn listen(self, network: TcpListener, local: UnixListener) {
+    pub async fn listen_on_network(&self, listener: &TcpListener) {
         loop {
-            let accepted = tokio::select! {
-                accepted = network.accept() => accepted.map(|(stream, from)| {
+            match listener.accept().await {
+                Ok((stream, from)) => {
                     // Frames are small and must not wait for each other.
                     let _ = stream.set_nodelay(true);
                     self.admit(stream, Peer::Network(from.ip().to_canonical()));
-                }),
-                accepted = local.accept() => accepted.and_then(|(stream, _)| {
-                    stream.peer_cred().map(|ids| self.admit(stream, Peer::Local { uid: ids.uid(), gid: ids.gid() }))
-                }),
-            };
-            // Out of descriptors, accepting fails at once and would spin.
-            if accepted.is_err() {
-                sleep(Duration::from_millis(100)).await;
+                }
+                Err(cause) => back_off(&cause).await,
+            }
+        }
+    }
+
+    /// Never returns.
+    pub async fn listen_locally(&self, listener: UnixListener) {
+        loop {
+            let accepted = listener.accept().await;
+            match accepted.and_then(|(stream, _)| Ok((stream.peer_cred()?, stream))) {
+                Ok((ids, stream)) => self.admit(
+                    stream,
+                    Peer::Local {
+                        uid: ids.uid(),
+                        gid: ids.gid(),
+                    },
+                ),
+                Err(cause) => back_off(&cause).await,
             }
         }
     }
@@ -130,7 +141,7 @@ impl Server {
         is_over: bool,
     ) {
         let Self {
-            api: Api { mut stopping, .. },
+            api: Api { stopping, .. },
             router,
             most,
             ..
@@ -165,10 +176,16 @@ impl Server {
         );
         tokio::select! {
             _ = connection.as_mut() => return,
-            _ = stopping.changed() => connection.as_mut().graceful_shutdown(),
+            _ = stopping.cancelled() => connection.as_mut().graceful_shutdown(),
         }
         let _ = connection.await;
     }
+}
+
+/// Without file descriptors, accepting fails at once and would spin.
+async fn back_off(cause: &std::io::Error) {
+    tracing::debug!(error = %cause, "A connection could not be accepted");
+    sleep(Duration::from_millis(100)).await;
 }
 
 fn full(most: usize) -> Problem {

@@ -12,7 +12,7 @@ use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 
 use super::Api;
 use super::reply::{Reply, blocking};
-use crate::clock::now_ms;
+
 use crate::json;
 
 const MIB: f64 = 1024.0 * 1024.0;
@@ -63,13 +63,21 @@ impl Scrape {
             &[("version", env!("CARGO_PKG_VERSION"))],
             1.0,
         )?;
-        let ledger = api.engine.store.ledger().ok();
+        let ledger = api.store.ledger().ok();
         self.set(
             "store_up",
-            "Whether the store can be read.",
+            "Whether the store can be read and written.",
             &[],
-            flag(ledger.is_some()),
+            flag(ledger.is_some() && api.store.health().is_ok()),
         )?;
+        for (task, is_up) in api.tasks.statuses() {
+            self.set(
+                "task_up",
+                "Whether a background task's last run succeeded.",
+                &[("task", task)],
+                flag(is_up),
+            )?;
+        }
         if let Some(reports) = api.fleet.as_ref().map(|fleet| fleet.reports()) {
             for state in NodeState::ALL {
                 self.set(
@@ -94,7 +102,7 @@ impl Scrape {
                 "leases",
                 "Leases that have not ended.",
                 &[],
-                ledger.live_leases(now_ms()).count() as f64,
+                ledger.live_leases(api.clock.now_ms()).count() as f64,
             )?;
             self.set(
                 "queue_requests",
@@ -106,7 +114,9 @@ impl Scrape {
                 "queue_oldest_wait_seconds",
                 "How long the oldest of them has waited.",
                 &[],
-                oldest.map_or(0.0, |at| now_ms().saturating_sub(at) as f64 / 1000.0),
+                oldest.map_or(0.0, |at| {
+                    api.clock.now_ms().saturating_sub(at) as f64 / 1000.0
+                }),
             )?;
             self.set(
                 "queue_goals",
@@ -122,9 +132,9 @@ impl Scrape {
             ),
             &["outcome"],
         )?;
-        api.engine
-            .operations_ended()
-            .into_iter()
+        api.operations
+            .iter()
+            .flat_map(|operations| operations.ended_counts())
             .for_each(|(outcome, count)| {
                 operations
                     .with_label_values(&[json::variant_name(outcome).unwrap_or_default()])
@@ -132,12 +142,12 @@ impl Scrape {
             });
         self.registry.register(Box::new(operations))?;
 
-        let frame = api.engine.sampler().latest();
+        let frame = api.services.live.latest();
         self.set(
             "sampler_age_seconds",
             "Time since the sampler's last round.",
             &[],
-            now_ms().saturating_sub(frame.snapshot.now_ms) as f64 / 1000.0,
+            api.clock.now_ms().saturating_sub(frame.snapshot.now_ms) as f64 / 1000.0,
         )?;
         self.set(
             "gpus",

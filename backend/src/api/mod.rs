@@ -30,7 +30,9 @@ use axum::http::{HeaderName, HeaderValue, Method, StatusCode};
 use axum::middleware::{from_fn_with_state, map_response};
 use axum::response::Response;
 use migdeck_shared::Problem;
-use tokio::sync::watch;
+use migdeck_shared::history::History;
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
 use utoipa_axum::routes;
@@ -41,7 +43,11 @@ pub use page::BUILD;
 pub use tls::Tls;
 
 use crate::auth::Auth;
-use crate::service::Engine;
+use crate::clock::Clock;
+use crate::node::operations::Operations;
+use crate::service::Services;
+use crate::store::Store;
+use crate::tasks::Tasks;
 use openapi::ApiDescription;
 use reply::Failure;
 
@@ -51,7 +57,14 @@ const POLICY: &str = "default-src 'none'; script-src 'self' 'wasm-unsafe-eval'; 
 
 #[derive(Clone)]
 pub struct Api {
-    pub engine: Arc<Engine>,
+    pub services: Arc<Services>,
+    /// For the metrics. `None` on a hub.
+    pub operations: Option<Arc<Operations>>,
+    pub store: Arc<Store>,
+    pub tasks: Tasks,
+    pub clock: Clock,
+    /// The last hour of readings.
+    pub history: Arc<Mutex<History>>,
     pub auth: Arc<Auth>,
     pub site: Arc<Origins>,
     /// On a hub.
@@ -60,8 +73,8 @@ pub struct Api {
     pub demo: bool,
     /// Browsers send a host's cookies to all its ports, so each store has a cookie name of its own.
     pub cookie_name: Arc<str>,
-    /// Turns true when the daemon stops, which closes the connections.
-    pub stopping: watch::Receiver<bool>,
+    /// Cancelled when the daemon stops, which closes the connections.
+    pub stopping: CancellationToken,
 }
 
 fn router(api: Api) -> Router {

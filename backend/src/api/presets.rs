@@ -18,11 +18,8 @@ use crate::integrations::mig_parted;
     get, path = "/api/v1/presets", operation_id = "presets", security(("token" = ["viewer"])),
     responses((status = OK, description = "The presets", body = Vec<Preset>))
 )]
-pub async fn list(
-    State(api): State<Api>,
-    Extension(caller): Extension<Caller>,
-) -> Reply<Json<Vec<Preset>>> {
-    blocking(move || api.engine.service(caller.actor).presets())
+pub async fn list(State(api): State<Api>) -> Reply<Json<Vec<Preset>>> {
+    blocking(move || api.services.presets.list())
         .await
         .map(Json)
 }
@@ -37,7 +34,7 @@ pub async fn change(
     Extension(caller): Extension<Caller>,
     Body(change): Body<PresetChange>,
 ) -> Reply<Json<PresetChanged>> {
-    blocking(move || api.engine.service(caller.actor).change_presets(&change))
+    blocking(move || api.services.presets.change(&caller.actor, &change))
         .await
         .map(Json)
 }
@@ -57,14 +54,12 @@ pub struct Which {
 )]
 pub async fn export(
     State(api): State<Api>,
-    Extension(caller): Extension<Caller>,
     QueryParams(Which { name }): QueryParams<Which>,
 ) -> Reply<impl IntoResponse> {
-    let service = api.engine.service(caller.actor);
     let presets = blocking(move || {
         name.map_or_else(
-            || service.presets(),
-            |name| service.preset(&name).map(|only| vec![only]),
+            || api.services.presets.list(),
+            |name| api.services.presets.get(&name).map(|only| vec![only]),
         )
     })
     .await?;

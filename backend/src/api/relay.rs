@@ -146,7 +146,7 @@ async fn join(
     let (Ok(ours), Ok(mut theirs)) = (ours.await, theirs.upgrade().await) else {
         return;
     };
-    let (mut ours, mut stopping) = (TokioIo::new(ours), api.stopping.clone());
+    let (mut ours, stopping) = (TokioIo::new(ours), api.stopping.clone());
     let losing_access = async {
         while !super::stream::has_lost_access(&api, &caller).await {
             tokio::time::sleep(RECHECK_ACCESS).await;
@@ -155,6 +155,6 @@ async fn join(
     tokio::select! {
         _ = tokio::io::copy_bidirectional(&mut ours, &mut theirs) => {}
         () = losing_access => {}
-        _ = stopping.changed() => {}
+        _ = stopping.cancelled() => {}
     }
 }

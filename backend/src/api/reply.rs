@@ -11,7 +11,10 @@ use migdeck_shared::{Code, Problem};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use tokio::sync::Semaphore;
+
 use super::listener::REQUEST_TIMEOUT;
+use crate::runtime::MAX_REQUEST_THREADS;
 
 pub type Reply<T> = Result<T, Failure>;
 
@@ -98,9 +101,13 @@ impl IntoResponse for Failure {
 pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Problem> + Send + 'static,
 ) -> Reply<T> {
-    Ok(tokio::task::spawn_blocking(work)
-        .await
-        .map_err(Problem::internal)??)
+    static THREADS: Semaphore = Semaphore::const_new(MAX_REQUEST_THREADS);
+    let permit = THREADS.acquire().await.map_err(Problem::internal)?;
+    let job = tokio::task::spawn_blocking(move || {
+        let _permit = permit;
+        work()
+    });
+    Ok(job.await.map_err(Problem::internal)??)
 }
 
 const SEE_DOCS: &str = "/api/v1/openapi.json has the form of each request.";

@@ -27,7 +27,7 @@ pub async fn state(
     State(api): State<Api>,
     Extension(caller): Extension<Caller>,
 ) -> Reply<Json<Snapshot>> {
-    blocking(move || api.engine.service(caller.actor).state())
+    blocking(move || api.services.for_actor(caller.actor).state())
         .await
         .map(Json)
 }
@@ -47,7 +47,7 @@ pub async fn history(
     State(api): State<Api>,
     QueryParams(Charted { gpu }): QueryParams<Charted>,
 ) -> Json<History> {
-    let mut history = api.engine.history.lock().clone();
+    let mut history = api.history.lock().clone();
     history
         .tracks
         .iter_mut()
@@ -66,7 +66,7 @@ pub async fn plan(
     Extension(caller): Extension<Caller>,
     Body(request): Body<PlanRequest>,
 ) -> Reply<Json<Plan>> {
-    blocking(move || api.engine.service(caller.actor).plan(&request))
+    blocking(move || api.services.for_actor(caller.actor).plan(&request))
         .await
         .map(Json)
 }
@@ -97,7 +97,7 @@ pub async fn apply(
     Body(request): Body<ApplyRequest>,
 ) -> Reply<(StatusCode, Json<Operation>)> {
     let operation = blocking(move || {
-        let service = api.engine.service(caller.actor);
+        let service = api.services.for_actor(caller.actor);
         let operation = service.apply(&PlanId(id), &request)?;
         if wait {
             service.wait(&operation.id)
@@ -123,9 +123,13 @@ pub async fn operation(
     Extension(caller): Extension<Caller>,
     PathParam(id): PathParam,
 ) -> Reply<Json<Operation>> {
-    blocking(move || api.engine.service(caller.actor).operation(&OperationId(id)))
-        .await
-        .map(Json)
+    blocking(move || {
+        api.services
+            .for_actor(caller.actor)
+            .operation(&OperationId(id))
+    })
+    .await
+    .map(Json)
 }
 
 /// Pin, unpin or adopt; as an admin also turn restoring on or off, pause or resume
@@ -139,8 +143,8 @@ pub async fn act(
     Body(action): Body<Action>,
 ) -> Reply<Json<Action>> {
     blocking(move || {
-        api.engine
-            .service(caller.actor)
+        api.services
+            .for_actor(caller.actor)
             .act(&action)
             .map(|()| Json(action))
     })

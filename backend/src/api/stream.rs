@@ -50,8 +50,8 @@ pub async fn open(
             "Connect with a WebSocket client, or read /api/v1/state.",
         )
     })?;
-    let engine = api.engine.clone();
-    let snapshot = blocking(move || Ok(engine.sampler().snapshot())).await?;
+    let live = api.services.live.clone();
+    let snapshot = blocking(move || Ok(live.snapshot())).await?;
     let mut named = subscription.nodes.iter().flat_map(|names| names.split(','));
     if let Some(unknown) = named.find(|name| snapshot.nodes.iter().all(|node| node.name != *name)) {
         return Err(Problem::new(
@@ -68,8 +68,8 @@ pub async fn open(
     Ok(upgrade.on_upgrade(move |socket| serve(socket, api, caller, permit)))
 }
 
-async fn serve(mut socket: WebSocket, mut api: Api, caller: Caller, _permit: ConnectionPermit) {
-    let mut frames = api.engine.sampler().watch();
+async fn serve(mut socket: WebSocket, api: Api, caller: Caller, _permit: ConnectionPermit) {
+    let mut frames = api.services.live.watch();
     frames.mark_changed();
     let mut seen = None;
     let mut recheck = interval(RECHECK_ACCESS);
@@ -85,7 +85,7 @@ async fn serve(mut socket: WebSocket, mut api: Api, caller: Caller, _permit: Con
             }
             incoming = socket.recv() => if !matches!(incoming, Some(Ok(_))) { return },
             _ = recheck.tick() => if has_lost_access(&api, &caller).await { break (SIGNED_OUT_CLOSE_CODE, "signed out") },
-            _ = api.stopping.changed() => break (close_code::AWAY, "the daemon is stopping"),
+            _ = api.stopping.cancelled() => break (close_code::AWAY, "the daemon is stopping"),
         }
     };
     let _ = timeout(

@@ -1,108 +1,112 @@
-//! What the daemon does unasked, each on a thread of its own.
+//! The daemon's background tasks. `tasks.rs` has the runner, and `kube` and `fleet` start their own.
 
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use migdeck_shared::Gpu;
-use tokio::sync::watch;
+use migdeck_shared::history::History;
+use parking_lot::Mutex;
+use sd_notify::NotifyState;
+use tokio::sync::oneshot;
 
-use crate::clock::now_ms;
-use crate::node::EventRecorder;
-use crate::repeat::log_if_new;
-use crate::service::Engine;
+use crate::clock::Clock;
+use crate::node::sampler::{LiveState, Sampler};
+use crate::node::{EventRecorder, Reconciler};
+use crate::store::Store;
+use crate::tasks::Tasks;
 
-const ROUND: Duration = Duration::from_secs(1);
-/// How long the start waits for a GPU that has a restore coming.
-const LATE_DRIVER: Duration = Duration::from_secs(60);
+const STORE_INTERVAL: Duration = Duration::from_secs(1);
+const RECONCILE_INTERVAL: Duration = Duration::from_secs(1);
+const EVENT_INTERVAL: Duration = Duration::from_millis(500);
+const HISTORY_INTERVAL: Duration = Duration::from_secs(2);
+/// How long the start waits for a restore, since at boot the driver may come up late.
+const RESTORE_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// The engine's upkeep, for ever.
-pub fn keep_up(engine: &Engine, ready: &watch::Sender<()>) {
-    let (started, mut last_problem) = (Instant::now(), None);
-    let mut gpus: Vec<_> = engine.sampler().snapshot().gpus().cloned().collect();
-    let mut is_ready = false;
-    loop {
-        log_if_new(
-            engine.keep_up(&gpus, Duration::ZERO).err(),
-            &mut last_problem,
-        );
-        // At boot the driver, or a GPU, may come up later than migdeck.
-        let is_unseen = || {
-            engine
-                .store
-                .has_baseline_from_before(&engine.executor.host().driver_life())
-                .unwrap_or(false)
+/// Notices other processes' audit entries and a store that fails, and counts floods of refusals.
+pub fn watch_store(tasks: &Tasks, store: Arc<Store>) {
+    tasks.every("store", STORE_INTERVAL, move || {
+        let health = store.refresh_health();
+        store.count_refusals(false);
+        store.refresh_newest_entry().and(health)
+    });
+}
+
+/// Recovers, records outside changes and restores. The returned channel fires once no restore is
+/// about to be made.
+pub fn reconcile(
+    tasks: &Tasks,
+    reconciler: Arc<Reconciler>,
+    sampler: Arc<Sampler>,
+) -> oneshot::Receiver<()> {
+    let (ready, is_ready) = oneshot::channel();
+    let mut ready = Some(ready);
+    let started_at = Instant::now();
+    tasks.every("reconciler", RECONCILE_INTERVAL, move || {
+        if ready.is_some() {
+            // This starts the sampler, and waits for its first frame.
+            sampler.snapshot();
+        }
+        let gpus = sampler.latest_gpus();
+        let result = reconciler.run(&gpus, Duration::ZERO);
+        let is_over = |_: &mut _| {
+            started_at.elapsed() >= RESTORE_TIMEOUT || !reconciler.is_restore_coming(&gpus)
         };
-        let is_late = gpus.is_empty() || gpus.iter().any(|gpu: &Gpu| gpu.problem.is_some());
-        let awaits_restore = || {
-            (is_late && is_unseen())
-                || gpus
-                    .iter()
-                    .any(|gpu| engine.executor.has_restore_coming(gpu))
-        };
-        if !is_ready && (started.elapsed() >= LATE_DRIVER || !awaits_restore()) {
-            is_ready = true;
+        if let Some(ready) = ready.take_if(is_over) {
+            // Nobody listens if the daemon is stopping already.
             let _ = ready.send(());
         }
-        std::thread::sleep(ROUND);
-        gpus = engine.sampler().latest().snapshot.gpus().cloned().collect();
-    }
+        result?;
+        Ok(())
+    });
+    is_ready
 }
 
-/// Records events and counts floods of refusals until `stop`'s sender goes. It never waits for the driver.
-pub fn record(engine: &Engine, retention_ms: u64, stop: &Receiver<()>) {
-    let (mut recorder, mut last_problem) = (EventRecorder::new(retention_ms), None);
-    while stop.recv_timeout(ROUND / 2) == Err(RecvTimeoutError::Timeout) {
-        let frame = engine.sampler().latest();
-        if frame
-            .snapshot
-            .nodes
-            .iter()
-            .any(|node| !(node.gpus.is_empty() && node.problems.is_empty()))
-        {
-            log_if_new(
-                recorder
-                    .record(&engine.store, &frame.snapshot, now_ms())
-                    .err(),
-                &mut last_problem,
-            );
+/// Writes holds, Xids and failed reads to the store for the timeline. It never waits for the driver.
+pub fn record_events(
+    tasks: &Tasks,
+    recorder: Arc<Mutex<EventRecorder>>,
+    sampler: Arc<Sampler>,
+    store: Arc<Store>,
+    clock: Clock,
+) {
+    tasks.every("events", EVENT_INTERVAL, move || {
+        let frame = sampler.latest();
+        let mut nodes = frame.snapshot.nodes.iter();
+        if nodes.all(|node| node.gpus.is_empty() && node.problems.is_empty()) {
+            // Nothing has been sampled yet.
+            return Ok(());
         }
-        engine.store.count_refusals(false);
-    }
-    engine.store.count_refusals(true);
-    log_if_new(
-        recorder.stop(&engine.store, now_ms()).err(),
-        &mut last_problem,
-    );
+        recorder
+            .lock()
+            .record(&store, &frame.snapshot, clock.now_ms())
+    });
 }
 
-/// Keeps the last hour, for ever. While samples come, it also tells systemd's watchdog that the daemon is well.
-pub async fn remember(engine: Arc<Engine>) {
-    let (mut rounds, mut seen) = (
-        tokio::time::interval(2 * ROUND),
-        engine.sampler().latest().sequence,
-    );
-    rounds.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
-    loop {
-        rounds.tick().await;
-        let frame = engine.sampler().latest();
-        engine.history.lock().take(
-            frame.snapshot.gpus(),
-            now_ms(),
-            rounds.period().as_millis() as u64,
-        );
-        if std::mem::replace(&mut seen, frame.sequence) != frame.sequence {
-            let _ = sd_notify::notify(&[sd_notify::NotifyState::Watchdog]);
+/// Keeps the last hour of readings. For as long as new frames come, it also tells systemd's watchdog
+/// that the daemon is well.
+pub fn keep_history(
+    tasks: &Tasks,
+    history: Arc<Mutex<History>>,
+    live: Arc<dyn LiveState>,
+    clock: Clock,
+) {
+    let mut last_sequence = live.latest().sequence;
+    tasks.every("history", HISTORY_INTERVAL, move || {
+        let frame = live.latest();
+        let passed_ms = HISTORY_INTERVAL.as_millis() as u64;
+        history
+            .lock()
+            .take(frame.snapshot.gpus(), clock.now_ms(), passed_ms);
+        if frame.sequence != last_sequence {
+            last_sequence = frame.sequence;
+            notify_systemd(NotifyState::Watchdog);
         }
-    }
+        Ok(())
+    });
 }
 
-/// Keeps the queue moving, for ever. It has a thread of its own because it runs operations.
-pub fn broker(engine: &Engine) {
-    let mut last_problem = None;
-    engine.become_daemon();
-    loop {
-        log_if_new(engine.broker().keep_up().err(), &mut last_problem);
-        std::thread::sleep(ROUND / 2);
+/// Does nothing outside systemd.
+pub fn notify_systemd(state: NotifyState<'_>) {
+    if let Err(cause) = sd_notify::notify(&[state]) {
+        tracing::debug!(error = %cause, "systemd could not be notified");
     }
 }

@@ -19,7 +19,7 @@ pub use secret::hash as hash_of_token;
 pub use sign_in::{COOKIE_LIFE_MS, LINK_LIFE_HOURS, SignIn};
 pub use users::{Admin, People};
 
-use crate::clock::now_ms;
+use crate::clock::{Clock, now_ms};
 use crate::store::{AccessTables, Credential, CredentialKind, Store, StoreError};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,6 +38,7 @@ pub enum Proof {
 
 pub struct Auth {
     store: Arc<Store>,
+    clock: Clock,
     socket_roles: Vec<GroupRole>,
     pub oidc: Option<Oidc>,
     /// On an agent: the hash of each hub's token, with the hub's name.
@@ -46,9 +47,15 @@ pub struct Auth {
 }
 
 impl Auth {
-    pub fn new(store: Arc<Store>, socket_roles: Vec<GroupRole>, oidc: Option<Oidc>) -> Self {
+    pub fn new(
+        store: Arc<Store>,
+        socket_roles: Vec<GroupRole>,
+        oidc: Option<Oidc>,
+        clock: Clock,
+    ) -> Self {
         Self {
             store,
+            clock,
             socket_roles,
             oidc,
             hubs: Mutex::default(),
@@ -81,7 +88,7 @@ impl Auth {
     fn turn_away(&self, who: Actor, what: &str, problem: Problem) -> Problem {
         if problem.code != Code::Store {
             let entry = Entry::new(
-                now_ms(),
+                self.clock.now_ms(),
                 EntryKind::FailedSignIn,
                 who,
                 format!("{what} was refused"),

@@ -3,6 +3,8 @@
 pub mod access;
 pub mod audit;
 mod change;
+mod context;
+pub mod dispatch;
 
 pub mod doctor;
 pub mod gpu;
@@ -26,9 +28,13 @@ pub mod selftest;
 pub mod status;
 mod time;
 
+use std::process::ExitCode;
+
 use clap::{Args, Parser, Subcommand};
 use migdeck_shared::api::GpuSelector;
 use migdeck_shared::{Code, Gpu, Node, Problem, text};
+
+pub use context::Context;
 
 use crate::config::{self, AgentOptions, DaemonOptions, HubOptions, Options};
 
@@ -131,6 +137,18 @@ pub struct Demo {
 
     #[command(flatten)]
     pub daemon: DaemonOptions,
+}
+
+/// Prints clap's error, or the help or the version that was asked for.
+pub fn report_usage_error(error: &clap::Error) -> ExitCode {
+    // There is nowhere to report a failure to print.
+    let _ = error.print();
+    // Scripts that were written for mig-parted expect 1 for every failure.
+    if error.use_stderr() {
+        ExitCode::FAILURE
+    } else {
+        ExitCode::SUCCESS
+    }
 }
 
 pub type Done = Result<(), Failed>;

@@ -123,7 +123,7 @@ impl Probing {
         request: &RequestId,
         node: &Node,
     ) -> Result<Probe, Problem> {
-        let leases = service.answer(request)?.leases;
+        let leases = service.request_status(request)?.leases;
         let read = || {
             service
                 .state()

@@ -6,18 +6,24 @@ use migdeck_shared::api::{Channel, GpuProgress, Operation, Outcome};
 use migdeck_shared::{Code, GpuId, Problem};
 
 use super::output::{json, say};
-use super::{Done, Failed};
+use super::{Context, Done, Failed};
 use crate::auth::accounts;
-use crate::service::{Engine, Service};
+use crate::service::Service;
 use crate::store::Store;
+use crate::wiring::Node;
 
 /// Long enough for a call that outlived its process to return.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Fails if a GPU was left neither in its old layout nor in its wanted one.
-pub fn run(engine: &std::sync::Arc<Engine>, as_json: bool) -> Done {
-    let node = super::this_node(&engine.service(accounts::this_user()))?;
-    let operations = engine.keep_up(&node.gpus, LOCK_TIMEOUT)?;
+pub fn run(context: &Context) -> Done {
+    if context.settings.read_only {
+        return Err(read_only().into());
+    }
+    let as_json = context.as_json;
+    let node = context.node_beside_daemon()?;
+    let state = super::this_node(&node.services.for_actor(accounts::this_user()))?;
+    let operations = node.reconciler.run(&state.gpus, LOCK_TIMEOUT)?;
     match &operations[..] {
         all if as_json => json(&all),
         [] => say("Nothing to recover or restore."),
@@ -35,7 +41,7 @@ pub fn run(engine: &std::sync::Arc<Engine>, as_json: bool) -> Done {
         .filter(|operation| fell_short(operation, &operations))
         .find_map(Operation::problem)
         .cloned()
-        .or((!engine.store.unfinished()?.is_empty()).then(open));
+        .or((!node.store.unfinished()?.is_empty()).then(open));
     problem.map_or(Ok(()), |problem| {
         Err(Failed {
             problem,
@@ -76,7 +82,7 @@ pub fn describe(operation: &Operation) -> String {
     )
 }
 
-pub fn read_only() -> Problem {
+fn read_only() -> Problem {
     Problem::new(
         Code::ReadOnly,
         "Recovering changes GPUs, and migdeck is read-only.",
@@ -132,11 +138,8 @@ pub fn is_paused(daemon: &dyn Service) -> Result<bool, Problem> {
 }
 
 /// Putting back the mode that a self-test has changed can take a reset, which a daemon's open session would block.
-pub fn require_pause_for_open_selftest(
-    engine: &Engine,
-    daemon: &dyn Service,
-) -> Result<(), Problem> {
-    let selftests = engine
+pub fn require_pause_for_open_selftest(node: &Node, daemon: &dyn Service) -> Result<(), Problem> {
+    let selftests = node
         .store
         .unfinished()?
         .into_iter()
@@ -145,7 +148,7 @@ pub fn require_pause_for_open_selftest(
         if !plan.changes_mode() || is_paused(daemon)? {
             continue;
         }
-        if engine
+        if node
             .executor
             .read(&[&plan.gpu])?
             .iter()

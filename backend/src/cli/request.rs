@@ -94,7 +94,7 @@ pub fn granted(service: &dyn Service, request: &LeaseRequest) -> Result<RequestS
             ));
         }
         std::thread::sleep(POLL);
-        match service.answer(&answer.id) {
+        match service.request_status(&answer.id) {
             Err(problem) if problem.code == Code::Unreachable && heard.elapsed() < RESTART => {}
             newer => (answer, heard) = (newer?, Instant::now()),
         }

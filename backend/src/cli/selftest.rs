@@ -3,7 +3,6 @@
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
@@ -11,14 +10,16 @@ use migdeck_shared::api::{Operation, Outcome};
 use migdeck_shared::{Code, Gpu, Mode, Problem, planner, text};
 use tempfile::NamedTempFile;
 
+use super::context::close_interrupted_operations;
 use super::grid::{DIM, GOOD, WARNING};
 use super::output::{json, remark, say, warn};
-use super::{Done, Failed, change, interrupt, recover};
+use super::{Context, Done, Failed, change, interrupt, recover};
 use crate::auth::accounts;
 use crate::node::driver::{Card, DriverError};
+use crate::node::executor::Executor;
 use crate::node::holds::Clients;
 use crate::selftest::{Check, Progress, Report, Selftest, Verdict, is_report};
-use crate::service::{Engine, Service};
+use crate::service::Service;
 
 #[derive(Args, Clone, Debug)]
 pub struct SelftestOptions {
@@ -36,7 +37,7 @@ pub struct SelftestOptions {
     report: Option<PathBuf>,
 }
 
-pub fn read_only() -> Problem {
+fn read_only() -> Problem {
     Problem::new(
         Code::ReadOnly,
         "The self-test changes the GPU, and migdeck is read-only. Nothing was changed.",
@@ -46,13 +47,22 @@ pub fn read_only() -> Problem {
 
 impl SelftestOptions {
     /// It runs in this process, also beside a `daemon`, which may well be read-only.
-    pub fn run(&self, engine: &Arc<Engine>, daemon: Option<&dyn Service>, as_json: bool) -> Done {
-        let node = super::this_node(&engine.service(accounts::this_user()))?;
+    pub fn run(&self, context: &Context) -> Done {
+        if context.settings.read_only {
+            return Err(read_only().into());
+        }
+        let as_json = context.as_json;
+        let daemon = context.daemon()?;
+        let daemon = daemon.as_ref().map(|daemon| daemon as &dyn Service);
+        let parts = context.node_beside_daemon()?;
+        close_interrupted_operations(&parts);
+        let executor = &*parts.executor;
+        let node = super::this_node(&parts.services.for_actor(accounts::this_user()))?;
         let found = super::find_gpu(&node, &self.gpu)?;
-        engine.executor.may_change(&found.id)?;
-        engine.executor.none_unfinished(&[&found.id])?;
-        let (card, gpu) = engine.executor.read(&[&found.id])?.remove(0);
-        self.check_gpu(engine, &card, &gpu)
+        executor.may_change(&found.id)?;
+        executor.require_no_operation(&[&found.id])?;
+        let (card, gpu) = executor.read(&[&found.id])?.remove(0);
+        self.check_gpu(executor, &card, &gpu)
             .map_err(|problem| problem.about(&gpu.id))?;
         if let Some(daemon) = daemon {
             self.check_daemon(daemon, &card, &gpu)?;
@@ -83,12 +93,12 @@ impl SelftestOptions {
             simulated: node.simulated,
             progress: &progress,
         };
-        let (report, operation) = selftest.run(&engine.executor, accounts::this_user())?;
+        let (report, operation) = selftest.run(executor, accounts::this_user())?;
         progress.0.finish_and_clear();
         conclude(&report, &operation, &path, as_json)
     }
 
-    fn check_gpu(&self, engine: &Engine, card: &Card, gpu: &Gpu) -> Result<(), Problem> {
+    fn check_gpu(&self, executor: &Executor, card: &Card, gpu: &Gpu) -> Result<(), Problem> {
         let Some(mode) = gpu.mode() else {
             return Err(planner::no_mig(gpu));
         };
@@ -103,7 +113,7 @@ impl SelftestOptions {
         if !self.mode {
             return Ok(());
         }
-        let host = engine.executor.host();
+        let host = executor.host();
         if !host.may_change_mode() {
             return Err(DriverError::no_privilege_for_mode());
         }

@@ -93,6 +93,31 @@ pub struct Options {
     /// Refresh the container toolkit's CDI specs after a change [default: true]
     #[arg(long, global = true, env = "MIGDECK_CDI_REFRESH", value_name = "BOOL")]
     pub cdi_refresh: Option<bool>,
+    /// How much to log. A command then logs to standard error. RUST_LOG overrides it [default: info]
+    #[arg(
+        long,
+        global = true,
+        env = "MIGDECK_LOG_LEVEL",
+        value_name = "LEVEL",
+        ignore_case = true
+    )]
+    pub log_level: Option<LogLevel>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum LogLevel {
+    #[serde(alias = "ERROR")]
+    Error,
+    #[value(alias = "warning")]
+    #[serde(alias = "warning", alias = "WARN", alias = "WARNING")]
+    Warn,
+    #[serde(alias = "INFO")]
+    Info,
+    #[serde(alias = "DEBUG")]
+    Debug,
+    #[serde(alias = "TRACE")]
+    Trace,
 }
 
 #[derive(Clone, Debug)]
@@ -112,6 +137,7 @@ pub struct Settings {
     pub hooks: Option<PathBuf>,
     pub hook_timeout: Duration,
     pub cdi_refresh: bool,
+    pub log_level: Option<LogLevel>,
     pub slurm_conf: Option<PathBuf>,
 }
 
@@ -214,6 +240,7 @@ impl Options {
                     Duration::from_secs(seconds.get().into())
                 }),
             cdi_refresh: self.cdi_refresh.or(file.cdi_refresh).unwrap_or(true),
+            log_level: self.log_level.or(file.log_level),
             trust_process_list: self
                 .trust_process_list
                 .or(file.trust_process_list)

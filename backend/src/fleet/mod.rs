@@ -1,6 +1,7 @@
 //! A hub's nodes: what it knows of each, wherever it learnt that, and the search over them.
 
 mod audit_sync;
+mod live_state;
 mod node_client;
 mod node_list;
 mod rollout;
@@ -14,15 +15,17 @@ use migdeck_shared::fleet::{
 use migdeck_shared::preset::{self, Preset};
 use migdeck_shared::{Code, Problem, names};
 use parking_lot::Mutex;
-use tokio::runtime::Handle;
+
 use tokio::sync::{Notify, watch};
 use tokio::task::AbortHandle;
 
+pub use live_state::HubState;
 pub use node_client::{Endpoint, NodeClient, PERSON_HEADER, person};
 pub use node_list::read_list;
 
-use crate::clock::now_ms;
+use crate::clock::Clock;
 use crate::store::Store;
+use crate::tasks::Tasks;
 
 const DEFAULT_PAGE: u32 = 40;
 const MAX_PAGE_SIZE: u32 = 1000;
@@ -92,7 +95,8 @@ impl Drop for Member {
 
 pub struct Fleet {
     store: Arc<Store>,
-    runtime: Handle,
+    tasks: Tasks,
+    clock: Clock,
     members: Mutex<BTreeMap<String, Member>>,
     /// Newest first.
     rollouts: Mutex<Vec<Rollout>>,
@@ -101,13 +105,14 @@ pub struct Fleet {
 }
 
 impl Fleet {
-    pub fn new(store: Arc<Store>, runtime: Handle) -> Arc<Self> {
+    pub fn new(store: Arc<Store>, tasks: Tasks, clock: Clock) -> Arc<Self> {
         Arc::new(Self {
             store,
-            runtime,
+            tasks,
             members: Mutex::default(),
             rollouts: Mutex::default(),
-            version: watch::Sender::new(now_ms()),
+            version: watch::Sender::new(clock.now_ms()),
+            clock,
         })
     }
 
@@ -137,14 +142,18 @@ impl Fleet {
                             .map(Arc::new),
                         Arc::new(Notify::new()),
                     );
-                    let follow = |link| {
-                        self.runtime
-                            .spawn(self.clone().follow(
-                                link,
-                                wake.clone(),
-                                listing.report.is_none(),
-                            ))
-                            .abort_handle()
+                    let must_ask = listing.report.is_none();
+                    let follow = |link: Arc<NodeClient>| {
+                        let fleet = self.clone();
+                        let wake = wake.clone();
+                        self.tasks.spawn("node follower", move || {
+                            let following =
+                                fleet.clone().follow(link.clone(), wake.clone(), must_ask);
+                            async move {
+                                following.await;
+                                Ok(())
+                            }
+                        })
                     };
                     members.insert(
                         name,

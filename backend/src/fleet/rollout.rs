@@ -14,7 +14,7 @@ use migdeck_shared::{Code, Gpu, GpuPlan, Problem, RolloutId, planner, text};
 
 use super::{Fleet, Report};
 use crate::clock::now_ms;
-use crate::service::tidy;
+use crate::service::clean_reason;
 
 const FACT: &str = "rollouts";
 const KEPT: usize = 5;
@@ -67,7 +67,7 @@ impl Fleet {
         }
         let (selector, reason) = (
             Selector::parse(&request.selector)?,
-            tidy(request.reason.as_deref())?,
+            clean_reason(request.reason.as_deref())?,
         );
         let unknown = || {
             Problem::new(
@@ -99,7 +99,7 @@ impl Fleet {
             id: crate::random::hex::<4>()?.into(),
             request: RolloutRequest { reason, ..request },
             by: actor.name.clone(),
-            started_at_ms: now_ms(),
+            started_at_ms: self.clock.now_ms(),
             state: RolloutState::Waiting,
             nodes,
         };
@@ -132,8 +132,16 @@ impl Fleet {
         self.store.append(&entry(&rollout, "began", actor))?;
         rollouts.insert(0, rollout.clone());
         rollouts.truncate(KEPT);
-        self.runtime
-            .spawn(self.clone().run(rollout.clone(), preset, actor.clone()));
+        let mut run = Some(self.clone().run(rollout.clone(), preset, actor.clone()));
+        self.tasks.spawn("rollout", move || {
+            let run = run.take();
+            async move {
+                if let Some(run) = run {
+                    run.await;
+                }
+                Ok(())
+            }
+        });
         Ok(rollout)
     }
 

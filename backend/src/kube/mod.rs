@@ -18,6 +18,12 @@ use tokio::runtime::Handle;
 
 pub use crd::definition;
 
+use crate::host::Host;
+use crate::node::holds::HoldSource;
+use crate::runtime;
+use crate::tasks::Tasks;
+use agent::Kubelet;
+
 /// On a node while it changes.
 const TAINT: &str = "migdeck.io/changing";
 /// `true` on the nodes that may be reshaped for pods.
@@ -30,21 +36,35 @@ const HUB_ANNOTATION: &str = "hub.migdeck.io/";
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// The kubelet's holds, if one runs here. A command that changes a GPU in its own process, beside an
+/// agent, must ask the kubelet itself.
+pub fn kubelet_holds(host_root: &std::path::Path) -> Result<Option<Box<dyn HoldSource>>, Problem> {
+    let host = Host::new(host_root);
+    if !Kubelet::is_running(&host) {
+        return Ok(None);
+    }
+    let kubelet = Kubelet::new(runtime::handle()?.clone(), &host, None);
+    Ok(Some(Box::new(std::sync::Arc::new(kubelet))))
+}
+
 /// The API server, for threads that may wait.
 #[derive(Clone)]
 pub struct Cluster {
     runtime: Handle,
+    tasks: Tasks,
     client: Client,
 }
 
 impl Cluster {
     /// As the pod's service account, or by `KUBECONFIG`.
-    pub fn connect(runtime: Handle) -> Result<Self, Problem> {
+    pub fn connect(tasks: Tasks) -> Result<Self, Problem> {
+        let runtime = runtime::handle()?.clone();
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let remedy = "Install the Helm chart, or set KUBECONFIG. Without a cluster, give `migdeck hub` its daemons with --nodes.";
         let client = runtime.block_on(Client::try_default());
         Ok(Self {
             runtime,
+            tasks,
             client: client.map_err(|cause| {
                 Problem::new(
                     Code::Unreachable,

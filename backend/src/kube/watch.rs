@@ -8,29 +8,11 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use kube::runtime::watcher::{Config, Event, watcher};
 use kube::{Api, Resource, ResourceExt};
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
+use tokio::sync::Notify;
 
 use super::Cluster;
-
-/// Wakes one thread.
-#[derive(Default)]
-pub struct Bell(Mutex<bool>, Condvar);
-
-impl Bell {
-    pub fn ring(&self) {
-        *self.0.lock() = true;
-        self.1.notify_one();
-    }
-
-    /// Says whether it has rung since the last time.
-    pub fn wait(&self, at_most: Duration) -> bool {
-        let mut has_rung = self.0.lock();
-        self.1
-            .wait_while_for(&mut has_rung, |has_rung| !*has_rung, at_most);
-        std::mem::take(&mut has_rung)
-    }
-}
 
 /// By name, after its namespace and a slash if it has one.
 pub type Objects<T> = BTreeMap<String, Arc<T>>;
@@ -75,7 +57,7 @@ impl Cluster {
         api: Api<K>,
         fields: &str,
         keep: fn(K) -> T,
-        bells: &[&Arc<Bell>],
+        bells: &[&Arc<Notify>],
     ) -> Arc<Cache<T>>
     where
         K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
@@ -127,7 +109,7 @@ impl Cluster {
                         continue;
                     }
                 }
-                bells.iter().for_each(|bell| bell.ring());
+                bells.iter().for_each(|bell| bell.notify_one());
             }
         });
         cache

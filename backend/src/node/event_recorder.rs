@@ -97,7 +97,7 @@ impl EventRecorder {
     }
 
     /// Marks the downtime that follows as no crash.
-    pub fn stop(self, store: &Store, now_ms: u64) -> Result<(), Problem> {
+    pub fn stop(&self, store: &Store, now_ms: u64) -> Result<(), Problem> {
         self.written_at_ms
             .map_or(Ok(()), |_| store.end_watch(now_ms))
     }

@@ -1,182 +1,203 @@
-//! Pins, adoptions, restoring and pausing. Each is written together with its audit entry.
+//! Settings of a GPU or the node that need no changing driver call: pins, adopting a layout,
+//! restoring and pausing. Each is written together with its audit entry.
 
-use migdeck_shared::api::{Action, Entry, EntryKind, GpuSelector};
-use migdeck_shared::{Code, Gpu, Place, Problem, text};
+use std::sync::Arc;
 
-use super::LocalService;
-use super::local::tidy;
-use crate::clock::now_ms;
-use crate::node::executor;
-use crate::store::{Baseline, Pin};
+use migdeck_shared::api::{Action, Actor, Entry, EntryKind, GpuSelector};
+use migdeck_shared::{Code, Gpu, Place, Problem, Revision, planner, text};
 
-impl LocalService {
-    pub(super) fn carry_out(&self, action: &Action) -> Result<(), Problem> {
-        let store = &self.engine.store;
+use super::{Attempt, AuditService, clean_reason, gpus};
+use crate::clock::Clock;
+use crate::node::Pause;
+use crate::node::executor::{self, Executor};
+use crate::node::sampler::{LiveState, Sampler};
+use crate::store::{Baseline, Pin, Store};
+
+pub struct ActionService {
+    pub executor: Arc<Executor>,
+    pub sampler: Arc<Sampler>,
+    pub pause: Pause,
+    pub audit: Arc<AuditService>,
+    pub store: Arc<Store>,
+    pub clock: Clock,
+}
+
+impl ActionService {
+    pub fn act(&self, actor: &Actor, action: &Action) -> Result<(), Problem> {
+        self.try_action(actor, action).map_err(|problem| {
+            let gpu = action
+                .gpu()
+                .and_then(|wanted| Some(gpus::find(&self.sampler.snapshot(), wanted)?.id.clone()));
+            self.audit.refuse(
+                Attempt::new(actor, action.label()).on(gpu.as_ref()),
+                problem,
+            )
+        })
+    }
+
+    fn try_action(&self, actor: &Actor, action: &Action) -> Result<(), Problem> {
+        actor.role.may(action)?;
         match action {
-            Action::Pin { gpu, start, note } => {
-                let note = tidy(Some(note))?.ok_or_else(|| {
-                    Problem::bad_request(
-                        "A pin needs a note.",
-                        "Say what the instance is kept for, so that others know whom to ask.",
-                    )
-                })?;
-                self.on_gpu(gpu, |gpu, _| {
-                    let pin = Pin {
-                        place: instance_at(gpu, *start)?,
-                        by: self.actor.name.clone(),
-                        note: note.clone(),
-                    };
-                    let entry = self.entry(
-                        Some(gpu),
-                        format!(
-                            "Pinned {} on {}",
-                            text::place(gpu.board.as_ref(), &pin.place),
-                            gpu.id
-                        ),
-                    );
-                    store.pin(
-                        &gpu.id.uuid,
-                        &pin,
-                        &Entry {
-                            reason: Some(note),
-                            ..entry
-                        },
-                    )
-                })
-            }
-            Action::Unpin { gpu, start } => self.on_gpu(gpu, |gpu, _| {
-                let place = instance_at(gpu, *start)?;
-                let at = text::place(gpu.board.as_ref(), &place);
-                if store
-                    .pins(&gpu.id.uuid)?
-                    .iter()
-                    .all(|pin| pin.place != place)
-                {
-                    return Err(Problem::new(
-                        Code::NotFound,
-                        format!("{at} is not pinned."),
-                        "`migdeck status` shows what holds it.",
-                    ));
-                }
-                store.unpin(
-                    &gpu.id.uuid,
-                    &place,
-                    &self.entry(Some(gpu), format!("Unpinned {at} on {}", gpu.id)),
-                )
-            }),
-            Action::Adopt { gpu, revision } => self.on_gpu(gpu, |gpu, old| {
-                if revision
-                    .as_ref()
-                    .is_some_and(|revision| *revision != gpu.revision)
-                {
-                    return Err(Problem {
-                        message: "The GPU has changed again.".into(),
-                        remedy: "Look at it, then adopt it if you still want to.".into(),
-                        ..executor::stale()
-                    });
-                }
-                let adopted = Baseline {
-                    has_other_manager: old.has_other_manager,
-                    ..Baseline::adopting(&gpu.shape(), old.driver_life, old.restores)
-                };
-                store.put_baseline(
-                    &gpu.id.uuid,
-                    &adopted,
-                    Some(&self.entry(
-                        Some(gpu),
-                        format!("Adopted {} as it is: {}", gpu.id, gpu.shape()),
-                    )),
-                )
-            }),
-            Action::SetRestore { gpu, on } => self.on_gpu(gpu, |gpu, old| {
-                let summary = format!(
-                    "Turned restoring after a reboot {} for {}",
-                    if *on { "on" } else { "off" },
-                    gpu.id
-                );
-                store.put_baseline(
-                    &gpu.id.uuid,
-                    &Baseline {
-                        restores: *on,
-                        restore_due: old.restore_due && *on,
-                        ..old
-                    },
-                    Some(&self.entry(Some(gpu), summary)),
-                )
-            }),
-            Action::Cordon { gpu, reason } => self.cordon(gpu, reason),
-            Action::Uncordon { gpu } => self.uncordon(gpu),
+            Action::Pin { gpu, start, note } => self.pin(actor, gpu, *start, note),
+            Action::Unpin { gpu, start } => self.unpin(actor, gpu, *start),
+            Action::Adopt { gpu, revision } => self.adopt(actor, gpu, revision.as_ref()),
+            Action::SetRestore { gpu, on } => self.set_restore(actor, gpu, *on),
+            Action::Cordon { gpu, reason } => self.cordon(actor, gpu, reason),
+            Action::Uncordon { gpu } => self.uncordon(actor, gpu),
+            Action::Pause {} => self.set_paused(actor, true),
+            Action::Resume {} => self.set_paused(actor, false),
             Action::GiveUp {
                 code,
                 cause,
                 reason,
             } => {
-                let problem = Problem::new(
-                    *code,
-                    cause,
-                    "The caller reported this, and applied nothing.",
-                );
-                self.refuse(action.label(), None, tidy(reason.as_deref())?, problem);
+                let reason = clean_reason(reason.as_deref())?;
+                let attempt = Attempt::new(actor, action.label()).with_reason(reason.as_deref());
+                let remedy = "The caller reported this, and applied nothing.";
+                self.audit
+                    .refuse(attempt, Problem::new(*code, cause, remedy));
                 Ok(())
             }
-            Action::Pause {} => self
-                .engine
-                .set_paused(true, || self.record("Paused: migdeck let go of the driver")),
-            Action::Resume {} => self.engine.set_paused(false, || self.record("Resumed")),
         }
     }
 
-    fn on_gpu(
+    fn pin(
+        &self,
+        actor: &Actor,
+        wanted: &GpuSelector,
+        start: u8,
+        note: &str,
+    ) -> Result<(), Problem> {
+        let Some(note) = clean_reason(Some(note))? else {
+            return Err(Problem::bad_request(
+                "A pin needs a note.",
+                "Say what the instance is kept for, so that others know whom to ask.",
+            ));
+        };
+        self.with_gpu(wanted, |gpu, _| {
+            let place = instance_at(gpu, start)?;
+            let instance = text::place(gpu.board.as_ref(), &place);
+            let mut entry = self
+                .entry(actor, format!("Pinned {instance} on {}", gpu.id))
+                .about(gpu);
+            entry.reason = Some(note.clone());
+            let pin = Pin {
+                place,
+                by: actor.name.clone(),
+                note,
+            };
+            self.store.pin(&gpu.id.uuid, &pin, &entry)
+        })
+    }
+
+    fn unpin(&self, actor: &Actor, wanted: &GpuSelector, start: u8) -> Result<(), Problem> {
+        self.with_gpu(wanted, |gpu, _| {
+            let place = instance_at(gpu, start)?;
+            let instance = text::place(gpu.board.as_ref(), &place);
+            if self
+                .store
+                .pins(&gpu.id.uuid)?
+                .iter()
+                .all(|pin| pin.place != place)
+            {
+                return Err(Problem::new(
+                    Code::NotFound,
+                    format!("{instance} is not pinned."),
+                    "`migdeck status` shows what holds it.",
+                ));
+            }
+            let entry = self.entry(actor, format!("Unpinned {instance} on {}", gpu.id));
+            self.store.unpin(&gpu.id.uuid, &place, &entry.about(gpu))
+        })
+    }
+
+    /// Makes the GPU's present mode and layout the ones that are restored after a reboot.
+    fn adopt(
+        &self,
+        actor: &Actor,
+        wanted: &GpuSelector,
+        revision: Option<&Revision>,
+    ) -> Result<(), Problem> {
+        self.with_gpu(wanted, |gpu, old| {
+            if revision.is_some_and(|revision| *revision != gpu.revision) {
+                return Err(Problem {
+                    message: "The GPU has changed again.".into(),
+                    remedy: "Look at it, then adopt it if you still want to.".into(),
+                    ..executor::stale()
+                });
+            }
+            let adopted = Baseline {
+                has_other_manager: old.has_other_manager,
+                ..Baseline::adopting(&gpu.shape(), old.driver_life, old.restores)
+            };
+            let entry = self.entry(
+                actor,
+                format!("Adopted {} as it is: {}", gpu.id, gpu.shape()),
+            );
+            self.store
+                .put_baseline(&gpu.id.uuid, &adopted, Some(&entry.about(gpu)))
+        })
+    }
+
+    fn set_restore(&self, actor: &Actor, wanted: &GpuSelector, on: bool) -> Result<(), Problem> {
+        self.with_gpu(wanted, |gpu, mut baseline| {
+            baseline.restores = on;
+            baseline.restore_due &= on;
+            let state = if on { "on" } else { "off" };
+            let summary = format!("Turned restoring after a reboot {state} for {}", gpu.id);
+            let entry = self.entry(actor, summary).about(gpu);
+            self.store
+                .put_baseline(&gpu.id.uuid, &baseline, Some(&entry))
+        })
+    }
+
+    fn set_paused(&self, actor: &Actor, paused: bool) -> Result<(), Problem> {
+        let summary = if paused {
+            "Paused: migdeck let go of the driver"
+        } else {
+            "Resumed"
+        };
+        self.pause.set(paused, || {
+            self.store.append(&self.entry(actor, summary.into()))?;
+            Ok(())
+        })
+    }
+
+    /// Runs `work` under the GPU's lock, with a fresh reading and the GPU's baseline.
+    fn with_gpu(
         &self,
         wanted: &GpuSelector,
         work: impl FnOnce(&Gpu, Baseline) -> Result<(), Problem>,
     ) -> Result<(), Problem> {
-        let id = Self::select(&self.engine.sampler().snapshot(), None, wanted)?;
-        self.engine.executor.with_settled(&id, |gpu| {
-            let baseline = self
-                .engine
-                .store
-                .baseline(&id.uuid)?
-                .filter(|_| gpu.mig.is_some());
-            baseline
-                .ok_or_else(|| migdeck_shared::planner::no_mig(gpu))
-                .and_then(|baseline| work(gpu, baseline))
-                .map_err(|problem| problem.about(&id))
+        let id = gpus::select(&self.sampler.snapshot(), None, wanted)?;
+        self.executor.with_locked_gpu(&id, |gpu| {
+            let result = match self.store.baseline(&id.uuid)? {
+                Some(baseline) if gpu.mig.is_some() => work(gpu, baseline),
+                _ => Err(planner::no_mig(gpu)),
+            };
+            result.map_err(|problem| problem.about(&id))
         })?;
-        // Whoever looks next must see it.
-        self.engine
-            .executor
-            .read(&[&id])
-            .into_iter()
-            .flatten()
-            .for_each(|(_, gpu)| self.engine.sampler().show_gpu(&gpu));
+        self.executor.publish_fresh_reading(&[&id]);
         Ok(())
     }
 
-    fn record(&self, summary: &str) -> Result<(), Problem> {
-        self.engine
-            .store
-            .append(&self.entry(None, summary.to_owned()))
-            .map(drop)
-    }
-
-    fn entry(&self, gpu: Option<&Gpu>, summary: String) -> Entry {
-        let entry = Entry::new(now_ms(), EntryKind::Setting, self.actor.clone(), summary);
-        gpu.into_iter().fold(entry, Entry::about)
+    pub(super) fn entry(&self, actor: &Actor, summary: String) -> Entry {
+        Entry::new(
+            self.clock.now_ms(),
+            EntryKind::Setting,
+            actor.clone(),
+            summary,
+        )
     }
 }
 
 fn instance_at(gpu: &Gpu, start: u8) -> Result<Place, Problem> {
-    let found = gpu
-        .instances
-        .iter()
-        .find(|instance| instance.place.start == start)
-        .map(|instance| instance.place.clone());
-    found.ok_or_else(|| {
-        Problem::new(
+    match gpu.instances.iter().find(|live| live.place.start == start) {
+        Some(live) => Ok(live.place.clone()),
+        None => Err(Problem::new(
             Code::NotFound,
             format!("No instance starts at {start}."),
             format!("It has {}.", gpu.layout()),
-        )
-    })
+        )),
+    }
 }

@@ -1,111 +1,248 @@
-//! The plans that wait to be applied, and the operations that they have become in this process.
+//! Making a plan from a goal, and applying it.
 
-use std::collections::VecDeque;
+use std::sync::Arc;
 
-use migdeck_shared::api::{Operation, OperationId, Plan, PlanId};
-use migdeck_shared::{Code, Problem};
+use migdeck_shared::api::{
+    Actor, ApplyRequest, GpuRequest, Operation, OperationId, Plan, PlanId, PlanRequest, Redact,
+};
+use migdeck_shared::{Gpu, GpuId, GpuPlan, Problem, Step, planner};
+use parking_lot::Mutex;
 
-pub const PLAN_LIFE_MS: u64 = 10 * 60 * 1000;
-/// Past these, the oldest are forgotten. Ended operations are in the store too.
-const MAX_PLANS: usize = 256;
-const MAX_ENDED: usize = 32;
+use super::plan_cache::PlanCache;
+use super::{Attempt, AuditService, clean_reason, gpus};
+use crate::clock::Clock;
+use crate::host::Freshness;
+use crate::node::driver::{Card, DriverError};
+use crate::node::executor::{self, Executor};
+use crate::node::holds::Clients;
+use crate::node::operations::{self, OperationRequest, Operations, Trigger};
+use crate::node::sampler::LiveState;
+use crate::random;
 
-#[derive(Default)]
-pub struct Plans {
-    /// Each with the reason that it was asked for with.
-    waiting: VecDeque<(Plan, Option<String>)>,
-    /// Each with whether it has been admitted or refused yet.
-    operations: VecDeque<(Operation, bool)>,
-    /// Set when the daemon is stopping.
-    pub closed: bool,
+const PLAN_LIFETIME_MS: u64 = 10 * 60 * 1000;
+
+pub struct PlanService {
+    executor: Arc<Executor>,
+    operations: Arc<Operations>,
+    audit: Arc<AuditService>,
+    live: Arc<dyn LiveState>,
+    clock: Clock,
+    cache: Mutex<PlanCache>,
 }
 
-impl Plans {
-    pub fn keep(&mut self, plan: Plan, reason: Option<String>) {
-        if self.waiting.len() >= MAX_PLANS {
-            self.waiting.pop_front();
-        }
-        self.waiting.push_back((plan, reason));
-    }
+/// Records that a goal was refused, for one GPU if that is known, and returns the problem.
+type Refuse<'a> = &'a dyn Fn(Option<&GpuId>, Problem) -> Problem;
 
-    pub fn get(&self, id: &PlanId, now_ms: u64) -> Result<&(Plan, Option<String>), Problem> {
-        let plan = self.waiting.iter().find(|(plan, _)| plan.id == *id);
-        match plan {
-            Some(kept) if kept.0.expires_at_ms > now_ms => Ok(kept),
-            Some(_) => Err(Problem::new(
-                Code::PlanExpired,
-                "The plan has expired.",
-                "Plan again: a plan lasts 10 minutes.",
-            )),
-            None => Err(Problem::new(
-                Code::NotFound,
-                "There is no such plan.",
-                "Plan again: a plan does not outlive the daemon, and a dry run can't be applied.",
-            )),
+impl PlanService {
+    pub fn new(
+        executor: Arc<Executor>,
+        operations: Arc<Operations>,
+        audit: Arc<AuditService>,
+        live: Arc<dyn LiveState>,
+        clock: Clock,
+    ) -> Self {
+        Self {
+            executor,
+            operations,
+            audit,
+            live,
+            clock,
+            cache: Mutex::default(),
         }
     }
 
-    pub fn put(&mut self, operation: &Operation, is_decided: bool) {
-        self.operations
-            .retain(|(known, _)| known.id != operation.id);
-        self.operations.push_back((operation.clone(), is_decided));
-        let ended = || {
-            self.operations
-                .iter()
-                .enumerate()
-                .filter(|(_, (known, _))| known.outcome.is_some())
+    /// Plans on a fresh reading of the GPUs. A dry run can't be applied, and its refusal is not
+    /// recorded.
+    pub fn plan(&self, actor: &Actor, request: &PlanRequest) -> Result<Plan, Problem> {
+        let reason = clean_reason(request.reason.as_deref())?;
+        let refuse = |gpu: Option<&GpuId>, problem: Problem| {
+            if request.dry_run {
+                return problem;
+            }
+            let attempt = Attempt::new(actor, "A goal").on(gpu);
+            self.audit
+                .refuse(attempt.with_reason(reason.as_deref()), problem)
         };
-        if let Some((oldest, _)) = ended().next().filter(|_| ended().count() > MAX_ENDED) {
-            self.operations.remove(oldest);
+        let snapshot = self.live.snapshot();
+        let only_gpu = match &request.gpus[..] {
+            [only] => gpus::find(&snapshot, &only.gpu).map(|gpu| &gpu.id),
+            _ => None,
+        };
+        let refuse_all = |problem| refuse(only_gpu, problem);
+
+        actor.role.may_repartition().map_err(refuse_all)?;
+        let selected =
+            gpus::select_all(&snapshot, &request.gpus).map_err(|problem| refuse(None, problem))?;
+        let ids: Vec<&GpuId> = selected.iter().map(|(id, _)| id).collect();
+        if !request.dry_run {
+            self.executor
+                .require_no_operation(&ids)
+                .map_err(refuse_all)?;
+        }
+        let readings = self.executor.read(&ids).map_err(refuse_all)?;
+        let mut plans = self.plan_gpus(actor, &readings, &selected, &refuse)?;
+        self.consult_guards(&mut plans, request.dry_run)
+            .map_err(refuse_all)?;
+
+        let plan = Plan {
+            id: PlanId(random::hex::<16>()?),
+            expires_at_ms: self.clock.now_ms() + PLAN_LIFETIME_MS,
+            gpus: plans,
+        };
+        if !request.dry_run {
+            self.cache.lock().insert(plan.clone(), reason);
+        }
+        Ok(plan)
+    }
+
+    /// Returns once the operation is refused or under way.
+    pub fn apply(
+        &self,
+        actor: &Actor,
+        id: &PlanId,
+        request: &ApplyRequest,
+    ) -> Result<Operation, Problem> {
+        let reason = clean_reason(request.reason.as_deref())?;
+        self.start(actor, id, reason.clone()).map_err(|problem| {
+            let cached = self.cache.lock().find(id).cloned();
+            let only_gpu = match cached.as_ref().map(|cached| &cached.plan.gpus[..]) {
+                Some([only]) => Some(&only.gpu),
+                _ => None,
+            };
+            let attempt = Attempt::new(actor, "A plan").on(only_gpu);
+            self.audit
+                .refuse(attempt.with_reason(reason.as_deref()), problem)
+        })
+    }
+
+    pub fn operation(&self, actor: &Actor, id: &OperationId) -> Result<Operation, Problem> {
+        Ok(self.operations.get(id)?.seen_by(actor.role))
+    }
+
+    /// Returns the operation once it has ended.
+    pub fn wait(&self, actor: &Actor, id: &OperationId) -> Result<Operation, Problem> {
+        Ok(self.operations.wait(id)?.seen_by(actor.role))
+    }
+
+    fn start(
+        &self,
+        actor: &Actor,
+        id: &PlanId,
+        reason: Option<String>,
+    ) -> Result<Operation, Problem> {
+        actor.role.may_repartition()?;
+        // A plan that has been applied gives its operation again, even after it has expired.
+        if let Some(earlier) = self.operations.of_plan(id)? {
+            return Ok(earlier);
+        }
+        let cached = self.cache.lock().get(id, self.clock.now_ms())?.clone();
+        self.operations.start(OperationRequest {
+            plan_id: Some(cached.plan.id),
+            plans: cached.plan.gpus,
+            actor: actor.clone(),
+            reason: reason.or(cached.reason),
+            trigger: Trigger::Review,
+        })
+    }
+
+    /// If several GPUs refuse, the error names them all, so that they can be dealt with at once.
+    fn plan_gpus(
+        &self,
+        actor: &Actor,
+        readings: &[(Card, Gpu)],
+        requests: &[(GpuId, &GpuRequest)],
+        refuse: Refuse<'_>,
+    ) -> Result<Vec<GpuPlan>, Problem> {
+        let mut plans = Vec::new();
+        let mut refusal: Option<Problem> = None;
+        for ((card, gpu), (id, request)) in readings.iter().zip(requests) {
+            match self.plan_gpu(actor, card, gpu, request) {
+                Ok(plan) => plans.push(plan),
+                Err(problem) => {
+                    let problem = refuse(Some(id), problem.about(id));
+                    match &mut refusal {
+                        Some(first) => first.message += &format!(" {}", problem.message),
+                        None => refusal = Some(problem),
+                    }
+                }
+            }
+        }
+        match refusal {
+            Some(problem) => Err(problem),
+            None => Ok(plans),
         }
     }
 
-    pub fn of_plan(&self, id: &PlanId) -> Option<&(Operation, bool)> {
-        self.operations
-            .iter()
-            .find(|(operation, _)| operation.plan == *id)
+    fn plan_gpu(
+        &self,
+        actor: &Actor,
+        card: &Card,
+        gpu: &Gpu,
+        request: &GpuRequest,
+    ) -> Result<GpuPlan, Problem> {
+        if request
+            .revision
+            .as_ref()
+            .is_some_and(|revision| *revision != gpu.revision)
+        {
+            return Err(executor::stale());
+        }
+        let mut plan = planner::plan(gpu, &request.target())?;
+        operations::authorise(actor, std::slice::from_ref(&plan), Trigger::Review)?;
+        let warnings = self.warnings(card, gpu, &plan);
+        plan.warnings.extend(warnings);
+        Ok(plan)
     }
 
-    pub fn operation(&self, id: &OperationId) -> Option<&Operation> {
-        self.operations
+    /// What may make the plan fail, or what its reviewer should know anyway.
+    fn warnings(&self, card: &Card, gpu: &Gpu, plan: &GpuPlan) -> Vec<String> {
+        let host = self.executor.host();
+        let clients = Clients { host, card, gpu };
+        let mut obstacles = Vec::new();
+        obstacles.extend(clients.subscribed_to(&plan.steps));
+        if plan
+            .steps
             .iter()
-            .map(|(operation, _)| operation)
-            .find(|operation| operation.id == *id)
+            .any(|step| matches!(step, Step::SetMode { .. }))
+        {
+            obstacles.extend(clients.expected_to_block_mode());
+        }
+        if plan.changes_mode() && !host.may_change_mode() {
+            obstacles.push(DriverError::no_privilege_for_mode());
+        }
+        let mut warnings: Vec<String> = obstacles
+            .into_iter()
+            .map(|problem| problem.about(&gpu.id).to_string())
+            .collect();
+        if !plan.steps.is_empty() {
+            warnings.extend(
+                gpu.cordon_notice()
+                    .map(|notice| notice.about(&gpu.id).message),
+            );
+            warnings.extend(
+                host.other_managers(Freshness::Recent)
+                    .iter()
+                    .map(Problem::to_string),
+            );
+        }
+        warnings
     }
 
-    pub fn any_running(&self) -> bool {
-        self.operations
-            .iter()
-            .any(|(operation, _)| operation.outcome.is_none())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_plan_expires_and_old_plans_make_way() {
-        let mut plans = Plans::default();
-        (0..=MAX_PLANS).for_each(|n| {
-            plans.keep(
-                Plan {
-                    id: PlanId(n.to_string()),
-                    expires_at_ms: 1000,
-                    gpus: vec![],
-                },
-                None,
-            )
-        });
-        let code = |id: &str, now| {
-            plans
-                .get(&PlanId(id.into()), now)
-                .err()
-                .map(|problem| problem.code)
-        };
-        assert_eq!(
-            [code("1", 999), code("1", 1000), code("0", 999)],
-            [None, Some(Code::PlanExpired), Some(Code::NotFound)]
-        );
+    /// Adds the guards' warnings, and fails if one objects. In a dry run an objection is only a
+    /// warning, because a dry run is how one learns what to prepare.
+    fn consult_guards(&self, plans: &mut [GpuPlan], is_dry_run: bool) -> Result<(), Problem> {
+        let warnings = self.executor.guard_warnings(plans);
+        if let Some(first_changed) = plans.iter_mut().find(|plan| !plan.steps.is_empty()) {
+            first_changed.warnings.extend(warnings);
+        }
+        let consent = self.executor.ask_guards(plans);
+        if is_dry_run
+            && let Err(objection) = &consent
+            && let Some(first) = plans.first_mut()
+        {
+            first.warnings.push(objection.to_string());
+            return Ok(());
+        }
+        consent
     }
 }

@@ -1,194 +1,217 @@
 //! Listing, saving, importing and removing presets. Applying one is an ordinary plan.
 
-use migdeck_shared::api::{Entry, EntryKind, PresetChange, PresetChanged};
+use std::sync::Arc;
+
+use migdeck_shared::api::{Actor, Entry, EntryKind, PresetChange, PresetChanged};
 use migdeck_shared::names::Name;
 use migdeck_shared::preset::{self, Preset, PresetEntry, Saved};
 use migdeck_shared::{Code, Goal, Gpu, Mode, Problem, text};
 
-use super::LocalService;
-use crate::clock::now_ms;
+use super::{Attempt, AuditService};
+use crate::clock::Clock;
 use crate::integrations::mig_parted::Config;
+use crate::node::sampler::LiveState;
+use crate::store::Store;
 
 const MAX_PRESETS: usize = 500;
+/// Of a preset's entries, and of each list in an entry.
 const MAX_ENTRIES: usize = 64;
 const MAX_NAME_CHARS: usize = 100;
 const MAX_SUMMARY_CHARS: usize = 1000;
 
-impl LocalService {
-    /// The saved ones, then the generated ones whose names those have left free.
-    pub fn presets(&self) -> Result<Vec<Preset>, Problem> {
-        let (saved, mut generated) = (
-            self.engine.store.presets()?,
-            preset::generated(&self.gpus()),
-        );
-        generated.retain(|preset| saved.iter().all(|saved| saved.name != preset.name));
-        Ok([saved, generated].concat())
+pub struct PresetService {
+    pub store: Arc<Store>,
+    pub audit: Arc<AuditService>,
+    pub live: Arc<dyn LiveState>,
+    pub clock: Clock,
+}
+
+impl PresetService {
+    /// The saved presets, followed by the generated ones whose names are still free.
+    pub fn list(&self) -> Result<Vec<Preset>, Problem> {
+        let mut presets = self.store.presets()?;
+        let mut generated = preset::generated(&self.gpus());
+        generated.retain(|preset| presets.iter().all(|saved| saved.name != preset.name));
+        presets.append(&mut generated);
+        Ok(presets)
     }
 
-    pub fn preset(&self, name: &str) -> Result<Preset, Problem> {
-        self.presets()?
-            .into_iter()
-            .find(|preset| preset.name == name)
-            .ok_or_else(|| not_found("preset", name))
+    pub fn get(&self, name: &str) -> Result<Preset, Problem> {
+        let found = self.list()?.into_iter().find(|preset| preset.name == name);
+        found.ok_or_else(|| not_found("preset", name))
     }
 
-    pub fn change_presets(&self, change: &PresetChange) -> Result<PresetChanged, Problem> {
-        self.actor
-            .role
-            .may_change_presets()
-            .map_err(|problem| self.refuse("A change to the presets", None, None, problem))?;
-        let (new, warnings) = match change {
-            PresetChange::Save { name, entries, .. } => (
-                vec![Preset {
+    pub fn change(&self, actor: &Actor, change: &PresetChange) -> Result<PresetChanged, Problem> {
+        if let Err(problem) = actor.role.may_change_presets() {
+            return Err(self
+                .audit
+                .refuse(Attempt::new(actor, "A change to the presets"), problem));
+        }
+        match change {
+            PresetChange::Save {
+                name,
+                entries,
+                replace,
+            } => {
+                let preset = Preset {
                     name: name.trim().into(),
                     entries: entries.clone(),
                     saved: None,
-                }],
-                Vec::new(),
-            ),
-            PresetChange::Import { file, text, .. } => {
-                Config::parse_all(&format!("{file:.MAX_NAME_CHARS$}"), text, &self.gpus())?
+                };
+                validate(&preset)?;
+                let what = format!("Saved the preset {}", describe(&preset));
+                let summary = self.save(actor, &what, vec![preset], *replace)?;
+                Ok(PresetChanged {
+                    summary,
+                    warnings: Vec::new(),
+                })
             }
-            PresetChange::Remove { .. } => Default::default(),
-        };
-        new.iter().try_for_each(check)?;
-        let entry = self.engine.store.change_presets(|presets| {
-            let summary = match change {
-                PresetChange::Save { replace, .. } => {
-                    format!("Saved the preset {}", describe(&new[0]))
-                        + &self.add(presets, &new, *replace)?
-                }
-                PresetChange::Import { file, replace, .. } => {
-                    format!(
-                        "Imported {} from {file:.MAX_NAME_CHARS$}",
-                        text::count(new.len(), "preset")
-                    ) + &self.add(presets, &new, *replace)?
-                }
-                PresetChange::Remove { name } => {
-                    let position = presets
-                        .iter()
-                        .position(|preset| preset.name == *name)
-                        .ok_or_else(|| not_found("saved preset", name))?;
-                    format!("Removed the preset {}", describe(&presets.remove(position)))
-                }
-            };
-            Ok(Entry::new(
-                now_ms(),
-                EntryKind::Setting,
-                self.actor.clone(),
-                format!("{summary:.MAX_SUMMARY_CHARS$}"),
-            ))
-        })?;
-        Ok(PresetChanged {
-            summary: entry.summary,
-            warnings,
-        })
+            PresetChange::Import {
+                file,
+                text,
+                replace,
+            } => {
+                let file = format!("{file:.MAX_NAME_CHARS$}");
+                let (presets, warnings) = Config::parse_all(&file, text, &self.gpus())?;
+                presets.iter().try_for_each(validate)?;
+                let what = format!(
+                    "Imported {} from {file}",
+                    text::count(presets.len(), "preset")
+                );
+                let summary = self.save(actor, &what, presets, *replace)?;
+                Ok(PresetChanged { summary, warnings })
+            }
+            PresetChange::Remove { name } => {
+                let summary = self.remove(actor, name)?;
+                Ok(PresetChanged {
+                    summary,
+                    warnings: Vec::new(),
+                })
+            }
+        }
     }
 
-    /// Gives the words for what was replaced.
-    fn add(
+    /// Saves all of `new` or none. Returns the audit entry's summary, which starts with `what`.
+    fn save(
         &self,
-        presets: &mut Vec<Preset>,
-        new: &[Preset],
+        actor: &Actor,
+        what: &str,
+        mut new: Vec<Preset>,
         may_replace: bool,
     ) -> Result<String, Problem> {
-        let mut replaced: Vec<Preset> = presets
-            .extract_if(.., |old| new.iter().any(|new| new.name == old.name))
-            .collect();
-        replaced.retain(|old| {
-            new.iter()
-                .all(|new| (&new.name, &new.entries) != (&old.name, &old.entries))
-        });
-        if !(replaced.is_empty() || may_replace) {
-            let names = text::list(replaced.iter().map(|old| &old.name), "and");
-            return Err(Problem::new(
-                Code::Conflict,
-                format!("Something else is saved as {names:.300} already."),
-                "Choose another name, or have it replaced.",
-            ));
+        for preset in &mut new {
+            preset.saved = Some(Saved {
+                by: actor.name.clone(),
+                at_ms: self.clock.now_ms(),
+            });
         }
-        presets.extend(new.iter().map(|new| Preset {
-            saved: Some(Saved {
-                by: self.actor.name.clone(),
-                at_ms: now_ms(),
-            }),
-            ..new.clone()
-        }));
-        if presets.len() > MAX_PRESETS {
-            return Err(Problem::bad_request(
-                format!("migdeck keeps at most {MAX_PRESETS} presets."),
-                "Remove some first.",
-            ));
-        }
-        Ok(replaced
-            .iter()
-            .map(|old| format!(", in place of {}", describe(old)))
-            .collect())
+        let entry = self.store.change_presets(|presets| {
+            let replaced = merge(presets, &new);
+            if !replaced.is_empty() && !may_replace {
+                let names = text::list(replaced.iter().map(|old| &old.name), "and");
+                return Err(Problem::new(
+                    Code::Conflict,
+                    format!("Something else is saved as {names:.300} already."),
+                    "Choose another name, or have it replaced.",
+                ));
+            }
+            if presets.len() > MAX_PRESETS {
+                return Err(Problem::bad_request(
+                    format!("migdeck keeps at most {MAX_PRESETS} presets."),
+                    "Remove some first.",
+                ));
+            }
+            let mut summary = what.to_owned();
+            for old in &replaced {
+                summary += &format!(", in place of {}", describe(old));
+            }
+            Ok(self.entry(actor, &summary))
+        })?;
+        Ok(entry.summary)
+    }
+
+    fn remove(&self, actor: &Actor, name: &str) -> Result<String, Problem> {
+        let entry = self.store.change_presets(|presets| {
+            let position = presets.iter().position(|preset| preset.name == name);
+            let removed = presets.remove(position.ok_or_else(|| not_found("saved preset", name))?);
+            Ok(self.entry(actor, &format!("Removed the preset {}", describe(&removed))))
+        })?;
+        Ok(entry.summary)
+    }
+
+    fn entry(&self, actor: &Actor, summary: &str) -> Entry {
+        let summary = format!("{summary:.MAX_SUMMARY_CHARS$}");
+        Entry::new(
+            self.clock.now_ms(),
+            EntryKind::Setting,
+            actor.clone(),
+            summary,
+        )
     }
 
     fn gpus(&self) -> Vec<Gpu> {
-        self.engine.sampler().snapshot().gpus().cloned().collect()
+        self.live.snapshot().gpus().cloned().collect()
     }
 }
 
-fn describe(preset: &Preset) -> String {
-    let entry = |entry: &PresetEntry| {
-        entry
-            .gpus
-            .as_ref()
-            .map(|indices| format!("{}: ", text::gpus(indices.iter().copied())))
-            .unwrap_or_default()
-            + &entry.to_string()
+/// Adds `new` to `presets`. Returns those that had the same name and other entries.
+fn merge(presets: &mut Vec<Preset>, new: &[Preset]) -> Vec<Preset> {
+    let same_name = presets.extract_if(.., |old| new.iter().any(|new| new.name == old.name));
+    let is_unchanged = |old: &Preset| {
+        new.iter()
+            .any(|new| new.name == old.name && new.entries == old.entries)
     };
-    format!(
-        "{} ({})",
-        preset.name,
-        preset
-            .entries
-            .iter()
-            .map(entry)
-            .collect::<Vec<_>>()
-            .join("; ")
-    )
+    let replaced = same_name.filter(|old| !is_unchanged(old)).collect();
+    presets.extend_from_slice(new);
+    replaced
 }
 
-/// It need not fit any GPU here, but it must be fit to export.
-fn check(Preset { name, entries, .. }: &Preset) -> Result<(), Problem> {
+fn describe(preset: &Preset) -> String {
+    let describe_entry = |entry: &PresetEntry| match &entry.gpus {
+        Some(indices) => format!("{}: {entry}", text::gpus(indices.iter().copied())),
+        None => entry.to_string(),
+    };
+    let entries: Vec<String> = preset.entries.iter().map(describe_entry).collect();
+    format!("{} ({})", preset.name, entries.join("; "))
+}
+
+/// A preset need not fit any GPU here, but it must be possible to export it.
+fn validate(Preset { name, entries, .. }: &Preset) -> Result<(), Problem> {
     if !(1..=MAX_NAME_CHARS).contains(&name.chars().count()) || name.contains(text::is_unsafe) {
         return Err(Problem::bad_request(
             format!("\"{name:.MAX_NAME_CHARS$}\" can't be a preset's name."),
             format!("Give it 1 to {MAX_NAME_CHARS} characters on one line."),
         ));
     }
-    let is_sound = |entry: &PresetEntry| {
-        let size = if let Goal::Layout { instances } = &entry.goal {
-            instances.len()
-        } else {
-            entry.counts().len()
-        };
-        let sizes = [
-            size,
-            entry.filters.len(),
-            entry.gpus.as_ref().map_or(0, Vec::len),
-        ];
-        let has_instances = entry.counts().values().any(|&count| count > 0);
-        !matches!(entry.goal, Goal::Request { .. })
-            && sizes.iter().all(|&size| size <= MAX_ENTRIES)
-            && (entry.mode == Mode::On || !has_instances)
-    };
-    if !(1..=MAX_ENTRIES).contains(&entries.len()) || !entries.iter().all(is_sound) {
-        let remedy = format!(
-            "Give it 1 to {MAX_ENTRIES} entries, each with counts or a layout of no more than that, and no instances where MIG is off."
-        );
+    if !(1..=MAX_ENTRIES).contains(&entries.len()) || !entries.iter().all(is_well_formed) {
         return Err(Problem::bad_request(
             format!("The preset {name} is not well formed."),
-            remedy,
+            format!(
+                "Give it 1 to {MAX_ENTRIES} entries, each with counts or a layout of no more than \
+                 that, and no instances where MIG is off."
+            ),
         ));
     }
-    entries
-        .iter()
-        .flat_map(|entry| entry.counts().into_keys())
-        .try_for_each(|name| Name::parse(&name).map(drop))
+    for profile in entries.iter().flat_map(|entry| entry.counts().into_keys()) {
+        Name::parse(&profile)?;
+    }
+    Ok(())
+}
+
+fn is_well_formed(entry: &PresetEntry) -> bool {
+    let goal_length = match &entry.goal {
+        Goal::Layout { instances } => instances.len(),
+        Goal::Counts { counts } => counts.len(),
+        Goal::Request { .. } => return false,
+    };
+    let lengths = [
+        goal_length,
+        entry.filters.len(),
+        entry.gpus.as_ref().map_or(0, Vec::len),
+    ];
+    let has_instances = || entry.counts().values().any(|&count| count > 0);
+    lengths.iter().all(|&length| length <= MAX_ENTRIES)
+        && (entry.mode == Mode::On || !has_instances())
 }
 
 fn not_found(what: &str, name: &str) -> Problem {

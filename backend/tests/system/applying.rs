@@ -1,6 +1,7 @@
 //! The executor, judged by the calls that reach the simulated driver and by the audit log.
 
 use migdeck::node::driver::ReadOnly;
+use migdeck::node::sampler::LiveState;
 use migdeck::service::Service;
 use migdeck_shared::api::*;
 use migdeck_shared::*;
@@ -85,14 +86,14 @@ fn a_change_makes_exactly_the_calls_that_it_needs_and_is_on_record() {
 fn enabling_mig_on_ampere_works_while_the_sampler_runs_and_touches_no_other_gpu() {
     for nvml in [false, true] {
         let rig = Rig::new(&["a100-40gb: 3g.20gb@4!", "a100-40gb: off"]);
-        let engine = rig.engine(if nvml {
+        let node = rig.node(if nvml {
             Box::new(rig.nvml())
         } else {
             rig.simulated()
         });
-        let _watching = engine.sampler().watch();
+        let _watching = node.sampler.watch();
         let operation = change(
-            &engine.service(actor(Role::Admin)),
+            &node.services.for_actor(actor(Role::Admin)),
             &[ask(1, "on 3g.20gb@4")],
         );
         assert_eq!(
@@ -287,8 +288,9 @@ fn the_lock_holds_across_data_directories() {
 fn read_only_plans_but_never_applies() {
     let rig = Rig::new(&["a30: 1g.6gb@0"]);
     let operation = change(
-        &rig.engine(Box::new(ReadOnly(rig.simulated())))
-            .service(actor(Role::Admin)),
+        &rig.node(Box::new(ReadOnly(rig.simulated())))
+            .services
+            .for_actor(actor(Role::Admin)),
         &[ask(0, "")],
     );
     assert_refused(&rig, &operation, Code::ReadOnly);

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use migdeck::node::driver::nvml::Nvml;
+use migdeck::node::sampler::LiveState;
 use migdeck_shared::api::EntryKind;
 use migdeck_sim::{Machine, Xid, code};
 use serde_json::json;
@@ -337,11 +338,11 @@ fn an_xid_is_not_lost_in_a_flood_or_when_the_session_is_closed() {
 fn an_xid_is_not_lost_with_the_session_of_a_gpu_that_hangs() {
     let rig = Rig::new(&["a30"]);
     rig.migdeck(&["recover"]).succeeded();
-    let engine = rig.engine(Box::new(Nvml {
+    let node = rig.node(Box::new(Nvml {
         deadline: Duration::from_secs(5),
         ..rig.nvml()
     }));
-    engine.sampler().snapshot();
+    node.sampler.snapshot();
     rig.edit(|machine| {
         machine.xids.push(Xid {
             gpu: 0,

@@ -251,7 +251,7 @@ fn a_vm_reserves_the_instance_behind_it() {
     });
     for driver in [rig.simulated(), Box::new(rig.nvml())] {
         let refusal = plan(
-            &rig.engine(driver).service(actor(Role::Admin)),
+            &rig.node(driver).services.for_actor(actor(Role::Admin)),
             &[ask(0, "")],
         )
         .unwrap_err();

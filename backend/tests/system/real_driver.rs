@@ -10,8 +10,9 @@ use crate::rig::{Rig, actor, ask, change, eventually, plan};
 const NO_INSTANCES: &str = "devices: [0], mig-enabled: true, mig-devices: {}";
 
 fn nvml_console(rig: &Rig) -> migdeck::service::LocalService {
-    rig.engine(Box::new(rig.nvml()))
-        .service(actor(migdeck_shared::api::Role::Admin))
+    rig.node(Box::new(rig.nvml()))
+        .services
+        .for_actor(actor(migdeck_shared::api::Role::Admin))
 }
 
 fn attach(rig: &Rig, command: &str) {

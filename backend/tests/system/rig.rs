@@ -5,11 +5,14 @@ use std::process::{Command, Output, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use migdeck::clock::Clock;
 use migdeck::config::Options;
 use migdeck::node::driver::nvml::Nvml;
 use migdeck::node::driver::{Driver, Simulated};
-use migdeck::service::{Engine, LocalService, Service};
+use migdeck::service::{LocalService, Service};
 use migdeck::store::Store;
+use migdeck::tasks::Tasks;
+use migdeck::wiring::{Node, NodeBuilder};
 use migdeck_shared::api::*;
 use migdeck_shared::*;
 use migdeck_sim::{Effect, Fault, Machine, Simulator, scene};
@@ -96,19 +99,24 @@ impl Rig {
     }
 
     /// Wired as the binary wires it.
-    pub fn engine(&self, driver: Box<dyn Driver>) -> Arc<Engine> {
+    pub fn node(&self, driver: Box<dyn Driver>) -> Node {
+        self.node_with_clock(driver, Clock::default())
+    }
+
+    pub fn node_with_clock(&self, driver: Box<dyn Driver>, clock: Clock) -> Node {
         let options = Options {
             data_dir: Some(self.path("data")),
             host_root: Some(self.simulator.host_root()),
             cdi_refresh: Some(false),
             ..Options::default()
         };
-        migdeck::app::engine(
-            &options.over(Options::default()).unwrap(),
-            driver,
-            "node".into(),
-            Arc::new(self.store()),
-        )
+        let settings = options.over(Options::default()).unwrap();
+        let builder = NodeBuilder {
+            name: "node".into(),
+            clock,
+            ..NodeBuilder::new(&settings, driver, Arc::new(self.store()))
+        };
+        builder.build(&Tasks::new().unwrap())
     }
 
     pub fn is_stalled(&self) -> bool {
@@ -131,7 +139,9 @@ impl Rig {
 
     /// An admin's console in this process, on the simulator.
     pub fn service(&self) -> LocalService {
-        self.engine(self.simulated()).service(actor(Role::Admin))
+        self.node(self.simulated())
+            .services
+            .for_actor(actor(Role::Admin))
     }
 
     /// The real binary, on this machine through the fake library.

@@ -285,8 +285,8 @@ fn a_full_disk_stops_neither_a_change_nor_its_undo_and_the_record_follows() {
             if then_fails {
                 rig.fault(Fault::at(call + 1, Effect::Fail(code::UNKNOWN)));
             }
-            let engine = rig.engine(rig.simulated());
-            let service = engine.service(actor(Role::Admin));
+            let node = rig.node(rig.simulated());
+            let service = node.services.for_actor(actor(Role::Admin));
             let id = service
                 .apply(
                     &plan(&service, &[change.request()]).unwrap().id,
@@ -316,12 +316,12 @@ fn a_full_disk_stops_neither_a_change_nor_its_undo_and_the_record_follows() {
                 (Some(expected), 0)
             );
             assert_eq!(
-                engine.keep_up(&[], Duration::ZERO).unwrap_err().code,
+                node.reconciler.run(&[], Duration::ZERO).unwrap_err().code,
                 Code::Store
             );
             each_table("DROP TRIGGER full_{}");
-            engine
-                .keep_up(&service.state().unwrap().nodes[0].gpus, Duration::ZERO)
+            node.reconciler
+                .run(&service.state().unwrap().nodes[0].gpus, Duration::ZERO)
                 .unwrap();
             assert_eq!(change.judge(&rig, "a full disk").outcome, Some(expected));
         }
@@ -498,11 +498,12 @@ fn a_call_that_hangs_is_given_up_on_and_undone_and_can_be_tried_again() {
         let rig = CHANGES[0].rig();
         rig.fault(Fault::at(5, Effect::Stall { after_work }));
         let service = rig
-            .engine(Box::new(Nvml {
+            .node(Box::new(Nvml {
                 deadline: Duration::from_secs(5),
                 ..rig.nvml()
             }))
-            .service(actor(Role::Admin));
+            .services
+            .for_actor(actor(Role::Admin));
         change(&service, &[CHANGES[0].request()]);
         let entry = CHANGES[0].judge(&rig, "a hang");
         assert_eq!(

@@ -94,9 +94,9 @@ fn the_time_line_has_the_layout_and_the_holders_of_any_moment() {
 #[test]
 fn events_past_the_retention_limit_go_and_their_time_is_then_unknown() {
     let rig = Rig::new(&["a30: 2g.12gb@0!"]);
-    let engine = rig.engine(rig.simulated());
+    let node = rig.node(rig.simulated());
     let (service, start, mut recorder) = (
-        engine.service(actor(Role::Admin)),
+        node.services.for_actor(actor(Role::Admin)),
         now_ms() - 30 * DAY_MS,
         EventRecorder::new(10 * DAY_MS),
     );
@@ -104,7 +104,7 @@ fn events_past_the_retention_limit_go_and_their_time_is_then_unknown() {
     let mut record = |state: &Snapshot, day: u64| {
         recorder
             .record(
-                &engine.store,
+                &node.store,
                 &Snapshot {
                     now_ms: day + 1,
                     ..state.clone()
@@ -114,12 +114,16 @@ fn events_past_the_retention_limit_go_and_their_time_is_then_unknown() {
             .unwrap()
     };
     let read = || {
-        service
-            .timeline(&TimelineQuery {
-                gpu: "0".into(),
-                from_ms: Some(0),
-                to_ms: None,
-            })
+        node.services
+            .audit
+            .timeline(
+                &actor(Role::Admin),
+                &TimelineQuery {
+                    gpu: "0".into(),
+                    from_ms: Some(0),
+                    to_ms: None,
+                },
+            )
             .unwrap()
     };
     record(&state, 0);

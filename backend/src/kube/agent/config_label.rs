@@ -10,11 +10,13 @@ use migdeck_shared::fleet::{Geometry, NodeState};
 use migdeck_shared::{Code, Problem, preset};
 use serde_json::json;
 
-use super::Agent;
+use super::{Agent, NodeParts};
 use crate::fleet::Report;
 use crate::integrations::mig_parted::{self, Config, Scope};
 use crate::kube::CONFIG_LABEL;
-use crate::service::{Engine, Service};
+use crate::node::operations::{OperationRequest, Trigger};
+use crate::node::sampler::LiveState;
+use crate::service::Service;
 
 const STATE_LABEL: &str = "nvidia.com/mig.config.state";
 const MESSAGE_ANNOTATION: &str = "migdeck.io/mig.config.message";
@@ -36,7 +38,7 @@ impl Agent {
     /// Once a config has been applied, later changes to the GPUs are left alone.
     pub(super) fn follow_config(
         &self,
-        engine: &Arc<Engine>,
+        parts: &NodeParts,
         tried: &mut Option<Tried>,
     ) -> Result<(), Problem> {
         let Some(node) = self.node.get(&self.name) else {
@@ -70,13 +72,13 @@ impl Agent {
             };
         };
         let (snapshot, earlier) = (
-            engine.sampler().snapshot(),
+            parts.sampler.snapshot(),
             tried
                 .as_ref()
                 .filter(|tried| tried.name == *name && node.labels().contains_key(STATE_LABEL)),
         );
         let geometry = Report::of(&snapshot).geometry;
-        if engine.is_applying()
+        if parts.operations.is_any_running()
             || earlier.is_some_and(|earlier| {
                 earlier.geometry == geometry && earlier.at.elapsed() < LOOK_AGAIN
             })
@@ -97,10 +99,12 @@ impl Agent {
             return Ok(());
         }
         let (state, problem) = match text
-            .and_then(|text| self.apply_config(engine, name, text, &mut this.failed_with))
+            .and_then(|text| self.apply_config(parts, name, text, &mut this.failed_with))
         {
             Ok(()) => ("success", None),
-            Err(problem) if waits(&problem) => ("pending", Some((NodeState::Waiting, problem))),
+            Err(problem) if problem.code.is_transient() => {
+                ("pending", Some((NodeState::Waiting, problem)))
+            }
             Err(problem) => ("failed", Some((NodeState::Problem, problem))),
         };
         let unapplied = problem.map(|(state, problem)| {
@@ -143,7 +147,7 @@ impl Agent {
 
     fn apply_config(
         &self,
-        engine: &Arc<Engine>,
+        parts: &NodeParts,
         name: &str,
         text: String,
         failed_with: &mut Option<String>,
@@ -152,7 +156,7 @@ impl Agent {
             Config::parse(&self.config_map, &text, Some(name))?,
             Actor::migdeck(Channel::Kubernetes),
         );
-        let service = engine.service(actor.clone());
+        let service = parts.services.for_actor(actor.clone());
         // Older drivers list profiles only once MIG is on.
         for scope in [Scope::Modes, Scope::Everything] {
             let node = service.state()?.nodes.pop().unwrap_or_default();
@@ -177,17 +181,19 @@ impl Agent {
                 reason: None,
             })?;
             if plan.has_steps() {
-                engine.executor.none_cordoned(&plan.gpus)?;
-                engine.executor.guard(&plan.gpus)?;
+                parts.executor.require_uncordoned(&plan.gpus)?;
+                parts.executor.ask_guards(&plan.gpus)?;
                 self.report(Some((name, "pending", None)))?;
-                let operation = engine.executor.apply_unreviewed(
-                    plan.gpus,
-                    actor.clone(),
-                    Some(format!("The node's label {CONFIG_LABEL}={name}")),
-                )?;
+                let operation = parts.operations.run(OperationRequest {
+                    plan_id: None,
+                    plans: plan.gpus,
+                    actor: actor.clone(),
+                    reason: Some(format!("The node's label {CONFIG_LABEL}={name}")),
+                    trigger: Trigger::Kubernetes,
+                })?;
                 *failed_with = operation
                     .problem()
-                    .filter(|problem| !waits(problem))
+                    .filter(|problem| !problem.code.is_transient())
                     .map(|_| text.clone());
                 operation.problem().cloned().map_or(Ok(()), Err)?;
             }
@@ -215,17 +221,4 @@ impl Agent {
             .patch(&self.nodes, &self.name, change)
             .map(drop)
     }
-}
-
-fn waits(problem: &Problem) -> bool {
-    matches!(
-        problem.code,
-        Code::Held
-            | Code::Stale
-            | Code::Locked
-            | Code::Interrupted
-            | Code::Paused
-            | Code::Unreachable
-            | Code::Cordoned
-    )
 }

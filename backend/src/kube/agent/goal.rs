@@ -1,18 +1,17 @@
 //! The goal in a `MigNode`'s spec. Its id is its plan's, so the journal knows after any crash whether it has run.
 
-use std::sync::Arc;
-
 use kube::ResourceExt;
 use migdeck_shared::api::{Actor, Channel, Operation, Outcome, PlanId, PlanRequest};
 use migdeck_shared::{Code, Problem};
 
-use super::Agent;
-use crate::clock::{self, now_ms};
+use super::{Agent, NodeParts};
+use crate::clock;
 use crate::kube::crd::{GoalStatus, GpuGoal, MigNode, NodeGoal};
-use crate::service::{Engine, Service};
+use crate::node::operations::{OperationRequest, Trigger};
+use crate::service::{Attempt, Service};
 
 impl Agent {
-    pub(super) fn follow_goal(&self, engine: &Arc<Engine>) -> Result<(), Problem> {
+    pub(super) fn follow_goal(&self, parts: &NodeParts) -> Result<(), Problem> {
         let Some(own) = self.own.get(&self.name) else {
             return Ok(());
         };
@@ -29,7 +28,7 @@ impl Agent {
             own.uid().unwrap_or_default(),
             goal.id
         ));
-        if let Some(earlier) = engine
+        if let Some(earlier) = parts
             .store
             .fact(&id.0)?
             .and_then(|json| serde_json::from_str::<GoalStatus>(&json).ok())
@@ -42,15 +41,15 @@ impl Agent {
             *self.ended.lock() = Some(GoalStatus { message, ..earlier });
             return Ok(());
         }
-        let result = engine.store.operation_of_plan(&id)?.map_or_else(
-            || run(engine, &own, goal, id.clone()),
+        let result = parts.store.operation_of_plan(&id)?.map_or_else(
+            || run(parts, &own, goal, id.clone()),
             |operation| Ok(Some(operation)),
         );
         let (outcome, problem, done) = match result {
             // It is running, or recovery has yet to close it.
             Ok(Some(Operation { outcome: None, .. }))
             | Err(Problem {
-                code: Code::Interrupted,
+                code: Code::Interrupted | Code::Locked,
                 ..
             }) => return Ok(()),
             Ok(Some(
@@ -70,17 +69,17 @@ impl Agent {
             outcome,
             code,
             message,
-            ended_at_ms: now_ms() as i64,
+            ended_at_ms: parts.clock.now_ms() as i64,
         });
-        self.bells[0].ring();
-        engine
+        self.bells[0].notify_one();
+        parts
             .store
             .set_fact(&id.0, &crate::json::line(&*self.ended.lock()))
     }
 }
 
 fn run(
-    engine: &Arc<Engine>,
+    parts: &NodeParts,
     own: &MigNode,
     goal: &NodeGoal,
     id: PlanId,
@@ -100,7 +99,7 @@ fn run(
         ..Actor::migdeck(Channel::Kubernetes)
     };
     let (service, reason) = (
-        engine.service(actor.clone()),
+        parts.services.for_actor(actor.clone()),
         Some(format!(
             "{:.500}",
             format!(
@@ -115,8 +114,13 @@ fn run(
         .iter()
         .map(GpuGoal::request)
         .collect::<Result<_, _>>()
-        .map_err(|problem| service.refuse("A goal", None, reason.clone(), problem))?;
-    if !engine.store.unfinished()?.is_empty() || engine.is_stopping() {
+        .map_err(|problem| {
+            parts.services.audit.refuse(
+                Attempt::new(&actor, "A goal").with_reason(reason.as_deref()),
+                problem,
+            )
+        })?;
+    if !parts.store.unfinished()?.is_empty() || parts.operations.is_stopping() {
         return Err(crate::node::executor::unfinished());
     }
     let plan = service.plan(&PlanRequest {
@@ -125,6 +129,14 @@ fn run(
         reason: reason.clone(),
     })?;
     plan.has_steps()
-        .then(|| engine.executor.apply_once(id, plan.gpus, actor, reason))
+        .then(|| {
+            parts.operations.run(OperationRequest {
+                plan_id: Some(id),
+                plans: plan.gpus,
+                actor,
+                reason,
+                trigger: Trigger::Kubernetes,
+            })
+        })
         .transpose()
 }

@@ -21,14 +21,20 @@ use serde_json::json;
 
 use super::crd::{GoalStatus, MigNode, Spec, Status};
 use super::pods::Pod;
-use super::watch::{Bell, Cache};
+use super::watch::Cache;
 use super::{Cluster, HUB_ANNOTATION};
 use crate::auth::Auth;
+use crate::clock::Clock;
 use crate::fleet::Report;
 use crate::host::Host;
-use crate::repeat::log_if_new;
-use crate::service::Engine;
+use crate::node::executor::Executor;
+use crate::node::operations::Operations;
+use crate::node::sampler::{LiveState, Sampler};
+use crate::service::Services;
+use crate::store::Store;
+use crate::tasks::Next;
 pub use kubelet::Kubelet;
+use tokio::sync::Notify;
 
 /// How long the watch may take to bring back what was written.
 const ECHO: Duration = Duration::from_secs(5);
@@ -40,6 +46,16 @@ pub struct AgentSettings {
     /// The label selector of the pods that must have gone before a change.
     pub plugin_pods: String,
     pub stage_limit: Duration,
+}
+
+/// The parts of the node that the agent uses.
+pub struct NodeParts {
+    pub services: Arc<Services>,
+    pub operations: Arc<Operations>,
+    pub executor: Arc<Executor>,
+    pub sampler: Arc<Sampler>,
+    pub store: Arc<Store>,
+    pub clock: Clock,
 }
 
 pub struct Agent {
@@ -54,7 +70,7 @@ pub struct Agent {
     node: Arc<Cache<Node>>,
     own: Arc<Cache<MigNode>>,
     /// Of the thread that publishes, and of the one that applies.
-    bells: [Arc<Bell>; 2],
+    bells: [Arc<Notify>; 2],
     ended: Mutex<Option<GoalStatus>>,
     /// Why the node's config is not applied.
     unapplied: Mutex<Option<(NodeState, String)>>,
@@ -75,7 +91,10 @@ impl Agent {
             Api::all(cluster.client.clone()),
             Api::all(cluster.client.clone()),
         );
-        let (bells, own) = (<[Arc<Bell>; 2]>::default(), format!("metadata.name={name}"));
+        let (bells, own) = (
+            <[Arc<Notify>; 2]>::default(),
+            format!("metadata.name={name}"),
+        );
         let bound_here = format!("spec.nodeName={name},{}", Pod::ALIVE);
         let pods = cluster.watch(Api::all(cluster.client.clone()), &bound_here, Pod::of, &[]);
         Arc::new(Self {
@@ -96,44 +115,37 @@ impl Agent {
     }
 
     /// `url` and `fingerprint` say where hubs find the daemon, and how they know it.
-    pub fn begin(
+    pub fn start(
         self: Arc<Self>,
-        engine: Arc<Engine>,
+        parts: NodeParts,
         auth: Arc<Auth>,
         url: String,
         fingerprint: impl Fn() -> String + Send + 'static,
     ) {
-        let (agent, sampled) = (self.clone(), engine.clone());
-        std::thread::spawn(move || {
-            let (mut written, mut last_problem) = (None, None);
-            loop {
-                let result = agent.publish(
-                    agent.status(&sampled, &auth, &url, fingerprint()),
-                    &mut written,
-                );
-                agent.bells[0].wait(Duration::from_millis(if result.is_ok() {
-                    100
-                } else {
-                    1000
-                }));
-                log_if_new(result.err(), &mut last_problem);
-            }
+        let tasks = self.cluster.tasks.clone();
+        let agent = self.clone();
+        let sampler = parts.sampler.clone();
+        let mut written = None;
+        tasks.repeat("MigNode status", self.bells[0].clone(), move || {
+            agent.publish(
+                agent.status(&sampler, &auth, &url, fingerprint()),
+                &mut written,
+            )?;
+            Ok(Next::RunAfter(Duration::from_millis(100)))
         });
-        std::thread::spawn(move || {
-            let (mut tried, mut last_problem) = (None, None);
-            while !engine.is_stopping() {
-                let gpus = Vec::from_iter(engine.sampler().latest().snapshot.gpus().cloned());
-                let result = self
-                    .tidy(engine.executor.host(), &gpus)
-                    .and_then(|()| self.follow_goal(&engine))
-                    .and_then(|()| self.follow_config(&engine, &mut tried));
-                log_if_new(result.err(), &mut last_problem);
-                self.bells[1].wait(Duration::from_millis(500));
+        let mut tried = None;
+        tasks.repeat("Kubernetes goals", self.bells[1].clone(), move || {
+            if parts.operations.is_stopping() {
+                return Ok(Next::Stop);
             }
+            self.tidy(parts.executor.host(), &parts.sampler.latest_gpus())?;
+            self.follow_goal(&parts)?;
+            self.follow_config(&parts, &mut tried)?;
+            Ok(Next::RunAfter(Duration::from_millis(500)))
         });
     }
 
-    fn status(&self, engine: &Engine, auth: &Auth, url: &str, fingerprint: String) -> Status {
+    fn status(&self, sampler: &Sampler, auth: &Auth, url: &str, fingerprint: String) -> Status {
         let own = self.own.get(&self.name);
         let annotations = own.iter().flat_map(|own| own.annotations());
         let hubs = Vec::from_iter(annotations.filter_map(|(key, hash)| {
@@ -150,7 +162,7 @@ impl Agent {
             state,
             note,
             geometry,
-        } = Report::of(&engine.sampler().latest().snapshot);
+        } = Report::of(&sampler.latest().snapshot);
         let unapplied = self
             .unapplied
             .lock()

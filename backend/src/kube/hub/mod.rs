@@ -16,11 +16,12 @@ use serde_json::json;
 
 use super::crd::MigNode;
 use super::pods::{self, Amounts, Node, Pod};
-use super::watch::{Bell, Cache};
+use super::watch::Cache;
 use super::{Cluster, HUB_ANNOTATION};
 use crate::auth::hash_of_token;
 use crate::fleet::{Endpoint, Fleet, Listing, Report};
-use crate::repeat::log_if_new;
+use crate::tasks::Next;
+use tokio::sync::Notify;
 
 /// So that what changes together is seen together.
 const GATHERING: Duration = Duration::from_millis(100);
@@ -40,9 +41,9 @@ pub struct Hub {
 }
 
 impl Hub {
-    pub fn begin(cluster: Cluster, name: String, key: String, fleet: Arc<Fleet>) {
+    pub fn start(cluster: Cluster, name: String, key: String, fleet: Arc<Fleet>) {
         let ([listing, introducing, serving], client) =
-            (<[Arc<Bell>; 3]>::default(), &cluster.client);
+            (<[Arc<Notify>; 3]>::default(), &cluster.client);
         let lean = |mut own: MigNode| {
             own.metadata.managed_fields = None;
             own
@@ -69,26 +70,26 @@ impl Hub {
             fleet,
         });
         let mut memory = pending_pods::Memory::default();
-        hub.clone().repeat(listing, |hub| {
+        hub.clone().repeat("node list", listing, |hub| {
             hub.list();
             Ok(())
         });
-        hub.clone().repeat(introducing, Self::introduce);
-        hub.repeat(serving, move |hub| hub.serve(&mut memory));
+        hub.clone()
+            .repeat("hub tokens", introducing, Self::introduce);
+        hub.repeat("pending pods", serving, move |hub| hub.serve(&mut memory));
     }
 
     fn repeat(
         self: Arc<Self>,
-        bell: Arc<Bell>,
+        name: &'static str,
+        bell: Arc<Notify>,
         mut work: impl FnMut(&Self) -> Result<(), Problem> + Send + 'static,
     ) {
-        std::thread::spawn(move || {
-            let mut last_problem = None;
-            loop {
-                bell.wait(Duration::from_secs(1));
-                std::thread::sleep(GATHERING);
-                log_if_new(work(&self).err(), &mut last_problem);
-            }
+        let tasks = self.cluster.tasks.clone();
+        tasks.repeat(name, bell, move || {
+            std::thread::sleep(GATHERING);
+            work(&self)?;
+            Ok(Next::RunAfter(Duration::from_secs(1)))
         });
     }
 

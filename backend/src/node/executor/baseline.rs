@@ -1,164 +1,141 @@
-//! Noticing what others do to a GPU. migdeck records an outside change and never reverts it. The one exception is a
-//! reboot or a reload of the driver, after which an empty GPU gets its last mode and layout back.
+//! Noticing what others do to a GPU, by comparing it with its baseline in the store.
+//!
+//! migdeck records an outside change and never reverts it. The one exception is a reboot or a
+//! reload of the driver, after which an empty GPU gets its last mode and layout back.
 
 use std::time::Duration;
 
-use migdeck_shared::api::{Actor, Channel, Entry, EntryKind, GpuProgress, Operation};
+use migdeck_shared::api::{Actor, Channel, Entry, EntryKind, GpuProgress};
 use migdeck_shared::{Code, Gpu, GpuId, GpuPlan, Mode, Problem, Shape, planner};
 
 use super::{Executor, LOCK_TIMEOUT};
-use crate::clock::{self, now_ms};
+use crate::clock;
 use crate::host::Freshness;
-
 use crate::store::Baseline;
 
 impl Executor {
-    /// Compares a sample with the GPU's baseline. If they differ it reads the GPU afresh under its lock, records
-    /// what happened, and restores if that is due. A GPU that stays locked for `timeout` is left for the next call.
-    pub fn keep_baseline(
+    /// If a sample differs from the GPU's baseline, reads the GPU again under its lock and records
+    /// what happened. Returns the plan that restores the GPU, if that is due.
+    ///
+    /// A GPU that stays locked for `timeout` is left for the next call.
+    pub fn compare_with_baseline(
         &self,
         sampled: &Gpu,
         timeout: Duration,
-    ) -> Result<Option<Operation>, Problem> {
-        let (has_other_manager, driver_life) = (
-            !self.host().other_managers(Freshness::Recent).is_empty(),
-            self.host().driver_life(),
-        );
-        let may_restore = self.may_restore(sampled);
-        let is_known = |known: Baseline| {
-            (&known.seen, &known.driver_life) == (&sampled.shape(), &driver_life)
-                && known.has_other_manager >= has_other_manager
-                && !(known.restore_due && may_restore)
-        };
-        if sampled.mig.is_none()
-            || sampled.problem.is_some()
-            || self.store.baseline(&sampled.id.uuid)?.is_some_and(is_known)
-        {
+    ) -> Result<Option<GpuPlan>, Problem> {
+        if sampled.mig.is_none() || sampled.problem.is_some() || self.matches_baseline(sampled)? {
             return Ok(None);
         }
-        let (gpu, baseline) =
-            match self.under_lock(&[&sampled.id], timeout.min(LOCK_TIMEOUT), |gpus| {
-                Ok((gpus[0].clone(), self.note(&gpus[0])?))
-            }) {
-                Ok((gpu, baseline)) if baseline.restore_due && self.may_restore(&gpu) => {
-                    (gpu, baseline)
-                }
-                Err(problem)
-                    if !matches!(
-                        problem.code,
-                        Code::Locked | Code::Interrupted | Code::Paused
-                    ) =>
-                {
-                    return Err(problem);
-                }
-                _ => return Ok(None),
-            };
-        self.restore(&gpu, &baseline).map(Some)
+        let refreshed = self.read_under_lock(&[&sampled.id], timeout.min(LOCK_TIMEOUT), |gpus| {
+            Ok((gpus[0].clone(), self.refresh_baseline(&gpus[0])?))
+        });
+        match refreshed {
+            Ok((gpu, baseline)) if baseline.restore_due && self.may_restore_now(&gpu) => {
+                self.plan_restore(&gpu, &baseline).map(Some)
+            }
+            Ok(_) => Ok(None),
+            // An outside change that can't be recorded must be reported, even if that may pass.
+            Err(problem) if problem.code.is_transient() && problem.code != Code::Store => Ok(None),
+            Err(problem) => Err(problem),
+        }
     }
 
-    /// Runs `work` on a fresh reading of a GPU that no operation is changing. Pins and adoptions are written so.
-    pub fn with_settled<T>(
+    /// Runs `work` on a fresh reading of a GPU, while no operation can change it. Pins, adoptions and
+    /// leases are written this way.
+    pub fn with_locked_gpu<T>(
         &self,
         id: &GpuId,
         work: impl FnOnce(&Gpu) -> Result<T, Problem>,
     ) -> Result<T, Problem> {
-        self.with_all_settled(&[id], |gpus| work(&gpus[0]))
+        self.with_locked_gpus(&[id], |gpus| work(&gpus[0]))
     }
 
-    /// The same for several, which must be ordered by index.
-    pub fn with_all_settled<T>(
+    /// The same for several GPUs, which must be ordered by index.
+    pub fn with_locked_gpus<T>(
         &self,
         ids: &[&GpuId],
         work: impl FnOnce(&[Gpu]) -> Result<T, Problem>,
     ) -> Result<T, Problem> {
-        self.under_lock(ids, LOCK_TIMEOUT, |gpus| {
-            gpus.iter()
-                .filter(|gpu| gpu.mig.is_some())
-                .try_for_each(|gpu| self.note(gpu).map(drop))
-                .and_then(|()| work(gpus))
+        self.read_under_lock(ids, LOCK_TIMEOUT, |gpus| {
+            for gpu in gpus.iter().filter(|gpu| gpu.mig.is_some()) {
+                self.refresh_baseline(gpu)?;
+            }
+            work(gpus)
         })
     }
 
-    fn under_lock<T>(
+    fn read_under_lock<T>(
         &self,
         ids: &[&GpuId],
         timeout: Duration,
         work: impl FnOnce(&[Gpu]) -> Result<T, Problem>,
     ) -> Result<T, Problem> {
-        let _locks = self.lock_all(ids, timeout)?;
-        self.none_unfinished(ids)?;
-        work(&Vec::from_iter(
-            self.read(ids)?.into_iter().map(|(_, gpu)| gpu),
-        ))
+        let _locks = self.lock_without_operation(ids, timeout)?;
+        let gpus: Vec<Gpu> = self.read(ids)?.into_iter().map(|(_, gpu)| gpu).collect();
+        work(&gpus)
     }
 
-    /// Brings the baseline up to date with a reading made under the lock, and gives it.
-    pub(super) fn note(&self, gpu: &Gpu) -> Result<Baseline, Problem> {
-        let (now, driver_life) = (gpu.shape(), self.host().driver_life());
+    /// Whether there is nothing to record and nothing to restore.
+    fn matches_baseline(&self, sampled: &Gpu) -> Result<bool, Problem> {
+        let Some(baseline) = self.store.baseline(&sampled.id.uuid)? else {
+            return Ok(false);
+        };
+        let has_new_manager =
+            !baseline.has_other_manager && self.has_other_manager(Freshness::Recent);
+        let can_be_restored = baseline.restore_due && self.may_restore_now(sampled);
+        Ok(baseline.seen == sampled.shape()
+            && baseline.driver_life == self.host().driver_life()
+            && !has_new_manager
+            && !can_be_restored)
+    }
+
+    fn has_other_manager(&self, freshness: Freshness) -> bool {
+        !self.host().other_managers(freshness).is_empty()
+    }
+
+    /// Brings the baseline up to date with a reading that was made under the GPU's lock, records any
+    /// outside change, and returns the new baseline.
+    pub(super) fn refresh_baseline(&self, gpu: &Gpu) -> Result<Baseline, Problem> {
+        let shape = gpu.shape();
+        let driver_life = self.host().driver_life();
         let stored = self.store.baseline(&gpu.id.uuid)?;
         let old = stored
             .clone()
-            .unwrap_or_else(|| Baseline::adopting(&now, driver_life.clone(), true));
+            .unwrap_or_else(|| Baseline::adopting(&shape, driver_life.clone(), true));
         let was_reloaded = old.driver_life != driver_life;
-        let has_other_manager = !self
-            .host()
-            .other_managers(if was_reloaded {
-                Freshness::Now
-            } else {
-                Freshness::Recent
-            })
-            .is_empty();
+        let freshness = if was_reloaded {
+            Freshness::Now
+        } else {
+            Freshness::Recent
+        };
+        let has_other_manager = self.has_other_manager(freshness);
         let mut new = Baseline {
             driver_life,
-            seen: now.clone(),
+            seen: shape.clone(),
             has_other_manager: has_other_manager || (old.has_other_manager && !was_reloaded),
             ..old.clone()
         };
+
         let mut entry = None;
-        if was_reloaded || old.seen != now {
-            // Neither a reboot nor a reset makes instances, or turns MIG on unasked: that was another tool.
-            let has_wanted_mode = gpu.mode() == old.wanted.target().mode;
-            let was_emptied = (was_reloaded || (old.awaits_reset && has_wanted_mode))
-                && now.layout.is_empty()
-                && (has_wanted_mode || gpu.mode() == Some(Mode::Off));
-            let is_as_wanted = now.matches(&old.wanted)
-                || planner::plan(gpu, &old.wanted.target()).is_ok_and(|plan| plan.steps.is_empty());
-            let obstacles = [
-                (!old.restores, "restoring is off for it"),
-                (old.unadopted, "an outside change was not adopted"),
-                (
-                    old.has_other_manager || has_other_manager,
-                    "another tool manages MIG here",
-                ),
-            ];
-            let obstacle = obstacles
-                .into_iter()
-                .find(|(stands, _)| *stands && !is_as_wanted);
-            let summary = match (was_emptied, obstacle) {
-                (true, Some((_, why))) => {
-                    format!(
-                        "{} was emptied by a reboot or a reset, and is not restored: {why}",
-                        gpu.id
-                    )
-                }
-                (true, None) => format!("{} was emptied by a reboot or a reset", gpu.id),
-                (false, _) => format!("{} was changed outside migdeck", gpu.id),
+        if was_reloaded || old.seen != shape {
+            let was_emptied = was_emptied_by_reset(gpu, &old, was_reloaded);
+            let is_as_wanted = meets(gpu, &old.wanted);
+            let obstacle = if is_as_wanted {
+                None
+            } else {
+                obstacle_to_restore(&old, has_other_manager)
             };
-            let when = self.store.unwatched_since(now_ms())?.map(|since| {
-                format!(
-                    " (at some time after {:.19}Z, with no daemon running)",
-                    clock::utc(since)
-                )
-            });
-            entry = (old.seen != now)
-                .then(|| outside_change(gpu, &old.seen, summary + &when.unwrap_or_default()));
+            if old.seen != shape {
+                let summary = summarise(&gpu.id, was_emptied, obstacle);
+                entry = Some(self.outside_change(gpu, &old.seen, summary)?);
+            }
             new.unadopted = !is_as_wanted && (old.unadopted || !was_emptied);
-            (new.restore_due, new.awaits_reset) =
-                (was_emptied && !is_as_wanted && obstacle.is_none(), false);
-            new.needs_reboot = false;
+            new.restore_due = was_emptied && !is_as_wanted && obstacle.is_none();
             new.restore_was_cordoned = new.restore_due && gpu.cordon.is_some();
+            new.awaits_reset = false;
+            new.needs_reboot = false;
             new.failed_restores = 0;
-            new.wanted = if is_as_wanted { now } else { old.wanted };
+            new.wanted = if is_as_wanted { shape } else { old.wanted };
         }
         if stored.as_ref() != Some(&new) {
             self.store
@@ -166,25 +143,68 @@ impl Executor {
         }
         Ok(new)
     }
-}
 
-fn outside_change(gpu: &Gpu, before: &Shape, summary: String) -> Entry {
-    let change = GpuProgress {
-        result: Some(gpu.shape()),
-        ..GpuPlan {
+    fn outside_change(
+        &self,
+        gpu: &Gpu,
+        before: &Shape,
+        mut summary: String,
+    ) -> Result<Entry, Problem> {
+        let now_ms = self.clock.now_ms();
+        if let Some(since_ms) = self.store.unwatched_since(now_ms)? {
+            let since = clock::utc(since_ms);
+            summary += &format!(" (at some time after {since:.19}Z, with no daemon running)");
+        }
+        let plan = GpuPlan {
             before: before.clone(),
             ..GpuPlan::unchanged(gpu)
+        };
+        let actor = Actor::unknown(Channel::Daemon, None);
+        Ok(Entry {
+            gpu: Some(gpu.id.clone()),
+            change: Some(GpuProgress {
+                result: Some(gpu.shape()),
+                ..plan.into()
+            }),
+            ..Entry::new(now_ms, EntryKind::OutsideChange, actor, summary)
+        })
+    }
+}
+
+/// Neither a reboot nor a reset creates instances, or turns MIG on by itself. If the GPU shows either,
+/// another tool has been at work.
+fn was_emptied_by_reset(gpu: &Gpu, old: &Baseline, was_reloaded: bool) -> bool {
+    let has_wanted_mode = gpu.mode() == old.wanted.target().mode;
+    let was_reset = was_reloaded || (old.awaits_reset && has_wanted_mode);
+    was_reset && gpu.instances.is_empty() && (has_wanted_mode || gpu.mode() == Some(Mode::Off))
+}
+
+fn meets(gpu: &Gpu, wanted: &Shape) -> bool {
+    gpu.shape().matches(wanted)
+        || planner::plan(gpu, &wanted.target()).is_ok_and(|plan| plan.steps.is_empty())
+}
+
+/// Why the GPU must not be restored, in words for the audit log.
+fn obstacle_to_restore(old: &Baseline, has_other_manager: bool) -> Option<&'static str> {
+    if !old.restores {
+        Some("restoring is off for it")
+    } else if old.unadopted {
+        Some("an outside change was not adopted")
+    } else if old.has_other_manager || has_other_manager {
+        Some("another tool manages MIG here")
+    } else {
+        None
+    }
+}
+
+fn summarise(gpu: &GpuId, was_emptied: bool, obstacle: Option<&str>) -> String {
+    if !was_emptied {
+        return format!("{gpu} was changed outside migdeck");
+    }
+    match obstacle {
+        Some(why) => {
+            format!("{gpu} was emptied by a reboot or a reset, and is not restored: {why}")
         }
-        .into()
-    };
-    Entry {
-        gpu: Some(gpu.id.clone()),
-        change: Some(change),
-        ..Entry::new(
-            now_ms(),
-            EntryKind::OutsideChange,
-            Actor::unknown(Channel::Daemon, None),
-            summary,
-        )
+        None => format!("{gpu} was emptied by a reboot or a reset"),
     }
 }

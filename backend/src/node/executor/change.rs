@@ -5,7 +5,6 @@ use migdeck_shared::{Code, Problem, Step};
 
 use super::checks;
 use super::locked_gpu::LockedGpu;
-use crate::clock::now_ms;
 use crate::store::UndoInfo;
 
 pub(super) struct Change<'a, 'b> {
@@ -18,7 +17,7 @@ pub(super) struct Change<'a, 'b> {
 
 impl Change<'_, '_> {
     pub fn run(mut self) {
-        if let Err(problem) = checks::plan_stands(&self.locked.gpu, &self.progress.plan) {
+        if let Err(problem) = checks::plan_is_valid(&self.locked.gpu, &self.progress.plan) {
             return self.end(Outcome::Refused, Some(problem), true);
         }
         let steps = self.progress.plan.steps.clone();
@@ -116,8 +115,10 @@ impl Change<'_, '_> {
     fn mark(&mut self, position: usize, status: StepStatus) {
         let step = &mut self.progress.steps[position];
         match status {
-            StepStatus::Running => step.started_at_ms = Some(now_ms()),
-            StepStatus::Done | StepStatus::Failed => step.finished_at_ms = Some(now_ms()),
+            StepStatus::Running => step.started_at_ms = Some(self.locked.now_ms()),
+            StepStatus::Done | StepStatus::Failed => {
+                step.finished_at_ms = Some(self.locked.now_ms())
+            }
             _ => {}
         }
         step.status = status;

@@ -13,7 +13,7 @@ pub fn stale() -> Problem {
 }
 
 /// The plan still fits the GPU, and nothing that it touches is held.
-pub fn plan_stands(gpu: &Gpu, plan: &GpuPlan) -> Result<(), Problem> {
+pub fn plan_is_valid(gpu: &Gpu, plan: &GpuPlan) -> Result<(), Problem> {
     if gpu.revision != plan.revision {
         return Err(stale());
     }

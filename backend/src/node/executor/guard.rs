@@ -1,155 +1,166 @@
-//! What has a say before an operation, or work to do around it.
+//! Guards: other software that must agree to an operation, or has work to do before and after it.
+//! Slurm, the site's hooks, the CDI refresh and the Kubernetes device plugin are guards.
 
 use std::any::Any;
 use std::cell::RefCell;
 
 use migdeck_shared::api::{Operation, Stage};
-use migdeck_shared::{Gpu, GpuPlan, Problem, Step, text};
+use migdeck_shared::{Gpu, GpuPlan, Problem, Step};
 
 use super::Executor;
-use crate::clock::now_ms;
+use crate::error_chain;
 use crate::host::Host;
 use crate::node::holds::HoldResolver;
 use crate::store::JournalRecord;
 
-/// What a guard has to work with around an operation.
+/// What a guard can use before and after an operation.
 pub struct GuardContext<'a> {
     pub resolver: &'a HoldResolver,
-    /// All of the node's, as last read.
+    /// Returns all of the node's GPUs, as last read.
     pub gpus: &'a dyn Fn() -> Vec<Gpu>,
-    /// Puts a stage in the journal before it begins.
+    /// Writes the name of a stage to the journal. Call it before the stage begins.
     pub begin: &'a dyn Fn(&str) -> Result<(), Problem>,
 }
 
 pub trait Guard: Send + Sync {
-    /// What whoever reviews the plans should know.
+    /// Something that whoever reviews the plans should know.
     fn warning(&self, _plans: &[GpuPlan], _gpus: &[Gpu]) -> Option<String> {
         None
     }
 
-    /// Asked when a plan is made, and again when it is applied. `gpus` are all of the node's, as they are now.
+    /// Asked when a plan is made, and again when it is applied. An error refuses it. `gpus` are all
+    /// of the node's, as they are now.
     fn consent(&self, _: &Host, _plans: &[GpuPlan], _gpus: &[Gpu]) -> Result<(), Problem> {
         Ok(())
     }
 
-    /// Kept from `before` until `after` has ended.
+    /// A lock that is held from `before` until `after` has ended.
     fn turn(&self, _: &Host) -> Result<Box<dyn Any>, Problem> {
         Ok(Box::new(()))
     }
 
-    /// Once the operation is in the journal. An error refuses it.
+    /// Runs once the operation is in the journal. An error refuses the operation.
     fn before(&self, _: &GuardContext<'_>, _: &Operation) -> Result<(), Problem> {
         Ok(())
     }
 
-    /// Follows `before` whatever came of it, also when an operation is closed after a crash.
+    /// Runs after `before`, whatever the outcome, and also when an operation is closed after a crash.
     fn after(&self, _: &GuardContext<'_>, _: &Operation) -> Vec<Problem> {
         Vec::new()
     }
 }
 
 impl Executor {
-    /// Asks every guard, if the plans would alter any device.
-    pub fn guard(&self, plans: &[GpuPlan]) -> Result<(), Problem> {
-        if plans
-            .iter()
-            .flat_map(|plan| &plan.steps)
-            .all(|step| matches!(step, Step::CancelPendingMode { .. }))
-        {
+    /// Asks every guard for its consent, unless the plans leave all devices as they are.
+    pub fn ask_guards(&self, plans: &[GpuPlan]) -> Result<(), Problem> {
+        let mut steps = plans.iter().flat_map(|plan| &plan.steps);
+        if steps.all(|step| matches!(step, Step::CancelPendingMode { .. })) {
             return Ok(());
         }
-        self.guards
-            .iter()
-            .try_for_each(|guard| guard.consent(self.host(), plans, &self.observer.gpus()))
+        for guard in &self.guards {
+            guard.consent(self.host(), plans, &self.observer.sampled_gpus())?;
+        }
+        Ok(())
     }
 
-    pub(super) fn guards_turns(&self) -> Result<Vec<Box<dyn Any>>, Problem> {
+    pub fn guard_warnings(&self, plans: &[GpuPlan]) -> Vec<String> {
+        let gpus = self.observer.sampled_gpus();
+        self.guards
+            .iter()
+            .filter_map(|guard| guard.warning(plans, &gpus))
+            .collect()
+    }
+
+    pub(super) fn lock_guards(&self) -> Result<Vec<Box<dyn Any>>, Problem> {
         self.guards
             .iter()
             .map(|guard| guard.turn(self.host()))
             .collect()
     }
 
-    pub fn warnings(&self, plans: &[GpuPlan]) -> Vec<String> {
-        self.guards
-            .iter()
-            .filter_map(|guard| guard.warning(plans, &self.observer.gpus()))
-            .collect()
-    }
-
-    pub(super) fn guards_before(&self, intent: &mut JournalRecord) -> Result<(), Problem> {
-        self.around(intent, true, |around, operation| {
+    pub(super) fn run_guards_before(&self, record: &mut JournalRecord) -> Result<(), Problem> {
+        self.with_guard_context(record, true, |context, operation| {
             self.guards
                 .iter()
-                .try_for_each(|guard| guard.before(around, operation))
+                .try_for_each(|guard| guard.before(context, operation))
         })
     }
 
-    /// Until its outcomes are on record, the journal and the witness have the operation as open.
-    fn around<T>(
-        &self,
-        intent: &mut JournalRecord,
-        is_watched: bool,
-        work: impl FnOnce(&GuardContext<'_>, &Operation) -> T,
-    ) -> T {
-        let mut open = intent.clone();
-        (open.operation.outcome, open.operation.finished_at_ms) = (None, None);
-        open.operation
-            .gpus
-            .iter_mut()
-            .filter(|gpu| gpu.entry.is_none())
-            .for_each(|gpu| gpu.outcome = None);
-        let open = RefCell::new(open);
-        let begin = |name: &str| {
-            let mut open = open.borrow_mut();
-            open.operation.gpus.last_mut().into_iter().for_each(|last| {
-                last.stages.push(Stage {
-                    name: name.into(),
-                    began_at_ms: now_ms(),
-                })
+    /// Runs the guards in reverse order. This comes before the last outcome is written, so that
+    /// recovery runs them again after a crash in between.
+    pub(super) fn run_guards_after(&self, record: &mut JournalRecord, reports_progress: bool) {
+        record.operation.finish(self.clock.now_ms());
+        let problems: Vec<Problem> =
+            self.with_guard_context(record, reports_progress, |context, operation| {
+                let guards = self.guards.iter().rev();
+                guards
+                    .flat_map(|guard| guard.after(context, operation))
+                    .collect()
             });
-            if is_watched {
-                self.observer.progressed(&open.operation);
-            }
-            self.store.write_journal(&open)
-        };
-        let result = work(
-            &GuardContext {
-                resolver: &self.resolver,
-                gpus: &|| self.observer.gpus(),
-                begin: &begin,
-            },
-            &intent.operation,
-        );
-        intent
+        for problem in &problems {
+            tracing::warn!(
+                error = error_chain::describe(problem),
+                "A step after the change failed"
+            );
+        }
+        if let Some(last) = record
             .operation
             .gpus
             .iter_mut()
-            .zip(open.into_inner().operation.gpus)
-            .for_each(|(own, noted)| own.stages = noted.stages);
-        result
-    }
-
-    /// It comes before the last outcome is written, so that after a crash in between it is done again.
-    pub(super) fn guards_after(&self, intent: &mut JournalRecord, is_watched: bool) {
-        intent.operation.finish(now_ms());
-        let problems: Vec<Problem> = self.around(intent, is_watched, |around, operation| {
-            self.guards
-                .iter()
-                .rev()
-                .flat_map(|guard| guard.after(around, operation))
-                .collect()
-        });
-        problems
-            .iter()
-            .for_each(|problem| tracing::warn!("{}", text::plain(&problem.to_string())));
-        if let Some(last) = intent
-            .operation
-            .gpus
-            .iter_mut()
-            .rfind(|gpu| gpu.entry.is_none())
+            .rfind(|part| part.entry.is_none())
         {
             last.afterwards = problems;
         }
     }
+
+    /// Runs `work`, and adds the stages that it begins to `record`.
+    fn with_guard_context<T>(
+        &self,
+        record: &mut JournalRecord,
+        reports_progress: bool,
+        work: impl FnOnce(&GuardContext<'_>, &Operation) -> T,
+    ) -> T {
+        let open = RefCell::new(still_open(record));
+        let begin = |name: &str| {
+            let mut open = open.borrow_mut();
+            if let Some(last) = open.operation.gpus.last_mut() {
+                last.stages.push(Stage {
+                    name: name.into(),
+                    began_at_ms: self.clock.now_ms(),
+                });
+            }
+            if reports_progress {
+                self.observer.on_progress(&open.operation);
+            }
+            self.store.write_journal(&open)
+        };
+        let context = GuardContext {
+            resolver: &self.resolver,
+            gpus: &|| self.observer.sampled_gpus(),
+            begin: &begin,
+        };
+        let result = work(&context, &record.operation);
+        let with_stages = open.into_inner().operation.gpus;
+        for (part, with_stages) in record.operation.gpus.iter_mut().zip(with_stages) {
+            part.stages = with_stages.stages;
+        }
+        result
+    }
+}
+
+/// A copy without the outcomes that are not in the audit log yet. Until they are, the journal and the
+/// observer must have the operation as running.
+fn still_open(record: &JournalRecord) -> JournalRecord {
+    let mut open = record.clone();
+    open.operation.outcome = None;
+    open.operation.finished_at_ms = None;
+    for part in open
+        .operation
+        .gpus
+        .iter_mut()
+        .filter(|part| part.entry.is_none())
+    {
+        part.outcome = None;
+    }
+    open
 }

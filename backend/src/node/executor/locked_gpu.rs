@@ -37,7 +37,7 @@ pub(super) struct LockedGpu<'a> {
 impl<'a> LockedGpu<'a> {
     pub fn open(executor: &'a Executor, lock: &'a GpuLock, id: &GpuId) -> Result<Self, Problem> {
         let session = executor.driver.open_changing(&lock.file)?;
-        let card = super::find(session.as_ref(), id)?;
+        let card = super::find_card(session.as_ref(), id)?;
         let mut locked = Self {
             executor,
             lock,
@@ -65,7 +65,7 @@ impl<'a> LockedGpu<'a> {
         reading.instances.as_ref().map_err(DriverError::clone)?;
         self.reading = Some(reading);
         self.gpu = gpu;
-        self.executor.observer.saw(&self.gpu);
+        self.executor.observer.on_gpu_read(&self.gpu);
         Ok(())
     }
 
@@ -79,7 +79,7 @@ impl<'a> LockedGpu<'a> {
             ));
         }
         self.session = self.executor.driver.open_changing(&self.lock.file)?;
-        self.card = super::find(self.session.as_ref(), &self.gpu.id)?;
+        self.card = super::find_card(self.session.as_ref(), &self.gpu.id)?;
         self.is_spent = false;
         Ok(())
     }
@@ -120,6 +120,10 @@ impl<'a> LockedGpu<'a> {
             ),
             "Check whether another tool manages MIG on this machine, and plan again.",
         )
+    }
+
+    pub fn now_ms(&self) -> u64 {
+        self.executor.clock.now_ms()
     }
 
     pub fn card(&self) -> &Card {
@@ -288,7 +292,7 @@ impl<'a> LockedGpu<'a> {
     pub fn set_mode(&mut self, mode: Mode) -> Result<(), Problem> {
         // On Ampere this resets the GPU, which any attached client prevents, migdeck's own sampler too.
         let executor = self.executor;
-        let _away = executor.observer.suspend(None);
+        let _suspension = executor.observer.suspend_sampling(None);
         self.read()?;
         if self.gpu.mode() != Some(mode) {
             checks::nothing_held(&self.gpu)?;

@@ -1,358 +1,281 @@
-//! Closing the operations that a crash cut short.
+//! Closing the operations that a crash cut short. One whose steps were all done counts as applied,
+//! and any other is undone.
 
 use std::time::Duration;
 
-use migdeck_shared::api::{Channel, EntryKind, GpuProgress, Operation, Outcome, StepStatus};
-use migdeck_shared::{Code, GpuId, GpuPlan, Instance, Mig, Mode, Problem, Shape, Step};
+use migdeck_shared::api::{
+    Channel, EntryKind, GpuProgress, Operation, OperationId, Outcome, StepStatus,
+};
+use migdeck_shared::{Code, GpuId, GpuPlan, Mode, Problem};
 
 use super::Executor;
 use super::change::Change;
-use super::lock::GpuLock;
+use super::lock::{Access, GpuLock};
 use super::locked_gpu::LockedGpu;
-use crate::clock::now_ms;
+use super::progress::Reached;
 use crate::node::driver::DriverError;
 use crate::store::{JournalRecord, UndoInfo};
 
 impl Executor {
-    /// Closes every unfinished operation whose process has gone, and gives those that it closed.
-    pub fn recover(&self, timeout: Duration) -> Result<Vec<Operation>, Problem> {
+    /// Closes every unfinished operation whose process has gone, and returns those that it closed.
+    pub(in crate::node) fn recover(
+        &self,
+        lock_timeout: Duration,
+    ) -> Result<Vec<Operation>, Problem> {
         if self.driver.is_read_only() {
             return Err(DriverError::ReadOnly.into());
         }
-        let (mut closed, mut failure) = (Vec::new(), None);
-        for intent in self.store.unfinished()? {
-            // An operation that is still running holds all its locks.
-            let open: Vec<&GpuId> = intent
-                .operation
-                .gpus
-                .iter()
-                .filter(|gpu| gpu.outcome.is_none())
-                .map(|gpu| &gpu.plan.gpu)
-                .collect();
-            match self
-                .lock_all(&open, timeout)
-                .and_then(|locks| self.close(&intent.operation, &open, &locks))
-            {
+        let mut closed = Vec::new();
+        let mut first_failure = None;
+        for JournalRecord { operation, .. } in self.store.unfinished()? {
+            let open_parts = operation.gpus.iter().filter(|part| part.outcome.is_none());
+            let gpus: Vec<&GpuId> = open_parts.map(|part| &part.plan.gpu).collect();
+            let locks = self.lock_all(&gpus, lock_timeout);
+            match locks.and_then(|locks| self.close(&operation.id, &gpus, &locks)) {
                 Ok(operation) => closed.extend(operation),
+                // It is still running.
                 Err(problem) if problem.code == Code::Locked => {}
-                Err(problem) => failure = failure.or(Some(problem)),
+                Err(problem) => first_failure = first_failure.or(Some(problem)),
             }
         }
-        failure.map_or(Ok(closed), Err)
+        match first_failure {
+            Some(problem) => Err(problem),
+            None => Ok(closed),
+        }
     }
 
-    /// Each GPU is settled and recorded by itself, so one that can't be read holds up no other.
+    /// Each GPU is recovered and recorded by itself, so one that can't be read holds up no other.
     fn close(
         &self,
-        operation: &Operation,
+        id: &OperationId,
         gpus: &[&GpuId],
         locks: &[GpuLock],
     ) -> Result<Option<Operation>, Problem> {
-        // It may have ended by itself while the locks were being waited for, even if that isn't on record yet.
-        self.record_late()?;
-        let Some(mut intent) = self
-            .store
-            .unfinished()?
-            .into_iter()
-            .find(|intent| intent.operation.id == operation.id)
-        else {
+        // It may have ended by itself during the wait for its locks, even if that is not written yet.
+        self.write_pending_outcomes()?;
+        let mut unfinished = self.store.unfinished()?.into_iter();
+        let Some(mut record) = unfinished.find(|record| record.operation.id == *id) else {
             return Ok(None);
         };
-        let _turn = self.turn(
-            intent
-                .operation
-                .gpus
-                .iter()
-                .any(|gpu| gpu.outcome.is_none() && gpu.plan.changes_mode()),
-        )?;
-        let mut failure = None;
+        let _span = tracing::error_span!("recovery", %id).entered();
+        let mut open_parts = record
+            .operation
+            .gpus
+            .iter()
+            .filter(|part| part.outcome.is_none());
+        let changes_mode = open_parts.any(|part| part.plan.changes_mode());
+        let _access = self.access_driver(Access::for_change(changes_mode))?;
+
+        let mut first_failure = None;
         for (gpu, lock) in gpus.iter().zip(locks) {
-            let JournalRecord { operation, found } = &mut intent;
-            let Some(progress) = operation
-                .gpus
-                .iter_mut()
-                .find(|progress| progress.plan.gpu == **gpu && progress.outcome.is_none())
+            let JournalRecord { operation, found } = &mut record;
+            let is_restore = operation.actor.channel == Channel::Boot;
+            let mut parts = operation.gpus.iter_mut();
+            let Some(part) =
+                parts.find(|part| part.plan.gpu.uuid == gpu.uuid && part.outcome.is_none())
             else {
                 continue;
             };
-            // It stays open for a migdeck that may change this GPU.
-            if let Err(problem) = self.may_change(gpu) {
-                failure = failure.or(Some(
-                    problem.about("An interrupted operation is still open"),
-                ));
+            if let Err(problem) = self.recover_gpu(part, found, lock, is_restore) {
+                first_failure = first_failure.or(Some(problem));
                 continue;
             }
-            if let Err(problem) = self.settle(
-                progress,
-                found,
-                lock,
-                operation.actor.channel == Channel::Boot,
-            ) {
-                failure = failure.or(Some(problem.about(gpu)));
-                continue;
+            if operation.gpus.iter().all(|part| part.outcome.is_some()) {
+                let _guard_locks = self.lock_guards();
+                self.run_guards_after(&mut record, false);
             }
-            if operation.gpus.iter().all(|gpu| gpu.outcome.is_some()) {
-                let _turns = self.guards_turns();
-                self.guards_after(&mut intent, false);
-            }
+            let now_ms = self.clock.now_ms();
             if let Err(problem) =
                 self.store
-                    .commit_outcomes(&mut intent, EntryKind::Recovery, now_ms())
+                    .commit_outcomes(&mut record, EntryKind::Recovery, now_ms)
             {
-                self.unrecorded.lock().push((intent, EntryKind::Recovery));
+                self.pending_outcomes
+                    .lock()
+                    .push((record, EntryKind::Recovery));
                 return Err(problem);
             }
         }
-        failure.map_or(Ok(()), Err)?;
-        tracing::warn!(
-            "Closed the interrupted operation {} as {}",
-            intent.operation.id,
-            intent.operation.outcome.map_or("", Outcome::label)
-        );
-        self.observer.progressed(&intent.operation);
-        Ok(Some(intent.operation))
+        if let Some(problem) = first_failure {
+            return Err(problem);
+        }
+        let outcome = record.operation.outcome.map(Outcome::label);
+        tracing::warn!(outcome, "Closed an interrupted operation");
+        self.observer.on_progress(&record.operation);
+        Ok(Some(record.operation))
     }
 
-    /// An error leaves the operation open, to be tried again when the driver is back.
-    fn settle(
+    /// Gives `part` its outcome. An error leaves it open, to be tried again.
+    fn recover_gpu(
         &self,
-        progress: &mut GpuProgress,
+        part: &mut GpuProgress,
         found: &UndoInfo,
         lock: &GpuLock,
         is_restore: bool,
     ) -> Result<(), Problem> {
-        let interrupted = |what: &str| {
-            Problem::new(
-                Code::Interrupted,
-                what,
-                "Look at the layout, and plan the change again.",
-            )
-        };
-        // This is tried every second, and must not disturb the sampler each time for a GPU that is known to be lost.
-        let sampled = self
-            .observer
-            .gpus()
-            .into_iter()
-            .find(|gpu| gpu.id.index == progress.plan.gpu.index);
-        sampled.and_then(|gpu| gpu.problem).map_or(Ok(()), Err)?;
-        let _aside = self.observer.suspend(Some(&progress.plan.gpu.uuid));
-        let mut locked = match LockedGpu::open(self, lock, &progress.plan.gpu) {
+        let id = self.locate(&part.plan.gpu)?;
+        // It stays open for a migdeck that may change this GPU.
+        self.may_change(&id)
+            .map_err(|problem| problem.about("An interrupted operation is still open"))?;
+
+        let _suspension = self.observer.suspend_sampling(Some(&id.uuid));
+        let mut locked = match LockedGpu::open(self, lock, &id) {
+            Ok(locked) => locked,
             Err(problem) if problem.code == Code::NotFound => {
-                progress.end(
-                    Outcome::Partial,
-                    Some(interrupted("migdeck stopped in the middle of this change, and the GPU is no longer there.")),
-                );
+                let message =
+                    "migdeck stopped in the middle of this change, and the GPU is no longer there.";
+                part.end(Outcome::Partial, Some(interrupted(message)));
                 return Ok(());
             }
-            opened => opened?,
+            Err(problem) => return Err(problem.about(&id)),
         };
-        if found.is_trial {
-            progress
-                .steps
-                .iter_mut()
-                .for_each(|step| step.status = StepStatus::Waiting);
-        }
-        let (now, plan) = (locked.gpu.shape(), progress.plan.clone());
-        let was_reset = found.driver_life != self.resolver.host.driver_life();
+        let was_reset = found.driver_life != self.host().driver_life();
         let reached = if found.is_trial {
-            // No instance outlasts a reboot, and only Ampere's mode does. Anything more is someone else's work.
-            let keeps_mode = locked.card().identity.resets_for_mode_change();
-            let is_as_booted =
-                now.layout.is_empty() && (keeps_mode || locked.gpu.mode() == Some(Mode::Off));
-            if was_reset && !is_as_booted {
-                None
-            } else {
-                reached_in_selftest(&plan, &now)
+            for step in &mut part.steps {
+                step.status = StepStatus::Waiting;
             }
-        } else if now.matches(&plan.after) {
-            Some(Reached {
-                done: plan.steps.len(),
-                begun: false,
-            })
+            selftest_progress(&locked, &part.plan, was_reset)
         } else {
-            reached(&plan, &now).filter(|_| !was_reset)
-        };
-        if let Some(Reached { done, begun }) = reached {
-            progress
-                .steps
-                .iter_mut()
-                .take(done)
-                .for_each(|step| step.status = StepStatus::Done);
-            progress
-                .steps
-                .iter_mut()
-                .skip(done)
-                .take(begun.into())
-                .for_each(|step| step.status = StepStatus::Failed);
-        }
-        // The node may have been handed back to its scheduler since.
-        let consent = || {
-            if is_restore {
-                Ok(())
-            } else {
-                self.guard(&[GpuPlan {
-                    after: plan.before.clone(),
-                    ..plan.clone()
-                }])
-            }
+            plan_progress(&locked, &part.plan, was_reset)
         };
         let change = Change {
             locked: &mut locked,
-            progress,
+            progress: part,
             found,
             report: &|_| {},
         };
         match reached {
-            Some(Reached { done, .. }) if done == plan.steps.len() && !found.is_trial => {
-                change.end(Outcome::Applied, None, true)
-            }
-            Some(Reached { done, begun })
-                if (done > 0 || begun)
-                    && let Err(problem) = consent() =>
-            {
-                let message = format!(
-                    "migdeck stopped in the middle of this change, and it could not be undone. {} What stands now: {now}.",
-                    problem.message
-                );
-                change.end(Outcome::Partial, Some(Problem { message, ..problem }), true);
-            }
-            Some(Reached { done, begun }) => change.roll_back(
-                done + usize::from(begun),
-                interrupted("migdeck stopped in the middle of this change."),
-            ),
-            None if was_reset => {
-                let problem = interrupted(&format!(
-                    "A reboot or a reload of the driver cut this change short. What stands now: {now}."
-                ));
-                change.end(
-                    if now == plan.before {
-                        Outcome::RolledBack
-                    } else {
-                        Outcome::Partial
-                    },
-                    Some(problem),
-                    true,
-                );
-            }
-            None => {
-                let what = format!(
-                    "migdeck stopped in the middle of this change, and something else has changed the GPU since, so it was left alone. What stands now: {now}."
-                );
-                change.end(
-                    Outcome::Partial,
-                    Some(Problem {
-                        code: Code::Stale,
-                        ..interrupted(&what)
-                    }),
-                    true,
-                );
-            }
+            Some(reached) => self.finish_or_undo(change, reached, is_restore),
+            None => leave_alone(change, was_reset),
         }
         Ok(())
     }
+
+    /// The GPU's id with the index that it has now, which can differ after a reboot.
+    ///
+    /// It fails for a GPU that the sampler knows to be lost. Recovery is tried every second, and
+    /// must not suspend the sampler each time.
+    fn locate(&self, recorded: &GpuId) -> Result<GpuId, Problem> {
+        let sampled = self.observer.sampled_gpus();
+        let same_uuid = sampled.iter().find(|gpu| gpu.id.uuid == recorded.uuid);
+        // A GPU that has never answered has no known UUID, so it may be this one.
+        let unidentified = sampled.iter().find(|gpu| !gpu.id.uuid.starts_with("GPU-"));
+        if let Some(problem) = same_uuid
+            .or(unidentified)
+            .and_then(|gpu| gpu.problem.clone())
+        {
+            return Err(problem.about(recorded));
+        }
+        match same_uuid {
+            Some(gpu) => Ok(gpu.id.clone()),
+            // Nothing has been sampled in this process, or the GPU has gone.
+            None => Ok(self.identify(recorded).unwrap_or_else(|_| recorded.clone())),
+        }
+    }
+
+    fn identify(&self, recorded: &GpuId) -> Result<GpuId, Problem> {
+        let card = super::find_card(self.driver.open()?.as_ref(), recorded)?;
+        Ok(GpuId {
+            index: card.identity.index,
+            ..recorded.clone()
+        })
+    }
+
+    fn finish_or_undo(&self, change: Change<'_, '_>, reached: Reached, is_restore: bool) {
+        let steps = &mut change.progress.steps;
+        for step in steps.iter_mut().take(reached.done) {
+            step.status = StepStatus::Done;
+        }
+        if reached.is_next_begun
+            && let Some(step) = steps.get_mut(reached.done)
+        {
+            step.status = StepStatus::Failed;
+        }
+        let plan = &change.progress.plan;
+        if reached.done == plan.steps.len() && !change.found.is_trial {
+            return change.end(Outcome::Applied, None, true);
+        }
+
+        let to_undo = reached.done + usize::from(reached.is_next_begun);
+        // The node may have been handed back to its scheduler since the crash.
+        let undo = GpuPlan {
+            after: plan.before.clone(),
+            ..plan.clone()
+        };
+        if to_undo > 0
+            && !is_restore
+            && let Err(problem) = self.ask_guards(&[undo])
+        {
+            let message = format!(
+                "migdeck stopped in the middle of this change, and it could not be undone. {} \
+                 What stands now: {}.",
+                problem.message,
+                change.locked.gpu.shape()
+            );
+            return change.end(Outcome::Partial, Some(Problem { message, ..problem }), true);
+        }
+        change.roll_back(
+            to_undo,
+            interrupted("migdeck stopped in the middle of this change."),
+        );
+    }
 }
 
-#[derive(Clone, Copy)]
-struct Reached {
-    done: usize,
-    /// Whether the next step is half done.
-    begun: bool,
-}
-
-/// How far the plan had got, if the GPU is as some of its steps would leave it.
-fn reached(plan: &GpuPlan, now: &Shape) -> Option<Reached> {
-    let mut shape = plan.before.clone();
-    for (done, step) in plan.steps.iter().enumerate() {
-        let next = after(&shape, step);
-        if shape.matches(now) || is_half_done(&shape, step, now) && !next.matches(now) {
-            return Some(Reached {
-                done,
-                begun: !shape.matches(now),
-            });
-        }
-        shape = next;
-    }
-    None
-}
-
-/// A self-test passes through the same layout more than once, so the layout doesn't tell how far it had got. An undo
-/// goes by what stands, so undoing all the steps is right from any of those layouts.
-fn reached_in_selftest(plan: &GpuPlan, now: &Shape) -> Option<Reached> {
-    if *now == plan.before {
-        return Some(Reached {
-            done: 0,
-            begun: false,
-        });
-    }
-    let is_own_work = now.matches(&plan.after) || reached(plan, now).is_some();
-    is_own_work.then_some(Reached {
-        done: plan.steps.len(),
-        begun: false,
-    })
-}
-
-pub(super) fn after(shape: &Shape, step: &Step) -> Shape {
-    let mut instances = shape.layout.instances().to_vec();
-    let inside = instances
-        .iter_mut()
-        .find(|instance| Some(&instance.place) == step.place())
-        .map(|instance| &mut instance.compute);
-    match step {
-        Step::SetMode { mode } | Step::CancelPendingMode { mode } => {
-            return Shape {
-                mig: Some(Mig::settled(*mode)),
-                ..shape.clone()
-            };
-        }
-        Step::CreateCompute { compute, .. } => {
-            inside.into_iter().for_each(|inside| inside.push(*compute))
-        }
-        Step::DestroyCompute { compute, .. } => inside
-            .into_iter()
-            .for_each(|inside| inside.retain(|other| other != compute)),
-        Step::Create { instance } => instances.push(instance.clone()),
-        Step::Destroy { instance } => instances.retain(|other| other.place != instance.place),
-    }
-    Shape {
-        mig: shape.mig,
-        layout: instances.into(),
+/// How far a plan had got. `None` if the GPU's state is not the plan's work.
+fn plan_progress(locked: &LockedGpu<'_>, plan: &GpuPlan, was_reset: bool) -> Option<Reached> {
+    let shape = locked.gpu.shape();
+    if shape.matches(&plan.after) {
+        Some(Reached::steps(plan.steps.len()))
+    } else if was_reset {
+        None
+    } else {
+        Reached::in_plan(plan, &shape)
     }
 }
 
-/// A mode that is only armed, or an instance with only some of its compute instances.
-fn is_half_done(shape: &Shape, step: &Step, now: &Shape) -> bool {
-    match step {
-        Step::SetMode { mode } => Shape {
-            mig: shape.mig.map(|mig| Mig {
-                pending: *mode,
-                ..mig
-            }),
-            ..shape.clone()
-        }
-        .matches(now),
-        Step::Create { instance } | Step::Destroy { instance } => {
-            let without = |shape: &Shape| {
-                after(
-                    shape,
-                    &Step::Destroy {
-                        instance: instance.clone(),
-                    },
-                )
-            };
-            let count = |of: &Instance, slices: u8| {
-                of.compute
-                    .iter()
-                    .filter(|compute| compute.slices == slices)
-                    .count()
-            };
-            let is_part = |part: &Instance| {
-                part.compute
-                    .iter()
-                    .all(|compute| count(part, compute.slices) <= count(instance, compute.slices))
-            };
-            now.layout.get(&instance.place).is_some_and(is_part)
-                && without(shape).matches(&without(now))
-        }
-        _ => false,
+/// The same for a self-test.
+fn selftest_progress(locked: &LockedGpu<'_>, plan: &GpuPlan, was_reset: bool) -> Option<Reached> {
+    let shape = locked.gpu.shape();
+    // No instance survives a reboot, and the mode only on Ampere. Anything more is another tool's.
+    let keeps_mode = locked.card().identity.resets_for_mode_change();
+    let is_as_booted =
+        shape.layout.is_empty() && (keeps_mode || locked.gpu.mode() == Some(Mode::Off));
+    if was_reset && !is_as_booted {
+        return None;
     }
+    Reached::in_selftest(plan, &shape)
+}
+
+/// Ends an operation without touching a GPU that something else has changed since.
+fn leave_alone(change: Change<'_, '_>, was_reset: bool) {
+    let shape = change.locked.gpu.shape();
+    if was_reset {
+        let message = format!(
+            "A reboot or a reload of the driver cut this change short. What stands now: {shape}."
+        );
+        let is_as_before = shape == change.progress.plan.before;
+        let outcome = if is_as_before {
+            Outcome::RolledBack
+        } else {
+            Outcome::Partial
+        };
+        change.end(outcome, Some(interrupted(&message)), true);
+    } else {
+        let message = format!(
+            "migdeck stopped in the middle of this change, and something else has changed the GPU \
+             since, so it was left alone. What stands now: {shape}."
+        );
+        let problem = Problem {
+            code: Code::Stale,
+            ..interrupted(&message)
+        };
+        change.end(Outcome::Partial, Some(problem), true);
+    }
+}
+
+fn interrupted(message: &str) -> Problem {
+    Problem::new(
+        Code::Interrupted,
+        message,
+        "Look at the layout, and plan the change again.",
+    )
 }

@@ -1,134 +1,134 @@
-//! Giving a GPU its mode and layout back after a reboot or a reload of the driver.
+//! Planning the restore of a GPU's mode and layout after a reboot or a reload of the driver, and
+//! deciding when a failed one is tried again.
 
 use std::time::{Duration, Instant};
 
 use migdeck_shared::api::{Actor, Channel, Entry, EntryKind, Operation, Outcome};
-use migdeck_shared::{Code, Gpu, GpuId, Problem, Step, planner};
+use migdeck_shared::{Gpu, GpuId, GpuPlan, Problem, Step, planner};
 
 use super::{Executor, LOCK_TIMEOUT};
-use crate::clock::now_ms;
 use crate::store::Baseline;
 
-/// The wait after each failed restore. A GPU may not be ready just after boot. After the last, migdeck gives up.
+/// The wait after each failed restore, since a GPU may not be ready just after boot. After the last
+/// one migdeck gives up.
 const RETRY_DELAYS_S: [u64; 8] = [2, 5, 15, 30, 60, 120, 300, 600];
-/// So many retries fit into the minute for which the daemon holds schedulers back.
+
+/// So many retries fit into the minute for which the daemon holds the schedulers back.
 const RETRIES_BEFORE_READY: u8 = 4;
+
 /// How often a late restore asks the schedulers again.
 const CONSENT_INTERVAL: Duration = Duration::from_secs(10);
 
 impl Executor {
-    /// Whether a restore that is due may be tried now. One that may not stays due.
-    pub(super) fn may_restore(&self, gpu: &Gpu) -> bool {
-        let is_waiting = self
-            .restore_retry_at
-            .lock()
-            .get(&gpu.id.uuid)
-            .is_some_and(|at| Instant::now() < *at);
-        is_free_to_restore(gpu) && !is_waiting
+    /// Whether a restore that is due may be tried now. Otherwise it stays due.
+    pub(super) fn may_restore_now(&self, gpu: &Gpu) -> bool {
+        let retry_at = self.restore_retry_at.lock().get(&gpu.id.uuid).copied();
+        is_free_to_restore(gpu) && retry_at.is_none_or(|at| at <= Instant::now())
     }
 
-    /// Whether a GPU is about to be restored, or has not been looked at since the reboot and so may be.
-    pub fn has_restore_coming(&self, gpu: &Gpu) -> bool {
-        let is_coming = |baseline: Baseline| {
-            baseline.driver_life != self.host().driver_life()
-                || (baseline.restore_due && !is_late(&baseline))
+    /// Whether a GPU is about to be restored, or may be because it has not been compared with its
+    /// baseline since the reboot.
+    pub fn is_restore_coming(&self, gpu: &Gpu) -> bool {
+        if gpu.mig.is_none() || !is_free_to_restore(gpu) {
+            return false;
+        }
+        let Ok(Some(baseline)) = self.store.baseline(&gpu.id.uuid) else {
+            return false;
         };
-        gpu.mig.is_some()
-            && is_free_to_restore(gpu)
-            && self
-                .store
-                .baseline(&gpu.id.uuid)
-                .ok()
-                .flatten()
-                .is_some_and(is_coming)
+        baseline.driver_life != self.host().driver_life()
+            || (baseline.restore_due && !is_late(&baseline))
     }
 
-    pub(super) fn restore(&self, gpu: &Gpu, baseline: &Baseline) -> Result<Operation, Problem> {
+    pub(super) fn plan_restore(&self, gpu: &Gpu, baseline: &Baseline) -> Result<GpuPlan, Problem> {
         let wanted = &baseline.wanted;
-        let actor = Actor::migdeck(Channel::Boot);
         let mut plan = match planner::plan(gpu, &wanted.target()) {
             Ok(plan) => plan,
-            Err(problem) => {
-                let summary = format!("{} could not be restored", gpu.id);
-                let entry = Entry {
-                    outcome: Some(Outcome::Refused),
-                    problem: Some(problem.clone()),
-                    ..Entry::new(now_ms(), EntryKind::Refusal, actor, summary.clone()).about(gpu)
-                };
-                self.update_baseline(&gpu.id, Some(&entry), |baseline| {
-                    baseline.restore_due = false
-                })?;
-                return Err(problem.about(summary));
-            }
+            Err(problem) => return self.give_up_restore(gpu, problem),
         };
         // A goal gives only the sizes of compute instances. Here their old positions are known.
         for step in &mut plan.steps {
-            if let Step::Create { instance } = step {
-                *instance = wanted
-                    .layout
-                    .get(&instance.place)
-                    .unwrap_or(instance)
-                    .clone();
+            if let Step::Create { instance } = step
+                && let Some(original) = wanted.layout.get(&instance.place)
+            {
+                instance.clone_from(original);
             }
         }
-        // A restore at boot needs nobody's consent. By the time of a late one, a scheduler may have given the GPU away.
+        // A restore at boot needs no consent. By the time of a late one, a scheduler may have given
+        // the GPU away.
         if is_late(baseline)
-            && let Err(problem) = self.guard(std::slice::from_ref(&plan))
+            && let Err(problem) = self.ask_guards(std::slice::from_ref(&plan))
         {
-            self.restore_retry_at
-                .lock()
-                .insert(gpu.id.uuid.clone(), Instant::now() + CONSENT_INTERVAL);
+            self.delay_restore(&gpu.id, CONSENT_INTERVAL);
             return Err(problem.about(format_args!("{} is not restored yet", gpu.id)));
         }
-        let operation = self.apply_unreviewed(
-            vec![plan],
-            actor,
-            Some("Restoring the last applied layout".into()),
-        )?;
-        if has_failed(&operation) {
-            self.update_baseline(&gpu.id, None, |baseline| {
-                self.schedule_retry(&gpu.id, baseline)
-            })?;
+        Ok(plan)
+    }
+
+    /// Takes the outcome of a restore, and schedules the next try if it has failed.
+    pub fn retry_restore_if_failed(&self, gpu: &GpuId, restore: &Operation) -> Result<(), Problem> {
+        if !has_failed(restore) {
+            return Ok(());
         }
-        Ok(operation)
+        self.edit_baseline(gpu, None, |baseline| {
+            if baseline.restore_due {
+                self.schedule_retry(gpu, baseline);
+            }
+        })
+    }
+
+    /// Records that no plan leads to the wanted layout, and returns that as the error.
+    fn give_up_restore(&self, gpu: &Gpu, problem: Problem) -> Result<GpuPlan, Problem> {
+        let summary = format!("{} could not be restored", gpu.id);
+        let actor = Actor::migdeck(Channel::Boot);
+        let entry = Entry {
+            outcome: Some(Outcome::Refused),
+            problem: Some(problem.clone()),
+            ..Entry::new(
+                self.clock.now_ms(),
+                EntryKind::Refusal,
+                actor,
+                summary.clone(),
+            )
+            .about(gpu)
+        };
+        self.edit_baseline(&gpu.id, Some(&entry), |baseline| {
+            baseline.restore_due = false
+        })?;
+        Err(problem.about(summary))
     }
 
     fn schedule_retry(&self, gpu: &GpuId, baseline: &mut Baseline) {
-        if !baseline.restore_due {
-            return;
-        }
         match RETRY_DELAYS_S.get(usize::from(baseline.failed_restores)) {
             Some(&seconds) => {
-                tracing::warn!(
-                    "{gpu} could not be restored. The daemon tries again in {seconds} s."
-                );
-                self.restore_retry_at.lock().insert(
-                    gpu.uuid.clone(),
-                    Instant::now() + Duration::from_secs(seconds),
-                );
+                tracing::warn!(uuid = %gpu.uuid, "{gpu} could not be restored. The daemon tries again in {seconds} s.");
+                self.delay_restore(gpu, Duration::from_secs(seconds));
                 baseline.failed_restores += 1;
             }
             None => {
                 let command = format!("migdeck gpu {} return", gpu.index);
-                tracing::error!(
-                    "{gpu} could not be restored, and migdeck has given up. `{command}` tries again."
-                );
+                tracing::error!(uuid = %gpu.uuid, "{gpu} could not be restored, and migdeck has given up. `{command}` tries again.");
                 baseline.restore_due = false;
             }
         }
     }
 
-    fn update_baseline(
+    fn delay_restore(&self, gpu: &GpuId, delay: Duration) {
+        self.restore_retry_at
+            .lock()
+            .insert(gpu.uuid.clone(), Instant::now() + delay);
+    }
+
+    fn edit_baseline(
         &self,
         gpu: &GpuId,
         entry: Option<&Entry>,
-        update: impl FnOnce(&mut Baseline),
+        edit: impl FnOnce(&mut Baseline),
     ) -> Result<(), Problem> {
         let _lock = self.lock_all(&[gpu], LOCK_TIMEOUT)?;
         let Some(mut baseline) = self.store.baseline(&gpu.uuid)? else {
             return Ok(());
         };
-        update(&mut baseline);
+        edit(&mut baseline);
         self.store.put_baseline(&gpu.uuid, &baseline, entry)
     }
 }
@@ -142,17 +142,14 @@ fn is_late(baseline: &Baseline) -> bool {
     baseline.restore_was_cordoned || baseline.failed_restores > RETRIES_BEFORE_READY
 }
 
-/// A restore that only met another operation or a new hold has not failed. It is made as soon as that has passed.
-fn has_failed(operation: &Operation) -> bool {
-    let passes = |problem: &Problem| {
-        matches!(
-            problem.code,
-            Code::Held | Code::Locked | Code::Paused | Code::Stale | Code::Store
-        )
-    };
-    match operation.outcome {
+/// A restore that was refused for a transient reason, such as another operation, has not failed. It
+/// is made as soon as that has passed.
+fn has_failed(restore: &Operation) -> bool {
+    match restore.outcome {
         Some(Outcome::Applied) => false,
-        Some(Outcome::Refused) => !operation.problem().is_some_and(passes),
+        Some(Outcome::Refused) => !restore
+            .problem()
+            .is_some_and(|problem| problem.code.is_transient()),
         _ => true,
     }
 }

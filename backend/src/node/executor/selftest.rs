@@ -13,8 +13,7 @@ use migdeck_shared::{Gpu, GpuPlan, Mode, Problem, Profile, Step, planner, slices
 use super::change::Change;
 use super::lock::GpuLock;
 use super::locked_gpu::LockedGpu;
-use super::{Executor, checks, recovery};
-use crate::clock::now_ms;
+use super::{Executor, checks, progress};
 use crate::host::Host;
 use crate::node::driver::{Card, Event, Reading, Session};
 use crate::random;
@@ -26,7 +25,7 @@ pub struct SelftestGpu<'a, 'b> {
     executor: &'b Executor,
     lock: &'b GpuLock,
     locked: LockedGpu<'b>,
-    intent: &'a mut JournalRecord,
+    record: &'a mut JournalRecord,
     /// The steps that are in effect, oldest first.
     stack: Vec<Step>,
     /// Everything that was done and undone, for the audit log.
@@ -44,7 +43,7 @@ impl Executor {
     ) -> Result<Operation, Problem> {
         let plan = Plan {
             id: PlanId(random::hex::<16>()?),
-            expires_at_ms: now_ms(),
+            expires_at_ms: self.clock.now_ms(),
             gpus: vec![outline(gpu, changes_mode)],
         };
         let operation = Operation::new(
@@ -52,25 +51,25 @@ impl Executor {
             &plan,
             actor,
             Some(REASON.into()),
-            now_ms(),
+            self.clock.now_ms(),
         );
-        let intent = JournalRecord {
+        let record = JournalRecord {
             operation,
             found: UndoInfo::for_trial(),
         };
-        Ok(self.carry_out(intent, |intent, locks| {
-            let _aside = self.observer.suspend(None);
+        Ok(self.run_operation(record, |record, locks| {
+            let _suspension = self.observer.suspend_sampling(None);
             match LockedGpu::open(self, &locks[0], &gpu.id) {
                 Ok(locked) => SelftestGpu {
                     executor: self,
                     lock: &locks[0],
                     locked,
-                    intent,
+                    record,
                     stack: Vec::new(),
                     history: Vec::new(),
                 }
                 .run(work),
-                Err(problem) => intent.operation.gpus[0].end(Outcome::Refused, Some(problem)),
+                Err(problem) => record.operation.gpus[0].end(Outcome::Refused, Some(problem)),
             }
         }))
     }
@@ -169,7 +168,7 @@ impl SelftestGpu<'_, '_> {
             return Err(problem);
         }
         self.locked.touched = false;
-        let result = self.record(step.clone(), |locked| locked.perform(&step));
+        let result = self.log_step(step.clone(), |locked| locked.perform(&step));
         if !self.locked.touched {
             self.stack.pop();
         }
@@ -184,16 +183,16 @@ impl SelftestGpu<'_, '_> {
         } else {
             Step::SetMode { mode }
         };
-        self.record(step.clone(), |locked| locked.perform(&step))
+        self.log_step(step.clone(), |locked| locked.perform(&step))
     }
 
     /// Undoes the steps past `depth`, last first. It stops at one that can't be undone.
     pub fn undo_to(&mut self, depth: usize) -> Result<(), Problem> {
-        let before = self.intent.operation.gpus[0].plan.before.clone();
-        let found = self.intent.found.clone();
+        let before = self.record.operation.gpus[0].plan.before.clone();
+        let found = self.record.found.clone();
         while self.stack.len() > depth {
             let step = self.stack[self.stack.len() - 1].clone();
-            self.record(opposite(&step), |locked| {
+            self.log_step(opposite(&step), |locked| {
                 locked.undo(&step, &before, &found)
             })?;
             self.stack.pop();
@@ -202,8 +201,8 @@ impl SelftestGpu<'_, '_> {
     }
 
     fn run(mut self, work: impl FnOnce(&mut Self) -> Result<String, Problem>) {
-        let progress = &mut self.intent.operation.gpus[0];
-        if let Err(problem) = checks::plan_stands(&self.locked.gpu, &progress.plan) {
+        let progress = &mut self.record.operation.gpus[0];
+        if let Err(problem) = checks::plan_is_valid(&self.locked.gpu, &progress.plan) {
             return progress.end(Outcome::Refused, Some(problem));
         }
         let emptied = destroy_all(self.gpu())
@@ -211,7 +210,7 @@ impl SelftestGpu<'_, '_> {
             .try_for_each(|step| self.perform(step));
         let result = emptied.and_then(|()| work(&mut self));
         let undone = self.undo_to(0).and_then(|()| self.read());
-        let is_back = self.gpu().shape() == self.intent.operation.gpus[0].plan.before;
+        let is_back = self.gpu().shape() == self.record.operation.gpus[0].plan.before;
         match undone {
             Ok(()) if is_back => self.finish(result),
             _ => {
@@ -226,7 +225,7 @@ impl SelftestGpu<'_, '_> {
 
     /// The GPU is as it was. The record gets every step that was taken.
     fn finish(self, result: Result<String, Problem>) {
-        let operation = &mut self.intent.operation;
+        let operation = &mut self.record.operation;
         let progress = &mut operation.gpus[0];
         (progress.plan.steps, progress.steps) = self.history.into_iter().unzip();
         progress.plan.after = progress.plan.before.clone();
@@ -243,7 +242,7 @@ impl SelftestGpu<'_, '_> {
     /// Tries once more, this time past any step that can't be undone, and says what stands.
     fn roll_back(mut self, problem: Problem) {
         self.show_stack();
-        let JournalRecord { operation, found } = self.intent;
+        let JournalRecord { operation, found } = self.record;
         let change = Change {
             locked: &mut self.locked,
             progress: &mut operation.gpus[0],
@@ -255,14 +254,14 @@ impl SelftestGpu<'_, '_> {
 
     fn journal(&mut self) -> Result<(), Problem> {
         self.show_stack();
-        self.executor.store.write_journal(self.intent)
+        self.executor.store.write_journal(self.record)
     }
 
     fn show_stack(&mut self) {
-        let GpuProgress { plan, steps, .. } = &mut self.intent.operation.gpus[0];
+        let GpuProgress { plan, steps, .. } = &mut self.record.operation.gpus[0];
         plan.steps.clone_from(&self.stack);
         plan.after = self.stack.iter().fold(plan.before.clone(), |shape, step| {
-            recovery::after(&shape, step)
+            progress::shape_after(&shape, step)
         });
         *steps = vec![
             StepReport {
@@ -273,12 +272,12 @@ impl SelftestGpu<'_, '_> {
         ];
     }
 
-    fn record(
+    fn log_step(
         &mut self,
         step: Step,
         work: impl FnOnce(&mut LockedGpu<'_>) -> Result<(), Problem>,
     ) -> Result<(), Problem> {
-        let started_at_ms = Some(now_ms());
+        let started_at_ms = Some(self.locked.now_ms());
         let result = work(&mut self.locked);
         let status = if result.is_ok() {
             StepStatus::Done
@@ -290,7 +289,7 @@ impl SelftestGpu<'_, '_> {
             StepReport {
                 status,
                 started_at_ms,
-                finished_at_ms: Some(now_ms()),
+                finished_at_ms: Some(self.locked.now_ms()),
             },
         ));
         result

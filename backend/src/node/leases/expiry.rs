@@ -10,11 +10,12 @@ use super::mps::Control;
 use super::requests::describe;
 use super::{LeaseManager, entry, is_alive};
 use crate::clock::now_ms;
+use crate::node::sampler::LiveState;
 
 /// A lease that a process keeps always has between one and two of these left.
 const KEPT_AHEAD_MS: u64 = 4 * 60 * 60 * 1000;
 
-impl LeaseManager<'_> {
+impl LeaseManager {
     pub(super) fn sweep(&self) -> Result<(), Problem> {
         let (known, gpus) = (
             self.store.ledger()?,

@@ -11,6 +11,8 @@ use migdeck_shared::{Code, Gpu, GpuId, Hold, LeaseId, Place, Problem, RequestId,
 use super::requests::describe;
 use super::{LeaseManager, entry, is_alive, mps};
 use crate::clock::now_ms;
+use crate::node::operations::{OperationRequest, Trigger};
+use crate::node::sampler::LiveState;
 use crate::random;
 
 /// After a failure that left an audit entry, and after one that didn't.
@@ -41,15 +43,15 @@ pub(super) fn is_passing(problem: &Problem) -> bool {
     )
 }
 
-impl LeaseManager<'_> {
+impl LeaseManager {
     /// Says whether the request has left the queue.
     pub(super) fn grant(&self, request: &Request, grants: &[Grant]) -> Result<bool, Problem> {
         let ids = ordered(grants.iter().map(|grant| &grant.gpu));
         let granted = self.reshape(request, grants, &ids).and_then(|()| {
             self.executor
-                .with_all_settled(&ids, |gpus| self.write_leases(request, grants, gpus))
+                .with_locked_gpus(&ids, |gpus| self.write_leases(request, grants, gpus))
         });
-        self.show(&ids);
+        self.executor.publish_fresh_reading(&ids);
         match granted {
             Ok(()) => Ok(true),
             Err(problem) if problem.code == Code::Store => Err(problem),
@@ -95,7 +97,7 @@ impl LeaseManager<'_> {
         if plans.is_empty() {
             return Ok(());
         }
-        self.executor.guard(&plans)?;
+        self.executor.ask_guards(&plans)?;
         let reason = format!(
             "For the request {}{}",
             request.id,
@@ -105,9 +107,13 @@ impl LeaseManager<'_> {
                 .map(|reason| format!(": {reason}"))
                 .unwrap_or_default()
         );
-        let operation =
-            self.executor
-                .apply_unreviewed(plans, request.actor.clone(), Some(reason))?;
+        let operation = self.operations.run(OperationRequest {
+            plan_id: None,
+            plans,
+            actor: request.actor.clone(),
+            reason: Some(reason),
+            trigger: Trigger::LeaseRequest,
+        })?;
         for gpu in &operation.gpus {
             if let Some(problem) = gpu.problem.as_ref().filter(|problem| !is_passing(problem)) {
                 self.rest(&[&gpu.plan.gpu], problem, LONG_REST_MS)?;
@@ -238,7 +244,7 @@ impl LeaseManager<'_> {
             gives_up_at_ms: now_ms(),
             waits_for: String::new(),
         };
-        self.executor.with_settled(id, |gpu| {
+        self.executor.with_locked_gpu(id, |gpu| {
             if let Some(notice) = gpu.cordon_notice() {
                 return Err(notice.about(id));
             }
@@ -302,7 +308,7 @@ impl LeaseManager<'_> {
                 Ok(())
             })
         })?;
-        self.show(&[id]);
+        self.executor.publish_fresh_reading(&[id]);
         Ok(request.id.to_string())
     }
 }

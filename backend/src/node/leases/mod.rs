@@ -11,23 +11,28 @@ mod settings;
 use std::fs::File;
 use std::os::unix::fs::OpenOptionsExt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use migdeck_shared::api::{Actor, Entry, EntryKind};
 use migdeck_shared::capacity::{Allocator, Ledger, OwningProcess, serve};
 use migdeck_shared::{Gpu, Problem};
 
-use crate::clock::now_ms;
+use crate::clock::{Clock, now_ms};
 use crate::host::Host;
 use crate::node::executor::Executor;
-use crate::node::sampler::Sampler;
+use crate::node::operations::Operations;
+use crate::node::sampler::{LiveState, Sampler};
 use crate::store::Store;
+use crate::tasks::Tasks;
 
-pub struct LeaseManager<'a> {
-    pub executor: &'a Executor,
-    pub sampler: &'a Sampler,
-    pub store: &'a Store,
-    /// Whether the process is stopping, and so begins no operation.
-    pub is_stopping: Box<dyn Fn() -> bool + 'a>,
+const ROUND_INTERVAL: Duration = Duration::from_millis(500);
+
+pub struct LeaseManager {
+    pub executor: Arc<Executor>,
+    pub operations: Arc<Operations>,
+    pub sampler: Arc<Sampler>,
+    pub store: Arc<Store>,
+    pub clock: Clock,
 }
 
 /// One broker at a time decides, in all the processes that use a store. Releasing and renewing need no turn.
@@ -42,7 +47,22 @@ impl Drop for Turn {
     }
 }
 
-impl LeaseManager<'_> {
+impl LeaseManager {
+    /// Starts the background task that keeps the queue moving.
+    pub fn start(self: &Arc<Self>, tasks: &Tasks) {
+        let manager = self.clone();
+        tasks.every("leases", ROUND_INTERVAL, move || manager.keep_up());
+    }
+
+    /// The ledger without the leases that have expired.
+    pub fn ledger(&self) -> Result<Ledger, Problem> {
+        let mut ledger = Ledger::clone(&*self.store.ledger()?);
+        ledger
+            .leases
+            .retain(|lease| lease.is_live(self.clock.now_ms()));
+        Ok(ledger)
+    }
+
     /// Ends what is over, and grants and applies what can be.
     pub fn keep_up(&self) -> Result<(), Problem> {
         let ledger = self.store.ledger()?;
@@ -88,7 +108,10 @@ impl LeaseManager<'_> {
         self.apply_queued()?;
         // A grant that fails leaves a fresher reading or a resting GPU behind, so the next try differs.
         let mut failures = 0;
-        while !(self.is_stopping)() && failures < 3 && !self.store.ledger()?.waiting.is_empty() {
+        while !self.operations.is_stopping()
+            && failures < 3
+            && !self.store.ledger()?.waiting.is_empty()
+        {
             let (ledger, gpus) = self.view()?;
             let round = serve(Allocator::now(&gpus, &ledger, now_ms()), &ledger, now_ms());
             let Some((request, grants)) = round.next else {
@@ -140,15 +163,6 @@ impl LeaseManager<'_> {
             gpu.on_demand &= !gpu.read_only;
         }
         Ok((ledger, gpus))
-    }
-
-    /// Whoever looks next must see what has just been written.
-    fn show(&self, gpus: &[&migdeck_shared::GpuId]) {
-        self.executor
-            .read(gpus)
-            .into_iter()
-            .flatten()
-            .for_each(|(_, gpu)| self.sampler.show_gpu(&gpu));
     }
 }
 

@@ -47,7 +47,7 @@ pub fn is_installed(host: &Host) -> Result<(), Problem> {
         .ok_or_else(|| Problem::new(Code::NoMps, format!("{CONTROL} is not installed."), remedy))
 }
 
-impl LeaseManager<'_> {
+impl LeaseManager {
     /// The owner's group on a device, running. It is in the ledger before it starts, so none is ever forgotten.
     pub(super) fn join_group(
         &self,

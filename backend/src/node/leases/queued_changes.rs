@@ -8,6 +8,7 @@ use super::grants::is_passing;
 use super::{LeaseManager, entry};
 use crate::clock::{self, now_ms};
 use crate::node::driver::DriverError;
+use crate::node::operations::{OperationRequest, Trigger};
 use crate::random;
 use crate::store::CredentialKind;
 
@@ -49,7 +50,7 @@ fn plans(wishes: &[GpuRequest], gpus: &[Gpu]) -> Result<Vec<GpuPlan>, Problem> {
     wishes.iter().map(plan).collect()
 }
 
-impl LeaseManager<'_> {
+impl LeaseManager {
     /// `wishes` are ordered by index. Gives the summary and the id.
     pub fn queue(
         &self,
@@ -184,7 +185,7 @@ impl LeaseManager<'_> {
             .ledger()?
             .queued
             .iter()
-            .filter(|_| !(self.is_stopping)())
+            .filter(|_| !self.operations.is_stopping())
         {
             match self.try_goal(goal) {
                 Ok(Some(why)) if why == goal.waits_for => {}
@@ -243,8 +244,8 @@ impl LeaseManager<'_> {
             for plan in sampled.iter().filter(|plan| !plan.steps.is_empty()) {
                 self.executor.may_change(&plan.gpu)?;
             }
-            self.executor.none_cordoned(&sampled)?;
-            self.executor.guard(&sampled)?;
+            self.executor.require_uncordoned(&sampled)?;
+            self.executor.ask_guards(&sampled)?;
             plans(
                 &goal.gpus,
                 &Vec::from_iter(self.executor.read(&ids)?.into_iter().map(|(_, gpu)| gpu)),
@@ -279,14 +280,16 @@ impl LeaseManager<'_> {
                 .map(|reason| format!(": {reason}"))
                 .unwrap_or_default()
         );
-        let operation =
-            match self
-                .executor
-                .apply_unreviewed(plans, goal.actor.clone(), Some(reason))
-            {
-                Err(problem) if problem.code == Code::Cordoned => return Ok(Some(problem.message)),
-                applied => applied?,
-            };
+        let operation = match self.operations.run(OperationRequest {
+            plan_id: None,
+            plans,
+            actor: goal.actor.clone(),
+            reason: Some(reason),
+            trigger: Trigger::QueuedChange,
+        }) {
+            Err(problem) if problem.code == Code::Cordoned => return Ok(Some(problem.message)),
+            applied => applied?,
+        };
         match operation.problem() {
             Some(problem) if is_passing(problem) && problem.code != Code::DoesNotFit => {
                 Ok(Some(problem.message.clone()))

@@ -6,6 +6,7 @@ use migdeck_shared::{Code, LeaseId, Problem, RequestId, names, text};
 
 use super::{LeaseManager, entry, is_alive};
 use crate::clock::{self, now_ms};
+use crate::node::sampler::LiveState;
 use crate::random;
 
 const DAY_MS: u64 = 24 * 60 * 60 * 1000;
@@ -15,7 +16,7 @@ const MAX_LEASES_AT_ONCE: usize = 512;
 const MAX_WAITING_OF_ONE: usize = 100;
 const MAX_NAME_CHARS: usize = 64;
 
-impl LeaseManager<'_> {
+impl LeaseManager {
     /// Returns once the request is granted or has its place in the queue.
     pub fn request(
         &self,
@@ -322,7 +323,8 @@ impl LeaseManager<'_> {
             }
             Ok((summary_of(entries, "Released"), gpus))
         })?;
-        self.show(&super::grants::ordered(&gpus));
+        self.executor
+            .publish_fresh_reading(&super::grants::ordered(&gpus));
         self.settle_after_release().map(|()| summary)
     }
 

@@ -12,10 +12,10 @@ const MAX_SEATS: u8 = 48;
 const MAX_QUOTAS: usize = 1000;
 
 /// Each gives its summary.
-impl LeaseManager<'_> {
+impl LeaseManager {
     pub fn set_on_demand(&self, actor: &Actor, id: &GpuId, on: bool) -> Result<String, Problem> {
         let _turn = self.turn()?;
-        let summary = self.executor.with_settled(id, |gpu| {
+        let summary = self.executor.with_locked_gpu(id, |gpu| {
             self.set(actor, Some(id), |ledger| {
                 if !on && gpu.on_demand && !ledger.on_demand.contains(&id.uuid) {
                     return Err(Problem::new(
@@ -44,7 +44,7 @@ impl LeaseManager<'_> {
                 ))
             })
         })?;
-        self.show(&[id]);
+        self.executor.publish_fresh_reading(&[id]);
         Ok(summary)
     }
 
@@ -66,7 +66,7 @@ impl LeaseManager<'_> {
             mps::is_installed(self.executor.host())?;
         }
         let _turn = self.turn()?;
-        let summary = self.executor.with_settled(id, |gpu| {
+        let summary = self.executor.with_locked_gpu(id, |gpu| {
             let absent = |start| {
                 Problem::new(
                     Code::NotFound,
@@ -147,7 +147,7 @@ impl LeaseManager<'_> {
                 }
             })
         })?;
-        self.show(&[id]);
+        self.executor.publish_fresh_reading(&[id]);
         Ok(summary)
     }
 

@@ -1,23 +1,43 @@
-//! One published state, encoded at most once for all the clients who may see the same things.
+//! A frame is one published state of the node. Its JSON is made at most once for all the WebSocket
+//! clients that may see the same things.
 
 use std::sync::{Arc, OnceLock};
 
 use migdeck_shared::api::{Message, Redact, Role, Snapshot, Update};
+use tokio::sync::watch;
+
+/// Where the API gets the live state: the sampler, or on a hub a source without GPUs.
+pub trait LiveState: Send + Sync {
+    /// The state, read again unless it was read a moment ago.
+    fn snapshot(&self) -> Snapshot;
+
+    /// The last frame, however old. It never waits.
+    fn latest(&self) -> Arc<Frame>;
+
+    /// Frames come more often for as long as any receiver exists.
+    fn watch(&self) -> watch::Receiver<Arc<Frame>>;
+}
 
 #[derive(Default)]
 pub struct Frame {
     pub sequence: u64,
     pub snapshot: Snapshot,
-    /// From the frame before.
+    /// The difference from the previous frame, if an update can express it.
     update: Option<Update>,
-    /// By whether it is the update, then by whether it has command lines.
-    encoded: [[OnceLock<Arc<[u8]>>; 2]; 2],
+    snapshot_json: JsonCache,
+    update_json: JsonCache,
 }
 
-/// `Message`, without the copy.
+#[derive(Default)]
+struct JsonCache {
+    with_command_lines: OnceLock<Arc<[u8]>>,
+    redacted: OnceLock<Arc<[u8]>>,
+}
+
+/// Serialises like `Message`, without a copy of its content.
 #[derive(serde::Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
-enum Borrowed<'a> {
+enum MessageRef<'a> {
     Update(&'a Update),
 }
 
@@ -27,30 +47,38 @@ impl Frame {
             sequence: earlier.sequence + 1,
             update: snapshot.update_from(&earlier.snapshot),
             snapshot,
-            encoded: Default::default(),
+            snapshot_json: JsonCache::default(),
+            update_json: JsonCache::default(),
         }
     }
 
-    /// The JSON for a client who last got the frame `seen`. One who has missed any gets the whole snapshot.
+    /// The JSON for a client whose last frame had the sequence number `seen`. A client that has missed
+    /// a frame gets the whole snapshot.
     pub fn message_for(&self, role: Role, seen: Option<u64>) -> Arc<[u8]> {
-        let update = self
-            .update
-            .as_ref()
-            .filter(|_| seen.is_some_and(|seen| seen + 1 == self.sequence));
-        let encode = || {
-            if let Some(update) = update.filter(|_| role.sees_command_lines()) {
-                return serde_json::to_vec(&Borrowed::Update(update))
-                    .unwrap_or_default()
-                    .into();
-            }
-            let message = match update {
-                Some(update) => Message::Update(update.clone().seen_by(role)),
-                None => Message::Snapshot(self.snapshot.clone().seen_by(role)),
-            };
-            serde_json::to_vec(&message).unwrap_or_default().into()
+        let has_previous_frame = seen.is_some_and(|seen| seen + 1 == self.sequence);
+        match &self.update {
+            Some(update) if has_previous_frame => self.update_json.get(role, || {
+                if role.sees_command_lines() {
+                    serde_json::to_vec(&MessageRef::Update(update))
+                } else {
+                    serde_json::to_vec(&Message::Update(update.clone().seen_by(role)))
+                }
+            }),
+            _ => self.snapshot_json.get(role, || {
+                serde_json::to_vec(&Message::Snapshot(self.snapshot.clone().seen_by(role)))
+            }),
+        }
+    }
+}
+
+impl JsonCache {
+    fn get(&self, role: Role, encode: impl FnOnce() -> serde_json::Result<Vec<u8>>) -> Arc<[u8]> {
+        let cell = if role.sees_command_lines() {
+            &self.with_command_lines
+        } else {
+            &self.redacted
         };
-        self.encoded[usize::from(update.is_some())][usize::from(role.sees_command_lines())]
-            .get_or_init(encode)
+        cell.get_or_init(|| encode().unwrap_or_default().into())
             .clone()
     }
 }

@@ -1,34 +1,34 @@
-//! The last known state of the GPU at one index, and how a new reading goes into it.
+//! The last known state of the GPU at one index, and how a new reading is merged into it.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use migdeck_shared::{Code, Gpu, GpuId, Problem, Xid};
 
-use super::OpenSession;
+use super::reader::Reader;
 use super::xids::ErrorLog;
-use crate::clock::now_ms;
-use crate::host::Freshness;
-use crate::node::driver::{Card, DriverError, DriverResult, Event, code};
-use crate::node::holds::HoldResolver;
+use crate::error_chain;
+use crate::node::driver::Event;
 
-/// A read that takes longer than this makes its GPU stale.
-pub const SLOW_READ_THRESHOLD: Duration = Duration::from_secs(4);
-/// A new session has no utilisation figure until its second sample, so the last one stands in for this long.
-const UTILISATION_LASTS: Duration = Duration::from_secs(3);
-
-const XID_STAYS_MS: u64 = 24 * 60 * 60 * 1000;
+/// A GPU whose read takes longer than this is shown as not answering.
+const SLOW_READ_THRESHOLD: Duration = Duration::from_secs(4);
+/// A new session has no utilisation until its second sample, so the last figure is kept this long.
+const KEEP_UTILISATION: Duration = Duration::from_secs(3);
+const KEEP_XID_MS: u64 = 24 * 60 * 60 * 1000;
 const MAX_XIDS: usize = 5;
 
 pub struct GpuState {
     pub gpu: Gpu,
-    pub read_at: Option<Instant>,
+    /// The time of the last good read.
+    read_at: Option<Instant>,
     utilisation_at: Instant,
     xids: Vec<Xid>,
     pub errors: ErrorLog,
-    pub reading_since: Option<Instant>,
-    /// Rises when the executor takes the GPU over, so that a read that began before then is thrown away.
-    pub turn: u64,
+    /// Set while a read is under way.
+    pub read_started_at: Option<Instant>,
+    /// The read that is under way has the driver's answer, and only waits for the store.
+    pub has_answered: bool,
+    /// A read is discarded if this has changed since it began.
+    pub generation: u64,
     pub reader: Reader,
 }
 
@@ -49,61 +49,66 @@ impl GpuState {
             utilisation_at: Instant::now(),
             xids: Vec::new(),
             errors: ErrorLog::default(),
-            reading_since: None,
-            turn: 0,
+            read_started_at: None,
+            has_answered: false,
+            generation: 0,
             reader: Reader::default(),
         }
     }
 
-    /// Whether there is something to say of this GPU yet, good or bad.
+    /// Whether there is a reading or a problem to show yet.
     pub fn is_known(&self) -> bool {
         self.read_at.is_some() || self.gpu.problem.is_some() || self.is_hanging()
     }
 
     fn is_hanging(&self) -> bool {
-        self.reading_since
-            .is_some_and(|since| since.elapsed() > SLOW_READ_THRESHOLD)
+        !self.has_answered
+            && self
+                .read_started_at
+                .is_some_and(|at| at.elapsed() > SLOW_READ_THRESHOLD)
     }
 
-    pub fn published(&self) -> Gpu {
-        let mut gpu = Gpu {
-            age_ms: self.read_at.map_or(0, |at| at.elapsed().as_millis() as u64),
-            ..self.gpu.clone()
-        };
-        gpu.xids.extend(
-            self.xids
-                .iter()
-                .filter(|xid| xid.at_ms + XID_STAYS_MS > now_ms())
-                .cloned(),
-        );
+    /// For when something newer is known than a read that is under way can know.
+    pub fn discard_current_read(&mut self) {
+        self.generation += 1;
+    }
+
+    pub fn to_published(&self, now_ms: u64) -> Gpu {
+        let mut gpu = self.gpu.clone();
+        gpu.age_ms = self.read_at.map_or(0, |at| at.elapsed().as_millis() as u64);
+        let recent_xids = self
+            .xids
+            .iter()
+            .filter(|xid| xid.at_ms + KEEP_XID_MS > now_ms);
+        gpu.xids.extend(recent_xids.cloned());
         if self.is_hanging() {
-            let remedy = "A loaded GPU can be this slow. If it stays so, look for NVRM and Xid lines in the kernel log (dmesg).";
             gpu.problem = Some(Problem::new(
                 Code::Timeout,
                 "The GPU is not answering.",
-                remedy,
+                "A loaded GPU can be this slow. If it stays so, look for NVRM and Xid lines in the \
+                 kernel log (dmesg).",
             ));
         }
         gpu
     }
 
-    pub fn hear(&mut self, events: &[Event]) {
+    pub fn add_events(&mut self, events: &[Event], now_ms: u64) {
         for event in events {
             let Event::Xid { code, instance } = *event else {
                 continue;
             };
-            let place = self
+            let struck = self
                 .gpu
                 .instances
                 .iter()
-                .find(|live| Some(live.id) == instance)
-                .map(|live| live.place.clone());
-            // A repeat takes the place of the earlier one. While sessions overlap, both hear the same event.
+                .find(|live| Some(live.id) == instance);
+            let place = struck.map(|live| live.place.clone());
+            // A repeat replaces the earlier one. While two sessions overlap, both get each event.
             self.xids
-                .retain(|xid| (xid.code, &xid.place) != (code, &place));
+                .retain(|xid| xid.code != code || xid.place != place);
             let xid = Xid {
                 code,
-                at_ms: now_ms(),
+                at_ms: now_ms,
                 place,
             };
             self.errors.add_xid(&self.gpu, &xid);
@@ -112,13 +117,21 @@ impl GpuState {
         self.xids.drain(..self.xids.len().saturating_sub(MAX_XIDS));
     }
 
-    /// The last picture stays, under the problem.
+    /// Shows a problem on top of the last good reading.
     pub fn fail(&mut self, problem: Problem) {
         self.gpu.problem = Some(problem);
     }
 
-    pub fn take(&mut self, mut new: Gpu) {
-        let same_gpu = self.read_at.is_some() && self.gpu.id.uuid == new.id.uuid;
+    /// The same for a read that has failed, which is also logged unless it repeats.
+    pub fn fail_read(&mut self, problem: Problem) {
+        if self.gpu.problem.as_ref() != Some(&problem) {
+            let error = error_chain::describe(&problem);
+            tracing::warn!(gpu = self.gpu.id.index, error, "A GPU could not be read");
+        }
+        self.fail(problem);
+    }
+
+    pub fn update(&mut self, mut new: Gpu, now_ms: u64) {
         // Only a change counts, so that a person can lift the cordon while the driver still asks.
         if let Some(recovery) = new.recovery
             && new.recovery != self.gpu.recovery
@@ -126,97 +139,44 @@ impl GpuState {
             self.errors.add_recovery(recovery);
         }
         self.gpu.recovery = new.recovery;
-        if let Some(problem) = new
-            .problem
-            .as_ref()
-            .filter(|problem| same_gpu && problem.code != Code::NoPrivilege)
+
+        let is_same_gpu = self.read_at.is_some() && self.gpu.id.uuid == new.id.uuid;
+        if is_same_gpu
+            && let Some(problem) = &new.problem
+            && problem.code != Code::NoPrivilege
         {
-            return self.fail(problem.clone());
+            return self.fail_read(problem.clone());
         }
         if new
             .instances
             .iter()
-            .any(|instance| instance.utilisation_percent.is_some())
+            .any(|live| live.utilisation_percent.is_some())
         {
             self.utilisation_at = Instant::now();
         }
-        for instance in new.instances.iter_mut().filter(|_| same_gpu) {
-            let before = self.gpu.instance(&instance.place);
-            if !instance.state().is_held() {
-                instance.idle_since_ms = before
-                    .filter(|before| !before.state().is_held())
-                    .map_or(Some(now_ms()), |before| before.idle_since_ms);
-            }
-            if self.utilisation_at.elapsed() < UTILISATION_LASTS {
-                instance.utilisation_percent = instance
-                    .utilisation_percent
-                    .or(before.and_then(|before| before.utilisation_percent));
-            }
+        if is_same_gpu {
+            self.carry_over(&mut new, now_ms);
         }
-        (self.gpu, self.read_at) = (new, Some(Instant::now()));
-    }
-}
-
-/// What one GPU's reads carry from each to the next. It travels to the reading thread and back.
-#[derive(Default)]
-pub struct Reader {
-    card: Option<Card>,
-    /// The session in which `card` was last confirmed.
-    link: Option<Arc<OpenSession>>,
-}
-
-impl Reader {
-    pub fn read(
-        &mut self,
-        link: &Arc<OpenSession>,
-        index: u32,
-        resolver: &HoldResolver,
-        events: &mut Vec<Event>,
-    ) -> DriverResult<Gpu> {
-        // Taken at once: a GPU that keeps failing must not keep an old session open.
-        let earlier = self.link.take();
-        let is_confirmed = earlier
-            .as_ref()
-            .is_some_and(|earlier| Arc::ptr_eq(earlier, link));
-        let answer = self.card_in(link, index, is_confirmed).and_then(|card| {
-            let reading = card.sample(link.session.as_ref(), events)?;
-            Ok(resolver.resolve(card, &reading, Freshness::Recent))
-        });
-        if !is_confirmed && let Some(earlier) = earlier {
-            // The old session heard whatever came before the new one began to listen, such as the loss of the GPU.
-            let heard = earlier.session.events(index).unwrap_or_default();
-            events.extend(
-                heard
-                    .into_iter()
-                    .filter(|event| *event != Event::MigChanged),
-            );
-        }
-        if answer.is_ok() {
-            self.link = Some(link.clone());
-        }
-        answer
+        self.gpu = new;
+        self.read_at = Some(Instant::now());
     }
 
-    fn card_in(
-        &mut self,
-        link: &OpenSession,
-        index: u32,
-        is_confirmed: bool,
-    ) -> DriverResult<&mut Card> {
-        let session = link.session.as_ref();
-        if !is_confirmed {
-            let identity = session.identify(index)?;
-            let is_same = |card: &Card| {
-                card.identity == identity
-                    && card.driver_version == link.system.driver_version
-                    && card.board.is_some()
-            };
-            if !self.card.as_ref().is_some_and(is_same) {
-                self.card = Some(Card::new(session, &link.system, identity));
+    /// Fills in what one reading can't know: since when each instance has been idle, and a
+    /// utilisation figure that the new session lacks.
+    fn carry_over(&self, new: &mut Gpu, now_ms: u64) {
+        for live in &mut new.instances {
+            let before = self.gpu.instance(&live.place);
+            if !live.state().is_held() {
+                live.idle_since_ms = match before {
+                    Some(before) if !before.state().is_held() => before.idle_since_ms,
+                    _ => Some(now_ms),
+                };
+            }
+            if live.utilisation_percent.is_none()
+                && self.utilisation_at.elapsed() < KEEP_UTILISATION
+            {
+                live.utilisation_percent = before.and_then(|before| before.utilisation_percent);
             }
         }
-        self.card
-            .as_mut()
-            .ok_or_else(|| DriverError::nvml("reading the GPU", code::NOT_FOUND))
     }
 }

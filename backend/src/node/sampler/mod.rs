@@ -3,6 +3,7 @@
 mod frame;
 mod gpu_state;
 mod polling;
+mod reader;
 mod xids;
 
 use std::sync::{Arc, Once, Weak};
@@ -11,39 +12,49 @@ use std::time::{Duration, Instant};
 use migdeck_shared::api::{Operation, Snapshot};
 use migdeck_shared::{Code, Cordon, Gpu, GpuUuid, Node, Problem};
 use parking_lot::{Condvar, Mutex, MutexGuard};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
-pub use frame::Frame;
+pub use frame::{Frame, LiveState};
 
-use crate::clock::now_ms;
+use crate::clock::Clock;
 use crate::node::driver::{Driver, Session, System};
 use crate::node::holds::HoldResolver;
 use crate::store::Store;
+use crate::tasks::{Next, Tasks};
 use gpu_state::GpuState;
 
+/// The time between two rounds while a WebSocket client is connected.
 const WATCHED_INTERVAL: Duration = Duration::from_millis(250);
+/// How long `snapshot` waits for a new round before it returns the last one.
+const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long an operation stays in the frames after it has ended.
-const ENDED_STAYS_MS: u64 = 10_000;
-/// How long letting go waits for a session that is being opened or closed.
-const LETTING_GO: Duration = Duration::from_secs(5);
+const KEEP_ENDED_MS: u64 = 10_000;
+/// How long `suspend` waits for a session that is being opened or closed.
+const SUSPEND_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Starts sampling when it is first asked for something.
+/// It starts sampling at the first call of `snapshot`, and stops when it is dropped.
 pub struct Sampler {
     shared: Arc<Shared>,
+    tasks: Tasks,
     started: Once,
 }
 
+/// What the sampler's threads share.
 struct Shared {
     driver: Arc<dyn Driver>,
     resolver: Arc<HoldResolver>,
     store: Arc<Store>,
+    clock: Clock,
+    /// Identifies the page that this process serves.
     build: String,
     state: Mutex<State>,
+    /// Signals a change of `state`.
     changed: Condvar,
+    /// Starts the next round at once.
+    wake: Arc<Notify>,
     frames: watch::Sender<Arc<Frame>>,
 }
 
-/// An open session.
 struct OpenSession {
     session: Box<dyn Session>,
     system: System,
@@ -51,29 +62,29 @@ struct OpenSession {
 
 #[derive(Default)]
 struct State {
-    link: Option<Arc<OpenSession>>,
-    /// Every session that may still be open: a slow GPU keeps an old one alive.
-    links: Vec<Weak<OpenSession>>,
+    /// The session in which new reads start.
+    session: Option<Arc<OpenSession>>,
+    /// Every session that may still be open. A slow GPU keeps an old one alive.
+    all_sessions: Vec<Weak<OpenSession>>,
     is_opening: bool,
-    /// `None` is at once.
+    /// When the session is replaced. `None` means at once.
     reopen_at: Option<Instant>,
     system: Option<System>,
-    /// Why no session could be opened.
+    /// Why there is no session.
     failure: Option<Problem>,
+    /// What is wrong with the node although the driver answers.
     problems: Vec<Problem>,
-    /// By index.
-    slots: Vec<GpuState>,
+    /// By GPU index.
+    gpus: Vec<GpuState>,
     operations: Vec<Operation>,
-    /// The UUIDs of the GPUs that the executor has taken over.
-    taken: Vec<GpuUuid>,
-    /// How many callers need the sampler away from the driver altogether.
-    away: usize,
-    /// Whether the first full picture, or the reason that there is none, has been published.
-    is_known: bool,
-    round_started: Option<Instant>,
+    /// The GPUs that the executor is changing. They are not read.
+    suspended_gpus: Vec<GpuUuid>,
+    /// How many callers need the sampler to have no session at all.
+    full_suspensions: usize,
+    /// Whether a frame with every GPU, or with the reason that there is none, has been published.
+    has_first_frame: bool,
+    round_started_at: Option<Instant>,
     rounds: u64,
-    urgent: bool,
-    stopped: bool,
 }
 
 impl Sampler {
@@ -81,146 +92,111 @@ impl Sampler {
         driver: Arc<dyn Driver>,
         resolver: Arc<HoldResolver>,
         store: Arc<Store>,
-        build: String,
+        tasks: Tasks,
+        clock: Clock,
+        build: &str,
     ) -> Self {
-        let frames = watch::Sender::new(Arc::default());
         let shared = Shared {
             driver,
             resolver,
             store,
-            build,
+            clock,
+            build: build.to_owned(),
             state: Mutex::default(),
             changed: Condvar::new(),
-            frames,
+            wake: Arc::default(),
+            frames: watch::Sender::new(Arc::default()),
         };
         Self {
             shared: Arc::new(shared),
+            tasks,
             started: Once::new(),
         }
     }
 
-    /// The state, read afresh unless it was a moment ago. Only the first call waits for a slow driver.
-    pub fn snapshot(&self) -> Snapshot {
-        self.started.call_once(|| {
-            let shared = self.shared.clone();
-            std::thread::spawn(move || polling::keep_time(&shared));
-        });
-        let mut state = self.shared.state.lock();
-        self.shared
-            .changed
-            .wait_while(&mut state, |state| !state.is_known);
-        if state
-            .round_started
-            .is_some_and(|started| started.elapsed() > WATCHED_INTERVAL)
-        {
-            let rounds = state.rounds;
-            self.hurry(&mut state);
-            self.shared.changed.wait_while_for(
-                &mut state,
-                |state| state.rounds == rounds,
-                Duration::from_secs(1),
-            );
-        }
-        self.latest().snapshot.clone()
+    /// The GPUs of the last frame. It never waits.
+    pub fn latest_gpus(&self) -> Vec<Gpu> {
+        self.latest().snapshot.gpus().cloned().collect()
     }
 
-    pub fn latest(&self) -> Arc<Frame> {
-        self.shared.frames.borrow().clone()
-    }
-
-    /// Sampling is quick for as long as any receiver lives.
-    pub fn watch(&self) -> watch::Receiver<Arc<Frame>> {
-        let is_first = self.shared.frames.receiver_count() == 0;
-        let receiver = self.shared.frames.subscribe();
-        if is_first {
-            self.hurry(&mut self.shared.state.lock());
-        }
-        receiver
-    }
-
-    /// Drops every handle and sample, then leaves one GPU alone, or with `None` the whole driver, until the guard goes.
+    /// Closes the sampler's sessions, and leaves one GPU alone until the returned value is dropped.
+    /// With `None` it opens no session at all until then.
     pub fn suspend(&self, gpu: Option<&GpuUuid>) -> Suspension {
-        let mut state = self.shared.state.lock();
-        state.away += 1;
-        self.shared
+        let shared = &self.shared;
+        let mut state = shared.state.lock();
+        state.full_suspensions += 1;
+        shared
             .changed
-            .wait_while_for(&mut state, |state| state.is_opening, LETTING_GO);
-        let mut links: Vec<Arc<OpenSession>> =
-            state.links.iter().filter_map(Weak::upgrade).collect();
-        links.extend(state.link.take());
-        state.reopen_at = None;
-        state
-            .slots
-            .iter_mut()
-            .filter(|slot| gpu.is_none_or(|uuid| slot.gpu.id.uuid == *uuid))
-            .for_each(|slot| slot.turn += 1);
-        links
+            .wait_while_for(&mut state, |state| state.is_opening, SUSPEND_TIMEOUT);
+
+        let mut sessions: Vec<_> = state
+            .all_sessions
             .iter()
-            .for_each(|link| polling::collect_events(&self.shared, &mut state, link));
-        // A session that is stuck on another GPU is no reason to hold up a change to this one.
+            .filter_map(Weak::upgrade)
+            .collect();
+        sessions.extend(state.session.take());
+        state.reopen_at = None;
+        for gpu_state in &mut state.gpus {
+            if gpu.is_none_or(|uuid| gpu_state.gpu.id.uuid == *uuid) {
+                gpu_state.discard_current_read();
+            }
+        }
+        for session in &sessions {
+            polling::collect_events(shared, &mut state, session);
+        }
+        // A session that is stuck on another GPU is no reason to delay a change to this one.
         let timeout = if gpu.is_some() {
             Duration::ZERO
         } else {
-            LETTING_GO
+            SUSPEND_TIMEOUT
         };
         MutexGuard::unlocked(&mut state, || {
-            links
-                .into_iter()
-                .for_each(|link| _ = link.session.close(timeout))
+            for open in sessions {
+                open.session.close(timeout);
+            }
         });
+
         if let Some(uuid) = gpu {
-            state.away -= 1;
-            state.taken.push(uuid.clone());
-            self.hurry(&mut state);
+            state.full_suspensions -= 1;
+            state.suspended_gpus.push(uuid.clone());
+            shared.wake.notify_one();
         }
         Suspension {
-            shared: self.shared.clone(),
+            shared: shared.clone(),
             gpu: gpu.cloned(),
         }
     }
 
-    /// Puts a problem on the node and all its GPUs for as long as the sampler is kept away, or takes it off.
-    pub fn show_absence(&self, why: Option<Problem>) {
+    /// Shows on the node and on all its GPUs that migdeck is paused. `None` removes that.
+    pub fn show_pause(&self, pause: Option<Problem>) {
         let mut state = self.shared.state.lock();
-        if let Some(why) = &why {
-            state
-                .slots
-                .iter_mut()
-                .for_each(|slot| slot.fail(why.clone()));
+        match pause {
+            Some(problem) => {
+                for gpu_state in &mut state.gpus {
+                    gpu_state.fail(problem.clone());
+                }
+                state.failure = Some(problem);
+            }
+            None => {
+                state
+                    .failure
+                    .take_if(|failure| failure.code == Code::Paused);
+            }
         }
-        state.failure = why.or(state
-            .failure
-            .take()
-            .filter(|failure| failure.code != Code::Paused));
         self.shared.publish(&mut state);
     }
 
-    /// Publishes a reading that the executor made.
+    /// Publishes a reading that the executor has made.
     pub fn show_gpu(&self, gpu: &Gpu) {
-        let mut state = self.shared.state.lock();
-        if let Some(slot) = state
-            .slots
-            .iter_mut()
-            .find(|slot| slot.gpu.id.uuid == gpu.id.uuid)
-        {
-            slot.turn += 1;
-            slot.take(gpu.clone());
-            self.shared.publish(&mut state);
-        }
+        let now_ms = self.shared.clock.now_ms();
+        self.overwrite(&gpu.id.uuid, |gpu_state| {
+            gpu_state.update(gpu.clone(), now_ms)
+        });
     }
 
-    /// Publishes a cordon that was just set or lifted. The GPU need not be readable for that.
+    /// Publishes a cordon that has just been set or lifted. The GPU need not be readable.
     pub fn show_cordon(&self, uuid: &GpuUuid, cordon: Option<Cordon>) {
-        let mut state = self.shared.state.lock();
-        if let Some(slot) = state
-            .slots
-            .iter_mut()
-            .find(|slot| slot.gpu.id.uuid == *uuid)
-        {
-            slot.turn += 1;
-            slot.gpu.cordon = cordon;
-            self.shared.publish(&mut state);
-        }
+        self.overwrite(uuid, |gpu_state| gpu_state.gpu.cordon = cordon);
     }
 
     pub fn show_operation(&self, operation: &Operation) {
@@ -236,20 +212,70 @@ impl Sampler {
         self.shared.publish(&mut state);
     }
 
-    fn hurry(&self, state: &mut State) {
-        state.urgent = true;
-        self.shared.changed.notify_all();
+    fn overwrite(&self, uuid: &GpuUuid, edit: impl FnOnce(&mut GpuState)) {
+        let mut state = self.shared.state.lock();
+        if let Some(gpu_state) = state
+            .gpus
+            .iter_mut()
+            .find(|known| known.gpu.id.uuid == *uuid)
+        {
+            gpu_state.discard_current_read();
+            edit(gpu_state);
+            self.shared.publish(&mut state);
+        }
+    }
+
+    fn start(&self) {
+        let weak = Arc::downgrade(&self.shared);
+        self.tasks
+            .repeat("sampler", self.shared.wake.clone(), move || {
+                match weak.upgrade() {
+                    Some(shared) => polling::run_round(&shared).map(Next::RunAfter),
+                    None => Ok(Next::Stop),
+                }
+            });
     }
 }
 
-impl Drop for Sampler {
-    fn drop(&mut self) {
-        self.shared.state.lock().stopped = true;
-        self.shared.changed.notify_all();
+impl LiveState for Sampler {
+    /// Only the first call waits for a slow driver.
+    fn snapshot(&self) -> Snapshot {
+        self.started.call_once(|| self.start());
+        let shared = &self.shared;
+        let mut state = shared.state.lock();
+        shared
+            .changed
+            .wait_while(&mut state, |state| !state.has_first_frame);
+        if state
+            .round_started_at
+            .is_some_and(|at| at.elapsed() > WATCHED_INTERVAL)
+        {
+            let rounds = state.rounds;
+            shared.wake.notify_one();
+            shared.changed.wait_while_for(
+                &mut state,
+                |state| state.rounds == rounds,
+                SNAPSHOT_TIMEOUT,
+            );
+        }
+        self.latest().snapshot.clone()
+    }
+
+    fn latest(&self) -> Arc<Frame> {
+        self.shared.frames.borrow().clone()
+    }
+
+    fn watch(&self) -> watch::Receiver<Arc<Frame>> {
+        let is_first = self.shared.frames.receiver_count() == 0;
+        let receiver = self.shared.frames.subscribe();
+        if is_first {
+            self.shared.wake.notify_one();
+        }
+        receiver
     }
 }
 
-/// The sampler comes back when this is dropped.
+/// Sampling resumes when this is dropped.
 pub struct Suspension {
     shared: Arc<Shared>,
     gpu: Option<GpuUuid>,
@@ -259,26 +285,35 @@ impl Drop for Suspension {
     fn drop(&mut self) {
         let mut state = self.shared.state.lock();
         match &self.gpu {
-            Some(uuid) => state.taken.retain(|taken| taken != uuid),
-            None => state.away -= 1,
+            Some(uuid) => state.suspended_gpus.retain(|other| other != uuid),
+            None => state.full_suspensions -= 1,
         }
-        // The session that is open now may have missed the change, and must not bring the old layout back.
-        let stale = state.link.take();
-        (state.reopen_at, state.urgent) = (None, true);
-        self.shared.changed.notify_all();
+        // The open session may have missed the change, and must not bring the old layout back.
+        let outdated = state.session.take();
+        state.reopen_at = None;
+        self.shared.wake.notify_one();
+        // Closing a session can take a while, so the lock goes first.
         drop(state);
-        drop(stale);
+        drop(outdated);
     }
 }
 
 impl Shared {
     fn publish(&self, state: &mut State) {
-        let now_ms = now_ms();
+        let now_ms = self.clock.now_ms();
         state.operations.retain(|operation| {
             operation
                 .finished_at_ms
-                .is_none_or(|at| at + ENDED_STAYS_MS > now_ms)
+                .is_none_or(|at_ms| at_ms + KEEP_ENDED_MS > now_ms)
         });
+        let mut problems: Vec<Problem> = state
+            .failure
+            .iter()
+            .chain(&state.problems)
+            .cloned()
+            .collect();
+        problems.extend(self.store.health().err());
+        let known_gpus = state.gpus.iter().filter(|gpu_state| gpu_state.is_known());
         let node = Node {
             name: self.resolver.node.clone(),
             driver_version: state
@@ -287,17 +322,9 @@ impl Shared {
                 .map(|system| system.driver_version.clone()),
             simulated: state.system.as_ref().is_some_and(|system| system.simulated),
             read_only: self.driver.is_read_only(),
-            problems: state
-                .failure
-                .iter()
-                .chain(&state.problems)
-                .cloned()
-                .collect(),
-            gpus: state
-                .slots
-                .iter()
-                .filter(|slot| slot.is_known())
-                .map(GpuState::published)
+            problems,
+            gpus: known_gpus
+                .map(|gpu_state| gpu_state.to_published(now_ms))
                 .collect(),
         };
         let snapshot = Snapshot {

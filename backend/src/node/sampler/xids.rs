@@ -1,4 +1,5 @@
-//! Putting a GPU's hardware errors in the log and the audit log, and cordoning it if it needs a reset or a reboot.
+//! A GPU's hardware errors: logging them, writing them to the audit log, and cordoning the GPU if it
+//! needs a reset or a reboot.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -7,12 +8,12 @@ use migdeck_shared::api::{Actor, Channel, Entry, EntryKind};
 use migdeck_shared::cordon::recovery_reason;
 use migdeck_shared::{Code, Cordon, Gpu, GpuId, Place, Problem, Recovery, Xid};
 
-use crate::clock::now_ms;
+use crate::error_chain;
 use crate::store::Store;
 
 /// A faulty program can raise one Xid thousands of times, so a repeat is recorded at most this often.
 const REPEAT_INTERVAL: Duration = Duration::from_secs(600);
-/// The most that wait while the store can't be written.
+/// How many Xids are kept while the store can't be written.
 const MAX_UNRECORDED: usize = 64;
 
 /// Something that has yet to be written to the store.
@@ -47,8 +48,7 @@ impl ErrorLog {
             .is_none_or(|at| at.elapsed() > REPEAT_INTERVAL)
         {
             self.last_recorded.insert(key, Instant::now());
-            tracing::warn!(
-                "{} reported {description}. {}",
+            tracing::warn!(xid = xid.code, gpu = gpu.id.index, uuid = %gpu.id.uuid, "{} reported {description}. {}",
                 gpu.id,
                 recovery.advice(gpu.id.index)
             );
@@ -65,7 +65,8 @@ impl ErrorLog {
         }
     }
 
-    /// For a recovery that the driver has begun to ask for. This also catches an error from before the daemon started.
+    /// The driver has begun to ask for a reset or a reboot. This also catches an error from before
+    /// the daemon started.
     pub fn add_recovery(&mut self, recovery: Recovery) {
         self.add_cordon(recovery_reason(recovery), recovery);
     }
@@ -78,65 +79,69 @@ impl ErrorLog {
     }
 }
 
-/// Writes what it can, and leaves the rest in `records` for the next try. Gives the cordon, if it has set one.
-pub fn write(store: &Store, gpu: &GpuId, records: &mut Vec<Record>) -> Option<Cordon> {
-    // A command that only looks creates no store.
+/// Writes what it can, and leaves the rest in `records` for the next try. Returns the GPU's cordon if
+/// it has written one.
+pub fn write(store: &Store, gpu: &GpuId, records: &mut Vec<Record>, now_ms: u64) -> Option<Cordon> {
+    // A command that only reads creates no store.
     if !store.exists() {
         return None;
     }
+    let mut cordon = None;
+    records.retain(|record| match write_record(store, gpu, record, now_ms) {
+        Ok(written) => {
+            cordon = written.or(cordon.take());
+            false
+        }
+        Err(problem) => {
+            tracing::debug!(
+                error = error_chain::describe(&problem),
+                "A hardware error is not on record yet"
+            );
+            true
+        }
+    });
+    cordon
+}
+
+fn write_record(
+    store: &Store,
+    gpu: &GpuId,
+    record: &Record,
+    now_ms: u64,
+) -> Result<Option<Cordon>, Problem> {
     let actor = Actor::migdeck(Channel::Daemon);
-    let entry = |at_ms, kind, summary| Entry {
-        gpu: Some(gpu.clone()),
-        ..Entry::new(at_ms, kind, actor.clone(), summary)
-    };
-    let mut standing = None;
-    records.retain(|record| match record {
+    match record {
         Record::Xid {
             at_ms,
             description,
             recovery,
         } => {
-            let problem = Problem::new(
-                Code::Driver,
-                format!("{description}."),
-                recovery.advice(gpu.index),
-            );
-            let entry = entry(
-                *at_ms,
-                EntryKind::Xid,
-                format!("{gpu} reported {description}"),
-            );
-            store
-                .append(&Entry {
-                    problem: Some(problem),
-                    ..entry
-                })
-                .is_err()
+            let remedy = recovery.advice(gpu.index);
+            let summary = format!("{gpu} reported {description}");
+            store.append(&Entry {
+                gpu: Some(gpu.clone()),
+                problem: Some(Problem::new(
+                    Code::Driver,
+                    format!("{description}."),
+                    remedy,
+                )),
+                ..Entry::new(*at_ms, EntryKind::Xid, actor, summary)
+            })?;
+            Ok(None)
         }
         Record::Cordon { reason, recovery } => {
-            let at_ms = now_ms();
             let cordon = Cordon {
                 by: actor.name.clone(),
                 reason: reason.clone(),
-                at_ms,
+                at_ms: now_ms,
                 recovery: Some(*recovery),
             };
-            let entry = entry(at_ms, EntryKind::Setting, format!("Cordoned {gpu}"));
-            match store.put_cordon(
-                &gpu.uuid,
-                cordon,
-                &Entry {
-                    reason: Some(reason.clone()),
-                    ..entry
-                },
-            ) {
-                Ok(cordon) => {
-                    standing = Some(cordon);
-                    false
-                }
-                Err(_) => true,
-            }
+            let entry = Entry {
+                gpu: Some(gpu.clone()),
+                reason: Some(reason.clone()),
+                ..Entry::new(now_ms, EntryKind::Setting, actor, format!("Cordoned {gpu}"))
+            };
+            store.put_cordon(&gpu.uuid, cordon, &entry).map(Some)
         }
-    });
-    standing
+    }
 }

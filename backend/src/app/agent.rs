@@ -1,0 +1,78 @@
+//! `migdeck agent`: the daemon on a Kubernetes node.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use migdeck_shared::Problem;
+
+use super::daemon::Daemon;
+use crate::auth::TlsSource;
+use crate::cli::output;
+use crate::config::purpose::Purpose;
+use crate::config::{AgentOptions, Options};
+use crate::host::Host;
+use crate::kube::agent::{Agent, AgentSettings, NodeParts};
+use crate::kube::{self, Cluster};
+use crate::node::driver::nvml::Nvml;
+use crate::wiring::NodeBuilder;
+
+pub fn run(options: Options, flags: AgentOptions, as_json: bool) -> Result<(), Problem> {
+    if flags.print_crd {
+        output::json(&kube::definition());
+        return Ok(());
+    }
+    let (settings, file) = options.with_file()?;
+    let mut daemon_settings = flags.daemon.over(file, settings.behind_proxy)?;
+    daemon_settings.tls.get_or_insert(TlsSource::SelfSigned);
+    let advertised = flags.advertise.unwrap_or(settings.listen.ip());
+    if advertised.is_unspecified() {
+        return Err(Problem::bad_request(
+            "Hubs can't tell where this agent is.",
+            "Give its address with --advertise.",
+        ));
+    }
+    let daemon = Daemon::new(settings, daemon_settings, Purpose::RealGpus, as_json)?;
+
+    let name = flags.node_name.unwrap_or_else(Host::name);
+    let agent_settings = AgentSettings {
+        node: name.clone(),
+        config_map: flags.config_map,
+        plugin_pods: flags.plugin_pods,
+        stage_limit: Duration::from_secs(flags.stage_timeout.get().into()),
+    };
+    let cluster = Cluster::connect(daemon.tasks.clone())?;
+    let agent = Agent::new(
+        cluster,
+        agent_settings,
+        &Host::new(&daemon.settings.host_root),
+    );
+    let driver = Nvml::new(daemon.settings.nvml_lib.clone());
+    let builder = NodeBuilder {
+        name,
+        extra_holds: Some(Box::new(agent.kubelet.clone())),
+        extra_guard: Some(Box::new(agent.clone())),
+        ..daemon.node_builder(Box::new(driver))
+    };
+    let node = builder.build(&daemon.tasks);
+
+    daemon.serve_node(&node, |api, address| {
+        let parts = NodeParts {
+            services: node.services.clone(),
+            operations: node.operations.clone(),
+            executor: node.executor.clone(),
+            sampler: node.sampler.clone(),
+            store: node.store.clone(),
+            clock: node.clock.clone(),
+        };
+        let url = format!("https://{}", SocketAddr::new(advertised, address.port()));
+        let site = api.site.clone();
+        let fingerprint = move || {
+            site.tls
+                .as_ref()
+                .map(|tls| tls.fingerprint())
+                .unwrap_or_default()
+        };
+        agent.start(parts, api.auth.clone(), url, fingerprint);
+        Ok(())
+    })
+}

@@ -1,0 +1,34 @@
+//! The address of the page, which the daemon stores for `migdeck login-link`.
+
+use std::net::{Ipv4Addr, SocketAddr};
+
+use migdeck_shared::Problem;
+
+use super::Settings;
+use crate::host::Host;
+use crate::store::Store;
+
+const FACT: &str = "page";
+
+/// The page's URL as it is or last was. If no daemon has run yet, as it would be.
+pub fn page_url(store: &Store, settings: &Settings) -> Result<String, Problem> {
+    Ok(store
+        .fact(FACT)?
+        .unwrap_or_else(|| origin_of(settings.listen, false)))
+}
+
+pub fn save_page_url(store: &Store, url: &str) -> Result<(), Problem> {
+    store.set_fact(FACT, url)
+}
+
+/// The scheme, host and port at which a browser finds a daemon that listens on `address`.
+pub fn origin_of(mut address: SocketAddr, has_tls: bool) -> String {
+    let scheme = if has_tls { "https" } else { "http" };
+    if address.ip().is_unspecified() {
+        if has_tls {
+            return format!("{scheme}://{}:{}", Host::name(), address.port());
+        }
+        address.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    format!("{scheme}://{address}")
+}
