@@ -3,10 +3,10 @@
 
 mod board;
 mod cases;
-mod instances;
+mod instance_checks;
 mod job;
-mod jobs;
-mod mode;
+mod job_checks;
+mod mode_checks;
 mod report;
 
 use std::collections::HashMap;
@@ -118,7 +118,10 @@ impl Run<'_, '_, '_> {
         if with_mode {
             self.check_mode()?;
         } else {
-            self.record(mode::NAME, Err(Stop::Skipped("It takes --mode.".into())))?;
+            self.record(
+                mode_checks::NAME,
+                Err(Stop::Skipped("It takes --mode.".into())),
+            )?;
         }
         let empty = self.trial.gpu().clone();
         let Some(board) = &empty.board else {
