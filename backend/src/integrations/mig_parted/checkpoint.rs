@@ -1,4 +1,5 @@
-//! Checkpoints: each GPU's mode and instances, with their placements, by UUID.
+//! Reads and writes checkpoints. A checkpoint has the mode and the exact layout of each GPU, by
+//! UUID, as JSON.
 
 use migdeck_shared::api::GpuRequest;
 use migdeck_shared::{
@@ -8,7 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Scope;
 
-/// The slices of each of NVML's compute instance profiles. The last is a 1c with more SMs.
+/// The size in slices of each of NVML's compute instance profiles, by index. The last one is a 1c
+/// profile with more SMs.
 const COMPUTE_SLICES: [u8; 8] = [1, 2, 3, 4, 7, 8, 6, 1];
 
 #[derive(Serialize, Deserialize)]
@@ -18,7 +20,9 @@ pub struct Checkpoint {
     mig_state: State,
 }
 
-/// An empty list is written as `null` throughout.
+/// Here and below, an empty list is written as `null`, as mig-parted does. `deserialize_with` makes
+/// a missing list an error: if a misspelt key were read as an empty list, instances would be
+/// destroyed.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct State {
@@ -26,12 +30,12 @@ struct State {
     devices: Option<Vec<Device>>,
 }
 
-/// A list that is missing is an error: read as empty, a misspelt key would destroy instances.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Device {
     #[serde(rename = "UUID")]
     uuid: String,
+    /// 0 is off, and 1 is on.
     mig_mode: u8,
     #[serde(deserialize_with = "Option::deserialize")]
     gpu_instances: Option<Vec<Instance>>,
@@ -63,129 +67,103 @@ struct Compute {
     engine_profile: u32,
 }
 
-fn listed<T>(items: Vec<T>) -> Option<Vec<T>> {
-    Some(items).filter(|items| !items.is_empty())
+fn none_if_empty<T>(items: Vec<T>) -> Option<Vec<T>> {
+    if items.is_empty() { None } else { Some(items) }
 }
 
 impl Checkpoint {
+    /// Records the current state of those GPUs that support MIG.
     pub fn of(gpus: &[Gpu]) -> Result<Self, Problem> {
-        let device = |gpu: &Gpu| {
-            let instances = gpu.instances.iter().map(|live| Instance::of(gpu, live));
-            let unknown = || {
-                Problem::new(
-                    Code::UnknownProfile,
-                    format!(
-                        "{} has an instance of a profile that the driver doesn't list.",
-                        gpu.id
-                    ),
-                    "See `migdeck status`.",
-                )
-            };
-            let mut instances: Vec<Instance> =
-                instances.collect::<Option<_>>().ok_or_else(unknown)?;
-            instances.sort_by_key(|instance| instance.profile_index);
-            Ok(Device {
-                uuid: gpu.id.uuid.to_string(),
-                mig_mode: (gpu.mode() == Some(Mode::On)).into(),
-                gpu_instances: listed(instances),
-            })
-        };
         let devices = gpus
             .iter()
             .filter(|gpu| gpu.mig.is_some())
-            .map(device)
-            .collect::<Result<_, Problem>>()?;
+            .map(Device::of)
+            .collect::<Result<_, _>>()?;
         Ok(Self {
             version: "v1".into(),
             mig_state: State {
-                devices: listed(devices),
+                devices: none_if_empty(devices),
             },
         })
     }
 
     pub fn parse(file_name: &str, text: &str) -> Result<Self, Problem> {
-        let wrong = |what: String| {
+        let invalid = |reason: String| {
             Problem::bad_request(
-                format!("{file_name} is not a checkpoint: {what}."),
+                format!("{file_name} is not a checkpoint: {reason}."),
                 "Give a file that `checkpoint` wrote. A config goes to `apply`.",
             )
         };
-        let read: Self = serde_json::from_str(text).map_err(|cause| wrong(cause.to_string()))?;
-        if read.version == "v1" {
-            Ok(read)
-        } else {
-            Err(wrong(format!("its version is {}, not v1", read.version)))
+        let checkpoint: Self = serde_json::from_str(text)
+            .map_err(|error| invalid(error.to_string()).caused_by(error))?;
+        if checkpoint.version != "v1" {
+            return Err(invalid(format!(
+                "its version is {}, not v1",
+                checkpoint.version
+            )));
         }
+        Ok(checkpoint)
     }
 
+    /// The requests that restore the checkpoint. Each of its GPUs must be among `gpus`.
     pub fn requests(&self, gpus: &[Gpu], scope: Scope) -> Result<Vec<GpuRequest>, Problem> {
-        let request = |device: &Device| {
-            let Some(gpu) = gpus.iter().find(|gpu| gpu.id.uuid == *device.uuid) else {
-                let remedy = format!(
-                    "A checkpoint is for the GPUs that it was made of, and this node has {}. For other GPUs, use `export` and `apply`.",
-                    text::list(gpus.iter().map(|gpu| &gpu.id.uuid), "and")
-                );
-                return Err(Problem::new(
-                    Code::NotFound,
-                    format!("The checkpoint's {} is not here.", device.uuid),
-                    remedy,
-                ));
-            };
-            device
-                .target(gpu, scope)
-                .map(|target| GpuRequest::new(&gpu.id, target))
-                .map_err(|what| {
-                    Problem::bad_request(
-                        format!("The checkpoint doesn't fit {}: {what}.", gpu.id),
-                        "It has been edited, or the driver has other profiles now. Make a new one.",
-                    )
-                })
-        };
-        self.mig_state
-            .devices
-            .iter()
-            .flatten()
-            .map(request)
-            .collect()
+        let devices = self.mig_state.devices.iter().flatten();
+        devices.map(|device| device.request(gpus, scope)).collect()
     }
 }
 
 impl Device {
-    fn target(&self, gpu: &Gpu, scope: Scope) -> Result<Target, String> {
-        let mode = *[Mode::Off, Mode::On]
-            .get(usize::from(self.mig_mode))
-            .ok_or("MigMode must be 0 or 1")?;
-        let instances = self
-            .gpu_instances
-            .iter()
-            .flatten()
-            .filter(|_| scope == Scope::Everything)
-            .map(|instance| instance.wanted(gpu));
-        Ok(scope.of(Target {
+    fn of(gpu: &Gpu) -> Result<Self, Problem> {
+        let mut instances = Vec::new();
+        for live in &gpu.instances {
+            instances.push(Instance::of(gpu, live).ok_or_else(|| unknown_profile(gpu))?);
+        }
+        instances.sort_by_key(|instance| instance.profile_index);
+        Ok(Self {
+            uuid: gpu.id.uuid.to_string(),
+            mig_mode: u8::from(gpu.mode() == Some(Mode::On)),
+            gpu_instances: none_if_empty(instances),
+        })
+    }
+
+    fn request(&self, gpus: &[Gpu], scope: Scope) -> Result<GpuRequest, Problem> {
+        let Some(gpu) = gpus.iter().find(|gpu| gpu.id.uuid == *self.uuid) else {
+            let message = format!("The checkpoint's {} is not here.", self.uuid);
+            let remedy = format!(
+                "A checkpoint is for the GPUs that it was made of, and this node has {}. \
+                 For other GPUs, use `export` and `apply`.",
+                text::list(gpus.iter().map(|gpu| &gpu.id.uuid), "and")
+            );
+            return Err(Problem::new(Code::NotFound, message, remedy));
+        };
+        let mode = match self.mig_mode {
+            0 => Mode::Off,
+            1 => Mode::On,
+            _ => return Err(does_not_fit(gpu, "MigMode must be 0 or 1")),
+        };
+        let mut instances = Vec::new();
+        if scope == Scope::Everything {
+            for instance in self.gpu_instances.iter().flatten() {
+                instances.push(instance.to_wanted(gpu)?);
+            }
+        }
+        let target = Target {
             mode: Some(mode),
-            goal: Some(Goal::Layout {
-                instances: instances.collect::<Result<_, _>>()?,
-            }),
-        }))
+            goal: Some(Goal::Layout { instances }),
+        };
+        Ok(GpuRequest::new(&gpu.id, scope.of(target)))
     }
 }
 
 impl Instance {
+    /// `None` if its profile, or that of one of its compute instances, is not known.
     fn of(gpu: &Gpu, live: &LiveInstance) -> Option<Self> {
         let profile = gpu.board.as_ref()?.profile(&live.place.profile)?;
-        let compute = |live: &LiveCompute| {
-            let mut alike = (0..COMPUTE_SLICES.len())
-                .filter(|&index| COMPUTE_SLICES[index] == live.geometry.slices);
-            let profile_index = alike
-                .clone()
-                .find(|&index| index == live.profile_id as usize)
-                .or(alike.next())?;
-            Some(Compute {
-                profile_index,
-                engine_profile: 0,
-            })
-        };
-        let mut compute: Vec<Compute> = live.compute.iter().map(compute).collect::<Option<_>>()?;
+        let mut compute: Vec<Compute> = live
+            .compute
+            .iter()
+            .map(Compute::of)
+            .collect::<Option<_>>()?;
         compute.sort();
         Some(Self {
             profile_index: profile.index,
@@ -193,44 +171,69 @@ impl Instance {
                 start: live.place.start,
                 size: profile.size,
             },
-            compute_instances: listed(compute),
+            compute_instances: none_if_empty(compute),
         })
     }
 
-    fn wanted(&self, gpu: &Gpu) -> Result<Wanted, String> {
+    fn to_wanted(&self, gpu: &Gpu) -> Result<Wanted, Problem> {
         let Placement { start, size } = self.placement;
-        let profile = gpu
-            .board
-            .iter()
-            .flat_map(|board| &board.profiles)
-            .find(|profile| (profile.index, profile.size) == (self.profile_index, size));
-        let profile = profile.ok_or_else(|| {
-            format!(
-                "it has no profile with the ProfileID {} and the Size {size}",
-                self.profile_index
-            )
-        })?;
-        let slices = |compute: &Compute| {
-            COMPUTE_SLICES
-                .get(compute.profile_index)
-                .copied()
-                .ok_or_else(|| {
-                    format!(
-                        "no compute instance has the ProfileID {}",
-                        compute.profile_index
-                    )
-                })
+        let index = self.profile_index;
+        let mut profiles = gpu.board.iter().flat_map(|board| &board.profiles);
+        let Some(profile) = profiles.find(|profile| profile.index == index && profile.size == size)
+        else {
+            let reason =
+                format!("it has no profile with the ProfileID {index} and the Size {size}");
+            return Err(does_not_fit(gpu, &reason));
         };
-        let split = self
-            .compute_instances
-            .iter()
-            .flatten()
-            .map(slices)
-            .collect::<Result<_, _>>()?;
+        let mut split = Vec::new();
+        for compute in self.compute_instances.iter().flatten() {
+            let index = compute.profile_index;
+            let Some(&slices) = COMPUTE_SLICES.get(index) else {
+                let reason = format!("no compute instance has the ProfileID {index}");
+                return Err(does_not_fit(gpu, &reason));
+            };
+            split.push(slices);
+        }
         Ok(Wanted {
             profile: profile.name.clone(),
             start,
             split: Some(split),
         })
     }
+}
+
+impl Compute {
+    /// The driver's profile id is used as the index if it has the right size. Otherwise it is the
+    /// first index that has.
+    fn of(live: &LiveCompute) -> Option<Self> {
+        let slices = live.geometry.slices;
+        let id = live.profile_id as usize;
+        let profile_index = if COMPUTE_SLICES.get(id) == Some(&slices) {
+            id
+        } else {
+            COMPUTE_SLICES.iter().position(|&size| size == slices)?
+        };
+        Some(Self {
+            profile_index,
+            engine_profile: 0,
+        })
+    }
+}
+
+fn unknown_profile(gpu: &Gpu) -> Problem {
+    Problem::new(
+        Code::UnknownProfile,
+        format!(
+            "{} has an instance of a profile that the driver doesn't list.",
+            gpu.id
+        ),
+        "See `migdeck status`.",
+    )
+}
+
+fn does_not_fit(gpu: &Gpu, reason: &str) -> Problem {
+    Problem::bad_request(
+        format!("The checkpoint doesn't fit {}: {reason}.", gpu.id),
+        "It has been edited, or the driver has other profiles now. Make a new one.",
+    )
 }

@@ -1,4 +1,4 @@
-//! Finding the configs in a file, and what the selected one asks of this node's GPUs.
+//! Finds the named configs in a file, and turns one into requests for this node's GPUs.
 
 use migdeck_shared::api::GpuRequest;
 use migdeck_shared::preset::{Preset, PresetEntry};
@@ -6,13 +6,14 @@ use migdeck_shared::{Gpu, Problem, text};
 
 use super::entry::Entry;
 use super::select::{self, Scope};
-use super::source::Source;
+use super::source::{Field, Source};
 use super::tree::{Node, Value};
 use crate::input::suggestion;
 
 const CONFIGS_KEY: &str = "mig-configs";
 
-/// The selected config of a file. The others are not judged: they may be meant for other machines.
+/// The selected config of a file. The others are not checked, because they may be meant for other
+/// machines.
 #[derive(Debug)]
 pub struct Config {
     source: Source,
@@ -20,190 +21,191 @@ pub struct Config {
 }
 
 impl Config {
+    /// Without `selected`, the file must have exactly one config.
     pub fn parse(file_name: &str, text: &str, selected: Option<&str>) -> Result<Self, Problem> {
         let mut source = Source::new(file_name);
-        let roots = source.roots(text)?;
-        let configs = source.all_configs(&roots)?;
-        let entries = source.entries(source.choose(&configs, selected)?)?;
+        let roots = find_roots(&source, text)?;
+        let configs = named_configs(&mut source, &roots)?;
+        let config = choose(&source, &configs, selected)?;
+        let entries = parse_entries(&mut source, config)?;
         Ok(Self { source, entries })
     }
 
-    /// Every config of a file, and the warnings.
+    /// Returns every config of a file as a preset, and the warnings.
     pub fn parse_all(
         file_name: &str,
         text: &str,
         gpus: &[Gpu],
     ) -> Result<(Vec<Preset>, Vec<String>), Problem> {
         let mut source = Source::new(file_name);
-        let roots = source.roots(text)?;
-        let (configs, mut presets) = (source.all_configs(&roots)?, Vec::new());
-        for (name, _) in &configs {
-            let entries = source.entries(source.choose(&configs, Some(name))?)?;
+        let roots = find_roots(&source, text)?;
+        let configs = named_configs(&mut source, &roots)?;
+        let mut presets = Vec::new();
+        for config in &configs {
+            // Choosing by name refuses a name that several documents have.
+            let config = choose(&source, &configs, Some(config.name))?;
+            let entries = parse_entries(&mut source, config)?;
             presets.push(Preset {
-                name: (*name).to_owned(),
-                entries: select::entries(&source, &entries, gpus)?,
+                name: config.name.to_owned(),
+                entries: select::preset_entries(&source, &entries, gpus)?,
                 saved: None,
             });
         }
         Ok((presets, source.warnings))
     }
 
-    /// `gpus` only serve an error's remedy.
+    /// The config as the entries of a preset. `gpus` are only used in an error's remedy.
     pub fn entries(&self, gpus: &[Gpu]) -> Result<Vec<PresetEntry>, Problem> {
-        select::entries(&self.source, &self.entries, gpus)
+        select::preset_entries(&self.source, &self.entries, gpus)
     }
 
     pub fn warnings(&self) -> &[String] {
         &self.source.warnings
     }
 
-    /// What to ask of each GPU that an entry selects, and the warnings.
+    /// Returns a request for each GPU that an entry selects, and the warnings.
     pub fn requests(
         &self,
         gpus: &[Gpu],
         scope: Scope,
     ) -> Result<(Vec<GpuRequest>, Vec<String>), Problem> {
         let mut source = self.source.clone();
-        Ok((
-            select::requests(&mut source, &self.entries, gpus, scope)?,
-            source.warnings,
-        ))
+        let requests = select::requests(&mut source, &self.entries, gpus, scope)?;
+        Ok((requests, source.warnings))
     }
 }
 
-impl Source {
-    fn roots(&self, text: &str) -> Result<Vec<Node>, Problem> {
-        let mut roots = Vec::new();
-        self.documents(text, 0)?
-            .iter()
-            .try_for_each(|document| self.find_roots(document, &mut roots))?;
-        let remedy = "A mig-parted file has `version: v1` and `mig-configs:` at its top.";
-        if roots.is_empty() {
-            Err(Problem::bad_request(
-                format!("{} has no {CONFIGS_KEY}.", self.name),
-                remedy,
-            ))
-        } else {
-            Ok(roots)
-        }
+/// Finds the roots in a file. A root is a map that has the key `mig-configs`.
+fn find_roots(source: &Source, text: &str) -> Result<Vec<Node>, Problem> {
+    let mut roots = Vec::new();
+    for document in source.documents(text, 0)? {
+        collect_roots(source, &document, &mut roots)?;
     }
-
-    fn all_configs<'a>(&mut self, roots: &'a [Node]) -> Result<Vec<(&'a str, &'a Node)>, Problem> {
-        Ok(roots
-            .iter()
-            .map(|root| self.configs(root))
-            .collect::<Result<Vec<_>, _>>()?
-            .concat())
+    if roots.is_empty() {
+        return Err(Problem::bad_request(
+            format!("{} has no {CONFIGS_KEY}.", source.name),
+            "A mig-parted file has `version: v1` and `mig-configs:` at its top.",
+        ));
     }
+    Ok(roots)
+}
 
-    fn entries(&mut self, (name, list): (&str, &Node)) -> Result<Vec<Entry>, Problem> {
-        match &list.value {
-            Value::List(entries) if !entries.is_empty() => entries
-                .iter()
-                .map(|entry| Entry::parse(self, entry))
-                .collect(),
-            _ => Err(self.error(
-                list.line,
-                format_args!("{name} must be a list of entries"),
-                "Begin each entry with `- devices:`.",
-            )),
-        }
-    }
-
-    /// Finds the maps that have `mig-configs`, also inside a ConfigMap or Helm values, where they are text.
-    fn find_roots(&self, node: &Node, roots: &mut Vec<Node>) -> Result<(), Problem> {
-        match &node.value {
-            Value::Map(entries)
-                if entries
-                    .iter()
-                    .any(|(key, _)| key.text() == Some(CONFIGS_KEY)) =>
-            {
-                roots.push(node.clone())
+/// Searches at any depth. In a ConfigMap or in Helm values, the mig-parted file is one string, so
+/// such strings are parsed and searched too.
+fn collect_roots(source: &Source, node: &Node, roots: &mut Vec<Node>) -> Result<(), Problem> {
+    match &node.value {
+        Value::Map(entries) if has_configs_key(entries) => roots.push(node.clone()),
+        Value::Map(entries) => {
+            for (_, value) in entries {
+                collect_roots(source, value, roots)?;
             }
-            Value::Map(entries) => entries
-                .iter()
-                .try_for_each(|(_, value)| self.find_roots(value, roots))?,
-            Value::List(items) => items
-                .iter()
-                .try_for_each(|item| self.find_roots(item, roots))?,
-            Value::Scalar(text)
-                if text.contains(&format!("{CONFIGS_KEY}:"))
-                    || text.contains(&format!("\"{CONFIGS_KEY}\"")) =>
-            {
-                let embedded = self.documents(text, node.line.saturating_sub(1))?;
-                embedded
-                    .iter()
-                    .filter(|document| matches!(document.value, Value::Map(_)))
-                    .try_for_each(|document| self.find_roots(document, roots))?;
-            }
-            Value::Scalar(_) | Value::Null => {}
         }
-        Ok(())
+        Value::List(items) => {
+            for item in items {
+                collect_roots(source, item, roots)?;
+            }
+        }
+        Value::Scalar(text) if looks_like_embedded_file(text) => {
+            for document in source.documents(text, node.line.saturating_sub(1))? {
+                if matches!(document.value, Value::Map(_)) {
+                    collect_roots(source, &document, roots)?;
+                }
+            }
+        }
+        Value::Scalar(_) | Value::Null => {}
     }
+    Ok(())
+}
 
-    fn configs<'a>(&mut self, root: &'a Node) -> Result<Vec<(&'a str, &'a Node)>, Problem> {
-        let [version, configs] = self.fields(root, ["version", CONFIGS_KEY])?;
-        if version
-            .and_then(Node::text)
-            .is_none_or(|version| !version.eq_ignore_ascii_case("v1"))
-        {
-            return Err(self.error(
+fn has_configs_key(entries: &[(Node, Node)]) -> bool {
+    entries
+        .iter()
+        .any(|(key, _)| key.text() == Some(CONFIGS_KEY))
+}
+
+/// Whether a string has the key as YAML or as JSON writes it.
+fn looks_like_embedded_file(text: &str) -> bool {
+    text.contains(&format!("{CONFIGS_KEY}:")) || text.contains(&format!("\"{CONFIGS_KEY}\""))
+}
+
+/// The configs of all roots. Each field has a config's name and its list of entries.
+fn named_configs<'a>(source: &mut Source, roots: &'a [Node]) -> Result<Vec<Field<'a>>, Problem> {
+    let mut all_configs = Vec::new();
+    for root in roots {
+        let [version, configs] = source.strict_values(root, ["version", CONFIGS_KEY])?;
+        let version_text = version.and_then(Node::text).unwrap_or_default();
+        if !version_text.eq_ignore_ascii_case("v1") {
+            return Err(source.error(
                 version.unwrap_or(root).line,
                 "the version must be v1",
                 "Write `version: v1` at the top.",
             ));
         }
         let configs = configs.unwrap_or(root);
-        let named = self.pairs(configs, CONFIGS_KEY)?;
-        if named.is_empty() {
-            return Err(self.error(
+        let fields = source.fields(configs, CONFIGS_KEY)?;
+        if fields.is_empty() {
+            return Err(source.error(
                 configs.line,
                 format_args!("{CONFIGS_KEY} is empty"),
                 "Give it at least one named config.",
             ));
         }
-        Ok(named
-            .into_iter()
-            .map(|(name, _, list)| (name, list))
-            .collect())
+        all_configs.extend(fields);
     }
+    Ok(all_configs)
+}
 
-    fn choose<'a>(
-        &self,
-        configs: &[(&'a str, &'a Node)],
-        selected: Option<&str>,
-    ) -> Result<(&'a str, &'a Node), Problem> {
-        let names = || configs.iter().map(|(name, _)| *name);
-        let matching: Vec<_> = configs
-            .iter()
-            .copied()
-            .filter(|(name, _)| selected.is_none_or(|selected| selected == *name))
-            .collect();
-        let (what, remedy) = match (&matching[..], selected) {
-            (&[only], _) => return Ok(only),
-            ([], Some(selected)) => (
-                format!("has no config {selected}"),
-                format!(
-                    "{}It has {}.",
-                    suggestion(selected, names()),
-                    text::list(names(), "and")
-                ),
-            ),
-            (_, Some(selected)) => {
-                let lines = text::list(matching.iter().map(|(_, list)| list.line), "and");
-                (
-                    format!("has {selected} in several documents, near lines {lines}"),
-                    "Put the one that you mean in a file of its own.".to_owned(),
-                )
-            }
-            (_, None) => (
-                "has several configs".to_owned(),
+/// The one config that has the `selected` name, or without a name the only config.
+fn choose<'a>(
+    source: &Source,
+    configs: &[Field<'a>],
+    selected: Option<&str>,
+) -> Result<Field<'a>, Problem> {
+    let file = &source.name;
+    let names = || configs.iter().map(|config| config.name);
+    let Some(selected) = selected else {
+        return match configs {
+            [only] => Ok(*only),
+            _ => Err(Problem::bad_request(
+                format!("{file} has several configs."),
                 format!("Choose one with -c: {}.", text::list(names(), "or")),
-            ),
+            )),
         };
-        Err(Problem::bad_request(
-            format!("{} {what}.", self.name),
-            remedy,
-        ))
+    };
+    let matching: Vec<&Field<'a>> = configs
+        .iter()
+        .filter(|config| config.name == selected)
+        .collect();
+    match matching[..] {
+        [only] => Ok(*only),
+        [] => Err(Problem::bad_request(
+            format!("{file} has no config {selected}."),
+            format!(
+                "{}It has {}.",
+                suggestion(selected, names()),
+                text::list(names(), "and")
+            ),
+        )),
+        _ => {
+            let lines = text::list(matching.iter().map(|config| config.value.line), "and");
+            Err(Problem::bad_request(
+                format!("{file} has {selected} in several documents, near lines {lines}."),
+                "Put the one that you mean in a file of its own.",
+            ))
+        }
+    }
+}
+
+fn parse_entries(source: &mut Source, config: Field<'_>) -> Result<Vec<Entry>, Problem> {
+    match &config.value.value {
+        Value::List(entries) if !entries.is_empty() => entries
+            .iter()
+            .map(|entry| Entry::parse(source, entry))
+            .collect(),
+        _ => Err(source.error(
+            config.value.line,
+            format_args!("{} must be a list of entries", config.name),
+            "Begin each entry with `- devices:`.",
+        )),
     }
 }

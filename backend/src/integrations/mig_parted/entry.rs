@@ -1,109 +1,92 @@
-//! One entry of a config: which GPUs it is for, and what it wants of them.
+//! One entry of a config: which GPUs it is for, and what it wants on them.
 
 use migdeck_shared::Problem;
 use migdeck_shared::names::Name;
 
-use super::source::Source;
+use super::source::{Field, Source};
 use super::tree::{Node, Value};
 
 #[derive(Debug)]
 pub struct Entry {
     pub line: u64,
-    /// `None` is all.
+    /// GPU indices. `None` means all GPUs.
     pub devices: Option<Vec<u32>>,
-    /// As written, with their lines. They are read later, so that an error can give this node's ids.
-    pub filters: Vec<(String, u64)>,
-    pub enabled: bool,
-    /// Each profile name, its count and its line.
-    pub counts: Vec<(String, u32, u64)>,
+    pub filters: Vec<UnparsedFilter>,
+    pub mig_enabled: bool,
+    pub counts: Vec<ProfileCount>,
+}
+
+/// A device-filter as it was written. It is parsed later, when an error can list the PCI ids of
+/// this node's GPUs.
+#[derive(Debug)]
+pub struct UnparsedFilter {
+    pub text: String,
+    pub line: u64,
+}
+
+/// One line of `mig-devices`.
+#[derive(Debug)]
+pub struct ProfileCount {
+    pub profile: String,
+    pub count: u32,
+    pub line: u64,
 }
 
 impl Entry {
     pub fn parse(source: &mut Source, node: &Node) -> Result<Self, Problem> {
-        let [devices, filter, enabled, counts] = source.fields(
-            node,
-            ["devices", "device-filter", "mig-enabled", "mig-devices"],
-        )?;
-        let missing = |source: &Source, key: &str, example: &str| {
-            source.error(
-                node.line,
-                format_args!("this entry has no {key}"),
-                format!("Add `{key}: {example}`."),
-            )
-        };
-        let devices = parse_devices(
-            source,
-            devices.ok_or_else(|| missing(source, "devices", "all"))?,
-        )?;
-        let enabled = enabled.ok_or_else(|| missing(source, "mig-enabled", "true"))?;
-        let enabled = match enabled.text().map(str::to_lowercase).as_deref() {
-            Some("true" | "yes" | "on") => true,
-            Some("false" | "no" | "off") => false,
-            _ => {
-                return Err(source.error(
-                    enabled.line,
-                    "mig-enabled must be true or false",
-                    "Write `mig-enabled: true`.",
-                ));
-            }
-        };
-        // A key with nothing after it may be a file that was cut short, and reading it as "no instances" would destroy them.
-        let counts = match counts.filter(|counts| !matches!(counts.value, Value::Null)) {
-            Some(counts) => parse_counts(source, counts)?,
-            None if enabled => {
+        let keys = ["devices", "device-filter", "mig-enabled", "mig-devices"];
+        let [devices, filters, mig_enabled, counts] = source.strict_values(node, keys)?;
+
+        let devices = devices.ok_or_else(|| missing_key(source, node, "devices", "all"))?;
+        let devices = parse_devices(source, devices)?;
+        let mig_enabled =
+            mig_enabled.ok_or_else(|| missing_key(source, node, "mig-enabled", "true"))?;
+        let mig_enabled = parse_mig_enabled(source, mig_enabled)?;
+
+        // A key without a value may mean that the file was cut short. Reading that as "no
+        // instances" would destroy them all.
+        let counts = match counts {
+            Some(counts) if !matches!(counts.value, Value::Null) => parse_counts(source, counts)?,
+            _ if mig_enabled => {
                 return Err(source.error(
                     node.line,
                     "this entry has no mig-devices",
                     "List the profiles, or write `mig-devices: {}` for none.",
                 ));
             }
-            None => Vec::new(),
+            _ => Vec::new(),
         };
-        if let Some((name, _, line)) = counts.iter().find(|(_, count, _)| *count > 0 && !enabled) {
+        if !mig_enabled && let Some(wanted) = counts.iter().find(|wanted| wanted.count > 0) {
             return Err(source.error(
-                *line,
-                format_args!("{name} is asked for with mig-enabled: false"),
+                wanted.line,
+                format_args!("{} is asked for with mig-enabled: false", wanted.profile),
                 "Enable MIG, or leave mig-devices out.",
             ));
         }
-        let written = |filter: &Node| match &filter.value {
-            Value::Null => Ok((String::new(), filter.line)),
-            _ => filter
-                .text()
-                .map(|text| (text.to_owned(), filter.line))
-                .ok_or_else(|| {
-                    source.error(
-                        filter.line,
-                        "a device-filter must be text",
-                        "Write it like \"0x20B010DE\".",
-                    )
-                }),
+        let filters = match filters {
+            Some(filters) => parse_filters(source, filters)?,
+            None => Vec::new(),
         };
-        let mut filters: Vec<_> = filter
-            .map_or(&[][..], one_or_many)
-            .iter()
-            .map(written)
-            .collect::<Result<_, _>>()?;
-        filters.retain(|(text, _)| !text.is_empty());
         Ok(Self {
             line: node.line,
             devices,
             filters,
-            enabled,
+            mig_enabled,
             counts,
         })
     }
 }
 
-fn one_or_many(node: &Node) -> &[Node] {
-    match &node.value {
-        Value::List(items) => items,
-        _ => std::slice::from_ref(node),
-    }
+fn missing_key(source: &Source, entry: &Node, key: &str, example: &str) -> Problem {
+    source.error(
+        entry.line,
+        format_args!("this entry has no {key}"),
+        format!("Add `{key}: {example}`."),
+    )
 }
 
 fn parse_devices(source: &Source, node: &Node) -> Result<Option<Vec<u32>>, Problem> {
-    let wrong = |line| {
+    let invalid = |line| {
         source.error(
             line,
             "devices must be all, or a list of GPU indices",
@@ -112,46 +95,90 @@ fn parse_devices(source: &Source, node: &Node) -> Result<Option<Vec<u32>>, Probl
     };
     match &node.value {
         Value::Scalar(text) if text.trim().eq_ignore_ascii_case("all") => Ok(None),
-        Value::List(items) => items
-            .iter()
-            .map(|item| {
-                item.text()
-                    .and_then(|text| text.parse().ok())
-                    .ok_or_else(|| wrong(item.line))
-            })
-            .collect::<Result<_, _>>()
-            .map(Some),
-        _ => Err(wrong(node.line)),
+        Value::List(items) => {
+            let mut indices = Vec::new();
+            for item in items {
+                indices.push(whole_number(item).ok_or_else(|| invalid(item.line))?);
+            }
+            Ok(Some(indices))
+        }
+        _ => Err(invalid(node.line)),
     }
 }
 
-fn parse_counts(source: &mut Source, node: &Node) -> Result<Vec<(String, u32, u64)>, Problem> {
-    let mut counts: Vec<(String, u32, u64)> = Vec::new();
-    for (name, line, count) in source.pairs(node, "mig-devices")? {
-        let parsed = Name::parse(name).map_err(|problem| {
+fn parse_mig_enabled(source: &Source, node: &Node) -> Result<bool, Problem> {
+    match node.text().map(str::to_lowercase).as_deref() {
+        Some("true" | "yes" | "on") => Ok(true),
+        Some("false" | "no" | "off") => Ok(false),
+        _ => Err(source.error(
+            node.line,
+            "mig-enabled must be true or false",
+            "Write `mig-enabled: true`.",
+        )),
+    }
+}
+
+/// `device-filter` is one filter or a list of them. Empty ones are skipped.
+fn parse_filters(source: &Source, node: &Node) -> Result<Vec<UnparsedFilter>, Problem> {
+    let items = match &node.value {
+        Value::List(items) => items,
+        _ => std::slice::from_ref(node),
+    };
+    let mut filters = Vec::new();
+    for item in items
+        .iter()
+        .filter(|item| !matches!(item.value, Value::Null))
+    {
+        let Some(text) = item.text() else {
+            return Err(source.error(
+                item.line,
+                "a device-filter must be text",
+                "Write it like \"0x20B010DE\".",
+            ));
+        };
+        if !text.is_empty() {
+            filters.push(UnparsedFilter {
+                text: text.to_owned(),
+                line: item.line,
+            });
+        }
+    }
+    Ok(filters)
+}
+
+fn parse_counts(source: &mut Source, node: &Node) -> Result<Vec<ProfileCount>, Problem> {
+    let mut counts: Vec<ProfileCount> = Vec::new();
+    for Field { name, line, value } in source.fields(node, "mig-devices")? {
+        let parsed_name = Name::parse(name).map_err(|problem| {
             source.error(line, problem.message.trim_end_matches('.'), problem.remedy)
         })?;
-        let count = count.text().and_then(|text| text.parse().ok());
-        let count = count.ok_or_else(|| {
-            source.error(
+        let Some(count) = whole_number(value) else {
+            return Err(source.error(
                 line,
                 format_args!("the count of {name} must be a whole number, 0 or more"),
                 format!("Write `\"{name}\": 1`."),
-            )
-        })?;
-        if let Some((other, _, other_line)) = counts
+            ));
+        };
+        let duplicate = counts
             .iter()
-            .find(|(other, ..)| Name::parse(other).as_ref() == Ok(&parsed))
-        {
+            .find(|other| Name::parse(&other.profile).as_ref() == Ok(&parsed_name));
+        if let Some(other) = duplicate {
             return Err(source.error(
                 line,
-                format_args!("{name} is the same profile as {other} on line {other_line}"),
+                format_args!(
+                    "{name} is the same profile as {} on line {}",
+                    other.profile, other.line
+                ),
                 "Give it once, with the count that you want.",
             ));
         }
-        counts.push((name.to_owned(), count, line));
+        counts.push(ProfileCount {
+            profile: name.to_owned(),
+            count,
+            line,
+        });
     }
-    if !counts.is_empty() && counts.iter().all(|(_, count, _)| *count == 0) {
+    if !counts.is_empty() && counts.iter().all(|wanted| wanted.count == 0) {
         return Err(source.error(
             node.line,
             "all the counts of mig-devices are 0",
@@ -159,4 +186,8 @@ fn parse_counts(source: &mut Source, node: &Node) -> Result<Vec<(String, u32, u6
         ));
     }
     Ok(counts)
+}
+
+fn whole_number(node: &Node) -> Option<u32> {
+    node.text()?.parse().ok()
 }

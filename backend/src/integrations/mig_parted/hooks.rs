@@ -1,13 +1,14 @@
-//! A hooks file: the programs to run around a change.
+//! Reads a hooks file, which lists the programs to run around a change.
 
 use std::path::Path;
 
-use migdeck_shared::{Problem, text};
+use migdeck_shared::Problem;
 
 use super::source::Source;
 use super::tree::{Node, Value};
-use crate::input::{self, suggestion};
+use crate::input;
 
+/// When a hook runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
     Start,
@@ -24,6 +25,7 @@ impl Stage {
         Self::Exit,
     ];
 
+    /// The stage's key in a hooks file.
     pub fn label(self) -> &'static str {
         match self {
             Self::Start => "apply-start",
@@ -46,24 +48,21 @@ pub struct Hook {
 #[derive(Debug, Default)]
 pub struct HooksFile {
     pub hooks: Vec<Hook>,
-    /// mig-parted passes over a key that it doesn't know, so here that is no error either.
+    /// mig-parted ignores a key that it doesn't know, so here that is only a warning.
     pub warnings: Vec<String>,
 }
 
 impl HooksFile {
     pub fn read(path: &Path) -> Result<Self, Problem> {
-        let (mut source, mut hooks) = (Source::new(&input::name(path)), Vec::new());
+        let mut source = Source::new(&input::name(path));
+        let mut hooks = Vec::new();
         for document in source.documents(&input::read_text(path)?, 0)? {
-            let [_, Some(stages)] = known(&mut source, &document, ["version", "hooks"])? else {
-                continue;
-            };
-            for (stage, list) in Stage::ALL.into_iter().zip(known(
-                &mut source,
-                stages,
-                Stage::ALL.map(Stage::label),
-            )?) {
-                for node in items(&source, list, stage.label())? {
-                    hooks.push(hook(&mut source, stage, node)?);
+            let [_version, stages] = source.lenient_values(&document, ["version", "hooks"])?;
+            let Some(stages) = stages else { continue };
+            let lists = source.lenient_values(stages, Stage::ALL.map(Stage::label))?;
+            for (stage, list) in Stage::ALL.into_iter().zip(lists) {
+                for node in list_items(&source, list, stage.label())? {
+                    hooks.push(parse_hook(&mut source, stage, node)?);
                 }
             }
         }
@@ -74,78 +73,68 @@ impl HooksFile {
     }
 }
 
-fn hook(source: &mut Source, stage: Stage, node: &Node) -> Result<Hook, Problem> {
-    let [command, arguments, variables, directory] =
-        known(source, node, ["command", "args", "envs", "workdir"])?;
-    let command = command
-        .and_then(Node::text)
-        .filter(|command| !command.is_empty());
-    let command = command.ok_or_else(|| {
-        source.error(
+fn parse_hook(source: &mut Source, stage: Stage, node: &Node) -> Result<Hook, Problem> {
+    let [command, args, envs, workdir] =
+        source.lenient_values(node, ["command", "args", "envs", "workdir"])?;
+    let command = command.and_then(Node::text).unwrap_or_default();
+    if command.is_empty() {
+        return Err(source.error(
             node.line,
             "this hook has no command",
             "Add `command: /path/to/a/program`.",
-        )
-    })?;
-    let variables = variables
-        .map(|variables| source.pairs(variables, "envs"))
-        .transpose()?
-        .unwrap_or_default();
-    let word = |node: &Node| match &node.value {
-        Value::Scalar(text) => Ok(text.clone()),
-        Value::Null => Ok(String::new()),
-        _ => Err(source.error(node.line, "this must be text", "Put it in quotes.")),
+        ));
+    }
+    let envs = match envs {
+        Some(envs) => source.fields(envs, "envs")?,
+        None => Vec::new(),
+    };
+    let mut arguments = Vec::new();
+    for argument in list_items(source, args, "args")? {
+        arguments.push(exact_text(source, argument)?);
+    }
+    let mut variables = Vec::new();
+    for variable in envs {
+        variables.push((
+            variable.name.to_owned(),
+            exact_text(source, variable.value)?,
+        ));
+    }
+    let directory = match workdir {
+        Some(workdir) => exact_text(source, workdir)?,
+        None => String::new(),
     };
     Ok(Hook {
         stage,
         command: command.to_owned(),
-        arguments: items(source, arguments, "args")?
-            .iter()
-            .map(word)
-            .collect::<Result<_, _>>()?,
-        variables: variables
-            .into_iter()
-            .map(|(name, _, value)| Ok((name.to_owned(), word(value)?)))
-            .collect::<Result<_, Problem>>()?,
-        directory: directory
-            .map(word)
-            .transpose()?
-            .filter(|directory| !directory.is_empty()),
+        arguments,
+        variables,
+        directory: (!directory.is_empty()).then_some(directory),
     })
 }
 
-fn items<'a>(source: &Source, node: Option<&'a Node>, what: &str) -> Result<&'a [Node], Problem> {
-    match node.map(|node| (node.line, &node.value)) {
-        None | Some((_, Value::Null)) => Ok(&[]),
-        Some((_, Value::List(items))) => Ok(items),
-        Some((line, _)) => Err(source.error(
-            line,
-            format_args!("{what} must be a list"),
-            "Begin each of its items with a dash, or put them in brackets.",
-        )),
+/// A scalar's text, which is not trimmed. A missing value is the empty text.
+fn exact_text(source: &Source, node: &Node) -> Result<String, Problem> {
+    match &node.value {
+        Value::Scalar(text) => Ok(text.clone()),
+        Value::Null => Ok(String::new()),
+        _ => Err(source.error(node.line, "this must be text", "Put it in quotes.")),
     }
 }
 
-fn known<'a, const N: usize>(
-    source: &mut Source,
-    node: &'a Node,
-    keys: [&str; N],
-) -> Result<[Option<&'a Node>; N], Problem> {
-    let pairs = source.pairs(node, "this")?;
-    for (name, line, _) in pairs.iter().filter(|(name, ..)| !keys.contains(name)) {
-        source.warn(
-            *line,
-            format_args!(
-                "{name} is passed over. {}The keys here are {}",
-                suggestion(name, keys.into_iter()),
-                text::list(keys, "and")
-            ),
-        );
+/// The items of the list under `key`. A missing list is an empty one.
+fn list_items<'a>(
+    source: &Source,
+    node: Option<&'a Node>,
+    key: &str,
+) -> Result<&'a [Node], Problem> {
+    let Some(node) = node else { return Ok(&[]) };
+    match &node.value {
+        Value::Null => Ok(&[]),
+        Value::List(items) => Ok(items),
+        _ => Err(source.error(
+            node.line,
+            format_args!("{key} must be a list"),
+            "Begin each of its items with a dash, or put them in brackets.",
+        )),
     }
-    Ok(keys.map(|key| {
-        pairs
-            .iter()
-            .find(|(name, ..)| *name == key)
-            .map(|(.., value)| *value)
-    }))
 }

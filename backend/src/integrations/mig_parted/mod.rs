@@ -1,4 +1,7 @@
-//! nvidia-mig-parted's files: configs, checkpoints and hooks.
+//! Reads and writes nvidia-mig-parted's files: configs, checkpoints and hooks.
+//!
+//! A config is read in steps. `tree` parses the YAML, `config` finds the named configs in it,
+//! `entry` checks their entries, and `select` matches those to this node's GPUs.
 
 mod checkpoint;
 mod config;

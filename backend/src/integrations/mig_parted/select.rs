@@ -1,141 +1,173 @@
-//! Matching a config's entries to this node's GPUs. Where several select a GPU, the last wins.
+//! Matches a config's entries to this node's GPUs. If several select a GPU, the last one counts.
 
 use migdeck_shared::api::GpuRequest;
 use migdeck_shared::preset::{DeviceFilter, PresetEntry};
 use migdeck_shared::{Goal, Gpu, Mode, Problem, Target, names, planner, text};
 
-use super::entry::Entry;
+use super::entry::{Entry, UnparsedFilter};
 use super::source::Source;
 
-/// How much of a file counts.
+const NVIDIA_VENDOR_ID: u32 = 0x10DE;
+
+/// Which parts of a file are applied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
+    /// Only the MIG modes.
     Modes,
+    /// The modes and the instances.
     Everything,
 }
 
 impl Scope {
+    /// The part of `target` that is in this scope.
     pub fn of(self, target: Target) -> Target {
-        Target {
-            goal: target.goal.filter(|_| self == Self::Everything),
-            ..target
+        match self {
+            Self::Modes => Target {
+                goal: None,
+                ..target
+            },
+            Self::Everything => target,
         }
     }
 }
 
-pub fn entries(
+/// Converts a config's entries to those of a preset. `gpus` are only used in an error's remedy.
+pub fn preset_entries(
     source: &Source,
-    written: &[Entry],
+    entries: &[Entry],
     gpus: &[Gpu],
 ) -> Result<Vec<PresetEntry>, Problem> {
-    let read = |entry: &Entry| {
-        let filters = entry.filters.iter().map(|(written, line)| {
-            filter(written).ok_or_else(|| bad_filter(source, written, *line, gpus))
-        });
-        Ok(PresetEntry {
-            gpus: entry.devices.clone(),
-            filters: filters.collect::<Result<_, _>>()?,
-            mode: if entry.enabled { Mode::On } else { Mode::Off },
-            goal: Goal::Counts {
-                counts: entry
-                    .counts
-                    .iter()
-                    .map(|(name, count, _)| (name.clone(), *count))
-                    .collect(),
-            },
-        })
-    };
-    written.iter().map(read).collect()
+    entries
+        .iter()
+        .map(|entry| preset_entry(source, entry, gpus))
+        .collect()
 }
 
+fn preset_entry(source: &Source, entry: &Entry, gpus: &[Gpu]) -> Result<PresetEntry, Problem> {
+    let mut filters = Vec::new();
+    for filter in &entry.filters {
+        filters.push(parse_filter(&filter.text).ok_or_else(|| bad_filter(source, filter, gpus))?);
+    }
+    let counts = entry
+        .counts
+        .iter()
+        .map(|wanted| (wanted.profile.clone(), wanted.count))
+        .collect();
+    Ok(PresetEntry {
+        gpus: entry.devices.clone(),
+        filters,
+        mode: if entry.mig_enabled {
+            Mode::On
+        } else {
+            Mode::Off
+        },
+        goal: Goal::Counts { counts },
+    })
+}
+
+/// A request for each GPU that an entry selects.
 pub fn requests(
     source: &mut Source,
-    written: &[Entry],
+    entries: &[Entry],
     gpus: &[Gpu],
     scope: Scope,
 ) -> Result<Vec<GpuRequest>, Problem> {
-    let entries: Vec<_> = written
+    // A preset entry does the matching. The file's entry has the line numbers.
+    let pairs: Vec<(&Entry, PresetEntry)> = entries
         .iter()
-        .zip(entries(source, written, gpus)?)
+        .zip(preset_entries(source, entries, gpus)?)
         .collect();
-    let (matched, unmatched): (Vec<_>, Vec<_>) = entries
-        .iter()
-        .partition(|(_, entry)| gpus.iter().any(|gpu| entry.passes(gpu)));
-    for (written, entry) in matched {
-        for index in entry
-            .gpus
-            .iter()
-            .flatten()
-            .filter(|&&index| gpus.iter().all(|gpu| gpu.id.index != index))
-        {
-            source.warn(written.line, format_args!("there is no GPU {index} here"));
-        }
-    }
-    if let [(first, _), more @ ..] = &unmatched[..] {
-        let more = if more.is_empty() {
-            String::new()
-        } else {
-            format!(", nor do {} more in this config", more.len())
-        };
-        source.warn(
-            first.line,
-            format_args!("the device-filter selects no GPU here{more}"),
-        );
-    }
+    warn_of_missing_gpus(source, &pairs, gpus);
 
     let mut requests = Vec::new();
     for gpu in gpus {
-        let Some((written, entry)) = entries.iter().rfind(|(_, entry)| entry.selects(gpu)) else {
+        let Some((entry, preset)) = pairs.iter().rfind(|(_, preset)| preset.selects(gpu)) else {
             continue;
         };
-        let at = |line: u64, problem: Problem| {
+        let at_line = |line: u64, problem: Problem| {
             problem.about(format_args!("{}, line {line}, {}", source.name, gpu.id))
         };
+        // A GPU without MIG is skipped, unless the entry names it and wants MIG on.
         if gpu.mig.is_none() && gpu.problem.is_none() {
-            if written.enabled && written.devices.is_some() {
-                return Err(at(written.line, planner::no_mig(gpu)));
+            if entry.mig_enabled && entry.devices.is_some() {
+                return Err(at_line(entry.line, planner::no_mig(gpu)));
             }
             continue;
         }
-        if let Some(board) = gpu.board.as_ref().filter(|_| scope == Scope::Everything) {
-            for (name, _, line) in written.counts.iter().filter(|(_, count, _)| *count > 0) {
-                names::resolve(board, name).map_err(|problem| at(*line, problem))?;
+        if scope == Scope::Everything
+            && let Some(board) = &gpu.board
+        {
+            for wanted in entry.counts.iter().filter(|wanted| wanted.count > 0) {
+                names::resolve(board, &wanted.profile)
+                    .map_err(|problem| at_line(wanted.line, problem))?;
             }
         }
-        requests.push(GpuRequest::new(&gpu.id, scope.of(entry.target())));
+        requests.push(GpuRequest::new(&gpu.id, scope.of(preset.target())));
     }
     Ok(requests)
 }
 
-/// `0x20B010DE` is the device id, then the vendor id. A second such number, after a colon, is the subsystem's.
-fn filter(written: &str) -> Option<DeviceFilter> {
-    let number = |text: &str| match text.trim().to_lowercase().strip_prefix("0x") {
-        Some(digits) => u32::from_str_radix(digits, 16).ok(),
-        // YAML has read an unquoted one as a number already.
-        None => text.trim().parse().ok(),
-    };
-    let (id, subsystem_id) = match written.split_once(':') {
-        Some((id, subsystem)) => (number(id)?, Some(number(subsystem)?)),
-        None => (number(written)?, None),
-    };
-    (id > 0xFFFF && id & 0xFFFF == 0x10DE).then_some(DeviceFilter { id, subsystem_id })
+/// Warns of indices that this node lacks, and once of all filters that match none of its GPUs.
+fn warn_of_missing_gpus(source: &mut Source, pairs: &[(&Entry, PresetEntry)], gpus: &[Gpu]) {
+    let mut unmatched_lines = Vec::new();
+    for (entry, preset) in pairs {
+        if !gpus.iter().any(|gpu| preset.passes(gpu)) {
+            unmatched_lines.push(entry.line);
+            continue;
+        }
+        for &index in entry.devices.iter().flatten() {
+            if !gpus.iter().any(|gpu| gpu.id.index == index) {
+                source.warn(entry.line, format_args!("there is no GPU {index} here"));
+            }
+        }
+    }
+    if let Some((&line, others)) = unmatched_lines.split_first() {
+        let mut warning = "the device-filter selects no GPU here".to_owned();
+        if !others.is_empty() {
+            warning += &format!(", nor do {} more in this config", others.len());
+        }
+        source.warn(line, warning);
+    }
 }
 
-fn bad_filter(source: &Source, written: &str, line: u64, gpus: &[Gpu]) -> Problem {
-    let mut here: Vec<String> = gpus
+/// Parses `0x20B010DE`, which is the PCI device id followed by the vendor id. It may be followed by
+/// a colon and the subsystem's id in the same form.
+fn parse_filter(text: &str) -> Option<DeviceFilter> {
+    let mut parts = text.splitn(2, ':');
+    let id = parse_pci_id(parts.next()?)?;
+    let subsystem_id = match parts.next() {
+        Some(part) => Some(parse_pci_id(part)?),
+        None => None,
+    };
+    let device_id = id >> 16;
+    let vendor_id = id & 0xFFFF;
+    (device_id != 0 && vendor_id == NVIDIA_VENDOR_ID).then_some(DeviceFilter { id, subsystem_id })
+}
+
+fn parse_pci_id(text: &str) -> Option<u32> {
+    let text = text.trim().to_lowercase();
+    match text.strip_prefix("0x") {
+        Some(digits) => u32::from_str_radix(digits, 16).ok(),
+        // Without quotes, YAML reads the id as a number, and the tree has it in decimal.
+        None => text.parse().ok(),
+    }
+}
+
+fn bad_filter(source: &Source, filter: &UnparsedFilter, gpus: &[Gpu]) -> Problem {
+    let mut local_ids: Vec<String> = gpus
         .iter()
         .map(|gpu| format!("\"0x{:08X}\" ({})", gpu.pci_id, gpu.id.model()))
         .collect();
-    here.sort();
-    here.dedup();
-    let example = if here.is_empty() {
+    local_ids.sort();
+    local_ids.dedup();
+    let example = if local_ids.is_empty() {
         "An A100's is \"0x20B010DE\"".into()
     } else {
-        format!("This node has {}", text::list(here, "and"))
+        format!("This node has {}", text::list(local_ids, "and"))
     };
     source.error(
-        line,
-        format_args!("{written} is not a device-filter"),
+        filter.line,
+        format_args!("{} is not a device-filter", filter.text),
         format!("Give the device id, then the vendor id. {example}."),
     )
 }

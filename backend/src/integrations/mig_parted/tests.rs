@@ -1,4 +1,4 @@
-use migdeck_shared::{Goal, Gpu, Mig, Mode};
+use migdeck_shared::{Goal, Gpu, GpuId, Mig, Mode};
 
 use super::{Config, Scope};
 
@@ -15,28 +15,30 @@ mig-configs:
 
 /// An A100, an A30, and a card without MIG.
 fn gpus() -> Vec<Gpu> {
-    let gpu = |(index, (name, pci_id)): (usize, (&str, u32))| {
-        let mut gpu = Gpu {
-            pci_id,
-            pci_subsystem_id: 0x1111_10DE,
-            mig: (index < 2).then_some(Mig::settled(Mode::On)),
-            ..Gpu::default()
-        };
-        (gpu.id.index, gpu.id.uuid, gpu.id.name) =
-            (index as u32, index.to_string().into(), name.into());
-        gpu
-    };
-    [
-        ("A100", 0x20B0_10DE),
-        ("A30", 0x20B7_10DE),
-        ("T4", 0x1EB8_10DE),
+    let mig_on = Some(Mig::settled(Mode::On));
+    vec![
+        gpu(0, "A100", 0x20B0_10DE, mig_on),
+        gpu(1, "A30", 0x20B7_10DE, mig_on),
+        gpu(2, "T4", 0x1EB8_10DE, None),
     ]
-    .into_iter()
-    .enumerate()
-    .map(gpu)
-    .collect()
 }
 
+fn gpu(index: u32, name: &str, pci_id: u32, mig: Option<Mig>) -> Gpu {
+    Gpu {
+        id: GpuId {
+            node: String::new(),
+            uuid: index.to_string().into(),
+            index,
+            name: name.into(),
+        },
+        pci_id,
+        pci_subsystem_id: 0x1111_10DE,
+        mig,
+        ..Gpu::default()
+    }
+}
+
+/// The requests and warnings of a file, or its error, as one line of text.
 fn read(text: &str, selected: Option<&str>) -> String {
     match Config::parse("f.yaml", text, selected)
         .and_then(|config| config.requests(&gpus(), Scope::Everything))
@@ -69,17 +71,32 @@ fn every_form_of_a_file_gives_the_clean_files_result() {
             .map(|line| format!("{}{line}\n", " ".repeat(by)))
             .collect::<String>()
     };
+    let json = concat!(
+        r#"{"version":"v1","mig-configs":{"mixed":[{"devices":[0],"mig-enabled":true,"#,
+        r#""mig-devices":{"1g.5gb":2,"3g.20gb":1}}]}}"#
+    );
+    let config_map = "kind: ServiceAccount\n---\nkind: ConfigMap\ndata:\n  config.yaml: |\n";
+    let helm_values = "migManager:\n  config:\n    data:\n      config.yaml: |-\n";
+    let anchor = "version: v1\nmig-configs:\n  base:\n    - &base \
+                  {devices: all, mig-enabled: true, mig-devices: {1g.5gb: 2, 3g.20gb: 1}}\n";
     for form in [
         CLEAN.to_owned(),
         CLEAN.replace('\n', "\r\n"),
-        CLEAN.replace(": 2", ": \"2\"  # two").replace("true", "'True'").replace("[0]", "[\"0\"]"),
-        r#"{"version":"v1","mig-configs":{"mixed":[{"devices":[0],"mig-enabled":true,"mig-devices":{"1g.5gb":2,"3g.20gb":1}}]}}"#.to_owned(),
-        format!("kind: ServiceAccount\n---\nkind: ConfigMap\ndata:\n  config.yaml: |\n{}---\n", indented(4)),
-        format!("migManager:\n  config:\n    data:\n      config.yaml: |-\n{}", indented(8)),
-        "version: v1\nmig-configs:\n  base:\n    - &base {devices: all, mig-enabled: true, mig-devices: {1g.5gb: 2, 3g.20gb: 1}}\n  mixed:\n    - devices: [0]\n      <<: *base\n".to_owned(),
-        "version: v1\nmig-configs:\n  base:\n    - &base {devices: all, mig-enabled: true, mig-devices: {1g.5gb: 2, 3g.20gb: 1}}\n  mixed:\n    - <<: *base\n      devices: [0]\n".to_owned(),
+        CLEAN
+            .replace(": 2", ": \"2\"  # two")
+            .replace("true", "'True'")
+            .replace("[0]", "[\"0\"]"),
+        json.to_owned(),
+        format!("{config_map}{}---\n", indented(4)),
+        format!("{helm_values}{}", indented(8)),
+        format!("{anchor}  mixed:\n    - devices: [0]\n      <<: *base\n"),
+        format!("{anchor}  mixed:\n    - <<: *base\n      devices: [0]\n"),
     ] {
-        assert_eq!(read(&form, Some("mixed")), r#"0 on {"1g.5gb": 2, "3g.20gb": 1}"#, "{form}");
+        assert_eq!(
+            read(&form, Some("mixed")),
+            r#"0 on {"1g.5gb": 2, "3g.20gb": 1}"#,
+            "{form}"
+        );
     }
 }
 
@@ -87,7 +104,8 @@ fn every_form_of_a_file_gives_the_clean_files_result() {
 fn the_last_entry_wins_and_a_card_without_mig_is_skipped_unless_it_is_named() {
     assert_eq!(
         entries(
-            "  - {devices: all, mig-enabled: true, mig-devices: {}}\n  - {devices: [1, 2], mig-enabled: false}"
+            "  - {devices: all, mig-enabled: true, mig-devices: {}}\n  \
+             - {devices: [1, 2], mig-enabled: false}"
         ),
         "0 on {}; 1 off {}"
     );
@@ -127,7 +145,8 @@ fn filters_select_by_pci_id() {
 fn what_is_passed_over_is_warned_of() {
     assert_eq!(
         read(&format!("{CLEAN}        \"1g.5gb\": 3\n"), None),
-        r#"0 on {"1g.5gb": 3, "3g.20gb": 1}; f.yaml, line 9: 1g.5gb is also on line 7, and this one wins."#
+        "0 on {\"1g.5gb\": 3, \"3g.20gb\": 1}; \
+         f.yaml, line 9: 1g.5gb is also on line 7, and this one wins."
     );
     assert_eq!(
         entries("  - {devices: [0, 9], mig-enabled: false}"),

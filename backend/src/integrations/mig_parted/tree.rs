@@ -1,4 +1,4 @@
-//! YAML or JSON as a tree in which every node knows its line.
+//! Parses YAML or JSON into a tree in which every node has its line number.
 
 use std::fmt;
 
@@ -18,35 +18,45 @@ pub struct Node {
 #[derive(Clone, Debug)]
 pub enum Value {
     Null,
-    /// Numbers and booleans are kept as text, since people quote them or not as they please.
+    /// Numbers and booleans are kept as text, because people write them with or without quotes.
     Scalar(String),
     List(Vec<Node>),
     /// In the file's order, duplicate keys included.
     Map(Vec<(Node, Node)>),
 }
 
-/// Every document in `text`, or the line and the cause of its first error.
-pub fn parse(text: &str) -> Result<Vec<Node>, (u64, String)> {
+/// The first error in a text that is not valid YAML.
+pub struct SyntaxError {
+    pub line: u64,
+    pub cause: String,
+}
+
+/// Parses every document in `text`.
+pub fn parse(text: &str) -> Result<Vec<Node>, SyntaxError> {
     let options = serde_saphyr::options! {
         duplicate_keys: DuplicateKeyPolicy::PassThrough,
         strict_booleans: true,
         with_snippet: false,
-        budget: serde_saphyr::budget! { max_depth: MAX_DEPTH, max_nodes: MAX_NODES, max_aliases: MAX_ALIASES, enforce_alias_anchor_ratio: false },
+        budget: serde_saphyr::budget! {
+            max_depth: MAX_DEPTH,
+            max_nodes: MAX_NODES,
+            max_aliases: MAX_ALIASES,
+            enforce_alias_anchor_ratio: false
+        },
     };
     serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
-        let cause = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-        (
-            error.location().map_or(1, |location| location.line()),
-            cause
-                .split(" at line ")
-                .next()
-                .unwrap_or_default()
-                .to_owned(),
-        )
+        // The library's message ends with a line number, which is wrong for an embedded document.
+        let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+        let cause = message.split(" at line ").next().unwrap_or_default();
+        SyntaxError {
+            line: error.location().map_or(1, |location| location.line()),
+            cause: cause.to_owned(),
+        }
     })
 }
 
 impl Node {
+    /// A scalar's text, trimmed.
     pub fn text(&self) -> Option<&str> {
         match &self.value {
             Value::Scalar(text) => Some(text.trim()),
@@ -54,15 +64,21 @@ impl Node {
         }
     }
 
-    /// Moves the lines of a document that was embedded in another to where they are in the file.
-    pub fn shift(&mut self, lines: u64) {
-        self.line += lines;
+    /// Adds `offset` to every line number, for a document that is embedded in another.
+    pub fn shift_lines(&mut self, offset: u64) {
+        self.line += offset;
         match &mut self.value {
-            Value::List(items) => items.iter_mut().for_each(|item| item.shift(lines)),
-            Value::Map(entries) => entries
-                .iter_mut()
-                .flat_map(|(key, value)| [key, value])
-                .for_each(|node| node.shift(lines)),
+            Value::List(items) => {
+                for item in items {
+                    item.shift_lines(offset);
+                }
+            }
+            Value::Map(entries) => {
+                for (key, value) in entries {
+                    key.shift_lines(offset);
+                    value.shift_lines(offset);
+                }
+            }
             Value::Null | Value::Scalar(_) => {}
         }
     }
@@ -86,7 +102,8 @@ impl<'de> Deserialize<'de> for Value {
 
 struct ValueVisitor;
 
-macro_rules! scalars {
+/// Implements visitor methods that turn their value into a [`Value::Scalar`].
+macro_rules! visit_as_scalar {
     ($($method:ident($type:ty)),*) => {$(
         fn $method<E>(self, value: $type) -> Result<Value, E> {
             Ok(Value::Scalar(value.to_string()))
@@ -101,7 +118,7 @@ impl<'de> Visitor<'de> for ValueVisitor {
         f.write_str("a YAML value")
     }
 
-    scalars!(
+    visit_as_scalar!(
         visit_bool(bool),
         visit_i64(i64),
         visit_u64(u64),
@@ -119,15 +136,19 @@ impl<'de> Visitor<'de> for ValueVisitor {
         Ok(Value::Null)
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
-        std::iter::from_fn(|| items.next_element().transpose())
-            .collect::<Result<_, _>>()
-            .map(Value::List)
+    fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
+        let mut items = Vec::new();
+        while let Some(item) = access.next_element()? {
+            items.push(item);
+        }
+        Ok(Value::List(items))
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
-        std::iter::from_fn(|| entries.next_entry().transpose())
-            .collect::<Result<_, _>>()
-            .map(Value::Map)
+    fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
+        let mut entries = Vec::new();
+        while let Some(entry) = access.next_entry()? {
+            entries.push(entry);
+        }
+        Ok(Value::Map(entries))
     }
 }
