@@ -231,6 +231,21 @@ mod tests {
     }
 
     #[test]
+    fn descriptors_are_read_only_when_the_capabilities_are_asked_for() {
+        let root = tempfile::tempdir().unwrap();
+        let host = Host::new(root.path());
+        let details = host.process(7, Freshness::Now);
+
+        std::fs::create_dir_all(host.path("proc/driver/nvidia-caps")).unwrap();
+        std::fs::write(host.path(crate::host::MIG_MINORS), "gpu0/gi1/access 12\n").unwrap();
+        std::fs::create_dir_all(host.path("proc/7/fd")).unwrap();
+        std::os::unix::fs::symlink("/dev/nvidia-caps/nvidia-cap12", host.path("proc/7/fd/3"))
+            .unwrap();
+
+        assert_eq!(details.capabilities(&host).len(), 1);
+    }
+
+    #[test]
     fn a_process_that_proc_does_not_know_keeps_its_pid_and_memory() {
         let found = describe(&Host::new("/nonexistent".as_ref()), 7, Some(512));
         assert_eq!(

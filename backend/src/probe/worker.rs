@@ -1,107 +1,122 @@
-//! A probe's jobs. Each is a process of this binary with a CUDA context of its own, as a real job would be.
+//! A probe's jobs. Each is a process of this binary with a CUDA context of its own, like a real
+//! job. Requests and replies are lines of JSON on its standard input and output.
 
-use std::collections::BTreeMap;
-use std::io::{BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Child, Command, ExitCode, Stdio};
-use std::sync::mpsc::{Receiver, channel};
+use std::process::{Child, ChildStdout, Command, ExitCode, Stdio};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use migdeck_shared::probe::Work;
 use serde::{Deserialize, Serialize};
 
-use crate::node::driver::cuda::Cuda;
+use super::setup::Environment;
+use crate::json;
+use crate::node::driver::cuda::{Cuda, CudaError};
 
+/// The first argument that makes the binary a probe's worker.
 pub const COMMAND: &str = "__probe-worker";
-/// Long enough that waiting for the device costs nothing, and short enough to end a run on time.
-const BATCH: Duration = Duration::from_millis(10);
-/// Beyond the run itself.
+/// Calls are made in batches of about this length. That is long enough to make the wait after each
+/// batch negligible, and short enough to end a run on time.
+const BATCH_TIME: Duration = Duration::from_millis(10);
+const MAX_BATCH_CALLS: u32 = 4096;
+const WARM_UP_CALLS: u32 = 2;
 const REPLY_TIMEOUT: Duration = Duration::from_secs(120);
+/// How long a worker has to exit by itself before it is killed.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Serialize, Deserialize)]
-pub enum Order {
+pub enum Request {
+    /// Puts the operands on the device and warms up. The reply's rate is 0.
     Load(Work),
+    /// Repeats the loaded work for this long.
     Run { ms: u32 },
 }
 
-/// Calls a second.
-type Reply = Result<f64, String>;
+/// The rate, in calls per second.
+type Reply = Result<f64, CudaError>;
 
-/// The worker's side: one reply for each order, until its input ends.
+#[derive(Debug, thiserror::Error)]
+pub enum WorkerError {
+    #[error(transparent)]
+    Start(#[from] io::Error),
+    #[error(transparent)]
+    Cuda(#[from] CudaError),
+    #[error("a worker ended or hung")]
+    NoReply,
+}
+
+/// The worker's main function. It replies to each request until its input ends.
 pub fn work(cublas: Option<&Path>) -> ExitCode {
     let mut cuda = Cuda::open(cublas);
-    for order in std::io::stdin()
-        .lines()
-        .map_while(|line| serde_json::from_str(&line.ok()?).ok())
-    {
-        let reply: Reply =
-            cuda.as_mut()
-                .map_err(|cause| cause.clone())
-                .and_then(|cuda| match order {
-                    Order::Load(work) => cuda.load(work).and_then(|()| cuda.run(2)).map(|()| 0.0),
-                    Order::Run { ms } => rate(cuda, Duration::from_millis(ms.into())),
-                });
-        if writeln!(std::io::stdout(), "{}", crate::json::line(&reply)).is_err() {
+    for line in io::stdin().lines().map_while(Result::ok) {
+        let Ok(request) = serde_json::from_str(&line) else {
+            break;
+        };
+        let reply = match &mut cuda {
+            Ok(cuda) => handle(cuda, request),
+            Err(error) => Err(error.clone()),
+        };
+        if writeln!(io::stdout(), "{}", json::line(&reply)).is_err() {
             break;
         }
     }
     ExitCode::SUCCESS
 }
 
-fn rate(cuda: &Cuda, length: Duration) -> Reply {
-    let (started, mut calls, mut batch) = (Instant::now(), 0u64, 1);
-    while started.elapsed() < length {
-        let began = Instant::now();
-        cuda.run(batch)?;
-        calls += u64::from(batch);
-        batch = if began.elapsed() < BATCH {
-            (batch * 2).min(4096)
-        } else {
-            batch
-        };
+fn handle(cuda: &mut Cuda, request: Request) -> Reply {
+    match request {
+        Request::Load(work) => {
+            cuda.load(work)?;
+            cuda.run(WARM_UP_CALLS)?;
+            Ok(0.0)
+        }
+        Request::Run { ms } => measure_rate(cuda, Duration::from_millis(ms.into())),
     }
-    Ok(calls as f64 / started.elapsed().as_secs_f64())
 }
 
-/// The probe's side.
+fn measure_rate(cuda: &Cuda, duration: Duration) -> Reply {
+    let started = Instant::now();
+    let mut total_calls = 0u64;
+    let mut batch_calls = 1;
+    while started.elapsed() < duration {
+        let batch_started = Instant::now();
+        cuda.run(batch_calls)?;
+        total_calls += u64::from(batch_calls);
+        if batch_started.elapsed() < BATCH_TIME {
+            batch_calls = (batch_calls * 2).min(MAX_BATCH_CALLS);
+        }
+    }
+    Ok(total_calls as f64 / started.elapsed().as_secs_f64())
+}
+
+/// The probe's handle on a worker process. Dropping it ends the process.
 pub struct Worker {
     child: Child,
     replies: Receiver<Reply>,
 }
 
 impl Worker {
-    pub fn start(
-        variables: &BTreeMap<String, String>,
-        cublas: Option<&Path>,
-    ) -> Result<Self, String> {
-        let mut command = Command::new(std::env::current_exe().map_err(|cause| cause.to_string())?);
-        command
+    pub fn start(environment: &Environment, cublas: Option<&Path>) -> io::Result<Self> {
+        let mut child = Command::new(std::env::current_exe()?)
             .arg(COMMAND)
             .args(cublas)
             .env_remove("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE")
-            .env_remove("CUDA_MPS_PINNED_DEVICE_MEM_LIMIT");
-        // Unless `variables` name a group, no MPS daemon of the machine may pick the job up.
-        command
+            .env_remove("CUDA_MPS_PINNED_DEVICE_MEM_LIMIT")
+            // The job must not join an MPS daemon of the machine, unless `environment` names one.
             .env("CUDA_MPS_PIPE_DIRECTORY", "/dev/null")
-            .envs(variables);
-        let mut child = command
+            .envs(environment)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .process_group(0)
-            .spawn()
-            .map_err(|cause| cause.to_string())?;
-        let ((sender, replies), output) = (
-            channel(),
-            child.stdout.take().ok_or("a worker has no output")?,
-        );
-        std::thread::spawn(move || {
-            BufReader::new(output)
-                .lines()
-                .map_while(Result::ok)
-                .filter_map(|line| serde_json::from_str(&line).ok())
-                .try_for_each(|reply| sender.send(reply))
-        });
+            .spawn()?;
+        let output = child
+            .stdout
+            .take()
+            .ok_or_else(|| io::Error::other("a worker has no output"))?;
+        let (sender, replies) = mpsc::channel();
+        std::thread::spawn(move || forward_replies(output, &sender));
         Ok(Self { child, replies })
     }
 
@@ -109,27 +124,44 @@ impl Worker {
         self.child.id()
     }
 
-    /// A worker that has gone shows when its reply is asked for.
-    pub fn send(&mut self, order: &Order) {
-        self.child
-            .stdin
-            .iter_mut()
-            .for_each(|input| _ = writeln!(input, "{}", crate::json::line(order)));
+    /// If the worker has exited, that is reported by [`Worker::reply`].
+    pub fn send(&mut self, request: &Request) {
+        if let Some(input) = &mut self.child.stdin
+            && let Err(error) = writeln!(input, "{}", json::line(request))
+        {
+            tracing::debug!(%error, "Could not send a request to a probe worker");
+        }
     }
 
-    pub fn reply(&self) -> Reply {
-        self.replies
-            .recv_timeout(REPLY_TIMEOUT)
-            .unwrap_or_else(|_| Err("a worker ended or hung".into()))
+    /// Waits for the next reply, which is a rate in calls per second.
+    pub fn reply(&self) -> Result<f64, WorkerError> {
+        match self.replies.recv_timeout(REPLY_TIMEOUT) {
+            Ok(reply) => Ok(reply?),
+            Err(_) => Err(WorkerError::NoReply),
+        }
+    }
+}
+
+/// Skips lines that are not replies, which a library may have printed.
+fn forward_replies(output: ChildStdout, sender: &Sender<Reply>) {
+    for line in BufReader::new(output).lines().map_while(Result::ok) {
+        if let Ok(reply) = serde_json::from_str(&line)
+            && sender.send(reply).is_err()
+        {
+            break;
+        }
     }
 }
 
 impl Drop for Worker {
-    /// It is asked first, since killing a client in the middle of a kernel can upset an MPS server.
+    /// The worker first gets time to exit by itself, because killing a client in the middle of a
+    /// kernel can break an MPS server.
     fn drop(&mut self) {
-        self.child.stdin.take();
-        while self.replies.recv_timeout(Duration::from_secs(10)).is_ok() {}
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+        drop(self.child.stdin.take());
+        // The channel closes when the worker exits.
+        while self.replies.recv_timeout(EXIT_TIMEOUT).is_ok() {}
+        if let Err(error) = self.child.kill().and_then(|()| self.child.wait()) {
+            tracing::debug!(%error, "Could not end a probe worker");
+        }
     }
 }

@@ -1,32 +1,31 @@
-//! What the self-test tries on a board.
+//! The cases that the self-test tries, which depend on the board.
 
 use std::collections::BTreeSet;
 
 use migdeck_shared::rules::{self, Violation};
-use migdeck_shared::{Board, Gpu, Layout, Place, planner, slices, text};
+use migdeck_shared::{Board, Gpu, Instance, Layout, Place, planner, slices, text};
+
+/// The job check needs one instance for a job, a second for a job on two, and one that stays idle.
+const JOB_INSTANCES: usize = 3;
 
 pub enum Case {
-    /// One instance, whole.
+    /// One instance that is not split.
     Placement(Place),
+    /// One instance with compute instances of these sizes.
     Split(Place, Vec<u8>),
-    /// As many of one profile as migdeck says fit. `extra` overlaps none of them, and must be refused all the same.
+    /// As many instances of one profile as migdeck predicts will fit. `extra` overlaps none of
+    /// them, but exceeds the profile's limit, so it must be refused.
     Fill {
         places: Vec<Place>,
         extra: Option<Place>,
     },
     /// `second` overlaps `first`, and must be refused.
-    Overlap {
-        first: Place,
-        second: Place,
-    },
+    Overlap { first: Place, second: Place },
     /// The two need more engines than the GPU has, so `second` must be refused.
-    Engines {
-        first: Place,
-        second: Place,
-    },
+    Engines { first: Place, second: Place },
     /// Whether a session that is already open sees a new instance.
     OpenSession(Place),
-    /// CUDA jobs in some of these.
+    /// Instances at these places, with CUDA jobs in some of them.
     Jobs(Vec<Place>),
 }
 
@@ -58,94 +57,109 @@ impl Case {
     }
 }
 
-/// `empty` has no instances, so that the splits are migdeck's prediction and not the driver's list.
+/// Every case for a board. `empty` is the GPU without instances, so that the splits are migdeck's
+/// prediction and not the driver's list.
 pub fn all(empty: &Gpu, board: &Board) -> Vec<Case> {
-    let places: Vec<Place> = board
-        .profiles
-        .iter()
-        .flat_map(|profile| {
-            profile
-                .starts
-                .iter()
-                .map(|&start| Place::new(&profile.name, start))
-        })
-        .collect();
+    let mut places = Vec::new();
+    for profile in &board.profiles {
+        for &start in &profile.starts {
+            places.push(Place::new(&profile.name, start));
+        }
+    }
     let mut cases: Vec<Case> = places.iter().cloned().map(Case::Placement).collect();
+    cases.extend(split_cases(empty, board));
+    cases.extend(fill_cases(board, &places));
 
-    // Profiles of one size split alike, so each size is tried once.
-    let mut sizes = BTreeSet::new();
-    for profile in board
-        .profiles
-        .iter()
-        .filter(|profile| sizes.insert(profile.compute_slices))
-    {
-        let place = Place::new(&profile.name, profile.starts[0]);
-        let splits = planner::full_splits(empty, &place)
-            .into_iter()
-            .filter(|split| split.len() > 1);
-        cases.extend(splits.map(|split| Case::Split(place.clone(), split)));
+    let overlapping = find_pair(&places, |first, second| {
+        first.profile != second.profile && overlaps(board, [first, second])
+    });
+    if let Some((first, second)) = overlapping {
+        cases.push(Case::Overlap { first, second });
     }
-
-    for profile in board
-        .profiles
-        .iter()
-        .filter(|profile| profile.starts.len() > 1)
-    {
-        let filled = fill(board, &profile.name);
-        let is_extra = |place: &&Place| {
-            place.profile == profile.name && !overlaps(board, filled.iter().chain([*place]))
-        };
-        let extra = places.iter().find(is_extra).cloned();
-        cases.push(Case::Fill {
-            places: filled,
-            extra,
-        });
+    let short_of_engines = find_pair(&places, |first, second| {
+        lacks_only_engines(board, [first, second])
+    });
+    if let Some((first, second)) = short_of_engines {
+        cases.push(Case::Engines { first, second });
     }
-
-    let pairs = || {
-        places.iter().flat_map(|first| {
-            places
-                .iter()
-                .map(move |second| [first.clone(), second.clone()])
-        })
-    };
-    let overlapping =
-        pairs().find(|pair| pair[0].profile != pair[1].profile && overlaps(board, pair));
-    cases.extend(overlapping.map(|[first, second]| Case::Overlap { first, second }));
-    let short_of_engines = pairs().find(|pair| lacks_only_engines(board, pair));
-    cases.extend(short_of_engines.map(|[first, second]| Case::Engines { first, second }));
 
     cases.push(Case::OpenSession(places[0].clone()));
-    cases.push(Case::Jobs(
-        fill(board, &places[0].profile)
-            .into_iter()
-            .take(3)
-            .collect(),
-    ));
+    let mut job_places = fill(board, &places[0].profile);
+    job_places.truncate(JOB_INSTANCES);
+    cases.push(Case::Jobs(job_places));
     cases
 }
 
-/// The most instances of one profile that the rules allow. There is always one.
-fn fill(board: &Board, name: &str) -> Vec<Place> {
-    let mut places: Vec<Place> = Vec::new();
-    loop {
-        let layout: Layout = places
-            .iter()
-            .map(|place| migdeck_shared::Instance {
-                place: place.clone(),
-                compute: Vec::new(),
-            })
-            .collect();
-        match slices::free_places(board, &layout).find(|(profile, _)| profile.name == name) {
-            Some((_, start)) => places.push(Place::new(name, start)),
-            None if places.is_empty() => {
-                // A driver may list a profile of which it allows none.
-                let first_start = board.profile(name).map_or(0, |profile| profile.starts[0]);
-                return vec![Place::new(name, first_start)];
+/// Profiles of one size can be split in the same ways, so each size is tried once.
+fn split_cases(empty: &Gpu, board: &Board) -> Vec<Case> {
+    let mut cases = Vec::new();
+    let mut seen_sizes = BTreeSet::new();
+    for profile in &board.profiles {
+        if !seen_sizes.insert(profile.compute_slices) {
+            continue;
+        }
+        let place = Place::new(&profile.name, profile.starts[0]);
+        for split in planner::full_splits(empty, &place) {
+            if split.len() > 1 {
+                cases.push(Case::Split(place.clone(), split));
             }
-            None => return places,
         }
     }
+    cases
+}
+
+fn fill_cases(board: &Board, all_places: &[Place]) -> Vec<Case> {
+    let mut cases = Vec::new();
+    for profile in &board.profiles {
+        if profile.starts.len() <= 1 {
+            continue;
+        }
+        let places = fill(board, &profile.name);
+        let extra = all_places
+            .iter()
+            .filter(|place| place.profile == profile.name)
+            .find(|&place| !overlaps(board, places.iter().chain([place])))
+            .cloned();
+        cases.push(Case::Fill { places, extra });
+    }
+    cases
+}
+
+fn find_pair(
+    places: &[Place],
+    is_wanted: impl Fn(&Place, &Place) -> bool,
+) -> Option<(Place, Place)> {
+    places.iter().find_map(|first| {
+        let second = places.iter().find(|second| is_wanted(first, second))?;
+        Some((first.clone(), second.clone()))
+    })
+}
+
+/// The places of as many instances of one profile as the rules allow. It is never empty.
+fn fill(board: &Board, name: &str) -> Vec<Place> {
+    let mut places = Vec::new();
+    while let Some(place) = next_free_place(board, &places, name) {
+        places.push(place);
+    }
+    // A driver may list a profile of which it allows no instance.
+    if places.is_empty() {
+        let first_start = board.profile(name).map_or(0, |profile| profile.starts[0]);
+        places.push(Place::new(name, first_start));
+    }
+    places
+}
+
+fn next_free_place(board: &Board, taken: &[Place], name: &str) -> Option<Place> {
+    let layout: Layout = taken
+        .iter()
+        .map(|place| Instance {
+            place: place.clone(),
+            compute: Vec::new(),
+        })
+        .collect();
+    let (_, start) =
+        slices::free_places(board, &layout).find(|(profile, _)| profile.name == name)?;
+    Some(Place::new(name, start))
 }
 
 fn overlaps<'a>(board: &Board, places: impl IntoIterator<Item = &'a Place>) -> bool {
@@ -154,7 +168,8 @@ fn overlaps<'a>(board: &Board, places: impl IntoIterator<Item = &'a Place>) -> b
         .any(|violation| matches!(violation, Violation::Overlap { .. }))
 }
 
-fn lacks_only_engines(board: &Board, places: &[Place]) -> bool {
+/// Whether the only rule that the two break is the GPU's number of engines.
+fn lacks_only_engines(board: &Board, places: [&Place; 2]) -> bool {
     let violations = rules::check_places(board, places);
     !violations.is_empty()
         && violations

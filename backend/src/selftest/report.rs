@@ -1,4 +1,5 @@
-//! The self-test's report. It has no names of people or machines, no UUIDs and no command lines.
+//! The self-test's report. It is meant to be shared, so it has no names of people or machines, no
+//! UUIDs and no command lines.
 
 use std::collections::BTreeMap;
 
@@ -23,9 +24,10 @@ pub struct Report {
     /// Whether the GPU has its original mode and layout.
     pub restored: bool,
     pub checks: Vec<Check>,
-    /// What this card and driver do where no source says. Either answer is no failure.
+    /// How this GPU and driver behave where NVIDIA's documentation is silent. Neither answer fails
+    /// the test.
     pub observations: BTreeMap<Question, bool>,
-    /// The GI id that the driver gave each place.
+    /// The GPU instance id that the driver gave the instance at each place.
     pub instance_ids: BTreeMap<String, u32>,
     /// The card, in the form that the simulator loads.
     pub board: Option<Board>,
@@ -48,6 +50,7 @@ pub enum Verdict {
     Skipped(String),
 }
 
+/// A yes-or-no question about the driver, which the self-test answers by trying.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Question {
@@ -67,6 +70,7 @@ pub enum Question {
 }
 
 impl Question {
+    /// The question as a statement that is true or false.
     pub fn words(self) -> &'static str {
         match self {
             Self::ListsProfilesWithMigOff => "The driver lists profiles while MIG is off",
@@ -106,7 +110,7 @@ impl Report {
             .count()
     }
 
-    /// "52 checks, 0 surprises, 1 skipped".
+    /// For example "52 checks, 0 surprises, 1 skipped".
     pub fn summary(&self) -> String {
         let skipped = self
             .checks
@@ -120,8 +124,17 @@ impl Report {
         )
     }
 
-    /// For a question that is asked many times, and is true if it ever is.
-    pub(super) fn observe_ever(&mut self, question: Question, answer: bool) {
-        *self.observations.entry(question).or_default() |= answer;
+    pub(super) fn observe(&mut self, question: Question, answer: bool) {
+        self.observations.insert(question, answer);
+    }
+
+    /// For a question that is asked many times. It is true if any answer is.
+    pub(super) fn observe_any(&mut self, question: Question, answer: bool) {
+        *self.observations.entry(question).or_insert(false) |= answer;
+    }
+
+    /// For a question that is asked many times. It is true if all answers are.
+    pub(super) fn observe_all(&mut self, question: Question, answer: bool) {
+        *self.observations.entry(question).or_insert(true) &= answer;
     }
 }

@@ -1,32 +1,42 @@
-//! The profile tables of `assets/boards/boards.json`, for when no driver can be asked or its answer is wrong.
+//! The profile tables of `assets/boards/boards.json`. They are used when there is no driver to ask,
+//! or when its answer is known to be wrong.
 
 use migdeck_shared::{Board, Engines, Gpu, GpuId, Mig, Mode, Profile};
 use migdeck_sim::boards;
 
-/// The right table for a card whose driver lists another one while MIG is off, as an A30's does.
-pub(super) fn table_for_mig_off(pci_id: u32) -> Option<Vec<Profile>> {
-    let is_this_card = |board: &&boards::Board| {
+/// Some cards, such as the A30, list other profiles while MIG is off than they have once it is on.
+/// For such a card, this returns the profiles that it will have.
+pub(super) fn corrected_profiles(pci_id: u32) -> Option<Vec<Profile>> {
+    let board = boards::all().iter().find(|board| {
         board
             .products
             .iter()
             .any(|product| product.pci_id() == pci_id)
-    };
-    let board = boards::all().iter().find(is_this_card)?;
-    board
-        .profiles_while_off
-        .is_some()
-        .then(|| board.profiles.iter().map(profile).collect())
+    })?;
+    let is_wrong_while_off = board.profiles_while_off.is_some();
+    is_wrong_while_off.then(|| board.profiles.iter().map(profile).collect())
 }
 
-/// A GPU of a recorded board, empty and with MIG on, for checks without hardware. Of the products that have this board
-/// it is the first that `is_meant`.
+/// An empty GPU of a recorded board, with MIG on, for checks without hardware. Several products can
+/// share a board. This picks the first for which `is_preferred` holds, or else the first of all.
 pub fn recorded(
     key: &str,
     index: u32,
-    is_meant: impl Fn(&Gpu) -> bool,
+    is_preferred: impl Fn(&Gpu) -> bool,
 ) -> Result<Gpu, migdeck_sim::Error> {
     let board = boards::named(key)?;
-    let of = |product: &boards::Product| Gpu {
+    let gpus: Vec<Gpu> = board
+        .products
+        .iter()
+        .map(|product| empty_gpu(board, product, index))
+        .collect();
+    let chosen = gpus.iter().find(|gpu| is_preferred(gpu)).or(gpus.first());
+    Ok(chosen.cloned().unwrap_or_default())
+}
+
+fn empty_gpu(board: &boards::Board, product: &boards::Product, index: u32) -> Gpu {
+    let has_mig = !board.profiles.is_empty();
+    Gpu {
         id: GpuId {
             node: String::new(),
             uuid: index.to_string().into(),
@@ -34,16 +44,10 @@ pub fn recorded(
             name: product.name.clone(),
         },
         pci_id: product.pci_id(),
-        mig: (!board.profiles.is_empty()).then_some(Mig::settled(Mode::On)),
+        mig: has_mig.then_some(Mig::settled(Mode::On)),
         board: Board::from_profiles(board.profiles.iter().map(profile).collect()),
         ..Default::default()
-    };
-    Ok(board
-        .products
-        .iter()
-        .map(of)
-        .min_by_key(|gpu| !is_meant(gpu))
-        .unwrap_or_default())
+    }
 }
 
 pub(super) fn profile(recorded: &boards::Profile) -> Profile {

@@ -1,4 +1,5 @@
-//! The little of CUDA and cuBLAS that a probe and the self-test need. Both are loaded at run time, in a child process only.
+//! The few CUDA and cuBLAS calls that the probe and the self-test need. Both libraries are loaded
+//! at run time, and only in a child process.
 #![allow(unsafe_code)]
 
 use std::ffi::{OsStr, c_int, c_uint, c_void};
@@ -7,35 +8,78 @@ use std::ptr::null_mut;
 
 use libloading::Library;
 use migdeck_shared::probe::{Kernel, Work};
+use serde::{Deserialize, Serialize};
 
-const CUBLAS: [&str; 5] = [
+const DRIVER_LIBRARY: &str = "libcuda.so.1";
+/// The names under which cuBLAS is looked for, in order.
+const CUBLAS_LIBRARIES: [&str; 5] = [
     "libcublas.so.13",
     "libcublas.so.12",
     "libcublas.so.11",
     "libcublas.so",
     "/usr/local/cuda/lib64/libcublas.so",
 ];
-const OUT_OF_MEMORY: c_int = 2;
+const CUDA_ERROR_OUT_OF_MEMORY: c_int = 2;
 
-/// Memory on the device.
-type Pointer = u64;
+/// An address in the device's memory.
+type DevicePointer = u64;
 type Handle = *mut c_void;
 
-/// Calls a function of a library with the C signature that its arguments' types give. All return 0 for success.
+/// Causes are kept as text, because these errors are sent from a child process to its parent.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum CudaError {
+    #[error("the device is out of memory")]
+    OutOfMemory,
+    #[error("{function} failed with code {code}")]
+    Call { function: String, code: i32 },
+    /// A library or one of its functions could not be loaded.
+    #[error("{0}")]
+    Library(String),
+    #[error("cuBLAS was not found")]
+    NoCublas,
+    #[error("nothing is loaded")]
+    NothingLoaded,
+}
+
+impl From<libloading::Error> for CudaError {
+    fn from(error: libloading::Error) -> Self {
+        Self::Library(error.to_string())
+    }
+}
+
+/// Calls a function of a library. Each argument is written as `value => C type`, which gives the
+/// function's signature. All of these functions return 0 for success.
 macro_rules! call {
     ($library:expr, $name:ident($($value:expr => $type:ty),*)) => {{
-        // SAFETY: the types are those of cuda.h and cublas_api.h, and each pointer is valid for what the call does with it.
-        let code = unsafe { $library.get::<unsafe extern "C" fn($($type),*) -> c_int>(stringify!($name).as_bytes()).map(|function| function($($value),*)) };
-        match code {
-            Ok(0) => Ok(()),
-            Ok(OUT_OF_MEMORY) => Err("the device is out of memory".to_owned()),
-            Ok(code) => Err(format!("{} failed with code {code}", stringify!($name))),
-            Err(cause) => Err(cause.to_string()),
-        }
+        let name = stringify!($name);
+        // SAFETY: the types are those of cuda.h and cublas_api.h, and each pointer is valid for
+        // what the function does with it.
+        let result = unsafe {
+            $library
+                .get::<unsafe extern "C" fn($($type),*) -> c_int>(name.as_bytes())
+                .map(|function| function($($value),*))
+        };
+        check(name, result)
     }};
 }
 
-/// A context with a little work done in it, on every device that the process can see. It needs no cuBLAS.
+fn check(function: &str, result: Result<c_int, libloading::Error>) -> Result<(), CudaError> {
+    match result? {
+        0 => Ok(()),
+        CUDA_ERROR_OUT_OF_MEMORY => Err(CudaError::OutOfMemory),
+        code => Err(CudaError::Call {
+            function: function.to_owned(),
+            code,
+        }),
+    }
+}
+
+fn load_library(name: impl AsRef<OsStr>) -> Result<Library, CudaError> {
+    // SAFETY: loading runs the library's initialisers, and those of NVIDIA's libraries are sound.
+    Ok(unsafe { Library::new(name) }?)
+}
+
+/// A CUDA context on every device that the process can see. It does not need cuBLAS.
 pub struct Contexts {
     driver: Library,
     contexts: Vec<Handle>,
@@ -44,16 +88,15 @@ pub struct Contexts {
 impl Contexts {
     /// `None` if the machine has no CUDA.
     pub fn load() -> Option<Self> {
-        // SAFETY: loading runs the library's initialisers, which is what they are made for.
-        let driver = unsafe { Library::new("libcuda.so.1") }.ok()?;
         Some(Self {
-            driver,
+            driver: load_library(DRIVER_LIBRARY).ok()?,
             contexts: Vec::new(),
         })
     }
 
-    /// Gives the number of devices.
-    pub fn use_every_device(&mut self) -> Result<u32, String> {
+    /// Creates a context on each device and does a little work in it. Returns the number of
+    /// devices.
+    pub fn use_every_device(&mut self) -> Result<u32, CudaError> {
         const BYTES: usize = 16 << 20;
         let mut count = 0;
         call!(self.driver, cuInit(0 => c_uint))?;
@@ -63,10 +106,12 @@ impl Contexts {
             let mut context = null_mut();
             let mut memory = 0;
             call!(self.driver, cuDeviceGet(&mut device => *mut c_int, ordinal => c_int))?;
-            call!(self.driver, cuCtxCreate_v2(&mut context => *mut Handle, 0 => c_uint, device => c_int))?;
+            call!(self.driver, cuCtxCreate_v2(
+                &mut context => *mut Handle, 0 => c_uint, device => c_int
+            ))?;
             self.contexts.push(context);
-            call!(self.driver, cuMemAlloc_v2(&mut memory => *mut Pointer, BYTES => usize))?;
-            call!(self.driver, cuMemsetD8_v2(memory => Pointer, 1 => u8, BYTES => usize))?;
+            call!(self.driver, cuMemAlloc_v2(&mut memory => *mut DevicePointer, BYTES => usize))?;
+            call!(self.driver, cuMemsetD8_v2(memory => DevicePointer, 1 => u8, BYTES => usize))?;
             call!(self.driver, cuCtxSynchronize())?;
         }
         Ok(self.contexts.len() as u32)
@@ -76,32 +121,44 @@ impl Contexts {
 impl Drop for Contexts {
     fn drop(&mut self) {
         for &context in &self.contexts {
+            // If this fails, the context is destroyed when the process exits.
             let _ = call!(self.driver, cuCtxDestroy_v2(context => Handle));
         }
     }
 }
 
-/// A context on the one device that the process can see.
+/// A cuBLAS context on the one device that the process can see.
 pub struct Cuda {
     driver: Library,
     cublas: Library,
     handle: Handle,
-    loaded: Option<(Work, [Pointer; 3])>,
+    operands: Option<Operands>,
+}
+
+/// The operands of `c = a × b` in the device's memory. They share one allocation, which starts at
+/// `a`. `a` is a matrix, and `b` and `c` are matrices for GEMM and vectors for GEMV.
+#[derive(Clone, Copy)]
+struct Operands {
+    work: Work,
+    a: DevicePointer,
+    b: DevicePointer,
+    c: DevicePointer,
 }
 
 impl Cuda {
-    pub fn open(cublas: Option<&Path>) -> Result<Self, String> {
-        // SAFETY: loading runs the libraries' initialisers, which is what they are made for.
-        let load = |name: &OsStr| unsafe { Library::new(name) }.map_err(|cause| cause.to_string());
-        let driver = load("libcuda.so.1".as_ref())?;
-        let usual = || {
-            CUBLAS
+    /// `cublas` is the library's path, if it is not in a usual place.
+    pub fn open(cublas: Option<&Path>) -> Result<Self, CudaError> {
+        let driver = load_library(DRIVER_LIBRARY)?;
+        let cublas = match cublas {
+            Some(path) => load_library(path)?,
+            None => CUBLAS_LIBRARIES
                 .iter()
-                .find_map(|name| load(name.as_ref()).ok())
-                .ok_or_else(|| "cuBLAS was not found".to_owned())
+                .find_map(|name| load_library(name).ok())
+                .ok_or(CudaError::NoCublas)?,
         };
-        let cublas = cublas.map_or_else(usual, |path| load(path.as_os_str()))?;
-        let (mut device, mut context, mut handle) = (0, null_mut(), null_mut());
+        let mut device = 0;
+        let mut context = null_mut();
+        let mut handle = null_mut();
         call!(driver, cuInit(0 => c_uint))?;
         call!(driver, cuDeviceGet(&mut device => *mut c_int, 0 => c_int))?;
         call!(driver, cuDevicePrimaryCtxRetain(&mut context => *mut Handle, device => c_int))?;
@@ -111,56 +168,80 @@ impl Cuda {
             driver,
             cublas,
             handle,
-            loaded: None,
+            operands: None,
         })
     }
 
-    /// Puts the operands on the device. They are varied, since a card draws less power on uniform data.
-    pub fn load(&mut self, work: Work) -> Result<(), String> {
-        if self.loaded.is_some_and(|(loaded, _)| loaded == work) {
+    /// Puts the operands for `work` on the device, in place of any others.
+    pub fn load(&mut self, work: Work) -> Result<(), CudaError> {
+        if self.operands.is_some_and(|operands| operands.work == work) {
             return Ok(());
         }
-        self.loaded
-            .take()
-            .into_iter()
-            .try_for_each(|(_, [first, ..])| call!(self.driver, cuMemFree_v2(first => Pointer)))?;
-        let side = work.size as usize;
-        let (matrix, other) = (
-            side * side,
-            if work.kernel == Kernel::Gemm {
-                side * side
-            } else {
-                side
-            },
-        );
-        let (mut first, bytes) = (0, size_of::<f32>() * (matrix + 2 * other));
-        call!(self.driver, cuMemAlloc_v2(&mut first => *mut Pointer, bytes => usize))?;
-        self.loaded = Some((
-            work,
-            [0, matrix, matrix + other]
-                .map(|floats| first + (floats * size_of::<f32>()) as Pointer),
-        ));
+        if let Some(old) = self.operands.take() {
+            call!(self.driver, cuMemFree_v2(old.a => DevicePointer))?;
+        }
+        let vector_bytes = work.size as usize * size_of::<f32>();
+        let a_bytes = work.size as usize * vector_bytes;
+        let b_bytes = match work.kernel {
+            Kernel::Gemm => a_bytes,
+            Kernel::Gemv => vector_bytes,
+        };
+        // `c` has the size of `b`.
+        let total_bytes = a_bytes + 2 * b_bytes;
+        let mut a = 0;
+        call!(self.driver, cuMemAlloc_v2(&mut a => *mut DevicePointer, total_bytes => usize))?;
+        let b = a + a_bytes as DevicePointer;
+        let c = b + b_bytes as DevicePointer;
+        self.operands = Some(Operands { work, a, b, c });
+        self.fill_with_noise(a, total_bytes)
+    }
+
+    /// Uniform data would not do, because a GPU draws less power on it than on real data.
+    fn fill_with_noise(&self, start: DevicePointer, bytes: usize) -> Result<(), CudaError> {
+        // Knuth's multiplicative hash, scaled to between -0.5 and 0.5.
         let noise: Vec<f32> = (0..1u32 << 20)
             .map(|n| n.wrapping_mul(2_654_435_761) as f32 / u32::MAX as f32 - 0.5)
             .collect();
-        let piece = size_of_val(&noise[..]);
-        (0..bytes).step_by(piece).try_for_each(|at| call!(self.driver, cuMemcpyHtoD_v2(first + at as Pointer => Pointer, noise.as_ptr() => *const f32, piece.min(bytes - at) => usize)))
+        let noise_bytes = size_of_val(&noise[..]);
+        for offset in (0..bytes).step_by(noise_bytes) {
+            let target = start + offset as DevicePointer;
+            let length = noise_bytes.min(bytes - offset);
+            call!(self.driver, cuMemcpyHtoD_v2(
+                target => DevicePointer, noise.as_ptr() => *const f32, length => usize
+            ))?;
+        }
+        Ok(())
     }
 
-    /// Does the loaded work so many times, and waits for the last.
-    pub fn run(&self, times: u32) -> Result<(), String> {
-        let (work, [a, b, c]) = self.loaded.ok_or("nothing is loaded")?;
-        let (handle, n, one, zero) = (self.handle, work.size as c_int, &1.0f32, &0.0f32);
-        (0..times).try_for_each(|_| match work.kernel {
-            Kernel::Gemm => call!(self.cublas, cublasSgemm_v2(
-                handle => Handle, 0 => c_int, 0 => c_int, n => c_int, n => c_int, n => c_int, one => *const f32,
-                a => Pointer, n => c_int, b => Pointer, n => c_int, zero => *const f32, c => Pointer, n => c_int
-            )),
-            Kernel::Gemv => call!(self.cublas, cublasSgemv_v2(
-                handle => Handle, 0 => c_int, n => c_int, n => c_int, one => *const f32,
-                a => Pointer, n => c_int, b => Pointer, 1 => c_int, zero => *const f32, c => Pointer, 1 => c_int
-            )),
-        })?;
+    /// Runs the loaded work `times` times, and waits for the last run to end.
+    pub fn run(&self, times: u32) -> Result<(), CudaError> {
+        let Operands { work, a, b, c } = self.operands.ok_or(CudaError::NothingLoaded)?;
+        let n = work.size as c_int;
+        // cuBLAS computes `c = alpha × a × b + beta × c`.
+        let alpha = &1.0f32;
+        let beta = &0.0f32;
+        for _ in 0..times {
+            match work.kernel {
+                Kernel::Gemm => call!(self.cublas, cublasSgemm_v2(
+                    self.handle => Handle, 0 => c_int, 0 => c_int,
+                    n => c_int, n => c_int, n => c_int,
+                    alpha => *const f32,
+                    a => DevicePointer, n => c_int,
+                    b => DevicePointer, n => c_int,
+                    beta => *const f32,
+                    c => DevicePointer, n => c_int
+                ))?,
+                Kernel::Gemv => call!(self.cublas, cublasSgemv_v2(
+                    self.handle => Handle, 0 => c_int,
+                    n => c_int, n => c_int,
+                    alpha => *const f32,
+                    a => DevicePointer, n => c_int,
+                    b => DevicePointer, 1 => c_int,
+                    beta => *const f32,
+                    c => DevicePointer, 1 => c_int
+                ))?,
+            }
+        }
         call!(self.driver, cuCtxSynchronize())
     }
 }

@@ -1,4 +1,4 @@
-//! The driver of `--manage`: its changing sessions refuse every call on a GPU that is not named.
+//! The `--manage` option, and the driver that refuses to change any GPU that it does not name.
 
 use std::fs::File;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use super::{
     System,
 };
 
-/// The GPUs that migdeck may change. In a file it may also be a number or an array.
+/// The GPUs that migdeck may change. The configuration file may also have a number or an array.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "toml::Value")]
 pub enum Manage {
@@ -21,7 +21,7 @@ pub enum Manage {
     Only(Vec<GpuSelector>),
 }
 
-const FORMS: &str = "write all, none, or GPU indices or UUIDs such as 0,2";
+const SYNTAX_HINT: &str = "write all, none, or GPU indices or UUIDs such as 0,2";
 
 impl Manage {
     pub fn includes(&self, index: u32, uuid: &str) -> bool {
@@ -31,7 +31,7 @@ impl Manage {
         }
     }
 
-    /// A warning of the entries that name none of `gpus`, which are most likely mistyped.
+    /// A warning about the entries that match none of `gpus`. They are probably mistyped.
     pub fn unmatched(&self, gpus: &[Gpu]) -> Option<Problem> {
         let Self::Only(named) = self else { return None };
         let is_unmatched = |entry: &&GpuSelector| {
@@ -61,13 +61,10 @@ impl std::fmt::Display for Manage {
         match self {
             Self::All => f.write_str("all"),
             Self::Only(gpus) if gpus.is_empty() => f.write_str("none"),
-            Self::Only(gpus) => f.write_str(
-                &gpus
-                    .iter()
-                    .map(ToString::to_string)
-                    .collect::<Vec<_>>()
-                    .join(","),
-            ),
+            Self::Only(gpus) => {
+                let names: Vec<String> = gpus.iter().map(ToString::to_string).collect();
+                f.write_str(&names.join(","))
+            }
         }
     }
 }
@@ -75,28 +72,30 @@ impl std::fmt::Display for Manage {
 impl std::str::FromStr for Manage {
     type Err = &'static str;
 
-    /// Nothing is an error, since it is most likely a variable that a script forgot to set.
+    /// An empty value is an error, because it is probably a variable that a script forgot to set.
     fn from_str(written: &str) -> Result<Self, Self::Err> {
         let words: Vec<&str> = written
             .split([',', ' '])
             .map(str::trim)
             .filter(|word| !word.is_empty())
             .collect();
-        let gpu = |word: &&str| match word.parse() {
-            Ok(index) => Ok(GpuSelector::Index(index)),
-            Err(_) if word.starts_with("GPU-") => Ok(GpuSelector::Uuid((*word).to_owned())),
-            Err(_) => Err(FORMS),
-        };
         match words[..] {
-            [] => Err(FORMS),
+            [] => Err(SYNTAX_HINT),
             [word] if word.eq_ignore_ascii_case("all") => Ok(Self::All),
             [word] if word.eq_ignore_ascii_case("none") => Ok(Self::Only(Vec::new())),
-            _ => words
-                .iter()
-                .map(gpu)
-                .collect::<Result<_, _>>()
-                .map(Self::Only),
+            _ => {
+                let gpus = words.into_iter().map(parse_gpu).collect::<Result<_, _>>()?;
+                Ok(Self::Only(gpus))
+            }
         }
+    }
+}
+
+fn parse_gpu(word: &str) -> Result<GpuSelector, &'static str> {
+    match word.parse() {
+        Ok(index) => Ok(GpuSelector::Index(index)),
+        Err(_) if word.starts_with("GPU-") => Ok(GpuSelector::Uuid(word.to_owned())),
+        Err(_) => Err(SYNTAX_HINT),
     }
 }
 
@@ -104,19 +103,25 @@ impl TryFrom<toml::Value> for Manage {
     type Error = &'static str;
 
     fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
-        let word = |value: &toml::Value| {
-            value
-                .as_str()
-                .map_or_else(|| value.to_string(), str::to_owned)
-        };
         match value.as_array() {
             Some(items) if items.is_empty() => Ok(Self::Only(Vec::new())),
-            Some(items) => items.iter().map(word).collect::<Vec<_>>().join(",").parse(),
-            None => word(&value).parse(),
+            Some(items) => {
+                let words: Vec<String> = items.iter().map(unquoted).collect();
+                words.join(",").parse()
+            }
+            None => unquoted(&value).parse(),
         }
     }
 }
 
+fn unquoted(value: &toml::Value) -> String {
+    match value.as_str() {
+        Some(text) => text.to_owned(),
+        None => value.to_string(),
+    }
+}
+
+/// Wraps a driver, so that its changing sessions refuse the GPUs that `manage` does not include.
 pub struct Managed {
     pub driver: Box<dyn Driver>,
     pub manage: Manage,

@@ -1,4 +1,7 @@
-//! The GPUs' driver behind one trait: NVML in child processes, the simulator, and forms that limit what may change.
+//! Access to the GPUs, behind the [`Driver`] trait.
+//!
+//! [`nvml::Nvml`] is the real driver and [`Simulated`] is the simulator. [`ReadOnly`] and
+//! [`Managed`] wrap either of them to limit what may be changed.
 
 mod built_in;
 mod card;
@@ -29,25 +32,27 @@ pub use simulated::Simulated;
 
 pub type DriverResult<T> = Result<T, DriverError>;
 
+/// Opens sessions.
 pub trait Driver: Send + Sync {
-    /// A fresh session that can only read.
+    /// Opens a session that can only read.
     fn open(&self) -> DriverResult<Box<dyn Session>>;
 
-    /// A fresh session for the executor. The GPU's `lock` stays held for as long as a call of this session can run.
+    /// Opens a session for the executor. The GPU's `lock` stays held for as long as a call of this
+    /// session can still be running.
     fn open_changing(&self, lock: &File) -> DriverResult<Box<dyn ChangingSession>>;
 
     fn is_read_only(&self) -> bool {
         false
     }
 
-    /// Whether a changing session would take calls on this GPU.
+    /// Whether a changing session would accept calls on this GPU.
     fn may_change(&self, _index: u32, _uuid: &str) -> bool {
         !self.is_read_only()
     }
 }
 
-/// GPUs are addressed by index, which holds for one session. Each call concerns one GPU, so one that is lost or
-/// hanging fails alone.
+/// One connection to the driver. GPUs are addressed by index, which is stable only within a
+/// session. Each call concerns one GPU, so a GPU that is lost or hangs does not affect the others.
 pub trait Session: Send + Sync {
     fn system(&self) -> DriverResult<System>;
 
@@ -56,20 +61,21 @@ pub trait Session: Send + Sync {
     /// `None` for a GPU without MIG.
     fn mig(&self, gpu: u32) -> DriverResult<Option<Mig>>;
 
-    /// Empty for a GPU without MIG, and with a driver that won't list them while MIG is off.
+    /// Empty for a GPU without MIG, and if the driver does not list them while MIG is off.
     fn profiles(&self, gpu: u32) -> DriverResult<Vec<Profile>>;
 
     /// `profiles` has the id and the maximum count of each of the GPU's profiles.
     fn read(&self, gpu: u32, profiles: &[(u32, u8)]) -> DriverResult<Reading>;
 
-    /// What happened since the last such call in this session. The first call starts the listening.
+    /// The events since the previous call in this session. The first call starts the listening.
     fn events(&self, gpu: u32) -> DriverResult<Vec<Event>>;
 
-    /// What no call has handed on yet, of every GPU that is listened to, by index. It waits for no GPU.
+    /// The events of all GPUs that no call has returned yet, each with its GPU's index. This
+    /// returns within two seconds, even if a GPU or the whole session hangs.
     fn unread_events(&self) -> Vec<(u32, Event)>;
 
-    /// `events` and `read` in one, for watching. The pending mode may be as it was two seconds ago. Only this call
-    /// takes utilisation samples.
+    /// `events` and `read` in one call, for the sampler. The pending mode may be up to two seconds
+    /// old. Only this call measures the utilisation of instances.
     fn sample(
         &self,
         gpu: u32,
@@ -78,25 +84,29 @@ pub trait Session: Send + Sync {
         Ok((self.events(gpu)?, self.read(gpu, profiles)))
     }
 
-    /// Lets go of the driver, failing any call that is under way. Says whether that was done within `timeout`.
+    /// Releases the driver, which fails any call in progress. Returns whether that was completed
+    /// within `timeout`.
     fn close(&self, timeout: Duration) -> bool;
 }
 
+/// A session that can also change GPUs. Only the executor has one.
 pub trait ChangingSession: Session {
     fn change(&self, gpu: u32, call: &Call) -> DriverResult<()>;
 }
 
-/// An existing instance. Ids are reused, so the driver checks that this one still has the profile and the start.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// An existing GPU instance. Ids are reused, so a call first checks that the instance with this id
+/// still has this profile and start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct InstanceRef {
     pub id: u32,
     pub profile_id: u32,
     pub start: u8,
 }
 
+/// A driver call that changes a GPU.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Call {
-    /// Fails with [`DriverError::ModeNotActive`] if the mode is only armed.
+    /// Fails with [`DriverError::ModeNotActive`] if the new mode stays pending.
     SetMode(Mode),
     CreateInstance {
         profile_id: u32,
@@ -122,7 +132,7 @@ pub enum Call {
 }
 
 impl Call {
-    /// Completes "the driver refused …".
+    /// A phrase that completes "the driver refused …".
     fn action(&self) -> &'static str {
         match self {
             Self::SetMode(_) => "setting MIG mode",
@@ -135,6 +145,7 @@ impl Call {
         }
     }
 
+    /// The existing instance that the call acts on.
     fn instance(&self) -> Option<InstanceRef> {
         match self {
             Self::SetMode(_) | Self::CreateInstance { .. } => None,

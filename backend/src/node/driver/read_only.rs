@@ -1,4 +1,4 @@
-//! The driver of `--read-only`: there is no way to get a changing session out of it.
+//! The driver of `--read-only`, which never opens a changing session.
 
 use std::fs::File;
 

@@ -1,4 +1,4 @@
-//! The simulator as a driver, in this process.
+//! The simulator as a [`Driver`]. It runs in this process, without a worker.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -12,23 +12,32 @@ use parking_lot::Mutex;
 use super::built_in::{profile, starts};
 use super::{
     Call, ChangingSession, ComputeKind, ComputeReading, Driver, DriverError, DriverResult, Event,
-    Identity, InstanceReading, ProcessReading, Reading, Session, System, VmReading, code,
+    Identity, InstanceReading, InstanceRef, ProcessReading, Reading, Session, System, VmReading,
+    code,
 };
 
 pub struct Simulated(pub Simulator);
 
 struct SimulatedSession {
+    /// `None` once the session is closed.
     client: Mutex<Option<Arc<Client>>>,
-    /// For each GPU that is listened to, the Xids and the generation already reported.
-    heard: Mutex<HashMap<u32, (usize, u64)>>,
+    /// By GPU index, for the GPUs whose events have been asked for.
+    event_cursors: Mutex<HashMap<u32, EventCursor>>,
+}
+
+/// How much of the machine's history has been reported as events.
+#[derive(Clone, Copy)]
+struct EventCursor {
+    xid_count: usize,
+    generation: u64,
 }
 
 impl Simulated {
     fn attach(&self) -> DriverResult<Box<SimulatedSession>> {
-        let client = self.0.attach().map_err(failed("opening the driver"))?;
+        let client = self.0.attach().map_err(nvml_error("opening the driver"))?;
         let session = SimulatedSession {
             client: Mutex::new(Some(Arc::new(client))),
-            heard: Mutex::default(),
+            event_cursors: Mutex::default(),
         };
         session.system()?;
         Ok(Box::new(session))
@@ -45,7 +54,8 @@ impl Driver for Simulated {
     }
 }
 
-fn failed(action: &str) -> impl Fn(u32) -> DriverError {
+/// Converts an NVML return code of the simulator to an error.
+fn nvml_error(action: &str) -> impl Fn(u32) -> DriverError {
     move |code| DriverError::nvml(action, code)
 }
 
@@ -59,13 +69,13 @@ impl SimulatedSession {
     fn with_gpu<T>(
         &self,
         index: u32,
-        answer: impl FnOnce(&Machine, &sim::Gpu) -> T,
+        read: impl FnOnce(&Machine, &sim::Gpu) -> T,
     ) -> DriverResult<T> {
         let machine = self
             .client()?
             .machine_for(index as usize)
-            .map_err(failed("reading the GPU"))?;
-        Ok(answer(&machine, &machine.gpus[index as usize]))
+            .map_err(nvml_error("reading the GPU"))?;
+        Ok(read(&machine, &machine.gpus[index as usize]))
     }
 }
 
@@ -74,13 +84,14 @@ impl Session for SimulatedSession {
         let machine = self
             .client()?
             .machine()
-            .map_err(failed("counting the GPUs"))?;
-        System {
+            .map_err(nvml_error("counting the GPUs"))?;
+        let system = System {
             driver_version: machine.driver_version.clone(),
             simulated: true,
             gpu_count: machine.gpus.len() as u32,
-        }
-        .if_supported()
+        };
+        system.check_supported()?;
+        Ok(system)
     }
 
     fn identify(&self, index: u32) -> DriverResult<Identity> {
@@ -113,144 +124,153 @@ impl Session for SimulatedSession {
     }
 
     fn read(&self, index: u32, _profiles: &[(u32, u8)]) -> DriverResult<Reading> {
-        self.with_gpu(index, |machine, gpu| {
-            let visible = if gpu.mig {
-                machine.require(Privilege::Monitor)
-            } else {
-                Ok(())
-            };
-            let mut instances: Vec<_> = gpu
-                .instances
-                .iter()
-                .map(|found| instance(machine, gpu, found))
-                .collect();
-            instances.sort_by_key(|instance| instance.start);
-            let processes = machine
-                .listed_jobs(gpu)
-                .map(|jobs| jobs.into_iter().map(process).collect());
-            Reading {
-                mig: mig(gpu),
-                instances: visible
-                    .map(|()| instances)
-                    .map_err(failed("listing instances")),
-                processes: processes.map_err(failed("listing processes")),
-                vms: Ok(gpu
-                    .vms()
-                    .map(|job| VmReading {
-                        id: job.command.join(" "),
-                        instance: job.on.map(|on| on.0),
-                    })
-                    .collect()),
-                telemetry: Telemetry {
-                    memory: visible.ok().map(|()| Memory {
-                        used_mib: gpu.used_mib(),
-                        total_mib: gpu.board().total_mib,
-                    }),
-                    utilisation_percent: (!gpu.mig).then(|| gpu.utilisation() as u8),
-                    temperature_c: Some(gpu.temperature_c()),
-                    power_w: Some(gpu.power_mw() / 1000),
-                    ..Telemetry::default()
-                },
-                recovery_action: Some(gpu.recovery_action.into()),
-            }
-        })
+        self.with_gpu(index, read_gpu)
     }
 
     fn events(&self, index: u32) -> DriverResult<Vec<Event>> {
-        // A GPU that is lost still delivers the Xid that says so.
-        let machine = self.client()?.machine().map_err(failed("reading events"))?;
-        let now = (machine.xids.len(), machine.generation);
-        let (xids_heard, generation) = self.heard.lock().insert(index, now).unwrap_or(now);
-        let xids = machine
+        // This does not use `with_gpu`, because a GPU that is lost still delivers its last Xid.
+        let machine = self
+            .client()?
+            .machine()
+            .map_err(nvml_error("reading events"))?;
+        let now = EventCursor {
+            xid_count: machine.xids.len(),
+            generation: machine.generation,
+        };
+        let previous = self.event_cursors.lock().insert(index, now).unwrap_or(now);
+        let mut events: Vec<Event> = machine
             .xids
             .iter()
-            .skip(xids_heard)
-            .filter(|xid| xid.gpu == index as usize);
-        let changed = (generation != machine.generation).then_some(Event::MigChanged);
-        Ok(xids
+            .skip(previous.xid_count)
+            .filter(|xid| xid.gpu == index as usize)
             .map(|xid| Event::Xid {
                 code: xid.code,
                 instance: xid.instance,
             })
-            .chain(changed)
-            .collect())
+            .collect();
+        if previous.generation != now.generation {
+            events.push(Event::MigChanged);
+        }
+        Ok(events)
     }
 
     fn unread_events(&self) -> Vec<(u32, Event)> {
-        let listened_to: Vec<u32> = self.heard.lock().keys().copied().collect();
-        let gpu_records = |index: u32| {
-            self.events(index)
-                .unwrap_or_default()
-                .into_iter()
-                .map(move |event| (index, event))
-        };
-        listened_to.into_iter().flat_map(gpu_records).collect()
+        let indices: Vec<u32> = self.event_cursors.lock().keys().copied().collect();
+        let mut events = Vec::new();
+        for index in indices {
+            for event in self.events(index).unwrap_or_default() {
+                events.push((index, event));
+            }
+        }
+        events
     }
 
-    fn close(&self, _patience: Duration) -> bool {
-        self.client.lock().take().inspect(|client| client.detach());
+    fn close(&self, _timeout: Duration) -> bool {
+        if let Some(client) = self.client.lock().take() {
+            client.detach();
+        }
         true
     }
 }
 
 impl ChangingSession for SimulatedSession {
     fn change(&self, index: u32, call: &Call) -> DriverResult<()> {
-        if let Some(named) = call.instance() {
-            let stands = |gpu: &sim::Gpu| {
-                gpu.instance(named.id).is_ok_and(|found| {
-                    (found.profile_id, found.start) == (named.profile_id, named.start.into())
-                })
-            };
-            if !self.with_gpu(index, |_, gpu| stands(gpu))? {
-                return Err(DriverError::nvml("finding the instance", code::NOT_FOUND));
-            }
-        }
-        let translated = match *call {
-            Call::SetMode(mode) => sim::Call::SetMode {
-                on: mode == Mode::On,
-            },
-            Call::CreateInstance {
-                profile_id, start, ..
-            } => sim::Call::CreateInstance {
-                profile_id,
-                start: Some(start.into()),
-            },
-            Call::DestroyInstance(instance) => sim::Call::DestroyInstance {
-                instance: instance.id,
-            },
-            Call::CreateCompute {
-                instance,
-                profile_id,
-                start,
-                ..
-            } => sim::Call::CreateCompute {
-                instance: instance.id,
-                profile_id,
-                start: Some(start.into()),
-            },
-            Call::CreateFullCompute {
-                instance,
-                profile_id,
-            } => sim::Call::CreateCompute {
-                instance: instance.id,
-                profile_id,
-                start: None,
-            },
-            Call::DestroyCompute { instance, id } => sim::Call::DestroyCompute {
-                instance: instance.id,
-                compute: id,
-            },
-        };
-        match self
-            .client()?
-            .call(index as usize, translated)
-            .map_err(failed(call.action()))?
+        if let Some(instance) = call.instance()
+            && !self.with_gpu(index, |_, gpu| has_instance(gpu, instance))?
         {
-            status if status != 0 && matches!(call, Call::SetMode(_)) => {
-                Err(DriverError::ModeNotActive { status })
-            }
-            _ => Ok(()),
+            return Err(DriverError::nvml("finding the instance", code::NOT_FOUND));
         }
+        let status = self
+            .client()?
+            .call(index as usize, to_simulator_call(call))
+            .map_err(nvml_error(call.action()))?;
+        if matches!(call, Call::SetMode(_)) && status != 0 {
+            return Err(DriverError::ModeNotActive { status });
+        }
+        Ok(())
+    }
+}
+
+fn has_instance(gpu: &sim::Gpu, wanted: InstanceRef) -> bool {
+    gpu.instance(wanted.id).is_ok_and(|instance| {
+        instance.profile_id == wanted.profile_id && instance.start == u32::from(wanted.start)
+    })
+}
+
+fn to_simulator_call(call: &Call) -> sim::Call {
+    match *call {
+        Call::SetMode(mode) => sim::Call::SetMode {
+            on: mode == Mode::On,
+        },
+        Call::CreateInstance {
+            profile_id, start, ..
+        } => sim::Call::CreateInstance {
+            profile_id,
+            start: Some(start.into()),
+        },
+        Call::DestroyInstance(instance) => sim::Call::DestroyInstance {
+            instance: instance.id,
+        },
+        Call::CreateCompute {
+            instance,
+            profile_id,
+            start,
+            ..
+        } => sim::Call::CreateCompute {
+            instance: instance.id,
+            profile_id,
+            start: Some(start.into()),
+        },
+        Call::CreateFullCompute {
+            instance,
+            profile_id,
+        } => sim::Call::CreateCompute {
+            instance: instance.id,
+            profile_id,
+            start: None,
+        },
+        Call::DestroyCompute { instance, id } => sim::Call::DestroyCompute {
+            instance: instance.id,
+            compute: id,
+        },
+    }
+}
+
+fn read_gpu(machine: &Machine, gpu: &sim::Gpu) -> Reading {
+    // With MIG on, listing instances and reading memory need the monitor privilege.
+    let access = if gpu.mig {
+        machine.require(Privilege::Monitor)
+    } else {
+        Ok(())
+    };
+    let mut instances: Vec<InstanceReading> = gpu
+        .instances
+        .iter()
+        .map(|instance| read_instance(machine, gpu, instance))
+        .collect();
+    instances.sort_by_key(|instance| instance.start);
+    let processes = machine
+        .listed_jobs(gpu)
+        .map(|jobs| jobs.into_iter().map(read_process).collect());
+    let memory = Memory {
+        used_mib: gpu.used_mib(),
+        total_mib: gpu.board().total_mib,
+    };
+    Reading {
+        mig: mig(gpu),
+        instances: access
+            .map(|()| instances)
+            .map_err(nvml_error("listing instances")),
+        processes: processes.map_err(nvml_error("listing processes")),
+        vms: Ok(gpu.vms().map(read_vm).collect()),
+        telemetry: Telemetry {
+            memory: access.is_ok().then_some(memory),
+            utilisation_percent: (!gpu.mig).then(|| gpu.utilisation() as u8),
+            temperature_c: Some(gpu.temperature_c()),
+            power_w: Some(gpu.power_mw() / 1000),
+            ..Telemetry::default()
+        },
+        recovery_action: Some(gpu.recovery_action.into()),
     }
 }
 
@@ -262,44 +282,23 @@ fn mig(gpu: &sim::Gpu) -> Option<Mig> {
     })
 }
 
-fn instance(machine: &Machine, gpu: &sim::Gpu, instance: &sim::Instance) -> InstanceReading {
-    let kind = |kind: sim::boards::ComputeProfile| {
-        let starts = starts(&kind.placements);
-        let profile = ComputeProfile {
-            slices: kind.slices as u8,
-            max_instances: kind.max_instances as u8,
-            size: kind.placements.size as u8,
-            starts,
-        };
-        ComputeKind {
-            id: kind.id,
-            sms: kind.sm,
-            profile,
-        }
-    };
-    let compute_kinds: Vec<_> = machine
+fn read_instance(machine: &Machine, gpu: &sim::Gpu, instance: &sim::Instance) -> InstanceReading {
+    let compute_kinds: Vec<ComputeKind> = machine
         .compute_profiles(gpu, instance)
-        .into_iter()
-        .map(kind)
+        .iter()
+        .map(compute_kind)
         .collect();
-    let read = |compute: &sim::Compute| ComputeReading {
-        id: compute.id,
-        profile_id: compute.profile_id,
-        start: compute.start as u8,
-        size: compute_kinds
-            .iter()
-            .find(|kind| kind.id == compute.profile_id)
-            .map_or(0, |kind| kind.profile.size),
-        uuid: Some(compute.uuid.clone()),
-        device_index: Some(compute.device_index),
-    };
-    let mut compute: Vec<_> = instance.compute.iter().map(read).collect();
+    let mut compute: Vec<ComputeReading> = instance
+        .compute
+        .iter()
+        .map(|compute| read_compute(compute, &compute_kinds))
+        .collect();
     compute.sort_by_key(|compute| compute.start);
     InstanceReading {
         id: instance.id,
         profile_id: instance.profile_id,
         start: instance.start as u8,
-        // Memory is asked of a MIG device, and a half-made instance has none.
+        // Memory is read from a MIG device, and an instance without compute instances has none.
         memory: (!compute.is_empty()).then(|| Memory {
             used_mib: gpu.used_mib_in(instance),
             total_mib: gpu.profile_of(instance).memory_mib_at(instance.start),
@@ -313,11 +312,43 @@ fn instance(machine: &Machine, gpu: &sim::Gpu, instance: &sim::Instance) -> Inst
     }
 }
 
-fn process(job: &sim::Job) -> ProcessReading {
+fn compute_kind(profile: &sim::boards::ComputeProfile) -> ComputeKind {
+    ComputeKind {
+        id: profile.id,
+        sms: profile.sm,
+        profile: ComputeProfile {
+            slices: profile.slices as u8,
+            max_instances: profile.max_instances as u8,
+            size: profile.placements.size as u8,
+            starts: starts(&profile.placements),
+        },
+    }
+}
+
+fn read_compute(compute: &sim::Compute, kinds: &[ComputeKind]) -> ComputeReading {
+    let kind = kinds.iter().find(|kind| kind.id == compute.profile_id);
+    ComputeReading {
+        id: compute.id,
+        profile_id: compute.profile_id,
+        start: compute.start as u8,
+        size: kind.map_or(0, |kind| kind.profile.size),
+        uuid: Some(compute.uuid.clone()),
+        device_index: Some(compute.device_index),
+    }
+}
+
+fn read_process(job: &sim::Job) -> ProcessReading {
     ProcessReading {
         pid: job.pid,
-        instance: job.on.map(|on| on.0),
-        compute: job.on.map(|on| on.1),
+        instance: job.on.map(|(instance, _)| instance),
+        compute: job.on.map(|(_, compute)| compute),
         memory_mib: Some(job.memory_mib),
+    }
+}
+
+fn read_vm(job: &sim::Job) -> VmReading {
+    VmReading {
+        id: job.command.join(" "),
+        instance: job.on.map(|(instance, _)| instance),
     }
 }

@@ -131,7 +131,8 @@ impl Clients<'_> {
     }
 
     /// The persistence daemon always has the GPU open, and normally releases it when asked. So it
-    /// is blamed only if it can't be asked, or if the change `has_failed` for no other known reason.
+    /// is blamed only if it can't be asked, or if the change `has_failed` for no other known
+    /// reason.
     fn mode_obstacles(&self, has_failed: bool) -> Vec<Obstacle> {
         let (persistenced, others): (Vec<Client>, Vec<Client>) = self
             .clients_with_gpu_open()

@@ -1,4 +1,5 @@
-//! The parent's side of a session: it starts the child, puts a deadline on each call, and ends it.
+//! The parent's side of a session. It starts the worker, puts a time limit on each call, and ends
+//! the worker.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -17,32 +18,36 @@ use migdeck_shared::{Mig, Profile};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
-use super::process::{GRACE, WorkerProcess};
+use super::process::{GRACE_PERIOD, WorkerProcess};
 use super::protocol::{Message, Query};
 use super::{Nvml, worker};
 use crate::node::driver::{
     Call, ChangingSession, DriverError, DriverResult, Event, Identity, Reading, Session, System,
 };
 
-/// They are collected just before a session is closed, which must not wait for a driver that hangs.
+/// Unread events are collected just before a session is closed, which must not wait for a driver
+/// that hangs.
 const UNREAD_EVENTS_TIMEOUT: Duration = Duration::from_secs(2);
-/// How often a child that has not answered yet is resumed, in case a signal has stopped it.
+/// How often a worker that has not answered yet is resumed, in case a signal has stopped it.
 const RESUME_INTERVAL: Duration = Duration::from_millis(500);
+/// How long an error waits for a worker that has hung up to exit, so as to report its exit status.
+const EXIT_STATUS_TIMEOUT: Duration = Duration::from_millis(50);
 
-/// The callers who wait for an answer. `None` once the child has stopped answering.
-type Waiting = Arc<Mutex<Option<HashMap<u64, Sender<Message>>>>>;
+/// The callers that wait for an answer, by message id. `None` once the worker has hung up.
+type PendingCalls = Mutex<Option<HashMap<u64, Sender<Message>>>>;
 
+/// A [`Session`] whose calls are made by a worker process.
 pub struct ChildSession {
     child: Arc<WorkerProcess>,
     socket: Mutex<UnixStream>,
-    waiting: Waiting,
+    pending: Arc<PendingCalls>,
     next_id: AtomicU64,
-    deadline: Duration,
+    call_timeout: Duration,
     measures_utilisation: bool,
 }
 
 impl ChildSession {
-    /// With a lock, the child may make changing calls.
+    /// Starts a worker. It may make changing calls only if it is given a GPU's `lock`.
     pub fn start(nvml: &Nvml, lock: Option<&File>) -> DriverResult<Self> {
         let session = Self::spawn(nvml, lock).map_err(|error| DriverError::Gone {
             cause: format!("it could not be started: {error}"),
@@ -52,70 +57,64 @@ impl ChildSession {
     }
 
     fn spawn(nvml: &Nvml, lock: Option<&File>) -> io::Result<Self> {
-        let (socket, theirs) = UnixStream::pair()?;
+        let (socket, worker_socket) = UnixStream::pair()?;
         let mut command = Command::new(&nvml.program);
         command
             .arg0("migdeck")
             .arg(worker::COMMAND)
             .arg(&nvml.library)
             .envs(nvml.environment.iter().cloned());
-        // The talk goes over standard input in both directions, which leaves standard output free to carry the lock:
-        // a flock lasts until every copy of its descriptor is closed, so it outlives a parent that is killed.
-        command.stdin(OwnedFd::from(theirs)).process_group(0);
+        // Messages go over standard input in both directions, so standard output can carry the
+        // lock. A flock lasts until every copy of its descriptor is closed, so the GPU stays locked
+        // while the worker runs, even if the parent is killed.
+        command.stdin(OwnedFd::from(worker_socket)).process_group(0);
         match lock {
             Some(lock) => command.arg(worker::CHANGING).stdout(lock.try_clone()?),
             None => command.stdout(Stdio::null()),
         };
         let child = WorkerProcess::start(&mut command, socket.try_clone()?)?;
-        let waiting: Waiting = Arc::new(Mutex::new(Some(HashMap::new())));
-        let (answers, callers) = (Message::all_from(socket.try_clone()?), waiting.clone());
-        thread::Builder::new().spawn(move || {
-            for answer in answers {
-                if let Some(caller) = callers
-                    .lock()
-                    .as_mut()
-                    .and_then(|callers| callers.remove(&answer.id))
-                {
-                    let _ = caller.send(answer);
-                }
-            }
-            *callers.lock() = None;
-        })?;
+        let pending = Arc::new(Mutex::new(Some(HashMap::new())));
+        let reader_socket = socket.try_clone()?;
+        let reader_pending = pending.clone();
+        thread::Builder::new().spawn(move || deliver_answers(reader_socket, &reader_pending))?;
         Ok(Self {
             child,
             socket: Mutex::new(socket),
-            waiting,
+            pending,
             next_id: AtomicU64::new(0),
-            deadline: nvml.deadline,
+            call_timeout: nvml.deadline,
             measures_utilisation: nvml.measures_utilisation,
         })
     }
 
     fn ask<T: DeserializeOwned>(&self, query: Query) -> DriverResult<T> {
-        self.ask_within(self.deadline, query)
+        self.ask_within(self.call_timeout, query)
     }
 
-    fn ask_within<T: DeserializeOwned>(&self, deadline: Duration, query: Query) -> DriverResult<T> {
+    fn ask_within<T: DeserializeOwned>(&self, timeout: Duration, query: Query) -> DriverResult<T> {
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
         let (sender, receiver) = mpsc::channel();
-        self.waiting
-            .lock()
-            .as_mut()
-            .map(|waiting| waiting.insert(id, sender));
-        Message::new(id, &query)
-            .send(&mut *self.socket.lock())
-            .map_err(|_| self.gone())?;
-        match self.wait_for_answer(&receiver, deadline) {
+        if let Some(pending) = self.pending.lock().as_mut() {
+            pending.insert(id, sender);
+        } else {
+            return Err(self.gone_error());
+        }
+        let sent = Message::new(id, &query).send(&mut *self.socket.lock());
+        if let Err(error) = sent {
+            tracing::debug!(%error, "Could not send a query to the NVML worker");
+            return Err(self.gone_error());
+        }
+        match self.wait_for_answer(&receiver, timeout) {
             Ok(answer) => answer.decode()?,
             Err(RecvTimeoutError::Timeout) => Err(DriverError::Timeout {
-                seconds: deadline.as_secs(),
+                seconds: timeout.as_secs(),
             }),
-            Err(RecvTimeoutError::Disconnected) => Err(self.gone()),
+            Err(RecvTimeoutError::Disconnected) => Err(self.gone_error()),
         }
     }
 
-    /// A child that was stopped by a signal looks like a driver that hangs, and would block its
-    /// GPUs for the whole `timeout`. So the child is resumed while the caller waits. Unlike
+    /// A worker that was stopped by a signal looks like a driver that hangs, and would block its
+    /// GPUs for the whole `timeout`. So the worker is resumed while the caller waits. Unlike
     /// killing it, this loses no Xid and interrupts no change.
     fn wait_for_answer(
         &self,
@@ -132,16 +131,27 @@ impl ChildSession {
         }
     }
 
-    fn gone(&self) -> DriverError {
-        self.child.exits_within(GRACE / 10);
-        let status = self.child.exit_status();
-        DriverError::Gone {
-            cause: status.map_or_else(
-                || "it stopped answering".to_owned(),
-                |status| status.to_string(),
-            ),
+    fn gone_error(&self) -> DriverError {
+        self.child.exits_within(EXIT_STATUS_TIMEOUT);
+        let cause = match self.child.exit_status() {
+            Some(status) => status.to_string(),
+            None => "it stopped answering".to_owned(),
+        };
+        DriverError::Gone { cause }
+    }
+}
+
+/// Passes each answer to the caller that waits for it. When the worker hangs up, all callers fail.
+fn deliver_answers(socket: UnixStream, pending: &PendingCalls) {
+    for answer in Message::read_all(socket) {
+        if let Some(callers) = pending.lock().as_mut()
+            && let Some(caller) = callers.remove(&answer.id)
+        {
+            // This fails if the caller has timed out already.
+            let _ = caller.send(answer);
         }
     }
+    *pending.lock() = None;
 }
 
 impl Session for ChildSession {
@@ -174,7 +184,10 @@ impl Session for ChildSession {
 
     fn unread_events(&self) -> Vec<(u32, Event)> {
         self.ask_within(UNREAD_EVENTS_TIMEOUT, Query::UnreadEvents)
-            .unwrap_or_default()
+            .unwrap_or_else(|error| {
+                tracing::debug!(%error, "Could not collect a session's last events");
+                Vec::new()
+            })
     }
 
     fn sample(
@@ -205,7 +218,7 @@ impl ChangingSession for ChildSession {
 
 impl Drop for ChildSession {
     fn drop(&mut self) {
-        if !self.close(GRACE) {
+        if !self.close(GRACE_PERIOD) {
             self.child.clone().reap_later();
         }
     }

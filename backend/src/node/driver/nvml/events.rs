@@ -1,5 +1,5 @@
-//! A session's event sets. Nothing here waits for a GPU that is being read, so one that hangs or is lost still delivers
-//! the Xid that says why.
+//! A session's NVML event sets. Nothing here waits for a GPU that is being read, so a GPU that
+//! hangs or is lost still delivers the Xid that says why.
 
 use std::collections::BTreeMap;
 
@@ -11,13 +11,13 @@ use parking_lot::Mutex;
 use super::ffi;
 use crate::node::driver::Event;
 
-/// Ends a poll during a flood that never lets up. The rest waits for the next one.
+/// Ends a poll when events arrive faster than they are read. The rest wait for the next poll.
 const MAX_EVENTS_PER_POLL: usize = 100_000;
 
 struct Listener {
     /// `None` with a driver that offers no events.
     set: Option<EventSet<'static>>,
-    /// Taken from the driver and not yet handed on, each once.
+    /// Events that were read from the driver but not yet returned, without duplicates.
     unread: Vec<Event>,
 }
 
@@ -39,6 +39,7 @@ impl Events {
         self.listeners.lock().contains_key(&index)
     }
 
+    /// Starts to collect a GPU's events, unless that has been done already.
     pub fn listen(&self, index: u32, device: &Device<'static>) {
         if !self.is_listening(index) {
             let listener = Listener {
@@ -49,7 +50,7 @@ impl Events {
         }
     }
 
-    /// Whether [`Events::take`] would give any.
+    /// Polls the driver, and returns whether [`Events::take`] would return any events.
     pub fn has_unread(&self, index: u32) -> bool {
         let mut listeners = self.listeners.lock();
         let Some(listener) = listeners.get_mut(&index) else {
@@ -59,7 +60,7 @@ impl Events {
         !listener.unread.is_empty()
     }
 
-    /// The events up to the last [`Events::has_unread`].
+    /// Takes the events up to the last call of [`Events::has_unread`]. It does not poll.
     pub fn take(&self, index: u32) -> Vec<Event> {
         self.listeners
             .lock()
@@ -68,7 +69,7 @@ impl Events {
             .unwrap_or_default()
     }
 
-    /// The events of every GPU up to now, each with its index.
+    /// Polls the driver, and takes the events of all GPUs, each with its GPU's index.
     pub fn take_all(&self) -> Vec<(u32, Event)> {
         let mut all = Vec::new();
         for (&index, listener) in self.listeners.lock().iter_mut() {
@@ -81,7 +82,7 @@ impl Events {
     fn poll(&self, listener: &mut Listener) {
         let Some(set) = &listener.set else { return };
         let waiting = std::iter::from_fn(|| ffi::next_event(self.nvml.lib(), set).ok());
-        for event in waiting.take(MAX_EVENTS_PER_POLL).map(event) {
+        for event in waiting.take(MAX_EVENTS_PER_POLL).map(to_event) {
             if !listener.unread.contains(&event) {
                 listener.unread.push(event);
             }
@@ -89,21 +90,20 @@ impl Events {
     }
 }
 
-fn event(data: nvmlEventData_t) -> Event {
+fn to_event(data: nvmlEventData_t) -> Event {
     if data.eventType & EventTypes::CRITICAL_XID_ERROR.bits() == 0 {
         return Event::MigChanged;
     }
     Event::Xid {
         code: data.eventData,
-        instance: (data.gpuInstanceId != u32::MAX).then_some(data.gpuInstanceId),
+        instance: ffi::optional_id(data.gpuInstanceId),
     }
 }
 
 fn register(device: &Device<'static>) -> Option<EventSet<'static>> {
-    // One unsupported bit would register nothing.
+    // If one of the types is not supported, NVML registers none of them.
     let wanted = (EventTypes::CRITICAL_XID_ERROR | EventTypes::MIG_CONFIG_CHANGE)
         & device.supported_event_types().ok()?;
-    device
-        .register_events(wanted, device.nvml().create_event_set().ok()?)
-        .ok()
+    let set = device.nvml().create_event_set().ok()?;
+    device.register_events(wanted, set).ok()
 }

@@ -1,13 +1,21 @@
-//! NVML, run in child processes of this binary.
+//! The real driver: NVML, run in child processes of this binary, called workers.
 //!
-//! A process is the only way to get a fresh session, since init is counted per process. It also lets migdeck survive
-//! a call that hangs or crashes, and let go of the driver for a reset.
+//! NVML counts its initialisations per process, so a new process is the only way to get a fresh
+//! session. It also lets migdeck survive a call that hangs or crashes, and release the driver for
+//! a GPU reset.
+//!
+//! `child` and `process` run in the parent, and `protocol` in both. The rest runs in the worker.
 
+mod changes;
 mod child;
+mod context;
 mod events;
 mod ffi;
+mod instances;
 mod monitor;
 mod process;
+mod process_lists;
+mod profiles;
 mod protocol;
 mod session;
 mod telemetry;
@@ -24,33 +32,40 @@ pub use process::stop_all_workers;
 
 pub const DEFAULT_LIBRARY: &str = "libnvidia-ml.so.1";
 
+/// The [`Driver`] that starts one worker for each session.
 pub struct Nvml {
     /// The migdeck binary.
     pub program: PathBuf,
     pub library: OsString,
-    /// Added to the children's environment.
+    /// Added to the workers' environment.
     pub environment: Vec<(OsString, OsString)>,
-    /// For one call. Walking all devices has taken 10 s under load, and a mode change on Ampere 5 s.
+    /// The time limit for one call. Listing all devices has taken 10 s under load, and a mode
+    /// change on Ampere has taken 5 s.
     pub deadline: Duration,
-    /// Whether samples have each instance's utilisation. That takes two of them, so only a daemon has use for it.
+    /// Whether samples include each instance's utilisation. Measuring it takes two samples, so it
+    /// is useful only in a daemon.
     pub measures_utilisation: bool,
 }
 
 impl Nvml {
     pub fn new(library: OsString) -> Self {
-        // Unlike its path, this link leads to the running binary even after an upgrade has replaced the file.
-        let running = Some(PathBuf::from("/proc/self/exe")).filter(|link| link.exists());
-        let program = running
-            .or_else(|| std::env::current_exe().ok())
-            .unwrap_or_else(|| "migdeck".into());
         Self {
-            program,
+            program: running_binary(),
             library,
             environment: Vec::new(),
             deadline: Duration::from_secs(60),
             measures_utilisation: true,
         }
     }
+}
+
+fn running_binary() -> PathBuf {
+    // Unlike the binary's path, this link still works after an upgrade has replaced the file.
+    let link = PathBuf::from("/proc/self/exe");
+    if link.exists() {
+        return link;
+    }
+    std::env::current_exe().unwrap_or_else(|_| "migdeck".into())
 }
 
 impl Driver for Nvml {

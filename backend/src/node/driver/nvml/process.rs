@@ -12,17 +12,18 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use parking_lot::Mutex;
 
-/// How long a worker gets to shut its session down by itself.
-pub(super) const GRACE: Duration = Duration::from_millis(500);
-/// How long the end of this process waits for a worker that was killed. The driver can take seconds to let go.
+/// How long a worker has to exit by itself before it is killed.
+pub(super) const GRACE_PERIOD: Duration = Duration::from_millis(500);
+/// How long this process waits, at its own exit, for a worker that it has killed. The driver can
+/// take seconds to release a process.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// `None` once this process is ending, and starts no more.
+/// All workers of this process. `None` once it is exiting, after which no worker can be started.
 static WORKERS: Mutex<Option<Vec<Weak<WorkerProcess>>>> = Mutex::new(Some(Vec::new()));
 
 pub(super) struct WorkerProcess {
     child: Mutex<Child>,
-    /// The worker ends when this is shut down.
+    /// The worker exits when this socket is shut down.
     socket: UnixStream,
 }
 
@@ -41,13 +42,17 @@ impl WorkerProcess {
         Ok(worker)
     }
 
-    /// Asks the worker to end, and kills it if it doesn't. Says whether it has gone within `timeout` of that.
+    /// Asks the worker to exit, and kills it after the grace period. That also ends a worker that
+    /// was stopped by a signal. Returns whether it has exited within `timeout` of being killed.
     pub fn stop(&self, timeout: Duration) -> bool {
+        // This fails only if the worker has hung up already.
         let _ = self.socket.shutdown(Shutdown::Both);
-        if self.exits_within(GRACE) {
+        if self.exits_within(GRACE_PERIOD) {
             return true;
         }
-        let _ = self.child.lock().kill();
+        if let Err(error) = self.child.lock().kill() {
+            tracing::warn!(%error, "Could not kill the NVML worker");
+        }
         self.exits_within(timeout)
     }
 
@@ -77,18 +82,22 @@ impl WorkerProcess {
         self.child.lock().try_wait().ok().flatten()
     }
 
-    /// Collects a worker that is stuck in the kernel, whenever it comes out.
+    /// Waits in the background for a worker that is stuck in the kernel, so that it does not stay
+    /// a zombie.
     pub fn reap_later(self: Arc<Self>) {
-        let _ = thread::Builder::new().spawn(move || {
+        let started = thread::Builder::new().spawn(move || {
             while self.exit_status().is_none() {
-                thread::sleep(GRACE);
+                thread::sleep(GRACE_PERIOD);
             }
         });
+        if let Err(error) = started {
+            tracing::warn!(%error, "Could not start a thread to wait for a stuck NVML worker");
+        }
     }
 }
 
-/// Ends every worker, before this process exits. One that outlived it would still have the driver open for the next
-/// command, and systemd would report it as left over from an unclean stop.
+/// Ends every worker. Call it before this process exits: a worker that outlived it would still have
+/// the driver open during the next command, and systemd would report an unclean stop.
 pub fn stop_all_workers() {
     let workers = WORKERS.lock().take().unwrap_or_default();
     for worker in workers.iter().filter_map(Weak::upgrade) {

@@ -1,7 +1,8 @@
-//! What a session and its child say to each other: numbered queries, answered in any order.
+//! The messages between a session and its worker: numbered queries, answered in any order.
 //!
-//! Both sides are the same binary, so the bodies are postcard, which has no field names. Types that travel here can't
-//! use serde's `flatten`, `tag` or `skip_serializing_if`.
+//! A message is its id and its body's length, as little-endian `u64`s, and then the body. Both
+//! sides are the same binary, so the body is in postcard, which has no field names. Types that are
+//! sent here can't use serde's `flatten`, `tag` or `skip_serializing_if`.
 
 use std::io::{self, BufReader, Read, Write};
 
@@ -10,8 +11,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::node::driver::{Call, DriverError, DriverResult};
 
-const MAX_BYTES: usize = 64 << 20;
+const MAX_BODY_BYTES: u64 = 64 << 20;
 
+/// One variant for each call of a session.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Query {
     System,
@@ -43,7 +45,7 @@ pub enum Query {
     },
 }
 
-/// A query, or the `DriverResult` to it. It is decoded once, by whoever knows its type.
+/// A query, or the [`DriverResult`] that answers it. The receiver knows the type, and decodes it.
 pub struct Message {
     pub id: u64,
     body: Vec<u8>,
@@ -63,34 +65,32 @@ impl Message {
         })
     }
 
-    pub fn send(&self, to: &mut impl Write) -> io::Result<()> {
-        to.write_all(
-            &[
-                &self.id.to_le_bytes(),
-                &(self.body.len() as u64).to_le_bytes(),
-                &self.body[..],
-            ]
-            .concat(),
-        )
+    pub fn send(&self, writer: &mut impl Write) -> io::Result<()> {
+        let id = self.id.to_le_bytes();
+        let length = (self.body.len() as u64).to_le_bytes();
+        writer.write_all(&[&id, &length, &self.body[..]].concat())
     }
 
-    /// Until the other side hangs up.
-    pub fn all_from(socket: impl Read) -> impl Iterator<Item = Self> {
-        let mut socket = BufReader::new(socket);
-        std::iter::from_fn(move || {
-            let mut head = [[0; 8]; 2];
-            socket.read_exact(head.as_flattened_mut()).ok()?;
-            let [id, length] = head.map(u64::from_le_bytes);
-            let mut body = vec![
-                0;
-                usize::try_from(length)
-                    .ok()
-                    .filter(|&length| length <= MAX_BYTES)?
-            ];
-            socket
-                .read_exact(&mut body)
-                .ok()
-                .map(|()| Self { id, body })
-        })
+    /// Reads messages until the other side hangs up or sends something invalid.
+    pub fn read_all(socket: impl Read) -> impl Iterator<Item = Self> {
+        let mut reader = BufReader::new(socket);
+        std::iter::from_fn(move || Self::read(&mut reader).ok())
     }
+
+    fn read(reader: &mut impl Read) -> io::Result<Self> {
+        let id = read_u64(reader)?;
+        let length = read_u64(reader)?;
+        if length > MAX_BODY_BYTES {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
+        let mut body = vec![0; length as usize];
+        reader.read_exact(&mut body)?;
+        Ok(Self { id, body })
+    }
+}
+
+fn read_u64(reader: &mut impl Read) -> io::Result<u64> {
+    let mut bytes = [0; 8];
+    reader.read_exact(&mut bytes)?;
+    Ok(u64::from_le_bytes(bytes))
 }

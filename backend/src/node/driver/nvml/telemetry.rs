@@ -1,4 +1,4 @@
-//! A device's gauges. One that the driver lacks is absent.
+//! Reads a device's gauges. A gauge that the driver lacks is `None`, never zero.
 
 use migdeck_shared::{Memory, Telemetry};
 use nvml_wrapper::Device;
@@ -8,6 +8,7 @@ use nvml_wrapper::enums::device::SampleValue;
 use nvml_wrapper::structs::device::FieldId;
 use nvml_wrapper_sys::bindings::field_id::NVML_FI_DEV_GET_GPU_RECOVERY_ACTION;
 
+/// The reasons that slow down a busy GPU. NVML has others, such as being idle.
 const THROTTLING: ThrottleReasons = ThrottleReasons::SW_POWER_CAP
     .union(ThrottleReasons::HW_SLOWDOWN)
     .union(ThrottleReasons::SW_THERMAL_SLOWDOWN)
@@ -41,6 +42,7 @@ pub fn memory(device: &Device<'_>) -> Option<Memory> {
     })
 }
 
+/// The driver's number for what the GPU needs in order to recover, such as a reset.
 pub fn recovery_action(device: &Device<'_>) -> Option<u64> {
     let sample = device
         .field_values_for(&[FieldId(NVML_FI_DEV_GET_GPU_RECOVERY_ACTION)])

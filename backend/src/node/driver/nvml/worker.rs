@@ -1,4 +1,5 @@
-//! The child's side: it opens NVML once and answers each query on a thread of its own, so a hanging GPU holds up no other.
+//! The worker process. It opens NVML once, and answers each query on a thread of its own, so that
+//! a GPU that hangs does not delay the others.
 
 use std::ffi::OsStr;
 use std::io;
@@ -13,42 +14,62 @@ use super::protocol::{Message, Query};
 use super::session::NvmlSession;
 use crate::node::driver::{DriverError, DriverResult};
 
-/// The first argument that makes the binary a worker. The library follows, then perhaps [`CHANGING`].
+/// The first argument that makes the binary a worker. The second is the library's path.
 pub const COMMAND: &str = "nvml-worker";
+/// The optional third argument, which allows changing calls.
 pub const CHANGING: &str = "changing";
 
-/// How long a changing call may go on after the parent has died.
-const LAST_CALL: Duration = Duration::from_secs(60);
+/// How long a changing call may continue after the parent has died.
+const LAST_CHANGE_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// The state that the worker's threads share.
+struct Worker {
+    /// If NVML could not be opened, that error is the answer to every query.
+    session: DriverResult<NvmlSession>,
+    allows_changes: bool,
+    socket: Mutex<UnixStream>,
+    /// Held while a changing call is made and answered.
+    change_lock: Mutex<()>,
+}
 
 /// Serves the parent until it hangs up, then ends the process.
-pub fn run(library: &OsStr, changing: bool) -> io::Result<()> {
-    // systemd signals the whole unit. The parent decides when an operation may end, so only it ends this process.
+pub fn run(library: &OsStr, allows_changes: bool) -> io::Result<()> {
+    // systemd signals every process of the unit. But the parent decides when an operation may end,
+    // so only the parent may end this process.
     SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]).thread_block()?;
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let requests = Message::all_from(socket.try_clone()?)
-        .map_while(|message| Some((message.id, message.decode::<Query>().ok()?)));
-    // The process ends with the session.
-    let (session, socket, change_under_way) = &*Box::leak(Box::new((
-        NvmlSession::open(library, changing),
-        Mutex::new(socket),
-        Mutex::new(()),
-    )));
-    for (id, query) in requests {
-        crate::threads::start(move || {
-            let _guard = matches!(query, Query::Change { .. }).then(|| change_under_way.lock());
-            let answer = session.as_ref().map_or_else(
-                |error| failure(id, error),
-                |session| answer(session, id, query, changing),
-            );
-            let _ = answer.send(&mut *socket.lock());
-        });
+    let messages = Message::read_all(socket.try_clone()?);
+    // It is needed until the process exits.
+    let worker: &'static Worker = Box::leak(Box::new(Worker {
+        session: NvmlSession::open(library, allows_changes),
+        allows_changes,
+        socket: Mutex::new(socket),
+        change_lock: Mutex::new(()),
+    }));
+    for message in messages {
+        let Ok(query) = message.decode() else { break };
+        let id = message.id;
+        crate::threads::start(move || worker.serve(id, query));
     }
-    let _finished = change_under_way.try_lock_for(LAST_CALL);
-    // Reads that hang must not keep the driver attached, so the threads are not joined.
+    let _no_change_is_running = worker.change_lock.try_lock_for(LAST_CHANGE_TIMEOUT);
+    // The threads are not joined, because a read that hangs must not keep the driver open.
     std::process::exit(0)
 }
 
-fn answer(session: &NvmlSession, id: u64, query: Query, changing: bool) -> Message {
+impl Worker {
+    fn serve(&self, id: u64, query: Query) {
+        let is_change = matches!(query, Query::Change { .. });
+        let _change_guard = is_change.then(|| self.change_lock.lock());
+        let message = match &self.session {
+            Ok(session) => answer(session, id, query, self.allows_changes),
+            Err(error) => failure(id, error),
+        };
+        // This fails only if the parent has hung up, and then the process is about to exit.
+        let _ = message.send(&mut *self.socket.lock());
+    }
+}
+
+fn answer(session: &NvmlSession, id: u64, query: Query, allows_changes: bool) -> Message {
     match query {
         Query::System => Message::new(id, &session.system()),
         Query::Identify { gpu } => Message::new(id, &session.identify(gpu)),
@@ -61,13 +82,18 @@ fn answer(session: &NvmlSession, id: u64, query: Query, changing: bool) -> Messa
             gpu,
             profiles,
             with_utilisation,
-        } => Message::new(id, &session.sample(gpu, &profiles, with_utilisation)),
-        Query::Change { gpu, call } if changing => Message::new(id, &session.change(gpu, &call)),
+        } => {
+            let sample = session.sample(gpu, &profiles, with_utilisation);
+            Message::new(id, &DriverResult::Ok(sample))
+        }
+        Query::Change { gpu, call } if allows_changes => {
+            Message::new(id, &session.change(gpu, &call))
+        }
         Query::Change { .. } => failure(id, &DriverError::ReadOnly),
     }
 }
 
-/// It decodes as an `DriverResult` of any type.
+/// An error that the parent can decode as a [`DriverResult`] of any type.
 fn failure(id: u64, error: &DriverError) -> Message {
     Message::new(id, &Err::<(), _>(error))
 }
