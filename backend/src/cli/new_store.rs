@@ -8,11 +8,9 @@ use serde_json::json;
 
 use super::output::{json, say};
 use crate::auth::accounts;
+use crate::client::daemon_lock_path;
 use crate::clock::now_ms;
 use crate::store::Store;
-
-/// The file in the data directory that a running daemon keeps locked.
-const DAEMON_LOCK_NAME: &str = "daemon.lock";
 
 pub fn run(store: &Store, as_json: bool) -> Result<(), Problem> {
     store.must_exist()?;
@@ -44,7 +42,7 @@ pub fn run(store: &Store, as_json: bool) -> Result<(), Problem> {
 
 /// Fails if a daemon is running. None can start until the result is dropped.
 fn lock_out_daemons(store: &Store) -> Result<File, Problem> {
-    let path = store.path().with_file_name(DAEMON_LOCK_NAME);
+    let path = daemon_lock_path(store.directory());
     let cannot_lock = |cause: std::io::Error| {
         Problem::new(
             Code::Store,

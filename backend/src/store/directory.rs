@@ -29,6 +29,10 @@ impl DataDirectory {
         Self(path.to_owned())
     }
 
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
     pub fn database_path(&self) -> PathBuf {
         self.0.join(DATABASE_NAME)
     }

@@ -98,6 +98,11 @@ impl Store {
         }
     }
 
+    /// The data directory.
+    pub fn directory(&self) -> &Path {
+        self.directory.path()
+    }
+
     /// The path of the database file.
     pub fn path(&self) -> PathBuf {
         self.directory.database_path()

@@ -21,14 +21,14 @@ pub fn check(findings: &mut Findings, node: &Node, directory: &Path, store: &Sto
     } else {
         "will be created"
     };
-    // A daemon may have a problem that this process doesn't, such as a file that was replaced.
+    // The daemon's own problem comes first. Only it can know that its open file was replaced.
     let daemon_problem = node
         .problems
         .iter()
         .find(|problem| problem.code == Code::Store);
-    let problem = check_directory(directory, store)
-        .err()
-        .or(daemon_problem.cloned());
+    let problem = daemon_problem
+        .cloned()
+        .or_else(|| check_directory(directory, store).err());
     let ok_message = format!("{} {state}.", store.path().display());
     findings.add_or_ok("data directory", Level::Error, problem, ok_message);
 }
