@@ -1,10 +1,10 @@
-//! What one GPU offers: its profiles, their placements and its engine totals.
+//! What a model of GPU offers: its profiles, their placements and its engines.
 
 use std::ops::Add;
 
 use serde::{Deserialize, Serialize};
 
-/// Counts of the engines that instances take for themselves.
+/// The number of engines of each kind that a board has, or that an instance uses exclusively.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Engines {
@@ -33,16 +33,16 @@ impl Engines {
 
     /// The larger of each count.
     pub fn max(self, other: Self) -> Self {
-        self.zip(other, u32::max)
+        self.combine_with(other, u32::max)
     }
 
-    fn zip(self, other: Self, join: impl Fn(u32, u32) -> u32) -> Self {
+    fn combine_with(self, other: Self, combine: impl Fn(u32, u32) -> u32) -> Self {
         Self {
-            copy: join(self.copy, other.copy),
-            decode: join(self.decode, other.decode),
-            encode: join(self.encode, other.encode),
-            jpeg: join(self.jpeg, other.jpeg),
-            optical_flow: join(self.optical_flow, other.optical_flow),
+            copy: combine(self.copy, other.copy),
+            decode: combine(self.decode, other.decode),
+            encode: combine(self.encode, other.encode),
+            jpeg: combine(self.jpeg, other.jpeg),
+            optical_flow: combine(self.optical_flow, other.optical_flow),
         }
     }
 }
@@ -51,7 +51,7 @@ impl Add for Engines {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
-        self.zip(other, u32::saturating_add)
+        self.combine_with(other, u32::saturating_add)
     }
 }
 
@@ -77,7 +77,7 @@ pub struct Profile {
 }
 
 impl Profile {
-    /// Whether it is no variant, such as `+me`.
+    /// Whether this is a base profile, and not a variant such as `+me`.
     pub fn is_plain(&self) -> bool {
         !self.name.contains(['+', '-'])
     }
@@ -87,10 +87,11 @@ impl Profile {
         span_mask(start, self.size)
     }
 
-    /// The compute profiles that an instance offers on any board.
-    /// [`Board::assumed_compute_profiles`] may know of more.
+    /// The compute profiles that an instance offers on every board.
+    /// [`Board::assumed_compute_profiles`] may allow more placements.
     ///
-    /// Each takes a power of two of slots, and starts at a multiple of that. So a 3c takes four.
+    /// The size of each is rounded up to a power of two, and it starts at a multiple of that size.
+    /// So a 3c covers four positions.
     pub fn assumed_compute_profiles(&self) -> Vec<ComputeProfile> {
         self.compute_profiles_with(|slices, last_start| {
             let size = slices.checked_next_power_of_two().unwrap_or(u8::MAX);
@@ -98,26 +99,27 @@ impl Profile {
         })
     }
 
-    /// `placements` gives the size and the starts for a number of slices and the last start that
-    /// has room for them.
+    /// `placements` is given a number of slices and the last start that has room for them. It
+    /// returns the size and the starts.
     fn compute_profiles_with(
         &self,
         placements: impl Fn(u8, u8) -> (u8, Vec<u8>),
     ) -> Vec<ComputeProfile> {
-        let whole = self.compute_slices;
+        let all_slices = self.compute_slices;
         // A 4g offers no 3c, and nothing but the full size is larger than a 4c.
-        let is_offered =
-            |slices: &u8| *slices == whole || (*slices <= 4 && (*slices, whole) != (3, 4));
+        let is_offered = |slices: &u8| {
+            *slices == all_slices || (*slices <= 4 && (*slices, all_slices) != (3, 4))
+        };
         let profile = |slices: u8| {
-            let (size, starts) = placements(slices, whole - slices);
+            let (size, starts) = placements(slices, all_slices - slices);
             ComputeProfile {
                 slices,
-                max_instances: whole / slices,
+                max_instances: all_slices / slices,
                 size,
                 starts,
             }
         };
-        (1..=whole).filter(is_offered).map(profile).collect()
+        (1..=all_slices).filter(is_offered).map(profile).collect()
     }
 }
 
@@ -127,10 +129,12 @@ impl Profile {
 pub struct ComputeProfile {
     pub slices: u8,
     pub max_instances: u8,
+    /// The number of positions that it covers, which may be more than its slices.
     pub size: u8,
     pub starts: Vec<u8>,
 }
 
+/// The profiles of a GPU, and the totals that follow from them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Board {
@@ -142,33 +146,38 @@ pub struct Board {
     pub units_per_slice: u8,
     pub compute_slices: u8,
     pub engines: Engines,
-    /// Always false, since no supported driver has this rule. It stays for programs that read the
-    /// field.
+    /// Always false, because no supported driver has this rule. It is kept for programs that read
+    /// the field.
     pub forbids_4g_with_3g: bool,
 }
 
 impl Board {
-    /// Derives the totals from the profiles. There is no board without a profile.
+    /// Derives the totals from the profiles. Returns `None` if there is no usable profile.
     pub fn from_profiles(mut profiles: Vec<Profile>) -> Option<Self> {
         profiles.retain(|profile| profile.size > 0 && !profile.starts.is_empty());
-        profiles
-            .iter_mut()
-            .for_each(|profile| profile.starts.sort());
+        for profile in &mut profiles {
+            profile.starts.sort();
+        }
         profiles.sort_by_key(|profile| (profile.compute_slices, profile.size, profile.index));
         let width = profiles
             .iter()
-            .flat_map(|p| p.starts.iter().map(|start| start.saturating_add(p.size)))
+            .flat_map(|profile| {
+                profile
+                    .starts
+                    .iter()
+                    .map(|start| start.saturating_add(profile.size))
+            })
             .max()?;
-        let edges = profiles
+        let starts_and_sizes = profiles
             .iter()
-            .flat_map(|p| p.starts.iter().chain([&p.size]));
+            .flat_map(|profile| profile.starts.iter().chain([&profile.size]));
         Some(Self {
             width,
-            units_per_slice: edges.fold(0, |unit, &edge| gcd(unit, edge)),
+            units_per_slice: starts_and_sizes.fold(0, |unit, &value| gcd(unit, value)),
             compute_slices: profiles.last()?.compute_slices,
-            engines: profiles.iter().fold(Engines::default(), |most, profile| {
-                most.max(profile.engines)
-            }),
+            engines: profiles
+                .iter()
+                .fold(Engines::default(), |max, profile| max.max(profile.engines)),
             forbids_4g_with_3g: false,
             profiles,
         })
@@ -180,12 +189,12 @@ impl Board {
         Self::from_profiles(profiles)
     }
 
-    /// The compute profiles to assume for an instance that doesn't exist yet, and so can't be
-    /// asked.
+    /// The compute profiles to assume for an instance that doesn't exist yet, so that the driver
+    /// can't be asked.
     ///
-    /// Where all slices have the same number of SMs, as on an A100 or an A30, a compute instance
-    /// takes any run of free slots. Any other board may align them, and a split that fits aligned
-    /// fits either way.
+    /// If all slices have the same number of SMs, as on an A100 or an A30, a compute instance can
+    /// take any consecutive free positions. Other boards may align compute instances, and a split
+    /// that fits when aligned also fits when not.
     pub fn assumed_compute_profiles(&self, profile: &Profile) -> Vec<ComputeProfile> {
         if self.has_equal_slices() {
             profile.compute_profiles_with(|slices, last_start| (slices, (0..=last_start).collect()))
@@ -219,7 +228,8 @@ impl Board {
         unit / self.units_per_slice.max(1)
     }
 
-    /// The profile with the least memory that still has `mib`, a plain one before its variants.
+    /// The profile with the least memory that is at least `mib`. A plain profile is preferred to
+    /// its variants.
     pub fn smallest_with_memory(&self, mib: u64) -> Option<&Profile> {
         self.profiles
             .iter()
@@ -228,6 +238,7 @@ impl Board {
     }
 }
 
+/// A mask with `size` bits set, from bit `start` on.
 pub(crate) fn span_mask(start: u8, size: u8) -> u64 {
     let ones = 1u64
         .checked_shl(size.into())

@@ -1,10 +1,11 @@
-//! What other software must be told in order to use an instance.
+//! The commands and settings with which other software can use an instance.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Gpu, GpuPlan, Mode, names};
+use crate::{Gpu, GpuPlan, Instance, Layout, Mode, names};
 
-/// Each consumer's name, and a line that is ready to paste. `name` is the compute instance's.
+/// For each kind of software, its name and a line that is ready to paste. `name` is the name of the
+/// compute instance.
 pub fn lines(uuid: &str, name: &str) -> [(&'static str, String); 5] {
     [
         ("A shell", format!("export CUDA_VISIBLE_DEVICES={uuid}")),
@@ -24,43 +25,38 @@ pub fn lines(uuid: &str, name: &str) -> [(&'static str, String); 5] {
     ]
 }
 
-/// Under the device plugin's `mixed` strategy.
+/// The resource name under the device plugin's `mixed` strategy.
 pub fn kubernetes_resource(name: &str) -> String {
     format!("nvidia.com/mig-{}", name.replace('+', "."))
 }
 
-/// Why NVIDIA's device plugin would not offer the node's devices once `plans` are applied, under
-/// this MIG strategy.
+/// Explains why NVIDIA's device plugin, with this MIG strategy, would not offer the node's devices
+/// after `plans` are applied. Returns `None` if it would offer them.
 pub fn plugin_objection(strategy: &str, plans: &[GpuPlan], gpus: &[Gpu]) -> Option<String> {
-    let shapes = Vec::from_iter(gpus.iter().map(|gpu| shape_after(plans, gpu)));
-    let with_mig = Vec::from_iter(
-        shapes
-            .iter()
-            .filter(|shape| shape.mig.is_some_and(|mig| mig.current == Mode::On)),
-    );
-    let instances = Vec::from_iter(with_mig.iter().flat_map(|shape| shape.layout.instances()));
-    let is_split = |it: &&crate::Instance| {
-        it.compute
-            .iter()
-            .any(|part| names::of_compute(&it.place.profile, part.slices) != it.place.profile)
-    };
+    let layouts: Vec<Layout> = gpus
+        .iter()
+        .filter_map(|gpu| mig_layout_after(plans, gpu))
+        .collect();
+    if layouts.is_empty() {
+        return None;
+    }
+    let instances: Vec<&Instance> = layouts.iter().flat_map(Layout::instances).collect();
+    let profiles: BTreeSet<&String> = instances
+        .iter()
+        .map(|instance| &instance.place.profile)
+        .collect();
     let what = match strategy {
-        _ if with_mig.is_empty() => return None,
         "none" => "offers whole GPUs and no instances",
-        _ if instances.iter().any(is_split) => "has no resource for a part of a split instance",
-        "single" if with_mig.len() < shapes.len() => {
+        _ if instances.iter().any(|instance| is_split(instance)) => {
+            "has no resource for a part of a split instance"
+        }
+        "single" if layouts.len() < gpus.len() => {
             "fails unless all the node's GPUs have MIG on, or none"
         }
-        "single" if with_mig.iter().any(|shape| shape.layout.is_empty()) => {
+        "single" if layouts.iter().any(Layout::is_empty) => {
             "fails if a GPU has MIG on and no instance"
         }
-        "single"
-            if instances
-                .iter()
-                .any(|it| it.place.profile != instances[0].place.profile) =>
-        {
-            "fails unless all the node's instances have one profile"
-        }
+        "single" if profiles.len() > 1 => "fails unless all the node's instances have one profile",
         _ => return None,
     };
     Some(format!(
@@ -68,38 +64,44 @@ pub fn plugin_objection(strategy: &str, plans: &[GpuPlan], gpus: &[Gpu]) -> Opti
     ))
 }
 
-fn shape_after(plans: &[GpuPlan], gpu: &Gpu) -> crate::Shape {
-    plans
+/// Whether an instance has a compute instance that does not fill it.
+fn is_split(instance: &Instance) -> bool {
+    let profile = &instance.place.profile;
+    instance
+        .compute
         .iter()
-        .find(|plan| plan.gpu.uuid == gpu.id.uuid)
-        .map_or_else(|| gpu.shape(), |plan| plan.after.clone())
+        .any(|compute| names::of_compute(profile, compute.slices) != *profile)
 }
 
-/// The node's line for slurm.conf once `plans` are applied. A type need only be part of the name
-/// that Slurm detects.
+/// A GPU's layout after `plans` are applied, or `None` if MIG is not on then.
+fn mig_layout_after(plans: &[GpuPlan], gpu: &Gpu) -> Option<Layout> {
+    let shape = match plans.iter().find(|plan| plan.gpu.uuid == gpu.id.uuid) {
+        Some(plan) => plan.after.clone(),
+        None => gpu.shape(),
+    };
+    (shape.mig?.current == Mode::On).then_some(shape.layout)
+}
+
+/// The node's `Gres=` setting for slurm.conf after `plans` are applied. Slurm accepts any type that
+/// is a part of the name that it detects.
 pub fn gres(plans: &[GpuPlan], gpus: &[Gpu]) -> String {
     let mut counts: BTreeMap<String, usize> = BTreeMap::new();
     for gpu in gpus {
-        let shape = shape_after(plans, gpu);
-        if shape.mig.is_none_or(|mig| mig.current == Mode::Off) {
-            *counts
-                .entry(gpu.id.name.to_ascii_lowercase().replace(' ', "_"))
-                .or_default() += 1;
-        }
-        for instance in shape.layout.instances() {
+        let Some(layout) = mig_layout_after(plans, gpu) else {
+            let kind = gpu.id.name.to_ascii_lowercase().replace(' ', "_");
+            *counts.entry(kind).or_default() += 1;
+            continue;
+        };
+        for instance in layout.instances() {
             for compute in &instance.compute {
-                *counts
-                    .entry(names::of_compute(&instance.place.profile, compute.slices))
-                    .or_default() += 1;
+                let kind = names::of_compute(&instance.place.profile, compute.slices);
+                *counts.entry(kind).or_default() += 1;
             }
         }
     }
-    format!(
-        "Gres={}",
-        counts
-            .iter()
-            .map(|(kind, count)| format!("gpu:{kind}:{count}"))
-            .collect::<Vec<_>>()
-            .join(",")
-    )
+    let resources: Vec<String> = counts
+        .iter()
+        .map(|(kind, count)| format!("gpu:{kind}:{count}"))
+        .collect();
+    format!("Gres={}", resources.join(","))
 }

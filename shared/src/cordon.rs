@@ -1,12 +1,12 @@
-//! The two limits that a GPU as a whole can be under: a cordon, and being read-only.
+//! The two restrictions that can apply to a whole GPU: a cordon, and being read-only.
 
 use serde::{Deserialize, Serialize};
 
 use crate::text::plain;
 use crate::{Code, Gpu, Mode, Problem, Recovery, Xid};
 
-/// A cordoned GPU keeps its work, but takes no new leases and no automatic changes. Only a person
-/// lifts a cordon.
+/// A cordoned GPU keeps running its work, but gets no new leases and no automatic changes. Only a
+/// person can lift a cordon.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Cordon {
@@ -27,7 +27,7 @@ impl Gpu {
             && !self.read_only
     }
 
-    /// Why it is cordoned and how to end that, if it is.
+    /// If the GPU is cordoned, the reason and how to lift the cordon.
     pub fn cordon_notice(&self) -> Option<Problem> {
         let cordon = self.cordon.as_ref()?;
         let reason = plain(cordon.reason.trim_end_matches('.'));
@@ -45,13 +45,13 @@ impl Gpu {
         ))
     }
 
-    /// What to do about an Xid, unless the cordon says so already.
+    /// What to do about an Xid, unless the cordon's notice already gives the same advice.
     pub fn advice_for(&self, xid: &Xid) -> Option<String> {
-        let is_told = self
+        let cordon_says_so = self
             .cordon
             .as_ref()
             .is_some_and(|cordon| cordon.recovery == Some(xid.recovery()));
-        (!is_told).then(|| xid.recovery().advice(self.id.index))
+        (!cordon_says_so).then(|| xid.recovery().advice(self.id.index))
     }
 
     /// The reset or reboot that the driver asks for, whether or not the GPU is cordoned.
@@ -64,14 +64,18 @@ impl Gpu {
         ))
     }
 
-    /// What the driver asks for, unless the cordon says so already.
+    /// Like [`Gpu::needed_recovery`], but `None` if the cordon's notice already covers it.
     pub fn recovery_notice(&self) -> Option<Problem> {
         let known = self.cordon.as_ref().and_then(|cordon| cordon.recovery);
-        self.needed_recovery().filter(|_| self.recovery > known)
+        if self.recovery > known {
+            self.needed_recovery()
+        } else {
+            None
+        }
     }
 }
 
-/// The words for a recovery that the driver asks for by itself, without a full stop.
+/// A sentence, without its full stop, that says which recovery the driver asks for.
 pub fn recovery_reason(recovery: Recovery) -> String {
     let what = if recovery == Recovery::Reboot {
         "a reboot"

@@ -1,88 +1,118 @@
-//! Every full layout that a GPU can still reach.
+//! The gallery: every full layout that a GPU can reach without destroying a held instance.
 
 use crate::planner::Usage;
-use crate::{Board, Goal, Gpu, Mode, Place, Profile, Target, Wanted};
+use crate::{Board, Goal, Gpu, Mode, Place, Target, Wanted};
 
-/// The layouts that keep every held instance and have no room for another, as targets. Those that
-/// keep the most of what stands come first, then those with the largest instances. `variants` lets
-/// profiles such as `+me` take part.
+/// The layouts that keep every held instance and have no room for another instance.
+///
+/// Those that keep the most existing instances come first, then those with the largest instances.
+/// With `variants`, profiles such as `+me` are used too.
 pub fn full_layouts(gpu: &Gpu, variants: bool) -> Vec<Target> {
-    let Some(board) = gpu.board.as_ref().filter(|_| gpu.holds.is_empty()) else {
+    let Some(board) = &gpu.board else {
         return Vec::new();
     };
-    let mut held: Vec<Place> = gpu
+    if !gpu.holds.is_empty() {
+        return Vec::new();
+    }
+    let held: Vec<Place> = gpu
         .instances
         .iter()
         .filter(|live| live.state().is_held())
         .map(|live| live.place.clone())
         .collect();
-    let profiles = board
-        .profiles
-        .iter()
-        .enumerate()
-        .rev()
-        .filter(|(_, profile)| variants || profile.is_plain());
-    let sites: Vec<Site<'_>> = profiles
-        .flat_map(|(position, profile)| {
-            profile
-                .starts
-                .iter()
-                .map(move |&start| (position, profile, start))
-        })
-        .collect();
-    let mut found = Vec::new();
-    fill(
+    let usage = Usage::of(board, &held);
+    let mut search = Search {
         board,
-        &sites,
-        0,
-        &Usage::of(board, &held),
-        &mut held,
-        &mut found,
-    );
-    found.sort_by_key(|places| {
+        placements: &placements_largest_first(board, variants),
+        chosen: held,
+        layouts: Vec::new(),
+    };
+    search.extend(0, &usage);
+
+    let mut layouts = search.layouts;
+    layouts.sort_by_key(|places| {
         gpu.instances
             .iter()
             .filter(|live| !places.contains(&live.place))
             .count()
     });
-    let wanted = |place: Place| {
-        gpu.instance(&place).map_or_else(
-            || Wanted::new(place, None),
-            |live| Wanted::from(&live.geometry()),
-        )
-    };
-    let target = |places: Vec<Place>| Target {
-        mode: Some(Mode::On),
-        goal: Some(Goal::Layout {
-            instances: places.into_iter().map(wanted).collect(),
-        }),
-    };
-    found.into_iter().map(target).collect()
+    layouts
+        .into_iter()
+        .map(|places| target(gpu, places))
+        .collect()
 }
 
-type Site<'a> = (usize, &'a Profile, u8);
+struct Placement {
+    profile_index: usize,
+    start: u8,
+}
 
-fn fill(
-    board: &Board,
-    sites: &[Site<'_>],
-    from: usize,
-    usage: &Usage,
-    places: &mut Vec<Place>,
-    found: &mut Vec<Vec<Place>>,
-) {
-    let mut open = sites
-        .iter()
-        .enumerate()
-        .filter(|(_, (position, _, start))| usage.admits(board, *position, *start))
-        .peekable();
-    if open.peek().is_none() {
-        found.push(places.clone());
+fn placements_largest_first(board: &Board, variants: bool) -> Vec<Placement> {
+    let mut placements = Vec::new();
+    for (profile_index, profile) in board.profiles.iter().enumerate().rev() {
+        if variants || profile.is_plain() {
+            for &start in &profile.starts {
+                placements.push(Placement {
+                    profile_index,
+                    start,
+                });
+            }
+        }
     }
-    for (number, &(position, profile, start)) in open.filter(|(number, _)| *number >= from) {
-        let mut more = usage.clone();
-        more.add(board, position, start);
-        places.push(Place::new(&profile.name, start));
-        fill(board, sites, number + 1, &more, places, found);
-        places.pop();
+    placements
+}
+
+struct Search<'a> {
+    board: &'a Board,
+    placements: &'a [Placement],
+    chosen: Vec<Place>,
+    /// The full layouts found so far.
+    layouts: Vec<Vec<Place>>,
+}
+
+impl Search<'_> {
+    /// Finds every full layout that contains the chosen places. It adds only placements from index
+    /// `first` on, so that each layout is found once.
+    fn extend(&mut self, first: usize, usage: &Usage) {
+        let mut is_full = true;
+        for (
+            index,
+            &Placement {
+                profile_index,
+                start,
+            },
+        ) in self.placements.iter().enumerate()
+        {
+            if !usage.admits(self.board, profile_index, start) {
+                continue;
+            }
+            is_full = false;
+            if index >= first {
+                let mut usage = usage.clone();
+                usage.add(self.board, profile_index, start);
+                let profile = &self.board.profiles[profile_index];
+                self.chosen.push(Place::new(&profile.name, start));
+                self.extend(index + 1, &usage);
+                self.chosen.pop();
+            }
+        }
+        if is_full {
+            self.layouts.push(self.chosen.clone());
+        }
+    }
+}
+
+/// The target for instances at these places. Existing instances keep their splits.
+fn target(gpu: &Gpu, places: Vec<Place>) -> Target {
+    let instances = places
+        .into_iter()
+        .map(|place| match gpu.instance(&place) {
+            Some(live) => Wanted::from(&live.geometry()),
+            None => Wanted::new(place, None),
+        })
+        .collect();
+    Target {
+        mode: Some(Mode::On),
+        goal: Some(Goal::Layout { instances }),
     }
 }

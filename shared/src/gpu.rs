@@ -1,4 +1,4 @@
-//! Nodes and GPUs as they were observed: geometry with its ids, holds and telemetry.
+//! Nodes and GPUs as they were last read.
 
 use std::fmt;
 
@@ -6,10 +6,11 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::{
-    Board, Code, ComputeInstance, ComputeProfile, ContainerReference, Cordon, GpuUuid, Hold,
-    HoldAt, Instance, Layout, Place, Problem, Recovery, Shape, State, Xid,
+    Board, Code, ContainerReference, Cordon, GpuUuid, Hold, HoldAt, Layout, LiveInstance, Place,
+    Problem, Recovery, Shape, Xid,
 };
 
+/// A machine and its GPUs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Node {
@@ -17,12 +18,12 @@ pub struct Node {
     pub driver_version: Option<String>,
     pub simulated: bool,
     pub read_only: bool,
-    /// What keeps migdeck from seeing or changing everything on this node.
+    /// Anything that stops migdeck from reading or changing this node's GPUs.
     pub problems: Vec<Problem>,
     pub gpus: Vec<Gpu>,
 }
 
-/// Names a GPU in plans and records, which outlive the reading that they came from.
+/// Identifies a GPU in plans and records, which last longer than the reading that they came from.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct GpuId {
@@ -45,6 +46,7 @@ impl fmt::Display for GpuId {
     }
 }
 
+/// Whether MIG is enabled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
@@ -62,7 +64,7 @@ impl fmt::Display for Mode {
     }
 }
 
-/// The MIG mode now, and the one that the next reset will bring.
+/// The current MIG mode, and the mode that the GPU will have after its next reset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Mig {
@@ -71,6 +73,7 @@ pub struct Mig {
 }
 
 impl Mig {
+    /// The state in which no change of mode is pending.
     pub fn settled(mode: Mode) -> Self {
         Self {
             current: mode,
@@ -89,7 +92,8 @@ impl fmt::Display for Mig {
     }
 }
 
-/// Changes with the boot, the mode and the layout of one GPU, and with nothing else.
+/// A hash of a GPU's mode, its layout and the machine's boot id. It changes exactly when one of
+/// them does.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(transparent)]
@@ -121,7 +125,7 @@ impl Memory {
     }
 }
 
-/// A reading that the driver lacks is absent, never zero.
+/// A GPU's sensor readings. A reading that the driver does not provide is absent, never zero.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Telemetry {
@@ -130,16 +134,18 @@ pub struct Telemetry {
     pub temperature_c: Option<u32>,
     pub power_w: Option<u32>,
     pub sm_clock_mhz: Option<u32>,
-    /// Whether power or heat holds the clocks down.
+    /// Whether the clocks are reduced because of power or temperature.
     pub is_throttled: Option<bool>,
 }
 
+/// Everything that is known of one GPU.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Gpu {
     #[serde(flatten)]
     pub id: GpuId,
-    /// Device id in the upper half and vendor id in the lower, as mig-parted's filters write it.
+    /// The device id in the upper 16 bits and the vendor id in the lower, as in mig-parted's
+    /// filters.
     pub pci_id: u32,
     pub pci_subsystem_id: u32,
     /// Its PCI address as `nvidia-smi` prints it, such as `00000000:3B:00.0`.
@@ -147,6 +153,7 @@ pub struct Gpu {
     pub pci_bus_id: Option<String>,
     /// Absent on a GPU without MIG.
     pub mig: Option<Mig>,
+    /// Absent if the driver lists no profiles.
     pub board: Option<Board>,
     pub revision: Revision,
     /// Ordered by start.
@@ -154,10 +161,11 @@ pub struct Gpu {
     /// Holds on the GPU as a whole, such as a process while MIG is off.
     pub holds: Vec<Hold>,
     pub telemetry: Telemetry,
+    /// Containers that refer to its devices without holding them.
     pub mentions: Vec<ContainerReference>,
-    /// The last few, oldest first.
+    /// The most recent Xid errors, oldest first.
     pub xids: Vec<Xid>,
-    /// The reset or the reboot that the driver asks for now. Older drivers never say.
+    /// The reset or reboot that the driver currently asks for. Older drivers never report this.
     #[serde(default)]
     pub recovery: Option<Recovery>,
     #[serde(default)]
@@ -165,21 +173,21 @@ pub struct Gpu {
     /// Whether `--read-only` or `--manage` keeps migdeck from changing it.
     #[serde(default)]
     pub read_only: bool,
-    /// False where a pending mode takes a reboot, as for a GPU that is passed through to a VM.
+    /// False if a pending mode needs a reboot, as for a GPU that is passed through to a VM.
     pub can_reset: bool,
     /// The mode and layout last applied or adopted, if the GPU differs from them.
     pub wanted: Option<Shape>,
-    /// Whether an outside change has been neither adopted nor replaced. Nothing is restored while
-    /// that is so.
+    /// Whether another tool's change has been neither adopted nor replaced. Nothing is restored
+    /// while this is true.
     pub unadopted: bool,
-    /// Whether its mode and layout are put back after a reboot.
+    /// Whether its mode and layout are restored after a reboot.
     pub restores: bool,
     /// Whether requests may reshape it.
     #[serde(default)]
     pub on_demand: bool,
     /// Time since the last good read.
     pub age_ms: u64,
-    /// Why the reading is stale or incomplete. No change is planned for such a GPU.
+    /// Why the reading is stale or incomplete. No change is planned for a GPU that has a problem.
     pub problem: Option<Problem>,
 }
 
@@ -199,7 +207,7 @@ impl Gpu {
         self.mig.map(|mig| mig.current)
     }
 
-    /// The same GPU once every hold has ended.
+    /// A copy of this GPU without any holds.
     pub fn unheld(&self) -> Self {
         let mut gpu = Self {
             holds: Vec::new(),
@@ -207,19 +215,19 @@ impl Gpu {
         };
         for live in &mut gpu.instances {
             live.holds.clear();
-            live.compute
-                .iter_mut()
-                .for_each(|compute| compute.holds.clear());
+            for compute in &mut live.compute {
+                compute.holds.clear();
+            }
         }
         gpu
     }
 
-    /// The same GPU with nothing on it, to see what a goal gives when nothing is in its way.
+    /// A copy of this GPU with MIG on and no instances or holds. It shows what a goal gives when
+    /// nothing is in its way.
     pub fn blank(&self) -> Self {
-        let Self { id, board, .. } = self.clone();
         Self {
-            id,
-            board,
+            id: self.id.clone(),
+            board: self.board.clone(),
             mig: self.mig.map(|_| Mig::settled(Mode::On)),
             pci_id: self.pci_id,
             pci_subsystem_id: self.pci_subsystem_id,
@@ -227,27 +235,30 @@ impl Gpu {
         }
     }
 
-    /// What a pending mode is waiting for.
+    /// If a change of mode is pending, what is needed to complete it.
     pub fn pending_notice(&self) -> Option<Problem> {
         let Mig { current, pending } = self.mig.filter(|mig| mig.pending != mig.current)?;
         let index = self.id.index;
         let cancel = format!("To keep MIG {current} instead: `migdeck gpu {index} mode cancel`.");
-        Some(match self.can_reset {
-            true => Problem::new(
+        if self.can_reset {
+            Some(Problem::new(
                 Code::NeedsReset,
                 format!("MIG {pending} is pending, and needs a reset."),
                 format!(
-                    "Once the GPU is idle, run `migdeck pause`, `nvidia-smi -i {index} -r` and `migdeck resume`, or reboot. {cancel}"
+                    "Once the GPU is idle, run `migdeck pause`, `nvidia-smi -i {index} -r` and \
+                     `migdeck resume`, or reboot. {cancel}"
                 ),
-            ),
-            false => Problem::new(
+            ))
+        } else {
+            Some(Problem::new(
                 Code::NeedsReboot,
                 format!("MIG {pending} is pending, and needs a reboot."),
                 format!(
-                    "This GPU can't be reset alone, as is usual for one that is passed through to a VM. {cancel}"
+                    "This GPU can't be reset alone, as is usual for one that is passed through \
+                     to a VM. {cancel}"
                 ),
-            ),
-        })
+            ))
+        }
     }
 
     /// The id of an instance's profile, as `nvidia-smi mig -lgi` prints it.
@@ -295,106 +306,4 @@ impl Gpu {
         });
         self.holds.iter_mut().chain(inside)
     }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-pub struct LiveInstance {
-    #[serde(flatten)]
-    pub place: Place,
-    /// The driver's id. It is reused at once, so it proves nothing across readings.
-    pub id: u32,
-    /// Ordered by start.
-    pub compute: Vec<LiveCompute>,
-    /// The driver's list of the compute instances that this instance can hold.
-    pub compute_profiles: Vec<ComputeProfile>,
-    /// Holds on the instance as a whole. They pin each of its compute instances too.
-    pub holds: Vec<Hold>,
-    pub memory: Option<Memory>,
-    pub utilisation_percent: Option<u8>,
-    /// When the daemon saw the instance appear or its last hold end. Absent while held, or if idle
-    /// since before then.
-    pub idle_since_ms: Option<u64>,
-}
-
-impl LiveInstance {
-    /// An idle instance of which only the geometry is known.
-    pub fn assumed(board: Option<&Board>, instance: &Instance) -> Self {
-        let offered = |board: &Board| {
-            Some(board.assumed_compute_profiles(board.profile(&instance.place.profile)?))
-        };
-        let compute_profiles = board.and_then(offered).unwrap_or_default();
-        let size_of = |slices: u8| {
-            compute_profiles
-                .iter()
-                .find(|kind| kind.slices == slices)
-                .map(|kind| kind.size)
-        };
-        let compute = |&geometry: &ComputeInstance| LiveCompute {
-            geometry,
-            id: 0,
-            profile_id: 0,
-            size: size_of(geometry.slices).unwrap_or(geometry.slices),
-            sms: 0,
-            uuid: None,
-            device_index: None,
-            holds: Vec::new(),
-        };
-        Self {
-            place: instance.place.clone(),
-            id: 0,
-            compute: instance.compute.iter().map(compute).collect(),
-            compute_profiles,
-            holds: Vec::new(),
-            memory: None,
-            utilisation_percent: None,
-            idle_since_ms: None,
-        }
-    }
-
-    pub fn geometry(&self) -> Instance {
-        Instance {
-            place: self.place.clone(),
-            compute: self
-                .compute
-                .iter()
-                .map(|compute| compute.geometry)
-                .collect(),
-        }
-    }
-
-    /// The holds on this instance and on its compute instances.
-    pub fn all_holds(&self) -> impl Iterator<Item = &Hold> {
-        self.holds
-            .iter()
-            .chain(self.compute.iter().flat_map(|compute| &compute.holds))
-    }
-
-    pub fn state(&self) -> State {
-        State::of(self.all_holds())
-    }
-
-    pub fn compute_at(&self, geometry: ComputeInstance) -> Option<&LiveCompute> {
-        self.compute
-            .iter()
-            .find(|compute| compute.geometry == geometry)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-pub struct LiveCompute {
-    #[serde(flatten)]
-    pub geometry: ComputeInstance,
-    pub id: u32,
-    /// The driver's compute profile. Two profiles can have the same number of slices.
-    pub profile_id: u32,
-    /// The positions that it covers, which may be more than its slices.
-    pub size: u8,
-    pub sms: u32,
-    /// What `CUDA_VISIBLE_DEVICES` takes.
-    pub uuid: Option<String>,
-    /// The index of its MIG device, as in `nvidia-smi -L`.
-    pub device_index: Option<u32>,
-    pub holds: Vec<Hold>,
 }

@@ -1,13 +1,19 @@
-//! Changes that may be worth making, each as an edit for the draft.
+//! Suggestions for a better layout, each with the edit that would add it to the draft.
 
 use crate::draft::{Edit, Part};
 use crate::history::{History, Track};
-use crate::{Board, Goal, Gpu, LiveInstance, Place, Profile, State, Wanted, planner, slices, text};
+use crate::{
+    Board, Goal, Gpu, GpuPlan, LiveInstance, Place, Profile, State, Wanted, planner, slices, text,
+};
 
-const LONG_MS: u64 = 60 * 60 * 1000;
-/// Of busy time, before its peaks count for anything.
-const OBSERVED_MS: u64 = 30 * 60 * 1000;
+/// How long an instance must be idle before its removal is suggested.
+const MIN_IDLE_MS: u64 = 60 * 60 * 1000;
+/// How long an instance must have been busy before its peak use is trusted.
+const MIN_BUSY_MS: u64 = 30 * 60 * 1000;
+/// How much of a smaller profile the peak use may take, so that there is some to spare.
+const MAX_USE_PERCENT: u32 = 80;
 
+/// A suggested change, and the reason for it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Hint {
     pub text: String,
@@ -16,24 +22,31 @@ pub struct Hint {
     pub is_held: bool,
 }
 
-/// An on-demand GPU gets none: requests see to its layout.
+/// The hints for one GPU. An on-demand GPU gets none, because requests decide its layout.
 pub fn hints(gpu: &Gpu, history: &History) -> Vec<Hint> {
-    let is_open = gpu.is_open_to_changes() && !gpu.on_demand;
-    let Some(board) = gpu.board.as_ref().filter(|_| is_open) else {
+    let Some(board) = &gpu.board else {
         return Vec::new();
     };
-    let of_instance = |live: &LiveInstance| {
-        let track = history.track(&gpu.id.uuid, Some(&live.place))?;
-        idle(gpu, live, track).or_else(|| oversized(gpu, board, live, track))
-    };
-    making_room(gpu, board)
-        .into_iter()
-        .chain(gpu.instances.iter().filter_map(of_instance))
-        .collect()
+    if gpu.on_demand || !gpu.is_open_to_changes() {
+        return Vec::new();
+    }
+    let mut hints = Vec::new();
+    hints.extend(move_to_make_room(gpu, board));
+    for live in &gpu.instances {
+        if let Some(track) = history.track(&gpu.id.uuid, Some(&live.place)) {
+            hints.extend(
+                remove_idle(gpu, live, track).or_else(|| shrink_oversized(gpu, board, live, track)),
+            );
+        }
+    }
+    hints
 }
 
-fn idle(gpu: &Gpu, live: &LiveInstance, track: &Track) -> Option<Hint> {
-    (live.state() == State::Idle && track.idle_for_ms >= LONG_MS).then(|| Hint {
+fn remove_idle(gpu: &Gpu, live: &LiveInstance, track: &Track) -> Option<Hint> {
+    if live.state() != State::Idle || track.idle_for_ms < MIN_IDLE_MS {
+        return None;
+    }
+    Some(Hint {
         text: format!(
             "{} has been idle for {}.",
             text::place(gpu.board.as_ref(), &live.place),
@@ -44,42 +57,36 @@ fn idle(gpu: &Gpu, live: &LiveInstance, track: &Track) -> Option<Hint> {
     })
 }
 
-/// At most half its size would hold its peaks with a quarter to spare.
-fn oversized(gpu: &Gpu, board: &Board, live: &LiveInstance, track: &Track) -> Option<Hint> {
-    let (own, peak_mib) = (
-        board.profile(&live.place.profile)?,
-        track
-            .peak_mib
-            .filter(|_| track.busy_for_ms >= OBSERVED_MS && live.compute.len() == 1)?,
-    );
-    let suffices = |smaller: &&Profile| {
-        let has_sms = track
-            .peak_activity
-            .is_none_or(|percent| 5 * u32::from(percent) * own.sms <= 400 * smaller.sms);
-        own.is_plain()
-            && smaller.is_plain()
-            && 2 * smaller.size <= own.size
-            && 5 * peak_mib <= 4 * smaller.memory_mib
-            && has_sms
-    };
-    let smaller = board.profiles.iter().find(suffices)?;
+/// Suggests a profile of at most half the size, if that would hold the instance's peak use.
+fn shrink_oversized(gpu: &Gpu, board: &Board, live: &LiveInstance, track: &Track) -> Option<Hint> {
+    let current = board.profile(&live.place.profile)?;
+    if track.busy_for_ms < MIN_BUSY_MS || live.compute.len() != 1 || !current.is_plain() {
+        return None;
+    }
+    let peak_mib = track.peak_mib?;
+    let smaller = board.profiles.iter().find(|smaller| {
+        let has_memory = 100 * peak_mib <= u64::from(MAX_USE_PERCENT) * smaller.memory_mib;
+        let has_sms = track.peak_activity.is_none_or(|percent| {
+            u32::from(percent) * current.sms <= MAX_USE_PERCENT * smaller.sms
+        });
+        smaller.is_plain() && 2 * smaller.size <= current.size && has_memory && has_sms
+    })?;
+    let outside_current = !current.mask(live.place.start);
     let start = *smaller
         .starts
         .iter()
-        .find(|&&start| smaller.mask(start) & !own.mask(live.place.start) == 0)?;
+        .find(|&&start| smaller.mask(start) & outside_current == 0)?;
+
     let part = Part {
         remove: vec![live.place.clone()],
         add: vec![Wanted::new(Place::new(&smaller.name, start), None)],
         ..Part::default()
     };
-    let (name, sms) = (
-        text::place(Some(board), &live.place),
-        track
-            .peak_activity
-            .map_or("; its use of SMs is unknown".into(), |percent| {
-                format!(" and {percent}% of its SMs")
-            }),
-    );
+    let name = text::place(Some(board), &live.place);
+    let sms = match track.peak_activity {
+        Some(percent) => format!(" and {percent}% of its SMs"),
+        None => "; its use of SMs is unknown".into(),
+    };
     Some(Hint {
         text: format!(
             "In {} of work, {name} used at most {}{sms}. A {} would hold that.",
@@ -92,62 +99,70 @@ fn oversized(gpu: &Gpu, board: &Board, live: &LiveInstance, track: &Track) -> Op
     })
 }
 
-fn making_room(gpu: &Gpu, board: &Board) -> Option<Hint> {
-    let (layout, size) = (gpu.layout(), |profile: &Profile| {
-        (profile.size, profile.compute_slices)
-    });
-    let (now, taken) = (
-        slices::largest_that_fits(board, &layout).map(size),
-        layout
-            .places()
-            .filter_map(|place| board.profile(&place.profile))
-            .map(|profile| profile.size)
-            .sum::<u8>(),
-    );
-    let mut larger = board.profiles.iter().rev().filter(|profile| {
-        profile.is_plain() && Some(size(profile)) > now && taken + profile.size <= board.width
-    });
-    let (profile, plan) = larger.find_map(|profile| {
-        Some((
-            profile,
-            planner::plan(
-                gpu,
-                &Goal::Request {
-                    profile: profile.name.clone(),
-                    on_demand: false,
-                }
-                .into(),
-            )
-            .ok()?,
-        ))
-    })?;
-    let remove = Vec::from_iter(
-        layout
-            .places()
-            .filter(|&place| plan.untouched().all(|kept| kept != place))
-            .cloned(),
-    );
-    let new = plan.after.layout.instances().iter().filter(|it| {
-        Some(&it.place) != plan.granted.as_ref() && plan.untouched().all(|kept| *kept != it.place)
-    });
+/// Suggests moving idle instances, if a larger profile would fit after that.
+fn move_to_make_room(gpu: &Gpu, board: &Board) -> Option<Hint> {
+    let (profile, plan) = plan_larger_instance(gpu, board)?;
+    let is_touched = |place: &Place| plan.untouched().all(|untouched| untouched != place);
+    let remove: Vec<Place> = plan
+        .before
+        .layout
+        .places()
+        .filter(|place| is_touched(place))
+        .cloned()
+        .collect();
+    if remove.is_empty() {
+        return None;
+    }
+    let add = plan
+        .after
+        .layout
+        .instances()
+        .iter()
+        .filter(|instance| {
+            is_touched(&instance.place) && plan.granted.as_ref() != Some(&instance.place)
+        })
+        .map(Wanted::from)
+        .collect();
     let moved = text::list(
         remove.iter().map(|place| text::place(Some(board), place)),
         "and",
     );
-    (!remove.is_empty()).then(|| Hint {
+    let part = Part {
+        remove,
+        add,
+        ..Part::default()
+    };
+    Some(Hint {
         text: format!(
             "Moving the idle {moved} would make room for a {}.",
             profile.name
         ),
-        edit: Edit::on(
-            gpu,
-            format!("Make room for a {}", profile.name),
-            Part {
-                remove,
-                add: new.map(Wanted::from).collect(),
-                ..Part::default()
-            },
-        ),
+        edit: Edit::on(gpu, format!("Make room for a {}", profile.name), part),
         is_held: false,
     })
+}
+
+/// The largest plain profile that fits only if instances are moved, and the plan that adds it.
+fn plan_larger_instance<'a>(gpu: &Gpu, board: &'a Board) -> Option<(&'a Profile, GpuPlan)> {
+    let layout = gpu.layout();
+    let size = |profile: &Profile| (profile.size, profile.compute_slices);
+    let largest_now = slices::largest_that_fits(board, &layout).map(size);
+    let used_units: u8 = layout
+        .places()
+        .filter_map(|place| board.profile(&place.profile))
+        .map(|profile| profile.size)
+        .sum();
+    for profile in board.profiles.iter().rev() {
+        let is_larger = Some(size(profile)) > largest_now;
+        if profile.is_plain() && is_larger && used_units + profile.size <= board.width {
+            let goal = Goal::Request {
+                profile: profile.name.clone(),
+                on_demand: false,
+            };
+            if let Ok(plan) = planner::plan(gpu, &goal.into()) {
+                return Some((profile, plan));
+            }
+        }
+    }
+    None
 }

@@ -6,18 +6,22 @@ use serde::{Deserialize, Serialize};
 
 use crate::capacity::SharingMode;
 use crate::text::plain;
-use crate::{ComputeInstance, LeaseId, Place};
+use crate::{ComputeInstance, LeaseId, Place, text};
 
+/// Programs whose name alone does not say what they run.
+const INTERPRETERS: [&str; 5] = ["python", "torchrun", "julia", "bash", "Rscript"];
+
+/// A reason not to destroy an instance or change a GPU.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Hold {
     Process(Process),
-    /// Something that has been given the instance, whether or not it runs anything on it now.
+    /// The instance is assigned to someone, whether or not they run anything on it now.
     Reservation {
         owner: Owner,
     },
-    /// The holds could not be checked, and doubt counts as busy.
+    /// The holds could not be checked. To be safe, this counts as held.
     Unknown {
         cause: String,
     },
@@ -32,7 +36,7 @@ impl Hold {
         }
     }
 
-    /// A few words for a tile.
+    /// A short description for a tile on the page.
     pub fn title(&self) -> String {
         match self {
             Self::Process(process) => process.title(),
@@ -41,7 +45,8 @@ impl Hold {
         }
     }
 
-    /// Completes "the instance …". It never quotes a command line, so anyone may read it.
+    /// The rest of a sentence that starts with "The instance". It never quotes a command line, so
+    /// every role may read it.
     pub fn predicate(&self) -> String {
         match self {
             Self::Process(Process {
@@ -55,13 +60,14 @@ impl Hold {
         }
     }
 
-    /// The hold that says the most about a set: a process before a reservation before a doubt.
+    /// The most informative of several holds: a process first, then a reservation, then an unknown.
     pub fn foremost<'a>(holds: impl IntoIterator<Item = &'a Hold>) -> Option<&'a Hold> {
         holds.into_iter().min_by_key(|hold| hold.state())
     }
 }
 
-/// A process that the driver lists. All but the PID may be absent: /proc need not know it.
+/// A process that the driver lists. Only the PID is always known, because the process may not be
+/// visible in /proc.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Process {
@@ -74,7 +80,7 @@ pub struct Process {
     pub started_at_ms: Option<u64>,
     pub memory_mib: Option<u64>,
     pub owner: Option<Owner>,
-    /// It runs on a lease, as another user than the lease's owner.
+    /// Whether it runs on a leased instance as a different user than the lease's owner.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_stranger: bool,
 }
@@ -90,31 +96,28 @@ impl Process {
             self.is_stranger.then(|| "not the lease's owner".into()),
             self.owner.as_ref().map(Owner::to_string),
             self.started_at_ms
-                .map(|started| crate::text::duration(now_ms.saturating_sub(started))),
+                .map(|started| text::duration(now_ms.saturating_sub(started))),
         ];
         facts.iter().flatten().map(|fact| plain(fact)).collect()
     }
 
-    /// The program, with its script or module when the program is only an interpreter.
+    /// The program's name. For an interpreter, the name of its script or module is added.
     pub fn title(&self) -> String {
         let Some(program) = &self.program else {
             return format!("PID {}", self.pid);
         };
-        let interprets = ["python", "torchrun", "julia", "bash", "Rscript"]
-            .iter()
-            .any(|name| program.starts_with(name));
-        let script = self
-            .command
-            .as_deref()
-            .filter(|_| interprets)
-            .and_then(|command| {
-                command
-                    .split(' ')
-                    .skip(1)
-                    .find(|word| !word.is_empty() && !word.starts_with('-'))
-            })
-            .and_then(|path| path.rsplit('/').next());
-        plain(&script.map_or_else(|| program.clone(), |script| format!("{program} {script}")))
+        let is_interpreter = INTERPRETERS.iter().any(|name| program.starts_with(name));
+        match self.first_argument_name() {
+            Some(script) if is_interpreter => plain(&format!("{program} {script}")),
+            _ => plain(program),
+        }
+    }
+
+    /// The first argument that is not an option, without its directory.
+    fn first_argument_name(&self) -> Option<&str> {
+        let mut arguments = self.command.as_deref()?.split(' ').skip(1);
+        let path = arguments.find(|word| !word.is_empty() && !word.starts_with('-'))?;
+        path.rsplit('/').next()
     }
 }
 
@@ -137,7 +140,7 @@ pub enum Owner {
     Vm {
         id: String,
     },
-    /// An operator's word that the instance is to stay.
+    /// An operator has pinned the instance, so that it is not destroyed.
     Pin {
         by: String,
         note: String,
@@ -146,11 +149,11 @@ pub enum Owner {
         id: LeaseId,
         of: String,
     },
-    /// What a node has told a hub of a holder.
+    /// A holder on another node, of which a hub knows only the name.
     Remote {
         name: String,
     },
-    /// An admin has opened it to several leases.
+    /// An admin has enabled sharing, so that several leases can use the instance.
     Shared {
         way: SharingMode,
         seats: u8,
@@ -178,14 +181,14 @@ impl fmt::Display for Owner {
                     f,
                     "{} with {}",
                     way.label(),
-                    crate::text::count((*seats).into(), "seat")
+                    text::count((*seats).into(), "seat")
                 )
             }
         }
     }
 }
 
-/// A container whose configuration names a GPU's devices, and which holds none of them.
+/// A container whose configuration refers to a GPU's devices, but which does not hold them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(as = Mention))]
 #[serde(tag = "kind", rename_all = "snake_case")]
@@ -200,7 +203,7 @@ pub enum ContainerReference {
     Everything { owner: Owner },
 }
 
-/// A hold and where it lies: on a compute instance, on an instance, or on the whole GPU.
+/// A hold and what it is on: a compute instance, an instance, or the whole GPU.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct HoldAt {
@@ -209,6 +212,7 @@ pub struct HoldAt {
     pub hold: Hold,
 }
 
+/// The state of an instance or a GPU, as its holds decide it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
@@ -239,7 +243,7 @@ impl State {
         }
     }
 
-    /// The shape that goes with the word, so that colour never stands alone.
+    /// A symbol to show with the label, so that the state is never told by colour alone.
     pub fn symbol(self) -> char {
         match self {
             Self::Busy => '▶',

@@ -1,10 +1,11 @@
-//! The instances of one GPU with their positions: geometry alone, without ids, holds or telemetry.
+//! The instances of one GPU and their positions, without ids, holds or telemetry.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// A profile at a start. This is an instance's identity: the driver reuses ids and repeats UUIDs.
+/// A profile and a start position. This is what identifies an instance, because the driver reuses
+/// both ids and UUIDs.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Place {
@@ -28,6 +29,7 @@ impl fmt::Display for Place {
     }
 }
 
+/// A compute instance's position and size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct ComputeInstance {
@@ -36,12 +38,13 @@ pub struct ComputeInstance {
     pub slices: u8,
 }
 
+/// A GPU instance and its compute instances.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Instance {
     #[serde(flatten)]
     pub place: Place,
-    /// Ordered by start. Empty for an instance that was left half made.
+    /// Ordered by start. Empty if the instance was created without a compute instance.
     pub compute: Vec<ComputeInstance>,
 }
 
@@ -52,13 +55,14 @@ impl Instance {
     }
 }
 
+/// Sorts the sizes of compute instances, largest first.
 pub(crate) fn sorted_split(sizes: impl IntoIterator<Item = u8>) -> Vec<u8> {
     let mut split: Vec<u8> = sizes.into_iter().collect();
     split.sort_by(|a, b| b.cmp(a));
     split
 }
 
-/// Always ordered by start, so that equal layouts compare equal however they were written.
+/// The instances of one GPU. They are always ordered by start, so that equal layouts compare equal.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(from = "Vec<Instance>")]
@@ -84,9 +88,9 @@ impl Layout {
 
 impl From<Vec<Instance>> for Layout {
     fn from(mut instances: Vec<Instance>) -> Self {
-        instances
-            .iter_mut()
-            .for_each(|instance| instance.compute.sort());
+        for instance in &mut instances {
+            instance.compute.sort();
+        }
         instances.sort();
         Self(instances)
     }
@@ -94,30 +98,34 @@ impl From<Vec<Instance>> for Layout {
 
 impl FromIterator<Instance> for Layout {
     fn from_iter<I: IntoIterator<Item = Instance>>(instances: I) -> Self {
-        Self::from(Vec::from_iter(instances))
+        Self::from(instances.into_iter().collect::<Vec<_>>())
     }
 }
 
-/// As in `4g.40gb@0[2c+1c] 3g.40gb@4`. Brackets appear unless one compute instance fills the
-/// instance.
+/// For example `4g.40gb@0[2c+1c] 3g.40gb@4`. The brackets are left out if one compute instance
+/// fills the instance.
 impl fmt::Display for Layout {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.is_empty() {
             return f.write_str("no instances");
         }
-        for (position, instance) in self.0.iter().enumerate() {
-            write!(
-                f,
-                "{}{}",
-                if position == 0 { "" } else { " " },
-                instance.place
-            )?;
-            let whole = matches!(instance.compute[..], [only] if instance.place.profile.starts_with(&format!("{}g", only.slices)));
-            if !whole {
+        for (index, instance) in self.0.iter().enumerate() {
+            if index > 0 {
+                f.write_str(" ")?;
+            }
+            write!(f, "{}", instance.place)?;
+            let is_unsplit = match instance.compute[..] {
+                [only] => instance
+                    .place
+                    .profile
+                    .starts_with(&format!("{}g", only.slices)),
+                _ => false,
+            };
+            if !is_unsplit {
                 let sizes: Vec<String> = instance
                     .compute
                     .iter()
-                    .map(|c| format!("{}c", c.slices))
+                    .map(|compute| format!("{}c", compute.slices))
                     .collect();
                 write!(f, "[{}]", sizes.join("+"))?;
             }

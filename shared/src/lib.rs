@@ -1,6 +1,7 @@
-//! What migdeck's daemon and its page have in common: boards, layouts, the placement rules, the
-//! planner, drafts and the API's types. Nothing here does I/O or reads a clock, so all of it runs
-//! in the browser too.
+//! The code that migdeck's daemon and its page share: boards, layouts, the placement rules, the
+//! planner, drafts and the types of the API.
+//!
+//! Nothing here does I/O or reads a clock, so all of it also runs in the browser.
 
 pub mod api;
 mod board;
@@ -18,6 +19,7 @@ mod hold;
 mod id;
 mod layout;
 pub mod limits;
+mod live_instance;
 pub mod names;
 mod plan;
 pub mod planner;
@@ -33,12 +35,11 @@ mod xid;
 pub use board::{Board, ComputeProfile, Engines, Profile};
 pub use cordon::Cordon;
 pub use goal::{Goal, Target, Wanted};
-pub use gpu::{
-    Gpu, GpuId, LiveCompute, LiveInstance, Memory, Mig, Mode, Node, Revision, Telemetry,
-};
+pub use gpu::{Gpu, GpuId, Memory, Mig, Mode, Node, Revision, Telemetry};
 pub use hold::{ContainerReference, Hold, HoldAt, Owner, Process, State};
 pub use id::{GpuUuid, LeaseId, QueuedChangeId, RequestId, RolloutId};
 pub use layout::{ComputeInstance, Instance, Layout, Place};
+pub use live_instance::{LiveCompute, LiveInstance};
 pub use plan::{GpuPlan, Shape, Step};
 pub use problem::{Blocker, Code, MAX_MESSAGE_CHARS, Problem, Source};
 pub use xid::{Recovery, Xid};

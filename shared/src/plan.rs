@@ -1,4 +1,4 @@
-//! The planner's answer for one GPU: the steps from what was observed to what is wanted.
+//! The planner's result for one GPU: the steps from its observed state to the wanted one.
 
 use std::fmt;
 
@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Board, ComputeInstance, Goal, Gpu, GpuId, HoldAt, Instance, Layout, Mig, Mode, Place, Revision,
-    State, Target, text,
+    State, Target, Wanted, text,
 };
 
-/// All of a GPU that a change can alter.
+/// Everything about a GPU that a change can alter: its MIG mode and its layout.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Shape {
@@ -18,7 +18,7 @@ pub struct Shape {
 }
 
 impl Shape {
-    /// The target that brings a GPU to this shape. A pending mode counts as the one that was meant.
+    /// The target that brings a GPU to this shape. If a mode is pending, that is the wanted mode.
     pub fn target(&self) -> Target {
         let mode = self.mig.map(|mig| mig.pending);
         Target {
@@ -27,16 +27,12 @@ impl Shape {
         }
     }
 
-    /// Equal but for the positions of compute instances, which the driver decides inside a new
-    /// instance.
+    /// Whether the shapes are equal apart from the positions of compute instances. In a new
+    /// instance the driver decides those.
     pub fn matches(&self, other: &Self) -> bool {
-        let outline = |instance: &Instance| (instance.place.clone(), instance.split());
-        self.mig == other.mig
-            && self.layout.instances().iter().map(outline).eq(other
-                .layout
-                .instances()
-                .iter()
-                .map(outline))
+        let ours = self.layout.instances().iter().map(Wanted::from);
+        let theirs = other.layout.instances().iter().map(Wanted::from);
+        self.mig == other.mig && ours.eq(theirs)
     }
 }
 
@@ -50,6 +46,7 @@ impl fmt::Display for Shape {
     }
 }
 
+/// One change to a GPU.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(tag = "kind", rename_all = "snake_case")]
@@ -92,6 +89,7 @@ impl Step {
         self.place().is_none()
     }
 
+    /// The instance that the step changes. `None` for a change of mode.
     pub fn place(&self) -> Option<&Place> {
         match self {
             Self::SetMode { .. } | Self::CancelPendingMode { .. } => None,
@@ -101,6 +99,7 @@ impl Step {
     }
 }
 
+/// The steps for one GPU, and the state that they were planned from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct GpuPlan {
@@ -110,15 +109,15 @@ pub struct GpuPlan {
     pub before: Shape,
     pub after: Shape,
     pub steps: Vec<Step>,
-    /// The holds when the GPU was read. No step touches what they hold.
+    /// The holds at the time when the GPU was read. No step touches anything that they hold.
     pub holds: Vec<HoldAt>,
-    /// For a request, the instance that answers it.
+    /// For a request, the instance that serves it.
     pub granted: Option<Place>,
     pub warnings: Vec<String>,
 }
 
 impl GpuPlan {
-    /// The plan with no step. It carries the GPU's board, shape and holds into a record.
+    /// A plan without steps. Records use it to store a GPU's board, shape and holds.
     pub fn unchanged(gpu: &Gpu) -> Self {
         Self {
             gpu: gpu.id.clone(),
@@ -146,7 +145,7 @@ impl GpuPlan {
         )
     }
 
-    /// The instances that no step names.
+    /// The existing instances that no step changes.
     pub fn untouched(&self) -> impl Iterator<Item = &Place> {
         self.before
             .layout
@@ -154,6 +153,7 @@ impl GpuPlan {
             .filter(|place| self.steps.iter().all(|step| step.place() != Some(place)))
     }
 
+    /// A step in words, such as "Destroy 3g.40gb at slices 4–7".
     pub fn describe(&self, step: &Step) -> String {
         let board = self.board.as_ref();
         let at = |place: &Place| text::place(board, place);
@@ -188,38 +188,35 @@ impl GpuPlan {
         }
     }
 
-    /// What some plans do, in a line: "Destroy 1, create 2 on GPU 0".
+    /// A one-line summary of several plans, such as "Destroy 1, create 2 on GPU 0".
     pub fn summarise<'a>(plans: impl IntoIterator<Item = &'a Self>) -> String {
         let plans: Vec<&Self> = plans
             .into_iter()
             .filter(|plan| !plan.steps.is_empty())
             .collect();
-        let count = |wanted: &dyn Fn(&Step) -> bool| {
-            plans
-                .iter()
-                .flat_map(|plan| &plan.steps)
-                .filter(|step| wanted(step))
-                .count()
-        };
-        let named = |word: &str, found: usize| (found > 0).then(|| word.to_owned());
-        let counted = |word: &str, found: usize| (found > 0).then(|| format!("{word} {found}"));
-        let parts = [
-            named(
-                "cancel the pending mode",
-                count(&|step| matches!(step, Step::CancelPendingMode { .. })),
-            ),
-            named(
-                "enable MIG",
-                count(&|step| *step == Step::SetMode { mode: Mode::On }),
-            ),
-            counted("destroy", count(&Step::destroys)),
-            counted("create", count(&Step::creates)),
-            named(
-                "disable MIG",
-                count(&|step| *step == Step::SetMode { mode: Mode::Off }),
-            ),
-        ];
-        let actions: Vec<String> = parts.into_iter().flatten().collect();
+        let steps: Vec<&Step> = plans.iter().flat_map(|plan| &plan.steps).collect();
+        let destroyed = steps.iter().filter(|step| step.destroys()).count();
+        let created = steps.iter().filter(|step| step.creates()).count();
+
+        let mut actions: Vec<String> = Vec::new();
+        if steps
+            .iter()
+            .any(|step| matches!(step, Step::CancelPendingMode { .. }))
+        {
+            actions.push("cancel the pending mode".into());
+        }
+        if steps.contains(&&Step::SetMode { mode: Mode::On }) {
+            actions.push("enable MIG".into());
+        }
+        if destroyed > 0 {
+            actions.push(format!("destroy {destroyed}"));
+        }
+        if created > 0 {
+            actions.push(format!("create {created}"));
+        }
+        if steps.contains(&&Step::SetMode { mode: Mode::Off }) {
+            actions.push("disable MIG".into());
+        }
         if actions.is_empty() {
             return "Nothing to change".into();
         }

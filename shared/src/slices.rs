@@ -1,5 +1,4 @@
-//! What a layout leaves of a GPU: the slices that are taken, free, or stranded where no profile can
-//! reach them.
+//! Which slices of a GPU a layout takes, which it leaves free, and which it leaves unusable.
 
 use crate::planner::Usage;
 use crate::{Board, Layout, Place, Profile};
@@ -12,11 +11,12 @@ pub enum Slice {
     Stranded,
 }
 
+/// The state of each memory slice and each compute slice of a GPU.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Slices {
     pub memory: Vec<Slice>,
-    /// Compute slice n is drawn under memory slice n. NVML gives no position for it, but the
-    /// placements follow this.
+    /// Compute slice n is drawn under memory slice n. NVML gives no positions for compute slices,
+    /// but all placements agree with this order.
     pub compute: Vec<Slice>,
 }
 
@@ -49,7 +49,9 @@ impl Slices {
             .iter_mut()
             .skip(first)
             .take(profile.compute_slices.into());
-        memory.chain(compute).for_each(|cell| *cell = slice.clone());
+        for cell in memory.chain(compute) {
+            *cell = slice.clone();
+        }
     }
 
     /// "compute 5/7 · memory 6/8".
@@ -80,19 +82,20 @@ pub fn free_places<'a>(
         .profiles
         .iter()
         .enumerate()
-        .flat_map(move |(position, profile)| {
+        .flat_map(move |(profile_index, profile)| {
             let usage = usage.clone();
             profile
                 .starts
                 .iter()
-                .filter(move |&&start| usage.admits(board, position, start))
+                .filter(move |&&start| usage.admits(board, profile_index, start))
                 .map(move |&start| (profile, start))
         })
 }
 
-/// The largest profile that can be added with nothing destroyed, a plain one before its variants.
+/// The largest profile that can be added without destroying anything. A plain profile is preferred
+/// to its variants.
 pub fn largest_that_fits<'a>(board: &'a Board, layout: &Layout) -> Option<&'a Profile> {
     free_places(board, layout)
         .map(|(profile, _)| profile)
-        .min_by_key(|p| std::cmp::Reverse((p.compute_slices, p.size)))
+        .min_by_key(|profile| std::cmp::Reverse((profile.compute_slices, profile.size)))
 }

@@ -1,38 +1,40 @@
-//! The phrases that the page, the terminal and messages share.
+//! Text formatting that the page, the CLI and error messages share. Most functions are documented
+//! by an example of their output.
 
 use std::fmt::Display;
 
 use crate::{Board, Instance, Memory, Place};
 
-/// "a, b and c", or with "or".
-pub fn list(items: impl IntoIterator<Item = impl Display>, last_word: &str) -> String {
+/// "a, b and c" or "a, b or c".
+pub fn list(items: impl IntoIterator<Item = impl Display>, conjunction: &str) -> String {
     let items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
     match items.split_last() {
-        Some((last, rest)) if !rest.is_empty() => format!("{} {last_word} {last}", rest.join(", ")),
+        Some((last, rest)) if !rest.is_empty() => {
+            format!("{} {conjunction} {last}", rest.join(", "))
+        }
         _ => items.concat(),
     }
 }
 
 /// "1 slice", "2 slices".
 pub fn count(number: usize, noun: &str) -> String {
-    let ending = match (number, noun.ends_with('s')) {
-        (1, _) => "",
-        (_, true) => "es",
-        (_, false) => "s",
+    let ending = if number == 1 {
+        ""
+    } else if noun.ends_with('s') {
+        "es"
+    } else {
+        "s"
     };
     format!("{number} {noun}{ending}")
 }
 
+/// The text with its first letter in upper case.
 pub fn capitalised(text: &str) -> String {
-    let mut letters = text.chars();
-    letters
-        .next()
-        .map(|first| {
-            std::iter::once(first.to_ascii_uppercase())
-                .chain(letters)
-                .collect()
-        })
-        .unwrap_or_default()
+    let mut text = text.to_owned();
+    if let Some(first) = text.get_mut(..1) {
+        first.make_ascii_uppercase();
+    }
+    text
 }
 
 /// "GPU 0", "GPUs 0 and 2".
@@ -47,15 +49,12 @@ pub fn gpus(indices: impl IntoIterator<Item = u32>) -> String {
 
 /// "slice 2", "slices 4–7".
 pub fn slices(board: Option<&Board>, place: &Place) -> String {
-    let Some((board, profile)) =
-        board.and_then(|board| Some((board, board.profile(&place.profile)?)))
-    else {
+    let profile = board.and_then(|board| board.profile(&place.profile));
+    let (Some(board), Some(profile)) = (board, profile) else {
         return format!("slice {}", place.start);
     };
-    let (first, last) = (
-        board.slice_of(place.start),
-        board.slice_of(place.start.saturating_add(profile.size - 1)),
-    );
+    let first = board.slice_of(place.start);
+    let last = board.slice_of(place.start.saturating_add(profile.size - 1));
     if first == last {
         format!("slice {first}")
     } else {
@@ -80,7 +79,7 @@ pub fn split(sizes: &[u8]) -> String {
         .join(" + ")
 }
 
-/// An instance's split, unless one compute instance fills it.
+/// An instance's split as text, or `None` if one compute instance fills it.
 pub fn split_of(board: Option<&Board>, instance: &Instance) -> Option<String> {
     let whole = board
         .and_then(|board| board.profile(&instance.place.profile))
@@ -89,7 +88,7 @@ pub fn split_of(board: Option<&Board>, instance: &Instance) -> Option<String> {
     (sizes.len() != 1 || Some(sizes[0]) != whole).then(|| split(&sizes))
 }
 
-/// A profile's size in GiB, to two places as nvidia-smi gives it, without trailing zeros.
+/// A profile's size in GiB, with two decimals like nvidia-smi, but without trailing zeros.
 pub fn gib(mib: u64) -> String {
     format!("{:.2}", mib as f64 / 1024.0)
         .trim_end_matches('0')
@@ -132,17 +131,18 @@ pub fn is_unsafe(letter: char) -> bool {
     letter.is_control() || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// Makes text from outside safe on one line of a terminal, a log or the page.
+/// Escapes unsafe characters, so that untrusted text can be shown on one line of a terminal, a log
+/// or the page.
 pub fn plain(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
+    let mut escaped = String::with_capacity(text.len());
     for letter in text.chars() {
         if is_unsafe(letter) {
-            shown.extend(letter.escape_default());
+            escaped.extend(letter.escape_default());
         } else {
-            shown.push(letter);
+            escaped.push(letter);
         }
     }
-    shown
+    escaped
 }
 
 /// Decodes a file as UTF-8, or as the UTF-16 that Windows tools write if it has a byte order mark.

@@ -1,4 +1,4 @@
-//! The errors that the driver reports as Xid events, and how a GPU recovers from each, by NVIDIA's
+//! Xid errors, which the driver reports as events, and the recovery for each according to NVIDIA's
 //! Xid catalogue.
 
 use std::fmt;
@@ -7,16 +7,17 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Board, Place, text};
 
+/// An error that the driver reported.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Xid {
     pub code: u64,
     pub at_ms: u64,
-    /// The instance that it struck, if the driver named one.
+    /// The affected instance, if the driver named one.
     pub place: Option<Place>,
 }
 
-/// What has to be done after an error. The later variants are the more drastic.
+/// What has to be done after an error, from the least drastic to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
@@ -36,17 +37,20 @@ impl Recovery {
         self >= Self::Reset
     }
 
-    /// What to do for the GPU at an index, in whole sentences.
+    /// What to do for the GPU with this index, in whole sentences.
     pub fn advice(self, index: u32) -> String {
         match self {
             Self::Nothing => "The GPU needs no action.".into(),
-            Self::RestartProgram => "Restart the program that it struck. The GPU needs no action.".into(),
-            Self::Investigate => {
-                "Read its details in the kernel log (dmesg), and look them up in NVIDIA's Xid catalogue.".into()
+            Self::RestartProgram => {
+                "Restart the program that it struck. The GPU needs no action.".into()
             }
+            Self::Investigate => "Read its details in the kernel log (dmesg), \
+                 and look them up in NVIDIA's Xid catalogue."
+                .into(),
             Self::RestartVm => "Restart the VM.".into(),
             Self::Reset => format!(
-                "Reset the GPU once it is idle: `migdeck pause`, `nvidia-smi -i {index} -r`, `migdeck resume`. If that fails, reboot."
+                "Reset the GPU once it is idle: `migdeck pause`, `nvidia-smi -i {index} -r`, \
+                 `migdeck resume`. If that fails, reboot."
             ),
             Self::Reboot => "Reboot the machine.".into(),
         }
@@ -97,7 +101,7 @@ impl Xid {
             140 => ("unrecovered ECC error", Reset),
             143 => ("the GPU failed to initialise", Reset),
             151 => ("an encryption key could not be rotated", RestartVm),
-            // The driver's own recovery field says what it has changed to.
+            // The driver reports the new recovery action separately, in `Gpu::recovery`.
             154 => ("the recovery that the GPU needs has changed", Investigate),
             155 => ("NVLink error, reported by software", Reset),
             156 => ("a hardware resource was retired", Reset),

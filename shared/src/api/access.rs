@@ -1,20 +1,20 @@
-//! Who is acting, and what their role lets them do and see.
+//! Who is acting, and what their role allows.
 
 use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Action, AuditPage, Event, GpuProgress, Operation, Snapshot, Timeline, Update};
-use crate::{Code, Gpu, Hold, Problem};
+use super::Action;
+use crate::{Code, Problem, text};
 
-/// Each role may do all that the ones before it may.
+/// Each role may do everything that the roles before it may do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
-    /// Someone who failed to sign in, or another tool. It appears in the audit log, and can't be
-    /// given.
+    /// Someone who failed to sign in, or another tool. It appears in the audit log, but can't be
+    /// assigned.
     None,
     Viewer,
     Member,
@@ -23,6 +23,7 @@ pub enum Role {
 }
 
 impl Role {
+    /// The roles that can be assigned.
     pub const ALL: [Self; 4] = [Self::Viewer, Self::Member, Self::Operator, Self::Admin];
 
     pub fn label(self) -> &'static str {
@@ -119,6 +120,7 @@ impl FromStr for Role {
     }
 }
 
+/// The way by which a request reached migdeck.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
@@ -128,7 +130,7 @@ pub enum Channel {
     Api,
     /// migdeck itself, restoring after a reboot or a reload of the driver.
     Boot,
-    /// migdeck itself, watching.
+    /// migdeck itself, in a background task.
     Daemon,
     /// A `MigNode`'s goal, or a node's label.
     Kubernetes,
@@ -147,8 +149,7 @@ impl Channel {
     }
 }
 
-/// How someone showed who they are. A token, a user and an account of the machine may have the same
-/// name.
+/// How someone was authenticated. A token, a user and a local account may have the same name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
@@ -157,7 +158,7 @@ pub enum Method {
     Password,
     Token,
     Oidc,
-    /// An account of the machine, known by its user id.
+    /// A local account of the machine, identified by its user id.
     Account,
     Demo,
 }
@@ -175,10 +176,11 @@ impl Method {
     }
 }
 
+/// Who did something, as the audit log records it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Actor {
-    /// Behind sudo, the user's name and ` (sudo)`.
+    /// For a command run with sudo, the user's name followed by ` (sudo)`.
     pub name: String,
     pub role: Role,
     pub channel: Channel,
@@ -186,7 +188,7 @@ pub struct Actor {
     pub address: Option<String>,
     /// Absent for migdeck itself and for other tools.
     pub method: Option<Method>,
-    /// The token with which a hub acted for them.
+    /// If a hub acted for this person, the name of the hub's token.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub via: Option<String>,
 }
@@ -194,24 +196,24 @@ pub struct Actor {
 impl Actor {
     pub const SUDO_SUFFIX: &str = " (sudo)";
 
-    /// A token may have a user's name, and must not pass for them.
+    /// The name to show. A token is marked as one, because it may have the same name as a user.
     pub fn label(&self) -> String {
-        crate::text::plain(&self.name)
-            + if self.method == Some(Method::Token) {
-                " (token)"
-            } else {
-                ""
-            }
+        let name = text::plain(&self.name);
+        if self.method == Some(Method::Token) {
+            format!("{name} (token)")
+        } else {
+            name
+        }
     }
 
-    /// What stays the same however a person signs in.
+    /// A name in the form that is the same for every way in which a person signs in.
     pub fn person(name: &str) -> String {
         name.strip_suffix(Self::SUDO_SUFFIX)
             .unwrap_or(name)
             .to_lowercase()
     }
 
-    /// migdeck, acting unasked.
+    /// migdeck itself, when it acts without a request.
     pub fn migdeck(channel: Channel) -> Self {
         Self {
             name: "migdeck".into(),
@@ -223,6 +225,7 @@ impl Actor {
         }
     }
 
+    /// An actor that could not be identified.
     pub fn unknown(channel: Channel, address: Option<String>) -> Self {
         Self {
             name: "unknown".into(),
@@ -245,87 +248,4 @@ pub struct Session {
     pub demo: bool,
     /// The host of the OIDC provider, if single sign-on is set up.
     pub oidc: Option<String>,
-}
-
-/// Something that carries processes, and so has to be cut down for the lower roles.
-pub trait Redact: Sized {
-    fn drop_command_lines(&mut self);
-
-    fn seen_by(mut self, role: Role) -> Self {
-        if !role.sees_command_lines() {
-            self.drop_command_lines();
-        }
-        self
-    }
-}
-
-impl Redact for Hold {
-    fn drop_command_lines(&mut self) {
-        if let Self::Process(process) = self {
-            process.command = None;
-        }
-    }
-}
-
-impl Redact for Gpu {
-    fn drop_command_lines(&mut self) {
-        self.holds_mut().for_each(Hold::drop_command_lines);
-    }
-}
-
-impl Redact for GpuProgress {
-    fn drop_command_lines(&mut self) {
-        self.plan
-            .holds
-            .iter_mut()
-            .for_each(|at| at.hold.drop_command_lines());
-    }
-}
-
-impl Redact for Operation {
-    fn drop_command_lines(&mut self) {
-        self.gpus
-            .iter_mut()
-            .for_each(GpuProgress::drop_command_lines);
-    }
-}
-
-impl Redact for Snapshot {
-    fn drop_command_lines(&mut self) {
-        self.nodes
-            .iter_mut()
-            .flat_map(|node| &mut node.gpus)
-            .for_each(Gpu::drop_command_lines);
-        self.operations
-            .iter_mut()
-            .for_each(Operation::drop_command_lines);
-    }
-}
-
-impl Redact for Update {
-    fn drop_command_lines(&mut self) {
-        self.gpus.iter_mut().for_each(Gpu::drop_command_lines);
-        self.operations
-            .iter_mut()
-            .for_each(Operation::drop_command_lines);
-    }
-}
-
-impl Redact for AuditPage {
-    fn drop_command_lines(&mut self) {
-        self.entries
-            .iter_mut()
-            .flat_map(|entry| &mut entry.change)
-            .for_each(GpuProgress::drop_command_lines);
-    }
-}
-
-impl Redact for Timeline {
-    fn drop_command_lines(&mut self) {
-        for span in &mut self.events {
-            if let Event::Hold(at) = &mut span.event {
-                at.hold.drop_command_lines();
-            }
-        }
-    }
 }

@@ -1,10 +1,11 @@
-//! What alters how migdeck treats a GPU, without a changing call.
+//! Actions, which change how migdeck treats a GPU but don't change the GPU itself.
 
 use serde::{Deserialize, Serialize};
 
 use super::GpuSelector;
 use crate::{Code, Revision};
 
+/// A change to how migdeck treats a GPU or the node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
@@ -19,13 +20,14 @@ pub enum Action {
         gpu: GpuSelector,
         start: u8,
     },
-    /// Makes the GPU's present mode and layout the ones to restore.
+    /// Makes the GPU's current mode and layout the ones that are restored after a reboot.
     Adopt {
         gpu: GpuSelector,
         /// Refuses unless the GPU is still at this revision.
         #[serde(default)]
         revision: Option<Revision>,
     },
+    /// Sets whether the GPU's mode and layout are restored after a reboot.
     SetRestore {
         gpu: GpuSelector,
         on: bool,
@@ -38,11 +40,11 @@ pub enum Action {
     Uncordon {
         gpu: GpuSelector,
     },
-    /// Lets go of the driver.
+    /// Closes the driver, so that a GPU can be reset or the driver upgraded.
     Pause {},
     Resume {},
-    /// Puts on record that the caller gave a change up before applying it, because a hook failed or
-    /// a file didn't fit.
+    /// Records that the caller abandoned a change before applying it, because a hook failed or a
+    /// file did not fit.
     GiveUp {
         code: Code,
         cause: String,
@@ -64,7 +66,7 @@ impl Action {
         }
     }
 
-    /// The subject of "… was refused".
+    /// A noun phrase for the action, to be followed by "was refused".
     pub fn label(&self) -> &'static str {
         match self {
             Self::Pin { .. } => "A pin",

@@ -1,26 +1,28 @@
-//! The JSON that the daemon takes and gives. Times are milliseconds since 1970, UTC.
+//! The JSON types of the daemon's requests and responses. Times are milliseconds since 1970, in
+//! UTC.
 
 mod access;
 mod action;
 mod audit;
 mod capacity;
 mod operation;
+mod plan;
 mod presets;
+mod redact;
 mod stream;
 mod timeline;
 mod users;
 
-pub use access::{Actor, Channel, Method, Redact, Role, Session};
+pub use access::{Actor, Channel, Method, Role, Session};
 pub use action::Action;
 pub use audit::{AuditPage, AuditQuery, Entry, EntryKind, Origin};
 pub use capacity::{
     CapacityChange, CapacityChanged, DEFAULT_LEASE_MS, LeaseRequest, RequestStatus,
 };
-pub use operation::{
-    ApplyRequest, GpuProgress, GpuRequest, GpuSelector, MAX_REASON_CHARS, Operation, Outcome, Plan,
-    PlanRequest, Stage, StepReport, StepStatus,
-};
+pub use operation::{GpuProgress, Operation, Outcome, Stage, StepReport, StepStatus};
+pub use plan::{ApplyRequest, GpuRequest, GpuSelector, MAX_REASON_CHARS, Plan, PlanRequest};
 pub use presets::{PresetChange, PresetChanged};
+pub use redact::Redact;
 pub use stream::{Age, Message, SIGNED_OUT_CLOSE_CODE, Snapshot, Update};
 pub use timeline::{Cause, Event, Period, Span, Timeline, TimelineQuery};
 pub use users::{

@@ -1,138 +1,21 @@
-//! Asking for a plan, and following it while it is applied.
-
-use std::fmt;
+//! The progress and the outcome of a plan that is being applied.
 
 use serde::{Deserialize, Serialize};
 
-use super::{Actor, OperationId, PlanId};
-use crate::limits::{MAX_GPUS, check_length};
-use crate::{Goal, GpuId, GpuPlan, Mode, Problem, Revision, Shape, Target};
+use super::{Actor, OperationId, Plan, PlanId};
+use crate::{GpuPlan, Problem, Shape};
 
-pub const MAX_REASON_CHARS: usize = 500;
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-#[serde(deny_unknown_fields)]
-pub struct PlanRequest {
-    /// At most 256 (`MAX_GPUS`).
-    pub gpus: Vec<GpuRequest>,
-    /// Only asks what would happen: the plan can't be applied, and a refusal is not recorded.
-    #[serde(default)]
-    pub dry_run: bool,
-    /// Recorded if the goal is refused, or if the plan is applied without one.
-    #[serde(default)]
-    pub reason: Option<String>,
-}
-
-impl PlanRequest {
-    /// Refuses a request with an over-long list.
-    pub fn check_limits(&self) -> Result<(), Problem> {
-        GpuRequest::check_limits(&self.gpus)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-#[serde(deny_unknown_fields)]
-pub struct GpuRequest {
-    /// May be left out where there is one node.
-    #[serde(default)]
-    pub node: Option<String>,
-    pub gpu: GpuSelector,
-    /// Refuses the goal unless the GPU is still at this revision.
-    #[serde(default)]
-    pub revision: Option<Revision>,
-    #[serde(default)]
-    pub mode: Option<Mode>,
-    #[serde(default)]
-    pub goal: Option<Goal>,
-}
-
-impl GpuRequest {
-    /// Refuses an over-long list of GPUs, or one that has an over-long goal.
-    pub fn check_limits(requests: &[Self]) -> Result<(), Problem> {
-        check_length("GPUs in a request", requests.len(), MAX_GPUS)?;
-        for goal in requests.iter().filter_map(|request| request.goal.as_ref()) {
-            goal.check_limits()?;
-        }
-        Ok(())
-    }
-
-    pub fn new(gpu: &GpuId, target: Target) -> Self {
-        Self {
-            node: Some(gpu.node.clone()),
-            gpu: GpuSelector::Uuid(gpu.uuid.to_string()),
-            revision: None,
-            mode: target.mode,
-            goal: target.goal,
-        }
-    }
-
-    pub fn target(&self) -> Target {
-        Target {
-            mode: self.mode,
-            goal: self.goal.clone(),
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-#[serde(untagged, expecting = "a GPU's index or UUID")]
-pub enum GpuSelector {
-    #[cfg_attr(feature = "openapi", schema(example = 0))]
-    Index(u32),
-    Uuid(String),
-}
-
-impl GpuSelector {
-    pub fn selects(&self, index: u32, uuid: &str) -> bool {
-        match self {
-            Self::Index(wanted) => *wanted == index,
-            Self::Uuid(wanted) => wanted == uuid || wanted.parse() == Ok(index),
-        }
-    }
-}
-
-impl fmt::Display for GpuSelector {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Index(index) => index.fmt(f),
-            Self::Uuid(uuid) => uuid.fmt(f),
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-pub struct Plan {
-    pub id: PlanId,
-    pub expires_at_ms: u64,
-    /// Ordered by index. Some may have no steps.
-    pub gpus: Vec<GpuPlan>,
-}
-
-impl Plan {
-    pub fn has_steps(&self) -> bool {
-        self.gpus.iter().any(|gpu| !gpu.steps.is_empty())
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-#[serde(deny_unknown_fields)]
-pub struct ApplyRequest {
-    #[serde(default)]
-    pub reason: Option<String>,
-}
-
+/// How an operation ended, as a whole or on one GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     Applied,
+    /// A step failed, and the earlier steps were undone.
     RolledBack,
+    /// Some steps took effect and were not undone.
     Partial,
+    /// Nothing was changed.
     Refused,
 }
 
@@ -154,6 +37,7 @@ impl Outcome {
     }
 }
 
+/// A plan that is being applied, or has been.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Operation {
@@ -170,7 +54,7 @@ pub struct Operation {
 }
 
 impl Operation {
-    /// Takes the GPUs of `plan` that have steps.
+    /// An operation for those GPUs of `plan` that have steps.
     pub fn new(
         id: OperationId,
         plan: &Plan,
@@ -197,36 +81,35 @@ impl Operation {
         }
     }
 
-    /// Each GPU succeeds or is undone by itself, so a mix of the two is partial as a whole.
+    /// Sets the outcome from those of the GPUs. Each GPU succeeds or is rolled back independently,
+    /// so a mix of successes and failures is partial.
     pub fn finish(&mut self, now_ms: u64) {
         let any = |outcome: Outcome| self.gpus.iter().any(|gpu| gpu.outcome == Some(outcome));
-        self.outcome = Some(
-            match (
-                any(Outcome::Applied),
-                any(Outcome::RolledBack),
-                any(Outcome::Refused),
-            ) {
-                _ if any(Outcome::Partial) => Outcome::Partial,
-                (_, false, false) => Outcome::Applied,
-                (true, ..) => Outcome::Partial,
-                (false, true, _) => Outcome::RolledBack,
-                (false, false, true) => Outcome::Refused,
-            },
-        );
+        let any_failed = any(Outcome::RolledBack) || any(Outcome::Refused);
+        let outcome = if any(Outcome::Partial) || (any_failed && any(Outcome::Applied)) {
+            Outcome::Partial
+        } else if any(Outcome::RolledBack) {
+            Outcome::RolledBack
+        } else if any(Outcome::Refused) {
+            Outcome::Refused
+        } else {
+            Outcome::Applied
+        };
+        self.outcome = Some(outcome);
         self.finished_at_ms = Some(now_ms);
     }
 
-    /// Why it was not applied: the problem of the GPU that came off worst.
+    /// Why it was not applied. The problem of a GPU that was left partly changed comes first.
     pub fn problem(&self) -> Option<&Problem> {
-        let troubled = self.gpus.iter().filter(|gpu| gpu.problem.is_some());
-        troubled
+        let failed = self.gpus.iter().filter(|gpu| gpu.problem.is_some());
+        failed
             .min_by_key(|gpu| gpu.outcome != Some(Outcome::Partial))?
             .problem
             .as_ref()
     }
 
-    /// Whether any step was tried, so that the node's devices may be other ones now, even after an
-    /// undo.
+    /// Whether any step was tried. If so, the node's devices may have been recreated, even after a
+    /// rollback.
     pub fn has_touched_devices(&self) -> bool {
         let is_tried =
             |step: &StepReport| !matches!(step.status, StepStatus::Waiting | StepStatus::NotTried);
@@ -238,6 +121,7 @@ impl Operation {
     }
 }
 
+/// The progress of an operation on one GPU.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct GpuProgress {
@@ -250,11 +134,12 @@ pub struct GpuProgress {
     pub result: Option<Shape>,
     /// The id of its audit entry.
     pub entry: Option<i64>,
-    /// What failed once the operation's steps were over: a hook, or the refresh of CDI specs. The
-    /// last GPU has them.
+    /// What failed after the operation's steps: a hook, or the refresh of CDI specs. Only set on
+    /// the operation's last GPU.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub afterwards: Vec<Problem>,
-    /// What was done around the operation's steps on a Kubernetes node. The last GPU has them.
+    /// What was done before and after the operation's steps on a Kubernetes node. Only set on the
+    /// operation's last GPU.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stages: Vec<Stage>,
 }
@@ -267,12 +152,15 @@ pub struct Stage {
 }
 
 impl GpuProgress {
+    /// Records the outcome, and marks the steps that have not started as not tried.
     pub fn end(&mut self, outcome: Outcome, problem: Option<Problem>) {
-        (self.outcome, self.problem) = (Some(outcome), problem);
-        self.steps
-            .iter_mut()
-            .filter(|step| step.status == StepStatus::Waiting)
-            .for_each(|step| step.status = StepStatus::NotTried);
+        self.outcome = Some(outcome);
+        self.problem = problem;
+        for step in &mut self.steps {
+            if step.status == StepStatus::Waiting {
+                step.status = StepStatus::NotTried;
+            }
+        }
     }
 }
 
@@ -291,6 +179,7 @@ impl From<GpuPlan> for GpuProgress {
     }
 }
 
+/// The progress of one step.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct StepReport {

@@ -1,25 +1,28 @@
-//! One GPU's past: its layouts from the audit log, and the events that are kept apart from it.
+//! The history of one GPU: its layouts, which come from the audit log, and its events, which are
+//! stored separately.
 
 use serde::{Deserialize, Serialize};
 
 use crate::{Board, GpuId, HoldAt, Shape, Xid};
 
+/// Something that happened on a GPU, other than a change of its layout.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Event {
     Hold(HoldAt),
     Xid(Xid),
-    /// No daemon ran. `crashed` if the last one did not stop in order.
+    /// No daemon was running. `crashed` is true if the previous one did not shut down cleanly.
     Downtime {
         crashed: bool,
     },
-    /// The daemon ran, and could not read the GPU.
+    /// The daemon was running, but could not read the GPU.
     Unread {
         cause: String,
     },
 }
 
+/// An event and the time that it lasted.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Span {
@@ -35,16 +38,17 @@ impl Span {
     }
 }
 
-/// A mode and layout, and the audit entry that it dates from.
+/// A time during which a GPU had one mode and layout.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Period {
     pub from_ms: u64,
     pub shape: Shape,
-    /// Absent for what migdeck first found.
+    /// Absent for the state in which migdeck first found the GPU.
     pub cause: Option<Cause>,
 }
 
+/// The audit entry that started a period.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Cause {
@@ -58,7 +62,7 @@ pub struct Cause {
 #[cfg_attr(feature = "openapi", derive(utoipa::IntoParams), into_params(parameter_in = Query))]
 #[serde(deny_unknown_fields)]
 pub struct TimelineQuery {
-    /// Its index or its UUID.
+    /// The GPU's index or UUID.
     #[cfg_attr(feature = "openapi", param(example = "0"))]
     pub gpu: String,
     /// A day before `to_ms` by default.
@@ -67,22 +71,23 @@ pub struct TimelineQuery {
     pub to_ms: Option<u64>,
 }
 
+/// The layouts and events of one GPU in a range of time.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Timeline {
     pub gpu: GpuId,
     pub board: Option<Board>,
-    /// Later than was asked for, if more happened than one answer holds. From here on nothing is
+    /// Later than requested if more happened than fits in one answer. Nothing after this time is
     /// left out.
     pub from_ms: u64,
     pub to_ms: u64,
-    /// There are no events before this: no daemon had run yet, or they are past the retention
-    /// limit.
+    /// No events are known before this time, because no daemon had run yet or because they are past
+    /// the retention limit.
     pub events_since_ms: Option<u64>,
-    /// Oldest first. The first may have begun before `from_ms`. There is none before migdeck first
-    /// saw the GPU.
+    /// Oldest first. The first may have begun before `from_ms`. There is no period before migdeck
+    /// first saw the GPU.
     pub periods: Vec<Period>,
-    /// Those that overlap the range, by their start.
+    /// The events that overlap the range, ordered by their start.
     pub events: Vec<Span>,
 }
 
@@ -91,7 +96,8 @@ impl Timeline {
         self.periods.iter().rfind(|period| period.from_ms <= ms)
     }
 
-    /// The holds at a moment, or why they aren't known. Not knowing is never shown as idle.
+    /// The holds at a moment, or the reason why they are not known. Unknown holds must never be
+    /// shown as idle.
     pub fn holds_at(&self, ms: u64) -> Result<Vec<HoldAt>, String> {
         if self.events_since_ms.is_none_or(|since| ms < since) {
             return Err("Holds are not on record that far back.".into());

@@ -14,9 +14,9 @@ pub struct Access {
     pub users: Vec<User>,
     pub tokens: Vec<Token>,
     pub sign_ins: Vec<SignedIn>,
-    /// From the daemon's configuration.
+    /// The roles of single sign-on groups, from the daemon's configuration.
     pub oidc_roles: Vec<GroupRole>,
-    /// From the daemon's configuration.
+    /// The roles of local groups on the daemon's socket, from the daemon's configuration.
     pub socket_roles: Vec<GroupRole>,
 }
 
@@ -49,6 +49,7 @@ pub struct SignedIn {
     pub since_ms: u64,
 }
 
+/// The role that the members of a group get.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct GroupRole {
@@ -67,7 +68,8 @@ impl GroupRole {
     }
 }
 
-// It holds passwords, so it has no `Debug` by which it could reach a log.
+/// A change to the users, the tokens or the signed-in browsers.
+// It contains passwords. It does not implement `Debug`, so that they cannot end up in a log.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
@@ -98,15 +100,15 @@ pub enum AccessChange {
     RevokeToken {
         name: String,
     },
-    /// Signs out every browser that is signed in under this name, with or without sudo, and ends
-    /// its unused links.
+    /// Signs out every browser that is signed in under this name, with or without sudo. It also
+    /// revokes the name's unused sign-in links.
     SignOut {
         name: String,
     },
 }
 
 impl AccessChange {
-    /// The subject of "… was refused".
+    /// A noun phrase for the change, to be followed by "was refused".
     pub fn attempt(&self) -> String {
         match self {
             Self::AddUser { name, role, .. } => {
@@ -128,16 +130,17 @@ fn default_token_life() -> Option<u64> {
     Some(DEFAULT_TOKEN_LIFE_MS)
 }
 
+/// The result of an `AccessChange`.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct AccessChanged {
-    /// As the audit log has it.
+    /// The same text as in the audit log.
     pub summary: String,
     /// A new token's secret. It is never shown again.
     pub token: Option<String>,
 }
 
-/// A name with its password, or a token. Only the demo does without both.
+/// A name and a password, or a token. Only the demo accepts neither.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]

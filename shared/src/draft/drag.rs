@@ -1,7 +1,10 @@
-//! Where something in hand may be dropped, and why not elsewhere.
+//! Drag and drop: where a dragged instance can be dropped, and why it can't be dropped elsewhere.
 
 use super::{Edit, Part, Replay};
-use crate::{Gpu, GpuUuid, Hold, Layout, Mode, Place, Problem, Wanted, names, planner, text};
+use crate::names::Name;
+use crate::{
+    Blocker, Board, Gpu, GpuUuid, Hold, Layout, Mode, Place, Problem, Wanted, names, planner, text,
+};
 
 /// A profile from the palette, or an instance that is being moved.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -12,11 +15,11 @@ pub struct DraggedInstance {
     pub split: Option<Vec<u8>>,
 }
 
-/// A drop that works.
+/// A place where the dragged instance can be dropped, and the edit that this makes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DropTarget {
     pub place: Place,
-    /// The idle or drafted instances that would make way.
+    /// The idle or drafted instances that it would replace.
     pub replaces: Vec<Place>,
     pub enables_mig: bool,
     pub edit: Edit,
@@ -47,7 +50,7 @@ impl DraggedInstance {
         }
     }
 
-    /// Every drop on `gpu` that works, by start.
+    /// Every place on `gpu` where it can be dropped, ordered by start.
     pub fn drop_targets(&self, gpu: &Gpu, gpus: &[Gpu], replay: &Replay) -> Vec<DropTarget> {
         let starts = gpu
             .board
@@ -56,11 +59,12 @@ impl DraggedInstance {
             .map_or(&[][..], |profile| &profile.starts);
         starts
             .iter()
-            .filter_map(|&start| self.land(gpu, start, gpus, replay).ok())
+            .filter_map(|&start| self.drop_at(gpu, start, gpus, replay).ok())
             .collect()
     }
 
-    /// What a drop on a memory slice would do. Any slice of a placement stands for that placement.
+    /// What a drop on a memory slice would do. A drop on any slice of a placement chooses that
+    /// placement.
     pub fn over(
         &self,
         gpu: &Gpu,
@@ -69,46 +73,23 @@ impl DraggedInstance {
         replay: &Replay,
     ) -> Result<DropTarget, DropRefusal> {
         let Some(board) = &gpu.board else {
-            let asked = Edit::on(
-                gpu,
-                String::new(),
-                Part {
-                    mode: Some(Mode::On),
-                    add: vec![self.at(0)],
-                    ..Part::default()
-                },
-            );
-            return Err(replay
-                .admits(&asked, gpus)
-                .err()
-                .unwrap_or_else(|| planner::no_mig(gpu))
-                .into());
+            return Err(self.refusal_without_board(gpu, gpus, replay).into());
         };
         let Some(profile) = board.profile(&self.profile) else {
-            let advice = match names::resolve(board, &self.profile) {
-                Ok(near) => format!("The nearest is {}.", near.profile.name),
-                Err(problem) => problem
-                    .remedy
-                    .split_inclusive(". ")
-                    .next()
-                    .unwrap_or_default()
-                    .trim()
-                    .to_owned(),
-            };
             return Err(DropRefusal {
                 cause: format!("The {} has no {}.", gpu.id.model(), self.profile),
-                advice,
+                advice: suggest_profile(board, &self.profile),
             });
         };
         let unit = slice.saturating_mul(board.units_per_slice);
-        let cause = match profile
+        let start = profile
             .starts
             .iter()
-            .rev()
-            .find(|&&start| (start..start + profile.size).contains(&unit))
-        {
-            Some(&start) => match self.land(gpu, start, gpus, replay) {
-                Ok(landing) => return Ok(landing),
+            .rfind(|&&start| (start..start + profile.size).contains(&unit));
+        let cause = match start {
+            Some(&start) => match self.drop_at(gpu, start, gpus, replay) {
+                Ok(target) => return Ok(target),
+                // No other slice would work either.
                 Err(problem) if gpu.problem.is_some() || !gpu.holds.is_empty() => {
                     return Err(problem.into());
                 }
@@ -116,27 +97,41 @@ impl DraggedInstance {
             },
             None => format!("No {} can cover slice {slice}.", self.profile),
         };
-        let legal: Vec<u8> = self
+        let legal_slices: Vec<u8> = self
             .drop_targets(gpu, gpus, replay)
             .iter()
-            .map(|landing| board.slice_of(landing.place.start))
+            .map(|target| board.slice_of(target.place.start))
             .collect();
-        let advice = match legal.is_empty() {
-            true => format!("{} fits nowhere on {} now.", self.profile, gpu.id),
-            false => format!(
+        let advice = if legal_slices.is_empty() {
+            format!("{} fits nowhere on {} now.", self.profile, gpu.id)
+        } else {
+            format!(
                 "{} can start at slice {}.",
                 self.profile,
-                text::list(legal, "or")
-            ),
+                text::list(legal_slices, "or")
+            )
         };
         Err(DropRefusal { cause, advice })
+    }
+
+    /// Asks the planner why a GPU whose profiles are unknown takes no instance.
+    fn refusal_without_board(&self, gpu: &Gpu, gpus: &[Gpu], replay: &Replay) -> Problem {
+        let part = Part {
+            mode: Some(Mode::On),
+            add: vec![self.at(0)],
+            ..Part::default()
+        };
+        match replay.admits(&Edit::on(gpu, String::new(), part), gpus) {
+            Err(problem) => problem,
+            Ok(()) => planner::no_mig(gpu),
+        }
     }
 
     fn at(&self, start: u8) -> Wanted {
         Wanted::new(Place::new(&self.profile, start), self.split.clone())
     }
 
-    fn land(
+    fn drop_at(
         &self,
         gpu: &Gpu,
         start: u8,
@@ -146,37 +141,18 @@ impl DraggedInstance {
         let place = Place::new(&self.profile, start);
         let mut replaces = overlapped(gpu, &replay.layout_of(gpu), &place);
         replaces.retain(|other| self.from != Some((gpu.id.uuid.clone(), other.clone())));
-        // Dropping a profile on a busy instance of the same profile would plan no step, and so seem
-        // to have worked.
-        let is_held = |other: &&Place| {
-            gpu.instance(other)
-                .is_some_and(|live| live.state().is_held())
-        };
-        if let Some(other) = replaces.iter().find(is_held) {
-            return Err(planner::held(
-                gpu,
-                vec![crate::Blocker {
-                    place: other.clone(),
-                    compute: None,
-                }],
-            ));
-        }
-        if let Some(hold) = Hold::foremost(&gpu.holds) {
-            return Err(planner::held_whole(hold));
-        }
+        check_not_held(gpu, &replaces)?;
 
         let drafted_mode = replay
             .plan_of(&gpu.id.uuid)
             .map_or(gpu.mig, |plan| plan.after.mig)
             .map(|mig| mig.current);
         let enables_mig = drafted_mode == Some(Mode::Off);
-        let verb = if self.from.is_some() { "Move" } else { "Place" };
-        let action = format!(
-            "{verb} {} {} {}",
-            self.profile,
-            if self.from.is_some() { "to" } else { "at" },
-            text::slices(gpu.board.as_ref(), &place)
-        );
+        let slices = text::slices(gpu.board.as_ref(), &place);
+        let action = match self.from {
+            Some(_) => format!("Move {} to {slices}", self.profile),
+            None => format!("Place {} at {slices}", self.profile),
+        };
         let part = Part {
             mode: enables_mig.then_some(Mode::On),
             remove: replaces.clone(),
@@ -217,4 +193,37 @@ pub(super) fn overlapped(gpu: &Gpu, layout: &Layout, place: &Place) -> Vec<Place
         .filter(|other| mask(other) & mask(place) != 0)
         .cloned()
         .collect()
+}
+
+/// Refuses a drop on a held instance or a held GPU. The planner alone would not always do so:
+/// dropping a profile on a busy instance of the same profile needs no step, and would seem to have
+/// worked.
+fn check_not_held(gpu: &Gpu, replaced: &[Place]) -> Result<(), Problem> {
+    for place in replaced {
+        if gpu
+            .instance(place)
+            .is_some_and(|live| live.state().is_held())
+        {
+            let blocker = Blocker {
+                place: place.clone(),
+                compute: None,
+            };
+            return Err(planner::held(gpu, vec![blocker]));
+        }
+    }
+    match Hold::foremost(&gpu.holds) {
+        Some(hold) => Err(planner::held_whole(hold)),
+        None => Ok(()),
+    }
+}
+
+/// Advice for a profile that the board does not have.
+fn suggest_profile(board: &Board, profile: &str) -> String {
+    let name = match Name::parse(profile) {
+        Ok(name) => name,
+        Err(problem) => return problem.remedy,
+    };
+    names::nearest_profile(board, &name)
+        .map(|nearest| format!("The nearest is {}.", nearest.name))
+        .unwrap_or_default()
 }

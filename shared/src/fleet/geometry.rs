@@ -1,24 +1,27 @@
-//! A node's boards, layouts and holds, without telemetry or times, so that it changes only when
-//! they do.
+//! What a node reports to a hub: its boards, layouts and holders. It has no telemetry and no times,
+//! so it changes only when one of those does.
 
 use serde::{Deserialize, Serialize};
 
 use crate::limits::{
     MAX_COMPUTE_INSTANCES, MAX_GPUS, MAX_INSTANCES, MAX_PLACEMENTS, MAX_PROFILES, check_length,
 };
-use crate::planner::Usage;
+
 use crate::{
-    Board, ComputeInstance, Gpu, GpuId, GpuUuid, Hold, Instance, LiveInstance, Mig, Mode, Node,
-    Owner, Place, Problem, Revision, Shape, State, names,
+    Board, ComputeInstance, Gpu, GpuId, GpuUuid, Hold, Instance, LiveInstance, Mig, Node, Owner,
+    Place, Problem, Revision, Shape, State, text,
 };
 
+/// A node's boards, layouts and holders.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Geometry {
+    /// The driver's version.
     pub driver: Option<String>,
     pub simulated: bool,
     pub read_only: bool,
     pub problem: Option<String>,
+    /// Each distinct board once.
     pub boards: Vec<Board>,
     pub gpus: Vec<GpuGeometry>,
 }
@@ -32,10 +35,10 @@ pub struct GpuGeometry {
     pub pci_id: u32,
     pub pci_subsystem_id: u32,
     pub mig: Option<Mig>,
-    /// Its position in `boards`.
+    /// The index of its board in `boards`.
     pub board: Option<usize>,
     pub revision: Revision,
-    /// Of the GPU as a whole.
+    /// The name of whatever holds the GPU as a whole.
     pub holder: Option<String>,
     pub problem: Option<Problem>,
     #[serde(default)]
@@ -55,96 +58,62 @@ pub struct InstanceGeometry {
     pub holder: Option<String>,
 }
 
-/// What it takes to have an instance somewhere.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(as = Ease))]
-#[serde(rename_all = "snake_case")]
-pub enum FitKind {
-    /// It is there, and idle.
-    Idle,
-    Free,
-    /// Idle instances would have to go.
-    Replacing,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-pub struct Fit {
-    pub gpu: u32,
-    #[serde(flatten)]
-    pub place: Place,
-    pub ease: FitKind,
-}
-
-/// Never a command line. A pod is named before its processes, which come and go.
-fn holder<'a>(holds: impl Iterator<Item = &'a Hold>) -> Option<String> {
-    let name = |hold: &Hold| match hold {
+/// The name of the most important holder. It never includes a command line. A pod comes before
+/// processes, because those change more often.
+fn holder_name<'a>(holds: impl Iterator<Item = &'a Hold>) -> Option<String> {
+    let rank_and_name = |hold: &Hold| match hold {
         Hold::Reservation {
             owner: Owner::Pod { .. },
         } => (0, hold.title()),
         Hold::Process(process) => (
             1,
-            crate::text::plain(process.program.as_deref().unwrap_or("a process")),
+            text::plain(process.program.as_deref().unwrap_or("a process")),
         ),
         _ => (2, hold.title()),
     };
-    holds.map(name).min().map(|(_, name)| name)
+    holds.map(rank_and_name).min().map(|(_, name)| name)
+}
+
+/// The reverse of `holder_name`: a hold that stands for a holder of which only the name is known.
+fn remote_holds(holder: Option<&str>) -> Vec<Hold> {
+    match holder {
+        Some(name) => vec![Hold::Reservation {
+            owner: Owner::Remote { name: name.into() },
+        }],
+        None => Vec::new(),
+    }
+}
+
+/// The node's own first problem, or else the first problem of a GPU, or else the first cordon.
+fn main_problem(node: &Node) -> Option<Problem> {
+    let gpu_problem = |gpu: &Gpu| Some(gpu.problem.clone()?.about(&gpu.id));
+    let cordon = |gpu: &Gpu| Some(gpu.cordon_notice()?.about(&gpu.id));
+    node.problems
+        .first()
+        .cloned()
+        .or_else(|| node.gpus.iter().find_map(gpu_problem))
+        .or_else(|| node.gpus.iter().find_map(cordon))
 }
 
 impl Geometry {
     pub fn of(node: &Node) -> Self {
         let mut boards: Vec<Board> = Vec::new();
-        let instance = |live: &LiveInstance| InstanceGeometry {
-            place: live.place.clone(),
-            compute: live.geometry().compute,
-            state: live.state(),
-            holder: holder(live.all_holds()),
-        };
-        let gpu = |gpu: &Gpu| {
-            boards.extend(gpu.board.clone().filter(|board| !boards.contains(board)));
-            GpuGeometry {
-                index: gpu.id.index,
-                uuid: gpu.id.uuid.clone(),
-                model: gpu.id.model().into(),
-                pci_id: gpu.pci_id,
-                pci_subsystem_id: gpu.pci_subsystem_id,
-                mig: gpu.mig,
-                board: boards
-                    .iter()
-                    .position(|board| Some(board) == gpu.board.as_ref()),
-                revision: gpu.revision.clone(),
-                holder: holder(gpu.holds.iter()),
-                problem: gpu.problem.clone(),
-                cordoned: gpu.cordon.is_some(),
-                read_only: gpu.read_only,
-                instances: gpu.instances.iter().map(instance).collect(),
+        for board in node.gpus.iter().filter_map(|gpu| gpu.board.as_ref()) {
+            if !boards.contains(board) {
+                boards.push(board.clone());
             }
-        };
-        let gpus: Vec<_> = node.gpus.iter().map(gpu).collect();
-        let of_gpu = || {
-            node.gpus
-                .iter()
-                .find_map(|gpu| Some(gpu.problem.clone()?.about(&gpu.id)))
-        };
-        let of_cordon = || {
-            node.gpus
-                .iter()
-                .find_map(|gpu| Some(gpu.cordon_notice()?.about(&gpu.id)))
-        };
-        let problem = node
-            .problems
-            .first()
-            .cloned()
-            .or_else(of_gpu)
-            .or_else(of_cordon)
-            .map(|problem| problem.to_string());
+        }
         Self {
             driver: node.driver_version.clone(),
             simulated: node.simulated,
             read_only: node.read_only,
-            problem,
+            problem: main_problem(node).map(|problem| problem.to_string()),
+            gpus: node
+                .gpus
+                .iter()
+                .map(|gpu| GpuGeometry::of(gpu, &boards))
+                .collect(),
             boards,
-            gpus,
         }
     }
 
@@ -180,90 +149,14 @@ impl Geometry {
         self.boards.get(gpu.board?)
     }
 
-    /// The GPUs on which an instance could be made.
-    fn open(&self) -> impl Iterator<Item = (&GpuGeometry, &Board)> {
-        let is_open = |gpu: &&GpuGeometry| {
-            gpu.mig == Some(Mig::settled(Mode::On))
-                && gpu.holder.is_none()
-                && gpu.problem.is_none()
-                && !gpu.cordoned
-        };
-        self.gpus
-            .iter()
-            .filter(is_open)
-            .filter_map(|gpu| Some((gpu, self.board_of(gpu)?)))
-    }
-
-    /// Memory slices on which some profile could still be placed.
-    pub fn free_slices(&self) -> u32 {
-        let free = |(gpu, board): (&GpuGeometry, &Board)| {
-            let units = crate::slices::free_places(board, &gpu.shape().layout)
-                .fold(0, |units, (profile, start)| units | profile.mask(start));
-            units.count_ones() / u32::from(board.units_per_slice.max(1))
-        };
-        self.open().map(free).sum()
-    }
-
-    /// On each GPU that has one, the easiest place for a profile that leaves what is held alone.
-    pub fn fits(&self, profile: &str) -> Vec<Fit> {
-        let fit = |(gpu, board): (&GpuGeometry, &Board)| {
-            let position = board
-                .profiles
-                .iter()
-                .position(|offered| offered.name == profile)?;
-            let usage = |held_only: bool| {
-                Usage::of(
-                    board,
-                    gpu.instances
-                        .iter()
-                        .filter(|it| !held_only || it.state.is_held())
-                        .map(|it| &it.place),
-                )
-            };
-            let (all, held) = (usage(false), usage(true));
-            let ease = |start: u8| match gpu.instances.iter().find(|it| it.place.start == start) {
-                Some(it)
-                    if it.place.profile == profile
-                        && it.compute.len() == 1
-                        && names::of_compute(profile, it.compute[0].slices) == profile =>
-                {
-                    FitKind::Idle
-                }
-                _ if all.admits(board, position, start) => FitKind::Free,
-                _ => FitKind::Replacing,
-            };
-            let starts = board.profiles[position]
-                .starts
-                .iter()
-                .filter(|&&start| held.admits(board, position, start));
-            let (ease, start) = starts.map(|&start| (ease(start), start)).min()?;
-            Some(Fit {
-                gpu: gpu.index,
-                place: Place::new(profile, start),
-                ease,
-            })
-        };
-        self.open().filter_map(fit).collect()
-    }
-
-    /// Enough of a GPU to plan with. The node's own executor stays the judge.
+    /// The same GPU in the form that the planner takes. A plan made from it is only a preview: the
+    /// node's own executor makes the binding one.
     pub fn gpu(&self, gpu: &GpuGeometry) -> Gpu {
-        let holds = |holder: &Option<String>| {
-            Vec::from_iter(holder.clone().map(|note| Hold::Reservation {
-                owner: Owner::Remote { name: note },
-            }))
-        };
         let board = self.board_of(gpu);
-        let live = |it: &InstanceGeometry| LiveInstance {
-            holds: holds(&it.holder),
-            ..LiveInstance::assumed(
-                board,
-                &Instance {
-                    place: it.place.clone(),
-                    compute: it.compute.clone(),
-                },
-            )
-        };
+        let instances = gpu.instances.iter().map(|instance| LiveInstance {
+            holds: remote_holds(instance.holder.as_deref()),
+            ..LiveInstance::assumed(board, &instance.to_instance())
+        });
         Gpu {
             id: GpuId {
                 node: String::new(),
@@ -276,41 +169,79 @@ impl Geometry {
             mig: gpu.mig,
             board: board.cloned(),
             revision: gpu.revision.clone(),
-            instances: gpu.instances.iter().map(live).collect(),
-            holds: holds(&gpu.holder),
+            instances: instances.collect(),
+            holds: remote_holds(gpu.holder.as_deref()),
             problem: gpu.problem.clone(),
             read_only: gpu.read_only,
             ..Gpu::default()
         }
     }
 
-    /// `word` is in lower case.
+    /// Whether a GPU's model or UUID, a profile or a holder contains `word`, which must be in lower
+    /// case.
     pub fn mentions(&self, word: &str) -> bool {
-        self.gpus.iter().any(|gpu| {
-            let inside = gpu
-                .instances
-                .iter()
-                .flat_map(|it| it.holder.iter().chain([&it.place.profile]));
-            inside
-                .chain(&gpu.holder)
-                .chain([&gpu.model, &gpu.uuid.0])
-                .any(|text| text.to_lowercase().contains(word))
-        })
+        self.gpus
+            .iter()
+            .flat_map(GpuGeometry::searchable_texts)
+            .any(|text| text.to_lowercase().contains(word))
     }
 }
 
 impl GpuGeometry {
+    fn of(gpu: &Gpu, boards: &[Board]) -> Self {
+        Self {
+            index: gpu.id.index,
+            uuid: gpu.id.uuid.clone(),
+            model: gpu.id.model().into(),
+            pci_id: gpu.pci_id,
+            pci_subsystem_id: gpu.pci_subsystem_id,
+            mig: gpu.mig,
+            board: boards
+                .iter()
+                .position(|board| Some(board) == gpu.board.as_ref()),
+            revision: gpu.revision.clone(),
+            holder: holder_name(gpu.holds.iter()),
+            problem: gpu.problem.clone(),
+            cordoned: gpu.cordon.is_some(),
+            read_only: gpu.read_only,
+            instances: gpu.instances.iter().map(InstanceGeometry::of).collect(),
+        }
+    }
+
     pub fn shape(&self) -> Shape {
         Shape {
             mig: self.mig,
             layout: self
                 .instances
                 .iter()
-                .map(|it| Instance {
-                    place: it.place.clone(),
-                    compute: it.compute.clone(),
-                })
+                .map(InstanceGeometry::to_instance)
                 .collect(),
+        }
+    }
+
+    fn searchable_texts(&self) -> impl Iterator<Item = &String> {
+        self.instances
+            .iter()
+            .flat_map(|instance| instance.holder.iter().chain([&instance.place.profile]))
+            .chain(&self.holder)
+            .chain([&self.model, &self.uuid.0])
+    }
+}
+
+impl InstanceGeometry {
+    fn of(live: &LiveInstance) -> Self {
+        Self {
+            place: live.place.clone(),
+            compute: live.geometry().compute,
+            state: live.state(),
+            holder: holder_name(live.all_holds()),
+        }
+    }
+
+    fn to_instance(&self) -> Instance {
+        Instance {
+            place: self.place.clone(),
+            compute: self.compute.clone(),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Many nodes, as a hub sees them: their geometry, the search over them, and rollouts.
 
+mod fit;
 mod geometry;
 mod rollout;
 mod selector;
@@ -8,7 +9,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use geometry::{Fit, FitKind, Geometry, GpuGeometry, InstanceGeometry};
+pub use fit::{Fit, FitKind};
+pub use geometry::{Geometry, GpuGeometry, InstanceGeometry};
 pub use rollout::{Rollout, RolloutNode, RolloutRequest, RolloutState};
 pub use selector::Selector;
 

@@ -1,7 +1,8 @@
 //! Rollouts, which apply a preset to many nodes, a few at a time.
 
-use crate::RolloutId;
 use serde::{Deserialize, Serialize};
+
+use crate::RolloutId;
 
 /// Starts or previews a rollout.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,9 +1,14 @@
-//! From an observed GPU and a target to the smallest change that meets it.
+//! Plans the smallest change that takes a GPU from its observed state to a target.
 //!
-//! Among the layouts that meet the goal and keep everything held, the planner prefers, in order:
-//! the fewest instances destroyed, the fewest steps, the most room for large profiles, and the
-//! lowest positions.
+//! The goal is first turned into a demand on each profile (`demand`). Each demand can be met by
+//! several choices of instances (`choices`, `placement`). The search tries every combination of one
+//! choice for each profile (`search`). If none fits, `refusal` works out why.
+//!
+//! Among the layouts that meet the goal and keep everything that is held, the planner prefers, in
+//! this order: the fewest instances destroyed, the fewest steps, the most room for large profiles,
+//! and the lowest positions.
 
+mod choices;
 mod demand;
 mod placement;
 mod refusal;
@@ -14,11 +19,12 @@ pub use refusal::{held, held_whole};
 pub(crate) use usage::Usage;
 
 use crate::{
-    Blocker, Code, ContainerReference, Goal, Gpu, GpuPlan, Hold, Instance, Layout, Mig, Mode,
-    Place, Problem, Shape, Step, Target, text,
+    Blocker, Code, ComputeInstance, ContainerReference, Goal, Gpu, GpuPlan, Hold, Instance, Layout,
+    Mig, Mode, Place, Problem, Shape, Step, Target, text,
 };
-use placement::Ground;
+use placement::{Placement, SearchSpace, subtract};
 
+/// Plans the smallest change that brings a GPU to a target, or explains why there is none.
 pub fn plan(gpu: &Gpu, target: &Target) -> Result<GpuPlan, Problem> {
     if let Some(goal) = &target.goal {
         goal.check_limits()?;
@@ -26,116 +32,126 @@ pub fn plan(gpu: &Gpu, target: &Target) -> Result<GpuPlan, Problem> {
     if let Some(problem) = &gpu.problem {
         return Err(problem.clone());
     }
-    let before = gpu.shape();
-    let mut plan = GpuPlan {
-        gpu: gpu.id.clone(),
-        revision: gpu.revision.clone(),
-        board: gpu.board.clone(),
-        after: before.clone(),
-        before,
-        steps: Vec::new(),
-        holds: gpu.all_holds(),
-        granted: None,
-        warnings: Vec::new(),
-    };
+    let mut plan = GpuPlan::unchanged(gpu);
     let wants_instances = target.goal.as_ref().is_some_and(wants_instances);
     let Some(mig) = gpu.mig else {
-        return if wants_instances || target.mode == Some(Mode::On) {
-            Err(no_mig(gpu))
-        } else {
-            Ok(plan)
-        };
+        if wants_instances || target.mode == Some(Mode::On) {
+            return Err(no_mig(gpu));
+        }
+        return Ok(plan);
     };
     let mode = target.mode.unwrap_or(mig.current);
     let layout = match (mode, &target.goal) {
         (Mode::Off, _) if wants_instances => return Err(needs_mig(target)),
         (Mode::On, Some(goal)) if wants_instances => solve(gpu, goal, &mut plan)?,
         (Mode::On, None) => gpu.layout(),
-        _ => emptied(gpu)?,
+        _ => empty_layout(gpu)?,
     };
 
     let changes = layout_steps(&plan.before.layout, &layout);
-    let switch = (mode != mig.current).then_some(Step::SetMode { mode });
-    if let Some(hold) =
-        Hold::foremost(&gpu.holds).filter(|_| switch.is_some() || !changes.is_empty())
-    {
+    let set_mode = (mode != mig.current).then_some(Step::SetMode { mode });
+    let changes_gpu = set_mode.is_some() || !changes.is_empty();
+    if changes_gpu && let Some(hold) = Hold::foremost(&gpu.holds) {
         return Err(held_whole(hold));
     }
-    let cancel = (target.mode == Some(mig.current) && mig.pending != mig.current)
-        .then_some(Step::CancelPendingMode { mode });
-    plan.steps = match mode {
-        Mode::On => cancel.into_iter().chain(switch).chain(changes).collect(),
-        Mode::Off => cancel.into_iter().chain(changes).chain(switch).collect(),
-    };
+    if target.mode == Some(mig.current) && mig.pending != mig.current {
+        plan.steps.push(Step::CancelPendingMode { mode });
+    }
+    // Instances exist only while MIG is on, so it is turned on first and turned off last.
+    match mode {
+        Mode::On => plan.steps.extend(set_mode.into_iter().chain(changes)),
+        Mode::Off => plan.steps.extend(changes.into_iter().chain(set_mode)),
+    }
     plan.after = Shape {
         mig: Some(target.mode.map_or(mig, Mig::settled)),
         layout,
     };
-    plan.warnings.extend(
-        gpu.mentions
-            .iter()
-            .filter_map(|mention| warning(gpu, mention, &plan.steps)),
-    );
+    for reference in &gpu.mentions {
+        plan.warnings
+            .extend(container_warning(gpu, reference, &plan.steps));
+    }
     Ok(plan)
 }
 
-/// What the steps do to a container that names the GPU's devices without holding them.
-fn warning(gpu: &Gpu, mention: &ContainerReference, steps: &[Step]) -> Option<String> {
-    match mention {
-        ContainerReference::Everything { owner } => (!steps.is_empty()).then(|| {
-            format!("The running {owner} was given all of {} (as by --gpus all). That reserves nothing, and it keeps the device list that it started with.", gpu.id)
-        }),
-        ContainerReference::Stopped { owner, place, compute } => {
-            let removes = |step: &Step| match step {
+/// Warns if the steps affect a container that refers to the GPU's devices without holding them.
+fn container_warning(gpu: &Gpu, reference: &ContainerReference, steps: &[Step]) -> Option<String> {
+    match reference {
+        ContainerReference::Everything { .. } if steps.is_empty() => None,
+        ContainerReference::Everything { owner } => Some(format!(
+            "The running {owner} was given all of {} (as by --gpus all). That reserves nothing, \
+             and it keeps the device list that it started with.",
+            gpu.id
+        )),
+        ContainerReference::Stopped {
+            owner,
+            place,
+            compute,
+        } => {
+            let removes_its_device = |step: &Step| match step {
                 Step::Destroy { instance } => instance.place == *place,
-                step => *step == Step::DestroyCompute { place: place.clone(), compute: *compute },
+                step => {
+                    *step
+                        == Step::DestroyCompute {
+                            place: place.clone(),
+                            compute: *compute,
+                        }
+                }
             };
-            let at = text::place(gpu.board.as_ref(), place);
-            steps.iter().any(removes).then(|| format!("The stopped {owner} names {at} on {}, and may not start again without it.", gpu.id))
+            if !steps.iter().any(removes_its_device) {
+                return None;
+            }
+            Some(format!(
+                "The stopped {owner} names {} on {}, and may not start again without it.",
+                text::place(gpu.board.as_ref(), place),
+                gpu.id
+            ))
         }
     }
 }
 
-/// The splits of an instance that leave no room for another compute instance, the coarsest first.
+/// The splits of an instance that leave no room for another compute instance. Those with the
+/// largest compute instances come first.
 pub fn full_splits(gpu: &Gpu, place: &Place) -> Vec<Vec<u8>> {
-    let Some(profile) = gpu
-        .board
-        .as_ref()
-        .and_then(|board| board.profile(&place.profile))
-    else {
+    let Some(placement) = placement_ignoring_holds(gpu, place) else {
         return Vec::new();
     };
-    let site = Ground { gpu, pins: &[] }.site(profile, place.start);
-    let pool: Vec<u8> = site
+    let all_sizes: Vec<u8> = placement
         .compute_profiles()
         .iter()
         .flat_map(|kind| vec![kind.slices; kind.max_instances.into()])
         .collect();
-    let all: Vec<Vec<u8>> = site
-        .fillings(&pool)
+    let splits: Vec<Vec<u8>> = placement
+        .candidates(&all_sizes)
         .into_iter()
-        .map(|filling| filling.split)
+        .map(|candidate| candidate.split)
         .collect();
-    let grows = |split: &[u8]| {
-        all.iter()
-            .any(|other| other.len() > split.len() && placement::without(other, split).is_some())
+    let can_grow = |split: &[u8]| {
+        splits
+            .iter()
+            .any(|other| other.len() > split.len() && subtract(other, split).is_some())
     };
-    all.iter()
+    splits
+        .iter()
         .rev()
-        .filter(|split| !grows(split))
+        .filter(|split| !can_grow(split))
         .cloned()
         .collect()
 }
 
-/// Positions for compute instances of these sizes, by the driver's own list if the instance exists.
+/// Finds positions for compute instances of these sizes. If the instance exists, the driver's own
+/// list of placements is used.
 pub fn arrange(gpu: &Gpu, place: &Place, split: &[u8]) -> Option<Instance> {
-    let profile = gpu.board.as_ref()?.profile(&place.profile)?;
-    Ground { gpu, pins: &[] }
-        .site(profile, place.start)
-        .filled_with(split)
-        .map(|filling| filling.instance)
+    let candidate = placement_ignoring_holds(gpu, place)?.with_split(split)?;
+    Some(candidate.instance)
 }
 
+fn placement_ignoring_holds<'a>(gpu: &'a Gpu, place: &Place) -> Option<Placement<'a>> {
+    let profile = gpu.board.as_ref()?.profile(&place.profile)?;
+    let space = SearchSpace { gpu, blockers: &[] };
+    Some(space.placement(profile, place.start))
+}
+
+/// Finds the best layout for a goal, and records warnings and the granted instance in `plan`.
 fn solve(gpu: &Gpu, goal: &Goal, plan: &mut GpuPlan) -> Result<Layout, Problem> {
     let board = gpu.board.as_ref().ok_or_else(|| {
         Problem::new(
@@ -145,18 +161,19 @@ fn solve(gpu: &Gpu, goal: &Goal, plan: &mut GpuPlan) -> Result<Layout, Problem> 
         )
     })?;
     let demands = demand::demands(board, goal, &mut plan.warnings)?;
-    let ground = Ground {
+    let space = SearchSpace {
         gpu,
-        pins: &placement::pins(gpu),
+        blockers: &placement::blockers(gpu),
     };
-    let found = search::best(board, ground, &demands)
-        .ok_or_else(|| refusal::explain(board, ground, &demands))?;
-    plan.granted = found.granted;
-    Ok(found.layout)
+    let solution = search::best(board, space, &demands)
+        .ok_or_else(|| refusal::explain(board, space, &demands))?;
+    plan.granted = solution.granted;
+    Ok(solution.layout)
 }
 
-fn emptied(gpu: &Gpu) -> Result<Layout, Problem> {
-    let blockers: Vec<Blocker> = placement::pins(gpu);
+/// The layout without instances, which is refused if any instance is held.
+fn empty_layout(gpu: &Gpu) -> Result<Layout, Problem> {
+    let blockers: Vec<Blocker> = placement::blockers(gpu);
     if blockers.is_empty() {
         Ok(Layout::default())
     } else {
@@ -172,38 +189,51 @@ fn wants_instances(goal: &Goal) -> bool {
     }
 }
 
-/// Everything that goes is destroyed before anything is created, so each create finds its room.
+/// All destroy steps come before all create steps, so that each new instance has room.
 fn layout_steps(before: &Layout, after: &Layout) -> Vec<Step> {
     let mut steps = Vec::new();
-    for (from, to, destroying) in [(before, after, true), (after, before, false)] {
-        for instance in from.instances() {
-            let Some(other) = to.get(&instance.place) else {
-                let instance = instance.clone();
-                steps.push(if destroying {
-                    Step::Destroy { instance }
-                } else {
-                    Step::Create { instance }
-                });
-                continue;
-            };
-            for &compute in instance
-                .compute
-                .iter()
-                .filter(|compute| !other.compute.contains(compute))
-            {
-                let place = instance.place.clone();
-                steps.push(if destroying {
-                    Step::DestroyCompute { place, compute }
-                } else {
-                    Step::CreateCompute { place, compute }
-                });
+    for instance in before.instances() {
+        match after.get(&instance.place) {
+            None => steps.push(Step::Destroy {
+                instance: instance.clone(),
+            }),
+            Some(changed) => {
+                for compute in compute_difference(instance, changed) {
+                    let place = instance.place.clone();
+                    steps.push(Step::DestroyCompute { place, compute });
+                }
+            }
+        }
+    }
+    for instance in after.instances() {
+        match before.get(&instance.place) {
+            None => steps.push(Step::Create {
+                instance: instance.clone(),
+            }),
+            Some(existing) => {
+                for compute in compute_difference(instance, existing) {
+                    let place = instance.place.clone();
+                    steps.push(Step::CreateCompute { place, compute });
+                }
             }
         }
     }
     steps
 }
 
-/// What to say of a GPU that has no MIG.
+/// The compute instances that `instance` has and `other` does not.
+fn compute_difference(
+    instance: &Instance,
+    other: &Instance,
+) -> impl Iterator<Item = ComputeInstance> {
+    instance
+        .compute
+        .iter()
+        .copied()
+        .filter(|compute| !other.compute.contains(compute))
+}
+
+/// The refusal for a GPU that does not support MIG.
 pub fn no_mig(gpu: &Gpu) -> Problem {
     Problem::new(
         Code::NoMig,

@@ -1,5 +1,5 @@
-//! One possible instance as the search sees it: what stands there, what is pinned, and how it can
-//! be split.
+//! One placement of a profile as the search sees it: the instance that is there, what is held in
+//! it, and how it can be split.
 
 use std::cmp::Reverse;
 
@@ -9,18 +9,18 @@ use crate::{
     Blocker, Board, ComputeInstance, ComputeProfile, Gpu, Instance, LiveInstance, Place, Profile,
 };
 
-/// A GPU, and the holds that the search must respect. Leaving some out finds the ones that are in
-/// the way.
+/// A GPU, and the held instances that the search must keep. Searching again without some of them
+/// shows which ones are in the way.
 #[derive(Clone, Copy)]
-pub(super) struct Ground<'a> {
+pub(super) struct SearchSpace<'a> {
     pub gpu: &'a Gpu,
-    pub pins: &'a [Blocker],
+    pub blockers: &'a [Blocker],
 }
 
-impl<'a> Ground<'a> {
-    pub fn site(&self, profile: &'a Profile, start: u8) -> Site<'a> {
-        let here = |place: &Place| place.start == start && place.profile == profile.name;
-        Site {
+impl<'a> SearchSpace<'a> {
+    pub fn placement(&self, profile: &'a Profile, start: u8) -> Placement<'a> {
+        let is_here = |place: &Place| place.start == start && place.profile == profile.name;
+        Placement {
             board: self.gpu.board.as_ref(),
             profile,
             start,
@@ -28,20 +28,19 @@ impl<'a> Ground<'a> {
                 .gpu
                 .instances
                 .iter()
-                .find(|instance| here(&instance.place)),
-            pins: self
-                .pins
+                .find(|instance| is_here(&instance.place)),
+            blockers: self
+                .blockers
                 .iter()
-                .filter(|pin| here(&pin.place))
-                .map(|pin| pin.compute)
+                .filter(|blocker| is_here(&blocker.place))
+                .map(|blocker| blocker.compute)
                 .collect(),
         }
     }
 
-    /// The profile's placements, and any other start at which the driver reports one of its
-    /// instances.
-    pub fn sites(&self, profile: &'a Profile) -> Vec<Site<'a>> {
-        let standing = self
+    /// The profile's placements, and any other start at which the driver reports an instance of it.
+    pub fn placements(&self, profile: &'a Profile) -> Vec<Placement<'a>> {
+        let existing = self
             .gpu
             .instances
             .iter()
@@ -50,22 +49,23 @@ impl<'a> Ground<'a> {
             .starts
             .iter()
             .copied()
-            .chain(standing.map(|live| live.place.start))
+            .chain(existing.map(|live| live.place.start))
             .collect();
         starts.sort();
         starts.dedup();
         starts
             .into_iter()
-            .map(|start| self.site(profile, start))
+            .map(|start| self.placement(profile, start))
             .collect()
     }
 }
 
-/// What the holds of a GPU pin: whole instances, or single compute instances with their parents.
-pub(super) fn pins(gpu: &Gpu) -> Vec<Blocker> {
-    let mut pins = Vec::new();
+/// Everything that is held on a GPU: whole instances, and single compute instances. A held compute
+/// instance also keeps its instance in place.
+pub(super) fn blockers(gpu: &Gpu) -> Vec<Blocker> {
+    let mut blockers = Vec::new();
     for instance in &gpu.instances {
-        let pin = |compute| Blocker {
+        let blocker = |compute| Blocker {
             place: instance.place.clone(),
             compute,
         };
@@ -74,76 +74,85 @@ pub(super) fn pins(gpu: &Gpu) -> Vec<Blocker> {
                 .compute
                 .iter()
                 .filter(|compute| !compute.holds.is_empty());
-            pins.extend(held.map(|compute| pin(Some(compute.geometry))));
+            blockers.extend(held.map(|compute| blocker(Some(compute.geometry))));
         } else {
-            pins.push(pin(None));
+            blockers.push(blocker(None));
         }
     }
-    pins
+    blockers
 }
 
-pub(super) struct Site<'a> {
+/// A profile at one start, where an instance may or may not exist.
+pub(super) struct Placement<'a> {
     board: Option<&'a Board>,
     pub profile: &'a Profile,
     pub start: u8,
     pub live: Option<&'a LiveInstance>,
-    /// `None` pins the instance with all that is in it.
-    pins: Vec<Option<ComputeInstance>>,
+    /// The held compute instances. `None` means that the instance is held as a whole.
+    blockers: Vec<Option<ComputeInstance>>,
 }
 
-/// One way to fill a site, and the steps that it takes.
+/// An instance that a placement could have, and the number of steps needed to get it.
 #[derive(Clone, Debug)]
-pub(super) struct Filling {
+pub(super) struct Candidate {
     pub instance: Instance,
     pub split: Vec<u8>,
     pub steps: usize,
 }
 
-/// A compute instance that a filling may contain.
-struct Piece {
+/// A compute instance that a candidate may contain.
+struct ComputeOption {
     geometry: ComputeInstance,
     mask: u64,
-    max: u8,
+    max_instances: u8,
     exists: bool,
 }
 
-impl Site<'_> {
-    pub fn is_pinned(&self) -> bool {
-        !self.pins.is_empty()
+impl Placement<'_> {
+    pub fn is_held(&self) -> bool {
+        !self.blockers.is_empty()
     }
 
-    /// The instance as it stands.
-    pub fn kept(&self) -> Option<Filling> {
-        self.live.map(|live| self.filling(live.geometry().compute))
+    /// The existing instance, unchanged.
+    pub fn existing(&self) -> Option<Candidate> {
+        self.live
+            .map(|live| self.candidate(live.geometry().compute))
     }
 
-    /// The cheapest way to give the site compute instances of these sizes.
-    pub fn filled_with(&self, sizes: &[u8]) -> Option<Filling> {
+    /// The cheapest candidate that has compute instances of exactly these sizes.
+    pub fn with_split(&self, sizes: &[u8]) -> Option<Candidate> {
         let split = sorted_split(sizes.iter().copied());
-        if let Some(kept) = self.kept().filter(|kept| kept.split == split) {
-            return Some(kept);
+        if let Some(existing) = self.existing().filter(|existing| existing.split == split) {
+            return Some(existing);
         }
-        self.fillings(&split)
+        self.candidates(&split)
             .into_iter()
-            .find(|filling| filling.split == split)
+            .find(|candidate| candidate.split == split)
     }
 
-    /// The cheapest filling for each split that can be made of sizes out of `pool`.
-    pub fn fillings(&self, pool: &[u8]) -> Vec<Filling> {
+    /// The cheapest candidate for each split that can be made from the `available` sizes.
+    pub fn candidates(&self, available: &[u8]) -> Vec<Candidate> {
         let mut all = Vec::new();
-        if self.pins.contains(&None) {
+        let is_held_as_a_whole = self.blockers.contains(&None);
+        if is_held_as_a_whole {
             all.extend(
-                self.kept()
-                    .filter(|kept| without(pool, &kept.split).is_some()),
+                self.existing()
+                    .filter(|existing| subtract(available, &existing.split).is_some()),
             );
             return all;
         }
-        self.arrange(&self.pieces(), pool, &mut Vec::new(), &mut all);
-        // Among equals the large compute instances go first, as a split is written.
-        let position = |compute: &ComputeInstance| (compute.start, Reverse(compute.slices));
+        self.enumerate(
+            &self.compute_options(),
+            available,
+            &mut Vec::new(),
+            &mut all,
+        );
+        // Of the candidates with the same split, keep the one with the fewest steps. In a tie, keep
+        // the one that has its large compute instances first, as a split is written.
+        let order = |compute: &ComputeInstance| (compute.start, Reverse(compute.slices));
         all.sort_by(|a, b| {
-            let [first, second] =
-                [a, b].map(|filling| filling.instance.compute.iter().map(position));
+            let first = a.instance.compute.iter().map(order);
+            let second = b.instance.compute.iter().map(order);
             (&a.split, a.steps)
                 .cmp(&(&b.split, b.steps))
                 .then_with(|| first.cmp(second))
@@ -160,15 +169,15 @@ impl Site<'_> {
         }
     }
 
-    /// Those that exist come first.
-    fn pieces(&self) -> Vec<Piece> {
-        let standing = self.live.map_or(&[][..], |live| &live.compute);
-        let mut pieces: Vec<Piece> = standing
+    /// The existing compute instances, followed by every other one that the instance offers.
+    fn compute_options(&self) -> Vec<ComputeOption> {
+        let existing = self.live.map_or(&[][..], |live| &live.compute);
+        let mut compute_options: Vec<ComputeOption> = existing
             .iter()
-            .map(|live| Piece {
+            .map(|live| ComputeOption {
                 geometry: live.geometry,
                 mask: span_mask(live.geometry.start, live.size),
-                max: u8::MAX,
+                max_instances: u8::MAX,
                 exists: true,
             })
             .collect();
@@ -178,67 +187,73 @@ impl Site<'_> {
                     start,
                     slices: kind.slices,
                 };
-                if standing.iter().all(|live| live.geometry != geometry) {
-                    pieces.push(Piece {
+                if existing.iter().all(|live| live.geometry != geometry) {
+                    compute_options.push(ComputeOption {
                         geometry,
                         mask: span_mask(start, kind.size),
-                        max: kind.max_instances,
+                        max_instances: kind.max_instances,
                         exists: false,
                     });
                 }
             }
         }
-        pieces
+        compute_options
     }
 
-    fn arrange<'p>(
+    /// Adds to `all` a candidate for each legal way of extending `taken` with some of
+    /// `compute_options`.
+    fn enumerate<'p>(
         &self,
-        pieces: &'p [Piece],
-        pool: &[u8],
-        taken: &mut Vec<&'p Piece>,
-        all: &mut Vec<Filling>,
+        compute_options: &'p [ComputeOption],
+        available: &[u8],
+        taken: &mut Vec<&'p ComputeOption>,
+        all: &mut Vec<Candidate>,
     ) {
-        let Some((piece, rest)) = pieces.split_first() else {
-            all.push(self.filling(taken.iter().map(|piece| piece.geometry).collect()));
+        let Some((option, rest)) = compute_options.split_first() else {
+            all.push(self.candidate(taken.iter().map(|option| option.geometry).collect()));
             return;
         };
-        let slices = piece.geometry.slices;
-        let alike = taken
+        let slices = option.geometry.slices;
+        let same_size = taken
             .iter()
             .filter(|other| other.geometry.slices == slices)
             .count();
-        let used: u32 = taken
+        let used_slices: u32 = taken
             .iter()
             .map(|other| u32::from(other.geometry.slices))
             .sum();
-        let fits = piece.exists
-            || (alike < piece.max.into()
-                && used + u32::from(slices) <= self.profile.compute_slices.into()
-                && taken.iter().all(|other| other.mask & piece.mask == 0));
-        if fits && alike < pool.iter().filter(|&&size| size == slices).count() {
-            taken.push(piece);
-            self.arrange(rest, pool, taken, all);
+        let fits = option.exists
+            || (same_size < option.max_instances.into()
+                && used_slices + u32::from(slices) <= self.profile.compute_slices.into()
+                && taken.iter().all(|other| other.mask & option.mask == 0));
+        if fits && same_size < available.iter().filter(|&&size| size == slices).count() {
+            taken.push(option);
+            self.enumerate(rest, available, taken, all);
             taken.pop();
         }
-        if !self.pins.contains(&Some(piece.geometry)) {
-            self.arrange(rest, pool, taken, all);
+        // A held compute instance cannot be left out.
+        if !self.blockers.contains(&Some(option.geometry)) {
+            self.enumerate(rest, available, taken, all);
         }
     }
 
-    fn filling(&self, mut compute: Vec<ComputeInstance>) -> Filling {
+    fn candidate(&self, mut compute: Vec<ComputeInstance>) -> Candidate {
         compute.sort();
+        // A new instance is created together with its compute instances, in one step.
         let steps = self.live.map_or(1, |live| {
             let kept = compute
                 .iter()
                 .filter(|&&geometry| live.compute_at(geometry).is_some())
                 .count();
-            (live.compute.len() - kept) + (compute.len() - kept)
+            let destroyed = live.compute.len() - kept;
+            let created = compute.len() - kept;
+            destroyed + created
         });
         let instance = Instance {
             place: Place::new(&self.profile.name, self.start),
             compute,
         };
-        Filling {
+        Candidate {
             split: instance.split(),
             instance,
             steps,
@@ -246,9 +261,9 @@ impl Site<'_> {
     }
 }
 
-/// What is left of `pool` after `sizes` are taken out, if it has them all.
-pub(super) fn without(pool: &[u8], sizes: &[u8]) -> Option<Vec<u8>> {
-    let mut rest = pool.to_vec();
+/// What remains of `available` after removing `sizes`, or `None` if it does not contain them all.
+pub(super) fn subtract(available: &[u8], sizes: &[u8]) -> Option<Vec<u8>> {
+    let mut rest = available.to_vec();
     for size in sizes {
         rest.remove(rest.iter().position(|other| other == size)?);
     }

@@ -1,31 +1,34 @@
-//! The exact search: every combination of one choice per profile that fits the board, ranked.
+//! The exhaustive search. It tries every combination of one choice for each profile that fits the
+//! board, and keeps the cheapest.
 
 use std::cmp::Reverse;
 
 use super::Usage;
-use super::demand::{Choice, Demand};
-use super::placement::Ground;
+use super::choices::Choice;
+use super::demand::Demand;
+use super::placement::SearchSpace;
 use crate::{Board, Layout, Place};
 
-/// The smaller is the better, field by field.
+/// Costs are compared field by field, and the smaller one is better.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Cost {
-    /// For an on-demand request only: the room beside what is held and the new instance.
-    lasting_room: Reverse<Vec<u8>>,
+    /// Only for an on-demand request: the room beside the held instances and the new one. Idle
+    /// instances don't count, because the next request may destroy them.
+    room_beside_held: Reverse<Vec<u8>>,
     destroyed: usize,
     steps: usize,
     room: Reverse<Vec<u8>>,
 }
 
-pub(super) struct Found {
+pub(super) struct Solution {
     cost: Cost,
     pub layout: Layout,
     pub granted: Option<Place>,
 }
 
-impl Found {
-    /// Places settle a tie before anything inside the instances does.
-    fn beats(&self, other: &Self) -> bool {
+impl Solution {
+    /// At equal cost the lower places win. Only after that are the compute instances compared.
+    fn is_better_than(&self, other: &Self) -> bool {
         let order = self
             .cost
             .cmp(&other.cost)
@@ -36,80 +39,95 @@ impl Found {
     }
 }
 
-pub(super) fn best(board: &Board, ground: Ground<'_>, demands: &[Demand]) -> Option<Found> {
+/// The best layout that meets the demands, if there is one.
+pub(super) fn best(board: &Board, space: SearchSpace<'_>, demands: &[Demand]) -> Option<Solution> {
     let choices: Vec<Vec<Choice>> = demands
         .iter()
         .zip(&board.profiles)
-        .map(|(demand, profile)| demand.choices(ground, profile))
+        .map(|(demand, profile)| demand.choices(space, profile))
         .collect();
-    let standing = Usage::of(
+    let existing = Usage::of(
         board,
-        ground.gpu.instances.iter().map(|instance| &instance.place),
+        space.gpu.instances.iter().map(|instance| &instance.place),
     );
     let on_demand = demands
         .iter()
-        .any(|demand| matches!(demand, Demand::Discardable { .. }));
+        .any(|demand| matches!(demand, Demand::MayDestroy { .. }));
     let mut search = Search {
         board,
-        ground,
+        space,
         choices: &choices,
         on_demand,
         chosen: Vec::new(),
         best: None,
     };
-    search.descend(board.profiles.len(), &standing.emptied(board));
+    search.descend(board.profiles.len(), &existing.emptied(board));
     search.best
 }
 
 struct Search<'a> {
     board: &'a Board,
-    ground: Ground<'a>,
+    space: SearchSpace<'a>,
+    /// The choices for each profile, in the board's order.
     choices: &'a [Vec<Choice>],
     on_demand: bool,
+    /// The choices made so far, one for each profile that has been visited.
     chosen: Vec<&'a Choice>,
-    best: Option<Found>,
+    best: Option<Solution>,
 }
 
 impl Search<'_> {
-    /// Takes the largest profiles first, since they rule out the most.
+    /// Tries each choice for the last of the remaining profiles. So the largest profiles come
+    /// first, which rules out the most combinations early.
     fn descend(&mut self, profiles_left: usize, usage: &Usage) {
-        let Some(position) = profiles_left.checked_sub(1) else {
-            return self.consider(usage);
+        let Some(profile_index) = profiles_left.checked_sub(1) else {
+            self.consider(usage);
+            return;
         };
-        for choice in &self.choices[position] {
+        for choice in &self.choices[profile_index] {
             if let Some(usage) = usage.with(
                 self.board,
-                position,
+                profile_index,
                 choice.instances.iter().map(|instance| instance.place.start),
             ) {
                 self.chosen.push(choice);
-                self.descend(position, &usage);
+                self.descend(profile_index, &usage);
                 self.chosen.pop();
             }
         }
     }
 
+    /// The room that would be left if only the held instances and the granted one existed.
+    fn room_beside_held(&self, granted: Option<&Place>) -> Vec<u8> {
+        let is_held = |place: &Place| {
+            self.space
+                .blockers
+                .iter()
+                .any(|blocker| blocker.place == *place)
+        };
+        let existing = self
+            .space
+            .gpu
+            .instances
+            .iter()
+            .map(|instance| &instance.place);
+        let held = existing.filter(|place| is_held(place));
+        Usage::of(self.board, held.chain(granted)).room(self.board)
+    }
+
+    /// Rates the layout that the chosen instances make, and keeps it if it is the best so far.
     fn consider(&mut self, usage: &Usage) {
         let granted = self
             .chosen
             .iter()
             .find_map(|choice| choice.granted.as_ref());
-        let lasting_room = match self.on_demand {
-            true => {
-                let held = self
-                    .ground
-                    .gpu
-                    .instances
-                    .iter()
-                    .map(|instance| &instance.place);
-                let held =
-                    held.filter(|&place| self.ground.pins.iter().any(|pin| pin.place == *place));
-                Usage::of(self.board, held.chain(granted)).room(self.board)
-            }
-            false => Vec::new(),
+        let room_beside_held = if self.on_demand {
+            self.room_beside_held(granted)
+        } else {
+            Vec::new()
         };
         let cost = Cost {
-            lasting_room: Reverse(lasting_room),
+            room_beside_held: Reverse(room_beside_held),
             destroyed: self.chosen.iter().map(|choice| choice.destroyed).sum(),
             steps: self.chosen.iter().map(|choice| choice.steps).sum(),
             room: Reverse(usage.room(self.board)),
@@ -122,13 +140,17 @@ impl Search<'_> {
             .iter()
             .flat_map(|choice| choice.instances.iter().cloned())
             .collect();
-        let found = Found {
+        let solution = Solution {
             cost,
             layout,
             granted: granted.cloned(),
         };
-        if self.best.as_ref().is_none_or(|best| found.beats(best)) {
-            self.best = Some(found);
+        if self
+            .best
+            .as_ref()
+            .is_none_or(|best| solution.is_better_than(best))
+        {
+            self.best = Some(solution);
         }
     }
 }

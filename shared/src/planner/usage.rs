@@ -1,13 +1,17 @@
-//! What a set of instances takes of a board, in a form that is quick to extend during a search.
+//! The resources that a set of instances uses on a board, in a form that is cheap to extend during
+//! a search.
 
 use crate::{Board, Engines, Place};
 
+/// Its methods name a profile by its index in [`Board::profiles`].
 #[derive(Clone, Debug)]
 pub(crate) struct Usage {
+    /// One bit for each placement unit that is in use.
     mask: u64,
     engines: Engines,
+    /// The engines that may be used.
     budget: Engines,
-    /// Instances of each profile, in the board's order.
+    /// The number of instances of each profile, in the board's order.
     counts: Vec<u8>,
 }
 
@@ -21,23 +25,23 @@ impl Usage {
         }
     }
 
-    /// Counts what stands, legal or not.
+    /// The usage of instances at these places, whether or not they are legal together.
     pub fn of<'a>(board: &Board, places: impl IntoIterator<Item = &'a Place>) -> Self {
         let mut usage = Self::empty(board);
         for place in places {
-            if let Some(position) = board
+            if let Some(profile_index) = board
                 .profiles
                 .iter()
                 .position(|profile| profile.name == place.profile)
             {
-                usage.add(board, position, place.start);
+                usage.add(board, profile_index, place.start);
             }
         }
         usage
     }
 
-    /// An empty GPU that may use as many engines as `self` does. The engine rule is inferred, so a
-    /// layout that the driver has accepted must never be the reason for a refusal.
+    /// The usage of an empty GPU, with an engine budget that is at least what `self` uses. The
+    /// engine rule is only inferred, so it must never refuse a layout that the driver has accepted.
     pub fn emptied(&self, board: &Board) -> Self {
         Self {
             budget: self.budget.max(self.engines),
@@ -45,56 +49,57 @@ impl Usage {
         }
     }
 
-    pub fn admits(&self, board: &Board, position: usize, start: u8) -> bool {
-        let profile = &board.profiles[position];
+    /// Whether one more instance of a profile fits at `start`.
+    pub fn admits(&self, board: &Board, profile_index: usize, start: u8) -> bool {
+        let profile = &board.profiles[profile_index];
         self.mask & profile.mask(start) == 0
-            && self.counts[position] < profile.max_instances
+            && self.counts[profile_index] < profile.max_instances
             && (self.engines + profile.engines).fits_in(self.budget)
     }
 
-    pub fn add(&mut self, board: &Board, position: usize, start: u8) {
-        let profile = &board.profiles[position];
+    pub fn add(&mut self, board: &Board, profile_index: usize, start: u8) {
+        let profile = &board.profiles[profile_index];
         self.mask |= profile.mask(start);
         self.engines = self.engines + profile.engines;
-        self.counts[position] = self.counts[position].saturating_add(1);
+        self.counts[profile_index] = self.counts[profile_index].saturating_add(1);
     }
 
     /// This usage with more instances of one profile, if they all fit.
     pub fn with(
         &self,
         board: &Board,
-        position: usize,
+        profile_index: usize,
         starts: impl Iterator<Item = u8> + Clone,
     ) -> Option<Self> {
         if starts
             .clone()
-            .any(|start| self.mask & board.profiles[position].mask(start) != 0)
+            .any(|start| self.mask & board.profiles[profile_index].mask(start) != 0)
         {
             return None;
         }
         let mut usage = self.clone();
         for start in starts {
-            if !usage.admits(board, position, start) {
+            if !usage.admits(board, profile_index, start) {
                 return None;
             }
-            usage.add(board, position, start);
+            usage.add(board, profile_index, start);
         }
         Some(usage)
     }
 
-    /// The free placements of each profile, largest profile first. The greater list leaves more
-    /// room.
+    /// The number of free placements of each profile, largest profile first. Of two such lists, the
+    /// greater one means more room.
     pub fn room(&self, board: &Board) -> Vec<u8> {
-        let free = |position: usize| {
-            board.profiles[position]
+        let free = |profile_index: usize| {
+            board.profiles[profile_index]
                 .starts
                 .iter()
-                .filter(|&&start| self.admits(board, position, start))
+                .filter(|&&start| self.admits(board, profile_index, start))
                 .count()
         };
         (0..board.profiles.len())
             .rev()
-            .map(|position| free(position) as u8)
+            .map(|profile_index| free(profile_index) as u8)
             .collect()
     }
 }
