@@ -1,4 +1,4 @@
-//! The recorded boards of `assets/boards/boards.json`.
+//! The boards that were recorded from real GPUs, in `assets/boards/boards.json`.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 pub use crate::compute::ComputeProfile;
 
+/// One model of GPU. Several products can share it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Board {
     pub key: String,
@@ -36,15 +37,20 @@ pub struct Product {
     pub pci_device_id: String,
 }
 
+/// A GPU instance profile, with the columns of `nvidia-smi mig -lgip`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Profile {
     pub name: String,
     pub id: u32,
+    /// Its index in NVML's list of profiles.
     pub enum_index: u32,
     pub compute_slices: u32,
     pub max_instances: u32,
     pub memory_gib: f64,
+    /// The number of SMs.
     pub sm: u32,
+    /// The number of copy engines. The next four fields count decoders, encoders, JPEG engines and
+    /// optical flow accelerators.
     pub ce: u32,
     pub dec: u32,
     pub enc: u32,
@@ -54,21 +60,24 @@ pub struct Profile {
     /// The memory that an instance reports, by its start, where that differs from `memory_gib`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub reported_mib: BTreeMap<u32, u64>,
-    /// The compute profiles that a real instance offered, by its start. Otherwise the simulator derives them.
+    /// The compute profiles that a real instance offered, by its start. For other starts the
+    /// simulator derives them.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub compute_profiles: BTreeMap<u32, Vec<ComputeProfile>>,
 }
 
+/// The legal starts of a profile, and how many units an instance of it covers.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Placements {
     pub starts: Vec<u32>,
     pub size: u32,
 }
 
-/// Profile indices from here on are answered with INVALID_ARGUMENT, as driver 580 does.
+/// The driver answers INVALID_ARGUMENT for profile indices from this one on, as driver 580 does.
 pub const PROFILE_INDICES: u32 = 17;
+/// The same for compute profiles.
 pub const COMPUTE_PROFILE_INDICES: u32 = 8;
-/// Every simulated card has this one.
+/// The subsystem id of every simulated GPU.
 pub const PCI_SUBSYSTEM_ID: u32 = 0x16C1_10DE;
 
 static BOARDS: LazyLock<Vec<Board>> = LazyLock::new(|| {
@@ -97,11 +106,12 @@ static BOARDS: LazyLock<Vec<Board>> = LazyLock::new(|| {
     file.boards
 });
 
-/// The recorded boards, then a T4, which has no MIG.
+/// The recorded boards, followed by a T4, which has no MIG.
 pub fn all() -> &'static [Board] {
     &BOARDS
 }
 
+/// The board with this key. `a100` and `h100` are short for the 80 GB models.
 pub fn named(key: &str) -> Result<&'static Board, crate::Error> {
     let key = key.trim().to_lowercase();
     let key = match key.as_str() {
@@ -131,7 +141,7 @@ impl Architecture {
 }
 
 impl Product {
-    /// Device id, then NVIDIA's vendor id.
+    /// The device id in the upper 16 bits, and NVIDIA's vendor id in the lower.
     pub fn pci_id(&self) -> u32 {
         u32::from_str_radix(self.pci_device_id.trim_start_matches("0x"), 16).unwrap_or(0) << 16
             | 0x10DE
@@ -151,7 +161,8 @@ impl Board {
         self.products.first().map_or(0, Product::pci_id)
     }
 
-    /// Hopper and later measure utilisation per instance.
+    /// Whether it has GPU Performance Monitoring (GPM), which measures utilisation per instance.
+    /// Hopper and later boards do.
     pub fn has_gpm(&self) -> bool {
         matches!(
             self.architecture,

@@ -1,12 +1,14 @@
-//! The driver's changing calls.
+//! The driver's calls that change a GPU.
 
 use serde::{Deserialize, Serialize};
 
-use crate::boards::{Architecture, ComputeProfile, Profile};
+use crate::boards::Architecture;
 use crate::code::{self, Code};
 use crate::machine::uuid;
+use crate::placement::{compute_start, instance_id};
 use crate::{Compute, Gpu, Instance, Job, JobKind, Machine, Privilege};
 
+/// A driver call that changes a GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "call", rename_all = "snake_case")]
 pub enum Call {
@@ -32,7 +34,8 @@ pub enum Call {
     },
 }
 
-/// The id of what was created, or a mode change's activation status. Zero for a destroy.
+/// The result of a successful call: the id of what was created, the activation status of a mode
+/// change, or 0 for a destroy.
 pub type Done = u32;
 
 impl Call {
@@ -58,7 +61,8 @@ impl Call {
 }
 
 impl Machine {
-    /// Carries out a call at once, without faults. `others_attached` says whether another client has the driver open.
+    /// Carries out a call immediately, ignoring the delay and the injected faults.
+    /// `others_attached` says whether another client has the driver open.
     pub fn call(&mut self, index: usize, call: Call, others_attached: bool) -> Result<Done, Code> {
         let gpu = self.gpu(index)?;
         if !gpu.has_mig() || (!gpu.mig && !matches!(call, Call::SetMode { .. })) {
@@ -70,7 +74,7 @@ impl Machine {
         } else {
             Privilege::Instances
         })?;
-        let done = match call {
+        let result = match call {
             Call::SetMode { on } => self.set_mode(index, on, others_attached),
             Call::CreateInstance { profile_id, start } => {
                 self.create_instance(index, profile_id, start)
@@ -86,9 +90,11 @@ impl Machine {
             }
         }?;
         self.generation += 1;
-        Ok(done)
+        Ok(result)
     }
 
+    /// Like NVML, this succeeds once the mode is pending. The result is the activation status,
+    /// which says whether the mode also took effect.
     fn set_mode(&mut self, index: usize, on: bool, others_attached: bool) -> Result<Done, Code> {
         let gpu = &mut self.gpus[index];
         if on == gpu.mig {
@@ -101,64 +107,19 @@ impl Machine {
             return Err(code::IN_USE);
         }
         gpu.pending_mig = on;
-        let resets = gpu.board().architecture == Architecture::Ampere;
+        let needs_reset = gpu.board().architecture == Architecture::Ampere;
         let has_work = gpu.jobs.iter().any(|job| job.kind != JobKind::Attached);
-        let lets_go = |job: &Job| is_persistenced(job) && !self.quirks.no_persistenced_socket;
+        let releases_gpu = |job: &Job| is_persistenced(job) && !self.quirks.no_persistenced_socket;
         let blocks_reset =
-            others_attached || self.quirks.drm_loaded || !gpu.jobs.iter().all(lets_go);
-        if has_work || (resets && blocks_reset) {
+            others_attached || self.quirks.drm_loaded || !gpu.jobs.iter().all(releases_gpu);
+        if has_work || (needs_reset && blocks_reset) {
             return Ok(code::IN_USE);
         }
-        if resets && self.quirks.no_reset {
+        if needs_reset && self.quirks.no_reset {
             return Ok(code::RESET_REQUIRED);
         }
         gpu.mig = on;
         Ok(code::SUCCESS)
-    }
-
-    /// How many more instances of a profile the GPU would take.
-    pub fn remaining_capacity(&self, gpu: &Gpu, profile: &Profile) -> u32 {
-        let mut trial = gpu.clone();
-        for &start in &profile.placements.starts {
-            if self.has_room(&trial, profile, start) {
-                trial.instances.push(Instance {
-                    id: 0,
-                    profile_id: profile.id,
-                    start,
-                    compute: Vec::new(),
-                    serial: 0,
-                });
-            }
-        }
-        (trial.instances.len() - gpu.instances.len()) as u32
-    }
-
-    pub(crate) fn has_room(&self, gpu: &Gpu, profile: &Profile, start: u32) -> bool {
-        let standing = || {
-            gpu.instances
-                .iter()
-                .map(|instance| (instance.start, gpu.profile_of(instance)))
-        };
-        let whole = gpu
-            .board()
-            .profile(0)
-            .map(Profile::engines)
-            .unwrap_or_default();
-        let is_free = standing().all(|(at, other)| {
-            apart(
-                (at, other.placements.size),
-                (start, profile.placements.size),
-            )
-        });
-        (is_free || self.quirks.allows_overlap)
-            && standing()
-                .filter(|(_, other)| other.id == profile.id)
-                .count()
-                < profile.max_instances as usize
-            && (0..whole.len()).all(|e| {
-                standing().map(|(_, other)| other.engines()[e]).sum::<u32>() + profile.engines()[e]
-                    <= whole[e]
-            })
     }
 
     fn create_instance(
@@ -172,13 +133,7 @@ impl Machine {
             .board()
             .profile(profile_id)
             .ok_or(code::INVALID_ARGUMENT)?;
-        let mut starts = candidates(&profile.placements.starts, start)?;
-        // Left to itself, the driver put seven 1g at 6, 4, 5, 0, 1, 2, 3.
-        starts.sort_by_key(|&start| (start != 6, start < 4, start));
-        let start = starts
-            .into_iter()
-            .find(|&start| self.has_room(gpu, profile, start))
-            .ok_or(code::INSUFFICIENT_RESOURCES)?;
+        let start = self.instance_start(gpu, profile, start)?;
         let id = instance_id(gpu, index, profile, start);
         let instances = &mut self.gpus[index].instances;
         instances.push(Instance {
@@ -231,68 +186,6 @@ fn is_persistenced(job: &Job) -> bool {
         .is_some_and(|program| program.ends_with("nvidia-persistenced"))
 }
 
-/// An id belongs to a size and a place. Every other card of a host numbers its two halves the other way round.
-fn instance_id(gpu: &Gpu, index: usize, profile: &Profile, start: u32) -> u32 {
-    let units = gpu.board().placement_units;
-    let across = units / profile.placements.size;
-    let position = if index.is_multiple_of(2) {
-        start
-    } else {
-        (start + units / 2) % units
-    };
-    let preferred = across - 1 + position / profile.placements.size;
-    (preferred..u32::MAX)
-        .find(|&id| gpu.instance(id).is_err())
-        .unwrap_or(preferred)
-}
-
-/// The start for a new compute instance. Left to itself, the driver keeps as many other placements free as it can.
-fn compute_start(
-    instance: &Instance,
-    profiles: &[ComputeProfile],
-    profile_id: u32,
-    asked: Option<u32>,
-) -> Result<u32, Code> {
-    let profile_of = |id: u32| profiles.iter().find(|profile| profile.id == id);
-    let wanted = profile_of(profile_id).ok_or(code::INVALID_ARGUMENT)?;
-    let starts = candidates(&wanted.placements.starts, asked)?;
-    let existing: Vec<(u32, &ComputeProfile)> = instance
-        .compute
-        .iter()
-        .filter_map(|compute| Some((compute.start, profile_of(compute.profile_id)?)))
-        .collect();
-    let alike = existing
-        .iter()
-        .filter(|(_, profile)| profile.id == profile_id)
-        .count();
-    if alike >= wanted.max_instances as usize {
-        return Err(code::INSUFFICIENT_RESOURCES);
-    }
-    let is_free = |span: (u32, u32)| {
-        existing
-            .iter()
-            .all(|(at, other)| apart((*at, other.placements.size), span))
-    };
-    let placements_lost = |start: u32| {
-        let spans = profiles.iter().flat_map(|profile| {
-            profile
-                .placements
-                .starts
-                .iter()
-                .map(|&at| (at, profile.placements.size))
-        });
-        spans
-            .filter(|&span| is_free(span) && !apart(span, (start, wanted.placements.size)))
-            .count()
-    };
-    let free_starts = starts
-        .into_iter()
-        .filter(|&start| is_free((start, wanted.placements.size)));
-    free_starts
-        .min_by_key(|&start| placements_lost(start))
-        .ok_or(code::INSUFFICIENT_RESOURCES)
-}
-
 fn destroy_instance(gpu: &mut Gpu, id: u32) -> Result<Done, Code> {
     if !gpu.instance(id)?.compute.is_empty()
         || gpu.jobs_in(id).next().is_some()
@@ -329,18 +222,6 @@ fn instance_mut(gpu: &mut Gpu, id: u32) -> Result<&mut Instance, Code> {
         .iter_mut()
         .find(|instance| instance.id == id)
         .ok_or(code::NOT_FOUND)
-}
-
-fn candidates(legal: &[u32], asked: Option<u32>) -> Result<Vec<u32>, Code> {
-    match asked {
-        None => Ok(legal.to_vec()),
-        Some(start) if legal.contains(&start) => Ok(vec![start]),
-        Some(_) => Err(code::INVALID_ARGUMENT),
-    }
-}
-
-fn apart((a, a_size): (u32, u32), (b, b_size): (u32, u32)) -> bool {
-    a + a_size <= b || b + b_size <= a
 }
 
 fn lowest_free(taken: impl Iterator<Item = u32> + Clone) -> u32 {

@@ -1,4 +1,6 @@
-//! Fills a host root with what Linux would show of the simulated machine, so that migdeck's own /proc code runs.
+//! Writes the files that Linux would show for the simulated machine, such as /proc, under a
+//! directory that serves as the host's root. That way migdeck's real code for reading them is
+//! tested.
 
 use std::fs;
 use std::io;
@@ -10,103 +12,114 @@ use crate::{DriverState, Job, Machine, Privilege};
 
 /// The inode that the kernel gives the first PID namespace.
 const HOST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
-/// Long enough ago for every job to have started since.
+const CONTAINER_PID_NAMESPACE: u64 = HOST_PID_NAMESPACE + 400;
+/// The boot time. It is early enough that every job starts after it.
 const BOOTED_AT_S: u64 = 1_700_000_000;
-const PASSWD: &str = "root:x:0:0::/root:/bin/sh\nresearch:x:1204:1204::/:/bin/sh\nserving:x:1310:1310::/:/bin/sh\nstudents:x:1422:1422::/:/bin/sh\n";
-
+const PASSWD: &str = "\
+root:x:0:0::/root:/bin/sh
+research:x:1204:1204::/:/bin/sh
+serving:x:1310:1310::/:/bin/sh
+students:x:1422:1422::/:/bin/sh
+";
 const GROUP: &str = "root:x:0:\nlab:x:900:research,students\n";
+
+/// The driver reserves capability devices for this many instances on each GPU.
+const MAX_INSTANCES: u32 = 15;
+/// And for this many compute instances in each instance.
+const MAX_COMPUTE_INSTANCES: u32 = 8;
 
 /// Writes what differs between two states of the machine, or everything if there is no earlier one.
 pub(crate) fn sync(root: &Path, before: Option<&Machine>, now: &Machine) -> io::Result<()> {
-    let outline = |machine: &Machine| {
-        (
-            machine.boots,
-            machine.driver_loads,
-            machine.driver,
-            machine.privilege,
-            machine.quirks.clone(),
-        )
-    };
-    if before.is_none_or(|before| outline(before) != outline(now)) {
+    if before.is_none_or(|before| system_differs(before, now)) {
         write_system(root, now)?;
+        write_driver(root, now)?;
     }
-    let jobs = |machine: &Machine| -> Vec<(usize, Job)> {
-        machine
-            .gpus
-            .iter()
-            .enumerate()
-            .flat_map(|(index, gpu)| gpu.jobs.iter().map(move |job| (index, job.clone())))
-            .collect()
-    };
-    let (old, new) = (before.map(jobs).unwrap_or_default(), jobs(now));
-    for (_, job) in old.iter().filter(|job| !new.contains(job)) {
+    let old_jobs = before.map(jobs_by_gpu).unwrap_or_default();
+    let new_jobs = jobs_by_gpu(now);
+    for (_, job) in old_jobs.iter().filter(|job| !new_jobs.contains(job)) {
+        // A test may have removed the directory already.
         let _ = fs::remove_dir_all(root.join(format!("proc/{}", job.pid)));
     }
-    new.iter()
-        .filter(|job| !old.contains(job))
-        .try_for_each(|(index, job)| write_job(root, *index, job))
+    for (gpu, job) in new_jobs.iter().filter(|job| !old_jobs.contains(job)) {
+        write_job(root, *gpu, job)?;
+    }
+    Ok(())
 }
 
+fn system_differs(a: &Machine, b: &Machine) -> bool {
+    a.boots != b.boots
+        || a.driver_loads != b.driver_loads
+        || a.driver != b.driver
+        || a.privilege != b.privilege
+        || a.quirks != b.quirks
+}
+
+/// Every job, with the index of its GPU.
+fn jobs_by_gpu(machine: &Machine) -> Vec<(usize, &Job)> {
+    machine
+        .gpus
+        .iter()
+        .enumerate()
+        .flat_map(|(index, gpu)| gpu.jobs.iter().map(move |job| (index, job)))
+        .collect()
+}
+
+/// The accounts, the boot, and the calling process's capabilities and PID namespace.
 fn write_system(root: &Path, machine: &Machine) -> io::Result<()> {
+    write(&root.join("etc/passwd"), PASSWD)?;
+    write(&root.join("etc/group"), GROUP)?;
+    write(
+        &root.join("proc/stat"),
+        &format!("cpu  0 0 0 0\nbtime {BOOTED_AT_S}\n"),
+    )?;
+    let boot_id = uuid(&format!("boot {}", machine.boots));
+    write(
+        &root.join("proc/sys/kernel/random/boot_id"),
+        &format!("{boot_id}\n"),
+    )?;
+
     let capabilities = if machine.privilege == Privilege::Config {
         "000001ffffffffff"
     } else {
         "0000000000000000"
     };
-    write(&root.join("etc/passwd"), PASSWD)?;
-    write(&root.join("etc/group"), GROUP)?;
-    replace(&root.join("usr/bin/nvidia-cuda-mps-control"), |draft| {
-        fs::write(draft, include_str!("mps-control"))
-            .and_then(|()| fs::set_permissions(draft, PermissionsExt::from_mode(0o755)))
-    })?;
-    write(
-        &root.join("proc/stat"),
-        &format!("cpu  0 0 0 0\nbtime {BOOTED_AT_S}\n"),
-    )?;
-    write(
-        &root.join("proc/sys/kernel/random/boot_id"),
-        &format!("{}\n", uuid(&format!("boot {}", machine.boots))),
-    )?;
     write(
         &root.join("proc/self/status"),
         &format!("Name:\tmigdeck\nCapEff:\t{capabilities}\n"),
     )?;
+    let namespace = if machine.quirks.hidden_pids {
+        CONTAINER_PID_NAMESPACE
+    } else {
+        HOST_PID_NAMESPACE
+    };
     link(
         &root.join("proc/self/ns/pid"),
-        &format!(
-            "pid:[{}]",
-            HOST_PID_NAMESPACE + 400 * u64::from(machine.quirks.hidden_pids)
-        ),
+        &format!("pid:[{namespace}]"),
     )?;
-    let minors = (0..machine.gpus.len() as u32)
-        .flat_map(|gpu| (0..15).map(move |instance| (gpu, instance)))
-        .map(|(gpu, instance)| {
-            let first = capability_minor(gpu, instance);
-            let computes: String = (0..8)
-                .map(|compute| {
-                    format!(
-                        "gpu{gpu}/gi{instance}/ci{compute}/access {}\n",
-                        first + 1 + compute
-                    )
-                })
-                .collect();
-            format!("gpu{gpu}/gi{instance}/access {first}\n{computes}")
-        });
+    fs::create_dir_all(root.join("run"))
+}
+
+/// The files of NVIDIA's kernel modules and tools.
+fn write_driver(root: &Path, machine: &Machine) -> io::Result<()> {
+    replace(&root.join("usr/bin/nvidia-cuda-mps-control"), |temporary| {
+        fs::write(temporary, include_str!("mps-control"))?;
+        fs::set_permissions(temporary, PermissionsExt::from_mode(0o755))
+    })?;
     write(
         &root.join("proc/driver/nvidia-caps/mig-minors"),
-        &format!("config 1\nmonitor 2\n{}", minors.collect::<String>()),
+        &mig_minors(machine.gpus.len() as u32),
     )?;
-    // The module's directory has another inode each time that the module is loaded.
-    let load = format!(".load-{}", machine.driver_loads);
-    fs::create_dir_all(root.join("sys/module").join(&load))?;
-    link(
-        &root.join("sys/module/nvidia"),
-        if machine.driver == DriverState::NotLoaded {
-            ".unloaded"
-        } else {
-            &load
-        },
-    )?;
+
+    // The module's directory gets a new inode each time that the module is loaded.
+    let module = format!(".load-{}", machine.driver_loads);
+    fs::create_dir_all(root.join("sys/module").join(&module))?;
+    let target = if machine.driver == DriverState::NotLoaded {
+        ".unloaded"
+    } else {
+        &module
+    };
+    link(&root.join("sys/module/nvidia"), target)?;
+
     set_present(
         &root.join("sys/module/nvidia_drm/refcnt"),
         machine.quirks.drm_loaded,
@@ -118,19 +131,37 @@ fn write_system(root: &Path, machine: &Machine) -> io::Result<()> {
     set_present(
         &root.join("dev/nvidia-caps/nvidia-cap1"),
         machine.privilege >= Privilege::Instances,
-    )?;
-    fs::create_dir_all(root.join("run"))
+    )
 }
 
-/// Writes an empty file, or removes it with its directory.
+/// The driver's table of the minor number of each capability device.
+fn mig_minors(gpus: u32) -> String {
+    let mut table = String::from("config 1\nmonitor 2\n");
+    for gpu in 0..gpus {
+        for instance in 0..MAX_INSTANCES {
+            let minor = instance_minor(gpu, instance);
+            table += &format!("gpu{gpu}/gi{instance}/access {minor}\n");
+            for compute in 0..MAX_COMPUTE_INSTANCES {
+                let minor = compute_minor(gpu, instance, compute);
+                table += &format!("gpu{gpu}/gi{instance}/ci{compute}/access {minor}\n");
+            }
+        }
+    }
+    table
+}
+
+/// Writes an empty file, or removes the directory that it is in.
 fn set_present(path: &Path, is_present: bool) -> io::Result<()> {
+    if is_present {
+        return write(path, "");
+    }
     match path.parent() {
-        _ if is_present => write(path, ""),
         Some(directory) if directory.exists() => fs::remove_dir_all(directory),
         _ => Ok(()),
     }
 }
 
+/// Writes a job's directory in /proc.
 fn write_job(root: &Path, gpu: usize, job: &Job) -> io::Result<()> {
     let directory = root.join(format!("proc/{}", job.pid));
     let program = job
@@ -139,7 +170,7 @@ fn write_job(root: &Path, gpu: usize, job: &Job) -> io::Result<()> {
         .and_then(|path| path.rsplit('/').next())
         .unwrap_or_default();
     let name: String = program.chars().take(15).collect();
-    let ticks = (job.started_at_ms / 10).saturating_sub(BOOTED_AT_S * 100);
+    let start_ticks = (job.started_at_ms / 10).saturating_sub(BOOTED_AT_S * 100);
     write(
         &directory.join("cmdline"),
         &format!("{}\0", job.command.join("\0")),
@@ -151,40 +182,54 @@ fn write_job(root: &Path, gpu: usize, job: &Job) -> io::Result<()> {
     )?;
     write(
         &directory.join("stat"),
-        &format!("{} ({name}) S 1 {}{ticks} 0 0\n", job.pid, "0 ".repeat(17)),
+        &format!(
+            "{} ({name}) S 1 {}{start_ticks} 0 0\n",
+            job.pid,
+            "0 ".repeat(17)
+        ),
     )?;
     write(&directory.join("cgroup"), &format!("{}\n", job.cgroup))?;
     let mut devices = vec!["/dev/nvidiactl".to_owned(), format!("/dev/nvidia{gpu}")];
     for (instance, compute) in job.compute_instances() {
-        let first = capability_minor(gpu as u32, instance);
-        devices.extend(
-            [first, first + 1 + compute % 8]
-                .map(|minor| format!("/dev/nvidia-caps/nvidia-cap{minor}")),
-        );
+        let minors = [
+            instance_minor(gpu as u32, instance),
+            compute_minor(gpu as u32, instance, compute),
+        ];
+        devices.extend(minors.map(|minor| format!("/dev/nvidia-caps/nvidia-cap{minor}")));
     }
-    devices
-        .iter()
-        .enumerate()
-        .try_for_each(|(n, device)| link(&directory.join(format!("fd/{}", n + 3)), device))
+    // Descriptors 0 to 2 are the standard streams.
+    for (descriptor, device) in (3..).zip(&devices) {
+        link(&directory.join(format!("fd/{descriptor}")), device)?;
+    }
+    Ok(())
 }
 
-fn capability_minor(gpu: u32, instance: u32) -> u32 {
-    3 + gpu * 135 + instance * 9
+/// The minor number of an instance's capability device. Those of its compute instances follow it.
+fn instance_minor(gpu: u32, instance: u32) -> u32 {
+    const FIRST_MINOR: u32 = 3;
+    FIRST_MINOR + (gpu * MAX_INSTANCES + instance) * (1 + MAX_COMPUTE_INSTANCES)
+}
+
+fn compute_minor(gpu: u32, instance: u32, compute: u32) -> u32 {
+    instance_minor(gpu, instance) + 1 + compute % MAX_COMPUTE_INSTANCES
 }
 
 /// Replaces a file in one step, so that a reader never sees half of it.
 pub(crate) fn write(path: &Path, text: &str) -> io::Result<()> {
-    replace(path, |draft| fs::write(draft, text))
+    replace(path, |temporary| fs::write(temporary, text))
 }
 
 fn link(path: &Path, target: &str) -> io::Result<()> {
-    replace(path, |draft| symlink(target, draft))
+    replace(path, |temporary| symlink(target, temporary))
 }
 
 fn replace(path: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
-    path.parent().map_or(Ok(()), fs::create_dir_all)?;
-    let draft = path.with_extension("new");
-    let _ = fs::remove_file(&draft);
-    make(&draft)?;
-    fs::rename(draft, path)
+    if let Some(directory) = path.parent() {
+        fs::create_dir_all(directory)?;
+    }
+    let temporary = path.with_extension("new");
+    // A killed process may have left one behind.
+    let _ = fs::remove_file(&temporary);
+    make(&temporary)?;
+    fs::rename(temporary, path)
 }

@@ -1,39 +1,46 @@
 //! A simulated machine with MIG GPUs.
 //!
-//! It is written without migdeck's own rules, so that it can disagree with them, and it keeps the driver's awkward
-//! habits: reused ids, repeating UUIDs, gaps in device indices, "in use" with no process, and pending modes.
-//! Its state lives in a directory, so that any number of processes see one machine.
+//! It does not use migdeck's own placement rules, so that tests notice when the two disagree. It
+//! reproduces the awkward behaviour of the real driver: reused ids, repeated UUIDs, gaps in device
+//! indices, "in use" without a process, and pending modes.
+//!
+//! Its state is kept in a directory, so that any number of processes can share one machine.
 
 pub mod boards;
 mod calls;
+mod client;
 pub mod code;
 mod compute;
 mod fault;
+mod gpu;
 mod host;
 mod machine;
+mod placement;
 pub mod scene;
 mod simulator;
 mod telemetry;
 mod workload;
 
 pub use calls::{Call, Done};
+pub use client::Client;
 pub use fault::{Effect, Fault};
-pub use machine::{
-    Compute, DriverState, Gpu, Instance, Job, JobKind, Machine, Privilege, Quirks, Xid,
-};
-pub use simulator::{Client, LoggedCall, Simulator};
+pub use gpu::{Compute, Gpu, Instance, Job, JobKind};
+pub use machine::{DriverState, Machine, Privilege, Quirks, Xid};
+pub use simulator::{LoggedCall, Simulator};
 pub use workload::Workload;
 
-/// The variable that tells the fake library where the machine lives.
+/// The environment variable that tells the fake NVML library the machine's directory.
 pub const DIRECTORY_VARIABLE: &str = "MIGDECK_SIM";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    /// A description of GPUs or instances is malformed, or can't be realised.
     #[error("{0}")]
     Scene(String),
     #[error("{path}: {cause}")]
     File {
         path: std::path::PathBuf,
+        #[source]
         cause: std::io::Error,
     },
 }

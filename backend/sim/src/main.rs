@@ -1,11 +1,12 @@
-//! `migdeck-sim`: sets up a simulated machine, and acts on it as jobs, other tools and faults would.
+//! The `migdeck-sim` command, which sets up a simulated machine and then imitates jobs, other tools
+//! and faults on it.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use migdeck_sim::{
-    DriverState, Effect, Error, Fault, JobKind, Machine, Privilege, Simulator, scene,
+    DriverState, Effect, Error, Fault, Gpu, JobKind, Machine, Privilege, Simulator, Xid, scene,
 };
 
 /// Sets up a simulated machine, and acts on it as jobs, other tools and faults would
@@ -104,34 +105,63 @@ fn main() -> ExitCode {
 
 fn run(Arguments { dir, command }: Arguments) -> Result<(), Error> {
     match command {
-        Command::Init { gpus } => drop(Simulator::create(&dir, &scene::machine(gpus)?)?),
+        Command::Init { gpus } => {
+            Simulator::create(&dir, &scene::machine(gpus)?)?;
+        }
         Command::Show => {
             let machine = Simulator::open(&dir)?.machine()?;
-            machine
-                .gpus
-                .iter()
-                .for_each(|gpu| println!("{}: {}", gpu.board, scene::describe(&machine, gpu)));
+            for gpu in &machine.gpus {
+                println!("{}: {}", gpu.board, scene::describe(&machine, gpu));
+            }
         }
         Command::Calls => {
-            Simulator::open(&dir)?
-                .calls()?
-                .iter()
-                .flat_map(serde_json::to_string)
-                .for_each(|line| println!("{line}"));
+            let calls = Simulator::open(&dir)?.calls()?;
+            for line in calls.iter().flat_map(serde_json::to_string) {
+                println!("{line}");
+            }
         }
-        Command::Edit(edit) => {
-            Simulator::open(&dir)?.edit(|machine| carry_out(machine, edit))??
-        }
+        Command::Edit(edit) => Simulator::open(&dir)?.edit(|machine| apply(machine, edit))??,
     }
     Ok(())
 }
 
-fn carry_out(machine: &mut Machine, edit: Edit) -> Result<(), Error> {
-    let locate = |machine: &Machine, gpu: usize, start: Option<u32>, inside| match start {
+fn gpu_mut(machine: &mut Machine, index: usize) -> Result<&mut Gpu, Error> {
+    machine
+        .gpus
+        .get_mut(index)
+        .ok_or_else(|| no_such_gpu(index))
+}
+
+fn no_such_gpu(index: usize) -> Error {
+    Error::Scene(format!("There is no GPU {index}."))
+}
+
+/// The ids of the instance at `start` and of its compute instance at `inside`. Without a start,
+/// `None` stands for the whole GPU.
+fn locate(
+    machine: &Machine,
+    gpu: usize,
+    start: Option<u32>,
+    inside: u32,
+) -> Result<Option<(u32, u32)>, Error> {
+    match start {
         Some(start) => scene::locate(machine, gpu, start, inside).map(Some),
         None if gpu < machine.gpus.len() => Ok(None),
-        None => Err(Error::Scene(format!("There is no GPU {gpu}."))),
-    };
+        None => Err(no_such_gpu(gpu)),
+    }
+}
+
+fn stop_jobs(machine: &mut Machine, gpu: usize, start: Option<u32>) -> Result<(), Error> {
+    let location = locate(machine, gpu, start, 0)?;
+    let jobs = &mut machine.gpus[gpu].jobs;
+    match location {
+        Some((instance, _)) => jobs.retain(|job| job.on.is_none_or(|(id, _)| id != instance)),
+        None => jobs.clear(),
+    }
+    Ok(())
+}
+
+fn apply(machine: &mut Machine, edit: Edit) -> Result<(), Error> {
     match edit {
         Edit::Run {
             gpu,
@@ -143,12 +173,7 @@ fn carry_out(machine: &mut Machine, edit: Edit) -> Result<(), Error> {
             let on = locate(machine, gpu, start, inside)?;
             machine.start_job(gpu, on, &command).kind = kind;
         }
-        Edit::Stop { gpu, start } => {
-            let only = locate(machine, gpu, start, 0)?;
-            machine.gpus[gpu].jobs.retain(|job| {
-                only.is_some_and(|(instance, _)| job.on.is_none_or(|(id, _)| id != instance))
-            });
-        }
+        Edit::Stop { gpu, start } => stop_jobs(machine, gpu, start)?,
         Edit::Create { gpu, instance } => scene::add(machine, gpu, &instance)?,
         Edit::Destroy { gpu, start } => scene::remove(machine, gpu, start)?,
         Edit::Fail { code, after, times } => machine.faults.push(Fault {
@@ -159,10 +184,7 @@ fn carry_out(machine: &mut Machine, edit: Edit) -> Result<(), Error> {
             .faults
             .push(Fault::at(after, Effect::Stall { after_work: false })),
         Edit::Go => machine.stalled = false,
-        Edit::Break { gpu, code } => {
-            locate(machine, gpu, None, 0)?;
-            machine.gpus[gpu].error = code;
-        }
+        Edit::Break { gpu, code } => gpu_mut(machine, gpu)?.error = code,
         Edit::Set {
             driver,
             privilege,
@@ -176,16 +198,13 @@ fn carry_out(machine: &mut Machine, edit: Edit) -> Result<(), Error> {
         }
         Edit::Xid { gpu, code, start } => {
             let instance = locate(machine, gpu, start, 0)?.map(|(instance, _)| instance);
-            machine.xids.push(migdeck_sim::Xid {
+            machine.xids.push(Xid {
                 gpu,
                 code,
                 instance,
             });
         }
-        Edit::Recovery { gpu, action } => {
-            locate(machine, gpu, None, 0)?;
-            machine.gpus[gpu].recovery_action = action;
-        }
+        Edit::Recovery { gpu, action } => gpu_mut(machine, gpu)?.recovery_action = action,
         Edit::Reboot => machine.reboot(),
     }
     Ok(())

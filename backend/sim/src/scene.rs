@@ -1,28 +1,29 @@
-//! A short notation for GPUs, to set a machine up and to read it back.
+//! A short notation for GPUs, with which tests set up a machine and check its state.
 //!
-//! `a30: 2g.12gb@0! 2g.12gb@2[1!,1]` is an A30 with a busy 2g at 0, and a 2g at 2 that is split in two, one half
-//! busy. `[]` leaves an instance without a compute instance. `a30: off` has MIG off, and `a30: off!` a process too.
+//! `a30: 2g.12gb@0! 2g.12gb@2[1!,1]` is an A30 with a busy 2g at start 0, and a 2g at start 2 that
+//! is split into two compute instances, of which the first is busy. `[]` is an instance without a
+//! compute instance. `a30: off` has MIG off, and `a30: off!` also runs a process.
 
-use crate::boards::{self, Board};
-use crate::{Call, Error, Gpu, Job, Machine};
+use crate::boards::{self, Board, ComputeProfile};
+use crate::{Call, Compute, Error, Gpu, Instance, Job, Machine};
+
+/// The command of the job that a `!` stands for. Its fake secret lets tests check redaction.
+const JOB_COMMAND: &str = "/usr/bin/python3 train.py --api-key=hunter2";
 
 /// A machine with one GPU for each description.
 pub fn machine<S: AsRef<str>>(gpus: impl IntoIterator<Item = S>) -> Result<Machine, Error> {
     let mut machine = Machine::default();
     for (index, description) in gpus.into_iter().enumerate() {
-        let (key, layout) = description
-            .as_ref()
-            .split_once(':')
-            .unwrap_or((description.as_ref(), ""));
-        add_gpu(
-            &mut machine,
-            boards::named(key)?,
-            !layout.trim().starts_with("off"),
-        );
+        let description = description.as_ref();
+        let (key, layout) = description.split_once(':').unwrap_or((description, ""));
+        let wants_mig = !layout.trim().starts_with("off");
+        add_gpu(&mut machine, boards::named(key)?, wants_mig);
         for word in layout.split_whitespace() {
             match word {
                 "off" => {}
-                "off!" => drop(machine.start_job(index, None, JOB)),
+                "off!" => {
+                    machine.start_job(index, None, JOB_COMMAND);
+                }
                 _ => add(&mut machine, index, word)?,
             }
         }
@@ -38,100 +39,84 @@ pub fn add_gpu(machine: &mut Machine, board: &Board, wants_mig: bool) {
     machine.gpus.push(gpu);
 }
 
-const JOB: &str = "/usr/bin/python3 train.py --api-key=hunter2";
-
-/// Creates one instance, such as `2g.12gb@2[1!,1]`, the way another tool would.
+/// Creates one instance, such as `2g.12gb@2[1!,1]`, as another tool would.
 pub fn add(machine: &mut Machine, index: usize, word: &str) -> Result<(), Error> {
-    let wrong = |why: &str| Error::Scene(format!("{word} on GPU {index}: {why}."));
-    let board = machine
-        .gpus
-        .get(index)
-        .ok_or_else(|| wrong("there is no such GPU"))?
-        .board()
-        .clone();
-    let (name, rest) = word
-        .split_once('@')
-        .ok_or_else(|| wrong("write it as profile@start"))?;
-    let profile = board
-        .profiles
+    add_instance(machine, index, word)
+        .map_err(|cause| Error::Scene(format!("{word} on GPU {index}: {cause}.")))
+}
+
+fn add_instance(machine: &mut Machine, index: usize, word: &str) -> Result<(), String> {
+    let gpu = machine.gpus.get(index).ok_or("there is no such GPU")?;
+    let (name, rest) = word.split_once('@').ok_or("write it as profile@start")?;
+    let profiles = &gpu.board().profiles;
+    let profile = profiles
         .iter()
         .find(|profile| profile.name == name)
-        .ok_or_else(|| wrong("the board has no such profile"))?;
-    let whole = format!(
-        "{}{}",
-        profile.compute_slices,
-        if rest.ends_with('!') { "!" } else { "" }
-    );
-    let (start, parts) = rest
+        .ok_or("the board has no such profile")?
+        .clone();
+    // Without brackets, one compute instance fills the instance.
+    let busy_mark = if rest.ends_with('!') { "!" } else { "" };
+    let default_split = format!("{}{busy_mark}", profile.compute_slices);
+    let (start, split) = rest
         .split_once('[')
-        .unwrap_or((rest.trim_end_matches('!'), &whole));
-    let start = Some(
-        start
-            .parse()
-            .map_err(|_| wrong("the start is not a number"))?,
-    );
-    let refused = |code| wrong(&format!("the driver answers {code}"));
-    let instance = machine
-        .call(
-            index,
-            Call::CreateInstance {
-                profile_id: profile.id,
-                start,
-            },
-            false,
-        )
-        .map_err(refused)?;
-    let created = machine.gpus[index].instance(instance).map_err(refused)?;
-    let kinds = machine.compute_profiles(&machine.gpus[index], created);
-    for part in parts
-        .trim_end_matches(']')
-        .split(',')
-        .filter(|part| !part.is_empty())
-    {
-        let mut alike = kinds
-            .iter()
-            .filter(|kind| part.trim_end_matches('!').parse() == Ok(kind.slices));
+        .unwrap_or((rest.trim_end_matches('!'), &default_split));
+    let start = start.parse().map_err(|_| "the start is not a number")?;
+
+    let refused = |code| format!("the driver answers {code}");
+    let call = Call::CreateInstance {
+        profile_id: profile.id,
+        start: Some(start),
+    };
+    let instance = machine.call(index, call, false).map_err(refused)?;
+    let gpu = &machine.gpus[index];
+    let offered = machine.compute_profiles(gpu, gpu.instance(instance).map_err(refused)?);
+
+    let parts = split.trim_end_matches(']').split(',');
+    for part in parts.filter(|part| !part.is_empty()) {
+        let slices = part.trim_end_matches('!').parse();
+        let mut matching = offered.iter().filter(|kind| slices == Ok(kind.slices));
+        // A 1g can offer two 1c profiles, of which the one with more SMs fills it.
         let kind = if profile.compute_slices == 1 {
-            alike.max_by_key(|kind| kind.sm)
+            matching.max_by_key(|kind| kind.sm)
         } else {
-            alike.next()
+            matching.next()
         };
-        let kind = kind.ok_or_else(|| wrong("the instance has no such compute profile"))?;
-        // Each takes the first free start, so that the order in the notation is the order in the instance.
-        let create = |&start: &u32| {
-            machine
-                .call(
-                    index,
-                    Call::CreateCompute {
-                        instance,
-                        profile_id: kind.id,
-                        start: Some(start),
-                    },
-                    false,
-                )
-                .ok()
-        };
-        let compute = kind
-            .placements
-            .starts
-            .iter()
-            .find_map(create)
-            .ok_or_else(|| wrong("the split does not fit"))?;
+        let kind = kind.ok_or("the instance has no such compute profile")?;
+        let compute =
+            add_compute(machine, index, instance, kind).ok_or("the split does not fit")?;
         if part.ends_with('!') {
-            machine.start_job(index, Some((instance, compute)), JOB);
+            machine.start_job(index, Some((instance, compute)), JOB_COMMAND);
         }
     }
     Ok(())
 }
 
+/// Creates a compute instance and returns its id. It takes the first free start, so that the order
+/// in the notation is also the order in the instance.
+fn add_compute(
+    machine: &mut Machine,
+    index: usize,
+    instance: u32,
+    profile: &ComputeProfile,
+) -> Option<u32> {
+    profile.placements.starts.iter().find_map(|&start| {
+        let call = Call::CreateCompute {
+            instance,
+            profile_id: profile.id,
+            start: Some(start),
+        };
+        machine.call(index, call, false).ok()
+    })
+}
+
 /// Destroys the idle instance at a start, the way another tool would.
 pub fn remove(machine: &mut Machine, index: usize, start: u32) -> Result<(), Error> {
     let (instance, _) = locate(machine, index, start, 0)?;
-    let inside = machine.gpus[index]
+    let computes = machine.gpus[index]
         .instance(instance)
         .map(|found| found.compute.clone())
         .unwrap_or_default();
-    let calls = inside.iter().map(|compute| Call::DestroyCompute {
+    let calls = computes.iter().map(|compute| Call::DestroyCompute {
         instance,
         compute: compute.id,
     });
@@ -143,7 +128,8 @@ pub fn remove(machine: &mut Machine, index: usize, start: u32) -> Result<(), Err
     Ok(())
 }
 
-/// The ids of the instance at `start` and of its compute instance at `inside`. The latter is 0 if there is none.
+/// The ids of the instance at `start` and of its compute instance at position `inside`. The second
+/// id is 0 if there is no such compute instance.
 pub fn locate(
     machine: &Machine,
     index: usize,
@@ -170,67 +156,56 @@ pub fn locate(
     ))
 }
 
-/// A GPU in the notation, without its board. A pending mode is added as `(pending on)`.
+/// Describes a GPU in the notation, without its board. A pending mode is added as `(pending on)`.
 pub fn describe(machine: &Machine, gpu: &Gpu) -> String {
-    let mark = |on: Option<(u32, u32)>| {
-        let runs_there =
-            |job: &Job| job.on == on || job.also_on.iter().any(|&other| Some(other) == on);
-        if gpu
-            .jobs
-            .iter()
-            .any(|job| runs_there(job) && job.is_listed())
-        {
-            "!"
-        } else {
-            ""
-        }
-    };
     let mut words = Vec::new();
     if !gpu.mig {
-        words.push(format!("off{}", mark(None)));
+        words.push(format!("off{}", busy_mark(gpu, None)));
     }
-    let mut instances: Vec<_> = gpu.instances.iter().collect();
+    let mut instances: Vec<&Instance> = gpu.instances.iter().collect();
     instances.sort_by_key(|instance| instance.start);
     for instance in instances {
-        let (profile, kinds) = (
-            gpu.profile_of(instance),
-            machine.compute_profiles(gpu, instance),
-        );
-        let mut inside: Vec<_> = instance.compute.iter().collect();
-        inside.sort_by_key(|compute| compute.start);
-        let slices = |id: u32| {
-            kinds
-                .iter()
-                .find(|kind| kind.id == id)
-                .map_or(0, |kind| kind.slices)
-        };
-        let parts: Vec<_> = inside
-            .iter()
-            .map(|compute| {
-                (
-                    slices(compute.profile_id),
-                    mark(Some((instance.id, compute.id))),
-                )
-            })
-            .collect();
-        let inside = match parts[..] {
-            [(slices, mark)] if slices == profile.compute_slices => mark.to_owned(),
-            _ => format!(
-                "[{}]",
-                parts
-                    .iter()
-                    .map(|(slices, mark)| format!("{slices}{mark}"))
-                    .collect::<Vec<_>>()
-                    .join(",")
-            ),
-        };
-        words.push(format!("{}@{}{inside}", profile.name, instance.start));
+        words.push(describe_instance(machine, gpu, instance));
     }
     if gpu.pending_mig != gpu.mig {
-        words.push(format!(
-            "(pending {})",
-            if gpu.pending_mig { "on" } else { "off" }
-        ));
+        let mode = if gpu.pending_mig { "on" } else { "off" };
+        words.push(format!("(pending {mode})"));
     }
     words.join(" ")
+}
+
+fn describe_instance(machine: &Machine, gpu: &Gpu, instance: &Instance) -> String {
+    let profile = gpu.profile_of(instance);
+    let offered = machine.compute_profiles(gpu, instance);
+    let slices = |compute: &Compute| {
+        offered
+            .iter()
+            .find(|kind| kind.id == compute.profile_id)
+            .map_or(0, |kind| kind.slices)
+    };
+    let mark = |compute: &Compute| busy_mark(gpu, Some((instance.id, compute.id)));
+
+    let mut computes: Vec<&Compute> = instance.compute.iter().collect();
+    computes.sort_by_key(|compute| compute.start);
+    let split = match computes[..] {
+        [only] if slices(only) == profile.compute_slices => mark(only).to_owned(),
+        _ => {
+            let parts: Vec<String> = computes
+                .iter()
+                .map(|compute| format!("{}{}", slices(compute), mark(compute)))
+                .collect();
+            format!("[{}]", parts.join(","))
+        }
+    };
+    format!("{}@{}{split}", profile.name, instance.start)
+}
+
+/// `!` if a listed job uses this compute instance, or with `None` the whole GPU.
+fn busy_mark(gpu: &Gpu, on: Option<(u32, u32)>) -> &'static str {
+    let runs_there = |job: &Job| job.on == on || on.is_some_and(|ids| job.also_on.contains(&ids));
+    let is_busy = gpu
+        .jobs
+        .iter()
+        .any(|job| job.is_listed() && runs_there(job));
+    if is_busy { "!" } else { "" }
 }

@@ -1,22 +1,25 @@
-//! The machine in its directory, shared between threads and processes, and a client's session with its driver.
+//! Keeps a machine in a directory, where threads and processes can share it.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::thread::sleep;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::code::{self, Code};
-use crate::{Call, Done, Effect, Error, Machine, host};
+use crate::{Call, Client, Error, Machine, host};
 
-const POLL: Duration = Duration::from_millis(10);
+const STATE_FILE: &str = "machine.json";
+/// Locked exclusively while the state is being changed.
+const STATE_LOCK: &str = "machine.lock";
+/// Each client holds a shared lock on this file.
+const CLIENTS_LOCK: &str = "clients.lock";
+const CALL_LOG: &str = "calls.jsonl";
 
-/// A changing call, as the log has it.
+/// A changing call in the simulator's log.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LoggedCall {
     pub gpu: usize,
@@ -24,39 +27,47 @@ pub struct LoggedCall {
     pub call: Call,
     /// The instance concerned, as `profile@start`.
     pub place: Option<String>,
-    /// Whether a listed process ran in that instance when the call came.
+    /// Whether a listed process was running in that instance at the time of the call.
     pub busy: bool,
     pub result: Code,
 }
 
-type Parsed = (File, Arc<Machine>);
+/// The state file as it was last read. Every write replaces the file, so the machine is current for
+/// as long as this file has not been unlinked.
+#[derive(Debug)]
+struct CachedState {
+    file: File,
+    machine: Arc<Machine>,
+}
 
+/// A handle to the machine in a directory.
 #[derive(Clone, Debug)]
 pub struct Simulator {
     directory: PathBuf,
-    /// The state file as last read, and its machine. Every write replaces the file, so one that is still linked is current.
-    parsed: Arc<Mutex<Option<Parsed>>>,
+    cache: Arc<Mutex<Option<CachedState>>>,
 }
 
 impl Simulator {
-    /// Puts a machine in a directory, in place of any that was there.
+    /// Puts a machine in a directory, replacing any that was there.
     pub fn create(directory: &Path, machine: &Machine) -> Result<Self, Error> {
         let simulator = Self {
             directory: directory.to_owned(),
-            parsed: Arc::default(),
+            cache: Arc::default(),
         };
+        // Remove the processes of an earlier machine, if there was one.
         let _ = fs::remove_dir_all(simulator.host_root().join("proc"));
         let written = simulator
             .store(None, machine)
-            .and_then(|()| fs::write(directory.join("calls.jsonl"), ""));
+            .and_then(|()| fs::write(directory.join(CALL_LOG), ""));
         written.map_err(|cause| simulator.error(cause))?;
         Ok(simulator)
     }
 
+    /// Opens the machine that is in a directory.
     pub fn open(directory: &Path) -> Result<Self, Error> {
         let simulator = Self {
             directory: directory.to_owned(),
-            parsed: Arc::default(),
+            cache: Arc::default(),
         };
         simulator.machine()?;
         Ok(simulator)
@@ -67,25 +78,25 @@ impl Simulator {
         self.directory.join("root")
     }
 
+    /// The machine's current state.
     pub fn machine(&self) -> Result<Arc<Machine>, Error> {
-        let mut parsed = self.parsed.lock();
-        if let Some((_, machine)) = parsed
-            .as_ref()
-            .filter(|(file, _)| file.metadata().is_ok_and(|file| file.nlink() > 0))
+        let mut cache = self.cache.lock();
+        if let Some(cached) = cache.as_ref()
+            && cached
+                .file
+                .metadata()
+                .is_ok_and(|metadata| metadata.nlink() > 0)
         {
-            return Ok(machine.clone());
+            return Ok(cached.machine.clone());
         }
-        let read = |file: File| Ok((serde_json::from_str(&io::read_to_string(&file)?)?, file));
-        let (machine, file) = File::open(self.directory.join("machine.json"))
-            .and_then(read)
-            .map_err(|cause| self.error(cause))?;
-        Ok(parsed.insert((file, machine)).1.clone())
+        let state = self.read_state().map_err(|cause| self.error(cause))?;
+        Ok(cache.insert(state).machine.clone())
     }
 
-    /// Changes the machine from outside the driver: as a job, a fault or an operator would.
+    /// Changes the machine without a driver call, as a job, a fault or an operator would.
     pub fn edit<T>(&self, change: impl FnOnce(&mut Machine) -> T) -> Result<T, Error> {
         let lock = self
-            .file("machine.lock")
+            .file(STATE_LOCK)
             .and_then(|file| file.lock().map(|()| file))
             .map_err(|cause| self.error(cause))?;
         let before = self.machine()?;
@@ -96,7 +107,8 @@ impl Simulator {
         } else {
             self.store(Some(&before), &machine)
         };
-        // A child that another thread is just starting shares the descriptor, so closing it would not be enough.
+        // Closing the file would not be enough, because a child process that another thread is just
+        // starting shares the descriptor.
         stored
             .and(lock.unlock())
             .map_err(|cause| self.error(cause))?;
@@ -105,8 +117,8 @@ impl Simulator {
 
     /// Every changing call that a client has made, oldest first.
     pub fn calls(&self) -> Result<Vec<LoggedCall>, Error> {
-        let text = fs::read_to_string(self.directory.join("calls.jsonl"))
-            .map_err(|cause| self.error(cause))?;
+        let text =
+            fs::read_to_string(self.directory.join(CALL_LOG)).map_err(|cause| self.error(cause))?;
         Ok(text
             .lines()
             .filter_map(|line| serde_json::from_str(line).ok())
@@ -117,31 +129,37 @@ impl Simulator {
     pub fn attach(&self) -> Result<Client, Code> {
         let machine = self.machine().or(Err(code::DRIVER_NOT_LOADED))?;
         machine.driver_answers()?;
-        let attachment = self
-            .file("clients.lock")
-            .and_then(|file| file.lock_shared().map(|()| file))
-            .or(Err(code::UNKNOWN))?;
-        Ok(Client {
-            simulator: self.clone(),
-            attachment,
-            first_seen: Mutex::new(machine),
-        })
+        let clients_lock = self.file(CLIENTS_LOCK).or(Err(code::UNKNOWN))?;
+        clients_lock.lock_shared().or(Err(code::UNKNOWN))?;
+        Ok(Client::new(self.clone(), clients_lock, machine))
     }
 
     /// Whether any client has the driver open, which would block a reset.
     pub fn has_clients(&self) -> bool {
-        self.file("clients.lock")
+        self.file(CLIENTS_LOCK)
             .is_ok_and(|file| file.try_lock().is_err() || file.unlock().is_err())
+    }
+
+    pub(crate) fn log_call(&self, call: &LoggedCall) -> io::Result<()> {
+        let line = serde_json::to_string(call)? + "\n";
+        self.file(CALL_LOG)?.write_all(line.as_bytes())
+    }
+
+    fn read_state(&self) -> io::Result<CachedState> {
+        let file = File::open(self.directory.join(STATE_FILE))?;
+        let machine = serde_json::from_str(&io::read_to_string(&file)?)?;
+        Ok(CachedState { file, machine })
     }
 
     fn store(&self, before: Option<&Machine>, machine: &Machine) -> io::Result<()> {
         host::sync(&self.host_root(), before, machine)?;
         host::write(
-            &self.directory.join("machine.json"),
+            &self.directory.join(STATE_FILE),
             &serde_json::to_string(machine)?,
         )
     }
 
+    /// Opens a file of the machine's directory for appending, and creates it if necessary.
     fn file(&self, name: &str) -> io::Result<File> {
         File::options()
             .create(true)
@@ -155,143 +173,4 @@ impl Simulator {
             cause,
         }
     }
-}
-
-/// An open session. It counts as an attached client until it is dropped or its process ends.
-#[derive(Debug)]
-pub struct Client {
-    simulator: Simulator,
-    attachment: File,
-    first_seen: Mutex<Arc<Machine>>,
-}
-
-impl Client {
-    /// The machine as this session sees it.
-    pub fn machine(&self) -> Result<Arc<Machine>, Code> {
-        let mut machine = self.simulator.machine().or(Err(code::DRIVER_NOT_LOADED))?;
-        let first_seen = self.first_seen.lock();
-        if machine.driver_loads != first_seen.driver_loads {
-            return Err(code::UNINITIALIZED);
-        }
-        if machine.quirks.stale_sessions {
-            for (gpu, first) in Arc::make_mut(&mut machine)
-                .gpus
-                .iter_mut()
-                .zip(&first_seen.gpus)
-            {
-                gpu.instances.clone_from(&first.instances);
-            }
-        }
-        machine.driver_answers().map(|()| machine)
-    }
-
-    /// The machine, once a GPU that hangs has stopped doing so.
-    pub fn machine_for(&self, gpu: usize) -> Result<Arc<Machine>, Code> {
-        loop {
-            let machine = self.machine()?;
-            if !machine.gpu(gpu)?.hanging {
-                return Ok(machine);
-            }
-            sleep(POLL * 5);
-        }
-    }
-
-    /// Makes a changing call, with its delay and any fault that is due, and logs it.
-    pub fn call(&self, gpu: usize, call: Call) -> Result<Done, Code> {
-        let machine = self.simulator.machine().or(Err(code::DRIVER_NOT_LOADED))?;
-        sleep(Duration::from_millis(machine.delay_ms));
-        let effect = if machine.faults.is_empty() {
-            None
-        } else {
-            self.edit(|machine| machine.strike(gpu, call))?
-        };
-        if effect == Some(Effect::Stall { after_work: false }) {
-            self.stall()?;
-        }
-        let others_attached = matches!(call, Call::SetMode { .. }) && self.others_attached();
-        let result = self.edit(|machine| {
-            let mut logged = describe(machine, gpu, call);
-            if effect == Some(Effect::ProcessesArrive) {
-                machine.fill_with_processes(gpu);
-            }
-            let result = match effect {
-                Some(Effect::Fail(code)) => Err(code),
-                Some(Effect::Ignore) => Ok(0),
-                _ => machine.call(gpu, call, others_attached),
-            };
-            logged.result = result.err().unwrap_or(code::SUCCESS);
-            let line = serde_json::to_string(&logged).unwrap_or_default() + "\n";
-            let _ = self
-                .simulator
-                .file("calls.jsonl")
-                .and_then(|mut log| log.write_all(line.as_bytes()));
-            *self.first_seen.lock() = Arc::new(machine.clone());
-            result
-        })?;
-        if effect == Some(Effect::Stall { after_work: true }) {
-            self.stall()?;
-        }
-        result
-    }
-
-    /// Stops counting as attached, even while another thread is still inside a call.
-    pub fn detach(&self) {
-        let _ = self.attachment.unlock();
-    }
-
-    /// Changes the machine as a side effect of a call.
-    pub fn edit<T>(&self, change: impl FnOnce(&mut Machine) -> T) -> Result<T, Code> {
-        self.simulator.edit(change).or(Err(code::UNKNOWN))
-    }
-
-    fn stall(&self) -> Result<(), Code> {
-        self.edit(|machine| machine.stalled = true)?;
-        while self.machine()?.stalled {
-            sleep(POLL);
-        }
-        Ok(())
-    }
-
-    fn others_attached(&self) -> bool {
-        let others = self.attachment.unlock().is_ok() && self.simulator.has_clients();
-        let _ = self.attachment.lock_shared();
-        others
-    }
-}
-
-impl Drop for Client {
-    fn drop(&mut self) {
-        self.detach();
-    }
-}
-
-fn describe(machine: &Machine, index: usize, call: Call) -> LoggedCall {
-    let mut logged = LoggedCall {
-        gpu: index,
-        call,
-        place: None,
-        busy: false,
-        result: code::SUCCESS,
-    };
-    let Some(gpu) = machine.gpus.get(index) else {
-        return logged;
-    };
-    if let Call::CreateInstance {
-        profile_id,
-        start: Some(start),
-    } = call
-    {
-        logged.place = gpu
-            .board()
-            .profile(profile_id)
-            .map(|profile| format!("{}@{start}", profile.name));
-    } else if let Some(instance) = call.instance().and_then(|id| gpu.instance(id).ok()) {
-        logged.place = Some(format!(
-            "{}@{}",
-            gpu.profile_of(instance).name,
-            instance.start
-        ));
-        logged.busy = gpu.jobs_in(instance.id).any(|job| job.is_listed());
-    }
-    logged
 }

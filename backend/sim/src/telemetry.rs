@@ -1,8 +1,8 @@
-//! Readings that follow the jobs, and wobble a little with time.
+//! Sensor readings. They follow the jobs' load, and vary a little over time.
 
 use crate::{Gpu, Instance, Job, JobKind};
 
-/// An instance with nothing in it doesn't report zero.
+/// The memory that an instance reports as used when nothing runs in it.
 const IDLE_MIB: u64 = 13;
 
 impl Job {
@@ -35,21 +35,22 @@ impl Gpu {
             .clamp(0.0, 100.0)
     }
 
-    /// In percent. The driver gives this only while MIG is off.
+    /// The whole GPU's utilisation, in percent. The driver reports this only while MIG is off.
     pub fn utilisation(&self) -> f64 {
-        let whole = self
+        let total_slices = self
             .board()
             .profile(0)
             .map_or(1, |profile| profile.compute_slices);
-        let inside = self.instances.iter().map(|instance| {
+        let in_instances = self.instances.iter().map(|instance| {
             self.utilisation_in(instance) * f64::from(self.profile_of(instance).compute_slices)
         });
-        let outside = self
+        let on_whole_gpu = self
             .jobs
             .iter()
             .filter(|job| job.on.is_none())
             .map(Job::load_now);
-        (inside.sum::<f64>() / f64::from(whole) + outside.sum::<f64>()).clamp(0.0, 100.0)
+        (in_instances.sum::<f64>() / f64::from(total_slices) + on_whole_gpu.sum::<f64>())
+            .clamp(0.0, 100.0)
     }
 
     pub fn temperature_c(&self) -> u32 {

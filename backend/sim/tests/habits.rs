@@ -1,9 +1,9 @@
-//! The simulator keeps the habits of the real driver that have broken other tools.
+//! The simulator reproduces the behaviours of the real driver that have broken other tools.
 #![allow(clippy::unwrap_used)]
 
 use migdeck_sim::{Call, JobKind, Machine, Simulator, Workload, code, scene};
 
-fn shown(machine: &Machine) -> String {
+fn describe_first_gpu(machine: &Machine) -> String {
     scene::describe(machine, &machine.gpus[0])
 }
 
@@ -14,7 +14,9 @@ fn left_to_itself_the_driver_does_not_go_first_fit() {
         profile_id: 19,
         start: None,
     };
-    (0..7).for_each(|_| assert!(machine.call(0, create, false).is_ok()));
+    for _ in 0..7 {
+        assert!(machine.call(0, create, false).is_ok());
+    }
     assert_eq!(
         machine.gpus[0]
             .instances
@@ -63,9 +65,13 @@ fn a_second_client_leaves_an_ampere_mode_change_armed() {
     let directory = tempfile::tempdir().unwrap();
     let simulator =
         Simulator::create(directory.path(), &scene::machine(["a30: off"]).unwrap()).unwrap();
-    let (client, other) = (simulator.attach().unwrap(), simulator.attach().unwrap());
+    let client = simulator.attach().unwrap();
+    let other = simulator.attach().unwrap();
     assert_eq!(client.call(0, Call::SetMode { on: true }), Ok(code::IN_USE));
-    assert_eq!(shown(&simulator.machine().unwrap()), "off (pending on)");
+    assert_eq!(
+        describe_first_gpu(&simulator.machine().unwrap()),
+        "off (pending on)"
+    );
     drop(other);
     assert_eq!(
         client.call(0, Call::SetMode { on: true }),
@@ -79,7 +85,7 @@ fn a_reboot_ends_instances_and_only_ampere_keeps_its_mode() {
     for (gpu, after) in [("a30: 1g.6gb@0!", ""), ("h200: 1g.18gb@0!", "off")] {
         let mut machine = scene::machine([gpu]).unwrap();
         machine.reboot();
-        assert_eq!(shown(&machine), after);
+        assert_eq!(describe_first_gpu(&machine), after);
     }
 }
 
@@ -96,7 +102,9 @@ fn the_workload_is_seeded_and_leaves_room_to_edit_on_every_board() {
             let jobs =
                 |machine: &Machine| machine.gpus.iter().map(|gpu| gpu.jobs.len()).sum::<usize>();
             let at_first = jobs(&machine);
-            (0..300).for_each(|_| workload.tick(&mut machine));
+            for _ in 0..300 {
+                workload.tick(&mut machine);
+            }
             assert!(jobs(&machine) > at_first);
             for gpu in &machine.gpus {
                 let has_idle = gpu

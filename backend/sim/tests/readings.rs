@@ -1,7 +1,7 @@
 //! The simulator gives the figures that people have published from real cards with MIG on.
 //!
-//! The sources are the captures in utkuozdemir/nvidia_gpu_exporter (H100, H200), NVIDIA/go-nvml#146, NVIDIA/DCGM#138,
-//! and `nv-caps.c` in NVIDIA's kernel modules.
+//! The sources are the captures in utkuozdemir/nvidia_gpu_exporter (H100, H200),
+//! NVIDIA/go-nvml#146, NVIDIA/DCGM#138, and `nv-caps.c` in NVIDIA's kernel modules.
 #![allow(clippy::unwrap_used)]
 
 use std::fs;
