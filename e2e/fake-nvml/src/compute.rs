@@ -10,14 +10,14 @@ use nvml_wrapper_sys::bindings::{
     nvmlComputeInstanceProfileInfo_t, nvmlComputeInstanceProfileInfo_v2_t, nvmlGpuInstance_t,
 };
 
-use crate::handle::{Handle, Named, look_up};
-use crate::out::{array, get, put, put_list, put_placements, version_of};
+use crate::handle::{Handle, Resolved, look_up};
+use crate::out::{c_string_array, get, put, put_list, put_placements, version_of};
 
-/// A compute profile's id is also its index.
-fn profile(named: &Named<'_>, id: c_uint) -> Result<ComputeProfile, Code> {
-    let found = named
+/// The compute profile of the target's instance. A compute profile's id is also its index.
+fn profile(target: &Resolved<'_>, id: c_uint) -> Result<ComputeProfile, Code> {
+    let found = target
         .machine
-        .compute_profiles(named.gpu, named.instance()?)
+        .compute_profiles(target.gpu, target.instance()?)
         .into_iter()
         .find(|profile| profile.id == id);
     found.ok_or(if id < COMPUTE_PROFILE_INDICES {
@@ -27,9 +27,10 @@ fn profile(named: &Named<'_>, id: c_uint) -> Result<ComputeProfile, Code> {
     })
 }
 
-/// The two versions of the struct differ only in the fields that are passed in.
+/// Builds either version of NVML's struct. The extra fields of version 2 are passed as `name =
+/// value`.
 macro_rules! profile_info {
-    ($type:ident, $profile:expr, $parent:expr $(, $field:ident: $value:expr)*) => {
+    ($type:ident, $profile:expr, $parent:expr $(, $field:ident = $value:expr)*) => {
         $type {
             id: $profile.id,
             sliceCount: $profile.slices,
@@ -51,7 +52,7 @@ unsafe fn create(
     start: Option<c_uint>,
     created: *mut nvmlComputeInstance_t,
 ) -> Result<(), Code> {
-    let handle = Handle::from(parent)?;
+    let handle = Handle::from_pointer(parent)?;
     let id = handle.call(Call::CreateCompute {
         instance: handle.instance.ok_or(code::INVALID_ARGUMENT)?,
         profile_id,
@@ -60,68 +61,155 @@ unsafe fn create(
     unsafe { put(created, handle.with_compute(id).pointer()) }
 }
 
-export! {
-    fn nvmlGpuInstanceGetComputeInstanceProfileInfo(parent: nvmlGpuInstance_t, index: c_uint, _engines: c_uint, info: *mut nvmlComputeInstanceProfileInfo_t) {
-        look_up(parent, |named| {
-            let (profile, parent) = (profile(&named, index)?, named.gpu.profile_of(named.instance()?));
-            put(info, profile_info!(nvmlComputeInstanceProfileInfo_t, profile, parent))
+export!(
+    fn nvmlGpuInstanceGetComputeInstanceProfileInfo(
+        parent: nvmlGpuInstance_t,
+        index: c_uint,
+        _engines: c_uint,
+        info: *mut nvmlComputeInstanceProfileInfo_t,
+    ) {
+        look_up(parent, |target| {
+            let profile = profile(&target, index)?;
+            let parent = target.gpu.profile_of(target.instance()?);
+            put(
+                info,
+                profile_info!(nvmlComputeInstanceProfileInfo_t, profile, parent),
+            )
         })
     }
 
-    fn nvmlGpuInstanceGetComputeInstanceProfileInfoV(parent: nvmlGpuInstance_t, index: c_uint, _engines: c_uint, info: *mut nvmlComputeInstanceProfileInfo_v2_t) {
+    fn nvmlGpuInstanceGetComputeInstanceProfileInfoV(
+        parent: nvmlGpuInstance_t,
+        index: c_uint,
+        _engines: c_uint,
+        info: *mut nvmlComputeInstanceProfileInfo_v2_t,
+    ) {
         let version = version_of(info, 2)?;
-        look_up(parent, |named| {
-            let (profile, parent) = (profile(&named, index)?, named.gpu.profile_of(named.instance()?));
-            let part = if profile.slices == parent.compute_slices { String::new() } else { format!("{}c.", profile.slices) };
-            let name = array(&format!("MIG {part}{}", parent.name));
-            put(info, profile_info!(nvmlComputeInstanceProfileInfo_v2_t, profile, parent, version: version, name: name))
+        look_up(parent, |target| {
+            let profile = profile(&target, index)?;
+            let parent = target.gpu.profile_of(target.instance()?);
+            let prefix = if profile.slices == parent.compute_slices {
+                String::new()
+            } else {
+                format!("{}c.", profile.slices)
+            };
+            let name = c_string_array(&format!("MIG {prefix}{}", parent.name));
+            let answer = profile_info!(
+                nvmlComputeInstanceProfileInfo_v2_t,
+                profile,
+                parent,
+                version = version,
+                name = name
+            );
+            put(info, answer)
         })
     }
 
-    fn nvmlGpuInstanceGetComputeInstancePossiblePlacements(parent: nvmlGpuInstance_t, id: c_uint, list: *mut nvmlComputeInstancePlacement_t, count: *mut c_uint) {
-        put_placements(list.cast(), count, &look_up(parent, |named| profile(&named, id))?.placements)
+    fn nvmlGpuInstanceGetComputeInstancePossiblePlacements(
+        parent: nvmlGpuInstance_t,
+        id: c_uint,
+        list: *mut nvmlComputeInstancePlacement_t,
+        count: *mut c_uint,
+    ) {
+        put_placements(
+            list.cast(),
+            count,
+            &look_up(parent, |target| profile(&target, id))?.placements,
+        )
     }
 
-    fn nvmlGpuInstanceGetComputeInstances(parent: nvmlGpuInstance_t, id: c_uint, list: *mut nvmlComputeInstance_t, count: *mut c_uint) {
-        look_up(parent, |named| {
-            profile(&named, id)?;
-            let inside = named.instance()?.compute.iter().filter(|compute| compute.profile_id == id);
-            put_list(list, count, inside.map(|compute| named.handle.with_compute(compute.id).pointer()))
+    fn nvmlGpuInstanceGetComputeInstances(
+        parent: nvmlGpuInstance_t,
+        id: c_uint,
+        list: *mut nvmlComputeInstance_t,
+        count: *mut c_uint,
+    ) {
+        look_up(parent, |target| {
+            profile(&target, id)?;
+            let matching = target
+                .instance()?
+                .compute
+                .iter()
+                .filter(|compute| compute.profile_id == id);
+            put_list(
+                list,
+                count,
+                matching.map(|compute| target.handle.with_compute(compute.id).pointer()),
+            )
         })
     }
 
-    fn nvmlGpuInstanceGetComputeInstanceById(parent: nvmlGpuInstance_t, id: c_uint, found: *mut nvmlComputeInstance_t) {
-        look_up(parent, |named| put(found, named.handle.with_compute(named.instance()?.compute(id)?.id).pointer()))
-    }
-
-    fn nvmlComputeInstanceGetInfo_v2(handle: nvmlComputeInstance_t, info: *mut nvmlComputeInstanceInfo_t) {
-        look_up(handle, |named| {
-            let compute = named.compute()?;
-            put(info, nvmlComputeInstanceInfo_t {
-                device: Handle::of_gpu(named.handle.gpu).pointer(),
-                gpuInstance: named.handle.with_instance(named.instance()?.id).pointer(),
-                id: compute.id,
-                profileId: compute.profile_id,
-                placement: nvmlComputeInstancePlacement_t { start: compute.start, size: profile(&named, compute.profile_id)?.placements.size },
-            })
+    fn nvmlGpuInstanceGetComputeInstanceById(
+        parent: nvmlGpuInstance_t,
+        id: c_uint,
+        found: *mut nvmlComputeInstance_t,
+    ) {
+        look_up(parent, |target| {
+            put(
+                found,
+                target
+                    .handle
+                    .with_compute(target.instance()?.compute(id)?.id)
+                    .pointer(),
+            )
         })
     }
 
-    fn nvmlGpuInstanceCreateComputeInstance(parent: nvmlGpuInstance_t, id: c_uint, created: *mut nvmlComputeInstance_t) {
+    fn nvmlComputeInstanceGetInfo_v2(
+        handle: nvmlComputeInstance_t,
+        info: *mut nvmlComputeInstanceInfo_t,
+    ) {
+        look_up(handle, |target| {
+            let compute = target.compute()?;
+            put(
+                info,
+                nvmlComputeInstanceInfo_t {
+                    device: Handle::of_gpu(target.handle.gpu).pointer(),
+                    gpuInstance: target.handle.with_instance(target.instance()?.id).pointer(),
+                    id: compute.id,
+                    profileId: compute.profile_id,
+                    placement: nvmlComputeInstancePlacement_t {
+                        start: compute.start,
+                        size: profile(&target, compute.profile_id)?.placements.size,
+                    },
+                },
+            )
+        })
+    }
+
+    fn nvmlGpuInstanceCreateComputeInstance(
+        parent: nvmlGpuInstance_t,
+        id: c_uint,
+        created: *mut nvmlComputeInstance_t,
+    ) {
         create(parent, id, None, created)
     }
 
-    fn nvmlGpuInstanceCreateComputeInstanceWithPlacement(parent: nvmlGpuInstance_t, id: c_uint, at: *const nvmlComputeInstancePlacement_t, created: *mut nvmlComputeInstance_t) {
-        let placement = get(at)?;
-        if placement.size != look_up(parent, |named| profile(&named, id))?.placements.size {
+    fn nvmlGpuInstanceCreateComputeInstanceWithPlacement(
+        parent: nvmlGpuInstance_t,
+        id: c_uint,
+        placement: *const nvmlComputeInstancePlacement_t,
+        created: *mut nvmlComputeInstance_t,
+    ) {
+        let placement = get(placement)?;
+        if placement.size
+            != look_up(parent, |target| profile(&target, id))?
+                .placements
+                .size
+        {
             return Err(code::INVALID_ARGUMENT);
         }
         create(parent, id, Some(placement.start), created)
     }
 
     fn nvmlComputeInstanceDestroy(handle: nvmlComputeInstance_t) {
-        let handle = Handle::from(handle)?;
-        let (instance, compute) = handle.instance.zip(handle.compute).ok_or(code::INVALID_ARGUMENT)?;
-        handle.call(Call::DestroyCompute { instance, compute }).map(drop)
+        let handle = Handle::from_pointer(handle)?;
+        let (instance, compute) = handle
+            .instance
+            .zip(handle.compute)
+            .ok_or(code::INVALID_ARGUMENT)?;
+        handle
+            .call(Call::DestroyCompute { instance, compute })
+            .map(drop)
     }
-}
+);

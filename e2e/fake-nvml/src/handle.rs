@@ -1,10 +1,14 @@
-//! A handle is the ids of what it names, packed into a pointer. So a stale one names whatever has those ids now.
+//! NVML's opaque handles.
+//!
+//! A handle is a set of ids packed into a pointer. So a stale handle refers to whatever has those
+//! ids now.
 
 use migdeck_sim::code::{self, Code};
 use migdeck_sim::{Call, Compute, Done, Gpu, Instance, Machine};
 
 use crate::session;
 
+/// Refers to a GPU, an instance or a compute instance.
 #[derive(Clone, Copy)]
 pub struct Handle {
     pub gpu: usize,
@@ -12,8 +16,14 @@ pub struct Handle {
     pub compute: Option<u32>,
 }
 
-const MARK: usize = 0x5100_0000;
-const NONE: usize = 0xFF;
+/// Marks a pointer as a handle. The three bytes below it hold the GPU's index, the instance's id
+/// and the compute instance's id.
+const TAG: usize = 0x5100_0000;
+const NO_ID_BYTE: usize = 0xFF;
+
+/// What NVML's structs hold in place of the id of an instance or a compute instance if there is
+/// none.
+pub const NO_ID: u32 = u32::MAX;
 
 impl Handle {
     pub fn of_gpu(gpu: usize) -> Self {
@@ -40,29 +50,23 @@ impl Handle {
     }
 
     pub fn pointer<T>(self) -> *mut T {
-        let byte = |id: Option<u32>| id.map_or(NONE, |id| id as usize);
+        let byte = |id: Option<u32>| id.map_or(NO_ID_BYTE, |id| id as usize);
         std::ptr::without_provenance_mut(
-            MARK | self.gpu << 16 | byte(self.instance) << 8 | byte(self.compute),
+            TAG | self.gpu << 16 | byte(self.instance) << 8 | byte(self.compute),
         )
     }
 
-    pub fn from<T>(pointer: *mut T) -> Result<Self, Code> {
+    pub fn from_pointer<T>(pointer: *mut T) -> Result<Self, Code> {
         let bits = pointer.addr();
-        let id = |shift: usize| {
-            Some(bits >> shift & 0xFF)
-                .filter(|&byte| byte != NONE)
-                .map(|byte| byte as u32)
-        };
-        let handle = Self {
-            gpu: bits >> 16 & 0xFF,
-            instance: id(8),
-            compute: id(0),
-        };
-        if bits & !0xFF_FFFF == MARK {
-            Ok(handle)
-        } else {
-            Err(code::INVALID_ARGUMENT)
+        if bits & !0xFF_FFFF != TAG {
+            return Err(code::INVALID_ARGUMENT);
         }
+        let id = |byte: usize| (byte != NO_ID_BYTE).then_some(byte as u32);
+        Ok(Self {
+            gpu: bits >> 16 & 0xFF,
+            instance: id(bits >> 8 & 0xFF),
+            compute: id(bits & 0xFF),
+        })
     }
 
     pub fn call(self, call: Call) -> Result<Done, Code> {
@@ -70,14 +74,14 @@ impl Handle {
     }
 }
 
-/// What a handle names in the machine as it is now.
-pub struct Named<'a> {
+/// A handle, together with the current state of its machine and its GPU.
+pub struct Resolved<'a> {
     pub handle: Handle,
     pub machine: &'a Machine,
     pub gpu: &'a Gpu,
 }
 
-impl<'a> Named<'a> {
+impl<'a> Resolved<'a> {
     pub fn instance(&self) -> Result<&'a Instance, Code> {
         self.gpu
             .instance(self.handle.instance.ok_or(code::INVALID_ARGUMENT)?)
@@ -94,13 +98,14 @@ impl<'a> Named<'a> {
     }
 }
 
+/// Resolves a handle and calls `answer` with it. Blocks while the GPU hangs.
 pub fn look_up<T, A>(
     pointer: *mut T,
-    answer: impl FnOnce(Named<'_>) -> Result<A, Code>,
+    answer: impl FnOnce(Resolved<'_>) -> Result<A, Code>,
 ) -> Result<A, Code> {
-    let handle = Handle::from(pointer)?;
+    let handle = Handle::from_pointer(pointer)?;
     let machine = session::client()?.machine_for(handle.gpu)?;
-    answer(Named {
+    answer(Resolved {
         handle,
         machine: &machine,
         gpu: machine.gpu(handle.gpu)?,

@@ -1,4 +1,4 @@
-//! Instances and their profiles.
+//! GPU instances and their profiles.
 
 use std::ffi::c_uint;
 
@@ -10,35 +10,36 @@ use nvml_wrapper_sys::bindings::{
     nvmlGpuInstanceProfileInfo_t, nvmlGpuInstanceProfileInfo_v2_t,
 };
 
-use crate::handle::{Handle, Named, look_up};
-use crate::out::{array, get, put, put_list, put_placements, version_of};
+use crate::handle::{Handle, Resolved, look_up};
+use crate::out::{c_string_array, get, put, put_list, put_placements, version_of};
 
-fn by_index(named: &Named<'_>, index: c_uint) -> Result<Profile, Code> {
-    if index >= named.gpu.board().profile_index_limit() {
+fn profile_by_index(target: &Resolved<'_>, index: c_uint) -> Result<Profile, Code> {
+    if index >= target.gpu.board().profile_index_limit() {
         return Err(code::INVALID_ARGUMENT);
     }
-    named
+    target
         .machine
-        .profiles(named.gpu)?
+        .profiles(target.gpu)?
         .iter()
         .find(|profile| profile.enum_index == index)
         .cloned()
         .ok_or(code::NOT_SUPPORTED)
 }
 
-fn by_id(named: &Named<'_>, id: c_uint) -> Result<Profile, Code> {
-    named
+fn profile_by_id(target: &Resolved<'_>, id: c_uint) -> Result<Profile, Code> {
+    target
         .machine
-        .profiles(named.gpu)?
+        .profiles(target.gpu)?
         .iter()
         .find(|profile| profile.id == id)
         .cloned()
         .ok_or(code::INVALID_ARGUMENT)
 }
 
-/// The two versions of the struct differ only in the fields that are passed in.
+/// Builds either version of NVML's struct. The extra fields of version 2 are passed as `name =
+/// value`.
 macro_rules! profile_info {
-    ($type:ident, $profile:expr $(, $field:ident: $value:expr)*) => {
+    ($type:ident, $profile:expr $(, $field:ident = $value:expr)*) => {
         $type {
             id: $profile.id,
             isP2pSupported: 0,
@@ -62,73 +63,151 @@ unsafe fn create(
     start: Option<c_uint>,
     created: *mut nvmlGpuInstance_t,
 ) -> Result<(), Code> {
-    let handle = Handle::from(device)?;
+    let handle = Handle::from_pointer(device)?;
     let id = handle.call(Call::CreateInstance { profile_id, start })?;
     unsafe { put(created, handle.with_instance(id).pointer()) }
 }
 
-export! {
-    fn nvmlDeviceGetGpuInstanceProfileInfo(device: nvmlDevice_t, index: c_uint, info: *mut nvmlGpuInstanceProfileInfo_t) {
-        let profile = look_up(device, |named| by_index(&named, index))?;
+export!(
+    fn nvmlDeviceGetGpuInstanceProfileInfo(
+        device: nvmlDevice_t,
+        index: c_uint,
+        info: *mut nvmlGpuInstanceProfileInfo_t,
+    ) {
+        let profile = look_up(device, |target| profile_by_index(&target, index))?;
         put(info, profile_info!(nvmlGpuInstanceProfileInfo_t, profile))
     }
 
-    fn nvmlDeviceGetGpuInstanceProfileInfoV(device: nvmlDevice_t, index: c_uint, info: *mut nvmlGpuInstanceProfileInfo_v2_t) {
+    fn nvmlDeviceGetGpuInstanceProfileInfoV(
+        device: nvmlDevice_t,
+        index: c_uint,
+        info: *mut nvmlGpuInstanceProfileInfo_v2_t,
+    ) {
         let version = version_of(info, 2)?;
-        let profile = look_up(device, |named| by_index(&named, index))?;
-        put(info, profile_info!(nvmlGpuInstanceProfileInfo_v2_t, profile, version: version, name: array(&format!("MIG {}", profile.name))))
+        let profile = look_up(device, |target| profile_by_index(&target, index))?;
+        let name = c_string_array(&format!("MIG {}", profile.name));
+        let answer = profile_info!(
+            nvmlGpuInstanceProfileInfo_v2_t,
+            profile,
+            version = version,
+            name = name
+        );
+        put(info, answer)
     }
 
-    fn nvmlDeviceGetGpuInstancePossiblePlacements_v2(device: nvmlDevice_t, id: c_uint, list: *mut nvmlGpuInstancePlacement_t, count: *mut c_uint) {
-        put_placements(list.cast(), count, &look_up(device, |named| by_id(&named, id))?.placements)
+    fn nvmlDeviceGetGpuInstancePossiblePlacements_v2(
+        device: nvmlDevice_t,
+        id: c_uint,
+        list: *mut nvmlGpuInstancePlacement_t,
+        count: *mut c_uint,
+    ) {
+        put_placements(
+            list.cast(),
+            count,
+            &look_up(device, |target| profile_by_id(&target, id))?.placements,
+        )
     }
 
-    fn nvmlDeviceGetGpuInstanceRemainingCapacity(device: nvmlDevice_t, id: c_uint, count: *mut c_uint) {
-        look_up(device, |named| put(count, named.machine.remaining_capacity(named.gpu, &by_id(&named, id)?)))
-    }
-
-    fn nvmlDeviceGetGpuInstances(device: nvmlDevice_t, id: c_uint, list: *mut nvmlGpuInstance_t, count: *mut c_uint) {
-        look_up(device, |named| {
-            by_id(&named, id)?;
-            named.machine.require(Privilege::Monitor)?;
-            let instances = named.gpu.instances.iter().filter(|instance| instance.profile_id == id);
-            put_list(list, count, instances.map(|instance| named.handle.with_instance(instance.id).pointer()))
+    fn nvmlDeviceGetGpuInstanceRemainingCapacity(
+        device: nvmlDevice_t,
+        id: c_uint,
+        count: *mut c_uint,
+    ) {
+        look_up(device, |target| {
+            put(
+                count,
+                target
+                    .machine
+                    .remaining_capacity(target.gpu, &profile_by_id(&target, id)?),
+            )
         })
     }
 
-    fn nvmlDeviceGetGpuInstanceById(device: nvmlDevice_t, id: c_uint, found: *mut nvmlGpuInstance_t) {
-        look_up(device, |named| {
-            named.machine.require(Privilege::Monitor)?;
-            put(found, named.handle.with_instance(named.gpu.instance(id)?.id).pointer())
+    fn nvmlDeviceGetGpuInstances(
+        device: nvmlDevice_t,
+        id: c_uint,
+        list: *mut nvmlGpuInstance_t,
+        count: *mut c_uint,
+    ) {
+        look_up(device, |target| {
+            profile_by_id(&target, id)?;
+            target.machine.require(Privilege::Monitor)?;
+            let instances = target
+                .gpu
+                .instances
+                .iter()
+                .filter(|instance| instance.profile_id == id);
+            put_list(
+                list,
+                count,
+                instances.map(|instance| target.handle.with_instance(instance.id).pointer()),
+            )
+        })
+    }
+
+    fn nvmlDeviceGetGpuInstanceById(
+        device: nvmlDevice_t,
+        id: c_uint,
+        found: *mut nvmlGpuInstance_t,
+    ) {
+        look_up(device, |target| {
+            target.machine.require(Privilege::Monitor)?;
+            put(
+                found,
+                target
+                    .handle
+                    .with_instance(target.gpu.instance(id)?.id)
+                    .pointer(),
+            )
         })
     }
 
     fn nvmlGpuInstanceGetInfo(handle: nvmlGpuInstance_t, info: *mut nvmlGpuInstanceInfo_t) {
-        look_up(handle, |named| {
-            let instance = named.instance()?;
-            put(info, nvmlGpuInstanceInfo_t {
-                device: Handle::of_gpu(named.handle.gpu).pointer(),
-                id: instance.id,
-                profileId: instance.profile_id,
-                placement: nvmlGpuInstancePlacement_t { start: instance.start, size: named.gpu.profile_of(instance).placements.size },
-            })
+        look_up(handle, |target| {
+            let instance = target.instance()?;
+            put(
+                info,
+                nvmlGpuInstanceInfo_t {
+                    device: Handle::of_gpu(target.handle.gpu).pointer(),
+                    id: instance.id,
+                    profileId: instance.profile_id,
+                    placement: nvmlGpuInstancePlacement_t {
+                        start: instance.start,
+                        size: target.gpu.profile_of(instance).placements.size,
+                    },
+                },
+            )
         })
     }
 
-    fn nvmlDeviceCreateGpuInstance(device: nvmlDevice_t, id: c_uint, created: *mut nvmlGpuInstance_t) {
+    fn nvmlDeviceCreateGpuInstance(
+        device: nvmlDevice_t,
+        id: c_uint,
+        created: *mut nvmlGpuInstance_t,
+    ) {
         create(device, id, None, created)
     }
 
-    fn nvmlDeviceCreateGpuInstanceWithPlacement(device: nvmlDevice_t, id: c_uint, at: *const nvmlGpuInstancePlacement_t, created: *mut nvmlGpuInstance_t) {
-        let placement = get(at)?;
-        if placement.size != look_up(device, |named| by_id(&named, id))?.placements.size {
+    fn nvmlDeviceCreateGpuInstanceWithPlacement(
+        device: nvmlDevice_t,
+        id: c_uint,
+        placement: *const nvmlGpuInstancePlacement_t,
+        created: *mut nvmlGpuInstance_t,
+    ) {
+        let placement = get(placement)?;
+        if placement.size
+            != look_up(device, |target| profile_by_id(&target, id))?
+                .placements
+                .size
+        {
             return Err(code::INVALID_ARGUMENT);
         }
         create(device, id, Some(placement.start), created)
     }
 
     fn nvmlGpuInstanceDestroy(handle: nvmlGpuInstance_t) {
-        let handle = Handle::from(handle)?;
-        handle.call(Call::DestroyInstance { instance: handle.instance.ok_or(code::INVALID_ARGUMENT)? }).map(drop)
+        let handle = Handle::from_pointer(handle)?;
+        let instance = handle.instance.ok_or(code::INVALID_ARGUMENT)?;
+        handle.call(Call::DestroyInstance { instance }).map(drop)
     }
-}
+);

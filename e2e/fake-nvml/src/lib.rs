@@ -1,17 +1,23 @@
-//! The simulator behind NVML's C interface. Loaded as `libnvidia-ml.so.1`, it lets migdeck's real NVML code and
-//! other people's tools run against the machine in the directory that `MIGDECK_SIM` names.
+//! NVML's C interface, implemented by the simulator.
 //!
-//! Every exported function trusts its pointers as NVML does: each is null, or valid for what `nvml.h` says of it.
+//! Loaded as `libnvidia-ml.so.1`, it lets migdeck's real NVML code and other tools run against the
+//! simulated machine in the directory that `MIGDECK_SIM` names.
+//!
+//! Like NVML, every exported function trusts its pointers: each must be null, or valid as `nvml.h`
+//! describes.
 #![allow(unsafe_code, non_snake_case, clippy::missing_safety_doc)]
 
-/// Declares exported functions whose bodies give a `Result<(), Code>`.
+/// Declares exported C functions. Each body is an unsafe block that returns `Result<(), Code>`,
+/// which becomes NVML's return code.
+///
+/// Call it with parentheses, because rustfmt does not format a macro call that has braces.
 macro_rules! export {
     ($(fn $name:ident($($argument:ident: $type:ty),* $(,)?) $body:block)*) => {$(
         #[unsafe(no_mangle)]
         pub unsafe extern "C" fn $name($($argument: $type),*) -> migdeck_sim::code::Code {
             #[allow(unused_unsafe, clippy::macro_metavars_in_unsafe)]
             let body = || -> Result<(), migdeck_sim::code::Code> { unsafe { $body } };
-            crate::meter::counted(body).err().unwrap_or(migdeck_sim::code::SUCCESS)
+            crate::meter::measure(body).err().unwrap_or(migdeck_sim::code::SUCCESS)
         }
     )*};
 }
@@ -19,6 +25,7 @@ macro_rules! export {
 mod compute;
 mod cuda;
 mod device;
+mod events;
 mod handle;
 mod instance;
 mod meter;

@@ -1,5 +1,6 @@
-//! For the benchmark, which sets the driver's own time aside. While `MIGDECK_SIM_METER` names a file, each millisecond
-//! of CPU time in this library adds a byte to it.
+//! Measures the CPU time that this library uses, so that the benchmark can subtract it.
+//!
+//! If `MIGDECK_SIM_METER` names a file, one byte is appended to it for each millisecond.
 
 use std::fs::File;
 use std::io::Write;
@@ -9,7 +10,7 @@ use std::time::Duration;
 
 use nix::time::ClockId;
 
-const MILLISECOND: u64 = 1_000_000;
+const NS_PER_MS: u64 = 1_000_000;
 
 static FILE: LazyLock<Option<File>> = LazyLock::new(|| {
     File::options()
@@ -20,7 +21,8 @@ static FILE: LazyLock<Option<File>> = LazyLock::new(|| {
 });
 static SPENT_NS: AtomicU64 = AtomicU64::new(0);
 
-pub fn counted<T>(call: impl FnOnce() -> T) -> T {
+/// Runs `call`, and records its CPU time.
+pub fn measure<T>(call: impl FnOnce() -> T) -> T {
     let Some(mut file) = FILE.as_ref() else {
         return call();
     };
@@ -29,14 +31,16 @@ pub fn counted<T>(call: impl FnOnce() -> T) -> T {
             .now()
             .map_or(0, |time| Duration::from(time).as_nanos() as u64)
     };
-    let (began, answer, ended) = (now(), call(), now());
-    // Reading the clock is a system call, and of the three here only one lies inside what was timed.
-    let spent = ended - began + (now() - ended) * 2;
-    let before = SPENT_NS.fetch_add(spent, Ordering::Relaxed);
-    let _ = file.write_all(&vec![
-        0;
-        ((before + spent) / MILLISECOND - before / MILLISECOND)
-            as usize
-    ]);
-    answer
+    let start = now();
+    let result = call();
+    let end = now();
+    // Reading the clock is a system call. Of the three readings here, only one is included in the
+    // measured time, so the other two are added.
+    let clock_cost = now() - end;
+    let spent = end - start + 2 * clock_cost;
+    let spent_before = SPENT_NS.fetch_add(spent, Ordering::Relaxed);
+    let new_ms = (spent_before + spent) / NS_PER_MS - spent_before / NS_PER_MS;
+    // A failed write must not change the call's result.
+    let _ = file.write_all(&vec![0; new_ms as usize]);
+    result
 }

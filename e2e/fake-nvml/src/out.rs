@@ -1,4 +1,4 @@
-//! Writing answers through a caller's pointers.
+//! Reading and writing through a caller's pointers. A null pointer gives INVALID_ARGUMENT.
 
 use std::ffi::{c_char, c_uint};
 
@@ -19,17 +19,19 @@ pub unsafe fn get<T: Copy>(pointer: *const T) -> Result<T, Code> {
         .ok_or(code::INVALID_ARGUMENT)
 }
 
+/// Writes `text` with a terminating NUL.
 pub unsafe fn put_text(buffer: *mut c_char, length: c_uint, text: &str) -> Result<(), Code> {
     if text.len() >= length as usize {
         return Err(code::INSUFFICIENT_SIZE);
     }
-    text.bytes()
-        .chain([0])
-        .enumerate()
-        .try_for_each(|(n, byte)| unsafe { put(buffer.wrapping_add(n), byte as c_char) })
+    for (index, byte) in text.bytes().chain([0]).enumerate() {
+        unsafe { put(buffer.wrapping_add(index), byte as c_char) }?;
+    }
+    Ok(())
 }
 
-/// Like the driver's list calls, this does not check the size of the buffer. A null buffer asks for the count.
+/// Writes a list and its length. Like the driver's list calls, this does not check the size of the
+/// buffer. With a null buffer it writes only the length.
 pub unsafe fn put_list<T>(
     buffer: *mut T,
     count: *mut c_uint,
@@ -45,7 +47,8 @@ pub unsafe fn put_list<T>(
     unsafe { put(count, written as c_uint) }
 }
 
-/// Both kinds of placement are a start and a size.
+/// NVML's placements of instances and of compute instances have the same layout: a start, then a
+/// size.
 pub unsafe fn put_placements(
     buffer: *mut [c_uint; 2],
     count: *mut c_uint,
@@ -63,16 +66,17 @@ pub unsafe fn put_placements(
     }
 }
 
-pub fn array<const N: usize>(text: &str) -> [c_char; N] {
-    std::array::from_fn(|n| {
-        text.as_bytes()
-            .get(n)
-            .filter(|_| n + 1 < N)
-            .map_or(0, |&byte| byte as c_char)
-    })
+/// A NUL-terminated copy of `text` in an array, cut short if necessary.
+pub fn c_string_array<const N: usize>(text: &str) -> [c_char; N] {
+    let mut array = [0; N];
+    for (cell, byte) in array[..N - 1].iter_mut().zip(text.bytes()) {
+        *cell = byte as c_char;
+    }
+    array
 }
 
-/// Checks the `version` field with which a versioned struct begins, and gives it back.
+/// Checks and returns the `version` field at the start of a versioned struct. NVML combines the
+/// struct's size and its version `number` in that field.
 pub unsafe fn version_of<T>(pointer: *mut T, number: u32) -> Result<u32, Code> {
     let version = unsafe { get(pointer.cast::<u32>()) }?;
     if version == size_of::<T>() as u32 | number << 24 {

@@ -10,38 +10,39 @@ use parking_lot::Mutex;
 
 use crate::out::{put, put_text};
 
-/// Inits are counted per process, and only the last shutdown lets go.
-static SESSION: Mutex<Option<(usize, Arc<Client>)>> = Mutex::new(None);
+/// A process has one session, which ends when every init has been matched by a shutdown.
+static SESSION: Mutex<Option<Session>> = Mutex::new(None);
+
+struct Session {
+    init_count: usize,
+    client: Arc<Client>,
+}
 
 pub fn client() -> Result<Arc<Client>, Code> {
-    SESSION
-        .lock()
-        .as_ref()
-        .map(|(_, client)| client.clone())
-        .ok_or(code::UNINITIALIZED)
+    match SESSION.lock().as_ref() {
+        Some(session) => Ok(session.client.clone()),
+        None => Err(code::UNINITIALIZED),
+    }
 }
 
 fn init() -> Result<(), Code> {
-    let mut session = SESSION.lock();
-    if let Some((count, _)) = session.as_mut() {
-        *count += 1;
+    let mut current = SESSION.lock();
+    if let Some(session) = current.as_mut() {
+        session.init_count += 1;
         return Ok(());
     }
     let directory = std::env::var_os(DIRECTORY_VARIABLE)
         .map(PathBuf::from)
         .ok_or(code::DRIVER_NOT_LOADED)?;
-    *session = Some((
-        1,
-        Arc::new(
-            Simulator::open(&directory)
-                .or(Err(code::DRIVER_NOT_LOADED))?
-                .attach()?,
-        ),
-    ));
+    let simulator = Simulator::open(&directory).or(Err(code::DRIVER_NOT_LOADED))?;
+    *current = Some(Session {
+        init_count: 1,
+        client: Arc::new(simulator.attach()?),
+    });
     Ok(())
 }
 
-export! {
+export!(
     fn nvmlInit_v2() {
         init()
     }
@@ -51,9 +52,12 @@ export! {
     }
 
     fn nvmlShutdown() {
-        let mut session = SESSION.lock();
-        let (count, client) = session.take().ok_or(code::UNINITIALIZED)?;
-        *session = (count > 1).then(|| (count - 1, client));
+        let mut current = SESSION.lock();
+        let session = current.as_mut().ok_or(code::UNINITIALIZED)?;
+        session.init_count -= 1;
+        if session.init_count == 0 {
+            *current = None;
+        }
         Ok(())
     }
 
@@ -63,7 +67,8 @@ export! {
 
     // The suffix is how migdeck knows to say "Simulated".
     fn nvmlSystemGetNVMLVersion(buffer: *mut c_char, length: c_uint) {
-        put_text(buffer, length, &format!("13.{}-simulated", client()?.machine()?.driver_version))
+        let version = format!("13.{}-simulated", client()?.machine()?.driver_version);
+        put_text(buffer, length, &version)
     }
 
     fn nvmlSystemGetCudaDriverVersion_v2(version: *mut c_int) {
@@ -73,7 +78,7 @@ export! {
     fn nvmlDeviceGetCount_v2(count: *mut c_uint) {
         put(count, client()?.machine()?.gpus.len() as c_uint)
     }
-}
+);
 
 #[unsafe(no_mangle)]
 pub extern "C" fn nvmlErrorString(_code: Code) -> *const c_char {

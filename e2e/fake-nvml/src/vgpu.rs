@@ -1,4 +1,5 @@
-//! Virtualisation: GPUs that are passed through, and VMs on MIG-backed vGPUs. A vGPU's handle is its job's PID.
+//! Virtualisation: GPUs that are passed through, and VMs on MIG-backed vGPUs. A vGPU's handle is
+//! its job's PID.
 
 use std::ffi::{c_char, c_uint};
 
@@ -10,9 +11,12 @@ use nvml_wrapper_sys::bindings::{
     nvmlGpuVirtualizationMode_NVML_GPU_VIRTUALIZATION_MODE_PASSTHROUGH,
 };
 
-use crate::handle::look_up;
+use crate::handle::{NO_ID, Resolved, look_up};
 use crate::out::{put, put_list, put_text};
 use crate::session::client;
+
+/// NVML_VGPU_VM_ID_UUID.
+const VM_ID_IS_UUID: c_uint = 1;
 
 fn vm(handle: c_uint) -> Result<Job, Code> {
     client()?
@@ -25,28 +29,38 @@ fn vm(handle: c_uint) -> Result<Job, Code> {
         .ok_or(code::NOT_FOUND)
 }
 
-export! {
+fn virtualization_mode(target: &Resolved<'_>) -> c_uint {
+    if target.machine.is_vgpu_host(target.gpu) {
+        nvmlGpuVirtualizationMode_NVML_GPU_VIRTUALIZATION_MODE_HOST_VGPU
+    } else if target.machine.reports_passthrough() {
+        nvmlGpuVirtualizationMode_NVML_GPU_VIRTUALIZATION_MODE_PASSTHROUGH
+    } else {
+        nvmlGpuVirtualizationMode_NVML_GPU_VIRTUALIZATION_MODE_NONE
+    }
+}
+
+export!(
     fn nvmlDeviceGetVirtualizationMode(device: nvmlDevice_t, mode: *mut c_uint) {
-        look_up(device, |named| {
-            if named.machine.is_vgpu_host(named.gpu) {
-                put(mode, nvmlGpuVirtualizationMode_NVML_GPU_VIRTUALIZATION_MODE_HOST_VGPU)
-            } else if named.machine.reports_passthrough() {
-                put(mode, nvmlGpuVirtualizationMode_NVML_GPU_VIRTUALIZATION_MODE_PASSTHROUGH)
-            } else {
-                put(mode, nvmlGpuVirtualizationMode_NVML_GPU_VIRTUALIZATION_MODE_NONE)
-            }
-        })
+        look_up(device, |target| put(mode, virtualization_mode(&target)))
     }
 
     fn nvmlDeviceGetActiveVgpus(device: nvmlDevice_t, count: *mut c_uint, list: *mut c_uint) {
-        look_up(device, |named| put_list(list, count, named.gpu.vms().map(|job| job.pid)))
+        look_up(device, |target| {
+            put_list(list, count, target.gpu.vms().map(|job| job.pid))
+        })
     }
 
     fn nvmlVgpuInstanceGetGpuInstanceId(handle: c_uint, id: *mut c_uint) {
-        put(id, vm(handle)?.on.map_or(c_uint::MAX, |(instance, _)| instance))
+        put(id, vm(handle)?.on.map_or(NO_ID, |(instance, _)| instance))
     }
 
-    fn nvmlVgpuInstanceGetVmID(handle: c_uint, buffer: *mut c_char, length: c_uint, kind: *mut c_uint) {
-        put(kind, 1).and(put_text(buffer, length, &vm(handle)?.command.join(" ")))
+    fn nvmlVgpuInstanceGetVmID(
+        handle: c_uint,
+        buffer: *mut c_char,
+        length: c_uint,
+        kind: *mut c_uint,
+    ) {
+        put(kind, VM_ID_IS_UUID)?;
+        put_text(buffer, length, &vm(handle)?.command.join(" "))
     }
-}
+);
