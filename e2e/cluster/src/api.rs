@@ -1,9 +1,9 @@
-//! The API server, as the cluster's admin.
+//! A client of the API server that acts as the cluster's admin.
 
 use std::time::Duration;
 
-use reqwest::Method;
 use reqwest::blocking::Client;
+use reqwest::{Method, StatusCode};
 use serde_json::Value;
 
 #[derive(Clone)]
@@ -24,34 +24,43 @@ impl Api {
         Self { url, token, client }
     }
 
-    /// A patch is a merge patch.
+    /// Sends a request. A null `body` is left out, and a PATCH is a JSON merge patch. The error is
+    /// the response's body, or the reason why there was no response.
     pub fn send(&self, method: Method, path: &str, body: &Value) -> Result<Value, String> {
-        let kind = if method == Method::PATCH {
+        self.send_accepting(method, path, body, None)
+    }
+
+    /// Like [`Api::send`], but the status `also_accepted` counts as a success too.
+    pub(crate) fn send_accepting(
+        &self,
+        method: Method,
+        path: &str,
+        body: &Value,
+        also_accepted: Option<StatusCode>,
+    ) -> Result<Value, String> {
+        let content_type = if method == Method::PATCH {
             "application/merge-patch+json"
         } else {
             "application/json"
         };
-        let request = self
+        let mut request = self
             .client
             .request(method, format!("{}/{path}", self.url))
             .bearer_auth(&self.token)
-            .header("content-type", kind)
+            .header("content-type", content_type)
             .header("user-agent", "kubectl");
-        let response = if body.is_null() {
-            request
-        } else {
-            request.body(body.to_string())
+        if !body.is_null() {
+            request = request.body(body.to_string());
         }
-        .send()
-        .map_err(|cause| format!("{cause:?}"))?;
-        if response.status().is_success() {
+        let response = request.send().map_err(|cause| format!("{cause:?}"))?;
+        if response.status().is_success() || Some(response.status()) == also_accepted {
             Ok(response.json().unwrap_or_default())
         } else {
             Err(response.text().unwrap_or_default())
         }
     }
 
-    /// Null if it is not there, or the server isn't.
+    /// Returns null if the object does not exist or the server can't be reached.
     pub fn get(&self, path: &str) -> Value {
         self.send(Method::GET, path, &Value::Null)
             .unwrap_or_default()

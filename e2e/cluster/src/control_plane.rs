@@ -1,4 +1,4 @@
-//! Starting the control plane, and installing the chart in it.
+//! Starts the control plane, and installs migdeck's chart in it.
 
 use std::fs::{self, File};
 use std::net::TcpListener;
@@ -6,14 +6,17 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::time::Duration;
 
+use reqwest::Method;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::Api;
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
+const READY_POLL_INTERVAL: Duration = Duration::from_millis(200);
+const READY_ATTEMPTS: usize = 900;
 
-/// One of the programs that `./dev` installs.
+/// A command that runs one of the Kubernetes programs that `./dev` installs.
 pub fn tool(name: &str) -> Command {
     let path = Path::new(ROOT).join(".tools/kube/bin").join(name);
     assert!(
@@ -25,7 +28,7 @@ pub fn tool(name: &str) -> Command {
     command
 }
 
-/// It is killed when this is dropped.
+/// A child process that is killed when this is dropped.
 pub struct Process(pub Child);
 
 impl Process {
@@ -47,6 +50,7 @@ impl Drop for Process {
     }
 }
 
+/// etcd, the API server and the scheduler. They stop when this is dropped.
 pub struct ControlPlane {
     pub api: Api,
     server: Option<Process>,
@@ -58,81 +62,10 @@ pub struct ControlPlane {
 impl ControlPlane {
     pub(crate) fn start() -> Self {
         let directory = tempfile::tempdir().unwrap();
-        let path = |name: &str| directory.path().join(name).display().to_string();
-        let [store, peers, port] = [(); 3]
-            .map(|()| TcpListener::bind("127.0.0.1:0").unwrap())
-            .map(|listener| listener.local_addr().unwrap().port());
-        let (store, peers) = (
-            format!("http://127.0.0.1:{store}"),
-            format!("http://127.0.0.1:{peers}"),
-        );
-        let mut etcd = tool("etcd");
-        etcd.args([
-            "--unsafe-no-fsync",
-            "--data-dir",
-            &path("etcd"),
-            "--listen-client-urls",
-            &store,
-            "--advertise-client-urls",
-            &store,
-            "--listen-peer-urls",
-            &peers,
-        ]);
-        let etcd = Process::start(&mut etcd, path("etcd.log").as_ref());
-
-        let (own, accounts) = (
-            rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap(),
-            rcgen::KeyPair::generate().unwrap(),
-        );
-        let token = rcgen::KeyPair::generate()
-            .unwrap()
-            .public_key_raw()
-            .iter()
-            .map(|byte| format!("{byte:02x}"))
-            .collect::<String>();
-        let users =
-            ["agent", "hub"].map(|part| format!("system:serviceaccount:migdeck:migdeck-{part}"));
-        let policy = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": [{"level": "Metadata", "users": users}]});
-        let mut server_command = tool("kube-apiserver");
-        for (flag, text) in [
-            ("tls-cert-file", own.cert.pem()),
-            ("tls-private-key-file", own.signing_key.serialize_pem()),
-            ("service-account-key-file", accounts.public_key_pem()),
-            ("service-account-signing-key-file", accounts.serialize_pem()),
-            (
-                "token-auth-file",
-                format!("{token},admin,admin,system:masters\n"),
-            ),
-            ("audit-policy-file", policy.to_string()),
-        ] {
-            fs::write(path(flag), text).unwrap();
-            server_command.arg(format!("--{flag}={}", path(flag)));
-        }
-        server_command.args([
-            format!("--etcd-servers={store}"),
-            format!("--secure-port={port}"),
-            format!("--audit-log-path={}", path("audit.log")),
-            format!("--cert-dir={}", path("")),
-        ]);
-        server_command.args([
-            "--bind-address=127.0.0.1",
-            "--advertise-address=127.0.0.1",
-            "--endpoint-reconciler-type=none",
-            "--service-cluster-ip-range=10.96.0.0/24",
-        ]);
-        server_command.args([
-            "--authorization-mode=RBAC",
-            "--service-account-issuer=migdeck",
-            "--allow-privileged",
-        ]);
-        // These two count on a controller manager.
-        server_command.arg("--disable-admission-plugins=ServiceAccount,TaintNodesByCondition");
-
-        let api = Api::new(
-            format!("https://127.0.0.1:{port}"),
-            token,
-            own.cert.pem().as_bytes(),
-        );
+        let [etcd_port, etcd_peer_port, server_port] = free_ports();
+        let etcd_url = format!("http://127.0.0.1:{etcd_port}");
+        let etcd = start_etcd(directory.path(), &etcd_url, etcd_peer_port);
+        let (server_command, api) = prepare_api_server(directory.path(), &etcd_url, server_port);
         let mut plane = Self {
             api,
             server: None,
@@ -141,42 +74,46 @@ impl ControlPlane {
             directory,
         };
         plane.start_server();
-        let admin = plane.kubeconfig("admin", &plane.api.token);
-        let scheduler = Process::start(
-            tool("kube-scheduler")
-                .args(["--secure-port=0", "--leader-elect=false", "--kubeconfig"])
-                .arg(&admin),
-            &plane.path("scheduler.log"),
-        );
-        plane.others.insert(0, scheduler);
+        plane.start_scheduler();
         plane.api.create(
             "api/v1/namespaces",
             &json!({"metadata": {"name": "gpu-operator"}}),
         );
-        let installed = plane
-            .admin("helm")
-            .args([
-                "install",
-                "migdeck",
-                "deploy/helm/migdeck",
-                "--namespace=migdeck",
-                "--create-namespace",
-            ])
-            .output()
-            .unwrap();
-        assert!(
-            installed.status.success(),
-            "{}",
-            String::from_utf8_lossy(&installed.stderr)
-        );
+        plane.install_chart();
         plane
     }
 
+    fn start_scheduler(&mut self) {
+        let kubeconfig = self.kubeconfig("admin", &self.api.token);
+        let mut command = tool("kube-scheduler");
+        command
+            .args(["--secure-port=0", "--leader-elect=false", "--kubeconfig"])
+            .arg(kubeconfig);
+        let scheduler = Process::start(&mut command, &self.path("scheduler.log"));
+        // At the front, so that it is stopped before etcd.
+        self.others.insert(0, scheduler);
+    }
+
+    fn install_chart(&self) {
+        let output = self
+            .admin("helm")
+            .args(["install", "migdeck", "deploy/helm/migdeck"])
+            .args(["--namespace=migdeck", "--create-namespace"])
+            .output()
+            .unwrap();
+        assert!(
+            output.status.success(),
+            "{}",
+            String::from_utf8_lossy(&output.stderr)
+        );
+    }
+
+    /// A path in the cluster's temporary directory.
     pub fn path(&self, name: &str) -> PathBuf {
         self.directory.path().join(name)
     }
 
-    /// kubectl or helm.
+    /// A kubectl or helm command that runs as the cluster's admin.
     pub fn admin(&self, program: &str) -> Command {
         let mut command = tool(program);
         command
@@ -189,23 +126,20 @@ impl ControlPlane {
         self.server = None;
     }
 
+    /// Starts the API server, and waits until it is ready.
     pub fn start_server(&mut self) {
         let log = self.path("server.log");
         self.server = Some(Process::start(&mut self.server_command, &log));
-        let is_ready = |_| {
-            std::thread::sleep(Duration::from_millis(200));
-            self.api
-                .send(reqwest::Method::GET, "readyz", &Value::Null)
-                .is_ok()
-        };
-        assert!(
-            (0..900).any(is_ready),
-            "{}",
-            fs::read_to_string(log).unwrap()
-        );
+        for _ in 0..READY_ATTEMPTS {
+            std::thread::sleep(READY_POLL_INTERVAL);
+            if self.api.send(Method::GET, "readyz", &Value::Null).is_ok() {
+                return;
+            }
+        }
+        panic!("{}", fs::read_to_string(log).unwrap());
     }
 
-    /// What a pod with this service account would have, on this node.
+    /// The token that a pod with this service account would have on this node.
     pub fn token_of(&self, account: &str, node: Option<&str>) -> String {
         let bound = node.map(|name| json!({"apiVersion": "v1", "kind": "Node", "name": name}));
         let issued = self.api.create(
@@ -217,23 +151,32 @@ impl ControlPlane {
 
     pub(crate) fn kubeconfig_of(&self, account: &str, node: Option<&str>) -> PathBuf {
         let name = format!("{account}-{}", node.unwrap_or_default());
-        Some(self.path(&format!("{name}.kubeconfig")))
-            .filter(|known| known.exists())
-            .unwrap_or_else(|| self.kubeconfig(&name, &self.token_of(account, node)))
+        let path = self.path(&format!("{name}.kubeconfig"));
+        if path.exists() {
+            return path;
+        }
+        self.kubeconfig(&name, &self.token_of(account, node))
     }
 
+    /// Writes a kubeconfig with this token, and returns its path.
     fn kubeconfig(&self, name: &str, token: &str) -> PathBuf {
+        let certificate = self.path("tls-cert-file");
+        let cluster = json!({"server": self.api.url, "certificate-authority": certificate});
+        let context = json!({"cluster": "it", "user": "it", "namespace": "migdeck"});
         let config = json!({
-            "apiVersion": "v1", "kind": "Config", "current-context": "it",
-            "clusters": [{"name": "it", "cluster": {"server": self.api.url, "certificate-authority": self.path("tls-cert-file")}}],
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "it",
+            "clusters": [{"name": "it", "cluster": cluster}],
             "users": [{"name": "it", "user": {"token": token}}],
-            "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it", "namespace": "migdeck"}}],
+            "contexts": [{"name": "it", "context": context}],
         });
         let path = self.path(&format!("{name}.kubeconfig"));
-        fs::write(&path, config.to_string()).map(|()| path).unwrap()
+        fs::write(&path, config.to_string()).unwrap();
+        path
     }
 
-    /// Each request of an agent or a hub so far, as its verb, its status and its path.
+    /// Every request that an agent or a hub has made so far, as its verb, its status and its path.
     pub fn requests(&self) -> Vec<String> {
         let log = fs::read_to_string(self.path("audit.log")).unwrap_or_default();
         let line = |event: Value| {
@@ -250,6 +193,7 @@ impl ControlPlane {
             .collect()
     }
 
+    /// The requests that were not reads.
     pub fn writes(&self) -> Vec<String> {
         self.requests()
             .into_iter()
@@ -260,4 +204,76 @@ impl ControlPlane {
             })
             .collect()
     }
+}
+
+/// Distinct ports that were free a moment ago.
+fn free_ports<const N: usize>() -> [u16; N] {
+    let listeners: [TcpListener; N] =
+        std::array::from_fn(|_| TcpListener::bind("127.0.0.1:0").unwrap());
+    listeners.map(|listener| listener.local_addr().unwrap().port())
+}
+
+fn start_etcd(directory: &Path, url: &str, peer_port: u16) -> Process {
+    let mut command = tool("etcd");
+    command
+        .args(["--unsafe-no-fsync", "--data-dir"])
+        .arg(directory.join("etcd"))
+        .args(["--listen-client-urls", url, "--advertise-client-urls", url])
+        .arg(format!("--listen-peer-urls=http://127.0.0.1:{peer_port}"));
+    Process::start(&mut command, &directory.join("etcd.log"))
+}
+
+/// Writes the API server's keys and settings. Returns the command that starts it, and a client.
+fn prepare_api_server(directory: &Path, etcd_url: &str, port: u16) -> (Command, Api) {
+    let tls = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let account_key = rcgen::KeyPair::generate().unwrap();
+    // A new public key serves as a source of random bytes.
+    let admin_token = hex::encode(rcgen::KeyPair::generate().unwrap().public_key_raw());
+    let audited_users =
+        ["agent", "hub"].map(|part| format!("system:serviceaccount:migdeck:migdeck-{part}"));
+    let audit_policy = json!({
+        "apiVersion": "audit.k8s.io/v1",
+        "kind": "Policy",
+        "omitStages": ["RequestReceived"],
+        "rules": [{"level": "Metadata", "users": audited_users}],
+    });
+
+    let mut command = tool("kube-apiserver");
+    // Each file is named after the flag that refers to it.
+    for (flag, contents) in [
+        ("tls-cert-file", tls.cert.pem()),
+        ("tls-private-key-file", tls.signing_key.serialize_pem()),
+        ("service-account-key-file", account_key.public_key_pem()),
+        (
+            "service-account-signing-key-file",
+            account_key.serialize_pem(),
+        ),
+        (
+            "token-auth-file",
+            format!("{admin_token},admin,admin,system:masters\n"),
+        ),
+        ("audit-policy-file", audit_policy.to_string()),
+    ] {
+        let path = directory.join(flag);
+        fs::write(&path, contents).unwrap();
+        command.arg(format!("--{flag}={}", path.display()));
+    }
+    command.args([
+        &format!("--etcd-servers={etcd_url}"),
+        &format!("--secure-port={port}"),
+        &format!("--audit-log-path={}", directory.join("audit.log").display()),
+        &format!("--cert-dir={}", directory.display()),
+        "--bind-address=127.0.0.1",
+        "--advertise-address=127.0.0.1",
+        "--endpoint-reconciler-type=none",
+        "--service-cluster-ip-range=10.96.0.0/24",
+        "--authorization-mode=RBAC",
+        "--service-account-issuer=migdeck",
+        "--allow-privileged",
+        // These two plugins need a controller manager, which this cluster does not run.
+        "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+    ]);
+    let url = format!("https://127.0.0.1:{port}");
+    let api = Api::new(url, admin_token, tls.cert.pem().as_bytes());
+    (command, api)
 }

@@ -1,4 +1,5 @@
-//! The kubelet's `v1.PodResourcesLister`, written from its api.proto apart from migdeck's client.
+//! The kubelet's `v1.PodResourcesLister` gRPC service. Its messages are written from the kubelet's
+//! api.proto, independently of migdeck's client, so that a mistake in either one shows.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -8,7 +9,7 @@ use parking_lot::Mutex;
 use prost::Message;
 use tokio::net::UnixListener;
 
-use crate::kubelet::{Device, Naming, State};
+use super::{Device, Naming, Stall, State};
 
 #[derive(Message)]
 struct ListPodResourcesResponse {
@@ -70,7 +71,7 @@ struct AllocatableResourcesResponse {
     devices: Vec<ContainerDevices>,
 }
 
-fn listed(devices: &[Device], id_of: fn(&Device) -> String) -> Vec<ContainerDevices> {
+fn container_devices(devices: &[Device], id_of: fn(&Device) -> String) -> Vec<ContainerDevices> {
     devices
         .iter()
         .map(|device| ContainerDevices {
@@ -99,9 +100,13 @@ fn container(devices: &[Device], naming: Naming) -> ContainerResources {
         ..ContainerResources::default()
     };
     match naming {
-        Naming::Uuid => container.devices = listed(devices, |device| device.uuid.clone()),
-        Naming::Gke => container.devices = listed(devices, |device| device.gke_id.clone()),
-        Naming::Unheard => container.devices = listed(devices, |_| "slot-7".into()),
+        Naming::Uuid => {
+            container.devices = container_devices(devices, |device| device.uuid.clone())
+        }
+        Naming::Gke => {
+            container.devices = container_devices(devices, |device| device.gke_id.clone())
+        }
+        Naming::Unheard => container.devices = container_devices(devices, |_| "slot-7".into()),
         Naming::Dra => {
             container
                 .dynamic_resources
@@ -118,78 +123,64 @@ fn container(devices: &[Device], naming: Naming) -> ContainerResources {
 }
 
 type Request = hyper::Request<hyper::body::Incoming>;
+type Response = hyper::Response<tonic::body::Body>;
 
-async fn unary<T: Message + 'static>(
-    request: Request,
-    answer: T,
-    is_deaf: bool,
-) -> hyper::Response<tonic::body::Body> {
-    let mut answer = Some(answer).filter(|_| !is_deaf);
+/// Answers a unary call with `message`, or with "unavailable" while answers are stalled.
+async fn reply<T: Message + 'static>(request: Request, message: T, state: &State) -> Response {
+    let mut message = if state.is_stalled(Stall::Answers) {
+        None
+    } else {
+        Some(message)
+    };
     let method = tower::service_fn(move |_: tonic::Request<()>| {
-        std::future::ready(
-            answer
-                .take()
-                .map(tonic::Response::new)
-                .ok_or_else(|| tonic::Status::unavailable("restarting")),
-        )
+        std::future::ready(match message.take() {
+            Some(message) => Ok(tonic::Response::new(message)),
+            None => Err(tonic::Status::unavailable("restarting")),
+        })
     });
     tonic::server::Grpc::new(tonic_prost::ProstCodec::<T, ()>::default())
         .unary(method, request)
         .await
 }
 
-async fn answer(
-    request: Request,
-    state: State,
-) -> Result<hyper::Response<tonic::body::Body>, Infallible> {
-    let pod = |((namespace, name), devices): (&(String, String), &Vec<Device>)| PodResources {
-        name: name.clone(),
-        namespace: namespace.clone(),
+fn list_pods(state: &State) -> ListPodResourcesResponse {
+    let pods = state.assigned.iter().map(|(pod, devices)| PodResources {
+        name: pod.name.clone(),
+        namespace: pod.namespace.clone(),
         containers: vec![container(devices, state.naming)],
-    };
-    let network = ContainerDevices {
+    });
+    ListPodResourcesResponse {
+        pod_resources: pods.collect(),
+    }
+}
+
+fn list_allocatable(state: &State) -> AllocatableResourcesResponse {
+    let offered = state.offered.as_deref().unwrap_or_default();
+    let mut devices = container_devices(offered, |device| device.uuid.clone());
+    devices.push(ContainerDevices {
         resource_name: crate::NETWORK_DEVICE.into(),
         device_ids: vec!["0000:3b:00.1".into()],
-    };
+    });
+    AllocatableResourcesResponse { devices }
+}
+
+async fn route(request: Request, state: State) -> Result<Response, Infallible> {
     Ok(match request.uri().path() {
-        "/v1.PodResourcesLister/List" => {
-            unary(
-                request,
-                ListPodResourcesResponse {
-                    pod_resources: state.assigned.iter().map(pod).collect(),
-                },
-                state.is_deaf(),
-            )
-            .await
-        }
+        "/v1.PodResourcesLister/List" => reply(request, list_pods(&state), &state).await,
         "/v1.PodResourcesLister/GetAllocatableResources" => {
-            unary(
-                request,
-                AllocatableResourcesResponse {
-                    devices: listed(state.offered.as_deref().unwrap_or_default(), |device| {
-                        device.uuid.clone()
-                    })
-                    .into_iter()
-                    .chain([network])
-                    .collect(),
-                },
-                state.is_deaf(),
-            )
-            .await
+            reply(request, list_allocatable(&state), &state).await
         }
         _ => tonic::Status::unimplemented("").into_http(),
     })
 }
 
 pub async fn serve(listener: std::os::unix::net::UnixListener, state: Arc<Mutex<State>>) {
-    let listener = listener
-        .set_nonblocking(true)
-        .and_then(|()| UnixListener::from_std(listener))
-        .unwrap();
+    listener.set_nonblocking(true).unwrap();
+    let listener = UnixListener::from_std(listener).unwrap();
     while let Ok((stream, _)) = listener.accept().await {
         let state = state.clone();
         let service =
-            hyper::service::service_fn(move |request| answer(request, state.lock().clone()));
+            hyper::service::service_fn(move |request| route(request, state.lock().clone()));
         tokio::spawn(
             hyper::server::conn::http2::Builder::new(TokioExecutor::new())
                 .serve_connection(TokioIo::new(stream), service),
