@@ -91,7 +91,8 @@ pub fn not_managed(index: u32) -> Problem {
         Code::ReadOnly,
         format!("GPU {index} is read-only, because --manage does not name it."),
         format!(
-            "Add {index} to --manage, or to manage in migdeck.toml, and restart the daemon if one runs."
+            "Add {index} to --manage, or to manage in migdeck.toml, \
+             and restart the daemon if one runs."
         ),
     )
 }

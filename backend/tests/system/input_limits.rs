@@ -132,9 +132,8 @@ fn a_very_long_bad_value_in_a_file_gives_a_short_error() {
     let rig = Rig::new(&["a100-40gb"]);
     let long = "x".repeat(800_000);
     let config = |entry: String| {
-        format!(
-            r#"{{"version": "v1", "mig-configs": {{"wanted": [{{"mig-enabled": true, {entry}}}]}}}}"#
-        )
+        let entries = format!(r#"[{{"mig-enabled": true, {entry}}}]"#);
+        format!(r#"{{"version": "v1", "mig-configs": {{"wanted": {entries}}}}}"#)
     };
     let cases = [
         ("status --config input", format!("read_only = \"{long}\"")),

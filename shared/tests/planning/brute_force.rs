@@ -1,5 +1,5 @@
-//! A slow and plain search that uses neither the planner nor `rules`: list every layout, keep those
-//! that will do.
+//! A slow but simple search against which the planner is checked. It lists every layout and keeps
+//! those that meet the goal. It uses neither the planner nor `rules`.
 
 use migdeck_shared::*;
 
@@ -9,36 +9,28 @@ pub type Places = Vec<Place>;
 pub fn all_places(board: &Board) -> Vec<Places> {
     fn walk(board: &Board, unit: u8, taken: &mut Vec<(usize, u8)>, all: &mut Vec<Places>) {
         if unit >= board.width {
-            let profiles = || taken.iter().map(|&(n, _)| &board.profiles[n]);
-            let within_max = profiles()
-                .all(|p| profiles().filter(|q| q.name == p.name).count() <= p.max_instances.into());
-            let whole = board
-                .profiles
+            let profiles: Vec<&Profile> = taken
                 .iter()
-                .find(|p| p.id == 0)
-                .unwrap()
-                .engines
-                .named();
-            let within_engines = (0..5)
-                .all(|e| profiles().map(|p| p.engines.named()[e].1).sum::<u32>() <= whole[e].1);
-            if within_max && within_engines {
+                .map(|&(index, _)| &board.profiles[index])
+                .collect();
+            if has_legal_totals(board, &profiles) {
                 all.push(
                     taken
                         .iter()
-                        .map(|&(n, start)| Place::new(&board.profiles[n].name, start))
+                        .map(|&(index, start)| Place::new(&board.profiles[index].name, start))
                         .collect(),
                 );
             }
             return;
         }
         walk(board, unit + 1, taken, all);
-        for (n, profile) in board
+        for (index, profile) in board
             .profiles
             .iter()
             .enumerate()
-            .filter(|(_, p)| p.starts.contains(&unit))
+            .filter(|(_, profile)| profile.starts.contains(&unit))
         {
-            taken.push((n, unit));
+            taken.push((index, unit));
             walk(board, unit + profile.size, taken, all);
             taken.pop();
         }
@@ -48,21 +40,49 @@ pub fn all_places(board: &Board) -> Vec<Places> {
     all
 }
 
+/// Whether the board allows this many instances of each profile, and has enough engines for them.
+fn has_legal_totals(board: &Board, profiles: &[&Profile]) -> bool {
+    let has_legal_counts = profiles.iter().all(|profile| {
+        let count = profiles
+            .iter()
+            .filter(|other| other.name == profile.name)
+            .count();
+        count <= profile.max_instances.into()
+    });
+    let whole_gpu = board
+        .profiles
+        .iter()
+        .find(|profile| profile.id == 0)
+        .unwrap();
+    let engine_counts = |profile: &Profile| profile.engines.named().map(|(_, count)| count);
+    let has_engines = engine_counts(whole_gpu)
+        .into_iter()
+        .enumerate()
+        .all(|(kind, available)| {
+            let needed: u32 = profiles
+                .iter()
+                .map(|profile| engine_counts(profile)[kind])
+                .sum();
+            needed <= available
+        });
+    has_legal_counts && has_engines
+}
+
 /// Every way to place compute instances in an instance of `slices`, the empty one included.
-pub fn all_insides(slices: u8) -> Vec<Vec<ComputeInstance>> {
-    fn from(start: u8, whole: u8) -> Vec<Vec<ComputeInstance>> {
-        if start >= whole {
+pub fn all_compute_layouts(slices: u8) -> Vec<Vec<ComputeInstance>> {
+    fn from(start: u8, total_slices: u8) -> Vec<Vec<ComputeInstance>> {
+        if start >= total_slices {
             return vec![vec![]];
         }
-        let mut all = from(start + 1, whole);
-        for slices in 1..=whole - start {
+        let mut all = from(start + 1, total_slices);
+        for slices in 1..=total_slices - start {
             let legal = matches!(
-                (slices, start, whole),
+                (slices, start, total_slices),
                 (1, ..) | (2, 0 | 2 | 4, _) | (3, 0, 3) | (3, 0 | 4, 7) | (4 | 7, 0, _)
             );
             if legal {
                 all.extend(
-                    from(start + slices, whole)
+                    from(start + slices, total_slices)
                         .into_iter()
                         .map(|rest| [vec![ComputeInstance { start, slices }], rest].concat()),
                 );
@@ -73,16 +93,19 @@ pub fn all_insides(slices: u8) -> Vec<Vec<ComputeInstance>> {
     from(0, slices)
 }
 
-fn sizes(inside: &[ComputeInstance]) -> Vec<u8> {
-    let mut sizes: Vec<u8> = inside.iter().map(|compute| compute.slices).collect();
+fn sizes(compute_layout: &[ComputeInstance]) -> Vec<u8> {
+    let mut sizes: Vec<u8> = compute_layout
+        .iter()
+        .map(|compute| compute.slices)
+        .collect();
     sizes.sort();
     sizes
 }
 
-/// What may stand inside the instance at `place` without touching a hold, each with the steps that
-/// it takes.
-fn insides_at(gpu: &Gpu, place: &Place) -> Vec<(Vec<u8>, usize)> {
-    let all = all_insides(
+/// Every split that the instance at `place` can get without touching a hold, each with the number
+/// of steps that it takes.
+fn possible_splits(gpu: &Gpu, place: &Place) -> Vec<(Vec<u8>, usize)> {
+    let all = all_compute_layouts(
         gpu.board
             .as_ref()
             .unwrap()
@@ -91,44 +114,52 @@ fn insides_at(gpu: &Gpu, place: &Place) -> Vec<(Vec<u8>, usize)> {
             .compute_slices,
     );
     let Some(live) = gpu.instance(place) else {
-        return all.iter().map(|inside| (sizes(inside), 1)).collect();
+        return all
+            .iter()
+            .map(|compute_layout| (sizes(compute_layout), 1))
+            .collect();
     };
-    let now = live.geometry().compute;
-    let keeps_holds = |inside: &&Vec<ComputeInstance>| {
-        (live.holds.is_empty() || **inside == now)
-            && live
-                .compute
+    let existing = live.geometry().compute;
+    let keeps_holds = |compute_layout: &&Vec<ComputeInstance>| {
+        (live.holds.is_empty() || **compute_layout == existing)
+            && live.compute.iter().all(|compute| {
+                compute.holds.is_empty() || compute_layout.contains(&compute.geometry)
+            })
+    };
+    let steps = |compute_layout: &[ComputeInstance]| {
+        compute_layout
+            .iter()
+            .filter(|compute| !existing.contains(compute))
+            .count()
+            + existing
                 .iter()
-                .all(|c| c.holds.is_empty() || inside.contains(&c.geometry))
-    };
-    let steps = |inside: &[ComputeInstance]| {
-        inside.iter().filter(|c| !now.contains(c)).count()
-            + now.iter().filter(|c| !inside.contains(c)).count()
+                .filter(|compute| !compute_layout.contains(compute))
+                .count()
     };
     all.iter()
         .filter(keeps_holds)
-        .map(|inside| (sizes(inside), steps(inside)))
+        .map(|compute_layout| (sizes(compute_layout), steps(compute_layout)))
         .collect()
 }
 
 /// The fewest steps inside `places` that use up exactly the wanted (profile, size) pairs.
-fn cheapest_share(gpu: &Gpu, places: &[Place], wanted: &[(String, u8)]) -> Option<usize> {
+fn cheapest_distribution(gpu: &Gpu, places: &[Place], wanted: &[(String, u8)]) -> Option<usize> {
     let Some((place, rest)) = places.split_first() else {
         return wanted.is_empty().then_some(0);
     };
-    let ways = insides_at(gpu, place)
-        .into_iter()
-        .filter(|(sizes, _)| !sizes.is_empty())
-        .filter_map(|(sizes, steps)| {
-            let mut left = wanted.to_vec();
-            for size in sizes {
-                left.remove(
-                    left.iter()
-                        .position(|(profile, other)| *profile == place.profile && *other == size)?,
-                );
-            }
-            Some(steps + cheapest_share(gpu, rest, &left)?)
-        });
+    let ways =
+        possible_splits(gpu, place)
+            .into_iter()
+            .filter(|(sizes, _)| !sizes.is_empty())
+            .filter_map(|(sizes, steps)| {
+                let mut remaining = wanted.to_vec();
+                for size in sizes {
+                    remaining.remove(remaining.iter().position(|(profile, other)| {
+                        *profile == place.profile && *other == size
+                    })?);
+                }
+                Some(steps + cheapest_distribution(gpu, rest, &remaining)?)
+            });
     ways.min()
 }
 
@@ -138,19 +169,20 @@ fn profile_names<'a>(places: impl Iterator<Item = &'a Place>) -> Vec<String> {
     names
 }
 
-/// The steps, destroys aside, that make `places` meet the goal, if they can.
+/// The number of steps, not counting destroyed instances, with which `places` meet the goal. `None`
+/// if they can't.
 fn steps_to_meet(gpu: &Gpu, places: &Places, goal: &Goal) -> Option<usize> {
     let new = || places.iter().filter(|place| gpu.instance(place).is_none());
     match goal {
         Goal::Layout { instances } => {
-            let inside = |place: &Place| {
+            let compute_layout = |place: &Place| {
                 let mut split = instances
                     .iter()
                     .find(|wanted| wanted.place() == *place)?
                     .split
                     .clone()?;
                 split.sort();
-                insides_at(gpu, place)
+                possible_splits(gpu, place)
                     .into_iter()
                     .filter(|(sizes, _)| *sizes == split)
                     .map(|(_, steps)| steps)
@@ -161,7 +193,7 @@ fn steps_to_meet(gpu: &Gpu, places: &Places, goal: &Goal) -> Option<usize> {
                     .iter()
                     .all(|wanted| places.contains(&wanted.place()));
             same_places
-                .then(|| places.iter().map(inside).sum())
+                .then(|| places.iter().map(compute_layout).sum())
                 .flatten()
         }
         Goal::Counts { counts } => {
@@ -181,7 +213,7 @@ fn steps_to_meet(gpu: &Gpu, places: &Places, goal: &Goal) -> Option<usize> {
                     .iter()
                     .all(|(profile, _)| places.iter().any(|place| place.profile == *profile));
             same_profiles
-                .then(|| cheapest_share(gpu, places, &wanted))
+                .then(|| cheapest_distribution(gpu, places, &wanted))
                 .flatten()
         }
         Goal::Request { profile, .. } => {
@@ -194,15 +226,17 @@ fn steps_to_meet(gpu: &Gpu, places: &Places, goal: &Goal) -> Option<usize> {
     }
 }
 
+/// How many existing instances are not in `places`. `None` if one of those is held.
 fn destroyed(gpu: &Gpu, places: &Places) -> Option<usize> {
-    let gone: Vec<_> = gpu
+    let removed: Vec<_> = gpu
         .instances
         .iter()
         .filter(|live| !places.contains(&live.place))
         .collect();
-    gone.iter()
+    removed
+        .iter()
         .all(|live| live.all_holds().next().is_none())
-        .then_some(gone.len())
+        .then_some(removed.len())
 }
 
 /// The fewest instances destroyed, then the fewest steps, over all layouts that meet the goal and
@@ -215,7 +249,8 @@ pub fn least_change(gpu: &Gpu, all: &[Places], goal: &Goal) -> Option<(usize, us
     all.iter().filter_map(cost).min()
 }
 
-/// For each profile, largest first, how many of the legal layouts are `places` with one more of it.
+/// For each profile, largest first, the number of legal layouts that add one instance of it to
+/// `places`.
 pub fn room(board: &Board, all: &[Places], places: &[Place]) -> Vec<usize> {
     let larger: Vec<&Places> = all
         .iter()
@@ -236,7 +271,8 @@ pub fn room(board: &Board, all: &[Places], places: &[Place]) -> Vec<usize> {
         .collect()
 }
 
-/// On demand: the most room beside the held instances and the new one, then the fewest destroyed.
+/// The best result for an on-demand request: the most room beside the held instances and the new
+/// one, and then the fewest instances destroyed.
 pub fn best_on_demand(gpu: &Gpu, all: &[Places], profile: &str) -> Option<(Vec<usize>, usize)> {
     let board = gpu.board.as_ref().unwrap();
     let held: Places = gpu
@@ -245,26 +281,26 @@ pub fn best_on_demand(gpu: &Gpu, all: &[Places], profile: &str) -> Option<(Vec<u
         .filter(|live| live.all_holds().next().is_some())
         .map(|live| live.place.clone())
         .collect();
-    let answers = board
+    let candidates = board
         .profile(profile)
         .unwrap()
         .starts
         .iter()
         .map(|&start| Place::new(profile, start))
         .filter(|place| !held.contains(place));
-    let rated = answers.filter_map(|answer| {
-        let suits = |places: &&Places| {
-            places.contains(&answer)
+    let rated = candidates.filter_map(|granted| {
+        let is_reachable = |places: &&Places| {
+            places.contains(&granted)
                 && places
                     .iter()
-                    .all(|place| *place == answer || gpu.instance(place).is_some())
+                    .all(|place| *place == granted || gpu.instance(place).is_some())
         };
         let fewest = all
             .iter()
-            .filter(suits)
+            .filter(is_reachable)
             .filter_map(|places| destroyed(gpu, places))
             .min()?;
-        Some((room(board, all, &[&held[..], &[answer]].concat()), fewest))
+        Some((room(board, all, &[&held[..], &[granted]].concat()), fewest))
     });
     rated.max_by_key(|(room, destroyed)| (room.clone(), std::cmp::Reverse(*destroyed)))
 }

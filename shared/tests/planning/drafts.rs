@@ -184,7 +184,8 @@ fn an_edit_that_the_live_layout_overtakes_is_a_conflict_and_the_others_stand() {
 
 #[test]
 fn edits_that_cancel_out_are_no_conflict() {
-    let (idle, place) = (gpu("a30", "2g.12gb@0"), Place::new("2g.12gb", 0));
+    let idle = gpu("a30", "2g.12gb@0");
+    let place = Place::new("2g.12gb", 0);
     let mut draft = Draft::default();
     draft.push(Edit::remove(&idle, &place));
     draft.push(Edit::keep(&idle, &Layout::default(), &place));

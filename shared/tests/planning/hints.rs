@@ -7,7 +7,9 @@ use crate::support::gpu;
 
 fn watched(gpu: &Gpu, minutes: u64) -> History {
     let mut history = History::default();
-    (1..=minutes * 30).for_each(|n| history.take([gpu].into_iter(), n * 2000, 2000));
+    for sample in 1..=minutes * 30 {
+        history.take([gpu].into_iter(), sample * 2000, 2000);
+    }
     history
 }
 

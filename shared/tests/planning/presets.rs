@@ -36,7 +36,8 @@ fn the_gallery_is_every_full_layout_that_keeps_what_is_held_and_no_other() {
         ("rtx-pro-6000", "1g.24gb+me@3!", "2g.48gb@6"),
     ] {
         let gpu = gpu(key, &format!("{held} {idle}"));
-        let (board, found) = (gpu.board.as_ref().unwrap(), reachable(&gpu, true));
+        let board = gpu.board.as_ref().unwrap();
+        let found = reachable(&gpu, true);
         let places = |layout: &Layout| layout.places().cloned().collect::<Vec<_>>();
         let mut wanted: Vec<_> = reachable(&gpu.blank(), true)
             .iter()
@@ -48,9 +49,8 @@ fn the_gallery_is_every_full_layout_that_keeps_what_is_held_and_no_other() {
             all[0].contains(&gpu.instances[1].place),
             "those that keep the idle one come first"
         );
-        [&mut wanted, &mut all]
-            .into_iter()
-            .for_each(|list| list.sort());
+        wanted.sort();
+        all.sort();
         assert!(all == wanted && all.len() > 10 && all.windows(2).all(|pair| pair[0] != pair[1]));
         assert!(found.iter().all(
             |layout| rules::check(board, layout, &gpu.instances).is_empty()

@@ -1,5 +1,5 @@
-//! Seeded random GPUs and goals on every board, with the planner judged by the brute-force search
-//! and by `check`.
+//! Seeded random GPUs and goals on every board. The planner's results are checked against the
+//! brute-force search and against `rules::check`.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -15,37 +15,58 @@ use crate::support::*;
 
 const CASES_PER_BOARD: u32 = 150;
 
-/// Dice for one layout: which one, and for each instance its inside and its holds.
-type Dice = (Index, Vec<(bool, Index, u8)>);
-
-fn dice() -> impl Strategy<Value = Dice> {
-    (
-        any::<Index>(),
-        prop::collection::vec((prop::bool::weighted(0.35), any::<Index>(), any::<u8>()), 7),
-    )
+/// The random choices from which one layout is built.
+#[derive(Debug)]
+struct LayoutSeed {
+    /// Selects one of the board's legal sets of places.
+    places: Index,
+    instances: Vec<InstanceSeed>,
 }
 
-fn roll_layout(board: &Board, all: &[Places], (which, insides): &Dice) -> Layout {
-    let instance = |(place, (split, inside, _)): (&Place, &(bool, Index, u8))| {
+#[derive(Debug)]
+struct InstanceSeed {
+    is_split: bool,
+    /// Selects the compute instances, if it is split.
+    compute_layout: Index,
+    /// Decides whether it is held, and which of its compute instances is.
+    hold: u8,
+}
+
+fn layout_seed() -> impl Strategy<Value = LayoutSeed> {
+    let instance = (prop::bool::weighted(0.35), any::<Index>(), any::<u8>()).prop_map(
+        |(is_split, compute_layout, hold)| InstanceSeed {
+            is_split,
+            compute_layout,
+            hold,
+        },
+    );
+    (any::<Index>(), prop::collection::vec(instance, 7))
+        .prop_map(|(places, instances)| LayoutSeed { places, instances })
+}
+
+fn random_layout(board: &Board, all: &[Places], seed: &LayoutSeed) -> Layout {
+    let mut instances = Vec::new();
+    for (place, seed) in seed.places.get(all).iter().zip(&seed.instances) {
         let slices = board.profile(&place.profile).unwrap().compute_slices;
-        let compute = if *split {
-            inside.get(&brute_force::all_insides(slices)).clone()
+        let compute = if seed.is_split {
+            let compute_layouts = brute_force::all_compute_layouts(slices);
+            seed.compute_layout.get(&compute_layouts).clone()
         } else {
             vec![ComputeInstance { start: 0, slices }]
         };
-        Instance {
+        instances.push(Instance {
             place: place.clone(),
             compute,
-        }
-    };
-    which.get(all).iter().zip(insides).map(instance).collect()
+        });
+    }
+    instances.into()
 }
 
-fn roll_gpu(board: &Board, all: &[Places], dice: &Dice) -> Gpu {
-    let mut gpu = gpu_with(board, &roll_layout(board, all, dice));
-    for (instance, (.., roll)) in gpu.instances.iter_mut().zip(&dice.1) {
-        let which = usize::from(*roll) % instance.compute.len().max(1);
-        match (roll, instance.compute.get_mut(which)) {
+fn random_gpu(board: &Board, all: &[Places], seed: &LayoutSeed) -> Gpu {
+    let mut gpu = gpu_with(board, &random_layout(board, all, seed));
+    for (instance, seed) in gpu.instances.iter_mut().zip(&seed.instances) {
+        let compute_index = usize::from(seed.hold) % instance.compute.len().max(1);
+        match (seed.hold, instance.compute.get_mut(compute_index)) {
             (..20, _) => instance.holds.push(Hold::Unknown {
                 cause: "a test".into(),
             }),
@@ -68,25 +89,26 @@ fn counts_of(layout: &Layout) -> BTreeMap<String, u32> {
     counts
 }
 
-/// A layout near the GPU's own, since one chosen blindly almost never keeps the holds.
-fn roll_wanted(gpu: &Gpu, all: &[Places], dice: &Dice, near: bool) -> Layout {
+/// With `keeps_held`, the layout contains every held instance of the GPU. A completely random
+/// layout almost never does.
+fn random_wanted_layout(gpu: &Gpu, all: &[Places], seed: &LayoutSeed, keeps_held: bool) -> Layout {
     let keeps = |places: &&Places| {
-        !near
+        !keeps_held
             || gpu
                 .instances
                 .iter()
                 .all(|live| !live.state().is_held() || places.contains(&live.place))
     };
-    roll_layout(
+    random_layout(
         gpu.board.as_ref().unwrap(),
         &all.iter().filter(keeps).cloned().collect::<Vec<_>>(),
-        dice,
+        seed,
     )
 }
 
-/// Runs `judge` on every board. It says whether a plan was found, so that a test of refusals alone
-/// can't pass.
-fn on_every_board(seed: u8, judge: impl Fn(&Gpu, &[Places], &Layout, &Profile) -> bool) {
+/// Runs `check` on random cases for every board. `check` returns whether a plan was found, so that
+/// the test fails if nearly all goals are refused, or nearly none.
+fn on_every_board(seed: u8, check: impl Fn(&Gpu, &[Places], &Layout, &Profile) -> bool) {
     for (key, board) in boards() {
         let all = brute_force::all_places(&board);
         let planned = Cell::new(0);
@@ -100,13 +122,18 @@ fn on_every_board(seed: u8, judge: impl Fn(&Gpu, &[Places], &Layout, &Profile) -
             TestRng::from_seed(RngAlgorithm::ChaCha, &[seed; 32]),
         );
         let result = runner.run(
-            &(dice(), dice(), prop::bool::weighted(0.7), any::<Index>()),
-            |(now, wanted, near, profile)| {
-                let gpu = roll_gpu(&board, &all, &now);
-                let found = judge(
+            &(
+                layout_seed(),
+                layout_seed(),
+                prop::bool::weighted(0.7),
+                any::<Index>(),
+            ),
+            |(now, wanted, keeps_held, profile)| {
+                let gpu = random_gpu(&board, &all, &now);
+                let found = check(
                     &gpu,
                     &all,
-                    &roll_wanted(&gpu, &all, &wanted, near),
+                    &random_wanted_layout(&gpu, &all, &wanted, keeps_held),
                     profile.get(&board.profiles),
                 );
                 planned.set(planned.get() + u32::from(found));
@@ -122,8 +149,8 @@ fn on_every_board(seed: u8, judge: impl Fn(&Gpu, &[Places], &Layout, &Profile) -
     }
 }
 
-/// Carries the steps out one by one: each is legal where it stands, none touches a hold, and they
-/// end as promised.
+/// Carries out the steps one by one, and asserts that each is legal, that none touches a hold, and
+/// that they end in the promised layout.
 fn assert_sound(gpu: &Gpu, plan: &GpuPlan) {
     let board = gpu.board.as_ref().unwrap();
     let mut instances = gpu.layout().instances().to_vec();
@@ -161,7 +188,8 @@ fn assert_sound(gpu: &Gpu, plan: &GpuPlan) {
     assert_eq!(Layout::from(instances), plan.after.layout);
 }
 
-/// Without the named holds there is a plan, and there is none without any smaller set.
+/// Asserts that releasing the named holds makes a plan possible, and that no smaller set of holds
+/// does.
 fn assert_smallest_blockers(gpu: &Gpu, refusal: &Problem, solvable: impl Fn(&Gpu) -> bool) {
     let holds = gpu.all_holds();
     let released = |goes: &dyn Fn(usize) -> bool| {
@@ -173,10 +201,9 @@ fn assert_smallest_blockers(gpu: &Gpu, refusal: &Problem, solvable: impl Fn(&Gpu
                 .find(|live| Some(&live.place) == at.place.as_ref())
                 .unwrap();
             instance.holds.clear();
-            instance
-                .compute
-                .iter_mut()
-                .for_each(|compute| compute.holds.clear());
+            for compute in instance.compute.iter_mut() {
+                compute.holds.clear();
+            }
         }
         gpu
     };
@@ -200,7 +227,7 @@ fn assert_smallest_blockers(gpu: &Gpu, refusal: &Problem, solvable: impl Fn(&Gpu
     }
 }
 
-fn judge(gpu: &Gpu, all: &[Places], goal: Goal) -> Option<GpuPlan> {
+fn check(gpu: &Gpu, all: &[Places], goal: Goal) -> Option<GpuPlan> {
     let expected = brute_force::least_change(gpu, all, &goal);
     let found = match plan(gpu, &goal.clone().into()) {
         Ok(found) => found,
@@ -233,7 +260,7 @@ fn judge(gpu: &Gpu, all: &[Places], goal: Goal) -> Option<GpuPlan> {
 #[test]
 fn an_exact_layout_is_reached_with_the_least_change_in_any_order() {
     on_every_board(1, |gpu, all, wanted, _| {
-        let Some(found) = judge(gpu, all, Goal::exactly(wanted)) else {
+        let Some(found) = check(gpu, all, Goal::exactly(wanted)) else {
             return false;
         };
         let backwards = wanted
@@ -263,7 +290,7 @@ fn counts_are_met_with_the_least_change() {
         if extra.id == 14 {
             *counts.entry(format!("1c.{}", extra.name)).or_default() += 1;
         }
-        let found = judge(
+        let found = check(
             gpu,
             all,
             Goal::Counts {
@@ -279,7 +306,7 @@ fn counts_are_met_with_the_least_change() {
 #[test]
 fn a_request_keeps_every_instance_and_adds_one() {
     on_every_board(3, |gpu, all, _, profile| {
-        let Some(found) = judge(
+        let Some(found) = check(
             gpu,
             all,
             Goal::Request {
