@@ -4,10 +4,6 @@ use std::error::Error;
 use std::path::PathBuf;
 use std::{env, fs};
 
-#[cfg(feature = "ui")]
-#[path = "build/ordering.rs"]
-mod ordering;
-
 type Outcome<T> = Result<T, Box<dyn Error>>;
 
 fn main() -> Outcome<()> {
@@ -93,7 +89,7 @@ mod page {
             (
                 "page_bg.wasm",
                 "application/wasm",
-                super::ordering::reorder(&fs::read(out.join("page_bg.wasm"))?)?,
+                fs::read(out.join("page_bg.wasm"))?,
             ),
         ];
         let mut hasher = DefaultHasher::new();

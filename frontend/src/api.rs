@@ -15,7 +15,7 @@ use migdeck_shared::{Code, GpuUuid, Problem, RolloutId};
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-use crate::{address, json};
+use crate::address;
 
 pub type Options<'a> = &'a [(&'static str, String)];
 
@@ -123,47 +123,37 @@ pub async fn history(gpu: Option<&GpuUuid>) -> Result<History, Problem> {
 }
 
 pub fn url(route: &str, options: Options<'_>) -> String {
-    address::with(&format!("/api/v1/{route}"), options.iter().cloned())
+    address::with_base(&format!("/api/v1/{route}")) + &address::updated_query("", options)
 }
 
 async fn get<T: DeserializeOwned>(route: &str, options: Options<'_>) -> Result<T, Problem> {
-    let given = options
-        .iter()
-        .filter(|(_, value)| !value.is_empty())
-        .cloned();
-    send(Request::get(&url(route, &[])).query(given).build()).await
+    send(Request::get(&url(route, options)).build()).await
 }
 
 async fn post<T: DeserializeOwned>(route: &str, body: &impl Serialize) -> Result<T, Problem> {
-    send(
-        Request::post(&url(route, &[]))
-            .header("Content-Type", "application/json")
-            .body(json::write(body)),
-    )
-    .await
+    send(Request::post(&url(route, &[])).json(body)).await
 }
 
 async fn send<T: DeserializeOwned>(
     request: Result<Request, gloo_net::Error>,
 ) -> Result<T, Problem> {
-    json::read(&answer_to(request).await?).ok_or_else(silent)
-}
-
-async fn answer_to(request: Result<Request, gloo_net::Error>) -> Result<String, Problem> {
     let response = request
-        .map_err(|_| silent())?
+        .map_err(no_answer)?
         .send()
         .await
-        .map_err(|_| silent())?;
-    let text = response.text().await.map_err(|_| silent())?;
-    if response.ok() {
-        Ok(if text.is_empty() { "null".into() } else { text })
-    } else {
-        Err(json::read(&text).unwrap_or_else(silent))
+        .map_err(no_answer)?;
+    if !response.ok() {
+        return Err(response.json().await.unwrap_or_else(no_answer));
     }
+    let body = response.text().await.map_err(no_answer)?;
+    // An empty body stands for `()`.
+    let json = if body.is_empty() { "null" } else { &body };
+    serde_json::from_str(json).map_err(no_answer)
 }
 
-fn silent() -> Problem {
+/// The problem to show when the network fails, or when something other than the daemon answers.
+fn no_answer(cause: impl std::error::Error) -> Problem {
+    leptos::logging::log!("A request to the daemon failed: {cause}");
     Problem::new(
         Code::Unreachable,
         "The daemon did not answer.",

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use wasm_bindgen::{JsCast, JsValue};
 use web_sys::HtmlElement;
 
-use crate::{address, json};
+use crate::address;
 
 pub fn element(id: &str) -> Option<HtmlElement> {
     document().get_element_by_id(id)?.dyn_into().ok()
@@ -19,17 +19,20 @@ pub fn focus_soon(id: String) {
 
 /// Kept for this tab and this node, across reloads.
 pub fn recall<T: DeserializeOwned>(key: &str) -> Option<T> {
-    json::read(
+    serde_json::from_str(
         &window()
             .session_storage()
             .ok()??
             .get_item(&(address::base() + key))
             .ok()??,
     )
+    .ok()
 }
 
 pub fn remember(key: &str, value: &impl Serialize) {
-    if let (Ok(Some(storage)), Some(json)) = (window().session_storage(), json::write(value)) {
+    if let (Ok(Some(storage)), Ok(json)) =
+        (window().session_storage(), serde_json::to_string(value))
+    {
         let _ = storage.set_item(&(address::base() + key), &json);
     }
 }

@@ -1,53 +1,32 @@
 //! The bar at the top, and the banner that says when the picture is not live.
 
+use leptos::prelude::*;
 use leptos::task::spawn_local;
 use migdeck_shared::text;
 
-use crate::prelude::*;
-use crate::routing::Route;
+use crate::navigation::{Tab, use_navigator};
 use crate::state::{Page, Status, page};
 use crate::ui::joined;
 use crate::{address, api};
 
-const PAGES: [(&str, &str); 6] = [
-    ("/", "GPUs"),
-    ("/layouts", "Layouts"),
-    ("/requests", "Requests"),
-    ("/audit", "Audit log"),
-    ("/timeline", "Time line"),
-    ("/settings", "Settings"),
-];
-
-const HUB_PAGES: [(&str, &str); 4] = [
-    ("/", "Fleet"),
-    ("/rollouts", "Rollouts"),
-    ("/audit", "Audit log"),
-    ("/settings", "Settings"),
-];
-
 #[component]
 pub fn Brand() -> impl IntoView {
-    view! { <span class="flex items-center gap-2 text-base font-bold"><img src=address::of("/assets/icon.svg") alt="" class="size-4" />"migdeck"</span> }
+    view! { <span class="flex items-center gap-2 text-base font-bold"><img src=address::with_base("/assets/icon.svg") alt="" class="size-4" />"migdeck"</span> }
 }
 
 #[component]
 pub fn Header() -> impl IntoView {
     const TAB: &str = "border-b-2 border-transparent py-3.5 whitespace-nowrap text-dim hover:text-ink aria-[current=page]:border-busy aria-[current=page]:text-ink";
     let Page { live, editor, .. } = page();
-    let pathname = Route::current().pathname;
+    let navigator = use_navigator();
     let node = move || live.node.get().unwrap_or_default();
     // Under a hub, access is managed there.
     let fleet = address::hub().filter(|_| !address::is_hub());
-    let pages = if address::is_hub() {
-        &HUB_PAGES[..]
-    } else {
-        &PAGES[..PAGES.len() - usize::from(fleet.is_some())]
-    };
     let actor = move || live.session.get().and_then(|session| session.actor);
     let sign_out = move |_| {
         spawn_local(async move {
             match api::sign_out().await {
-                Ok(()) => _ = location().replace(&address::of("/")),
+                Ok(()) => _ = location().replace(&Tab::Home.href()),
                 Err(problem) => editor.objection.set(Some(problem.into())),
             }
         });
@@ -57,8 +36,8 @@ pub fn Header() -> impl IntoView {
             <Brand />
             <nav class="flex grow gap-x-4 max-sm:order-last max-sm:w-full max-sm:justify-between max-sm:gap-x-2 max-sm:overflow-x-auto max-sm:text-xs lg:gap-x-5" aria-label="Pages">
                 {fleet.map(|fleet| view! { <a href=fleet rel="external" class=TAB>"← Fleet"</a> })}
-                {pages.iter().map(|&(path, name)| view! {
-                    <a href=address::of(path) class=TAB aria-current=move || address::is(path, &pathname.read()).then_some("page")>{name}</a>
+                {Tab::offered().iter().map(|&tab| view! {
+                    <a href=tab.href() class=TAB aria-current=move || navigator.is_on(tab).then_some("page")>{tab.label()}</a>
                 }).collect_view()}
             </nav>
             <div class="flex flex-wrap items-center gap-x-3 gap-y-1.5 py-2 max-md:order-last max-md:w-full">

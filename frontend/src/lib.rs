@@ -10,12 +10,12 @@ mod fleet;
 mod gpus;
 mod header;
 mod inspector;
-mod json;
+
 mod layouts;
-mod prelude;
+
+mod navigation;
 mod requests;
 mod review;
-mod routing;
 mod settings;
 mod sign_in;
 mod state;

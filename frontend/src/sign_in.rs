@@ -1,11 +1,12 @@
 //! The page for someone who is not signed in.
 
+use leptos::prelude::*;
 use leptos::task::spawn_local;
 use migdeck_shared::api::Credentials;
 use migdeck_shared::draft::DropRefusal;
 
 use crate::header::Brand;
-use crate::prelude::*;
+use crate::navigation::Tab;
 use crate::state::page;
 use crate::ui::{Field, Notice, with_code};
 use crate::{address, api};
@@ -20,7 +21,7 @@ pub fn SignIn() -> impl IntoView {
     let enter = move |credentials: Credentials| {
         spawn_local(async move {
             match api::sign_in(&credentials).await {
-                Ok(()) if was_turned_away => _ = location().replace(&address::of("/")),
+                Ok(()) if was_turned_away => _ = location().replace(&Tab::Home.href()),
                 // A link to an entry or a filter still leads there.
                 Ok(()) => _ = location().reload(),
                 Err(problem) => _ = objection.try_set(Some(problem.into())),
@@ -65,7 +66,7 @@ pub fn SignIn() -> impl IntoView {
                     <button type="button" class="button main" on:click=move |_| enter(Credentials::default())>"Enter as admin"</button>
                 </div>
             </Show>
-            {move || provider().map(|host| view! { <a class="button main text-center" rel="external" href=address::of("/login/oidc")>{format!("Sign in through {host}")}</a> })}
+            {move || provider().map(|host| view! { <a class="button main text-center" rel="external" href=address::with_base("/login/oidc")>{format!("Sign in through {host}")}</a> })}
             <form class="card grid gap-2.5 p-4" on:submit=with_password>
                 <Field label="Name" value=name autocomplete="username" />
                 <Field label="Password" value=password kind="password" autocomplete="current-password" />
@@ -83,8 +84,8 @@ pub fn SignIn() -> impl IntoView {
 /// The daemon sends a code, not words, so that nobody's link can make this page say something else.
 fn turned_away(search: &str) -> Option<DropRefusal> {
     let (cause, advice) = match (
-        address::value(search, "link").as_deref(),
-        address::value(search, "oidc").as_deref(),
+        address::query_param(search, "link").as_deref(),
+        address::query_param(search, "oidc").as_deref(),
     ) {
         (None, None) => return None,
         (Some("too_many"), _) | (_, Some("too_many")) => {

@@ -1,10 +1,11 @@
 //! One audit entry: a line that opens into the layouts, the steps and what was running.
 
+use leptos::prelude::*;
 use migdeck_shared::api::{Channel, Entry, EntryKind, GpuProgress};
 use migdeck_shared::text::{self, plain};
 
 use super::ReturnButton;
-use crate::prelude::*;
+use crate::navigation::{Tab, audit_entry_href};
 use crate::ui::{
     BeforeAndAfter, HoldList, Notice, OutcomePill, Stages, Steps, held_label, joined, layout_grid,
 };
@@ -66,8 +67,8 @@ pub fn Row(entry: Entry, is_open: bool) -> impl IntoView {
                     {entry.change.clone().map(|change| details(change, entry.at_ms))}
                     <p class="text-xs wrap-anywhere text-dim">
                         {text::capitalised(&facts)}<br />
-                        {entry.origin.as_ref().map(|origin| view! { <a class="link" rel="external" href=address::of_node(&origin.node, &format!("/audit?entry={}", origin.id))>{format!("Open it on {}", origin.node)}</a>" · " })}
-                        <a class="link" href=address::of_entry(entry.id)>{format!("Entry {}", entry.id)}</a>" · hash "<code class="text-[11px]">{entry.hash.clone()}</code>
+                        {entry.origin.as_ref().map(|origin| view! { <a class="link" rel="external" href=Tab::Audit.href_on_node(&origin.node, &[("entry", &origin.id.to_string())])>{format!("Open it on {}", origin.node)}</a>" · " })}
+                        <a class="link" href=audit_entry_href(entry.id)>{format!("Entry {}", entry.id)}</a>" · hash "<code class="text-[11px]">{entry.hash.clone()}</code>
                     </p>
                 </div>
             </details>
@@ -84,10 +85,10 @@ fn details(change: GpuProgress, at_ms: u64) -> impl IntoView {
         None => view! { <p class="text-dim">{format!("The GPU was not read back. When the plan was made: {}.", plan.before)}</p> }.into_any(),
     };
     let uuid = plan.gpu.uuid.clone();
-    let moment = address::with(
-        "/timeline",
-        [("gpu", uuid.to_string()), ("at", browser::utc_time(at_ms))],
-    );
+    let moment = Tab::Timeline.href_with(&[
+        ("gpu", &uuid.to_string()),
+        ("at", &browser::utc_time(at_ms)),
+    ]);
     view! {
         <div>
             {layouts}

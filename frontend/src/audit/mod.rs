@@ -4,23 +4,27 @@ mod entry;
 mod filters;
 mod returning;
 
+use leptos::prelude::*;
 use leptos::task::spawn_local;
 use migdeck_shared::Problem;
 use migdeck_shared::api::{AuditPage, Entry};
 
 pub use returning::ReturnButton;
 
-use crate::address::Query;
-use crate::prelude::*;
+use crate::navigation::use_navigator;
 use crate::state::page;
 use crate::ui::{Button, Notice, Sheet};
 use crate::{api, browser};
 
 #[component]
 pub fn AuditLog() -> impl IntoView {
-    let (live, query) = (page().live, Query::current());
-    let wanted = Memo::new(move |_| query.get("entry").and_then(|id| id.parse::<i64>().ok()));
-    let asked = Memo::new(move |_| (filters::options(query), wanted.get()));
+    let (live, navigator) = (page().live, use_navigator());
+    let wanted = Memo::new(move |_| {
+        navigator
+            .param("entry")
+            .and_then(|id| id.parse::<i64>().ok())
+    });
+    let asked = Memo::new(move |_| (filters::options(navigator), wanted.get()));
     let (shown, problem) = (
         RwSignal::new(None::<AuditPage>),
         RwSignal::new(None::<Problem>),
@@ -60,9 +64,9 @@ pub fn AuditLog() -> impl IntoView {
     };
     view! {
         <Sheet title="Audit log" about=format!("Newest first. Times are in {}.", browser::time_zone())>
-            <filters::Filters query />
-            {move || query.bad_time(&["from", "to"]).map(|about| view! { <Notice about /> })}
-            {move || wanted.get().map(|id| view! { <p class="text-dim">{format!("From entry {id} back. ")}<button type="button" class="link" on:click=move |_| query.set([("entry", String::new())])>"Show the newest"</button></p> })}
+            <filters::Filters navigator />
+            {move || navigator.invalid_time(&["from", "to"]).map(|about| view! { <Notice about /> })}
+            {move || wanted.get().map(|id| view! { <p class="text-dim">{format!("From entry {id} back. ")}<button type="button" class="link" on:click=move |_| navigator.set_params(&[("entry", "")])>"Show the newest"</button></p> })}
             {move || problem.get().map(|about| view! { <div role="alert"><Notice about tone="gone" /></div> })}
             <ul class="grid grid-cols-1 gap-2" aria-label="Entries">
                 <For each=entries key=|entry| entry.id children=move |entry: Entry| view! { <entry::Row is_open=wanted.get_untracked() == Some(entry.id) entry /> } />

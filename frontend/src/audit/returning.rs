@@ -1,18 +1,18 @@
 //! Planning a return to an earlier layout.
 
+use leptos::prelude::*;
 use migdeck_shared::draft::{DropRefusal, Edit};
 use migdeck_shared::{GpuUuid, Shape};
 
-use crate::address::Query;
 use crate::browser;
-use crate::prelude::*;
+use crate::navigation::{Tab, use_navigator};
 use crate::state::{Page, ids, page};
 use crate::ui::Button;
 
 /// Adds the return to the draft, and goes to the GPUs, where it is reviewed as any other edit is.
 #[component]
 pub fn ReturnButton(uuid: GpuUuid, shape: Shape, words: &'static str) -> impl IntoView {
-    let (Page { live, editor, .. }, query) = (page(), Query::current());
+    let (Page { live, editor, .. }, navigator) = (page(), use_navigator());
     let plan_it = move || {
         let object = |cause: &str, advice: &str| {
             editor.objection.set(Some(DropRefusal {
@@ -32,7 +32,7 @@ pub fn ReturnButton(uuid: GpuUuid, shape: Shape, words: &'static str) -> impl In
             Some(gpu) => {
                 let drafted = editor.replay.read().layout_of(&gpu);
                 if editor.edit(Edit::back_to(&gpu, &drafted, &shape)) {
-                    query.leave_for("/");
+                    navigator.open(Tab::Home);
                     browser::focus_soon(ids::gpu(&uuid));
                 }
             }

@@ -3,6 +3,7 @@
 mod node;
 mod rollouts;
 
+use leptos::prelude::*;
 use std::time::Duration;
 
 use leptos::task::spawn_local;
@@ -11,9 +12,8 @@ use migdeck_shared::{Code, Problem, text};
 
 pub use rollouts::Rollouts;
 
-use crate::address::{self, Query};
 use crate::api;
-use crate::prelude::*;
+use crate::navigation::{Navigator, Tab, use_navigator};
 use crate::state::{Page, Status, ids, page};
 use crate::ui::{Button, Choice, Notice, SearchField};
 
@@ -24,12 +24,12 @@ const REST: Duration = Duration::from_millis(250);
 
 #[component]
 pub fn Fleet() -> impl IntoView {
-    let (Page { live, .. }, query) = (page(), Query::current());
+    let (Page { live, .. }, navigator) = (page(), use_navigator());
     let asked = Memo::new(move |_| {
         Vec::from_iter(
             FILTERS
                 .into_iter()
-                .filter_map(|name| Some((name, query.get(name)?))),
+                .filter_map(|name| Some((name, navigator.param(name)?))),
         )
     });
     let (shown, problem, again) = (
@@ -122,8 +122,8 @@ pub fn Fleet() -> impl IntoView {
         })
     };
     let offset = move || {
-        query
-            .get("offset")
+        navigator
+            .param("offset")
             .and_then(|offset| offset.parse::<usize>().ok())
             .unwrap_or(0)
     };
@@ -136,26 +136,27 @@ pub fn Fleet() -> impl IntoView {
     view! {
         <main id=ids::MAIN class="mx-auto grid w-full max-w-[100rem] grow grid-cols-1 content-start gap-3 px-2 py-5 sm:px-5">
             <div class="flex flex-wrap items-baseline gap-x-4"><h1 class="text-lg font-semibold">"Fleet"</h1><p class="text-dim">{summary}</p></div>
-            <Filters query shown />
+            <Filters navigator shown />
             <div role="alert" class="empty:hidden">{move || problem.get().map(|about| view! { <Notice about tone="gone" /> })}</div>
             <ul class="grid grid-cols-[repeat(auto-fill,minmax(min(21rem,100%),1fr))] items-start gap-3" aria-label="Nodes"><For each=move || names.get() key=String::clone children=card /></ul>
             <Show when=move || matching.get().is_some() && names.read().is_empty()><p class="card p-6 text-center text-dim">{move || crate::ui::with_code(nothing())}</p></Show>
             <div class="flex items-center justify-center gap-3 text-dim">
-                <Show when=move || { offset() > 0 }><Button class="small" on_press=move || query.set([("offset", offset().saturating_sub(PAGE).to_string())])>"Previous"</Button></Show>
+                <Show when=move || { offset() > 0 }><Button class="small" on_press=move || navigator.set_params(&[("offset", &offset().saturating_sub(PAGE).to_string())])>"Previous"</Button></Show>
                 {move || matching.get().filter(|&count| count > PAGE).map(|count| format!("{}–{} of {count}", offset() + 1, offset() + names.read().len()))}
-                <Show when=move || { matching.get() > Some(offset() + PAGE) }><Button class="small" on_press=move || query.set([("offset", (offset() + PAGE).to_string())])>"Next"</Button></Show>
-                <Show when=move || !asked.read().is_empty()><a class="link" href=address::of("/")>"Clear the filters"</a></Show>
+                <Show when=move || { matching.get() > Some(offset() + PAGE) }><Button class="small" on_press=move || navigator.set_params(&[("offset", &(offset() + PAGE).to_string())])>"Next"</Button></Show>
+                <Show when=move || !asked.read().is_empty()><a class="link" href=Tab::Home.href()>"Clear the filters"</a></Show>
             </div>
         </main>
     }
 }
 
 #[component]
-fn Filters(query: Query, shown: RwSignal<Option<FleetPage>>) -> impl IntoView {
+fn Filters(navigator: Navigator, shown: RwSignal<Option<FleetPage>>) -> impl IntoView {
     let set = move |name: &'static str| {
-        move |value: String| query.set([(name, value), ("offset", String::new())])
+        move |value: String| navigator.set_params(&[(name, &value), ("offset", "")])
     };
-    let value = move |name: &'static str| Memo::new(move |_| query.get(name).unwrap_or_default());
+    let value =
+        move |name: &'static str| Memo::new(move |_| navigator.param(name).unwrap_or_default());
     let choice = move |label: &'static str,
                        name: &'static str,
                        none: &'static str,

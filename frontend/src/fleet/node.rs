@@ -1,10 +1,10 @@
 //! One node of the fleet, with a thin grid for each GPU.
 
+use leptos::prelude::*;
 use migdeck_shared::fleet::{FitKind, FleetNode, GpuGeometry, NodeState};
 use migdeck_shared::{Mode, text};
 
-use crate::address;
-use crate::prelude::*;
+use crate::navigation::Tab;
 use crate::ui::{columns, joined, span_of, with_code};
 
 #[component]
@@ -56,7 +56,7 @@ pub fn Card(node: Memo<Option<FleetNode>>) -> impl IntoView {
     view! {
         <li class="card relative grid grid-cols-1 gap-1.5 p-2.5 hover:border-edge" aria-label=name.clone()>
             <div class="flex items-center gap-2">
-                <h2 class="shrink-0 font-mono font-semibold"><a class="after:absolute after:inset-0 after:z-10" rel="external" href=address::of_node(&name, "/")>{name.clone()}</a></h2>
+                <h2 class="shrink-0 font-mono font-semibold"><a class="after:absolute after:inset-0 after:z-10" rel="external" href=Tab::Home.href_on_node(&name, &[])>{name.clone()}</a></h2>
                 <span class="truncate text-xs text-dim">{models}</span>
                 {pill}
             </div>

@@ -1,16 +1,16 @@
 //! Rolling a preset out over a label selector: first what each node would do, then how it goes.
 
+use leptos::prelude::*;
 use leptos::task::spawn_local;
 use migdeck_shared::RolloutId;
 use migdeck_shared::fleet::{Rollout, RolloutNode, RolloutRequest, RolloutState};
-use migdeck_shared::short;
 use migdeck_shared::text;
 
 use crate::layouts::{Import, Shelf, ShelfAnswer};
-use crate::prelude::*;
+use crate::navigation::Tab;
 use crate::state::{Page, page};
 use crate::ui::{Button, Choice, Field, Section, Sheet, with_code};
-use crate::{address, api, browser};
+use crate::{api, browser};
 
 /// Those that matter most come first.
 const MAX_ROWS: usize = 50;
@@ -25,7 +25,7 @@ pub fn Rollouts() -> impl IntoView {
         Shelf::new(editor),
     );
     let second = Memo::new(move |_| live.snapshot.read().now_ms / 1000);
-    effect(move || {
+    Effect::new(move || {
         live.last_entry.get();
         spawn_local(async move {
             _ = api::fleet_presets().await.map(|found| {
@@ -37,7 +37,7 @@ pub fn Rollouts() -> impl IntoView {
             })
         });
     });
-    effect(move || {
+    Effect::new(move || {
         second.get();
         spawn_local(async move { _ = api::rollouts().await.map(|found| all.try_set(found)) });
     });
@@ -127,11 +127,11 @@ pub fn Rollouts() -> impl IntoView {
 
 fn nodes(rollout: &Rollout) -> impl IntoView + use<> {
     let mut nodes = Vec::from_iter(&rollout.nodes);
-    short::sort_by_key(&mut nodes, |node| node.state);
+    nodes.sort_by_key(|node| node.state);
     let row = |node: &&RolloutNode| {
         view! {
             <li class="flex flex-wrap items-baseline gap-x-3 border-t border-line py-1.5">
-                <a class="link min-w-24 font-mono" rel="external" href=address::of_node(&node.name, "/")>{node.name.clone()}</a>
+                <a class="link min-w-24 font-mono" rel="external" href=Tab::Home.href_on_node(&node.name, &[])>{node.name.clone()}</a>
                 {pill(node.state, rollout.request.dry_run)}
                 <span class="min-w-0 basis-56 grow wrap-anywhere text-dim">{with_code(&node.note)}</span>
             </li>

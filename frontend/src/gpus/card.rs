@@ -1,12 +1,12 @@
 //! One GPU: its heading, what is being done to it, and its grid.
 
+use leptos::prelude::*;
 use migdeck_shared::api::StepStatus;
 use migdeck_shared::slices::Slices;
 use migdeck_shared::{Gpu, GpuUuid, Mode, text};
 
 use super::grid::Grid;
 use super::notices::Notices;
-use crate::prelude::*;
 use crate::state::{Page, ids, page};
 use crate::ui::joined;
 

@@ -1,9 +1,9 @@
 //! The bar at the bottom: what the draft would do, its conflicts, and the way to the review.
 
+use leptos::prelude::*;
 use migdeck_shared::draft::{Conflict, Draft, DropRefusal};
 use migdeck_shared::{Code, Step, text};
 
-use crate::prelude::*;
 use crate::review::WhenIdle;
 use crate::state::{Page, ids, page};
 use crate::ui::{Button, LastObjection, Notice};

@@ -1,12 +1,12 @@
 //! A GPU's slices, with the draft drawn over what is there.
 
+use leptos::prelude::*;
 use migdeck_shared::draft::Edit;
 use migdeck_shared::slices::{Slice, Slices};
 use migdeck_shared::{Gpu, GpuPlan, Hold, Mode, Place, State, planner, text};
 
 use super::targets::{Targets, Verdict};
 use super::tile::Tile;
-use crate::prelude::*;
 use crate::state::page;
 use crate::ui::{columns, span, span_of, state_label};
 

@@ -1,11 +1,11 @@
 //! Hints. They stand below the GPUs, so that one that comes or goes moves no grid under the pointer.
 
+use leptos::prelude::*;
 use leptos::task::spawn_local;
 use migdeck_shared::GpuId;
 use migdeck_shared::hints::{self, Hint};
 use migdeck_shared::history::History;
 
-use crate::prelude::*;
 use crate::review::WhenIdle;
 use crate::state::{Page, ids, page};
 use crate::ui::{Button, Section};
@@ -17,7 +17,7 @@ const POLL_MS: u64 = 60_000;
 pub fn current() -> Memo<Vec<(GpuId, Hint)>> {
     let (Page { live, editor, .. }, history) = (page(), RwSignal::new(History::default()));
     let minute = Memo::new(move |_| live.snapshot.read().now_ms / POLL_MS);
-    effect(move || {
+    Effect::new(move || {
         minute.get();
         spawn_local(
             async move { _ = api::history(None).await.map(|found| history.try_set(found)) },

@@ -9,10 +9,10 @@ mod palette;
 mod targets;
 mod tile;
 
+use leptos::prelude::*;
 use migdeck_shared::{GpuUuid, State, slices};
 
 use crate::inspector::Inspector;
-use crate::prelude::*;
 use crate::state::{Page, ids, page};
 use crate::ui::Notice;
 

@@ -1,11 +1,11 @@
 //! What is amiss with a GPU: a stale reading, a cordon, a pending mode, an outside change, Xid errors.
 
+use leptos::prelude::*;
 use migdeck_shared::api::{Action, GpuSelector};
 use migdeck_shared::draft::{DropRefusal, Edit};
 use migdeck_shared::{Code, Gpu, Shape, text};
 
 use crate::browser;
-use crate::prelude::*;
 use crate::state::{Page, page};
 use crate::ui::{ActionButton, Button, Notice, with_code};
 

@@ -1,9 +1,9 @@
 //! The profiles of one board, to drag, click or pick up with the keyboard.
 
+use leptos::prelude::*;
 use migdeck_shared::draft::{DraggedInstance, DropRefusal};
 use migdeck_shared::{Board, GpuId, Profile, names, text};
 
-use crate::prelude::*;
 use crate::state::{Page, ids, page};
 use crate::ui::joined;
 

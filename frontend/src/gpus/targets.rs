@@ -1,9 +1,9 @@
 //! What appears while something is in hand: the places where it may go, the verdict on one, and the dragged ghost.
 
+use leptos::prelude::*;
 use migdeck_shared::draft::DropTarget;
 use migdeck_shared::{Gpu, text};
 
-use crate::prelude::*;
 use crate::state::{Page, Spot, Stop, ids, page, stops};
 use crate::ui::span;
 

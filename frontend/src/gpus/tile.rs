@@ -1,10 +1,10 @@
 //! One instance on the grid, live or drafted.
 
+use leptos::prelude::*;
 use migdeck_shared::{ComputeInstance, Gpu, Hold, LiveInstance, Owner, Place, Shape, State, text};
 use wasm_bindgen::JsCast;
 use web_sys::{Element, HtmlElement, KeyboardEvent};
 
-use crate::prelude::*;
 use crate::state::{Page, ids, page};
 use crate::ui::{ProfileName, columns, joined, span, span_of};
 

@@ -1,5 +1,6 @@
 //! The last hour of an instance or a GPU.
 
+use leptos::prelude::*;
 use std::collections::VecDeque;
 
 use leptos::task::spawn_local;
@@ -7,14 +8,13 @@ use migdeck_shared::history::{STEP_MS, STEPS, Track};
 use migdeck_shared::{GpuUuid, Place, text};
 
 use crate::api;
-use crate::prelude::*;
 use crate::state::page;
 
 #[component]
 pub fn Chart(uuid: GpuUuid, place: Option<Place>) -> impl IntoView {
     let (live, track) = (page().live, RwSignal::new(Track::default()));
     let step = Memo::new(move |_| live.snapshot.read().now_ms / (STEP_MS / 2));
-    effect(move || {
+    Effect::new(move || {
         let (_, uuid, place) = (step.get(), uuid.clone(), place.clone());
         spawn_local(async move {
             _ = api::history(Some(&uuid)).await.map(|history| {

@@ -1,9 +1,9 @@
 //! Cordoning a GPU, and lifting its cordon.
 
+use leptos::prelude::*;
 use migdeck_shared::Gpu;
 use migdeck_shared::api::{Action, GpuSelector};
 
-use crate::prelude::*;
 use crate::state::page;
 use crate::ui::ActionButton;
 

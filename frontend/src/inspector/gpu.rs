@@ -1,5 +1,6 @@
 //! A whole GPU in the inspector.
 
+use leptos::prelude::*;
 use migdeck_shared::api::{Action, GpuSelector};
 use migdeck_shared::draft::Edit;
 use migdeck_shared::{Gpu, Mode, Telemetry, text};
@@ -7,8 +8,7 @@ use migdeck_shared::{Gpu, Mode, Telemetry, text};
 use super::Figure;
 use super::cordon::CordonForm;
 use super::holds::Holds;
-use crate::address;
-use crate::prelude::*;
+use crate::navigation::Tab;
 use crate::state::{Page, page};
 use crate::ui::{ActionButton, Button, Copyable};
 
@@ -86,9 +86,9 @@ pub fn GpuDetails(gpu: Memo<Gpu>) -> impl IntoView {
         <Holds holds />
         <super::chart::Chart uuid=id.uuid.clone() place=None />
         <h3 class="caption">"History"</h3>
-        <a class="link" href=address::with("/audit", [("gpu", id.uuid.to_string())])>{format!("The audit log of {id}")}</a>
+        <a class="link" href=Tab::Audit.href_with(&[("gpu", &id.uuid.to_string())])>{format!("The audit log of {id}")}</a>
         <span class="text-dim">" · "</span>
-        <a class="link" href=address::with("/timeline", [("gpu", id.uuid.to_string())])>"Its time line"</a>
+        <a class="link" href=Tab::Timeline.href_with(&[("gpu", &id.uuid.to_string())])>"Its time line"</a>
     }
 }
 

@@ -1,9 +1,9 @@
 //! The processes and other holds of an instance or a GPU.
 
+use leptos::prelude::*;
 use migdeck_shared::api::{Action, GpuSelector};
 use migdeck_shared::{Gpu, Hold, HoldAt, Owner, Place, text};
 
-use crate::prelude::*;
 use crate::state::page;
 use crate::ui::{ActionButton, state_label};
 

@@ -1,5 +1,6 @@
 //! One instance in the inspector: its figures, its UUIDs, and moving, removing and splitting it.
 
+use leptos::prelude::*;
 use migdeck_shared::draft::Edit;
 use migdeck_shared::{Gpu, LiveInstance, Place, State, planner, text};
 
@@ -8,7 +9,6 @@ use super::chart::Chart;
 use super::holds::{Holds, Pin};
 use super::past::Origin;
 use super::using::Using;
-use crate::prelude::*;
 use crate::review::WhenIdle;
 use crate::state::{Page, page};
 use crate::ui::{Button, Copyable, state_label};

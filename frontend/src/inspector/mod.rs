@@ -8,9 +8,9 @@ mod instance;
 mod past;
 mod using;
 
+use leptos::prelude::*;
 use migdeck_shared::{Gpu, State};
 
-use crate::prelude::*;
 use crate::state::{Page, Selection, page};
 use crate::ui::state_label;
 

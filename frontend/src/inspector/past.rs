@@ -1,11 +1,12 @@
 //! The audit entry that created an instance.
 
+use leptos::prelude::*;
 use migdeck_shared::api::{Entry, EntryKind};
 use migdeck_shared::{GpuUuid, Place, text};
 
-use crate::prelude::*;
+use crate::api;
+use crate::navigation::audit_entry_href;
 use crate::state::page;
-use crate::{address, api};
 
 #[component]
 pub fn Origin(uuid: StoredValue<GpuUuid>, place: StoredValue<Place>) -> impl IntoView {
@@ -38,7 +39,7 @@ pub fn Origin(uuid: StoredValue<GpuUuid>, place: StoredValue<Place>) -> impl Int
                     "Created {} ago {by} · ",
                     text::duration(untrack(|| live.now_ms()).saturating_sub(entry.at_ms))
                 );
-                view! { {said}<a class="link" href=address::of_entry(entry.id)>{format!("entry {}", entry.id)}</a> }
+                view! { {said}<a class="link" href=audit_entry_href(entry.id)>{format!("entry {}", entry.id)}</a> }
                     .into_any()
             }
             Ok(None) => "No recent audit entry created it.".into_any(),

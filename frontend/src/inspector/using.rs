@@ -1,8 +1,8 @@
 //! The lines that hand an instance to a shell, a container or a scheduler.
 
+use leptos::prelude::*;
 use migdeck_shared::{Gpu, Place, consumers, names};
 
-use crate::prelude::*;
 use crate::state::page;
 use crate::ui::{Choice, Copyable};
 

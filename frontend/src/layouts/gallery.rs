@@ -1,19 +1,19 @@
 //! Every full layout that one GPU can reach around its held instances.
 
+use leptos::prelude::*;
 use migdeck_shared::{Gpu, GpuPlan, Hold, Place, Target, gallery, planner, text};
 
 use super::{GpuChoice, chosen_gpu};
-use crate::address::Query;
-use crate::prelude::*;
+use crate::navigation::Navigator;
 use crate::state::page;
 use crate::ui::{Button, Notice, held_label, layout_grid};
 
 const AT_A_TIME: usize = 24;
 
 #[component]
-pub fn Gallery(query: Query) -> impl IntoView {
-    let (gpu, shown) = (chosen_gpu(query), RwSignal::new(AT_A_TIME));
-    let variants = Memo::new(move |_| query.get("variants").is_some());
+pub fn Gallery(navigator: Navigator) -> impl IntoView {
+    let (gpu, shown) = (chosen_gpu(navigator), RwSignal::new(AT_A_TIME));
+    let variants = Memo::new(move |_| navigator.param("variants").is_some());
     let targets = Memo::new(move |_| {
         gpu.read()
             .as_ref()
@@ -53,17 +53,17 @@ pub fn Gallery(query: Query) -> impl IntoView {
         )
     };
     view! {
-        <GpuChoice label="GPU" query gpu />
+        <GpuChoice label="GPU" navigator gpu />
         {move || obstacle().map(|about| view! { <Notice about /> })}
         <div class="flex flex-wrap items-center gap-x-4 gap-y-1">
             <h2 class="grow text-sm font-semibold">{heading}</h2>
             <label class="flex items-center gap-2 text-dim">
-                <input type="checkbox" class="size-4 accent-busy" prop:checked=variants on:change=move |event| query.set([("variants", if event_target_checked(&event) { "on" } else { "" }.to_owned())]) />
+                <input type="checkbox" class="size-4 accent-busy" prop:checked=variants on:change=move |event| navigator.set_params(&[("variants", &if event_target_checked(&event) { "on" } else { "" }.to_owned())]) />
                 "With variants, such as +me"
             </label>
         </div>
         <ul class="grid grid-cols-1 gap-3 md:grid-cols-2" aria-label="Full layouts">
-            <For each={move || targets.read().iter().take(shown.get()).cloned().collect::<Vec<_>>()} key=crate::json::write let:target><Reachable gpu target /></For>
+            <For each={move || targets.read().iter().take(shown.get()).cloned().collect::<Vec<_>>()} key=|item| serde_json::to_string(item).ok() let:target><Reachable gpu target /></For>
         </ul>
         <Show when=move || targets.read().get(shown.get()).is_some()><Button class="mx-auto" on_press=move || shown.update(|shown| *shown += AT_A_TIME)>"Show more"</Button></Show>
     }

@@ -5,14 +5,14 @@ mod presets;
 mod saving;
 mod targets;
 
+use leptos::prelude::*;
 use migdeck_shared::draft::{Draft, Edit};
 use migdeck_shared::preset::PresetEntry;
 use migdeck_shared::{Gpu, GpuPlan, GpuUuid, text};
 
 pub use saving::{Import, Shelf, ShelfAnswer};
 
-use crate::address::{self, Query};
-use crate::prelude::*;
+use crate::navigation::{Navigator, Tab, use_navigator};
 use crate::state::{Page, ids, page};
 use crate::ui::{Button, Choice, Sheet, held_label, layout_grid};
 
@@ -24,24 +24,24 @@ const VIEWS: [(&str, &str); 3] = [
 
 #[component]
 pub fn Layouts() -> impl IntoView {
-    let query = Query::current();
+    let navigator = use_navigator();
     let view = Memo::new(move |_| {
-        query
-            .get("view")
+        navigator
+            .param("view")
             .filter(|view| VIEWS.iter().any(|(known, _)| known == view))
             .unwrap_or_default()
     });
     let tab = move |(own, name): (&'static str, &'static str)| {
-        view! { <a class="button small aria-[current=true]:border-busy aria-[current=true]:bg-busy-fill" href=address::with("/layouts", [("view", own.to_owned())]) aria-current=move || (*view.read() == own).to_string()>{name}</a> }
+        view! { <a class="button small aria-[current=true]:border-busy aria-[current=true]:bg-busy-fill" href=Tab::Layouts.href_with(&[("view", &own.to_owned())]) aria-current=move || (*view.read() == own).to_string()>{name}</a> }
     };
     view! {
         <Sheet title="Layouts" about="Whole layouts at once. Nothing changes until you apply a plan.">
             <div class="flex flex-wrap gap-2">{VIEWS.map(tab)}</div>
             <Drafted />
             {move || match view.get().as_str() {
-                "copy" => view! { <Copying query /> }.into_any(),
-                "gallery" => view! { <gallery::Gallery query /> }.into_any(),
-                _ => view! { <presets::Presets query /> }.into_any(),
+                "copy" => view! { <Copying navigator /> }.into_any(),
+                "gallery" => view! { <gallery::Gallery navigator /> }.into_any(),
+                _ => view! { <presets::Presets navigator /> }.into_any(),
             }}
         </Sheet>
     }
@@ -68,8 +68,8 @@ fn Drafted() -> impl IntoView {
 }
 
 #[component]
-fn Copying(query: Query) -> impl IntoView {
-    let (live, source) = (page().live, chosen_gpu(query));
+fn Copying(navigator: Navigator) -> impl IntoView {
+    let (live, source) = (page().live, chosen_gpu(navigator));
     let entries = Memo::new(move |_| {
         let like = |source: &Gpu| {
             let others = live
@@ -95,16 +95,16 @@ fn Copying(query: Query) -> impl IntoView {
             .unwrap_or_default()
     });
     view! {
-        <GpuChoice label="Copy from" query gpu=source />
+        <GpuChoice label="Copy from" navigator gpu=source />
         <Show when=move || source.read().is_some()><targets::Targets name entries /></Show>
     }
 }
 
 /// The GPU that `?gpu=` names, or the first that has MIG.
-fn chosen_gpu(query: Query) -> Memo<Option<Gpu>> {
+fn chosen_gpu(navigator: Navigator) -> Memo<Option<Gpu>> {
     let live = page().live;
     Memo::new(move |_| {
-        let (gpus, wanted) = (live.gpus.read(), query.get("gpu").map(GpuUuid::from));
+        let (gpus, wanted) = (live.gpus.read(), navigator.param("gpu").map(GpuUuid::from));
         gpus.iter()
             .filter(|gpu| gpu.mig.is_some())
             .min_by_key(|gpu| wanted.as_ref() != Some(&gpu.id.uuid))
@@ -113,7 +113,7 @@ fn chosen_gpu(query: Query) -> Memo<Option<Gpu>> {
 }
 
 #[component]
-fn GpuChoice(label: &'static str, query: Query, gpu: Memo<Option<Gpu>>) -> impl IntoView {
+fn GpuChoice(label: &'static str, navigator: Navigator, gpu: Memo<Option<Gpu>>) -> impl IntoView {
     let live = page().live;
     let options = Signal::derive(move || {
         live.gpus
@@ -143,7 +143,7 @@ fn GpuChoice(label: &'static str, query: Query, gpu: Memo<Option<Gpu>>) -> impl 
     };
     view! {
         <div class="card grid grid-cols-1 items-end gap-3 p-3 md:grid-cols-[16rem_1fr]">
-            <Choice label options value on_choose=move |uuid| query.set([("gpu", uuid)]) />
+            <Choice label options value on_choose=move |uuid: String| navigator.set_params(&[("gpu", &uuid)]) />
             {now}
         </div>
     }

@@ -1,5 +1,6 @@
 //! The presets, each drawn on the boards that it is for. `?preset=` opens one to apply it.
 
+use leptos::prelude::*;
 use leptos::task::spawn_local;
 use migdeck_shared::api::PresetChange;
 use migdeck_shared::draft::DropRefusal;
@@ -8,14 +9,13 @@ use migdeck_shared::{Gpu, planner, text};
 
 use super::saving::{Saving, Shelf};
 use super::targets::Targets;
-use crate::address::{self, Query};
-use crate::prelude::*;
+use crate::navigation::{Navigator, Tab};
 use crate::state::{Page, page};
 use crate::ui::{Irrevocable, Notice, layout_grid};
 use crate::{api, browser};
 
 #[component]
-pub fn Presets(query: Query) -> impl IntoView {
+pub fn Presets(navigator: Navigator) -> impl IntoView {
     let Page { live, editor, .. } = page();
     let blanks = Memo::new(move |_| {
         live.gpus
@@ -26,7 +26,7 @@ pub fn Presets(query: Query) -> impl IntoView {
             .collect::<Vec<_>>()
     });
     let (presets, shelf) = (RwSignal::new(None::<Vec<Preset>>), Shelf::new(editor));
-    effect(move || {
+    Effect::new(move || {
         let _ = (live.last_entry.get(), blanks.read());
         spawn_local(async move {
             match api::presets().await {
@@ -35,7 +35,7 @@ pub fn Presets(query: Query) -> impl IntoView {
             }
         });
     });
-    let wanted = Memo::new(move |_| query.get("preset"));
+    let wanted = Memo::new(move |_| navigator.param("preset"));
     let opened = Memo::new(move |_| {
         presets
             .get()?
@@ -63,7 +63,7 @@ pub fn Presets(query: Query) -> impl IntoView {
                 <h2 class="caption mt-1">{title}</h2>
                 <p class="text-dim">{move || members.read().as_ref().is_some_and(Vec::is_empty).then_some(if_empty)}</p>
                 <div class="grid grid-cols-1 gap-3 md:grid-cols-2">
-                    <For each=move || members.get().unwrap_or_default() key=crate::json::write let:preset><Card preset blanks shelf /></For>
+                    <For each=move || members.get().unwrap_or_default() key=|item| serde_json::to_string(item).ok() let:preset><Card preset blanks shelf /></For>
                 </div>
             </section>
         }
@@ -85,7 +85,7 @@ pub fn Presets(query: Query) -> impl IntoView {
     });
     view! {
         <Show when=move || opened.read().is_some() fallback=list>
-            <a class="link w-fit" href=address::of("/layouts")>"‹ All presets"</a>
+            <a class="link w-fit" href=Tab::Layouts.href()>"‹ All presets"</a>
             <Targets name entries />
         </Show>
     }
@@ -113,7 +113,7 @@ fn Card(preset: Preset, blanks: Memo<Vec<Gpu>>, shelf: Shelf) -> impl IntoView {
                 <span class="grow text-xs text-dim">{saved.map(|saved| format!("{} · {:.16}", text::plain(&saved.by), browser::local_time(saved.at_ms)))}</span>
                 {removal}
                 <a class="button small" download=format!("{name}.yaml") href=export>"Export"</a>
-                <a class="button small" href=address::with("/layouts", [("preset", name.clone())])>"Apply…"</a>
+                <a class="button small" href=Tab::Layouts.href_with(&[("preset", &name.clone())])>"Apply…"</a>
             </div>
         </article>
     }

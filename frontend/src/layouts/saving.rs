@@ -1,5 +1,6 @@
 //! Saving a layout as a preset, and importing and exporting mig-parted files.
 
+use leptos::prelude::*;
 use leptos::task::spawn_local;
 use migdeck_shared::api::{PresetChange, PresetChanged};
 use migdeck_shared::draft::DropRefusal;
@@ -9,7 +10,6 @@ use wasm_bindgen_futures::JsFuture;
 use web_sys::HtmlInputElement;
 
 use crate::api;
-use crate::prelude::*;
 use crate::state::{Editor, Page, page};
 use crate::ui::{Button, Choice, Field, Notice};
 

@@ -1,10 +1,10 @@
 //! Choosing the GPUs that get a layout, each with its plan or what blocks it.
 
+use leptos::prelude::*;
 use migdeck_shared::draft::{DropRefusal, Edit, Replay};
 use migdeck_shared::preset::{self, PresetEntry};
 use migdeck_shared::{GpuId, GpuPlan, GpuUuid, Problem, text};
 
-use crate::prelude::*;
 use crate::review::WhenIdle;
 use crate::state::page;
 use crate::ui::{BeforeAndAfter, Button};

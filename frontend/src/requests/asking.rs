@@ -1,5 +1,6 @@
 //! The form that asks for leases, and its answer.
 
+use leptos::prelude::*;
 use leptos::task::spawn_local;
 use migdeck_shared::api::{LeaseRequest, RequestStatus};
 use migdeck_shared::capacity::{SharingMode, Term};
@@ -7,7 +8,6 @@ use migdeck_shared::names::{self, Name};
 use migdeck_shared::{Problem, text};
 
 use super::Desk;
-use crate::prelude::*;
 use crate::state::page;
 use crate::ui::{Choice, Copyable, Field, Notice, Section, TimeField, api_word};
 use crate::{api, browser};

@@ -1,12 +1,12 @@
 //! Who has what, and until when.
 
+use leptos::prelude::*;
 use migdeck_shared::api::{Actor, CapacityChange, DEFAULT_LEASE_MS};
 use migdeck_shared::capacity::{Lease, Term};
 use migdeck_shared::{Hold, RequestId, text};
 
 use super::{Desk, minute};
 use crate::api;
-use crate::prelude::*;
 use crate::state::page;
 use crate::ui::{Button, Irrevocable, Section, headings};
 

@@ -7,12 +7,12 @@ mod quotas;
 mod sharing;
 mod waiting;
 
+use leptos::prelude::*;
 use leptos::task::spawn_local;
 use migdeck_shared::api::CapacityChange;
 use migdeck_shared::capacity::Ledger;
 
-use crate::address::{self, Query};
-use crate::prelude::*;
+use crate::navigation::{Tab, use_navigator};
 use crate::state::{Editor, Page, page};
 use crate::ui::Sheet;
 use crate::{api, browser};
@@ -47,13 +47,13 @@ impl Desk {
 
 #[component]
 pub fn Requests() -> impl IntoView {
-    let (Page { live, editor, .. }, query) = (page(), Query::current());
+    let (Page { live, editor, .. }, navigator) = (page(), use_navigator());
     let desk = Desk {
         editor,
         ledger: RwSignal::default(),
     };
     let round = Memo::new(move |_| (live.last_entry.get(), live.snapshot.read().now_ms / POLL_MS));
-    effect(move || {
+    Effect::new(move || {
         round.get();
         spawn_local(async move {
             _ = api::ledger()
@@ -61,9 +61,9 @@ pub fn Requests() -> impl IntoView {
                 .map(|ledger| desk.ledger.try_set(ledger))
         });
     });
-    let chosen = Memo::new(move |_| query.get("view").unwrap_or_default());
+    let chosen = Memo::new(move |_| navigator.param("view").unwrap_or_default());
     let tab = move |(view, name): (&'static str, &'static str)| {
-        view! { <a class="button small aria-[current=true]:border-busy aria-[current=true]:bg-busy-fill" href=address::with("/requests", [("view", view.to_owned())]) aria-current=move || (chosen.get() == view).then_some("true")>{name}</a> }
+        view! { <a class="button small aria-[current=true]:border-busy aria-[current=true]:bg-busy-fill" href=Tab::Requests.href_with(&[("view", &view.to_owned())]) aria-current=move || (chosen.get() == view).then_some("true")>{name}</a> }
     };
     let body = move || match chosen.get().as_str() {
         "sharing" => {

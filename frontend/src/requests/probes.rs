@@ -1,23 +1,22 @@
 //! What `migdeck probe` measured, as a chart for each kind of work.
 
+use leptos::prelude::*;
 use leptos::task::spawn_local;
 use migdeck_shared::draft::DropRefusal;
 use migdeck_shared::probe::{Arrangement, Measurement, Probe};
-use migdeck_shared::short;
 use migdeck_shared::text;
 
 use super::minute;
-use crate::address::Query;
 use crate::api;
-use crate::prelude::*;
+use crate::navigation::use_navigator;
 use crate::state::{Page, page};
 use crate::ui::{Choice, Notice, Section};
 
 #[component]
 pub fn Probes() -> impl IntoView {
-    let (Page { live, editor, .. }, query, probes) =
-        (page(), Query::current(), RwSignal::new(None::<Vec<Probe>>));
-    effect(move || {
+    let (Page { live, editor, .. }, navigator, probes) =
+        (page(), use_navigator(), RwSignal::new(None::<Vec<Probe>>));
+    Effect::new(move || {
         live.last_entry.get();
         spawn_local(async move {
             api::probes().await.map_or_else(
@@ -29,7 +28,7 @@ pub fn Probes() -> impl IntoView {
     let chosen = Memo::new(move |_| {
         probes.get().map(|all| {
             all.iter()
-                .find(|probe| query.get("probe") == Some(probe.id.to_string()))
+                .find(|probe| navigator.param("probe") == Some(probe.id.to_string()))
                 .or(all.first())
                 .cloned()
         })
@@ -54,7 +53,7 @@ pub fn Probes() -> impl IntoView {
             let id = probe.id;
             view! {
                 <div class="flex items-end gap-3">
-                    <div class="min-w-0 grow"><Choice label="Probe" options value=id.to_string() on_choose=move |id| query.set([("probe", id)]) /></div>
+                    <div class="min-w-0 grow"><Choice label="Probe" options value=id.to_string() on_choose=move |id: String| navigator.set_params(&[("probe", &id)]) /></div>
                     <a class="button shrink-0" href=api::url(&format!("probes/{id}/csv"), &[]) download rel="external">"Export CSV"</a>
                 </div>
                 <Charts probe />
@@ -67,9 +66,7 @@ pub fn Probes() -> impl IntoView {
 #[component]
 fn Charts(probe: Probe) -> impl IntoView {
     let mut measurements = Vec::from_iter(&probe.measurements);
-    short::sort_by_key(&mut measurements, |it| {
-        (it.work, it.beside, it.jobs, it.arrangement)
-    });
+    measurements.sort_by_key(|it| (it.work, it.beside, it.jobs, it.arrangement));
     let chart = |all: &[&Measurement]| {
         let (work, most) = (
             all[0].work,

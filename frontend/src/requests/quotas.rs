@@ -1,11 +1,11 @@
 //! Fair shares and maximums of memory.
 
+use leptos::prelude::*;
 use migdeck_shared::api::CapacityChange;
 use migdeck_shared::capacity::{Quota, Subject};
 use migdeck_shared::{names, text};
 
 use super::Desk;
-use crate::prelude::*;
 use crate::state::page;
 use crate::ui::{Button, Choice, Field, Section, headings};
 

@@ -1,11 +1,11 @@
 //! Which GPUs are on-demand, the seats of shared devices, and what each way isolates.
 
+use leptos::prelude::*;
 use migdeck_shared::api::{CapacityChange, GpuSelector};
 use migdeck_shared::capacity::{Lease, Share, SharingMode};
 use migdeck_shared::{Gpu, GpuId, text};
 
 use super::Desk;
-use crate::prelude::*;
 use crate::state::page;
 use crate::ui::{Button, Choice, Field, Section, api_word};
 

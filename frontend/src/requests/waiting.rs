@@ -1,10 +1,10 @@
 //! The queue of requests, and the changes that are applied when idle.
 
+use leptos::prelude::*;
 use migdeck_shared::api::CapacityChange;
 use migdeck_shared::text;
 
 use super::{Desk, minute};
-use crate::prelude::*;
 use crate::ui::{Irrevocable, Section, headings};
 
 /// Its id, then who, what, a time, and why it waits.

@@ -4,12 +4,12 @@ mod operating;
 mod planned;
 mod queueing;
 
+use leptos::prelude::*;
 use migdeck_shared::api::MAX_REASON_CHARS;
 
 pub use queueing::WhenIdle;
 
 use crate::browser;
-use crate::prelude::*;
 use crate::state::{Page, Stage, ids, page};
 use crate::ui::{Button, Notice};
 
@@ -19,7 +19,7 @@ const TITLE: &str = "review-title";
 pub fn ReviewDialog() -> impl IntoView {
     let Page { review, editor, .. } = page();
     let dialog = NodeRef::<leptos::html::Dialog>::new();
-    effect(move || match (dialog.get(), review.is_open.get()) {
+    Effect::new(move || match (dialog.get(), review.is_open.get()) {
         (Some(dialog), true) if !dialog.open() => _ = dialog.show_modal(),
         (Some(dialog), false) => dialog.close(),
         _ => {}

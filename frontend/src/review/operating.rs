@@ -1,10 +1,11 @@
 //! An operation's steps as they happen, and how it ended.
 
+use leptos::prelude::*;
 use migdeck_shared::api::{Operation, Outcome};
 use migdeck_shared::draft::DropRefusal;
 
 use super::{Close, Frame, PlanAgain};
-use crate::prelude::*;
+use crate::navigation::audit_entry_href;
 use crate::state::{Page, Stage, Status, page};
 use crate::ui::{BeforeAndAfter, Notice, OutcomePill, Stages, Steps};
 
@@ -49,7 +50,7 @@ pub fn Operating() -> impl IntoView {
                     <b>{first.plan.gpu.to_string()}</b><span class="text-dim">{first.plan.gpu.model().to_owned()}</span>
                     {move || ending.get().and_then(|ending| ending.outcome).map(|outcome| view! { <OutcomePill outcome /> })}
                     {move || ending.get().and_then(|ending| ending.entry).map(|id| view! {
-                        <a class="link ml-auto" href=crate::address::of_entry(id) on:click=move |_| review.is_open.set(false)>{format!("Audit entry {id}")}</a>
+                        <a class="link ml-auto" href=audit_entry_href(id) on:click=move |_| review.is_open.set(false)>{format!("Audit entry {id}")}</a>
                     })}
                 </h3>
                 {move || view! { <BeforeAndAfter plan=plan.get_value() after=ending.get().and_then(|ending| ending.result).unwrap_or_else(|| plan.get_value().after) /> }}

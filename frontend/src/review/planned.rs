@@ -1,11 +1,11 @@
 //! A plan that waits to be applied.
 
+use leptos::prelude::*;
 use migdeck_shared::api::Plan;
 use migdeck_shared::draft::DropRefusal;
 use migdeck_shared::{GpuPlan, Hold, Step, text};
 
 use super::{Close, Frame, PlanAgain, Reason, WhenIdle};
-use crate::prelude::*;
 use crate::state::{Page, page};
 use crate::ui::{BeforeAndAfter, Button, Notice, Steps, with_code};
 

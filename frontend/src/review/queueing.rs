@@ -1,13 +1,13 @@
 //! "Apply when idle": reviewing a change that holds are in the way of, and queueing it.
 
+use leptos::prelude::*;
 use leptos::task::spawn_local;
 use migdeck_shared::GpuPlan;
 use migdeck_shared::api::CapacityChange;
 use migdeck_shared::draft::{DropRefusal, Edit, Replay};
 
 use super::{Close, Frame, Reason};
-use crate::address::Query;
-use crate::prelude::*;
+use crate::navigation::{Tab, use_navigator};
 use crate::state::{Page, page};
 use crate::ui::{Button, Notice, TimeField};
 use crate::{api, browser};
@@ -26,7 +26,7 @@ pub fn WhenIdle(
 
 #[component]
 pub fn Queueing(plans: Vec<GpuPlan>, is_draft: bool) -> impl IntoView {
-    let (Page { review, editor, .. }, query) = (page(), Query::current());
+    let (Page { review, editor, .. }, navigator) = (page(), use_navigator());
     let (sections, is_empty) = (
         plans.iter().map(super::planned::section).collect_view(),
         plans.is_empty(),
@@ -60,7 +60,7 @@ pub fn Queueing(plans: Vec<GpuPlan>, is_draft: bool) -> impl IntoView {
                     editor.announcement.set(done.summary);
                     review.reason.set(String::new());
                     if review.is_open.get_untracked() {
-                        query.leave_for("/requests");
+                        navigator.open(Tab::Requests);
                     }
                     review.is_open.set(false);
                 }

@@ -1,12 +1,12 @@
 //! Who is signed in here, and their password.
 
+use leptos::prelude::*;
 use leptos::task::spawn_local;
 use migdeck_shared::api::{Method, NewPassword, Role};
 use migdeck_shared::text;
 
 use super::Section;
 use crate::api;
-use crate::prelude::*;
 use crate::state::{Page, page};
 use crate::ui::Field;
 

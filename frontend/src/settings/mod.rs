@@ -5,10 +5,10 @@ mod sign_ins;
 mod tokens;
 mod users;
 
+use leptos::prelude::*;
 use leptos::task::spawn_local;
 use migdeck_shared::api::{Access, AccessChange, AccessChanged, Role};
 
-use crate::prelude::*;
 use crate::state::{Editor, Page, page};
 use crate::ui::{Notice, Section, Sheet, headings};
 use crate::{api, browser};
@@ -49,7 +49,7 @@ pub fn Settings() -> impl IntoView {
         refusals: RwSignal::new(0),
     };
     let forbidden = Memo::new(move |_| live.role().may_manage_access().err());
-    effect(move || {
+    Effect::new(move || {
         live.last_entry.get();
         if forbidden.read().is_none() {
             spawn_local(async move {

@@ -1,11 +1,11 @@
 //! The browsers that are signed in, and the groups that the daemon's configuration gives a role.
 
+use leptos::prelude::*;
 use migdeck_shared::api::{Access, AccessChange, GroupRole, SignedIn};
 use migdeck_shared::text;
 
 use super::{Register, Section, headings};
 use crate::browser;
-use crate::prelude::*;
 use crate::ui::{Button, with_code};
 
 #[component]

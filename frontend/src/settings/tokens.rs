@@ -1,10 +1,10 @@
 //! The tokens of scripts.
 
+use leptos::prelude::*;
 use migdeck_shared::api::{AccessChange, Role, Token};
 
 use super::{Register, Section, headings, roles};
 use crate::browser;
-use crate::prelude::*;
 use crate::state::page;
 use crate::ui::{Choice, Copyable, Field, Irrevocable};
 

@@ -1,10 +1,10 @@
 //! The people who sign in with a password.
 
+use leptos::prelude::*;
 use migdeck_shared::api::{AccessChange, Role, User};
 
 use super::{Register, Section, headings, roles};
 use crate::browser;
-use crate::prelude::*;
 use crate::ui::{Button, Choice, Field, Irrevocable};
 
 #[component]

@@ -1,12 +1,12 @@
 //! The draft over the live state, what is selected, and what the user was last told.
 
+use leptos::prelude::*;
 use leptos::task::spawn_local;
 use migdeck_shared::api::Action;
 use migdeck_shared::draft::{Draft, DropRefusal, Edit, Replay};
 use migdeck_shared::{Gpu, GpuUuid, Place};
 
 use super::{Live, ids};
-use crate::prelude::*;
 use crate::{api, browser};
 
 const DRAFT_KEY: &str = "migdeck.draft";
@@ -35,7 +35,7 @@ pub struct Editor {
 impl Editor {
     pub(super) fn new(live: Live) -> Self {
         let draft = RwSignal::new(browser::recall::<Draft>(DRAFT_KEY).unwrap_or_default());
-        effect(move || browser::remember(DRAFT_KEY, &*draft.read()));
+        Effect::new(move || browser::remember(DRAFT_KEY, &*draft.read()));
         let replay = Memo::new(move |_| {
             if live.has_picture() {
                 draft.read().replay(&live.gpus.read())

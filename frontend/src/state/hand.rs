@@ -1,12 +1,12 @@
 //! The one state machine behind dragging, clicking and the keyboard: pick up, move over, then drop or put down.
 
+use leptos::prelude::*;
 use migdeck_shared::draft::{DraggedInstance, DropRefusal, DropTarget, Edit};
 use migdeck_shared::{Gpu, GpuUuid, Place};
 use wasm_bindgen::JsCast;
 
 use super::{Editor, Live, ids};
 use crate::browser;
-use crate::prelude::*;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Spot {

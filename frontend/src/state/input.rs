@@ -1,14 +1,15 @@
 //! Pointer and key events for the whole window, turned into moves of the hand. They are not tied to any element, so
 //! a live frame that redraws one can't break a drag.
 
+use leptos::prelude::*;
 use std::time::Duration;
 
 use leptos::ev;
 use web_sys::{Element, KeyboardEvent};
 
 use super::{Hand, Page, Spot, ids};
-use crate::prelude::*;
-use crate::{address, browser};
+use crate::browser;
+use crate::navigation::{Tab, use_navigator};
 
 /// A press that moves less than this is a click.
 const DRAG_FROM_PX: i32 = 6;
@@ -17,6 +18,7 @@ const EDGE_PX: i32 = 70;
 
 pub fn listen(page: Page) {
     let hand = page.hand;
+    let navigator = use_navigator();
     window_event_listener(ev::pointerdown, move |_| hand.just_dragged.set_value(false));
     window_event_listener(ev::pointermove, move |event| {
         if !event.is_primary() {
@@ -51,12 +53,12 @@ pub fn listen(page: Page) {
         }
     });
     window_event_listener(ev::keydown, move |event| {
-        if on_key(page, &event) {
+        if untrack(|| navigator.is_on(Tab::Home)) && on_key(page, &event) {
             event.prevent_default();
         }
     });
     let dragging = Memo::new(move |_| hand.pointer.read().is_some());
-    effect(move || {
+    Effect::new(move || {
         if let Some(Ok(timer)) = dragging.get().then(|| {
             set_interval_with_handle(move || scroll_at_edge(hand), Duration::from_millis(16))
         }) {
@@ -110,12 +112,7 @@ fn on_key(
     let is_typing = event_target::<Element>(event)
         .matches("input, textarea, select")
         .unwrap_or(false);
-    if is_typing
-        || review.is_open.get_untracked()
-        || !location()
-            .pathname()
-            .is_ok_and(|path| address::is("/", &path))
-    {
+    if is_typing || review.is_open.get_untracked() {
         return false;
     }
     let (is_carrying, command) = (

@@ -1,10 +1,10 @@
 //! What the daemon last said, and how far that can be trusted now.
 
+use leptos::prelude::*;
 use migdeck_shared::api::{Message, Operation, Role, Session, Snapshot};
 use migdeck_shared::{Gpu, GpuUuid, Hold, Node, Telemetry};
 
 use crate::browser;
-use crate::prelude::*;
 
 /// Frames come four times a second, so this much silence is no longer live.
 const STALE_AFTER_MS: u64 = 3000;
@@ -34,19 +34,23 @@ pub struct Live {
     pub session: RwSignal<Option<Session>>,
     pub status: Memo<Status>,
     /// The socket's own part of the status.
-    pub(super) link: RwSignal<Status>,
+    pub(super) socket_status: RwSignal<Status>,
     received_at: RwSignal<Option<u64>>,
     /// The browser's time, advanced twice a second.
-    pub(super) clock: RwSignal<u64>,
+    clock: RwSignal<u64>,
 }
 
 impl Live {
     pub(super) fn new() -> Self {
         let snapshot = RwSignal::new(Snapshot::default());
-        let (link, received_at, clock) = (
+        let (socket_status, received_at, clock) = (
             RwSignal::new(Status::Connecting),
             RwSignal::new(None::<u64>),
             RwSignal::new(browser::now_ms()),
+        );
+        set_interval(
+            move || clock.set(browser::now_ms()),
+            std::time::Duration::from_millis(500),
         );
         let is_silent = move || {
             received_at
@@ -66,13 +70,13 @@ impl Live {
             last_entry: Memo::new(move |_| snapshot.read().last_entry),
             session: RwSignal::new(None),
             status: Memo::new(move |_| {
-                if link.get() == Status::Live && is_silent() {
+                if socket_status.get() == Status::Live && is_silent() {
                     Status::Stale
                 } else {
-                    link.get()
+                    socket_status.get()
                 }
             }),
-            link,
+            socket_status,
             received_at,
             clock,
         }
@@ -81,6 +85,7 @@ impl Live {
     pub(super) fn receive(self, message: Message) {
         self.snapshot.update(|snapshot| snapshot.receive(message));
         self.received_at.set(Some(browser::now_ms()));
+        self.socket_status.set(Status::Live);
     }
 
     pub fn has_picture(self) -> bool {

@@ -1,6 +1,6 @@
 //! The page's state. All of it is owned by the root, so no view can outlive a signal that it reads.
 
-use crate::prelude::*;
+use leptos::prelude::*;
 
 mod editor;
 mod hand;
@@ -35,7 +35,7 @@ impl Page {
             review: Review::new(live, editor),
         };
         provide_context(page);
-        socket::keep_connected(live);
+        leptos::task::spawn_local(socket::stay_connected(live));
         input::listen(page);
         page
     }

@@ -1,12 +1,12 @@
 //! From the draft to the daemon's plan, and on to its operation.
 
+use leptos::prelude::*;
 use leptos::task::spawn_local;
 use migdeck_shared::api::{Operation, OperationId, Outcome, Plan, PlanId};
 use migdeck_shared::draft::{Draft, DropRefusal, Edit};
 use migdeck_shared::{Code, Goal, Gpu, GpuPlan, Problem, Target, planner};
 
 use super::{Editor, Live, Status};
-use crate::prelude::*;
 use crate::{api, browser};
 
 const OPERATION_KEY: &str = "migdeck.operation";
@@ -56,8 +56,8 @@ impl Review {
             sent: RwSignal::new(browser::recall::<Option<PlanId>>(SENT_KEY).flatten()),
             asked: StoredValue::new(0),
         };
-        effect(move || browser::remember(SENT_KEY, &review.sent.get()));
-        effect(move || {
+        Effect::new(move || browser::remember(SENT_KEY, &review.sent.get()));
+        Effect::new(move || {
             let streamed = review.sent.get().and_then(|sent| {
                 live.operations
                     .read()
@@ -69,8 +69,8 @@ impl Review {
                 .into_iter()
                 .for_each(|operation| review.begin_following(operation));
         });
-        effect(move || browser::remember(OPERATION_KEY, &following.get()));
-        effect(move || {
+        Effect::new(move || browser::remember(OPERATION_KEY, &following.get()));
+        Effect::new(move || {
             let Some(id) = following
                 .get()
                 .filter(|_| live.status.get() == Status::Live)

@@ -1,142 +1,102 @@
-//! Keeps the WebSocket open for as long as the page is: endless back-off, and a watchdog for one that has gone silent.
+//! Keeps the WebSocket to the daemon open, and reconnects when it closes or goes silent.
 
-use std::cell::RefCell;
-use std::rc::Rc;
-use std::time::Duration;
+use std::pin::pin;
 
-use leptos::task::spawn_local;
+use futures_util::StreamExt;
+use futures_util::future::{Either, select};
+use gloo_net::websocket::futures::WebSocket;
+use gloo_net::websocket::{self, WebSocketError};
+use gloo_timers::future::TimeoutFuture;
+use leptos::prelude::*;
 use migdeck_shared::api::{Message, SIGNED_OUT_CLOSE_CODE};
-use wasm_bindgen::prelude::*;
-use web_sys::{CloseEvent, MessageEvent, WebSocket};
 
 use super::{Live, Status};
-use crate::prelude::*;
-use crate::{address, api, browser, json};
+use crate::{address, api, browser};
 
-const GIVE_UP_AFTER_MS: u64 = 10_000;
-const MAX_WAIT_MS: u64 = 4000;
+/// A connection that is silent for this long is given up.
+const SILENCE_TIMEOUT_MS: u32 = 10_000;
+const MIN_RETRY_DELAY_MS: u32 = 500;
+const MAX_RETRY_DELAY_MS: u32 = 4000;
 
-#[derive(Default)]
-struct Connection {
-    socket: Option<Socket>,
-    /// Rises with each attempt, so that the answer to an abandoned one is ignored.
-    attempt: u64,
-    /// When the current attempt began or last heard anything.
-    heard_at: Option<u64>,
-    failures: u32,
-    retry_at: u64,
-}
-
-struct Socket {
-    socket: WebSocket,
-    _on_message: Closure<dyn FnMut(MessageEvent)>,
-    _on_close: Closure<dyn FnMut(CloseEvent)>,
-}
-
-impl Drop for Socket {
-    fn drop(&mut self) {
-        self.socket.set_onmessage(None);
-        self.socket.set_onclose(None);
-        let _ = self.socket.close();
+/// Feeds `live` from the daemon's stream. Returns only if the daemon runs a new version.
+pub async fn stay_connected(live: Live) {
+    let mut retry_delay_ms = MIN_RETRY_DELAY_MS;
+    loop {
+        let status = match connect(live).await {
+            Ok(socket) => receive_until_lost(socket, live).await,
+            Err(status) => status,
+        };
+        if live.socket_status.get_untracked() == Status::Live {
+            retry_delay_ms = MIN_RETRY_DELAY_MS;
+        }
+        live.socket_status.set(status);
+        if status == Status::NewVersion {
+            return;
+        }
+        TimeoutFuture::new(retry_delay_ms).await;
+        retry_delay_ms = (retry_delay_ms * 2).min(MAX_RETRY_DELAY_MS);
     }
 }
 
-type Shared = Rc<RefCell<Connection>>;
-
-pub fn keep_connected(live: Live) {
-    let shared = Shared::default();
-    let tick = move || {
-        let now = browser::now_ms();
-        live.clock.set(now);
-        let (heard_at, retry_at) = (shared.borrow().heard_at, shared.borrow().retry_at);
-        match heard_at {
-            Some(at) if now > at + GIVE_UP_AFTER_MS => lose(&shared, live, Status::Disconnected),
-            None if now >= retry_at && live.link.get_untracked() != Status::NewVersion => {
-                connect(&shared, live)
-            }
-            _ => {}
-        }
+/// Opens the socket, or returns the status to show instead.
+async fn connect(live: Live) -> Result<WebSocket, Status> {
+    // A script can't tell a refused handshake from a network failure, so check the session first.
+    let Some(Ok(session)) = with_timeout(api::session()).await else {
+        return Err(Status::Disconnected);
     };
-    tick();
-    set_interval(tick, Duration::from_millis(500));
-}
-
-fn lose(shared: &Shared, live: Live, status: Status) {
-    let mut connection = shared.borrow_mut();
-    connection.retry_at = browser::now_ms() + (250 << connection.failures.min(8)).min(MAX_WAIT_MS);
-    connection.failures += 1;
-    connection.attempt += 1;
-    connection.heard_at = None;
-    // This may run inside one of the socket's own handlers, which must outlive the call.
-    let socket = connection.socket.take();
-    spawn_local(async move { drop(socket) });
-    live.link.set(status);
-}
-
-/// A refused handshake looks like any other failure to a script, so the session is asked for first.
-fn connect(shared: &Shared, live: Live) {
-    let (shared, attempt) = (shared.clone(), shared.borrow().attempt);
-    shared.borrow_mut().heard_at = Some(browser::now_ms());
-    spawn_local(async move {
-        let answer = api::session().await;
-        if shared.borrow().attempt != attempt {
-            return;
-        }
-        let Ok(session) = answer else {
-            return lose(&shared, live, Status::Disconnected);
-        };
-        let is_signed_in = session.actor.is_some();
-        if live.session.get_untracked().as_ref() != Some(&session) {
-            live.session.set(Some(session));
-        }
-        match is_signed_in.then(|| open(&shared, live)) {
-            Some(Some(socket)) => shared.borrow_mut().socket = Some(socket),
-            Some(None) => lose(&shared, live, Status::Disconnected),
-            None => lose(&shared, live, Status::SignedOut),
-        }
-    });
-}
-
-fn open(shared: &Shared, live: Live) -> Option<Socket> {
-    let socket = WebSocket::new(
-        &(location().origin().ok()?.replacen("http", "ws", 1) + &address::of("/api/v1/stream")),
-    )
-    .ok()?;
-    let (for_messages, for_closing) = (shared.clone(), shared.clone());
-    let on_message = Closure::new(move |event: MessageEvent| {
-        match json::read_message(&event.data().as_string().unwrap_or_default()) {
-            // A node may be of another version than its hub, whose page this is.
-            Some(Message::Snapshot(snapshot))
-                if Some(&snapshot.build) != browser::meta("build").as_ref()
-                    && (address::is_hub() || address::hub().is_none()) =>
-            {
-                lose(&for_messages, live, Status::NewVersion)
-            }
-            None => lose(&for_messages, live, Status::NewVersion),
-            Some(message) => {
-                let mut connection = for_messages.borrow_mut();
-                (connection.heard_at, connection.failures) = (Some(browser::now_ms()), 0);
-                live.receive(message);
-                live.link.set(Status::Live);
-            }
-        }
-    });
-    let on_close = Closure::new(move |event: CloseEvent| {
-        lose(
-            &for_closing,
-            live,
-            if event.code() == SIGNED_OUT_CLOSE_CODE {
-                Status::SignedOut
-            } else {
-                Status::Disconnected
-            },
-        );
-    });
-    socket.set_onmessage(Some(on_message.as_ref().unchecked_ref()));
-    socket.set_onclose(Some(on_close.as_ref().unchecked_ref()));
-    Some(Socket {
-        socket,
-        _on_message: on_message,
-        _on_close: on_close,
+    let is_signed_in = session.actor.is_some();
+    if live.session.get_untracked().as_ref() != Some(&session) {
+        live.session.set(Some(session));
+    }
+    if !is_signed_in {
+        return Err(Status::SignedOut);
+    }
+    let origin = location().origin().unwrap_or_default();
+    let url = origin.replacen("http", "ws", 1) + &api::url("stream", &[]);
+    WebSocket::open(&url).map_err(|error| {
+        leptos::logging::log!("The stream could not be opened: {error}");
+        Status::Disconnected
     })
+}
+
+/// Passes messages to `live` until the connection ends, and returns why it ended.
+async fn receive_until_lost(mut socket: WebSocket, live: Live) -> Status {
+    loop {
+        let text = match with_timeout(socket.next()).await.flatten() {
+            Some(Ok(websocket::Message::Text(text))) => text,
+            Some(Ok(websocket::Message::Bytes(_))) => return Status::NewVersion,
+            // A close event follows, with the reason.
+            Some(Err(WebSocketError::ConnectionError)) => continue,
+            Some(Err(WebSocketError::ConnectionClose(event)))
+                if event.code == SIGNED_OUT_CLOSE_CODE =>
+            {
+                return Status::SignedOut;
+            }
+            Some(Err(_)) | None => return Status::Disconnected,
+        };
+        match serde_json::from_str(&text) {
+            Ok(message) if is_from_another_build(&message) => return Status::NewVersion,
+            Ok(message) => live.receive(message),
+            Err(error) => {
+                leptos::logging::log!("A message of the stream could not be read: {error}");
+                return Status::NewVersion;
+            }
+        }
+    }
+}
+
+fn is_from_another_build(message: &Message) -> bool {
+    let Message::Snapshot(snapshot) = message else {
+        return false;
+    };
+    // A hub serves its own build of the page for every node, whatever version the node runs.
+    !address::is_node_of_hub() && browser::meta("build").as_ref() != Some(&snapshot.build)
+}
+
+/// Returns `None` if `future` takes longer than `SILENCE_TIMEOUT_MS`.
+async fn with_timeout<T>(future: impl Future<Output = T>) -> Option<T> {
+    match select(pin!(future), TimeoutFuture::new(SILENCE_TIMEOUT_MS)).await {
+        Either::Left((value, _)) => Some(value),
+        Either::Right(_) => None,
+    }
 }

@@ -1,10 +1,10 @@
 //! Time from left to right and slices from top to bottom: instances as bars, and their holds inside them.
 
+use leptos::prelude::*;
 use migdeck_shared::api::{Event, Timeline};
 use migdeck_shared::{Mode, Place, text};
 
 use crate::browser;
-use crate::prelude::*;
 
 /// Part of the chart, in percent.
 struct Bar {
@@ -153,8 +153,9 @@ pub fn Chart(
             .map_or(0, |board| board.memory_slices())
     };
     let slid = |event: web_sys::Event| {
-        Some(js_sys::parse_float(&event_target_value(&event)))
-            .filter(|ms| ms.is_finite())
+        event_target_value(&event)
+            .parse::<f64>()
+            .ok()
             .map(|ms| ms as u64)
     };
     view! {

@@ -3,12 +3,12 @@
 mod chart;
 mod moment;
 
+use leptos::prelude::*;
 use leptos::task::spawn_local;
 use migdeck_shared::Problem;
 use migdeck_shared::api::Timeline;
 
-use crate::address::Query;
-use crate::prelude::*;
+use crate::navigation::use_navigator;
 use crate::state::page;
 use crate::ui::{Button, Choice, Notice, Sheet, TimeField, gpu_options};
 use crate::{api, browser};
@@ -25,20 +25,20 @@ const REFRESH_MS: u64 = 2000;
 
 #[component]
 pub fn TimeLine() -> impl IntoView {
-    let (live, query) = (page().live, Query::current());
+    let (live, navigator) = (page().live, use_navigator());
     let gpu = Memo::new(move |_| {
-        query
-            .get("gpu")
+        navigator
+            .param("gpu")
             .or_else(|| Some(live.gpus.read().first()?.id.uuid.to_string()))
     });
     let hours = Memo::new(move |_| {
         WIDTHS
             .iter()
             .map(|(hours, _)| *hours)
-            .find(|hours| query.get("hours") == Some(hours.to_string()))
+            .find(|hours| navigator.param("hours") == Some(hours.to_string()))
             .unwrap_or(24)
     });
-    let chosen = Memo::new(move |_| query.time("at"));
+    let chosen = Memo::new(move |_| navigator.time_param("at"));
     let (line, problem) = (
         RwSignal::new(None::<Timeline>),
         RwSignal::new(None::<Problem>),
@@ -76,7 +76,7 @@ pub fn TimeLine() -> impl IntoView {
                 .or(edge.get()),
         ))
     });
-    effect(move || {
+    Effect::new(move || {
         let (Some(view @ (_, hours, edge)), _) = (&asked.get(), round.get()) else {
             return;
         };
@@ -98,7 +98,7 @@ pub fn TimeLine() -> impl IntoView {
             }
         });
     });
-    effect(move || {
+    Effect::new(move || {
         let missed = chosen.get().filter(|&at| {
             line.read()
                 .as_ref()
@@ -110,7 +110,7 @@ pub fn TimeLine() -> impl IntoView {
     });
     // While the slider is dragged the address stays as it is.
     let dragged = RwSignal::new(None::<u64>);
-    effect(move || {
+    Effect::new(move || {
         chosen.get();
         dragged.set(None);
     });
@@ -125,9 +125,9 @@ pub fn TimeLine() -> impl IntoView {
         })
     });
     let go_to = Callback::new(move |(time,): (String,)| {
-        query.set([
-            ("at", time),
-            ("gpu", gpu.get_untracked().unwrap_or_default()),
+        navigator.set_params(&[
+            ("at", &time),
+            ("gpu", &gpu.get_untracked().unwrap_or_default()),
         ])
     });
     let line: Memo<Option<Timeline>> = Memo::new(move |_| line.get());
@@ -137,12 +137,12 @@ pub fn TimeLine() -> impl IntoView {
     view! {
         <Sheet title="Time line" about=format!("A GPU's layout and holders at any moment. Times are in {}.", browser::time_zone())>
             <div class="card grid grid-cols-2 items-end gap-2.5 p-3 md:grid-cols-[2fr_1fr_2fr_auto]">
-                <Choice label="GPU" options=Signal::derive(move || gpu_options(live, gpu.get())) value=Signal::derive(move || gpu.get().unwrap_or_default()) on_choose=move |uuid| query.set([("gpu", uuid)]) />
-                <Choice label="Chart" options=widths value=Signal::derive(move || hours.get().to_string()) on_choose=move |hours| query.set([("hours", hours)]) />
+                <Choice label="GPU" options=Signal::derive(move || gpu_options(live, gpu.get())) value=Signal::derive(move || gpu.get().unwrap_or_default()) on_choose=move |uuid: String| navigator.set_params(&[("gpu", &uuid)]) />
+                <Choice label="Chart" options=widths value=Signal::derive(move || hours.get().to_string()) on_choose=move |hours: String| navigator.set_params(&[("hours", &hours)]) />
                 <TimeField label="Moment" step_seconds=1 value=Signal::derive(move || dragged.get().or(chosen.get())) on_choose=go_to />
                 <Button attr:aria-pressed=move || chosen.read().is_none().to_string() on_press=move || go_to.run((String::new(),))>"Now"</Button>
             </div>
-            {move || query.bad_time(&["at"]).map(|about| view! { <Notice about /> })}
+            {move || navigator.invalid_time(&["at"]).map(|about| view! { <Notice about /> })}
             {move || problem.get().map(|about| view! { <div role="alert"><Notice about tone="gone" /></div> })}
             <Show when=move || gpu.read().is_none()><p class="card p-6 text-center text-dim">"There is no GPU to show. The GPUs page says why."</p></Show>
             <Show when=move || line.read().is_some()>

@@ -1,14 +1,15 @@
 //! The GPU as it was at one moment, and who made it so.
 
+use leptos::prelude::*;
 use migdeck_shared::api::{Cause, Event, Period, Span, Timeline};
 use migdeck_shared::draft::DropRefusal;
 use migdeck_shared::text::{self, plain};
 use migdeck_shared::{GpuUuid, Place};
 
 use crate::audit::ReturnButton;
-use crate::prelude::*;
+use crate::browser;
+use crate::navigation::audit_entry_href;
 use crate::ui::{Button, HoldList, Notice, held_label, layout_grid};
-use crate::{address, browser};
 
 #[component]
 pub fn Moment(
@@ -98,7 +99,7 @@ fn origin(
         }) => view! {
             <b class="font-semibold">{plain(&summary)}</b>
             <span class="text-dim">{format!(" · {} · ", plain(&actor))}</span>
-            <a class="link" href=address::of_entry(entry)>{format!("entry {entry}")}</a>
+            <a class="link" href=audit_entry_href(entry)>{format!("entry {entry}")}</a>
             {reason.map(|reason| view! { <q class="block text-dim">{plain(&reason)}</q> })}
         }
         .into_any(),

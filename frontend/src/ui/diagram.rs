@@ -1,12 +1,12 @@
 //! A change drawn for reading: the grids before and after, and the steps. The review and the audit log share it.
 
+use leptos::prelude::*;
 use migdeck_shared::api::{Stage, StepReport, StepStatus};
 use migdeck_shared::{
     Board, GpuPlan, Hold, HoldAt, Instance, Mode, Place, Shape, State, Step, text,
 };
 
 use super::{ProfileName, columns, span, span_of, state_label};
-use crate::prelude::*;
 
 /// `after` is what the plan wants, or what was read back.
 #[component]

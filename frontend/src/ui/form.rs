@@ -1,8 +1,8 @@
 //! Labelled inputs.
 
 use crate::browser;
-use crate::prelude::*;
 use crate::state::Live;
+use leptos::prelude::*;
 
 #[component]
 pub fn Field(

@@ -4,6 +4,7 @@ mod diagram;
 mod form;
 mod sheet;
 
+use leptos::prelude::*;
 use leptos::task::spawn_local;
 use migdeck_shared::api::{Action, Outcome};
 use migdeck_shared::draft::DropRefusal;
@@ -14,7 +15,6 @@ pub use form::{Choice, Field, SearchField, TimeField, gpu_options};
 pub use sheet::{LastObjection, Section, Sheet, headings};
 
 use crate::browser;
-use crate::prelude::*;
 use crate::state::{Page, page};
 
 /// While it has an objection it stays focusable, and gives that as its reason.
@@ -156,7 +156,7 @@ pub fn ProfileName(name: String) -> impl IntoView {
 
 /// What the API calls a variant of an enum.
 pub fn api_word(value: impl serde::Serialize) -> String {
-    crate::json::write(&value)
+    serde_json::to_string(&value)
         .unwrap_or_default()
         .replace('"', "")
 }

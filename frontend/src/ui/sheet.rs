@@ -1,8 +1,8 @@
 //! The frame of every page but the GPUs'.
 
 use super::{Button, Notice};
-use crate::prelude::*;
 use crate::state::{ids, page};
+use leptos::prelude::*;
 
 #[component]
 pub fn Sheet(
