@@ -5,18 +5,19 @@ use leptos_router::StaticSegment;
 use leptos_router::components::{FlatRoutes, Route, Router};
 
 use crate::address;
-use crate::audit::AuditLog;
-use crate::fleet::{Fleet, Rollouts};
-use crate::gpus::Gpus;
-use crate::header::{Banner, Header};
-use crate::layouts::Layouts;
+use crate::components::header::{Banner, Header};
+use crate::components::review::ReviewDialog;
 use crate::navigation::{Navigator, Tab};
-use crate::requests::Requests;
-use crate::review::ReviewDialog;
-use crate::settings::Settings;
-use crate::sign_in::SignIn;
+use crate::pages::audit::AuditLog;
+use crate::pages::fleet::Fleet;
+use crate::pages::gpus::Gpus;
+use crate::pages::layouts::Layouts;
+use crate::pages::requests::Requests;
+use crate::pages::rollouts::Rollouts;
+use crate::pages::settings::Settings;
+use crate::pages::sign_in::SignIn;
+use crate::pages::timeline::TimeLine;
 use crate::state::{Page, Status, page};
-use crate::timeline::TimeLine;
 
 #[component]
 pub fn App() -> impl IntoView {

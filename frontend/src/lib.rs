@@ -4,23 +4,12 @@
 mod address;
 mod api;
 mod app;
-mod audit;
 mod browser;
-mod fleet;
-mod gpus;
-mod header;
-mod inspector;
 
-mod layouts;
-
+mod components;
 mod navigation;
-mod requests;
-mod review;
-mod settings;
-mod sign_in;
+mod pages;
 mod state;
-mod timeline;
-mod ui;
 
 use wasm_bindgen::prelude::wasm_bindgen;
 

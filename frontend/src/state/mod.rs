@@ -2,16 +2,16 @@
 
 use leptos::prelude::*;
 
+mod drag;
 mod editor;
-mod hand;
 
+mod connection;
 mod input;
 mod live;
 mod review;
-mod socket;
 
+pub use drag::{Hand, Spot, Stop, stops};
 pub use editor::{Editor, Selection};
-pub use hand::{Hand, Spot, Stop, stops};
 
 pub use live::{Live, Status};
 pub use review::{Review, Stage};
@@ -35,7 +35,7 @@ impl Page {
             review: Review::new(live, editor),
         };
         provide_context(page);
-        leptos::task::spawn_local(socket::stay_connected(live));
+        leptos::task::spawn_local(connection::stay_connected(live));
         input::listen(page);
         page
     }

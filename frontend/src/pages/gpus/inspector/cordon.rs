@@ -1,0 +1,54 @@
+//! Cordoning a GPU, and lifting its cordon.
+
+use leptos::prelude::*;
+use migdeck_shared::Gpu;
+use migdeck_shared::api::{Action, GpuSelector};
+
+use crate::components::ActionButton;
+use crate::state::page;
+
+#[component]
+pub fn CordonForm(gpu: Memo<Gpu>) -> impl IntoView {
+    let editor = page().editor;
+    let is_cordoned = Memo::new(move |_| gpu.read().cordon.is_some());
+    let reason = RwSignal::new(String::new());
+    let action = Signal::derive(move || {
+        let gpu = GpuSelector::Uuid(gpu.read().id.uuid.to_string());
+        if is_cordoned.get() {
+            Action::Uncordon { gpu }
+        } else {
+            Action::Cordon {
+                gpu,
+                reason: reason.get(),
+            }
+        }
+    });
+    // The next cordon must not inherit this one's reason.
+    Effect::new(move |_| {
+        if is_cordoned.get() {
+            reason.set(String::new());
+        }
+    });
+    let submit = move |event: leptos::ev::SubmitEvent| {
+        event.prevent_default();
+        editor.act(action.get_untracked());
+    };
+    view! {
+        <h3 class="caption">"Cordon"</h3>
+        <p class="text-[11px] text-dim">
+            "A cordoned GPU keeps its work, but takes no new leases and no automatic changes."
+        </p>
+        <form class="mt-2 flex gap-2" on:submit=submit>
+            <Show when=move || !is_cordoned.get()>
+                <input
+                    class="field py-1 text-xs"
+                    aria-label="Reason for a cordon"
+                    placeholder="Reason"
+                    autocomplete="off"
+                    bind:value=reason
+                />
+            </Show>
+            <ActionButton action>{move || if is_cordoned.get() { "Uncordon" } else { "Cordon" }}</ActionButton>
+        </form>
+    }
+}
