@@ -21,7 +21,11 @@ use crate::state::{Page, Status, page};
 
 #[component]
 pub fn App() -> impl IntoView {
-    view! { <Router base=address::base()><Root /></Router> }
+    view! {
+        <Router base=address::base()>
+            <Root />
+        </Router>
+    }
 }
 
 #[component]
@@ -32,18 +36,20 @@ fn Root() -> impl IntoView {
     let needs_sign_in =
         Memo::new(move |_| live.status.get() == Status::SignedOut && !live.has_picture());
     view! {
-            <Show when=move || !needs_sign_in.get() fallback=SignIn>
-                <div class="flex min-h-dvh flex-col">
-                    <header class="z-30 bg-page lg:sticky lg:top-0">
-                        <Header />
-                        <Banner />
-                    </header>
-                    <TabRoutes />
-    </div>
-                <ReviewDialog />
-                <p class="sr-only" aria-live="polite">{editor.announcement}</p>
-            </Show>
-        }
+        <Show when=move || !needs_sign_in.get() fallback=SignIn>
+            <div class="flex min-h-dvh flex-col">
+                <header class="z-30 bg-page lg:sticky lg:top-0">
+                    <Header />
+                    <Banner />
+                </header>
+                <TabRoutes />
+            </div>
+            <ReviewDialog />
+            <p class="sr-only" aria-live="polite">
+                {editor.announcement}
+            </p>
+        </Show>
+    }
 }
 
 #[component]
@@ -73,7 +79,16 @@ fn Home() -> impl IntoView {
 /// Shows a tab once the daemon's first snapshot has arrived.
 fn once_loaded<V: IntoView + 'static>(tab: fn() -> V) -> impl IntoView {
     let live = page().live;
-    let waiting =
-        || view! { <main class="p-8 text-dim"><h1>"Waiting for the first reading…"</h1></main> };
-    view! { <Show when=move || live.has_picture() fallback=waiting>{untrack(tab)}</Show> }
+    let waiting = || {
+        view! {
+            <main class="p-8 text-dim">
+                <h1>"Waiting for the first reading…"</h1>
+            </main>
+        }
+    };
+    view! {
+        <Show when=move || live.has_picture() fallback=waiting>
+            {untrack(tab)}
+        </Show>
+    }
 }

@@ -31,7 +31,9 @@ fn row(
         None => (change.0, change.1.to_owned()),
     };
     view! {
-        <span class="text-xs text-dim" aria-hidden="true">{title}</span>
+        <span class="text-xs text-dim" aria-hidden="true">
+            {title}
+        </span>
         {layout_grid(title, plan.board.as_ref(), shape, &label)}
     }
 }
@@ -62,7 +64,11 @@ pub fn layout_grid(
                 let split = text::split_of(Some(board), instance)
                     .map(|split| view! { <span class="text-ink">{(!label.is_empty()).then_some(" · ")}{split}</span> });
                 view! {
-                    <div class="tile z-1 text-xs sm:px-1.5" data-tone=tone style:grid-column=span_of(board, &instance.place)>
+                    <div
+                        class="tile z-1 text-xs sm:px-1.5"
+                        data-tone=tone
+                        style:grid-column=span_of(board, &instance.place)
+                    >
                         <ProfileName name=instance.place.profile.clone() />
                         <span class="toned state">{label}{split}</span>
                     </div>
@@ -70,14 +76,22 @@ pub fn layout_grid(
             };
             view! {
                 <div class="slices" style:grid-template-columns=columns(board.memory_slices())>
-                    {(0..board.memory_slices()).map(|slice| view! { <div class="slot min-h-8" style:grid-column=span(slice, 1) /> }).collect_view()}
+                    {(0..board.memory_slices())
+                        .map(|slice| {
+                            view! { <div class="slot min-h-8" style:grid-column=span(slice, 1) /> }
+                        })
+                        .collect_view()}
                     {shape.layout.instances().iter().map(tile).collect_view()}
                 </div>
             }
             .into_any()
         }
     };
-    view! { <div role="img" aria-label=format!("{title}: {shape}")>{grid}</div> }
+    view! {
+        <div role="img" aria-label=format!("{title}: {shape}")>
+            {grid}
+        </div>
+    }
 }
 
 /// Processes have the age that they had at `at_ms`.
@@ -92,7 +106,16 @@ pub fn HoldList(board: Option<Board>, holds: Vec<HoldAt>, at_ms: u64) -> impl In
             _ => String::new(),
         };
         let state = at.hold.state();
-        view! { <li><span class="toned" data-tone=state.label()>{format!("{} {on}", state.symbol())}</span>": " {at.hold.title()}<span class="text-dim">{facts}</span></li> }
+        view! {
+            <li>
+                <span class="toned" data-tone=state.label()>
+                    {format!("{} {on}", state.symbol())}
+                </span>
+                ": "
+                {at.hold.title()}
+                <span class="text-dim">{facts}</span>
+            </li>
+        }
     };
     view! {
         <p class="caption">"Running at the time"</p>
@@ -124,19 +147,28 @@ pub fn Steps(
                 .map(|(end, start)| {
                     format!(" · {:.1} s", end.saturating_sub(start) as f64 / 1000.0)
                 });
-            Some(
-                view! { <span class="toned shrink-0" data-tone=tone>{format!("{} {}", report.status.symbol(), report.status.label())}<span class="text-dim">{took}</span></span> },
-            )
+            Some(view! {
+                <span class="toned shrink-0" data-tone=tone>
+                    {format!("{} {}", report.status.symbol(), report.status.label())}
+                    <span class="text-dim">{took}</span>
+                </span>
+            })
         };
         view! {
             <li class="flex gap-2 border-t border-line py-1.5 first:border-0">
-                <span class="w-5 shrink-0 text-right font-mono text-dim" aria-hidden="true">{format!("{}.", position + 1)}</span>
+                <span class="w-5 shrink-0 text-right font-mono text-dim" aria-hidden="true">
+                    {format!("{}.", position + 1)}
+                </span>
                 <span class="grow">{plan.describe(step)}</span>
                 {status}
             </li>
         }
     };
-    view! { <ol class="mt-2" aria-label=format!("Steps on {}", plan.gpu)>{plan.steps.iter().enumerate().map(line).collect_view()}</ol> }
+    view! {
+        <ol class="mt-2" aria-label=format!("Steps on {}", plan.gpu)>
+            {plan.steps.iter().enumerate().map(line).collect_view()}
+        </ol>
+    }
 }
 
 /// What is done around the steps on a Kubernetes node.
@@ -152,6 +184,12 @@ pub fn Stages(stages: Vec<Stage>) -> impl IntoView {
         view! { <li>{stage.name.clone()}<span class="text-dim">{took}</span></li> }
     };
     let lines = stages.iter().enumerate().map(line).collect_view();
-    (!stages.is_empty())
-        .then(|| view! { <p class="caption">"On the node"</p><ol class="grid gap-1" aria-label="Stages">{lines}</ol> })
+    (!stages.is_empty()).then(|| {
+        view! {
+            <p class="caption">"On the node"</p>
+            <ol class="grid gap-1" aria-label="Stages">
+                {lines}
+            </ol>
+        }
+    })
 }

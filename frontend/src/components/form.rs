@@ -13,7 +13,20 @@ pub fn Field(
     #[prop(optional)] placeholder: &'static str,
     #[prop(optional)] may_be_empty: bool,
 ) -> impl IntoView {
-    view! { <label class="labelled">{label}<input class="field" type=kind required=!may_be_empty  autocapitalize="off" autocomplete=autocomplete placeholder=placeholder bind:value=value /></label> }
+    view! {
+        <label class="labelled">
+            {label}
+            <input
+                class="field"
+                type=kind
+                required=!may_be_empty
+                autocapitalize="off"
+                autocomplete=autocomplete
+                placeholder=placeholder
+                bind:value=value
+            />
+        </label>
+    }
 }
 
 /// A filter that lives in the address.
@@ -24,7 +37,20 @@ pub fn SearchField(
     #[prop(into)] value: Signal<String>,
     #[prop(into)] on_choose: Callback<(String,)>,
 ) -> impl IntoView {
-    view! { <label class="labelled">{label}<input class="field" type="search" placeholder=placeholder prop:value=value on:change=move |event| on_choose.run((event_target_value(&event).trim().to_owned(),)) /></label> }
+    view! {
+        <label class="labelled">
+            {label}
+            <input
+                class="field"
+                type="search"
+                placeholder=placeholder
+                prop:value=value
+                on:change=move |event| {
+                    on_choose.run((event_target_value(&event).trim().to_owned(),))
+                }
+            />
+        </label>
+    }
 }
 
 /// `options` are values with their words.
@@ -37,11 +63,23 @@ pub fn Choice(
     #[prop(into)] on_choose: Callback<(String,)>,
 ) -> impl IntoView {
     let options = Memo::new(move |_| options.get());
-    let option = move |(own, words): (String, String)| view! { <option value=own.clone() prop:selected=move || *value.read() == own>{words}</option> };
+    let option = move |(own, words): (String, String)| {
+        view! {
+            <option value=own.clone() prop:selected=move || *value.read() == own>
+                {words}
+            </option>
+        }
+    };
     view! {
         <label class="labelled">
             <span class:sr-only=hide_label>{label.clone()}</span>
-            <select class="field" aria-label=label on:change=move |event| on_choose.run((event_target_value(&event),))>{move || options.get().into_iter().map(option).collect_view()}</select>
+            <select
+                class="field"
+                aria-label=label
+                on:change=move |event| on_choose.run((event_target_value(&event),))
+            >
+                {move || options.get().into_iter().map(option).collect_view()}
+            </select>
         </label>
     }
 }
@@ -66,7 +104,19 @@ pub fn TimeField(
         Some(0) => {}
         time => on_choose.run((time.map(browser::utc_time).unwrap_or_default(),)),
     };
-    view! { <label class="labelled">{label}<input class="field" type="datetime-local" max="9999-12-31T23:59" step=step_seconds prop:value=shown on:change=choose /></label> }
+    view! {
+        <label class="labelled">
+            {label}
+            <input
+                class="field"
+                type="datetime-local"
+                max="9999-12-31T23:59"
+                step=step_seconds
+                prop:value=shown
+                on:change=choose
+            />
+        </label>
+    }
 }
 
 /// The GPUs by UUID. `chosen` is among them also if it is an index, or a GPU that has gone.

@@ -11,7 +11,12 @@ use crate::{address, api};
 
 #[component]
 pub fn Brand() -> impl IntoView {
-    view! { <span class="flex items-center gap-2 text-base font-bold"><img src=address::with_base("/assets/icon.svg") alt="" class="size-4" />"migdeck"</span> }
+    view! {
+        <span class="flex items-center gap-2 text-base font-bold">
+            <img src=address::with_base("/assets/icon.svg") alt="" class="size-4" />
+            "migdeck"
+        </span>
+    }
 }
 
 #[component]
@@ -34,24 +39,91 @@ pub fn Header() -> impl IntoView {
     view! {
         <div class="flex flex-wrap items-center gap-x-5 border-b border-line px-3 sm:px-5">
             <Brand />
-            <nav class="flex grow gap-x-4 max-sm:order-last max-sm:w-full max-sm:justify-between max-sm:gap-x-2 max-sm:overflow-x-auto max-sm:text-xs lg:gap-x-5" aria-label="Pages">
-                {fleet.map(|fleet| view! { <a href=fleet rel="external" class=TAB>"← Fleet"</a> })}
-                {Tab::offered().iter().map(|&tab| view! {
-                    <a href=tab.href() class=TAB aria-current=move || navigator.is_on(tab).then_some("page")>{tab.label()}</a>
-                }).collect_view()}
+            <nav
+                class="flex grow gap-x-4 max-sm:order-last max-sm:w-full max-sm:justify-between max-sm:gap-x-2 max-sm:overflow-x-auto max-sm:text-xs lg:gap-x-5"
+                aria-label="Pages"
+            >
+                {fleet
+                    .map(|fleet| {
+                        view! {
+                            <a href=fleet rel="external" class=TAB>
+                                "← Fleet"
+                            </a>
+                        }
+                    })}
+                {Tab::offered()
+                    .iter()
+                    .map(|&tab| {
+                        view! {
+                            <a
+                                href=tab.href()
+                                class=TAB
+                                aria-current=move || navigator.is_on(tab).then_some("page")
+                            >
+                                {tab.label()}
+                            </a>
+                        }
+                    })
+                    .collect_view()}
             </nav>
             <div class="flex flex-wrap items-center gap-x-3 gap-y-1.5 py-2 max-md:order-last max-md:w-full">
-                <span class="font-mono text-dim" class=("max-md:hidden", address::hub().is_none()) class:hidden=address::is_hub()>{move || joined([Some(node().name), node().driver_version.map(|version| format!("driver {version}"))])}</span>
-                {move || node().simulated.then(|| view! { <span class="pill" data-tone="reserved">"◇ Simulated"</span> })}
-                {move || node().read_only.then(|| view! { <span class="pill" data-tone="unknown">"⊘ Read-only"</span> })}
+                <span
+                    class="font-mono text-dim"
+                    class=("max-md:hidden", address::hub().is_none())
+                    class:hidden=address::is_hub()
+                >
+                    {move || joined([
+                        Some(node().name),
+                        node().driver_version.map(|version| format!("driver {version}")),
+                    ])}
+                </span>
+                {move || {
+                    node()
+                        .simulated
+                        .then(|| {
+                            view! {
+                                <span class="pill" data-tone="reserved">
+                                    "◇ Simulated"
+                                </span>
+                            }
+                        })
+                }}
+                {move || {
+                    node()
+                        .read_only
+                        .then(|| {
+                            view! {
+                                <span class="pill" data-tone="unknown">
+                                    "⊘ Read-only"
+                                </span>
+                            }
+                        })
+                }}
                 <StatusPill />
             </div>
-            {move || actor().map(|actor| view! {
-                <span class="ml-auto flex items-center gap-3 py-1.5">
-                    <span class="max-w-56 truncate">{if actor.name == actor.role.label() { actor.name } else { format!("{} ({})", text::plain(&actor.name), actor.role) }}</span>
-                    <button type="button" class="py-1 text-dim hover:text-ink" on:click=sign_out>"Sign out"</button>
-                </span>
-            })}
+            {move || {
+                actor()
+                    .map(|actor| {
+                        view! {
+                            <span class="ml-auto flex items-center gap-3 py-1.5">
+                                <span class="max-w-56 truncate">
+                                    {if actor.name == actor.role.label() {
+                                        actor.name
+                                    } else {
+                                        format!("{} ({})", text::plain(&actor.name), actor.role)
+                                    }}
+                                </span>
+                                <button
+                                    type="button"
+                                    class="py-1 text-dim hover:text-ink"
+                                    on:click=sign_out
+                                >
+                                    "Sign out"
+                                </button>
+                            </span>
+                        }
+                    })
+            }}
         </div>
     }
 }
@@ -85,8 +157,13 @@ fn StatusPill() -> impl IntoView {
     };
     view! {
         <span class="pill tabular-nums">
-            <span class="toned" data-tone=move || look().0 aria-hidden="true">{move || look().1}" "</span>
-            <span role="status" aria-label="Connection">{move || look().2}</span>
+            <span class="toned" data-tone=move || look().0 aria-hidden="true">
+                {move || look().1}
+                " "
+            </span>
+            <span role="status" aria-label="Connection">
+                {move || look().2}
+            </span>
             {age}
         </span>
     }
@@ -113,8 +190,22 @@ pub fn Banner() -> impl IntoView {
         };
         Some(view! {
             <div class="flex items-center gap-3 border-b border-doubt bg-doubt-fill px-3 py-2 sm:px-5">
-                <p class="grow"><b role="alert">{what}</b>{age}</p>
-                {action.map(|action| view! { <button type="button" class="button small" on:click=|_| _ = location().reload()>{action}</button> })}
+                <p class="grow">
+                    <b role="alert">{what}</b>
+                    {age}
+                </p>
+                {action
+                    .map(|action| {
+                        view! {
+                            <button
+                                type="button"
+                                class="button small"
+                                on:click=|_| _ = location().reload()
+                            >
+                                {action}
+                            </button>
+                        }
+                    })}
             </div>
         })
     }

@@ -69,7 +69,16 @@ pub fn Irrevocable(
             if is_asked.get() { " for good" } else { "" }
         )
     };
-    view! { <Button class="small" on_press=press attr:aria-label=full on:blur=move |_| _ = is_asked.try_set(false)>{move || if is_asked.get() { full() } else { verb.into() }}</Button> }
+    view! {
+        <Button
+            class="small"
+            on_press=press
+            attr:aria-label=full
+            on:blur=move |_| _ = is_asked.try_set(false)
+        >
+            {move || if is_asked.get() { full() } else { verb.into() }}
+        </Button>
+    }
 }
 
 /// Sends an action, if the user's role allows it.
@@ -77,7 +86,15 @@ pub fn Irrevocable(
 pub fn ActionButton(#[prop(into)] action: Signal<Action>, children: Children) -> impl IntoView {
     let Page { live, editor, .. } = page();
     let objection = Signal::derive(move || live.role().may(&action.read()).err().map(Into::into));
-    view! { <Button class="small shrink-0" objection on_press=move || editor.act(action.get_untracked())>{children()}</Button> }
+    view! {
+        <Button
+            class="small shrink-0"
+            objection
+            on_press=move || editor.act(action.get_untracked())
+        >
+            {children()}
+        </Button>
+    }
 }
 
 /// A cause and its way out.
@@ -124,7 +141,14 @@ pub fn Copyable(text: String) -> impl IntoView {
     view! {
         <div class="card flex items-center gap-2 py-1.5 pr-1.5 pl-2.5">
             <code class="grow text-[11px] break-all text-dim select-all">{text.clone()}</code>
-            <button type="button" class="button small shrink-0" aria-label=move || format!("{} {text}", label.get()) on:click=copy>{label}</button>
+            <button
+                type="button"
+                class="button small shrink-0"
+                aria-label=move || format!("{} {text}", label.get())
+                on:click=copy
+            >
+                {label}
+            </button>
         </div>
     }
 }
@@ -137,7 +161,11 @@ pub fn OutcomePill(outcome: Outcome) -> impl IntoView {
         Outcome::Partial => ("gone", '!'),
         Outcome::Refused => ("idle", '✕'),
     };
-    view! { <span class="pill" data-tone=tone>{format!("{symbol} {}", text::capitalised(outcome.label()))}</span> }
+    view! {
+        <span class="pill" data-tone=tone>
+            {format!("{symbol} {}", text::capitalised(outcome.label()))}
+        </span>
+    }
 }
 
 /// "▶ Busy".
@@ -155,7 +183,11 @@ pub fn ProfileName(name: String) -> impl IntoView {
     } else {
         "hidden @[5.2rem]:inline"
     };
-    view! { <b class="truncate font-mono font-semibold">{slices.to_owned()}<span class=size_class>{size.to_owned()}</span>{suffix.to_owned()}</b> }
+    view! {
+        <b class="truncate font-mono font-semibold">
+            {slices.to_owned()}<span class=size_class>{size.to_owned()}</span>{suffix.to_owned()}
+        </b>
+    }
 }
 
 /// What the API calls a variant of an enum.

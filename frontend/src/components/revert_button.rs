@@ -38,5 +38,9 @@ pub fn ReturnButton(uuid: GpuUuid, shape: Shape, words: &'static str) -> impl In
             }
         }
     };
-    view! { <Button class="small" on_press=move || untrack(&plan_it)>{words}</Button> }
+    view! {
+        <Button class="small" on_press=move || untrack(&plan_it)>
+            {words}
+        </Button>
+    }
 }

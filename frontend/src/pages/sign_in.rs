@@ -59,24 +59,61 @@ pub fn SignIn() -> impl IntoView {
         <main class="mx-auto grid min-h-dvh max-w-sm grid-cols-1 content-center gap-4 p-4">
             <Brand />
             <h1 class="text-xl font-semibold">"Sign in"</h1>
-            <div role="alert" class="empty:hidden">{move || objection.get().map(|about| view! { <Notice about tone="gone" /> })}</div>
+            <div role="alert" class="empty:hidden">
+                {move || objection.get().map(|about| view! { <Notice about tone="gone" /> })}
+            </div>
             <Show when=is_demo>
                 <div class="card grid gap-3 p-4">
-                    <p><span class="pill mr-2" data-tone="reserved">"◇ Simulated"</span>"This is the demo. Nothing here touches a real GPU."</p>
-                    <button type="button" class="button main" on:click=move |_| enter(Credentials::default())>"Enter as admin"</button>
+                    <p>
+                        <span class="pill mr-2" data-tone="reserved">
+                            "◇ Simulated"
+                        </span>
+                        "This is the demo. Nothing here touches a real GPU."
+                    </p>
+                    <button
+                        type="button"
+                        class="button main"
+                        on:click=move |_| enter(Credentials::default())
+                    >
+                        "Enter as admin"
+                    </button>
                 </div>
             </Show>
-            {move || provider().map(|host| view! { <a class="button main text-center" rel="external" href=address::with_base("/login/oidc")>{format!("Sign in through {host}")}</a> })}
+            {move || {
+                provider()
+                    .map(|host| {
+                        view! {
+                            <a
+                                class="button main text-center"
+                                rel="external"
+                                href=address::with_base("/login/oidc")
+                            >
+                                {format!("Sign in through {host}")}
+                            </a>
+                        }
+                    })
+            }}
             <form class="card grid gap-2.5 p-4" on:submit=with_password>
                 <Field label="Name" value=name autocomplete="username" />
-                <Field label="Password" value=password kind="password" autocomplete="current-password" />
-                <button class="button" class:main=move || !is_demo() && provider().is_none()>"Sign in"</button>
+                <Field
+                    label="Password"
+                    value=password
+                    kind="password"
+                    autocomplete="current-password"
+                />
+                <button class="button" class:main=move || !is_demo() && provider().is_none()>
+                    "Sign in"
+                </button>
             </form>
             <form class="card grid gap-2.5 p-4" on:submit=with_token>
                 <Field label="Token" value=token kind="password" placeholder="mdk_…" />
                 <button class="button">"Sign in with the token"</button>
             </form>
-            <p class="text-dim">{with_code("On the GPU machine, `sudo migdeck login-link` prints a link that signs you in.")}</p>
+            <p class="text-dim">
+                {with_code(
+                    "On the GPU machine, `sudo migdeck login-link` prints a link that signs you in.",
+                )}
+            </p>
         </main>
     }
 }

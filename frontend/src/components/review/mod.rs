@@ -37,12 +37,32 @@ pub fn ReviewDialog() -> impl IntoView {
         browser::focus_soon(TITLE.into());
         match frame.get() {
             Ok(Stage::Planned(plan)) => view! { <plan::Planned plan /> }.into_any(),
-            Ok(Stage::Queueing(plans, is_draft)) => view! { <when_idle::Queueing plans is_draft /> }.into_any(),
-Ok(Stage::Refused(about)) => view! {
-                <Frame title="No plan" actions=move || view! { <Close /><WhenIdle /><PlanAgain /> }><div role="alert"><Notice about tone="gone" /></div></Frame>
+            Ok(Stage::Queueing(plans, is_draft)) => {
+                view! { <when_idle::Queueing plans is_draft /> }.into_any()
+            }
+            Ok(Stage::Refused(about)) => view! {
+                <Frame
+                    title="No plan"
+                    actions=move || {
+                        view! {
+                            <Close />
+                            <WhenIdle />
+                            <PlanAgain />
+                        }
+                    }
+                >
+                    <div role="alert">
+                        <Notice about tone="gone" />
+                    </div>
+                </Frame>
             }
             .into_any(),
-            Ok(_) => view! { <Frame title="Review plan" actions=Close><p class="text-dim">"Reading the GPUs afresh…"</p></Frame> }.into_any(),
+            Ok(_) => view! {
+                <Frame title="Review plan" actions=Close>
+                    <p class="text-dim">"Reading the GPUs afresh…"</p>
+                </Frame>
+            }
+            .into_any(),
             Err(_) => view! { <progress::Operating /> }.into_any(),
         }
     };
@@ -52,7 +72,12 @@ Ok(Stage::Refused(about)) => view! {
         browser::focus_soon(ids::REVIEW.into());
     };
     view! {
-        <dialog node_ref=dialog class="card m-auto max-h-[92dvh] w-[min(50rem,100vw-1rem)] max-w-none flex-col text-ink shadow-2xl backdrop:bg-[#000a] open:flex" aria-labelledby=TITLE on:close=closed>
+        <dialog
+            node_ref=dialog
+            class="card m-auto max-h-[92dvh] w-[min(50rem,100vw-1rem)] max-w-none flex-col text-ink shadow-2xl backdrop:bg-[#000a] open:flex"
+            aria-labelledby=TITLE
+            on:close=closed
+        >
             <Show when=move || review.is_open.get()>{body}</Show>
         </dialog>
     }
@@ -65,9 +90,24 @@ fn Frame(
     children: Children,
 ) -> impl IntoView {
     view! {
-        <h2 id=TITLE tabindex="-1" class="border-b border-line px-3 py-3.5 text-base font-semibold outline-0 sm:px-5">{title}</h2>
-        <div class="grid grid-cols-1 gap-4 overflow-y-auto px-3 py-4 -outline-offset-2 sm:px-5" tabindex="0" role="group" aria-label="Details">{children()}</div>
-        <div class="flex flex-wrap items-end justify-end gap-2 border-t border-line px-3 py-3 sm:px-5">{actions.run()}</div>
+        <h2
+            id=TITLE
+            tabindex="-1"
+            class="border-b border-line px-3 py-3.5 text-base font-semibold outline-0 sm:px-5"
+        >
+            {title}
+        </h2>
+        <div
+            class="grid grid-cols-1 gap-4 overflow-y-auto px-3 py-4 -outline-offset-2 sm:px-5"
+            tabindex="0"
+            role="group"
+            aria-label="Details"
+        >
+            {children()}
+        </div>
+        <div class="flex flex-wrap items-end justify-end gap-2 border-t border-line px-3 py-3 sm:px-5">
+            {actions.run()}
+        </div>
     }
 }
 
@@ -80,15 +120,32 @@ fn Close() -> impl IntoView {
 #[component]
 fn PlanAgain() -> impl IntoView {
     let review = page().review;
-    view! { <Button class="main" objection=Signal::derive(move || review.obstacle_to_planning()) on_press=move || review.start()>"Plan again"</Button> }
+    view! {
+        <Button
+            class="main"
+            objection=Signal::derive(move || review.obstacle_to_planning())
+            on_press=move || review.start()
+        >
+            "Plan again"
+        </Button>
+    }
 }
 
 #[component]
 fn Reason() -> impl IntoView {
     view! {
         <label class="mb-1 grid w-full gap-1">
-            <span><b>"Reason"</b><span class="text-dim">" for the audit log"</span></span>
-            <input class="field" maxlength=MAX_REASON_CHARS placeholder="Why, and for whom" autocomplete="off" bind:value=page().review.reason />
+            <span>
+                <b>"Reason"</b>
+                <span class="text-dim">" for the audit log"</span>
+            </span>
+            <input
+                class="field"
+                maxlength=MAX_REASON_CHARS
+                placeholder="Why, and for whom"
+                autocomplete="off"
+                bind:value=page().review.reason
+            />
         </label>
     }
 }

@@ -14,9 +14,20 @@ pub fn Planned(plan: Plan) -> impl IntoView {
     let Page { review, editor, .. } = page();
     let summary = StoredValue::new(GpuPlan::summarise(&plan.gpus));
     let sections = plan.gpus.iter().map(section).collect_view();
-    let left_out = editor.replay.read_untracked().conflicts.iter().map(|conflict| {
-        view! { <Notice about=DropRefusal { cause: format!("Left out: {}", conflict.label), advice: conflict.problem.message.clone() } /> }
-    }).collect_view();
+    let left_out = editor
+        .replay
+        .read_untracked()
+        .conflicts
+        .iter()
+        .map(|conflict| {
+            view! {
+                <Notice about=DropRefusal {
+                    cause: format!("Left out: {}", conflict.label),
+                    advice: conflict.problem.message.clone(),
+                } />
+            }
+        })
+        .collect_view();
     let plan = StoredValue::new(plan);
 
     // Its own operation changes the GPU too, and the stream may show that before Apply has been answered.
@@ -38,15 +49,35 @@ pub fn Planned(plan: Plan) -> impl IntoView {
     };
     let actions = move || {
         view! {
-            <div role="alert" class="w-full *:mb-1">{move || obstacle.get().or(review.refusal.get().map(Into::into)).map(|about| view! { <Notice about tone="gone" /> })}</div>
+            <div role="alert" class="w-full *:mb-1">
+                {move || {
+                    obstacle
+                        .get()
+                        .or(review.refusal.get().map(Into::into))
+                        .map(|about| view! { <Notice about tone="gone" /> })
+                }}
+            </div>
             <Reason />
             <Close />
             <WhenIdle />
-            <Show when=move || overtaken.read().is_some()><PlanAgain /></Show>
-            <Button class="main" objection=Signal::derive(move || obstacle.get().or_else(sending)) on_press=move || review.apply(&plan.read_value())>{summary.get_value()}</Button>
+            <Show when=move || overtaken.read().is_some()>
+                <PlanAgain />
+            </Show>
+            <Button
+                class="main"
+                objection=Signal::derive(move || obstacle.get().or_else(sending))
+                on_press=move || review.apply(&plan.read_value())
+            >
+                {summary.get_value()}
+            </Button>
         }
     };
-    view! { <Frame title="Review plan" actions>{left_out}{sections}</Frame> }
+    view! {
+        <Frame title="Review plan" actions>
+            {left_out}
+            {sections}
+        </Frame>
+    }
 }
 
 pub fn section(plan: &GpuPlan) -> impl IntoView + use<> {
@@ -89,10 +120,21 @@ pub fn section(plan: &GpuPlan) -> impl IntoView + use<> {
         .collect_view();
     view! {
         <section>
-            <h3 class="mb-2"><b class="mr-2">{plan.gpu.to_string()}</b><span class="text-dim">{plan.gpu.model().to_owned()}</span></h3>
+            <h3 class="mb-2">
+                <b class="mr-2">{plan.gpu.to_string()}</b>
+                <span class="text-dim">{plan.gpu.model().to_owned()}</span>
+            </h3>
             <BeforeAndAfter plan=plan.clone() after=plan.after.clone() />
             <Steps plan=plan.clone() />
-            {(!untouched.is_empty()).then(|| view! { <p class="mt-1 text-dim"><span class="text-ink">"Untouched: "</span>{untouched}</p> })}
+            {(!untouched.is_empty())
+                .then(|| {
+                    view! {
+                        <p class="mt-1 text-dim">
+                            <span class="text-ink">"Untouched: "</span>
+                            {untouched}
+                        </p>
+                    }
+                })}
             {notes}
         </section>
     }

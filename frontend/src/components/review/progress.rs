@@ -47,18 +47,67 @@ pub fn Operating() -> impl IntoView {
         view! {
             <section>
                 <h3 class="mb-2 flex flex-wrap items-center gap-2">
-                    <b>{first.plan.gpu.to_string()}</b><span class="text-dim">{first.plan.gpu.model().to_owned()}</span>
-                    {move || ending.get().and_then(|ending| ending.outcome).map(|outcome| view! { <OutcomePill outcome /> })}
-                    {move || ending.get().and_then(|ending| ending.entry).map(|id| view! {
-                        <a class="link ml-auto" href=audit_entry_href(id) on:click=move |_| review.is_open.set(false)>{format!("Audit entry {id}")}</a>
-                    })}
+                    <b>{first.plan.gpu.to_string()}</b>
+                    <span class="text-dim">{first.plan.gpu.model().to_owned()}</span>
+                    {move || {
+                        ending
+                            .get()
+                            .and_then(|ending| ending.outcome)
+                            .map(|outcome| view! { <OutcomePill outcome /> })
+                    }}
+                    {move || {
+                        ending
+                            .get()
+                            .and_then(|ending| ending.entry)
+                            .map(|id| {
+                                view! {
+                                    <a
+                                        class="link ml-auto"
+                                        href=audit_entry_href(id)
+                                        on:click=move |_| review.is_open.set(false)
+                                    >
+                                        {format!("Audit entry {id}")}
+                                    </a>
+                                }
+                            })
+                    }}
                 </h3>
-                {move || view! { <BeforeAndAfter plan=plan.get_value() after=ending.get().and_then(|ending| ending.result).unwrap_or_else(|| plan.get_value().after) /> }}
-                <Steps plan=first.plan.clone() reports=Signal::derive(move || progress.get().map(|progress| progress.steps).unwrap_or_default()) />
+                {move || {
+                    view! {
+                        <BeforeAndAfter
+                            plan=plan.get_value()
+                            after=ending
+                                .get()
+                                .and_then(|ending| ending.result)
+                                .unwrap_or_else(|| plan.get_value().after)
+                        />
+                    }
+                }}
+                <Steps
+                    plan=first.plan.clone()
+                    reports=Signal::derive(move || {
+                        progress.get().map(|progress| progress.steps).unwrap_or_default()
+                    })
+                />
                 {move || progress.get().map(|progress| view! { <Stages stages=progress.stages /> })}
                 <div role="alert" class="*:mt-2">
-                    {move || ending.get().and_then(|ending| ending.problem).map(|about| view! { <Notice about tone="gone" /> })}
-                    {move || ending.get().map(|ending| ending.afterwards.into_iter().map(|about| view! { <Notice about /> }).collect_view())}
+                    {move || {
+                        ending
+                            .get()
+                            .and_then(|ending| ending.problem)
+                            .map(|about| view! { <Notice about tone="gone" /> })
+                    }}
+                    {move || {
+                        ending
+                            .get()
+                            .map(|ending| {
+                                ending
+                                    .afterwards
+                                    .into_iter()
+                                    .map(|about| view! { <Notice about /> })
+                                    .collect_view()
+                            })
+                    }}
                 </div>
             </section>
         }
@@ -82,8 +131,15 @@ pub fn Operating() -> impl IntoView {
     let actions = move || {
         view! {
             <Close />
-            <Show when=move || outcome.get().is_some_and(|outcome| outcome != Outcome::Applied)><PlanAgain /></Show>
+            <Show when=move || outcome.get().is_some_and(|outcome| outcome != Outcome::Applied)>
+                <PlanAgain />
+            </Show>
         }
     };
-    view! { <Frame title actions>{out_of_touch}{sections}</Frame> }
+    view! {
+        <Frame title actions>
+            {out_of_touch}
+            {sections}
+        </Frame>
+    }
 }

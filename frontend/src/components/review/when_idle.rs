@@ -21,7 +21,11 @@ pub fn WhenIdle(
 ) -> impl IntoView {
     let Page { live, review, .. } = page();
     let objection = Signal::derive(move || live.role().may_repartition().err().map(Into::into));
-    view! { <Button class objection on_press=move || review.when_idle(edit.get_untracked())>{words}</Button> }
+    view! {
+        <Button class objection on_press=move || review.when_idle(edit.get_untracked())>
+            {words}
+        </Button>
+    }
 }
 
 #[component]
@@ -80,19 +84,38 @@ pub fn Queueing(plans: Vec<GpuPlan>, is_draft: bool) -> impl IntoView {
     });
     let actions = move || {
         view! {
-            <div role="alert" class="w-full *:mb-1">{move || obstacle.get().or(review.refusal.get().map(Into::into)).map(|about| view! { <Notice about tone="gone" /> })}</div>
+            <div role="alert" class="w-full *:mb-1">
+                {move || {
+                    obstacle
+                        .get()
+                        .or(review.refusal.get().map(Into::into))
+                        .map(|about| view! { <Notice about tone="gone" /> })
+                }}
+            </div>
             <div class="grid w-full grid-cols-2 gap-2.5">
-                <TimeField label="Not before (else now)" value=from on_choose=move |time: String| from.set(browser::parse_time(&time)) />
-                <TimeField label="Give up (else a week later)" value=until on_choose=move |time: String| until.set(browser::parse_time(&time)) />
+                <TimeField
+                    label="Not before (else now)"
+                    value=from
+                    on_choose=move |time: String| from.set(browser::parse_time(&time))
+                />
+                <TimeField
+                    label="Give up (else a week later)"
+                    value=until
+                    on_choose=move |time: String| until.set(browser::parse_time(&time))
+                />
             </div>
             <Reason />
             <Close />
-            <Button class="main" objection=obstacle on_press=queue>"Queue this change"</Button>
+            <Button class="main" objection=obstacle on_press=queue>
+                "Queue this change"
+            </Button>
         }
     };
     view! {
         <Frame title="Apply when idle" actions>
-            <p class="text-dim">"These are the GPUs as they will be once idle. migdeck applies this by itself when nothing that it destroys is held. It ends no process, and until then no new lease lands in its way."</p>
+            <p class="text-dim">
+                "These are the GPUs as they will be once idle. migdeck applies this by itself when nothing that it destroys is held. It ends no process, and until then no new lease lands in its way."
+            </p>
             {sections}
         </Frame>
     }

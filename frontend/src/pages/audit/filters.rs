@@ -48,21 +48,63 @@ pub fn Filters(navigator: Navigator) -> impl IntoView {
     let typed = move |label: &'static str, name: &'static str, placeholder: &'static str| {
         view! { <SearchField label placeholder value=value(name) on_choose=set(name) /> }
     };
-    let export = move |format: &'static str, words: &'static str| view! { <a class="button small" download href=move || api::url(&format!("audit/export/{format}"), &options(navigator))>{words}</a> };
+    let export = move |format: &'static str, words: &'static str| {
+        view! {
+            <a
+                class="button small"
+                download
+                href=move || api::url(&format!("audit/export/{format}"), &options(navigator))
+            >
+                {words}
+            </a>
+        }
+    };
     view! {
         <div role="search" class="card grid grid-cols-2 items-end gap-2.5 p-3 md:grid-cols-4">
             {match address::is_hub() {
                 true => typed("Node", "node", "Any").into_any(),
-                false => view! { <Choice label="GPU" options=Signal::derive(move || any("Any GPU", gpu_options(live, navigator.param("gpu")))) value=value("gpu") on_choose=set("gpu") /> }.into_any(),
+                false => {
+                    view! {
+                        <Choice
+                            label="GPU"
+                            options=Signal::derive(move || any(
+                                "Any GPU",
+                                gpu_options(live, navigator.param("gpu")),
+                            ))
+                            value=value("gpu")
+                            on_choose=set("gpu")
+                        />
+                    }
+                        .into_any()
+                }
             }}
             {typed("Actor", "actor", "Anyone")}
             <Choice label="Kind" options=kinds value=value("kind") on_choose=set("kind") />
-            <Choice label="Outcome" options=outcomes value=value("outcome") on_choose=set("outcome") />
-            <TimeField label="From" value=Signal::derive(move || navigator.time_param("from")) on_choose=set("from") />
-            <TimeField label="Until" value=Signal::derive(move || navigator.time_param("to")) on_choose=set("to") />
-            <div class="col-span-2">{typed("Text", "text", "A reason, a profile, a program, a job…")}</div>
+            <Choice
+                label="Outcome"
+                options=outcomes
+                value=value("outcome")
+                on_choose=set("outcome")
+            />
+            <TimeField
+                label="From"
+                value=Signal::derive(move || navigator.time_param("from"))
+                on_choose=set("from")
+            />
+            <TimeField
+                label="Until"
+                value=Signal::derive(move || navigator.time_param("to"))
+                on_choose=set("to")
+            />
+            <div class="col-span-2">
+                {typed("Text", "text", "A reason, a profile, a program, a job…")}
+            </div>
             <div class="col-span-full flex flex-wrap items-center gap-2">
-                <Show when=move || !options(navigator).is_empty()><a class="link" href=Tab::Audit.href()>"Clear the filters"</a></Show>
+                <Show when=move || !options(navigator).is_empty()>
+                    <a class="link" href=Tab::Audit.href()>
+                        "Clear the filters"
+                    </a>
+                </Show>
                 <span class="ml-auto text-dim">"Export what matches"</span>
                 {export("csv", "CSV")}
                 {export("jsonl", "JSON Lines")}

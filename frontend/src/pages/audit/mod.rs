@@ -60,18 +60,62 @@ pub fn AuditLog() -> impl IntoView {
         false => "No entry matches. Take a filter away, or widen the time.",
     };
     view! {
-        <Sheet title="Audit log" about=format!("Newest first. Times are in {}.", browser::time_zone())>
+        <Sheet
+            title="Audit log"
+            about=format!("Newest first. Times are in {}.", browser::time_zone())
+        >
             <filters::Filters navigator />
-            {move || navigator.invalid_time(&["from", "to"]).map(|about| view! { <Notice about /> })}
-            {move || wanted.get().map(|id| view! { <p class="text-dim">{format!("From entry {id} back. ")}<button type="button" class="link" on:click=move |_| navigator.set_params(&[("entry", "")])>"Show the newest"</button></p> })}
-            {move || problem.get().map(|about| view! { <div role="alert"><Notice about tone="gone" /></div> })}
+            {move || {
+                navigator.invalid_time(&["from", "to"]).map(|about| view! { <Notice about /> })
+            }}
+            {move || {
+                wanted
+                    .get()
+                    .map(|id| {
+                        view! {
+                            <p class="text-dim">
+                                {format!("From entry {id} back. ")}
+                                <button
+                                    type="button"
+                                    class="link"
+                                    on:click=move |_| navigator.set_params(&[("entry", "")])
+                                >
+                                    "Show the newest"
+                                </button>
+                            </p>
+                        }
+                    })
+            }}
+            {move || {
+                problem
+                    .get()
+                    .map(|about| {
+                        view! {
+                            <div role="alert">
+                                <Notice about tone="gone" />
+                            </div>
+                        }
+                    })
+            }}
             <ul class="grid grid-cols-1 gap-2" aria-label="Entries">
-                <For each=entries key=|entry| entry.id children=move |entry: Entry| view! { <entry::Row is_open=wanted.get_untracked() == Some(entry.id) entry /> } />
+                <For
+                    each=entries
+                    key=|entry| entry.id
+                    children=move |entry: Entry| {
+                        view! {
+                            <entry::Row is_open=wanted.get_untracked() == Some(entry.id) entry />
+                        }
+                    }
+                />
             </ul>
             <Show when=move || shown.read().as_ref().is_some_and(|page| page.entries.is_empty())>
                 <p class="card p-6 text-center text-dim">{nothing}</p>
             </Show>
-            <Show when=move || next().is_some()><Button class="mx-auto" on_press=move || load(untrack(next))>"Show older entries"</Button></Show>
+            <Show when=move || next().is_some()>
+                <Button class="mx-auto" on_press=move || load(untrack(next))>
+                    "Show older entries"
+                </Button>
+            </Show>
         </Sheet>
     }
 }

@@ -131,17 +131,70 @@ pub fn Fleet() -> impl IntoView {
         _ => "No node matches. Take a filter away.",
     };
     view! {
-        <main id=ids::MAIN class="mx-auto grid w-full max-w-[100rem] grow grid-cols-1 content-start gap-3 px-2 py-5 sm:px-5">
-            <div class="flex flex-wrap items-baseline gap-x-4"><h1 class="text-lg font-semibold">"Fleet"</h1><p class="text-dim">{summary}</p></div>
+        <main
+            id=ids::MAIN
+            class="mx-auto grid w-full max-w-[100rem] grow grid-cols-1 content-start gap-3 px-2 py-5 sm:px-5"
+        >
+            <div class="flex flex-wrap items-baseline gap-x-4">
+                <h1 class="text-lg font-semibold">"Fleet"</h1>
+                <p class="text-dim">{summary}</p>
+            </div>
             <Filters navigator shown />
-            <div role="alert" class="empty:hidden">{move || problem.get().map(|about| view! { <Notice about tone="gone" /> })}</div>
-            <ul class="grid grid-cols-[repeat(auto-fill,minmax(min(21rem,100%),1fr))] items-start gap-3" aria-label="Nodes"><For each=move || names.get() key=String::clone children=card /></ul>
-            <Show when=move || matching.get().is_some() && names.read().is_empty()><p class="card p-6 text-center text-dim">{move || crate::components::with_code(nothing())}</p></Show>
+            <div role="alert" class="empty:hidden">
+                {move || problem.get().map(|about| view! { <Notice about tone="gone" /> })}
+            </div>
+            <ul
+                class="grid grid-cols-[repeat(auto-fill,minmax(min(21rem,100%),1fr))] items-start gap-3"
+                aria-label="Nodes"
+            >
+                <For each=move || names.get() key=String::clone children=card />
+            </ul>
+            <Show when=move || matching.get().is_some() && names.read().is_empty()>
+                <p class="card p-6 text-center text-dim">
+                    {move || crate::components::with_code(nothing())}
+                </p>
+            </Show>
             <div class="flex items-center justify-center gap-3 text-dim">
-                <Show when=move || { offset() > 0 }><Button class="small" on_press=move || navigator.set_params(&[("offset", &offset().saturating_sub(PAGE).to_string())])>"Previous"</Button></Show>
-                {move || matching.get().filter(|&count| count > PAGE).map(|count| format!("{}–{} of {count}", offset() + 1, offset() + names.read().len()))}
-                <Show when=move || { matching.get() > Some(offset() + PAGE) }><Button class="small" on_press=move || navigator.set_params(&[("offset", &(offset() + PAGE).to_string())])>"Next"</Button></Show>
-                <Show when=move || !asked.read().is_empty()><a class="link" href=Tab::Home.href()>"Clear the filters"</a></Show>
+                <Show when=move || { offset() > 0 }>
+                    <Button
+                        class="small"
+                        on_press=move || {
+                            navigator
+                                .set_params(
+                                    &[("offset", &offset().saturating_sub(PAGE).to_string())],
+                                )
+                        }
+                    >
+                        "Previous"
+                    </Button>
+                </Show>
+                {move || {
+                    matching
+                        .get()
+                        .filter(|&count| count > PAGE)
+                        .map(|count| {
+                            format!(
+                                "{}–{} of {count}",
+                                offset() + 1,
+                                offset() + names.read().len(),
+                            )
+                        })
+                }}
+                <Show when=move || { matching.get() > Some(offset() + PAGE) }>
+                    <Button
+                        class="small"
+                        on_press=move || {
+                            navigator.set_params(&[("offset", &(offset() + PAGE).to_string())])
+                        }
+                    >
+                        "Next"
+                    </Button>
+                </Show>
+                <Show when=move || !asked.read().is_empty()>
+                    <a class="link" href=Tab::Home.href()>
+                        "Clear the filters"
+                    </a>
+                </Show>
             </div>
         </main>
     }
@@ -174,12 +227,42 @@ fn Filters(navigator: Navigator, shown: RwSignal<Option<FleetPage>>) -> impl Int
             .collect()
     }
     view! {
-        <div role="search" class="card grid grid-cols-2 items-end gap-2.5 p-3 md:grid-cols-3 lg:grid-cols-6">
-            <SearchField label="Search" placeholder="A node, a pod, a profile…" value=value("text") on_choose=set("text") />
-            <SearchField label="Labels" placeholder="rack=a" value=value("label") on_choose=set("label") />
+        <div
+            role="search"
+            class="card grid grid-cols-2 items-end gap-2.5 p-3 md:grid-cols-3 lg:grid-cols-6"
+        >
+            <SearchField
+                label="Search"
+                placeholder="A node, a pod, a profile…"
+                value=value("text")
+                on_choose=set("text")
+            />
+            <SearchField
+                label="Labels"
+                placeholder="rack=a"
+                value=value("label")
+                on_choose=set("label")
+            />
             {choice("Model", "model", "Any model", |page| same(&page.models))}
-            {choice("State", "state", "Any state", |_| same(&NodeState::ALL.map(|state| state.label().to_owned())))}
-            {choice("Free room", "free", "Any", |_| [1, 2, 4, 8, 16].map(|least| (least.to_string(), format!("{} or more", text::count(least, "slice")))).into())}
+            {choice(
+                "State",
+                "state",
+                "Any state",
+                |_| same(&NodeState::ALL.map(|state| state.label().to_owned())),
+            )}
+            {choice(
+                "Free room",
+                "free",
+                "Any",
+                |_| {
+                    [1, 2, 4, 8, 16]
+                        .map(|least| (
+                            least.to_string(),
+                            format!("{} or more", text::count(least, "slice")),
+                        ))
+                        .into()
+                },
+            )}
             {choice("Where would it fit?", "fits", "Choose a profile", |page| same(&page.profiles))}
         </div>
     }

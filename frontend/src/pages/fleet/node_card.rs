@@ -28,9 +28,11 @@ pub fn Card(node: Memo<Option<FleetNode>>) -> impl IntoView {
             NodeState::Problem => ("gone", '!'),
             NodeState::Stale => ("gone", '✕'),
         };
-        Some(
-            view! { <span class="pill ml-auto" data-tone=tone>{format!("{symbol} {}", text::capitalised(state.label()))}</span> },
-        )
+        Some(view! {
+            <span class="pill ml-auto" data-tone=tone>
+                {format!("{symbol} {}", text::capitalised(state.label()))}
+            </span>
+        })
     };
     let models = move || {
         let node = node.read();
@@ -54,15 +56,46 @@ pub fn Card(node: Memo<Option<FleetNode>>) -> impl IntoView {
             .is_some_and(|(state, _)| *state == NodeState::Stale)
     };
     view! {
-        <li class="card relative grid grid-cols-1 gap-1.5 p-2.5 hover:border-edge" aria-label=name.clone()>
+        <li
+            class="card relative grid grid-cols-1 gap-1.5 p-2.5 hover:border-edge"
+            aria-label=name.clone()
+        >
             <div class="flex items-center gap-2">
-                <h2 class="shrink-0 font-mono font-semibold"><a class="after:absolute after:inset-0 after:z-10" rel="external" href=Tab::Home.href_on_node(&name, &[])>{name.clone()}</a></h2>
+                <h2 class="shrink-0 font-mono font-semibold">
+                    <a
+                        class="after:absolute after:inset-0 after:z-10"
+                        rel="external"
+                        href=Tab::Home.href_on_node(&name, &[])
+                    >
+                        {name.clone()}
+                    </a>
+                </h2>
                 <span class="truncate text-xs text-dim">{models}</span>
                 {pill}
             </div>
-            {move || standing.get().and_then(|(_, note)| note).map(|note| view! { <p class="line-clamp-3 text-xs wrap-anywhere text-dim">{with_code(&note)}</p> })}
-            <div class="grid grid-cols-[1rem_1fr] items-center gap-y-1 text-[10px]" class:grayscale=is_stale>
-                {move || node.read().as_ref().map(|node| node.geometry.gpus.iter().map(|gpu| row(node, gpu)).collect_view())}
+            {move || {
+                standing
+                    .get()
+                    .and_then(|(_, note)| note)
+                    .map(|note| {
+                        view! {
+                            <p class="line-clamp-3 text-xs wrap-anywhere text-dim">
+                                {with_code(&note)}
+                            </p>
+                        }
+                    })
+            }}
+            <div
+                class="grid grid-cols-[1rem_1fr] items-center gap-y-1 text-[10px]"
+                class:grayscale=is_stale
+            >
+                {move || {
+                    node.read()
+                        .as_ref()
+                        .map(|node| {
+                            node.geometry.gpus.iter().map(|gpu| row(node, gpu)).collect_view()
+                        })
+                }}
             </div>
         </li>
     }
@@ -74,7 +107,13 @@ fn row(node: &FleetNode, gpu: &GpuGeometry) -> impl IntoView + use<> {
         .board_of(gpu)
         .filter(|_| gpu.mig.is_some_and(|mig| mig.current == Mode::On));
     let fit = node.fits.iter().find(|fit| fit.gpu == gpu.index);
-    let tile = |tone: &'static str, column: Option<String>, words: String| view! { <span class="chip" data-tone=tone style:grid-column=column>{words}</span> };
+    let tile = |tone: &'static str, column: Option<String>, words: String| {
+        view! {
+            <span class="chip" data-tone=tone style:grid-column=column>
+                {words}
+            </span>
+        }
+    };
     let instances = gpu.instances.iter().map(|it| {
         let name = it.place.profile.split('.').next().unwrap_or_default();
         tile(
@@ -110,11 +149,24 @@ fn row(node: &FleetNode, gpu: &GpuGeometry) -> impl IntoView + use<> {
             .map(|(fit, verdict)| format!("{}: {verdict}", fit.place)),
     ]);
     view! {
-        <span class="text-dim" aria-hidden="true">{gpu.index}</span>
-        <div class="grid h-5.5 gap-0.5 rounded-sm bg-well inset-ring inset-ring-line" role="img" aria-label=label style:grid-template-columns=columns(board.map_or(1, |board| board.memory_slices()))>
+        <span class="text-dim" aria-hidden="true">
+            {gpu.index}
+        </span>
+        <div
+            class="grid h-5.5 gap-0.5 rounded-sm bg-well inset-ring inset-ring-line"
+            role="img"
+            aria-label=label
+            style:grid-template-columns=columns(board.map_or(1, |board| board.memory_slices()))
+        >
             {instances.collect_view()}
             {whole}
-            {fit.zip(board).map(|(fit, board)| tile("new", Some(span_of(board, &fit.place)), format!("+ {}", verdict.unwrap_or_default())))}
+            {fit
+                .zip(board)
+                .map(|(fit, board)| tile(
+                    "new",
+                    Some(span_of(board, &fit.place)),
+                    format!("+ {}", verdict.unwrap_or_default()),
+                ))}
         </div>
     }
 }

@@ -48,9 +48,11 @@ pub fn Card(uuid: GpuUuid) -> impl IntoView {
     let mode_change = move || {
         let plan = plan.get()?;
         let step = plan.steps.iter().find(|step| step.concerns_mode())?;
-        Some(
-            view! { <span class="pill border-dashed" data-tone="new">{format!("→ {}", plan.describe(step))}</span> },
-        )
+        Some(view! {
+            <span class="pill border-dashed" data-tone="new">
+                {format!("→ {}", plan.describe(step))}
+            </span>
+        })
     };
     let applying = Memo::new(move |_| {
         live.operations.read().iter().find_map(|operation| {
@@ -86,23 +88,67 @@ pub fn Card(uuid: GpuUuid) -> impl IntoView {
                         type="button"
                         id=ids::gpu(&uuid.read_value())
                         class="rounded-sm py-0.5 text-left underline-offset-4 hover:underline aria-pressed:underline"
-                        aria-pressed=move || editor.is_selected(&uuid.read_value(), None).to_string()
+                        aria-pressed=move || {
+                            editor.is_selected(&uuid.read_value(), None).to_string()
+                        }
                         on:click=move |_| editor.select(&gpu.get_untracked(), None)
                     >
-                        <b class="mr-1.5">{move || gpu.read().id.to_string()}</b>" "
+                        <b class="mr-1.5">{move || gpu.read().id.to_string()}</b>
+                        " "
                         <span class="text-dim">{move || gpu.read().id.model().to_owned()}</span>
                     </button>
                 </h2>
-                {move || gpu.read().mig.map(|mig| view! { <span class="pill" data-tone=(mig.pending != mig.current).then_some("unknown")>{mig.to_string()}</span> })}
-                {move || gpu.read().on_demand.then(|| view! { <span class="pill" data-tone="reserved" title="Requests may reshape it">"On-demand"</span> })}
+                {move || {
+                    gpu.read()
+                        .mig
+                        .map(|mig| {
+                            view! {
+                                <span
+                                    class="pill"
+                                    data-tone=(mig.pending != mig.current).then_some("unknown")
+                                >
+                                    {mig.to_string()}
+                                </span>
+                            }
+                        })
+                }}
+                {move || {
+                    gpu.read()
+                        .on_demand
+                        .then(|| {
+                            view! {
+                                <span
+                                    class="pill"
+                                    data-tone="reserved"
+                                    title="Requests may reshape it"
+                                >
+                                    "On-demand"
+                                </span>
+                            }
+                        })
+                }}
                 <Show when=move || gpu.read().read_only>
-                    <span class="pill" data-tone="unknown" title="migdeck may not change this GPU">"⊘ Read-only"</span>
+                    <span class="pill" data-tone="unknown" title="migdeck may not change this GPU">
+                        "⊘ Read-only"
+                    </span>
                 </Show>
                 <Show when=move || gpu.read().cordon.is_some()>
-                    <span class="pill" data-tone="gone">"⊗ Cordoned"</span>
+                    <span class="pill" data-tone="gone">
+                        "⊗ Cordoned"
+                    </span>
                 </Show>
                 {mode_change}
-                {move || applying.get().map(|text| view! { <span class="pill" data-tone="busy">{text}</span> })}
+                {move || {
+                    applying
+                        .get()
+                        .map(|text| {
+                            view! {
+                                <span class="pill" data-tone="busy">
+                                    {text}
+                                </span>
+                            }
+                        })
+                }}
                 <span class="text-dim tabular-nums sm:ml-auto">{figures}</span>
             </div>
             <Notices gpu />

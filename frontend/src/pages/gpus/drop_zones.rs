@@ -76,18 +76,44 @@ pub fn Targets(gpu: Memo<Gpu>) -> impl IntoView {
                 data-fit=fit
                 data-over=move || is_over().to_string()
                 on:focus=move |_| enter()
-                on:pointermove=move |_| if !is_dragging() { enter() }
-                on:pointerleave=move |event| if !is_dragging() && event.pointer_type() == "mouse" { hand.move_over(None) }
-                on:click=move |_| { enter(); hand.drop() }
+                on:pointermove=move |_| {
+                    if !is_dragging() {
+                        enter()
+                    }
+                }
+                on:pointerleave=move |event| {
+                    if !is_dragging() && event.pointer_type() == "mouse" {
+                        hand.move_over(None)
+                    }
+                }
+                on:click=move |_| {
+                    enter();
+                    hand.drop()
+                }
             >
-                <span class="sr-only">{move || format!("{id}, slice {}: {}", stop.slice, words())}</span>
-                {move || fit.get().map(|fit| view! {
-                    <span class="rounded-sm px-1" aria-hidden="true" class:bg-new-fill=fit == "replaces">
-                        <span class="@max-[8rem]:hidden">{(fit == "free").then(|| profile.get())}" "</span>
-                        <span class="@max-[3.2rem]:hidden">{words}</span>
-                        <span class="@[3.2rem]:hidden">{if fit == "free" { "+" } else { "⇄" }}</span>
-                    </span>
-                })}
+                <span class="sr-only">
+                    {move || format!("{id}, slice {}: {}", stop.slice, words())}
+                </span>
+                {move || {
+                    fit.get()
+                        .map(|fit| {
+                            view! {
+                                <span
+                                    class="rounded-sm px-1"
+                                    aria-hidden="true"
+                                    class:bg-new-fill=fit == "replaces"
+                                >
+                                    <span class="@max-[8rem]:hidden">
+                                        {(fit == "free").then(|| profile.get())}" "
+                                    </span>
+                                    <span class="@max-[3.2rem]:hidden">{words}</span>
+                                    <span class="@[3.2rem]:hidden">
+                                        {if fit == "free" { "+" } else { "⇄" }}
+                                    </span>
+                                </span>
+                            }
+                        })
+                }}
             </button>
         }
     };
@@ -118,13 +144,22 @@ pub fn Verdict(gpu: Memo<Gpu>, count: Memo<u8>) -> impl IntoView {
         // It slides from flush left to flush right with the slice, so it never leaves the card.
         let along = 100 * slice / (count - 1).max(1);
         Some(view! {
-            <div class="notice relative w-fit max-w-md bg-card shadow-xl" data-tone=tone style:left=format!("{along}%") style:translate=format!("-{along}%")>
+            <div
+                class="notice relative w-fit max-w-md bg-card shadow-xl"
+                data-tone=tone
+                style:left=format!("{along}%")
+                style:translate=format!("-{along}%")
+            >
                 <p class="font-semibold">{first}</p>
                 <p class="text-dim">{second}</p>
             </div>
         })
     };
-    view! { <div class="pointer-events-none absolute inset-x-0 top-[100px] z-50" aria-live="polite">{bubble}</div> }
+    view! {
+        <div class="pointer-events-none absolute inset-x-0 top-[100px] z-50" aria-live="polite">
+            {bubble}
+        </div>
+    }
 }
 
 fn consequences(gpu: &Gpu, landing: &DropTarget) -> String {
@@ -160,7 +195,12 @@ pub fn Ghost() -> impl IntoView {
     };
     view! {
         <Show when=move || is_dragging.get()>
-            <div class="tile pointer-events-none fixed top-0 left-0 z-40 w-32 px-2 shadow-2xl" data-tone=move || look().0 style:translate=position aria-hidden="true">
+            <div
+                class="tile pointer-events-none fixed top-0 left-0 z-40 w-32 px-2 shadow-2xl"
+                data-tone=move || look().0
+                style:translate=position
+                aria-hidden="true"
+            >
                 <b class="font-mono">{move || hand.carried.get().map(|carried| carried.profile)}</b>
                 <span class="toned text-[11px]">{move || look().1}</span>
             </div>

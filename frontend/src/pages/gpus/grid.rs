@@ -53,9 +53,16 @@ pub fn Grid(gpu: Memo<Gpu>, plan: Memo<Option<GpuPlan>>) -> impl IntoView {
                 ),
             };
             Some(view! {
-                <div class="slot" class:hatched=why.is_some() title=why style:grid-column=span(slice, 1)>
+                <div
+                    class="slot"
+                    class:hatched=why.is_some()
+                    title=why
+                    style:grid-column=span(slice, 1)
+                >
                     <span class="@max-[3.2rem]:sr-only">{word}</span>
-                    <span class="@[3.2rem]:hidden" aria-hidden="true">{short}</span>
+                    <span class="@[3.2rem]:hidden" aria-hidden="true">
+                        {short}
+                    </span>
                 </div>
             })
         };
@@ -73,7 +80,9 @@ pub fn Grid(gpu: Memo<Gpu>, plan: Memo<Option<GpuPlan>>) -> impl IntoView {
             >
                 {move || slices.read().is_none().then(|| view! { <Unpartitioned gpu /> })}
                 {unused}
-                <For each=move || places.get() key=Place::clone let:place><Tile gpu drafted place /></For>
+                <For each=move || places.get() key=Place::clone let:place>
+                    <Tile gpu drafted place />
+                </For>
                 <Targets gpu />
             </div>
             <Verdict gpu count />
@@ -123,8 +132,24 @@ fn Unpartitioned(gpu: Memo<Gpu>) -> impl IntoView {
             .join(", ");
         view! {
             <div class="slot col-span-full content-center gap-1 px-3 text-center text-[13px]">
-                <p><b class="text-ink">{cause}</b>" " {advice}</p>
-                {state.is_held().then(|| view! { <p class="max-w-full truncate text-ink"><span class="toned" data-tone=state.label()>{state_label(state)}</span>" · " {holders}</p> })}
+                <p>
+                    <b class="text-ink">{cause}</b>
+                    " "
+                    {advice}
+                </p>
+                {state
+                    .is_held()
+                    .then(|| {
+                        view! {
+                            <p class="max-w-full truncate text-ink">
+                                <span class="toned" data-tone=state.label()>
+                                    {state_label(state)}
+                                </span>
+                                " · "
+                                {holders}
+                            </p>
+                        }
+                    })}
             </div>
         }
     }
@@ -160,9 +185,18 @@ fn Destroyed(gpu: Memo<Gpu>, plan: Memo<Option<GpuPlan>>, count: Memo<u8>) -> im
             editor.edit(Edit::keep(&gpu, &drafted, &place));
         };
         Some(view! {
-            <button type="button" class="hatched @container row-start-1 mt-[5px] h-6 truncate rounded-[5px] border border-gone px-1.5 text-left text-[11px] text-gone" style:grid-column=column title=label.clone() on:click=keep>
+            <button
+                type="button"
+                class="hatched @container row-start-1 mt-[5px] h-6 truncate rounded-[5px] border border-gone px-1.5 text-left text-[11px] text-gone"
+                style:grid-column=column
+                title=label.clone()
+                on:click=keep
+            >
                 <span class="sr-only">{label.clone()}</span>
-                <span aria-hidden="true">"− "<span class="@max-[3rem]:hidden">"Destroy "</span><s class="@max-[6.5rem]:hidden">{name}</s></span>
+                <span aria-hidden="true">
+                    "− "<span class="@max-[3rem]:hidden">"Destroy "</span>
+                    <s class="@max-[6.5rem]:hidden">{name}</s>
+                </span>
             </button>
         })
     };
@@ -179,13 +213,24 @@ fn ruler(gpu: Memo<Gpu>, slices: Slices) -> impl IntoView {
         let compute = slices.compute.get(slice).map(|kind| {
             let state = |place| gpu.read().instance(place).map(|live| live.state().label());
             let (class, tone, word) = match kind {
-                Slice::Taken(place) => ("bg-(--rim) opacity-40", state(place).unwrap_or("new"), "taken"),
+                Slice::Taken(place) => (
+                    "bg-(--rim) opacity-40",
+                    state(place).unwrap_or("new"),
+                    "taken",
+                ),
                 Slice::Free => ("border border-line", "idle", "free"),
                 Slice::Stranded => ("hatched border border-line text-ink", "idle", "stranded"),
             };
             view! {
-                <span class=format!("h-1.5 grow rounded-full {class}") data-tone=tone title=format!("Compute slice {slice}: {word}") />
-                {(*kind == Slice::Stranded).then(|| view! { <span class="font-sans @max-[4.5rem]:hidden">"stranded"</span> })}
+                <span
+                    class=format!("h-1.5 grow rounded-full {class}")
+                    data-tone=tone
+                    title=format!("Compute slice {slice}: {word}")
+                />
+                {(*kind == Slice::Stranded)
+                    .then(|| {
+                        view! { <span class="font-sans @max-[4.5rem]:hidden">"stranded"</span> }
+                    })}
             }
         });
         let caption = (slice == slices.compute.len()).then(
@@ -194,7 +239,12 @@ fn ruler(gpu: Memo<Gpu>, slices: Slices) -> impl IntoView {
         view! { <span class="@container flex items-center gap-1.5 pr-1">{slice}{compute}{caption}</span> }
     };
     view! {
-        <div class="slices mt-1 font-mono text-[10px] text-dim" style:grid-template-columns=columns(slices.memory.len() as u8) role="img" aria-label=slices.summary()>
+        <div
+            class="slices mt-1 font-mono text-[10px] text-dim"
+            style:grid-template-columns=columns(slices.memory.len() as u8)
+            role="img"
+            aria-label=slices.summary()
+        >
             {(0..slices.memory.len()).map(mark).collect_view()}
         </div>
     }

@@ -51,15 +51,47 @@ pub fn Hints(hints: Memo<Vec<(GpuId, Hint)>>) -> impl IntoView {
     ): (GpuId, Hint)| {
         let (name, label) = (gpu.to_string(), edit.label.clone());
         let button = match is_held {
-            true => view! { <WhenIdle class="small shrink-0" words="When idle…" edit=Some(edit) /> }.into_any(),
-            false => view! { <Button class="small shrink-0" attr:title=label on_press=move || if editor.edit(edit.clone()) { browser::focus_soon(ids::gpu(&gpu.uuid)) }>"Draft it"</Button> }.into_any(),
+            true => {
+                view! { <WhenIdle class="small shrink-0" words="When idle…" edit=Some(edit) /> }
+                    .into_any()
+            }
+            false => view! {
+                <Button
+                    class="small shrink-0"
+                    attr:title=label
+                    on_press=move || {
+                        if editor.edit(edit.clone()) {
+                            browser::focus_soon(ids::gpu(&gpu.uuid))
+                        }
+                    }
+                >
+                    "Draft it"
+                </Button>
+            }
+            .into_any(),
         };
-        view! { <li class="flex items-center gap-3 border-t border-line pt-2"><p class="grow"><b class="mr-1.5">{name}</b>" "{text}</p>{button}</li> }
+        view! {
+            <li class="flex items-center gap-3 border-t border-line pt-2">
+                <p class="grow">
+                    <b class="mr-1.5">{name}</b>
+                    " "
+                    {text}
+                </p>
+                {button}
+            </li>
+        }
     };
     view! {
         <Show when=move || !hints.read().is_empty()>
-            <Section title="Hints" about="Nothing changes until you apply a plan." attr:id=ids::HINTS attr:tabindex="-1">
-                <ul class="grid grid-cols-1 gap-2">{move || hints.get().into_iter().map(row).collect_view()}</ul>
+            <Section
+                title="Hints"
+                about="Nothing changes until you apply a plan."
+                attr:id=ids::HINTS
+                attr:tabindex="-1"
+            >
+                <ul class="grid grid-cols-1 gap-2">
+                    {move || hints.get().into_iter().map(row).collect_view()}
+                </ul>
             </Section>
         </Show>
     }

@@ -15,7 +15,15 @@ pub fn Notices(gpu: Memo<Gpu>) -> impl IntoView {
     let drafted = move || editor.replay.read().layout_of(&gpu.read());
     let draft_button = move |words: &'static str, edit: Signal<Option<Edit>>| {
         let objection = Signal::derive(move || editor.objection_to(&edit.get()?));
-        view! { <Button class="small shrink-0" objection on_press=move || _ = edit.get_untracked().map(|edit| editor.edit(edit))>{words}</Button> }
+        view! {
+            <Button
+                class="small shrink-0"
+                objection
+                on_press=move || _ = edit.get_untracked().map(|edit| editor.edit(edit))
+            >
+                {words}
+            </Button>
+        }
     };
 
     let problem = Memo::new(move |_| gpu.read().problem.clone());
@@ -31,8 +39,12 @@ pub fn Notices(gpu: Memo<Gpu>) -> impl IntoView {
             Some(view! { <p class="text-xs text-doubt">"Paused. " {age}</p> }.into_any())
         }
         about => Some(
-            view! { <Notice about tone="gone"><span class="text-xs">{age}</span></Notice> }
-                .into_any(),
+            view! {
+                <Notice about tone="gone">
+                    <span class="text-xs">{age}</span>
+                </Notice>
+            }
+            .into_any(),
         ),
     };
 
@@ -42,9 +54,11 @@ pub fn Notices(gpu: Memo<Gpu>) -> impl IntoView {
     });
     let cordoned = move || {
         let about = cordon.get()?;
-        Some(
-            view! { <Notice about tone="gone"><ActionButton action=uncordon>"Uncordon"</ActionButton></Notice> },
-        )
+        Some(view! {
+            <Notice about tone="gone">
+                <ActionButton action=uncordon>"Uncordon"</ActionButton>
+            </Notice>
+        })
     };
     let recovery = Memo::new(move |_| gpu.read().recovery_notice());
     let needs_recovery = move || {
@@ -92,9 +106,12 @@ pub fn Notices(gpu: Memo<Gpu>) -> impl IntoView {
             cause: cause.into(),
             advice: format!("It was: `{wanted}`.{more}"),
         };
-        Some(
-            view! { <Notice about><ActionButton action=adopt>"Adopt"</ActionButton>{draft_button("Plan a return", back)}</Notice> },
-        )
+        Some(view! {
+            <Notice about>
+                <ActionButton action=adopt>"Adopt"</ActionButton>
+                {draft_button("Plan a return", back)}
+            </Notice>
+        })
     };
 
     let xids = Memo::new(move |_| gpu.read().xids.clone());
@@ -113,5 +130,9 @@ pub fn Notices(gpu: Memo<Gpu>) -> impl IntoView {
         };
         xids.get().into_iter().map(line).collect_view()
     };
-    view! { <div class="grid grid-cols-1 gap-1.5 *:last:mb-2">{trouble}{cordoned}{needs_recovery}{armed}{differs}{errors}</div> }
+    view! {
+        <div class="grid grid-cols-1 gap-1.5 *:last:mb-2">
+            {trouble}{cordoned}{needs_recovery}{armed}{differs}{errors}
+        </div>
+    }
 }

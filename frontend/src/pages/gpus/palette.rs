@@ -31,19 +31,28 @@ pub fn Palette() -> impl IntoView {
     });
     let option = move |(id, _): (GpuId, Board)| {
         let name = id.name.clone();
-        view! { <option value=id.name.clone() prop:selected=move || shown.read().as_ref().is_some_and(|(id, _)| id.name == name)>{id.model().to_owned()}</option> }
+        view! {
+            <option
+                value=id.name.clone()
+                prop:selected=move || shown.read().as_ref().is_some_and(|(id, _)| id.name == name)
+            >
+                {id.model().to_owned()}
+            </option>
+        }
     };
-    let chooser = move || {
-        match &boards.read()[..] {
+    let chooser = move || match &boards.read()[..] {
         [] => view! { <p class="text-dim">"No GPU here offers MIG profiles."</p> }.into_any(),
         [(only, _)] => view! { <p class="mb-2 truncate">{only.model().to_owned()}</p> }.into_any(),
         several => view! {
-            <select class="field mb-2 truncate py-1.5" aria-label="Board" on:change=move |event| editor.palette_model.set(Some(event_target_value(&event)))>
+            <select
+                class="field mb-2 truncate py-1.5"
+                aria-label="Board"
+                on:change=move |event| editor.palette_model.set(Some(event_target_value(&event)))
+            >
                 {several.iter().cloned().map(option).collect_view()}
             </select>
         }
         .into_any(),
-    }
     };
     let chips = move || {
         shown.get().map(|(_, board)| {
@@ -55,14 +64,21 @@ pub fn Palette() -> impl IntoView {
         })
     };
     view! {
-        <aside class="sticky top-0 z-20 border-line bg-page max-lg:border-b lg:static lg:border-r" aria-label="Profiles">
+        <aside
+            class="sticky top-0 z-20 border-line bg-page max-lg:border-b lg:static lg:border-r"
+            aria-label="Profiles"
+        >
             <div class="px-2 pt-2 sm:px-4 lg:sticky lg:top-12 lg:max-h-[calc(100dvh-7rem)] lg:overflow-y-auto lg:pt-0 lg:pb-4">
                 <div class="items-baseline gap-3 max-lg:flex">
                     <h2 class="caption max-lg:m-0">"Profiles"</h2>
                     {chooser}
                 </div>
-                <div class="flex gap-[7px] max-lg:overflow-x-auto max-lg:p-0.5 max-lg:pb-2 lg:flex-col">{chips}</div>
-                <Show when=move || shown.read().is_some()><AskBySize shown /></Show>
+                <div class="flex gap-[7px] max-lg:overflow-x-auto max-lg:p-0.5 max-lg:pb-2 lg:flex-col">
+                    {chips}
+                </div>
+                <Show when=move || shown.read().is_some()>
+                    <AskBySize shown />
+                </Show>
             </div>
         </aside>
     }
@@ -100,9 +116,16 @@ fn chip(board: &Board, profile: &Profile) -> impl IntoView + use<> {
             on:touchmove=move |event| hand.keep_touch(&event)
         >
             <b class="font-mono">{profile.name.clone()}</b>
-            <span class="mt-1 mb-0.5 block h-[5px] rounded-full bg-edge" style:width=format!("{}%", 100 * u32::from(profile.size) / u32::from(board.width)) />
+            <span
+                class="mt-1 mb-0.5 block h-[5px] rounded-full bg-edge"
+                style:width=format!("{}%", 100 * u32::from(profile.size) / u32::from(board.width))
+            />
             <span class="text-[11px] text-dim max-sm:sr-only">
-                {joined([Some(format!("{} GiB", text::gib(profile.memory_mib))), Some(format!("{} SMs", profile.sms)), extra.map(Into::into)])}
+                {joined([
+                    Some(format!("{} GiB", text::gib(profile.memory_mib))),
+                    Some(format!("{} SMs", profile.sms)),
+                    extra.map(Into::into),
+                ])}
             </span>
         </button>
     }
@@ -146,8 +169,17 @@ fn AskBySize(shown: Memo<Option<(GpuId, Board)>>) -> impl IntoView {
     };
     view! {
         <form class="max-lg:hidden" on:submit=ask>
-            <label for="size" class="caption block">"Or ask by size"</label>
-            <input id="size" class="field" placeholder="24 GB ⏎" autocomplete="off" required bind:value=size />
+            <label for="size" class="caption block">
+                "Or ask by size"
+            </label>
+            <input
+                id="size"
+                class="field"
+                placeholder="24 GB ⏎"
+                autocomplete="off"
+                required
+                bind:value=size
+            />
         </form>
     }
 }

@@ -110,27 +110,56 @@ pub fn Tile(gpu: Memo<Gpu>, drafted: Memo<Shape>, place: Place) -> impl IntoView
             class:cursor-grab=move || state.get().is_none_or(|state| !state.is_held())
             data-tone=move || state.get().map_or("new", State::label)
             style:grid-column=column
-            aria-pressed=move || editor.is_selected(&uuid.read_value(), Some(&place.read_value())).to_string()
-            on:pointerdown=move |event| hand.press(&event, hand.instance(&gpu.get_untracked(), &place.read_value()))
-            on:click=move |event| if !hand.was_dragged(&event) { editor.select(&gpu.get_untracked(), Some(place.get_value())) }
+            aria-pressed=move || {
+                editor.is_selected(&uuid.read_value(), Some(&place.read_value())).to_string()
+            }
+            on:pointerdown=move |event| {
+                hand.press(&event, hand.instance(&gpu.get_untracked(), &place.read_value()))
+            }
+            on:click=move |event| {
+                if !hand.was_dragged(&event) {
+                    editor.select(&gpu.get_untracked(), Some(place.get_value()))
+                }
+            }
             on:keydown=on_key
             on:touchmove=move |event| hand.keep_touch(&event)
         >
             <span class="sr-only">{format!("{where_},")}</span>
             <span class="flex w-full items-baseline justify-between gap-2" aria-hidden="true">
                 <ProfileName name />
-                <span class="text-[11px] text-dim @max-[10.5rem]:hidden">{move || memory.get().map(text::memory_use)}</span>
+                <span class="text-[11px] text-dim @max-[10.5rem]:hidden">
+                    {move || memory.get().map(text::memory_use)}
+                </span>
             </span>
             <span class="toned w-full state">
-                <span aria-hidden="true">{symbol}</span>{word}<span class="@max-[5.2rem]:hidden">{detail}</span>
+                <span aria-hidden="true">{symbol}</span>
+                {word}
+                <span class="@max-[5.2rem]:hidden">{detail}</span>
             </span>
             {move || match is_split.get() {
                 true => parts(instance.get(), inside.get(), whole).into_any(),
-                false => view! { <span class="w-full truncate text-[11px] @max-[2.8rem]:hidden">{holders}</span> }.into_any(),
+                false => {
+                    view! {
+                        <span class="w-full truncate text-[11px] @max-[2.8rem]:hidden">
+                            {holders}
+                        </span>
+                    }
+                        .into_any()
+                }
             }}
-            {move || has_xid().then(|| view! { <span class="text-[11px] text-gone">"! Xid"</span> })}
-            <span class="mt-auto block h-1 w-full shrink-0 rounded-full bg-page" class:invisible=move || memory.read().is_none()>
-                <span class="block h-1 rounded-full bg-busy transition-[width]" style:width=move || format!("{}%", memory.get().map_or(0, |memory| memory.percent())) />
+            {move || {
+                has_xid().then(|| view! { <span class="text-[11px] text-gone">"! Xid"</span> })
+            }}
+            <span
+                class="mt-auto block h-1 w-full shrink-0 rounded-full bg-page"
+                class:invisible=move || memory.read().is_none()
+            >
+                <span
+                    class="block h-1 rounded-full bg-busy transition-[width]"
+                    style:width=move || {
+                        format!("{}%", memory.get().map_or(0, |memory| memory.percent()))
+                    }
+                />
             </span>
         </button>
     }
@@ -183,14 +212,27 @@ fn parts(live: Option<LiveInstance>, inside: Vec<ComputeInstance>, whole: u8) ->
             ),
         };
         view! {
-            <span class="row-start-1 truncate rounded-sm border border-(--rim) px-1 py-px data-[tone=new]:border-dashed" data-tone=tone style:grid-column=span(compute.start, compute.slices)>
+            <span
+                class="row-start-1 truncate rounded-sm border border-(--rim) px-1 py-px data-[tone=new]:border-dashed"
+                data-tone=tone
+                style:grid-column=span(compute.start, compute.slices)
+            >
                 {format!("{}c {word}", compute.slices)}
             </span>
         }
     };
     view! {
-        <span class="mt-0.5 grid w-full gap-1 text-[11px]" style:grid-template-columns=columns(whole)>
-            {inside.is_empty().then(|| view! { <span class="col-span-full truncate text-dim">"no compute instance"</span> })}
+        <span
+            class="mt-0.5 grid w-full gap-1 text-[11px]"
+            style:grid-template-columns=columns(whole)
+        >
+            {inside
+                .is_empty()
+                .then(|| {
+                    view! {
+                        <span class="col-span-full truncate text-dim">"no compute instance"</span>
+                    }
+                })}
             {inside.iter().copied().map(part).collect_view()}
         </span>
     }

@@ -58,14 +58,40 @@ pub fn Gallery(navigator: Navigator) -> impl IntoView {
         <div class="flex flex-wrap items-center gap-x-4 gap-y-1">
             <h2 class="grow text-sm font-semibold">{heading}</h2>
             <label class="flex items-center gap-2 text-dim">
-                <input type="checkbox" class="size-4 accent-busy" prop:checked=variants on:change=move |event| navigator.set_params(&[("variants", &if event_target_checked(&event) { "on" } else { "" }.to_owned())]) />
+                <input
+                    type="checkbox"
+                    class="size-4 accent-busy"
+                    prop:checked=variants
+                    on:change=move |event| {
+                        navigator
+                            .set_params(
+                                &[
+                                    (
+                                        "variants",
+                                        &if event_target_checked(&event) { "on" } else { "" }
+                                            .to_owned(),
+                                    ),
+                                ],
+                            )
+                    }
+                />
                 "With variants, such as +me"
             </label>
         </div>
         <ul class="grid grid-cols-1 gap-3 md:grid-cols-2" aria-label="Full layouts">
-            <For each={move || targets.read().iter().take(shown.get()).cloned().collect::<Vec<_>>()} key=|item| serde_json::to_string(item).ok() let:target><Reachable gpu target /></For>
+            <For
+                each=move || targets.read().iter().take(shown.get()).cloned().collect::<Vec<_>>()
+                key=|item| serde_json::to_string(item).ok()
+                let:target
+            >
+                <Reachable gpu target />
+            </For>
         </ul>
-        <Show when=move || targets.read().get(shown.get()).is_some()><Button class="mx-auto" on_press=move || shown.update(|shown| *shown += AT_A_TIME)>"Show more"</Button></Show>
+        <Show when=move || targets.read().get(shown.get()).is_some()>
+            <Button class="mx-auto" on_press=move || shown.update(|shown| *shown += AT_A_TIME)>
+                "Show more"
+            </Button>
+        </Show>
     }
 }
 
@@ -92,10 +118,28 @@ fn Reachable(gpu: Memo<Option<Gpu>>, target: Target) -> impl IntoView {
     };
     view! {
         <li class="card grid grid-cols-1 gap-2 p-3">
-            {grid}
-            <div class="flex min-h-6.5 items-center gap-2">
-                <span class="grow text-dim">{move || if changes() { GpuPlan::summarise(&*plan.read()) } else { "✓ It has this layout".into() }}</span>
-                <Show when=changes><Button class="small" on_press=move || super::review(page, "a layout from the gallery", plan.get_untracked().as_slice())>"Review"</Button></Show>
+            {grid} <div class="flex min-h-6.5 items-center gap-2">
+                <span class="grow text-dim">
+                    {move || {
+                        if changes() {
+                            GpuPlan::summarise(&*plan.read())
+                        } else {
+                            "✓ It has this layout".into()
+                        }
+                    }}
+                </span>
+                <Show when=changes>
+                    <Button
+                        class="small"
+                        on_press=move || super::review(
+                            page,
+                            "a layout from the gallery",
+                            plan.get_untracked().as_slice(),
+                        )
+                    >
+                        "Review"
+                    </Button>
+                </Show>
             </div>
         </li>
     }

@@ -82,19 +82,69 @@ pub fn Targets(
             let plan = preset::entry_for(&entries.read(), &gpu)?.plan(&gpu).ok()?;
             Some(Edit::following("Apply", &[plan], &Replay::default()))
         });
-        view! { <Row verdict=Memo::new(move |_| verdicts.read().iter().find(|(other, _)| *other == own).and_then(|(_, verdict)| verdict.clone())) id chosen once_idle /> }
+        view! {
+            <Row
+                verdict=Memo::new(move |_| {
+                    verdicts
+                        .read()
+                        .iter()
+                        .find(|(other, _)| *other == own)
+                        .and_then(|(_, verdict)| verdict.clone())
+                })
+                id
+                chosen
+                once_idle
+            />
+        }
     };
     view! {
         <section class="card" aria-label="GPUs to apply it to">
             <div class="flex flex-wrap items-center gap-x-3 gap-y-2 p-3">
-                <h2 class="text-sm font-semibold wrap-anywhere">{move || format!("Apply {} to", name.get())}</h2>
+                <h2 class="text-sm font-semibold wrap-anywhere">
+                    {move || format!("Apply {} to", name.get())}
+                </h2>
                 <p class="grow text-dim">{left_out}</p>
-                <Button class="small" on_press=move || chosen.set(possible.get_untracked().into_iter().map(|plan| plan.gpu.uuid).collect())>"Choose all that can change"</Button>
+                <Button
+                    class="small"
+                    on_press=move || {
+                        chosen
+                            .set(
+                                possible
+                                    .get_untracked()
+                                    .into_iter()
+                                    .map(|plan| plan.gpu.uuid)
+                                    .collect(),
+                            )
+                    }
+                >
+                    "Choose all that can change"
+                </Button>
             </div>
             <For each=move || selected.get() key=|id| id.uuid.clone() children=row />
             <div class="sticky bottom-0 z-10 flex flex-wrap items-center justify-end gap-3 rounded-b-[9px] border-t border-line bg-card p-3">
-                <p class="grow text-dim">{move || plans.with(|plans| if plans.is_empty() { "No GPU is chosen.".into() } else { GpuPlan::summarise(plans) })}</p>
-                <Button class="main" objection=nothing_chosen on_press=move || super::review(page, &name.get_untracked(), &plans.get_untracked())>"Review these changes"</Button>
+                <p class="grow text-dim">
+                    {move || {
+                        plans
+                            .with(|plans| {
+                                if plans.is_empty() {
+                                    "No GPU is chosen.".into()
+                                } else {
+                                    GpuPlan::summarise(plans)
+                                }
+                            })
+                    }}
+                </p>
+                <Button
+                    class="main"
+                    objection=nothing_chosen
+                    on_press=move || super::review(
+                        page,
+                        &name.get_untracked(),
+                        &plans.get_untracked(),
+                    )
+                >
+                    "Review these changes"
+                </Button>
             </div>
         </section>
     }
@@ -120,23 +170,51 @@ fn Row(
     };
     let details = move || {
         match verdict.get()? {
-        Err(problem) => Some(view! { <p><span class="text-gone">"✕ "{text::plain(&problem.message)}</span>" "<span class="text-dim">{problem.remedy}</span></p>{once_idle.read().is_some().then(|| view! { <WhenIdle class="small mt-1.5" edit=once_idle /> })} }.into_any()),
+        Err(problem) => Some(view! {
+            <p>
+                <span class="text-gone">"✕ "{text::plain(&problem.message)}</span>
+                " "
+                <span class="text-dim">{problem.remedy}</span>
+            </p>
+            {once_idle
+                .read()
+                .is_some()
+                .then(|| view! { <WhenIdle class="small mt-1.5" edit=once_idle /> })}
+        }.into_any()),
         Ok(plan) if plan.steps.is_empty() => Some(view! { <p class="text-dim">"✓ It has this layout."</p> }.into_any()),
         Ok(plan) => Some(view! {
             <BeforeAndAfter after=plan.after.clone() plan=plan.clone() />
             <p class="mt-1.5">{GpuPlan::summarise([&plan])}</p>
-            {plan.warnings.iter().map(|warning| view! { <p class="mt-1 text-doubt">"! "{text::plain(warning)}</p> }).collect_view()}
+            {plan
+                .warnings
+                .iter()
+                .map(|warning| view! { <p class="mt-1 text-doubt">"! "{text::plain(warning)}</p> })
+                .collect_view()}
         }.into_any()),
     }
     };
     let (label, described) = (id.to_string(), format!("verdict-{}", id.uuid));
     view! {
-        <div class="grid grid-cols-1 gap-x-3 gap-y-2 border-t border-line p-3 md:grid-cols-[13rem_1fr]" role="group" aria-label=label.clone()>
+        <div
+            class="grid grid-cols-1 gap-x-3 gap-y-2 border-t border-line p-3 md:grid-cols-[13rem_1fr]"
+            role="group"
+            aria-label=label.clone()
+        >
             <label class="flex items-center gap-2 self-start">
-                <input type="checkbox" class="size-4 shrink-0 accent-busy aria-disabled:opacity-35" aria-disabled=move || (!can_change()).then_some("true") aria-describedby=described.clone() prop:checked=move || can_change() && chosen.read().contains(&*uuid.read_value()) on:click=toggle />
-                <b class="whitespace-nowrap">{label.clone()}</b><span class="truncate text-dim">{id.model().to_owned()}</span>
+                <input
+                    type="checkbox"
+                    class="size-4 shrink-0 accent-busy aria-disabled:opacity-35"
+                    aria-disabled=move || (!can_change()).then_some("true")
+                    aria-describedby=described.clone()
+                    prop:checked=move || can_change() && chosen.read().contains(&*uuid.read_value())
+                    on:click=toggle
+                />
+                <b class="whitespace-nowrap">{label.clone()}</b>
+                <span class="truncate text-dim">{id.model().to_owned()}</span>
             </label>
-            <div class="min-w-0 wrap-anywhere" id=described.clone()>{details}</div>
+            <div class="min-w-0 wrap-anywhere" id=described.clone()>
+                {details}
+            </div>
         </div>
     }
 }

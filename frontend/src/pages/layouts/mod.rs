@@ -32,10 +32,21 @@ pub fn Layouts() -> impl IntoView {
             .unwrap_or_default()
     });
     let tab = move |(own, name): (&'static str, &'static str)| {
-        view! { <a class="button small aria-[current=true]:border-busy aria-[current=true]:bg-busy-fill" href=Tab::Layouts.href_with(&[("view", &own.to_owned())]) aria-current=move || (*view.read() == own).to_string()>{name}</a> }
+        view! {
+            <a
+                class="button small aria-[current=true]:border-busy aria-[current=true]:bg-busy-fill"
+                href=Tab::Layouts.href_with(&[("view", &own.to_owned())])
+                aria-current=move || (*view.read() == own).to_string()
+            >
+                {name}
+            </a>
+        }
     };
     view! {
-        <Sheet title="Layouts" about="Whole layouts at once. Nothing changes until you apply a plan.">
+        <Sheet
+            title="Layouts"
+            about="Whole layouts at once. Nothing changes until you apply a plan."
+        >
             <div class="flex flex-wrap gap-2">{VIEWS.map(tab)}</div>
             <Drafted />
             {move || match view.get().as_str() {
@@ -58,10 +69,26 @@ fn Drafted() -> impl IntoView {
     });
     view! {
         <Show when=move || summary.read().is_some()>
-            <section class="notice flex flex-wrap items-center gap-2" data-tone="new" aria-label="Draft">
-                <p class="grow"><b>"In your draft: "</b>{move || summary.get()}</p>
-                <Button class="small" on_press=move || editor.draft.update(Draft::discard)>"Discard"</Button>
-                <Button class="small" attr:id=ids::REVIEW objection=Signal::derive(move || review.obstacle_to_planning()) on_press=move || review.start()>"Review plan"</Button>
+            <section
+                class="notice flex flex-wrap items-center gap-2"
+                data-tone="new"
+                aria-label="Draft"
+            >
+                <p class="grow">
+                    <b>"In your draft: "</b>
+                    {move || summary.get()}
+                </p>
+                <Button class="small" on_press=move || editor.draft.update(Draft::discard)>
+                    "Discard"
+                </Button>
+                <Button
+                    class="small"
+                    attr:id=ids::REVIEW
+                    objection=Signal::derive(move || review.obstacle_to_planning())
+                    on_press=move || review.start()
+                >
+                    "Review plan"
+                </Button>
             </section>
         </Show>
     }
@@ -96,7 +123,9 @@ fn Copying(navigator: Navigator) -> impl IntoView {
     });
     view! {
         <GpuChoice label="Copy from" navigator gpu=source />
-        <Show when=move || source.read().is_some()><gpu_picker::Targets name entries /></Show>
+        <Show when=move || source.read().is_some()>
+            <gpu_picker::Targets name entries />
+        </Show>
     }
 }
 
@@ -143,7 +172,12 @@ fn GpuChoice(label: &'static str, navigator: Navigator, gpu: Memo<Option<Gpu>>) 
     };
     view! {
         <div class="card grid grid-cols-1 items-end gap-3 p-3 md:grid-cols-[16rem_1fr]">
-            <Choice label options value on_choose=move |uuid: String| navigator.set_params(&[("gpu", &uuid)]) />
+            <Choice
+                label
+                options
+                value
+                on_choose=move |uuid: String| navigator.set_params(&[("gpu", &uuid)])
+            />
             {now}
         </div>
     }

@@ -46,9 +46,12 @@ pub fn Presets(navigator: Navigator) -> impl IntoView {
         let name = wanted
             .get()
             .filter(|_| presets.read().is_some() && opened.read().is_none())?;
-        Some(
-            view! { <Notice about=DropRefusal { cause: format!("There is no preset named {name:.100}."), advice: "These are the ones that there are.".into() } /> },
-        )
+        Some(view! {
+            <Notice about=DropRefusal {
+                cause: format!("There is no preset named {name:.100}."),
+                advice: "These are the ones that there are.".into(),
+            } />
+        })
     };
     let group = move |title: &'static str, is_saved: bool, if_empty: &'static str| {
         let members = Memo::new(move |_| {
@@ -61,9 +64,17 @@ pub fn Presets(navigator: Navigator) -> impl IntoView {
         view! {
             <section aria-label=title>
                 <h2 class="caption mt-1">{title}</h2>
-                <p class="text-dim">{move || members.read().as_ref().is_some_and(Vec::is_empty).then_some(if_empty)}</p>
+                <p class="text-dim">
+                    {move || members.read().as_ref().is_some_and(Vec::is_empty).then_some(if_empty)}
+                </p>
                 <div class="grid grid-cols-1 gap-3 md:grid-cols-2">
-                    <For each=move || members.get().unwrap_or_default() key=|item| serde_json::to_string(item).ok() let:preset><Card preset blanks shelf /></For>
+                    <For
+                        each=move || members.get().unwrap_or_default()
+                        key=|item| serde_json::to_string(item).ok()
+                        let:preset
+                    >
+                        <Card preset blanks shelf />
+                    </For>
                 </div>
             </section>
         }
@@ -85,7 +96,9 @@ pub fn Presets(navigator: Navigator) -> impl IntoView {
     });
     view! {
         <Show when=move || opened.read().is_some() fallback=list>
-            <a class="link w-fit" href=Tab::Layouts.href()>"‹ All presets"</a>
+            <a class="link w-fit" href=Tab::Layouts.href()>
+                "‹ All presets"
+            </a>
             <Targets name entries />
         </Show>
     }
@@ -102,18 +115,37 @@ fn Card(preset: Preset, blanks: Memo<Vec<Gpu>>, shelf: Shelf) -> impl IntoView {
         PresetChange::Remove { name: name.clone() },
         api::url("presets/export", &[("name", name.clone())]),
     );
-    let removal = saved.is_some().then(
-        || view! { <Irrevocable verb="Remove" name=name.clone() on_press=move || shelf.change(remove.clone()) /> },
-    );
+    let removal = saved.is_some().then(|| {
+        view! {
+            <Irrevocable
+                verb="Remove"
+                name=name.clone()
+                on_press=move || shelf.change(remove.clone())
+            />
+        }
+    });
     view! {
         <article class="card flex flex-col gap-2 p-3" aria-label=name.clone()>
             <h3 class="font-mono font-semibold wrap-anywhere">{name.clone()}</h3>
             {move || pictures(&entries, &blanks.read())}
             <div class="mt-auto flex flex-wrap items-center justify-end gap-2 pt-1">
-                <span class="grow text-xs text-dim">{saved.map(|saved| format!("{} · {:.16}", text::plain(&saved.by), browser::local_time(saved.at_ms)))}</span>
+                <span class="grow text-xs text-dim">
+                    {saved
+                        .map(|saved| {
+                            format!(
+                                "{} · {:.16}",
+                                text::plain(&saved.by),
+                                browser::local_time(saved.at_ms),
+                            )
+                        })}
+                </span>
                 {removal}
-                <a class="button small" download=format!("{name}.yaml") href=export>"Export"</a>
-                <a class="button small" href=Tab::Layouts.href_with(&[("preset", &name.clone())])>"Apply…"</a>
+                <a class="button small" download=format!("{name}.yaml") href=export>
+                    "Export"
+                </a>
+                <a class="button small" href=Tab::Layouts.href_with(&[("preset", &name.clone())])>
+                    "Apply…"
+                </a>
             </div>
         </article>
     }
@@ -152,7 +184,14 @@ fn pictures(entries: &[PresetEntry], gpus: &[Gpu]) -> impl IntoView + use<> {
                     .into_any()
             }
         };
-        view! { <div><p class="mb-1 text-xs text-dim">{title}{(!entry.counts().is_empty()).then(|| format!(" · {entry}"))}</p>{drawn}</div> }
+        view! {
+            <div>
+                <p class="mb-1 text-xs text-dim">
+                    {title}{(!entry.counts().is_empty()).then(|| format!(" · {entry}"))}
+                </p>
+                {drawn}
+            </div>
+        }
     };
     let unused = sets
         .is_empty()

@@ -116,14 +116,24 @@ pub fn Saving(shelf: Shelf) -> impl IntoView {
     view! {
         <section class="card grid grid-cols-1 gap-2.5 p-3" aria-label="Saving">
             <div class="flex flex-wrap items-end gap-x-6 gap-y-2.5">
-                <form class="grid grow grid-cols-2 items-end gap-2.5 sm:grid-cols-[1fr_1fr_auto]" on:submit=save>
-                    <Choice label="Save" options=sources value=source on_choose=move |chosen| source.set(chosen) />
+                <form
+                    class="grid grow grid-cols-2 items-end gap-2.5 sm:grid-cols-[1fr_1fr_auto]"
+                    on:submit=save
+                >
+                    <Choice
+                        label="Save"
+                        options=sources
+                        value=source
+                        on_choose=move |chosen| source.set(chosen)
+                    />
                     <Field label="Under the name" value=name />
                     <button class="button max-sm:col-span-2">"Save the preset"</button>
                 </form>
                 <div class="flex gap-2">
                     <Import shelf />
-                    <a class="button" download href=api::url("presets/export", &[])>"Export all"</a>
+                    <a class="button" download href=api::url("presets/export", &[])>
+                        "Export all"
+                    </a>
                 </div>
             </div>
             <ShelfAnswer shelf />
@@ -160,24 +170,48 @@ pub fn Import(shelf: Shelf) -> impl IntoView {
             }
         });
     };
-    view! { <label class="button cursor-pointer has-focus-visible:outline-2 has-focus-visible:outline-busy">"Import YAML"<input type="file" class="sr-only" on:change=import /></label> }
+    view! {
+        <label class="button cursor-pointer has-focus-visible:outline-2 has-focus-visible:outline-busy">
+            "Import YAML"<input type="file" class="sr-only" on:change=import />
+        </label>
+    }
 }
 
 #[component]
 pub fn ShelfAnswer(shelf: Shelf) -> impl IntoView {
-    let answer = move || {
-        match shelf.answer.get()? {
-        (_, Ok(done)) => Some(view! {
-            <p class="text-new">"✓ "{text::plain(&done.summary)}</p>
-            {done.warnings.iter().map(|warning| view! { <p class="text-doubt">"! "{text::plain(warning)}</p> }).collect_view()}
-        }.into_any()),
+    let answer = move || match shelf.answer.get()? {
+        (_, Ok(done)) => Some(
+            view! {
+                <p class="text-new">"✓ "{text::plain(&done.summary)}</p>
+                {done
+                    .warnings
+                    .iter()
+                    .map(|warning| view! { <p class="text-doubt">"! "{text::plain(warning)}</p> })
+                    .collect_view()}
+            }
+            .into_any(),
+        ),
         (mut change, Err(about)) => {
-            if let PresetChange::Save { replace, .. } | PresetChange::Import { replace, .. } = &mut change {
+            if let PresetChange::Save { replace, .. } | PresetChange::Import { replace, .. } =
+                &mut change
+            {
                 *replace = true;
             }
-            Some(view! { <Notice about><Button class="small" on_press=move || shelf.change(change.clone())>"Replace it"</Button></Notice> }.into_any())
+            Some(
+                view! {
+                    <Notice about>
+                        <Button class="small" on_press=move || shelf.change(change.clone())>
+                            "Replace it"
+                        </Button>
+                    </Notice>
+                }
+                .into_any(),
+            )
         }
-    }
     };
-    view! { <div role="status" class="wrap-anywhere empty:hidden">{answer}</div> }
+    view! {
+        <div role="status" class="wrap-anywhere empty:hidden">
+            {answer}
+        </div>
+    }
 }

@@ -14,11 +14,24 @@ use crate::state::page;
 pub fn Leases(desk: Desk) -> impl IntoView {
     let leases = Memo::new(move |_| desk.ledger.read().leases.clone());
     view! {
-        <Section title="Leases" about="Leases are cooperative: nothing keeps another user off a device, but their processes are flagged here. A lease that runs out ends no process.">
-            <Show when=move || !leases.read().is_empty() fallback=|| view! { <p class="text-dim">"Nobody has a lease."</p> }>
+        <Section
+            title="Leases"
+            about="Leases are cooperative: nothing keeps another user off a device, but their processes are flagged here. A lease that runs out ends no process."
+        >
+            <Show
+                when=move || !leases.read().is_empty()
+                fallback=|| view! { <p class="text-dim">"Nobody has a lease."</p> }
+            >
                 <table class="rows">
-                    {headings(["Owner", "Has", "?Until"])}
-                    <tbody><For each=move || leases.get() key=|lease| (lease.id.clone(), lease.expires_at_ms, lease.uuid.clone()) let:lease><Row desk lease /></For></tbody>
+                    {headings(["Owner", "Has", "?Until"])} <tbody>
+                        <For
+                            each=move || leases.get()
+                            key=|lease| (lease.id.clone(), lease.expires_at_ms, lease.uuid.clone())
+                            let:lease
+                        >
+                            <Row desk lease />
+                        </For>
+                    </tbody>
                 </table>
             </Show>
         </Section>
@@ -85,20 +98,58 @@ fn Row(desk: Desk, lease: Lease) -> impl IntoView {
     );
     view! {
         <tr>
-            <td class="min-w-22"><b>{text::plain(&lease.owner.name)}</b><p class="font-mono text-[11px] text-dim">{lease.id.to_string()}</p></td>
+            <td class="min-w-22">
+                <b>{text::plain(&lease.owner.name)}</b>
+                <p class="font-mono text-[11px] text-dim">{lease.id.to_string()}</p>
+            </td>
             <td>
                 {lease.grant.to_string()}
-                <span class="text-dim">{lease.reason.as_deref().map(|reason| format!(" · {}", text::plain(reason)))}{is_of_class.then(|| view! { " · "{csv_link(&lease.request, "CSV")} })}</span>
-                <p><code class="text-[11px] text-dim select-all">{lease.uuid.clone()}</code></p>
-                <p class="text-dim sm:hidden">{format!("until {until}")}</p>
-                {move || strangers.get().map(|names| view! { <p class="text-gone">{format!("! Not the owner's: {names}")}</p> })}
+                <span class="text-dim">
+                    {lease.reason.as_deref().map(|reason| format!(" · {}", text::plain(reason)))}
+                    {is_of_class
+                        .then(|| {
+                            view! {
+                                " · "
+                                {csv_link(&lease.request, "CSV")}
+                            }
+                        })}
+                </span> <p>
+                    <code class="text-[11px] text-dim select-all">{lease.uuid.clone()}</code>
+                </p> <p class="text-dim sm:hidden">{format!("until {until}")}</p>
+                {move || {
+                    strangers
+                        .get()
+                        .map(|names| {
+                            view! {
+                                <p class="text-gone">{format!("! Not the owner's: {names}")}</p>
+                            }
+                        })
+                }}
             </td>
             <td class="whitespace-nowrap text-dim max-sm:hidden">{until.clone()}</td>
             <td>
                 <Show when=may_touch>
                     <div class="flex justify-end gap-1.5 whitespace-nowrap max-sm:flex-col">
-                        {stored.read_value().tether.is_none().then(|| view! { <Button class="small" on_press=renew>"8 hours more"</Button> })}
-                        <Irrevocable verb="Release" name=id().to_string() on_press=move || desk.change(CapacityChange::Release { id: id().to_string() }) />
+                        {stored
+                            .read_value()
+                            .tether
+                            .is_none()
+                            .then(|| {
+                                view! {
+                                    <Button class="small" on_press=renew>
+                                        "8 hours more"
+                                    </Button>
+                                }
+                            })}
+                        <Irrevocable
+                            verb="Release"
+                            name=id().to_string()
+                            on_press=move || {
+                                desk.change(CapacityChange::Release {
+                                    id: id().to_string(),
+                                })
+                            }
+                        />
                     </div>
                 </Show>
             </td>
@@ -107,5 +158,14 @@ fn Row(desk: Desk, lease: Lease) -> impl IntoView {
 }
 
 pub fn csv_link(request: &RequestId, words: &'static str) -> impl IntoView + use<> {
-    view! { <a class="link" href=api::url(&format!("requests/{request}/csv"), &[]) download rel="external">{words}</a> }
+    view! {
+        <a
+            class="link"
+            href=api::url(&format!("requests/{request}/csv"), &[])
+            download
+            rel="external"
+        >
+            {words}
+        </a>
+    }
 }

@@ -63,19 +63,39 @@ pub fn Requests() -> impl IntoView {
     });
     let chosen = Memo::new(move |_| navigator.param("view").unwrap_or_default());
     let tab = move |(view, name): (&'static str, &'static str)| {
-        view! { <a class="button small aria-[current=true]:border-busy aria-[current=true]:bg-busy-fill" href=Tab::Requests.href_with(&[("view", &view.to_owned())]) aria-current=move || (chosen.get() == view).then_some("true")>{name}</a> }
+        view! {
+            <a
+                class="button small aria-[current=true]:border-busy aria-[current=true]:bg-busy-fill"
+                href=Tab::Requests.href_with(&[("view", &view.to_owned())])
+                aria-current=move || (chosen.get() == view).then_some("true")
+            >
+                {name}
+            </a>
+        }
     };
     let body = move || match chosen.get().as_str() {
-        "sharing" => {
-            view! { <sharing::Sharing desk /><sharing::Isolation /><quotas::Quotas desk /> }
-                .into_any()
+        "sharing" => view! {
+            <sharing::Sharing desk />
+            <sharing::Isolation />
+            <quotas::Quotas desk />
         }
+        .into_any(),
         "probes" => view! { <probes::Probes /> }.into_any(),
-        _ => view! { <request_form::Asking desk /><queues::Waiting desk /><leases::Leases desk /> }
-            .into_any(),
+        _ => view! {
+            <request_form::Asking desk />
+            <queues::Waiting desk />
+            <leases::Leases desk />
+        }
+        .into_any(),
     };
     view! {
-        <Sheet title="Requests" about=format!("Ask for memory, and migdeck finds the place. Times are in {}.", browser::time_zone())>
+        <Sheet
+            title="Requests"
+            about=format!(
+                "Ask for memory, and migdeck finds the place. Times are in {}.",
+                browser::time_zone(),
+            )
+        >
             <div class="flex flex-wrap gap-2">{VIEWS.map(tab)}</div>
             {body}
         </Sheet>

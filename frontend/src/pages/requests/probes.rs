@@ -48,13 +48,36 @@ pub fn Probes() -> impl IntoView {
     });
     move || {
         chosen.get().map(|probe| match probe {
-        None => view! { <Notice tone="idle" about=DropRefusal { cause: "Nothing has been measured yet.".into(), advice: "Run `migdeck probe` on the machine. It takes a few minutes, on idle capacity only, and changes no setting.".into() } /> }.into_any(),
+        None => view! {
+            <Notice
+                tone="idle"
+                about=DropRefusal {
+                    cause: "Nothing has been measured yet.".into(),
+                    advice: "Run `migdeck probe` on the machine. It takes a few minutes, on idle capacity only, and changes no setting."
+                        .into(),
+                }
+            />
+        }.into_any(),
         Some(probe) => {
             let id = probe.id;
             view! {
                 <div class="flex items-end gap-3">
-                    <div class="min-w-0 grow"><Choice label="Probe" options value=id.to_string() on_choose=move |id: String| navigator.set_params(&[("probe", &id)]) /></div>
-                    <a class="button shrink-0" href=api::url(&format!("probes/{id}/csv"), &[]) download rel="external">"Export CSV"</a>
+                    <div class="min-w-0 grow">
+                        <Choice
+                            label="Probe"
+                            options
+                            value=id.to_string()
+                            on_choose=move |id: String| navigator.set_params(&[("probe", &id)])
+                        />
+                    </div>
+                    <a
+                        class="button shrink-0"
+                        href=api::url(&format!("probes/{id}/csv"), &[])
+                        download
+                        rel="external"
+                    >
+                        "Export CSV"
+                    </a>
                 </div>
                 <Charts probe />
             }.into_any()
@@ -83,12 +106,25 @@ fn Charts(probe: Probe) -> impl IntoView {
                 },
                 |other| format!("beside {other}"),
             );
-            view! { <dt class="text-xs text-dim">{title}</dt><dd class="grid grid-cols-1 gap-0.5">{alike.iter().map(|it| bar(&probe, it, most)).collect_view()}</dd> }
+            view! {
+                <dt class="text-xs text-dim">{title}</dt>
+                <dd class="grid grid-cols-1 gap-0.5">
+                    {alike.iter().map(|it| bar(&probe, it, most)).collect_view()}
+                </dd>
+            }
         };
         view! {
             <figure>
-                <figcaption class="mb-1.5"><b>{work.to_string()}</b><span class="text-dim">{format!(" · {} for each job", work.unit())}</span></figcaption>
-                <dl class="grid grid-cols-[4.5rem_1fr] gap-y-2">{all.chunk_by(|a, b| (a.beside, a.jobs) == (b.beside, b.jobs)).map(group).collect_view()}</dl>
+                <figcaption class="mb-1.5">
+                    <b>{work.to_string()}</b>
+                    <span class="text-dim">{format!(" · {} for each job", work.unit())}</span>
+                </figcaption>
+                <dl class="grid grid-cols-[4.5rem_1fr] gap-y-2">
+                    {all
+                        .chunk_by(|a, b| (a.beside, a.jobs) == (b.beside, b.jobs))
+                        .map(group)
+                        .collect_view()}
+                </dl>
             </figure>
         }
     };
@@ -144,10 +180,19 @@ fn bar(probe: &Probe, it: &Measurement, most: f64) -> impl IntoView + use<> {
         <div class="grid grid-cols-[1fr_6.5rem] text-[11px]" data-tone=tone>
             <span class="relative min-w-0 px-1.5 py-0.5">
                 <span class="bar inset-y-0 left-0" style:width=share(median) />
-                <span class="toned absolute bottom-0 border-b-2" style:left=share(least) style:width=share(highest - least) />
+                <span
+                    class="toned absolute bottom-0 border-b-2"
+                    style:left=share(least)
+                    style:width=share(highest - least)
+                />
                 <span class="relative block truncate">{name}</span>
             </span>
-            <span class="text-right whitespace-nowrap tabular-nums">{format!("{}{median:.1}{percent}", if it.was_throttled == Some(true) { "! " } else { "" })}</span>
+            <span class="text-right whitespace-nowrap tabular-nums">
+                {format!(
+                    "{}{median:.1}{percent}",
+                    if it.was_throttled == Some(true) { "! " } else { "" },
+                )}
+            </span>
         </div>
     }
 }

@@ -35,8 +35,20 @@ pub fn Waiting(desk: Desk) -> impl IntoView {
         }))
     });
     view! {
-        {queue(desk, "Queue", "In the order in which it is served. Whoever is under their fair share goes first.", "?Since", requests)}
-        {queue(desk, "To apply when idle", "No new lease lands on what these wait for.", "?Gives up", goals)}
+        {queue(
+            desk,
+            "Queue",
+            "In the order in which it is served. Whoever is under their fair share goes first.",
+            "?Since",
+            requests,
+        )}
+        {queue(
+            desk,
+            "To apply when idle",
+            "No new lease lands on what these wait for.",
+            "?Gives up",
+            goals,
+        )}
     }
 }
 
@@ -53,14 +65,28 @@ fn queue(
                 <td class="min-w-22 font-semibold">{text::plain(&who)}</td>
                 <td>{text::plain(&what)}<p class="text-doubt">"○ "{text::plain(&why)}</p></td>
                 <td class="whitespace-nowrap text-dim max-sm:hidden">{time}</td>
-                <td class="text-right whitespace-nowrap"><Irrevocable verb="Cancel" name=id.clone() on_press=move || desk.change(CapacityChange::Release { id: id.clone() }) /></td>
+                <td class="text-right whitespace-nowrap">
+                    <Irrevocable
+                        verb="Cancel"
+                        name=id.clone()
+                        on_press=move || {
+                            desk.change(CapacityChange::Release {
+                                id: id.clone(),
+                            })
+                        }
+                    />
+                </td>
             </tr>
         }
     };
     view! {
         <Show when=move || !lines.read().is_empty()>
             <Section title about>
-                <table class="rows">{headings(["By", "What, and why it waits", time])}<tbody><For each=move || lines.get() key=Line::clone children=row /></tbody></table>
+                <table class="rows">
+                    {headings(["By", "What, and why it waits", time])}<tbody>
+                        <For each=move || lines.get() key=Line::clone children=row />
+                    </tbody>
+                </table>
             </Section>
         </Show>
     }

@@ -82,20 +82,61 @@ pub fn Quotas(desk: Desk) -> impl IntoView {
         view! {
             <tr>
                 <td class="font-semibold">{name.clone()}</td>
-                {[share_mib, max_mib, used].map(|mib| view! { <td>{mib.map_or("–".into(), |mib| format!("{} GiB", text::gib(mib)))}</td> })}
-                <td class="text-right whitespace-nowrap">{may().then(|| view! { <Button class="small" attr:aria-label=format!("Remove the quota of {name}") on_press=remove>"Remove"</Button> })}</td>
+                {[share_mib, max_mib, used]
+                    .map(|mib| {
+                        view! {
+                            <td>
+                                {mib.map_or("–".into(), |mib| format!("{} GiB", text::gib(mib)))}
+                            </td>
+                        }
+                    })}
+                <td class="text-right whitespace-nowrap">
+                    {may()
+                        .then(|| {
+                            view! {
+                                <Button
+                                    class="small"
+                                    attr:aria-label=format!("Remove the quota of {name}")
+                                    on_press=remove
+                                >
+                                    "Remove"
+                                </Button>
+                            }
+                        })}
+                </td>
             </tr>
         }
     };
     view! {
-        <Section title="Quotas" about="Anyone may go past their fair share while there is room. Nobody passes a maximum, and nothing is evicted.">
-            <Show when=move || !quotas.read().is_empty() fallback=|| view! { <p class="text-dim">"There are none."</p> }>
-                <table class="rows">{headings(["For", "Fair share", "Maximum", "In use"])}<tbody>{move || quotas.get().into_iter().map(row).collect_view()}</tbody></table>
+        <Section
+            title="Quotas"
+            about="Anyone may go past their fair share while there is room. Nobody passes a maximum, and nothing is evicted."
+        >
+            <Show
+                when=move || !quotas.read().is_empty()
+                fallback=|| view! { <p class="text-dim">"There are none."</p> }
+            >
+                <table class="rows">
+                    {headings(["For", "Fair share", "Maximum", "In use"])}
+                    <tbody>{move || quotas.get().into_iter().map(row).collect_view()}</tbody>
+                </table>
             </Show>
             <Show when=may>
-                <form class="grid grid-cols-2 items-end gap-2.5 md:auto-cols-fr md:grid-flow-col md:grid-cols-none" on:submit=set>
-                    <Choice label="A quota for" options=KINDS.map(|(kind, words)| (kind.to_owned(), words.to_owned())).to_vec() value=kind on_choose=move |chosen| kind.set(chosen) />
-                    <Show when=move || kind.get() != "default"><Field label="Name" value=name /></Show>
+                <form
+                    class="grid grid-cols-2 items-end gap-2.5 md:auto-cols-fr md:grid-flow-col md:grid-cols-none"
+                    on:submit=set
+                >
+                    <Choice
+                        label="A quota for"
+                        options=KINDS
+                            .map(|(kind, words)| (kind.to_owned(), words.to_owned()))
+                            .to_vec()
+                        value=kind
+                        on_choose=move |chosen| kind.set(chosen)
+                    />
+                    <Show when=move || kind.get() != "default">
+                        <Field label="Name" value=name />
+                    </Show>
                     <Field label="Fair share" value=share placeholder="40G" may_be_empty=true />
                     <Field label="Maximum" value=max placeholder="160G" may_be_empty=true />
                     <button class="button">"Set the quota"</button>

@@ -63,18 +63,58 @@ pub fn Asking(desk: Desk) -> impl IntoView {
         })
     };
     view! {
-        <Section title="Ask" about="You get the smallest instance that has the memory. G and GB are decimal, Gi and MiB binary.">
+        <Section
+            title="Ask"
+            about="You get the smallest instance that has the memory. G and GB are decimal, Gi and MiB binary."
+        >
             {move || forbidden.get().map(|about| view! { <Notice about tone="idle" /> })}
-            <form class="grid grid-cols-2 items-end gap-2.5 md:grid-cols-4" class:hidden=move || forbidden.read().is_some() on:submit=ask>
+            <form
+                class="grid grid-cols-2 items-end gap-2.5 md:grid-cols-4"
+                class:hidden=move || forbidden.read().is_some()
+                on:submit=ask
+            >
                 <Field label="Memory or profile" value=size placeholder="10G, or 1g.10gb" />
-                <Choice label="Way" options=Vec::from_iter(ways) value=way on_choose=move |chosen| way.set(chosen) />
-                <TimeField label="Until (else 8 hours)" value=until on_choose=move |time: String| until.set(browser::parse_time(&time)) />
-                <Field label="Reason" value=reason placeholder="For the audit log" may_be_empty=true />
-                <Field label="How many, all or none" value=count kind="number" placeholder="One each" may_be_empty=true />
-                <div class="md:col-span-2"><Field label="For" value=users placeholder="You, or: ana, bo, chen" may_be_empty=true /></div>
-                <button class="button main max-md:col-span-2">{move || if is_sending.get() { "Finding a place…" } else { "Ask for a lease" }}</button>
+                <Choice
+                    label="Way"
+                    options=Vec::from_iter(ways)
+                    value=way
+                    on_choose=move |chosen| way.set(chosen)
+                />
+                <TimeField
+                    label="Until (else 8 hours)"
+                    value=until
+                    on_choose=move |time: String| until.set(browser::parse_time(&time))
+                />
+                <Field
+                    label="Reason"
+                    value=reason
+                    placeholder="For the audit log"
+                    may_be_empty=true
+                />
+                <Field
+                    label="How many, all or none"
+                    value=count
+                    kind="number"
+                    placeholder="One each"
+                    may_be_empty=true
+                />
+                <div class="md:col-span-2">
+                    <Field
+                        label="For"
+                        value=users
+                        placeholder="You, or: ana, bo, chen"
+                        may_be_empty=true
+                    />
+                </div>
+                <button class="button main max-md:col-span-2">
+                    {move || {
+                        if is_sending.get() { "Finding a place…" } else { "Ask for a lease" }
+                    }}
+                </button>
             </form>
-            <div role="status" aria-label="Answer" class="empty:hidden">{shown}</div>
+            <div role="status" aria-label="Answer" class="empty:hidden">
+                {shown}
+            </div>
         </Section>
     }
 }
@@ -105,15 +145,50 @@ fn Answered(desk: Desk, answer: RequestStatus) -> impl IntoView {
     move || {
         let (leases, waits_for) = standing.get();
         let (tone, body) = match (&leases[..], waits_for) {
-            ([], why) => ("unknown", view! { <p><b>"It waits in the queue. "</b>{text::plain(&why?)}</p> }.into_any()),
+            ([], why) => (
+                "unknown",
+                view! {
+                    <p>
+                        <b>"It waits in the queue. "</b>
+                        {text::plain(&why?)}
+                    </p>
+                }
+                .into_any(),
+            ),
             ([only], _) => {
-                let line = Vec::from_iter(only.variables.iter().map(|(name, value)| format!("{name}={value}"))).join(" ");
-                ("new", view! { <p><b>{format!("Leased {}.", only.grant)}</b></p><Copyable text=line /> }.into_any())
+                let line = Vec::from_iter(
+                    only.variables
+                        .iter()
+                        .map(|(name, value)| format!("{name}={value}")),
+                )
+                .join(" ");
+                (
+                    "new",
+                    view! {
+                        <p>
+                            <b>{format!("Leased {}.", only.grant)}</b>
+                        </p>
+                        <Copyable text=line />
+                    }
+                    .into_any(),
+                )
             }
-            (all, _) => ("new", view! { <p><b>{format!("Granted {} leases. ", all.len())}</b>{super::leases::csv_link(&id.read_value(), "Users and UUIDs as CSV")}</p> }.into_any()),
+            (all, _) => (
+                "new",
+                view! {
+                    <p>
+                        <b>{format!("Granted {} leases. ", all.len())}</b>
+                        {super::leases::csv_link(&id.read_value(), "Users and UUIDs as CSV")}
+                    </p>
+                }
+                .into_any(),
+            ),
         };
-        Some(
-            view! { <div class="notice grid grid-cols-1 gap-2" data-tone=tone>{body}{offer.clone().map(|offer| view! { <p class="text-dim">{offer}</p> })}</div> },
-        )
+        Some(view! {
+            <div class="notice grid grid-cols-1 gap-2" data-tone=tone>
+                {body}
+                {offer.clone().map(|offer| view! { <p class="text-dim">{offer}</p> })}
+            </div>
+        })
     }
 }

@@ -14,9 +14,16 @@ pub fn Sharing(desk: Desk) -> impl IntoView {
     let live = page().live;
     let ids = Memo::new(move |_| Vec::from_iter(live.gpus.read().iter().map(|gpu| gpu.id.clone())));
     view! {
-        <Section title="GPUs" about="Requests reshape on-demand GPUs, and no others. Sharing changes no setting of a card.">
-            <For each=move || ids.get() key=GpuId::clone let:id><Row desk id /></For>
-            <Show when=move || live.role().may_manage_capacity().is_ok()><Opening desk /></Show>
+        <Section
+            title="GPUs"
+            about="Requests reshape on-demand GPUs, and no others. Sharing changes no setting of a card."
+        >
+            <For each=move || ids.get() key=GpuId::clone let:id>
+                <Row desk id />
+            </For>
+            <Show when=move || live.role().may_manage_capacity().is_ok()>
+                <Opening desk />
+            </Show>
         </Section>
     }
 }
@@ -70,12 +77,40 @@ fn Row(desk: Desk, id: GpuId) -> impl IntoView {
         view! {
             <div class="grid grid-cols-1 gap-2 rounded-[9px] bg-well p-2.5">
                 <div class="flex items-center gap-3">
-                    <p class="grow">{format!("{name}, by {}: {} of {} taken", share.way.label(), leases.len(), text::count(share.seats.into(), "seat"))}</p>
-                    <Button class="small shrink-0" objection=forbidden on_press=move || desk.change(ending.clone())>"End the sharing"</Button>
+                    <p class="grow">
+                        {format!(
+                            "{name}, by {}: {} of {} taken",
+                            share.way.label(),
+                            leases.len(),
+                            text::count(share.seats.into(), "seat"),
+                        )}
+                    </p>
+                    <Button
+                        class="small shrink-0"
+                        objection=forbidden
+                        on_press=move || desk.change(ending.clone())
+                    >
+                        "End the sharing"
+                    </Button>
                 </div>
-                <ul class="grid grid-cols-[repeat(auto-fit,minmax(7.5rem,1fr))] gap-1.5" aria-label="Seats">{(0..share.seats).map(|n| seat(leases.get(usize::from(n)))).collect_view()}</ul>
+                <ul
+                    class="grid grid-cols-[repeat(auto-fit,minmax(7.5rem,1fr))] gap-1.5"
+                    aria-label="Seats"
+                >
+                    {(0..share.seats).map(|n| seat(leases.get(usize::from(n)))).collect_view()}
+                </ul>
                 {match share.device_plugin_config() {
-                    Ok(config) => view! { <details><summary class="text-dim">"The same for the Kubernetes device plugin"</summary><pre class="card mt-1.5 p-2.5 text-[11px] select-all">{config}</pre></details> }.into_any(),
+                    Ok(config) => {
+                        view! {
+                            <details>
+                                <summary class="text-dim">
+                                    "The same for the Kubernetes device plugin"
+                                </summary>
+                                <pre class="card mt-1.5 p-2.5 text-[11px] select-all">{config}</pre>
+                            </details>
+                        }
+                            .into_any()
+                    }
                     Err(why) => view! { <p class="text-dim">{why}</p> }.into_any(),
                 }}
             </div>
@@ -83,10 +118,27 @@ fn Row(desk: Desk, id: GpuId) -> impl IntoView {
     };
     let label = id.to_string();
     view! {
-        <div class="grid grid-cols-1 gap-2 border-t border-line pt-2.5" role="group" aria-label=label>
+        <div
+            class="grid grid-cols-1 gap-2 border-t border-line pt-2.5"
+            role="group"
+            aria-label=label
+        >
             <div class="flex items-center gap-3">
-                <p class="grow"><b class="mr-2">{id.to_string()}</b><span class="text-dim">{id.model().to_owned()}</span></p>
-                <Button class="small shrink-0" objection=forbidden attr:aria-pressed=move || is_on.get().to_string() on_press=switch><span aria-hidden="true">{move || if is_on.get() { "✓ " } else { "○ " }}</span>"On-demand"</Button>
+                <p class="grow">
+                    <b class="mr-2">{id.to_string()}</b>
+                    <span class="text-dim">{id.model().to_owned()}</span>
+                </p>
+                <Button
+                    class="small shrink-0"
+                    objection=forbidden
+                    attr:aria-pressed=move || is_on.get().to_string()
+                    on_press=switch
+                >
+                    <span aria-hidden="true">
+                        {move || if is_on.get() { "✓ " } else { "○ " }}
+                    </span>
+                    "On-demand"
+                </Button>
             </div>
             {move || shares.get().into_iter().map(seats).collect_view()}
         </div>
@@ -101,7 +153,13 @@ fn seat(lease: Option<&Lease>) -> AnyView {
         .sm_percent
         .map(|percent| format!(" · {percent}% of the SMs"))
         .unwrap_or_default();
-    view! { <li class="tile row-start-auto px-2" data-tone="reserved"><b class="truncate">"◆ "{text::plain(&owner.name)}</b><span class="toned state">{text::memory(grant.memory_mib)}{sms}</span></li> }.into_any()
+    view! {
+        <li class="tile row-start-auto px-2" data-tone="reserved">
+            <b class="truncate">"◆ "{text::plain(&owner.name)}</b>
+            <span class="toned state">{text::memory(grant.memory_mib)}{sms}</span>
+        </li>
+    }
+    .into_any()
 }
 
 /// Opens a device to seats, or changes their number.
@@ -142,10 +200,28 @@ fn Opening(desk: Desk) -> impl IntoView {
         });
     };
     view! {
-        <p class="text-dim" class:hidden=move || !devices.read().is_empty()>"To share something, make an instance, or mark a GPU with MIG off as on-demand."</p>
-        <form class="grid items-end gap-2.5 border-t border-line pt-2.5 sm:grid-cols-[3fr_2fr_1fr_auto]" class:hidden=move || devices.read().is_empty() on:submit=share>
-            <Choice label="Share" options=devices value=chosen on_choose=move |chosen| device.set(chosen) />
-            <Choice label="By" options=[SharingMode::Mps, SharingMode::TimeSlicing].map(|way| (api_word(way), way.label().to_owned())).to_vec() value=way on_choose=move |chosen| way.set(chosen) />
+        <p class="text-dim" class:hidden=move || !devices.read().is_empty()>
+            "To share something, make an instance, or mark a GPU with MIG off as on-demand."
+        </p>
+        <form
+            class="grid items-end gap-2.5 border-t border-line pt-2.5 sm:grid-cols-[3fr_2fr_1fr_auto]"
+            class:hidden=move || devices.read().is_empty()
+            on:submit=share
+        >
+            <Choice
+                label="Share"
+                options=devices
+                value=chosen
+                on_choose=move |chosen| device.set(chosen)
+            />
+            <Choice
+                label="By"
+                options=[SharingMode::Mps, SharingMode::TimeSlicing]
+                    .map(|way| (api_word(way), way.label().to_owned()))
+                    .to_vec()
+                value=way
+                on_choose=move |chosen| way.set(chosen)
+            />
             <Field label="Seats" kind="number" value=seats />
             <button class="button">"Open the seats"</button>
         </form>
@@ -183,9 +259,22 @@ pub fn Isolation() -> impl IntoView {
         view! {
             <div>
                 <h3 class="mb-1 font-semibold">{text::capitalised(way.label())}</h3>
-                <dl class="grid grid-cols-[4rem_1fr] gap-y-1">{lines.map(|(what, how)| view! { <dt class="text-dim">{what}</dt><dd>{how}</dd> }).collect_view()}</dl>
+                <dl class="grid grid-cols-[4rem_1fr] gap-y-1">
+                    {lines
+                        .map(|(what, how)| {
+                            view! {
+                                <dt class="text-dim">{what}</dt>
+                                <dd>{how}</dd>
+                            }
+                        })
+                        .collect_view()}
+                </dl>
             </div>
         }
     };
-    view! { <Section title="What each way isolates" about="Probes show what it costs on your own GPUs."><div class="grid gap-4 md:grid-cols-3">{SharingMode::ALL.map(column)}</div></Section> }
+    view! {
+        <Section title="What each way isolates" about="Probes show what it costs on your own GPUs.">
+            <div class="grid gap-4 md:grid-cols-3">{SharingMode::ALL.map(column)}</div>
+        </Section>
+    }
 }

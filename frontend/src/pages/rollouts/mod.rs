@@ -74,10 +74,34 @@ pub fn Rollouts() -> impl IntoView {
             let (blocked, words) = (count(RolloutState::Failed), format!("Roll {} out to {}", preview.request.preset, text::count(preview.nodes.len(), "node")));
             view! {
                 {nodes(&preview)}
-                {(blocked > 0).then(|| view! { <p class="text-doubt">{format!("! {} can't take it now. The rollout stops when it comes to one that is blocked.", text::count(blocked, "node"))}</p> })}
+                {(blocked > 0)
+                    .then(|| {
+                        view! {
+                            <p class="text-doubt">
+                                {format!(
+                                    "! {} can't take it now. The rollout stops when it comes to one that is blocked.",
+                                    text::count(blocked, "node"),
+                                )}
+                            </p>
+                        }
+                    })}
                 <div class="grid items-end gap-2.5 sm:grid-cols-[1fr_auto]">
-                    <Field label="Reason" value=reason placeholder="For the audit log" may_be_empty=true />
-                    <Button class="main" on_press=move || send(RolloutRequest { dry_run: false, reason: Some(reason.get_untracked()), ..request.get_untracked() })>{words}</Button>
+                    <Field
+                        label="Reason"
+                        value=reason
+                        placeholder="For the audit log"
+                        may_be_empty=true
+                    />
+                    <Button
+                        class="main"
+                        on_press=move || send(RolloutRequest {
+                            dry_run: false,
+                            reason: Some(reason.get_untracked()),
+                            ..request.get_untracked()
+                        })
+                    >
+                        {words}
+                    </Button>
                 </div>
             }
         })
@@ -96,23 +120,66 @@ pub fn Rollouts() -> impl IntoView {
         });
         let heading = move || {
             rollout.get().map(|it| {
-                let done = it.nodes.iter().filter(|node| node.state == RolloutState::Done).count();
-                view! { <b>{text::plain(&it.request.preset)}</b>{pill(it.state, false)}<span class="grow text-dim">{format!("{done} of {} · {} · {}", text::count(it.nodes.len(), "node"), text::plain(&it.by), browser::local_time(it.started_at_ms))}</span> }
+                let done = it
+                    .nodes
+                    .iter()
+                    .filter(|node| node.state == RolloutState::Done)
+                    .count();
+                view! {
+                    <b>{text::plain(&it.request.preset)}</b>
+                    {pill(it.state, false)}
+                    <span class="grow text-dim">
+                        {format!(
+                            "{done} of {} · {} · {}",
+                            text::count(it.nodes.len(), "node"),
+                            text::plain(&it.by),
+                            browser::local_time(it.started_at_ms),
+                        )}
+                    </span>
+                }
             })
         };
         view! {
             <article class="card grid grid-cols-1 gap-2 p-3">
-                <div class="flex flex-wrap items-center gap-x-3 gap-y-1">{heading}<Show when=move || rollout.read().as_ref().is_some_and(|it| it.state == RolloutState::Running)><Button class="small" on_press=stop>"Stop it"</Button></Show></div>
+                <div class="flex flex-wrap items-center gap-x-3 gap-y-1">
+                    {heading}
+                    <Show when=move || {
+                        rollout.read().as_ref().is_some_and(|it| it.state == RolloutState::Running)
+                    }>
+                        <Button class="small" on_press=stop>
+                            "Stop it"
+                        </Button>
+                    </Show>
+                </div>
                 {move || rollout.read().as_ref().map(nodes)}
             </article>
         }
     };
     view! {
-        <Sheet title="Rollouts" about="A preset goes out a few nodes at a time, around what is held, and stops on a failure.">
+        <Sheet
+            title="Rollouts"
+            about="A preset goes out a few nodes at a time, around what is held, and stops on a failure."
+        >
             <Section title="New rollout" about="An empty selector means every node.">
-                <form class="grid grid-cols-2 items-end gap-2.5 md:grid-cols-[2fr_2fr_1fr_auto_auto]" on:submit=move |event| { event.prevent_default(); send(request.get_untracked()) }>
-                    <Choice label="Preset" options=presets value=chosen on_choose=move |name| preset.set(name) />
-                    <Field label="Label selector" value=selector placeholder="rack=a" may_be_empty=true />
+                <form
+                    class="grid grid-cols-2 items-end gap-2.5 md:grid-cols-[2fr_2fr_1fr_auto_auto]"
+                    on:submit=move |event| {
+                        event.prevent_default();
+                        send(request.get_untracked())
+                    }
+                >
+                    <Choice
+                        label="Preset"
+                        options=presets
+                        value=chosen
+                        on_choose=move |name| preset.set(name)
+                    />
+                    <Field
+                        label="Label selector"
+                        value=selector
+                        placeholder="rack=a"
+                        may_be_empty=true
+                    />
                     <Field label="At a time" kind="number" value=at_once />
                     <button class="button">"Review it"</button>
                     <Import shelf />
@@ -120,7 +187,11 @@ pub fn Rollouts() -> impl IntoView {
                 <ShelfAnswer shelf />
                 {review}
             </Section>
-            <For each=move || Vec::from_iter(all.read().iter().map(|rollout| rollout.id.clone())) key=RolloutId::clone children=past />
+            <For
+                each=move || Vec::from_iter(all.read().iter().map(|rollout| rollout.id.clone()))
+                key=RolloutId::clone
+                children=past
+            />
         </Sheet>
     }
 }
@@ -131,9 +202,17 @@ fn nodes(rollout: &Rollout) -> impl IntoView + use<> {
     let row = |node: &&RolloutNode| {
         view! {
             <li class="flex flex-wrap items-baseline gap-x-3 border-t border-line py-1.5">
-                <a class="link min-w-24 font-mono" rel="external" href=Tab::Home.href_on_node(&node.name, &[])>{node.name.clone()}</a>
+                <a
+                    class="link min-w-24 font-mono"
+                    rel="external"
+                    href=Tab::Home.href_on_node(&node.name, &[])
+                >
+                    {node.name.clone()}
+                </a>
                 {pill(node.state, rollout.request.dry_run)}
-                <span class="min-w-0 basis-56 grow wrap-anywhere text-dim">{with_code(&node.note)}</span>
+                <span class="min-w-0 basis-56 grow wrap-anywhere text-dim">
+                    {with_code(&node.note)}
+                </span>
             </li>
         }
     };
@@ -154,5 +233,9 @@ fn pill(state: RolloutState, is_preview: bool) -> impl IntoView {
         (RolloutState::Waiting, _) => ("idle", "○ Waiting"),
         (RolloutState::Done, _) => ("new", "✓ Done"),
     };
-    view! { <span class="pill" data-tone=tone>{words}</span> }
+    view! {
+        <span class="pill" data-tone=tone>
+            {words}
+        </span>
+    }
 }

@@ -43,16 +43,49 @@ pub fn Account() -> impl IntoView {
     };
     view! {
         <Section title="Your account" about="">
-            {move || actor.get().map(|actor| view! {
-                <p class="wrap-anywhere"><b>{text::plain(&actor.name)}</b>{format!(", signed in with {}. The {} role may {}.", actor.method.map_or("", Method::label), actor.role, may(actor.role))}</p>
-            })}
-            <Show when=move || actor.read().as_ref().is_some_and(|actor| actor.method == Some(Method::Password))>
+            {move || {
+                actor
+                    .get()
+                    .map(|actor| {
+                        view! {
+                            <p class="wrap-anywhere">
+                                <b>{text::plain(&actor.name)}</b>
+                                {format!(
+                                    ", signed in with {}. The {} role may {}.",
+                                    actor.method.map_or("", Method::label),
+                                    actor.role,
+                                    may(actor.role),
+                                )}
+                            </p>
+                        }
+                    })
+            }}
+            <Show when=move || {
+                actor.read().as_ref().is_some_and(|actor| actor.method == Some(Method::Password))
+            }>
                 <form class="grid items-end gap-2.5 sm:grid-cols-[1fr_1fr_auto]" on:submit=submit>
-                    <Field label="Current password" value=current kind="password" autocomplete="current-password" />
-                    <Field label="New password" value=new kind="password" autocomplete="new-password" placeholder="12 characters or more" />
+                    <Field
+                        label="Current password"
+                        value=current
+                        kind="password"
+                        autocomplete="current-password"
+                    />
+                    <Field
+                        label="New password"
+                        value=new
+                        kind="password"
+                        autocomplete="new-password"
+                        placeholder="12 characters or more"
+                    />
                     <button class="button">"Change my password"</button>
                 </form>
-                <p role="status" class="text-new empty:hidden">{move || is_changed.get().then_some("✓ It is changed, and your other browsers are signed out.")}</p>
+                <p role="status" class="text-new empty:hidden">
+                    {move || {
+                        is_changed
+                            .get()
+                            .then_some("✓ It is changed, and your other browsers are signed out.")
+                    }}
+                </p>
             </Show>
         </Section>
     }

@@ -61,7 +61,13 @@ pub fn Settings() -> impl IntoView {
         }
     });
     view! {
-        <Sheet title="Settings" about=format!("Who has access. Every change is in the audit log. Times are in {}.", browser::time_zone())>
+        <Sheet
+            title="Settings"
+            about=format!(
+                "Who has access. Every change is in the audit log. Times are in {}.",
+                browser::time_zone(),
+            )
+        >
             <account::Account />
             {move || forbidden.get().map(|about| view! { <Notice about tone="idle" /> })}
             <Show when=move || forbidden.read().is_none()>

@@ -21,27 +21,46 @@ pub fn SignIns(register: Register) -> impl IntoView {
                 <td class="text-dim max-sm:hidden">{who.address}</td>
                 <td class="text-dim max-sm:hidden">{browser::local_time(who.since_ms)}</td>
                 <td class="text-right whitespace-nowrap">
-                    <Button class="small" attr:aria-label=format!("Sign out {shown}") on_press=move || register.change(AccessChange::SignOut { name: who.name.clone() }, drop)>"Sign out"</Button>
+                    <Button
+                        class="small"
+                        attr:aria-label=format!("Sign out {shown}")
+                        on_press=move || {
+                            register
+                                .change(
+                                    AccessChange::SignOut {
+                                        name: who.name.clone(),
+                                    },
+                                    drop,
+                                )
+                        }
+                    >
+                        "Sign out"
+                    </Button>
                 </td>
             </tr>
         }
     };
-    let groups = move |title: &'static str,
-                       option: &'static str,
-                       of: fn(&Access) -> &[GroupRole]| {
-        let words = move || match of(&register.access.read()) {
-            [] => format!("None. Set them with `{option}`."),
-            roles => text::list(
-                roles
-                    .iter()
-                    .map(|given| format!("`{}` is {}", given.group, given.role)),
-                "and",
-            ),
+    let groups =
+        move |title: &'static str, option: &'static str, of: fn(&Access) -> &[GroupRole]| {
+            let words = move || match of(&register.access.read()) {
+                [] => format!("None. Set them with `{option}`."),
+                roles => text::list(
+                    roles
+                        .iter()
+                        .map(|given| format!("`{}` is {}", given.group, given.role)),
+                    "and",
+                ),
+            };
+            view! {
+                <dt class="text-dim">{title}</dt>
+                <dd class="wrap-anywhere">{move || with_code(&words())}</dd>
+            }
         };
-        view! { <dt class="text-dim">{title}</dt><dd class="wrap-anywhere">{move || with_code(&words())}</dd> }
-    };
     view! {
-        <Section title="Signed in" about="A sign-in lasts 12 hours. Signing someone out ends it in all their browsers.">
+        <Section
+            title="Signed in"
+            about="A sign-in lasts 12 hours. Signing someone out ends it in all their browsers."
+        >
             <table class="rows">
                 {headings(["Name", "Role", "With", "?From", "?Since"])}
                 <tbody>{move || sign_ins.get().into_iter().map(row).collect_view()}</tbody>

@@ -28,17 +28,38 @@ pub fn Users(register: Register) -> impl IntoView {
         });
     };
     view! {
-        <Section title="Users" about="They sign in with a password. A change to a user signs them out.">
+        <Section
+            title="Users"
+            about="They sign in with a password. A change to a user signs them out."
+        >
             <Show when=move || !users.read().is_empty()>
                 <table class="rows">
-                    {headings(["Name", "Role", "?Added"])}
-                    <tbody><For each=move || users.get() key=|user| (user.name.clone(), user.role) let:user><Row register user /></For></tbody>
+                    {headings(["Name", "Role", "?Added"])} <tbody>
+                        <For
+                            each=move || users.get()
+                            key=|user| (user.name.clone(), user.role)
+                            let:user
+                        >
+                            <Row register user />
+                        </For>
+                    </tbody>
                 </table>
             </Show>
             <form class="grid items-end gap-2.5 sm:grid-cols-[2fr_1fr_2fr_auto]" on:submit=add>
                 <Field label="New user's name" value=name />
-                <Choice label="New user's role" options=roles() value=Signal::derive(move || role.get().to_string()) on_choose=move |word: String| _ = word.parse().map(|chosen| role.set(chosen)) />
-                <Field label="New user's password" value=password kind="password" autocomplete="new-password" placeholder="12 characters or more" />
+                <Choice
+                    label="New user's role"
+                    options=roles()
+                    value=Signal::derive(move || role.get().to_string())
+                    on_choose=move |word: String| _ = word.parse().map(|chosen| role.set(chosen))
+                />
+                <Field
+                    label="New user's password"
+                    value=password
+                    kind="password"
+                    autocomplete="new-password"
+                    placeholder="12 characters or more"
+                />
                 <button class="button">"Add the user"</button>
             </form>
         </Section>
@@ -78,7 +99,15 @@ fn Row(register: Register, user: User) -> impl IntoView {
     };
     let role = move || {
         register.refusals.track();
-        view! { <Choice label=format!("Role of {}", name.get_value()) hide_label=true options=roles() value=user.role.to_string() on_choose=set_role /> }
+        view! {
+            <Choice
+                label=format!("Role of {}", name.get_value())
+                hide_label=true
+                options=roles()
+                value=user.role.to_string()
+                on_choose=set_role
+            />
+        }
     };
     view! {
         <tr>
@@ -88,13 +117,35 @@ fn Row(register: Register, user: User) -> impl IntoView {
             <td>
                 <div class="flex flex-wrap items-end justify-end gap-2">
                     <Show when=move || is_setting.get()>
-                        <form class="flex flex-wrap items-end justify-end gap-2" on:submit=set_password>
-                            <Field label="Their new password" value=password kind="password" autocomplete="new-password" />
+                        <form
+                            class="flex flex-wrap items-end justify-end gap-2"
+                            on:submit=set_password
+                        >
+                            <Field
+                                label="Their new password"
+                                value=password
+                                kind="password"
+                                autocomplete="new-password"
+                            />
                             <button class="button small main">"Set it"</button>
                         </form>
                     </Show>
-                    <Button class="small" on_press=move || is_setting.update(|is| *is = !*is)>{move || if is_setting.get() { "Cancel" } else { "Set a password" }}</Button>
-                    <Irrevocable verb="Remove" name=user.name on_press=move || register.change(AccessChange::RemoveUser { name: name.get_value() }, drop) />
+                    <Button class="small" on_press=move || is_setting.update(|is| *is = !*is)>
+                        {move || if is_setting.get() { "Cancel" } else { "Set a password" }}
+                    </Button>
+                    <Irrevocable
+                        verb="Remove"
+                        name=user.name
+                        on_press=move || {
+                            register
+                                .change(
+                                    AccessChange::RemoveUser {
+                                        name: name.get_value(),
+                                    },
+                                    drop,
+                                )
+                        }
+                    />
                 </div>
             </td>
         </tr>

@@ -141,7 +141,15 @@ pub fn Chart(
                     words,
                 }| {
         view! {
-            <div class=class data-tone=tone title=words.clone() style:left=format!("{left}%") style:width=format!("{}%", right - left) style:top=format!("{top}%") style:height=format!("{}%", bottom - top)>
+            <div
+                class=class
+                data-tone=tone
+                title=words.clone()
+                style:left=format!("{left}%")
+                style:width=format!("{}%", right - left)
+                style:top=format!("{top}%")
+                style:height=format!("{}%", bottom - top)
+            >
                 <span class="px-1.5">{words.clone()}</span>
             </div>
         }
@@ -160,19 +168,51 @@ pub fn Chart(
     };
     view! {
         <section class="card grid grid-cols-[auto_1fr] gap-x-2 p-3" aria-label="Chart">
-            <div class="grid font-mono text-[11px] text-dim" aria-hidden="true">{move || (0..slices()).map(|slice| view! { <span class="self-center">{slice}</span> }).collect_view()}</div>
-            <div class="relative h-56 overflow-hidden rounded-[5px] bg-well" role="img" aria-label="The GPU's instances and their holds over time. The slider below tells the same for each moment.">
-                {move || line.read().as_ref().map(|line| bars(line).into_iter().map(draw).collect_view())}
-                <div class="absolute inset-y-0 z-3 -ml-0.5 w-0.5 bg-ink" style:left=move || format!("{}%", line.read().as_ref().map_or(0.0, |line| percent(line, at.get()))) />
+            <div class="grid font-mono text-[11px] text-dim" aria-hidden="true">
+                {move || {
+                    (0..slices())
+                        .map(|slice| view! { <span class="self-center">{slice}</span> })
+                        .collect_view()
+                }}
+            </div>
+            <div
+                class="relative h-56 overflow-hidden rounded-[5px] bg-well"
+                role="img"
+                aria-label="The GPU's instances and their holds over time. The slider below tells the same for each moment."
+            >
+                {move || {
+                    line.read().as_ref().map(|line| bars(line).into_iter().map(draw).collect_view())
+                }}
+                <div
+                    class="absolute inset-y-0 z-3 -ml-0.5 w-0.5 bg-ink"
+                    style:left=move || {
+                        format!(
+                            "{}%",
+                            line.read().as_ref().map_or(0.0, |line| percent(line, at.get())),
+                        )
+                    }
+                />
             </div>
             <input
-                type="range" class="col-start-2 -mx-2 mt-2 accent-busy" aria-label="Moment in the chart" step="any"
+                type="range"
+                class="col-start-2 -mx-2 mt-2 accent-busy"
+                aria-label="Moment in the chart"
+                step="any"
                 aria-valuetext=move || browser::local_time(at.get())
-                min=move || range.get()[0] max=move || range.get()[1] prop:value=move || { range.get(); at.get() as f64 }
+                min=move || range.get()[0]
+                max=move || range.get()[1]
+                prop:value=move || {
+                    range.get();
+                    at.get() as f64
+                }
                 on:input=move |event| dragged.set(slid(event))
-                on:change=move |event| go_to.run((slid(event).map(browser::utc_time).unwrap_or_default(),))
+                on:change=move |event| {
+                    go_to.run((slid(event).map(browser::utc_time).unwrap_or_default(),))
+                }
             />
-            <p class="col-start-2 flex justify-between font-mono text-[11px] text-dim">{move || range.get().map(|ms| view! { <span>{browser::local_time(ms)}</span> })}</p>
+            <p class="col-start-2 flex justify-between font-mono text-[11px] text-dim">
+                {move || range.get().map(|ms| view! { <span>{browser::local_time(ms)}</span> })}
+            </p>
         </section>
     }
 }

@@ -135,16 +135,56 @@ pub fn TimeLine() -> impl IntoView {
         .map(|(hours, words)| (hours.to_string(), words.to_owned()))
         .to_vec();
     view! {
-        <Sheet title="Time line" about=format!("A GPU's layout and holders at any moment. Times are in {}.", browser::time_zone())>
+        <Sheet
+            title="Time line"
+            about=format!(
+                "A GPU's layout and holders at any moment. Times are in {}.",
+                browser::time_zone(),
+            )
+        >
             <div class="card grid grid-cols-2 items-end gap-2.5 p-3 md:grid-cols-[2fr_1fr_2fr_auto]">
-                <Choice label="GPU" options=Signal::derive(move || gpu_options(live, gpu.get())) value=Signal::derive(move || gpu.get().unwrap_or_default()) on_choose=move |uuid: String| navigator.set_params(&[("gpu", &uuid)]) />
-                <Choice label="Chart" options=widths value=Signal::derive(move || hours.get().to_string()) on_choose=move |hours: String| navigator.set_params(&[("hours", &hours)]) />
-                <TimeField label="Moment" step_seconds=1 value=Signal::derive(move || dragged.get().or(chosen.get())) on_choose=go_to />
-                <Button attr:aria-pressed=move || chosen.read().is_none().to_string() on_press=move || go_to.run((String::new(),))>"Now"</Button>
+                <Choice
+                    label="GPU"
+                    options=Signal::derive(move || gpu_options(live, gpu.get()))
+                    value=Signal::derive(move || gpu.get().unwrap_or_default())
+                    on_choose=move |uuid: String| navigator.set_params(&[("gpu", &uuid)])
+                />
+                <Choice
+                    label="Chart"
+                    options=widths
+                    value=Signal::derive(move || hours.get().to_string())
+                    on_choose=move |hours: String| navigator.set_params(&[("hours", &hours)])
+                />
+                <TimeField
+                    label="Moment"
+                    step_seconds=1
+                    value=Signal::derive(move || dragged.get().or(chosen.get()))
+                    on_choose=go_to
+                />
+                <Button
+                    attr:aria-pressed=move || chosen.read().is_none().to_string()
+                    on_press=move || go_to.run((String::new(),))
+                >
+                    "Now"
+                </Button>
             </div>
             {move || navigator.invalid_time(&["at"]).map(|about| view! { <Notice about /> })}
-            {move || problem.get().map(|about| view! { <div role="alert"><Notice about tone="gone" /></div> })}
-            <Show when=move || gpu.read().is_none()><p class="card p-6 text-center text-dim">"There is no GPU to show. The GPUs page says why."</p></Show>
+            {move || {
+                problem
+                    .get()
+                    .map(|about| {
+                        view! {
+                            <div role="alert">
+                                <Notice about tone="gone" />
+                            </div>
+                        }
+                    })
+            }}
+            <Show when=move || gpu.read().is_none()>
+                <p class="card p-6 text-center text-dim">
+                    "There is no GPU to show. The GPUs page says why."
+                </p>
+            </Show>
             <Show when=move || line.read().is_some()>
                 <chart::Chart line at dragged go_to />
                 <moment::Moment line at go_to />

@@ -44,9 +44,23 @@ pub fn Moment(
         let grid = layout_grid("Layout", line.board.as_ref(), &period.shape, &label);
         let holds = match holds {
             Ok(holds) => view! { <HoldList board=line.board.clone() holds at_ms /> }.into_any(),
-            Err(advice) => view! { <div class="mt-3"><Notice about=DropRefusal { cause: "What ran then is not known, and the layout is the last that was seen.".into(), advice } /></div> }.into_any(),
+            Err(advice) => view! {
+                <div class="mt-3">
+                    <Notice about=DropRefusal {
+                        cause: "What ran then is not known, and the layout is the last that was seen."
+                            .into(),
+                        advice,
+                    } />
+                </div>
+            }.into_any(),
         };
-        Some(view! { {grid}{holds} }.into_any())
+        Some(
+            view! {
+                {grid}
+                {holds}
+            }
+            .into_any(),
+        )
     };
     let step = move |words: &'static str, find: fn(&Timeline, u64) -> Option<u64>| {
         let target = Memo::new(move |_| find(line.read().as_ref()?, at.get()));
@@ -54,7 +68,17 @@ pub fn Moment(
             cause: "The chart has no such change.".into(),
             advice: "Widen the chart, or choose another moment.".into(),
         };
-        view! { <Button class="small" objection=Signal::derive(move || target.read().is_none().then(none)) on_press=move || go_to.run((target.get_untracked().map(browser::utc_time).unwrap_or_default(),))>{words}</Button> }
+        view! {
+            <Button
+                class="small"
+                objection=Signal::derive(move || target.read().is_none().then(none))
+                on_press=move || {
+                    go_to.run((target.get_untracked().map(browser::utc_time).unwrap_or_default(),))
+                }
+            >
+                {words}
+            </Button>
+        }
     };
     let incidents = Memo::new(move |_| {
         line.read()
@@ -65,9 +89,29 @@ pub fn Moment(
     view! {
         <section class="card p-3" aria-label="Moment">
             <div class="mb-3 flex flex-wrap items-center gap-2">
-                <h2 class="grow font-semibold tabular-nums">{move || line.read().as_ref().map(|line| format!("{} at {}", line.gpu, browser::local_time(at.get())))}</h2>
-                {step("‹ Before this change", |line, at| line.period_at(at).filter(|period| period.cause.is_some()).map(|period| period.from_ms.saturating_sub(1)))}
-                {step("Next change ›", |line, at| line.periods.iter().map(|period| period.from_ms).find(|&from| from > at))}
+                <h2 class="grow font-semibold tabular-nums">
+                    {move || {
+                        line.read()
+                            .as_ref()
+                            .map(|line| {
+                                format!("{} at {}", line.gpu, browser::local_time(at.get()))
+                            })
+                    }}
+                </h2>
+                {step(
+                    "‹ Before this change",
+                    |line, at| {
+                        line.period_at(at)
+                            .filter(|period| period.cause.is_some())
+                            .map(|period| period.from_ms.saturating_sub(1))
+                    },
+                )}
+                {step(
+                    "Next change ›",
+                    |line, at| {
+                        line.periods.iter().map(|period| period.from_ms).find(|&from| from > at)
+                    },
+                )}
             </div>
             {picture}
             {move || period.get().map(|(uuid, period)| origin(uuid, period))}
@@ -75,7 +119,25 @@ pub fn Moment(
         <Show when=move || !incidents.read().is_empty()>
             <section class="card px-3 pb-3" aria-label="Errors and gaps">
                 <h2 class="caption">"Errors and gaps in the chart"</h2>
-                <ul class="grid gap-1">{move || incidents.get().into_iter().map(|(ms, words)| view! { <li><span class="mr-3 font-mono text-xs text-dim">{browser::local_time(ms)}</span>" "{words}</li> }).collect_view()}</ul>
+                <ul class="grid gap-1">
+                    {move || {
+                        incidents
+                            .get()
+                            .into_iter()
+                            .map(|(ms, words)| {
+                                view! {
+                                    <li>
+                                        <span class="mr-3 font-mono text-xs text-dim">
+                                            {browser::local_time(ms)}
+                                        </span>
+                                        " "
+                                        {words}
+                                    </li>
+                                }
+                            })
+                            .collect_view()
+                    }}
+                </ul>
             </section>
         </Show>
     }
@@ -99,7 +161,9 @@ fn origin(
         }) => view! {
             <b class="font-semibold">{plain(&summary)}</b>
             <span class="text-dim">{format!(" · {} · ", plain(&actor))}</span>
-            <a class="link" href=audit_entry_href(entry)>{format!("entry {entry}")}</a>
+            <a class="link" href=audit_entry_href(entry)>
+                {format!("entry {entry}")}
+            </a>
             {reason.map(|reason| view! { <q class="block text-dim">{plain(&reason)}</q> })}
         }
         .into_any(),

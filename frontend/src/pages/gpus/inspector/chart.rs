@@ -48,9 +48,26 @@ pub fn Chart(uuid: GpuUuid, place: Option<Place>) -> impl IntoView {
     };
     view! {
         <h3 class="caption">{title}</h3>
-        <svg class="card h-20 w-full" viewBox=move || format!("0 0 {} 110", steps()) preserveAspectRatio="none" fill="none" stroke-width="1.5" role="img" aria-label=title>
-            <path d=move || line(&track.read().memory, steps()) class="stroke-held" stroke-dasharray="4 2" vector-effect="non-scaling-stroke" />
-            <path d=move || line(&track.read().activity, steps()) class="stroke-busy" vector-effect="non-scaling-stroke" />
+        <svg
+            class="card h-20 w-full"
+            viewBox=move || format!("0 0 {} 110", steps())
+            preserveAspectRatio="none"
+            fill="none"
+            stroke-width="1.5"
+            role="img"
+            aria-label=title
+        >
+            <path
+                d=move || line(&track.read().memory, steps())
+                class="stroke-held"
+                stroke-dasharray="4 2"
+                vector-effect="non-scaling-stroke"
+            />
+            <path
+                d=move || line(&track.read().activity, steps())
+                class="stroke-busy"
+                vector-effect="non-scaling-stroke"
+            />
         </svg>
         <p class="mt-1 flex flex-wrap justify-between gap-x-2 text-[11px]">
             <span class="text-busy">{move || legend("— SMs", &track.read().activity)}</span>

@@ -48,7 +48,9 @@ pub fn CordonForm(gpu: Memo<Gpu>) -> impl IntoView {
                     bind:value=reason
                 />
             </Show>
-            <ActionButton action>{move || if is_cordoned.get() { "Uncordon" } else { "Cordon" }}</ActionButton>
+            <ActionButton action>
+                {move || if is_cordoned.get() { "Uncordon" } else { "Cordon" }}
+            </ActionButton>
         </form>
     }
 }

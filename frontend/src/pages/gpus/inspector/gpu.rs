@@ -69,26 +69,68 @@ pub fn GpuDetails(gpu: Memo<Gpu>) -> impl IntoView {
         <Copyable text=id.uuid.to_string() />
         <dl class="mt-2">
             <Figure name="PCI bus id" value=Signal::derive(move || gpu.read().pci_bus_id.clone()) />
-            <Figure name="Mode" value=Signal::derive(move || Some(gpu.read().mig.map_or("no MIG".into(), |mig| mig.to_string()))) />
-            <Figure name="Memory" value=figure(|telemetry| telemetry.memory.map(text::memory_use)) />
-            <Figure name="Utilisation" value=figure(|telemetry| telemetry.utilisation_percent.map(|percent| format!("{percent} %"))) />
-            <Figure name="Temperature" value=figure(|telemetry| telemetry.temperature_c.map(|degrees| format!("{degrees} °C"))) />
-            <Figure name="Power" value=figure(|telemetry| telemetry.power_w.map(|watts| format!("{watts} W"))) />
-            <Figure name="After a reboot" value=Signal::derive(move || after_reboot(&gpu.read()).map(str::to_owned)) />
+            <Figure
+                name="Mode"
+                value=Signal::derive(move || Some(
+                    gpu.read().mig.map_or("no MIG".into(), |mig| mig.to_string()),
+                ))
+            />
+            <Figure
+                name="Memory"
+                value=figure(|telemetry| telemetry.memory.map(text::memory_use))
+            />
+            <Figure
+                name="Utilisation"
+                value=figure(|telemetry| {
+                    telemetry.utilisation_percent.map(|percent| format!("{percent} %"))
+                })
+            />
+            <Figure
+                name="Temperature"
+                value=figure(|telemetry| {
+                    telemetry.temperature_c.map(|degrees| format!("{degrees} °C"))
+                })
+            />
+            <Figure
+                name="Power"
+                value=figure(|telemetry| telemetry.power_w.map(|watts| format!("{watts} W")))
+            />
+            <Figure
+                name="After a reboot"
+                value=Signal::derive(move || after_reboot(&gpu.read()).map(str::to_owned))
+            />
         </dl>
         <Show when=move || offer.read().is_some()>
             <div class="mt-2 flex flex-wrap gap-2">
-            <Button class="small" objection on_press=move || _ = untrack(edit).map(|edit| editor.edit(edit))>{move || offer.get().map(|(_, words)| words)}</Button>
-            <ActionButton action=switch>{move || if restores.get() { "Stop restoring it" } else { "Restore it after a reboot" }}</ActionButton>
+                <Button
+                    class="small"
+                    objection
+                    on_press=move || _ = untrack(edit).map(|edit| editor.edit(edit))
+                >
+                    {move || offer.get().map(|(_, words)| words)}
+                </Button>
+                <ActionButton action=switch>
+                    {move || {
+                        if restores.get() {
+                            "Stop restoring it"
+                        } else {
+                            "Restore it after a reboot"
+                        }
+                    }}
+                </ActionButton>
             </div>
         </Show>
         <CordonForm gpu />
         <Holds holds />
         <super::chart::Chart uuid=id.uuid.clone() place=None />
         <h3 class="caption">"History"</h3>
-        <a class="link" href=Tab::Audit.href_with(&[("gpu", &id.uuid.to_string())])>{format!("The audit log of {id}")}</a>
+        <a class="link" href=Tab::Audit.href_with(&[("gpu", &id.uuid.to_string())])>
+            {format!("The audit log of {id}")}
+        </a>
         <span class="text-dim">" · "</span>
-        <a class="link" href=Tab::Timeline.href_with(&[("gpu", &id.uuid.to_string())])>"Its time line"</a>
+        <a class="link" href=Tab::Timeline.href_with(&[("gpu", &id.uuid.to_string())])>
+            "Its time line"
+        </a>
     }
 }
 

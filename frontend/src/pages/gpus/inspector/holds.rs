@@ -11,21 +11,42 @@ use crate::state::page;
 pub fn Holds(holds: Memo<Vec<HoldAt>>) -> impl IntoView {
     let live = page().live;
     let minute = Memo::new(move |_| live.now_ms() / 60_000);
-    let row = move |at: HoldAt| {
-        match at.hold {
+    let row = move |at: HoldAt| match at.hold {
         Hold::Process(process) => {
             let now_ms = untrack(|| live.now_ms());
             view! {
                 <li class="card px-2.5 py-2">
-                    <p class="flex justify-between gap-2"><b class="truncate">{process.title()}</b><span class="shrink-0">{process.memory_mib.map(text::memory)}</span></p>
+                    <p class="flex justify-between gap-2">
+                        <b class="truncate">{process.title()}</b>
+                        <span class="shrink-0">{process.memory_mib.map(text::memory)}</span>
+                    </p>
                     <p class="text-[11px] text-dim">{process.facts(now_ms).join(" · ")}</p>
-                    {process.command.as_deref().map(text::plain).map(|command| view! { <code class="mt-1 line-clamp-3 text-[11px] wrap-anywhere text-dim" title=command.clone()>{command.clone()}</code> })}
+                    {process
+                        .command
+                        .as_deref()
+                        .map(text::plain)
+                        .map(|command| {
+                            view! {
+                                <code
+                                    class="mt-1 line-clamp-3 text-[11px] wrap-anywhere text-dim"
+                                    title=command.clone()
+                                >
+                                    {command.clone()}
+                                </code>
+                            }
+                        })}
                 </li>
             }
             .into_any()
         }
-        other => view! { <li class="notice text-xs" data-tone=other.state().label()><span class="toned">{state_label(other.state())}</span>": " {other.title()}</li> }.into_any(),
-    }
+        other => view! {
+            <li class="notice text-xs" data-tone=other.state().label()>
+                <span class="toned">{state_label(other.state())}</span>
+                ": "
+                {other.title()}
+            </li>
+        }
+        .into_any(),
     };
     view! {
         <h3 class="caption">"Processes and holds"</h3>
@@ -33,7 +54,14 @@ pub fn Holds(holds: Memo<Vec<HoldAt>>) -> impl IntoView {
             minute.get();
             match holds.get() {
                 holds if holds.is_empty() => view! { <p class="text-dim">"None."</p> }.into_any(),
-                holds => view! { <ul class="grid grid-cols-1 gap-[7px]">{holds.into_iter().map(row).collect_view()}</ul> }.into_any(),
+                holds => {
+                    view! {
+                        <ul class="grid grid-cols-1 gap-[7px]">
+                            {holds.into_iter().map(row).collect_view()}
+                        </ul>
+                    }
+                        .into_any()
+                }
             }
         }}
     }
@@ -70,11 +98,25 @@ pub fn Pin(gpu: Memo<Gpu>, place: StoredValue<Place>) -> impl IntoView {
         }
     });
     view! {
-        <form class="mt-2 flex gap-2" on:submit=move |event| { event.prevent_default(); editor.act(action.get_untracked()) }>
+        <form
+            class="mt-2 flex gap-2"
+            on:submit=move |event| {
+                event.prevent_default();
+                editor.act(action.get_untracked())
+            }
+        >
             <Show when=move || !is_pinned.get()>
-                <input class="field py-1 text-xs" aria-label="Note for a pin" placeholder="Keep it for…" autocomplete="off" bind:value=note />
+                <input
+                    class="field py-1 text-xs"
+                    aria-label="Note for a pin"
+                    placeholder="Keep it for…"
+                    autocomplete="off"
+                    bind:value=note
+                />
             </Show>
-            <ActionButton action>{move || if is_pinned.get() { "Unpin" } else { "Pin" }}</ActionButton>
+            <ActionButton action>
+                {move || if is_pinned.get() { "Unpin" } else { "Pin" }}
+            </ActionButton>
         </form>
     }
 }

@@ -60,8 +60,12 @@ pub fn InstanceDetails(gpu: Memo<Gpu>, place: Place) -> impl IntoView {
         let row = |(part, text): (Option<migdeck_shared::ComputeInstance>, String)| {
             view! {
                 <div class="mb-1.5 flex items-center gap-2">
-                    {part.map(|part| view! { <b class="font-mono">{format!("{}c", part.slices)}</b> })}
-                    <div class="grow"><Copyable text /></div>
+                    {part
+                        .map(|part| {
+                            view! { <b class="font-mono">{format!("{}c", part.slices)}</b> }
+                        })} <div class="grow">
+                        <Copyable text />
+                    </div>
                 </div>
             }
         };
@@ -118,23 +122,55 @@ pub fn InstanceDetails(gpu: Memo<Gpu>, place: Place) -> impl IntoView {
     view! {
         <h2 class="caption">{heading}</h2>
         <p class="font-mono text-lg font-semibold">{name}</p>
-        <p class="toned mt-1 mb-2.5" data-tone=move || state.get().map_or("new", State::label)>{standing}</p>
+        <p class="toned mt-1 mb-2.5" data-tone=move || state.get().map_or("new", State::label)>
+            {standing}
+        </p>
         {uuid_rows}
         <dl>
             <Figure name="Memory" value=Signal::derive(move || memory.get().or(size.clone())) />
             <Figure name="Compute" value=compute />
-            <Show when=move || exists.get()><Figure name="SM activity" value=figure(|live| live.utilisation_percent.map(|percent| format!("{percent} %"))) /></Show>
+            <Show when=move || exists.get()>
+                <Figure
+                    name="SM activity"
+                    value=figure(|live| {
+                        live.utilisation_percent.map(|percent| format!("{percent} %"))
+                    })
+                />
+            </Show>
             <Figure name="Profile id" value=profile_id />
             <Show when=move || exists.get()>
-                <Figure name="GPU instance (GI) id" value=figure(|live| Some(live.id.to_string())) />
+                <Figure
+                    name="GPU instance (GI) id"
+                    value=figure(|live| Some(live.id.to_string()))
+                />
                 <Figure name="Compute instance (CI) id" value=compute_ids />
             </Show>
         </dl>
         <div class="mt-2 flex flex-wrap gap-2">
-            <Button class="small" objection=leaving on_press=move || hand.pick_up_by_key(hand.instance(&gpu.get_untracked(), &place.get_value()))>"Move"</Button>
-            <Button class="small" objection=leaving on_press=move || editor.remove(&gpu.get_untracked(), &place.get_value())>"Remove"</Button>
+            <Button
+                class="small"
+                objection=leaving
+                on_press=move || {
+                    hand.pick_up_by_key(hand.instance(&gpu.get_untracked(), &place.get_value()))
+                }
+            >
+                "Move"
+            </Button>
+            <Button
+                class="small"
+                objection=leaving
+                on_press=move || editor.remove(&gpu.get_untracked(), &place.get_value())
+            >
+                "Remove"
+            </Button>
             <Show when=move || state.get().is_some_and(State::is_held)>
-                <WhenIdle class="small" words="Remove when idle…" edit=Signal::derive(move || Some(Edit::remove(&gpu.read(), &place.read_value()))) />
+                <WhenIdle
+                    class="small"
+                    words="Remove when idle…"
+                    edit=Signal::derive(move || Some(
+                        Edit::remove(&gpu.read(), &place.read_value()),
+                    ))
+                />
             </Show>
         </div>
         <Splits gpu place />
@@ -170,7 +206,16 @@ fn Splits(gpu: Memo<Gpu>, place: StoredValue<Place>) -> impl IntoView {
         let edit = move || Edit::split(&gpu.read(), &place.read_value(), split.get_value());
         let is_chosen = move || drafted.read().as_ref() == Some(&split.read_value());
         view! {
-            <Button class="small font-mono" attr:aria-pressed=move || is_chosen().to_string() objection=Signal::derive(move || editor.objection_to(&edit())) on_press=move || if !untrack(is_chosen) { editor.edit(untrack(edit)); }>
+            <Button
+                class="small font-mono"
+                attr:aria-pressed=move || is_chosen().to_string()
+                objection=Signal::derive(move || editor.objection_to(&edit()))
+                on_press=move || {
+                    if !untrack(is_chosen) {
+                        editor.edit(untrack(edit));
+                    }
+                }
+            >
                 {label}
             </Button>
         }
@@ -178,8 +223,12 @@ fn Splits(gpu: Memo<Gpu>, place: StoredValue<Place>) -> impl IntoView {
     view! {
         <Show when=move || splits.read().iter().any(|split| Some(split) != drafted.read().as_ref())>
             <h3 class="caption">"Compute instances"</h3>
-            <div class="flex flex-wrap gap-1.5" role="group" aria-label="Split">{move || splits.get().into_iter().enumerate().map(option).collect_view()}</div>
-            <p class="mt-1.5 text-[11px] text-dim">"Compute instances have SMs of their own, and share the instance's memory."</p>
+            <div class="flex flex-wrap gap-1.5" role="group" aria-label="Split">
+                {move || splits.get().into_iter().enumerate().map(option).collect_view()}
+            </div>
+            <p class="mt-1.5 text-[11px] text-dim">
+                "Compute instances have SMs of their own, and share the instance's memory."
+            </p>
         </Show>
     }
 }

@@ -44,12 +44,25 @@ pub fn Inspector() -> impl IntoView {
     view! {
         <aside
             class="border-line max-lg:fixed max-lg:inset-x-0 max-lg:bottom-0 max-lg:z-25 max-lg:pb-14 max-sm:pb-20 max-lg:rounded-t-xl max-lg:border-t max-lg:border-edge max-lg:bg-page max-lg:shadow-[0_-8px_30px_#0005] lg:border-l"
-            class=("max-lg:hidden", move || selection.read().is_none() || hand.carried.read().is_some() || editor.objection.read().is_some())
+            class=(
+                "max-lg:hidden",
+                move || {
+                    selection.read().is_none() || hand.carried.read().is_some()
+                        || editor.objection.read().is_some()
+                },
+            )
             aria-label="Inspector"
         >
             <div class="relative max-h-[45dvh] overflow-y-auto px-4 pb-4 lg:sticky lg:top-12 lg:max-h-[calc(100dvh-7rem)]">
                 <Show when=move || selection.read().is_some()>
-                    <button type="button" class="absolute top-2.5 right-2.5 size-7 rounded-md text-dim hover:text-ink" aria-label="Close the inspector" on:click=move |_| editor.selection.set(None)>"✕"</button>
+                    <button
+                        type="button"
+                        class="absolute top-2.5 right-2.5 size-7 rounded-md text-dim hover:text-ink"
+                        aria-label="Close the inspector"
+                        on:click=move |_| editor.selection.set(None)
+                    >
+                        "✕"
+                    </button>
                 </Show>
                 {details}
             </div>
@@ -75,15 +88,37 @@ fn Guide() -> impl IntoView {
     ];
     view! {
         <h2 class="caption">"Inspector"</h2>
-        <p class="text-dim">"Select an instance to see its processes and its UUID, or to move, split or remove it."</p>
+        <p class="text-dim">
+            "Select an instance to see its processes and its UUID, or to move, split or remove it."
+        </p>
         <h3 class="caption">"States"</h3>
         <dl class="grid grid-cols-[6rem_1fr] gap-y-1.5">
-            {State::ALL.map(|state| view! { <dt class="toned" data-tone=state.label()>{state_label(state)}</dt><dd class="text-dim">{meaning(state)}</dd> })}
+            {State::ALL
+                .map(|state| {
+                    view! {
+                        <dt class="toned" data-tone=state.label()>
+                            {state_label(state)}
+                        </dt>
+                        <dd class="text-dim">{meaning(state)}</dd>
+                    }
+                })}
         </dl>
-        <p class="mt-2 text-dim">"Only idle instances are ever destroyed, and nothing changes until you apply a plan."</p>
+        <p class="mt-2 text-dim">
+            "Only idle instances are ever destroyed, and nothing changes until you apply a plan."
+        </p>
         <h3 class="caption">"Keys"</h3>
         <dl class="grid grid-cols-[6rem_1fr] gap-y-1.5">
-            {keys.map(|(key, action)| view! { <dt><kbd class="rounded-sm border border-line px-1.5 py-px text-[11px]">{key}</kbd></dt><dd class="text-dim">{action}</dd> })}
+            {keys
+                .map(|(key, action)| {
+                    view! {
+                        <dt>
+                            <kbd class="rounded-sm border border-line px-1.5 py-px text-[11px]">
+                                {key}
+                            </kbd>
+                        </dt>
+                        <dd class="text-dim">{action}</dd>
+                    }
+                })}
         </dl>
     }
 }
@@ -95,7 +130,9 @@ fn Figure(name: &'static str, #[prop(into)] value: Signal<Option<String>>) -> im
     view! {
         <div class="flex justify-between gap-3 py-1">
             <dt class="text-dim">{name}</dt>
-            <dd class="text-right tabular-nums" class:text-dim=move || value.read().is_none()>{move || value.get().unwrap_or_else(|| "unavailable".into())}</dd>
+            <dd class="text-right tabular-nums" class:text-dim=move || value.read().is_none()>
+                {move || value.get().unwrap_or_else(|| "unavailable".into())}
+            </dd>
         </div>
     }
 }

@@ -39,8 +39,13 @@ pub fn Origin(uuid: StoredValue<GpuUuid>, place: StoredValue<Place>) -> impl Int
                     "Created {} ago {by} · ",
                     text::duration(untrack(|| live.now_ms()).saturating_sub(entry.at_ms))
                 );
-                view! { {said}<a class="link" href=audit_entry_href(entry.id)>{format!("entry {}", entry.id)}</a> }
-                    .into_any()
+                view! {
+                    {said}
+                    <a class="link" href=audit_entry_href(entry.id)>
+                        {format!("entry {}", entry.id)}
+                    </a>
+                }
+                .into_any()
             }
             Ok(None) => "No recent audit entry created it.".into_any(),
             Err(problem) => problem.message.into_any(),

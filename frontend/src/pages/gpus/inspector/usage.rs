@@ -45,12 +45,31 @@ pub fn Using(gpu: Memo<Gpu>, place: StoredValue<Place>) -> impl IntoView {
             .map(|(uuid, name)| (uuid.clone(), format!("{name} · {uuid:.12}")))
             .collect()
     });
-    let line = |(consumer, text): (&'static str, String)| view! { <div><p class="mb-0.5 text-[11px] text-dim">{consumer}</p><Copyable text /></div> };
+    let line = |(consumer, text): (&'static str, String)| {
+        view! {
+            <div>
+                <p class="mb-0.5 text-[11px] text-dim">{consumer}</p>
+                <Copyable text />
+            </div>
+        }
+    };
     view! {
         <details class="group" class:hidden=move || lines.read().is_none()>
-            <summary class="caption list-none hover:text-ink"><span class="mr-1.5 inline-block group-open:rotate-90" aria-hidden="true">"›"</span>"Lines to use it"</summary>
+            <summary class="caption list-none hover:text-ink">
+                <span class="mr-1.5 inline-block group-open:rotate-90" aria-hidden="true">
+                    "›"
+                </span>
+                "Lines to use it"
+            </summary>
             <div class="grid grid-cols-1 gap-1.5">
-                <Show when=move || devices.read().get(1).is_some()><Choice label="Compute instance" options value=chosen on_choose=move |uuid| chosen.set(uuid) /></Show>
+                <Show when=move || devices.read().get(1).is_some()>
+                    <Choice
+                        label="Compute instance"
+                        options
+                        value=chosen
+                        on_choose=move |uuid| chosen.set(uuid)
+                    />
+                </Show>
                 {move || lines.get().map(|lines| lines.into_iter().map(line).collect_view())}
             </div>
         </details>
