@@ -1,23 +1,17 @@
-//! The root: the sign-in page or the console, and the console's routes.
+//! The root view: the sign-in page, or the console with its routes.
 
 use leptos::prelude::*;
 use leptos_router::StaticSegment;
 use leptos_router::components::{FlatRoutes, Route, Router};
 
 use crate::address;
-use crate::components::header::{Banner, Header};
-use crate::components::review::ReviewDialog;
+use crate::components::{ConnectionBanner, Header, ReviewDialog};
 use crate::navigation::{Navigator, Tab};
-use crate::pages::audit::AuditLog;
-use crate::pages::fleet::Fleet;
-use crate::pages::gpus::Gpus;
-use crate::pages::layouts::Layouts;
-use crate::pages::requests::Requests;
-use crate::pages::rollouts::Rollouts;
-use crate::pages::settings::Settings;
-use crate::pages::sign_in::SignIn;
-use crate::pages::timeline::TimeLine;
-use crate::state::{Page, Status, page};
+use crate::pages::{
+    AuditPage, FleetPage, GpusPage, LayoutsPage, RequestsPage, RolloutsPage, SettingsPage,
+    SignInPage, TimelinePage,
+};
+use crate::state::{AppState, Status, use_app};
 
 #[component]
 pub fn App() -> impl IntoView {
@@ -31,16 +25,15 @@ pub fn App() -> impl IntoView {
 #[component]
 fn Root() -> impl IntoView {
     Navigator::provide();
-    let Page { live, editor, .. } = Page::provide();
-    // Someone who is signed out while looking at the console keeps its last picture, under a banner.
-    let needs_sign_in =
-        Memo::new(move |_| live.status.get() == Status::SignedOut && !live.has_picture());
+    let AppState { live, editor, .. } = AppState::provide();
+    // A user who is signed out while using the console keeps its last data, under a banner.
+    let needs_sign_in = move || live.status.get() == Status::SignedOut && !live.has_snapshot();
     view! {
-        <Show when=move || !needs_sign_in.get() fallback=SignIn>
+        <Show when=move || !needs_sign_in() fallback=SignInPage>
             <div class="flex min-h-dvh flex-col">
                 <header class="z-30 bg-page lg:sticky lg:top-0">
                     <Header />
-                    <Banner />
+                    <ConnectionBanner />
                 </header>
                 <TabRoutes />
             </div>
@@ -55,30 +48,30 @@ fn Root() -> impl IntoView {
 #[component]
 fn TabRoutes() -> impl IntoView {
     view! {
-        <FlatRoutes fallback=|| once_loaded(Home)>
-            <Route path=StaticSegment(Tab::Home) view=|| once_loaded(Home) />
-            <Route path=StaticSegment(Tab::Rollouts) view=|| once_loaded(Rollouts) />
-            <Route path=StaticSegment(Tab::Layouts) view=|| once_loaded(Layouts) />
-            <Route path=StaticSegment(Tab::Requests) view=|| once_loaded(Requests) />
-            <Route path=StaticSegment(Tab::Audit) view=|| once_loaded(AuditLog) />
-            <Route path=StaticSegment(Tab::Timeline) view=|| once_loaded(TimeLine) />
-            <Route path=StaticSegment(Tab::Settings) view=|| once_loaded(Settings) />
+        <FlatRoutes fallback=|| once_loaded(HomePage)>
+            <Route path=StaticSegment(Tab::Home) view=|| once_loaded(HomePage) />
+            <Route path=StaticSegment(Tab::Rollouts) view=|| once_loaded(RolloutsPage) />
+            <Route path=StaticSegment(Tab::Layouts) view=|| once_loaded(LayoutsPage) />
+            <Route path=StaticSegment(Tab::Requests) view=|| once_loaded(RequestsPage) />
+            <Route path=StaticSegment(Tab::Audit) view=|| once_loaded(AuditPage) />
+            <Route path=StaticSegment(Tab::Timeline) view=|| once_loaded(TimelinePage) />
+            <Route path=StaticSegment(Tab::Settings) view=|| once_loaded(SettingsPage) />
         </FlatRoutes>
     }
 }
 
 #[component]
-fn Home() -> impl IntoView {
+fn HomePage() -> impl IntoView {
     if address::is_hub() {
-        Fleet().into_any()
+        FleetPage().into_any()
     } else {
-        Gpus().into_any()
+        GpusPage().into_any()
     }
 }
 
-/// Shows a tab once the daemon's first snapshot has arrived.
-fn once_loaded<V: IntoView + 'static>(tab: fn() -> V) -> impl IntoView {
-    let live = page().live;
+/// Shows a page once the daemon's first snapshot has arrived.
+fn once_loaded<V: IntoView + 'static>(page: fn() -> V) -> impl IntoView {
+    let live = use_app().live;
     let waiting = || {
         view! {
             <main class="p-8 text-dim">
@@ -87,8 +80,8 @@ fn once_loaded<V: IntoView + 'static>(tab: fn() -> V) -> impl IntoView {
         }
     };
     view! {
-        <Show when=move || live.has_picture() fallback=waiting>
-            {untrack(tab)}
+        <Show when=move || live.has_snapshot() fallback=waiting>
+            {untrack(page)}
         </Show>
     }
 }

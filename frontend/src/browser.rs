@@ -1,10 +1,12 @@
-//! Small pieces of the browser's API.
+//! Small wrappers around the browser's API: elements, storage, time and the clipboard.
 
+use js_sys::{Array, Date, Intl, Object, Reflect};
 use leptos::prelude::{document, request_animation_frame, window};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use wasm_bindgen::{JsCast, JsValue};
-use web_sys::HtmlElement;
+use wasm_bindgen_futures::JsFuture;
+use web_sys::{HtmlElement, Storage};
 
 use crate::address;
 
@@ -12,93 +14,110 @@ pub fn element(id: &str) -> Option<HtmlElement> {
     document().get_element_by_id(id)?.dyn_into().ok()
 }
 
-/// Waits for the next frame, since the element may be about to appear.
-pub fn focus_soon(id: String) {
-    request_animation_frame(move || _ = element(&id).map(|element| element.focus()));
+/// Focuses an element on the next frame, because it may not have been rendered yet.
+pub fn focus_soon(id: impl Into<String>) {
+    let id = id.into();
+    request_animation_frame(move || {
+        if let Some(element) = element(&id) {
+            let _ = element.focus();
+        }
+    });
 }
 
-/// Kept for this tab and this node, across reloads.
-pub fn recall<T: DeserializeOwned>(key: &str) -> Option<T> {
-    serde_json::from_str(
-        &window()
-            .session_storage()
-            .ok()??
-            .get_item(&(address::base() + key))
-            .ok()??,
-    )
-    .ok()
+/// A value that the daemon wrote into the page's head: `build`, `base` or `hub`.
+pub fn meta(name: &str) -> Option<String> {
+    let selector = format!("meta[name=migdeck-{name}]");
+    document()
+        .query_selector(&selector)
+        .ok()??
+        .get_attribute("content")
 }
 
-pub fn remember(key: &str, value: &impl Serialize) {
-    if let (Ok(Some(storage)), Ok(json)) =
-        (window().session_storage(), serde_json::to_string(value))
+/// Keeps a value across reloads of this browser tab. Each node of a hub has its own values.
+pub fn save(key: &str, value: &impl Serialize) {
+    if let Some(storage) = session_storage()
+        && let Ok(json) = serde_json::to_string(value)
+        && let Err(error) = storage.set_item(&storage_key(key), &json)
     {
-        let _ = storage.set_item(&(address::base() + key), &json);
+        leptos::logging::log!("{key} could not be saved: {error:?}");
     }
 }
 
-pub fn now_ms() -> u64 {
-    js_sys::Date::now() as u64
+/// Reads what `save` kept.
+pub fn load<T: DeserializeOwned>(key: &str) -> Option<T> {
+    let json = session_storage()?.get_item(&storage_key(key)).ok()??;
+    serde_json::from_str(&json).ok()
 }
 
-/// "2026-03-09 14:05:31", in the browser's time zone.
-pub fn local_time(ms: u64) -> String {
-    let date = js_sys::Date::new(&JsValue::from_f64(ms as f64));
-    let day = format!(
-        "{}-{:02}-{:02}",
+fn session_storage() -> Option<Storage> {
+    window().session_storage().ok()?
+}
+
+fn storage_key(key: &str) -> String {
+    address::base() + key
+}
+
+/// Returns whether it worked. Browsers offer the clipboard only over HTTPS and on loopback.
+pub async fn copy_to_clipboard(text: &str) -> bool {
+    if !window().is_secure_context() {
+        return false;
+    }
+    let written = window().navigator().clipboard().write_text(text);
+    JsFuture::from(written).await.is_ok()
+}
+
+pub fn now_ms() -> u64 {
+    Date::now() as u64
+}
+
+fn date(ms: u64) -> Date {
+    Date::new(&JsValue::from_f64(ms as f64))
+}
+
+/// Formats a time like `2026-03-09 14:05`, in the browser's time zone.
+pub fn local_minute(ms: u64) -> String {
+    let date = date(ms);
+    format!(
+        "{}-{:02}-{:02} {:02}:{:02}",
         date.get_full_year(),
         date.get_month() + 1,
-        date.get_date()
-    );
-    format!(
-        "{day} {:02}:{:02}:{:02}",
+        date.get_date(),
         date.get_hours(),
-        date.get_minutes(),
-        date.get_seconds()
+        date.get_minutes()
     )
 }
 
-/// As addresses carry a time: in UTC, so that a link means the same to everyone.
+/// Formats a time like `2026-03-09 14:05:31`, in the browser's time zone.
+pub fn local_time(ms: u64) -> String {
+    format!("{}:{:02}", local_minute(ms), date(ms).get_seconds())
+}
+
+/// Formats a time for an address. It is in UTC, so that a link means the same to everyone.
 pub fn utc_time(ms: u64) -> String {
-    String::from(js_sys::Date::new(&JsValue::from_f64(ms as f64)).to_iso_string())
-        .replace(".000Z", "Z")
+    String::from(date(ms).to_iso_string()).replace(".000Z", "Z")
 }
 
-/// A time without an offset is in the browser's zone.
+/// Parses an ISO 8601 date or time. Without an offset it is in the browser's time zone.
 pub fn parse_time(text: &str) -> Option<u64> {
-    // Browsers read a day alone as UTC, and guess at much that is no ISO time.
-    let text = if text.len() == 10 {
-        format!("{text}T00:00")
+    // `Date.parse` guesses at text that is not ISO 8601, so require a year and a hyphen.
+    if text.get(4..5) != Some("-") {
+        return None;
+    }
+    // It would read a date without a time as UTC.
+    let is_date_only = text.len() == "2026-03-09".len();
+    let ms = if is_date_only {
+        Date::parse(&format!("{text}T00:00"))
     } else {
-        text.to_owned()
+        Date::parse(text)
     };
-    Some(js_sys::Date::parse(&text))
-        .filter(|_| text.get(4..5) == Some("-"))
-        .filter(|ms| ms.is_finite())
-        .map(|ms| ms as u64)
+    ms.is_finite().then_some(ms as u64)
 }
 
+/// The name of the browser's time zone, such as `Europe/Berlin`.
 pub fn time_zone() -> String {
-    let options = js_sys::Intl::DateTimeFormat::new(&js_sys::Array::new(), &js_sys::Object::new())
-        .resolved_options();
-    js_sys::Reflect::get(&options, &"timeZone".into())
+    let options = Intl::DateTimeFormat::new(&Array::new(), &Object::new()).resolved_options();
+    Reflect::get(&options, &"timeZone".into())
         .ok()
         .and_then(|zone| zone.as_string())
         .unwrap_or_else(|| "local time".into())
-}
-
-/// Browsers offer the clipboard only over HTTPS and on loopback.
-pub async fn copy(text: &str) -> bool {
-    window().is_secure_context()
-        && wasm_bindgen_futures::JsFuture::from(window().navigator().clipboard().write_text(text))
-            .await
-            .is_ok()
-}
-
-/// What the daemon wrote into the page's head: its `build`, or its `base`.
-pub fn meta(name: &str) -> Option<String> {
-    document()
-        .query_selector(&format!("meta[name=migdeck-{name}]"))
-        .ok()??
-        .get_attribute("content")
 }

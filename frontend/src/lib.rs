@@ -1,11 +1,15 @@
-//! migdeck's page: Leptos, rendered in the browser.
+//! migdeck's web console: a Leptos app that is rendered in the browser.
+//!
+//! - `pages` has one folder for each tab.
+//! - `components` has the views that several pages use.
+//! - `state` has what outlives a page: the live data, the draft, the drag and the review.
+//! - `api` sends requests to the daemon.
 #![cfg(target_arch = "wasm32")]
 
 mod address;
 mod api;
 mod app;
 mod browser;
-
 mod components;
 mod navigation;
 mod pages;
@@ -17,9 +21,13 @@ use wasm_bindgen::prelude::wasm_bindgen;
 pub fn start() {
     // After a panic nothing updates any more, and a dead page must never look live.
     std::panic::set_hook(Box::new(|panic| {
-        web_sys::console::error_1(&panic.to_string().into());
-        browser::element("crashed").inspect(|banner| banner.set_hidden(false));
+        leptos::logging::error!("{panic}");
+        if let Some(banner) = browser::element("crashed") {
+            banner.set_hidden(false);
+        }
     }));
-    browser::element("loading").inspect(|loading| loading.remove());
+    if let Some(placeholder) = browser::element("loading") {
+        placeholder.remove();
+    }
     leptos::mount::mount_to_body(app::App);
 }

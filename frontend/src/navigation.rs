@@ -4,8 +4,8 @@ use leptos::ev;
 use leptos::prelude::*;
 use leptos_router::hooks::{use_location, use_navigate};
 use leptos_router::{AsPath, NavigateOptions};
-use migdeck_shared::draft::DropRefusal;
 
+use crate::state::Explanation;
 use crate::{address, browser};
 
 /// A tab of the console. The daemon must serve each tab's path: see `backend/src/api/page.rs`.
@@ -154,15 +154,15 @@ impl Navigator {
     }
 
     /// A warning about the first of these parameters that is set to something other than a time.
-    pub fn invalid_time(self, names: &[&str]) -> Option<DropRefusal> {
+    pub fn invalid_time(self, names: &[&str]) -> Option<Explanation> {
         let value = names
             .iter()
             .filter_map(|name| self.param(name))
             .find(|value| browser::parse_time(value).is_none())?;
-        Some(DropRefusal {
-            cause: format!("\"{value:.40}\" in the address is not a time, and is left out."),
-            advice: "Choose one above, or write it like 2026-03-06T14:05Z.".into(),
-        })
+        Some(Explanation::new(
+            format!("\"{value:.40}\" in the address is not a time, and is left out."),
+            "Choose one above, or write it like 2026-03-06T14:05Z.",
+        ))
     }
 
     /// Sets query parameters, and keeps the scroll position. An empty value removes its parameter.

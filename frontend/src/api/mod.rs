@@ -1,6 +1,9 @@
-//! Requests to the daemon. None is ever sent again by itself.
+//! One function for each route of the daemon's API that the page calls.
+//!
+//! The live data does not come through here, but on the stream: see `state::connection`.
 
-use gloo_net::http::Request;
+mod http;
+
 use migdeck_shared::api::{
     Access, AccessChange, AccessChanged, Action, ApplyRequest, AuditPage, CapacityChange,
     CapacityChanged, Credentials, LeaseRequest, NewPassword, Operation, OperationId, Plan, PlanId,
@@ -11,13 +14,12 @@ use migdeck_shared::fleet::{FleetPage, Rollout, RolloutRequest};
 use migdeck_shared::history::History;
 use migdeck_shared::preset::Preset;
 use migdeck_shared::probe::Probe;
-use migdeck_shared::{Code, GpuUuid, Problem, RolloutId};
-use serde::Serialize;
-use serde::de::{DeserializeOwned, IgnoredAny};
+use migdeck_shared::{GpuUuid, Problem, RolloutId};
 
-use crate::address;
+use serde::de::IgnoredAny;
 
-pub type Options<'a> = &'a [(&'static str, String)];
+pub use self::http::{Param, url};
+use self::http::{delete, get, post};
 
 pub async fn session() -> Result<Session, Problem> {
     get("session", &[]).await
@@ -28,7 +30,7 @@ pub async fn sign_in(credentials: &Credentials) -> Result<(), Problem> {
 }
 
 pub async fn sign_out() -> Result<(), Problem> {
-    send(Request::delete(&url("session", &[])).build()).await
+    delete("session").await
 }
 
 pub async fn change_password(passwords: &NewPassword) -> Result<(), Problem> {
@@ -65,12 +67,12 @@ pub async fn operation(id: &OperationId) -> Result<Operation, Problem> {
     get(&format!("operations/{id}"), &[]).await
 }
 
-pub async fn audit(options: Options<'_>) -> Result<AuditPage, Problem> {
-    get("audit", options).await
+pub async fn audit(params: &[Param]) -> Result<AuditPage, Problem> {
+    get("audit", params).await
 }
 
-pub async fn timeline(options: Options<'_>) -> Result<Timeline, Problem> {
-    get("audit/timeline", options).await
+pub async fn timeline(params: &[Param]) -> Result<Timeline, Problem> {
+    get("audit/timeline", params).await
 }
 
 pub async fn presets() -> Result<Vec<Preset>, Problem> {
@@ -89,7 +91,7 @@ pub async fn change_capacity(change: &CapacityChange) -> Result<CapacityChanged,
     post("capacity", change).await
 }
 
-pub async fn request(request: &LeaseRequest) -> Result<RequestStatus, Problem> {
+pub async fn request_lease(request: &LeaseRequest) -> Result<RequestStatus, Problem> {
     post("requests", request).await
 }
 
@@ -97,8 +99,8 @@ pub async fn probes() -> Result<Vec<Probe>, Problem> {
     get("probes", &[]).await
 }
 
-pub async fn fleet(options: Options<'_>) -> Result<FleetPage, Problem> {
-    get("fleet", options).await
+pub async fn fleet(params: &[Param]) -> Result<FleetPage, Problem> {
+    get("fleet", params).await
 }
 
 pub async fn fleet_presets() -> Result<Vec<Preset>, Problem> {
@@ -117,46 +119,8 @@ pub async fn stop_rollout(id: &RolloutId) -> Result<Vec<Rollout>, Problem> {
     post(&format!("rollouts/{id}/stop"), &()).await
 }
 
+/// The last hour of one GPU's telemetry, or of every GPU's.
 pub async fn history(gpu: Option<&GpuUuid>) -> Result<History, Problem> {
     let gpu = gpu.map(GpuUuid::to_string).unwrap_or_default();
     get("history", &[("gpu", gpu)]).await
-}
-
-pub fn url(route: &str, options: Options<'_>) -> String {
-    address::with_base(&format!("/api/v1/{route}")) + &address::updated_query("", options)
-}
-
-async fn get<T: DeserializeOwned>(route: &str, options: Options<'_>) -> Result<T, Problem> {
-    send(Request::get(&url(route, options)).build()).await
-}
-
-async fn post<T: DeserializeOwned>(route: &str, body: &impl Serialize) -> Result<T, Problem> {
-    send(Request::post(&url(route, &[])).json(body)).await
-}
-
-async fn send<T: DeserializeOwned>(
-    request: Result<Request, gloo_net::Error>,
-) -> Result<T, Problem> {
-    let response = request
-        .map_err(no_answer)?
-        .send()
-        .await
-        .map_err(no_answer)?;
-    if !response.ok() {
-        return Err(response.json().await.unwrap_or_else(no_answer));
-    }
-    let body = response.text().await.map_err(no_answer)?;
-    // An empty body stands for `()`.
-    let json = if body.is_empty() { "null" } else { &body };
-    serde_json::from_str(json).map_err(no_answer)
-}
-
-/// The problem to show when the network fails, or when something other than the daemon answers.
-fn no_answer(cause: impl std::error::Error) -> Problem {
-    leptos::logging::log!("A request to the daemon failed: {cause}");
-    Problem::new(
-        Code::Unreachable,
-        "The daemon did not answer.",
-        "Try again when the page is live.",
-    )
 }

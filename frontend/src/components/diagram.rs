@@ -1,91 +1,57 @@
-//! A change drawn for reading: the grids before and after, and the steps. The review and the audit log share it.
+//! Read-only pictures of layouts, and the list of what held them.
 
 use leptos::prelude::*;
-use migdeck_shared::api::{Stage, StepReport, StepStatus};
-use migdeck_shared::{
-    Board, GpuPlan, Hold, HoldAt, Instance, Mode, Place, Shape, State, Step, text,
-};
+use migdeck_shared::{Board, GpuPlan, Hold, HoldAt, Instance, Mode, Place, Shape, text};
 
-use super::{ProfileName, columns, span, span_of, state_label};
+use super::{Badge, ProfileName, column_span, columns_of, grid_columns};
 
-/// `after` is what the plan wants, or what was read back.
+/// A GPU's layout before and after a change.
 #[component]
-pub fn BeforeAndAfter(plan: GpuPlan, after: Shape) -> impl IntoView {
+pub fn BeforeAndAfter(
+    plan: GpuPlan,
+    /// The layout that the plan wants, or the one that was read back.
+    after: Shape,
+) -> impl IntoView {
+    let before = &plan.before;
     view! {
         <div class="grid grid-cols-1 items-center gap-x-3 gap-y-1.5 sm:grid-cols-[3rem_1fr]">
-            {row("Before", &plan, &plan.before, &after, ("gone", "− Destroy"))}
-            {row("After", &plan, &after, &plan.before, ("new", "+ Create"))}
+            {compared_row("Before", &plan, before, &after, Badge::new("gone", "− Destroy"))}
+            {compared_row("After", &plan, &after, before, Badge::new("new", "+ Create"))}
         </div>
     }
 }
 
-fn row(
+/// Draws `shape`. Its instances that `other` lacks get the badge `changed`.
+fn compared_row(
     title: &'static str,
     plan: &GpuPlan,
     shape: &Shape,
     other: &Shape,
-    change: (&'static str, &'static str),
+    changed: Badge,
 ) -> impl IntoView + use<> {
-    let label = |place: &Place| match other.layout.get(place) {
-        Some(_) => held_label(&plan.holds, place),
-        None => (change.0, change.1.to_owned()),
+    let badge_of = |place: &Place| match other.layout.get(place) {
+        Some(_) => Badge::of_instance(&plan.holds, place),
+        None => changed.clone(),
     };
     view! {
         <span class="text-xs text-dim" aria-hidden="true">
             {title}
         </span>
-        {layout_grid(title, plan.board.as_ref(), shape, &label)}
+        {layout_grid(title, plan.board.as_ref(), shape, &badge_of)}
     }
 }
 
-/// The tone and the words of an instance's state.
-pub fn held_label(holds: &[HoldAt], place: &Place) -> (&'static str, String) {
-    let state = State::of(
-        holds
-            .iter()
-            .filter(|at| at.place.as_ref() == Some(place))
-            .map(|at| &at.hold),
-    );
-    (state.label(), state_label(state))
-}
-
-/// `label` gives each instance's tone and its second line.
+/// Draws one layout. `badge_of` gives each instance its colour and its second line.
 pub fn layout_grid(
     title: &str,
     board: Option<&Board>,
     shape: &Shape,
-    label: &dyn Fn(&Place) -> (&'static str, String),
+    badge_of: &dyn Fn(&Place) -> Badge,
 ) -> impl IntoView + use<> {
-    let grid = match board.filter(|_| shape.mig.is_some_and(|mig| mig.current == Mode::On)) {
-        None => view! { <div class="slot min-h-8">{shape.to_string()}</div> }.into_any(),
-        Some(board) => {
-            let tile = |instance: &Instance| {
-                let (tone, label) = label(&instance.place);
-                let split = text::split_of(Some(board), instance)
-                    .map(|split| view! { <span class="text-ink">{(!label.is_empty()).then_some(" · ")}{split}</span> });
-                view! {
-                    <div
-                        class="tile z-1 text-xs sm:px-1.5"
-                        data-tone=tone
-                        style:grid-column=span_of(board, &instance.place)
-                    >
-                        <ProfileName name=instance.place.profile.clone() />
-                        <span class="toned state">{label}{split}</span>
-                    </div>
-                }
-            };
-            view! {
-                <div class="slices" style:grid-template-columns=columns(board.memory_slices())>
-                    {(0..board.memory_slices())
-                        .map(|slice| {
-                            view! { <div class="slot min-h-8" style:grid-column=span(slice, 1) /> }
-                        })
-                        .collect_view()}
-                    {shape.layout.instances().iter().map(tile).collect_view()}
-                </div>
-            }
-            .into_any()
-        }
+    let is_mig_on = shape.mig.is_some_and(|mig| mig.current == Mode::On);
+    let grid = match board {
+        Some(board) if is_mig_on => slice_grid(board, shape, badge_of).into_any(),
+        _ => view! { <div class="slot min-h-8">{shape.to_string()}</div> }.into_any(),
     };
     view! {
         <div role="img" aria-label=format!("{title}: {shape}")>
@@ -94,102 +60,75 @@ pub fn layout_grid(
     }
 }
 
-/// Processes have the age that they had at `at_ms`.
+fn slice_grid(
+    board: &Board,
+    shape: &Shape,
+    badge_of: &dyn Fn(&Place) -> Badge,
+) -> impl IntoView + use<> {
+    let slots = (0..board.memory_slices()).map(
+        |slice| view! { <div class="slot min-h-8" style:grid-column=column_span(slice, 1) /> },
+    );
+    let tiles = shape
+        .layout
+        .instances()
+        .iter()
+        .map(|instance| tile(board, instance, badge_of(&instance.place)));
+    view! {
+        <div class="slices" style:grid-template-columns=grid_columns(board.memory_slices())>
+            {slots.collect_view()}
+            {tiles.collect_view()}
+        </div>
+    }
+}
+
+fn tile(board: &Board, instance: &Instance, badge: Badge) -> impl IntoView + use<> {
+    let separator = (!badge.text.is_empty()).then_some(" · ");
+    let split = text::split_of(Some(board), instance)
+        .map(|split| view! { <span class="text-ink">{separator}{split}</span> });
+    view! {
+        <div
+            class="tile z-1 text-xs sm:px-1.5"
+            data-tone=badge.tone
+            style:grid-column=columns_of(board, &instance.place)
+        >
+            <ProfileName name=instance.place.profile.clone() />
+            <span class="toned state">{badge.text}{split}</span>
+        </div>
+    }
+}
+
+/// What held a GPU at a past time. Processes show the age that they had then.
 #[component]
 pub fn HoldList(board: Option<Board>, holds: Vec<HoldAt>, at_ms: u64) -> impl IntoView {
-    let hold = |at: &HoldAt| {
-        let on = at.place.as_ref().map_or("The whole GPU".into(), |place| {
-            text::place(board.as_ref(), place)
-        });
-        let facts = match &at.hold {
-            Hold::Process(process) => format!(" · {}", process.facts(at_ms).join(" · ")),
-            _ => String::new(),
-        };
-        let state = at.hold.state();
-        view! {
-            <li>
-                <span class="toned" data-tone=state.label()>
-                    {format!("{} {on}", state.symbol())}
-                </span>
-                ": "
-                {at.hold.title()}
-                <span class="text-dim">{facts}</span>
-            </li>
-        }
-    };
+    let rows = holds
+        .iter()
+        .map(|held| hold_row(board.as_ref(), held, at_ms))
+        .collect_view();
     view! {
         <p class="caption">"Running at the time"</p>
         {holds.is_empty().then(|| view! { <p class="text-dim">"Nothing."</p> })}
-        <ul class="grid gap-1 wrap-anywhere">{holds.iter().map(hold).collect_view()}</ul>
+        <ul class="grid gap-1 wrap-anywhere">{rows}</ul>
     }
 }
 
-/// Without `reports` the steps have not begun, and are only numbered.
-#[component]
-pub fn Steps(
-    plan: GpuPlan,
-    #[prop(optional, into)] reports: Signal<Vec<StepReport>>,
-) -> impl IntoView {
-    let line = |(position, step): (usize, &Step)| {
-        let report = Memo::new(move |_| reports.read().get(position).cloned());
-        let status = move || {
-            let report = report.get()?;
-            let tone = match report.status {
-                StepStatus::Done => "new",
-                StepStatus::Running => "busy",
-                StepStatus::Failed => "gone",
-                StepStatus::Undone => "unknown",
-                StepStatus::Waiting | StepStatus::NotTried => "idle",
-            };
-            let took = report
-                .finished_at_ms
-                .zip(report.started_at_ms)
-                .map(|(end, start)| {
-                    format!(" · {:.1} s", end.saturating_sub(start) as f64 / 1000.0)
-                });
-            Some(view! {
-                <span class="toned shrink-0" data-tone=tone>
-                    {format!("{} {}", report.status.symbol(), report.status.label())}
-                    <span class="text-dim">{took}</span>
-                </span>
-            })
-        };
-        view! {
-            <li class="flex gap-2 border-t border-line py-1.5 first:border-0">
-                <span class="w-5 shrink-0 text-right font-mono text-dim" aria-hidden="true">
-                    {format!("{}.", position + 1)}
-                </span>
-                <span class="grow">{plan.describe(step)}</span>
-                {status}
-            </li>
-        }
+fn hold_row(board: Option<&Board>, held: &HoldAt, at_ms: u64) -> impl IntoView + use<> {
+    let device = match &held.place {
+        Some(place) => text::place(board, place),
+        None => "The whole GPU".into(),
     };
+    let facts = match &held.hold {
+        Hold::Process(process) => format!(" · {}", process.facts(at_ms).join(" · ")),
+        _ => String::new(),
+    };
+    let state = held.hold.state();
     view! {
-        <ol class="mt-2" aria-label=format!("Steps on {}", plan.gpu)>
-            {plan.steps.iter().enumerate().map(line).collect_view()}
-        </ol>
+        <li>
+            <span class="toned" data-tone=state.label()>
+                {format!("{} {device}", state.symbol())}
+            </span>
+            ": "
+            {held.hold.title()}
+            <span class="text-dim">{facts}</span>
+        </li>
     }
-}
-
-/// What is done around the steps on a Kubernetes node.
-#[component]
-pub fn Stages(stages: Vec<Stage>) -> impl IntoView {
-    let line = |(n, stage): (usize, &Stage)| {
-        let took = stages.get(n + 1).map(|next| {
-            format!(
-                " · {:.1} s",
-                next.began_at_ms.saturating_sub(stage.began_at_ms) as f64 / 1000.0
-            )
-        });
-        view! { <li>{stage.name.clone()}<span class="text-dim">{took}</span></li> }
-    };
-    let lines = stages.iter().enumerate().map(line).collect_view();
-    (!stages.is_empty()).then(|| {
-        view! {
-            <p class="caption">"On the node"</p>
-            <ol class="grid gap-1" aria-label="Stages">
-                {lines}
-            </ol>
-        }
-    })
 }

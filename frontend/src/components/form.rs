@@ -1,14 +1,19 @@
 //! Labelled inputs.
 
-use crate::browser;
-use crate::state::Live;
 use leptos::prelude::*;
+use migdeck_shared::GpuId;
+
+use crate::browser;
+use crate::navigation::use_navigator;
+use crate::state::Live;
 
 #[component]
-pub fn Field(
+pub fn TextField(
     label: &'static str,
     value: RwSignal<String>,
-    #[prop(default = "text")] kind: &'static str,
+    /// The input's `type`.
+    #[prop(default = "text")]
+    kind: &'static str,
     #[prop(default = "off")] autocomplete: &'static str,
     #[prop(optional)] placeholder: &'static str,
     #[prop(optional)] may_be_empty: bool,
@@ -29,44 +34,46 @@ pub fn Field(
     }
 }
 
-/// A filter that lives in the address.
-#[component]
-pub fn SearchField(
-    label: &'static str,
-    placeholder: &'static str,
-    #[prop(into)] value: Signal<String>,
-    #[prop(into)] on_choose: Callback<(String,)>,
-) -> impl IntoView {
-    view! {
-        <label class="labelled">
-            {label}
-            <input
-                class="field"
-                type="search"
-                placeholder=placeholder
-                prop:value=value
-                on:change=move |event| {
-                    on_choose.run((event_target_value(&event).trim().to_owned(),))
-                }
-            />
-        </label>
+/// One choice of a `Select`.
+#[derive(Clone, PartialEq)]
+pub struct SelectOption {
+    pub value: String,
+    pub label: String,
+}
+
+impl SelectOption {
+    pub fn new(value: impl ToString, label: impl ToString) -> Self {
+        Self {
+            value: value.to_string(),
+            label: label.to_string(),
+        }
+    }
+
+    /// An option whose label is its value.
+    pub fn plain(value: impl ToString) -> Self {
+        Self::new(value.to_string(), value)
+    }
+
+    pub fn of_gpu(id: &GpuId) -> Self {
+        Self::new(&id.uuid, format!("{id} · {}", id.model()))
     }
 }
 
-/// `options` are values with their words.
 #[component]
-pub fn Choice(
+pub fn Select(
     #[prop(into)] label: String,
     #[prop(optional)] hide_label: bool,
-    #[prop(into)] options: Signal<Vec<(String, String)>>,
+    #[prop(into)] options: Signal<Vec<SelectOption>>,
     #[prop(into)] value: Signal<String>,
-    #[prop(into)] on_choose: Callback<(String,)>,
+    #[prop(into)] on_change: Callback<String>,
 ) -> impl IntoView {
+    // Redrawing options that have not changed would close an open list.
     let options = Memo::new(move |_| options.get());
-    let option = move |(own, words): (String, String)| {
+    let option_view = move |option: SelectOption| {
+        let own_value = option.value.clone();
         view! {
-            <option value=own.clone() prop:selected=move || *value.read() == own>
-                {words}
+            <option value=option.value prop:selected=move || *value.read() == own_value>
+                {option.label}
             </option>
         }
     };
@@ -76,33 +83,93 @@ pub fn Choice(
             <select
                 class="field"
                 aria-label=label
-                on:change=move |event| on_choose.run((event_target_value(&event),))
+                on:change=move |event| on_change.run(event_target_value(&event))
             >
-                {move || options.get().into_iter().map(option).collect_view()}
+                {move || options.get().into_iter().map(option_view).collect_view()}
             </select>
         </label>
     }
 }
 
-/// In the browser's time zone. `on_choose` gets the time in UTC, or nothing if the field is emptied.
+/// Binds a filter to a query parameter. Changing the filter removes the parameter `resets`.
+fn bind_param(param: &'static str, resets: &'static str) -> (Memo<String>, Callback<String>) {
+    let navigator = use_navigator();
+    let value = Memo::new(move |_| navigator.param(param).unwrap_or_default());
+    let set =
+        Callback::new(move |value: String| navigator.set_params(&[(param, &value), (resets, "")]));
+    (value, set)
+}
+
+/// A text filter that is kept in a query parameter.
+#[component]
+pub fn SearchField(
+    label: &'static str,
+    placeholder: &'static str,
+    param: &'static str,
+    /// The parameter with the position in the list. A new filter removes it.
+    resets: &'static str,
+) -> impl IntoView {
+    let (value, set) = bind_param(param, resets);
+    let change = move |event| set.run(event_target_value(&event).trim().to_owned());
+    view! {
+        <label class="labelled">
+            {label}
+            <input
+                class="field"
+                type="search"
+                placeholder=placeholder
+                prop:value=value
+                on:change=change
+            />
+        </label>
+    }
+}
+
+/// A filter with fixed choices that is kept in a query parameter.
+#[component]
+pub fn ParamSelect(
+    label: &'static str,
+    /// The label of the first option, which turns the filter off.
+    empty_label: &'static str,
+    #[prop(into)] options: Signal<Vec<SelectOption>>,
+    param: &'static str,
+    /// The parameter with the position in the list. A new filter removes it.
+    resets: &'static str,
+) -> impl IntoView {
+    let (value, on_change) = bind_param(param, resets);
+    let options = move || [vec![SelectOption::new("", empty_label)], options.get()].concat();
+    view! { <Select label options value on_change /> }
+}
+
+/// A date and a time in the browser's time zone. Values are milliseconds since the Unix epoch.
 #[component]
 pub fn TimeField(
     label: &'static str,
     #[prop(into)] value: Signal<Option<u64>>,
-    #[prop(into)] on_choose: Callback<(String,)>,
-    #[prop(default = 60)] step_seconds: u32,
+    /// Gets `None` when the field is emptied.
+    #[prop(into)]
+    on_change: Callback<Option<u64>>,
+    #[prop(optional)] with_seconds: bool,
 ) -> impl IntoView {
-    let length = if step_seconds < 60 { 19 } else { 16 };
-    let shown = Memo::new(move |_| {
+    let format = if with_seconds {
+        browser::local_time
+    } else {
+        browser::local_minute
+    };
+    let step_seconds = if with_seconds { 1 } else { 60 };
+    let text = Memo::new(move |_| {
         value
             .get()
-            .map(|ms| format!("{:.length$}", browser::local_time(ms).replace(' ', "T")))
+            .map(format)
             .unwrap_or_default()
+            .replace(' ', "T")
     });
-    // While a year is being typed it passes through 0002, which must not become the value.
-    let choose = move |event| match browser::parse_time(&event_target_value(&event)) {
-        Some(0) => {}
-        time => on_choose.run((time.map(browser::utc_time).unwrap_or_default(),)),
+    let change = move |event| {
+        let time = browser::parse_time(&event_target_value(&event));
+        // A year that is still being typed, such as 0002, is before the epoch and parses as 0.
+        if time != Some(0) {
+            on_change.run(time);
+        }
     };
     view! {
         <label class="labelled">
@@ -112,32 +179,35 @@ pub fn TimeField(
                 type="datetime-local"
                 max="9999-12-31T23:59"
                 step=step_seconds
-                prop:value=shown
-                on:change=choose
+                prop:value=text
+                on:change=change
             />
         </label>
     }
 }
 
-/// The GPUs by UUID. `chosen` is among them also if it is an index, or a GPU that has gone.
-pub fn gpu_options(live: Live, chosen: Option<String>) -> Vec<(String, String)> {
+/// An option for each GPU. `selected` comes from the address, so it may be an index or a GPU that
+/// has gone. It then gets an option of its own.
+pub fn gpu_options(live: Live, selected: Option<String>) -> Vec<SelectOption> {
     let mut options: Vec<_> = live
         .gpus
         .read()
         .iter()
-        .map(|gpu| {
-            (
-                gpu.id.uuid.to_string(),
-                format!("{} · {}", gpu.id, gpu.id.model()),
-            )
-        })
+        .map(|gpu| SelectOption::of_gpu(&gpu.id))
         .collect();
-    let other = chosen.filter(|chosen| options.iter().all(|(uuid, _)| uuid != chosen));
-    options.extend(other.map(|other| {
-        (
-            other.clone(),
-            format!("GPU {}", other.trim_start_matches("GPU-")),
-        )
-    }));
+    if let Some(selected) = selected
+        && options.iter().all(|option| option.value != selected)
+    {
+        let label = format!("GPU {}", selected.trim_start_matches("GPU-"));
+        options.push(SelectOption::new(selected, label));
+    }
     options
+}
+
+/// The name that an enum's variant has in the API's JSON.
+pub fn api_name(variant: impl serde::Serialize) -> String {
+    match serde_json::to_value(variant) {
+        Ok(serde_json::Value::String(name)) => name,
+        _ => String::new(),
+    }
 }

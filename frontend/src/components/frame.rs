@@ -1,18 +1,22 @@
-//! The frame of every page but the GPUs'.
+//! The common structure of pages: their frame, sections, sub-tabs and table heads.
 
-use super::{Button, Notice};
-use crate::state::{ids, page};
 use leptos::prelude::*;
 
+use super::LastError;
+use crate::navigation::Tab;
+use crate::state::{ids, use_app};
+
+/// A page with a title, one column of content, and the last error at the bottom.
 #[component]
-pub fn Sheet(
+pub fn PageFrame(
     title: &'static str,
-    #[prop(into)] about: String,
+    #[prop(into)] description: String,
     children: Children,
 ) -> impl IntoView {
-    let editor = page().editor;
-    editor.objection.set(None);
-    on_cleanup(move || editor.objection.set(None));
+    let editor = use_app().editor;
+    // An error belongs to the page on which it happened.
+    editor.clear_error();
+    on_cleanup(move || editor.clear_error());
     view! {
         <main
             id=ids::MAIN
@@ -20,53 +24,73 @@ pub fn Sheet(
         >
             <div class="flex flex-wrap items-baseline gap-x-4">
                 <h1 class="text-lg font-semibold">{title}</h1>
-                <p class="text-dim">{about}</p>
+                <p class="text-dim">{description}</p>
             </div>
             {children()}
             <div role="alert" class="sticky bottom-2 z-30">
-                <LastObjection />
+                <LastError />
             </div>
         </main>
     }
 }
 
-/// Why the last thing that the user tried did not work.
 #[component]
-pub fn LastObjection() -> impl IntoView {
-    let editor = page().editor;
-    move || {
-        editor.objection.get().map(|about| {
-            view! {
-                <Notice about tone="gone">
-                    <Button class="small" on_press=move || editor.objection.set(None)>
-                        "Dismiss"
-                    </Button>
-                </Notice>
-            }
-        })
-    }
-}
-
-#[component]
-pub fn Section(title: &'static str, about: &'static str, children: Children) -> impl IntoView {
+pub fn Section(
+    title: &'static str,
+    #[prop(optional)] description: &'static str,
+    children: Children,
+) -> impl IntoView {
     view! {
         <section class="card grid grid-cols-1 gap-2.5 p-3" aria-label=title>
             <div class="flex flex-wrap items-baseline gap-x-3">
                 <h2 class="text-sm font-semibold">{title}</h2>
-                <p class="text-dim">{about}</p>
+                <p class="text-dim">{description}</p>
             </div>
             {children()}
         </section>
     }
 }
 
-/// A column whose heading begins with `?` is left out on a phone.
-pub fn headings<const N: usize>(names: [&'static str; N]) -> impl IntoView {
-    let heading = |name: &'static str| view! { <th class=("max-sm:hidden", name.starts_with('?'))>{name.trim_start_matches('?')}</th> };
+/// Links to the views within one tab, which the `view` query parameter chooses.
+#[component]
+pub fn SubTabs(
+    tab: Tab,
+    /// Each view's value of the parameter, and its label.
+    views: &'static [(&'static str, &'static str)],
+    current: Memo<String>,
+) -> impl IntoView {
+    let link = move |&(value, label): &(&'static str, &'static str)| {
+        view! {
+            <a
+                class="button small aria-[current=true]:border-busy aria-[current=true]:bg-busy-fill"
+                href=tab.href_with(&[("view", value)])
+                aria-current=move || (*current.read() == value).to_string()
+            >
+                {label}
+            </a>
+        }
+    };
+    view! { <div class="flex flex-wrap gap-2">{views.iter().map(link).collect_view()}</div> }
+}
+
+/// A table column's heading, and the screens on which the column is shown.
+#[derive(Clone, Copy)]
+pub enum Column {
+    Always(&'static str),
+    WideOnly(&'static str),
+}
+
+/// The head of a table whose last column, after these, holds each row's buttons.
+pub fn table_head(columns: &[Column]) -> impl IntoView + use<> {
+    let heading = |column: &Column| {
+        let (Column::Always(name) | Column::WideOnly(name)) = *column;
+        let is_wide_only = matches!(column, Column::WideOnly(_));
+        view! { <th class=("max-sm:hidden", is_wide_only)>{name}</th> }
+    };
     view! {
         <thead>
             <tr>
-                {names.map(heading)}<th>
+                {columns.iter().map(heading).collect_view()}<th>
                     <span class="sr-only">"Actions"</span>
                 </th>
             </tr>

@@ -1,46 +1,41 @@
-//! Planning a return to an earlier layout.
+//! The button that drafts a return to an earlier layout.
 
 use leptos::prelude::*;
-use migdeck_shared::draft::{DropRefusal, Edit};
+use migdeck_shared::draft::Edit;
 use migdeck_shared::{GpuUuid, Shape};
 
+use super::Button;
 use crate::browser;
-use crate::components::Button;
 use crate::navigation::{Tab, use_navigator};
-use crate::state::{Page, ids, page};
+use crate::state::{AppState, Explanation, ids, use_app};
 
-/// Adds the return to the draft, and goes to the GPUs, where it is reviewed as any other edit is.
+/// Adds the return to the draft, and opens the GPUs page, where it is reviewed like any edit.
 #[component]
-pub fn ReturnButton(uuid: GpuUuid, shape: Shape, words: &'static str) -> impl IntoView {
-    let (Page { live, editor, .. }, navigator) = (page(), use_navigator());
-    let plan_it = move || {
-        let object = |cause: &str, advice: &str| {
-            editor.objection.set(Some(DropRefusal {
-                cause: cause.into(),
-                advice: advice.into(),
-            }))
-        };
-        match live.gpu(&uuid) {
-            None => object(
+pub fn RevertButton(uuid: GpuUuid, shape: Shape, label: &'static str) -> impl IntoView {
+    let AppState { live, editor, .. } = use_app();
+    let navigator = use_navigator();
+    let revert = move || {
+        let Some(gpu) = untrack(|| live.gpu(&uuid)) else {
+            editor.show_error(Explanation::new(
                 "This GPU is no longer there.",
                 "The GPUs page shows those that are.",
-            ),
-            Some(gpu) if gpu.shape().matches(&shape) => object(
-                &format!("{} has this layout now.", gpu.id),
-                "There is nothing to plan.",
-            ),
-            Some(gpu) => {
-                let drafted = editor.replay.read().layout_of(&gpu);
-                if editor.edit(Edit::back_to(&gpu, &drafted, &shape)) {
-                    navigator.open(Tab::Home);
-                    browser::focus_soon(ids::gpu(&uuid));
-                }
-            }
+            ));
+            return;
+        };
+        if gpu.shape().matches(&shape) {
+            let cause = format!("{} has this layout now.", gpu.id);
+            editor.show_error(Explanation::new(cause, "There is nothing to plan."));
+            return;
+        }
+        let drafted = editor.replay.read_untracked().layout_of(&gpu);
+        if editor.add_edit(Edit::back_to(&gpu, &drafted, &shape)) {
+            navigator.open(Tab::Home);
+            browser::focus_soon(ids::gpu(&uuid));
         }
     };
     view! {
-        <Button class="small" on_press=move || untrack(&plan_it)>
-            {words}
+        <Button class="small" on_press=revert>
+            {label}
         </Button>
     }
 }

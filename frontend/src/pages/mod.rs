@@ -1,11 +1,21 @@
 //! One module for each tab, and the sign-in page.
 
-pub mod audit;
-pub mod fleet;
-pub mod gpus;
-pub mod layouts;
-pub mod requests;
-pub mod rollouts;
-pub mod settings;
-pub mod sign_in;
-pub mod timeline;
+mod audit;
+mod fleet;
+mod gpus;
+mod layouts;
+mod requests;
+mod rollouts;
+mod settings;
+mod sign_in;
+mod timeline;
+
+pub use audit::AuditPage;
+pub use fleet::FleetPage;
+pub use gpus::GpusPage;
+pub use layouts::LayoutsPage;
+pub use requests::RequestsPage;
+pub use rollouts::RolloutsPage;
+pub use settings::SettingsPage;
+pub use sign_in::SignInPage;
+pub use timeline::TimelinePage;

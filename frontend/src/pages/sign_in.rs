@@ -1,114 +1,57 @@
-//! The page for someone who is not signed in.
+//! The page for a user who is not signed in.
 
+use leptos::ev::SubmitEvent;
 use leptos::prelude::*;
 use leptos::task::spawn_local;
 use migdeck_shared::api::Credentials;
-use migdeck_shared::draft::DropRefusal;
 
-use crate::components::header::Brand;
-use crate::components::{Field, Notice, with_code};
-use crate::navigation::Tab;
-use crate::state::page;
+use crate::components::{Brand, Notice, TextField, with_code};
+use crate::navigation::{Navigator, Tab, use_navigator};
+use crate::state::{Explanation, use_app};
 use crate::{address, api};
 
 #[component]
-pub fn SignIn() -> impl IntoView {
-    let live = page().live;
-    let turned_away = turned_away(&location().search().unwrap_or_default());
-    let was_turned_away = turned_away.is_some();
-    let objection = RwSignal::new(turned_away);
-    let [name, password, token] = [(); 3].map(|()| RwSignal::new(String::new()));
-    let enter = move |credentials: Credentials| {
+pub fn SignInPage() -> impl IntoView {
+    let live = use_app().live;
+    let error = RwSignal::new(untrack(|| error_in_address(use_navigator())));
+    let address_has_error = error.read_untracked().is_some();
+    let sign_in = Callback::new(move |credentials: Credentials| {
         spawn_local(async move {
             match api::sign_in(&credentials).await {
-                Ok(()) if was_turned_away => _ = location().replace(&Tab::Home.href()),
-                // A link to an entry or a filter still leads there.
-                Ok(()) => _ = location().reload(),
-                Err(problem) => _ = objection.try_set(Some(problem.into())),
+                Ok(()) => load_console(address_has_error),
+                Err(problem) => {
+                    error.try_set(Some(problem.into()));
+                }
             }
         });
-    };
-    let with_password = move |event: web_sys::SubmitEvent| {
-        event.prevent_default();
-        enter(Credentials {
-            name: Some(name.get_untracked()),
-            password: Some(password.get_untracked()),
-            token: None,
-        });
-    };
-    let with_token = move |event: web_sys::SubmitEvent| {
-        event.prevent_default();
-        enter(Credentials {
-            token: Some(token.get_untracked()),
-            ..Credentials::default()
-        });
-    };
-    let is_demo = move || {
-        live.session
-            .read()
-            .as_ref()
-            .is_some_and(|session| session.demo)
-    };
-    let provider = move || {
-        live.session
-            .read()
-            .as_ref()
-            .and_then(|session| session.oidc.clone())
+    });
+    let is_demo = move || live.session.get().is_some_and(|session| session.demo);
+    let oidc_provider = move || live.session.get()?.oidc;
+    let oidc_link = move || {
+        let host = oidc_provider()?;
+        Some(view! {
+            <a
+                class="button main text-center"
+                rel="external"
+                href=address::with_base("/login/oidc")
+            >
+                {format!("Sign in through {host}")}
+            </a>
+        })
     };
     view! {
         <main class="mx-auto grid min-h-dvh max-w-sm grid-cols-1 content-center gap-4 p-4">
             <Brand />
             <h1 class="text-xl font-semibold">"Sign in"</h1>
             <div role="alert" class="empty:hidden">
-                {move || objection.get().map(|about| view! { <Notice about tone="gone" /> })}
+                {move || error.get().map(|message| view! { <Notice message tone="gone" /> })}
             </div>
             <Show when=is_demo>
-                <div class="card grid gap-3 p-4">
-                    <p>
-                        <span class="pill mr-2" data-tone="reserved">
-                            "◇ Simulated"
-                        </span>
-                        "This is the demo. Nothing here touches a real GPU."
-                    </p>
-                    <button
-                        type="button"
-                        class="button main"
-                        on:click=move |_| enter(Credentials::default())
-                    >
-                        "Enter as admin"
-                    </button>
-                </div>
+                <DemoEntry sign_in />
             </Show>
-            {move || {
-                provider()
-                    .map(|host| {
-                        view! {
-                            <a
-                                class="button main text-center"
-                                rel="external"
-                                href=address::with_base("/login/oidc")
-                            >
-                                {format!("Sign in through {host}")}
-                            </a>
-                        }
-                    })
-            }}
-            <form class="card grid gap-2.5 p-4" on:submit=with_password>
-                <Field label="Name" value=name autocomplete="username" />
-                <Field
-                    label="Password"
-                    value=password
-                    kind="password"
-                    autocomplete="current-password"
-                />
-                <button class="button" class:main=move || !is_demo() && provider().is_none()>
-                    "Sign in"
-                </button>
-            </form>
-            <form class="card grid gap-2.5 p-4" on:submit=with_token>
-                <Field label="Token" value=token kind="password" placeholder="mdk_…" />
-                <button class="button">"Sign in with the token"</button>
-            </form>
+            {oidc_link}
+            <PasswordForm sign_in is_main=move || !is_demo() && oidc_provider().is_none() />
+            <TokenForm sign_in />
             <p class="text-dim">
                 {with_code(
                     "On the GPU machine, `sudo migdeck login-link` prints a link that signs you in.",
@@ -118,39 +61,116 @@ pub fn SignIn() -> impl IntoView {
     }
 }
 
-/// The daemon sends a code, not words, so that nobody's link can make this page say something else.
-fn turned_away(search: &str) -> Option<DropRefusal> {
-    let (cause, advice) = match (
-        address::query_param(search, "link").as_deref(),
-        address::query_param(search, "oidc").as_deref(),
-    ) {
+/// Keeps the address if possible, so that a link to an entry or a filter still leads there.
+fn load_console(address_has_error: bool) {
+    let _ = if address_has_error {
+        location().replace(&Tab::Home.href())
+    } else {
+        location().reload()
+    };
+}
+
+#[component]
+fn DemoEntry(sign_in: Callback<Credentials>) -> impl IntoView {
+    view! {
+        <div class="card grid gap-3 p-4">
+            <p>
+                <span class="pill mr-2" data-tone="reserved">
+                    "◇ Simulated"
+                </span>
+                "This is the demo. Nothing here touches a real GPU."
+            </p>
+            <button
+                type="button"
+                class="button main"
+                on:click=move |_| sign_in.run(Credentials::default())
+            >
+                "Enter as admin"
+            </button>
+        </div>
+    }
+}
+
+#[component]
+fn PasswordForm(
+    sign_in: Callback<Credentials>,
+    /// Whether this is the page's main way to sign in.
+    #[prop(into)]
+    is_main: Signal<bool>,
+) -> impl IntoView {
+    let name = RwSignal::new(String::new());
+    let password = RwSignal::new(String::new());
+    let submit = move |event: SubmitEvent| {
+        event.prevent_default();
+        sign_in.run(Credentials {
+            name: Some(name.get_untracked()),
+            password: Some(password.get_untracked()),
+            token: None,
+        });
+    };
+    view! {
+        <form class="card grid gap-2.5 p-4" on:submit=submit>
+            <TextField label="Name" value=name autocomplete="username" />
+            <TextField
+                label="Password"
+                value=password
+                kind="password"
+                autocomplete="current-password"
+            />
+            <button class="button" class:main=is_main>
+                "Sign in"
+            </button>
+        </form>
+    }
+}
+
+#[component]
+fn TokenForm(sign_in: Callback<Credentials>) -> impl IntoView {
+    let token = RwSignal::new(String::new());
+    let submit = move |event: SubmitEvent| {
+        event.prevent_default();
+        sign_in.run(Credentials {
+            token: Some(token.get_untracked()),
+            ..Credentials::default()
+        });
+    };
+    view! {
+        <form class="card grid gap-2.5 p-4" on:submit=submit>
+            <TextField label="Token" value=token kind="password" placeholder="mdk_…" />
+            <button class="button">"Sign in with the token"</button>
+        </form>
+    }
+}
+
+/// Why a login link or single sign-on failed. The daemon puts a code in the address and not a
+/// message, so that a crafted link can't make this page show other text.
+fn error_in_address(navigator: Navigator) -> Option<Explanation> {
+    let link_code = navigator.param("link");
+    let oidc_code = navigator.param("oidc");
+    Some(match (link_code.as_deref(), oidc_code.as_deref()) {
         (None, None) => return None,
         (Some("too_many"), _) | (_, Some("too_many")) => {
-            ("Too many sign-ins have failed.", "Try again in a minute.")
+            Explanation::new("Too many sign-ins have failed.", "Try again in a minute.")
         }
-        (Some("store"), _) | (_, Some("store")) => (
+        (Some("store"), _) | (_, Some("store")) => Explanation::new(
             "The sign-in could not be put on record.",
             "Run `migdeck doctor` on the GPU machine.",
         ),
-        (Some(_), _) => (
+        (Some(_), _) => Explanation::new(
             "That link has been used, or has expired.",
             "Get a new one with `migdeck login-link`.",
         ),
-        (_, Some("forbidden")) => (
+        (_, Some("forbidden")) => Explanation::new(
             "None of your groups has a role in migdeck.",
             "Ask an admin for one. The audit log has the groups that your provider gave.",
         ),
-        (_, Some("unauthenticated")) => (
+        (_, Some("unauthenticated")) => Explanation::new(
             "That sign-in was begun in another browser, or took too long.",
             "Begin it again.",
         ),
-        (_, Some(_)) => (
+        (_, Some(_)) => Explanation::new(
             "Single sign-on failed.",
             "Try again. An admin finds the cause in the audit log or the daemon's log.",
         ),
-    };
-    Some(DropRefusal {
-        cause: cause.into(),
-        advice: advice.into(),
     })
 }

@@ -1,16 +1,17 @@
-//! The draft over the live state, what is selected, and what the user was last told.
+//! The user's draft, the selection, and the last error and announcement.
 
 use leptos::prelude::*;
 use leptos::task::spawn_local;
 use migdeck_shared::api::Action;
-use migdeck_shared::draft::{Draft, DropRefusal, Edit, Replay};
-use migdeck_shared::{Gpu, GpuUuid, Place};
+use migdeck_shared::draft::{Draft, Edit, Replay};
+use migdeck_shared::{Gpu, GpuUuid, Place, Problem};
 
-use super::{Live, ids};
+use super::{Explanation, Live, ids};
 use crate::{api, browser};
 
-const DRAFT_KEY: &str = "migdeck.draft";
+const DRAFT_STORAGE_KEY: &str = "migdeck.draft";
 
+/// The GPU or the instance that the inspector shows.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Selection {
     pub uuid: GpuUuid,
@@ -18,26 +19,36 @@ pub struct Selection {
     pub place: Option<Place>,
 }
 
+impl Selection {
+    pub fn element_id(&self) -> String {
+        match &self.place {
+            Some(place) => ids::tile(&self.uuid, place),
+            None => ids::gpu(&self.uuid),
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Editor {
     live: Live,
     pub draft: RwSignal<Draft>,
+    /// The draft applied to the live GPUs: a plan for each GPU, and the edits that no longer fit.
     pub replay: Memo<Replay>,
     pub selection: RwSignal<Option<Selection>>,
-    /// The product whose profiles the palette shows.
+    /// The GPU model whose profiles the palette shows.
     pub palette_model: RwSignal<Option<String>>,
-    /// Why the last thing that the user tried did not work. It stays until the next.
-    pub objection: RwSignal<Option<DropRefusal>>,
-    /// For screen readers: what just happened.
+    /// Why the user's last action failed. It stays until the next action.
+    pub error: RwSignal<Option<Explanation>>,
+    /// Tells screen readers what just happened.
     pub announcement: RwSignal<String>,
 }
 
 impl Editor {
     pub(super) fn new(live: Live) -> Self {
-        let draft = RwSignal::new(browser::recall::<Draft>(DRAFT_KEY).unwrap_or_default());
-        Effect::new(move || browser::remember(DRAFT_KEY, &*draft.read()));
+        let draft = RwSignal::new(browser::load::<Draft>(DRAFT_STORAGE_KEY).unwrap_or_default());
+        Effect::new(move || browser::save(DRAFT_STORAGE_KEY, &*draft.read()));
         let replay = Memo::new(move |_| {
-            if live.has_picture() {
+            if live.has_snapshot() {
                 draft.read().replay(&live.gpus.read())
             } else {
                 Replay::default()
@@ -49,67 +60,77 @@ impl Editor {
             replay,
             selection: RwSignal::new(None),
             palette_model: RwSignal::new(None),
-            objection: RwSignal::new(None),
+            error: RwSignal::new(None),
             announcement: RwSignal::default(),
         }
     }
 
-    /// Why an edit can't join the draft, if it can't.
-    pub fn objection_to(self, edit: &Edit) -> Option<DropRefusal> {
-        self.replay
-            .read()
-            .admits(edit, &self.live.gpus.read())
-            .err()
-            .map(Into::into)
+    pub fn show_error(self, error: impl Into<Explanation>) {
+        self.error.set(Some(error.into()));
     }
 
-    /// Adds an edit to the draft, or says why not.
-    pub fn edit(self, edit: Edit) -> bool {
-        let objection = untrack(|| self.objection_to(&edit));
-        let is_admitted = objection.is_none();
-        if is_admitted {
-            self.announcement.set(format!("Drafted: {}", edit.label));
-            self.draft.update(|draft| draft.push(edit));
+    pub fn clear_error(self) {
+        self.error.set(None);
+    }
+
+    /// Shows the error of a failure, or clears the last error after a success.
+    pub fn report<T>(self, result: Result<T, Problem>) {
+        self.error.set(Explanation::of_failure(result));
+    }
+
+    /// Why an edit can't be added to the draft, if it can't.
+    pub fn refusal_of(self, edit: &Edit) -> Option<Explanation> {
+        Explanation::of_failure(self.replay.read().admits(edit, &self.live.gpus.read()))
+    }
+
+    /// Adds an edit to the draft, or shows why not. Returns whether it was added.
+    pub fn add_edit(self, edit: Edit) -> bool {
+        if let Some(refusal) = untrack(|| self.refusal_of(&edit)) {
+            self.show_error(refusal);
+            return false;
         }
-        self.objection.set(objection);
-        is_admitted
+        self.announcement.set(format!("Drafted: {}", edit.label));
+        self.draft.update(|draft| draft.push(edit));
+        self.clear_error();
+        true
     }
 
-    pub fn remove(self, gpu: &Gpu, place: &Place) {
-        if self.edit(Edit::remove(gpu, place)) {
+    /// Drafts the removal of an instance.
+    pub fn remove_instance(self, gpu: &Gpu, place: &Place) {
+        if self.add_edit(Edit::remove(gpu, place)) {
             self.selection.set(None);
             browser::focus_soon(ids::gpu(&gpu.id.uuid));
         }
     }
 
-    /// Actions take effect at once: they touch no hardware, so they need no draft.
-    pub fn act(self, action: Action) {
-        spawn_local(async move {
-            self.objection
-                .set(api::act(&action).await.err().map(Into::into))
-        });
+    /// Sends an action, such as a pin or a cordon. Actions touch no hardware, so they skip the draft.
+    pub fn send_action(self, action: Action) {
+        spawn_local(async move { self.report(api::act(&action).await) });
     }
 
     pub fn undo(self) {
-        self.step("Undone", Draft::last, Draft::undo);
-    }
-
-    pub fn redo(self) {
-        self.step("Redone", Draft::next, Draft::redo);
-    }
-
-    fn step(self, verb: &str, which: fn(&Draft) -> Option<&Edit>, step: fn(&mut Draft)) {
-        let label = self
-            .draft
-            .with_untracked(|draft| which(draft).map(|edit| edit.label.clone()));
-        if let Some(label) = label {
-            self.draft.update(step);
-            self.objection.set(None);
-            self.announcement.set(format!("{verb}: {label}"));
+        let edit = self.draft.read_untracked().last().cloned();
+        if let Some(edit) = edit {
+            self.draft.update(Draft::undo);
+            self.clear_error();
+            self.announcement.set(format!("Undone: {}", edit.label));
         }
     }
 
-    /// Also turns the palette to that GPU's profiles.
+    pub fn redo(self) {
+        let edit = self.draft.with_untracked(|draft| draft.next().cloned());
+        if let Some(edit) = edit {
+            self.draft.update(Draft::redo);
+            self.clear_error();
+            self.announcement.set(format!("Redone: {}", edit.label));
+        }
+    }
+
+    pub fn discard(self) {
+        self.draft.update(Draft::discard);
+    }
+
+    /// Selects a GPU or one of its instances, and shows that GPU's profiles in the palette.
     pub fn select(self, gpu: &Gpu, place: Option<Place>) {
         if gpu.board.is_some() {
             self.palette_model.set(Some(gpu.id.name.clone()));

@@ -1,71 +1,51 @@
-//! The page's state. All of it is owned by the root, so no view can outlive a signal that it reads.
-
-use leptos::prelude::*;
-
-mod drag;
-mod editor;
+//! The state that all pages share. The root owns it, so no view outlives a signal that it reads.
 
 mod connection;
+mod drag;
+mod editor;
+mod explanation;
+pub mod ids;
 mod input;
 mod live;
+mod load;
 mod review;
 
-pub use drag::{Hand, Spot, Stop, stops};
-pub use editor::{Editor, Selection};
+use leptos::prelude::*;
+use leptos::task::spawn_local;
 
+pub use drag::{Drag, DropZone, GridPosition, Point, drop_zones};
+pub use editor::{Editor, Selection};
+pub use explanation::Explanation;
 pub use live::{Live, Status};
-pub use review::{Review, Stage};
+pub use load::{load_into, load_or_show_error};
+pub use review::{Review, ReviewStage};
 
 #[derive(Clone, Copy)]
-pub struct Page {
+pub struct AppState {
     pub live: Live,
     pub editor: Editor,
-    pub hand: Hand,
+    pub drag: Drag,
     pub review: Review,
 }
 
-impl Page {
+impl AppState {
+    /// Creates the state, connects to the daemon, and starts listening to the user's input.
     pub fn provide() -> Self {
         let live = Live::new();
         let editor = Editor::new(live);
-        let page = Self {
+        let app = Self {
             live,
             editor,
-            hand: Hand::new(live, editor),
+            drag: Drag::new(live, editor),
             review: Review::new(live, editor),
         };
-        provide_context(page);
-        leptos::task::spawn_local(connection::stay_connected(live));
-        input::listen(page);
-        page
+        provide_context(app);
+        spawn_local(connection::stay_connected(live));
+        input::listen(app);
+        app
     }
 }
 
-pub fn page() -> Page {
+pub fn use_app() -> AppState {
     expect_context()
-}
-
-/// The ids of elements that focus is moved to.
-pub mod ids {
-    use migdeck_shared::{GpuUuid, Place};
-
-    pub const REVIEW: &str = "review-plan";
-    pub const HINTS: &str = "hints";
-    pub const MAIN: &str = "main";
-
-    pub fn gpu(uuid: &GpuUuid) -> String {
-        format!("gpu-{uuid}")
-    }
-
-    pub fn tile(uuid: &GpuUuid, place: &Place) -> String {
-        format!("tile-{uuid}-{place}")
-    }
-
-    pub fn target(uuid: &GpuUuid, slice: u8) -> String {
-        format!("target-{uuid}-{slice}")
-    }
-
-    pub fn profile(name: &str) -> String {
-        format!("profile-{name}")
-    }
 }

@@ -1,151 +1,119 @@
-//! The review: the daemon's plan, the one button that touches hardware, and the steps as they happen.
+//! The review dialog: the daemon's plan, the button that applies it, and the steps as they run.
 
+mod parts;
 mod plan;
 mod progress;
 mod when_idle;
 
 use leptos::prelude::*;
-use migdeck_shared::api::MAX_REASON_CHARS;
+use leptos::{ev, html};
+use migdeck_shared::Problem;
+use migdeck_shared::api::OperationId;
 
-pub use when_idle::WhenIdle;
+pub use when_idle::WhenIdleButton;
 
+use self::parts::{CloseButton, DialogFrame, PlanAgainButton, TITLE_ID};
+use self::plan::PlanReview;
+use self::progress::OperationProgress;
+use self::when_idle::WhenIdleReview;
+use super::Notice;
 use crate::browser;
-use crate::components::{Button, Notice};
-use crate::state::{Page, Stage, ids, page};
-
-const TITLE: &str = "review-title";
+use crate::state::{AppState, ReviewStage, ids, use_app};
 
 #[component]
 pub fn ReviewDialog() -> impl IntoView {
-    let Page { review, editor, .. } = page();
-    let dialog = NodeRef::<leptos::html::Dialog>::new();
-    Effect::new(move || match (dialog.get(), review.is_open.get()) {
-        (Some(dialog), true) if !dialog.open() => _ = dialog.show_modal(),
-        (Some(dialog), false) => dialog.close(),
-        _ => {}
-    });
-    // Going back leaves the page that the review belongs to.
-    let going = window_event_listener(leptos::ev::popstate, move |_| review.is_open.set(false));
-    on_cleanup(move || going.remove());
-    // An operation's progress must not rebuild the dialog, and take the focus with it.
-    let frame = Memo::new(move |_| match review.stage.get() {
-        Stage::Operating(operation) => Err(operation.id),
-        other => Ok(other),
-    });
-    let body = move || {
-        // Never on Apply: a second press of Enter must not change hardware.
-        browser::focus_soon(TITLE.into());
-        match frame.get() {
-            Ok(Stage::Planned(plan)) => view! { <plan::Planned plan /> }.into_any(),
-            Ok(Stage::Queueing(plans, is_draft)) => {
-                view! { <when_idle::Queueing plans is_draft /> }.into_any()
-            }
-            Ok(Stage::Refused(about)) => view! {
-                <Frame
-                    title="No plan"
-                    actions=move || {
-                        view! {
-                            <Close />
-                            <WhenIdle />
-                            <PlanAgain />
-                        }
-                    }
-                >
-                    <div role="alert">
-                        <Notice about tone="gone" />
-                    </div>
-                </Frame>
-            }
-            .into_any(),
-            Ok(_) => view! {
-                <Frame title="Review plan" actions=Close>
-                    <p class="text-dim">"Reading the GPUs afresh…"</p>
-                </Frame>
-            }
-            .into_any(),
-            Err(_) => view! { <progress::Operating /> }.into_any(),
+    let AppState { review, editor, .. } = use_app();
+    let dialog = NodeRef::<html::Dialog>::new();
+    Effect::new(move || {
+        let Some(dialog) = dialog.get() else {
+            return;
+        };
+        if !review.is_open.get() {
+            dialog.close();
+        } else if !dialog.open() {
+            let _ = dialog.show_modal();
         }
-    };
-    let closed = move |_: web_sys::Event| {
-        review.is_open.set(false);
-        editor.objection.set(None);
-        browser::focus_soon(ids::REVIEW.into());
+    });
+    // The browser's Back and Forward buttons leave the page that the review belongs to.
+    let history_listener = window_event_listener(ev::popstate, move |_| review.close());
+    on_cleanup(move || history_listener.remove());
+    let on_close = move |_: web_sys::Event| {
+        review.close();
+        editor.clear_error();
+        browser::focus_soon(ids::REVIEW_BUTTON);
     };
     view! {
         <dialog
             node_ref=dialog
             class="card m-auto max-h-[92dvh] w-[min(50rem,100vw-1rem)] max-w-none flex-col text-ink shadow-2xl backdrop:bg-[#000a] open:flex"
-            aria-labelledby=TITLE
-            on:close=closed
+            aria-labelledby=TITLE_ID
+            on:close=on_close
         >
-            <Show when=move || review.is_open.get()>{body}</Show>
+            <Show when=move || review.is_open.get()>
+                <DialogContent />
+            </Show>
         </dialog>
     }
 }
 
 #[component]
-fn Frame(
-    #[prop(into)] title: Signal<String>,
-    #[prop(into)] actions: ViewFn,
-    children: Children,
-) -> impl IntoView {
-    view! {
-        <h2
-            id=TITLE
-            tabindex="-1"
-            class="border-b border-line px-3 py-3.5 text-base font-semibold outline-0 sm:px-5"
-        >
-            {title}
-        </h2>
-        <div
-            class="grid grid-cols-1 gap-4 overflow-y-auto px-3 py-4 -outline-offset-2 sm:px-5"
-            tabindex="0"
-            role="group"
-            aria-label="Details"
-        >
-            {children()}
-        </div>
-        <div class="flex flex-wrap items-end justify-end gap-2 border-t border-line px-3 py-3 sm:px-5">
-            {actions.run()}
-        </div>
+fn DialogContent() -> impl IntoView {
+    let review = use_app().review;
+    // An operation's progress must not rebuild the content, because that would move the focus.
+    let stage = Memo::new_with_compare(
+        move |_| review.stage.get(),
+        |old, new| match old.and_then(operation_id) {
+            Some(id) => new.and_then(operation_id) != Some(id),
+            None => old != new,
+        },
+    );
+    move || {
+        // Never focus Apply: a second press of Enter must not change the hardware.
+        browser::focus_soon(TITLE_ID);
+        match stage.get() {
+            ReviewStage::Planning => view! { <Planning /> }.into_any(),
+            ReviewStage::Refused(problem) => view! { <Refused problem /> }.into_any(),
+            ReviewStage::Planned(plan) => view! { <PlanReview plan /> }.into_any(),
+            ReviewStage::Applying(operation) => {
+                view! { <OperationProgress initial=operation /> }.into_any()
+            }
+            ReviewStage::WhenIdle { plans, is_draft } => {
+                view! { <WhenIdleReview plans is_draft /> }.into_any()
+            }
+        }
+    }
+}
+
+fn operation_id(stage: &ReviewStage) -> Option<&OperationId> {
+    match stage {
+        ReviewStage::Applying(operation) => Some(&operation.id),
+        _ => None,
     }
 }
 
 #[component]
-fn Close() -> impl IntoView {
-    let review = page().review;
-    view! { <Button on_press=move || review.is_open.set(false)>"Back to the GPUs"</Button> }
-}
-
-#[component]
-fn PlanAgain() -> impl IntoView {
-    let review = page().review;
+fn Planning() -> impl IntoView {
     view! {
-        <Button
-            class="main"
-            objection=Signal::derive(move || review.obstacle_to_planning())
-            on_press=move || review.start()
-        >
-            "Plan again"
-        </Button>
+        <DialogFrame title="Review plan" footer=CloseButton>
+            <p class="text-dim">"Reading the GPUs afresh…"</p>
+        </DialogFrame>
     }
 }
 
 #[component]
-fn Reason() -> impl IntoView {
+fn Refused(problem: Problem) -> impl IntoView {
+    let footer = || {
+        view! {
+            <CloseButton />
+            <WhenIdleButton />
+            <PlanAgainButton />
+        }
+    };
     view! {
-        <label class="mb-1 grid w-full gap-1">
-            <span>
-                <b>"Reason"</b>
-                <span class="text-dim">" for the audit log"</span>
-            </span>
-            <input
-                class="field"
-                maxlength=MAX_REASON_CHARS
-                placeholder="Why, and for whom"
-                autocomplete="off"
-                bind:value=page().review.reason
-            />
-        </label>
+        <DialogFrame title="No plan" footer>
+            <div role="alert">
+                <Notice message=problem tone="gone" />
+            </div>
+        </DialogFrame>
     }
 }

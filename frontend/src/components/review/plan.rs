@@ -1,123 +1,100 @@
-//! A plan that waits to be applied.
+//! A plan that waits for the user to apply it.
 
 use leptos::prelude::*;
 use migdeck_shared::api::Plan;
-use migdeck_shared::draft::DropRefusal;
-use migdeck_shared::{GpuPlan, Hold, Step, text};
+use migdeck_shared::draft::Conflict;
+use migdeck_shared::{GpuPlan, Hold, Place, Step, text};
 
-use super::{Close, Frame, PlanAgain, Reason, WhenIdle};
+use super::WhenIdleButton;
+use super::parts::{CloseButton, DialogFrame, ObstacleAlert, PlanAgainButton, ReasonField};
 use crate::components::{BeforeAndAfter, Button, Notice, Steps, with_code};
-use crate::state::{Page, page};
+use crate::state::{Explanation, use_app};
 
 #[component]
-pub fn Planned(plan: Plan) -> impl IntoView {
-    let Page { review, editor, .. } = page();
-    let summary = StoredValue::new(GpuPlan::summarise(&plan.gpus));
-    let sections = plan.gpus.iter().map(section).collect_view();
+pub fn PlanReview(plan: Plan) -> impl IntoView {
+    let editor = use_app().editor;
     let left_out = editor
         .replay
         .read_untracked()
         .conflicts
         .iter()
-        .map(|conflict| {
-            view! {
-                <Notice about=DropRefusal {
-                    cause: format!("Left out: {}", conflict.label),
-                    advice: conflict.problem.message.clone(),
-                } />
-            }
-        })
+        .map(left_out_notice)
         .collect_view();
+    let sections = plan.gpus.iter().map(gpu_section).collect_view();
     let plan = StoredValue::new(plan);
+    view! {
+        <DialogFrame title="Review plan" footer=move || view! { <Footer plan /> }>
+            {left_out}
+            {sections}
+        </DialogFrame>
+    }
+}
 
-    // Its own operation changes the GPU too, and the stream may show that before Apply has been answered.
-    let overtaken = Memo::new(move |_| {
-        review
-            .overtaken(&plan.read_value())
-            .filter(|_| !review.is_sending.get())
+#[component]
+fn Footer(plan: StoredValue<Plan>) -> impl IntoView {
+    let review = use_app().review;
+    let outdated = Memo::new(move |_| {
+        // The plan's own operation changes the GPU too, and the stream may show that change before
+        // the request to apply has been answered.
+        if review.is_sending.get() {
+            return None;
+        }
+        review.why_outdated(&plan.read_value())
     });
     let obstacle = Memo::new(move |_| {
         review
             .obstacle_to_applying(&plan.read_value().gpus)
-            .or(overtaken.get())
+            .or(outdated.get())
     });
-    let sending = move || {
-        review.is_sending.get().then(|| DropRefusal {
-            cause: "The plan is being checked.".into(),
-            advice: "Its steps appear in a moment.".into(),
-        })
+    let disabled_reason = move || {
+        let sending = review.is_sending.get().then(|| {
+            Explanation::new(
+                "The plan is being checked.",
+                "Its steps appear in a moment.",
+            )
+        });
+        obstacle.get().or(sending)
     };
-    let actions = move || {
-        view! {
-            <div role="alert" class="w-full *:mb-1">
-                {move || {
-                    obstacle
-                        .get()
-                        .or(review.refusal.get().map(Into::into))
-                        .map(|about| view! { <Notice about tone="gone" /> })
-                }}
-            </div>
-            <Reason />
-            <Close />
-            <WhenIdle />
-            <Show when=move || overtaken.read().is_some()>
-                <PlanAgain />
-            </Show>
-            <Button
-                class="main"
-                objection=Signal::derive(move || obstacle.get().or_else(sending))
-                on_press=move || review.apply(&plan.read_value())
-            >
-                {summary.get_value()}
-            </Button>
-        }
-    };
+    let apply_label = GpuPlan::summarise(&plan.read_value().gpus);
     view! {
-        <Frame title="Review plan" actions>
-            {left_out}
-            {sections}
-        </Frame>
+        <ObstacleAlert obstacle />
+        <ReasonField />
+        <CloseButton />
+        <WhenIdleButton />
+        <Show when=move || outdated.read().is_some()>
+            <PlanAgainButton />
+        </Show>
+        <Button class="main" disabled_reason on_press=move || review.apply(&plan.read_value())>
+            {apply_label}
+        </Button>
     }
 }
 
-pub fn section(plan: &GpuPlan) -> impl IntoView + use<> {
-    let describe = |place| {
-        let hold = Hold::foremost(
-            plan.holds
-                .iter()
-                .filter(|at| at.place.as_ref() == Some(place))
-                .map(|at| &at.hold),
-        );
-        format!(
-            "{} ({})",
-            text::place(plan.board.as_ref(), place),
-            hold.map_or("idle".into(), |hold| format!(
-                "{}: {}",
-                hold.state().label(),
-                hold.title()
-            ))
-        )
-    };
-    let untouched = text::list(plan.untouched().map(describe), "and");
-    let is_move = |gone: &Step| {
-        plan.steps.iter().any(|new| matches!((gone, new), (Step::Destroy { instance: a }, Step::Create { instance: b }) if a.place.profile == b.place.profile))
-    };
-    let moving = plan.steps.iter().any(is_move).then(|| {
-        "A move destroys the instance and creates another, which may have another UUID.".to_owned()
+fn left_out_notice(conflict: &Conflict) -> impl IntoView + use<> {
+    let message = Explanation::new(
+        format!("Left out: {}", conflict.label),
+        &conflict.problem.message,
+    );
+    view! { <Notice message /> }
+}
+
+/// What a plan does to one GPU.
+pub fn gpu_section(plan: &GpuPlan) -> impl IntoView + use<> {
+    let untouched = text::list(
+        plan.untouched().map(|place| describe_instance(plan, place)),
+        "and",
+    );
+    let untouched = (!untouched.is_empty()).then(|| {
+        view! {
+            <p class="mt-1 text-dim">
+                <span class="text-ink">"Untouched: "</span>
+                {untouched}
+            </p>
+        }
     });
-    let resetting = plan
-        .steps
-        .iter()
-        .any(|step| matches!(step, Step::SetMode { .. }))
-        .then(|| "On an A100 or A30, a mode change resets this GPU, and no other.".to_owned());
-    let notes = plan
-        .warnings
-        .iter()
-        .cloned()
-        .chain(moving)
-        .chain(resetting)
-        .map(|note| view! { <p class="mt-1 text-doubt">"! "{with_code(&note)}</p> })
-        .collect_view();
+    let warnings = warnings(plan)
+        .into_iter()
+        .map(|warning| view! { <p class="mt-1 text-doubt">"! "{with_code(warning)}</p> });
     view! {
         <section>
             <h3 class="mb-2">
@@ -126,16 +103,50 @@ pub fn section(plan: &GpuPlan) -> impl IntoView + use<> {
             </h3>
             <BeforeAndAfter plan=plan.clone() after=plan.after.clone() />
             <Steps plan=plan.clone() />
-            {(!untouched.is_empty())
-                .then(|| {
-                    view! {
-                        <p class="mt-1 text-dim">
-                            <span class="text-ink">"Untouched: "</span>
-                            {untouched}
-                        </p>
-                    }
-                })}
-            {notes}
+            {untouched}
+            {warnings.collect_view()}
         </section>
     }
+}
+
+/// An instance's place, and its most important hold.
+fn describe_instance(plan: &GpuPlan, place: &Place) -> String {
+    let holds = plan
+        .holds
+        .iter()
+        .filter(|held| held.place.as_ref() == Some(place))
+        .map(|held| &held.hold);
+    let state = match Hold::foremost(holds) {
+        Some(hold) => format!("{}: {}", hold.state().label(), hold.title()),
+        None => "idle".into(),
+    };
+    format!("{} ({state})", text::place(plan.board.as_ref(), place))
+}
+
+fn warnings(plan: &GpuPlan) -> Vec<&str> {
+    let mut warnings: Vec<&str> = plan.warnings.iter().map(String::as_str).collect();
+    if moves_an_instance(plan) {
+        warnings
+            .push("A move destroys the instance and creates another, which may have another UUID.");
+    }
+    if plan
+        .steps
+        .iter()
+        .any(|step| matches!(step, Step::SetMode { .. }))
+    {
+        warnings.push("On an A100 or A30, a mode change resets this GPU, and no other.");
+    }
+    warnings
+}
+
+/// Whether a plan destroys an instance and creates one of the same profile.
+fn moves_an_instance(plan: &GpuPlan) -> bool {
+    let creates = |profile: &str| {
+        plan.steps.iter().any(
+            |step| matches!(step, Step::Create { instance } if instance.place.profile == profile),
+        )
+    };
+    plan.steps
+        .iter()
+        .any(|step| matches!(step, Step::Destroy { instance } if creates(&instance.place.profile)))
 }

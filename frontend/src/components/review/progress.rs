@@ -1,145 +1,120 @@
-//! An operation's steps as they happen, and how it ended.
+//! An operation's steps as they run, and its outcome.
 
 use leptos::prelude::*;
-use migdeck_shared::api::{Operation, Outcome};
-use migdeck_shared::draft::DropRefusal;
+use migdeck_shared::api::{GpuProgress, Operation, Outcome};
 
-use super::{Close, Frame, PlanAgain};
+use super::parts::{CloseButton, DialogFrame, PlanAgainButton};
 use crate::components::{BeforeAndAfter, Notice, OutcomePill, Stages, Steps};
 use crate::navigation::audit_entry_href;
-use crate::state::{Page, Stage, Status, page};
+use crate::state::{AppState, Explanation, ReviewStage, use_app};
 
 #[component]
-pub fn Operating() -> impl IntoView {
-    let Page { live, review, .. } = page();
-    let operation = Memo::new(
-        move |last: Option<&Option<Operation>>| match review.stage.get() {
-            Stage::Operating(operation) => Some(operation),
-            _ => last.cloned().flatten(),
-        },
-    );
-    let outcome = Memo::new(move |_| {
-        operation
-            .read()
-            .as_ref()
-            .and_then(|operation| operation.outcome)
+pub fn OperationProgress(initial: Operation) -> impl IntoView {
+    let AppState { live, review, .. } = use_app();
+    let initial_gpus = initial.gpus.clone();
+    let operation = Memo::new(move |last: Option<&Operation>| match review.stage.get() {
+        ReviewStage::Applying(operation) => operation,
+        _ => last.unwrap_or(&initial).clone(),
     });
-    let title = Signal::derive(move || {
-        match outcome.get() {
-            None => "Applying…",
-            Some(Outcome::Applied) => "Applied, and read back",
-            Some(Outcome::RolledBack) => "It failed, and was undone",
-            Some(Outcome::Partial) => "Only partly applied",
-            Some(Outcome::Refused) => "Refused: nothing was changed",
-        }
-        .to_owned()
-    });
-    let section = move |(position, first): (usize, migdeck_shared::api::GpuProgress)| {
-        let progress = Memo::new(move |_| {
-            operation
-                .read()
-                .as_ref()
-                .and_then(|operation| operation.gpus.get(position).cloned())
-        });
-        let ending =
-            Memo::new(move |_| progress.get().filter(|progress| progress.outcome.is_some()));
-        let plan = StoredValue::new(first.plan.clone());
-        view! {
-            <section>
-                <h3 class="mb-2 flex flex-wrap items-center gap-2">
-                    <b>{first.plan.gpu.to_string()}</b>
-                    <span class="text-dim">{first.plan.gpu.model().to_owned()}</span>
-                    {move || {
-                        ending
-                            .get()
-                            .and_then(|ending| ending.outcome)
-                            .map(|outcome| view! { <OutcomePill outcome /> })
-                    }}
-                    {move || {
-                        ending
-                            .get()
-                            .and_then(|ending| ending.entry)
-                            .map(|id| {
-                                view! {
-                                    <a
-                                        class="link ml-auto"
-                                        href=audit_entry_href(id)
-                                        on:click=move |_| review.is_open.set(false)
-                                    >
-                                        {format!("Audit entry {id}")}
-                                    </a>
-                                }
-                            })
-                    }}
-                </h3>
-                {move || {
-                    view! {
-                        <BeforeAndAfter
-                            plan=plan.get_value()
-                            after=ending
-                                .get()
-                                .and_then(|ending| ending.result)
-                                .unwrap_or_else(|| plan.get_value().after)
-                        />
-                    }
-                }}
-                <Steps
-                    plan=first.plan.clone()
-                    reports=Signal::derive(move || {
-                        progress.get().map(|progress| progress.steps).unwrap_or_default()
-                    })
-                />
-                {move || progress.get().map(|progress| view! { <Stages stages=progress.stages /> })}
-                <div role="alert" class="*:mt-2">
-                    {move || {
-                        ending
-                            .get()
-                            .and_then(|ending| ending.problem)
-                            .map(|about| view! { <Notice about tone="gone" /> })
-                    }}
-                    {move || {
-                        ending
-                            .get()
-                            .map(|ending| {
-                                ending
-                                    .afterwards
-                                    .into_iter()
-                                    .map(|about| view! { <Notice about /> })
-                                    .collect_view()
-                            })
-                    }}
-                </div>
-            </section>
-        }
+    let outcome = Memo::new(move |_| operation.read().outcome);
+    let sections = initial_gpus
+        .into_iter()
+        .enumerate()
+        .map(|(index, initial)| {
+            let progress =
+                Memo::new(move |_| operation.read().gpus.get(index).unwrap_or(&initial).clone());
+            view! { <GpuSection progress /> }
+        })
+        .collect_view();
+    let has_failed = move || {
+        outcome
+            .get()
+            .is_some_and(|outcome| outcome != Outcome::Applied)
     };
-    let sections = operation.get_untracked().map(|operation| {
-        operation
-            .gpus
-            .into_iter()
-            .enumerate()
-            .map(section)
-            .collect_view()
-    });
-    let out_of_touch = move || {
-        let about = DropRefusal {
-            cause: "The page is not live, so these steps may be out of date.".into(),
-            advice: "The operation doesn't depend on the page. Its outcome appears when the daemon is back.".into(),
-        };
-        (outcome.get().is_none() && live.status.get() != Status::Live)
-            .then(|| view! { <Notice about /> })
-    };
-    let actions = move || {
+    let footer = move || {
         view! {
-            <Close />
-            <Show when=move || outcome.get().is_some_and(|outcome| outcome != Outcome::Applied)>
-                <PlanAgain />
+            <CloseButton />
+            <Show when=has_failed>
+                <PlanAgainButton />
             </Show>
         }
     };
     view! {
-        <Frame title actions>
-            {out_of_touch}
+        <DialogFrame title=move || title(outcome.get()).to_owned() footer>
+            <Show when=move || outcome.get().is_none() && !live.is_live()>
+                <Notice message=not_live() />
+            </Show>
             {sections}
-        </Frame>
+        </DialogFrame>
+    }
+}
+
+fn title(outcome: Option<Outcome>) -> &'static str {
+    match outcome {
+        None => "Applying…",
+        Some(Outcome::Applied) => "Applied, and read back",
+        Some(Outcome::RolledBack) => "It failed, and was undone",
+        Some(Outcome::Partial) => "Only partly applied",
+        Some(Outcome::Refused) => "Refused: nothing was changed",
+    }
+}
+
+fn not_live() -> Explanation {
+    Explanation::new(
+        "The page is not live, so these steps may be out of date.",
+        "The operation doesn't depend on the page. Its outcome appears when the daemon is back.",
+    )
+}
+
+#[component]
+fn GpuSection(progress: Memo<GpuProgress>) -> impl IntoView {
+    let review = use_app().review;
+    let plan = progress.get_untracked().plan;
+    let finished =
+        Memo::new(move |_| Some(progress.get()).filter(|progress| progress.outcome.is_some()));
+    let outcome_pill = move || {
+        let outcome = finished.get()?.outcome?;
+        Some(view! { <OutcomePill outcome /> })
+    };
+    let audit_link = move || {
+        let id = finished.get()?.entry?;
+        Some(view! {
+            <a class="link ml-auto" href=audit_entry_href(id) on:click=move |_| review.close()>
+                {format!("Audit entry {id}")}
+            </a>
+        })
+    };
+    let layouts = move || {
+        let plan = progress.get_untracked().plan;
+        let read_back = finished.get().and_then(|finished| finished.result);
+        let after = read_back.unwrap_or_else(|| plan.after.clone());
+        view! { <BeforeAndAfter plan after /> }
+    };
+    let problems = move || {
+        let finished = finished.get()?;
+        let failure = finished
+            .problem
+            .map(|message| view! { <Notice message tone="gone" /> });
+        let warnings = finished
+            .afterwards
+            .into_iter()
+            .map(|message| view! { <Notice message /> });
+        Some((failure, warnings.collect_view()))
+    };
+    view! {
+        <section>
+            <h3 class="mb-2 flex flex-wrap items-center gap-2">
+                <b>{plan.gpu.to_string()}</b>
+                <span class="text-dim">{plan.gpu.model().to_owned()}</span>
+                {outcome_pill}
+                {audit_link}
+            </h3>
+            {layouts}
+            <Steps plan=plan.clone() reports=move || progress.get().steps />
+            {move || view! { <Stages stages=progress.get().stages /> }}
+            <div role="alert" class="*:mt-2">
+                {problems}
+            </div>
+        </section>
     }
 }

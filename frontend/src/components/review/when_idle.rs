@@ -1,122 +1,127 @@
-//! "Apply when idle": reviewing a change that holds are in the way of, and queueing it.
+//! "Apply when idle": reviews a change that holds are in the way of, and queues it.
 
 use leptos::prelude::*;
 use leptos::task::spawn_local;
 use migdeck_shared::GpuPlan;
 use migdeck_shared::api::CapacityChange;
-use migdeck_shared::draft::{DropRefusal, Edit, Replay};
+use migdeck_shared::draft::{Edit, Replay};
 
-use super::{Close, Frame, Reason};
-use crate::components::{Button, Notice, TimeField};
-use crate::navigation::{Tab, use_navigator};
-use crate::state::{Page, page};
-use crate::{api, browser};
+use super::parts::{CloseButton, DialogFrame, ObstacleAlert, ReasonField};
+use super::plan::gpu_section;
+use crate::api;
+use crate::components::{Button, TimeField};
+use crate::navigation::{Navigator, Tab, use_navigator};
+use crate::state::{AppState, Explanation, use_app};
 
-/// Opens that review for one edit, or without `edit` for the draft.
+/// Opens the review of a change that is to be applied when idle.
 #[component]
-pub fn WhenIdle(
-    #[prop(optional, into)] edit: Signal<Option<Edit>>,
+pub fn WhenIdleButton(
+    /// The edit to queue. Without one, the whole draft is queued.
+    #[prop(optional, into)]
+    edit: Signal<Option<Edit>>,
     #[prop(optional)] class: &'static str,
-    #[prop(default = "Apply when idle…")] words: &'static str,
+    #[prop(default = "Apply when idle…")] label: &'static str,
 ) -> impl IntoView {
-    let Page { live, review, .. } = page();
-    let objection = Signal::derive(move || live.role().may_repartition().err().map(Into::into));
+    let AppState { live, review, .. } = use_app();
+    let disabled_reason = move || Explanation::of_failure(live.role().may_repartition());
+    let open = move || review.start_when_idle(edit.get_untracked());
     view! {
-        <Button class objection on_press=move || review.when_idle(edit.get_untracked())>
-            {words}
+        <Button class disabled_reason on_press=open>
+            {label}
         </Button>
     }
 }
 
 #[component]
-pub fn Queueing(plans: Vec<GpuPlan>, is_draft: bool) -> impl IntoView {
-    let (Page { review, editor, .. }, navigator) = (page(), use_navigator());
-    let (sections, is_empty) = (
-        plans.iter().map(super::plan::section).collect_view(),
-        plans.is_empty(),
-    );
-    let (replay, [from, until]) = (
-        StoredValue::new(Replay {
-            plans,
-            conflicts: Vec::new(),
-        }),
-        [(); 2].map(|()| RwSignal::new(None)),
-    );
-    let queue = move || {
-        let replay = replay.get_value();
-        let change = CapacityChange::Queue {
-            gpus: replay.request().gpus,
-            reason: Some(review.reason.get_untracked()),
-            not_before_ms: from.get_untracked(),
-            gives_up_at_ms: until.get_untracked(),
-        };
-        spawn_local(async move {
-            match api::change_capacity(&change).await {
-                Err(problem) => review.refusal.set(Some(problem)),
-                Ok(done) => {
-                    editor.draft.update(|draft| {
-                        replay
-                            .plans
-                            .iter()
-                            .filter(|_| is_draft)
-                            .for_each(|plan| draft.forget(&plan.gpu.uuid))
-                    });
-                    editor.announcement.set(done.summary);
-                    review.reason.set(String::new());
-                    if review.is_open.get_untracked() {
-                        navigator.open(Tab::Requests);
-                    }
-                    review.is_open.set(false);
-                }
-            }
-        });
-    };
-    let nothing = move || {
-        is_empty.then(|| DropRefusal {
-            cause: "This would change nothing, even once the GPUs are idle.".into(),
-            advice: "Go back, and look at the draft.".into(),
-        })
-    };
-    let obstacle = Signal::derive(move || {
-        review
-            .obstacle_to_applying(&replay.read_value().plans)
-            .or_else(nothing)
+pub fn WhenIdleReview(plans: Vec<GpuPlan>, is_draft: bool) -> impl IntoView {
+    let sections = plans.iter().map(gpu_section).collect_view();
+    let replay = StoredValue::new(Replay {
+        plans,
+        conflicts: Vec::new(),
     });
-    let actions = move || {
-        view! {
-            <div role="alert" class="w-full *:mb-1">
-                {move || {
-                    obstacle
-                        .get()
-                        .or(review.refusal.get().map(Into::into))
-                        .map(|about| view! { <Notice about tone="gone" /> })
-                }}
-            </div>
-            <div class="grid w-full grid-cols-2 gap-2.5">
-                <TimeField
-                    label="Not before (else now)"
-                    value=from
-                    on_choose=move |time: String| from.set(browser::parse_time(&time))
-                />
-                <TimeField
-                    label="Give up (else a week later)"
-                    value=until
-                    on_choose=move |time: String| until.set(browser::parse_time(&time))
-                />
-            </div>
-            <Reason />
-            <Close />
-            <Button class="main" objection=obstacle on_press=queue>
-                "Queue this change"
-            </Button>
-        }
-    };
     view! {
-        <Frame title="Apply when idle" actions>
+        <DialogFrame title="Apply when idle" footer=move || view! { <Footer replay is_draft /> }>
             <p class="text-dim">
                 "These are the GPUs as they will be once idle. migdeck applies this by itself when nothing that it destroys is held. It ends no process, and until then no new lease lands in its way."
             </p>
             {sections}
-        </Frame>
+        </DialogFrame>
     }
+}
+
+#[component]
+fn Footer(replay: StoredValue<Replay>, is_draft: bool) -> impl IntoView {
+    let app = use_app();
+    let navigator = use_navigator();
+    let not_before = RwSignal::new(None);
+    let gives_up_at = RwSignal::new(None);
+    let obstacle = Memo::new(move |_| {
+        let plans = &replay.read_value().plans;
+        let no_change = plans.is_empty().then(|| {
+            Explanation::new(
+                "This would change nothing, even once the GPUs are idle.",
+                "Go back, and look at the draft.",
+            )
+        });
+        app.review.obstacle_to_applying(plans).or(no_change)
+    });
+    let submit = move || {
+        let replay = replay.get_value();
+        let change = CapacityChange::Queue {
+            gpus: replay.request().gpus,
+            reason: Some(app.review.reason.get_untracked()),
+            not_before_ms: not_before.get_untracked(),
+            gives_up_at_ms: gives_up_at.get_untracked(),
+        };
+        let drafted_plans = if is_draft { replay.plans } else { Vec::new() };
+        spawn_local(queue(app, navigator, change, drafted_plans));
+    };
+    view! {
+        <ObstacleAlert obstacle />
+        <div class="grid w-full grid-cols-2 gap-2.5">
+            <TimeField
+                label="Not before (else now)"
+                value=not_before
+                on_change=move |time| not_before.set(time)
+            />
+            <TimeField
+                label="Give up (else a week later)"
+                value=gives_up_at
+                on_change=move |time| gives_up_at.set(time)
+            />
+        </div>
+        <ReasonField />
+        <CloseButton />
+        <Button class="main" disabled_reason=obstacle on_press=submit>
+            "Queue this change"
+        </Button>
+    }
+}
+
+/// Queues a change. If that succeeds, the GPUs of `drafted_plans` are removed from the draft.
+async fn queue(
+    app: AppState,
+    navigator: Navigator,
+    change: CapacityChange,
+    drafted_plans: Vec<GpuPlan>,
+) {
+    let AppState { editor, review, .. } = app;
+    let queued = match api::change_capacity(&change).await {
+        Ok(queued) => queued,
+        Err(problem) => {
+            review.refusal.set(Some(problem));
+            return;
+        }
+    };
+    editor.draft.update(|draft| {
+        for plan in &drafted_plans {
+            draft.forget(&plan.gpu.uuid);
+        }
+    });
+    editor.announcement.set(queued.summary);
+    review.reason.set(String::new());
+    if review.is_open.get_untracked() {
+        navigator.open(Tab::Requests);
+    }
+    review.close();
 }

@@ -2,58 +2,29 @@
 
 use leptos::prelude::*;
 use migdeck_shared::fleet::{FitKind, FleetNode, GpuGeometry, NodeState};
-use migdeck_shared::{Mode, text};
+use migdeck_shared::{Board, Mode, text};
 
-use crate::components::{columns, joined, span_of, with_code};
+use crate::components::{Tone, columns_of, grid_columns, join_with_dots, with_code};
 use crate::navigation::Tab;
 
 #[component]
-pub fn Card(node: Memo<Option<FleetNode>>) -> impl IntoView {
-    let name = node
-        .read_untracked()
-        .as_ref()
-        .map(|node| node.name.clone())
-        .unwrap_or_default();
-    let standing = Memo::new(move |_| {
-        node.read()
-            .as_ref()
-            .map(|node| (node.state, node.note.clone()))
-    });
-    let pill = move || {
-        let state = standing.read().as_ref()?.0;
-        let (tone, symbol) = match state {
-            NodeState::Ready => ("new", '●'),
-            NodeState::Changing => ("busy", '◐'),
-            NodeState::Waiting => ("unknown", '○'),
-            NodeState::Problem => ("gone", '!'),
-            NodeState::Stale => ("gone", '✕'),
-        };
-        Some(view! {
-            <span class="pill ml-auto" data-tone=tone>
-                {format!("{symbol} {}", text::capitalised(state.label()))}
-            </span>
-        })
+pub fn NodeCard(node: Memo<FleetNode>) -> impl IntoView {
+    let name = node.read_untracked().name.clone();
+    let href = Tab::Home.href_on_node(&name, &[]);
+    let state = Memo::new(move |_| node.read().state);
+    let note = move || {
+        let note = node.read().note.clone()?;
+        Some(
+            view! { <p class="line-clamp-3 text-xs wrap-anywhere text-dim">{with_code(&note)}</p> },
+        )
     };
-    let models = move || {
+    let gpu_rows = move || {
         let node = node.read();
-        let mut models = Vec::from_iter(
-            node.iter()
-                .flat_map(|node| &node.geometry.gpus)
-                .map(|gpu| gpu.model.as_str()),
-        );
-        models.dedup();
-        joined([
-            Some(models.join(", ")),
-            node.as_ref()
-                .filter(|node| node.geometry.simulated)
-                .map(|_| "simulated".into()),
-        ])
-    };
-    let is_stale = move || {
-        standing
-            .read()
-            .as_ref()
-            .is_some_and(|(state, _)| *state == NodeState::Stale)
+        node.geometry
+            .gpus
+            .iter()
+            .map(|gpu| gpu_row(&node, gpu))
+            .collect_view()
     };
     view! {
         <li
@@ -62,91 +33,69 @@ pub fn Card(node: Memo<Option<FleetNode>>) -> impl IntoView {
         >
             <div class="flex items-center gap-2">
                 <h2 class="shrink-0 font-mono font-semibold">
-                    <a
-                        class="after:absolute after:inset-0 after:z-10"
-                        rel="external"
-                        href=Tab::Home.href_on_node(&name, &[])
-                    >
+                    <a class="after:absolute after:inset-0 after:z-10" rel="external" href=href>
                         {name.clone()}
                     </a>
                 </h2>
-                <span class="truncate text-xs text-dim">{models}</span>
-                {pill}
+                <span class="truncate text-xs text-dim">
+                    {move || describe_models(&node.read())}
+                </span>
+                {move || state_pill(state.get())}
             </div>
-            {move || {
-                standing
-                    .get()
-                    .and_then(|(_, note)| note)
-                    .map(|note| {
-                        view! {
-                            <p class="line-clamp-3 text-xs wrap-anywhere text-dim">
-                                {with_code(&note)}
-                            </p>
-                        }
-                    })
-            }}
+            {note}
             <div
                 class="grid grid-cols-[1rem_1fr] items-center gap-y-1 text-[10px]"
-                class:grayscale=is_stale
+                class:grayscale=move || state.get() == NodeState::Stale
             >
-                {move || {
-                    node.read()
-                        .as_ref()
-                        .map(|node| {
-                            node.geometry.gpus.iter().map(|gpu| row(node, gpu)).collect_view()
-                        })
-                }}
+                {gpu_rows}
             </div>
         </li>
     }
 }
 
-fn row(node: &FleetNode, gpu: &GpuGeometry) -> impl IntoView + use<> {
-    let board = node
-        .geometry
-        .board_of(gpu)
-        .filter(|_| gpu.mig.is_some_and(|mig| mig.current == Mode::On));
-    let fit = node.fits.iter().find(|fit| fit.gpu == gpu.index);
-    let tile = |tone: &'static str, column: Option<String>, words: String| {
-        view! {
-            <span class="chip" data-tone=tone style:grid-column=column>
-                {words}
-            </span>
-        }
+fn state_pill(state: NodeState) -> impl IntoView {
+    let (tone, symbol) = match state {
+        NodeState::Ready => ("new", '●'),
+        NodeState::Changing => ("busy", '◐'),
+        NodeState::Waiting => ("unknown", '○'),
+        NodeState::Problem => ("gone", '!'),
+        NodeState::Stale => ("gone", '✕'),
     };
-    let instances = gpu.instances.iter().map(|it| {
-        let name = it.place.profile.split('.').next().unwrap_or_default();
-        tile(
-            it.state.label(),
-            board.map(|board| span_of(board, &it.place)),
-            format!(
-                "{} {name} {}",
-                it.state.symbol(),
-                it.holder
-                    .as_deref()
-                    .map_or("", |holder| holder.trim_start_matches("pod "))
-            ),
-        )
+    view! {
+        <span class="pill ml-auto" data-tone=tone>
+            {format!("{symbol} {}", text::capitalised(state.label()))}
+        </span>
+    }
+}
+
+fn describe_models(node: &FleetNode) -> String {
+    let mut models: Vec<&str> = node
+        .geometry
+        .gpus
+        .iter()
+        .map(|gpu| gpu.model.as_str())
+        .collect();
+    models.dedup();
+    let simulated = node.geometry.simulated.then(|| "simulated".to_owned());
+    join_with_dots([Some(models.join(", ")), simulated])
+}
+
+fn gpu_row(node: &FleetNode, gpu: &GpuGeometry) -> impl IntoView + use<> {
+    let is_mig_on = gpu.mig.is_some_and(|mig| mig.current == Mode::On);
+    let board = if is_mig_on {
+        node.geometry.board_of(gpu)
+    } else {
+        None
+    };
+    // Where the profile that the user searches for would go on this GPU.
+    let fit = node.fits.iter().find(|fit| fit.gpu == gpu.index);
+    let fit_chip = fit.zip(board).map(|(fit, board)| {
+        let columns = columns_of(board, &fit.place);
+        chip("new", Some(columns), format!("+ {}", fit_label(fit.ease)))
     });
-    let verdict = fit.map(|fit| match fit.ease {
-        FitKind::Idle => "idle here",
-        FitKind::Free => "fits here",
-        FitKind::Replacing => "in place of idle",
-    });
-    let whole = board.is_none().then(|| {
-        tile(
-            if gpu.holder.is_some() { "busy" } else { "idle" },
-            None,
-            joined([
-                Some(gpu.mig.map_or("no MIG".into(), |mig| mig.to_string())),
-                gpu.holder.clone(),
-            ]),
-        )
-    });
-    let label = joined([
+    let label = join_with_dots([
         Some(format!("GPU {}: {}", gpu.index, gpu.shape())),
-        fit.zip(verdict)
-            .map(|(fit, verdict)| format!("{}: {verdict}", fit.place)),
+        fit.map(|fit| format!("{}: {}", fit.place, fit_label(fit.ease))),
     ]);
     view! {
         <span class="text-dim" aria-hidden="true">
@@ -156,17 +105,46 @@ fn row(node: &FleetNode, gpu: &GpuGeometry) -> impl IntoView + use<> {
             class="grid h-5.5 gap-0.5 rounded-sm bg-well inset-ring inset-ring-line"
             role="img"
             aria-label=label
-            style:grid-template-columns=columns(board.map_or(1, |board| board.memory_slices()))
+            style:grid-template-columns=grid_columns(board.map_or(1, Board::memory_slices))
         >
-            {instances.collect_view()}
-            {whole}
-            {fit
-                .zip(board)
-                .map(|(fit, board)| tile(
-                    "new",
-                    Some(span_of(board, &fit.place)),
-                    format!("+ {}", verdict.unwrap_or_default()),
-                ))}
+            {instance_chips(gpu, board)}
+            {board.is_none().then(|| whole_gpu_chip(gpu))}
+            {fit_chip}
         </div>
+    }
+}
+
+fn fit_label(kind: FitKind) -> &'static str {
+    match kind {
+        FitKind::Idle => "idle here",
+        FitKind::Free => "fits here",
+        FitKind::Replacing => "in place of idle",
+    }
+}
+
+fn instance_chips(gpu: &GpuGeometry, board: Option<&Board>) -> impl IntoView + use<> {
+    let chips = gpu.instances.iter().map(|instance| {
+        // There is room only for the "3g" of "3g.40gb", and for a pod's bare name.
+        let size = instance.place.profile.split('.').next().unwrap_or_default();
+        let holder = instance.holder.as_deref().unwrap_or_default();
+        let holder = holder.trim_start_matches("pod ");
+        let columns = board.map(|board| columns_of(board, &instance.place));
+        let label = format!("{} {size} {holder}", instance.state.symbol());
+        chip(instance.state.label(), columns, label)
+    });
+    chips.collect_view()
+}
+
+fn whole_gpu_chip(gpu: &GpuGeometry) -> impl IntoView + use<> {
+    let tone = if gpu.holder.is_some() { "busy" } else { "idle" };
+    let mode = gpu.mig.map_or("no MIG".into(), |mig| mig.to_string());
+    chip(tone, None, join_with_dots([Some(mode), gpu.holder.clone()]))
+}
+
+fn chip(tone: Tone, columns: Option<String>, label: String) -> impl IntoView {
+    view! {
+        <span class="chip" data-tone=tone style:grid-column=columns>
+            {label}
+        </span>
     }
 }

@@ -1,181 +1,192 @@
-//! The bar at the bottom: what the draft would do, its conflicts, and the way to the review.
+//! The bar at the bottom: what the draft would do, its conflicts, and the button for the review.
 
 use leptos::prelude::*;
-use migdeck_shared::draft::{Conflict, Draft, DropRefusal};
-use migdeck_shared::{Code, Step, text};
+use migdeck_shared::draft::Conflict;
+use migdeck_shared::{Code, Gpu, GpuPlan, Step, text};
 
-use crate::components::review::WhenIdle;
-use crate::components::{Button, LastObjection, Notice};
-use crate::state::{Page, ids, page};
+use crate::components::{Button, LastError, Notice, WhenIdleButton};
+use crate::state::{AppState, Explanation, ids, use_app};
 
 #[component]
 pub fn DraftBar() -> impl IntoView {
-    let Page {
-        editor,
-        review,
-        hand,
-        ..
-    } = page();
-    let lacking = move |has: fn(&Draft) -> bool, what: &'static str| {
-        Signal::derive(move || {
-            (!has(&editor.draft.read())).then(|| DropRefusal {
-                cause: format!("There is nothing to {what}."),
-                advice: "Drag a profile onto a GPU to begin a draft.".into(),
-            })
-        })
-    };
+    let editor = use_app().editor;
     let conflicts = Memo::new(move |_| editor.replay.read().conflicts.clone());
-    let conflict = move |conflict: Conflict| {
-        let Conflict {
-            position,
-            label,
-            problem,
-        } = conflict;
-        let when_idle =
-            (problem.code == Code::Held).then(|| view! { <WhenIdle class="small shrink-0" /> });
-        let about = DropRefusal {
-            cause: format!("Conflict: {label}"),
-            advice: format!("{} The edit is left out while that is so.", problem.message),
-        };
-        view! {
-            <Notice about>
-                {when_idle}
-                <Button
-                    class="small shrink-0"
-                    on_press=move || editor.draft.update(|draft| draft.drop_edit(position))
-                >
-                    "Drop the edit"
-                </Button>
-            </Notice>
-        }
-    };
-    let is_applying = Memo::new(move |_| review.following.read().is_some());
-    let open_review = move || {
-        hand.empty();
-        editor.objection.set(None);
-        if is_applying.get_untracked() {
-            review.is_open.set(true)
-        } else {
-            review.start()
-        }
-    };
     view! {
         <section
             class="sticky bottom-0 z-30 border-t border-line bg-card px-2 py-2.5 sm:px-5"
             aria-label="Draft"
         >
             <div role="alert" class="grid max-h-[35dvh] gap-2 overflow-y-auto *:last:mb-2.5">
-                {move || conflicts.get().into_iter().map(conflict).collect_view()}
-                <LastObjection />
+                {move || conflicts.get().into_iter().map(conflict_notice).collect_view()}
+                <LastError />
             </div>
             <div class="flex flex-wrap items-center gap-x-3.5 gap-y-2">
-                <Tally />
+                <DraftSummary />
                 <div class="ml-auto flex gap-2 whitespace-nowrap max-sm:text-xs">
-                    <Button
-                        objection=lacking(|draft| draft.last().is_some(), "undo")
-                        on_press=move || editor.undo()
-                    >
-                        "Undo"
-                    </Button>
-                    <Button
-                        objection=lacking(|draft| draft.next().is_some(), "redo")
-                        on_press=move || editor.redo()
-                    >
-                        "Redo"
-                    </Button>
-                    <Button
-                        objection=lacking(|draft| draft.last().is_some(), "discard")
-                        on_press=move || editor.draft.update(Draft::discard)
-                    >
-                        "Discard"
-                    </Button>
-                    <Button
-                        class="main"
-                        attr:id=ids::REVIEW
-                        objection=Signal::derive(move || {
-                            review.obstacle_to_planning().filter(|_| !is_applying.get())
-                        })
-                        on_press=open_review
-                    >
-                        {move || if is_applying.get() { "Show progress" } else { "Review plan" }}
-                    </Button>
+                    <HistoryButtons />
+                    <ReviewButton />
                 </div>
             </div>
         </section>
     }
 }
 
+fn conflict_notice(conflict: Conflict) -> impl IntoView {
+    let editor = use_app().editor;
+    let message = Explanation::new(
+        format!("Conflict: {}", conflict.label),
+        format!(
+            "{} The edit is left out while that is so.",
+            conflict.problem.message
+        ),
+    );
+    let is_held = conflict.problem.code == Code::Held;
+    let position = conflict.position;
+    let drop_edit = move || editor.draft.update(|draft| draft.drop_edit(position));
+    view! {
+        <Notice message>
+            {is_held.then(|| view! { <WhenIdleButton class="small shrink-0" /> })}
+            <Button class="small shrink-0" on_press=drop_edit>
+                "Drop the edit"
+            </Button>
+        </Notice>
+    }
+}
+
 #[component]
-fn Tally() -> impl IntoView {
-    let Page {
-        live, editor, hand, ..
-    } = page();
+fn HistoryButtons() -> impl IntoView {
+    let editor = use_app().editor;
+    let has_no_edits = move || editor.draft.read().last().is_none();
+    let has_no_undone_edits = move || editor.draft.read().next().is_none();
+    view! {
+        <Button
+            disabled_reason=move || has_no_edits().then(|| nothing_to("undo"))
+            on_press=move || editor.undo()
+        >
+            "Undo"
+        </Button>
+        <Button
+            disabled_reason=move || has_no_undone_edits().then(|| nothing_to("redo"))
+            on_press=move || editor.redo()
+        >
+            "Redo"
+        </Button>
+        <Button
+            disabled_reason=move || has_no_edits().then(|| nothing_to("discard"))
+            on_press=move || editor.discard()
+        >
+            "Discard"
+        </Button>
+    }
+}
+
+fn nothing_to(verb: &str) -> Explanation {
+    Explanation::new(
+        format!("There is nothing to {verb}."),
+        "Drag a profile onto a GPU to begin a draft.",
+    )
+}
+
+#[component]
+fn ReviewButton() -> impl IntoView {
+    let AppState {
+        editor,
+        review,
+        drag,
+        ..
+    } = use_app();
+    let is_applying = Memo::new(move |_| review.running_operation.read().is_some());
+    let disabled_reason = move || {
+        if is_applying.get() {
+            None
+        } else {
+            review.obstacle_to_planning()
+        }
+    };
+    let open = move || {
+        drag.clear();
+        editor.clear_error();
+        if is_applying.get_untracked() {
+            review.is_open.set(true);
+        } else {
+            review.start();
+        }
+    };
+    view! {
+        <Button class="main" attr:id=ids::REVIEW_BUTTON disabled_reason on_press=open>
+            {move || if is_applying.get() { "Show progress" } else { "Review plan" }}
+        </Button>
+    }
+}
+
+/// Says what a click or a key has picked up, or else what the draft changes.
+#[component]
+fn DraftSummary() -> impl IntoView {
+    let AppState {
+        live, editor, drag, ..
+    } = use_app();
     move || {
-        if let Some(carried) = hand
-            .carried
-            .get()
-            .filter(|_| hand.pointer.read_untracked().is_none())
+        if let Some(item) = drag.item.get()
+            && !drag.follows_pointer()
         {
-            return view! {
-                <p>
-                    <b class="font-mono">{carried.profile}</b>
-                    " is in hand. "
-                    <span class="text-dim">"Choose one of the outlined places."</span>
-                </p>
-                <Button class="small" on_press=move || hand.put_down()>
-                    "Put it down"
-                </Button>
-            }
-            .into_any();
+            return view! { <PickedUp profile=item.profile /> }.into_any();
         }
-        let replay = editor.replay.read();
-        let steps = || replay.plans.iter().flat_map(|plan| &plan.steps);
-        if steps().next().is_none() {
-            return view! {
-                <p class="text-dim">
-                    "No changes drafted. "
-                    <span class="max-sm:hidden">
-                        "Drag a profile onto a GPU, or click one and then a place."
-                    </span>
-                </p>
-            }
-            .into_any();
+        let plans = &editor.replay.read().plans;
+        if plans.iter().all(|plan| plan.steps.is_empty()) {
+            return view! { <EmptyDraft /> }.into_any();
         }
-        let tally = |wanted: fn(&Step) -> bool, class: &'static str, sign: &str, word: &str| {
-            let count = steps().filter(|step| wanted(step)).count();
-            (count > 0)
-                .then(|| view! { <span class=class>{format!("{sign} {count} {word}")}</span> })
-        };
-        let held = live
-            .gpus
-            .read()
-            .iter()
-            .flat_map(|gpu| &gpu.instances)
-            .filter(|instance| instance.state().is_held())
-            .count();
-        view! {
-            <b>
-                {format!(
-                    "{} on {}",
-                    text::count(steps().count(), "change"),
-                    text::gpus(replay.plans.iter().map(|plan| plan.gpu.index)),
-                )}
-            </b>
-            {tally(Step::creates, "text-new", "+", "create")}
-            {tally(Step::destroys, "text-gone", "−", "destroy")}
-            {tally(Step::concerns_mode, "text-doubt", "→", "mode change")}
-            {(held > 0)
-                .then(|| {
-                    view! {
-                        <span class="text-dim max-md:hidden">
-                            {format!(
-                                "Work on {} carries on",
-                                text::count(held, "busy or reserved instance"),
-                            )}
-                        </span>
-                    }
-                })}
-        }
-        .into_any()
+        change_counts(plans, &live.gpus.read()).into_any()
+    }
+}
+
+#[component]
+fn PickedUp(profile: String) -> impl IntoView {
+    let drag = use_app().drag;
+    view! {
+        <p>
+            <b class="font-mono">{profile}</b>
+            " is in hand. "
+            <span class="text-dim">"Choose one of the outlined places."</span>
+        </p>
+        <Button class="small" on_press=move || drag.cancel()>
+            "Put it down"
+        </Button>
+    }
+}
+
+#[component]
+fn EmptyDraft() -> impl IntoView {
+    view! {
+        <p class="text-dim">
+            "No changes drafted. "
+            <span class="max-sm:hidden">
+                "Drag a profile onto a GPU, or click one and then a place."
+            </span>
+        </p>
+    }
+}
+
+fn change_counts(plans: &[GpuPlan], gpus: &[Gpu]) -> impl IntoView + use<> {
+    let steps: Vec<&Step> = plans.iter().flat_map(|plan| &plan.steps).collect();
+    let count_of = |is_counted: fn(&Step) -> bool, class: &'static str, sign: &str, label: &str| {
+        let count = steps.iter().filter(|step| is_counted(step)).count();
+        (count > 0).then(|| view! { <span class=class>{format!("{sign} {count} {label}")}</span> })
+    };
+    let changed_gpus = text::gpus(plans.iter().map(|plan| plan.gpu.index));
+    let held_count = gpus
+        .iter()
+        .flat_map(|gpu| &gpu.instances)
+        .filter(|instance| instance.state().is_held())
+        .count();
+    let held_note = (held_count > 0).then(|| {
+        let held = text::count(held_count, "busy or reserved instance");
+        view! { <span class="text-dim max-md:hidden">{format!("Work on {held} carries on")}</span> }
+    });
+    view! {
+        <b>{format!("{} on {changed_gpus}", text::count(steps.len(), "change"))}</b>
+        {count_of(Step::creates, "text-new", "+", "create")}
+        {count_of(Step::destroys, "text-gone", "−", "destroy")}
+        {count_of(Step::concerns_mode, "text-doubt", "→", "mode change")}
+        {held_note}
     }
 }

@@ -1,208 +1,226 @@
-//! What appears while something is in hand: the places where it may go, the verdict on one, and the dragged ghost.
+//! What is drawn while an item is picked up: the drop zones, a preview of the drop, and the ghost
+//! that follows the pointer.
 
+use leptos::ev::PointerEvent;
 use leptos::prelude::*;
 use migdeck_shared::draft::DropTarget;
 use migdeck_shared::{Gpu, text};
 
-use crate::components::span;
-use crate::state::{Page, Spot, Stop, ids, page, stops};
+use crate::components::{Badge, Tone, column_span};
+use crate::state::{AppState, DropZone, GridPosition, Point, drop_zones, ids, use_app};
 
-#[component]
-pub fn Targets(gpu: Memo<Gpu>) -> impl IntoView {
-    let Page {
-        live, editor, hand, ..
-    } = page();
-    let profile = Memo::new(move |_| {
-        hand.carried
-            .read()
-            .as_ref()
-            .map(|carried| carried.profile.clone())
-    });
-    let stops = Memo::new(move |_| {
-        profile
-            .get()
-            .map(|profile| stops(&gpu.read(), &profile))
-            .unwrap_or_default()
-    });
-    let drop_targets = Memo::new(move |_| {
-        hand.carried
-            .read()
-            .as_ref()
-            .map(|carried| {
-                carried.drop_targets(&gpu.read(), &live.gpus.read(), &editor.replay.read())
-            })
-            .unwrap_or_default()
-    });
+/// The ghost is above the pointer, where a finger does not cover it.
+const GHOST_OFFSET: Point = Point { x: -64, y: -56 };
 
-    let target = move |stop: Stop| {
-        let (id, unit) = gpu.with_untracked(|gpu| {
-            (
-                gpu.id.clone(),
-                gpu.board.as_ref().map_or(1, |board| board.units_per_slice),
-            )
-        });
-        let spot = StoredValue::new(Spot {
-            uuid: id.uuid.clone(),
-            slice: stop.slice,
-        });
-        let fit = Memo::new(move |_| {
-            let is_free = drop_targets
-                .read()
-                .iter()
-                .find(|landing| landing.place.start == stop.slice * unit)?
-                .replaces
-                .is_empty();
-            Some(if is_free { "free" } else { "replaces" })
-        });
-        let is_over = move || {
-            hand.over.read().as_ref().is_some_and(|over| {
-                over.uuid == spot.read_value().uuid
-                    && (stop.slice..stop.slice + stop.slices).contains(&over.slice)
-            })
-        };
-        let enter = move || hand.move_over(Some(spot.get_value()));
-        let is_dragging = move || hand.pointer.read_untracked().is_some();
-        let words = move || match fit.get() {
-            Some("free") => "fits here",
-            Some(_) => "replaces",
-            None => "not here",
-        };
-        view! {
-            <button
-                type="button"
-                id=ids::target(&spot.read_value().uuid, stop.slice)
-                class="target"
-                style:grid-column=span(stop.slice, stop.slices)
-                data-fit=fit
-                data-over=move || is_over().to_string()
-                on:focus=move |_| enter()
-                on:pointermove=move |_| {
-                    if !is_dragging() {
-                        enter()
-                    }
-                }
-                on:pointerleave=move |event| {
-                    if !is_dragging() && event.pointer_type() == "mouse" {
-                        hand.move_over(None)
-                    }
-                }
-                on:click=move |_| {
-                    enter();
-                    hand.drop()
-                }
-            >
-                <span class="sr-only">
-                    {move || format!("{id}, slice {}: {}", stop.slice, words())}
-                </span>
-                {move || {
-                    fit.get()
-                        .map(|fit| {
-                            view! {
-                                <span
-                                    class="rounded-sm px-1"
-                                    aria-hidden="true"
-                                    class:bg-new-fill=fit == "replaces"
-                                >
-                                    <span class="@max-[8rem]:hidden">
-                                        {(fit == "free").then(|| profile.get())}" "
-                                    </span>
-                                    <span class="@max-[3.2rem]:hidden">{words}</span>
-                                    <span class="@[3.2rem]:hidden">
-                                        {if fit == "free" { "+" } else { "⇄" }}
-                                    </span>
-                                </span>
-                            }
-                        })
-                }}
-            </button>
-        }
-    };
-    view! { <For each=move || stops.get() key=|stop| *stop children=target /> }
+/// How the picked-up item fits a drop zone.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Fit {
+    Free,
+    Replaces,
+    Refused,
 }
 
-/// Under the grid that the hand is over: what a drop would do, or why it wouldn't work.
+impl Fit {
+    fn label(self) -> &'static str {
+        match self {
+            Self::Free => "fits here",
+            Self::Replaces => "replaces",
+            Self::Refused => "not here",
+        }
+    }
+
+    /// The value of the `data-fit` attribute, which the stylesheet uses.
+    fn attribute(self) -> Option<&'static str> {
+        match self {
+            Self::Free => Some("free"),
+            Self::Replaces => Some("replaces"),
+            Self::Refused => None,
+        }
+    }
+}
+
 #[component]
-pub fn Verdict(gpu: Memo<Gpu>, count: Memo<u8>) -> impl IntoView {
-    let hand = page().hand;
-    let slice = Memo::new(move |_| {
-        hand.over
-            .read()
-            .as_ref()
-            .filter(|over| over.uuid == gpu.read().id.uuid)
-            .map(|over| u32::from(over.slice))
+pub fn DropZones(gpu: Memo<Gpu>) -> impl IntoView {
+    let AppState {
+        live, editor, drag, ..
+    } = use_app();
+    let profile = Memo::new(move |_| drag.item.get().map(|item| item.profile));
+    let zones = Memo::new(move |_| match profile.get() {
+        Some(profile) => drop_zones(&gpu.read(), &profile),
+        None => Vec::new(),
     });
-    let bubble = move || {
-        let (slice, count) = (slice.get()?, u32::from(count.get()));
-        let (tone, first, second) = match hand.verdict.get()? {
-            Ok(landing) => (
-                "new",
-                landing.edit.label.clone(),
-                consequences(&gpu.read(), &landing),
-            ),
-            Err(objection) => ("gone", objection.cause, objection.advice),
-        };
-        // It slides from flush left to flush right with the slice, so it never leaves the card.
-        let along = 100 * slice / (count - 1).max(1);
-        Some(view! {
-            <div
-                class="notice relative w-fit max-w-md bg-card shadow-xl"
-                data-tone=tone
-                style:left=format!("{along}%")
-                style:translate=format!("-{along}%")
-            >
-                <p class="font-semibold">{first}</p>
-                <p class="text-dim">{second}</p>
-            </div>
+    let targets = Memo::new(move |_| match drag.item.get() {
+        Some(item) => item.drop_targets(&gpu.read(), &live.gpus.read(), &editor.replay.read()),
+        None => Vec::new(),
+    });
+    view! {
+        <For each=move || zones.get() key=DropZone::clone let:zone>
+            <Zone gpu zone targets profile />
+        </For>
+    }
+}
+
+#[component]
+fn Zone(
+    gpu: Memo<Gpu>,
+    zone: DropZone,
+    targets: Memo<Vec<DropTarget>>,
+    profile: Memo<Option<String>>,
+) -> impl IntoView {
+    let drag = use_app().drag;
+    let Gpu { id, board, .. } = gpu.get_untracked();
+    let start = zone.first_slice * board.map_or(1, |board| board.units_per_slice);
+    let position = StoredValue::new(GridPosition {
+        uuid: id.uuid.clone(),
+        slice: zone.first_slice,
+    });
+    let fit = Memo::new(move |_| {
+        match targets
+            .read()
+            .iter()
+            .find(|target| target.place.start == start)
+        {
+            Some(target) if target.replaces.is_empty() => Fit::Free,
+            Some(_) => Fit::Replaces,
+            None => Fit::Refused,
+        }
+    });
+    let is_under_item = move || {
+        drag.over.get().is_some_and(|over| {
+            over.uuid == position.read_value().uuid && zone.contains(over.slice)
+        })
+    };
+    let enter = move || drag.move_over(Some(position.get_value()));
+    // During a drag, `state::input` follows the pointer instead.
+    let on_pointer_move = move |_| {
+        if !drag.follows_pointer() {
+            enter();
+        }
+    };
+    let on_pointer_leave = move |event: PointerEvent| {
+        if !drag.follows_pointer() && event.pointer_type() == "mouse" {
+            drag.move_over(None);
+        }
+    };
+    let on_click = move |_| {
+        enter();
+        drag.drop();
+    };
+    let element_id = ids::drop_zone(&id.uuid, zone.first_slice);
+    let label = move || format!("{id}, slice {}: {}", zone.first_slice, fit.get().label());
+    view! {
+        <button
+            type="button"
+            id=element_id
+            class="target"
+            style:grid-column=column_span(zone.first_slice, zone.slice_count)
+            data-fit=move || fit.get().attribute()
+            data-over=move || is_under_item().to_string()
+            on:focus=move |_| enter()
+            on:pointermove=on_pointer_move
+            on:pointerleave=on_pointer_leave
+            on:click=on_click
+        >
+            <span class="sr-only">{label}</span>
+            {move || fit_caption(fit.get(), profile.get())}
+        </button>
+    }
+}
+
+/// The caption gets shorter as the zone gets narrower.
+fn fit_caption(fit: Fit, profile: Option<String>) -> Option<impl IntoView> {
+    let (symbol, profile) = match fit {
+        Fit::Free => ("+", profile),
+        Fit::Replaces => ("⇄", None),
+        Fit::Refused => return None,
+    };
+    Some(view! {
+        <span class="rounded-sm px-1" aria-hidden="true" class:bg-new-fill=fit == Fit::Replaces>
+            <span class="@max-[8rem]:hidden">{profile}" "</span>
+            <span class="@max-[3.2rem]:hidden">{fit.label()}</span>
+            <span class="@[3.2rem]:hidden">{symbol}</span>
+        </span>
+    })
+}
+
+/// A bubble under the grid that the item is over. It says what a drop would do, or why not.
+#[component]
+pub fn DropPreview(gpu: Memo<Gpu>, slice_count: Memo<u8>) -> impl IntoView {
+    let drag = use_app().drag;
+    let slice = Memo::new(move |_| {
+        let over = drag.over.get()?;
+        (over.uuid == gpu.read().id.uuid).then_some(over.slice)
+    });
+    let preview = move || {
+        let last_slice = slice_count.get().saturating_sub(1).max(1);
+        let percent = 100 * u32::from(slice.get()?) / u32::from(last_slice);
+        Some(match drag.preview.get()? {
+            Ok(target) => {
+                let detail = describe_effect(&gpu.read(), &target);
+                bubble("new", target.edit.label, detail, percent)
+            }
+            Err(refusal) => bubble("gone", refusal.cause, refusal.advice, percent),
         })
     };
     view! {
         <div class="pointer-events-none absolute inset-x-0 top-[100px] z-50" aria-live="polite">
-            {bubble}
+            {preview}
         </div>
     }
 }
 
-fn consequences(gpu: &Gpu, landing: &DropTarget) -> String {
-    let replaced = text::list(
-        landing
-            .replaces
-            .iter()
-            .map(|place| text::place(gpu.board.as_ref(), place)),
-        "and",
-    );
-    match (landing.enables_mig, replaced.is_empty()) {
-        (true, _) => "MIG is off here. The plan will enable it first.".into(),
-        (false, true) => "This only edits the draft.".into(),
-        (false, false) => format!("It replaces {replaced}."),
+/// The bubble is flush left at 0 percent and flush right at 100, so it never leaves the card.
+fn bubble(tone: Tone, title: String, detail: String, percent: u32) -> impl IntoView {
+    view! {
+        <div
+            class="notice relative w-fit max-w-md bg-card shadow-xl"
+            data-tone=tone
+            style:left=format!("{percent}%")
+            style:translate=format!("-{percent}%")
+        >
+            <p class="font-semibold">{title}</p>
+            <p class="text-dim">{detail}</p>
+        </div>
     }
 }
 
+fn describe_effect(gpu: &Gpu, target: &DropTarget) -> String {
+    if target.enables_mig {
+        return "MIG is off here. The plan will enable it first.".into();
+    }
+    if target.replaces.is_empty() {
+        return "This only edits the draft.".into();
+    }
+    let replaced = target
+        .replaces
+        .iter()
+        .map(|place| text::place(gpu.board.as_ref(), place));
+    format!("It replaces {}.", text::list(replaced, "and"))
+}
+
 #[component]
-pub fn Ghost() -> impl IntoView {
-    let hand = page().hand;
-    let is_dragging = Memo::new(move |_| hand.pointer.read().is_some());
-    let look = move || match &*hand.verdict.read() {
-        None => ("idle", "Drop it on a GPU"),
-        Some(Ok(landing)) if landing.replaces.is_empty() => ("new", "+ Drop here"),
-        Some(Ok(_)) => ("new", "⇄ Drop to replace"),
-        Some(Err(_)) => ("gone", "✕ Not here"),
+pub fn DragGhost() -> impl IntoView {
+    let drag = use_app().drag;
+    let badge = move || match &*drag.preview.read() {
+        None => Badge::new("idle", "Drop it on a GPU"),
+        Some(Ok(target)) if target.replaces.is_empty() => Badge::new("new", "+ Drop here"),
+        Some(Ok(_)) => Badge::new("new", "⇄ Drop to replace"),
+        Some(Err(_)) => Badge::new("gone", "✕ Not here"),
     };
-    // Above the pointer, where a finger doesn't cover it.
     let position = move || {
-        hand.pointer
-            .get()
-            .map(|(x, y)| format!("{}px {}px", x - 64, y - 56))
+        let Point { x, y } = drag.pointer.get()?;
+        Some(format!("{}px {}px", x + GHOST_OFFSET.x, y + GHOST_OFFSET.y))
     };
     view! {
-        <Show when=move || is_dragging.get()>
+        <Show when=move || drag.pointer.read().is_some()>
             <div
                 class="tile pointer-events-none fixed top-0 left-0 z-40 w-32 px-2 shadow-2xl"
-                data-tone=move || look().0
+                data-tone=move || badge().tone
                 style:translate=position
                 aria-hidden="true"
             >
-                <b class="font-mono">{move || hand.carried.get().map(|carried| carried.profile)}</b>
-                <span class="toned text-[11px]">{move || look().1}</span>
+                <b class="font-mono">{move || drag.item.get().map(|item| item.profile)}</b>
+                <span class="toned text-[11px]">{move || badge().text}</span>
             </div>
         </Show>
     }

@@ -1,98 +1,103 @@
-//! Hints. They stand below the GPUs, so that one that comes or goes moves no grid under the pointer.
+//! Suggested edits. They are below the GPUs, so that a new one moves no grid under the pointer.
 
 use leptos::prelude::*;
-use leptos::task::spawn_local;
-use migdeck_shared::GpuId;
 use migdeck_shared::hints::{self, Hint};
 use migdeck_shared::history::History;
+use migdeck_shared::{Gpu, GpuId};
 
-use crate::components::review::WhenIdle;
-use crate::components::{Button, Section};
-use crate::state::{Page, ids, page};
+use crate::components::{Button, Section, WhenIdleButton};
+use crate::state::{AppState, ids, load_into, use_app};
 use crate::{api, browser};
 
-const POLL_MS: u64 = 60_000;
+const HISTORY_POLL_MS: u64 = 60_000;
 
-/// Those of the GPUs that the draft leaves alone.
-pub fn current() -> Memo<Vec<(GpuId, Hint)>> {
-    let (Page { live, editor, .. }, history) = (page(), RwSignal::new(History::default()));
-    let minute = Memo::new(move |_| live.snapshot.read().now_ms / POLL_MS);
+#[derive(Clone, PartialEq)]
+pub struct GpuHint {
+    gpu: GpuId,
+    hint: Hint,
+}
+
+/// The hints for the GPUs that the draft does not change.
+pub fn watch_hints() -> Memo<Vec<GpuHint>> {
+    let AppState { live, editor, .. } = use_app();
+    let history = RwSignal::new(History::default());
+    let ticker = live.ticker(HISTORY_POLL_MS);
     Effect::new(move || {
-        minute.get();
-        spawn_local(
-            async move { _ = api::history(None).await.map(|found| history.try_set(found)) },
-        );
+        ticker.get();
+        load_into(history, api::history(None));
     });
-    let all = Memo::new(move |_| {
-        Vec::from_iter(live.gpus.read().iter().flat_map(|gpu| {
-            hints::hints(gpu, &history.read())
-                .into_iter()
-                .map(|hint| (gpu.id.clone(), hint))
-        }))
+    // Finding hints is slow, so it has its own memo that does not depend on the draft.
+    let all_hints: Memo<Vec<GpuHint>> = Memo::new(move |_| {
+        let history = history.read();
+        live.gpus
+            .read()
+            .iter()
+            .flat_map(|gpu| hints_for(gpu, &history))
+            .collect()
     });
     Memo::new(move |_| {
-        all.get()
-            .into_iter()
-            .filter(|(gpu, _)| editor.replay.read().plan_of(&gpu.uuid).is_none())
-            .collect()
+        let mut hints = all_hints.get();
+        hints.retain(|hint| editor.replay.read().plan_of(&hint.gpu.uuid).is_none());
+        hints
     })
 }
 
+fn hints_for(gpu: &Gpu, history: &History) -> Vec<GpuHint> {
+    hints::hints(gpu, history)
+        .into_iter()
+        .map(|hint| GpuHint {
+            gpu: gpu.id.clone(),
+            hint,
+        })
+        .collect()
+}
+
 #[component]
-pub fn Hints(hints: Memo<Vec<(GpuId, Hint)>>) -> impl IntoView {
-    let editor = page().editor;
-    let row = move |(
-        gpu,
-        Hint {
-            text,
-            edit,
-            is_held,
-        },
-    ): (GpuId, Hint)| {
-        let (name, label) = (gpu.to_string(), edit.label.clone());
-        let button = match is_held {
-            true => {
-                view! { <WhenIdle class="small shrink-0" words="When idle…" edit=Some(edit) /> }
-                    .into_any()
-            }
-            false => view! {
-                <Button
-                    class="small shrink-0"
-                    attr:title=label
-                    on_press=move || {
-                        if editor.edit(edit.clone()) {
-                            browser::focus_soon(ids::gpu(&gpu.uuid))
-                        }
-                    }
-                >
-                    "Draft it"
-                </Button>
-            }
-            .into_any(),
-        };
-        view! {
-            <li class="flex items-center gap-3 border-t border-line pt-2">
-                <p class="grow">
-                    <b class="mr-1.5">{name}</b>
-                    " "
-                    {text}
-                </p>
-                {button}
-            </li>
-        }
-    };
+pub fn Hints(hints: Memo<Vec<GpuHint>>) -> impl IntoView {
+    let rows = move || hints.get().into_iter().map(hint_row).collect_view();
     view! {
         <Show when=move || !hints.read().is_empty()>
             <Section
                 title="Hints"
-                about="Nothing changes until you apply a plan."
+                description="Nothing changes until you apply a plan."
                 attr:id=ids::HINTS
                 attr:tabindex="-1"
             >
-                <ul class="grid grid-cols-1 gap-2">
-                    {move || hints.get().into_iter().map(row).collect_view()}
-                </ul>
+                <ul class="grid grid-cols-1 gap-2">{rows}</ul>
             </Section>
         </Show>
+    }
+}
+
+fn hint_row(GpuHint { gpu, hint }: GpuHint) -> impl IntoView {
+    let editor = use_app().editor;
+    let gpu_name = gpu.to_string();
+    let edit = hint.edit;
+    let button = if hint.is_held {
+        view! { <WhenIdleButton class="small shrink-0" label="When idle…" edit=Some(edit) /> }
+            .into_any()
+    } else {
+        let tooltip = edit.label.clone();
+        let add_to_draft = move || {
+            if editor.add_edit(edit.clone()) {
+                browser::focus_soon(ids::gpu(&gpu.uuid));
+            }
+        };
+        view! {
+            <Button class="small shrink-0" attr:title=tooltip on_press=add_to_draft>
+                "Draft it"
+            </Button>
+        }
+        .into_any()
+    };
+    view! {
+        <li class="flex items-center gap-3 border-t border-line pt-2">
+            <p class="grow">
+                <b class="mr-1.5">{gpu_name}</b>
+                " "
+                {hint.text}
+            </p>
+            {button}
+        </li>
     }
 }

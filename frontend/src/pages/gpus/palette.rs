@@ -1,67 +1,57 @@
-//! The profiles of one board, to drag, click or pick up with the keyboard.
+//! The palette: the profiles of one GPU model, to drag, click or pick up with the keyboard.
 
+use leptos::ev::{MouseEvent, SubmitEvent};
 use leptos::prelude::*;
-use migdeck_shared::draft::{DraggedInstance, DropRefusal};
-use migdeck_shared::{Board, GpuId, Profile, names, text};
+use migdeck_shared::draft::DraggedInstance;
+use migdeck_shared::{Board, Gpu, GpuId, Profile, names, text};
 
-use crate::components::joined;
-use crate::state::{Page, ids, page};
+use crate::components::join_with_dots;
+use crate::state::{AppState, Explanation, ids, use_app};
+
+/// A GPU model that has MIG profiles.
+#[derive(Clone, PartialEq)]
+struct Model {
+    /// The first GPU of this model.
+    gpu: GpuId,
+    board: Board,
+}
+
+fn distinct_models(gpus: &[Gpu]) -> Vec<Model> {
+    let mut models: Vec<Model> = Vec::new();
+    for gpu in gpus {
+        if let Some(board) = &gpu.board
+            && models.iter().all(|model| model.gpu.name != gpu.id.name)
+        {
+            models.push(Model {
+                gpu: gpu.id.clone(),
+                board: board.clone(),
+            });
+        }
+    }
+    models
+}
 
 #[component]
 pub fn Palette() -> impl IntoView {
-    let Page { live, editor, .. } = page();
-    // The first GPU of each product stands for the others.
-    let boards = Memo::new(move |_| {
-        let mut boards: Vec<(GpuId, Board)> = Vec::new();
-        for gpu in live.gpus.read().iter() {
-            if boards.iter().all(|(known, _)| known.name != gpu.id.name) {
-                boards.extend(gpu.board.clone().map(|board| (gpu.id.clone(), board)));
-            }
-        }
-        boards
-    });
+    let AppState { live, editor, .. } = use_app();
+    let models = Memo::new(move |_| distinct_models(&live.gpus.read()));
     let shown = Memo::new(move |_| {
-        boards.with(|boards| {
-            boards
-                .iter()
-                .find(|(id, _)| Some(&id.name) == editor.palette_model.read().as_ref())
-                .or(boards.first())
-                .cloned()
-        })
+        let models = models.read();
+        let name = editor.palette_model.get();
+        let chosen = models
+            .iter()
+            .find(|model| name.as_ref() == Some(&model.gpu.name));
+        chosen.or(models.first()).cloned()
     });
-    let option = move |(id, _): (GpuId, Board)| {
-        let name = id.name.clone();
-        view! {
-            <option
-                value=id.name.clone()
-                prop:selected=move || shown.read().as_ref().is_some_and(|(id, _)| id.name == name)
-            >
-                {id.model().to_owned()}
-            </option>
-        }
-    };
-    let chooser = move || match &boards.read()[..] {
-        [] => view! { <p class="text-dim">"No GPU here offers MIG profiles."</p> }.into_any(),
-        [(only, _)] => view! { <p class="mb-2 truncate">{only.model().to_owned()}</p> }.into_any(),
-        several => view! {
-            <select
-                class="field mb-2 truncate py-1.5"
-                aria-label="Board"
-                on:change=move |event| editor.palette_model.set(Some(event_target_value(&event)))
-            >
-                {several.iter().cloned().map(option).collect_view()}
-            </select>
-        }
-        .into_any(),
-    };
-    let chips = move || {
-        shown.get().map(|(_, board)| {
+    let buttons = move || {
+        let board = shown.get()?.board;
+        Some(
             board
                 .profiles
                 .iter()
-                .map(|profile| chip(&board, profile))
-                .collect_view()
-        })
+                .map(|profile| profile_button(&board, profile))
+                .collect_view(),
+        )
     };
     view! {
         <aside
@@ -71,104 +61,114 @@ pub fn Palette() -> impl IntoView {
             <div class="px-2 pt-2 sm:px-4 lg:sticky lg:top-12 lg:max-h-[calc(100dvh-7rem)] lg:overflow-y-auto lg:pt-0 lg:pb-4">
                 <div class="items-baseline gap-3 max-lg:flex">
                     <h2 class="caption max-lg:m-0">"Profiles"</h2>
-                    {chooser}
+                    <ModelChooser models shown />
                 </div>
                 <div class="flex gap-[7px] max-lg:overflow-x-auto max-lg:p-0.5 max-lg:pb-2 lg:flex-col">
-                    {chips}
+                    {buttons}
                 </div>
                 <Show when=move || shown.read().is_some()>
-                    <AskBySize shown />
+                    <PickBySize shown />
                 </Show>
             </div>
         </aside>
     }
 }
 
-fn chip(board: &Board, profile: &Profile) -> impl IntoView + use<> {
-    let hand = page().hand;
-    let carried = StoredValue::new(DraggedInstance::from_palette(&profile.name));
-    let is_in_hand = move || hand.carried.read().as_ref() == Some(&carried.read_value());
-    let click = move |event: web_sys::MouseEvent| match event.detail() {
-        _ if hand.was_dragged(&event) => {}
-        _ if untrack(is_in_hand) => hand.put_down(),
-        0 => hand.pick_up_by_key(carried.get_value()),
-        _ => _ = hand.pick_up(carried.get_value()),
+#[component]
+fn ModelChooser(models: Memo<Vec<Model>>, shown: Memo<Option<Model>>) -> impl IntoView {
+    let editor = use_app().editor;
+    let choose = move |event| editor.palette_model.set(Some(event_target_value(&event)));
+    let option = move |model: &Model| {
+        let name = model.gpu.name.clone();
+        let is_shown = move || shown.get().is_some_and(|shown| shown.gpu.name == name);
+        view! {
+            <option value=model.gpu.name.clone() prop:selected=is_shown>
+                {model.gpu.model().to_owned()}
+            </option>
+        }
     };
-    let extra = match profile
-        .name
-        .split_once("gb")
-        .map_or("", |(_, suffix)| suffix)
-    {
-        "+me" => Some("media"),
-        "+me.all" => Some("all media"),
-        "-me" => Some("no media"),
-        "+gfx" => Some("graphics"),
-        _ => None,
+    move || match models.read().as_slice() {
+        [] => view! { <p class="text-dim">"No GPU here offers MIG profiles."</p> }.into_any(),
+        [only] => view! { <p class="mb-2 truncate">{only.gpu.model().to_owned()}</p> }.into_any(),
+        several => view! {
+            <select class="field mb-2 truncate py-1.5" aria-label="Board" on:change=choose>
+                {several.iter().map(option).collect_view()}
+            </select>
+        }
+        .into_any(),
+    }
+}
+
+fn profile_button(board: &Board, profile: &Profile) -> impl IntoView + use<> {
+    let drag = use_app().drag;
+    let item = StoredValue::new(DraggedInstance::from_palette(&profile.name));
+    let is_picked_up = move || drag.item.get() == Some(item.get_value());
+    let on_click = move |event: MouseEvent| {
+        if drag.is_end_of_drag(&event) {
+            return;
+        }
+        let is_from_keyboard = event.detail() == 0;
+        if untrack(is_picked_up) {
+            drag.cancel();
+        } else if is_from_keyboard {
+            drag.pick_up_by_key(item.get_value());
+        } else {
+            drag.pick_up(item.get_value());
+        }
     };
+    let width_percent = 100 * u32::from(profile.size) / u32::from(board.width);
     view! {
         <button
             type="button"
             id=ids::profile(&profile.name)
             class="card relative shrink-0 cursor-grab touch-pan-x px-2.5 py-2 text-left select-none hover:border-edge aria-pressed:border-new aria-pressed:bg-new-fill lg:touch-pan-y"
-            aria-pressed=move || is_in_hand().to_string()
-            on:pointerdown=move |event| hand.press(&event, carried.get_value())
-            on:click=click
-            on:touchmove=move |event| hand.keep_touch(&event)
+            aria-pressed=move || is_picked_up().to_string()
+            on:pointerdown=move |event| drag.on_pointer_down(&event, item.get_value())
+            on:click=on_click
+            on:touchmove=move |event| drag.on_touch_move(&event)
         >
             <b class="font-mono">{profile.name.clone()}</b>
             <span
                 class="mt-1 mb-0.5 block h-[5px] rounded-full bg-edge"
-                style:width=format!("{}%", 100 * u32::from(profile.size) / u32::from(board.width))
+                style:width=format!("{width_percent}%")
             />
-            <span class="text-[11px] text-dim max-sm:sr-only">
-                {joined([
-                    Some(format!("{} GiB", text::gib(profile.memory_mib))),
-                    Some(format!("{} SMs", profile.sms)),
-                    extra.map(Into::into),
-                ])}
-            </span>
+            <span class="text-[11px] text-dim max-sm:sr-only">{describe(profile)}</span>
         </button>
     }
 }
 
-/// Picks up the smallest profile whose real memory is enough.
+fn describe(profile: &Profile) -> String {
+    let variant = match profile.name.split_once("gb") {
+        Some((_, "+me")) => Some("media"),
+        Some((_, "+me.all")) => Some("all media"),
+        Some((_, "-me")) => Some("no media"),
+        Some((_, "+gfx")) => Some("graphics"),
+        _ => None,
+    };
+    join_with_dots([
+        Some(format!("{} GiB", text::gib(profile.memory_mib))),
+        Some(format!("{} SMs", profile.sms)),
+        variant.map(String::from),
+    ])
+}
+
+/// Picks up the smallest profile that has the memory which the user types.
 #[component]
-fn AskBySize(shown: Memo<Option<(GpuId, Board)>>) -> impl IntoView {
-    let Page { editor, hand, .. } = page();
+fn PickBySize(shown: Memo<Option<Model>>) -> impl IntoView {
+    let AppState { editor, drag, .. } = use_app();
     let size = RwSignal::new(String::new());
-    let ask = move |event: web_sys::SubmitEvent| {
+    let submit = move |event: SubmitEvent| {
         event.prevent_default();
-        let Some((id, board)) = shown.get_untracked() else {
+        let Some(model) = shown.get_untracked() else {
             return;
         };
-        let too_large = || DropRefusal {
-            cause: format!(
-                "No profile of the {} has {}.",
-                id.model(),
-                size.get_untracked().trim()
-            ),
-            advice: format!(
-                "Its largest has {} GiB.",
-                text::gib(
-                    board
-                        .profiles
-                        .iter()
-                        .map(|profile| profile.memory_mib)
-                        .max()
-                        .unwrap_or(0)
-                )
-            ),
-        };
-        match names::parse_memory(&size.get_untracked())
-            .map_err(DropRefusal::from)
-            .and_then(|mib| board.smallest_with_memory(mib).ok_or_else(too_large))
-        {
-            Ok(profile) => hand.pick_up_by_key(DraggedInstance::from_palette(&profile.name)),
-            Err(objection) => editor.objection.set(Some(objection)),
+        match smallest_profile(&model, &size.get_untracked()) {
+            Ok(profile) => drag.pick_up_by_key(DraggedInstance::from_palette(&profile.name)),
+            Err(error) => editor.show_error(error),
         }
     };
     view! {
-        <form class="max-lg:hidden" on:submit=ask>
+        <form class="max-lg:hidden" on:submit=submit>
             <label for="size" class="caption block">
                 "Or ask by size"
             </label>
@@ -182,4 +182,26 @@ fn AskBySize(shown: Memo<Option<(GpuId, Board)>>) -> impl IntoView {
             />
         </form>
     }
+}
+
+fn smallest_profile<'a>(model: &'a Model, size: &str) -> Result<&'a Profile, Explanation> {
+    let memory_mib = names::parse_memory(size)?;
+    model.board.smallest_with_memory(memory_mib).ok_or_else(|| {
+        let sizes = model
+            .board
+            .profiles
+            .iter()
+            .map(|profile| profile.memory_mib);
+        Explanation::new(
+            format!(
+                "No profile of the {} has {}.",
+                model.gpu.model(),
+                size.trim()
+            ),
+            format!(
+                "Its largest has {} GiB.",
+                text::gib(sizes.max().unwrap_or(0))
+            ),
+        )
+    })
 }

@@ -1,146 +1,137 @@
-//! Every full layout that one GPU can reach around its held instances.
+//! Every full layout that one GPU can reach without touching its held instances.
 
 use leptos::prelude::*;
 use migdeck_shared::{Gpu, GpuPlan, Hold, Place, Target, gallery, planner, text};
 
-use super::{GpuChoice, chosen_gpu};
-use crate::components::{Button, Notice, held_label, layout_grid};
-use crate::navigation::Navigator;
-use crate::state::page;
+use super::draft_and_review;
+use super::gpu_select::{GpuSelect, watch_selected_gpu};
+use crate::components::{Badge, Button, Notice, layout_grid};
+use crate::navigation::use_navigator;
+use crate::state::{Explanation, use_app};
 
-const AT_A_TIME: usize = 24;
+const PAGE_SIZE: usize = 24;
 
 #[component]
-pub fn Gallery(navigator: Navigator) -> impl IntoView {
-    let (gpu, shown) = (chosen_gpu(navigator), RwSignal::new(AT_A_TIME));
-    let variants = Memo::new(move |_| navigator.param("variants").is_some());
-    let targets = Memo::new(move |_| {
-        gpu.read()
-            .as_ref()
-            .map(|gpu| gallery::full_layouts(gpu, variants.get()))
-            .unwrap_or_default()
-    });
-    let obstacle = move || {
-        gpu.with(|gpu| {
-            let gpu = gpu.as_ref()?;
-            let unlisted = || {
-                migdeck_shared::Problem::bad_request(
-                    "This driver lists no profiles while MIG is off.",
-                    "Turn MIG on first, on the GPUs page.",
-                )
-            };
-            gpu.problem
-                .clone()
-                .or(Hold::foremost(&gpu.holds).map(planner::held_whole))
-                .or(gpu.board.is_none().then(unlisted))
-        })
-    };
-    let heading = move || {
-        let held = gpu
-            .read()
-            .iter()
-            .flat_map(|gpu| &gpu.instances)
-            .filter(|live| live.state().is_held())
-            .count();
-        let around = if held > 0 {
-            format!(" around {}", text::count(held, "held instance"))
+pub fn Gallery() -> impl IntoView {
+    let navigator = use_navigator();
+    let gpu = watch_selected_gpu();
+    let with_variants = Memo::new(move |_| navigator.param("variants").is_some());
+    let toggle_variants = move |event| {
+        let value = if event_target_checked(&event) {
+            "on"
         } else {
-            String::new()
+            ""
         };
-        format!(
-            "{}{around}",
-            text::count(targets.read().len(), "full layout")
-        )
+        navigator.set_params(&[("variants", value)]);
+    };
+    let layouts = Memo::new(move |_| match gpu.get() {
+        Some(gpu) => gallery::full_layouts(&gpu, with_variants.get()),
+        None => Vec::new(),
+    });
+    let limit = RwSignal::new(PAGE_SIZE);
+    let shown = move || layouts.get().into_iter().take(limit.get());
+    let has_more = move || layouts.read().len() > limit.get();
+    let obstacle_notice = move || {
+        let message = obstacle(&gpu.get()?)?;
+        Some(view! { <Notice message /> })
     };
     view! {
-        <GpuChoice label="GPU" navigator gpu />
-        {move || obstacle().map(|about| view! { <Notice about /> })}
+        <GpuSelect label="GPU" gpu />
+        {obstacle_notice}
         <div class="flex flex-wrap items-center gap-x-4 gap-y-1">
-            <h2 class="grow text-sm font-semibold">{heading}</h2>
+            <h2 class="grow text-sm font-semibold">
+                {move || heading(gpu.read().as_ref(), layouts.read().len())}
+            </h2>
             <label class="flex items-center gap-2 text-dim">
                 <input
                     type="checkbox"
                     class="size-4 accent-busy"
-                    prop:checked=variants
-                    on:change=move |event| {
-                        navigator
-                            .set_params(
-                                &[
-                                    (
-                                        "variants",
-                                        &if event_target_checked(&event) { "on" } else { "" }
-                                            .to_owned(),
-                                    ),
-                                ],
-                            )
-                    }
+                    prop:checked=with_variants
+                    on:change=toggle_variants
                 />
                 "With variants, such as +me"
             </label>
         </div>
         <ul class="grid grid-cols-1 gap-3 md:grid-cols-2" aria-label="Full layouts">
-            <For
-                each=move || targets.read().iter().take(shown.get()).cloned().collect::<Vec<_>>()
-                key=|item| serde_json::to_string(item).ok()
-                let:target
-            >
-                <Reachable gpu target />
+            <For each=shown key=|target| serde_json::to_string(target).ok() let:target>
+                <LayoutCard gpu target />
             </For>
         </ul>
-        <Show when=move || targets.read().get(shown.get()).is_some()>
-            <Button class="mx-auto" on_press=move || shown.update(|shown| *shown += AT_A_TIME)>
+        <Show when=has_more>
+            <Button class="mx-auto" on_press=move || *limit.write() += PAGE_SIZE>
                 "Show more"
             </Button>
         </Show>
     }
 }
 
+/// Why a GPU has no layouts to offer.
+fn obstacle(gpu: &Gpu) -> Option<Explanation> {
+    if let Some(problem) = &gpu.problem {
+        return Some(problem.clone().into());
+    }
+    if let Some(hold) = Hold::foremost(&gpu.holds) {
+        return Some(planner::held_whole(hold).into());
+    }
+    gpu.board.is_none().then(|| {
+        Explanation::new(
+            "This driver lists no profiles while MIG is off.",
+            "Turn MIG on first, on the GPUs page.",
+        )
+    })
+}
+
+fn heading(gpu: Option<&Gpu>, layout_count: usize) -> String {
+    let layouts = text::count(layout_count, "full layout");
+    let instances = gpu.into_iter().flat_map(|gpu| &gpu.instances);
+    match instances
+        .filter(|instance| instance.state().is_held())
+        .count()
+    {
+        0 => layouts,
+        held => format!("{layouts} around {}", text::count(held, "held instance")),
+    }
+}
+
 #[component]
-fn Reachable(gpu: Memo<Option<Gpu>>, target: Target) -> impl IntoView {
-    let page = page();
+fn LayoutCard(gpu: Memo<Option<Gpu>>, target: Target) -> impl IntoView {
+    let app = use_app();
     let plan = Memo::new(move |_| planner::plan(gpu.read().as_ref()?, &target).ok());
-    let grid = move || {
-        plan.get().map(|plan| {
-            let label = |place: &Place| {
-                if plan.before.layout.get(place).is_some() {
-                    held_label(&plan.holds, place)
-                } else {
-                    ("new", "+ New".into())
-                }
-            };
-            layout_grid("Layout", plan.board.as_ref(), &plan.after, &label)
-        })
-    };
-    let changes = move || {
+    let has_steps = move || {
         plan.read()
             .as_ref()
             .is_some_and(|plan| !plan.steps.is_empty())
     };
+    let summary = move || {
+        if has_steps() {
+            GpuPlan::summarise(plan.read().as_slice())
+        } else {
+            "✓ It has this layout".into()
+        }
+    };
+    let review = move || {
+        let plan = plan.get_untracked();
+        draft_and_review(app, "a layout from the gallery", plan.as_slice());
+    };
     view! {
         <li class="card grid grid-cols-1 gap-2 p-3">
-            {grid} <div class="flex min-h-6.5 items-center gap-2">
-                <span class="grow text-dim">
-                    {move || {
-                        if changes() {
-                            GpuPlan::summarise(&*plan.read())
-                        } else {
-                            "✓ It has this layout".into()
-                        }
-                    }}
-                </span>
-                <Show when=changes>
-                    <Button
-                        class="small"
-                        on_press=move || super::review(
-                            page,
-                            "a layout from the gallery",
-                            plan.get_untracked().as_slice(),
-                        )
-                    >
+            {move || plan.read().as_ref().map(planned_layout)}
+            <div class="flex min-h-6.5 items-center gap-2">
+                <span class="grow text-dim">{summary}</span>
+                <Show when=has_steps>
+                    <Button class="small" on_press=review>
                         "Review"
                     </Button>
                 </Show>
             </div>
         </li>
     }
+}
+
+fn planned_layout(plan: &GpuPlan) -> impl IntoView + use<> {
+    let badge_of = |place: &Place| match plan.before.layout.get(place) {
+        Some(_) => Badge::of_instance(&plan.holds, place),
+        None => Badge::new("new", "+ New"),
+    };
+    layout_grid("Layout", plan.board.as_ref(), &plan.after, &badge_of)
 }

@@ -1,101 +1,71 @@
-//! Choosing the GPUs that get a layout, each with its plan or what blocks it.
+//! Chooses the GPUs that get a layout. Each GPU shows its plan, or what blocks it.
 
+use std::collections::HashSet;
+
+use leptos::ev::MouseEvent;
 use leptos::prelude::*;
-use migdeck_shared::draft::{DropRefusal, Edit, Replay};
+use migdeck_shared::draft::{Edit, Replay};
 use migdeck_shared::preset::{self, PresetEntry};
-use migdeck_shared::{GpuId, GpuPlan, GpuUuid, Problem, text};
+use migdeck_shared::{Gpu, GpuId, GpuPlan, GpuUuid, Problem, text};
 
-use crate::components::review::WhenIdle;
-use crate::components::{BeforeAndAfter, Button};
-use crate::state::page;
+use super::draft_and_review;
+use crate::components::{BeforeAndAfter, Button, WhenIdleButton};
+use crate::state::{Explanation, use_app};
 
-/// `None` for a GPU that no entry selects.
-type Verdict = Option<Result<GpuPlan, Problem>>;
+/// A GPU that one of the layout's entries applies to.
+#[derive(Clone, PartialEq)]
+struct Candidate {
+    id: GpuId,
+    plan: Result<GpuPlan, Problem>,
+}
+
+impl Candidate {
+    fn of(gpu: &Gpu, entries: &[PresetEntry]) -> Option<Self> {
+        Some(Self {
+            id: gpu.id.clone(),
+            plan: preset::entry_for(entries, gpu)?.plan(gpu),
+        })
+    }
+
+    /// The plan, if it is possible and changes something.
+    fn change(&self) -> Option<&GpuPlan> {
+        self.plan
+            .as_ref()
+            .ok()
+            .filter(|plan| !plan.steps.is_empty())
+    }
+}
 
 #[component]
-pub fn Targets(
-    #[prop(into)] name: Signal<String>,
+pub fn GpuPicker(
+    /// What the layout is called.
+    #[prop(into)]
+    name: Signal<String>,
     entries: Memo<Vec<PresetEntry>>,
 ) -> impl IntoView {
-    let (page, chosen) = (page(), RwSignal::new(Vec::<GpuUuid>::new()));
-    let verdicts: Memo<Vec<(GpuId, Verdict)>> = Memo::new(move |_| {
+    let live = use_app().live;
+    let chosen = RwSignal::new(HashSet::<GpuUuid>::new());
+    let candidates: Memo<Vec<Candidate>> = Memo::new(move |_| {
         let entries = entries.read();
-        page.live
-            .gpus
+        live.gpus
             .read()
             .iter()
-            .map(|gpu| {
-                (
-                    gpu.id.clone(),
-                    preset::entry_for(&entries, gpu).map(|entry| entry.plan(gpu)),
-                )
-            })
+            .filter_map(|gpu| Candidate::of(gpu, &entries))
             .collect()
     });
-    let possible = Memo::new(move |_| {
-        verdicts
-            .get()
-            .into_iter()
-            .filter_map(|(_, verdict)| verdict?.ok())
-            .filter(|plan| !plan.steps.is_empty())
-            .collect::<Vec<_>>()
-    });
-    let plans = Memo::new(move |_| {
-        possible
-            .get()
-            .into_iter()
-            .filter(|plan| chosen.read().contains(&plan.gpu.uuid))
-            .collect::<Vec<_>>()
-    });
-    let selected = Memo::new(move |_| {
-        verdicts
-            .get()
-            .into_iter()
-            .filter_map(|(id, verdict)| verdict.map(|_| id))
-            .collect::<Vec<_>>()
-    });
-    let left_out = move || {
-        let indices: Vec<u32> = verdicts
+    let chosen_plans = Memo::new(move |_| {
+        candidates
             .read()
             .iter()
-            .filter(|(_, verdict)| verdict.is_none())
-            .map(|(id, _)| id.index)
-            .collect();
-        (!indices.is_empty()).then(|| format!("It is not for {}.", text::gpus(indices)))
-    };
-    let none = |cause: &str, advice: &str| DropRefusal {
-        cause: cause.into(),
-        advice: advice.into(),
-    };
-    let nothing_chosen = Signal::derive(move || {
-        plans.read().is_empty().then(|| {
-            none(
-                "No GPU that would change is chosen.",
-                "Tick the GPUs that are to get the layout.",
-            )
-        })
+            .filter_map(Candidate::change)
+            .filter(|plan| chosen.read().contains(&plan.gpu.uuid))
+            .cloned()
+            .collect()
     });
-    let row = move |id: GpuId| {
-        let (own, uuid) = (id.clone(), id.uuid.clone());
-        let once_idle = Signal::derive(move || {
-            let gpu = page.live.gpu(&uuid)?.unheld();
-            let plan = preset::entry_for(&entries.read(), &gpu)?.plan(&gpu).ok()?;
-            Some(Edit::following("Apply", &[plan], &Replay::default()))
-        });
-        view! {
-            <Row
-                verdict=Memo::new(move |_| {
-                    verdicts
-                        .read()
-                        .iter()
-                        .find(|(other, _)| *other == own)
-                        .and_then(|(_, verdict)| verdict.clone())
-                })
-                id
-                chosen
-                once_idle
-            />
-        }
+    let choose_all = move || {
+        let candidates = candidates.get_untracked();
+        let changes = candidates.iter().filter_map(Candidate::change);
+        chosen.set(changes.map(|plan| plan.gpu.uuid.clone()).collect());
     };
     view! {
         <section class="card" aria-label="GPUs to apply it to">
@@ -103,118 +73,159 @@ pub fn Targets(
                 <h2 class="text-sm font-semibold wrap-anywhere">
                     {move || format!("Apply {} to", name.get())}
                 </h2>
-                <p class="grow text-dim">{left_out}</p>
-                <Button
-                    class="small"
-                    on_press=move || {
-                        chosen
-                            .set(
-                                possible
-                                    .get_untracked()
-                                    .into_iter()
-                                    .map(|plan| plan.gpu.uuid)
-                                    .collect(),
-                            )
-                    }
-                >
+                <p class="grow text-dim">
+                    {move || describe_left_out(&live.gpus.read(), &entries.read())}
+                </p>
+                <Button class="small" on_press=choose_all>
                     "Choose all that can change"
                 </Button>
             </div>
-            <For each=move || selected.get() key=|id| id.uuid.clone() children=row />
-            <div class="sticky bottom-0 z-10 flex flex-wrap items-center justify-end gap-3 rounded-b-[9px] border-t border-line bg-card p-3">
-                <p class="grow text-dim">
-                    {move || {
-                        plans
-                            .with(|plans| {
-                                if plans.is_empty() {
-                                    "No GPU is chosen.".into()
-                                } else {
-                                    GpuPlan::summarise(plans)
-                                }
-                            })
-                    }}
-                </p>
-                <Button
-                    class="main"
-                    objection=nothing_chosen
-                    on_press=move || super::review(
-                        page,
-                        &name.get_untracked(),
-                        &plans.get_untracked(),
-                    )
-                >
-                    "Review these changes"
-                </Button>
-            </div>
+            <For
+                each=move || candidates.get()
+                key=|candidate| candidate.id.uuid.clone()
+                let:candidate
+            >
+                <CandidateRow id=candidate.id candidates entries chosen />
+            </For>
+            <Footer name plans=chosen_plans />
         </section>
     }
 }
 
+fn describe_left_out(gpus: &[Gpu], entries: &[PresetEntry]) -> Option<String> {
+    let indices: Vec<u32> = gpus
+        .iter()
+        .filter(|gpu| preset::entry_for(entries, gpu).is_none())
+        .map(|gpu| gpu.id.index)
+        .collect();
+    (!indices.is_empty()).then(|| format!("It is not for {}.", text::gpus(indices)))
+}
+
 #[component]
-fn Row(
+fn Footer(name: Signal<String>, plans: Memo<Vec<GpuPlan>>) -> impl IntoView {
+    let app = use_app();
+    let summary = move || match plans.read().as_slice() {
+        [] => "No GPU is chosen.".into(),
+        plans => GpuPlan::summarise(plans),
+    };
+    let disabled_reason = move || {
+        plans.read().is_empty().then(|| {
+            Explanation::new(
+                "No GPU that would change is chosen.",
+                "Tick the GPUs that are to get the layout.",
+            )
+        })
+    };
+    let review = move || draft_and_review(app, &name.get_untracked(), &plans.get_untracked());
+    view! {
+        <div class="sticky bottom-0 z-10 flex flex-wrap items-center justify-end gap-3 rounded-b-[9px] border-t border-line bg-card p-3">
+            <p class="grow text-dim">{summary}</p>
+            <Button class="main" disabled_reason on_press=review>
+                "Review these changes"
+            </Button>
+        </div>
+    }
+}
+
+#[component]
+fn CandidateRow(
     id: GpuId,
-    verdict: Memo<Verdict>,
-    chosen: RwSignal<Vec<GpuUuid>>,
-    once_idle: Signal<Option<Edit>>,
+    candidates: Memo<Vec<Candidate>>,
+    entries: Memo<Vec<PresetEntry>>,
+    chosen: RwSignal<HashSet<GpuUuid>>,
 ) -> impl IntoView {
+    let live = use_app().live;
     let uuid = StoredValue::new(id.uuid.clone());
-    let can_change = move || matches!(&*verdict.read(), Some(Ok(plan)) if !plan.steps.is_empty());
-    let toggle = move |event: web_sys::MouseEvent| match untrack(can_change) {
-        true => chosen.update(|chosen| {
-            match chosen.iter().position(|other| *other == *uuid.read_value()) {
-                Some(at) => _ = chosen.remove(at),
-                None => chosen.push(uuid.get_value()),
-            }
-        }),
-        false => event.prevent_default(),
+    let candidate = Memo::new(move |_| {
+        candidates
+            .read()
+            .iter()
+            .find(|candidate| candidate.id.uuid == *uuid.read_value())
+            .cloned()
+    });
+    let can_change = move || {
+        candidate
+            .read()
+            .as_ref()
+            .and_then(Candidate::change)
+            .is_some()
+    };
+    let toggle = move |event: MouseEvent| {
+        if !untrack(can_change) {
+            event.prevent_default();
+            return;
+        }
+        let mut chosen = chosen.write();
+        if !chosen.remove(&uuid.get_value()) {
+            chosen.insert(uuid.get_value());
+        }
     };
     let details = move || {
-        match verdict.get()? {
-        Err(problem) => Some(view! {
-            <p>
-                <span class="text-gone">"✕ "{text::plain(&problem.message)}</span>
-                " "
-                <span class="text-dim">{problem.remedy}</span>
-            </p>
-            {once_idle
-                .read()
-                .is_some()
-                .then(|| view! { <WhenIdle class="small mt-1.5" edit=once_idle /> })}
-        }.into_any()),
-        Ok(plan) if plan.steps.is_empty() => Some(view! { <p class="text-dim">"✓ It has this layout."</p> }.into_any()),
-        Ok(plan) => Some(view! {
-            <BeforeAndAfter after=plan.after.clone() plan=plan.clone() />
-            <p class="mt-1.5">{GpuPlan::summarise([&plan])}</p>
-            {plan
-                .warnings
-                .iter()
-                .map(|warning| view! { <p class="mt-1 text-doubt">"! "{text::plain(warning)}</p> })
-                .collect_view()}
-        }.into_any()),
-    }
+        Some(match candidate.get()?.plan {
+            Ok(plan) => plan_details(plan),
+            Err(problem) => {
+                let gpu = live.gpu(&uuid.read_value())?;
+                blocked_details(problem, edit_once_idle(&gpu, &entries.read())).into_any()
+            }
+        })
     };
-    let (label, described) = (id.to_string(), format!("verdict-{}", id.uuid));
+    let details_id = format!("verdict-{}", id.uuid);
+    let label = id.to_string();
     view! {
         <div
             class="grid grid-cols-1 gap-x-3 gap-y-2 border-t border-line p-3 md:grid-cols-[13rem_1fr]"
             role="group"
-            aria-label=label.clone()
+            aria-label=label
         >
             <label class="flex items-center gap-2 self-start">
                 <input
                     type="checkbox"
                     class="size-4 shrink-0 accent-busy aria-disabled:opacity-35"
                     aria-disabled=move || (!can_change()).then_some("true")
-                    aria-describedby=described.clone()
-                    prop:checked=move || can_change() && chosen.read().contains(&*uuid.read_value())
+                    aria-describedby=details_id.clone()
+                    prop:checked=move || can_change() && chosen.read().contains(&uuid.get_value())
                     on:click=toggle
                 />
-                <b class="whitespace-nowrap">{label.clone()}</b>
+                <b class="whitespace-nowrap">{id.to_string()}</b>
                 <span class="truncate text-dim">{id.model().to_owned()}</span>
             </label>
-            <div class="min-w-0 wrap-anywhere" id=described.clone()>
+            <div class="min-w-0 wrap-anywhere" id=details_id.clone()>
                 {details}
             </div>
         </div>
+    }
+}
+
+/// The edit that gives a GPU the layout once all its holds have ended, if that is possible.
+fn edit_once_idle(gpu: &Gpu, entries: &[PresetEntry]) -> Option<Edit> {
+    let plan = Candidate::of(&gpu.unheld(), entries)?.plan.ok()?;
+    Some(Edit::following("Apply", &[plan], &Replay::default()))
+}
+
+fn plan_details(plan: GpuPlan) -> AnyView {
+    if plan.steps.is_empty() {
+        return view! { <p class="text-dim">"✓ It has this layout."</p> }.into_any();
+    }
+    let warnings = plan
+        .warnings
+        .iter()
+        .map(|warning| view! { <p class="mt-1 text-doubt">"! "{text::plain(warning)}</p> });
+    view! {
+        <BeforeAndAfter after=plan.after.clone() plan=plan.clone() />
+        <p class="mt-1.5">{GpuPlan::summarise([&plan])}</p>
+        {warnings.collect_view()}
+    }
+    .into_any()
+}
+
+fn blocked_details(problem: Problem, edit_once_idle: Option<Edit>) -> impl IntoView {
+    view! {
+        <p>
+            <span class="text-gone">"✕ "{text::plain(&problem.message)}</span>
+            " "
+            <span class="text-dim">{problem.remedy}</span>
+        </p>
+        {edit_once_idle
+            .map(|edit| view! { <WhenIdleButton class="small mt-1.5" edit=Some(edit) /> })}
     }
 }

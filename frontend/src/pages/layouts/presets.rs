@@ -1,200 +1,132 @@
-//! The presets, each drawn on the boards that it is for. `?preset=` opens one to apply it.
+//! The list of presets. The `preset` query parameter opens one, to apply it.
 
 use leptos::prelude::*;
-use leptos::task::spawn_local;
-use migdeck_shared::api::PresetChange;
-use migdeck_shared::draft::DropRefusal;
-use migdeck_shared::preset::{self, Preset, PresetEntry};
-use migdeck_shared::{Gpu, planner, text};
+use migdeck_shared::Gpu;
+use migdeck_shared::preset::Preset;
 
-use super::gpu_picker::Targets;
-use super::save_form::{Saving, Shelf};
-use crate::components::{Irrevocable, Notice, layout_grid};
-use crate::navigation::{Navigator, Tab};
-use crate::state::{Page, page};
-use crate::{api, browser};
+use super::gpu_picker::GpuPicker;
+use super::preset_card::PresetCard;
+use super::save_form::SaveSection;
+use crate::api;
+use crate::components::{Notice, PresetChanges};
+use crate::navigation::{Tab, use_navigator};
+use crate::state::{AppState, Explanation, load_or_show_error, use_app};
 
 #[component]
-pub fn Presets(navigator: Navigator) -> impl IntoView {
-    let Page { live, editor, .. } = page();
-    let blanks = Memo::new(move |_| {
+pub fn Presets() -> impl IntoView {
+    let AppState { live, editor, .. } = use_app();
+    let navigator = use_navigator();
+    let changes = PresetChanges::new(editor);
+    let empty_gpus = Memo::new(move |_| {
         live.gpus
             .read()
             .iter()
             .filter(|gpu| gpu.mig.is_some())
             .map(Gpu::blank)
-            .collect::<Vec<_>>()
+            .collect()
     });
-    let (presets, shelf) = (RwSignal::new(None::<Vec<Preset>>), Shelf::new(editor));
+    // `None` until they have been loaded.
+    let presets = RwSignal::new(None::<Vec<Preset>>);
     Effect::new(move || {
-        let _ = (live.last_entry.get(), blanks.read());
-        spawn_local(async move {
-            match api::presets().await {
-                Ok(all) => _ = presets.try_set(Some(all)),
-                Err(problem) => editor.objection.set(Some(problem.into())),
-            }
-        });
+        // Saving a preset adds an audit entry, and the generated presets depend on the boards.
+        live.last_entry.get();
+        empty_gpus.get();
+        load_or_show_error(editor, presets, async { api::presets().await.map(Some) });
     });
-    let wanted = Memo::new(move |_| navigator.param("preset"));
+
+    let opened_name = Memo::new(move |_| navigator.param("preset"));
     let opened = Memo::new(move |_| {
+        let name = opened_name.get()?;
         presets
             .get()?
             .into_iter()
-            .find(|preset| wanted.read().as_ref() == Some(&preset.name))
+            .find(|preset| preset.name == name)
     });
-    let missing = move || {
-        let name = wanted
-            .get()
-            .filter(|_| presets.read().is_some() && opened.read().is_none())?;
-        Some(view! {
-            <Notice about=DropRefusal {
-                cause: format!("There is no preset named {name:.100}."),
-                advice: "These are the ones that there are.".into(),
-            } />
-        })
-    };
-    let group = move |title: &'static str, is_saved: bool, if_empty: &'static str| {
-        let members = Memo::new(move |_| {
-            presets.get().map(|all| {
-                all.into_iter()
-                    .filter(|preset| preset.saved.is_some() == is_saved)
-                    .collect::<Vec<_>>()
-            })
-        });
-        view! {
-            <section aria-label=title>
-                <h2 class="caption mt-1">{title}</h2>
-                <p class="text-dim">
-                    {move || members.read().as_ref().is_some_and(Vec::is_empty).then_some(if_empty)}
-                </p>
-                <div class="grid grid-cols-1 gap-3 md:grid-cols-2">
-                    <For
-                        each=move || members.get().unwrap_or_default()
-                        key=|item| serde_json::to_string(item).ok()
-                        let:preset
-                    >
-                        <Card preset blanks shelf />
-                    </For>
-                </div>
-            </section>
-        }
-    };
-    let list = move || {
-        view! {
-            {missing}
-            <Saving shelf />
-            {group("Saved", true, "None yet. Save a layout, or import a mig-parted file.")}
-            {group("Generated from the boards", false, "Saved presets have taken all their names.")}
-        }
-    };
-    let name = Signal::derive(move || wanted.get().unwrap_or_default());
     let entries = Memo::new(move |_| {
         opened
             .get()
             .map(|preset| preset.entries)
             .unwrap_or_default()
     });
+    let not_found = move || {
+        let name = opened_name.get()?;
+        let message = Explanation::new(
+            format!("There is no preset named {name:.100}."),
+            "These are the ones that there are.",
+        );
+        let is_missing = presets.read().is_some() && opened.read().is_none();
+        is_missing.then(|| view! { <Notice message /> })
+    };
+    let list = move || {
+        view! {
+            {not_found}
+            <SaveSection changes />
+            <PresetGroup origin=Origin::Saved presets empty_gpus changes />
+            <PresetGroup origin=Origin::Generated presets empty_gpus changes />
+        }
+    };
     view! {
         <Show when=move || opened.read().is_some() fallback=list>
             <a class="link w-fit" href=Tab::Layouts.href()>
                 "‹ All presets"
             </a>
-            <Targets name entries />
+            <GpuPicker name=move || opened_name.get().unwrap_or_default() entries />
         </Show>
     }
 }
 
-#[component]
-fn Card(preset: Preset, blanks: Memo<Vec<Gpu>>, shelf: Shelf) -> impl IntoView {
-    let Preset {
-        name,
-        entries,
-        saved,
-    } = preset;
-    let (remove, export) = (
-        PresetChange::Remove { name: name.clone() },
-        api::url("presets/export", &[("name", name.clone())]),
-    );
-    let removal = saved.is_some().then(|| {
-        view! {
-            <Irrevocable
-                verb="Remove"
-                name=name.clone()
-                on_press=move || shelf.change(remove.clone())
-            />
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Origin {
+    Saved,
+    Generated,
+}
+
+impl Origin {
+    fn of(preset: &Preset) -> Self {
+        if preset.saved.is_some() {
+            Self::Saved
+        } else {
+            Self::Generated
         }
-    });
-    view! {
-        <article class="card flex flex-col gap-2 p-3" aria-label=name.clone()>
-            <h3 class="font-mono font-semibold wrap-anywhere">{name.clone()}</h3>
-            {move || pictures(&entries, &blanks.read())}
-            <div class="mt-auto flex flex-wrap items-center justify-end gap-2 pt-1">
-                <span class="grow text-xs text-dim">
-                    {saved
-                        .map(|saved| {
-                            format!(
-                                "{} · {:.16}",
-                                text::plain(&saved.by),
-                                browser::local_time(saved.at_ms),
-                            )
-                        })}
-                </span>
-                {removal}
-                <a class="button small" download=format!("{name}.yaml") href=export>
-                    "Export"
-                </a>
-                <a class="button small" href=Tab::Layouts.href_with(&[("preset", &name.clone())])>
-                    "Apply…"
-                </a>
-            </div>
-        </article>
     }
 }
 
-/// One grid for each set of GPUs that have the same model and get the same entry.
-fn pictures(entries: &[PresetEntry], gpus: &[Gpu]) -> impl IntoView + use<> {
-    let mut sets: Vec<(&Gpu, &PresetEntry, Vec<u32>)> = Vec::new();
-    for (gpu, entry) in gpus
-        .iter()
-        .filter_map(|gpu| Some((gpu, preset::entry_for(entries, gpu)?)))
-    {
-        let is_empty = entry.counts().is_empty();
-        match sets
-            .iter_mut()
-            .find(|(first, other, _)| (is_empty || first.id.name == gpu.id.name) && *other == entry)
-        {
-            Some((.., indices)) => indices.push(gpu.id.index),
-            None => sets.push((gpu, entry, vec![gpu.id.index])),
-        }
-    }
-    let picture = |(gpu, entry, indices): (&Gpu, &PresetEntry, Vec<u32>)| {
-        let model = if entry.counts().is_empty() {
-            String::new()
-        } else {
-            format!(" · {}", gpu.id.model())
-        };
-        let title = format!("{}{model}", text::gpus(indices));
-        let drawn = match planner::plan(gpu, &entry.target()) {
-            Ok(plan) => layout_grid(&title, plan.board.as_ref(), &plan.after, &|_| {
-                ("idle", String::new())
-            })
-            .into_any(),
-            Err(problem) => {
-                view! { <p class="text-xs text-gone">"✕ "{text::plain(&problem.message)}</p> }
-                    .into_any()
-            }
-        };
-        view! {
-            <div>
-                <p class="mb-1 text-xs text-dim">
-                    {title}{(!entry.counts().is_empty()).then(|| format!(" · {entry}"))}
-                </p>
-                {drawn}
-            </div>
-        }
+#[component]
+fn PresetGroup(
+    origin: Origin,
+    presets: RwSignal<Option<Vec<Preset>>>,
+    empty_gpus: Memo<Vec<Gpu>>,
+    changes: PresetChanges,
+) -> impl IntoView {
+    let (title, text_if_empty) = match origin {
+        Origin::Saved => (
+            "Saved",
+            "None yet. Save a layout, or import a mig-parted file.",
+        ),
+        Origin::Generated => (
+            "Generated from the boards",
+            "Saved presets have taken all their names.",
+        ),
     };
-    let unused = sets
-        .is_empty()
-        .then(|| view! { <p class="text-dim">{format!("It is for no GPU here: {}.", text::list(entries, "or"))}</p> });
-    (unused, sets.into_iter().map(picture).collect_view())
+    let members = Memo::new(move |_| {
+        let mut members = presets.get()?;
+        members.retain(|preset| Origin::of(preset) == origin);
+        Some(members)
+    });
+    view! {
+        <section aria-label=title>
+            <h2 class="caption mt-1">{title}</h2>
+            <p class="text-dim">{move || members.get()?.is_empty().then_some(text_if_empty)}</p>
+            <div class="grid grid-cols-1 gap-3 md:grid-cols-2">
+                // The key is the whole preset, so that a replaced one is redrawn.
+                <For
+                    each=move || members.get().unwrap_or_default()
+                    key=|preset| serde_json::to_string(preset).ok()
+                    let:preset
+                >
+                    <PresetCard preset empty_gpus changes />
+                </For>
+            </div>
+        </section>
+    }
 }

@@ -1,35 +1,37 @@
-//! Who has what, and until when.
+//! The table of leases: who has which device, and until when.
 
 use leptos::prelude::*;
 use migdeck_shared::api::{Actor, CapacityChange, DEFAULT_LEASE_MS};
 use migdeck_shared::capacity::{Lease, Term};
 use migdeck_shared::{Hold, RequestId, text};
 
-use super::{Desk, minute};
-use crate::api;
-use crate::components::{Button, Irrevocable, Section, headings};
-use crate::state::page;
+use super::CapacityState;
+use crate::components::{Button, Column, ConfirmButton, Section, table_head};
+use crate::state::{Live, use_app};
+use crate::{api, browser};
+
+const COLUMNS: &[Column] = &[
+    Column::Always("Owner"),
+    Column::Always("Has"),
+    Column::WideOnly("Until"),
+];
 
 #[component]
-pub fn Leases(desk: Desk) -> impl IntoView {
-    let leases = Memo::new(move |_| desk.ledger.read().leases.clone());
+pub fn Leases(state: CapacityState) -> impl IntoView {
+    let leases = Memo::new(move |_| state.ledger.read().leases.clone());
+    // A row is redrawn when its lease is renewed or gets another device.
+    let key = |lease: &Lease| (lease.id.clone(), lease.expires_at_ms, lease.uuid.clone());
+    let no_leases = || view! { <p class="text-dim">"Nobody has a lease."</p> };
     view! {
         <Section
             title="Leases"
-            about="Leases are cooperative: nothing keeps another user off a device, but their processes are flagged here. A lease that runs out ends no process."
+            description="Leases are cooperative: nothing keeps another user off a device, but their processes are flagged here. A lease that runs out ends no process."
         >
-            <Show
-                when=move || !leases.read().is_empty()
-                fallback=|| view! { <p class="text-dim">"Nobody has a lease."</p> }
-            >
+            <Show when=move || !leases.read().is_empty() fallback=no_leases>
                 <table class="rows">
-                    {headings(["Owner", "Has", "?Until"])} <tbody>
-                        <For
-                            each=move || leases.get()
-                            key=|lease| (lease.id.clone(), lease.expires_at_ms, lease.uuid.clone())
-                            let:lease
-                        >
-                            <Row desk lease />
+                    {table_head(COLUMNS)}<tbody>
+                        <For each=move || leases.get() key let:lease>
+                            <LeaseRow state lease />
                         </For>
                     </tbody>
                 </table>
@@ -39,63 +41,34 @@ pub fn Leases(desk: Desk) -> impl IntoView {
 }
 
 #[component]
-fn Row(desk: Desk, lease: Lease) -> impl IntoView {
-    let (live, stored) = (page().live, StoredValue::new(lease.clone()));
-    let strangers = Memo::new(move |_| {
-        let grant = stored.read_value().grant.clone();
-        let name = |hold: &Hold| match hold {
-            Hold::Process(process) if process.is_stranger => Some(format!(
-                "{} ({})",
-                process.title(),
-                text::plain(process.user.as_deref().unwrap_or("another user"))
-            )),
-            _ => None,
-        };
-        Some(text::list(
-            live.gpu(&grant.gpu.uuid)?
-                .holds_on(grant.place.as_ref())
-                .filter_map(name),
-            "and",
-        ))
-        .filter(|names| !names.is_empty())
-    });
-    let may_touch = move || {
-        stored.with_value(|lease| {
-            let me = live
-                .session
-                .get()
-                .and_then(|session| session.actor)
-                .map(|actor| Actor::person(&actor.name));
-            let is_mine = [&lease.owner.name, &lease.asked_by]
-                .iter()
-                .any(|name| Some(Actor::person(name)) == me);
-            if is_mine {
-                live.role().may_lease()
-            } else {
-                live.role().may_act_for_others()
-            }
-            .is_ok()
-        })
+fn LeaseRow(state: CapacityState, lease: Lease) -> impl IntoView {
+    let live = use_app().live;
+    let stored = StoredValue::new(lease.clone());
+    let intruders = Memo::new(move |_| other_users_processes(live, &stored.read_value()));
+    let intruder_warning = move || {
+        let names = intruders.get()?;
+        Some(view! { <p class="text-gone">{format!("! Not the owner's: {names}")}</p> })
     };
-    let id = move || stored.read_value().id.clone();
-    let renew = move || {
-        desk.change(CapacityChange::Renew {
-            id: id().to_string(),
-            term: Term::UntilMs(stored.read_value().expires_at_ms + DEFAULT_LEASE_MS),
-        })
-    };
-    let is_of_class = desk
+    let reason = lease
+        .reason
+        .as_deref()
+        .map(|reason| format!(" · {}", text::plain(reason)));
+    let is_one_of_several = state
         .ledger
         .read_untracked()
         .leases
         .iter()
-        .filter(|other| other.request == lease.request)
-        .count()
-        > 1;
-    let until = lease.tether.as_ref().map_or_else(
-        || minute(lease.expires_at_ms),
-        |tether| format!("PID {} ends", tether.pid),
-    );
+        .any(|other| other.request == lease.request && other.id != lease.id);
+    let group_link = is_one_of_several.then(|| {
+        view! {
+            " · "
+            {csv_link(&lease.request, "CSV")}
+        }
+    });
+    let until = match &lease.tether {
+        Some(process) => format!("PID {} ends", process.pid),
+        None => browser::local_minute(lease.expires_at_ms),
+    };
     view! {
         <tr>
             <td class="min-w-22">
@@ -103,69 +76,83 @@ fn Row(desk: Desk, lease: Lease) -> impl IntoView {
                 <p class="font-mono text-[11px] text-dim">{lease.id.to_string()}</p>
             </td>
             <td>
-                {lease.grant.to_string()}
-                <span class="text-dim">
-                    {lease.reason.as_deref().map(|reason| format!(" · {}", text::plain(reason)))}
-                    {is_of_class
-                        .then(|| {
-                            view! {
-                                " · "
-                                {csv_link(&lease.request, "CSV")}
-                            }
-                        })}
-                </span> <p>
+                {lease.grant.to_string()} <span class="text-dim">{reason}{group_link}</span> <p>
                     <code class="text-[11px] text-dim select-all">{lease.uuid.clone()}</code>
-                </p> <p class="text-dim sm:hidden">{format!("until {until}")}</p>
-                {move || {
-                    strangers
-                        .get()
-                        .map(|names| {
-                            view! {
-                                <p class="text-gone">{format!("! Not the owner's: {names}")}</p>
-                            }
-                        })
-                }}
+                </p> <p class="text-dim sm:hidden">{format!("until {until}")}</p> {intruder_warning}
             </td>
             <td class="whitespace-nowrap text-dim max-sm:hidden">{until.clone()}</td>
             <td>
-                <Show when=may_touch>
-                    <div class="flex justify-end gap-1.5 whitespace-nowrap max-sm:flex-col">
-                        {stored
-                            .read_value()
-                            .tether
-                            .is_none()
-                            .then(|| {
-                                view! {
-                                    <Button class="small" on_press=renew>
-                                        "8 hours more"
-                                    </Button>
-                                }
-                            })}
-                        <Irrevocable
-                            verb="Release"
-                            name=id().to_string()
-                            on_press=move || {
-                                desk.change(CapacityChange::Release {
-                                    id: id().to_string(),
-                                })
-                            }
-                        />
-                    </div>
+                <Show when=move || may_manage(live, &stored.read_value())>
+                    <LeaseButtons state lease=stored.get_value() />
                 </Show>
             </td>
         </tr>
     }
 }
 
-pub fn csv_link(request: &RequestId, words: &'static str) -> impl IntoView + use<> {
+#[component]
+fn LeaseButtons(state: CapacityState, lease: Lease) -> impl IntoView {
+    let renewal = CapacityChange::Renew {
+        id: lease.id.to_string(),
+        term: Term::UntilMs(lease.expires_at_ms.saturating_add(DEFAULT_LEASE_MS)),
+    };
+    let release = CapacityChange::Release {
+        id: lease.id.to_string(),
+    };
+    // A lease that ends with a process has no end time to extend.
+    let renew_button = lease.tether.is_none().then(|| {
+        view! {
+            <Button class="small" on_press=move || state.change(renewal.clone())>
+                "8 hours more"
+            </Button>
+        }
+    });
     view! {
-        <a
-            class="link"
-            href=api::url(&format!("requests/{request}/csv"), &[])
-            download
-            rel="external"
-        >
-            {words}
+        <div class="flex justify-end gap-1.5 whitespace-nowrap max-sm:flex-col">
+            {renew_button}
+            <ConfirmButton
+                verb="Release"
+                name=lease.id.to_string()
+                on_confirm=move || state.change(release.clone())
+            />
+        </div>
+    }
+}
+
+/// Whether the signed-in user may renew or release a lease.
+fn may_manage(live: Live, lease: &Lease) -> bool {
+    let Some(actor) = live.actor() else {
+        return false;
+    };
+    let is_actor = |name: &str| Actor::person(name) == Actor::person(&actor.name);
+    if is_actor(&lease.owner.name) || is_actor(&lease.asked_by) {
+        actor.role.may_lease().is_ok()
+    } else {
+        actor.role.may_act_for_others().is_ok()
+    }
+}
+
+/// Lists the processes on a leased device that are not its owner's, if there are any.
+fn other_users_processes(live: Live, lease: &Lease) -> Option<String> {
+    let gpu = live.gpu(&lease.grant.gpu.uuid)?;
+    let mut names = Vec::new();
+    for hold in gpu.holds_on(lease.grant.place.as_ref()) {
+        if let Hold::Process(process) = hold
+            && process.is_stranger
+        {
+            let user = process.user.as_deref().unwrap_or("another user");
+            names.push(format!("{} ({})", process.title(), text::plain(user)));
+        }
+    }
+    (!names.is_empty()).then(|| text::list(names, "and"))
+}
+
+/// A link to the users and the device UUIDs of one request's leases.
+pub fn csv_link(request: &RequestId, label: &'static str) -> impl IntoView + use<> {
+    let url = api::url(&format!("requests/{request}/csv"), &[]);
+    view! {
+        <a class="link" href=url download rel="external">
+            {label}
         </a>
     }
 }

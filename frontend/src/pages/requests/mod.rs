@@ -1,10 +1,11 @@
-//! The Requests page: asking for capacity, who has it, who waits, and how it is shared.
+//! The Requests page: asking for capacity, who has it, who waits for it, and how it is shared.
 
 mod leases;
 mod probes;
 mod queues;
 mod quotas;
 mod request_form;
+mod share_form;
 mod sharing;
 
 use leptos::prelude::*;
@@ -12,96 +13,90 @@ use leptos::task::spawn_local;
 use migdeck_shared::api::CapacityChange;
 use migdeck_shared::capacity::Ledger;
 
-use crate::components::Sheet;
+use self::leases::Leases;
+use self::probes::Probes;
+use self::queues::Queues;
+use self::quotas::Quotas;
+use self::request_form::RequestSection;
+use self::sharing::{IsolationGuide, Sharing};
+use crate::components::{PageFrame, SubTabs};
 use crate::navigation::{Tab, use_navigator};
-use crate::state::{Editor, Page, page};
+use crate::state::{AppState, Editor, load_into, use_app};
 use crate::{api, browser};
 
-const VIEWS: [(&str, &str); 3] = [
+const VIEWS: &[(&str, &str)] = &[
     ("", "Leases"),
     ("sharing", "Sharing and quotas"),
     ("probes", "Probes"),
 ];
-/// What a request waits for changes with no audit entry.
-const POLL_MS: u64 = 2000;
+/// The ledger is polled, because the reason why a request waits changes without an audit entry.
+const LEDGER_POLL_MS: u64 = 2000;
 
-/// What the sections share.
+/// The leases, queues, shares and quotas, shared by this page's sections.
 #[derive(Clone, Copy)]
-struct Desk {
+struct CapacityState {
     editor: Editor,
     ledger: RwSignal<Ledger>,
 }
 
-impl Desk {
+impl CapacityState {
     fn change(self, change: CapacityChange) {
         spawn_local(async move {
-            let done = api::change_capacity(&change).await;
-            self.editor.objection.set(
-                done.map(|done| self.editor.announcement.set(done.summary))
-                    .err()
-                    .map(Into::into),
-            );
+            match api::change_capacity(&change).await {
+                Ok(done) => {
+                    self.editor.announcement.set(done.summary);
+                    self.editor.clear_error();
+                }
+                Err(problem) => self.editor.show_error(problem),
+            }
         });
     }
 }
 
 #[component]
-pub fn Requests() -> impl IntoView {
-    let (Page { live, editor, .. }, navigator) = (page(), use_navigator());
-    let desk = Desk {
+pub fn RequestsPage() -> impl IntoView {
+    let AppState { live, editor, .. } = use_app();
+    let navigator = use_navigator();
+    let state = CapacityState {
         editor,
         ledger: RwSignal::default(),
     };
-    let round = Memo::new(move |_| (live.last_entry.get(), live.snapshot.read().now_ms / POLL_MS));
+    let ticker = live.ticker(LEDGER_POLL_MS);
     Effect::new(move || {
-        round.get();
-        spawn_local(async move {
-            _ = api::ledger()
-                .await
-                .map(|ledger| desk.ledger.try_set(ledger))
-        });
+        live.last_entry.get();
+        ticker.get();
+        load_into(state.ledger, api::ledger());
     });
-    let chosen = Memo::new(move |_| navigator.param("view").unwrap_or_default());
-    let tab = move |(view, name): (&'static str, &'static str)| {
-        view! {
-            <a
-                class="button small aria-[current=true]:border-busy aria-[current=true]:bg-busy-fill"
-                href=Tab::Requests.href_with(&[("view", &view.to_owned())])
-                aria-current=move || (chosen.get() == view).then_some("true")
-            >
-                {name}
-            </a>
-        }
-    };
-    let body = move || match chosen.get().as_str() {
+    let current = Memo::new(move |_| navigator.param("view").unwrap_or_default());
+    let content = move || match current.get().as_str() {
         "sharing" => view! {
-            <sharing::Sharing desk />
-            <sharing::Isolation />
-            <quotas::Quotas desk />
+            <Sharing state />
+            <IsolationGuide />
+            <Quotas state />
         }
         .into_any(),
-        "probes" => view! { <probes::Probes /> }.into_any(),
+        "probes" => view! { <Probes /> }.into_any(),
         _ => view! {
-            <request_form::Asking desk />
-            <queues::Waiting desk />
-            <leases::Leases desk />
+            <RequestSection state />
+            <Queues state />
+            <Leases state />
         }
         .into_any(),
     };
+    let description = format!(
+        "Ask for memory, and migdeck finds the place. Times are in {}.",
+        browser::time_zone()
+    );
     view! {
-        <Sheet
-            title="Requests"
-            about=format!(
-                "Ask for memory, and migdeck finds the place. Times are in {}.",
-                browser::time_zone(),
-            )
-        >
-            <div class="flex flex-wrap gap-2">{VIEWS.map(tab)}</div>
-            {body}
-        </Sheet>
+        <PageFrame title="Requests" description>
+            <SubTabs tab=Tab::Requests views=VIEWS current />
+            {content}
+        </PageFrame>
     }
 }
 
-fn minute(ms: u64) -> String {
-    format!("{:.16}", browser::local_time(ms))
+/// A field's text, unless it is blank.
+fn non_blank(field: RwSignal<String>) -> Option<String> {
+    let text = field.get_untracked();
+    (!text.trim().is_empty()).then_some(text)
 }

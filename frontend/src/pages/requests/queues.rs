@@ -1,93 +1,125 @@
-//! The queue of requests, and the changes that are applied when idle.
+//! The requests that wait for capacity, and the changes that wait for a GPU to be idle.
 
 use leptos::prelude::*;
 use migdeck_shared::api::CapacityChange;
+use migdeck_shared::capacity::Ledger;
 use migdeck_shared::text;
 
-use super::{Desk, minute};
-use crate::components::{Irrevocable, Section, headings};
+use super::CapacityState;
+use crate::browser;
+use crate::components::{Column, ConfirmButton, Section, table_head};
 
-/// Its id, then who, what, a time, and why it waits.
-type Line = [String; 5];
+/// A row of either queue.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct QueueItem {
+    /// The id of a request or of a queued change.
+    id: String,
+    author: String,
+    description: String,
+    time_ms: u64,
+    waits_for: String,
+}
 
 #[component]
-pub fn Waiting(desk: Desk) -> impl IntoView {
-    let requests = Memo::new(move |_| {
-        Vec::from_iter(desk.ledger.read().waiting.iter().map(|it| {
-            [
-                it.id.to_string(),
-                it.actor.name.clone(),
-                it.to_string(),
-                minute(it.asked_at_ms),
-                it.waits_for.clone(),
-            ]
-        }))
-    });
-    let goals = Memo::new(move |_| {
-        Vec::from_iter(desk.ledger.read().queued.iter().map(|it| {
-            [
-                it.id.to_string(),
-                it.actor.name.clone(),
-                it.summary.clone(),
-                minute(it.gives_up_at_ms),
-                it.waits_for.clone(),
-            ]
-        }))
-    });
+pub fn Queues(state: CapacityState) -> impl IntoView {
+    let requests = Memo::new(move |_| waiting_requests(&state.ledger.read()));
+    let changes = Memo::new(move |_| queued_changes(&state.ledger.read()));
     view! {
-        {queue(
-            desk,
-            "Queue",
-            "In the order in which it is served. Whoever is under their fair share goes first.",
-            "?Since",
-            requests,
-        )}
-        {queue(
-            desk,
-            "To apply when idle",
-            "No new lease lands on what these wait for.",
-            "?Gives up",
-            goals,
-        )}
+        <Queue
+            state
+            title="Queue"
+            description="In the order in which it is served. Whoever is under their fair share goes first."
+            time_heading="Since"
+            items=requests
+        />
+        <Queue
+            state
+            title="To apply when idle"
+            description="No new lease lands on what these wait for."
+            time_heading="Gives up"
+            items=changes
+        />
     }
 }
 
-fn queue(
-    desk: Desk,
+fn waiting_requests(ledger: &Ledger) -> Vec<QueueItem> {
+    ledger
+        .waiting
+        .iter()
+        .map(|request| QueueItem {
+            id: request.id.to_string(),
+            author: request.actor.name.clone(),
+            description: request.to_string(),
+            time_ms: request.asked_at_ms,
+            waits_for: request.waits_for.to_string(),
+        })
+        .collect()
+}
+
+fn queued_changes(ledger: &Ledger) -> Vec<QueueItem> {
+    ledger
+        .queued
+        .iter()
+        .map(|change| QueueItem {
+            id: change.id.to_string(),
+            author: change.actor.name.clone(),
+            description: change.summary.clone(),
+            time_ms: change.gives_up_at_ms,
+            waits_for: change.waits_for.to_string(),
+        })
+        .collect()
+}
+
+#[component]
+fn Queue(
+    state: CapacityState,
     title: &'static str,
-    about: &'static str,
-    time: &'static str,
-    lines: Memo<Vec<Line>>,
+    description: &'static str,
+    time_heading: &'static str,
+    items: Memo<Vec<QueueItem>>,
 ) -> impl IntoView {
-    let row = move |[id, who, what, time, why]: Line| {
-        view! {
-            <tr>
-                <td class="min-w-22 font-semibold">{text::plain(&who)}</td>
-                <td>{text::plain(&what)}<p class="text-doubt">"○ "{text::plain(&why)}</p></td>
-                <td class="whitespace-nowrap text-dim max-sm:hidden">{time}</td>
-                <td class="text-right whitespace-nowrap">
-                    <Irrevocable
-                        verb="Cancel"
-                        name=id.clone()
-                        on_press=move || {
-                            desk.change(CapacityChange::Release {
-                                id: id.clone(),
-                            })
-                        }
-                    />
-                </td>
-            </tr>
-        }
-    };
+    let columns = [
+        Column::Always("By"),
+        Column::Always("What, and why it waits"),
+        Column::WideOnly(time_heading),
+    ];
     view! {
-        <Show when=move || !lines.read().is_empty()>
-            <Section title about>
+        <Show when=move || !items.read().is_empty()>
+            <Section title description>
                 <table class="rows">
-                    {headings(["By", "What, and why it waits", time])}<tbody>
-                        <For each=move || lines.get() key=Line::clone children=row />
+                    {table_head(&columns)}<tbody>
+                        <For each=move || items.get() key=QueueItem::clone let:item>
+                            <QueueRow state item />
+                        </For>
                     </tbody>
                 </table>
             </Section>
         </Show>
+    }
+}
+
+#[component]
+fn QueueRow(state: CapacityState, item: QueueItem) -> impl IntoView {
+    let cancellation = CapacityChange::Release {
+        id: item.id.clone(),
+    };
+    view! {
+        <tr>
+            <td class="min-w-22 font-semibold">{text::plain(&item.author)}</td>
+            <td>
+                {text::plain(&item.description)}
+                <p class="text-doubt">"○ "{text::plain(&item.waits_for)}</p>
+            </td>
+            <td class="whitespace-nowrap text-dim max-sm:hidden">
+                {browser::local_minute(item.time_ms)}
+            </td>
+            <td class="text-right whitespace-nowrap">
+                <ConfirmButton
+                    verb="Cancel"
+                    name=item.id
+                    on_confirm=move || state.change(cancellation.clone())
+                />
+            </td>
+        </tr>
     }
 }

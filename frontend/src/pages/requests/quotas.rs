@@ -1,147 +1,162 @@
-//! Fair shares and maximums of memory.
+//! Quotas: each user's or group's fair share and maximum of memory.
 
+use leptos::ev::SubmitEvent;
 use leptos::prelude::*;
 use migdeck_shared::api::CapacityChange;
-use migdeck_shared::capacity::{Quota, Subject};
-use migdeck_shared::{names, text};
+use migdeck_shared::capacity::{Ledger, Quota, Subject};
+use migdeck_shared::{Problem, names, text};
 
-use super::Desk;
-use crate::components::{Button, Choice, Field, Section, headings};
-use crate::state::page;
+use super::{CapacityState, non_blank};
+use crate::components::{Button, Column, Section, Select, SelectOption, TextField, table_head};
+use crate::state::use_app;
 
-const KINDS: [(&str, &str); 3] = [
+const SUBJECT_KINDS: [(&str, &str); 3] = [
     ("user", "a user"),
     ("group", "a group of this machine"),
     ("default", "each other user"),
 ];
+const COLUMNS: &[Column] = &[
+    Column::Always("For"),
+    Column::Always("Fair share"),
+    Column::Always("Maximum"),
+    Column::Always("In use"),
+];
+
+#[derive(Clone, PartialEq)]
+struct QuotaUsage {
+    quota: Quota,
+    /// `None` for the default quota, which applies to each user separately.
+    used_mib: Option<u64>,
+}
+
+fn quota_usages(ledger: &Ledger) -> Vec<QuotaUsage> {
+    let usage = |quota: &Quota| QuotaUsage {
+        quota: quota.clone(),
+        used_mib: match &quota.subject {
+            Subject::Default {} => None,
+            // At time 0 no lease has expired, so every lease in the ledger counts.
+            subject => Some(ledger.used_by(subject, 0)),
+        },
+    };
+    ledger.quotas.iter().map(usage).collect()
+}
 
 #[component]
-pub fn Quotas(desk: Desk) -> impl IntoView {
-    let live = page().live;
-    let may = move || live.role().may_manage_capacity().is_ok();
-    let quotas = Memo::new(move |_| {
-        desk.ledger.with(|ledger| {
-            Vec::from_iter(
-                ledger
-                    .quotas
-                    .iter()
-                    .map(|quota| (quota.clone(), ledger.used_by(&quota.subject, 0))),
-            )
-        })
-    });
-    let (kind, [name, share, max]) = (
-        RwSignal::new("user".to_owned()),
-        [(); 3].map(|()| RwSignal::new(String::new())),
-    );
-    let set = move |event: web_sys::SubmitEvent| {
-        event.prevent_default();
-        let mib = |field: RwSignal<String>| {
-            Some(field.get_untracked())
-                .filter(|text| !text.trim().is_empty())
-                .map(|text| names::parse_quota(&text))
-                .transpose()
+pub fn Quotas(state: CapacityState) -> impl IntoView {
+    let live = use_app().live;
+    let may_manage = move || live.role().may_manage_capacity().is_ok();
+    let usages = Memo::new(move |_| quota_usages(&state.ledger.read()));
+    let rows = move || {
+        usages
+            .get()
+            .into_iter()
+            .map(|usage| row(state, usage, may_manage()))
+            .collect_view()
+    };
+    let no_quotas = || view! { <p class="text-dim">"There are none."</p> };
+    view! {
+        <Section
+            title="Quotas"
+            description="Anyone may go past their fair share while there is room. Nobody passes a maximum, and nothing is evicted."
+        >
+            <Show when=move || !usages.read().is_empty() fallback=no_quotas>
+                <table class="rows">{table_head(COLUMNS)}<tbody>{rows}</tbody></table>
+            </Show>
+            <Show when=may_manage>
+                <QuotaForm state />
+            </Show>
+        </Section>
+    }
+}
+
+fn row(state: CapacityState, usage: QuotaUsage, may_manage: bool) -> impl IntoView {
+    let QuotaUsage { quota, used_mib } = usage;
+    let name = text::plain(&quota.subject.to_string());
+    let remove_button = may_manage.then(|| {
+        // A quota without limits removes the subject's quota.
+        let removal = CapacityChange::SetQuota {
+            quota: Quota {
+                subject: quota.subject,
+                share_mib: None,
+                max_mib: None,
+            },
         };
+        let label = format!("Remove the quota of {name}");
+        view! {
+            <Button
+                class="small"
+                attr:aria-label=label
+                on_press=move || state.change(removal.clone())
+            >
+                "Remove"
+            </Button>
+        }
+    });
+    view! {
+        <tr>
+            <td class="font-semibold">{name}</td>
+            <td>{format_amount(quota.share_mib)}</td>
+            <td>{format_amount(quota.max_mib)}</td>
+            <td>{format_amount(used_mib)}</td>
+            <td class="text-right whitespace-nowrap">{remove_button}</td>
+        </tr>
+    }
+}
+
+fn format_amount(mib: Option<u64>) -> String {
+    mib.map_or("–".into(), |mib| format!("{} GiB", text::gib(mib)))
+}
+
+fn parse_amount(field: RwSignal<String>) -> Result<Option<u64>, Problem> {
+    non_blank(field)
+        .map(|text| names::parse_quota(&text))
+        .transpose()
+}
+
+#[component]
+fn QuotaForm(state: CapacityState) -> impl IntoView {
+    let kind = RwSignal::new("user".to_owned());
+    let name = RwSignal::new(String::new());
+    let fair_share = RwSignal::new(String::new());
+    let maximum = RwSignal::new(String::new());
+    let read_quota = move || -> Result<Quota, Problem> {
         let name = name.get_untracked().trim().to_owned();
         let subject = match kind.get_untracked().as_str() {
             "user" => Subject::User { name },
             "group" => Subject::Group { name },
             _ => Subject::Default {},
         };
-        match mib(share).and_then(|share_mib| {
-            Ok(Quota {
-                subject,
-                share_mib,
-                max_mib: mib(max)?,
-            })
-        }) {
-            Ok(quota) => desk.change(CapacityChange::SetQuota { quota }),
-            Err(problem) => desk.editor.objection.set(Some(problem.into())),
-        }
-    };
-    let row = move |(
-        Quota {
+        Ok(Quota {
             subject,
-            share_mib,
-            max_mib,
-        },
-        used,
-    ): (Quota, u64)| {
-        let (name, used) = (
-            text::plain(&subject.to_string()),
-            Some(used).filter(|_| subject != Subject::Default {}),
-        );
-        let remove = move || {
-            desk.change(CapacityChange::SetQuota {
-                quota: Quota {
-                    subject: subject.clone(),
-                    share_mib: None,
-                    max_mib: None,
-                },
-            })
-        };
-        view! {
-            <tr>
-                <td class="font-semibold">{name.clone()}</td>
-                {[share_mib, max_mib, used]
-                    .map(|mib| {
-                        view! {
-                            <td>
-                                {mib.map_or("–".into(), |mib| format!("{} GiB", text::gib(mib)))}
-                            </td>
-                        }
-                    })}
-                <td class="text-right whitespace-nowrap">
-                    {may()
-                        .then(|| {
-                            view! {
-                                <Button
-                                    class="small"
-                                    attr:aria-label=format!("Remove the quota of {name}")
-                                    on_press=remove
-                                >
-                                    "Remove"
-                                </Button>
-                            }
-                        })}
-                </td>
-            </tr>
+            share_mib: parse_amount(fair_share)?,
+            max_mib: parse_amount(maximum)?,
+        })
+    };
+    let submit = move |event: SubmitEvent| {
+        event.prevent_default();
+        match read_quota() {
+            Ok(quota) => state.change(CapacityChange::SetQuota { quota }),
+            Err(problem) => state.editor.show_error(problem),
         }
     };
+    let kinds = SUBJECT_KINDS.map(|(kind, label)| SelectOption::new(kind, label));
     view! {
-        <Section
-            title="Quotas"
-            about="Anyone may go past their fair share while there is room. Nobody passes a maximum, and nothing is evicted."
+        <form
+            class="grid grid-cols-2 items-end gap-2.5 md:auto-cols-fr md:grid-flow-col md:grid-cols-none"
+            on:submit=submit
         >
-            <Show
-                when=move || !quotas.read().is_empty()
-                fallback=|| view! { <p class="text-dim">"There are none."</p> }
-            >
-                <table class="rows">
-                    {headings(["For", "Fair share", "Maximum", "In use"])}
-                    <tbody>{move || quotas.get().into_iter().map(row).collect_view()}</tbody>
-                </table>
+            <Select
+                label="A quota for"
+                options=kinds.to_vec()
+                value=kind
+                on_change=move |chosen: String| kind.set(chosen)
+            />
+            <Show when=move || kind.get() != "default">
+                <TextField label="Name" value=name />
             </Show>
-            <Show when=may>
-                <form
-                    class="grid grid-cols-2 items-end gap-2.5 md:auto-cols-fr md:grid-flow-col md:grid-cols-none"
-                    on:submit=set
-                >
-                    <Choice
-                        label="A quota for"
-                        options=KINDS
-                            .map(|(kind, words)| (kind.to_owned(), words.to_owned()))
-                            .to_vec()
-                        value=kind
-                        on_choose=move |chosen| kind.set(chosen)
-                    />
-                    <Show when=move || kind.get() != "default">
-                        <Field label="Name" value=name />
-                    </Show>
-                    <Field label="Fair share" value=share placeholder="40G" may_be_empty=true />
-                    <Field label="Maximum" value=max placeholder="160G" may_be_empty=true />
-                    <button class="button">"Set the quota"</button>
-                </form>
-            </Show>
-        </Section>
+            <TextField label="Fair share" value=fair_share placeholder="40G" may_be_empty=true />
+            <TextField label="Maximum" value=maximum placeholder="160G" may_be_empty=true />
+            <button class="button">"Set the quota"</button>
+        </form>
     }
 }

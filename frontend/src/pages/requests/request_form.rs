@@ -1,194 +1,239 @@
-//! The form that asks for leases, and its answer.
+//! The form that asks for leases, and the daemon's answer to it.
 
+use leptos::ev::SubmitEvent;
 use leptos::prelude::*;
 use leptos::task::spawn_local;
 use migdeck_shared::api::{LeaseRequest, RequestStatus};
-use migdeck_shared::capacity::{SharingMode, Term};
+use migdeck_shared::capacity::{Lease, Ledger, SharingMode, Term};
 use migdeck_shared::names::{self, Name};
-use migdeck_shared::{Problem, text};
+use migdeck_shared::{Problem, RequestId, text};
 
-use super::Desk;
-use crate::components::{Choice, Copyable, Field, Notice, Section, TimeField, api_word};
-use crate::state::page;
-use crate::{api, browser};
+use super::leases::csv_link;
+use super::{CapacityState, non_blank};
+use crate::api;
+use crate::components::{
+    Copyable, Notice, Section, Select, SelectOption, TextField, TimeField, api_name,
+};
+use crate::state::use_app;
 
-#[component]
-pub fn Asking(desk: Desk) -> impl IntoView {
-    let live = page().live;
-    let [size, way, count, users, reason] = [(); 5].map(|()| RwSignal::new(String::new()));
-    let (until, answer, is_sending) = (
-        RwSignal::new(None),
-        RwSignal::new(None::<Result<RequestStatus, Problem>>),
-        RwSignal::new(false),
-    );
-    let read = move || {
-        let given = |field: RwSignal<String>| {
-            Some(field.get_untracked()).filter(|text| !text.trim().is_empty())
-        };
-        let is_profile = Name::parse(&size.get_untracked()).is_ok();
-        Ok(LeaseRequest {
-            memory: given(size).filter(|_| !is_profile),
-            profile: given(size).filter(|_| is_profile),
+#[derive(Clone, Copy, Default)]
+struct Fields {
+    /// An amount of memory, or a profile's name.
+    size: RwSignal<String>,
+    sharing_mode: RwSignal<String>,
+    until_ms: RwSignal<Option<u64>>,
+    reason: RwSignal<String>,
+    count: RwSignal<String>,
+    users: RwSignal<String>,
+}
+
+impl Fields {
+    fn to_request(self) -> Result<LeaseRequest, Problem> {
+        let sharing_mode = self.sharing_mode.get_untracked();
+        let mut request = LeaseRequest {
             way: SharingMode::ALL
                 .into_iter()
-                .find(|known| api_word(known) == way.get_untracked()),
-            count: given(count).map(|count| count.parse().unwrap_or(0)),
-            users: given(users)
-                .map(|users| names::roster(&users))
-                .transpose()?
-                .unwrap_or_default(),
-            term: until.get_untracked().map(Term::UntilMs),
-            reason: given(reason),
+                .find(|mode| api_name(mode) == sharing_mode),
+            // The daemon refuses a count of 0, and says which counts it accepts.
+            count: non_blank(self.count).map(|count| count.parse().unwrap_or(0)),
+            term: self.until_ms.get_untracked().map(Term::UntilMs),
+            reason: non_blank(self.reason),
             ..LeaseRequest::default()
-        })
-    };
-    let ask = move |event: web_sys::SubmitEvent| {
-        event.prevent_default();
-        if !std::mem::replace(&mut *is_sending.write(), true) {
-            let request: Result<LeaseRequest, Problem> = read();
-            spawn_local(async move {
-                answer.try_set(Some(async { api::request(&request?).await }.await));
-                is_sending.try_set(false);
-            });
+        };
+        if Name::parse(&self.size.get_untracked()).is_ok() {
+            request.profile = non_blank(self.size);
+        } else {
+            request.memory = non_blank(self.size);
         }
-    };
-    let ways = [(String::new(), "the best there is".to_owned())]
-        .into_iter()
-        .chain(SharingMode::ALL.map(|way| (api_word(way), way.label().to_owned())));
+        if let Some(users) = non_blank(self.users) {
+            request.users = names::roster(&users)?;
+        }
+        Ok(request)
+    }
+}
+
+#[component]
+pub fn RequestSection(state: CapacityState) -> impl IntoView {
+    let live = use_app().live;
     let forbidden = Memo::new(move |_| live.role().may_lease().err());
-    let shown = move || {
-        answer.get().map(|answer| match answer {
-            Ok(answer) => view! { <Answered desk answer /> }.into_any(),
-            Err(about) => view! { <Notice about tone="gone" /> }.into_any(),
+    let answer = RwSignal::new(None);
+    let answer_view = move || {
+        Some(match answer.get()? {
+            Ok(status) => view! { <RequestProgress state status /> }.into_any(),
+            Err(problem) => view! { <Notice message=problem tone="gone" /> }.into_any(),
         })
     };
     view! {
         <Section
             title="Ask"
-            about="You get the smallest instance that has the memory. G and GB are decimal, Gi and MiB binary."
+            description="You get the smallest instance that has the memory. G and GB are decimal, Gi and MiB binary."
         >
-            {move || forbidden.get().map(|about| view! { <Notice about tone="idle" /> })}
-            <form
-                class="grid grid-cols-2 items-end gap-2.5 md:grid-cols-4"
-                class:hidden=move || forbidden.read().is_some()
-                on:submit=ask
-            >
-                <Field label="Memory or profile" value=size placeholder="10G, or 1g.10gb" />
-                <Choice
-                    label="Way"
-                    options=Vec::from_iter(ways)
-                    value=way
-                    on_choose=move |chosen| way.set(chosen)
-                />
-                <TimeField
-                    label="Until (else 8 hours)"
-                    value=until
-                    on_choose=move |time: String| until.set(browser::parse_time(&time))
-                />
-                <Field
-                    label="Reason"
-                    value=reason
-                    placeholder="For the audit log"
-                    may_be_empty=true
-                />
-                <Field
-                    label="How many, all or none"
-                    value=count
-                    kind="number"
-                    placeholder="One each"
-                    may_be_empty=true
-                />
-                <div class="md:col-span-2">
-                    <Field
-                        label="For"
-                        value=users
-                        placeholder="You, or: ana, bo, chen"
-                        may_be_empty=true
-                    />
-                </div>
-                <button class="button main max-md:col-span-2">
-                    {move || {
-                        if is_sending.get() { "Finding a place…" } else { "Ask for a lease" }
-                    }}
-                </button>
-            </form>
+            {move || forbidden.get().map(|message| view! { <Notice message tone="idle" /> })}
+            <RequestForm answer is_hidden=move || forbidden.read().is_some() />
             <div role="status" aria-label="Answer" class="empty:hidden">
-                {shown}
+                {answer_view}
             </div>
         </Section>
     }
 }
 
-/// It follows the ledger, so a request that waited shows its leases when it gets them.
 #[component]
-fn Answered(desk: Desk, answer: RequestStatus) -> impl IntoView {
-    let (id, offer) = (StoredValue::new(answer.id), answer.offer);
-    let standing = Memo::new(move |_| {
-        desk.ledger.with(|ledger| {
-            let id = id.read_value();
-            let leases: Vec<_> = ledger
-                .leases
-                .iter()
-                .filter(|lease| lease.request == *id)
-                .cloned()
-                .collect();
-            (
-                leases,
-                ledger
-                    .waiting
-                    .iter()
-                    .find(|request| request.id == *id)
-                    .map(|request| request.waits_for.clone()),
-            )
-        })
-    });
+fn RequestForm(
+    answer: RwSignal<Option<Result<RequestStatus, Problem>>>,
+    #[prop(into)] is_hidden: Signal<bool>,
+) -> impl IntoView {
+    let fields = Fields::default();
+    let is_sending = RwSignal::new(false);
+    let send = move |request: LeaseRequest| {
+        is_sending.set(true);
+        spawn_local(async move {
+            answer.try_set(Some(api::request_lease(&request).await));
+            is_sending.try_set(false);
+        });
+    };
+    let submit = move |event: SubmitEvent| {
+        event.prevent_default();
+        if is_sending.get_untracked() {
+            return;
+        }
+        match fields.to_request() {
+            Ok(request) => send(request),
+            Err(problem) => answer.set(Some(Err(problem))),
+        }
+    };
+    view! {
+        <form
+            class="grid grid-cols-2 items-end gap-2.5 md:grid-cols-4"
+            class:hidden=is_hidden
+            on:submit=submit
+        >
+            <RequestFields fields />
+            <button class="button main max-md:col-span-2">
+                {move || if is_sending.get() { "Finding a place…" } else { "Ask for a lease" }}
+            </button>
+        </form>
+    }
+}
+
+#[component]
+fn RequestFields(fields: Fields) -> impl IntoView {
+    let mut sharing_modes = vec![SelectOption::new("", "the best there is")];
+    sharing_modes
+        .extend(SharingMode::ALL.map(|mode| SelectOption::new(api_name(mode), mode.label())));
+    view! {
+        <TextField label="Memory or profile" value=fields.size placeholder="10G, or 1g.10gb" />
+        <Select
+            label="Way"
+            options=sharing_modes
+            value=fields.sharing_mode
+            on_change=move |mode: String| fields.sharing_mode.set(mode)
+        />
+        <TimeField
+            label="Until (else 8 hours)"
+            value=fields.until_ms
+            on_change=move |time| fields.until_ms.set(time)
+        />
+        <TextField
+            label="Reason"
+            value=fields.reason
+            placeholder="For the audit log"
+            may_be_empty=true
+        />
+        <TextField
+            label="How many, all or none"
+            value=fields.count
+            kind="number"
+            placeholder="One each"
+            may_be_empty=true
+        />
+        <div class="md:col-span-2">
+            <TextField
+                label="For"
+                value=fields.users
+                placeholder="You, or: ana, bo, chen"
+                may_be_empty=true
+            />
+        </div>
+    }
+}
+
+/// What has become of a request.
+#[derive(Clone, PartialEq)]
+enum Progress {
+    Waiting { reason: String },
+    Granted(Vec<Lease>),
+}
+
+/// `None` if the ledger does not have the request yet, or no longer has it.
+fn progress_of(ledger: &Ledger, id: &RequestId) -> Option<Progress> {
+    let leases: Vec<Lease> = ledger
+        .leases
+        .iter()
+        .filter(|lease| lease.request == *id)
+        .cloned()
+        .collect();
+    if !leases.is_empty() {
+        return Some(Progress::Granted(leases));
+    }
+    let request = ledger.waiting.iter().find(|request| request.id == *id)?;
+    Some(Progress::Waiting {
+        reason: request.waits_for.to_string(),
+    })
+}
+
+/// Follows the ledger, so a request that had to wait shows its leases when it gets them.
+#[component]
+fn RequestProgress(state: CapacityState, status: RequestStatus) -> impl IntoView {
+    let RequestStatus { id, offer, .. } = status;
+    let id = StoredValue::new(id);
+    let progress = Memo::new(move |_| progress_of(&state.ledger.read(), &id.read_value()));
     move || {
-        let (leases, waits_for) = standing.get();
-        let (tone, body) = match (&leases[..], waits_for) {
-            ([], why) => (
-                "unknown",
-                view! {
-                    <p>
-                        <b>"It waits in the queue. "</b>
-                        {text::plain(&why?)}
-                    </p>
-                }
-                .into_any(),
-            ),
-            ([only], _) => {
-                let line = Vec::from_iter(
-                    only.variables
-                        .iter()
-                        .map(|(name, value)| format!("{name}={value}")),
-                )
-                .join(" ");
-                (
-                    "new",
-                    view! {
-                        <p>
-                            <b>{format!("Leased {}.", only.grant)}</b>
-                        </p>
-                        <Copyable text=line />
-                    }
-                    .into_any(),
-                )
-            }
-            (all, _) => (
-                "new",
-                view! {
-                    <p>
-                        <b>{format!("Granted {} leases. ", all.len())}</b>
-                        {super::leases::csv_link(&id.read_value(), "Users and UUIDs as CSV")}
-                    </p>
-                }
-                .into_any(),
-            ),
+        let (tone, content) = match progress.get()? {
+            Progress::Waiting { reason } => ("unknown", waiting(&reason)),
+            Progress::Granted(leases) => ("new", granted(&id.read_value(), &leases)),
         };
+        let offer = offer
+            .clone()
+            .map(|offer| view! { <p class="text-dim">{offer}</p> });
         Some(view! {
             <div class="notice grid grid-cols-1 gap-2" data-tone=tone>
-                {body}
-                {offer.clone().map(|offer| view! { <p class="text-dim">{offer}</p> })}
+                {content}
+                {offer}
             </div>
         })
     }
+}
+
+fn waiting(reason: &str) -> AnyView {
+    view! {
+        <p>
+            <b>"It waits in the queue. "</b>
+            {text::plain(reason)}
+        </p>
+    }
+    .into_any()
+}
+
+fn granted(id: &RequestId, leases: &[Lease]) -> AnyView {
+    if let [lease] = leases {
+        let variables: Vec<String> = lease
+            .variables
+            .iter()
+            .map(|(name, value)| format!("{name}={value}"))
+            .collect();
+        return view! {
+            <p>
+                <b>{format!("Leased {}.", lease.grant)}</b>
+            </p>
+            <Copyable text=variables.join(" ") />
+        }
+        .into_any();
+    }
+    view! {
+        <p>
+            <b>{format!("Granted {} leases. ", leases.len())}</b>
+            {csv_link(id, "Users and UUIDs as CSV")}
+        </p>
+    }
+    .into_any()
 }

@@ -1,40 +1,35 @@
-//! Who is signed in here, and their password.
+//! The signed-in user's role, and the form that changes their password.
 
+use leptos::ev::SubmitEvent;
 use leptos::prelude::*;
 use leptos::task::spawn_local;
-use migdeck_shared::api::{Method, NewPassword, Role};
+use migdeck_shared::api::{Actor, Method, NewPassword, Role};
 use migdeck_shared::text;
 
-use super::Section;
 use crate::api;
-use crate::components::Field;
-use crate::state::{Page, page};
+use crate::components::{Section, TextField};
+use crate::state::use_app;
 
 #[component]
 pub fn Account() -> impl IntoView {
-    let Page { live, editor, .. } = page();
-    let actor = Memo::new(move |_| live.session.get().and_then(|session| session.actor));
-    let ([current, new], is_changed) = (
-        [(); 2].map(|()| RwSignal::new(String::new())),
-        RwSignal::new(false),
-    );
-    let submit = move |event: web_sys::SubmitEvent| {
-        event.prevent_default();
-        let passwords = NewPassword {
-            current: current.get_untracked(),
-            new: new.get_untracked(),
-        };
-        spawn_local(async move {
-            let answer = api::change_password(&passwords).await;
-            is_changed.try_set(answer.is_ok());
-            [current, new]
-                .into_iter()
-                .filter(|_| answer.is_ok())
-                .for_each(|field| _ = field.try_set(String::new()));
-            editor.objection.set(answer.err().map(Into::into));
-        });
+    let live = use_app().live;
+    let has_password = move || {
+        live.actor()
+            .is_some_and(|actor| actor.method == Some(Method::Password))
     };
-    let may = |role: Role| match role {
+    view! {
+        <Section title="Your account">
+            {move || live.actor().map(describe)}<Show when=has_password>
+                <PasswordForm />
+            </Show>
+        </Section>
+    }
+}
+
+fn describe(actor: Actor) -> impl IntoView {
+    let method = actor.method.map_or("", Method::label);
+    let role = actor.role;
+    let rights = match role {
         Role::None => "do nothing",
         Role::Viewer => "look at the GPUs and the audit log",
         Role::Member => "look, and take leases",
@@ -42,51 +37,59 @@ pub fn Account() -> impl IntoView {
         Role::Admin => "do everything: layouts, MIG mode, access and settings",
     };
     view! {
-        <Section title="Your account" about="">
-            {move || {
-                actor
-                    .get()
-                    .map(|actor| {
-                        view! {
-                            <p class="wrap-anywhere">
-                                <b>{text::plain(&actor.name)}</b>
-                                {format!(
-                                    ", signed in with {}. The {} role may {}.",
-                                    actor.method.map_or("", Method::label),
-                                    actor.role,
-                                    may(actor.role),
-                                )}
-                            </p>
-                        }
-                    })
-            }}
-            <Show when=move || {
-                actor.read().as_ref().is_some_and(|actor| actor.method == Some(Method::Password))
-            }>
-                <form class="grid items-end gap-2.5 sm:grid-cols-[1fr_1fr_auto]" on:submit=submit>
-                    <Field
-                        label="Current password"
-                        value=current
-                        kind="password"
-                        autocomplete="current-password"
-                    />
-                    <Field
-                        label="New password"
-                        value=new
-                        kind="password"
-                        autocomplete="new-password"
-                        placeholder="12 characters or more"
-                    />
-                    <button class="button">"Change my password"</button>
-                </form>
-                <p role="status" class="text-new empty:hidden">
-                    {move || {
-                        is_changed
-                            .get()
-                            .then_some("✓ It is changed, and your other browsers are signed out.")
-                    }}
-                </p>
-            </Show>
-        </Section>
+        <p class="wrap-anywhere">
+            <b>{text::plain(&actor.name)}</b>
+            {format!(", signed in with {method}. The {role} role may {rights}.")}
+        </p>
+    }
+}
+
+#[component]
+fn PasswordForm() -> impl IntoView {
+    let editor = use_app().editor;
+    let current = RwSignal::new(String::new());
+    let new = RwSignal::new(String::new());
+    let is_changed = RwSignal::new(false);
+    let submit = move |event: SubmitEvent| {
+        event.prevent_default();
+        let passwords = NewPassword {
+            current: current.get_untracked(),
+            new: new.get_untracked(),
+        };
+        spawn_local(async move {
+            let result = api::change_password(&passwords).await;
+            is_changed.try_set(result.is_ok());
+            if result.is_ok() {
+                current.try_set(String::new());
+                new.try_set(String::new());
+            }
+            editor.report(result);
+        });
+    };
+    let confirmation = move || {
+        is_changed
+            .get()
+            .then_some("✓ It is changed, and your other browsers are signed out.")
+    };
+    view! {
+        <form class="grid items-end gap-2.5 sm:grid-cols-[1fr_1fr_auto]" on:submit=submit>
+            <TextField
+                label="Current password"
+                value=current
+                kind="password"
+                autocomplete="current-password"
+            />
+            <TextField
+                label="New password"
+                value=new
+                kind="password"
+                autocomplete="new-password"
+                placeholder="12 characters or more"
+            />
+            <button class="button">"Change my password"</button>
+        </form>
+        <p role="status" class="text-new empty:hidden">
+            {confirmation}
+        </p>
     }
 }

@@ -1,6 +1,7 @@
-//! Settings: one's own account, and for admins who has access.
+//! The Settings page: the user's own account and, for admins, who has access.
 
 mod account;
+mod groups;
 mod sign_ins;
 mod tokens;
 mod users;
@@ -9,31 +10,44 @@ use leptos::prelude::*;
 use leptos::task::spawn_local;
 use migdeck_shared::api::{Access, AccessChange, AccessChanged, Role};
 
-use crate::components::{Notice, Section, Sheet, headings};
-use crate::state::{Editor, Page, page};
+use self::account::Account;
+use self::groups::Groups;
+use self::sign_ins::SignIns;
+use self::tokens::Tokens;
+use self::users::Users;
+use crate::components::{Notice, PageFrame, Select, SelectOption};
+use crate::state::{AppState, Editor, load_or_show_error, use_app};
 use crate::{api, browser};
 
-/// What the sections share.
+/// The users, tokens and sign-ins, shared by this page's sections.
 #[derive(Clone, Copy)]
-struct Register {
+struct AccessState {
     editor: Editor,
     access: RwSignal<Access>,
-    /// Rises after a refusal, so that a control that the user moved shows the truth again.
-    refusals: RwSignal<u32>,
+    /// Notifies after a refused change, so that a control that the user moved is reset.
+    refused: Trigger,
 }
 
-impl Register {
-    fn change(self, change: AccessChange, then: impl FnOnce(AccessChanged) + 'static) {
+impl AccessState {
+    fn change(self, change: AccessChange) {
+        self.change_and_then(change, |_| {});
+    }
+
+    fn change_and_then(
+        self,
+        change: AccessChange,
+        on_success: impl FnOnce(AccessChanged) + 'static,
+    ) {
         spawn_local(async move {
             match api::change_access(&change).await {
                 Ok(done) => {
-                    self.editor.objection.set(None);
+                    self.editor.clear_error();
                     self.editor.announcement.set(done.summary.clone());
-                    then(done);
+                    on_success(done);
                 }
                 Err(problem) => {
-                    self.editor.objection.set(Some(problem.into()));
-                    self.refusals.try_update(|count| *count += 1);
+                    self.editor.show_error(problem);
+                    self.refused.notify();
                 }
             }
         });
@@ -41,46 +55,51 @@ impl Register {
 }
 
 #[component]
-pub fn Settings() -> impl IntoView {
-    let Page { live, editor, .. } = page();
-    let register = Register {
+pub fn SettingsPage() -> impl IntoView {
+    let AppState { live, editor, .. } = use_app();
+    let state = AccessState {
         editor,
         access: RwSignal::default(),
-        refusals: RwSignal::new(0),
+        refused: Trigger::new(),
     };
     let forbidden = Memo::new(move |_| live.role().may_manage_access().err());
     Effect::new(move || {
+        // Every change of access adds an audit entry.
         live.last_entry.get();
         if forbidden.read().is_none() {
-            spawn_local(async move {
-                match api::access().await {
-                    Ok(access) => _ = register.access.try_set(access),
-                    Err(problem) => editor.objection.set(Some(problem.into())),
-                }
-            });
+            load_or_show_error(editor, state.access, api::access());
         }
     });
+    let description = format!(
+        "Who has access. Every change is in the audit log. Times are in {}.",
+        browser::time_zone()
+    );
     view! {
-        <Sheet
-            title="Settings"
-            about=format!(
-                "Who has access. Every change is in the audit log. Times are in {}.",
-                browser::time_zone(),
-            )
-        >
-            <account::Account />
-            {move || forbidden.get().map(|about| view! { <Notice about tone="idle" /> })}
+        <PageFrame title="Settings" description>
+            <Account />
+            {move || forbidden.get().map(|message| view! { <Notice message tone="idle" /> })}
             <Show when=move || forbidden.read().is_none()>
-                <users::Users register />
-                <tokens::Tokens register />
-                <sign_ins::SignIns register />
+                <Users state />
+                <Tokens state />
+                <SignIns state />
+                <Groups state />
             </Show>
-        </Sheet>
+        </PageFrame>
     }
 }
 
-fn roles() -> Vec<(String, String)> {
-    Role::ALL
-        .map(|role| (role.to_string(), role.to_string()))
-        .into()
+#[component]
+fn RoleSelect(
+    #[prop(into)] label: String,
+    #[prop(optional)] hide_label: bool,
+    #[prop(into)] value: Signal<Role>,
+    #[prop(into)] on_change: Callback<Role>,
+) -> impl IntoView {
+    let options = Role::ALL.map(SelectOption::plain).to_vec();
+    let change = move |name: String| {
+        if let Ok(role) = name.parse() {
+            on_change.run(role);
+        }
+    };
+    view! { <Select label hide_label options value=move || value.get().to_string() on_change=change /> }
 }

@@ -1,133 +1,145 @@
-//! The tokens of scripts.
+//! The API tokens that scripts use.
 
+use leptos::ev::SubmitEvent;
 use leptos::prelude::*;
 use migdeck_shared::api::{AccessChange, Role, Token};
 
-use super::{Register, Section, headings, roles};
+use super::{AccessState, RoleSelect};
 use crate::browser;
-use crate::components::{Choice, Copyable, Field, Irrevocable};
-use crate::state::page;
+use crate::components::{
+    Column, ConfirmButton, Copyable, Section, Select, SelectOption, TextField, table_head,
+};
+use crate::state::use_app;
 
 const DAY_MS: u64 = 24 * 60 * 60 * 1000;
-const LIVES: [(&str, &str); 5] = [
+/// Each lifetime in days, and its label.
+const LIFETIMES: [(&str, &str); 5] = [
     ("1", "in 1 day"),
     ("30", "in 30 days"),
     ("90", "in 90 days"),
     ("365", "in 1 year"),
     ("never", "never"),
 ];
+const COLUMNS: &[Column] = &[
+    Column::Always("Name"),
+    Column::Always("Role"),
+    Column::WideOnly("Made"),
+    Column::Always("Expires"),
+];
+
+/// A token that has just been created. The daemon sends its secret only this once.
+#[derive(Clone)]
+struct NewToken {
+    name: String,
+    secret: String,
+}
 
 #[component]
-pub fn Tokens(register: Register) -> impl IntoView {
-    let live = page().live;
-    let tokens = Memo::new(move |_| register.access.read().tokens.clone());
-    let (name, role, days) = (
-        RwSignal::new(String::new()),
-        RwSignal::new(Role::Viewer),
-        RwSignal::new("90".to_owned()),
-    );
-    let secret = RwSignal::new(None::<(String, String)>);
-    let create = move |event: web_sys::SubmitEvent| {
-        event.prevent_default();
-        let (given, expires_in_ms) = (
-            name.get_untracked().trim().to_owned(),
-            days.get_untracked()
-                .parse()
-                .ok()
-                .map(|days: u64| days * DAY_MS),
-        );
-        register.change(
-            AccessChange::CreateToken {
-                name: given.clone(),
-                role: role.get_untracked(),
-                expires_in_ms,
-            },
-            move |made| {
-                secret.try_set(made.token.map(|token| (given, token)));
-                name.try_set(String::new());
-            },
-        );
-    };
-    let row = move |token: Token| {
-        let has_expired = move || token.expires_at_ms.is_some_and(|at| at <= live.now_ms());
-        view! {
-            <tr>
-                <td class="font-semibold">{token.name.clone()}</td>
-                <td>{token.role.label()}</td>
-                <td class="text-dim max-sm:hidden">{browser::local_time(token.created_at_ms)}</td>
-                <td class="text-dim">
-                    {token.expires_at_ms.map_or("never".into(), browser::local_time)}
-                    <Show when=has_expired>
-                        <span class="pill ml-2" data-tone="gone">
-                            "✕ Expired"
-                        </span>
-                    </Show>
-                </td>
-                <td class="text-right">
-                    <Irrevocable
-                        verb="Revoke"
-                        name=token.name.clone()
-                        on_press=move || {
-                            register
-                                .change(
-                                    AccessChange::RevokeToken {
-                                        name: token.name.clone(),
-                                    },
-                                    drop,
-                                )
-                        }
-                    />
-                </td>
-            </tr>
-        }
-    };
+pub fn Tokens(state: AccessState) -> impl IntoView {
+    let tokens = Memo::new(move |_| state.access.read().tokens.clone());
+    let created = RwSignal::new(None);
     view! {
         <Section
             title="Tokens"
-            about="For scripts, as Authorization: Bearer. Revoking one closes its sockets."
+            description="For scripts, as Authorization: Bearer. Revoking one closes its sockets."
         >
             <Show when=move || !tokens.read().is_empty()>
                 <table class="rows">
-                    {headings(["Name", "Role", "?Made", "Expires"])} <tbody>
+                    {table_head(COLUMNS)} <tbody>
                         <For
                             each=move || tokens.get()
                             key=|token| (token.name.clone(), token.created_at_ms)
-                            children=row
-                        />
+                            let:token
+                        >
+                            <TokenRow state token />
+                        </For>
                     </tbody>
                 </table>
             </Show>
-            {move || {
-                secret
-                    .get()
-                    .map(|(name, text)| {
-                        view! {
-                            <div class="notice grid gap-2" data-tone="new" role="status">
-                                <p>
-                                    <b>{format!("Copy the token {name} now.")}</b>
-                                    " It is not shown again."
-                                </p>
-                                <Copyable text />
-                            </div>
-                        }
-                    })
-            }}
-            <form class="grid items-end gap-2.5 sm:grid-cols-[2fr_1fr_2fr_auto]" on:submit=create>
-                <Field label="New token's name" value=name />
-                <Choice
-                    label="New token's role"
-                    options=roles()
-                    value=Signal::derive(move || role.get().to_string())
-                    on_choose=move |word: String| _ = word.parse().map(|chosen| role.set(chosen))
-                />
-                <Choice
-                    label="It expires"
-                    options=LIVES.map(|(days, words)| (days.to_owned(), words.to_owned())).to_vec()
-                    value=days
-                    on_choose=move |chosen| days.set(chosen)
-                />
-                <button class="button">"Make the token"</button>
-            </form>
+            {move || created.get().map(secret_notice)}
+            <NewTokenForm state created />
         </Section>
+    }
+}
+
+#[component]
+fn TokenRow(state: AccessState, token: Token) -> impl IntoView {
+    let live = use_app().live;
+    let expires_at_ms = token.expires_at_ms;
+    let has_expired = move || expires_at_ms.is_some_and(|at| at <= live.now_ms());
+    let revocation = AccessChange::RevokeToken {
+        name: token.name.clone(),
+    };
+    view! {
+        <tr>
+            <td class="font-semibold">{token.name.clone()}</td>
+            <td>{token.role.label()}</td>
+            <td class="text-dim max-sm:hidden">{browser::local_time(token.created_at_ms)}</td>
+            <td class="text-dim">
+                {expires_at_ms.map_or("never".into(), browser::local_time)}<Show when=has_expired>
+                    <span class="pill ml-2" data-tone="gone">
+                        "✕ Expired"
+                    </span>
+                </Show>
+            </td>
+            <td class="text-right">
+                <ConfirmButton
+                    verb="Revoke"
+                    name=token.name
+                    on_confirm=move || state.change(revocation.clone())
+                />
+            </td>
+        </tr>
+    }
+}
+
+fn secret_notice(token: NewToken) -> impl IntoView {
+    view! {
+        <div class="notice grid gap-2" data-tone="new" role="status">
+            <p>
+                <b>{format!("Copy the token {} now.", token.name)}</b>
+                " It is not shown again."
+            </p>
+            <Copyable text=token.secret />
+        </div>
+    }
+}
+
+#[component]
+fn NewTokenForm(state: AccessState, created: RwSignal<Option<NewToken>>) -> impl IntoView {
+    let name_field = RwSignal::new(String::new());
+    let role = RwSignal::new(Role::Viewer);
+    let lifetime = RwSignal::new("90".to_owned());
+    let submit = move |event: SubmitEvent| {
+        event.prevent_default();
+        let name = name_field.get_untracked().trim().to_owned();
+        let days: Option<u64> = lifetime.get_untracked().parse().ok();
+        let change = AccessChange::CreateToken {
+            name: name.clone(),
+            role: role.get_untracked(),
+            expires_in_ms: days.map(|days| days * DAY_MS),
+        };
+        state.change_and_then(change, move |done| {
+            created.try_set(done.token.map(|secret| NewToken { name, secret }));
+            name_field.try_set(String::new());
+        });
+    };
+    let lifetimes = LIFETIMES.map(|(days, label)| SelectOption::new(days, label));
+    view! {
+        <form class="grid items-end gap-2.5 sm:grid-cols-[2fr_1fr_2fr_auto]" on:submit=submit>
+            <TextField label="New token's name" value=name_field />
+            <RoleSelect
+                label="New token's role"
+                value=role
+                on_change=move |chosen: Role| role.set(chosen)
+            />
+            <Select
+                label="It expires"
+                options=lifetimes.to_vec()
+                value=lifetime
+                on_change=move |days: String| lifetime.set(days)
+            />
+            <button class="button">"Make the token"</button>
+        </form>
     }
 }

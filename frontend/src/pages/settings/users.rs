@@ -1,153 +1,146 @@
-//! The people who sign in with a password.
+//! The users who sign in with a password.
 
+use leptos::ev::SubmitEvent;
 use leptos::prelude::*;
 use migdeck_shared::api::{AccessChange, Role, User};
 
-use super::{Register, Section, headings, roles};
+use super::{AccessState, RoleSelect};
 use crate::browser;
-use crate::components::{Button, Choice, Field, Irrevocable};
+use crate::components::{Button, Column, ConfirmButton, Section, TextField, table_head};
+
+const COLUMNS: &[Column] = &[
+    Column::Always("Name"),
+    Column::Always("Role"),
+    Column::WideOnly("Added"),
+];
 
 #[component]
-pub fn Users(register: Register) -> impl IntoView {
-    let users = Memo::new(move |_| register.access.read().users.clone());
-    let ([name, password], role) = (
-        [(); 2].map(|()| RwSignal::new(String::new())),
-        RwSignal::new(Role::Viewer),
-    );
-    let add = move |event: web_sys::SubmitEvent| {
+pub fn Users(state: AccessState) -> impl IntoView {
+    let users = Memo::new(move |_| state.access.read().users.clone());
+    view! {
+        <Section
+            title="Users"
+            description="They sign in with a password. A change to a user signs them out."
+        >
+            <Show when=move || !users.read().is_empty()>
+                <table class="rows">
+                    {table_head(COLUMNS)} <tbody>
+                        <For
+                            each=move || users.get()
+                            key=|user| (user.name.clone(), user.role)
+                            let:user
+                        >
+                            <UserRow state user />
+                        </For>
+                    </tbody>
+                </table>
+            </Show>
+            <NewUserForm state />
+        </Section>
+    }
+}
+
+#[component]
+fn UserRow(state: AccessState, user: User) -> impl IntoView {
+    let name = StoredValue::new(user.name);
+    let set_role = move |role: Role| {
+        state.change(AccessChange::SetRole {
+            name: name.get_value(),
+            role,
+        })
+    };
+    let role_select = move || {
+        state.refused.track();
+        let label = format!("Role of {}", name.get_value());
+        view! { <RoleSelect label hide_label=true value=user.role on_change=set_role /> }
+    };
+    let remove = move || {
+        state.change(AccessChange::RemoveUser {
+            name: name.get_value(),
+        })
+    };
+    view! {
+        <tr>
+            <td class="font-semibold">{name.get_value()}</td>
+            <td class="w-32">{role_select}</td>
+            <td class="text-dim max-sm:hidden">{browser::local_time(user.created_at_ms)}</td>
+            <td>
+                <div class="flex flex-wrap items-end justify-end gap-2">
+                    <SetPassword state name />
+                    <ConfirmButton verb="Remove" name=name.get_value() on_confirm=remove />
+                </div>
+            </td>
+        </tr>
+    }
+}
+
+/// A button that opens a form for another user's new password.
+#[component]
+fn SetPassword(state: AccessState, name: StoredValue<String>) -> impl IntoView {
+    let password = RwSignal::new(String::new());
+    let is_open = RwSignal::new(false);
+    let submit = move |event: SubmitEvent| {
+        event.prevent_default();
+        let change = AccessChange::SetPassword {
+            name: name.get_value(),
+            password: password.get_untracked(),
+        };
+        state.change_and_then(change, move |_| {
+            is_open.try_set(false);
+            password.try_set(String::new());
+        });
+    };
+    view! {
+        <Show when=move || is_open.get()>
+            <form class="flex flex-wrap items-end justify-end gap-2" on:submit=submit>
+                <TextField
+                    label="Their new password"
+                    value=password
+                    kind="password"
+                    autocomplete="new-password"
+                />
+                <button class="button small main">"Set it"</button>
+            </form>
+        </Show>
+        <Button class="small" on_press=move || is_open.set(!is_open.get_untracked())>
+            {move || if is_open.get() { "Cancel" } else { "Set a password" }}
+        </Button>
+    }
+}
+
+#[component]
+fn NewUserForm(state: AccessState) -> impl IntoView {
+    let name = RwSignal::new(String::new());
+    let password = RwSignal::new(String::new());
+    let role = RwSignal::new(Role::Viewer);
+    let submit = move |event: SubmitEvent| {
         event.prevent_default();
         let change = AccessChange::AddUser {
             name: name.get_untracked().trim().into(),
             role: role.get_untracked(),
             password: password.get_untracked(),
         };
-        register.change(change, move |_| {
-            [name, password]
-                .into_iter()
-                .for_each(|field| _ = field.try_set(String::new()))
+        state.change_and_then(change, move |_| {
+            name.try_set(String::new());
+            password.try_set(String::new());
         });
     };
     view! {
-        <Section
-            title="Users"
-            about="They sign in with a password. A change to a user signs them out."
-        >
-            <Show when=move || !users.read().is_empty()>
-                <table class="rows">
-                    {headings(["Name", "Role", "?Added"])} <tbody>
-                        <For
-                            each=move || users.get()
-                            key=|user| (user.name.clone(), user.role)
-                            let:user
-                        >
-                            <Row register user />
-                        </For>
-                    </tbody>
-                </table>
-            </Show>
-            <form class="grid items-end gap-2.5 sm:grid-cols-[2fr_1fr_2fr_auto]" on:submit=add>
-                <Field label="New user's name" value=name />
-                <Choice
-                    label="New user's role"
-                    options=roles()
-                    value=Signal::derive(move || role.get().to_string())
-                    on_choose=move |word: String| _ = word.parse().map(|chosen| role.set(chosen))
-                />
-                <Field
-                    label="New user's password"
-                    value=password
-                    kind="password"
-                    autocomplete="new-password"
-                    placeholder="12 characters or more"
-                />
-                <button class="button">"Add the user"</button>
-            </form>
-        </Section>
-    }
-}
-
-#[component]
-fn Row(register: Register, user: User) -> impl IntoView {
-    let (name, password, is_setting) = (
-        StoredValue::new(user.name.clone()),
-        RwSignal::new(String::new()),
-        RwSignal::new(false),
-    );
-    let set_role = move |word: String| {
-        _ = word.parse().map(|role| {
-            register.change(
-                AccessChange::SetRole {
-                    name: name.get_value(),
-                    role,
-                },
-                drop,
-            )
-        })
-    };
-    let set_password = move |event: web_sys::SubmitEvent| {
-        event.prevent_default();
-        register.change(
-            AccessChange::SetPassword {
-                name: name.get_value(),
-                password: password.get_untracked(),
-            },
-            move |_| {
-                is_setting.try_set(false);
-                password.try_set(String::new());
-            },
-        );
-    };
-    let role = move || {
-        register.refusals.track();
-        view! {
-            <Choice
-                label=format!("Role of {}", name.get_value())
-                hide_label=true
-                options=roles()
-                value=user.role.to_string()
-                on_choose=set_role
+        <form class="grid items-end gap-2.5 sm:grid-cols-[2fr_1fr_2fr_auto]" on:submit=submit>
+            <TextField label="New user's name" value=name />
+            <RoleSelect
+                label="New user's role"
+                value=role
+                on_change=move |chosen: Role| role.set(chosen)
             />
-        }
-    };
-    view! {
-        <tr>
-            <td class="font-semibold">{user.name.clone()}</td>
-            <td class="w-32">{role}</td>
-            <td class="text-dim max-sm:hidden">{browser::local_time(user.created_at_ms)}</td>
-            <td>
-                <div class="flex flex-wrap items-end justify-end gap-2">
-                    <Show when=move || is_setting.get()>
-                        <form
-                            class="flex flex-wrap items-end justify-end gap-2"
-                            on:submit=set_password
-                        >
-                            <Field
-                                label="Their new password"
-                                value=password
-                                kind="password"
-                                autocomplete="new-password"
-                            />
-                            <button class="button small main">"Set it"</button>
-                        </form>
-                    </Show>
-                    <Button class="small" on_press=move || is_setting.update(|is| *is = !*is)>
-                        {move || if is_setting.get() { "Cancel" } else { "Set a password" }}
-                    </Button>
-                    <Irrevocable
-                        verb="Remove"
-                        name=user.name
-                        on_press=move || {
-                            register
-                                .change(
-                                    AccessChange::RemoveUser {
-                                        name: name.get_value(),
-                                    },
-                                    drop,
-                                )
-                        }
-                    />
-                </div>
-            </td>
-        </tr>
+            <TextField
+                label="New user's password"
+                value=password
+                kind="password"
+                autocomplete="new-password"
+                placeholder="12 characters or more"
+            />
+            <button class="button">"Add the user"</button>
+        </form>
     }
 }

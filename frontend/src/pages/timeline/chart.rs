@@ -1,218 +1,130 @@
-//! Time from left to right and slices from top to bottom: instances as bars, and their holds inside them.
+//! The chart, with time from left to right and slices from top to bottom, and its slider.
+
+use std::ops::Range;
 
 use leptos::prelude::*;
-use migdeck_shared::api::{Event, Timeline};
-use migdeck_shared::{Mode, Place, text};
+use migdeck_shared::Place;
+use migdeck_shared::api::Timeline;
 
+use super::bars::{Bar, bars};
+use super::state::TimelineState;
 use crate::browser;
 
-/// Part of the chart, in percent.
-struct Bar {
-    across: [f64; 2],
-    down: [f64; 2],
-    class: &'static str,
-    tone: &'static str,
-    words: String,
-}
-
-/// A young installation has nothing to show of most of the range.
-fn left_edge(line: &Timeline) -> u64 {
-    line.periods
-        .first()
-        .map_or(0, |first| first.from_ms)
-        .clamp(line.from_ms, line.to_ms)
-}
-
-fn percent(line: &Timeline, ms: u64) -> f64 {
-    let from = left_edge(line);
-    100.0 * (ms.clamp(from, line.to_ms) - from) as f64 / (line.to_ms - from).max(1) as f64
-}
-
-fn bars(line: &Timeline) -> Vec<Bar> {
-    let bar = |from: u64, until: Option<u64>, place: Option<&Place>, class, tone, words| {
-        let down = line.board.as_ref().zip(place).and_then(|(board, place)| {
-            let (start, size) = (
-                f64::from(place.start),
-                f64::from(board.profile(&place.profile)?.size),
-            );
-            Some([start, start + size].map(|unit| 100.0 * unit / f64::from(board.width)))
-        });
-        Bar {
-            across: [from, until.unwrap_or(line.to_ms)].map(|ms| percent(line, ms)),
-            down: down.unwrap_or([0.0, 100.0]),
-            class,
-            tone,
-            words,
-        }
-    };
-    let mut bars = Vec::new();
-    for (position, period) in line.periods.iter().enumerate() {
-        let later = &line.periods[position + 1..];
-        if period.shape.mig.is_none_or(|mig| mig.current == Mode::Off) {
-            bars.push(bar(
-                period.from_ms,
-                later.first().map(|next| next.from_ms),
-                None,
-                "bar",
-                "idle",
-                period.shape.to_string(),
-            ));
-        }
-        let is_new = |place: &&Place| {
-            position == 0 || line.periods[position - 1].shape.layout.get(place).is_none()
-        };
-        for place in period.shape.layout.places().filter(is_new) {
-            let until = later
-                .iter()
-                .find(|next| next.shape.layout.get(place).is_none())
-                .map(|next| next.from_ms);
-            bars.push(bar(
-                period.from_ms,
-                until,
-                Some(place),
-                "bar",
-                "idle",
-                place.profile.clone(),
-            ));
-        }
-    }
-    for span in &line.events {
-        let (place, class, tone, words) = match &span.event {
-            Event::Hold(at) => (
-                at.place.as_ref(),
-                "bar",
-                at.hold.state().label(),
-                format!(
-                    "{} {}{}",
-                    at.hold.state().symbol(),
-                    at.place
-                        .as_ref()
-                        .map(|place| format!("{} · ", place.profile))
-                        .unwrap_or_default(),
-                    at.hold.title()
-                ),
-            ),
-            Event::Xid(xid) => (
-                xid.place.as_ref(),
-                "bar z-2 min-w-1",
-                "gone",
-                xid.to_string(),
-            ),
-            Event::Downtime { crashed } => (
-                None,
-                "bar hatched z-1",
-                "unknown",
-                if *crashed {
-                    "? The daemon had crashed"
-                } else {
-                    "? The daemon was stopped"
-                }
-                .into(),
-            ),
-            Event::Unread { cause } => (
-                None,
-                "bar hatched z-1",
-                "unknown",
-                format!("? {}", text::plain(cause)),
-            ),
-        };
-        bars.push(bar(span.from_ms, span.until_ms, place, class, tone, words));
-    }
-    bars
-}
-
 #[component]
-pub fn Chart(
-    line: Memo<Option<Timeline>>,
-    at: Memo<u64>,
-    dragged: RwSignal<Option<u64>>,
-    go_to: Callback<(String,)>,
-) -> impl IntoView {
-    let range = Memo::new(move |_| {
-        line.read()
-            .as_ref()
-            .map_or([0, 0], |line| [left_edge(line), line.to_ms])
-    });
-    let draw = |Bar {
-                    across: [left, right],
-                    down: [top, bottom],
-                    class,
-                    tone,
-                    words,
-                }| {
-        view! {
-            <div
-                class=class
-                data-tone=tone
-                title=words.clone()
-                style:left=format!("{left}%")
-                style:width=format!("{}%", right - left)
-                style:top=format!("{top}%")
-                style:height=format!("{}%", bottom - top)
-            >
-                <span class="px-1.5">{words.clone()}</span>
-            </div>
-        }
+pub fn Chart(state: TimelineState) -> impl IntoView {
+    let timeline = state.timeline;
+    let slice_numbers = move || {
+        let count = timeline.read().as_ref()?.board.as_ref()?.memory_slices();
+        let number = |slice| view! { <span class="self-center">{slice}</span> };
+        Some((0..count).map(number).collect_view())
     };
-    let slices = move || {
-        line.read()
-            .as_ref()
-            .and_then(|line| line.board.as_ref())
-            .map_or(0, |board| board.memory_slices())
+    let bar_views = move || {
+        let timeline = timeline.read();
+        let timeline = timeline.as_ref()?;
+        Some(
+            bars(timeline)
+                .into_iter()
+                .map(|bar| bar_view(timeline, bar))
+                .collect_view(),
+        )
     };
-    let slid = |event: web_sys::Event| {
-        event_target_value(&event)
-            .parse::<f64>()
-            .ok()
-            .map(|ms| ms as u64)
+    let cursor_position = move || {
+        let percent = x_percent(timeline.read().as_ref()?, state.shown_ms());
+        Some(format!("{percent}%"))
     };
     view! {
         <section class="card grid grid-cols-[auto_1fr] gap-x-2 p-3" aria-label="Chart">
             <div class="grid font-mono text-[11px] text-dim" aria-hidden="true">
-                {move || {
-                    (0..slices())
-                        .map(|slice| view! { <span class="self-center">{slice}</span> })
-                        .collect_view()
-                }}
+                {slice_numbers}
             </div>
             <div
                 class="relative h-56 overflow-hidden rounded-[5px] bg-well"
                 role="img"
                 aria-label="The GPU's instances and their holds over time. The slider below tells the same for each moment."
             >
-                {move || {
-                    line.read().as_ref().map(|line| bars(line).into_iter().map(draw).collect_view())
-                }}
+                {bar_views}
                 <div
                     class="absolute inset-y-0 z-3 -ml-0.5 w-0.5 bg-ink"
-                    style:left=move || {
-                        format!(
-                            "{}%",
-                            line.read().as_ref().map_or(0.0, |line| percent(line, at.get())),
-                        )
-                    }
+                    style:left=cursor_position
                 />
             </div>
-            <input
-                type="range"
-                class="col-start-2 -mx-2 mt-2 accent-busy"
-                aria-label="Moment in the chart"
-                step="any"
-                aria-valuetext=move || browser::local_time(at.get())
-                min=move || range.get()[0]
-                max=move || range.get()[1]
-                prop:value=move || {
-                    range.get();
-                    at.get() as f64
-                }
-                on:input=move |event| dragged.set(slid(event))
-                on:change=move |event| {
-                    go_to.run((slid(event).map(browser::utc_time).unwrap_or_default(),))
-                }
-            />
-            <p class="col-start-2 flex justify-between font-mono text-[11px] text-dim">
-                {move || range.get().map(|ms| view! { <span>{browser::local_time(ms)}</span> })}
-            </p>
+            <Slider state />
         </section>
+    }
+}
+
+#[component]
+fn Slider(state: TimelineState) -> impl IntoView {
+    let range = Memo::new(move |_| state.timeline.read().as_ref().map_or(0..0, time_range));
+    let value = move || {
+        // The browser clamps the value to the range, so it must be set again when that changes.
+        range.get();
+        state.shown_ms() as f64
+    };
+    view! {
+        <input
+            type="range"
+            class="col-start-2 -mx-2 mt-2 accent-busy"
+            aria-label="Moment in the chart"
+            step="any"
+            aria-valuetext=move || browser::local_time(state.shown_ms())
+            min=move || range.get().start
+            max=move || range.get().end
+            prop:value=value
+            on:input=move |event| state.slider_ms.set(slider_value(&event))
+            on:change=move |event| state.go_to(slider_value(&event))
+        />
+        <p class="col-start-2 flex justify-between font-mono text-[11px] text-dim">
+            <span>{move || browser::local_time(range.get().start)}</span>
+            <span>{move || browser::local_time(range.get().end)}</span>
+        </p>
+    }
+}
+
+fn slider_value(event: &web_sys::Event) -> Option<u64> {
+    let ms: f64 = event_target_value(event).parse().ok()?;
+    Some(ms as u64)
+}
+
+/// The times that the chart covers. It leaves out the time before migdeck first saw the GPU.
+fn time_range(timeline: &Timeline) -> Range<u64> {
+    let first_seen_ms = timeline.periods.first().map_or(0, |first| first.from_ms);
+    first_seen_ms.clamp(timeline.from_ms, timeline.to_ms)..timeline.to_ms
+}
+
+fn x_percent(timeline: &Timeline, ms: u64) -> f64 {
+    let Range { start, end } = time_range(timeline);
+    100.0 * (ms.clamp(start, end) - start) as f64 / (end - start).max(1) as f64
+}
+
+/// From the top to the bottom of an instance, in percent.
+fn y_percents(timeline: &Timeline, place: &Place) -> Option<Range<f64>> {
+    let board = timeline.board.as_ref()?;
+    let size = board.profile(&place.profile)?.size;
+    let percent = |units: u8| 100.0 * f64::from(units) / f64::from(board.width);
+    let top = percent(place.start);
+    Some(top..top + percent(size))
+}
+
+fn bar_view(timeline: &Timeline, bar: Bar<'_>) -> impl IntoView + use<> {
+    let left = x_percent(timeline, bar.from_ms);
+    let right = x_percent(timeline, bar.until_ms.unwrap_or(timeline.to_ms));
+    let y = bar
+        .place
+        .and_then(|place| y_percents(timeline, place))
+        .unwrap_or(0.0..100.0);
+    let tooltip = bar.badge.text.clone();
+    view! {
+        <div
+            class=bar.class
+            data-tone=bar.badge.tone
+            title=tooltip
+            style:left=format!("{left}%")
+            style:width=format!("{}%", right - left)
+            style:top=format!("{}%", y.start)
+            style:height=format!("{}%", y.end - y.start)
+        >
+            <span class="px-1.5">{bar.badge.text}</span>
+        </div>
     }
 }

@@ -1,18 +1,19 @@
-//! Cordoning a GPU, and lifting its cordon.
+//! The form that cordons a GPU, or lifts its cordon.
 
+use leptos::ev::SubmitEvent;
 use leptos::prelude::*;
 use migdeck_shared::Gpu;
 use migdeck_shared::api::{Action, GpuSelector};
 
 use crate::components::ActionButton;
-use crate::state::page;
+use crate::state::use_app;
 
 #[component]
 pub fn CordonForm(gpu: Memo<Gpu>) -> impl IntoView {
-    let editor = page().editor;
+    let editor = use_app().editor;
     let is_cordoned = Memo::new(move |_| gpu.read().cordon.is_some());
     let reason = RwSignal::new(String::new());
-    let action = Signal::derive(move || {
+    let action = move || {
         let gpu = GpuSelector::Uuid(gpu.read().id.uuid.to_string());
         if is_cordoned.get() {
             Action::Uncordon { gpu }
@@ -22,16 +23,16 @@ pub fn CordonForm(gpu: Memo<Gpu>) -> impl IntoView {
                 reason: reason.get(),
             }
         }
-    });
+    };
     // The next cordon must not inherit this one's reason.
-    Effect::new(move |_| {
+    Effect::new(move || {
         if is_cordoned.get() {
             reason.set(String::new());
         }
     });
-    let submit = move |event: leptos::ev::SubmitEvent| {
+    let submit = move |event: SubmitEvent| {
         event.prevent_default();
-        editor.act(action.get_untracked());
+        editor.send_action(untrack(action));
     };
     view! {
         <h3 class="caption">"Cordon"</h3>

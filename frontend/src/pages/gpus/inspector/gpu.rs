@@ -1,139 +1,78 @@
-//! A whole GPU in the inspector.
+//! The inspector's details of a whole GPU.
 
 use leptos::prelude::*;
 use migdeck_shared::api::{Action, GpuSelector};
 use migdeck_shared::draft::Edit;
-use migdeck_shared::{Gpu, Mode, Telemetry, text};
+use migdeck_shared::{Gpu, Mode, text};
 
-use super::Figure;
+use super::chart::UsageChart;
 use super::cordon::CordonForm;
+use super::figure::Figure;
 use super::holds::Holds;
 use crate::components::{ActionButton, Button, Copyable};
 use crate::navigation::Tab;
-use crate::state::{Page, page};
+use crate::state::{AppState, Explanation, use_app};
 
 #[component]
 pub fn GpuDetails(gpu: Memo<Gpu>) -> impl IntoView {
-    let Page { live, editor, .. } = page();
     let id = gpu.read_untracked().id.clone();
-    let uuid = StoredValue::new(id.uuid.clone());
-    let figure = move |read: fn(Telemetry) -> Option<String>| {
-        Signal::derive(move || live.reading(&uuid.read_value(), |gpu| read(gpu.telemetry)))
-    };
-    let holds = Memo::new(move |_| {
-        live.reading(&uuid.read_value(), |gpu| Some(gpu.all_holds()))
-            .unwrap_or_default()
-    });
-
-    let restores = Memo::new(move |_| gpu.read().restores);
-    let switch = Signal::derive(move || Action::SetRestore {
-        gpu: GpuSelector::Uuid(uuid.read_value().to_string()),
-        on: !restores.get(),
-    });
-
-    // The mode to offer: back to the current one if another is pending or drafted, and otherwise the other one.
-    let offer = Memo::new(move |_| {
-        let (now, drafted) = (
-            gpu.read().mig?,
-            editor
-                .replay
-                .read()
-                .plan_of(&uuid.read_value())
-                .and_then(|plan| plan.after.mig),
-        );
-        Some(match (drafted.unwrap_or(now).pending, now.current) {
-            (pending, current) if pending != current => (current, format!("Keep MIG {current}")),
-            (_, Mode::On) => (Mode::Off, "Turn MIG off".to_owned()),
-            (_, Mode::Off) => (Mode::On, "Turn MIG on".to_owned()),
-        })
-    });
-    let edit = move || {
-        gpu.with(|gpu| {
-            Some(Edit::set_mode(
-                gpu,
-                &editor.replay.read().layout_of(gpu),
-                offer.get()?.0,
-            ))
-        })
-    };
-    let objection = Signal::derive(move || {
-        live.role()
-            .may_change_mode()
-            .err()
-            .map(Into::into)
-            .or_else(|| editor.objection_to(&edit()?))
-    });
     view! {
         <h2 class="caption">{id.to_string()}</h2>
         <p class="mb-2.5 text-lg font-semibold">{id.model().to_owned()}</p>
         <Copyable text=id.uuid.to_string() />
-        <dl class="mt-2">
-            <Figure name="PCI bus id" value=Signal::derive(move || gpu.read().pci_bus_id.clone()) />
-            <Figure
-                name="Mode"
-                value=Signal::derive(move || Some(
-                    gpu.read().mig.map_or("no MIG".into(), |mig| mig.to_string()),
-                ))
-            />
-            <Figure
-                name="Memory"
-                value=figure(|telemetry| telemetry.memory.map(text::memory_use))
-            />
-            <Figure
-                name="Utilisation"
-                value=figure(|telemetry| {
-                    telemetry.utilisation_percent.map(|percent| format!("{percent} %"))
-                })
-            />
-            <Figure
-                name="Temperature"
-                value=figure(|telemetry| {
-                    telemetry.temperature_c.map(|degrees| format!("{degrees} °C"))
-                })
-            />
-            <Figure
-                name="Power"
-                value=figure(|telemetry| telemetry.power_w.map(|watts| format!("{watts} W")))
-            />
-            <Figure
-                name="After a reboot"
-                value=Signal::derive(move || after_reboot(&gpu.read()).map(str::to_owned))
-            />
-        </dl>
-        <Show when=move || offer.read().is_some()>
+        <GpuFigures gpu />
+        <Show when=move || gpu.read().mig.is_some()>
             <div class="mt-2 flex flex-wrap gap-2">
-                <Button
-                    class="small"
-                    objection
-                    on_press=move || _ = untrack(edit).map(|edit| editor.edit(edit))
-                >
-                    {move || offer.get().map(|(_, words)| words)}
-                </Button>
-                <ActionButton action=switch>
-                    {move || {
-                        if restores.get() {
-                            "Stop restoring it"
-                        } else {
-                            "Restore it after a reboot"
-                        }
-                    }}
-                </ActionButton>
+                <ModeButton gpu />
+                <RestoreButton gpu />
             </div>
         </Show>
         <CordonForm gpu />
-        <Holds holds />
-        <super::chart::Chart uuid=id.uuid.clone() place=None />
+        <Holds gpu place=None />
+        <UsageChart uuid=id.uuid.clone() place=None />
         <h3 class="caption">"History"</h3>
-        <a class="link" href=Tab::Audit.href_with(&[("gpu", &id.uuid.to_string())])>
+        <a class="link" href=Tab::Audit.href_with(&[("gpu", &id.uuid)])>
             {format!("The audit log of {id}")}
         </a>
         <span class="text-dim">" · "</span>
-        <a class="link" href=Tab::Timeline.href_with(&[("gpu", &id.uuid.to_string())])>
+        <a class="link" href=Tab::Timeline.href_with(&[("gpu", &id.uuid)])>
             "Its time line"
         </a>
     }
 }
 
+#[component]
+fn GpuFigures(gpu: Memo<Gpu>) -> impl IntoView {
+    let live = use_app().live;
+    let telemetry = move || live.with_telemetry(&gpu.read().id.uuid, |gpu| Some(gpu.telemetry));
+    let mode = move || {
+        Some(
+            gpu.read()
+                .mig
+                .map_or("no MIG".to_owned(), |mig| mig.to_string()),
+        )
+    };
+    let memory = move || telemetry()?.memory.map(text::memory_use);
+    let utilisation = move || Some(format!("{} %", telemetry()?.utilisation_percent?));
+    let temperature = move || Some(format!("{} °C", telemetry()?.temperature_c?));
+    let power = move || Some(format!("{} W", telemetry()?.power_w?));
+    view! {
+        <dl class="mt-2">
+            <Figure name="PCI bus id" value=move || gpu.read().pci_bus_id.clone() />
+            <Figure name="Mode" value=mode />
+            <Figure name="Memory" value=memory />
+            <Figure name="Utilisation" value=utilisation />
+            <Figure name="Temperature" value=temperature />
+            <Figure name="Power" value=power />
+            <Figure
+                name="After a reboot"
+                value=move || after_reboot(&gpu.read()).map(String::from)
+            />
+        </dl>
+    }
+}
+
+/// What happens to a GPU's layout after a reboot. `None` for a GPU without MIG.
 fn after_reboot(gpu: &Gpu) -> Option<&'static str> {
     gpu.mig?;
     Some(if !gpu.restores {
@@ -145,4 +84,70 @@ fn after_reboot(gpu: &Gpu) -> Option<&'static str> {
     } else {
         "restored"
     })
+}
+
+/// What the mode button offers to draft.
+#[derive(Clone, Copy, PartialEq)]
+enum ModeOffer {
+    SwitchTo(Mode),
+    /// Cancels a pending or a drafted switch.
+    Keep(Mode),
+}
+
+#[component]
+fn ModeButton(gpu: Memo<Gpu>) -> impl IntoView {
+    let AppState { live, editor, .. } = use_app();
+    let offer = Memo::new(move |_| {
+        let gpu = gpu.read();
+        let mig = gpu.mig?;
+        let drafted = editor
+            .replay
+            .read()
+            .plan_of(&gpu.id.uuid)
+            .and_then(|plan| plan.after.mig);
+        Some(match mig.current {
+            current if drafted.unwrap_or(mig).pending != current => ModeOffer::Keep(current),
+            Mode::On => ModeOffer::SwitchTo(Mode::Off),
+            Mode::Off => ModeOffer::SwitchTo(Mode::On),
+        })
+    });
+    let edit = move || {
+        let (ModeOffer::SwitchTo(mode) | ModeOffer::Keep(mode)) = offer.get()?;
+        let gpu = gpu.read();
+        let drafted = editor.replay.read().layout_of(&gpu);
+        Some(Edit::set_mode(&gpu, &drafted, mode))
+    };
+    let disabled_reason = move || {
+        Explanation::of_failure(live.role().may_change_mode())
+            .or_else(|| editor.refusal_of(&edit()?))
+    };
+    let add_to_draft = move || {
+        if let Some(edit) = untrack(edit) {
+            editor.add_edit(edit);
+        }
+    };
+    let label = move || match offer.get()? {
+        ModeOffer::SwitchTo(mode) => Some(format!("Turn MIG {mode}")),
+        ModeOffer::Keep(mode) => Some(format!("Keep MIG {mode}")),
+    };
+    view! {
+        <Button class="small" disabled_reason on_press=add_to_draft>
+            {label}
+        </Button>
+    }
+}
+
+/// Switches whether the GPU's layout is restored after a reboot.
+#[component]
+fn RestoreButton(gpu: Memo<Gpu>) -> impl IntoView {
+    let restores = Memo::new(move |_| gpu.read().restores);
+    let action = move || Action::SetRestore {
+        gpu: GpuSelector::Uuid(gpu.read().id.uuid.to_string()),
+        on: !restores.get(),
+    };
+    view! {
+        <ActionButton action>
+            {move || if restores.get() { "Stop restoring it" } else { "Restore it after a reboot" }}
+        </ActionButton>
+    }
 }

@@ -1,122 +1,76 @@
-//! The processes and other holds of an instance or a GPU.
+//! The processes and the other holds of a GPU or an instance.
 
 use leptos::prelude::*;
-use migdeck_shared::api::{Action, GpuSelector};
-use migdeck_shared::{Gpu, Hold, HoldAt, Owner, Place, text};
+use migdeck_shared::{Gpu, Hold, Place, Process, text};
 
-use crate::components::{ActionButton, state_label};
-use crate::state::page;
+use crate::components::state_label;
+use crate::state::use_app;
 
 #[component]
-pub fn Holds(holds: Memo<Vec<HoldAt>>) -> impl IntoView {
-    let live = page().live;
+pub fn Holds(
+    gpu: Memo<Gpu>,
+    /// With a place, the holds of other instances are left out.
+    place: Option<Place>,
+) -> impl IntoView {
+    let live = use_app().live;
+    let holds = Memo::new(move |_| {
+        let mut holds = live
+            .with_telemetry(&gpu.read().id.uuid, |gpu| Some(gpu.all_holds()))
+            .unwrap_or_default();
+        if place.is_some() {
+            holds.retain(|held| held.place.is_none() || held.place == place);
+        }
+        holds
+    });
     let minute = Memo::new(move |_| live.now_ms() / 60_000);
-    let row = move |at: HoldAt| match at.hold {
-        Hold::Process(process) => {
-            let now_ms = untrack(|| live.now_ms());
-            view! {
-                <li class="card px-2.5 py-2">
-                    <p class="flex justify-between gap-2">
-                        <b class="truncate">{process.title()}</b>
-                        <span class="shrink-0">{process.memory_mib.map(text::memory)}</span>
-                    </p>
-                    <p class="text-[11px] text-dim">{process.facts(now_ms).join(" · ")}</p>
-                    {process
-                        .command
-                        .as_deref()
-                        .map(text::plain)
-                        .map(|command| {
-                            view! {
-                                <code
-                                    class="mt-1 line-clamp-3 text-[11px] wrap-anywhere text-dim"
-                                    title=command.clone()
-                                >
-                                    {command.clone()}
-                                </code>
-                            }
-                        })}
-                </li>
-            }
-            .into_any()
+    let list = move || {
+        if holds.read().is_empty() {
+            return view! { <p class="text-dim">"None."</p> }.into_any();
         }
-        other => view! {
-            <li class="notice text-xs" data-tone=other.state().label()>
-                <span class="toned">{state_label(other.state())}</span>
-                ": "
-                {other.title()}
-            </li>
-        }
-        .into_any(),
+        // The ages of the processes are redrawn once a minute.
+        minute.get();
+        let now_ms = untrack(|| live.now_ms());
+        let rows = holds.get().into_iter().map(|held| match &held.hold {
+            Hold::Process(process) => process_row(process, now_ms).into_any(),
+            other => other_hold_row(other).into_any(),
+        });
+        view! { <ul class="grid grid-cols-1 gap-[7px]">{rows.collect_view()}</ul> }.into_any()
     };
     view! {
         <h3 class="caption">"Processes and holds"</h3>
-        {move || {
-            minute.get();
-            match holds.get() {
-                holds if holds.is_empty() => view! { <p class="text-dim">"None."</p> }.into_any(),
-                holds => {
-                    view! {
-                        <ul class="grid grid-cols-1 gap-[7px]">
-                            {holds.into_iter().map(row).collect_view()}
-                        </ul>
-                    }
-                        .into_any()
-                }
-            }
-        }}
+        {list}
     }
 }
 
-/// Pins the instance with a note, or takes its pin off.
-#[component]
-pub fn Pin(gpu: Memo<Gpu>, place: StoredValue<Place>) -> impl IntoView {
-    let editor = page().editor;
-    let is_pin = |hold: &Hold| {
-        matches!(
-            hold,
-            Hold::Reservation {
-                owner: Owner::Pin { .. }
-            }
-        )
-    };
-    let is_pinned = Memo::new(move |_| {
-        gpu.read()
-            .instance(&place.read_value())
-            .is_some_and(|live| live.holds.iter().any(is_pin))
-    });
-    let (note, start) = (RwSignal::new(String::new()), place.read_value().start);
-    let action = Signal::derive(move || {
-        let gpu = GpuSelector::Uuid(gpu.read().id.uuid.to_string());
-        if is_pinned.get() {
-            Action::Unpin { gpu, start }
-        } else {
-            Action::Pin {
-                gpu,
-                start,
-                note: note.get(),
-            }
+fn process_row(process: &Process, now_ms: u64) -> impl IntoView + use<> {
+    let command = process.command.as_deref().map(|command| {
+        view! {
+            <code
+                class="mt-1 line-clamp-3 text-[11px] wrap-anywhere text-dim"
+                title=text::plain(command)
+            >
+                {text::plain(command)}
+            </code>
         }
     });
     view! {
-        <form
-            class="mt-2 flex gap-2"
-            on:submit=move |event| {
-                event.prevent_default();
-                editor.act(action.get_untracked())
-            }
-        >
-            <Show when=move || !is_pinned.get()>
-                <input
-                    class="field py-1 text-xs"
-                    aria-label="Note for a pin"
-                    placeholder="Keep it for…"
-                    autocomplete="off"
-                    bind:value=note
-                />
-            </Show>
-            <ActionButton action>
-                {move || if is_pinned.get() { "Unpin" } else { "Pin" }}
-            </ActionButton>
-        </form>
+        <li class="card px-2.5 py-2">
+            <p class="flex justify-between gap-2">
+                <b class="truncate">{process.title()}</b>
+                <span class="shrink-0">{process.memory_mib.map(text::memory)}</span>
+            </p>
+            <p class="text-[11px] text-dim">{process.facts(now_ms).join(" · ")}</p>
+            {command}
+        </li>
+    }
+}
+
+fn other_hold_row(hold: &Hold) -> impl IntoView + use<> {
+    view! {
+        <li class="notice text-xs" data-tone=hold.state().label()>
+            <span class="toned">{state_label(hold.state())}</span>
+            ": "
+            {hold.title()}
+        </li>
     }
 }

@@ -1,234 +1,195 @@
-//! One instance in the inspector: its figures, its UUIDs, and moving, removing and splitting it.
+//! The inspector's details of one instance.
 
 use leptos::prelude::*;
 use migdeck_shared::draft::Edit;
-use migdeck_shared::{Gpu, LiveInstance, Place, State, planner, text};
+use migdeck_shared::{Gpu, LiveInstance, Place, State, text};
 
-use super::Figure;
-use super::chart::Chart;
-use super::holds::{Holds, Pin};
+use super::chart::UsageChart;
+use super::figure::Figure;
+use super::holds::Holds;
 use super::origin::Origin;
-use super::usage::Using;
-use crate::components::review::WhenIdle;
-use crate::components::{Button, Copyable, state_label};
-use crate::state::{Page, page};
+use super::pin::PinForm;
+use super::splits::Splits;
+use super::usage::UsageLines;
+use crate::components::{Button, Copyable, WhenIdleButton, state_label};
+use crate::state::{AppState, use_app};
 
 #[component]
 pub fn InstanceDetails(gpu: Memo<Gpu>, place: Place) -> impl IntoView {
-    let Page {
-        live, editor, hand, ..
-    } = page();
-    let (id, board) = gpu.with_untracked(|gpu| (gpu.id.clone(), gpu.board.clone()));
-    let profile = board
-        .as_ref()
-        .and_then(|board| board.profile(&place.profile))
-        .cloned();
-    let (heading, name) = (
-        format!("{id} · {}", text::slices(board.as_ref(), &place)),
-        place.profile.clone(),
-    );
-    let (uuid, place) = (StoredValue::new(id.uuid), StoredValue::new(place));
-
-    let state = Memo::new(move |_| {
-        gpu.read()
-            .instance(&place.read_value())
-            .map(LiveInstance::state)
-    });
-    let exists = Memo::new(move |_| state.read().is_some());
-    let standing = move || match state.get() {
-        None => "+ Drafted: it doesn't exist yet".to_owned(),
-        Some(State::Idle) => format!("{}: it may be changed", state_label(State::Idle)),
-        Some(state) => format!("{}: no change will destroy it", state_label(state)),
-    };
-    let uuids = Memo::new(move |_| {
-        let compute = gpu
-            .read()
-            .instance(&place.read_value())
-            .map(|live| live.compute.clone())
-            .unwrap_or_default();
-        compute
-            .iter()
-            .filter_map(|part| {
-                Some((
-                    (compute.len() > 1).then_some(part.geometry),
-                    part.uuid.clone()?,
-                ))
-            })
-            .collect::<Vec<_>>()
-    });
-    let uuid_rows = move || {
-        let row = |(part, text): (Option<migdeck_shared::ComputeInstance>, String)| {
-            view! {
-                <div class="mb-1.5 flex items-center gap-2">
-                    {part
-                        .map(|part| {
-                            view! { <b class="font-mono">{format!("{}c", part.slices)}</b> }
-                        })} <div class="grow">
-                        <Copyable text />
-                    </div>
-                </div>
-            }
-        };
-        uuids.get().into_iter().map(row).collect_view()
-    };
-    let figure = move |read: fn(&LiveInstance) -> Option<String>| {
-        Signal::derive(move || {
-            live.reading(&uuid.read_value(), |gpu| {
-                read(gpu.instance(&place.read_value())?)
-            })
-        })
-    };
-    let (memory, size) = (
-        figure(|live| live.memory.map(text::memory_use)),
-        profile
-            .as_ref()
-            .map(|profile| format!("{} GiB", text::gib(profile.memory_mib))),
-    );
-    let profile_id = profile.as_ref().map(|profile| profile.id.to_string());
-    let compute_ids = figure(|live| {
-        let ids: Vec<String> = live
-            .compute
-            .iter()
-            .map(|compute| compute.id.to_string())
-            .collect();
-        Some(if ids.is_empty() {
-            "none".into()
-        } else {
-            ids.join(", ")
-        })
-    });
-    let compute = profile.map(|profile| {
-        format!(
-            "{} · {} SMs",
-            text::count(profile.compute_slices.into(), "slice"),
-            profile.sms
-        )
-    });
-    let holds = Memo::new(move |_| {
-        let all = live
-            .reading(&uuid.read_value(), |gpu| Some(gpu.all_holds()))
-            .unwrap_or_default();
-        all.into_iter()
-            .filter(|at| {
-                at.place
-                    .as_ref()
-                    .is_none_or(|held| *held == *place.read_value())
-            })
-            .collect()
-    });
-    let leaving = Signal::derive(move || {
-        editor.objection_to(&Edit::remove(&gpu.read(), &place.read_value()))
-    });
+    let Gpu { id, board, .. } = gpu.get_untracked();
+    let heading = format!("{id} · {}", text::slices(board.as_ref(), &place));
+    let profile = place.profile.clone();
+    let uuid = StoredValue::new(id.uuid);
+    let place = StoredValue::new(place);
+    // `None` if the instance exists only in the draft.
+    let instance = Memo::new(move |_| gpu.read().instance(&place.read_value()).cloned());
+    let state = Memo::new(move |_| instance.read().as_ref().map(LiveInstance::state));
     view! {
         <h2 class="caption">{heading}</h2>
-        <p class="font-mono text-lg font-semibold">{name}</p>
+        <p class="font-mono text-lg font-semibold">{profile}</p>
         <p class="toned mt-1 mb-2.5" data-tone=move || state.get().map_or("new", State::label)>
-            {standing}
+            {move || describe_state(state.get())}
         </p>
-        {uuid_rows}
-        <dl>
-            <Figure name="Memory" value=Signal::derive(move || memory.get().or(size.clone())) />
-            <Figure name="Compute" value=compute />
-            <Show when=move || exists.get()>
-                <Figure
-                    name="SM activity"
-                    value=figure(|live| {
-                        live.utilisation_percent.map(|percent| format!("{percent} %"))
-                    })
-                />
-            </Show>
-            <Figure name="Profile id" value=profile_id />
-            <Show when=move || exists.get()>
-                <Figure
-                    name="GPU instance (GI) id"
-                    value=figure(|live| Some(live.id.to_string()))
-                />
-                <Figure name="Compute instance (CI) id" value=compute_ids />
-            </Show>
-        </dl>
-        <div class="mt-2 flex flex-wrap gap-2">
-            <Button
-                class="small"
-                objection=leaving
-                on_press=move || {
-                    hand.pick_up_by_key(hand.instance(&gpu.get_untracked(), &place.get_value()))
-                }
-            >
-                "Move"
-            </Button>
-            <Button
-                class="small"
-                objection=leaving
-                on_press=move || editor.remove(&gpu.get_untracked(), &place.get_value())
-            >
-                "Remove"
-            </Button>
-            <Show when=move || state.get().is_some_and(State::is_held)>
-                <WhenIdle
-                    class="small"
-                    words="Remove when idle…"
-                    edit=Signal::derive(move || Some(
-                        Edit::remove(&gpu.read(), &place.read_value()),
-                    ))
-                />
-            </Show>
-        </div>
+        <DeviceUuids instance />
+        <InstanceFigures gpu place instance />
+        <EditButtons gpu place state />
         <Splits gpu place />
-        <Show when=move || exists.get()>
-            <Holds holds />
-            <Pin gpu place />
-            <Using gpu place />
-            <Chart uuid=uuid.get_value() place=Some(place.get_value()) />
+        <Show when=move || state.read().is_some()>
+            <Holds gpu place=Some(place.get_value()) />
+            <PinForm gpu place />
+            <UsageLines instance />
+            <UsageChart uuid=uuid.get_value() place=Some(place.get_value()) />
             <Origin uuid place />
         </Show>
     }
 }
 
+fn describe_state(state: Option<State>) -> String {
+    match state {
+        None => "+ Drafted: it doesn't exist yet".to_owned(),
+        Some(State::Idle) => format!("{}: it may be changed", state_label(State::Idle)),
+        Some(state) => format!("{}: no change will destroy it", state_label(state)),
+    }
+}
+
+#[derive(Clone, PartialEq)]
+struct DeviceUuid {
+    uuid: String,
+    /// The compute instance's size, if there are several to tell apart.
+    slices: Option<u8>,
+}
+
+/// The UUID of each compute instance.
 #[component]
-fn Splits(gpu: Memo<Gpu>, place: StoredValue<Place>) -> impl IntoView {
-    let editor = page().editor;
-    let drafted = Memo::new(move |_| {
-        editor
-            .replay
+fn DeviceUuids(instance: Memo<Option<LiveInstance>>) -> impl IntoView {
+    let devices = Memo::new(move |_| {
+        instance
             .read()
-            .layout_of(&gpu.read())
-            .get(&place.read_value())
-            .map(|instance| instance.split())
+            .as_ref()
+            .map(device_uuids)
+            .unwrap_or_default()
     });
-    let splits = Memo::new(move |_| planner::full_splits(&gpu.read(), &place.read_value()));
-    let option = move |(position, split): (usize, Vec<u8>)| {
-        let label = if position == 0 && split.len() == 1 {
-            "Whole".to_owned()
-        } else {
-            text::split(&split)
-        };
-        let split = StoredValue::new(split);
-        let edit = move || Edit::split(&gpu.read(), &place.read_value(), split.get_value());
-        let is_chosen = move || drafted.read().as_ref() == Some(&split.read_value());
+    let row = |device: DeviceUuid| {
+        let size = device
+            .slices
+            .map(|slices| view! { <b class="font-mono">{format!("{slices}c")}</b> });
         view! {
-            <Button
-                class="small font-mono"
-                attr:aria-pressed=move || is_chosen().to_string()
-                objection=Signal::derive(move || editor.objection_to(&edit()))
-                on_press=move || {
-                    if !untrack(is_chosen) {
-                        editor.edit(untrack(edit));
-                    }
-                }
-            >
-                {label}
-            </Button>
+            <div class="mb-1.5 flex items-center gap-2">
+                {size}<div class="grow">
+                    <Copyable text=device.uuid />
+                </div>
+            </div>
         }
     };
+    move || devices.get().into_iter().map(row).collect_view()
+}
+
+fn device_uuids(instance: &LiveInstance) -> Vec<DeviceUuid> {
+    let is_split = instance.compute.len() > 1;
+    instance
+        .compute
+        .iter()
+        .filter_map(|compute| {
+            Some(DeviceUuid {
+                uuid: compute.uuid.clone()?,
+                slices: is_split.then_some(compute.geometry.slices),
+            })
+        })
+        .collect()
+}
+
+#[component]
+fn InstanceFigures(
+    gpu: Memo<Gpu>,
+    place: StoredValue<Place>,
+    instance: Memo<Option<LiveInstance>>,
+) -> impl IntoView {
+    let live = use_app().live;
+    let board = gpu.read_untracked().board.clone();
+    let profile = board
+        .as_ref()
+        .and_then(|board| board.profile(&place.read_value().profile));
+    let profile_id = profile.map(|profile| profile.id.to_string());
+    let profile_memory_mib = profile.map(|profile| profile.memory_mib);
+    let compute = profile.map(|profile| {
+        let slices = text::count(profile.compute_slices.into(), "slice");
+        format!("{slices} · {} SMs", profile.sms)
+    });
+
+    let reading = move || {
+        live.with_telemetry(&gpu.read().id.uuid, |gpu| {
+            gpu.instance(&place.read_value()).cloned()
+        })
+    };
+    let memory = move || match reading().and_then(|instance| instance.memory) {
+        Some(memory) => Some(text::memory_use(memory)),
+        None => profile_memory_mib.map(|mib| format!("{} GiB", text::gib(mib))),
+    };
+    let sm_activity = move || Some(format!("{} %", reading()?.utilisation_percent?));
+    let exists = move || instance.read().is_some();
     view! {
-        <Show when=move || splits.read().iter().any(|split| Some(split) != drafted.read().as_ref())>
-            <h3 class="caption">"Compute instances"</h3>
-            <div class="flex flex-wrap gap-1.5" role="group" aria-label="Split">
-                {move || splits.get().into_iter().enumerate().map(option).collect_view()}
-            </div>
-            <p class="mt-1.5 text-[11px] text-dim">
-                "Compute instances have SMs of their own, and share the instance's memory."
-            </p>
-        </Show>
+        <dl>
+            <Figure name="Memory" value=memory />
+            <Figure name="Compute" value=compute />
+            <Show when=exists>
+                <Figure name="SM activity" value=sm_activity />
+            </Show>
+            <Figure name="Profile id" value=profile_id />
+            <Show when=exists>
+                <Figure
+                    name="GPU instance (GI) id"
+                    value=move || instance.get().map(|instance| instance.id.to_string())
+                />
+                <Figure
+                    name="Compute instance (CI) id"
+                    value=move || instance.read().as_ref().map(compute_instance_ids)
+                />
+            </Show>
+        </dl>
+    }
+}
+
+fn compute_instance_ids(instance: &LiveInstance) -> String {
+    let ids: Vec<String> = instance
+        .compute
+        .iter()
+        .map(|compute| compute.id.to_string())
+        .collect();
+    if ids.is_empty() {
+        "none".into()
+    } else {
+        ids.join(", ")
+    }
+}
+
+#[component]
+fn EditButtons(
+    gpu: Memo<Gpu>,
+    place: StoredValue<Place>,
+    state: Memo<Option<State>>,
+) -> impl IntoView {
+    let AppState { editor, drag, .. } = use_app();
+    let removal = move || Edit::remove(&gpu.read(), &place.read_value());
+    // A move removes the instance from its place too.
+    let disabled_reason = move || editor.refusal_of(&removal());
+    let pick_up =
+        move || drag.pick_up_by_key(drag.item_at(&gpu.get_untracked(), &place.get_value()));
+    let remove = move || editor.remove_instance(&gpu.get_untracked(), &place.get_value());
+    view! {
+        <div class="mt-2 flex flex-wrap gap-2">
+            <Button class="small" disabled_reason on_press=pick_up>
+                "Move"
+            </Button>
+            <Button class="small" disabled_reason on_press=remove>
+                "Remove"
+            </Button>
+            <Show when=move || state.get().is_some_and(State::is_held)>
+                <WhenIdleButton
+                    class="small"
+                    label="Remove when idle…"
+                    edit=move || Some(removal())
+                />
+            </Show>
+        </div>
     }
 }

@@ -1,51 +1,58 @@
-//! The lines that hand an instance to a shell, a container or a scheduler.
+//! Lines to copy in order to use an instance from a shell, a container or a scheduler.
 
 use leptos::prelude::*;
-use migdeck_shared::{Gpu, Place, consumers, names};
+use migdeck_shared::{LiveInstance, consumers, names};
 
-use crate::components::{Choice, Copyable};
-use crate::state::page;
+use crate::components::{Copyable, Select, SelectOption};
+use crate::state::use_app;
+
+/// A compute instance, which is what CUDA sees as a device.
+#[derive(Clone, PartialEq)]
+struct Device {
+    uuid: String,
+    name: String,
+}
+
+fn devices_of(instance: &LiveInstance) -> Vec<Device> {
+    instance
+        .compute
+        .iter()
+        .filter_map(|compute| {
+            Some(Device {
+                uuid: compute.uuid.clone()?,
+                name: names::of_compute(&instance.place.profile, compute.geometry.slices),
+            })
+        })
+        .collect()
+}
 
 #[component]
-pub fn Using(gpu: Memo<Gpu>, place: StoredValue<Place>) -> impl IntoView {
-    let (live, chosen) = (page().live, RwSignal::new(String::new()));
-    // Each compute instance's UUID and name.
-    let devices: Memo<Vec<(String, String)>> = Memo::new(move |_| {
-        let (gpu, place) = (gpu.read(), place.read_value());
-        let compute = gpu
-            .instance(&place)
-            .into_iter()
-            .flat_map(|live| &live.compute);
-        compute
-            .filter_map(|part| {
-                Some((
-                    part.uuid.clone()?,
-                    names::of_compute(&place.profile, part.geometry.slices),
-                ))
-            })
-            .collect()
-    });
+pub fn UsageLines(instance: Memo<Option<LiveInstance>>) -> impl IntoView {
+    let live = use_app().live;
+    let devices = Memo::new(move |_| instance.read().as_ref().map(devices_of).unwrap_or_default());
+    let chosen_uuid = RwSignal::new(String::new());
     let lines = Memo::new(move |_| {
         let devices = devices.read();
-        let (uuid, name) = devices
+        let chosen = devices
             .iter()
-            .find(|(uuid, _)| *uuid == *chosen.read())
-            .or(devices.first())?;
-        let mut lines = Vec::from(consumers::lines(uuid, name));
+            .find(|device| device.uuid == chosen_uuid.get());
+        let Some(device) = chosen.or(devices.first()) else {
+            return Vec::new();
+        };
+        let mut lines = Vec::from(consumers::lines(&device.uuid, &device.name));
         lines.push((
             "This node in slurm.conf",
             consumers::gres(&[], &live.gpus.read()),
         ));
-        Some(lines)
+        lines
     });
-    let options = Signal::derive(move || {
-        devices
-            .get()
-            .into_iter()
-            .map(|(uuid, name)| (uuid.clone(), format!("{name} · {uuid:.12}")))
-            .collect()
-    });
-    let line = |(consumer, text): (&'static str, String)| {
+    let has_several_devices = move || devices.read().len() > 1;
+    let options = move || {
+        let option =
+            |Device { uuid, name }| SelectOption::new(&uuid, format!("{name} · {uuid:.12}"));
+        devices.get().into_iter().map(option).collect::<Vec<_>>()
+    };
+    let line_view = |(consumer, text): (&'static str, String)| {
         view! {
             <div>
                 <p class="mb-0.5 text-[11px] text-dim">{consumer}</p>
@@ -54,7 +61,7 @@ pub fn Using(gpu: Memo<Gpu>, place: StoredValue<Place>) -> impl IntoView {
         }
     };
     view! {
-        <details class="group" class:hidden=move || lines.read().is_none()>
+        <details class="group" class:hidden=move || lines.read().is_empty()>
             <summary class="caption list-none hover:text-ink">
                 <span class="mr-1.5 inline-block group-open:rotate-90" aria-hidden="true">
                     "›"
@@ -62,15 +69,15 @@ pub fn Using(gpu: Memo<Gpu>, place: StoredValue<Place>) -> impl IntoView {
                 "Lines to use it"
             </summary>
             <div class="grid grid-cols-1 gap-1.5">
-                <Show when=move || devices.read().get(1).is_some()>
-                    <Choice
+                <Show when=has_several_devices>
+                    <Select
                         label="Compute instance"
                         options
-                        value=chosen
-                        on_choose=move |uuid| chosen.set(uuid)
+                        value=chosen_uuid
+                        on_change=move |uuid: String| chosen_uuid.set(uuid)
                     />
                 </Show>
-                {move || lines.get().map(|lines| lines.into_iter().map(line).collect_view())}
+                {move || lines.get().into_iter().map(line_view).collect_view()}
             </div>
         </details>
     }
