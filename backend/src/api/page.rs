@@ -1,4 +1,5 @@
-//! The page's files, which `build.rs` has compressed into the binary. They hold no data, so they need no sign-in.
+//! Serves the page's files, which `build.rs` has embedded in the binary. They hold no data, so
+//! they need no sign-in.
 
 use std::io::Read;
 
@@ -15,12 +16,12 @@ use super::caller::text;
 use super::reply::Reply;
 use super::{Api, relay};
 
-// Defines BUILD, a hash of the page, and FILES, each with its name, its type, and its bytes by gzip and by Brotli.
+// Defines `BUILD`, which is a hash of the page, and `ASSETS`.
 include!(concat!(env!("OUT_DIR"), "/page.rs"));
 
 const INDEX: &str = "index.html";
-/// The paths at which the page is served. It draws each itself.
-const PAGES: [&str; 7] = [
+/// The paths that serve the index. They are those of `Tab` in `frontend/src/navigation.rs`.
+const TAB_PATHS: [&str; 7] = [
     "/",
     "/rollouts",
     "/layouts",
@@ -30,100 +31,125 @@ const PAGES: [&str; 7] = [
     "/settings",
 ];
 
-/// Answers whatever no route does.
-pub async fn serve(State(api): State<Api>, request: Request) -> Reply<Response> {
-    let (method, uri, site) = (
-        request.method().clone(),
-        request.uri().clone(),
-        api.site.base(),
-    );
-    let (base, path) = match api.fleet.as_ref().zip(relay::split(uri.path())) {
-        Some((fleet, (node, path))) => match path.strip_prefix("/api/v1/") {
-            Some(route) => return relay::relay(&api, fleet, node, route, request).await,
-            None => (
-                format!("{site}/nodes/{node}"),
-                if path.is_empty() { "/" } else { path },
-            ),
-        },
-        None => (site.to_owned(), uri.path()),
-    };
-    let hub = api
-        .fleet
-        .as_ref()
-        .map(|_| format!("{site}/"))
-        .unwrap_or_default();
-    let is_page = PAGES
-        .iter()
-        .any(|page| page.trim_end_matches('/') == path.trim_end_matches('/'));
-    let name = if is_page {
-        Some(INDEX)
-    } else {
-        path.strip_prefix("/assets/")
-    };
-    match name {
-        Some(name) if method.is_safe() => Ok(file(
-            name,
-            [("{site}", site), ("{base}", &base), ("{hub}", &hub)],
-            request.headers(),
-        )?),
-        Some(_) => Err(super::wrong_method(method).await),
-        None => {
-            let remedy = format!(
-                "The page is at {0}/, and {0}/api/v1/openapi.json lists the routes.",
-                api.site.base()
-            );
-            Err(Problem::new(Code::NotFound, "There is nothing at this address.", remedy).into())
-        }
+/// One of the page's files.
+struct Asset {
+    name: &'static str,
+    content_type: &'static str,
+    gzip: &'static [u8],
+    brotli: &'static [u8],
+}
+
+/// The paths that the index needs to know, which depend on how the daemon is reached.
+struct PagePaths<'a> {
+    /// The daemon's sub-path behind a proxy, or empty.
+    site: &'a str,
+    /// The prefix of the page's own paths. For a node on a hub it ends with `/nodes/NAME`.
+    base: String,
+    /// The path of the fleet's page on a hub, or empty.
+    hub: String,
+}
+
+impl PagePaths<'_> {
+    fn fill_in(&self, index: &str) -> String {
+        index
+            .replace("{site}", self.site)
+            .replace("{base}", &self.base)
+            .replace("{hub}", &self.hub)
+    }
+
+    fn etag(&self) -> String {
+        format!("W/\"{BUILD}{}{}{}\"", self.site, self.base, self.hub)
     }
 }
 
-/// `blanks` are filled in in the index.
-fn file(name: &str, blanks: [(&str, &str); 3], headers: &HeaderMap) -> Result<Response, Problem> {
-    let Some(&(_, kind, compressed, smaller)) = FILES.iter().find(|(known, ..)| *known == name)
-    else {
-        let remedy = if FILES.is_empty() {
+/// Answers every request that no route matches: the page, its files and, on a hub, the requests
+/// that are relayed to a node.
+pub async fn serve(State(api): State<Api>, request: Request) -> Reply<Response> {
+    let uri = request.uri().clone();
+    let site = api.site.base();
+    let mut path = uri.path();
+    let mut paths = PagePaths {
+        site,
+        base: site.to_owned(),
+        hub: String::new(),
+    };
+    if let Some(fleet) = &api.fleet {
+        paths.hub = format!("{site}/");
+        if let Some((node, path_on_node)) = relay::split(path) {
+            if let Some(route) = path_on_node.strip_prefix("/api/v1/") {
+                return relay::relay(&api, fleet, node, route, request).await;
+            }
+            paths.base = format!("{site}/nodes/{node}");
+            path = path_on_node;
+        }
+    }
+    let Some(name) = asset_name(path) else {
+        let remedy =
+            format!("The page is at {site}/, and {site}/api/v1/openapi.json lists the routes.");
+        return Err(
+            Problem::new(Code::NotFound, "There is nothing at this address.", remedy).into(),
+        );
+    };
+    if !request.method().is_safe() {
+        return Err(super::wrong_method(request.method().clone()).await);
+    }
+    Ok(respond(find_asset(name)?, &paths, request.headers())?)
+}
+
+fn asset_name(path: &str) -> Option<&str> {
+    let is_tab = TAB_PATHS
+        .iter()
+        .any(|tab| tab.trim_end_matches('/') == path.trim_end_matches('/'));
+    if is_tab {
+        Some(INDEX)
+    } else {
+        path.strip_prefix("/assets/")
+    }
+}
+
+fn find_asset(name: &str) -> Result<&'static Asset, Problem> {
+    ASSETS.iter().find(|asset| asset.name == name).ok_or_else(|| {
+        let remedy = if ASSETS.is_empty() {
             "This binary was built without the `ui` feature. Build it with the default features."
         } else {
             "Reload the page."
         };
-        return Err(Problem::new(
-            Code::NotFound,
-            format!("The page has no file {name}."),
-            remedy,
-        ));
-    };
-    let tag = format!("W/\"{BUILD}{}\"", blanks.map(|(_, value)| value).concat());
-    let common = [
-        (CONTENT_TYPE, kind),
-        (ETAG, &tag),
+        Problem::new(Code::NotFound, format!("The page has no file {name}."), remedy)
+    })
+}
+
+fn respond(asset: &Asset, paths: &PagePaths, request: &HeaderMap) -> Result<Response, Problem> {
+    let etag = paths.etag();
+    let headers = [
+        (CONTENT_TYPE, asset.content_type),
+        (ETAG, &etag),
         (CACHE_CONTROL, "no-cache"),
         (VARY, "accept-encoding"),
     ];
-    if text(headers, IF_NONE_MATCH.as_str()) == Some(&tag) {
-        return Ok((StatusCode::NOT_MODIFIED, common).into_response());
+    if text(request, IF_NONE_MATCH.as_str()) == Some(&etag) {
+        return Ok((StatusCode::NOT_MODIFIED, headers).into_response());
     }
-    let is_accepted = |coding: &str| {
-        text(headers, ACCEPT_ENCODING.as_str())
-            .is_some_and(|accepted| accepted.split(',').any(|own| own.trim() == coding))
-    };
-    if let Some((coding, bytes)) = [("br", smaller), ("gzip", compressed)]
-        .into_iter()
-        .find(|(coding, _)| name != INDEX && is_accepted(coding))
-    {
-        return Ok((common, [(CONTENT_ENCODING, coding)], bytes).into_response());
+    if asset.name == INDEX {
+        let index = paths.fill_in(&String::from_utf8_lossy(&decompress(asset)?));
+        return Ok((headers, index).into_response());
     }
-    let mut plain = Vec::new();
-    GzDecoder::new(compressed)
-        .read_to_end(&mut plain)
+    for (encoding, bytes) in [("br", asset.brotli), ("gzip", asset.gzip)] {
+        if accepts_encoding(request, encoding) {
+            return Ok((headers, [(CONTENT_ENCODING, encoding)], bytes).into_response());
+        }
+    }
+    Ok((headers, decompress(asset)?).into_response())
+}
+
+fn accepts_encoding(request: &HeaderMap, encoding: &str) -> bool {
+    let accepted = text(request, ACCEPT_ENCODING.as_str()).unwrap_or_default();
+    accepted.split(',').any(|name| name.trim() == encoding)
+}
+
+fn decompress(asset: &Asset) -> Result<Vec<u8>, Problem> {
+    let mut bytes = Vec::new();
+    GzDecoder::new(asset.gzip)
+        .read_to_end(&mut bytes)
         .map_err(Problem::internal)?;
-    if name == INDEX {
-        plain = blanks
-            .iter()
-            .fold(
-                String::from_utf8_lossy(&plain).into_owned(),
-                |text, (blank, value)| text.replace(blank, value),
-            )
-            .into();
-    }
-    Ok((common, plain).into_response())
+    Ok(bytes)
 }
