@@ -18,6 +18,32 @@ test("a GPU that --manage leaves out says so, and its plan can't be applied", as
   expect(machine.calls().map(({ gpu }) => gpu)).toEqual([1, 1]);
 });
 
+test.describe("with MIG off", () => {
+  test.use({ gpus: "a30: off; a30: off" });
+
+  test("the inspector won't turn MIG on for a GPU that --manage leaves out", async ({ tab, machine }) => {
+    await machine.start("serve", "--manage", "1");
+    await tab.open(machine.link ?? "");
+    await tab.gpu(0).getByRole("button", { name: /^GPU 0/ }).click();
+    await expect(tab.button("Turn MIG on")).toBeDisabled();
+    await tab.button("Turn MIG on").press("Enter");
+    await expect(tab.draft.getByRole("alert")).toContainText("GPU 0 is read-only, because --manage does not name it.");
+    await expect(tab.draft).toContainText("No changes drafted");
+
+    await tab.gpu(1).getByRole("button", { name: /^GPU 1/ }).click();
+    await tab.button("Turn MIG on").click();
+    await expect(tab.draft).toContainText("1 change on GPU 1");
+  });
+
+  test("the inspector won't turn MIG on under --read-only", async ({ tab, machine }) => {
+    await machine.start("serve", "--read-only");
+    await tab.open(machine.link ?? "");
+    await tab.gpu(0).getByRole("button", { name: /^GPU 0/ }).click();
+    await expect(tab.button("Turn MIG on")).toBeDisabled();
+    await expect(tab.button("Turn MIG on")).toHaveAccessibleDescription(/migdeck is read-only/);
+  });
+});
+
 test("an operator cordons a GPU and lifts the cordon, which a member can't", async ({ deck, machine, colleague }) => {
   await deck.gpu(0).getByRole("button", { name: /^GPU 0/ }).click();
   await deck.inspector.getByLabel("Reason for a cordon").fill("Fan <b>rattles</b>");

@@ -118,7 +118,13 @@ fn ModeButton(gpu: Memo<Gpu>) -> impl IntoView {
         Some(Edit::set_mode(&gpu, &drafted, mode))
     };
     let disabled_reason = move || {
+        // Keeping the mode stays possible, because it also takes a drafted switch back.
+        let read_only = match offer.get()? {
+            ModeOffer::SwitchTo(_) => live.gpu_read_only(&gpu.read()),
+            ModeOffer::Keep(_) => None,
+        };
         Explanation::of_failure(live.role().may_change_mode())
+            .or(read_only)
             .or_else(|| editor.refusal_of(&edit()?))
     };
     let add_to_draft = move || {
