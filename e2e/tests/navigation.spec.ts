@@ -25,6 +25,30 @@ test("links and the browser's history change the page without a reload, and keep
   await expect(current).toHaveText("Settings");
 });
 
+test("the address follows a link that is clicked after going back and forward", async ({ deck, machine, page }) => {
+  const heading = page.getByRole("heading", { level: 1 });
+  for (const tab of ["Layouts", "Settings"]) {
+    await deck.goTo(tab);
+    await expect(heading).toHaveText(tab);
+  }
+  await page.goBack();
+  await expect(heading).toHaveText("Layouts");
+  await page.goForward();
+  await expect(heading).toHaveText("Settings");
+  await deck.goTo("Layouts");
+  await expect(page).toHaveURL(`${machine.origin}/layouts`);
+});
+
+test("a filter with a percent sign survives a reload", async ({ deck, page }) => {
+  const text = page.getByLabel("Text");
+  await deck.goTo("Audit log");
+  await text.fill("50%25 & more");
+  await text.press("Enter");
+  await expect.poll(() => new URL(page.url()).searchParams.get("text")).toBe("50%25 & more");
+  await page.reload();
+  await expect(text).toHaveValue("50%25 & more");
+});
+
 test("a number that JavaScript can't hold doesn't cost the page", async ({ deck, machine, page }) => {
   const response = await fetch(`${machine.origin}/api/v1/capacity`, {
     method: "POST",
