@@ -81,19 +81,21 @@ pub enum Column {
 }
 
 /// The head of a table whose last column, after these, holds each row's buttons.
-pub fn table_head(columns: &[Column]) -> impl IntoView + use<> {
-    let heading = |column: &Column| {
-        let (Column::Always(name) | Column::WideOnly(name)) = *column;
+#[component]
+pub fn TableHead(#[prop(into)] columns: Vec<Column>) -> impl IntoView {
+    let headings = columns.into_iter().map(|column| {
+        let (Column::Always(name) | Column::WideOnly(name)) = column;
         let is_wide_only = matches!(column, Column::WideOnly(_));
         view! { <th class=("max-sm:hidden", is_wide_only)>{name}</th> }
+    });
+    let actions_heading = view! {
+        <th>
+            <span class="sr-only">"Actions"</span>
+        </th>
     };
     view! {
         <thead>
-            <tr>
-                {columns.iter().map(heading).collect_view()}<th>
-                    <span class="sr-only">"Actions"</span>
-                </th>
-            </tr>
+            <tr>{headings.collect_view()}{actions_heading}</tr>
         </thead>
     }
 }

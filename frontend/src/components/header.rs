@@ -33,7 +33,8 @@ pub fn Brand() -> impl IntoView {
 
 #[component]
 fn TabLinks() -> impl IntoView {
-    const LINK_CLASS: &str = "border-b-2 border-transparent py-3.5 whitespace-nowrap text-dim hover:text-ink aria-[current=page]:border-busy aria-[current=page]:text-ink";
+    const LINK_CLASS: &str = "border-b-2 border-transparent py-3.5 whitespace-nowrap text-dim \
+        hover:text-ink aria-[current=page]:border-busy aria-[current=page]:text-ink";
     let navigator = use_navigator();
     let fleet_link = address::is_node_of_hub().then(|| {
         view! {
@@ -55,7 +56,8 @@ fn TabLinks() -> impl IntoView {
     };
     view! {
         <nav
-            class="flex grow gap-x-4 max-sm:order-last max-sm:w-full max-sm:justify-between max-sm:gap-x-2 max-sm:overflow-x-auto max-sm:text-xs lg:gap-x-5"
+            class="flex grow gap-x-4 max-sm:order-last max-sm:w-full max-sm:justify-between \
+            max-sm:gap-x-2 max-sm:overflow-x-auto max-sm:text-xs lg:gap-x-5"
             aria-label="Pages"
         >
             {fleet_link}

@@ -18,7 +18,7 @@ pub use diagram::{BeforeAndAfter, HoldList, layout_grid};
 pub use form::{
     ParamSelect, SearchField, Select, SelectOption, TextField, TimeField, api_name, gpu_options,
 };
-pub use frame::{Column, PageFrame, Section, SubTabs, table_head};
+pub use frame::{Column, PageFrame, Section, SubTabs, TableHead};
 pub use grid_layout::{column_span, columns_of, grid_columns};
 pub use header::{Brand, ConnectionBanner, Header};
 pub use labels::{Badge, OutcomePill, ProfileName, Tone, join_with_dots, state_label};

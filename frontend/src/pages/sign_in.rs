@@ -10,6 +10,9 @@ use crate::navigation::{Navigator, Tab, use_navigator};
 use crate::state::{Explanation, use_app};
 use crate::{address, api};
 
+const LOGIN_LINK_HINT: &str =
+    "On the GPU machine, `sudo migdeck login-link` prints a link that signs you in.";
+
 #[component]
 pub fn SignInPage() -> impl IntoView {
     let live = use_app().live;
@@ -52,11 +55,7 @@ pub fn SignInPage() -> impl IntoView {
             {oidc_link}
             <PasswordForm sign_in is_main=move || !is_demo() && oidc_provider().is_none() />
             <TokenForm sign_in />
-            <p class="text-dim">
-                {with_code(
-                    "On the GPU machine, `sudo migdeck login-link` prints a link that signs you in.",
-                )}
-            </p>
+            <p class="text-dim">{with_code(LOGIN_LINK_HINT)}</p>
         </main>
     }
 }

@@ -103,7 +103,7 @@ impl Editor {
         }
     }
 
-    /// Sends an action, such as a pin or a cordon. Actions touch no hardware, so they skip the draft.
+    /// Sends an action, such as a pin. Actions touch no hardware, so they skip the draft.
     pub fn send_action(self, action: Action) {
         spawn_local(async move { self.report(api::act(&action).await) });
     }

@@ -45,7 +45,8 @@ pub fn ReviewDialog() -> impl IntoView {
     view! {
         <dialog
             node_ref=dialog
-            class="card m-auto max-h-[92dvh] w-[min(50rem,100vw-1rem)] max-w-none flex-col text-ink shadow-2xl backdrop:bg-[#000a] open:flex"
+            class="card m-auto max-h-[92dvh] w-[min(50rem,100vw-1rem)] max-w-none flex-col \
+            text-ink shadow-2xl backdrop:bg-[#000a] open:flex"
             aria-labelledby=TITLE_ID
             on:close=on_close
         >

@@ -42,7 +42,9 @@ pub fn WhenIdleReview(plans: Vec<GpuPlan>, is_draft: bool) -> impl IntoView {
     view! {
         <DialogFrame title="Apply when idle" footer=move || view! { <Footer replay is_draft /> }>
             <p class="text-dim">
-                "These are the GPUs as they will be once idle. migdeck applies this by itself when nothing that it destroys is held. It ends no process, and until then no new lease lands in its way."
+                "These are the GPUs as they will be once idle. migdeck applies this by itself \
+                 when nothing that it destroys is held. It ends no process, and until then no \
+                 new lease lands in its way."
             </p>
             {sections}
         </DialogFrame>

@@ -164,7 +164,9 @@ fn change_actions(plan: &GpuPlan, read_back: Option<Shape>, at_ms: u64) -> impl 
     };
     let revert_to_before =
         view! { <RevertButton uuid=uuid.clone() shape=plan.before.clone() label=before_label /> };
-    let revert_to_after = changed_to.map(|shape| view! { <RevertButton uuid=uuid.clone() shape label="Plan a return to the layout after" /> });
+    let after_label = "Plan a return to the layout after";
+    let revert_to_after = changed_to
+        .map(|shape| view! { <RevertButton uuid=uuid.clone() shape label=after_label /> });
     let moment = Tab::Timeline.href_with(&[("gpu", uuid), ("at", &browser::utc_time(at_ms))]);
     view! {
         <div class="mt-3 flex flex-wrap items-center gap-2" class:hidden=address::is_hub()>

@@ -77,7 +77,9 @@ pub fn Filters() -> impl IntoView {
 #[component]
 fn NodeOrGpuFilter() -> impl IntoView {
     if address::is_hub() {
-        return view! { <SearchField label="Node" placeholder="Any" param="node" resets="entry" /> }.into_any();
+        let field =
+            view! { <SearchField label="Node" placeholder="Any" param="node" resets="entry" /> };
+        return field.into_any();
     }
     let live = use_app().live;
     let navigator = use_navigator();

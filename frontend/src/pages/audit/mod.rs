@@ -1,4 +1,6 @@
-//! The audit log, newest first and updated live. The `entry` query parameter starts it at one entry.
+//! The audit log, newest first and updated live.
+//!
+//! The `entry` query parameter starts it at one entry.
 
 mod entry;
 mod filters;

@@ -1,7 +1,7 @@
 //! The fleet's filters. They are kept in the address.
 
 use leptos::prelude::*;
-use migdeck_shared::fleet::NodeState;
+use migdeck_shared::fleet::{FleetPage, NodeState};
 use migdeck_shared::text;
 
 use super::state::FleetState;
@@ -11,24 +11,8 @@ const FREE_SLICE_COUNTS: [usize; 5] = [1, 2, 4, 8, 16];
 
 #[component]
 pub fn Filters(state: FleetState) -> impl IntoView {
-    let models = move || {
-        state
-            .page
-            .read()
-            .iter()
-            .flat_map(|page| &page.models)
-            .map(SelectOption::plain)
-            .collect::<Vec<_>>()
-    };
-    let profiles = move || {
-        state
-            .page
-            .read()
-            .iter()
-            .flat_map(|page| &page.profiles)
-            .map(SelectOption::plain)
-            .collect::<Vec<_>>()
-    };
+    let models = move || options_from(state, |page| &page.models);
+    let profiles = move || options_from(state, |page| &page.profiles);
     let states = NodeState::ALL.map(|state| SelectOption::plain(state.label()));
     let free_slices = FREE_SLICE_COUNTS
         .map(|count| SelectOption::new(count, format!("{} or more", text::count(count, "slice"))));
@@ -74,4 +58,15 @@ pub fn Filters(state: FleetState) -> impl IntoView {
             />
         </div>
     }
+}
+
+/// One option for each name in a list that the hub sends.
+fn options_from(state: FleetState, names: fn(&FleetPage) -> &[String]) -> Vec<SelectOption> {
+    state
+        .page
+        .read()
+        .iter()
+        .flat_map(names)
+        .map(SelectOption::plain)
+        .collect()
 }

@@ -28,7 +28,8 @@ pub fn FleetPage() -> impl IntoView {
     view! {
         <main
             id=ids::MAIN
-            class="mx-auto grid w-full max-w-[100rem] grow grid-cols-1 content-start gap-3 px-2 py-5 sm:px-5"
+            class="mx-auto grid w-full max-w-[100rem] grow grid-cols-1 content-start gap-3 px-2 \
+            py-5 sm:px-5"
         >
             <div class="flex flex-wrap items-baseline gap-x-4">
                 <h1 class="text-lg font-semibold">"Fleet"</h1>

@@ -38,7 +38,8 @@ fn Title(gpu: Memo<Gpu>) -> impl IntoView {
             <button
                 type="button"
                 id=ids::gpu(&gpu.read_untracked().id.uuid)
-                class="rounded-sm py-0.5 text-left underline-offset-4 hover:underline aria-pressed:underline"
+                class="rounded-sm py-0.5 text-left underline-offset-4 hover:underline \
+                aria-pressed:underline"
                 aria-pressed=move || editor.is_selected(&gpu.read().id.uuid, None).to_string()
                 on:click=move |_| editor.select(&gpu.get_untracked(), None)
             >

@@ -21,6 +21,15 @@ enum Fit {
 }
 
 impl Fit {
+    /// The fit at the placement that begins at `start`.
+    fn at(start: u8, targets: &[DropTarget]) -> Self {
+        match targets.iter().find(|target| target.place.start == start) {
+            Some(target) if target.replaces.is_empty() => Self::Free,
+            Some(_) => Self::Replaces,
+            None => Self::Refused,
+        }
+    }
+
     fn label(self) -> &'static str {
         match self {
             Self::Free => "fits here",
@@ -74,17 +83,7 @@ fn Zone(
         uuid: id.uuid.clone(),
         slice: zone.first_slice,
     });
-    let fit = Memo::new(move |_| {
-        match targets
-            .read()
-            .iter()
-            .find(|target| target.place.start == start)
-        {
-            Some(target) if target.replaces.is_empty() => Fit::Free,
-            Some(_) => Fit::Replaces,
-            None => Fit::Refused,
-        }
-    });
+    let fit = Memo::new(move |_| Fit::at(start, &targets.read()));
     let is_under_item = move || {
         drag.over.get().is_some_and(|over| {
             over.uuid == position.read_value().uuid && zone.contains(over.slice)

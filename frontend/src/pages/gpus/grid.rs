@@ -188,7 +188,8 @@ fn DestroyedInstance(gpu: Memo<Gpu>, place: Place) -> impl IntoView {
     Some(view! {
         <button
             type="button"
-            class="hatched @container row-start-1 mt-[5px] h-6 truncate rounded-[5px] border border-gone px-1.5 text-left text-[11px] text-gone"
+            class="hatched @container row-start-1 mt-[5px] h-6 truncate rounded-[5px] border \
+            border-gone px-1.5 text-left text-[11px] text-gone"
             style:grid-column=columns
             title=label.clone()
             on:click=keep

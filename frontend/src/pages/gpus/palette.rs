@@ -121,7 +121,9 @@ fn profile_button(board: &Board, profile: &Profile) -> impl IntoView + use<> {
         <button
             type="button"
             id=ids::profile(&profile.name)
-            class="card relative shrink-0 cursor-grab touch-pan-x px-2.5 py-2 text-left select-none hover:border-edge aria-pressed:border-new aria-pressed:bg-new-fill lg:touch-pan-y"
+            class="card relative shrink-0 cursor-grab touch-pan-x px-2.5 py-2 text-left \
+            select-none hover:border-edge aria-pressed:border-new \
+            aria-pressed:bg-new-fill lg:touch-pan-y"
             aria-pressed=move || is_picked_up().to_string()
             on:pointerdown=move |event| drag.on_pointer_down(&event, item.get_value())
             on:click=on_click

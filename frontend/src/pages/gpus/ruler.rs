@@ -34,7 +34,8 @@ fn mark(gpu: &Gpu, slices: &Slices, index: usize) -> impl IntoView + use<> {
         .get(index)
         .map(|slice| compute_bar(gpu, index, slice));
     // The first memory slice that has no compute slice has room for the caption.
-    let caption = (index == slices.compute.len())
+    let has_caption = index == slices.compute.len();
+    let caption = has_caption
         .then(|| view! { <span class="ml-auto font-sans @max-[4.2rem]:hidden">"← compute"</span> });
     view! { <span class="@container flex items-center gap-1.5 pr-1">{index}{bar}{caption}</span> }
 }

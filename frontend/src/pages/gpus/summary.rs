@@ -16,17 +16,24 @@ pub fn Summary(#[prop(into)] hint_count: Signal<usize>) -> impl IntoView {
         view! {
             <div class="flex flex-wrap items-baseline gap-x-6">
                 {figure(gpus.len(), if gpus.len() == 1 { "GPU" } else { "GPUs" })}
-                {State::ALL.map(|state| instance_count(&gpus, state))}
-                <button
-                    type="button"
-                    class="link min-w-11 text-left"
-                    class:invisible=move || hint_count.get() == 0
-                    on:click=|_| browser::focus_soon(ids::HINTS)
-                >
-                    {move || text::count(hint_count.get(), "hint")}
-                </button> {largest_that_fits(&gpus)}
+                {State::ALL.map(|state| instance_count(&gpus, state))} <HintsLink hint_count />
+                {largest_that_fits(&gpus)}
             </div>
         }
+    }
+}
+
+#[component]
+fn HintsLink(hint_count: Signal<usize>) -> impl IntoView {
+    view! {
+        <button
+            type="button"
+            class="link min-w-11 text-left"
+            class:invisible=move || hint_count.get() == 0
+            on:click=|_| browser::focus_soon(ids::HINTS)
+        >
+            {move || text::count(hint_count.get(), "hint")}
+        </button>
     }
 }
 

@@ -150,16 +150,6 @@ fn CandidateRow(
             .and_then(Candidate::change)
             .is_some()
     };
-    let toggle = move |event: MouseEvent| {
-        if !untrack(can_change) {
-            event.prevent_default();
-            return;
-        }
-        let mut chosen = chosen.write();
-        if !chosen.remove(&uuid.get_value()) {
-            chosen.insert(uuid.get_value());
-        }
-    };
     let details = move || {
         Some(match candidate.get()?.plan {
             Ok(plan) => plan_details(plan),
@@ -178,14 +168,7 @@ fn CandidateRow(
             aria-label=label
         >
             <label class="flex items-center gap-2 self-start">
-                <input
-                    type="checkbox"
-                    class="size-4 shrink-0 accent-busy aria-disabled:opacity-35"
-                    aria-disabled=move || (!can_change()).then_some("true")
-                    aria-describedby=details_id.clone()
-                    prop:checked=move || can_change() && chosen.read().contains(&uuid.get_value())
-                    on:click=toggle
-                />
+                <Checkbox uuid chosen can_change described_by=details_id.clone() />
                 <b class="whitespace-nowrap">{id.to_string()}</b>
                 <span class="truncate text-dim">{id.model().to_owned()}</span>
             </label>
@@ -193,6 +176,36 @@ fn CandidateRow(
                 {details}
             </div>
         </div>
+    }
+}
+
+/// It stays focusable when the GPU can't change, so that a screen reader can read the reason.
+#[component]
+fn Checkbox(
+    uuid: StoredValue<GpuUuid>,
+    chosen: RwSignal<HashSet<GpuUuid>>,
+    #[prop(into)] can_change: Signal<bool>,
+    described_by: String,
+) -> impl IntoView {
+    let toggle = move |event: MouseEvent| {
+        if !can_change.get_untracked() {
+            event.prevent_default();
+            return;
+        }
+        let mut chosen = chosen.write();
+        if !chosen.remove(&uuid.get_value()) {
+            chosen.insert(uuid.get_value());
+        }
+    };
+    view! {
+        <input
+            type="checkbox"
+            class="size-4 shrink-0 accent-busy aria-disabled:opacity-35"
+            aria-disabled=move || (!can_change.get()).then_some("true")
+            aria-describedby=described_by
+            prop:checked=move || can_change.get() && chosen.read().contains(&uuid.get_value())
+            on:click=toggle
+        />
     }
 }
 

@@ -41,7 +41,8 @@ pub fn GpuSelect(label: &'static str, gpu: Memo<Option<Gpu>>) -> impl IntoView {
     let on_change = move |uuid: String| navigator.set_params(&[("gpu", &uuid)]);
     let current_layout = move || {
         let Some(gpu) = gpu.get() else {
-            return view! { <p class="text-dim">"No GPU here has MIG. The GPUs page says more."</p> }.into_any();
+            let note = "No GPU here has MIG. The GPUs page says more.";
+            return view! { <p class="text-dim">{note}</p> }.into_any();
         };
         let badge_of = |place: &Place| Badge::of_instance(&gpu.all_holds(), place);
         layout_grid("Now", gpu.board.as_ref(), &gpu.shape(), &badge_of).into_any()

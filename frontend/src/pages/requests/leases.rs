@@ -6,7 +6,7 @@ use migdeck_shared::capacity::{Lease, Term};
 use migdeck_shared::{Hold, RequestId, text};
 
 use super::CapacityState;
-use crate::components::{Button, Column, ConfirmButton, Section, table_head};
+use crate::components::{Button, Column, ConfirmButton, Section, TableHead};
 use crate::state::{Live, use_app};
 use crate::{api, browser};
 
@@ -25,11 +25,14 @@ pub fn Leases(state: CapacityState) -> impl IntoView {
     view! {
         <Section
             title="Leases"
-            description="Leases are cooperative: nothing keeps another user off a device, but their processes are flagged here. A lease that runs out ends no process."
+            description="Leases are cooperative: nothing keeps another user off a device, but \
+            their processes are flagged here. A lease that runs out ends no \
+            process."
         >
             <Show when=move || !leases.read().is_empty() fallback=no_leases>
                 <table class="rows">
-                    {table_head(COLUMNS)}<tbody>
+                    <TableHead columns=COLUMNS />
+                    <tbody>
                         <For each=move || leases.get() key let:lease>
                             <LeaseRow state lease />
                         </For>
@@ -76,9 +79,13 @@ fn LeaseRow(state: CapacityState, lease: Lease) -> impl IntoView {
                 <p class="font-mono text-[11px] text-dim">{lease.id.to_string()}</p>
             </td>
             <td>
-                {lease.grant.to_string()} <span class="text-dim">{reason}{group_link}</span> <p>
+                <span>{lease.grant.to_string()}</span>
+                <span class="text-dim">{reason}{group_link}</span>
+                <p>
                     <code class="text-[11px] text-dim select-all">{lease.uuid.clone()}</code>
-                </p> <p class="text-dim sm:hidden">{format!("until {until}")}</p> {intruder_warning}
+                </p>
+                <p class="text-dim sm:hidden">{format!("until {until}")}</p>
+                {intruder_warning}
             </td>
             <td class="whitespace-nowrap text-dim max-sm:hidden">{until.clone()}</td>
             <td>

@@ -38,7 +38,8 @@ pub fn Probes() -> impl IntoView {
 fn no_probes() -> Explanation {
     Explanation::new(
         "Nothing has been measured yet.",
-        "Run `migdeck probe` on the machine. It takes a few minutes, on idle capacity only, and changes no setting.",
+        "Run `migdeck probe` on the machine. It takes a few minutes, on idle capacity only, and \
+         changes no setting.",
     )
 }
 
@@ -98,7 +99,8 @@ fn ProbeResults(probe: Probe, options: Signal<Vec<SelectOption>>) -> impl IntoVi
 
 fn describe_method(probe: &Probe) -> String {
     let mut method = format!(
-        "A bar is the median of runs of {} ms, and its whisker their range. Percentages are of the same job alone. ! marks throttling.",
+        "A bar is the median of runs of {} ms, and its whisker their range. Percentages are of \
+         the same job alone. ! marks throttling.",
         probe.run_ms
     );
     let clocks = probe.measurements.iter().filter_map(|m| m.sm_clock_mhz);

@@ -7,7 +7,7 @@ use migdeck_shared::text;
 
 use super::CapacityState;
 use crate::browser;
-use crate::components::{Column, ConfirmButton, Section, table_head};
+use crate::components::{Column, ConfirmButton, Section, TableHead};
 
 /// A row of either queue.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -28,7 +28,8 @@ pub fn Queues(state: CapacityState) -> impl IntoView {
         <Queue
             state
             title="Queue"
-            description="In the order in which it is served. Whoever is under their fair share goes first."
+            description="In the order in which it is served. Whoever is under their fair share \
+            goes first."
             time_heading="Since"
             items=requests
         />
@@ -87,7 +88,8 @@ fn Queue(
         <Show when=move || !items.read().is_empty()>
             <Section title description>
                 <table class="rows">
-                    {table_head(&columns)}<tbody>
+                    <TableHead columns />
+                    <tbody>
                         <For each=move || items.get() key=QueueItem::clone let:item>
                             <QueueRow state item />
                         </For>

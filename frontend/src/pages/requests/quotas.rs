@@ -7,7 +7,7 @@ use migdeck_shared::capacity::{Ledger, Quota, Subject};
 use migdeck_shared::{Problem, names, text};
 
 use super::{CapacityState, non_blank};
-use crate::components::{Button, Column, Section, Select, SelectOption, TextField, table_head};
+use crate::components::{Button, Column, Section, Select, SelectOption, TableHead, TextField};
 use crate::state::use_app;
 
 const SUBJECT_KINDS: [(&str, &str); 3] = [
@@ -57,10 +57,14 @@ pub fn Quotas(state: CapacityState) -> impl IntoView {
     view! {
         <Section
             title="Quotas"
-            description="Anyone may go past their fair share while there is room. Nobody passes a maximum, and nothing is evicted."
+            description="Anyone may go past their fair share while there is room. Nobody passes \
+            a maximum, and nothing is evicted."
         >
             <Show when=move || !usages.read().is_empty() fallback=no_quotas>
-                <table class="rows">{table_head(COLUMNS)}<tbody>{rows}</tbody></table>
+                <table class="rows">
+                    <TableHead columns=COLUMNS />
+                    <tbody>{rows}</tbody>
+                </table>
             </Show>
             <Show when=may_manage>
                 <QuotaForm state />
@@ -142,7 +146,8 @@ fn QuotaForm(state: CapacityState) -> impl IntoView {
     let kinds = SUBJECT_KINDS.map(|(kind, label)| SelectOption::new(kind, label));
     view! {
         <form
-            class="grid grid-cols-2 items-end gap-2.5 md:auto-cols-fr md:grid-flow-col md:grid-cols-none"
+            class="grid grid-cols-2 items-end gap-2.5 md:auto-cols-fr md:grid-flow-col \
+            md:grid-cols-none"
             on:submit=submit
         >
             <Select

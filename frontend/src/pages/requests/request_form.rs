@@ -66,7 +66,8 @@ pub fn RequestSection(state: CapacityState) -> impl IntoView {
     view! {
         <Section
             title="Ask"
-            description="You get the smallest instance that has the memory. G and GB are decimal, Gi and MiB binary."
+            description="You get the smallest instance that has the memory. G and GB are \
+            decimal, Gi and MiB binary."
         >
             {move || forbidden.get().map(|message| view! { <Notice message tone="idle" /> })}
             <RequestForm answer is_hidden=move || forbidden.read().is_some() />

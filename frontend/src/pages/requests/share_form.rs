@@ -21,6 +21,24 @@ struct Device {
     option: SelectOption,
 }
 
+impl Device {
+    fn share(&self, mode: SharingMode, seats: u8) -> CapacityChange {
+        CapacityChange::Share {
+            gpu: GpuSelector::Uuid(self.gpu.to_string()),
+            start: self.start,
+            way: mode,
+            seats,
+        }
+    }
+}
+
+fn mode_named(name: &str) -> SharingMode {
+    MODES
+        .into_iter()
+        .find(|mode| api_name(mode) == name)
+        .unwrap_or(SharingMode::Mps)
+}
+
 fn shareable_devices(gpu: &Gpu) -> Vec<Device> {
     let mut devices = Vec::new();
     if gpu.on_demand && gpu.device(None).is_some() {
@@ -67,17 +85,9 @@ pub fn ShareForm(state: CapacityState) -> impl IntoView {
     };
     let submit = move |event: SubmitEvent| {
         event.prevent_default();
-        if let Some(device) = untrack(device)
-            && let Some(mode) = MODES
-                .into_iter()
-                .find(|mode| api_name(mode) == mode_name.get_untracked())
-        {
-            state.change(CapacityChange::Share {
-                gpu: GpuSelector::Uuid(device.gpu.to_string()),
-                start: device.start,
-                way: mode,
-                seats: seats.get_untracked().parse().unwrap_or(0),
-            });
+        let seats = seats.get_untracked().parse().unwrap_or(0);
+        if let Some(device) = untrack(device) {
+            state.change(device.share(mode_named(&mode_name.get_untracked()), seats));
         }
     };
     let device_options = move || {

@@ -18,7 +18,8 @@ pub fn Sharing(state: CapacityState) -> impl IntoView {
     view! {
         <Section
             title="GPUs"
-            description="Requests reshape on-demand GPUs, and no others. Sharing changes no setting of a card."
+            description="Requests reshape on-demand GPUs, and no others. Sharing changes no \
+            setting of a card."
         >
             <For each=move || ids.get() key=GpuId::clone let:id>
                 <GpuRow state id />

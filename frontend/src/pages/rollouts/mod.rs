@@ -34,7 +34,8 @@ pub fn RolloutsPage() -> impl IntoView {
     view! {
         <PageFrame
             title="Rollouts"
-            description="A preset goes out a few nodes at a time, around what is held, and stops on a failure."
+            description="A preset goes out a few nodes at a time, around what is held, and stops \
+            on a failure."
         >
             <NewRollout />
             <For each=ids key=RolloutId::clone let:id>
@@ -65,14 +66,17 @@ fn RolloutCard(id: RolloutId, rollouts: RwSignal<Vec<Rollout>>) -> impl IntoView
         let id = id.get_value();
         spawn_local(async move { editor.report(api::stop_rollout(&id).await) });
     };
+    let stop_button = view! {
+        <Show when=is_running>
+            <Button class="small" on_press=stop>
+                "Stop it"
+            </Button>
+        </Show>
+    };
     view! {
         <article class="card grid grid-cols-1 gap-2 p-3">
             <div class="flex flex-wrap items-center gap-x-3 gap-y-1">
-                {move || rollout.read().as_ref().map(heading)} <Show when=is_running>
-                    <Button class="small" on_press=stop>
-                        "Stop it"
-                    </Button>
-                </Show>
+                {move || rollout.read().as_ref().map(heading)} {stop_button}
             </div>
             {move || rollout.read().as_ref().map(node_list)}
         </article>

@@ -19,11 +19,18 @@ pub fn Account() -> impl IntoView {
     };
     view! {
         <Section title="Your account">
-            {move || live.actor().map(describe)}<Show when=has_password>
+            <Identity />
+            <Show when=has_password>
                 <PasswordForm />
             </Show>
         </Section>
     }
+}
+
+#[component]
+fn Identity() -> impl IntoView {
+    let live = use_app().live;
+    move || live.actor().map(describe)
 }
 
 fn describe(actor: Actor) -> impl IntoView {

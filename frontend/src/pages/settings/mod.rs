@@ -101,5 +101,6 @@ fn RoleSelect(
             on_change.run(role);
         }
     };
-    view! { <Select label hide_label options value=move || value.get().to_string() on_change=change /> }
+    let value = move || value.get().to_string();
+    view! { <Select label hide_label options value on_change=change /> }
 }

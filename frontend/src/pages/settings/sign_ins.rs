@@ -6,7 +6,7 @@ use migdeck_shared::text;
 
 use super::AccessState;
 use crate::browser;
-use crate::components::{Button, Column, Section, table_head};
+use crate::components::{Button, Column, Section, TableHead};
 
 const COLUMNS: &[Column] = &[
     Column::Always("Name"),
@@ -31,7 +31,10 @@ pub fn SignIns(state: AccessState) -> impl IntoView {
             title="Signed in"
             description="A sign-in lasts 12 hours. Signing someone out ends it in all their browsers."
         >
-            <table class="rows">{table_head(COLUMNS)}<tbody>{rows}</tbody></table>
+            <table class="rows">
+                <TableHead columns=COLUMNS />
+                <tbody>{rows}</tbody>
+            </table>
         </Section>
     }
 }

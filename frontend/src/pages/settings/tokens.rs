@@ -7,7 +7,7 @@ use migdeck_shared::api::{AccessChange, Role, Token};
 use super::{AccessState, RoleSelect};
 use crate::browser;
 use crate::components::{
-    Column, ConfirmButton, Copyable, Section, Select, SelectOption, TextField, table_head,
+    Column, ConfirmButton, Copyable, Section, Select, SelectOption, TableHead, TextField,
 };
 use crate::state::use_app;
 
@@ -45,7 +45,8 @@ pub fn Tokens(state: AccessState) -> impl IntoView {
         >
             <Show when=move || !tokens.read().is_empty()>
                 <table class="rows">
-                    {table_head(COLUMNS)} <tbody>
+                    <TableHead columns=COLUMNS />
+                    <tbody>
                         <For
                             each=move || tokens.get()
                             key=|token| (token.name.clone(), token.created_at_ms)
@@ -67,6 +68,14 @@ fn TokenRow(state: AccessState, token: Token) -> impl IntoView {
     let live = use_app().live;
     let expires_at_ms = token.expires_at_ms;
     let has_expired = move || expires_at_ms.is_some_and(|at| at <= live.now_ms());
+    let expiry = expires_at_ms.map_or("never".into(), browser::local_time);
+    let expired_pill = view! {
+        <Show when=has_expired>
+            <span class="pill ml-2" data-tone="gone">
+                "✕ Expired"
+            </span>
+        </Show>
+    };
     let revocation = AccessChange::RevokeToken {
         name: token.name.clone(),
     };
@@ -75,13 +84,7 @@ fn TokenRow(state: AccessState, token: Token) -> impl IntoView {
             <td class="font-semibold">{token.name.clone()}</td>
             <td>{token.role.label()}</td>
             <td class="text-dim max-sm:hidden">{browser::local_time(token.created_at_ms)}</td>
-            <td class="text-dim">
-                {expires_at_ms.map_or("never".into(), browser::local_time)}<Show when=has_expired>
-                    <span class="pill ml-2" data-tone="gone">
-                        "✕ Expired"
-                    </span>
-                </Show>
-            </td>
+            <td class="text-dim">{expiry}{expired_pill}</td>
             <td class="text-right">
                 <ConfirmButton
                     verb="Revoke"

@@ -6,7 +6,7 @@ use migdeck_shared::api::{AccessChange, Role, User};
 
 use super::{AccessState, RoleSelect};
 use crate::browser;
-use crate::components::{Button, Column, ConfirmButton, Section, TextField, table_head};
+use crate::components::{Button, Column, ConfirmButton, Section, TableHead, TextField};
 
 const COLUMNS: &[Column] = &[
     Column::Always("Name"),
@@ -24,7 +24,8 @@ pub fn Users(state: AccessState) -> impl IntoView {
         >
             <Show when=move || !users.read().is_empty()>
                 <table class="rows">
-                    {table_head(COLUMNS)} <tbody>
+                    <TableHead columns=COLUMNS />
+                    <tbody>
                         <For
                             each=move || users.get()
                             key=|user| (user.name.clone(), user.role)

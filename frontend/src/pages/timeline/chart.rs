@@ -40,7 +40,8 @@ pub fn Chart(state: TimelineState) -> impl IntoView {
             <div
                 class="relative h-56 overflow-hidden rounded-[5px] bg-well"
                 role="img"
-                aria-label="The GPU's instances and their holds over time. The slider below tells the same for each moment."
+                aria-label="The GPU's instances and their holds over time. The slider below \
+                tells the same for each moment."
             >
                 {bar_views}
                 <div

@@ -68,7 +68,7 @@ impl Drag {
         }
     }
 
-    /// The item to pick up in order to move an instance. It keeps the split that the draft gives it.
+    /// The item to pick up in order to move an instance. It keeps its drafted split.
     pub fn item_at(self, gpu: &Gpu, place: &Place) -> DraggedInstance {
         let layout = self.editor.replay.read_untracked().layout_of(gpu);
         DraggedInstance {

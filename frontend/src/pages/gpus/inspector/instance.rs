@@ -73,13 +73,12 @@ fn DeviceUuids(instance: Memo<Option<LiveInstance>>) -> impl IntoView {
         let size = device
             .slices
             .map(|slices| view! { <b class="font-mono">{format!("{slices}c")}</b> });
-        view! {
-            <div class="mb-1.5 flex items-center gap-2">
-                {size}<div class="grow">
-                    <Copyable text=device.uuid />
-                </div>
+        let uuid = view! {
+            <div class="grow">
+                <Copyable text=device.uuid />
             </div>
-        }
+        };
+        view! { <div class="mb-1.5 flex items-center gap-2">{size}{uuid}</div> }
     };
     move || devices.get().into_iter().map(row).collect_view()
 }

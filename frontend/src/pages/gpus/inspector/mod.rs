@@ -49,7 +49,10 @@ pub fn Inspector() -> impl IntoView {
     };
     view! {
         <aside
-            class="border-line max-lg:fixed max-lg:inset-x-0 max-lg:bottom-0 max-lg:z-25 max-lg:pb-14 max-sm:pb-20 max-lg:rounded-t-xl max-lg:border-t max-lg:border-edge max-lg:bg-page max-lg:shadow-[0_-8px_30px_#0005] lg:border-l"
+            class="border-line max-lg:fixed max-lg:inset-x-0 max-lg:bottom-0 max-lg:z-25 \
+            max-lg:pb-14 max-sm:pb-20 max-lg:rounded-t-xl max-lg:border-t \
+            max-lg:border-edge max-lg:bg-page max-lg:shadow-[0_-8px_30px_#0005] \
+            lg:border-l"
             class=("max-lg:hidden", is_hidden_when_narrow)
             aria-label="Inspector"
         >

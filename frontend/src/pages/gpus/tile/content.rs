@@ -1,7 +1,9 @@
 //! What a tile says: the profile, the state, who holds the instance, and its memory in use.
 
 use leptos::prelude::*;
-use migdeck_shared::{ComputeInstance, Gpu, Hold, LiveInstance, Owner, Place, Shape, State, text};
+use migdeck_shared::{
+    ComputeInstance, Gpu, Hold, LiveInstance, Memory, Owner, Place, Shape, State, text,
+};
 
 use crate::components::{Badge, ProfileName, column_span, grid_columns, join_with_dots};
 use crate::state::use_app;
@@ -43,7 +45,6 @@ pub fn TileContent(
             gpu.instance(&place.read_value())?.memory
         })
     });
-    let memory_width = move || format!("{}%", memory.get().map_or(0, |memory| memory.percent()));
     let has_xid = move || {
         gpu.read()
             .xids
@@ -71,14 +72,20 @@ pub fn TileContent(
         <Show when=has_xid>
             <span class="text-[11px] text-gone">"! Xid"</span>
         </Show>
+        <MemoryBar memory />
+    }
+}
+
+/// It keeps its space when there is no reading, so that all tiles have the same height.
+#[component]
+fn MemoryBar(memory: Memo<Option<Memory>>) -> impl IntoView {
+    let width = move || format!("{}%", memory.get().map_or(0, |memory| memory.percent()));
+    view! {
         <span
             class="mt-auto block h-1 w-full shrink-0 rounded-full bg-page"
             class:invisible=move || memory.read().is_none()
         >
-            <span
-                class="block h-1 rounded-full bg-busy transition-[width]"
-                style:width=memory_width
-            />
+            <span class="block h-1 rounded-full bg-busy transition-[width]" style:width=width />
         </span>
     }
 }
@@ -163,7 +170,8 @@ fn split_row(
         let badge = compute_badge(instance.as_ref(), compute);
         view! {
             <span
-                class="row-start-1 truncate rounded-sm border border-(--rim) px-1 py-px data-[tone=new]:border-dashed"
+                class="row-start-1 truncate rounded-sm border border-(--rim) px-1 py-px \
+                data-[tone=new]:border-dashed"
                 data-tone=badge.tone
                 style:grid-column=column_span(compute.start, compute.slices)
             >
