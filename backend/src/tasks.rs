@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -97,8 +98,15 @@ impl Tasks {
         let tasks = self.clone();
         let run = async move {
             loop {
-                tasks.failures.lock().entry(name).or_default();
-                let result = AssertUnwindSafe(start()).catch_unwind().await;
+                let mut run = pin!(AssertUnwindSafe(start()).catch_unwind());
+                let result = match tokio::time::timeout(RETRY_DELAY, &mut run).await {
+                    Ok(result) => result,
+                    // Most of these tasks never end, so one that keeps running counts as working.
+                    Err(_) => {
+                        tasks.record(name, None);
+                        run.await
+                    }
+                };
                 let result = result.unwrap_or_else(|_| Err(panicked()));
                 tasks.record(name, result.as_ref().err());
                 if result.is_ok() {

@@ -90,6 +90,12 @@ impl<'a> LockedGpu<'a> {
 
     fn call(&mut self, call: &Call) -> DriverResult<()> {
         let answer = self.session.change(self.card.identity.index, call);
+        tracing::debug!(
+            gpu = self.card.identity.index,
+            ?call,
+            ?answer,
+            "Driver call"
+        );
         self.touched |= answer.as_ref().err().is_none_or(|error| {
             error.ends_session() || matches!(error, DriverError::ModeNotActive { .. })
         });
