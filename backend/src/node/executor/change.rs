@@ -1,4 +1,4 @@
-//! One GPU's part of an operation: its steps in order, and their undoing in reverse if one fails.
+//! One GPU's part of an operation: its steps in order, and undoing them in reverse if one fails.
 
 use migdeck_shared::api::{GpuProgress, Outcome, StepStatus};
 use migdeck_shared::{Code, Problem, Step};
@@ -18,101 +18,108 @@ pub(super) struct Change<'a, 'b> {
 impl Change<'_, '_> {
     pub fn run(mut self) {
         if let Err(problem) = checks::plan_is_valid(&self.locked.gpu, &self.progress.plan) {
-            return self.end(Outcome::Refused, Some(problem), true);
+            return self.end(Outcome::Refused, Some(problem));
         }
         let steps = self.progress.plan.steps.clone();
         for (position, step) in steps.iter().enumerate() {
-            self.mark(position, StepStatus::Running);
+            self.set_status(position, StepStatus::Running);
             self.locked.touched = false;
             if let Err(problem) = self.locked.perform(step) {
-                self.mark(position, StepStatus::Failed);
-                // A step that changed nothing isn't undone: what stands in its place now is someone else's.
-                let to_undo = position + usize::from(self.locked.touched);
-                if matches!(problem.code, Code::NeedsReset | Code::NeedsReboot) {
-                    // The mode was asked for by name, and stays armed. The rest of the plan follows the reset.
-                    return self.end(Outcome::Partial, Some(problem), true);
-                }
-                let problem = self.explain(step, problem);
-                return self.roll_back(to_undo, problem);
+                self.set_status(position, StepStatus::Failed);
+                return self.fail(position, step, problem);
             }
-            self.mark(position, StepStatus::Done);
+            self.set_status(position, StepStatus::Done);
         }
         if self.locked.gpu.shape().matches(&self.progress.plan.after) {
-            self.end(Outcome::Applied, None, true);
+            self.end(Outcome::Applied, None);
         } else {
-            let problem = self.locked.differs();
+            let problem = self.locked.read_back_differs();
             self.roll_back(steps.len(), problem);
         }
     }
 
-    /// The driver's "in use" is often a process that started after the check. If so, name it.
-    fn explain(&mut self, step: &Step, problem: Problem) -> Problem {
-        let problem = if problem.code == Code::InUse {
-            self.holder_of(step).unwrap_or(problem)
-        } else {
-            problem
-        };
-        problem.about(format_args!(
+    fn fail(mut self, position: usize, step: &Step, problem: Problem) {
+        if matches!(problem.code, Code::NeedsReset | Code::NeedsReboot) {
+            // The mode was asked for, so it stays pending. The rest of the plan follows the reset.
+            return self.end(Outcome::Partial, Some(problem));
+        }
+        // A step that changed nothing is not undone: whatever is in its place is someone else's.
+        let to_undo = position + usize::from(self.locked.touched);
+        let problem = self.name_holder(step, problem);
+        let plan = &self.progress.plan;
+        let problem = problem.about(format_args!(
             "\"{}\" failed on {}",
-            self.progress.plan.describe(step),
-            self.progress.plan.gpu
-        ))
+            plan.describe(step),
+            plan.gpu
+        ));
+        self.roll_back(to_undo, problem);
     }
 
-    /// Undoes the first `count` steps, last first. One that can't be undone doesn't keep the others from being tried.
+    /// Undoes the first `count` steps in reverse. If one can't be undone, the others are still tried.
     pub fn roll_back(mut self, count: usize, mut problem: Problem) {
+        let obstacle = self.undo_steps(count);
+        let read = self.locked.read();
+        let shape = self.locked.gpu.shape();
+        if read.is_ok() && shape == self.progress.plan.before {
+            return self.end(Outcome::RolledBack, Some(problem));
+        }
+        if let Some(obstacle) = obstacle.or(read.clone().err()) {
+            problem.message += &format!(" {}", obstacle.message);
+            problem.blockers.extend(obstacle.blockers);
+        }
+        if read.is_ok() {
+            problem.message += &format!(" What stands now: {shape}.");
+            self.end(Outcome::Partial, Some(problem));
+        } else {
+            problem.message += " The GPU could not be read back.";
+            self.progress.result = None;
+            self.progress.end(Outcome::Partial, Some(problem));
+        }
+    }
+
+    /// Returns the first failure.
+    fn undo_steps(&mut self, count: usize) -> Option<Problem> {
         let plan = self.progress.plan.clone();
-        let mut obstacle = None;
+        let mut first_failure = None;
         for (position, step) in plan.steps.iter().enumerate().take(count).rev() {
             match self.locked.undo(step, &plan.before, self.found) {
                 Ok(()) if self.progress.steps[position].status == StepStatus::Done => {
-                    self.mark(position, StepStatus::Undone)
+                    self.set_status(position, StepStatus::Undone)
                 }
                 Ok(()) => {}
-                Err(cause) => {
-                    let cause = if cause.code == Code::InUse {
-                        self.holder_of(step).unwrap_or(cause)
-                    } else {
-                        cause
-                    };
-                    obstacle = obstacle.or(Some(cause.about(format_args!(
-                        "\"{}\" could not be undone",
-                        plan.describe(step)
-                    ))));
+                Err(problem) => {
+                    let subject = format!("\"{}\" could not be undone", plan.describe(step));
+                    let problem = self.name_holder(step, problem).about(subject);
+                    first_failure = first_failure.or(Some(problem));
                 }
             }
         }
-        let read = self.locked.read();
-        let now = self.locked.gpu.shape();
-        if read.is_ok() && now == plan.before {
-            return self.end(Outcome::RolledBack, Some(problem), true);
-        }
-        let stands = match &read {
-            Ok(()) => format!("What stands now: {now}."),
-            Err(_) => "The GPU could not be read back.".to_owned(),
-        };
-        if let Some(obstacle) = obstacle.or(read.clone().err()) {
-            problem.message = format!("{} {}", problem.message, obstacle.message);
-            problem.blockers.extend(obstacle.blockers);
-        }
-        problem.message = format!("{} {stands}", problem.message);
-        self.end(Outcome::Partial, Some(problem), read.is_ok());
+        first_failure
     }
 
-    fn holder_of(&mut self, step: &Step) -> Option<Problem> {
+    /// The driver's "in use" is often a process that started after the check. If so, this names it.
+    fn name_holder(&mut self, step: &Step, problem: Problem) -> Problem {
+        if problem.code != Code::InUse {
+            return problem;
+        }
+        self.find_holder(step).unwrap_or(problem)
+    }
+
+    fn find_holder(&mut self, step: &Step) -> Option<Problem> {
         let place = step.place()?;
         self.locked.read().ok()?;
-        let held = match step {
+        let check = match step {
             Step::DestroyCompute { compute, .. } | Step::CreateCompute { compute, .. } => {
-                checks::compute_idle(&self.locked.gpu, place, *compute)
+                checks::compute_is_idle(&self.locked.gpu, place, *compute)
             }
-            _ => checks::instance_idle(&self.locked.gpu, place),
+            _ => checks::instance_is_idle(&self.locked.gpu, place),
         };
-        held.err()
+        check
+            .err()
             .or_else(|| self.locked.clients().blocking_destroy())
     }
 
-    fn mark(&mut self, position: usize, status: StepStatus) {
+    fn set_status(&mut self, position: usize, status: StepStatus) {
         let step = &mut self.progress.steps[position];
         match status {
             StepStatus::Running => step.started_at_ms = Some(self.locked.now_ms()),
@@ -125,8 +132,9 @@ impl Change<'_, '_> {
         (self.report)(self.progress);
     }
 
-    pub fn end(self, outcome: Outcome, problem: Option<Problem>, was_read: bool) {
-        self.progress.result = was_read.then(|| self.locked.gpu.shape());
+    /// Ends this GPU's part, with its last reading as the result.
+    pub fn end(self, outcome: Outcome, problem: Option<Problem>) {
+        self.progress.result = Some(self.locked.gpu.shape());
         self.progress.end(outcome, problem);
     }
 }

@@ -1,14 +1,14 @@
-//! One GPU under its lock, with a session of its own. Every changing call in migdeck is made here, each between a
-//! fresh check and a read-back.
+//! One GPU under its lock, with a driver session of its own. Every changing call in migdeck is made
+//! here, after a fresh check and before a read-back.
 
 use std::time::Duration;
 
 use migdeck_shared::{
-    Code, ComputeInstance, Gpu, GpuId, LiveInstance, Mig, Mode, Place, Problem, text,
+    Code, ComputeInstance, Gpu, GpuId, LiveInstance, Mig, Mode, Place, Problem, Profile, text,
 };
 
 use super::lock::GpuLock;
-use super::{Executor, checks, in_use};
+use super::{Executor, checks, find_card, in_use};
 use crate::host::Freshness;
 use crate::node::driver::{
     Call, Card, ChangingSession, DriverError, DriverResult, Event, InstanceReading, InstanceRef,
@@ -16,33 +16,33 @@ use crate::node::driver::{
 };
 use crate::node::holds::Clients;
 
-/// How long a child that was stuck in a call gets to die before the GPU is given up on.
+/// How long a child process that was stuck in a call gets to exit before the GPU is given up on.
 const CHILD_EXIT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) struct LockedGpu<'a> {
     executor: &'a Executor,
     lock: &'a GpuLock,
     session: Box<dyn ChangingSession>,
-    /// Set once the session has failed. A call may still be running in it.
-    is_spent: bool,
+    /// Set once the session can't be used any more. A call may still be running in it.
+    needs_new_session: bool,
     card: Card,
     /// The last reading that listed the instances.
     reading: Option<Reading>,
-    /// As last read.
+    /// The GPU as it was last read.
     pub gpu: Gpu,
-    /// Whether any call has changed the GPU, or may have.
+    /// Whether a call has changed the GPU, or may have, since this was last cleared.
     pub touched: bool,
 }
 
 impl<'a> LockedGpu<'a> {
     pub fn open(executor: &'a Executor, lock: &'a GpuLock, id: &GpuId) -> Result<Self, Problem> {
         let session = executor.driver.open_changing(&lock.file)?;
-        let card = super::find_card(session.as_ref(), id)?;
+        let card = find_card(session.as_ref(), id)?;
         let mut locked = Self {
             executor,
             lock,
             session,
-            is_spent: false,
+            needs_new_session: false,
             card,
             reading: None,
             gpu: Gpu::default(),
@@ -52,72 +52,76 @@ impl<'a> LockedGpu<'a> {
         Ok(locked)
     }
 
+    /// Reads the GPU and its holds into `self.gpu`.
     pub fn read(&mut self) -> Result<(), Problem> {
-        if self.is_spent {
+        if self.needs_new_session {
             self.reopen()?;
         }
         let reading = self.card.read(self.session.as_ref());
-        let reading = self.note(reading)?;
-        let gpu = self
+        let reading = self.check_session(reading)?;
+        if let Err(error) = &reading.instances {
+            return Err(error.clone().into());
+        }
+        self.gpu = self
             .executor
             .resolver
             .resolve(&self.card, &reading, Freshness::Now);
-        reading.instances.as_ref().map_err(DriverError::clone)?;
         self.reading = Some(reading);
-        self.gpu = gpu;
         self.executor.observer.on_gpu_read(&self.gpu);
         Ok(())
     }
 
     fn reopen(&mut self) -> Result<(), Problem> {
         if !self.session.close(CHILD_EXIT_TIMEOUT) {
-            let remedy = "The GPU stays locked until that call returns. If it never does, reboot.";
             return Err(Problem::new(
                 Code::Timeout,
                 "A call to the driver is stuck in the kernel.",
-                remedy,
+                "The GPU stays locked until that call returns. If it never does, reboot.",
             ));
         }
         self.session = self.executor.driver.open_changing(&self.lock.file)?;
-        self.card = super::find_card(self.session.as_ref(), &self.gpu.id)?;
-        self.is_spent = false;
+        self.card = find_card(self.session.as_ref(), &self.gpu.id)?;
+        self.needs_new_session = false;
         Ok(())
     }
 
-    fn note<T>(&mut self, answer: DriverResult<T>) -> DriverResult<T> {
-        answer.inspect_err(|error| self.is_spent |= error.ends_session())
+    /// Passes a result on, and notes if its error has ended the session.
+    fn check_session<T>(&mut self, result: DriverResult<T>) -> DriverResult<T> {
+        self.needs_new_session |= result.as_ref().is_err_and(DriverError::ends_session);
+        result
     }
 
     fn call(&mut self, call: &Call) -> DriverResult<()> {
-        let answer = self.session.change(self.card.identity.index, call);
+        let result = self.session.change(self.card.identity.index, call);
         tracing::debug!(
             gpu = self.card.identity.index,
             ?call,
-            ?answer,
+            ?result,
             "Driver call"
         );
-        self.touched |= answer.as_ref().err().is_none_or(|error| {
-            error.ends_session() || matches!(error, DriverError::ModeNotActive { .. })
-        });
-        self.note(answer)
+        self.touched |= match &result {
+            Ok(()) | Err(DriverError::ModeNotActive { .. }) => true,
+            // The call may have been carried out before the session ended.
+            Err(error) => error.ends_session(),
+        };
+        self.check_session(result)
     }
 
-    /// Makes a call, and believes only the read-back.
-    fn confirm(
+    /// Makes a call, and fails unless the read-back shows that it has worked.
+    fn call_and_verify(
         &mut self,
         call: &Call,
         has_worked: impl FnOnce(&Gpu) -> bool,
     ) -> Result<(), Problem> {
         self.call(call)?;
         self.read()?;
-        if has_worked(&self.gpu) {
-            Ok(())
-        } else {
-            Err(self.differs())
+        if !has_worked(&self.gpu) {
+            return Err(self.read_back_differs());
         }
+        Ok(())
     }
 
-    pub fn differs(&self) -> Problem {
+    pub fn read_back_differs(&self) -> Problem {
         Problem::new(
             Code::ReadBackDiffers,
             format!(
@@ -140,7 +144,7 @@ impl<'a> LockedGpu<'a> {
         self.reading.as_ref()
     }
 
-    /// Since the last such call in this session.
+    /// The GPU's events since the last such call in this session.
     pub fn events(&self) -> DriverResult<Vec<Event>> {
         self.session.events(self.card.identity.index)
     }
@@ -153,6 +157,11 @@ impl<'a> LockedGpu<'a> {
         }
     }
 
+    fn profile(&self, place: &Place) -> Option<&Profile> {
+        self.card.board.as_ref()?.profile(&place.profile)
+    }
+
+    /// The driver's reading of an instance, and the reference by which calls name it.
     fn existing(&self, place: &Place) -> Result<(&InstanceReading, InstanceRef), Problem> {
         let id = self.gpu.instance(place).ok_or_else(checks::stale)?.id;
         let mut instances = self
@@ -173,21 +182,17 @@ impl<'a> LockedGpu<'a> {
     }
 
     pub fn create_instance(&mut self, place: &Place) -> Result<(), Problem> {
-        let profile = self
-            .card
-            .board
-            .as_ref()
-            .and_then(|board| board.profile(&place.profile))
-            .ok_or_else(checks::stale)?;
+        let profile = self.profile(place).ok_or_else(checks::stale)?;
         let call = Call::CreateInstance {
             profile_id: profile.id,
             start: place.start,
             size: profile.size,
         };
-        self.confirm(&call, |gpu| gpu.instance(place).is_some())
+        self.call_and_verify(&call, |gpu| gpu.instance(place).is_some())
     }
 
-    /// `profile_id` brings back the very kind that an undone step destroyed.
+    /// Two compute profiles can have the same size. An undo gives `profile_id`, to bring back the one
+    /// that was destroyed.
     pub fn create_compute(
         &mut self,
         place: &Place,
@@ -198,19 +203,17 @@ impl<'a> LockedGpu<'a> {
         let kind = profile_id
             .and_then(|id| found.kind(id))
             .or(found.kind_for(compute.slices))
-            .ok_or_else(|| self.no_such_split(place, &[compute.slices]))?;
-        let profile = self
-            .card
-            .board
-            .as_ref()
-            .and_then(|board| board.profile(&place.profile));
-        if profile.is_some_and(|profile| profile.compute_slices == compute.slices) {
+            .ok_or_else(|| no_such_split(place, &[compute.slices]))?;
+        let fills_instance = self
+            .profile(place)
+            .is_some_and(|profile| profile.compute_slices == compute.slices);
+        if fills_instance {
             let call = Call::CreateFullCompute {
                 instance,
                 profile_id: kind.id,
             };
             let is_filled = |live: &LiveInstance| live.geometry().split() == [compute.slices];
-            return self.confirm(&call, |gpu| gpu.instance(place).is_some_and(is_filled));
+            return self.call_and_verify(&call, |gpu| gpu.instance(place).is_some_and(is_filled));
         }
         let call = Call::CreateCompute {
             instance,
@@ -218,47 +221,29 @@ impl<'a> LockedGpu<'a> {
             start: compute.start,
             size: kind.profile.size,
         };
-        self.confirm(&call, |gpu| {
-            gpu.instance(place)
-                .is_some_and(|live| live.compute_at(compute).is_some())
-        })
+        self.call_and_verify(&call, |gpu| has_compute(gpu, place, compute))
     }
 
-    pub fn no_such_split(&self, place: &Place, split: &[u8]) -> Problem {
-        let message = format!(
-            "The driver offers no way to give {} {}.",
-            place.profile,
-            text::split(split)
-        );
-        Problem::new(
-            Code::DoesNotFit,
-            message,
-            "Create the instance whole. The splits that the driver offers are shown once it exists.",
-        )
-    }
-
-    /// Destroys an instance and what is in it. The whole instance is checked before each call.
+    /// Destroys an instance and its compute instances. The whole instance is checked before each call.
     pub fn destroy_instance(&mut self, place: &Place) -> Result<(), Problem> {
         in_use::retry(|| self.try_to_destroy_instance(place))
     }
 
     fn try_to_destroy_instance(&mut self, place: &Place) -> Result<(), Problem> {
         self.read()?;
-        loop {
-            checks::instance_idle(&self.gpu, place)?;
-            match self
-                .gpu
-                .instance(place)
-                .and_then(|live| live.compute.last())
-            {
-                Some(last) => self.destroy_checked_compute(place, last.geometry)?,
-                None => {
-                    return self.confirm(&Call::DestroyInstance(self.existing(place)?.1), |gpu| {
-                        gpu.instance(place).is_none()
-                    });
-                }
-            }
+        checks::instance_is_idle(&self.gpu, place)?;
+        while let Some(last) = self
+            .gpu
+            .instance(place)
+            .and_then(|live| live.compute.last())
+        {
+            self.destroy_idle_compute(place, last.geometry)?;
+            checks::instance_is_idle(&self.gpu, place)?;
         }
+        let (_, instance) = self.existing(place)?;
+        self.call_and_verify(&Call::DestroyInstance(instance), |gpu| {
+            gpu.instance(place).is_none()
+        })
     }
 
     pub fn destroy_compute(
@@ -268,56 +253,51 @@ impl<'a> LockedGpu<'a> {
     ) -> Result<(), Problem> {
         in_use::retry(|| {
             self.read()?;
-            checks::compute_idle(&self.gpu, place, compute)?;
-            self.destroy_checked_compute(place, compute)
+            checks::compute_is_idle(&self.gpu, place, compute)?;
+            self.destroy_idle_compute(place, compute)
         })
     }
 
-    fn destroy_checked_compute(
+    /// The caller has just checked its holds.
+    fn destroy_idle_compute(
         &mut self,
         place: &Place,
         compute: ComputeInstance,
     ) -> Result<(), Problem> {
-        let id = self
+        let live = self
             .gpu
             .instance(place)
-            .and_then(|live| live.compute_at(compute))
-            .ok_or_else(checks::stale)?
-            .id;
-        let call = Call::DestroyCompute {
-            instance: self.existing(place)?.1,
-            id,
-        };
-        self.confirm(&call, |gpu| {
-            gpu.instance(place)
-                .is_none_or(|live| live.compute_at(compute).is_none())
+            .and_then(|live| live.compute_at(compute));
+        let id = live.ok_or_else(checks::stale)?.id;
+        let (_, instance) = self.existing(place)?;
+        self.call_and_verify(&Call::DestroyCompute { instance, id }, |gpu| {
+            !has_compute(gpu, place, compute)
         })
     }
 
-    /// Changes the mode of an idle GPU. Setting the current mode again only disarms a pending one, so it needs no check.
+    /// Changes the mode of an idle GPU. Setting the current mode only cancels a pending one, so that
+    /// needs no check.
     pub fn set_mode(&mut self, mode: Mode) -> Result<(), Problem> {
-        // On Ampere this resets the GPU, which any attached client prevents, migdeck's own sampler too.
-        let executor = self.executor;
-        let _suspension = executor.observer.suspend_sampling(None);
+        // On Ampere this resets the GPU. Any attached client prevents that, migdeck's sampler too.
+        let _suspension = self.executor.observer.suspend_sampling(None);
         self.read()?;
         if self.gpu.mode() != Some(mode) {
-            checks::nothing_held(&self.gpu)?;
+            checks::nothing_is_held(&self.gpu)?;
         }
-        let answer = self.call(&Call::SetMode(mode));
-        // A reset ends the session's handles.
-        self.is_spent = true;
-        match answer {
+        let result = self.call(&Call::SetMode(mode));
+        // A reset invalidates the session's handles.
+        self.needs_new_session = true;
+        match result {
             Ok(()) => {
                 self.read()?;
-                if self.gpu.mig == Some(Mig::settled(mode)) {
-                    Ok(())
-                } else {
-                    Err(self.differs())
+                if self.gpu.mig != Some(Mig::settled(mode)) {
+                    return Err(self.read_back_differs());
                 }
+                Ok(())
             }
             Err(DriverError::ModeNotActive { status }) => {
                 self.read()?;
-                checks::nothing_held(&self.gpu)?;
+                checks::nothing_is_held(&self.gpu)?;
                 Err(self.why_pending(status))
             }
             Err(error) if error.is(code::NO_PERMISSION) => {
@@ -327,20 +307,20 @@ impl<'a> LockedGpu<'a> {
         }
     }
 
-    /// Explains a mode that the driver has accepted only as the pending one, by the activation status that it gave.
-    /// Behind a client that can be stopped, the change is a failure and is taken back. Otherwise it stays pending.
+    /// Explains why the driver has accepted a mode only as the pending one, from the activation status
+    /// that it gave. If a client that can be stopped is the cause, the change is a failure and is
+    /// undone. Otherwise the mode stays pending.
     fn why_pending(&self, status: u32) -> Problem {
         let is_in_use = status == code::IN_USE;
         if is_in_use && let Some(problem) = self.clients().blocking_mode() {
             return problem;
         }
-        let can_reset = self.gpu.can_reset && status != code::RESET_REQUIRED;
-        let Some(mut notice) = (Gpu {
-            can_reset,
+        let gpu = Gpu {
+            can_reset: self.gpu.can_reset && status != code::RESET_REQUIRED,
             ..self.gpu.clone()
-        })
-        .pending_notice() else {
-            return self.differs();
+        };
+        let Some(mut notice) = gpu.pending_notice() else {
+            return self.read_back_differs();
         };
         if is_in_use {
             notice.message += " The driver says that another program has the GPU open, and migdeck can't see which.";
@@ -351,4 +331,21 @@ impl<'a> LockedGpu<'a> {
         }
         notice
     }
+}
+
+pub(super) fn has_compute(gpu: &Gpu, place: &Place, compute: ComputeInstance) -> bool {
+    gpu.instance(place)
+        .is_some_and(|live| live.compute_at(compute).is_some())
+}
+
+pub(super) fn no_such_split(place: &Place, split: &[u8]) -> Problem {
+    Problem::new(
+        Code::DoesNotFit,
+        format!(
+            "The driver offers no way to give {} {}.",
+            place.profile,
+            text::split(split)
+        ),
+        "Create the instance whole. The splits that the driver offers are shown once it exists.",
+    )
 }

@@ -192,7 +192,7 @@ impl Executor {
         }
         let plan = &change.progress.plan;
         if reached.done == plan.steps.len() && !change.found.is_trial {
-            return change.end(Outcome::Applied, None, true);
+            return change.end(Outcome::Applied, None);
         }
 
         let to_undo = reached.done + usize::from(reached.is_next_begun);
@@ -211,7 +211,7 @@ impl Executor {
                 problem.message,
                 change.locked.gpu.shape()
             );
-            return change.end(Outcome::Partial, Some(Problem { message, ..problem }), true);
+            return change.end(Outcome::Partial, Some(Problem { message, ..problem }));
         }
         change.roll_back(
             to_undo,
@@ -258,7 +258,7 @@ fn leave_alone(change: Change<'_, '_>, was_reset: bool) {
         } else {
             Outcome::Partial
         };
-        change.end(outcome, Some(interrupted(&message)), true);
+        change.end(outcome, Some(interrupted(&message)));
     } else {
         let message = format!(
             "migdeck stopped in the middle of this change, and something else has changed the GPU \
@@ -268,7 +268,7 @@ fn leave_alone(change: Change<'_, '_>, was_reset: bool) {
             code: Code::Stale,
             ..interrupted(&message)
         };
-        change.end(Outcome::Partial, Some(problem), true);
+        change.end(Outcome::Partial, Some(problem));
     }
 }
 

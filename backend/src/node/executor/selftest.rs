@@ -1,7 +1,8 @@
-//! One operation that empties an idle GPU, lends it to the self-test, and puts it back as it was.
+//! The self-test's operation: it empties an idle GPU, lets the test use it, and puts it back as it was.
 //!
-//! The journal always has the steps that lead from the original layout to what the test may have made: a step is
-//! written before it is performed. So putting the GPU back is undoing those steps, after a crash as at the normal end.
+//! Each step is written to the journal before it is performed, so the journal always has the steps
+//! from the original layout to whatever the test may have made. Putting the GPU back means undoing
+//! those steps, after a crash just as at the normal end.
 
 use std::fs::File;
 
@@ -21,6 +22,7 @@ use crate::store::{JournalRecord, UndoInfo};
 
 const REASON: &str = "Self-test";
 
+/// The GPU as the self-test gets it.
 pub struct SelftestGpu<'a, 'b> {
     executor: &'b Executor,
     lock: &'b GpuLock,
@@ -33,18 +35,19 @@ pub struct SelftestGpu<'a, 'b> {
 }
 
 impl Executor {
-    /// `gpu` is as the user was shown it. `work` gets it empty, and gives a summary for the audit log.
+    /// `gpu` is the reading that the user was shown. `test` gets the GPU empty, and returns a summary
+    /// for the audit log.
     pub fn run_selftest(
         &self,
         gpu: &Gpu,
         changes_mode: bool,
         actor: Actor,
-        work: impl FnOnce(&mut SelftestGpu<'_, '_>) -> Result<String, Problem>,
+        test: impl FnOnce(&mut SelftestGpu<'_, '_>) -> Result<String, Problem>,
     ) -> Result<Operation, Problem> {
         let plan = Plan {
             id: PlanId(random::hex::<16>()?),
             expires_at_ms: self.clock.now_ms(),
-            gpus: vec![outline(gpu, changes_mode)],
+            gpus: vec![representative_plan(gpu, changes_mode)],
         };
         let operation = Operation::new(
             OperationId(random::hex::<8>()?),
@@ -68,15 +71,16 @@ impl Executor {
                     stack: Vec::new(),
                     history: Vec::new(),
                 }
-                .run(work),
+                .run(test),
                 Err(problem) => record.operation.gpus[0].end(Outcome::Refused, Some(problem)),
             }
         }))
     }
 }
 
-/// One step of each kind that the test takes. The guards and the checks of an operation judge the test by these.
-fn outline(gpu: &Gpu, changes_mode: bool) -> GpuPlan {
+/// A plan with one step of each kind that the test takes. The guards and the checks that come before
+/// any operation see this plan.
+fn representative_plan(gpu: &Gpu, changes_mode: bool) -> GpuPlan {
     let mut plan = GpuPlan::unchanged(gpu);
     plan.steps = destroy_all(gpu);
     if changes_mode {
@@ -129,7 +133,8 @@ impl SelftestGpu<'_, '_> {
         self.executor.host()
     }
 
-    /// A process that is given this keeps the GPU locked until it has ended, even if this process is killed.
+    /// A child that is given this file keeps the GPU locked until it exits, even if this process is
+    /// killed.
     pub fn lock_file(&self) -> &File {
         &self.lock.file
     }
@@ -160,7 +165,8 @@ impl SelftestGpu<'_, '_> {
         self.stack.len()
     }
 
-    /// Journals a step and performs it. If it fails after it has changed something, it is in effect all the same.
+    /// Writes a step to the journal and performs it. A step that fails after it has changed something
+    /// still counts as in effect, so that it is undone.
     pub fn perform(&mut self, step: Step) -> Result<(), Problem> {
         self.stack.push(step.clone());
         if let Err(problem) = self.journal() {
@@ -186,7 +192,7 @@ impl SelftestGpu<'_, '_> {
         self.log_step(step.clone(), |locked| locked.perform(&step))
     }
 
-    /// Undoes the steps past `depth`, last first. It stops at one that can't be undone.
+    /// Undoes the steps beyond `depth` in reverse. It stops at one that can't be undone.
     pub fn undo_to(&mut self, depth: usize) -> Result<(), Problem> {
         let before = self.record.operation.gpus[0].plan.before.clone();
         let found = self.record.found.clone();
@@ -200,7 +206,7 @@ impl SelftestGpu<'_, '_> {
         Ok(())
     }
 
-    fn run(mut self, work: impl FnOnce(&mut Self) -> Result<String, Problem>) {
+    fn run(mut self, test: impl FnOnce(&mut Self) -> Result<String, Problem>) {
         let progress = &mut self.record.operation.gpus[0];
         if let Err(problem) = checks::plan_is_valid(&self.locked.gpu, &progress.plan) {
             return progress.end(Outcome::Refused, Some(problem));
@@ -208,7 +214,7 @@ impl SelftestGpu<'_, '_> {
         let emptied = destroy_all(self.gpu())
             .into_iter()
             .try_for_each(|step| self.perform(step));
-        let result = emptied.and_then(|()| work(&mut self));
+        let result = emptied.and_then(|()| test(&mut self));
         let undone = self.undo_to(0).and_then(|()| self.read());
         let is_back = self.gpu().shape() == self.record.operation.gpus[0].plan.before;
         match undone {
@@ -217,17 +223,19 @@ impl SelftestGpu<'_, '_> {
                 let problem = result
                     .and(undone)
                     .err()
-                    .unwrap_or_else(|| self.locked.differs());
+                    .unwrap_or_else(|| self.locked.read_back_differs());
                 self.roll_back(problem);
             }
         }
     }
 
-    /// The GPU is as it was. The record gets every step that was taken.
+    /// Ends the operation once the GPU is as it was. The audit entry gets every step that was taken.
     fn finish(self, result: Result<String, Problem>) {
         let operation = &mut self.record.operation;
         let progress = &mut operation.gpus[0];
-        (progress.plan.steps, progress.steps) = self.history.into_iter().unzip();
+        let (steps, reports) = self.history.into_iter().unzip();
+        progress.plan.steps = steps;
+        progress.steps = reports;
         progress.plan.after = progress.plan.before.clone();
         progress.result = Some(self.locked.gpu.shape());
         match result {
@@ -239,9 +247,9 @@ impl SelftestGpu<'_, '_> {
         }
     }
 
-    /// Tries once more, this time past any step that can't be undone, and says what stands.
+    /// Tries the undo once more, skipping any step that can't be undone, and records the result.
     fn roll_back(mut self, problem: Problem) {
-        self.show_stack();
+        self.copy_stack_to_plan();
         let JournalRecord { operation, found } = self.record;
         let change = Change {
             locked: &mut self.locked,
@@ -253,11 +261,11 @@ impl SelftestGpu<'_, '_> {
     }
 
     fn journal(&mut self) -> Result<(), Problem> {
-        self.show_stack();
+        self.copy_stack_to_plan();
         self.executor.store.write_journal(self.record)
     }
 
-    fn show_stack(&mut self) {
+    fn copy_stack_to_plan(&mut self) {
         let GpuProgress { plan, steps, .. } = &mut self.record.operation.gpus[0];
         plan.steps.clone_from(&self.stack);
         plan.after = self.stack.iter().fold(plan.before.clone(), |shape, step| {
@@ -275,10 +283,10 @@ impl SelftestGpu<'_, '_> {
     fn log_step(
         &mut self,
         step: Step,
-        work: impl FnOnce(&mut LockedGpu<'_>) -> Result<(), Problem>,
+        test: impl FnOnce(&mut LockedGpu<'_>) -> Result<(), Problem>,
     ) -> Result<(), Problem> {
         let started_at_ms = Some(self.locked.now_ms());
-        let result = work(&mut self.locked);
+        let result = test(&mut self.locked);
         let status = if result.is_ok() {
             StepStatus::Done
         } else {
@@ -296,7 +304,7 @@ impl SelftestGpu<'_, '_> {
     }
 }
 
-/// What undoing a step amounts to.
+/// The step that undoes `step`.
 fn opposite(step: &Step) -> Step {
     match step.clone() {
         Step::SetMode { mode: Mode::On } => Step::SetMode { mode: Mode::Off },

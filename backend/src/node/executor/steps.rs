@@ -1,10 +1,10 @@
-//! Doing and undoing one step. An undo goes by what stands, not by what was reported, so it can be repeated, and
-//! serves after a crash as well as after a failure.
+//! Performing and undoing one step. An undo goes by what is on the GPU, not by what was reported. So
+//! it can be repeated, and it works after a crash as well as after a failure.
 
 use migdeck_shared::{Instance, Layout, Mig, Problem, Shape, Step, planner, rules};
 
 use super::checks;
-use super::locked_gpu::LockedGpu;
+use super::locked_gpu::{LockedGpu, has_compute, no_such_split};
 use crate::store::UndoInfo;
 
 impl LockedGpu<'_> {
@@ -16,84 +16,81 @@ impl LockedGpu<'_> {
             Step::CreateCompute { place, compute } => self.create_compute(place, *compute, None),
             Step::Create { instance } => {
                 self.create_instance(&instance.place)?;
-                self.placed_by_driver(instance)?
-                    .compute
-                    .into_iter()
-                    .try_for_each(|compute| self.create_compute(&instance.place, compute, None))
+                for compute in self.with_driver_placements(instance)?.compute {
+                    self.create_compute(&instance.place, compute, None)?;
+                }
+                Ok(())
             }
         }
     }
 
-    /// The plan had to assume where compute instances may go. Now that the instance exists, the driver's list decides.
-    fn placed_by_driver(&self, planned: &Instance) -> Result<Instance, Problem> {
+    /// The plan had to assume where compute instances can go. Now that the instance exists, the
+    /// driver's list of placements decides.
+    fn with_driver_placements(&self, planned: &Instance) -> Result<Instance, Problem> {
         let board = self.gpu.board.as_ref().ok_or_else(checks::stale)?;
-        if rules::check(
-            board,
-            &Layout::from(vec![planned.clone()]),
-            &self.gpu.instances,
-        )
-        .is_empty()
-        {
+        let layout = Layout::from(vec![planned.clone()]);
+        if rules::check(board, &layout, &self.gpu.instances).is_empty() {
             return Ok(planned.clone());
         }
-        planner::arrange(&self.gpu, &planned.place, &planned.split())
-            .ok_or_else(|| self.no_such_split(&planned.place, &planned.split()))
+        let split = planned.split();
+        planner::arrange(&self.gpu, &planned.place, &split)
+            .ok_or_else(|| no_such_split(&planned.place, &split))
     }
 
-    /// Takes back as much of a step as was done. Whatever has become held is left alone, and is the error.
+    /// Undoes as much of a step as was done. If something has become held meanwhile, it is left
+    /// alone and is the error.
     pub fn undo(&mut self, step: &Step, before: &Shape, found: &UndoInfo) -> Result<(), Problem> {
         self.read()?;
-        let live = step.place().and_then(|place| self.gpu.instance(place));
         match step {
-            Step::SetMode { .. } => match before.mig {
-                Some(Mig { current, .. })
-                    if self.gpu.mig != before.mig
-                        && self.gpu.mig != Some(Mig::settled(current)) =>
-                {
-                    self.set_mode(current)
-                }
-                _ => Ok(()),
-            },
-            // A mode is armed only when someone asks for it.
+            Step::SetMode { .. } => self.undo_mode(before.mig),
+            // A mode becomes pending only when someone asks for it, so it stays cancelled.
             Step::CancelPendingMode { .. } => Ok(()),
-            Step::Create { instance } if live.is_some() => self.destroy_instance(&instance.place),
-            Step::CreateCompute { place, compute }
-                if live.is_some_and(|live| live.compute_at(*compute).is_some()) =>
-            {
+            Step::Create { instance } if self.gpu.instance(&instance.place).is_some() => {
+                self.destroy_instance(&instance.place)
+            }
+            Step::CreateCompute { place, compute } if has_compute(&self.gpu, place, *compute) => {
                 self.destroy_compute(place, *compute)
             }
             Step::Create { .. } | Step::CreateCompute { .. } => Ok(()),
-            Step::Destroy { instance } => self.bring_back(instance, found),
-            Step::DestroyCompute { place, compute } => self.bring_back(
-                &Instance {
+            Step::Destroy { instance } => self.recreate(instance, found),
+            Step::DestroyCompute { place, compute } => {
+                let instance = Instance {
                     place: place.clone(),
                     compute: vec![*compute],
-                },
-                found,
-            ),
+                };
+                self.recreate(&instance, found)
+            }
         }
     }
 
-    /// Compute instances return in the order of their old ids, which gives them the best chance of their old UUIDs.
-    fn bring_back(&mut self, instance: &Instance, found: &UndoInfo) -> Result<(), Problem> {
+    fn undo_mode(&mut self, before: Option<Mig>) -> Result<(), Problem> {
+        let Some(before) = before else {
+            return Ok(());
+        };
+        if self.gpu.mig == Some(before) || self.gpu.mig == Some(Mig::settled(before.current)) {
+            return Ok(());
+        }
+        self.set_mode(before.current)
+    }
+
+    /// Creates whatever is missing of `instance`. Compute instances come back in the order of their old
+    /// ids, which gives them the best chance of getting their old UUIDs.
+    fn recreate(&mut self, instance: &Instance, found: &UndoInfo) -> Result<(), Problem> {
         let place = &instance.place;
         if self.gpu.instance(place).is_none() {
             self.create_instance(place)?;
         }
-        let is_missing = |compute: &&_| {
-            self.gpu
-                .instance(place)
-                .is_none_or(|live| live.compute_at(**compute).is_none())
-        };
-        let mut missing: Vec<_> = instance
-            .compute
-            .iter()
-            .filter(is_missing)
-            .map(|&compute| (found.ids(&self.gpu.id.uuid, place, compute), compute))
-            .collect();
+        let mut missing = Vec::new();
+        for &compute in &instance.compute {
+            if !has_compute(&self.gpu, place, compute) {
+                missing.push((found.ids(&self.gpu.id.uuid, place, compute), compute));
+            }
+        }
         missing.sort();
-        missing.into_iter().try_for_each(|(ids, compute)| {
-            self.create_compute(place, compute, ids.map(|(_, profile_id)| profile_id))
-        })
+        for (old_ids, compute) in missing {
+            let profile_id = old_ids.map(|(_, profile_id)| profile_id);
+            self.create_compute(place, compute, profile_id)?;
+        }
+        Ok(())
     }
 }
