@@ -1,6 +1,5 @@
-//! The migdeck daemon and command line. This library exists for the binary and its tests, and is no public interface.
-//!
-//! Imports run one way: `app` → `cli`, `api`, `kube` → `fleet` → `console` → `auth`, `leases`, `probe`, `selftest`, `consumers`, `parted` → `executor`, `sampler` → `store`, `holds`, `driver`.
+//! The migdeck daemon and command line. This library exists for the binary and its tests, and is not
+//! a public interface. docs/architecture.md has a map of the modules.
 
 pub mod api;
 pub mod app;
@@ -24,5 +23,5 @@ pub mod selftest;
 pub mod service;
 pub mod store;
 pub mod tasks;
-mod threads;
+
 pub mod wiring;

@@ -27,7 +27,7 @@ pub mod preset;
 pub mod probe;
 mod problem;
 pub mod rules;
-pub mod short;
+
 pub mod slices;
 pub mod text;
 mod xid;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use migdeck_shared::api::{
     Actor, ApplyRequest, GpuRequest, Operation, OperationId, Plan, PlanId, PlanRequest, Redact,
 };
-use migdeck_shared::{Gpu, GpuId, GpuPlan, Problem, Step, planner};
+use migdeck_shared::{Code, Gpu, GpuId, GpuPlan, Problem, Step, planner};
 use parking_lot::Mutex;
 
 use super::plan_cache::PlanCache;
@@ -54,6 +54,7 @@ impl PlanService {
     /// Plans on a fresh reading of the GPUs. A dry run can't be applied, and its refusal is not
     /// recorded.
     pub fn plan(&self, actor: &Actor, request: &PlanRequest) -> Result<Plan, Problem> {
+        request.check_limits()?;
         let reason = clean_reason(request.reason.as_deref())?;
         let refuse = |gpu: Option<&GpuId>, problem: Problem| {
             if request.dry_run {
@@ -72,7 +73,11 @@ impl PlanService {
 
         actor.role.may_repartition().map_err(refuse_all)?;
         let selected =
-            gpus::select_all(&snapshot, &request.gpus).map_err(|problem| refuse(None, problem))?;
+            gpus::select_all(&snapshot, &request.gpus).map_err(|problem| match problem.code {
+                // A malformed request is an error, and not a refusal to record.
+                Code::BadRequest => problem,
+                _ => refuse(None, problem),
+            })?;
         let ids: Vec<&GpuId> = selected.iter().map(|(id, _)| id).collect();
         if !request.dry_run {
             self.executor

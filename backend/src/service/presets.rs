@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use migdeck_shared::api::{Actor, Entry, EntryKind, PresetChange, PresetChanged};
+use migdeck_shared::limits::MAX_PRESET_ENTRIES;
 use migdeck_shared::names::Name;
 use migdeck_shared::preset::{self, Preset, PresetEntry, Saved};
 use migdeck_shared::{Code, Goal, Gpu, Mode, Problem, text};
@@ -14,8 +15,7 @@ use crate::node::sampler::LiveState;
 use crate::store::Store;
 
 const MAX_PRESETS: usize = 500;
-/// Of a preset's entries, and of each list in an entry.
-const MAX_ENTRIES: usize = 64;
+
 const MAX_NAME_CHARS: usize = 100;
 const MAX_SUMMARY_CHARS: usize = 1000;
 
@@ -183,12 +183,13 @@ fn validate(Preset { name, entries, .. }: &Preset) -> Result<(), Problem> {
             format!("Give it 1 to {MAX_NAME_CHARS} characters on one line."),
         ));
     }
-    if !(1..=MAX_ENTRIES).contains(&entries.len()) || !entries.iter().all(is_well_formed) {
+    let is_within_limits = !entries.is_empty() && preset::check_limits(entries).is_ok();
+    if !is_within_limits || !entries.iter().all(is_well_formed) {
         return Err(Problem::bad_request(
             format!("The preset {name} is not well formed."),
             format!(
-                "Give it 1 to {MAX_ENTRIES} entries, each with counts or a layout of no more than \
-                 that, and no instances where MIG is off."
+                "Give it 1 to {MAX_PRESET_ENTRIES} entries, each with counts or a layout of no more \
+                 than that, and no instances where MIG is off."
             ),
         ));
     }
@@ -199,19 +200,8 @@ fn validate(Preset { name, entries, .. }: &Preset) -> Result<(), Problem> {
 }
 
 fn is_well_formed(entry: &PresetEntry) -> bool {
-    let goal_length = match &entry.goal {
-        Goal::Layout { instances } => instances.len(),
-        Goal::Counts { counts } => counts.len(),
-        Goal::Request { .. } => return false,
-    };
-    let lengths = [
-        goal_length,
-        entry.filters.len(),
-        entry.gpus.as_ref().map_or(0, Vec::len),
-    ];
-    let has_instances = || entry.counts().values().any(|&count| count > 0);
-    lengths.iter().all(|&length| length <= MAX_ENTRIES)
-        && (entry.mode == Mode::On || !has_instances())
+    let has_instances = entry.counts().values().any(|&count| count > 0);
+    !matches!(entry.goal, Goal::Request { .. }) && (entry.mode == Mode::On || !has_instances)
 }
 
 fn not_found(what: &str, name: &str) -> Problem {

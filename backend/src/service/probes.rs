@@ -39,6 +39,7 @@ impl ProbeService {
         if let Err(problem) = actor.role.may_probe() {
             return Err(self.audit.refuse(Attempt::new(actor, "A probe"), problem));
         }
+        probe.check_limits()?;
         let summary = format!("Stored a probe of {}", probe.gpu);
         let entry = Entry::new(
             self.clock.now_ms(),

@@ -299,6 +299,8 @@ fn an_entry_tells_a_token_from_a_user_keeps_the_plans_reason_and_names_what_was_
         &json!({"kind": "set_role", "name": "cy", "role": "admin"}),
     );
     plan(&"x".repeat(200_000));
+    let give_up = json!({"kind": "give_up", "code": "hook", "cause": "x".repeat(3000)});
+    daemon.post(&token, "/api/v1/actions", &give_up);
     let listed = rig.migdeck(&["audit", "list"]).succeeded();
     for words in [
         "operator (token)",

@@ -44,7 +44,7 @@ fn an_operation_is_logged_under_its_id_with_the_cause_of_its_failure() {
                 "WARN",
                 &span,
                 "outcome=\"rolled back\"",
-                "creating the compute instance",
+                "Creating the compute instance",
             ],
         ),
     ] {

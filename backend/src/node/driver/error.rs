@@ -48,8 +48,6 @@ pub enum DriverError {
     ReadOnly,
     #[error("GPU {index} is read-only")]
     NotManaged { index: u32 },
-    #[error("a hub has no GPUs of its own")]
-    Hub,
 }
 
 impl DriverError {
@@ -119,11 +117,6 @@ impl From<DriverError> for Problem {
             }
             DriverError::Timeout { .. } => Self::new(Code::Timeout, message, KERNEL_LOG_REMEDY),
             DriverError::Gone { .. } => Self::new(Code::Driver, message, KERNEL_LOG_REMEDY),
-            DriverError::Hub => Self::new(
-                Code::NoGpu,
-                message,
-                "/api/v1/fleet lists its nodes, and each has its own API under /nodes/NAME.",
-            ),
             DriverError::NotManaged { index } => migdeck_shared::cordon::not_managed(*index),
             DriverError::ReadOnly => Self::new(
                 Code::ReadOnly,

@@ -64,6 +64,7 @@ impl Executor {
                 self.write_outcome(&mut record);
             }
         }
+        log_end(&record.operation);
         // The locks are released now, so whoever hears of the end can start the next operation.
         self.observer.on_progress(&record.operation);
         record.operation
@@ -222,6 +223,23 @@ fn check_against_readings(parts: &mut [GpuProgress], gpus: &[Gpu]) -> Result<(),
         part.result = checked.is_err().then(|| gpu.shape());
     }
     checked
+}
+
+fn log_end(operation: &Operation) {
+    let outcome = operation.outcome.map(Outcome::label);
+    let duration_ms = operation
+        .finished_at_ms
+        .map(|at_ms| at_ms.saturating_sub(operation.started_at_ms));
+    match operation.problem() {
+        None => tracing::info!(outcome, duration_ms, "Operation ended"),
+        Some(problem) => tracing::warn!(
+            outcome,
+            duration_ms,
+            code = ?problem.code,
+            error = error_chain::describe(problem),
+            "Operation ended"
+        ),
+    }
 }
 
 fn refuse(operation: &mut Operation, problem: &Problem) {

@@ -60,8 +60,8 @@ impl Executor {
         let store_directory = self.store.path().with_file_name("locks");
         let lock = |gpu: &GpuId| {
             Ok(GpuLock {
-                file: lock_file(&run_directory, gpu, timeout)?,
-                _beside_store: lock_file(&store_directory, gpu, timeout)?,
+                file: lock_file(&run_directory, 0o755, gpu, timeout)?,
+                _beside_store: lock_file(&store_directory, 0o700, gpu, timeout)?,
             })
         };
         gpus.iter()
@@ -107,11 +107,16 @@ impl Executor {
     }
 }
 
-fn lock_file(directory: &Path, gpu: &GpuId, timeout: Duration) -> Result<File, Problem> {
+fn lock_file(
+    directory: &Path,
+    directory_mode: u32,
+    gpu: &GpuId,
+    timeout: Duration,
+) -> Result<File, Problem> {
     let unusable = |cause| unusable_directory(directory, cause);
     DirBuilder::new()
         .recursive(true)
-        .mode(0o755)
+        .mode(directory_mode)
         .create(directory)
         .map_err(unusable)?;
     let path = directory.join(format!("{}.lock", gpu.uuid));

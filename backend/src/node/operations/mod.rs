@@ -14,7 +14,7 @@ pub use tracker::Tracker;
 use super::executor::Executor;
 use crate::clock::Clock;
 use crate::store::Store;
-use crate::{error_chain, random, runtime};
+use crate::{random, runtime};
 
 /// Why an operation is started.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -178,20 +178,7 @@ fn execute(executor: &Executor, operation: Operation, trigger: Trigger) {
         summary = operation.summary(),
         "Operation started"
     );
-    let operation = executor.apply(operation);
-    let outcome = operation.outcome.map_or("", Outcome::label);
-    let finished_at_ms = operation.finished_at_ms.unwrap_or_default();
-    let duration_ms = finished_at_ms.saturating_sub(operation.started_at_ms);
-    match operation.problem() {
-        None => tracing::info!(outcome, duration_ms, "Operation ended"),
-        Some(problem) => tracing::warn!(
-            outcome,
-            duration_ms,
-            code = ?problem.code,
-            error = error_chain::describe(problem),
-            "Operation ended"
-        ),
-    }
+    executor.apply(operation);
 }
 
 fn no_such_operation() -> Problem {

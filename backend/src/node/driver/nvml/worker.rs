@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use super::protocol::{Message, Query};
 use super::session::NvmlSession;
 use crate::node::driver::{DriverError, DriverResult};
+use crate::runtime;
 
 /// The first argument that makes the binary a worker. The second is the library's path.
 pub const COMMAND: &str = "nvml-worker";
@@ -49,7 +50,7 @@ pub fn run(library: &OsStr, allows_changes: bool) -> io::Result<()> {
     for message in messages {
         let Ok(query) = message.decode() else { break };
         let id = message.id;
-        crate::threads::start(move || worker.serve(id, query));
+        runtime::spawn_blocking(move || worker.serve(id, query)).map_err(io::Error::other)?;
     }
     let _no_change_is_running = worker.change_lock.try_lock_for(LAST_CHANGE_TIMEOUT);
     // The threads are not joined, because a read that hangs must not keep the driver open.
