@@ -3,8 +3,8 @@
 mod access;
 mod audit;
 mod caller;
-mod capacity;
 mod fleet;
+mod leases;
 mod listener;
 mod metrics;
 mod openapi;
@@ -13,8 +13,8 @@ mod page;
 mod presets;
 mod relay;
 mod reply;
-mod routes;
 mod session;
+mod state;
 mod stream;
 mod tls;
 
@@ -83,25 +83,25 @@ fn router(api: Api) -> Router {
         .clone()
         .map(fleet::routes)
         .unwrap_or_default()
-        .routes(routes!(routes::health))
+        .routes(routes!(state::health))
         .routes(routes!(openapi::openapi))
-        .routes(routes!(routes::state))
-        .routes(routes!(routes::history))
+        .routes(routes!(state::state))
+        .routes(routes!(state::history))
         .routes(routes!(metrics::metrics))
         .routes(routes!(stream::open))
-        .routes(routes!(routes::plan))
-        .routes(routes!(routes::apply))
-        .routes(routes!(routes::operation))
-        .routes(routes!(routes::act))
+        .routes(routes!(state::plan))
+        .routes(routes!(state::apply))
+        .routes(routes!(state::operation))
+        .routes(routes!(state::act))
         .routes(routes!(presets::list, presets::change))
         .routes(routes!(presets::export))
-        .routes(routes!(capacity::ledger, capacity::change))
-        .routes(routes!(capacity::request))
-        .routes(routes!(capacity::answer))
-        .routes(routes!(capacity::answer_csv))
-        .routes(routes!(capacity::probes, capacity::add_probe))
-        .routes(routes!(capacity::probe))
-        .routes(routes!(capacity::probe_csv))
+        .routes(routes!(leases::ledger, leases::change))
+        .routes(routes!(leases::request))
+        .routes(routes!(leases::answer))
+        .routes(routes!(leases::answer_csv))
+        .routes(routes!(leases::probes, leases::add_probe))
+        .routes(routes!(leases::probe))
+        .routes(routes!(leases::probe_csv))
         .routes(routes!(audit::list))
         .routes(routes!(audit::export))
         .routes(routes!(audit::timeline))

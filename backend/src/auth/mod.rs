@@ -1,11 +1,11 @@
 //! Who a request comes from, and who may have access at all.
 
 pub mod accounts;
+mod admin;
 mod oidc;
 mod secret;
 mod sign_in;
 mod throttle;
-mod users;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -14,10 +14,10 @@ use migdeck_shared::api::{Actor, Channel, Entry, EntryKind, GroupRole, Method};
 use migdeck_shared::{Code, Problem};
 use parking_lot::Mutex;
 
+pub use admin::{Admin, People};
 pub use oidc::{Oidc, OidcSettings};
 pub use secret::hash as hash_of_token;
 pub use sign_in::{COOKIE_LIFE_MS, LINK_LIFE_HOURS, SignIn};
-pub use users::{Admin, People};
 
 use crate::clock::{Clock, now_ms};
 use crate::store::{AccessTables, Credential, CredentialKind, Store, StoreError};

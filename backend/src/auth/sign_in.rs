@@ -4,7 +4,7 @@ use migdeck_shared::api::{Actor, Channel, Entry, EntryKind, Method, NewPassword,
 use migdeck_shared::{Code, Problem};
 
 use super::throttle::Key;
-use super::{Auth, secret, unauthenticated, users, valid};
+use super::{Auth, admin, secret, unauthenticated, valid};
 use crate::clock::now_ms;
 use crate::store::{AccessTables, Credential, CredentialKind, StoreError};
 
@@ -211,7 +211,7 @@ impl Auth {
         let changed = self.store.change_access(|tables| {
             tables.put_user(&unchanged_user(tables, &who.name, Some(&old))?, &new)?;
             let kept = cookie.map(secret::hash);
-            users::sign_out(tables, |other| {
+            admin::sign_out(tables, |other| {
                 other.name == who.name
                     && other.method == Method::Password
                     && Some(&other.hash) != kept.as_ref()
