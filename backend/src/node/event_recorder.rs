@@ -1,140 +1,182 @@
-//! Turns the sampler's pictures into events: holds that begin and end, Xid errors, GPUs that can't be read.
+//! Turns the sampler's snapshots into the timeline's events: holds that begin and end, Xid errors,
+//! and times in which a GPU can't be read.
 
 use std::collections::HashMap;
 
 use migdeck_shared::api::{Event, Snapshot, Span};
-use migdeck_shared::{Hold, HoldAt, Problem, Process};
+use migdeck_shared::{Hold, HoldAt, Problem};
 
 use crate::json;
 use crate::store::{SIGN_OF_LIFE_MS, Store, WHOLE_NODE};
 
-const PRUNING_MS: u64 = 10 * 60 * 1000;
+const PRUNE_INTERVAL_MS: u64 = 10 * 60 * 1000;
 
+/// Compares each snapshot with the one before, and stores the events that have begun or ended.
 pub struct EventRecorder {
     retention_ms: u64,
-    /// What the last picture had, by GPU and identity, with the id of its event if that has yet to end.
-    known: HashMap<(String, String), Option<i64>>,
-    written_at_ms: Option<u64>,
-    seen_at_ms: u64,
-    pruned_at_ms: u64,
+    /// The events of the last recorded snapshot, each with its id in the store. An Xid error has
+    /// `None`, because it is stored as ended from the start.
+    recorded: HashMap<EventKey, Option<i64>>,
+    /// `None` until the store has been told that recording has begun.
+    last_write_ms: Option<u64>,
+    last_snapshot_ms: u64,
+    last_prune_ms: u64,
+}
+
+/// Identifies an event from one snapshot to the next.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct EventKey {
+    /// A GPU's UUID, or `WHOLE_NODE`.
+    gpu: String,
+    identity: String,
 }
 
 impl EventRecorder {
     pub fn new(retention_ms: u64) -> Self {
         Self {
             retention_ms,
-            known: HashMap::new(),
-            written_at_ms: None,
-            seen_at_ms: 0,
-            pruned_at_ms: 0,
+            recorded: HashMap::new(),
+            last_write_ms: None,
+            last_snapshot_ms: 0,
+            last_prune_ms: 0,
         }
     }
 
-    /// What can't be written now is written with the next picture, if it still holds.
+    /// If the write fails, the events are written with the next snapshot that still has them.
     pub fn record(
         &mut self,
         store: &Store,
         snapshot: &Snapshot,
         now_ms: u64,
     ) -> Result<(), Problem> {
-        if snapshot.now_ms == self.seen_at_ms {
+        if snapshot.now_ms == self.last_snapshot_ms {
             return Ok(());
         }
-        self.seen_at_ms = snapshot.now_ms;
-        if self.written_at_ms.is_none() {
+        self.last_snapshot_ms = snapshot.now_ms;
+        if self.last_write_ms.is_none() {
             store.begin_watch(now_ms)?;
-            self.written_at_ms = Some(now_ms);
+            self.last_write_ms = Some(now_ms);
         }
-        let present: HashMap<_, _> = events(snapshot)
-            .map(|(gpu, event)| ((gpu.to_owned(), identity(&event)), event))
-            .collect();
-        let ended: Vec<i64> = self
-            .known
-            .iter()
-            .filter(|(key, _)| !present.contains_key(key))
-            .filter_map(|(_, id)| *id)
-            .collect();
-        let new: Vec<_> = present
-            .iter()
-            .filter(|(key, _)| !self.known.contains_key(key))
-            .collect();
-        let span = |event: &Event| match event {
-            Event::Xid(xid) => Span {
-                from_ms: xid.at_ms,
-                until_ms: Some(xid.at_ms),
-                event: event.clone(),
-            },
-            _ => Span {
-                from_ms: now_ms,
-                until_ms: None,
-                event: event.clone(),
-            },
-        };
-        let begun: Vec<_> = new
-            .iter()
-            .map(|((gpu, _), event)| (gpu.clone(), span(event)))
-            .collect();
-        if !(begun.is_empty() && ended.is_empty())
-            || self
-                .written_at_ms
-                .is_some_and(|at| now_ms.abs_diff(at) >= SIGN_OF_LIFE_MS)
-        {
-            let ids = store.record_events(&begun, &ended, now_ms)?;
-            let lasting = begun
-                .iter()
-                .zip(ids)
-                .map(|((_, span), id)| span.until_ms.is_none().then_some(id));
-            self.known
-                .extend(new.iter().map(|(key, _)| (*key).clone()).zip(lasting));
-            self.written_at_ms = Some(now_ms);
-        }
-        self.known.retain(|key, _| present.contains_key(key));
-        if now_ms.abs_diff(self.pruned_at_ms) >= PRUNING_MS {
+        self.write_changes(store, &current_events(snapshot), now_ms)?;
+        if now_ms.abs_diff(self.last_prune_ms) >= PRUNE_INTERVAL_MS {
             store.prune_events(now_ms.saturating_sub(self.retention_ms))?;
-            self.pruned_at_ms = now_ms;
+            self.last_prune_ms = now_ms;
         }
         Ok(())
     }
 
-    /// Marks the downtime that follows as no crash.
+    /// Records a clean shutdown, so that the downtime that follows is not shown as a crash.
     pub fn stop(&self, store: &Store, now_ms: u64) -> Result<(), Problem> {
-        self.written_at_ms
-            .map_or(Ok(()), |_| store.end_watch(now_ms))
+        if self.last_write_ms.is_some() {
+            store.end_watch(now_ms)?;
+        }
+        Ok(())
+    }
+
+    fn write_changes(
+        &mut self,
+        store: &Store,
+        current: &HashMap<EventKey, Event>,
+        now_ms: u64,
+    ) -> Result<(), Problem> {
+        let ended_ids: Vec<i64> = self
+            .recorded
+            .iter()
+            .filter(|(key, _)| !current.contains_key(key))
+            .filter_map(|(_, id)| *id)
+            .collect();
+        let new_keys: Vec<&EventKey> = current
+            .keys()
+            .filter(|key| !self.recorded.contains_key(key))
+            .collect();
+
+        if !new_keys.is_empty() || !ended_ids.is_empty() || self.is_heartbeat_due(now_ms) {
+            let begun: Vec<_> = new_keys
+                .iter()
+                .map(|key| (key.gpu.clone(), new_span(&current[*key], now_ms)))
+                .collect();
+            let new_ids = store.record_events(&begun, &ended_ids, now_ms)?;
+            for (key, id) in new_keys.into_iter().zip(new_ids) {
+                let open_id = match current[key] {
+                    Event::Xid(_) => None,
+                    _ => Some(id),
+                };
+                self.recorded.insert(key.clone(), open_id);
+            }
+            self.last_write_ms = Some(now_ms);
+        }
+        self.recorded.retain(|key, _| current.contains_key(key));
+        Ok(())
+    }
+
+    /// Each write notes that the daemon is alive. After a crash, the downtime begins at the last.
+    fn is_heartbeat_due(&self, now_ms: u64) -> bool {
+        self.last_write_ms
+            .is_some_and(|at_ms| now_ms.abs_diff(at_ms) >= SIGN_OF_LIFE_MS)
     }
 }
 
-fn events(snapshot: &Snapshot) -> impl Iterator<Item = (&str, Event)> {
-    let unread = |problem: &Problem| Event::Unread {
-        cause: problem.message.clone(),
-    };
-    let of_node = snapshot
-        .nodes
-        .iter()
-        .filter(|node| node.gpus.is_empty())
-        .filter_map(|node| node.problems.first());
-    let of_gpus = snapshot.gpus().flat_map(move |gpu| {
-        let (holds, xids) = (
-            gpu.all_holds().into_iter().map(Event::Hold),
-            gpu.xids.iter().cloned().map(Event::Xid),
-        );
-        holds
-            .chain(xids)
-            .chain(gpu.problem.iter().map(unread))
-            .map(|event| (gpu.id.uuid.as_str(), event))
-    });
-    of_node
-        .map(move |problem| (WHOLE_NODE, unread(problem)))
-        .chain(of_gpus)
+/// An Xid error is a single moment. Any other event lasts until a snapshot no longer has it.
+fn new_span(event: &Event, now_ms: u64) -> Span {
+    match event {
+        Event::Xid(xid) => Span {
+            from_ms: xid.at_ms,
+            until_ms: Some(xid.at_ms),
+            event: event.clone(),
+        },
+        _ => Span {
+            from_ms: now_ms,
+            until_ms: None,
+            event: event.clone(),
+        },
+    }
 }
 
-/// A process stays the same one while its memory and its title change.
+fn current_events(snapshot: &Snapshot) -> HashMap<EventKey, Event> {
+    let mut events = HashMap::new();
+    let mut add = |gpu: &str, event: Event| {
+        let key = EventKey {
+            gpu: gpu.to_owned(),
+            identity: identity(&event),
+        };
+        events.insert(key, event);
+    };
+    for node in &snapshot.nodes {
+        if node.gpus.is_empty()
+            && let Some(problem) = node.problems.first()
+        {
+            add(WHOLE_NODE, unreadable(problem));
+        }
+    }
+    for gpu in snapshot.gpus() {
+        let uuid = gpu.id.uuid.as_str();
+        for hold in gpu.all_holds() {
+            add(uuid, Event::Hold(hold));
+        }
+        for xid in &gpu.xids {
+            add(uuid, Event::Xid(xid.clone()));
+        }
+        if let Some(problem) = &gpu.problem {
+            add(uuid, unreadable(problem));
+        }
+    }
+    events
+}
+
+fn unreadable(problem: &Problem) -> Event {
+    Event::Unread {
+        cause: problem.message.clone(),
+    }
+}
+
+/// A process is identified by its place and its PID, because its memory and its title can change.
 fn identity(event: &Event) -> String {
     match event {
         Event::Hold(HoldAt {
             place,
             compute,
-            hold: Hold::Process(Process { pid, .. }),
-        }) => json::line(&(place, compute, pid)),
+            hold: Hold::Process(process),
+        }) => json::line(&(place, compute, process.pid)),
         other => json::line(other),
     }
 }

@@ -1,16 +1,16 @@
-//! Exports. The audit log goes oldest first and a page at a time, so that any length takes the same memory.
+//! Exports of the audit log, of leases and of probes, as CSV or JSON Lines.
 
 use migdeck_shared::api::{AuditQuery, Entry, GpuProgress};
 use migdeck_shared::capacity::Lease;
-use migdeck_shared::probe::{Measurement, Probe, Work};
+use migdeck_shared::probe::{Measurement, Probe};
 use migdeck_shared::{Hold, HoldAt, Problem, text};
 use serde::Deserialize;
 
 use super::Service;
-use crate::clock;
-use crate::json;
 use crate::store::MAX_PAGE_SIZE;
+use crate::{clock, json};
 
+// The format of an export of the audit log. A doc comment would show in the OpenAPI description.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, clap::ValueEnum, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Format {
@@ -18,10 +18,11 @@ pub enum Format {
     Csv,
 }
 
-type Column = (&'static str, fn(&Entry) -> Option<String>);
+/// A column's name, and the function that gives an entry's cell in it.
+type AuditColumn = (&'static str, fn(&Entry) -> Option<String>);
 
-/// Scripts rely on the order, so a new column goes last.
-const COLUMNS: &[Column] = &[
+/// Scripts rely on the order of the columns, so add new ones at the end.
+const AUDIT_COLUMNS: &[AuditColumn] = &[
     ("id", |entry| Some(entry.id.to_string())),
     ("time", |entry| Some(clock::utc(entry.at_ms))),
     ("kind", |entry| json::variant_name(entry.kind)),
@@ -31,14 +32,7 @@ const COLUMNS: &[Column] = &[
     ("method", |entry| json::variant_name(entry.actor.method)),
     ("channel", |entry| json::variant_name(entry.actor.channel)),
     ("address", |entry| entry.actor.address.clone()),
-    ("node", |entry| {
-        entry
-            .origin
-            .as_ref()
-            .map(|origin| &origin.node)
-            .or(entry.gpu.as_ref().map(|gpu| &gpu.node))
-            .cloned()
-    }),
+    ("node", node_cell),
     ("gpu", |entry| Some(entry.gpu.as_ref()?.index.to_string())),
     ("gpu_uuid", |entry| {
         Some(entry.gpu.as_ref()?.uuid.to_string())
@@ -54,31 +48,50 @@ const COLUMNS: &[Column] = &[
     ("after", |entry| {
         Some(entry.change.as_ref()?.result.as_ref()?.to_string())
     }),
-    ("steps", |entry| entry.change.as_ref().map(steps)),
-    ("holds", |entry| {
-        Some(
-            entry
-                .change
-                .as_ref()?
-                .plan
-                .holds
-                .iter()
-                .map(|at| describe_hold(at, entry.at_ms))
-                .collect::<Vec<_>>()
-                .join(" | "),
-        )
-    }),
+    ("steps", |entry| entry.change.as_ref().map(steps_cell)),
+    ("holds", holds_cell),
     ("operation", |entry| {
         Some(entry.operation.as_ref()?.0.clone())
     }),
     ("hash", |entry| Some(entry.hash.clone())),
 ];
 
+const LEASE_COLUMNS: [&str; 8] = [
+    "user",
+    "uuid",
+    "gpu",
+    "profile",
+    "memory_mib",
+    "expires",
+    "lease",
+    "variables",
+];
+
+const PROBE_COLUMNS: [&str; 15] = [
+    "gpu",
+    "arrangement",
+    "device",
+    "kernel",
+    "size",
+    "jobs",
+    "beside",
+    "unit",
+    "median",
+    "least",
+    "most",
+    "percent_of_alone",
+    "runs",
+    "sm_clock_mhz",
+    "throttled",
+];
+
+/// An export of the audit log, oldest entry first. It is made one page at a time, so its memory
+/// does not grow with the log.
 pub struct Export {
-    /// Of the next page. There is none at the end.
-    query: Option<AuditQuery>,
+    /// The query for the next page, or `None` after the last.
+    next_query: Option<AuditQuery>,
     format: Format,
-    has_begun: bool,
+    is_first_page: bool,
 }
 
 impl Export {
@@ -90,202 +103,190 @@ impl Export {
             ..query
         };
         Self {
-            query: Some(query),
+            next_query: Some(query),
             format,
-            has_begun: false,
+            is_first_page: true,
         }
     }
 
+    /// The next page's bytes, or `None` after the last page.
     pub fn next(&mut self, service: &dyn Service) -> Result<Option<Vec<u8>>, Problem> {
-        let Some(query) = self.query.take() else {
+        let Some(query) = self.next_query.take() else {
             return Ok(None);
         };
         let page = service.audit(&query)?;
-        self.query = page.next.map(|after| AuditQuery {
+        self.next_query = page.next.map(|after| AuditQuery {
             after: Some(after),
             ..query
         });
-        let has_begun = std::mem::replace(&mut self.has_begun, true);
-        Ok(Some(match self.format {
-            Format::Jsonl => page
-                .entries
-                .iter()
-                .map(|entry| json::line(entry) + "\n")
-                .collect::<String>()
-                .into(),
-            Format::Csv => {
-                let row = |entry| {
-                    COLUMNS
-                        .iter()
-                        .map(|(_, value)| value(entry).unwrap_or_default())
-                        .collect()
-                };
-                csv(
-                    COLUMNS.iter().map(|(name, _)| *name).filter(|_| !has_begun),
-                    page.entries.iter().map(row),
-                )?
-            }
-        }))
+        let bytes = match self.format {
+            Format::Jsonl => audit_jsonl(&page.entries),
+            Format::Csv => audit_csv(&page.entries, self.is_first_page)?,
+        };
+        self.is_first_page = false;
+        Ok(Some(bytes))
     }
 }
 
-/// For a class: who has which device.
-pub fn leases_csv(leases: &[Lease]) -> Result<Vec<u8>, Problem> {
-    let row = |Lease {
-                   id,
-                   owner,
-                   grant,
-                   uuid,
-                   expires_at_ms,
-                   variables,
-                   ..
-               }: &Lease| {
-        let profile = grant
-            .place
-            .as_ref()
-            .map(|place| place.profile.clone())
-            .unwrap_or_default();
-        vec![
-            owner.name.clone(),
-            uuid.clone(),
-            grant.gpu.index.to_string(),
-            profile,
-            grant.memory_mib.to_string(),
-            clock::utc(*expires_at_ms),
-            id.to_string(),
-            Vec::from_iter(
-                variables
-                    .iter()
-                    .map(|(name, value)| format!("{name}={value}")),
-            )
-            .join(" "),
-        ]
-    };
-    csv(
-        [
-            "user",
-            "uuid",
-            "gpu",
-            "profile",
-            "memory_mib",
-            "expires",
-            "lease",
-            "variables",
-        ],
-        leases.iter().map(row),
-    )
-}
-
-pub fn probe_csv(probe: &Probe) -> Result<Vec<u8>, Problem> {
-    let row = |it: &Measurement| {
-        let (kernel, [least, median, most]) = (
-            |work: Work| json::variant_name(work.kernel),
-            it.spread().map(|rate| Some(format!("{rate:.3}"))),
-        );
-        let cells = [
-            Some(probe.gpu.name.clone()),
-            json::variant_name(it.arrangement),
-            Some(it.device.clone()),
-            kernel(it.work),
-            Some(it.work.size.to_string()),
-            Some(it.jobs.to_string()),
-            it.beside.and_then(kernel),
-            Some(it.work.unit().into()),
-            median,
-            least,
-            most,
-            probe
-                .percent_of_alone(it)
-                .map(|percent| format!("{percent:.1}")),
-            Some(it.rates.len().to_string()),
-            it.sm_clock_mhz.map(|mhz| mhz.to_string()),
-            it.was_throttled.map(|was| was.to_string()),
-        ];
-        cells.map(Option::unwrap_or_default).into()
-    };
-    let header = [
-        "gpu",
-        "arrangement",
-        "device",
-        "kernel",
-        "size",
-        "jobs",
-        "beside",
-        "unit",
-        "median",
-        "least",
-        "most",
-        "percent_of_alone",
-        "runs",
-        "sm_clock_mhz",
-        "throttled",
-    ];
-    csv(header, probe.measurements.iter().map(row))
-}
-
-/// An empty header is left out.
-fn csv(
-    header: impl IntoIterator<Item = &'static str>,
-    rows: impl Iterator<Item = Vec<String>>,
-) -> Result<Vec<u8>, Problem> {
-    let (mut writer, header) = (
-        csv::Writer::from_writer(Vec::new()),
-        Vec::from_iter(header.into_iter().map(String::from)),
-    );
-    for row in Some(header)
-        .filter(|header| !header.is_empty())
-        .into_iter()
-        .chain(rows)
-    {
-        writer
-            .write_record(row.iter().map(|cell| inert(cell)))
-            .map_err(Problem::internal)?;
-    }
-    writer.into_inner().map_err(Problem::internal)
-}
-
-/// An apostrophe keeps a spreadsheet from running text as a formula. In many countries a semicolon begins a cell too.
-fn inert(cell: &str) -> String {
-    let guard = |part: &str| {
-        let is_formula = part
-            .trim_start_matches([' ', '"'])
-            .starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
-        format!("{}{part}", if is_formula { "'" } else { "" })
-    };
-    text::plain(cell).split_inclusive(';').map(guard).collect()
-}
-
-fn steps(change: &GpuProgress) -> String {
-    let each = change
-        .plan
-        .steps
+fn audit_jsonl(entries: &[Entry]) -> Vec<u8> {
+    let lines: String = entries
         .iter()
-        .zip(&change.steps)
-        .map(|(step, report)| {
-            let when = report
-                .finished_at_ms
-                .map(|ms| format!(" at {}", clock::utc(ms)));
-            format!(
-                "{}: {}{}",
-                change.plan.describe(step),
-                report.status.label(),
-                when.unwrap_or_default()
-            )
-        });
-    each.collect::<Vec<_>>().join(" | ")
+        .map(|entry| json::line(entry) + "\n")
+        .collect();
+    lines.into_bytes()
 }
 
-/// "3g.40gb@4: python train.py (PID 81422, ana, 2 h)", with the age that it had at `at_ms`.
-pub fn describe_hold(at: &HoldAt, at_ms: u64) -> String {
-    let facts = match &at.hold {
-        Hold::Process(process) => format!(" ({})", process.facts(at_ms).join(", ")),
-        _ => String::new(),
+fn audit_csv(entries: &[Entry], with_header: bool) -> Result<Vec<u8>, Problem> {
+    let mut csv = CsvWriter::new();
+    if with_header {
+        csv.write_row(AUDIT_COLUMNS.iter().map(|(name, _)| name))?;
+    }
+    for entry in entries {
+        let cells = AUDIT_COLUMNS.iter().map(|(_, cell)| cell(entry));
+        csv.write_row(cells.map(Option::unwrap_or_default))?;
+    }
+    csv.into_bytes()
+}
+
+/// An entry that a hub has copied names the node that it came from.
+fn node_cell(entry: &Entry) -> Option<String> {
+    match &entry.origin {
+        Some(origin) => Some(origin.node.clone()),
+        None => Some(entry.gpu.as_ref()?.node.clone()),
+    }
+}
+
+fn steps_cell(change: &GpuProgress) -> String {
+    let mut steps = Vec::new();
+    for (step, report) in change.plan.steps.iter().zip(&change.steps) {
+        let description = change.plan.describe(step);
+        let status = report.status.label();
+        steps.push(match report.finished_at_ms {
+            Some(at_ms) => format!("{description}: {status} at {}", clock::utc(at_ms)),
+            None => format!("{description}: {status}"),
+        });
+    }
+    steps.join(" | ")
+}
+
+fn holds_cell(entry: &Entry) -> Option<String> {
+    let holds = entry.change.as_ref()?.plan.holds.iter();
+    let holds: Vec<String> = holds.map(|hold| describe_hold(hold, entry.at_ms)).collect();
+    Some(holds.join(" | "))
+}
+
+/// For example "3g.40gb@4: python train.py (PID 81422, ana, 2 h)". The age is as of `at_ms`.
+pub fn describe_hold(held: &HoldAt, at_ms: u64) -> String {
+    let place = match &held.place {
+        Some(place) => place.to_string(),
+        None => "the whole GPU".to_owned(),
     };
-    format!(
-        "{}: {}{facts}",
-        at.place
-            .as_ref()
-            .map_or("the whole GPU".into(), ToString::to_string),
-        at.hold.title()
-    )
+    let title = held.hold.title();
+    match &held.hold {
+        Hold::Process(process) => format!("{place}: {title} ({})", process.facts(at_ms).join(", ")),
+        _ => format!("{place}: {title}"),
+    }
+}
+
+/// A table of who has which device, as a teacher would hand it to a class.
+pub fn leases_csv(leases: &[Lease]) -> Result<Vec<u8>, Problem> {
+    let mut csv = CsvWriter::new();
+    csv.write_row(LEASE_COLUMNS)?;
+    for lease in leases {
+        csv.write_row(lease_row(lease))?;
+    }
+    csv.into_bytes()
+}
+
+fn lease_row(lease: &Lease) -> [String; LEASE_COLUMNS.len()] {
+    let profile = lease
+        .grant
+        .place
+        .as_ref()
+        .map(|place| place.profile.clone());
+    let variables: Vec<String> = lease
+        .variables
+        .iter()
+        .map(|(name, value)| format!("{name}={value}"))
+        .collect();
+    [
+        lease.owner.name.clone(),
+        lease.uuid.clone(),
+        lease.grant.gpu.index.to_string(),
+        profile.unwrap_or_default(),
+        lease.grant.memory_mib.to_string(),
+        clock::utc(lease.expires_at_ms),
+        lease.id.to_string(),
+        variables.join(" "),
+    ]
+}
+
+/// A table with one row for each measurement.
+pub fn probe_csv(probe: &Probe) -> Result<Vec<u8>, Problem> {
+    let mut csv = CsvWriter::new();
+    csv.write_row(PROBE_COLUMNS)?;
+    for measurement in &probe.measurements {
+        csv.write_row(measurement_row(probe, measurement))?;
+    }
+    csv.into_bytes()
+}
+
+fn measurement_row(probe: &Probe, measurement: &Measurement) -> [String; PROBE_COLUMNS.len()] {
+    let [min, median, max] = measurement.spread().map(|rate| format!("{rate:.3}"));
+    let percent_of_alone = probe.percent_of_alone(measurement);
+    let cells = [
+        Some(probe.gpu.name.clone()),
+        json::variant_name(measurement.arrangement),
+        Some(measurement.device.clone()),
+        json::variant_name(measurement.work.kernel),
+        Some(measurement.work.size.to_string()),
+        Some(measurement.jobs.to_string()),
+        measurement
+            .beside
+            .and_then(|work| json::variant_name(work.kernel)),
+        Some(measurement.work.unit().into()),
+        Some(median),
+        Some(min),
+        Some(max),
+        percent_of_alone.map(|percent| format!("{percent:.1}")),
+        Some(measurement.rates.len().to_string()),
+        measurement.sm_clock_mhz.map(|mhz| mhz.to_string()),
+        measurement.was_throttled.map(|flag| flag.to_string()),
+    ];
+    cells.map(Option::unwrap_or_default)
+}
+
+/// Writes CSV that is safe to open in a spreadsheet.
+struct CsvWriter(csv::Writer<Vec<u8>>);
+
+impl CsvWriter {
+    fn new() -> Self {
+        Self(csv::Writer::from_writer(Vec::new()))
+    }
+
+    fn write_row(&mut self, cells: impl IntoIterator<Item: AsRef<str>>) -> Result<(), Problem> {
+        let cells = cells.into_iter().map(|cell| escape_formulas(cell.as_ref()));
+        self.0.write_record(cells).map_err(Problem::internal)
+    }
+
+    fn into_bytes(self) -> Result<Vec<u8>, Problem> {
+        self.0.into_inner().map_err(Problem::internal)
+    }
+}
+
+/// Puts an apostrophe before text that a spreadsheet would run as a formula. In many countries
+/// spreadsheets split cells at semicolons, so the text after each one is escaped too.
+fn escape_formulas(cell: &str) -> String {
+    const FORMULA_STARTS: [char; 8] = ['=', '+', '-', '@', '＝', '＋', '－', '＠'];
+    let mut escaped = String::new();
+    for part in text::plain(cell).split_inclusive(';') {
+        if part
+            .trim_start_matches([' ', '"'])
+            .starts_with(FORMULA_STARTS)
+        {
+            escaped.push('\'');
+        }
+        escaped.push_str(part);
+    }
+    escaped
 }
