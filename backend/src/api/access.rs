@@ -1,51 +1,42 @@
-//! Users, tokens and who is signed in.
+//! Routes with which an admin manages users, tokens and sign-ins.
 
+use axum::Json;
 use axum::extract::State;
-use axum::{Extension, Json};
 use migdeck_shared::api::{Access, AccessChange, AccessChanged};
+use utoipa_axum::routes;
 
-use super::Api;
 use super::caller::Caller;
-use super::reply::{Body, Reply, blocking};
-use crate::auth::{Admin, People};
+use super::extract::{JsonBody, RequestBody};
+use super::reply::{Reply, blocking};
+use super::{Api, Routes};
+use crate::auth::People;
+
+pub fn routes() -> Routes {
+    Routes::default().routes(routes!(access, change_access))
+}
 
 /// Who has access
 #[utoipa::path(
-    get, path = "/api/v1/access", operation_id = "access", security(("token" = ["admin"])),
+    get, path = "/api/v1/access", security(("token" = ["admin"])),
     responses((status = OK, description = "Users, tokens, sign-ins and groups", body = Access))
 )]
-pub async fn list(
-    State(api): State<Api>,
-    Extension(caller): Extension<Caller>,
-) -> Reply<Json<Access>> {
-    blocking(move || {
-        Admin {
-            auth: &api.auth,
-            actor: caller.actor,
-        }
-        .access()
-    })
-    .await
-    .map(Json)
+async fn access(State(api): State<Api>, caller: Caller) -> Reply<Json<Access>> {
+    let access = blocking(move || api.auth.for_actor(caller.actor).access()).await?;
+    Ok(Json(access))
 }
+
+impl RequestBody for AccessChange {}
 
 /// Change a user or a token, or sign someone out
 #[utoipa::path(
-    post, path = "/api/v1/access", operation_id = "change_access", security(("token" = ["admin"])),
-    request_body = AccessChange, responses((status = OK, description = "It is done", body = AccessChanged))
+    post, path = "/api/v1/access", security(("token" = ["admin"])), request_body = AccessChange,
+    responses((status = OK, description = "It is done", body = AccessChanged))
 )]
-pub async fn change(
+async fn change_access(
     State(api): State<Api>,
-    Extension(caller): Extension<Caller>,
-    Body(change): Body<AccessChange>,
+    caller: Caller,
+    JsonBody(change): JsonBody<AccessChange>,
 ) -> Reply<Json<AccessChanged>> {
-    blocking(move || {
-        Admin {
-            auth: &api.auth,
-            actor: caller.actor,
-        }
-        .change_access(&change)
-    })
-    .await
-    .map(Json)
+    let changed = blocking(move || api.auth.for_actor(caller.actor).change_access(&change)).await?;
+    Ok(Json(changed))
 }

@@ -1,77 +1,98 @@
-//! The audit log, its export, and the time line.
+//! Routes for the audit log, its export, and a GPU's timeline.
 
+use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
-use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
-use axum::response::IntoResponse;
-use axum::{Extension, Json};
-use futures_util::{StreamExt, stream};
+use axum::response::Response;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use migdeck_shared::Problem;
 use migdeck_shared::api::{AuditPage, AuditQuery, Timeline, TimelineQuery};
+use utoipa_axum::routes;
 
-use super::Api;
 use super::caller::Caller;
-use super::reply::{PathParam, QueryParams, Reply, blocking};
-use crate::auth;
+use super::extract::{CallerService, PathParam, QueryParams};
+use super::reply::{CSV, Reply, blocking, download};
+use super::{Api, Routes};
 use crate::service::{Export, Format, Service};
+use crate::{auth, error_chain};
+
+pub fn routes() -> Routes {
+    Routes::default()
+        .routes(routes!(audit))
+        .routes(routes!(export))
+        .routes(routes!(timeline))
+}
 
 /// A page of the audit log
 #[utoipa::path(
-    get, path = "/api/v1/audit", operation_id = "audit", security(("token" = ["viewer"])), params(AuditQuery),
+    get, path = "/api/v1/audit", security(("token" = ["viewer"])), params(AuditQuery),
     responses((status = OK, description = "The entries that match every filter", body = AuditPage))
 )]
-pub async fn list(
-    State(api): State<Api>,
-    Extension(caller): Extension<Caller>,
+async fn audit(
+    service: CallerService,
     QueryParams(query): QueryParams<AuditQuery>,
 ) -> Reply<Json<AuditPage>> {
-    blocking(move || api.services.for_actor(caller.actor).audit(&query))
-        .await
-        .map(Json)
+    service.json(move |service| service.audit(&query)).await
 }
 
 /// Every entry that matches, oldest first
 #[utoipa::path(
     get, path = "/api/v1/audit/export/{format}", security(("token" = ["viewer"])),
     params(("format" = inline(Format), Path), AuditQuery),
-    responses((status = OK, description = "A stream of entries", content(("application/jsonl"), ("text/csv"))))
+    responses((
+        status = OK, description = "A stream of entries",
+        content(("application/jsonl"), ("text/csv"))
+    ))
 )]
-pub async fn export(
+async fn export(
     State(api): State<Api>,
-    Extension(caller): Extension<Caller>,
+    caller: Caller,
     PathParam(format): PathParam<Format>,
     QueryParams(query): QueryParams<AuditQuery>,
-) -> Reply<impl IntoResponse> {
-    let next = move |mut export: Export| {
-        let (api, caller) = (api.clone(), caller.clone());
+) -> Reply<Response> {
+    let pages = ExportPages {
+        api,
+        caller,
+        export: Export::new(query, format),
+    };
+    // A failure in the first page becomes an error response. A later one breaks the connection, so
+    // that the client can't mistake the file for a complete one.
+    let first = pages.next().await?;
+    let (first, pages) = first.ok_or_else(|| Problem::internal("an export had no page"))?;
+    let rest = stream::try_unfold(pages, ExportPages::next).map_err(|failure| {
+        tracing::warn!(
+            error = error_chain::describe(&failure.problem),
+            "An export of the audit log was cut off"
+        );
+        failure.problem
+    });
+    let body = Body::from_stream(stream::iter([Ok(first)]).chain(rest));
+    Ok(match format {
+        Format::Jsonl => download("migdeck-audit.jsonl", "application/jsonl", body),
+        Format::Csv => download("migdeck-audit.csv", CSV, body),
+    })
+}
+
+/// The pages of an export that have not been sent yet.
+struct ExportPages {
+    api: Api,
+    caller: Caller,
+    export: Export,
+}
+
+impl ExportPages {
+    /// An export can take long, so the caller's access is checked again for each page.
+    async fn next(mut self) -> Reply<Option<(Vec<u8>, Self)>> {
         blocking(move || {
-            if caller.has_lost_access(&api) {
+            if self.caller.has_lost_access(&self.api) {
                 return Err(auth::not_signed_in());
             }
-            Ok(export
-                .next(&api.services.for_actor(caller.actor))?
-                .map(|bytes| (bytes, export)))
+            let service = self.api.services.for_actor(self.caller.actor.clone());
+            let page = self.export.next(&service)?;
+            Ok(page.map(|page| (page, self)))
         })
-    };
-    // An error in the first page can still be an answer. A later one breaks the connection, so the file never looks whole.
-    let (first, rest) = next(Export::new(query, format))
-        .await?
-        .ok_or_else(|| Problem::internal("an export had no page"))?;
-    let rest = stream::try_unfold(rest, next).map(|page| page.map_err(|failure| failure.problem));
-    let (kind, file) = match format {
-        Format::Jsonl => (
-            "application/jsonl",
-            "attachment; filename=\"migdeck-audit.jsonl\"",
-        ),
-        Format::Csv => (
-            "text/csv; charset=utf-8",
-            "attachment; filename=\"migdeck-audit.csv\"",
-        ),
-    };
-    Ok((
-        [(CONTENT_TYPE, kind), (CONTENT_DISPOSITION, file)],
-        Body::from_stream(stream::iter([Ok(first)]).chain(rest)),
-    ))
+        .await
+    }
 }
 
 /// A GPU's layouts, holds, Xid errors and downtime over a range of time
@@ -79,12 +100,11 @@ pub async fn export(
     get, path = "/api/v1/audit/timeline", security(("token" = ["viewer"])), params(TimelineQuery),
     responses((status = OK, description = "The time line", body = Timeline))
 )]
-pub async fn timeline(
+async fn timeline(
     State(api): State<Api>,
-    Extension(caller): Extension<Caller>,
+    caller: Caller,
     QueryParams(query): QueryParams<TimelineQuery>,
 ) -> Reply<Json<Timeline>> {
-    blocking(move || api.services.audit.timeline(&caller.actor, &query))
-        .await
-        .map(Json)
+    let timeline = blocking(move || api.services.audit.timeline(&caller.actor, &query)).await?;
+    Ok(Json(timeline))
 }

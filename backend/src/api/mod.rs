@@ -1,41 +1,55 @@
-//! The HTTP API, the WebSocket and the page, served alike over TCP and the Unix socket.
+//! The HTTP API, the WebSocket and the page. They are served over TCP and over the Unix socket.
+//!
+//! To add a route, write its handler in the file of its subject, and list it in that file's
+//! `routes()`. A handler's doc comment is its summary in the OpenAPI description. Its name is its
+//! operation id, unless `operation_id` gives another.
 
+// The routes, by subject.
 mod access;
+mod actions;
 mod audit;
-mod caller;
 mod fleet;
 mod leases;
-mod listener;
+mod login;
 mod metrics;
 mod openapi;
-mod origin;
-mod page;
+mod plans;
 mod presets;
-mod relay;
-mod reply;
+mod probes;
 mod session;
 mod state;
 mod stream;
+
+// Requests that match no route.
+mod page;
+mod relay;
+
+// What the routes have in common.
+mod caller;
+mod extract;
+mod listener;
+mod origin;
+mod reply;
+mod request_log;
 mod tls;
+mod visitor;
 
 use std::sync::Arc;
 
-use axum::Extension;
-use axum::Router;
 use axum::extract::{DefaultBodyLimit, Request};
 use axum::http::header::{
     CACHE_CONTROL, CONTENT_SECURITY_POLICY, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS,
 };
 use axum::http::{HeaderName, HeaderValue, Method, StatusCode};
-use axum::middleware::{from_fn_with_state, map_response};
+use axum::middleware::{from_fn, from_fn_with_state, map_response};
 use axum::response::Response;
+use axum::{Extension, Router};
 use migdeck_shared::Problem;
 use migdeck_shared::history::History;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
-
-use utoipa_axum::routes;
+use utoipa_axum::router::OpenApiRouter;
 
 pub use listener::{MAX_CONNECTIONS, Server};
 pub use origin::Origins;
@@ -44,6 +58,7 @@ pub use tls::Tls;
 
 use crate::auth::Auth;
 use crate::clock::Clock;
+use crate::fleet::Fleet;
 use crate::node::operations::Operations;
 use crate::service::Services;
 use crate::store::Store;
@@ -51,10 +66,11 @@ use crate::tasks::Tasks;
 use openapi::ApiDescription;
 use reply::Failure;
 
-const MAX_BODY_BYTES: usize = 256 * 1024;
-const POLICY: &str = "default-src 'none'; script-src 'self' 'wasm-unsafe-eval'; style-src 'self'; img-src 'self'; \
-                      connect-src 'self'; manifest-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'";
+const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self' 'wasm-unsafe-eval'; \
+    style-src 'self'; img-src 'self'; connect-src 'self'; manifest-src 'self'; base-uri 'none'; \
+    form-action 'self'; frame-ancestors 'none'";
 
+/// The state that all handlers share.
 #[derive(Clone)]
 pub struct Api {
     pub services: Arc<Services>,
@@ -67,9 +83,9 @@ pub struct Api {
     pub history: Arc<Mutex<History>>,
     pub auth: Arc<Auth>,
     pub site: Arc<Origins>,
-    /// On a hub.
-    pub fleet: Option<Arc<crate::fleet::Fleet>>,
-    /// Lets anyone enter as admin.
+    /// `Some` on a hub.
+    pub fleet: Option<Arc<Fleet>>,
+    /// Lets anyone sign in as admin.
     pub demo: bool,
     /// Browsers send a host's cookies to all its ports, so each store has a cookie name of its own.
     pub cookie_name: Arc<str>,
@@ -77,68 +93,55 @@ pub struct Api {
     pub stopping: CancellationToken,
 }
 
+/// Routes, together with their part of the OpenAPI description.
+type Routes = OpenApiRouter<Api>;
+
+fn all_routes(api: &Api) -> Routes {
+    let routes = Routes::default()
+        .merge(access::routes())
+        .merge(actions::routes())
+        .merge(audit::routes())
+        .merge(leases::routes())
+        .merge(login::routes())
+        .merge(metrics::routes())
+        .merge(openapi::routes())
+        .merge(plans::routes())
+        .merge(presets::routes())
+        .merge(probes::routes())
+        .merge(session::routes())
+        .merge(state::routes())
+        .merge(stream::routes());
+    match &api.fleet {
+        Some(fleet) => routes.merge(fleet::routes(fleet.clone())),
+        None => routes,
+    }
+}
+
 fn router(api: Api) -> Router {
-    let (routes, described) = api
-        .fleet
-        .clone()
-        .map(fleet::routes)
-        .unwrap_or_default()
-        .routes(routes!(state::health))
-        .routes(routes!(openapi::openapi))
-        .routes(routes!(state::state))
-        .routes(routes!(state::history))
-        .routes(routes!(metrics::metrics))
-        .routes(routes!(stream::open))
-        .routes(routes!(state::plan))
-        .routes(routes!(state::apply))
-        .routes(routes!(state::operation))
-        .routes(routes!(state::act))
-        .routes(routes!(presets::list, presets::change))
-        .routes(routes!(presets::export))
-        .routes(routes!(leases::ledger, leases::change))
-        .routes(routes!(leases::request))
-        .routes(routes!(leases::answer))
-        .routes(routes!(leases::answer_csv))
-        .routes(routes!(leases::probes, leases::add_probe))
-        .routes(routes!(leases::probe))
-        .routes(routes!(leases::probe_csv))
-        .routes(routes!(audit::list))
-        .routes(routes!(audit::export))
-        .routes(routes!(audit::timeline))
-        .routes(routes!(access::list, access::change))
-        .routes(routes!(
-            session::current,
-            session::sign_in,
-            session::sign_out
-        ))
-        .routes(routes!(session::change_password))
-        .routes(routes!(session::follow_link))
-        .routes(routes!(session::leave_for_provider))
-        .routes(routes!(session::return_from_provider))
-        .split_for_parts();
-    let (is_hub, site, description) = (
-        api.fleet.is_some(),
-        api.site.clone(),
-        Arc::new(ApiDescription::new(described, &api)),
-    );
+    let (routes, paths) = all_routes(&api).split_for_parts();
+    let description = Arc::new(ApiDescription::new(paths, api.site.base()));
+    let is_hub = api.fleet.is_some();
+    let site = api.site.clone();
     let routes = routes
         .method_not_allowed_fallback(wrong_method)
         .route_layer(from_fn_with_state(api.clone(), caller::guard))
         .fallback(page::serve)
         .layer((
+            from_fn(request_log::log_request),
             Extension(description),
-            DefaultBodyLimit::max(MAX_BODY_BYTES),
-            map_response(harden),
+            DefaultBodyLimit::max(extract::MAX_BODY_BYTES),
+            map_response(add_security_headers),
         ))
         .with_state(api);
-    let rewrite = move |request: Request| {
+    // A layer runs after routing, so the path has to be rewritten outside the router.
+    let routes = routes.map_request(move |mut request: Request| {
+        site.strip_base(&mut request);
         if is_hub {
-            relay::claim_own(site.without_base(request))
-        } else {
-            site.without_base(request)
+            relay::strip_node_from_hub_paths(&mut request);
         }
-    };
-    Router::new().fallback_service(routes.map_request(rewrite))
+        request
+    });
+    Router::new().fallback_service(routes)
 }
 
 async fn wrong_method(method: Method) -> Failure {
@@ -149,9 +152,10 @@ async fn wrong_method(method: Method) -> Failure {
     Failure::with_status(problem, StatusCode::METHOD_NOT_ALLOWED)
 }
 
-async fn harden(mut response: Response) -> Response {
-    let always = [
-        (CONTENT_SECURITY_POLICY, POLICY),
+/// Adds each header that the handler has not set itself.
+async fn add_security_headers(mut response: Response) -> Response {
+    let defaults = [
+        (CONTENT_SECURITY_POLICY, CONTENT_POLICY),
         (X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (REFERRER_POLICY, "same-origin"),
         (CACHE_CONTROL, "no-store"),
@@ -160,7 +164,7 @@ async fn harden(mut response: Response) -> Response {
             "same-origin",
         ),
     ];
-    for (name, value) in always {
+    for (name, value) in defaults {
         response
             .headers_mut()
             .entry(name)

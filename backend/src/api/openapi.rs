@@ -1,5 +1,5 @@
-//! The OpenAPI description, made from the handlers and the types. It also decides who gets through to a handler, so a
-//! route that it leaves out can't be reached.
+//! The OpenAPI description, which is generated from the handlers and their types. It also says
+//! which routes need a sign-in, so a route that is missing from it can't be reached.
 
 use std::sync::Arc;
 
@@ -8,70 +8,87 @@ use axum::{Extension, Json};
 use migdeck_shared::api::Message;
 use serde_json::{Value, json};
 use utoipa::OpenApi;
+use utoipa_axum::routes;
 
-use super::Api;
+use super::Routes;
 use super::reply::Failure;
 
+pub fn routes() -> Routes {
+    Routes::default().routes(routes!(openapi))
+}
+
+/// This description
+#[utoipa::path(
+    get, path = "/api/v1/openapi.json", security(("token" = ["viewer"])),
+    responses((status = OK, description = "OpenAPI 3.1", body = Object))
+)]
+async fn openapi(Extension(description): Extension<Arc<ApiDescription>>) -> Json<Value> {
+    Json(description.0.clone())
+}
+
+/// The parts of the description that belong to no route.
 #[derive(OpenApi)]
 #[openapi(
     info(
         title = "migdeck",
-        description = "Times are milliseconds since 1970, UTC. A route's security names the least role that it takes.",
+        description = "Times are milliseconds since 1970, UTC. A route's security names the least \
+                       role that it takes.",
         license(name = "Apache-2.0"),
     ),
     components(schemas(Failure, Message))
 )]
-struct Head;
+struct BaseDocument;
 
 pub struct ApiDescription(Value);
 
+/// Who may call a route.
 pub enum Audience {
     Anyone,
     SignedIn,
 }
 
 impl ApiDescription {
-    pub fn new(routes: utoipa::openapi::OpenApi, api: &Api) -> Self {
-        let mut document =
-            serde_json::to_value(Head::openapi().merge_from(routes)).unwrap_or_default();
-        document["servers"] =
-            json!([{ "url": if api.site.base().is_empty() { "/" } else { api.site.base() } }]);
+    /// `base` is the sub-path under which the daemon is served, or empty.
+    pub fn new(routes: utoipa::openapi::OpenApi, base: &str) -> Self {
+        let document = BaseDocument::openapi().merge_from(routes);
+        let mut document = serde_json::to_value(document).unwrap_or_default();
+        let server_url = if base.is_empty() { "/" } else { base };
+        document["servers"] = json!([{ "url": server_url }]);
         document["components"]["securitySchemes"] =
             json!({ "token": { "type": "http", "scheme": "bearer" } });
-        let paths = document["paths"]
-            .as_object_mut()
-            .into_iter()
-            .flat_map(|paths| paths.values_mut());
-        for operation in paths
-            .filter_map(Value::as_object_mut)
-            .flat_map(|methods| methods.values_mut())
-        {
-            operation["responses"]["default"] = json!({
-                "description": "A problem",
-                "content": { "application/problem+json": { "schema": { "$ref": "#/components/schemas/Failure" } } },
-            });
-        }
+        add_failure_responses(&mut document["paths"]);
         Self(document)
     }
 
-    /// A route takes a sign-in unless it says that it doesn't.
+    /// `None` if the route does not take this method. A route needs a sign-in unless its handler
+    /// has `security(())`.
     pub fn audience(&self, method: &Method, route: &str) -> Option<Audience> {
         let method = if method == Method::HEAD {
             "get".to_owned()
         } else {
             method.as_str().to_lowercase()
         };
-        let is_open = self.0["paths"][route].get(method)?["security"] == json!([{}]);
-        Some(if is_open {
-            Audience::Anyone
+        let operation = self.0["paths"][route].get(method)?;
+        if operation["security"] == json!([{}]) {
+            Some(Audience::Anyone)
         } else {
-            Audience::SignedIn
-        })
+            Some(Audience::SignedIn)
+        }
     }
 }
 
-/// This description
-#[utoipa::path(get, path = "/api/v1/openapi.json", security(("token" = ["viewer"])), responses((status = OK, description = "OpenAPI 3.1", body = Object)))]
-pub async fn openapi(Extension(description): Extension<Arc<ApiDescription>>) -> Json<Value> {
-    Json(description.0.clone())
+/// States that every operation can answer with a `Failure`.
+fn add_failure_responses(paths: &mut Value) {
+    let Some(paths) = paths.as_object_mut() else {
+        return;
+    };
+    let schema = json!({ "$ref": "#/components/schemas/Failure" });
+    for methods in paths.values_mut().filter_map(Value::as_object_mut) {
+        for operation in methods.values_mut() {
+            operation["responses"]["default"] = json!({
+                "description": "A problem",
+                "content": { "application/problem+json": { "schema": schema } },
+            });
+        }
+    }
 }

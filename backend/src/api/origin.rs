@@ -1,4 +1,5 @@
-//! Where browsers find the daemon: its names, its sub-path, and the proxies that may speak for a client.
+//! The addresses under which browsers reach the daemon: its host names, its sub-path, and the
+//! proxies in front of it.
 
 use std::net::IpAddr;
 
@@ -12,9 +13,15 @@ use reqwest::Url;
 use super::Tls;
 use super::caller::{Peer, text};
 
+const FORWARDED_FOR: &str = "x-forwarded-for";
+const FORWARDED_HOST: &str = "x-forwarded-host";
+const FORWARDED_PROTO: &str = "x-forwarded-proto";
+
+/// Decides which hosts and origins are the daemon's own, and which proxies to believe.
 pub struct Origins {
     pub public_url: Option<Url>,
-    /// Beside addresses, localhost, the public URL's host and the certificate's names.
+    /// Allowed host names. IP addresses, localhost, the public URL's host and the certificate's
+    /// names are always allowed.
     pub hosts: Vec<String>,
     /// Empty unless the daemon is behind a proxy.
     pub trusted_proxies: Vec<IpAddr>,
@@ -22,165 +29,154 @@ pub struct Origins {
 }
 
 impl Origins {
-    /// Empty, or like `/migdeck`.
+    /// The public URL's sub-path, such as `/migdeck`. It is empty if there is none.
     pub fn base(&self) -> &str {
-        self.public_url
-            .as_ref()
-            .map_or("", |url| url.path().trim_end_matches('/'))
+        match &self.public_url {
+            Some(url) => url.path().trim_end_matches('/'),
+            None => "",
+        }
     }
 
-    /// Some proxies take the sub-path off and some leave it, so both work.
-    pub(super) fn without_base(&self, mut request: Request) -> Request {
-        let rest = request
-            .uri()
-            .path_and_query()
-            .and_then(|whole| whole.as_str().strip_prefix(self.base()));
-        let rest = rest.filter(|rest| {
-            !self.base().is_empty() && (rest.is_empty() || rest.starts_with(['/', '?']))
-        });
-        if let Some(Ok(uri)) = rest.map(|rest| format!("/{}", rest.trim_start_matches('/')).parse())
+    /// Removes the sub-path if the request has it. Some proxies remove it, and some don't.
+    pub(super) fn strip_base(&self, request: &mut Request) {
+        let base = self.base();
+        if !base.is_empty()
+            && let Some(target) = request.uri().path_and_query()
+            && let Some(rest) = target.as_str().strip_prefix(base)
+            && (rest.is_empty() || rest.starts_with(['/', '?']))
+            && let Ok(uri) = format!("/{}", rest.trim_start_matches('/')).parse()
         {
             *request.uri_mut() = uri;
         }
-        request
     }
 
-    /// What the nearest proxy says in a header, if the peer is one that is believed.
-    fn forwarded<'a>(
-        &self,
-        peer: Peer,
-        headers: &'a HeaderMap,
-        name: &str,
-    ) -> impl Iterator<Item = &'a str> + use<'a> {
-        let is_believed =
+    /// The values of an `X-Forwarded-…` header, starting with the one from the nearest proxy.
+    /// There are none unless the peer is a trusted proxy.
+    fn forwarded<'a>(&self, peer: Peer, headers: &'a HeaderMap, name: &str) -> Vec<&'a str> {
+        let is_trusted =
             matches!(peer, Peer::Network(address) if self.trusted_proxies.contains(&address));
-        let values = headers
+        if !is_trusted {
+            return Vec::new();
+        }
+        headers
             .get_all(name)
             .into_iter()
-            .filter(move |_| is_believed);
-        values
             .flat_map(|value| value.to_str().unwrap_or_default().split(','))
             .map(str::trim)
             .rev()
+            .collect()
     }
 
-    /// The client's address: going back through the proxies, the first that is not one of them.
-    pub(super) fn address(&self, peer: Peer, headers: &HeaderMap) -> Option<String> {
+    /// The nearest address on the request's way that is not a trusted proxy. `None` on the Unix
+    /// socket.
+    pub(super) fn client_address(&self, peer: Peer, headers: &HeaderMap) -> Option<String> {
         let Peer::Network(mut address) = peer else {
             return None;
         };
-        for hop in self
-            .forwarded(peer, headers, "x-forwarded-for")
-            .map_while(|hop| hop.parse::<IpAddr>().ok())
-        {
-            if self.trusted_proxies.contains(&address) {
-                address = hop.to_canonical();
+        for hop in self.forwarded(peer, headers, FORWARDED_FOR) {
+            if !self.trusted_proxies.contains(&address) {
+                break;
             }
+            let Ok(hop) = hop.parse::<IpAddr>() else {
+                break;
+            };
+            address = hop.to_canonical();
         }
         Some(address.to_string())
     }
 
-    /// Whether the browser's own connection is encrypted.
+    /// Whether the browser's own connection is encrypted, be it to the daemon or to a proxy.
     pub(super) fn is_secure(&self, peer: Peer, headers: &HeaderMap) -> bool {
-        let is_public = |url: &Url| url.scheme() == "https" && !self.is_direct(headers);
+        let public_scheme = self.public_url.as_ref().map(Url::scheme);
         self.tls.is_some()
-            || self.forwarded(peer, headers, "x-forwarded-proto").next() == Some("https")
-            || self.public_url.as_ref().is_some_and(is_public)
-    }
-
-    /// Whether the request names loopback, as through `ssh -L`, and no proxy has handled it.
-    fn is_direct(&self, headers: &HeaderMap) -> bool {
-        let is_loopback = |name: String| {
-            name == "localhost"
-                || name
-                    .parse()
-                    .is_ok_and(|address: IpAddr| address.is_loopback())
-        };
-        !headers.contains_key("x-forwarded-for")
-            && text(headers, HOST.as_str())
-                .and_then(host_name)
-                .is_some_and(is_loopback)
+            || self.forwarded(peer, headers, FORWARDED_PROTO).first() == Some(&"https")
+            || (public_scheme == Some("https") && !is_direct_to_loopback(headers))
     }
 
     /// The page's URL, without a final slash.
-    pub(super) fn url(&self, peer: Peer, headers: &HeaderMap) -> Result<String, Problem> {
+    pub(super) fn page_url(&self, peer: Peer, headers: &HeaderMap) -> Result<String, Problem> {
+        if let Some(url) = &self.public_url {
+            return Ok(url.as_str().trim_end_matches('/').to_owned());
+        }
         let scheme = if self.is_secure(peer, headers) {
             "https"
         } else {
             "http"
         };
-        match &self.public_url {
-            Some(url) => Ok(url.as_str().trim_end_matches('/').to_owned()),
-            None => Ok(format!("{scheme}://{}", self.host(peer, headers)?)),
-        }
+        Ok(format!("{scheme}://{}", self.checked_host(peer, headers)?))
     }
 
-    /// A name that someone else controls could be pointed at this machine, which would make their page "the same origin".
-    fn host<'a>(&self, peer: Peer, headers: &'a HeaderMap) -> Result<&'a str, Problem> {
-        let host = self
-            .forwarded(peer, headers, "x-forwarded-host")
-            .next()
-            .or(text(headers, HOST.as_str()))
-            .unwrap_or_default();
-        let is_ours = |name: String| {
-            let mut names = self
-                .hosts
-                .iter()
-                .map(String::as_str)
-                .chain(self.public_url.as_ref().and_then(Url::host_str));
-            name == "localhost"
-                || name.parse::<IpAddr>().is_ok()
-                || names.any(|ours| ours.eq_ignore_ascii_case(&name))
-                || self.tls.as_ref().is_some_and(|tls| tls.is_for(&name))
+    /// The host and port that the browser asked for, if the host is allowed. This stops DNS
+    /// rebinding: an attacker who points their own name at this machine would be the same origin.
+    fn checked_host<'a>(&self, peer: Peer, headers: &'a HeaderMap) -> Result<&'a str, Problem> {
+        let host = match self.forwarded(peer, headers, FORWARDED_HOST).first() {
+            Some(host) => *host,
+            None => text(headers, HOST.as_str()).unwrap_or_default(),
         };
-        let remedy =
-            "If that name is right, start the daemon with it in --public-url or --allowed-hosts.";
-        host_name(host)
-            .is_some_and(is_ours)
-            .then_some(host)
-            .ok_or_else(|| {
-                Problem::new(
-                    Code::Forbidden,
-                    format!("migdeck does not answer to the name \"{host:.255}\"."),
-                    remedy,
-                )
-            })
+        if host_name(host).is_some_and(|name| self.is_allowed_host(&name)) {
+            return Ok(host);
+        }
+        Err(Problem::new(
+            Code::Forbidden,
+            format!("migdeck does not answer to the name \"{host:.255}\"."),
+            "If that name is right, start the daemon with it in --public-url or --allowed-hosts.",
+        ))
     }
 
-    /// For changes and the WebSocket. A page on another port of this host counts as the same site, and so gets the
-    /// cookie sent along. It must not act with it.
-    pub(super) fn check(&self, peer: Peer, headers: &HeaderMap) -> Result<(), Problem> {
-        let host = self.host(peer, headers)?;
-        let Some(origin) = headers
-            .get(ORIGIN)
-            .map(|origin| origin.to_str().unwrap_or_default())
-        else {
+    fn is_allowed_host(&self, name: &str) -> bool {
+        let public_host = self.public_url.as_ref().and_then(Url::host_str);
+        let mut allowed = self.hosts.iter().map(String::as_str).chain(public_host);
+        name == "localhost"
+            || name.parse::<IpAddr>().is_ok()
+            || allowed.any(|allowed| allowed.eq_ignore_ascii_case(name))
+            || self.tls.as_ref().is_some_and(|tls| tls.is_valid_for(name))
+    }
+
+    /// Refuses a request from another origin's page. `SameSite` is not enough: a page on another
+    /// port of this host counts as the same site, so its requests carry the cookie too.
+    pub(super) fn check_same_origin(&self, peer: Peer, headers: &HeaderMap) -> Result<(), Problem> {
+        let host = self.checked_host(peer, headers)?;
+        let Some(origin) = headers.get(ORIGIN) else {
             return Ok(());
         };
-        let is_public = self
-            .public_url
-            .as_ref()
-            .is_some_and(|url| url.origin().ascii_serialization() == origin);
-        let as_asked = |(scheme, authority): (&str, &str)| {
-            authority.eq_ignore_ascii_case(host)
-                && (scheme == "https" || !self.is_secure(peer, headers))
-        };
-        if is_public || origin.split_once("://").is_some_and(as_asked) {
+        let origin = origin.to_str().unwrap_or_default();
+        if let Some(url) = &self.public_url
+            && url.origin().ascii_serialization() == origin
+        {
             return Ok(());
         }
-        let remedy = "Use migdeck's own page. Behind a proxy, start the daemon with the page's address in --public-url.";
+        if let Some((scheme, authority)) = origin.split_once("://")
+            && authority.eq_ignore_ascii_case(host)
+            && (scheme == "https" || !self.is_secure(peer, headers))
+        {
+            return Ok(());
+        }
         Err(Problem::new(
             Code::Forbidden,
             "This request comes from another site's page.",
-            remedy,
+            "Use migdeck's own page. Behind a proxy, start the daemon with the page's address in \
+             --public-url.",
         ))
     }
 }
 
+/// Whether the request is addressed to loopback and has passed no proxy, as with `ssh -L`.
+fn is_direct_to_loopback(headers: &HeaderMap) -> bool {
+    if headers.contains_key(FORWARDED_FOR) {
+        return false;
+    }
+    let Some(name) = text(headers, HOST.as_str()).and_then(host_name) else {
+        return false;
+    };
+    name == "localhost" || name.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
+}
+
+/// The name in a `Host` header, in lower case, without the port or an IPv6 address's brackets.
 fn host_name(host: &str) -> Option<String> {
-    let authority = host
-        .parse::<Authority>()
-        .ok()
-        .filter(|_| !host.contains('@'))?;
+    // `Authority` would accept `user@host`.
+    if host.contains('@') {
+        return None;
+    }
+    let authority: Authority = host.parse().ok()?;
     Some(authority.host().trim_matches(['[', ']']).to_lowercase())
 }

@@ -1,76 +1,78 @@
-//! Presets.
+//! Routes that list, change and export presets.
 
+use axum::Json;
 use axum::extract::State;
-use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
-use axum::response::IntoResponse;
-use axum::{Extension, Json};
+use axum::response::Response;
+use migdeck_shared::Problem;
 use migdeck_shared::api::{PresetChange, PresetChanged};
 use migdeck_shared::preset::Preset;
 use serde::Deserialize;
+use utoipa_axum::routes;
 
-use super::Api;
 use super::caller::Caller;
-use super::reply::{Body, QueryParams, Reply, blocking};
+use super::extract::{JsonBody, QueryParams, RequestBody};
+use super::reply::{Reply, blocking, download};
+use super::{Api, Routes};
 use crate::integrations::mig_parted;
+
+pub fn routes() -> Routes {
+    Routes::default()
+        .routes(routes!(presets, change_presets))
+        .routes(routes!(export_presets))
+}
 
 /// The saved presets, and those generated from the node's boards
 #[utoipa::path(
-    get, path = "/api/v1/presets", operation_id = "presets", security(("token" = ["viewer"])),
+    get, path = "/api/v1/presets", security(("token" = ["viewer"])),
     responses((status = OK, description = "The presets", body = Vec<Preset>))
 )]
-pub async fn list(State(api): State<Api>) -> Reply<Json<Vec<Preset>>> {
-    blocking(move || api.services.presets.list())
-        .await
-        .map(Json)
+async fn presets(State(api): State<Api>) -> Reply<Json<Vec<Preset>>> {
+    let presets = blocking(move || api.services.presets.list()).await?;
+    Ok(Json(presets))
+}
+
+impl RequestBody for PresetChange {
+    fn check_list_lengths(&self) -> Result<(), Problem> {
+        self.check_limits()
+    }
 }
 
 /// Save, import or remove presets
 #[utoipa::path(
-    post, path = "/api/v1/presets", operation_id = "change_presets", security(("token" = ["operator"])),
-    request_body = PresetChange, responses((status = OK, description = "It is done", body = PresetChanged))
+    post, path = "/api/v1/presets", security(("token" = ["operator"])), request_body = PresetChange,
+    responses((status = OK, description = "It is done", body = PresetChanged))
 )]
-pub async fn change(
+async fn change_presets(
     State(api): State<Api>,
-    Extension(caller): Extension<Caller>,
-    Body(change): Body<PresetChange>,
+    caller: Caller,
+    JsonBody(change): JsonBody<PresetChange>,
 ) -> Reply<Json<PresetChanged>> {
-    blocking(move || api.services.presets.change(&caller.actor, &change))
-        .await
-        .map(Json)
+    let changed = blocking(move || api.services.presets.change(&caller.actor, &change)).await?;
+    Ok(Json(changed))
 }
 
 #[derive(Deserialize, utoipa::IntoParams)]
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
-pub struct Which {
+struct ExportQuery {
     /// All by default.
     name: Option<String>,
 }
 
 /// Presets as a mig-parted file
 #[utoipa::path(
-    get, path = "/api/v1/presets/export", operation_id = "export_presets", security(("token" = ["viewer"])), params(Which),
+    get, path = "/api/v1/presets/export", security(("token" = ["viewer"])), params(ExportQuery),
     responses((status = OK, description = "The file", content_type = "application/yaml"))
 )]
-pub async fn export(
+async fn export_presets(
     State(api): State<Api>,
-    QueryParams(Which { name }): QueryParams<Which>,
-) -> Reply<impl IntoResponse> {
-    let presets = blocking(move || {
-        name.map_or_else(
-            || api.services.presets.list(),
-            |name| api.services.presets.get(&name).map(|only| vec![only]),
-        )
+    QueryParams(query): QueryParams<ExportQuery>,
+) -> Reply<Response> {
+    let presets = blocking(move || match &query.name {
+        Some(name) => Ok(vec![api.services.presets.get(name)?]),
+        None => api.services.presets.list(),
     })
     .await?;
-    Ok((
-        [
-            (CONTENT_TYPE, "application/yaml"),
-            (
-                CONTENT_DISPOSITION,
-                "attachment; filename=\"mig-config.yaml\"",
-            ),
-        ],
-        mig_parted::to_yaml(&presets),
-    ))
+    let yaml = mig_parted::to_yaml(&presets);
+    Ok(download("mig-config.yaml", "application/yaml", yaml))
 }

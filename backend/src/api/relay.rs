@@ -1,8 +1,7 @@
-//! On a hub, `/nodes/NAME` is that node's page and API. The hub signs people in, and the node judges what they may do.
+//! On a hub, `/nodes/NAME` serves that node's page and API. The hub authenticates the user and
+//! passes the request on. The node decides what the user may do.
 
-use std::time::Duration;
-
-use axum::body::Body;
+use axum::body::{Body, Bytes};
 use axum::extract::Request;
 use axum::http::header::{
     CONNECTION, CONTENT_DISPOSITION, CONTENT_SECURITY_POLICY, CONTENT_TYPE, SEC_WEBSOCKET_ACCEPT,
@@ -13,14 +12,17 @@ use axum::response::{IntoResponse, Response};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use migdeck_shared::{Code, Problem};
+use tokio::time::{sleep, timeout};
 
 use super::Api;
-use super::caller::{self, Caller, Peer};
+use super::caller::{self, ACCESS_CHECK_INTERVAL, Caller, Peer};
+use super::extract::MAX_BODY_BYTES;
 use super::listener::{ConnectionPermit, REQUEST_TIMEOUT};
 use super::reply::Reply;
 use crate::fleet::Fleet;
 
-const PASSED: [HeaderName; 7] = [
+/// The only headers that are passed on, in either direction.
+const RELAYED_HEADERS: [HeaderName; 7] = [
     CONTENT_TYPE,
     CONTENT_DISPOSITION,
     CONNECTION,
@@ -29,35 +31,34 @@ const PASSED: [HeaderName; 7] = [
     SEC_WEBSOCKET_VERSION,
     SEC_WEBSOCKET_ACCEPT,
 ];
-/// What the hub answers itself, also under a node's name.
-const OWN: [&str; 3] = ["/api/v1/session", "/assets/", "/login"];
-const RECHECK_ACCESS: Duration = Duration::from_secs(2);
+/// The hub answers paths that start like this itself, even under `/nodes/NAME`.
+const HUB_PATHS: [&str; 3] = ["/api/v1/session", "/assets/", "/login"];
 
-/// The node's name, and the rest of the path.
+/// Splits `/nodes/NAME/rest` into `NAME` and `/rest`.
 pub fn split(path: &str) -> Option<(&str, &str)> {
-    let rest = path.strip_prefix("/nodes/")?;
-    let (name, rest) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
-    (!name.is_empty()
-        && name
-            .chars()
-            .all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter)))
-    .then_some((name, rest))
+    let path = path.strip_prefix("/nodes/")?;
+    let name_length = path.find('/').unwrap_or(path.len());
+    let (name, rest) = path.split_at(name_length);
+    is_node_name(name).then_some((name, rest))
 }
 
-pub fn claim_own(mut request: Request) -> Request {
-    let rest = request
-        .uri()
-        .path_and_query()
-        .and_then(|whole| split(whole.as_str()));
-    if let Some(Ok(uri)) = rest
-        .filter(|(_, rest)| OWN.iter().any(|own| rest.starts_with(own)))
-        .map(|(_, rest)| rest.parse())
+fn is_node_name(name: &str) -> bool {
+    let is_allowed = |letter: char| letter.is_ascii_alphanumeric() || "-_.".contains(letter);
+    !name.is_empty() && name.chars().all(is_allowed)
+}
+
+/// Removes `/nodes/NAME` from the paths that the hub answers itself.
+pub fn strip_node_from_hub_paths(request: &mut Request) {
+    if let Some(target) = request.uri().path_and_query()
+        && let Some((_, rest)) = split(target.as_str())
+        && HUB_PATHS.iter().any(|prefix| rest.starts_with(prefix))
+        && let Ok(uri) = rest.parse()
     {
         *request.uri_mut() = uri;
     }
-    request
 }
 
+/// Passes a request on to a node. `route` is the part of its path after `/api/v1/`.
 pub async fn relay(
     api: &Api,
     fleet: &Fleet,
@@ -65,96 +66,102 @@ pub async fn relay(
     route: &str,
     request: Request,
 ) -> Reply<Response> {
-    let (mut head, body) = request.into_parts();
-    let peer: Peer = *head
-        .extensions
-        .get()
-        .ok_or_else(|| Problem::internal("a request has no peer"))?;
-    caller::check_site(api, peer, &head.method, &head.headers)?;
-    let (caller, link) = (
-        caller::identify(api, peer, &head.headers).await?,
-        fleet.link(node)?,
-    );
-    let body = tokio::time::timeout(
-        REQUEST_TIMEOUT,
-        axum::body::to_bytes(body, super::MAX_BODY_BYTES),
-    )
-    .await
-    .ok()
-    .and_then(Result::ok);
-    let body = body.ok_or_else(|| {
-        Problem::new(
-            Code::TooLarge,
-            "The request's body is too long, or was cut off.",
-            "Keep it under 256 KiB.",
-        )
-    })?;
-    let route = format!(
-        "{route}{}",
-        head.uri
-            .query()
-            .map(|query| format!("?{query}"))
-            .unwrap_or_default()
-    );
-    let answer = link
-        .send(
-            link.request(head.method, &route, Some(&caller.actor))
-                .headers(passed(&head.headers))
-                .body(body),
-        )
-        .await?;
-    let (status, mut headers) = (answer.status(), passed(answer.headers()));
-    // Nothing that a node sends may run as the hub's page.
+    let (mut parts, body) = request.into_parts();
+    let peer = Peer::of(&parts)?;
+    caller::check_origin(api, peer, &parts.method, &parts.headers)?;
+    let caller = caller::identify(api, peer, &parts.headers).await?;
+    let client = fleet.link(node)?;
+    let body = read_body(body).await?;
+
+    let target = match parts.uri.query() {
+        Some(query) => format!("{route}?{query}"),
+        None => route.to_owned(),
+    };
+    let node_request = client
+        .request(parts.method, &target, Some(&caller.actor))
+        .headers(relayed_headers(&parts.headers))
+        .body(body);
+    let node_response = client.send(node_request).await.map_err(without_cause)?;
+
+    let status = node_response.status();
+    let mut headers = relayed_headers(node_response.headers());
+    // A browser must never run what a node sends as a part of the hub's page.
     headers.insert(
         CONTENT_SECURITY_POLICY,
         HeaderValue::from_static("sandbox; default-src 'none'"),
     );
-    match head
-        .extensions
-        .remove::<OnUpgrade>()
-        .filter(|_| status == StatusCode::SWITCHING_PROTOCOLS)
+    if status == StatusCode::SWITCHING_PROTOCOLS
+        && let Some(upgrade) = parts.extensions.remove::<OnUpgrade>()
     {
-        None => Ok((status, headers, Body::from_stream(answer.bytes_stream())).into_response()),
-        Some(upgrade) => {
-            tokio::spawn(join(
-                api.clone(),
-                caller,
-                upgrade,
-                answer,
-                head.extensions.remove(),
-            ));
-            Ok((status, headers).into_response())
-        }
+        let permit = parts.extensions.remove();
+        tokio::spawn(relay_websocket(
+            api.clone(),
+            caller,
+            upgrade,
+            node_response,
+            permit,
+        ));
+        return Ok((status, headers).into_response());
+    }
+    let body = Body::from_stream(node_response.bytes_stream());
+    Ok((status, headers, body).into_response())
+}
+
+/// reqwest's error quotes the URL with its query string, which must stay out of the log. The
+/// problem's message already names the root cause.
+fn without_cause(mut problem: Problem) -> Problem {
+    problem.source = Default::default();
+    problem
+}
+
+async fn read_body(body: Body) -> Result<Bytes, Problem> {
+    match timeout(REQUEST_TIMEOUT, axum::body::to_bytes(body, MAX_BODY_BYTES)).await {
+        Ok(Ok(bytes)) => Ok(bytes),
+        Ok(Err(_)) | Err(_) => Err(Problem::new(
+            Code::TooLarge,
+            "The request's body is too long, or was cut off.",
+            "Keep it under 256 KiB.",
+        )),
     }
 }
 
-fn passed(headers: &HeaderMap) -> HeaderMap {
-    PASSED
-        .into_iter()
-        .filter_map(|name| Some((name.clone(), headers.get(name)?.clone())))
-        .collect()
+fn relayed_headers(headers: &HeaderMap) -> HeaderMap {
+    let mut relayed = HeaderMap::new();
+    for name in RELAYED_HEADERS {
+        if let Some(value) = headers.get(&name) {
+            relayed.insert(name, value.clone());
+        }
+    }
+    relayed
 }
 
-/// Joins two WebSockets until either closes, or the person loses access.
-async fn join(
+/// Copies bytes both ways until either side closes, the caller loses access, or the hub stops.
+async fn relay_websocket(
     api: Api,
     caller: Caller,
-    ours: OnUpgrade,
-    theirs: reqwest::Response,
+    caller_upgrade: OnUpgrade,
+    node_response: reqwest::Response,
     _permit: Option<ConnectionPermit>,
 ) {
-    let (Ok(ours), Ok(mut theirs)) = (ours.await, theirs.upgrade().await) else {
+    let caller_socket = caller_upgrade.await;
+    let node_socket = node_response.upgrade().await;
+    let (Ok(caller_socket), Ok(mut node_socket)) = (caller_socket, node_socket) else {
+        tracing::debug!("A WebSocket to a node could not be opened");
         return;
     };
-    let (mut ours, stopping) = (TokioIo::new(ours), api.stopping.clone());
-    let losing_access = async {
-        while !super::stream::has_lost_access(&api, &caller).await {
-            tokio::time::sleep(RECHECK_ACCESS).await;
+    let mut caller_socket = TokioIo::new(caller_socket);
+    let access_lost = async {
+        while !caller.has_lost_access_async(&api).await {
+            sleep(ACCESS_CHECK_INTERVAL).await;
         }
     };
     tokio::select! {
-        _ = tokio::io::copy_bidirectional(&mut ours, &mut theirs) => {}
-        () = losing_access => {}
-        _ = stopping.cancelled() => {}
+        copied = tokio::io::copy_bidirectional(&mut caller_socket, &mut node_socket) => {
+            if let Err(cause) = copied {
+                tracing::debug!(error = %cause, "A WebSocket to a node broke");
+            }
+        }
+        () = access_lost => {}
+        () = api.stopping.cancelled() => {}
     }
 }

@@ -1,6 +1,8 @@
-//! TLS, from given files or with a certificate that the daemon signs itself.
+//! The daemon's TLS certificate, which comes from given files or is self-signed.
 
-use std::io::Write;
+use std::error::Error;
+use std::fmt::Display;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -8,148 +10,188 @@ use std::time::SystemTime;
 use migdeck_shared::Problem;
 use parking_lot::Mutex;
 use rustls::ServerConfig;
-use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::server::ParsedCertificate;
 use sha2::{Digest, Sha256};
 
 use crate::auth::TlsSource;
+use crate::error_chain;
 
+/// A certificate and its key. They are loaded again when their files change.
 pub struct Tls {
-    files: [PathBuf; 2],
+    files: PemFiles,
     loaded: Mutex<Loaded>,
 }
+
+struct PemFiles {
+    certificate: PathBuf,
+    key: PathBuf,
+}
+
+/// When the certificate's file and the key's file were last modified.
+type ModifiedTimes = [Option<SystemTime>; 2];
 
 struct Loaded {
     config: Arc<ServerConfig>,
     certificate: CertificateDer<'static>,
-    /// Of the files, when they were last tried.
-    times: [Option<SystemTime>; 2],
+    /// As of the last attempt to load the files, whether or not it worked.
+    modified_times: ModifiedTimes,
 }
 
 impl Tls {
-    /// A self-signed certificate is kept in `data_dir`, and made anew only if it lacks one of `names`.
+    /// A self-signed certificate is kept in `data_dir`. It is replaced if it lacks one of `names`.
     pub fn new(source: &TlsSource, data_dir: &Path, names: &[String]) -> Result<Self, Problem> {
         let files = match source {
-            TlsSource::Files { certificate, key } => [certificate.clone(), key.clone()],
-            TlsSource::SelfSigned => {
-                ["tls-cert.pem", "tls-key.pem"].map(|name| data_dir.join(name))
-            }
+            TlsSource::Files { certificate, key } => PemFiles {
+                certificate: certificate.clone(),
+                key: key.clone(),
+            },
+            TlsSource::SelfSigned => self_signed_files(data_dir, names)?,
         };
-        if *source == TlsSource::SelfSigned
-            && !load(&files).is_ok_and(|old| names.iter().all(|name| old.is_for(name)))
-        {
-            let failed = |cause| {
-                Problem::bad_request(
-                    format!("No certificate could be made: {cause}."),
-                    "Check the data directory, and the names in --allowed-hosts.",
-                )
-            };
-            sign(&files, data_dir, names).map_err(failed)?;
-        }
         Ok(Self {
-            loaded: Mutex::new(load(&files)?),
+            loaded: Mutex::new(files.load()?),
             files,
         })
     }
 
-    /// Takes up a renewed certificate. While only one of its files has been replaced, the old one stays.
+    /// The configuration for a new connection. The old certificate stays in use while the files
+    /// can't be loaded, as when a renewal has replaced only one of them so far.
     pub(super) fn config(&self) -> Arc<ServerConfig> {
-        let (mut loaded, now) = (self.loaded.lock(), times(&self.files));
-        if std::mem::replace(&mut loaded.times, now) != now {
-            match load(&self.files) {
+        let mut loaded = self.loaded.lock();
+        let modified_times = self.files.modified_times();
+        if loaded.modified_times != modified_times {
+            loaded.modified_times = modified_times;
+            match self.files.load() {
                 Ok(renewed) => *loaded = renewed,
-                Err(problem) => tracing::warn!("The earlier certificate stays in use. {problem}"),
+                Err(problem) => tracing::warn!(
+                    error = error_chain::describe(&problem),
+                    "The earlier certificate stays in use."
+                ),
             }
         }
         loaded.config.clone()
     }
 
-    pub(super) fn is_for(&self, name: &str) -> bool {
-        self.loaded.lock().is_for(name)
+    pub(super) fn is_valid_for(&self, name: &str) -> bool {
+        self.loaded.lock().is_valid_for(name)
     }
 
-    /// SHA-256, as browsers show it.
+    /// The certificate's SHA-256 hash, which browsers show too.
     pub fn fingerprint(&self) -> String {
         hex::encode(Sha256::digest(&self.loaded.lock().certificate))
     }
 }
 
 impl Loaded {
-    fn is_for(&self, name: &str) -> bool {
-        let both = ParsedCertificate::try_from(&self.certificate)
-            .ok()
-            .zip(ServerName::try_from(name).ok());
-        both.is_some_and(|(certificate, name)| {
-            rustls::client::verify_server_name(&certificate, &name).is_ok()
+    fn is_valid_for(&self, name: &str) -> bool {
+        let Ok(certificate) = ParsedCertificate::try_from(&self.certificate) else {
+            return false;
+        };
+        let Ok(name) = ServerName::try_from(name) else {
+            return false;
+        };
+        rustls::client::verify_server_name(&certificate, &name).is_ok()
+    }
+}
+
+impl PemFiles {
+    fn modified_times(&self) -> ModifiedTimes {
+        [&self.certificate, &self.key].map(|path| path.metadata().ok()?.modified().ok())
+    }
+
+    fn load(&self) -> Result<Loaded, Problem> {
+        let modified_times = self.modified_times();
+        let chain: Vec<_> = CertificateDer::pem_file_iter(&self.certificate)
+            .and_then(Iterator::collect)
+            .map_err(|cause| self.bad_certificate(cause))?;
+        let Some(certificate) = chain.first().cloned() else {
+            return Err(self.bad_certificate("there is none in it"));
+        };
+        let key = PrivateKeyDer::from_pem_file(&self.key).map_err(|cause| match cause {
+            pem::Error::Io(cause) => self.bad_key(cause),
+            // The parser's error is dropped, because it can quote the key.
+            _ => self.bad_key("there is no private key in it"),
+        })?;
+        let config = server_config(chain, key).map_err(|cause| match cause {
+            rustls::Error::InconsistentKeys(_) => self.bad_key("it is not the certificate's"),
+            cause => self.bad_certificate(cause),
+        })?;
+        Ok(Loaded {
+            config: Arc::new(config),
+            certificate,
+            modified_times,
         })
     }
+
+    fn bad_certificate(&self, cause: impl Display) -> Problem {
+        unusable_file("certificate", &self.certificate, cause)
+    }
+
+    fn bad_key(&self, cause: impl Display) -> Problem {
+        unusable_file("key", &self.key, cause)
+    }
 }
 
-fn times(files: &[PathBuf; 2]) -> [Option<SystemTime>; 2] {
-    files
-        .each_ref()
-        .map(|file| file.metadata().and_then(|found| found.modified()).ok())
+fn unusable_file(kind: &str, path: &Path, cause: impl Display) -> Problem {
+    Problem::bad_request(
+        format!("The TLS {kind} {} can't be used: {cause}.", path.display()),
+        "--tls-cert takes the certificate and then its chain, and --tls-key its private key \
+         without a passphrase, both in PEM.",
+    )
 }
 
-fn load(files: &[PathBuf; 2]) -> Result<Loaded, Problem> {
-    let wrong = |what: &str, file: &Path, cause: &dyn std::fmt::Display| {
-        let remedy = "--tls-cert takes the certificate and then its chain, and --tls-key its private key without a passphrase, both in PEM.";
-        Problem::bad_request(
-            format!("The TLS {what} {} can't be used: {cause}.", file.display()),
-            remedy,
-        )
+fn server_config(
+    chain: Vec<CertificateDer<'static>>,
+    key: PrivateKeyDer<'static>,
+) -> Result<ServerConfig, rustls::Error> {
+    ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(chain, key)
+}
+
+/// The files of a self-signed certificate that is valid for `names`. They are written if needed.
+fn self_signed_files(data_dir: &Path, names: &[String]) -> Result<PemFiles, Problem> {
+    let files = PemFiles {
+        certificate: data_dir.join("tls-cert.pem"),
+        key: data_dir.join("tls-key.pem"),
     };
-    let (times, [certificates, key_file]) = (times(files), files);
-    let chain: Result<Vec<_>, _> =
-        CertificateDer::pem_file_iter(certificates).and_then(Iterator::collect);
-    let chain = chain.map_err(|cause| wrong("certificate", certificates, &cause))?;
-    let certificate = chain
-        .first()
-        .cloned()
-        .ok_or_else(|| wrong("certificate", certificates, &"there is none in it"))?;
-    let key = PrivateKeyDer::from_pem_file(key_file).map_err(|cause| match cause {
-        rustls::pki_types::pem::Error::Io(cause) => wrong("key", key_file, &cause),
-        // The parser's own words can quote the file.
-        _ => wrong("key", key_file, &"there is no private key in it"),
+    if let Ok(existing) = files.load()
+        && names.iter().all(|name| existing.is_valid_for(name))
+    {
+        return Ok(files);
+    }
+    write_self_signed(&files, data_dir, names).map_err(|cause| {
+        Problem::bad_request(
+            format!("No certificate could be made: {cause}."),
+            "Check the data directory, and the names in --allowed-hosts.",
+        )
+        .caused_by(cause)
     })?;
-    let config =
-        ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
-            .with_safe_default_protocol_versions()
-            .and_then(|config| config.with_no_client_auth().with_single_cert(chain, key));
-    let config = config.map_err(|cause| match cause {
-        rustls::Error::InconsistentKeys(_) => {
-            wrong("key", key_file, &"it is not the certificate's")
-        }
-        cause => wrong("certificate", certificates, &cause),
-    })?;
-    Ok(Loaded {
-        config: Arc::new(config),
-        certificate,
-        times,
-    })
+    Ok(files)
 }
 
-fn sign(
-    files: &[PathBuf; 2],
-    directory: &Path,
+fn write_self_signed(
+    files: &PemFiles,
+    data_dir: &Path,
     names: &[String],
-) -> Result<(), Box<dyn std::error::Error>> {
-    let (key, mut wanted) = (
-        rcgen::KeyPair::generate()?,
-        rcgen::CertificateParams::new(names)?,
-    );
-    wanted
+) -> Result<(), Box<dyn Error + Send + Sync>> {
+    let key = rcgen::KeyPair::generate()?;
+    let mut params = rcgen::CertificateParams::new(names)?;
+    params
         .distinguished_name
         .push(rcgen::DnType::CommonName, "migdeck");
-    for (path, text) in files
-        .iter()
-        .zip([wanted.self_signed(&key)?.pem(), key.serialize_pem()])
-    {
-        // Only its owner can read a temporary file.
-        let mut file = tempfile::NamedTempFile::new_in(directory)?;
-        file.write_all(text.as_bytes())?;
-        file.persist(path)?;
-    }
+    let certificate = params.self_signed(&key)?;
+    write_private_file(data_dir, &files.certificate, &certificate.pem())?;
+    write_private_file(data_dir, &files.key, &key.serialize_pem())?;
+    Ok(())
+}
+
+/// Goes through a temporary file in `directory`, which only its owner can read.
+fn write_private_file(directory: &Path, path: &Path, text: &str) -> io::Result<()> {
+    let mut file = tempfile::NamedTempFile::new_in(directory)?;
+    file.write_all(text.as_bytes())?;
+    file.persist(path)?;
     Ok(())
 }

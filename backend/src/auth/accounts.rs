@@ -1,4 +1,5 @@
-//! The accounts of this machine, which the kernel vouches for.
+//! Unix accounts. The kernel says which one is at the other end of the socket, so they need no
+//! password.
 
 use migdeck_shared::api::{Actor, Channel, GroupRole, Method, Role};
 use migdeck_shared::{Code, Problem};
@@ -6,38 +7,25 @@ use nix::unistd::{Gid, Group, Uid, User};
 
 use crate::host::groups_of;
 
+/// The ids of a process on this machine.
 #[derive(Clone, Debug)]
 pub struct Account {
     pub uid: u32,
     pub gid: u32,
-    /// Believed from root alone.
+    /// The user who ran `sudo`. The process says this itself, so it is believed only from root.
     pub sudo_user: Option<String>,
 }
 
 impl Account {
-    /// Root and the user who runs the daemon own the store, so both are admins whatever `roles` say.
+    /// Its role is `Role::None` if none of its groups is in `roles`.
     pub(super) fn actor(&self, roles: &[GroupRole]) -> Actor {
-        let uid = Uid::from_raw(self.uid);
-        let user = User::from_uid(uid).ok().flatten();
-        let name = match self
-            .sudo_user
-            .as_ref()
-            .filter(|user| uid.is_root() && !user.is_empty())
-        {
-            Some(user) => format!("{user:.64}{}", Actor::SUDO_SUFFIX),
-            None => user
-                .as_ref()
-                .map_or_else(|| format!("uid {uid}"), |user| user.name.clone()),
-        };
-        let role = match uid.is_root() || uid == Uid::effective() {
-            true => Role::Admin,
-            false => self
-                .role_by_group(user.as_ref(), roles)
-                .unwrap_or(Role::None),
-        };
+        let user = User::from_uid(Uid::from_raw(self.uid)).unwrap_or_else(|cause| {
+            tracing::debug!(uid = self.uid, error = %cause, "A user could not be looked up");
+            None
+        });
         Actor {
-            name,
-            role,
+            name: self.name(user.as_ref()),
+            role: self.role(user.as_ref(), roles),
             channel: Channel::Cli,
             address: None,
             method: Some(Method::Account),
@@ -45,47 +33,67 @@ impl Account {
         }
     }
 
-    pub(super) fn admitted(&self, roles: &[GroupRole]) -> Result<Actor, Problem> {
+    /// Like `actor`, but it refuses an account that has no role.
+    pub(super) fn actor_with_role(&self, roles: &[GroupRole]) -> Result<Actor, Problem> {
         let actor = self.actor(roles);
         if actor.role != Role::None {
             return Ok(actor);
         }
-        let remedy = "Run the command with sudo, or ask an admin to put you in one of the daemon's socket-roles groups.";
         Err(Problem::new(
             Code::Unauthenticated,
             format!("No group of {} has a role in migdeck.", actor.name),
-            remedy,
+            "Run the command with sudo, or ask an admin to put you in one of the daemon's \
+             socket-roles groups.",
         ))
     }
 
-    /// The account's groups are looked up afresh, so that leaving one takes effect without a new login.
-    fn role_by_group(&self, user: Option<&User>, roles: &[GroupRole]) -> Option<Role> {
+    fn name(&self, user: Option<&User>) -> String {
+        if Uid::from_raw(self.uid).is_root()
+            && let Some(sudo_user) = &self.sudo_user
+            && !sudo_user.is_empty()
+        {
+            return format!("{sudo_user:.64}{}", Actor::SUDO_SUFFIX);
+        }
+        match user {
+            Some(user) => user.name.clone(),
+            None => format!("uid {}", self.uid),
+        }
+    }
+
+    fn role(&self, user: Option<&User>, roles: &[GroupRole]) -> Role {
+        // Root and the daemon's own user can write to the store anyway.
+        let uid = Uid::from_raw(self.uid);
+        if uid.is_root() || uid == Uid::effective() {
+            return Role::Admin;
+        }
+        // The groups are looked up each time, so that leaving one takes effect without a new login.
         let mut groups = user.and_then(groups_of).unwrap_or_default();
         groups.push(Gid::from_raw(self.gid));
-        GroupRole::highest(roles, |name| {
-            group_id(name).is_some_and(|id| groups.contains(&id))
-        })
+        let is_member = |name: &str| group_id(name).is_some_and(|id| groups.contains(&id));
+        GroupRole::highest(roles, is_member).unwrap_or(Role::None)
     }
 }
 
-/// Of a group's name or number.
+/// The id of a group that is given by its name or by its number.
 pub fn group_id(name: &str) -> Option<Gid> {
-    Group::from_name(name)
-        .ok()
-        .flatten()
-        .map(|group| group.gid)
-        .or_else(|| name.parse().ok().map(Gid::from_raw))
+    match Group::from_name(name) {
+        Ok(Some(group)) => return Some(group.gid),
+        Ok(None) => {}
+        Err(cause) => {
+            tracing::debug!(group = name, error = %cause, "A group could not be looked up");
+        }
+    }
+    name.parse().ok().map(Gid::from_raw)
 }
 
 /// The user who runs this process.
 pub fn this_user() -> Actor {
-    let sudo_user = std::env::var("SUDO_USER").ok();
-    Account {
+    let account = Account {
         uid: Uid::effective().as_raw(),
         gid: Gid::effective().as_raw(),
-        sudo_user,
-    }
-    .actor(&[])
+        sudo_user: std::env::var("SUDO_USER").ok(),
+    };
+    account.actor(&[])
 }
 
 #[cfg(test)]
@@ -109,7 +117,7 @@ mod tests {
                 gid,
                 sudo_user: Some("ana".into()),
             }
-            .admitted(&roles)
+            .actor_with_role(&roles)
             .map(|actor| (actor.name, actor.role))
         };
         assert_eq!(seen(4000, 4001), Ok(("uid 4000".into(), Role::Operator)));

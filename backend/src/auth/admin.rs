@@ -1,26 +1,26 @@
-//! An admin's view of who has access, and their changes to it.
+//! What an admin can do: see who has access, and manage users, tokens and sign-ins.
 
 use migdeck_shared::api::{
-    Access, AccessChange, AccessChanged, Actor, Entry, EntryKind, Method, Role, SignedIn, Token,
-    User,
+    Access, AccessChange, AccessChanged, Actor, EntryKind, Method, Role, SignedIn, Token, User,
 };
 use migdeck_shared::{Code, Problem, text};
 
-use super::{Auth, secret};
-use crate::clock::now_ms;
+use super::Auth;
+use super::names::{check_name, name_taken, not_found};
+use super::passwords::hash_password;
+use super::secret::{NewCredential, TOKEN_PREFIX};
 use crate::store::{AccessTables, Credential, CredentialKind, StoreError};
 
-const MAX_NAME_CHARS: usize = 64;
-const MAX_TOKEN_LIFE_MS: u64 = 10 * 366 * 24 * 60 * 60 * 1000;
-/// The audit log has these for migdeck itself and for whoever could not be named.
-const RESERVED_NAMES: [&str; 2] = ["migdeck", "unknown"];
+const MAX_TOKEN_LIFETIME_MS: u64 = 10 * 366 * 24 * 60 * 60 * 1000;
 
-/// Access as one actor may manage it, in this process or in a daemon.
+/// The management of access. `Admin` does the work in this process, and `DaemonClient` asks a
+/// running daemon.
 pub trait People {
     fn access(&self) -> Result<Access, Problem>;
     fn change_access(&self, change: &AccessChange) -> Result<AccessChanged, Problem>;
 }
 
+/// Manages access on behalf of an actor. Each call checks that the actor may do so.
 pub struct Admin<'a> {
     pub auth: &'a Auth,
     pub actor: Actor,
@@ -29,306 +29,300 @@ pub struct Admin<'a> {
 impl People for Admin<'_> {
     fn access(&self) -> Result<Access, Problem> {
         self.actor.role.may_manage_access()?;
+        let oidc_roles = match &self.auth.oidc {
+            Some(oidc) => oidc.settings.roles.clone(),
+            None => Vec::new(),
+        };
         self.auth.store.read_access(|tables| {
-            let token = |it: Credential| Token {
-                name: it.name,
-                role: it.role,
-                created_at_ms: it.created_at_ms,
-                expires_at_ms: it.expires_at_ms,
-            };
-            let signed_in = |it: Credential| SignedIn {
-                name: it.name,
-                role: it.role,
-                method: it.method,
-                address: it.address,
-                since_ms: it.created_at_ms,
-            };
+            let tokens = tables.credentials(CredentialKind::Token, None)?;
+            let cookies = self.auth.unexpired_cookies(tables)?;
             Ok(Access {
                 users: tables.users()?,
-                tokens: tables
-                    .credentials(CredentialKind::Token, None)?
-                    .into_iter()
-                    .map(token)
-                    .collect(),
-                sign_ins: cookies(tables)?.into_iter().map(signed_in).collect(),
-                oidc_roles: self
-                    .auth
-                    .oidc
-                    .iter()
-                    .flat_map(|oidc| oidc.settings.roles.clone())
-                    .collect(),
+                tokens: tokens.into_iter().map(describe_token).collect(),
+                sign_ins: cookies.into_iter().map(describe_cookie).collect(),
+                oidc_roles,
                 socket_roles: self.auth.socket_roles.clone(),
             })
         })
     }
 
     fn change_access(&self, change: &AccessChange) -> Result<AccessChanged, Problem> {
-        if matches!(change, AccessChange::RevokeToken { name } if name.starts_with(secret::TOKEN_PREFIX))
+        // This refusal is not recorded, because the entry would hold the token.
+        if let AccessChange::RevokeToken { name } = change
+            && name.starts_with(TOKEN_PREFIX)
         {
             return Err(Problem::bad_request(
                 "That is a token itself, not its name.",
                 "See `migdeck token list` for the names.",
             ));
         }
-        let changed = self
-            .actor
-            .role
-            .may_manage_access()
-            .and_then(|()| self.carry_out(change));
-        changed.inspect_err(|problem| {
-            let entry = Entry::new(
-                now_ms(),
-                EntryKind::Refusal,
-                self.actor.clone(),
-                format!("{} was refused", change.attempt()),
-            );
-            self.auth.store.append_refusal(Entry {
-                problem: Some(problem.clone()),
-                ..entry
-            });
-        })
+        let result = self.try_change(change);
+        if let Err(problem) = &result {
+            let actor = self.actor.clone();
+            self.auth
+                .record_refusal(EntryKind::Refusal, actor, &change.attempt(), problem);
+        }
+        result
     }
 }
 
 impl Admin<'_> {
-    fn carry_out(&self, change: &AccessChange) -> Result<AccessChanged, Problem> {
+    fn try_change(&self, change: &AccessChange) -> Result<AccessChanged, Problem> {
         use AccessChange::*;
-        if let AddUser {
-            role: Role::None, ..
-        }
-        | SetRole {
-            role: Role::None, ..
-        }
-        | CreateToken {
-            role: Role::None, ..
-        } = change
+        self.actor.role.may_manage_access()?;
+        if let AddUser { role, .. } | SetRole { role, .. } | CreateToken { role, .. } = change
+            && *role == Role::None
         {
             return Err(Problem::bad_request(
                 "The role none can't be given.",
                 "Choose viewer, member, operator or admin.",
             ));
         }
-        let new_hash = match change {
-            AddUser { password, .. } | SetPassword { password, .. } => {
-                secret::hash_password(password)?
-            }
-            _ => String::new(),
-        };
         let mut token = None;
+        // Hashing a password is slow, so it is done before the transaction.
+        let summary = match change {
+            AddUser {
+                name,
+                role,
+                password,
+            } => {
+                let hash = hash_password(password)?;
+                self.write(|tables| self.add_user(tables, name, *role, &hash))?
+            }
+            SetPassword { name, password } => {
+                let hash = hash_password(password)?;
+                self.write(|tables| self.set_password(tables, name, &hash))?
+            }
+            SetRole { name, role } => self.write(|tables| self.set_role(tables, name, *role))?,
+            RemoveUser { name } => self.write(|tables| self.remove_user(tables, name))?,
+            CreateToken {
+                name,
+                role,
+                expires_in_ms,
+            } => self.write(|tables| {
+                token = Some(self.create_token(tables, name, *role, *expires_in_ms)?);
+                Ok(new_token_summary(name, *role, *expires_in_ms))
+            })?,
+            RevokeToken { name } => self.write(|tables| revoke_token(tables, name))?,
+            SignOut { name } => self.write(|tables| self.sign_out_everywhere(tables, name))?,
+        };
+        Ok(AccessChanged { summary, token })
+    }
+
+    /// Makes a change and records it, in one transaction. `change` returns the entry's summary.
+    fn write(
+        &self,
+        change: impl FnOnce(&AccessTables<'_>) -> Result<String, StoreError>,
+    ) -> Result<String, Problem> {
         let entry = self.auth.store.change_access(|tables| {
-            let summary = match change {
-                AddUser { name, role, .. } => {
-                    check_name(name, "user", tables.user(name)?.is_some())?;
-                    tables.put_user(
-                        &User {
-                            name: name.clone(),
-                            role: *role,
-                            created_at_ms: now_ms(),
-                        },
-                        &new_hash,
-                    )?;
-                    format!("Added the user {name} with the {role} role")
-                }
-                SetRole { name, role } => {
-                    let (user, hash) = signed_out_user(tables, name, *role)?;
-                    tables.put_user(
-                        &User {
-                            role: *role,
-                            ..user.clone()
-                        },
-                        &hash,
-                    )?;
-                    format!(
-                        "Changed the role of {} from {} to {role}",
-                        user.name, user.role
-                    )
-                }
-                SetPassword { name, .. } => {
-                    let (user, _) = signed_out_user(tables, name, Role::Admin)?;
-                    tables.put_user(&user, &new_hash)?;
-                    format!("Set a new password for {}", user.name)
-                }
-                RemoveUser { name } => {
-                    let (user, _) = signed_out_user(tables, name, Role::None)?;
-                    tables.remove_user(name)?;
-                    format!(
-                        "Removed the user {}, who had the {} role",
-                        user.name, user.role
-                    )
-                }
-                CreateToken {
-                    name,
-                    role,
-                    expires_in_ms,
-                } => {
-                    token = Some(create_token(tables, name, *role, *expires_in_ms)?);
-                    let life = expires_in_ms.map_or("with no expiry".into(), |ms| {
-                        format!("for {}", text::duration(ms))
-                    });
-                    format!("Created the token {name} with the {role} role, {life}")
-                }
-                RevokeToken { name } => {
-                    let token =
-                        token_named(tables, name)?.ok_or_else(|| not_found("token", name))?;
-                    tables.remove(&token.hash)?;
-                    format!("Revoked the token {}", token.name)
-                }
-                SignOut { name } => {
-                    let is_theirs =
-                        |it: &Credential| Actor::person(&it.name) == Actor::person(name);
-                    let links: Vec<_> = tables
-                        .credentials(CredentialKind::Link, None)?
-                        .into_iter()
-                        .filter(is_theirs)
-                        .collect();
-                    links
-                        .iter()
-                        .try_for_each(|link| tables.remove(&link.hash))?;
-                    match (sign_out(tables, is_theirs)?, links.len()) {
-                        (0, 0) => Err(Problem::new(
-                            Code::NotFound,
-                            format!("Nobody is signed in as {name:.80}."),
-                            "See `migdeck user list`.",
-                        ))?,
-                        (browsers, 0) => {
-                            format!("Signed {name} out of {}", text::count(browsers, "browser"))
-                        }
-                        (browsers, links) => format!(
-                            "Signed {name} out of {}, and ended {}",
-                            text::count(browsers, "browser"),
-                            text::count(links, "unused link")
-                        ),
-                    }
-                }
-            };
-            Ok(Entry::new(
-                now_ms(),
-                EntryKind::Access,
-                self.actor.clone(),
-                summary,
-            ))
+            let summary = change(tables)?;
+            let actor = self.actor.clone();
+            Ok(self.auth.audit_entry(EntryKind::Access, actor, summary))
         })?;
-        Ok(AccessChanged {
-            summary: entry.summary,
-            token,
-        })
+        Ok(entry.summary)
+    }
+
+    fn add_user(
+        &self,
+        tables: &AccessTables<'_>,
+        name: &str,
+        role: Role,
+        password_hash: &str,
+    ) -> Result<String, StoreError> {
+        check_name("user", name)?;
+        if tables.user(name)?.is_some() {
+            return Err(name_taken("user", name).into());
+        }
+        let user = User {
+            name: name.to_owned(),
+            role,
+            created_at_ms: self.auth.clock.now_ms(),
+        };
+        tables.put_user(&user, password_hash)?;
+        Ok(format!("Added the user {name} with the {role} role"))
+    }
+
+    fn set_role(
+        &self,
+        tables: &AccessTables<'_>,
+        name: &str,
+        role: Role,
+    ) -> Result<String, StoreError> {
+        let (mut user, password_hash) = existing_user(tables, name)?;
+        if role != Role::Admin {
+            check_not_last_admin(tables, &user)?;
+        }
+        self.end_password_sessions(tables, &user)?;
+        let old_role = user.role;
+        user.role = role;
+        tables.put_user(&user, &password_hash)?;
+        Ok(format!(
+            "Changed the role of {} from {old_role} to {role}",
+            user.name
+        ))
+    }
+
+    fn set_password(
+        &self,
+        tables: &AccessTables<'_>,
+        name: &str,
+        password_hash: &str,
+    ) -> Result<String, StoreError> {
+        let (user, _) = existing_user(tables, name)?;
+        self.end_password_sessions(tables, &user)?;
+        tables.put_user(&user, password_hash)?;
+        Ok(format!("Set a new password for {}", user.name))
+    }
+
+    fn remove_user(&self, tables: &AccessTables<'_>, name: &str) -> Result<String, StoreError> {
+        let (user, _) = existing_user(tables, name)?;
+        check_not_last_admin(tables, &user)?;
+        self.end_password_sessions(tables, &user)?;
+        tables.remove_user(name)?;
+        Ok(format!(
+            "Removed the user {}, who had the {} role",
+            user.name, user.role
+        ))
+    }
+
+    /// Signs out the browsers that signed in with this user's password.
+    fn end_password_sessions(
+        &self,
+        tables: &AccessTables<'_>,
+        user: &User,
+    ) -> Result<(), StoreError> {
+        self.auth.remove_cookies(tables, |cookie| {
+            cookie.name == user.name && cookie.method == Method::Password
+        })?;
+        Ok(())
+    }
+
+    /// Returns the token's secret. It replaces an expired token that has the same name.
+    fn create_token(
+        &self,
+        tables: &AccessTables<'_>,
+        name: &str,
+        role: Role,
+        lifetime_ms: Option<u64>,
+    ) -> Result<String, StoreError> {
+        check_name("token", name)?;
+        let earlier = find_token(tables, name)?;
+        if let Some(earlier) = &earlier
+            && !self.auth.has_expired(earlier)
+        {
+            return Err(name_taken("token", name).into());
+        }
+        check_token_lifetime(lifetime_ms)?;
+        if let Some(expired) = earlier {
+            tables.remove(&expired.hash)?;
+        }
+        let new = NewCredential {
+            kind: CredentialKind::Token,
+            name,
+            role,
+            method: Method::Token,
+            lifetime_ms,
+        };
+        let (secret, token) = new.generate(self.auth.clock.now_ms())?;
+        tables.add(&token)?;
+        Ok(secret)
+    }
+
+    /// Removes a person's cookies, however they signed in, and their unused links.
+    fn sign_out_everywhere(
+        &self,
+        tables: &AccessTables<'_>,
+        name: &str,
+    ) -> Result<String, StoreError> {
+        let is_theirs =
+            |credential: &Credential| Actor::person(&credential.name) == Actor::person(name);
+        let mut links = tables.credentials(CredentialKind::Link, None)?;
+        links.retain(is_theirs);
+        for link in &links {
+            tables.remove(&link.hash)?;
+        }
+        let cookie_count = self.auth.remove_cookies(tables, is_theirs)?;
+        if cookie_count == 0 && links.is_empty() {
+            let message = format!("Nobody is signed in as {name:.80}.");
+            return Err(Problem::new(Code::NotFound, message, "See `migdeck user list`.").into());
+        }
+        let summary = format!(
+            "Signed {name} out of {}",
+            text::count(cookie_count, "browser")
+        );
+        if links.is_empty() {
+            return Ok(summary);
+        }
+        let links = text::count(links.len(), "unused link");
+        Ok(format!("{summary}, and ended {links}"))
     }
 }
 
-/// Signs out a user who is about to be changed, unless `role_after` would leave no admin among the users.
-fn signed_out_user(
-    tables: &AccessTables<'_>,
-    name: &str,
-    role_after: Role,
-) -> Result<(User, String), StoreError> {
-    let (user, hash) = tables.user(name)?.ok_or_else(|| not_found("user", name))?;
-    let admins = tables
-        .users()?
-        .iter()
-        .filter(|user| user.role == Role::Admin)
-        .count();
-    if user.role == Role::Admin && role_after != Role::Admin && admins == 1 {
-        let message = format!("{} is the last user with the admin role.", user.name);
-        return Err(Problem::new(
+fn describe_token(token: Credential) -> Token {
+    Token {
+        name: token.name,
+        role: token.role,
+        created_at_ms: token.created_at_ms,
+        expires_at_ms: token.expires_at_ms,
+    }
+}
+
+fn describe_cookie(cookie: Credential) -> SignedIn {
+    SignedIn {
+        name: cookie.name,
+        role: cookie.role,
+        method: cookie.method,
+        address: cookie.address,
+        since_ms: cookie.created_at_ms,
+    }
+}
+
+/// The user, and the hash of their password.
+fn existing_user(tables: &AccessTables<'_>, name: &str) -> Result<(User, String), StoreError> {
+    Ok(tables.user(name)?.ok_or_else(|| not_found("user", name))?)
+}
+
+fn check_not_last_admin(tables: &AccessTables<'_>, user: &User) -> Result<(), StoreError> {
+    let users = tables.users()?;
+    let admin_count = users.iter().filter(|user| user.role == Role::Admin).count();
+    if user.role == Role::Admin && admin_count == 1 {
+        let problem = Problem::new(
             Code::Conflict,
-            message,
+            format!("{} is the last user with the admin role.", user.name),
             "Give another user the admin role first, or set a new password to lock this one out.",
-        )
-        .into());
+        );
+        return Err(problem.into());
     }
-    sign_out(tables, |cookie| {
-        cookie.name == user.name && cookie.method == Method::Password
-    })
-    .map(|_| (user, hash))
+    Ok(())
 }
 
-/// Gives how many browsers that were.
-pub(super) fn sign_out(
-    tables: &AccessTables<'_>,
-    which: impl Fn(&Credential) -> bool,
-) -> Result<usize, StoreError> {
-    let mut theirs = cookies(tables)?;
-    theirs.retain(which);
-    theirs
-        .iter()
-        .try_for_each(|cookie| tables.remove(&cookie.hash))
-        .map(|()| theirs.len())
-}
-
-fn cookies(tables: &AccessTables<'_>) -> Result<Vec<Credential>, StoreError> {
-    let mut all = tables.credentials(CredentialKind::Cookie, None)?;
-    all.retain(|cookie| cookie.expires_at_ms > Some(now_ms()));
-    Ok(all)
-}
-
-fn token_named(tables: &AccessTables<'_>, name: &str) -> Result<Option<Credential>, StoreError> {
-    Ok(tables
-        .credentials(CredentialKind::Token, None)?
+fn find_token(tables: &AccessTables<'_>, name: &str) -> Result<Option<Credential>, StoreError> {
+    let tokens = tables.credentials(CredentialKind::Token, None)?;
+    Ok(tokens
         .into_iter()
         .find(|token| token.name.eq_ignore_ascii_case(name)))
 }
 
-fn create_token(
-    tables: &AccessTables<'_>,
-    name: &str,
-    role: Role,
-    life_ms: Option<u64>,
-) -> Result<String, StoreError> {
-    let earlier = token_named(tables, name)?;
-    check_name(
-        name,
-        "token",
-        earlier
-            .as_ref()
-            .is_some_and(|token| token.expires_at_ms.is_none_or(|at| at > now_ms())),
-    )?;
-    if life_ms.is_some_and(|ms| !(1..=MAX_TOKEN_LIFE_MS).contains(&ms)) {
+fn revoke_token(tables: &AccessTables<'_>, name: &str) -> Result<String, StoreError> {
+    let token = find_token(tables, name)?.ok_or_else(|| not_found("token", name))?;
+    tables.remove(&token.hash)?;
+    Ok(format!("Revoked the token {}", token.name))
+}
+
+fn new_token_summary(name: &str, role: Role, lifetime_ms: Option<u64>) -> String {
+    let lifetime = match lifetime_ms {
+        Some(ms) => format!("for {}", text::duration(ms)),
+        None => "with no expiry".to_owned(),
+    };
+    format!("Created the token {name} with the {role} role, {lifetime}")
+}
+
+fn check_token_lifetime(lifetime_ms: Option<u64>) -> Result<(), Problem> {
+    if lifetime_ms.is_some_and(|ms| !(1..=MAX_TOKEN_LIFETIME_MS).contains(&ms)) {
         return Err(Problem::bad_request(
             "A token can't last that long, or that briefly.",
             "Give a time in the next ten years, or no expiry.",
-        )
-        .into());
-    }
-    earlier
-        .map(|expired| tables.remove(&expired.hash))
-        .transpose()?;
-    let (secret, token) = secret::mint(CredentialKind::Token, name, role, Method::Token, life_ms)?;
-    tables.add(&token).map(|()| secret)
-}
-
-/// Names are ASCII, so that one can't pass for another in the audit log.
-fn check_name(name: &str, what: &str, is_taken: bool) -> Result<(), Problem> {
-    let is_plain = name.starts_with(|first: char| first.is_ascii_alphanumeric())
-        && name
-            .chars()
-            .all(|letter| letter.is_ascii_alphanumeric() || "._-@".contains(letter));
-    if !is_plain
-        || name.starts_with(secret::TOKEN_PREFIX)
-        || name.len() > MAX_NAME_CHARS
-        || RESERVED_NAMES.contains(&name.to_lowercase().as_str())
-    {
-        let remedy = format!(
-            "Use up to {MAX_NAME_CHARS} ASCII letters, digits, dots, dashes, underscores and @, beginning with a letter or a digit. migdeck and unknown are reserved."
-        );
-        return Err(Problem::bad_request(
-            format!("\"{name:.80}\" can't be a {what}'s name."),
-            remedy,
         ));
     }
-    match is_taken {
-        true => Err(Problem::new(
-            Code::Conflict,
-            format!("There is a {what} named {name} already."),
-            format!("Choose another name, or remove that {what} first."),
-        )),
-        false => Ok(()),
-    }
-}
-
-fn not_found(what: &str, name: &str) -> Problem {
-    Problem::new(
-        Code::NotFound,
-        format!("There is no {what} named {name:.80}."),
-        format!("See `migdeck {what} list`."),
-    )
+    Ok(())
 }

@@ -1,30 +1,32 @@
-//! Single sign-on: OpenID Connect's authorization code flow, with PKCE.
+//! Single sign-on with OpenID Connect: the authorization code flow, with PKCE.
 
 use std::error::Error;
 use std::time::{Duration, Instant};
 
-use migdeck_shared::api::{Actor, GroupRole};
+use migdeck_shared::api::{Actor, GroupRole, Role};
 use migdeck_shared::{Code, Problem, text};
 use openidconnect::core::{
     CoreAuthenticationFlow, CoreClient, CoreGenderClaim, CoreJweContentEncryptionAlgorithm,
-    CoreJwsSigningAlgorithm, CoreProviderMetadata,
+    CoreJwsSigningAlgorithm, CoreProviderMetadata, CoreTokenResponse,
 };
 use openidconnect::url::form_urlencoded;
 use openidconnect::{
     AdditionalClaims, AuthorizationCode, ClientId, ClientSecret, CsrfToken, EndpointMaybeSet,
-    EndpointNotSet, EndpointSet, HttpRequest, HttpResponse, IdToken, IssuerUrl, Nonce,
-    OAuth2TokenResponse, PkceCodeChallenge, PkceCodeVerifier, RedirectUrl, Scope, TokenResponse,
+    EndpointNotSet, EndpointSet, HttpRequest, HttpResponse, IssuerUrl, Nonce, OAuth2TokenResponse,
+    PkceCodeChallenge, PkceCodeVerifier, RedirectUrl, Scope, SyncHttpClient, TokenResponse,
     UserInfoClaims,
 };
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+use tokio::runtime::Handle;
 
 use super::unauthenticated;
+use crate::{error_chain, runtime};
 
 const PROVIDER_TIMEOUT: Duration = Duration::from_secs(10);
-/// Anyone can start a sign-in, and must not be able to make migdeck flood the provider.
-const DISCOVERY_LASTS: Duration = Duration::from_secs(10);
+/// Anyone can begin a sign-in, and must not be able to make migdeck flood the provider that way.
+const DISCOVERY_CACHE_LIFETIME: Duration = Duration::from_secs(10);
 
 type Client = CoreClient<
     EndpointSet,
@@ -35,57 +37,89 @@ type Client = CoreClient<
     EndpointMaybeSet,
 >;
 
+type IdToken = openidconnect::IdToken<
+    ExtraClaims,
+    CoreGenderClaim,
+    CoreJweContentEncryptionAlgorithm,
+    CoreJwsSigningAlgorithm,
+>;
+
 #[derive(Clone, Debug)]
 pub struct OidcSettings {
     pub issuer: IssuerUrl,
     pub client_id: String,
-    /// Its `Debug` hides it.
+    /// This type's `Debug` does not show the secret.
     pub client_secret: Option<ClientSecret>,
-    /// Beside `openid`.
+    /// The scopes to ask for in addition to `openid`.
     pub scopes: Vec<String>,
-    /// A claim's name, or a path with dots into one.
+    /// The name of the claim that lists a user's groups. Dots lead into a nested claim.
     pub groups_claim: String,
     pub roles: Vec<GroupRole>,
 }
 
+/// The client of an OIDC provider. Its methods block, so async code must not call them directly.
 pub struct Oidc {
     pub settings: OidcSettings,
-    discovered: Mutex<Option<(Instant, Result<CoreProviderMetadata, Problem>)>>,
+    discovery: Mutex<Option<Discovery>>,
 }
 
-/// What the browser keeps in a cookie while it is at the provider, so that the daemon keeps nothing for strangers.
+/// The cached result of asking the provider for its endpoints and keys.
+struct Discovery {
+    fetched_at: Instant,
+    result: Result<CoreProviderMetadata, Problem>,
+}
+
+/// The first step of a sign-in.
+pub struct ProviderRedirect {
+    pub url: String,
+    /// The value of a cookie that the browser must come back with.
+    pub cookie: String,
+}
+
+/// The state of a sign-in while the browser is at the provider. The browser keeps it in a cookie,
+/// so that the daemon stores nothing for people who are not signed in.
 #[derive(Serialize, Deserialize)]
-struct Departure {
+struct PendingSignIn {
     state: CsrfToken,
     nonce: Nonce,
     verifier: PkceCodeVerifier,
     return_to: RedirectUrl,
 }
 
+/// A person whom the provider has authenticated.
+struct Identity {
+    /// The provider's id of the person.
+    subject: String,
+    claims: Value,
+}
+
+/// The claims that the standard does not define, such as the groups.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-struct Extra {
+struct ExtraClaims {
     #[serde(flatten)]
     claims: Map<String, Value>,
 }
 
-impl AdditionalClaims for Extra {}
+impl AdditionalClaims for ExtraClaims {}
 
 impl Oidc {
-    /// The provider is first asked at a sign-in, so one that is down never holds up the daemon.
+    /// The provider is not contacted until a sign-in, so the daemon starts even if it is down.
     pub fn new(settings: OidcSettings) -> Self {
         Self {
             settings,
-            discovered: Mutex::default(),
+            discovery: Mutex::default(),
         }
     }
 
-    /// Where to send the browser, and the cookie that it must come back with.
-    pub fn begin(&self, return_to: String) -> Result<(String, String), Problem> {
-        let return_to = RedirectUrl::new(return_to).map_err(|cause| failed(&cause))?;
-        let (client, (challenge, verifier)) = (
-            self.client(&return_to)?,
-            PkceCodeChallenge::new_random_sha256(),
-        );
+    pub fn provider_host(&self) -> Option<&str> {
+        self.settings.issuer.url().host_str()
+    }
+
+    /// Begins a sign-in. The provider will send the browser back to `callback_url`.
+    pub fn begin(&self, callback_url: String) -> Result<ProviderRedirect, Problem> {
+        let return_to = RedirectUrl::new(callback_url).map_err(provider_failed)?;
+        let client = self.client(&return_to)?;
+        let (challenge, verifier) = PkceCodeChallenge::new_random_sha256();
         let (url, state, nonce) = client
             .authorize_url(
                 CoreAuthenticationFlow::AuthorizationCode,
@@ -95,172 +129,242 @@ impl Oidc {
             .add_scopes(self.settings.scopes.iter().cloned().map(Scope::new))
             .set_pkce_challenge(challenge)
             .url();
-        let departure = serde_json::to_vec(&Departure {
+        let pending = PendingSignIn {
             state,
             nonce,
             verifier,
             return_to,
+        };
+        Ok(ProviderRedirect {
+            url: url.into(),
+            cookie: hex::encode(serde_json::to_vec(&pending).map_err(Problem::internal)?),
         })
-        .map_err(Problem::internal)?;
-        Ok((url.into(), hex::encode(departure)))
     }
 
-    /// Fills in the name and the role, and gives the provider's id of that person.
+    /// Finishes a sign-in, and returns the provider's id of the person. It sets the actor's name
+    /// even if they then get no role, so that the refusal can be recorded with it.
     pub(super) fn finish(
         &self,
         query: &str,
-        departure: Option<&str>,
-        who: &mut Actor,
+        cookie: Option<&str>,
+        actor: &mut Actor,
     ) -> Result<String, Problem> {
-        let given = |name: &str| {
-            form_urlencoded::parse(query.as_bytes())
-                .find(|(key, _)| key == name)
-                .map(|(_, value)| value.into_owned())
-        };
-        let departure = departure.and_then(|cookie| {
-            serde_json::from_slice::<Departure>(&hex::decode(cookie).ok()?).ok()
-        });
-        let departure =
-            departure.filter(|departure| given("state").as_ref() == Some(departure.state.secret()));
-        let departure = departure.ok_or_else(|| {
-            unauthenticated(
-                "This sign-in was not begun in this browser, or took too long.",
-                "Begin it again.",
-            )
-        })?;
-        let code = given("code").ok_or_else(|| {
-            let words = given("error_description")
-                .or(given("error"))
-                .unwrap_or_default();
-            Problem::new(
-                Code::Provider,
-                format!("The provider turned the sign-in down: {words}."),
-                "Ask whoever runs it.",
-            )
-        })?;
+        let pending = check_state(query, cookie)?;
+        let code = authorization_code(query)?;
+        let identity = self.fetch_identity(code, pending)?;
+        actor.name = format!("{:.64}", identity.name());
+        actor.role = self.role(&actor.name, &identity.claims)?;
+        Ok(format!("{:.255}", identity.subject))
+    }
 
-        let client = self.client(&departure.return_to)?;
-        let request = client
-            .exchange_code(AuthorizationCode::new(code))
-            .map_err(|cause| failed(&cause))?;
-        let tokens = request
-            .set_pkce_verifier(departure.verifier)
+    /// Exchanges the code for tokens, and verifies the ID token.
+    fn fetch_identity(
+        &self,
+        code: AuthorizationCode,
+        pending: PendingSignIn,
+    ) -> Result<Identity, Problem> {
+        let client = self.client(&pending.return_to)?;
+        let http = HttpClient::new()?;
+        let tokens = client
+            .exchange_code(code)
+            .map_err(provider_failed)?
+            .set_pkce_verifier(pending.verifier)
             .request(&http)
-            .map_err(|cause| failed(&cause))?;
-        let id_token: IdToken<
-            Extra,
-            CoreGenderClaim,
-            CoreJweContentEncryptionAlgorithm,
-            CoreJwsSigningAlgorithm,
-        > = tokens
-            .id_token()
-            .map(ToString::to_string)
-            .unwrap_or_default()
-            .parse()
-            .map_err(|cause| failed(&cause))?;
+            .map_err(provider_failed)?;
+        let id_token = id_token_with_extra_claims(&tokens)?;
         let verified = id_token
-            .claims(&client.id_token_verifier(), &departure.nonce)
-            .map_err(|cause| failed(&cause))?;
+            .claims(&client.id_token_verifier(), &pending.nonce)
+            .map_err(provider_failed)?;
+        let subject = verified.subject();
+        let mut claims = serde_json::to_value(verified).map_err(Problem::internal)?;
 
-        let (subject, mut claims) = (
-            verified.subject(),
-            serde_json::to_value(verified).map_err(Problem::internal)?,
-        );
-        // Many providers keep the ID token small, and give the rest only when asked.
+        // Many providers keep the ID token small, and give the groups only as user info.
         if self.groups(&claims).is_none()
             && let Ok(request) =
                 client.user_info(tokens.access_token().clone(), Some(subject.clone()))
         {
-            let info: UserInfoClaims<Extra, CoreGenderClaim> =
-                request.request(&http).map_err(|cause| failed(&cause))?;
-            if let (Some(claims), Ok(Value::Object(more))) =
-                (claims.as_object_mut(), serde_json::to_value(info))
+            let info: UserInfoClaims<ExtraClaims, CoreGenderClaim> =
+                request.request(&http).map_err(provider_failed)?;
+            if let Some(claims) = claims.as_object_mut()
+                && let Ok(Value::Object(more_claims)) = serde_json::to_value(info)
             {
-                claims.extend(more);
+                claims.extend(more_claims);
             }
         }
-        let name = ["preferred_username", "email"].iter().find_map(|claim| {
-            claims[claim]
-                .as_str()
-                .filter(|name| !name.trim().is_empty())
-        });
-        who.name = format!("{:.64}", name.unwrap_or(subject));
-        let groups = self.groups(&claims).unwrap_or_default();
-        who.role = GroupRole::highest(&self.settings.roles, |group| groups.contains(&group))
-            .ok_or_else(|| {
-                let has = if groups.is_empty() {
-                    "nothing".into()
-                } else {
-                    text::list(&groups, "and")
-                };
-                let message = format!(
-                    "No group of {} has a role in migdeck. The claim {} has {has}.",
-                    who.name, self.settings.groups_claim
-                );
-                Problem::new(
-                    Code::Forbidden,
-                    message,
-                    "Check the daemon's oidc-roles, oidc-scopes and oidc-groups-claim.",
-                )
-            })?;
-        Ok(format!("{:.255}", subject.as_str()))
+        Ok(Identity {
+            subject: subject.as_str().to_owned(),
+            claims,
+        })
+    }
+
+    /// The highest role of the person's groups. It fails if they have none.
+    fn role(&self, name: &str, claims: &Value) -> Result<Role, Problem> {
+        let groups = self.groups(claims).unwrap_or_default();
+        let role = GroupRole::highest(&self.settings.roles, |group| groups.contains(&group));
+        if let Some(role) = role {
+            return Ok(role);
+        }
+        let claim = &self.settings.groups_claim;
+        let found = if groups.is_empty() {
+            "nothing".to_owned()
+        } else {
+            text::list(&groups, "and")
+        };
+        Err(Problem::new(
+            Code::Forbidden,
+            format!("No group of {name} has a role in migdeck. The claim {claim} has {found}."),
+            "Check the daemon's oidc-roles, oidc-scopes and oidc-groups-claim.",
+        ))
     }
 
     fn groups<'a>(&self, claims: &'a Value) -> Option<Vec<&'a str>> {
         let name = &self.settings.groups_claim;
-        match claims.get(name).or_else(|| {
-            name.split('.')
-                .try_fold(claims, |value, key| value.get(key))
-        })? {
+        // A claim's own name can have dots, as when it is a URL.
+        let claim = match claims.get(name) {
+            Some(claim) => claim,
+            None => name
+                .split('.')
+                .try_fold(claims, |value, key| value.get(key))?,
+        };
+        match claim {
             Value::Array(groups) => Some(groups.iter().filter_map(Value::as_str).collect()),
-            only => Some(vec![only.as_str()?]),
+            Value::String(group) => Some(vec![group]),
+            _ => None,
         }
     }
 
     fn client(&self, return_to: &RedirectUrl) -> Result<Client, Problem> {
-        let mut discovered = self.discovered.lock();
-        discovered.take_if(|(at, _)| at.elapsed() > DISCOVERY_LASTS);
-        let (_, metadata) = discovered.get_or_insert_with(|| {
-            let metadata = CoreProviderMetadata::discover(&self.settings.issuer, &http)
-                .map_err(|cause| failed(&cause));
-            (
-                Instant::now(),
-                metadata
-                    .inspect_err(|problem| tracing::warn!("{}", text::plain(&problem.to_string()))),
-            )
+        let id = ClientId::new(self.settings.client_id.clone());
+        let secret = self.settings.client_secret.clone();
+        let client = CoreClient::from_provider_metadata(self.cached_metadata()?, id, secret);
+        Ok(client.set_redirect_uri(return_to.clone()))
+    }
+
+    /// The lock is held while the provider is asked, so that parallel sign-ins ask only once.
+    fn cached_metadata(&self) -> Result<CoreProviderMetadata, Problem> {
+        let mut cache = self.discovery.lock();
+        if let Some(discovery) = &*cache
+            && discovery.fetched_at.elapsed() <= DISCOVERY_CACHE_LIFETIME
+        {
+            return discovery.result.clone();
+        }
+        let result = self.fetch_metadata();
+        if let Err(problem) = &result {
+            tracing::warn!(
+                error = error_chain::describe(problem),
+                "The OIDC provider's configuration could not be read"
+            );
+        }
+        *cache = Some(Discovery {
+            fetched_at: Instant::now(),
+            result: result.clone(),
         });
-        let (id, secret) = (
-            ClientId::new(self.settings.client_id.clone()),
-            self.settings.client_secret.clone(),
-        );
-        Ok(
-            CoreClient::from_provider_metadata(metadata.clone()?, id, secret)
-                .set_redirect_uri(return_to.clone()),
-        )
+        result
+    }
+
+    fn fetch_metadata(&self) -> Result<CoreProviderMetadata, Problem> {
+        CoreProviderMetadata::discover(&self.settings.issuer, &HttpClient::new()?)
+            .map_err(provider_failed)
     }
 }
 
-fn http(request: HttpRequest) -> Result<HttpResponse, reqwest::Error> {
-    let client = reqwest::blocking::Client::builder()
-        .redirect(reqwest::redirect::Policy::none())
-        .timeout(PROVIDER_TIMEOUT)
-        .build()?;
-    let answer = client.execute(request.try_into()?)?;
-    let (status, headers) = (answer.status(), answer.headers().clone());
-    let mut response = HttpResponse::new(answer.bytes()?.into());
-    (*response.status_mut(), *response.headers_mut()) = (status, headers);
-    Ok(response)
+impl Identity {
+    fn name(&self) -> &str {
+        ["preferred_username", "email"]
+            .into_iter()
+            .filter_map(|claim| self.claims[claim].as_str())
+            .find(|name| !name.trim().is_empty())
+            .unwrap_or(&self.subject)
+    }
 }
 
-fn failed(cause: &(dyn Error + 'static)) -> Problem {
-    let causes: Vec<String> = std::iter::successors(Some(cause), |&cause| cause.source())
-        .map(ToString::to_string)
-        .collect();
-    let remedy =
-        "Check that the provider is up, and the daemon's oidc-issuer, client id and client secret.";
+/// Checks that the browser that returns from the provider is the one that began the sign-in.
+fn check_state(query: &str, cookie: Option<&str>) -> Result<PendingSignIn, Problem> {
+    if let Some(cookie) = cookie
+        && let Ok(json) = hex::decode(cookie)
+        && let Ok(pending) = serde_json::from_slice::<PendingSignIn>(&json)
+        && query_param(query, "state").as_ref() == Some(pending.state.secret())
+    {
+        return Ok(pending);
+    }
+    Err(unauthenticated(
+        "This sign-in was not begun in this browser, or took too long.",
+        "Begin it again.",
+    ))
+}
+
+fn authorization_code(query: &str) -> Result<AuthorizationCode, Problem> {
+    if let Some(code) = query_param(query, "code") {
+        return Ok(AuthorizationCode::new(code));
+    }
+    let reason = query_param(query, "error_description")
+        .or_else(|| query_param(query, "error"))
+        .unwrap_or_default();
+    Err(Problem::new(
+        Code::Provider,
+        format!("The provider turned the sign-in down: {reason}."),
+        "Ask whoever runs it.",
+    ))
+}
+
+fn query_param(query: &str, name: &str) -> Option<String> {
+    let (_, value) = form_urlencoded::parse(query.as_bytes()).find(|(key, _)| key == name)?;
+    Some(value.into_owned())
+}
+
+/// Parses the ID token again, because the standard response type drops the claims it doesn't know.
+fn id_token_with_extra_claims(tokens: &CoreTokenResponse) -> Result<IdToken, Problem> {
+    let encoded = tokens.id_token().map(ToString::to_string);
+    encoded.unwrap_or_default().parse().map_err(provider_failed)
+}
+
+/// Sends requests to the provider on the process's runtime, and blocks until they are answered.
+struct HttpClient {
+    runtime: &'static Handle,
+    client: reqwest::Client,
+}
+
+impl HttpClient {
+    fn new() -> Result<Self, Problem> {
+        // A redirect could lead the daemon to any other address.
+        let client = reqwest::Client::builder()
+            .redirect(reqwest::redirect::Policy::none())
+            .timeout(PROVIDER_TIMEOUT)
+            .build();
+        Ok(Self {
+            runtime: runtime::handle()?,
+            client: client.map_err(provider_failed)?,
+        })
+    }
+}
+
+impl SyncHttpClient for HttpClient {
+    type Error = reqwest::Error;
+
+    fn call(&self, request: HttpRequest) -> Result<HttpResponse, reqwest::Error> {
+        self.runtime.block_on(async {
+            let received = self.client.execute(request.try_into()?).await?;
+            let mut response = HttpResponse::default();
+            *response.status_mut() = received.status();
+            *response.headers_mut() = received.headers().clone();
+            *response.body_mut() = received.bytes().await?.into();
+            Ok(response)
+        })
+    }
+}
+
+/// The message has the whole chain of causes, because the audit log keeps only the message.
+fn provider_failed(error: impl Error + Send + Sync + 'static) -> Problem {
+    let mut causes = vec![error.to_string()];
+    let mut source = error.source();
+    while let Some(cause) = source {
+        causes.push(cause.to_string());
+        source = cause.source();
+    }
     Problem::new(
         Code::Provider,
         format!("Single sign-on failed: {}.", causes.join(": ")),
-        remedy,
+        "Check that the provider is up, and the daemon's oidc-issuer, client id and client secret.",
     )
+    .caused_by(error)
 }

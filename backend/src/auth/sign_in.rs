@@ -1,21 +1,19 @@
-//! Exchanging a link, a token, a password or an OIDC provider's word for a cookie.
+//! Signing in: a browser gets a cookie for a one-time link, a token, a password or single sign-on.
 
-use migdeck_shared::api::{Actor, Channel, Entry, EntryKind, Method, NewPassword, Role};
+use migdeck_shared::api::{Actor, Channel, EntryKind, Method, Role};
 use migdeck_shared::{Code, Problem};
 
+use super::secret::NewCredential;
 use super::throttle::Key;
-use super::{Auth, admin, secret, unauthenticated, valid};
-use crate::clock::now_ms;
+use super::{Auth, HOUR_MS, Oidc, passwords};
 use crate::store::{AccessTables, Credential, CredentialKind, StoreError};
 
-const HOUR_MS: u64 = 60 * 60 * 1000;
 pub const LINK_LIFE_HOURS: u64 = 1;
-pub const COOKIE_LIFE_MS: u64 = 12 * HOUR_MS;
-/// Who the demo's button, and the link of a daemon's first start, sign in as.
-const ADMIN: &str = "admin";
+/// The name of whoever signs in with the demo's button, or with the link of a daemon's first start.
+const DEFAULT_ADMIN_NAME: &str = "admin";
 const SIGNED_IN_FACT: &str = "someone has signed in";
 
-/// What a cookie can be had for.
+/// What someone presents in order to sign in.
 pub enum SignIn<'a> {
     Link(&'a str),
     Token(&'a str),
@@ -23,10 +21,11 @@ pub enum SignIn<'a> {
         name: &'a str,
         password: &'a str,
     },
-    /// The browser's return from the provider: its query, and the cookie that it was sent off with.
+    /// The browser's return from the OIDC provider.
     Oidc {
         query: &'a str,
-        departure: Option<&'a str>,
+        /// The cookie from `Oidc::begin`.
+        cookie: Option<&'a str>,
     },
     Demo,
 }
@@ -44,229 +43,142 @@ impl SignIn<'_> {
 }
 
 impl Auth {
-    /// Gives the cookie's secret.
+    /// Returns the new cookie's secret.
     pub fn sign_in(&self, with: &SignIn<'_>, address: Option<String>) -> Result<String, Problem> {
-        let mut who = Actor {
-            method: Some(with.method()),
-            ..Actor::unknown(Channel::Page, address.clone())
-        };
-        if let SignIn::Password { name, .. } = with {
-            // A name that no user has stays off the record, since it may be a password.
-            self.store
-                .read_access(|tables| tables.user(name.trim()))?
-                .into_iter()
-                .for_each(|(user, _)| who.name = user.name);
+        let mut actor = Actor::unknown(Channel::Page, address);
+        actor.method = Some(with.method());
+        // A name that no user has is never recorded, because it may be a mistyped password.
+        if let SignIn::Password { name, .. } = with
+            && let Some((user, _)) = self.store.read_access(|tables| tables.user(name.trim()))?
+        {
+            actor.name = user.name;
         }
-        let address = Key::Address(address);
-        let cookie = match with {
-            SignIn::Password { name, .. } => {
-                self.limited(&[address, Key::name(name)], || self.admit(with, &mut who))
+        match self.sign_in_throttled(with, &mut actor) {
+            Ok(cookie) => {
+                self.store.set_fact(SIGNED_IN_FACT, "yes")?;
+                Ok(cookie)
             }
-            SignIn::Oidc { .. } => self.limited(&[address], || self.admit(with, &mut who)),
-            // These can't be guessed, so a right one gets in during a flood too.
-            _ => self
-                .admit(with, &mut who)
-                .or_else(|problem| self.limited(&[address], || Err(problem))),
-        };
-        let what = format!("Signing in with {}", with.method().label());
-        let cookie = cookie.map_err(|problem| {
-            self.turn_away(
-                Actor {
-                    role: Role::None,
-                    ..who
-                },
-                &what,
-                problem,
-            )
-        })?;
-        self.store.set_fact(SIGNED_IN_FACT, "yes").map(|()| cookie)
+            Err(problem) => {
+                actor.role = Role::None;
+                let attempt = format!("Signing in with {}", with.method().label());
+                self.record_failed_sign_in(actor, &attempt, &problem);
+                Err(problem)
+            }
+        }
     }
 
-    fn limited<T>(
-        &self,
-        keys: &[Key],
-        attempt: impl FnOnce() -> Result<T, Problem>,
-    ) -> Result<T, Problem> {
-        self.throttle.lock().charge(keys, now_ms())?;
-        attempt().inspect(|_| self.throttle.lock().refund(keys))
+    fn sign_in_throttled(&self, with: &SignIn<'_>, actor: &mut Actor) -> Result<String, Problem> {
+        let address = Key::Address(actor.address.clone());
+        match with {
+            SignIn::Password { name, .. } => self.throttled(&[address, Key::name(name)], || {
+                self.try_sign_in(with, actor)
+            }),
+            SignIn::Oidc { .. } => self.throttled(&[address], || self.try_sign_in(with, actor)),
+            // These can't be guessed, so a valid one works even while its address is throttled.
+            SignIn::Link(_) | SignIn::Token(_) | SignIn::Demo => {
+                match self.try_sign_in(with, actor) {
+                    Ok(cookie) => Ok(cookie),
+                    Err(problem) => self.throttled(&[address], || Err(problem)),
+                }
+            }
+        }
     }
 
-    /// Fills in `who` as far as that becomes known, also if they are then turned away.
-    fn admit(&self, with: &SignIn<'_>, who: &mut Actor) -> Result<String, Problem> {
+    /// Fills in `actor` as far as it becomes known, so that a refusal can be recorded with a name.
+    fn try_sign_in(&self, with: &SignIn<'_>, actor: &mut Actor) -> Result<String, Problem> {
         let mut summary = format!("Signed in with {}", with.method().label());
-        // What is slow comes before the transaction.
-        let password_hash = match *with {
+        let mut password_hash = None;
+        // The slow checks are made before the transaction, so that they block no other write.
+        match *with {
             SignIn::Password { name, password } => {
-                Some(self.check_password(name.trim(), password)?)
+                password_hash = Some(self.check_password(name.trim(), password)?);
             }
-            SignIn::Oidc { query, departure } => {
-                summary += &format!(
-                    " as subject {}",
-                    self.provider()?.finish(query, departure, who)?
-                );
-                None
+            SignIn::Oidc { query, cookie } => {
+                let subject = self.require_oidc()?.finish(query, cookie, actor)?;
+                summary = format!("{summary} as subject {subject}");
             }
-            _ => None,
-        };
-        let mut secret = String::new();
-        self.store.change_access(|tables| {
-            let given = match *with {
-                SignIn::Link(code) => Some(valid(tables, CredentialKind::Link, code)?),
-                SignIn::Token(token) => Some(valid(tables, CredentialKind::Token, token.trim())?),
-                SignIn::Password { .. } => {
-                    who.role = unchanged_user(tables, &who.name, password_hash.as_deref())?.role;
-                    None
-                }
-                SignIn::Demo => {
-                    (who.name, who.role) = (ADMIN.into(), Role::Admin);
-                    None
-                }
-                SignIn::Oidc { .. } => None,
-            };
-            given
-                .iter()
-                .for_each(|given| (who.name, who.role) = (given.name.clone(), given.role));
-            let mut cookie: Credential;
-            (secret, cookie) = secret::mint(
-                CredentialKind::Cookie,
-                &who.name,
-                who.role,
-                with.method(),
-                Some(COOKIE_LIFE_MS),
-            )?;
-            cookie.address.clone_from(&who.address);
-            match given {
-                Some(link) if link.kind == CredentialKind::Link => tables.remove(&link.hash)?,
-                Some(token) => {
-                    cookie.expires_at_ms = cookie
-                        .expires_at_ms
-                        .into_iter()
-                        .chain(token.expires_at_ms)
-                        .min();
-                    cookie.parent = Some(token.hash);
-                }
-                None => {}
-            }
-            tables
-                .add(&cookie)
-                .map(|()| Entry::new(now_ms(), EntryKind::SignIn, who.clone(), summary))
-        })?;
-        Ok(secret)
-    }
-
-    /// Gives the hash that it matched.
-    fn check_password(&self, name: &str, password: &str) -> Result<String, Problem> {
-        let hash = self
-            .store
-            .read_access(|tables| tables.user(name))?
-            .map(|(_, hash)| hash);
-        let is_right = secret::is_password(password, hash.as_deref());
-        hash.filter(|_| is_right).ok_or_else(wrong_password)
-    }
-
-    pub fn provider(&self) -> Result<&super::Oidc, Problem> {
-        let remedy = "Sign in another way, or start the daemon with --oidc-issuer.";
-        self.oidc
-            .as_ref()
-            .ok_or_else(|| Problem::new(Code::NotFound, "Single sign-on is not set up.", remedy))
-    }
-
-    pub fn sign_out(&self, who: Actor, cookie: &str) -> Result<(), Problem> {
-        let entry = Entry::new(now_ms(), EntryKind::SignIn, who, "Signed out".into());
-        self.store
-            .change_access(|tables| tables.remove(&secret::hash(cookie)).map(|()| entry))
-            .map(drop)
-    }
-
-    /// Signs the user out everywhere but in the browser that has `cookie`.
-    pub fn change_own_password(
-        &self,
-        who: Actor,
-        cookie: Option<&str>,
-        passwords: &NewPassword,
-    ) -> Result<(), Problem> {
-        if who.method != Some(Method::Password) {
-            let remedy =
-                "An admin can set a user's password in Settings, or with `migdeck user passwd`.";
-            return Err(Problem::new(
-                Code::Forbidden,
-                "You did not sign in with a password, so you have none to change.",
-                remedy,
-            ));
+            SignIn::Link(_) | SignIn::Token(_) | SignIn::Demo => {}
         }
-        let new = secret::hash_password(&passwords.new)?;
-        let checked = self.limited(&[Key::name(&who.name)], || {
-            let wrong = |_| {
-                Problem::new(
-                    Code::Forbidden,
-                    "The current password is wrong.",
-                    "Type it again.",
-                )
-            };
-            self.check_password(&who.name, &passwords.current)
-                .map_err(wrong)
-        });
-        let old = checked
-            .map_err(|problem| self.turn_away(who.clone(), "Changing their password", problem))?;
-        let changed = self.store.change_access(|tables| {
-            tables.put_user(&unchanged_user(tables, &who.name, Some(&old))?, &new)?;
-            let kept = cookie.map(secret::hash);
-            admin::sign_out(tables, |other| {
-                other.name == who.name
-                    && other.method == Method::Password
-                    && Some(&other.hash) != kept.as_ref()
-            })?;
-            Ok(Entry::new(
-                now_ms(),
-                EntryKind::Access,
-                who.clone(),
-                "Changed their own password".into(),
-            ))
-        });
-        changed.map(drop)
+        let mut cookie = String::new();
+        self.store.change_access(|tables| {
+            let token = self.check_in_store(tables, with, password_hash.as_deref(), actor)?;
+            cookie = self.add_cookie(tables, actor, with.method(), token)?;
+            Ok(self.audit_entry(EntryKind::SignIn, actor.clone(), summary))
+        })?;
+        Ok(cookie)
+    }
+
+    /// The checks that share a transaction with the new cookie. They set the actor's name and role,
+    /// and use up a link. Returns the token, if the sign-in is with one.
+    fn check_in_store(
+        &self,
+        tables: &AccessTables<'_>,
+        with: &SignIn<'_>,
+        password_hash: Option<&str>,
+        actor: &mut Actor,
+    ) -> Result<Option<Credential>, StoreError> {
+        match *with {
+            SignIn::Link(code) => {
+                let link = self.valid_credential(tables, CredentialKind::Link, code)?;
+                actor.name = link.name;
+                actor.role = link.role;
+                tables.remove(&link.hash)?;
+            }
+            SignIn::Token(token) => {
+                let token = self.valid_credential(tables, CredentialKind::Token, token.trim())?;
+                actor.name.clone_from(&token.name);
+                actor.role = token.role;
+                return Ok(Some(token));
+            }
+            SignIn::Password { .. } => {
+                actor.role = passwords::user_with_hash(tables, &actor.name, password_hash)?.role;
+            }
+            SignIn::Demo => {
+                actor.name = DEFAULT_ADMIN_NAME.to_owned();
+                actor.role = Role::Admin;
+            }
+            // The name and the role have come from the provider.
+            SignIn::Oidc { .. } => {}
+        }
+        Ok(None)
+    }
+
+    /// Fails if single sign-on is not set up.
+    pub fn require_oidc(&self) -> Result<&Oidc, Problem> {
+        self.oidc.as_ref().ok_or_else(|| {
+            Problem::new(
+                Code::NotFound,
+                "Single sign-on is not set up.",
+                "Sign in another way, or start the daemon with --oidc-issuer.",
+            )
+        })
     }
 
     pub fn has_anyone_signed_in(&self) -> Result<bool, Problem> {
         Ok(self.store.fact(SIGNED_IN_FACT)?.is_some())
     }
 
-    /// The path and query of a new one-time link. It signs in under its maker's name, or as admin if migdeck made it.
-    pub fn login_link(&self, by: Actor) -> Result<String, Problem> {
-        let name = if by.method.is_some() { &by.name } else { ADMIN };
-        let (code, link) = secret::mint(
-            CredentialKind::Link,
+    /// Makes a one-time link with the admin role, and returns its path and query. It signs in under
+    /// its creator's name, or as "admin" if migdeck itself made it.
+    pub fn login_link(&self, creator: Actor) -> Result<String, Problem> {
+        let name = if creator.method.is_some() {
+            &creator.name
+        } else {
+            DEFAULT_ADMIN_NAME
+        };
+        let new = NewCredential {
+            kind: CredentialKind::Link,
             name,
-            Role::Admin,
-            Method::Link,
-            Some(LINK_LIFE_HOURS * HOUR_MS),
-        )?;
-        let entry = Entry::new(
-            now_ms(),
-            EntryKind::Access,
-            by,
-            "Made a one-time link with the admin role".into(),
-        );
-        self.store
-            .change_access(|tables| tables.add(&link).map(|()| entry))?;
+            role: Role::Admin,
+            method: Method::Link,
+            lifetime_ms: Some(LINK_LIFE_HOURS * HOUR_MS),
+        };
+        let (code, link) = new.generate(self.clock.now_ms())?;
+        self.store.change_access(|tables| {
+            tables.add(&link)?;
+            let summary = "Made a one-time link with the admin role";
+            Ok(self.audit_entry(EntryKind::Access, creator, summary))
+        })?;
         Ok(format!("/login?code={code}"))
     }
-}
-
-/// An admin may have removed the user, or set another password, while this one was being checked.
-fn unchanged_user(
-    tables: &AccessTables<'_>,
-    name: &str,
-    hash: Option<&str>,
-) -> Result<migdeck_shared::api::User, StoreError> {
-    let found = tables
-        .user(name)?
-        .filter(|(_, now)| Some(now.as_str()) == hash);
-    Ok(found.ok_or_else(wrong_password)?.0)
-}
-
-fn wrong_password() -> Problem {
-    unauthenticated(
-        "The name or the password is wrong.",
-        "Try again. An admin can set a new password with `migdeck user passwd`.",
-    )
 }

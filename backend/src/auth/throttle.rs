@@ -1,5 +1,5 @@
-//! Rate limits on guessing. A try is charged before it is judged, so that many at once gain nothing, and is given
-//! back if it was right.
+//! Rate limits on failed sign-ins. An attempt is charged before it is checked, so that parallel
+//! attempts gain nothing. It is refunded if it succeeds.
 
 use std::collections::HashMap;
 
@@ -7,13 +7,32 @@ use migdeck_shared::{Code, Problem, text};
 
 use super::secret;
 
-/// Past this many, nobody new is let in until some have recovered.
+/// While this many keys are tracked, attempts with any other key are refused.
 const MAX_KEYS: usize = 10_000;
 
+/// Many people can share an address, so it gets more attempts than a name.
+const ADDRESS_LIMIT: Limit = Limit {
+    attempts: 20,
+    refill_ms: 6_000,
+};
+const NAME_LIMIT: Limit = Limit {
+    attempts: 5,
+    refill_ms: 60_000,
+};
+
+struct Limit {
+    /// How many attempts may fail in a row.
+    attempts: u64,
+    /// How long it takes to get one attempt back.
+    refill_ms: u64,
+}
+
+/// What failed attempts are counted by.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Key {
+    /// `None` for the Unix socket.
     Address(Option<String>),
-    /// Hashed, since people type passwords into the name's field.
+    /// A hash of the name, because people sometimes type their password into the name field.
     Name(String),
 }
 
@@ -22,52 +41,63 @@ impl Key {
         Self::Name(secret::hash(&name.trim().to_lowercase()))
     }
 
-    /// How many tries may fail in a row, and how long each takes to come back. Many people can share an address.
-    fn allowance(&self) -> (u64, u64) {
+    fn limit(&self) -> Limit {
         match self {
-            Self::Address(_) => (20, 6_000),
-            Self::Name(_) => (5, 60_000),
+            Self::Address(_) => ADDRESS_LIMIT,
+            Self::Name(_) => NAME_LIMIT,
         }
     }
 }
 
-/// For each key, when it will have all its tries back.
 #[derive(Default)]
-pub struct Throttle(HashMap<Key, u64>);
+pub struct Throttle {
+    /// For each key, the time at which it will have all its attempts back.
+    refilled_at_ms: HashMap<Key, u64>,
+}
 
 impl Throttle {
+    /// Takes one attempt from each key. If a key has none left, it fails and takes nothing.
     pub fn charge(&mut self, keys: &[Key], now_ms: u64) -> Result<(), Problem> {
-        self.0.retain(|_, recovered_at| *recovered_at > now_ms);
-        let wait = |key: &Key| {
-            let (tries, each_ms) = key.allowance();
-            let crowded = if self.0.len() >= MAX_KEYS { each_ms } else { 0 };
-            self.0.get(key).map_or(crowded, |recovered_at| {
-                recovered_at.saturating_sub(now_ms + (tries - 1) * each_ms)
-            })
-        };
-        if let Some(wait_ms @ 1..) = keys.iter().map(wait).max() {
-            let remedy = format!(
-                "Try again in {}, or use a link from `migdeck login-link`.",
-                text::duration(wait_ms.next_multiple_of(1000))
-            );
-            return Err(Problem::new(
-                Code::TooMany,
-                "Too many sign-ins have failed.",
-                remedy,
-            ));
+        self.refilled_at_ms.retain(|_, at_ms| *at_ms > now_ms);
+        let waits_ms = keys.iter().map(|key| self.wait_ms(key, now_ms));
+        let wait_ms = waits_ms.max().unwrap_or(0);
+        if wait_ms > 0 {
+            return Err(too_many_failures(wait_ms));
         }
-        keys.iter()
-            .for_each(|key| *self.0.entry(key.clone()).or_insert(now_ms) += key.allowance().1);
+        for key in keys {
+            let at_ms = self.refilled_at_ms.entry(key.clone()).or_insert(now_ms);
+            *at_ms += key.limit().refill_ms;
+        }
         Ok(())
     }
 
+    /// Gives one attempt back to each key.
     pub fn refund(&mut self, keys: &[Key]) {
         for key in keys {
-            self.0.entry(key.clone()).and_modify(|recovered_at| {
-                *recovered_at = recovered_at.saturating_sub(key.allowance().1)
-            });
+            if let Some(at_ms) = self.refilled_at_ms.get_mut(key) {
+                *at_ms = at_ms.saturating_sub(key.limit().refill_ms);
+            }
         }
     }
+
+    /// The time until the key has an attempt.
+    fn wait_ms(&self, key: &Key, now_ms: u64) -> u64 {
+        let limit = key.limit();
+        match self.refilled_at_ms.get(key) {
+            Some(at_ms) => at_ms.saturating_sub(now_ms + (limit.attempts - 1) * limit.refill_ms),
+            None if self.refilled_at_ms.len() >= MAX_KEYS => limit.refill_ms,
+            None => 0,
+        }
+    }
+}
+
+fn too_many_failures(wait_ms: u64) -> Problem {
+    let wait = text::duration(wait_ms.next_multiple_of(1000));
+    Problem::new(
+        Code::TooMany,
+        "Too many sign-ins have failed.",
+        format!("Try again in {wait}, or use a link from `migdeck login-link`."),
+    )
 }
 
 #[cfg(test)]
@@ -99,7 +129,8 @@ mod tests {
 
     #[test]
     fn an_address_gets_twenty_tries_and_right_ones_cost_nothing() {
-        let (mut throttle, address) = (Throttle::default(), [Key::Address(None)]);
+        let mut throttle = Throttle::default();
+        let address = [Key::Address(None)];
         for _ in 0..100 {
             throttle.charge(&address, 0).unwrap();
             throttle.refund(&address);
