@@ -50,7 +50,7 @@ pub fn run(options: Options, flags: HubOptions, as_json: bool) -> Result<(), Pro
         let nodes = read_list(file)?;
         return daemon.serve_hub(&services, &fleet, || {
             fleet.load_rollouts()?;
-            fleet.list(nodes);
+            fleet.set_members(nodes);
             Ok(())
         });
     }

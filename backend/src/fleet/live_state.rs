@@ -1,5 +1,5 @@
-//! A hub's live state. It has no GPUs, but its page needs the stream for the time, the build and the
-//! newest audit entry.
+//! A hub's live state. A hub has no GPUs, but its page needs the stream for the time, the build and
+//! the newest audit entry.
 
 use std::sync::Arc;
 use std::time::Duration;

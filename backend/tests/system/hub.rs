@@ -8,44 +8,54 @@ use crate::daemon::{Daemon, answer, token};
 use crate::rig::{Rig, eventually};
 use crate::routes::described;
 
-struct Hub {
+/// A hub and the daemons that it manages.
+pub struct Hub {
+    pub daemon: Daemon,
+    pub rig: Rig,
+    pub nodes: Vec<Node>,
+    /// An operator's token for the hub.
+    pub operator: String,
+}
+
+pub struct Node {
     daemon: Daemon,
-    rig: Rig,
-    nodes: Vec<(Daemon, Rig)>,
-    operator: String,
+    pub rig: Rig,
+}
+
+impl Node {
+    fn start(gpu: &str, options: &[&str]) -> Self {
+        let rig = Rig::new(&[gpu]);
+        let daemon = Daemon::start(&rig, options);
+        Self { daemon, rig }
+    }
+
+    /// The node's table in the hub's list of daemons.
+    fn table(&self, name: &str, rack: &str) -> String {
+        let url = &self.daemon.origin;
+        let token = token(&self.rig, "admin");
+        let mut table = format!("[{name}]\nurl = '{url}'\ntoken = '{token}'\n");
+        table += &format!("labels.rack = '{rack}'\n");
+        if let Some(fingerprint) = self.daemon.greeting["fingerprint"].as_str() {
+            table += &format!("fingerprint = '{fingerprint}'\n");
+        }
+        table
+    }
 }
 
 impl Hub {
-    /// The first node has TLS. The last is in another rack.
-    fn over(gpus: &[&str]) -> Self {
-        let start = |(n, gpu): (usize, &&str)| {
-            let rig = Rig::new(&[gpu]);
-            (
-                Daemon::start(&rig, if n == 0 { &["--tls-self-signed"] } else { &[] }),
-                rig,
-            )
-        };
-        let (rig, nodes) = (
-            Rig::new(&[]),
-            Vec::from_iter(gpus.iter().enumerate().map(start)),
-        );
-        let table = |(n, (daemon, rig)): (usize, &(Daemon, Rig))| {
-            let pin = daemon.greeting["fingerprint"]
-                .as_str()
-                .map(|digits| format!("fingerprint = '{digits}'"))
-                .unwrap_or_default();
-            format!(
-                "[n{n}]\nurl = '{}'\ntoken = '{}'\nlabels.rack = '{}'\n{pin}\n",
-                daemon.origin,
-                token(rig, "admin"),
-                if n + 1 == gpus.len() { "b" } else { "a" }
-            )
-        };
-        std::fs::write(
-            rig.path("nodes.toml"),
-            nodes.iter().enumerate().map(table).collect::<String>(),
-        )
-        .unwrap();
+    /// Starts a node for each GPU, named `n0`, `n1` and so on. Only the first has TLS. The last is
+    /// in rack `b`, and the others are in rack `a`.
+    pub fn over(gpus: &[&str]) -> Self {
+        let mut nodes = Vec::new();
+        let mut list = String::new();
+        for (n, gpu) in gpus.iter().enumerate() {
+            let node = Node::start(gpu, if n == 0 { &["--tls-self-signed"] } else { &[] });
+            let rack = if n + 1 == gpus.len() { "b" } else { "a" };
+            list += &node.table(&format!("n{n}"), rack);
+            nodes.push(node);
+        }
+        let rig = Rig::new(&[]);
+        std::fs::write(rig.path("nodes.toml"), list).unwrap();
         let hub = Self {
             daemon: Self::start(&rig),
             operator: token(&rig, "operator"),
@@ -62,10 +72,11 @@ impl Hub {
         Daemon::spawn(&mut rig.command(&["hub", "--nodes", "nodes.toml"]))
     }
 
-    fn get(&self, path: &str) -> Value {
+    pub fn get(&self, path: &str) -> Value {
         self.daemon.get(&self.operator, path).1
     }
 
+    /// The names of the nodes that a search finds.
     fn names(&self, query: &str) -> Vec<String> {
         self.get(&format!("/api/v1/fleet?{query}"))["nodes"]
             .as_array()
@@ -75,33 +86,46 @@ impl Hub {
             .collect()
     }
 
-    fn roll_out(&self, selector: &str, dry_run: bool) -> Value {
-        let (status, rollout) = self.daemon.post(
-            &self.operator,
-            "/api/v1/rollouts",
-            &json!({"preset": "all-1g.6gb", "selector": selector, "at_once": 1, "dry_run": dry_run}),
-        );
+    pub fn roll_out(&self, selector: &str, dry_run: bool) -> Value {
+        let request = json!({
+            "preset": "all-1g.6gb",
+            "selector": selector,
+            "at_once": 1,
+            "dry_run": dry_run,
+        });
+        let (status, rollout) = self
+            .daemon
+            .post(&self.operator, "/api/v1/rollouts", &request);
         assert_eq!(status, 200, "{rollout}");
         rollout
     }
 
-    /// The rollout's state, then each node's.
-    fn ended(&self) -> String {
-        eventually("the end", || {
-            Some(states(&self.get("/api/v1/rollouts")[0]))
-                .filter(|states| !states.contains("running"))
+    /// Waits until nothing of the newest rollout is running, and returns its [`states`].
+    pub fn wait_for_rollout(&self) -> String {
+        eventually("the end of the rollout", || {
+            let states = states(&self.get("/api/v1/rollouts")[0]);
+            (!states.contains("running")).then_some(states)
         })
+    }
+
+    /// The last word of each audit entry that was not copied from a node.
+    pub fn last_words_of_own_entries(&self) -> Vec<String> {
+        self.rig
+            .entries()
+            .into_iter()
+            .filter(|entry| entry.origin.is_none())
+            .map(|entry| entry.summary.rsplit(' ').next().unwrap().to_owned())
+            .collect()
     }
 }
 
-fn states(rollout: &Value) -> String {
-    Vec::from_iter(
-        [rollout]
-            .into_iter()
-            .chain(rollout["nodes"].as_array().unwrap())
-            .map(|it| it["state"].as_str().unwrap()),
-    )
-    .join(" ")
+/// The rollout's state and then each node's, separated by spaces.
+pub fn states(rollout: &Value) -> String {
+    let mut states = vec![rollout["state"].as_str().unwrap()];
+    for node in rollout["nodes"].as_array().unwrap() {
+        states.push(node["state"].as_str().unwrap());
+    }
+    states.join(" ")
 }
 
 #[test]
@@ -124,43 +148,28 @@ fn the_fleet_is_searched_and_says_where_a_profile_would_fit() {
 #[test]
 fn a_node_is_changed_through_the_hub_as_the_person_and_within_their_role() {
     let mut hub = Hub::over(&["a30", "a30"]);
-    let (viewer, goal) = (
-        token(&hub.rig, "viewer"),
-        json!({"gpus": [{"gpu": 0, "goal": {"kind": "request", "profile": "2g.12gb"}}]}),
-    );
+    let viewer = token(&hub.rig, "viewer");
+    let goal = json!({"gpus": [{"gpu": 0, "goal": {"kind": "request", "profile": "2g.12gb"}}]});
     assert_eq!(
         ["", &viewer].map(|who| hub.daemon.post(who, "/nodes/n0/api/v1/plans", &goal).0),
         [401, 403]
     );
-    assert_eq!(
-        answer(
-            hub.daemon
-                .request(Method::POST, "/nodes/n0/api/v1/plans")
-                .bearer_auth(&hub.operator)
-                .header("origin", "http://127.0.0.1:1")
-                .json(&goal)
-        )
-        .0,
-        403
-    );
+    let cross_site = hub
+        .daemon
+        .request(Method::POST, "/nodes/n0/api/v1/plans")
+        .bearer_auth(&hub.operator)
+        .header("origin", "http://127.0.0.1:1")
+        .json(&goal);
+    assert_eq!(answer(cross_site).0, 403);
+
     let plan = hub
         .daemon
         .post(&hub.operator, "/nodes/n0/api/v1/plans", &goal)
         .1;
-    assert_eq!(
-        hub.daemon
-            .post(
-                &hub.operator,
-                &format!(
-                    "/nodes/n0/api/v1/plans/{}/apply?wait=true",
-                    plan["id"].as_str().unwrap()
-                ),
-                &json!({})
-            )
-            .0,
-        200
-    );
-    let own = hub.nodes[0].1.entries().pop().unwrap();
+    let plan_id = plan["id"].as_str().unwrap();
+    let apply = format!("/nodes/n0/api/v1/plans/{plan_id}/apply?wait=true");
+    assert_eq!(hub.daemon.post(&hub.operator, &apply, &json!({})).0, 200);
+    let own = hub.nodes[0].rig.entries().pop().unwrap();
     assert_eq!(
         (own.actor.name.as_str(), own.actor.via.as_deref()),
         ("operator", Some("admin"))
@@ -177,17 +186,14 @@ fn a_node_is_changed_through_the_hub_as_the_person_and_within_their_role() {
     );
 
     let claim = hex::encode(serde_json::to_string(&own.actor).unwrap());
-    let (daemon, rig) = &hub.nodes[1];
-    assert_eq!(
-        answer(
-            daemon
-                .request(Method::GET, "/api/v1/state")
-                .bearer_auth(token(rig, "member"))
-                .header("x-migdeck-for", claim)
-        )
-        .0,
-        403
-    );
+    let node = &hub.nodes[1];
+    let as_member = node
+        .daemon
+        .request(Method::GET, "/api/v1/state")
+        .bearer_auth(token(&node.rig, "member"))
+        .header("x-migdeck-for", claim);
+    assert_eq!(answer(as_member).0, 403);
+
     let mut stream = hub
         .daemon
         .stream_at(
@@ -200,7 +206,9 @@ fn a_node_is_changed_through_the_hub_as_the_person_and_within_their_role() {
     assert!((0..240).any(|_| stream.socket.read().is_err()));
 
     hub.daemon.stop();
-    let pin = hub.nodes[0].0.greeting["fingerprint"].as_str().unwrap();
+    let pin = hub.nodes[0].daemon.greeting["fingerprint"]
+        .as_str()
+        .unwrap();
     std::fs::write(
         hub.rig.path("nodes.toml"),
         hub.rig.read("nodes.toml").replace(pin, &"0".repeat(64)),
@@ -225,44 +233,38 @@ fn a_rollout_keeps_to_its_selector_and_stops_on_a_failure_or_with_its_hub() {
         "waiting waiting failed waiting"
     );
     hub.roll_out("rack=a", false);
-    assert_eq!(hub.ended(), "failed done failed stopped");
-    assert_eq!(
-        Vec::from_iter(hub.nodes.iter().map(|(_, rig)| rig.calls().len())),
-        [8, 0, 0, 0]
-    );
+    assert_eq!(hub.wait_for_rollout(), "failed done failed stopped");
+    let calls: Vec<usize> = hub
+        .nodes
+        .iter()
+        .map(|node| node.rig.calls().len())
+        .collect();
+    assert_eq!(calls, [8, 0, 0, 0]);
 
     hub.nodes[3]
-        .1
+        .rig
         .fault(Fault::at(1, Effect::Stall { after_work: false }));
     hub.roll_out("rack=b", false);
-    eventually("the stall", || hub.nodes[3].1.is_stalled().then_some(()));
-    hub.daemon
-        .child
-        .kill()
-        .and_then(|()| hub.daemon.child.wait())
-        .unwrap();
-    hub.nodes[3].1.edit(|machine| machine.stalled = false);
+    eventually("the stall", || hub.nodes[3].rig.is_stalled().then_some(()));
+    hub.daemon.child.kill().unwrap();
+    hub.daemon.child.wait().unwrap();
+    hub.nodes[3].rig.edit(|machine| machine.stalled = false);
     hub.daemon = Hub::start(&hub.rig);
-    assert_eq!(hub.ended(), "stopped stopped");
+    assert_eq!(hub.wait_for_rollout(), "stopped stopped");
     eventually("its entry", || {
-        (hub.get("/api/v1/audit?node=n3&outcome=applied&text=rollout")["entries"]
-            .as_array()?
-            .len()
-            == 1)
-            .then_some(())
+        let page = hub.get("/api/v1/audit?node=n3&outcome=applied&text=rollout");
+        (page["entries"].as_array()?.len() == 1).then_some(())
     });
 }
 
 #[test]
 fn each_route_of_a_hub_takes_its_role_and_each_change_is_on_record() {
     let hub = Hub::over(&["a30", "a30"]);
-    let (viewer, (node, rig)) = (token(&hub.rig, "viewer"), &hub.nodes[1]);
-    let of_node = described(&node.get(&token(rig, "viewer"), "/api/v1/openapi.json").1);
-    let own = Vec::from_iter(
-        described(&hub.get("/api/v1/openapi.json"))
-            .difference(&of_node)
-            .cloned(),
-    );
+    let viewer = token(&hub.rig, "viewer");
+    let Node { daemon, rig } = &hub.nodes[1];
+    let of_node = described(&daemon.get(&token(rig, "viewer"), "/api/v1/openapi.json").1);
+    let of_hub = described(&hub.get("/api/v1/openapi.json"));
+    let own: Vec<_> = of_hub.difference(&of_node).cloned().collect();
     let reads = ["/api/v1/fleet", "/api/v1/fleet/presets", "/api/v1/rollouts"];
     assert_eq!(
         own[..3],
@@ -275,22 +277,20 @@ fn each_route_of_a_hub_takes_its_role_and_each_change_is_on_record() {
             "POST /api/v1/rollouts/{id}/stop from operator"
         ]
     );
-    reads.iter().for_each(|path| {
+    for path in reads {
         assert_eq!(
             ["", &viewer].map(|who| hub.daemon.get(who, path).0),
             [401, 200]
-        )
-    });
+        );
+    }
 
     rig.fault(Fault::at(0, Effect::Stall { after_work: false }));
     let id = hub.roll_out("rack=b", false)["id"]
         .as_str()
         .unwrap()
         .to_owned();
-    let (stop, body) = (
-        format!("/api/v1/rollouts/{id}/stop"),
-        json!({"preset": "all-1g.6gb", "selector": "", "at_once": 1}),
-    );
+    let stop = format!("/api/v1/rollouts/{id}/stop");
+    let body = json!({"preset": "all-1g.6gb", "selector": "", "at_once": 1});
     for (path, status) in [("/api/v1/rollouts", 409), (&stop, 200)] {
         assert_eq!(
             ["", &viewer, &hub.operator].map(|who| hub.daemon.post(who, path, &body).0),
@@ -298,14 +298,8 @@ fn each_route_of_a_hub_takes_its_role_and_each_change_is_on_record() {
         );
     }
     rig.edit(|machine| machine.stalled = false);
-    let own = hub
-        .rig
-        .entries()
-        .into_iter()
-        .filter(|entry| entry.origin.is_none())
-        .map(|entry| entry.summary.rsplit(' ').next().unwrap().to_owned());
     assert_eq!(
-        Vec::from_iter(own),
+        hub.last_words_of_own_entries(),
         ["began", "refused", "refused", "refused", "stopped"]
     );
 }

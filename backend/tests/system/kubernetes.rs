@@ -9,6 +9,40 @@ use crate::daemon::Daemon;
 use crate::rig::{Rig, eventually, run};
 use crate::site::{MIG_NODE, NODE, Site};
 
+fn add_fault(site: &Site, fault: Fault) {
+    let simulator = &site.node.simulator;
+    simulator
+        .edit(|machine| machine.faults.push(fault))
+        .unwrap();
+}
+
+/// Calls `start_change`, and waits until the change has stalled after its first driver call.
+fn stall_next_change(site: &Site, start_change: impl FnOnce()) {
+    add_fault(site, Fault::at(0, Effect::Stall { after_work: true }));
+    start_change();
+    eventually("the stall", || {
+        site.node.simulator.machine().unwrap().stalled.then_some(())
+    });
+}
+
+fn end_stall(site: &Site) {
+    let simulator = &site.node.simulator;
+    simulator.edit(|machine| machine.stalled = false).unwrap();
+}
+
+/// The number of changing driver calls so far.
+fn call_count(site: &Site) -> usize {
+    site.node.simulator.calls().unwrap().len()
+}
+
+#[track_caller]
+fn wait_for_event(site: &Site, words: &str) {
+    eventually(words, || {
+        let events = site.api.get("api/v1/events").to_string();
+        events.contains(words).then_some(())
+    });
+}
+
 #[test]
 fn the_chart_lints_and_has_the_definition_that_the_code_gives() {
     run(tool("helm").args([
@@ -43,9 +77,8 @@ fn pending_pods_get_their_instances_around_those_that_are_held() {
     ] {
         site.cluster.add_pod(name, profile, spec);
     }
-    ["a", "b"]
-        .into_iter()
-        .for_each(|pod| site.until_running(pod));
+    site.until_running("a");
+    site.until_running("b");
     assert_eq!(site.shown(), "1g.5gb@0! 2g.10gb@2! 2g.10gb@4!");
     assert!(
         site.node
@@ -141,14 +174,7 @@ fn a_pod_that_comes_at_any_stage_starts_and_one_that_gets_the_instance_first_kee
     });
 
     bind("p0", "1g.5gb");
-    site.node
-        .simulator
-        .edit(|machine| {
-            machine
-                .faults
-                .push(Fault::at(1, Effect::Stall { after_work: false }))
-        })
-        .unwrap();
+    add_fault(&site, Fault::at(1, Effect::Stall { after_work: false }));
     site.set_goal("second", json!({"1g.5gb": 7}));
     let stages = [
         ("Wait for bound pods", &[Stall::PluginStop][..]),
@@ -177,7 +203,9 @@ fn a_pod_that_comes_at_any_stage_starts_and_one_that_gets_the_instance_first_kee
         }
     }
     assert_eq!(site.outcome("second")["outcome"], "applied");
-    (0..5).for_each(|n| site.until_running(&format!("p{n}")));
+    for n in 0..5 {
+        site.until_running(&format!("p{n}"));
+    }
 
     site.node.kubelet.stall(&[Stall::Answers]);
     eventually("doubt", || {
@@ -240,68 +268,41 @@ fn a_pods_instance_is_never_idle_however_the_kubelet_names_it() {
         .cluster
         .on_node(&site.node, &["selftest", "--gpu", "0", "--yes"]))
     .failed_with(&["pod default/sleeper"]);
-    assert_eq!(site.node.simulator.calls().unwrap().len(), 0);
+    assert_eq!(call_count(&site), 0);
 }
 
 #[test]
 fn a_change_ends_once_whoever_is_killed_in_the_middle_of_it() {
     let mut site = Site::opting_in(&["a100-40gb: 3g.20gb@4!"]);
-    let stall = |site: &Site, ask: &dyn Fn()| {
-        site.node
-            .simulator
-            .edit(|machine| {
-                machine
-                    .faults
-                    .push(Fault::at(0, Effect::Stall { after_work: true }))
-            })
-            .unwrap();
-        ask();
-        eventually("the stall", || {
-            site.node.simulator.machine().unwrap().stalled.then_some(())
-        });
-    };
-    let go = |site: &Site| {
-        site.node
-            .simulator
-            .edit(|machine| machine.stalled = false)
-            .unwrap()
-    };
-    let calls = |site: &Site| site.node.simulator.calls().unwrap().len();
-
-    stall(&site, &|| {
-        site.cluster.add_pod("first", "1g.5gb", json!({}))
-    });
-    site.hub
-        .child
-        .kill()
-        .and_then(|()| site.hub.child.wait())
-        .unwrap();
+    stall_next_change(&site, || site.cluster.add_pod("first", "1g.5gb", json!({})));
+    site.hub.child.kill().unwrap();
+    site.hub.child.wait().unwrap();
     site.hub = Daemon::spawn(&mut site.cluster.on_hub("hub", &["hub"]));
-    go(&site);
+    end_stall(&site);
     site.until_running("first");
-    assert_eq!(calls(&site), 2);
+    assert_eq!(call_count(&site), 2);
 
-    stall(&site, &|| {
+    stall_next_change(&site, || {
         site.set_goal("server", json!({"3g.20gb": 1, "1g.5gb": 2}))
     });
     site.cluster.plane.kill_server();
-    go(&site);
+    end_stall(&site);
     site.until_stage("Resume");
     site.cluster.plane.start_server();
     assert_eq!(
-        (site.outcome("server")["outcome"].as_str(), calls(&site)),
+        (
+            site.outcome("server")["outcome"].as_str(),
+            call_count(&site)
+        ),
         (Some("applied"), 4)
     );
 
-    stall(&site, &|| {
+    stall_next_change(&site, || {
         site.set_goal("agent", json!({"3g.20gb": 1, "1g.5gb": 3}))
     });
-    site.agent
-        .child
-        .kill()
-        .and_then(|()| site.agent.child.wait())
-        .unwrap();
-    go(&site);
+    site.agent.child.kill().unwrap();
+    site.agent.child.wait().unwrap();
+    end_stall(&site);
     assert!(
         site.until_state("stale")["note"]
             .as_str()
@@ -310,7 +311,7 @@ fn a_change_ends_once_whoever_is_killed_in_the_middle_of_it() {
     );
     site.agent = Daemon::spawn(&mut site.cluster.on_node(&site.node, &["agent"]));
     assert_eq!(
-        (site.outcome("agent")["outcome"].as_str(), calls(&site)),
+        (site.outcome("agent")["outcome"].as_str(), call_count(&site)),
         (Some("rolled_back"), 6)
     );
     site.until_state("ready");
@@ -324,14 +325,22 @@ fn a_change_ends_once_whoever_is_killed_in_the_middle_of_it() {
 fn mig_managers_label_selects_a_config_that_waits_for_what_is_busy() {
     let site = Site::new(
         &["a30: 2g.12gb@0"],
-        json!({"migdeck.io/on-demand": "true", "nvidia.com/mig.config": "all-disabled", "nvidia.com/mig.config.state": "success"}),
+        json!({
+            "migdeck.io/on-demand": "true",
+            "nvidia.com/mig.config": "all-disabled",
+            "nvidia.com/mig.config.state": "success",
+        }),
     );
     site.cluster.add_pod("busy", "2g.12gb", json!({}));
     site.until_running("busy");
-    let config = "{version: v1, mig-configs: {small: [{devices: all, mig-enabled: true, mig-devices: {1g.6gb: 4}}]}}";
+    let config = "{version: v1, mig-configs: \
+        {small: [{devices: all, mig-enabled: true, mig-devices: {1g.6gb: 4}}]}}";
     site.api.create(
         "api/v1/namespaces/gpu-operator/configmaps",
-        &json!({"metadata": {"name": "default-mig-parted-config"}, "data": {"config.yaml": config}}),
+        &json!({
+            "metadata": {"name": "default-mig-parted-config"},
+            "data": {"config.yaml": config},
+        }),
     );
     let state = |state: &str, words: &str| {
         let is_so = |node: &Value| {
@@ -354,14 +363,8 @@ fn mig_managers_label_selects_a_config_that_waits_for_what_is_busy() {
     state("pending", "is busy");
     site.until_state("waiting");
     site.cluster.add_pod("later", "1g.6gb", json!({}));
-    eventually("the event", || {
-        site.api
-            .get("api/v1/events")
-            .to_string()
-            .contains("has a nvidia.com/mig.config label")
-            .then_some(())
-    });
-    assert_eq!(site.node.simulator.calls().unwrap().len(), 0);
+    wait_for_event(&site, "has a nvidia.com/mig.config label");
+    assert_eq!(call_count(&site), 0);
     site.api.delete("api/v1/namespaces/default/pods/busy");
     state("success", "small");
     site.until_running("later");
@@ -370,10 +373,7 @@ fn mig_managers_label_selects_a_config_that_waits_for_what_is_busy() {
     site.api.delete("api/v1/namespaces/default/pods/later");
     site.api
         .delete("api/v1/namespaces/gpu-operator/configmaps/default-mig-parted-config");
-    site.node
-        .simulator
-        .edit(|machine| machine.faults.push(Fault::at(0, Effect::Fail(999))))
-        .unwrap();
+    add_fault(&site, Fault::at(0, Effect::Fail(999)));
     label("all-4g.24gb");
     state("failed", "all-4g.24gb");
     site.api.patch(
@@ -473,7 +473,9 @@ fn hub_and_agent_know_each_other_and_an_idle_cluster_is_not_written_to() {
             &[("authorization", &format!("Bearer {}", site.token))],
         )
         .unwrap();
-    (0..30).for_each(|_| _ = stream.next());
+    for _ in 0..30 {
+        stream.next();
+    }
     assert_eq!(site.cluster.plane.writes(), writes);
 }
 
@@ -485,13 +487,7 @@ fn a_pod_that_cannot_be_bound_gives_way_and_a_plugin_that_could_not_come_back_is
         "2g.12gb",
         json!({"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "missing"}}]}),
     );
-    eventually("its event", || {
-        site.api
-            .get("api/v1/events")
-            .to_string()
-            .contains("idle for this pod")
-            .then_some(())
-    });
+    wait_for_event(&site, "idle for this pod");
     site.cluster.add_pod("large", "4g.24gb", json!({}));
     site.until_running("large");
 

@@ -128,7 +128,7 @@ impl Hub {
             Some((name, listing))
         };
         self.fleet
-            .list(all.into_iter().filter_map(listing).collect());
+            .set_members(all.into_iter().filter_map(listing).collect());
     }
 
     /// Tells each agent the hash of its token. Agents can't write annotations, so whoever did had the hub's role.

@@ -1,0 +1,121 @@
+//! Applying a preset to many nodes, a few at a time. Each node plans and applies the change itself,
+//! as the person who started the rollout.
+
+mod preview;
+mod record;
+mod runner;
+
+use std::sync::Arc;
+
+use migdeck_shared::api::Actor;
+use migdeck_shared::fleet::{Rollout, RolloutNode, RolloutRequest, RolloutState, Selector};
+use migdeck_shared::preset::Preset;
+use migdeck_shared::{Code, Problem, RolloutId};
+
+pub(super) use record::RolloutRecord;
+
+use super::Fleet;
+use crate::service::clean_reason;
+use record::Ending;
+use runner::Runner;
+
+const MAX_AT_ONCE: u16 = 50;
+
+impl Fleet {
+    /// Reads the stored rollouts, and starts the task that saves changes to them. A rollout that
+    /// was running when the hub stopped is not resumed.
+    pub fn load_rollouts(&self) -> Result<(), Problem> {
+        self.rollouts.load()?;
+        self.rollouts.clone().start_saving(&self.tasks);
+        Ok(())
+    }
+
+    /// The latest rollouts, newest first.
+    pub fn rollouts(&self) -> Vec<Rollout> {
+        self.rollouts.all()
+    }
+
+    /// Starts a rollout in the background. A dry run only says what each node would do.
+    pub fn roll_out(
+        self: &Arc<Self>,
+        actor: &Actor,
+        request: RolloutRequest,
+    ) -> Result<Rollout, Problem> {
+        actor.role.may_repartition()?;
+        if !(1..=MAX_AT_ONCE).contains(&request.at_once) {
+            return Err(Problem::bad_request(
+                format!("A rollout changes 1 to {MAX_AT_ONCE} nodes at a time."),
+                "Choose a number in that range.",
+            ));
+        }
+        let selector = Selector::parse(&request.selector)?;
+        let reason = clean_reason(request.reason.as_deref())?;
+        let preset = self.find_preset(&request.preset)?;
+        let mut rollout = Rollout {
+            id: crate::random::hex::<4>()?.into(),
+            request: RolloutRequest { reason, ..request },
+            by: actor.name.clone(),
+            started_at_ms: self.clock.now_ms(),
+            state: RolloutState::Waiting,
+            nodes: self.preview_nodes(&selector, &preset, actor)?,
+        };
+        if rollout.request.dry_run {
+            return Ok(rollout);
+        }
+
+        rollout.state = RolloutState::Running;
+        for node in &mut rollout.nodes {
+            node.state = RolloutState::Waiting;
+        }
+        self.rollouts.begin(&rollout, actor)?;
+        Runner::new(self.clone(), &rollout, preset, actor.clone()).start();
+        Ok(rollout)
+    }
+
+    /// No more nodes are started. Those that are changing now finish their change.
+    pub fn stop_rollout(&self, actor: &Actor, id: &RolloutId) -> Result<(), Problem> {
+        actor.role.may_repartition()?;
+        let was_running = self.rollouts.end(id, Ending::Stopped, actor);
+        if !was_running {
+            return Err(Problem::new(
+                Code::NotFound,
+                format!("No rollout {id:.16} is running."),
+                "/api/v1/rollouts lists them.",
+            ));
+        }
+        Ok(())
+    }
+
+    fn find_preset(&self, name: &str) -> Result<Preset, Problem> {
+        let mut presets = self.presets()?.into_iter();
+        presets.find(|preset| preset.name == name).ok_or_else(|| {
+            Problem::new(
+                Code::NotFound,
+                format!("There is no preset named {name:.100}."),
+                "/api/v1/fleet/presets lists them.",
+            )
+        })
+    }
+
+    fn preview_nodes(
+        &self,
+        selector: &Selector,
+        preset: &Preset,
+        actor: &Actor,
+    ) -> Result<Vec<RolloutNode>, Problem> {
+        let nodes: Vec<RolloutNode> = self
+            .nodes()
+            .iter()
+            .filter(|node| selector.matches(&node.labels))
+            .map(|node| preview::of_node(node, preset, actor))
+            .collect();
+        if nodes.is_empty() {
+            return Err(Problem::new(
+                Code::NotFound,
+                "The selector matches no node.",
+                "Try it in the fleet's label filter.",
+            ));
+        }
+        Ok(nodes)
+    }
+}
