@@ -6,12 +6,13 @@ use std::time::Duration;
 use migdeck_shared::Problem;
 
 use super::daemon::Daemon;
+use crate::api::Api;
 use crate::auth::TlsSource;
 use crate::cli::output;
 use crate::config::purpose::Purpose;
 use crate::config::{AgentOptions, Options};
 use crate::host::Host;
-use crate::kube::agent::{Agent, AgentSettings, NodeParts};
+use crate::kube::agent::{Agent, AgentApi, AgentSettings, NodeParts};
 use crate::kube::{self, Cluster};
 use crate::node::driver::nvml::Nvml;
 use crate::wiring::NodeBuilder;
@@ -35,10 +36,10 @@ pub fn run(options: Options, flags: AgentOptions, as_json: bool) -> Result<(), P
 
     let name = flags.node_name.unwrap_or_else(Host::name);
     let agent_settings = AgentSettings {
-        node: name.clone(),
+        node_name: name.clone(),
         config_map: flags.config_map,
         plugin_pods: flags.plugin_pods,
-        stage_limit: Duration::from_secs(flags.stage_timeout.get().into()),
+        stage_timeout: Duration::from_secs(flags.stage_timeout.get().into()),
     };
     let cluster = Cluster::connect(daemon.tasks.clone())?;
     let agent = Agent::new(
@@ -64,15 +65,23 @@ pub fn run(options: Options, flags: AgentOptions, as_json: bool) -> Result<(), P
             store: node.store.clone(),
             clock: node.clock.clone(),
         };
-        let url = format!("https://{}", SocketAddr::new(advertised, address.port()));
-        let site = api.site.clone();
-        let fingerprint = move || {
-            site.tls
-                .as_ref()
-                .map(|tls| tls.fingerprint())
-                .unwrap_or_default()
-        };
-        agent.start(parts, api.auth.clone(), url, fingerprint);
+        agent.start(
+            parts,
+            agent_api(api, SocketAddr::new(advertised, address.port())),
+        );
         Ok(())
     })
+}
+
+fn agent_api(api: &Api, address: SocketAddr) -> AgentApi {
+    let site = api.site.clone();
+    let fingerprint = move || match &site.tls {
+        Some(tls) => tls.fingerprint(),
+        None => String::new(),
+    };
+    AgentApi {
+        url: format!("https://{address}"),
+        fingerprint: Box::new(fingerprint),
+        auth: api.auth.clone(),
+    }
 }

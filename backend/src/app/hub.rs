@@ -1,6 +1,6 @@
 //! `migdeck hub`: one page for many nodes. A hub has no driver.
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use crate::config::{self, HubOptions, Options};
 use crate::fleet::{Fleet, HubState, read_list};
 use crate::host::Host;
 use crate::kube::Cluster;
-use crate::kube::hub::Hub;
+use crate::kube::hub::{Hub, HubSettings};
 use crate::node::driver::Manage;
 use crate::{api, random, wiring};
 
@@ -59,13 +59,18 @@ pub fn run(options: Options, flags: HubOptions, as_json: bool) -> Result<(), Pro
     daemon.serve_hub(&services, &fleet, || {
         fleet.load_rollouts()?;
         let key = read_or_create_key(&daemon.settings.data_dir)?;
-        Hub::start(cluster, name, key, fleet.clone());
+        Hub::start(
+            cluster,
+            HubSettings { name, key },
+            fleet.clone(),
+            clock.clone(),
+        );
         Ok(())
     })
 }
 
-/// The secret from which the hub makes its tokens for agents. It is kept out of the store, and so out
-/// of backups. A new one works just as well.
+/// The secret from which the hub derives its tokens for agents. It is kept out of the store, and so
+/// out of backups. If it is lost, a new one works just as well.
 fn read_or_create_key(data_dir: &Path) -> Result<String, Problem> {
     let path = data_dir.join("hub.key");
     if let Ok(key) = std::fs::read_to_string(&path)
@@ -74,8 +79,15 @@ fn read_or_create_key(data_dir: &Path) -> Result<String, Problem> {
         return Ok(key);
     }
     let key = random::hex::<KEY_BYTES>()?;
-    let mut file = NamedTempFile::new_in(data_dir).map_err(Problem::internal)?;
-    file.write_all(key.as_bytes()).map_err(Problem::internal)?;
-    file.persist(path).map_err(Problem::internal)?;
+    write_atomically(data_dir, &path, &key)
+        .map_err(|cause| Problem::internal(&cause).caused_by(cause))?;
     Ok(key)
+}
+
+/// Only the file's owner can read it.
+fn write_atomically(directory: &Path, path: &Path, text: &str) -> io::Result<()> {
+    let mut file = NamedTempFile::new_in(directory)?;
+    file.write_all(text.as_bytes())?;
+    file.persist(path)?;
+    Ok(())
 }

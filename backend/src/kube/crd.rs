@@ -1,4 +1,7 @@
-//! `MigNode`: one object for each node, with its geometry in the status and at most one goal in the spec.
+//! The `MigNode` custom resource. Each node has one, with its geometry in the status and at most
+//! one goal in the spec.
+//!
+//! The doc comments of the types and their fields become descriptions in the CRD.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -115,69 +118,84 @@ fn any_object(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }
 
-/// What the chart has as crds/mignodes.json.
+/// The CustomResourceDefinition. The Helm chart has a copy in crds/mignodes.json.
 pub fn definition() -> Value {
     serde_json::to_value(MigNode::crd()).unwrap_or_default()
 }
 
 impl MigNode {
-    /// The goal that has no outcome yet.
+    /// The goal in the spec, unless the status has its outcome already.
     pub fn open_goal(&self) -> Option<&NodeGoal> {
-        self.spec.goal.as_ref().filter(|goal| {
-            self.status
-                .as_ref()
-                .and_then(|status| status.goal.as_ref())
-                .is_none_or(|ended| ended.id != goal.id)
-        })
+        let goal = self.spec.goal.as_ref()?;
+        match self.last_outcome() {
+            Some(outcome) if outcome.id == goal.id => None,
+            _ => Some(goal),
+        }
+    }
+
+    /// How the last goal that has run ended.
+    pub fn last_outcome(&self) -> Option<&GoalStatus> {
+        self.status.as_ref()?.goal.as_ref()
     }
 }
 
 impl GpuGoal {
-    pub fn request(&self) -> Result<GpuRequest, Problem> {
-        fn number<T: TryFrom<i32>>(written: i32) -> Result<T, Problem> {
-            written.try_into().map_err(|_| {
-                Problem::bad_request(
-                    format!("{written} is out of range for an index, a count, a start or a size."),
-                    "Correct it, and give the goal a new id.",
-                )
-            })
-        }
-        let wanted = |it: &InstanceGoal| {
-            let split = it
-                .split
-                .as_ref()
-                .map(|sizes| sizes.iter().copied().map(number).collect())
-                .transpose()?;
-            Ok::<_, Problem>(Wanted {
-                profile: it.profile.clone(),
-                start: number(it.start)?,
-                split,
-            })
-        };
-        let goal = match (&self.counts, &self.instances) {
-            (Some(_), Some(_)) => {
-                return Err(Problem::bad_request(
-                    "A GPU's goal has both counts and instances.",
-                    "Keep one, and give the goal a new id.",
-                ));
-            }
-            (Some(counts), _) => Some(Goal::Counts {
-                counts: counts
-                    .iter()
-                    .map(|(name, &count)| Ok((name.clone(), number(count)?)))
-                    .collect::<Result<_, Problem>>()?,
-            }),
-            (_, Some(instances)) => Some(Goal::Layout {
-                instances: instances.iter().map(wanted).collect::<Result<_, _>>()?,
-            }),
-            _ => None,
-        };
+    /// The same goal as a part of a plan request.
+    pub fn to_request(&self) -> Result<GpuRequest, Problem> {
+        let goal = self.to_goal()?;
         Ok(GpuRequest {
             node: None,
-            gpu: GpuSelector::Index(number(self.index)?),
+            gpu: GpuSelector::Index(to_unsigned(self.index)?),
             revision: self.revision.clone().map(Revision),
             mode: self.mig.map(|on| if on { Mode::On } else { Mode::Off }),
             goal,
         })
     }
+
+    fn to_goal(&self) -> Result<Option<Goal>, Problem> {
+        match (&self.counts, &self.instances) {
+            (Some(_), Some(_)) => Err(Problem::bad_request(
+                "A GPU's goal has both counts and instances.",
+                "Keep one, and give the goal a new id.",
+            )),
+            (Some(written), None) => {
+                let mut counts = BTreeMap::new();
+                for (profile, &count) in written {
+                    counts.insert(profile.clone(), to_unsigned(count)?);
+                }
+                Ok(Some(Goal::Counts { counts }))
+            }
+            (None, Some(written)) => {
+                let instances = written.iter().map(InstanceGoal::to_wanted);
+                let instances = instances.collect::<Result<_, _>>()?;
+                Ok(Some(Goal::Layout { instances }))
+            }
+            (None, None) => Ok(None),
+        }
+    }
+}
+
+impl InstanceGoal {
+    fn to_wanted(&self) -> Result<Wanted, Problem> {
+        let mut split = None;
+        if let Some(sizes) = &self.split {
+            let sizes = sizes.iter().copied().map(to_unsigned);
+            split = Some(sizes.collect::<Result<_, _>>()?);
+        }
+        Ok(Wanted {
+            profile: self.profile.clone(),
+            start: to_unsigned(self.start)?,
+            split,
+        })
+    }
+}
+
+/// Kubernetes schemas have only signed integers.
+fn to_unsigned<T: TryFrom<i32>>(number: i32) -> Result<T, Problem> {
+    number.try_into().map_err(|_| {
+        Problem::bad_request(
+            format!("{number} is out of range for an index, a count, a start or a size."),
+            "Correct it, and give the goal a new id.",
+        )
+    })
 }

@@ -1,15 +1,14 @@
-//! What migdeck keeps of pods and nodes, and what a pod asks for.
+//! The parts of a pod that migdeck uses, including the resources that it requests.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
-use k8s_openapi::api::core::v1::{self as core, Affinity, Container, Taint, Toleration};
-use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use k8s_openapi::api::core::v1::{
+    self as core, Affinity, PodSpec, PodStatus, ResourceRequirements, Toleration,
+};
 use migdeck_shared::fleet::Labels;
 
-/// By resource, in thousandths.
-pub type Amounts = BTreeMap<String, i64>;
-pub const ONE: i64 = 1000;
+use super::resources::{self, Amounts, ONE};
+
+/// More instances of one profile than any node could have.
+const MAX_INSTANCES_PER_RESOURCE: i64 = 1000;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pod {
@@ -17,247 +16,162 @@ pub struct Pod {
     pub name: String,
     pub uid: String,
     pub labels: Labels,
+    /// The node that it is bound to.
     pub node: Option<String>,
     pub is_running: bool,
-    /// Whether its kubelet has admitted it. Its init containers may be running.
+    /// Whether its kubelet has admitted it. It may still be running its init containers.
     pub has_started: bool,
-    /// Whether it asks for devices through DRA.
+    /// Whether it asks for devices through dynamic resource allocation (DRA).
     pub has_claims: bool,
     /// Whether the scheduler has found no node for it.
     pub is_unschedulable: bool,
     pub priority: i32,
     pub created_at_s: i64,
     pub requests: Amounts,
-    pub selector: Labels,
+    /// Empty once it is bound.
+    pub node_selector: Labels,
+    /// Once it is bound, this is kept only if it has an anti-affinity, which affects other pods.
     pub affinity: Option<Box<Affinity>>,
+    /// Empty once it is bound.
     pub tolerations: Vec<Toleration>,
 }
 
 impl Pod {
-    /// The field selector for those that still take up room.
-    pub const ALIVE: &str = "status.phase!=Succeeded,status.phase!=Failed";
+    /// The field selector for the pods that have not finished, and so still take up resources.
+    pub const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
 
-    pub fn of(
-        core::Pod {
-            metadata,
-            spec,
-            status,
-        }: core::Pod,
-    ) -> Self {
-        let (spec, status) = (spec.unwrap_or_default(), status.unwrap_or_default());
-        let is_refused =
-            status.conditions.iter().flatten().any(|it| {
-                it.type_ == "PodScheduled" && it.reason.as_deref() == Some("Unschedulable")
-            });
-        let is_unbound = spec.node_name.is_none();
+    pub fn of(pod: core::Pod) -> Self {
+        let metadata = pod.metadata;
+        let mut spec = pod.spec.unwrap_or_default();
+        let status = pod.status.unwrap_or_default();
+        let is_bound = spec.node_name.is_some();
+        let is_running = status.phase.as_deref() == Some("Running");
+        let is_being_deleted = metadata.deletion_timestamp.is_some();
+        if is_bound {
+            // A hub keeps every pod of the cluster, so this saves much memory.
+            spec.node_selector = None;
+            spec.tolerations = None;
+            spec.affinity = spec.affinity.filter(|it| it.pod_anti_affinity.is_some());
+        }
         Self {
-            requests: requests(&spec),
+            requests: total_requests(&spec),
             has_claims: uses_claims(&spec),
-            is_unschedulable: is_unbound && is_refused && metadata.deletion_timestamp.is_none(),
+            is_unschedulable: !is_bound && !is_being_deleted && scheduler_found_no_node(&status),
             namespace: metadata.namespace.unwrap_or_default(),
             name: metadata.name.unwrap_or_default(),
             uid: metadata.uid.unwrap_or_default(),
             labels: metadata.labels.unwrap_or_default(),
             node: spec.node_name,
-            is_running: status.phase.as_deref() == Some("Running"),
-            has_started: status.start_time.is_some() || status.phase.as_deref() == Some("Running"),
+            is_running,
+            has_started: is_running || status.start_time.is_some(),
             priority: spec.priority.unwrap_or(0),
             created_at_s: metadata
                 .creation_timestamp
                 .map_or(0, |time| time.0.as_second()),
-            selector: spec
-                .node_selector
-                .filter(|_| is_unbound)
-                .unwrap_or_default(),
-            affinity: spec
-                .affinity
-                .filter(|affinity| is_unbound || affinity.pod_anti_affinity.is_some())
-                .map(Box::new),
-            tolerations: spec.tolerations.filter(|_| is_unbound).unwrap_or_default(),
+            node_selector: spec.node_selector.unwrap_or_default(),
+            affinity: spec.affinity.map(Box::new),
+            tolerations: spec.tolerations.unwrap_or_default(),
         }
     }
 
+    /// `namespace/name`.
     pub fn key(&self) -> String {
         format!("{}/{}", self.namespace, self.name)
     }
 
-    /// How many GPUs and instances it asks device plugins for.
+    /// How many GPUs and instances it requests from device plugins.
     pub fn gpu_count(&self) -> usize {
-        let amounts = self
+        let counts = self
             .requests
             .iter()
-            .filter(|(resource, _)| is_gpu(resource))
+            .filter(|(resource, _)| resources::is_gpu(resource))
             .map(|(_, amount)| amount / ONE);
-        amounts.fold(0, i64::saturating_add).max(0) as usize
+        counts.fold(0, i64::saturating_add).max(0) as usize
     }
 
-    /// Its MIG resources, each once for every instance. More than a node could have are cut off.
+    /// The resource name of each instance that it requests. A name repeats for several instances.
     pub fn instances(&self) -> impl Iterator<Item = &str> {
         self.requests
             .iter()
-            .filter(|(name, _)| is_instance(name))
-            .flat_map(|(name, amount)| {
-                std::iter::repeat_n(name.as_str(), (amount / ONE).clamp(0, 1000) as usize)
+            .filter(|(resource, _)| resources::is_instance(resource))
+            .flat_map(|(resource, amount)| {
+                let count = (amount / ONE).clamp(0, MAX_INSTANCES_PER_RESOURCE);
+                std::iter::repeat_n(resource.as_str(), count as usize)
             })
+    }
+
+    /// Whether it requests an instance, and the scheduler has found no node for it.
+    pub fn waits_for_instance(&self) -> bool {
+        self.is_unschedulable && self.instances().next().is_some()
     }
 }
 
-fn uses_claims(spec: &core::PodSpec) -> bool {
-    let containers = spec
-        .containers
+fn scheduler_found_no_node(status: &PodStatus) -> bool {
+    status.conditions.iter().flatten().any(|condition| {
+        condition.type_ == "PodScheduled" && condition.reason.as_deref() == Some("Unschedulable")
+    })
+}
+
+fn uses_claims(spec: &PodSpec) -> bool {
+    spec.containers
         .iter()
-        .chain(spec.init_containers.iter().flatten());
-    containers
+        .chain(spec.init_containers.iter().flatten())
         .filter_map(|container| container.resources.as_ref()?.claims.as_ref())
         .any(|claims| !claims.is_empty())
 }
 
-pub fn is_instance(resource: &str) -> bool {
-    resource.starts_with("nvidia.com/mig-")
-}
-
-/// Network devices are under nvidia.com too.
-pub fn is_gpu(resource: &str) -> bool {
-    is_instance(resource) || resource.starts_with("nvidia.com/gpu")
-}
-
-pub fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
-    let covers = |own: &Option<String>, theirs: &str| {
-        own.as_deref()
-            .is_none_or(|own| own.is_empty() || own == theirs)
-    };
-    let has_value = toleration.operator.as_deref() == Some("Exists")
-        || toleration.value.as_deref().unwrap_or_default()
-            == taint.value.as_deref().unwrap_or_default();
-    covers(&toleration.key, &taint.key) && covers(&toleration.effect, &taint.effect) && has_value
-}
-
-/// As the scheduler counts: the containers with the sidecars, or an init container with the sidecars before it.
-fn requests(spec: &core::PodSpec) -> Amounts {
-    let of = |container: &Container| {
-        amounts(
-            container
-                .resources
-                .as_ref()
-                .and_then(|resources| resources.requests.as_ref()),
-        )
-    };
-    let sum = |mut sum: Amounts, more: Amounts| {
-        for (name, amount) in more {
-            sum.entry(name)
-                .and_modify(|total| *total = total.saturating_add(amount))
-                .or_insert(amount);
-        }
-        sum
-    };
-    let (mut sidecars, mut moments) = (Amounts::new(), Vec::new());
+/// Counts as the scheduler does: the most that the pod needs at any one time, plus its overhead.
+/// Init containers run one by one, each beside the sidecars that were started before it.
+fn total_requests(spec: &PodSpec) -> Amounts {
+    let mut running = Amounts::new();
+    let mut peak = requests_in(spec.resources.as_ref());
     for container in spec.init_containers.iter().flatten() {
-        let together = sum(sidecars.clone(), of(container));
-        if container.restart_policy.as_deref() == Some("Always") {
-            sidecars = together
+        let mut requests = requests_in(container.resources.as_ref());
+        let is_sidecar = container.restart_policy.as_deref() == Some("Always");
+        if is_sidecar {
+            resources::add(&mut running, &requests);
         } else {
-            moments.push(together)
+            resources::add(&mut requests, &running);
+            resources::raise_to(&mut peak, &requests);
         }
     }
-    let mut most = spec.containers.iter().map(of).fold(sidecars, sum);
-    for (name, amount) in moments.into_iter().flatten().chain(amounts(
-        spec.resources
-            .as_ref()
-            .and_then(|whole| whole.requests.as_ref()),
-    )) {
-        most.entry(name)
-            .and_modify(|most| *most = amount.max(*most))
-            .or_insert(amount);
+    for container in &spec.containers {
+        resources::add(&mut running, &requests_in(container.resources.as_ref()));
     }
-    most.insert("pods".into(), ONE);
-    sum(most, amounts(spec.overhead.as_ref()))
+    resources::raise_to(&mut peak, &running);
+    peak.insert("pods".into(), ONE);
+    resources::add(&mut peak, &resources::amounts(spec.overhead.as_ref()));
+    peak
 }
 
-/// Those that are 0 are left out.
-pub fn amounts(quantities: Option<&BTreeMap<String, Quantity>>) -> Amounts {
-    quantities
-        .into_iter()
-        .flatten()
-        .map(|(name, quantity)| (name.clone(), thousandths(quantity)))
-        .filter(|(_, amount)| *amount != 0)
-        .collect()
-}
-
-pub fn thousandths(Quantity(text): &Quantity) -> i64 {
-    let (number, suffix) = text.split_at(text.trim_end_matches(char::is_alphabetic).len());
-    let power = |letters: &str| {
-        letters
-            .find(&suffix[..1])
-            .map_or(0, |position| position as i32)
-    };
-    let factor = match suffix {
-        "" => 1.0,
-        binary if binary.ends_with('i') => 1024f64.powi(power(" KMGTPE")),
-        _ => 1000f64.powi(power("num kMGTPE") - 3),
-    };
-    (number.parse::<f64>().unwrap_or(0.0) * factor * ONE as f64).round() as i64
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Node {
-    pub name: String,
-    pub labels: Arc<Labels>,
-    /// With one for a node that is cordoned.
-    pub taints: Vec<Taint>,
-    pub allocatable: Amounts,
-}
-
-impl Node {
-    pub fn of(
-        core::Node {
-            metadata,
-            spec,
-            status,
-        }: core::Node,
-    ) -> Self {
-        let spec = spec.unwrap_or_default();
-        let cordon = spec.unschedulable.filter(|&is_so| is_so).map(|_| Taint {
-            key: "node.kubernetes.io/unschedulable".into(),
-            effect: "NoSchedule".into(),
-            ..Taint::default()
-        });
-        Self {
-            name: metadata.name.unwrap_or_default(),
-            labels: Arc::new(metadata.labels.unwrap_or_default()),
-            taints: spec.taints.into_iter().flatten().chain(cordon).collect(),
-            allocatable: amounts(status.and_then(|status| status.allocatable).as_ref()),
-        }
-    }
-
-    pub fn is_changing(&self) -> bool {
-        self.taints.iter().any(|taint| taint.key == super::TAINT)
-    }
+fn requests_in(requirements: Option<&ResourceRequirements>) -> Amounts {
+    resources::amounts(requirements.and_then(|requirements| requirements.requests.as_ref()))
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::{Value, json};
+
     use super::*;
+
+    fn container(cpu: &str, restart_policy: Option<&str>) -> Value {
+        json!({
+            "name": "c",
+            "restartPolicy": restart_policy,
+            "resources": {"requests": {"cpu": cpu}},
+        })
+    }
 
     #[test]
     fn requests_add_up_as_the_scheduler_has_them() {
-        let read = ["250m", "2", "1Ki", "1k", "1.5G", "1e3"]
-            .map(|text| thousandths(&Quantity(text.into())));
-        assert_eq!(
-            read,
-            [
-                250,
-                2000,
-                1_024_000,
-                1_000_000,
-                1_500_000_000_000,
-                1_000_000
-            ]
-        );
-        let container = |cpu: &str, policy: Option<&str>| serde_json::json!({"name": "c", "restartPolicy": policy, "resources": {"requests": {"cpu": cpu}}});
-        let cpu = |init| {
-            let spec = serde_json::json!({"containers": [container("1", None), container("2", None)], "initContainers": [container("1", Some("Always")), container(init, None)], "overhead": {"cpu": "100m"}});
-            requests(&serde_json::from_value(spec).unwrap())["cpu"]
+        let total_cpu = |init_cpu| {
+            let spec = json!({
+                "containers": [container("1", None), container("2", None)],
+                "initContainers": [container("1", Some("Always")), container(init_cpu, None)],
+                "overhead": {"cpu": "100m"},
+            });
+            total_requests(&serde_json::from_value(spec).unwrap())["cpu"]
         };
-        assert_eq!([cpu("1"), cpu("5")], [4100, 6100]);
+        assert_eq!([total_cpu("1"), total_cpu("5")], [4100, 6100]);
     }
 }

@@ -1,26 +1,37 @@
-//! Watches, each kept as no more than migdeck needs of its objects.
+//! Local copies of Kubernetes objects, kept current by watches. Unlike kube's reflector, a cache
+//! keeps only what migdeck needs of each object, and wakes tasks only when that part changes.
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use kube::runtime::watcher::{Config, Event, watcher};
 use kube::{Api, Resource, ResourceExt};
+use migdeck_shared::{Code, Problem};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::sync::Notify;
 
-use super::Cluster;
+use super::cluster::{Cluster, server_problem};
+use crate::tasks::Tasks;
 
-/// By name, after its namespace and a slash if it has one.
+const LIST_PAGE_SIZE: u32 = 100;
+const RETRY_DELAY: Duration = Duration::from_secs(1);
+/// A watch that has resumed gives no sign of it until an object changes. So it counts as working
+/// once it has gone this long without an error.
+const QUIET_UNTIL_WORKING: Duration = Duration::from_secs(60);
+
+/// Keyed by `namespace/name`, or by the name alone for objects without a namespace.
 pub type Objects<T> = BTreeMap<String, Arc<T>>;
 
-/// Empty until the first list is whole.
+/// The objects of one watch. It has none until the first list is complete.
 pub struct Cache<T>(Mutex<Option<Objects<T>>>);
 
 impl<T: PartialEq> Cache<T> {
+    /// `None` until the first list is complete.
     pub fn all(&self) -> Option<Objects<T>> {
         self.0.lock().clone()
     }
@@ -29,89 +40,127 @@ impl<T: PartialEq> Cache<T> {
         self.0.lock().is_some()
     }
 
-    pub fn get(&self, name: &str) -> Option<Arc<T>> {
-        self.0.lock().as_ref()?.get(name).cloned()
+    pub fn get(&self, key: &str) -> Option<Arc<T>> {
+        self.0.lock().as_ref()?.get(key).cloned()
     }
 
-    pub fn any(&self, is_wanted: impl Fn(&T) -> bool) -> bool {
-        self.0
-            .lock()
-            .iter()
-            .flat_map(Objects::values)
-            .any(|object| is_wanted(object))
+    pub fn any(&self, predicate: impl Fn(&T) -> bool) -> bool {
+        let objects = self.0.lock();
+        let mut objects = objects.iter().flat_map(Objects::values);
+        objects.any(|object| predicate(object))
     }
 
-    /// Says whether that changed anything.
-    fn put(&self, name: String, object: T) -> bool {
+    fn replace_all(&self, objects: Objects<T>) {
+        *self.0.lock() = Some(objects);
+    }
+
+    /// Returns whether the cache changed.
+    fn insert(&self, key: String, object: T) -> bool {
+        let mut objects = self.0.lock();
+        let Some(objects) = objects.as_mut() else {
+            return false;
+        };
         let object = Arc::new(object);
-        self.0
-            .lock()
+        objects.insert(key, object.clone()) != Some(object)
+    }
+
+    /// Returns whether the cache changed.
+    fn remove(&self, key: &str) -> bool {
+        let mut objects = self.0.lock();
+        objects
             .as_mut()
-            .is_some_and(|objects| objects.insert(name, object.clone()) != Some(object))
+            .is_some_and(|objects| objects.remove(key).is_some())
     }
 }
 
-impl Cluster {
-    pub(super) fn watch<K, T>(
-        &self,
-        api: Api<K>,
-        fields: &str,
-        keep: fn(K) -> T,
-        bells: &[&Arc<Notify>],
-    ) -> Arc<Cache<T>>
-    where
-        K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
-        T: PartialEq + Send + Sync + 'static,
-    {
-        let (cache, bells) = (
-            Arc::new(Cache(Mutex::new(None))),
-            Vec::from_iter(bells.iter().map(|&bell| bell.clone())),
-        );
-        let (own, events) = (
-            cache.clone(),
-            watcher(api, Config::default().fields(fields).page_size(100)),
-        );
-        let name = |object: &K| {
-            object
-                .namespace()
-                .map(|namespace| namespace + "/")
-                .unwrap_or_default()
-                + &object.name_any()
-        };
-        self.runtime.spawn(async move {
-            let (mut events, mut listed, mut was_well) =
-                (std::pin::pin!(events), Objects::new(), true);
-            while let Some(event) = events.next().await {
-                let was_well = std::mem::replace(&mut was_well, event.is_ok());
-                match event {
-                    Ok(Event::Init) => listed.clear(),
-                    Ok(Event::InitApply(object)) => {
-                        _ = listed.insert(name(&object), Arc::new(keep(object)))
-                    }
-                    Ok(Event::InitDone) => *own.0.lock() = Some(std::mem::take(&mut listed)),
-                    Ok(Event::Delete(object)) => own
-                        .0
-                        .lock()
-                        .iter_mut()
-                        .for_each(|objects| _ = objects.remove(&name(&object))),
-                    Ok(Event::Apply(object)) => {
-                        if !own.put(name(&object), keep(object)) {
-                            continue;
-                        }
-                    }
-                    Err(cause) => {
-                        if was_well {
-                            tracing::warn!(
-                                "A watch of the API server failed, and is tried again: {cause}"
-                            );
-                        }
-                        tokio::time::sleep(Duration::from_secs(1)).await;
-                        continue;
-                    }
-                }
-                bells.iter().for_each(|bell| bell.notify_one());
-            }
+/// Describes a watch of the objects of kind `K`, in all namespaces.
+pub struct Watch<K, T> {
+    pub task_name: &'static str,
+    /// Empty for all objects.
+    pub field_selector: String,
+    /// Reduces an object to what the cache keeps.
+    pub convert: fn(K) -> T,
+    /// Notified whenever the cache changes.
+    pub wakes: Vec<Arc<Notify>>,
+}
+
+impl<K, T> Watch<K, T>
+where
+    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
+    T: PartialEq + Send + Sync + 'static,
+{
+    /// Starts a background task that keeps the returned cache current.
+    pub fn start(self, cluster: &Cluster) -> Arc<Cache<T>> {
+        let cache = Arc::new(Cache(Mutex::new(None)));
+        let watch = Arc::new(self);
+        cluster.tasks.spawn(watch.task_name, {
+            let api = Api::all(cluster.client.clone());
+            let cache = cache.clone();
+            let tasks = cluster.tasks.clone();
+            move || watch.clone().run(api.clone(), cache.clone(), tasks.clone())
         });
         cache
+    }
+
+    /// After an error it reports the failure and carries on, because the stream resumes where it
+    /// was. Starting again would list every object again.
+    async fn run(
+        self: Arc<Self>,
+        api: Api<K>,
+        cache: Arc<Cache<T>>,
+        tasks: Tasks,
+    ) -> Result<(), Problem> {
+        let config = Config::default()
+            .fields(&self.field_selector)
+            .page_size(LIST_PAGE_SIZE);
+        let mut events = pin!(watcher(api, config));
+        let mut partial_list = Objects::new();
+        loop {
+            match tokio::time::timeout(QUIET_UNTIL_WORKING, events.next()).await {
+                Ok(Some(Ok(event))) => {
+                    if self.apply(event, &cache, &mut partial_list) {
+                        tasks.record(self.task_name, None);
+                        for wake in &self.wakes {
+                            wake.notify_one();
+                        }
+                    }
+                }
+                Ok(Some(Err(cause))) => {
+                    let problem = server_problem(Code::Unreachable, "can't be watched");
+                    tasks.record(self.task_name, Some(&problem.caused_by(cause)));
+                    tokio::time::sleep(RETRY_DELAY).await;
+                }
+                Ok(None) => return Err(Problem::internal("a watch of the API server ended")),
+                Err(_quiet) if cache.is_ready() => tasks.record(self.task_name, None),
+                Err(_quiet) => {}
+            }
+        }
+    }
+
+    /// Returns whether the cache changed. A list replaces the cache only once it is complete.
+    fn apply(&self, event: Event<K>, cache: &Cache<T>, partial_list: &mut Objects<T>) -> bool {
+        match event {
+            Event::Init => {
+                partial_list.clear();
+                false
+            }
+            Event::InitApply(object) => {
+                partial_list.insert(key(&object), Arc::new((self.convert)(object)));
+                false
+            }
+            Event::InitDone => {
+                cache.replace_all(std::mem::take(partial_list));
+                true
+            }
+            Event::Apply(object) => cache.insert(key(&object), (self.convert)(object)),
+            Event::Delete(object) => cache.remove(&key(&object)),
+        }
+    }
+}
+
+fn key(object: &impl ResourceExt) -> String {
+    match object.namespace() {
+        Some(namespace) => format!("{namespace}/{}", object.name_any()),
+        None => object.name_any(),
     }
 }

@@ -20,10 +20,11 @@ pub enum DeviceId {
     Unresolved,
 }
 
-/// The id may name something on this GPU, and there is no telling what.
+/// The id may name something on this GPU, but migdeck can't tell what.
 pub struct Unresolved;
 
 impl DeviceId {
+    /// Reads the id of a device from a device plugin.
     pub fn of_plugin(id: &str) -> Self {
         // The replicas of a shared device have `::N` after the id, or on GKE `/vgpuN`.
         let id = id
@@ -37,6 +38,7 @@ impl DeviceId {
         Self::of_gke(id).unwrap_or(Self::Unresolved)
     }
 
+    /// Reads the name of a device in a DRA claim.
     pub fn of_claim(device_name: &str) -> Self {
         Self::of_dra(device_name).unwrap_or(Self::Unresolved)
     }
@@ -75,61 +77,73 @@ impl DeviceId {
         })
     }
 
-    /// The lists of holds for what this id names on `gpu`. There are none if it names something on another GPU.
+    /// The lists of holds of whatever this id names on `gpu`. There are none if it names something
+    /// on another GPU.
     pub fn holds_in<'a>(
         &self,
         gpu: &'a mut Gpu,
         gpu_minor: Option<u32>,
     ) -> Result<Vec<&'a mut Vec<Hold>>, Unresolved> {
-        let position = match *self {
+        if let Some(minor) = self.minor()
+            && minor != gpu_minor.ok_or(Unresolved)?
+        {
+            return Ok(Vec::new());
+        }
+        let position = match self {
             Self::Unresolved => return Err(Unresolved),
-            Self::Uuid(ref uuid) if gpu.id.uuid == **uuid => return Ok(vec![&mut gpu.holds]),
-            Self::Uuid(ref uuid) => {
-                let computes = gpu
-                    .instances
-                    .iter_mut()
-                    .flat_map(|instance| &mut instance.compute);
-                // One whose UUID could not be read may be the one that is meant.
-                let mut candidates: Vec<_> = computes
-                    .filter(|it| it.uuid.as_ref().is_none_or(|own| own == uuid))
-                    .collect();
-                let has_unread_uuid = candidates.iter().any(|compute| compute.uuid.is_none());
-                candidates.retain(|compute| compute.uuid.is_some());
-                if candidates.is_empty() && has_unread_uuid {
-                    return Err(Unresolved);
-                }
-                return Ok(candidates
-                    .into_iter()
-                    .map(|compute| &mut compute.holds)
-                    .collect());
-            }
-            Self::WholeGpu { minor }
-            | Self::Instance { minor, .. }
-            | Self::Placement { minor, .. }
-                if minor != gpu_minor.ok_or(Unresolved)? =>
-            {
-                return Ok(Vec::new());
-            }
+            Self::Uuid(uuid) => return holds_by_uuid(gpu, uuid),
             Self::WholeGpu { .. } => return Ok(vec![&mut gpu.holds]),
             Self::Instance { id, .. } => {
-                gpu.instances.iter().position(|instance| instance.id == id)
+                gpu.instances.iter().position(|instance| instance.id == *id)
             }
             Self::Placement {
                 profile_id, start, ..
             } => gpu.instances.iter().position(|instance| {
-                instance.place.start == start && gpu.profile_id(&instance.place) == Some(profile_id)
+                instance.place.start == *start
+                    && gpu.profile_id(&instance.place) == Some(*profile_id)
             }),
         };
         let instance = &mut gpu.instances[position.ok_or(Unresolved)?];
         if instance.compute.is_empty() {
             return Ok(vec![&mut instance.holds]);
         }
-        Ok(instance
-            .compute
-            .iter_mut()
-            .map(|compute| &mut compute.holds)
-            .collect())
+        let computes = instance.compute.iter_mut();
+        Ok(computes.map(|compute| &mut compute.holds).collect())
     }
+
+    /// The minor number of the GPU's device file, in the forms that have one.
+    fn minor(&self) -> Option<u32> {
+        match *self {
+            Self::WholeGpu { minor }
+            | Self::Instance { minor, .. }
+            | Self::Placement { minor, .. } => Some(minor),
+            Self::Uuid(_) | Self::Unresolved => None,
+        }
+    }
+}
+
+fn holds_by_uuid<'a>(gpu: &'a mut Gpu, uuid: &str) -> Result<Vec<&'a mut Vec<Hold>>, Unresolved> {
+    if gpu.id.uuid == *uuid {
+        return Ok(vec![&mut gpu.holds]);
+    }
+    let mut hold_lists = Vec::new();
+    let mut has_unread_uuid = false;
+    for compute in gpu
+        .instances
+        .iter_mut()
+        .flat_map(|instance| &mut instance.compute)
+    {
+        match &compute.uuid {
+            Some(known) if known == uuid => hold_lists.push(&mut compute.holds),
+            Some(_) => {}
+            None => has_unread_uuid = true,
+        }
+    }
+    // An instance whose UUID could not be read may be the one that is meant.
+    if hold_lists.is_empty() && has_unread_uuid {
+        return Err(Unresolved);
+    }
+    Ok(hold_lists)
 }
 
 fn is_uuid(id: &str) -> bool {

@@ -1,4 +1,5 @@
-//! The goal in a `MigNode`'s spec. Its id is its plan's, so the journal knows after any crash whether it has run.
+//! Applying the goal in a `MigNode`'s spec, at most once. The id of the goal's plan is made from
+//! the goal's id, so after a crash the journal tells whether the goal has run.
 
 use kube::ResourceExt;
 use migdeck_shared::api::{Actor, Channel, Operation, Outcome, PlanId, PlanRequest};
@@ -7,136 +8,177 @@ use migdeck_shared::{Code, Problem};
 use super::{Agent, NodeParts};
 use crate::clock;
 use crate::kube::crd::{GoalStatus, GpuGoal, MigNode, NodeGoal};
+use crate::node::executor;
 use crate::node::operations::{OperationRequest, Trigger};
 use crate::service::{Attempt, Service};
+use crate::store::Store;
+
+/// How far a goal has come.
+enum Progress {
+    /// It can't start yet, is running, or was cut short and waits for recovery.
+    Unfinished,
+    Ended {
+        outcome: Outcome,
+        code: Option<Code>,
+        message: String,
+    },
+}
 
 impl Agent {
-    pub(super) fn follow_goal(&self, parts: &NodeParts) -> Result<(), Problem> {
-        let Some(own) = self.own.get(&self.name) else {
+    pub(super) fn reconcile_goal(&self, parts: &NodeParts) -> Result<(), Problem> {
+        let Some(mig_node) = self.cached_mig_node() else {
             return Ok(());
         };
-        let Some(goal) = own.open_goal().filter(|goal| {
-            self.ended
-                .lock()
-                .as_ref()
-                .is_none_or(|ended| ended.id != goal.id)
-        }) else {
+        let Some(goal) = mig_node.open_goal() else {
             return Ok(());
         };
-        let id = PlanId(format!(
-            "goal {} {}",
-            own.uid().unwrap_or_default(),
-            goal.id
-        ));
-        if let Some(earlier) = parts
-            .store
-            .fact(&id.0)?
-            .and_then(|json| serde_json::from_str::<GoalStatus>(&json).ok())
-        {
+        if self.has_outcome_for(goal) {
+            return Ok(());
+        }
+        let uid = mig_node.uid().unwrap_or_default();
+        let plan_id = PlanId(format!("goal {uid} {}", goal.id));
+        if let Some(earlier) = stored_outcome(&parts.store, &plan_id)? {
             let message = format!(
                 "This id has run, at {:.19}Z, and only a new one runs. Then: {}",
                 clock::utc(earlier.ended_at_ms as u64),
                 earlier.message
             );
-            *self.ended.lock() = Some(GoalStatus { message, ..earlier });
+            self.publish_outcome(GoalStatus { message, ..earlier });
             return Ok(());
         }
-        let result = parts.store.operation_of_plan(&id)?.map_or_else(
-            || run(parts, &own, goal, id.clone()),
-            |operation| Ok(Some(operation)),
-        );
-        let (outcome, problem, done) = match result {
-            // It is running, or recovery has yet to close it.
-            Ok(Some(Operation { outcome: None, .. }))
-            | Err(Problem {
-                code: Code::Interrupted | Code::Locked,
-                ..
-            }) => return Ok(()),
-            Ok(Some(
-                ref operation @ Operation {
-                    outcome: Some(outcome),
-                    ..
-                },
-            )) => (outcome, operation.problem().cloned(), operation.summary()),
-            Ok(None) => (Outcome::Applied, None, "There was nothing to change".into()),
-            Err(problem) => (Outcome::Refused, Some(problem), String::new()),
+
+        let progress = match parts.store.operation_of_plan(&plan_id)? {
+            Some(operation) => Progress::of_operation(&operation),
+            None => run(parts, &mig_node, goal, &plan_id).unwrap_or_else(Progress::of_refusal),
         };
-        let (code, message) = problem.map_or((None, done + "."), |problem| {
-            (Some(problem.code), problem.to_string())
-        });
-        *self.ended.lock() = Some(GoalStatus {
+        let Progress::Ended {
+            outcome,
+            code,
+            message,
+        } = progress
+        else {
+            return Ok(());
+        };
+        let status = GoalStatus {
             id: goal.id.clone(),
             outcome,
             code,
             message,
             ended_at_ms: parts.clock.now_ms() as i64,
-        });
-        self.bells[0].notify_one();
+        };
+        self.publish_outcome(status.clone());
         parts
             .store
-            .set_fact(&id.0, &crate::json::line(&*self.ended.lock()))
+            .set_fact(&plan_id.0, &crate::json::line(&status))
     }
+
+    /// The cached `MigNode` shows an outcome only some time after it was published.
+    fn has_outcome_for(&self, goal: &NodeGoal) -> bool {
+        let outcome = self.last_outcome.lock();
+        outcome
+            .as_ref()
+            .is_some_and(|outcome| outcome.id == goal.id)
+    }
+
+    fn publish_outcome(&self, status: GoalStatus) {
+        *self.last_outcome.lock() = Some(status);
+        self.wake_status_task.notify_one();
+    }
+}
+
+impl Progress {
+    fn of_operation(operation: &Operation) -> Self {
+        let Some(outcome) = operation.outcome else {
+            return Self::Unfinished;
+        };
+        match operation.problem() {
+            Some(problem) => Self::failed(outcome, problem),
+            None => Self::Ended {
+                outcome,
+                code: None,
+                message: format!("{}.", operation.summary()),
+            },
+        }
+    }
+
+    /// A goal waits only for another operation. Any other refusal is final, so that the goal's
+    /// author can decide again.
+    fn of_refusal(problem: Problem) -> Self {
+        match problem.code {
+            Code::Interrupted | Code::Locked => Self::Unfinished,
+            _ => Self::failed(Outcome::Refused, &problem),
+        }
+    }
+
+    fn failed(outcome: Outcome, problem: &Problem) -> Self {
+        Self::Ended {
+            outcome,
+            code: Some(problem.code),
+            message: problem.to_string(),
+        }
+    }
+}
+
+fn stored_outcome(store: &Store, plan_id: &PlanId) -> Result<Option<GoalStatus>, Problem> {
+    let Some(json) = store.fact(&plan_id.0)? else {
+        return Ok(None);
+    };
+    let status = serde_json::from_str(&json).inspect_err(|error| {
+        tracing::warn!(plan = %plan_id, %error, "A goal's stored outcome could not be read");
+    });
+    Ok(status.ok())
 }
 
 fn run(
     parts: &NodeParts,
-    own: &MigNode,
+    mig_node: &MigNode,
     goal: &NodeGoal,
-    id: PlanId,
-) -> Result<Option<Operation>, Problem> {
-    // Only the API server's own audit log knows the user. The object knows which program wrote the goal.
-    let writers = own.managed_fields().iter().filter(|fields| {
-        fields
-            .fields_v1
-            .as_ref()
-            .is_some_and(|fields| fields.0["f:spec"]["f:goal"].get("f:id").is_some())
-    });
-    let writer = writers
-        .filter_map(|fields| fields.manager.clone())
-        .next_back();
+    plan_id: &PlanId,
+) -> Result<Progress, Problem> {
     let actor = Actor {
-        name: writer.unwrap_or_else(|| "kubernetes".into()),
+        name: goal_author(mig_node).unwrap_or_else(|| "kubernetes".into()),
         ..Actor::migdeck(Channel::Kubernetes)
     };
-    let (service, reason) = (
-        parts.services.for_actor(actor.clone()),
-        Some(format!(
-            "{:.500}",
-            format!(
-                "Goal {}: {}",
-                goal.id,
-                goal.reason.as_deref().unwrap_or("no reason given")
-            )
-        )),
-    );
-    let gpus = goal
-        .gpus
-        .iter()
-        .map(GpuGoal::request)
-        .collect::<Result<_, _>>()
-        .map_err(|problem| {
-            parts.services.audit.refuse(
-                Attempt::new(&actor, "A goal").with_reason(reason.as_deref()),
-                problem,
-            )
-        })?;
+    let given_reason = goal.reason.as_deref().unwrap_or("no reason given");
+    let reason = format!("Goal {}: {given_reason}", goal.id);
+    let reason = Some(format!("{reason:.500}"));
+    let gpus: Result<_, _> = goal.gpus.iter().map(GpuGoal::to_request).collect();
+    let gpus = gpus.map_err(|problem| {
+        let attempt = Attempt::new(&actor, "A goal").with_reason(reason.as_deref());
+        parts.services.audit.refuse(attempt, problem)
+    })?;
     if !parts.store.unfinished()?.is_empty() || parts.operations.is_stopping() {
-        return Err(crate::node::executor::unfinished());
+        return Err(executor::unfinished());
     }
-    let plan = service.plan(&PlanRequest {
+
+    let plan = parts.services.for_actor(actor.clone()).plan(&PlanRequest {
         gpus,
         dry_run: false,
         reason: reason.clone(),
     })?;
-    plan.has_steps()
-        .then(|| {
-            parts.operations.run(OperationRequest {
-                plan_id: Some(id),
-                plans: plan.gpus,
-                actor,
-                reason,
-                trigger: Trigger::Kubernetes,
-            })
-        })
-        .transpose()
+    if !plan.has_steps() {
+        return Ok(Progress::Ended {
+            outcome: Outcome::Applied,
+            code: None,
+            message: "There was nothing to change.".into(),
+        });
+    }
+    let operation = parts.operations.run(OperationRequest {
+        plan_id: Some(plan_id.clone()),
+        plans: plan.gpus,
+        actor,
+        reason,
+        trigger: Trigger::Kubernetes,
+    })?;
+    Ok(Progress::of_operation(&operation))
+}
+
+/// The program that wrote the goal, such as `kubectl-patch`. Only the API server's own audit log
+/// knows the user.
+fn goal_author(mig_node: &MigNode) -> Option<String> {
+    mig_node.managed_fields().iter().rev().find_map(|entry| {
+        let fields = &entry.fields_v1.as_ref()?.0;
+        fields.pointer("/f:spec/f:goal/f:id")?;
+        entry.manager.clone()
+    })
 }

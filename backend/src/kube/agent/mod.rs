@@ -1,4 +1,5 @@
-//! What a daemon does as a node's agent: it publishes its `MigNode`, and follows that object's goal and the node's labels.
+//! What a daemon does as a node's agent. It publishes the node's `MigNode`, applies that object's
+//! goal and the node's config label, and pauses the device plugin around each operation.
 
 mod config_label;
 mod device_id;
@@ -6,46 +7,49 @@ mod device_plugin;
 mod goal;
 mod kubelet;
 mod pod_resources;
+mod stage;
+mod stage_steps;
+mod status;
 
-use std::collections::BTreeMap;
+use std::convert::identity;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Node;
-use kube::api::{Patch, PatchParams, PostParams};
-use kube::{Api, Resource, ResourceExt};
-use migdeck_shared::fleet::NodeState;
-use migdeck_shared::{Code, Problem, text};
+use kube::Api;
 use parking_lot::Mutex;
-use serde_json::json;
+use tokio::sync::Notify;
 
-use super::crd::{GoalStatus, MigNode, Spec, Status};
+pub use kubelet::Kubelet;
+
+use super::Cluster;
+use super::crd::{GoalStatus, MigNode};
 use super::pods::Pod;
-use super::watch::Cache;
-use super::{Cluster, HUB_ANNOTATION};
+use super::watch::{Cache, Watch};
 use crate::auth::Auth;
 use crate::clock::Clock;
-use crate::fleet::Report;
 use crate::host::Host;
 use crate::node::executor::Executor;
 use crate::node::operations::Operations;
-use crate::node::sampler::{LiveState, Sampler};
+use crate::node::sampler::Sampler;
 use crate::service::Services;
 use crate::store::Store;
 use crate::tasks::Next;
-pub use kubelet::Kubelet;
-use tokio::sync::Notify;
+use config_label::UnappliedConfig;
+use status::StatusPublisher;
 
-/// How long the watch may take to bring back what was written.
-const ECHO: Duration = Duration::from_secs(5);
+const STATUS_INTERVAL: Duration = Duration::from_millis(100);
+const GOAL_INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct AgentSettings {
-    pub node: String,
-    /// The ConfigMap with mig-parted's config.yaml, as namespace/name.
+    /// The node's name in the cluster.
+    pub node_name: String,
+    /// The ConfigMap with mig-parted's config.yaml, as `namespace/name`.
     pub config_map: String,
-    /// The label selector of the pods that must have gone before a change.
+    /// The label selector of the pods that must have stopped before a change.
     pub plugin_pods: String,
-    pub stage_limit: Duration,
+    /// How long each stage before and after a change may take.
+    pub stage_timeout: Duration,
 }
 
 /// The parts of the node that the agent uses.
@@ -58,195 +62,104 @@ pub struct NodeParts {
     pub clock: Clock,
 }
 
+/// How hubs reach the agent's API.
+pub struct AgentApi {
+    pub url: String,
+    /// Returns the SHA-256 of the current certificate.
+    pub fingerprint: Box<dyn Fn() -> String + Send>,
+    /// Is told which hubs' tokens to accept.
+    pub auth: Arc<Auth>,
+}
+
 pub struct Agent {
     cluster: Cluster,
-    name: String,
-    config_map: String,
-    plugin_pods: String,
-    stage_limit: Duration,
+    settings: AgentSettings,
     pub kubelet: Arc<Kubelet>,
-    nodes: Api<Node>,
-    mig_nodes: Api<MigNode>,
-    node: Arc<Cache<Node>>,
-    own: Arc<Cache<MigNode>>,
-    /// Of the thread that publishes, and of the one that applies.
-    bells: [Arc<Notify>; 2],
-    ended: Mutex<Option<GoalStatus>>,
-    /// Why the node's config is not applied.
-    unapplied: Mutex<Option<(NodeState, String)>>,
+    node_api: Api<Node>,
+    node_cache: Arc<Cache<Node>>,
+    mig_node_cache: Arc<Cache<MigNode>>,
+    wake_status_task: Arc<Notify>,
+    wake_goal_task: Arc<Notify>,
+    /// The outcome of the last goal that this process has handled.
+    last_outcome: Mutex<Option<GoalStatus>>,
+    unapplied_config: Mutex<Option<UnappliedConfig>>,
 }
 
 impl Agent {
-    pub fn new(
-        cluster: Cluster,
-        AgentSettings {
-            node: name,
-            config_map,
-            plugin_pods,
-            stage_limit,
-        }: AgentSettings,
-        host: &Host,
-    ) -> Arc<Self> {
-        let (nodes, mig_nodes) = (
-            Api::all(cluster.client.clone()),
-            Api::all(cluster.client.clone()),
-        );
-        let (bells, own) = (
-            <[Arc<Notify>; 2]>::default(),
-            format!("metadata.name={name}"),
-        );
-        let bound_here = format!("spec.nodeName={name},{}", Pod::ALIVE);
-        let pods = cluster.watch(Api::all(cluster.client.clone()), &bound_here, Pod::of, &[]);
+    /// Starts to watch the node, its `MigNode` and its pods. Nothing is written until
+    /// [`Agent::start`].
+    pub fn new(cluster: Cluster, settings: AgentSettings, host: &Host) -> Arc<Self> {
+        let wake_status_task = Arc::new(Notify::new());
+        let wake_goal_task = Arc::new(Notify::new());
+        let by_name = format!("metadata.name={}", settings.node_name);
+        let nodes = Watch {
+            task_name: "node watch",
+            field_selector: by_name.clone(),
+            convert: identity,
+            wakes: vec![wake_status_task.clone(), wake_goal_task.clone()],
+        };
+        let mig_nodes = Watch {
+            task_name: "MigNode watch",
+            field_selector: by_name,
+            convert: identity,
+            wakes: vec![wake_status_task.clone(), wake_goal_task.clone()],
+        };
+        let pods = Watch {
+            task_name: "pod watch",
+            field_selector: pods_bound_to(&settings.node_name),
+            convert: Pod::of,
+            wakes: Vec::new(),
+        };
+        let kubelet = Kubelet::new(cluster.runtime.clone(), host, Some(pods.start(&cluster)));
         Arc::new(Self {
-            kubelet: Arc::new(Kubelet::new(cluster.runtime.clone(), host, Some(pods))),
-            node: cluster.watch(nodes.clone(), &own, |node| node, &bells.each_ref()),
-            own: cluster.watch(mig_nodes.clone(), &own, |own| own, &bells.each_ref()),
+            kubelet: Arc::new(kubelet),
+            node_api: Api::all(cluster.client.clone()),
+            node_cache: nodes.start(&cluster),
+            mig_node_cache: mig_nodes.start(&cluster),
             cluster,
-            name,
-            config_map,
-            plugin_pods,
-            stage_limit,
-            nodes,
-            mig_nodes,
-            bells,
-            ended: Mutex::default(),
-            unapplied: Mutex::default(),
+            settings,
+            wake_status_task,
+            wake_goal_task,
+            last_outcome: Mutex::default(),
+            unapplied_config: Mutex::default(),
         })
     }
 
-    /// `url` and `fingerprint` say where hubs find the daemon, and how they know it.
-    pub fn start(
-        self: Arc<Self>,
-        parts: NodeParts,
-        auth: Arc<Auth>,
-        url: String,
-        fingerprint: impl Fn() -> String + Send + 'static,
-    ) {
+    /// Starts the tasks that publish the node's status and apply its goal and its config.
+    pub fn start(self: Arc<Self>, parts: NodeParts, api: AgentApi) {
         let tasks = self.cluster.tasks.clone();
-        let agent = self.clone();
-        let sampler = parts.sampler.clone();
-        let mut written = None;
-        tasks.repeat("MigNode status", self.bells[0].clone(), move || {
-            agent.publish(
-                agent.status(&sampler, &auth, &url, fingerprint()),
-                &mut written,
-            )?;
-            Ok(Next::RunAfter(Duration::from_millis(100)))
+        let mut publisher = StatusPublisher::new(self.clone(), parts.sampler.clone(), api);
+        tasks.repeat("MigNode status", self.wake_status_task.clone(), move || {
+            publisher.publish()?;
+            Ok(Next::RunAfter(STATUS_INTERVAL))
         });
-        let mut tried = None;
-        tasks.repeat("Kubernetes goals", self.bells[1].clone(), move || {
+
+        let mut last_attempt = None;
+        tasks.repeat("Kubernetes goals", self.wake_goal_task.clone(), move || {
             if parts.operations.is_stopping() {
                 return Ok(Next::Stop);
             }
-            self.tidy(parts.executor.host(), &parts.sampler.latest_gpus())?;
-            self.follow_goal(&parts)?;
-            self.follow_config(&parts, &mut tried)?;
-            Ok(Next::RunAfter(Duration::from_millis(500)))
+            self.release_node_if_stuck(parts.executor.host(), &parts.sampler.latest_gpus())?;
+            self.reconcile_goal(&parts)?;
+            self.reconcile_config(&parts, &mut last_attempt)?;
+            Ok(Next::RunAfter(GOAL_INTERVAL))
         });
     }
 
-    fn status(&self, sampler: &Sampler, auth: &Auth, url: &str, fingerprint: String) -> Status {
-        let own = self.own.get(&self.name);
-        let annotations = own.iter().flat_map(|own| own.annotations());
-        let hubs = Vec::from_iter(annotations.filter_map(|(key, hash)| {
-            Some((hash.clone(), key.strip_prefix(HUB_ANNOTATION)?.to_owned()))
-        }));
-        auth.hubs.lock().clone_from(&hubs);
-        // The outcome is read first, so that the geometry beside it is never older.
-        let goal = self
-            .ended
-            .lock()
-            .clone()
-            .or_else(|| own?.status.as_ref()?.goal.clone());
-        let Report {
-            state,
-            note,
-            geometry,
-        } = Report::of(&sampler.latest().snapshot);
-        let unapplied = self
-            .unapplied
-            .lock()
-            .clone()
-            .filter(|_| state == NodeState::Ready);
-        let (state, message) = unapplied.map_or((state, note), |(state, why)| (state, Some(why)));
-        let mut models = BTreeMap::<_, usize>::new();
-        geometry
-            .gpus
-            .iter()
-            .for_each(|gpu| *models.entry(&gpu.model).or_default() += 1);
-        let instances = || geometry.gpus.iter().flat_map(|gpu| &gpu.instances);
-        Status {
-            state,
-            message,
-            gpus: text::list(
-                models
-                    .iter()
-                    .map(|(model, count)| format!("{count} x {model}")),
-                "and",
-            ),
-            instances: instances().count() as i32,
-            held: instances()
-                .filter(|instance| instance.state.is_held())
-                .count() as i32,
-            free_slices: geometry.free_slices() as i32,
-            geometry,
-            goal,
-            url: url.into(),
-            fingerprint,
-            hubs: hubs.into_iter().map(|(hash, _)| hash).collect(),
-        }
+    fn node_name(&self) -> &str {
+        &self.settings.node_name
     }
 
-    /// Writes only what the API server doesn't have.
-    fn publish(
-        &self,
-        status: Status,
-        written: &mut Option<(Status, Instant)>,
-    ) -> Result<(), Problem> {
-        if !(self.own.is_ready() && self.node.is_ready()) {
-            return Ok(());
-        }
-        let Some(own) = self.own.get(&self.name) else {
-            let absent = || {
-                Problem::new(
-                    Code::NotFound,
-                    format!("The cluster has no node {}.", self.name),
-                    "Give its name with --node-name.",
-                )
-            };
-            let mut own = MigNode::new(&self.name, Spec::default());
-            own.metadata.owner_references = self
-                .node
-                .get(&self.name)
-                .ok_or_else(absent)?
-                .owner_ref(&())
-                .map(|node| vec![node]);
-            *written = None;
-            return self
-                .cluster
-                .run(self.mig_nodes.create(&PostParams::default(), &own))
-                .map(drop)
-                .or_else(|problem| {
-                    if problem.code == Code::Conflict {
-                        Ok(())
-                    } else {
-                        Err(problem)
-                    }
-                });
-        };
-        let known = written
-            .as_ref()
-            .filter(|(_, at)| at.elapsed() < ECHO)
-            .map(|(status, _)| status)
-            .or(own.status.as_ref());
-        if known != Some(&status) {
-            self.cluster.run(self.mig_nodes.patch_status(
-                &self.name,
-                &PatchParams::default(),
-                &Patch::Merge(json!({"status": status})),
-            ))?;
-            *written = Some((status, Instant::now()));
-        }
-        Ok(())
+    fn cached_node(&self) -> Option<Arc<Node>> {
+        self.node_cache.get(self.node_name())
     }
+
+    fn cached_mig_node(&self) -> Option<Arc<MigNode>> {
+        self.mig_node_cache.get(self.node_name())
+    }
+}
+
+/// The field selector for a node's unfinished pods.
+fn pods_bound_to(node_name: &str) -> String {
+    format!("spec.nodeName={node_name},{}", Pod::UNFINISHED)
 }

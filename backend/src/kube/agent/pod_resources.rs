@@ -1,21 +1,22 @@
-//! The messages of the kubelet's pod-resources API, as far as migdeck reads them, and the GPUs in them.
+//! The messages of the kubelet's pod-resources API, and the GPUs that they name. Only the fields
+//! that migdeck reads are declared.
 
 use prost::Message;
 
 use super::device_id::DeviceId;
-use crate::kube::pods;
+use crate::kube::{pods, resources};
 
 /// The name of NVIDIA's DRA driver for GPUs.
 const DRA_DRIVER: &str = "gpu.nvidia.com";
 
 #[derive(Message)]
-pub struct Pods {
+pub struct ListResponse {
     #[prost(message, repeated, tag = "1")]
-    pods: Vec<Pod>,
+    pods: Vec<PodResources>,
 }
 
 #[derive(Message)]
-struct Pod {
+struct PodResources {
     #[prost(string, tag = "1")]
     name: String,
     #[prost(string, tag = "2")]
@@ -27,19 +28,19 @@ struct Pod {
 #[derive(Message)]
 struct Container {
     #[prost(message, repeated, tag = "2")]
-    devices: Vec<Devices>,
+    devices: Vec<ResourceDevices>,
     #[prost(message, repeated, tag = "5")]
     claims: Vec<Claim>,
 }
 
 #[derive(Message)]
-pub struct Allocatable {
+pub struct AllocatableResponse {
     #[prost(message, repeated, tag = "1")]
-    devices: Vec<Devices>,
+    devices: Vec<ResourceDevices>,
 }
 
 #[derive(Message)]
-struct Devices {
+struct ResourceDevices {
     #[prost(string, tag = "1")]
     resource: String,
     #[prost(string, repeated, tag = "2")]
@@ -65,28 +66,31 @@ struct ClaimedDevice {
 #[derive(Clone, Debug)]
 pub struct Device {
     pub resource: String,
-    /// As the kubelet gave it.
-    pub written_id: String,
+    /// The id as the kubelet wrote it.
+    pub raw_id: String,
     pub id: DeviceId,
 }
 
 /// What the kubelet has given one pod.
 #[derive(Clone, Debug)]
 pub struct Assignment {
-    /// Its namespace, a slash and its name.
+    /// `namespace/name`.
     pub pod: String,
     pub devices: Vec<Device>,
     /// Whether the kubelet lists any claim for it, of any driver.
     has_claims: bool,
 }
 
-impl Pods {
+impl ListResponse {
     pub fn assignments(self) -> Vec<Assignment> {
-        self.pods.into_iter().map(Pod::assignment).collect()
+        self.pods
+            .into_iter()
+            .map(PodResources::assignment)
+            .collect()
     }
 }
 
-impl Pod {
+impl PodResources {
     fn assignment(self) -> Assignment {
         let pod = format!("{}/{}", self.namespace, self.name);
         let has_claims = self
@@ -95,7 +99,12 @@ impl Pod {
             .any(|container| !container.claims.is_empty());
         let mut devices = Vec::new();
         for container in self.containers {
-            devices.extend(container.devices.into_iter().flat_map(Devices::gpus));
+            devices.extend(
+                container
+                    .devices
+                    .into_iter()
+                    .flat_map(ResourceDevices::gpus),
+            );
             let claimed = container.claims.into_iter().flat_map(|claim| claim.devices);
             devices.extend(claimed.filter_map(ClaimedDevice::gpu));
         }
@@ -107,25 +116,28 @@ impl Pod {
     }
 }
 
-impl Allocatable {
+impl AllocatableResponse {
     pub fn gpus(self) -> Vec<Device> {
-        self.devices.into_iter().flat_map(Devices::gpus).collect()
+        self.devices
+            .into_iter()
+            .flat_map(ResourceDevices::gpus)
+            .collect()
     }
 }
 
-impl Devices {
+impl ResourceDevices {
     /// A resource can be renamed, so an id that looks like a GPU's counts under any name.
     fn gpus(self) -> Vec<Device> {
         let device = |id: String| Device {
             resource: self.resource.clone(),
             id: DeviceId::of_plugin(&id),
-            written_id: id,
+            raw_id: id,
         };
         let is_gpu = |device: &Device| {
-            pods::is_gpu(&device.resource)
+            resources::is_gpu(&device.resource)
                 || device.id != DeviceId::Unresolved
-                || device.written_id.starts_with("GPU-")
-                || device.written_id.starts_with("MIG-")
+                || device.raw_id.starts_with("GPU-")
+                || device.raw_id.starts_with("MIG-")
         };
         self.ids
             .iter()
@@ -143,16 +155,17 @@ impl ClaimedDevice {
         may_be_gpu.then(|| Device {
             id: DeviceId::of_claim(&self.name),
             resource: self.driver,
-            written_id: self.name,
+            raw_id: self.name,
         })
     }
 }
 
-/// Whether the kubelet's answer has every GPU that a pod may have. It leaves out init containers, it can be empty just
-/// after a restart, and it has claims only with a feature gate.
-pub fn accounts_for(assignments: &[Assignment], pod: &pods::Pod) -> bool {
+/// Whether the kubelet's answer has every GPU that the pod may have. The answer leaves out init
+/// containers, can be empty just after a restart, and has DRA claims only with a feature gate.
+pub fn lists_all_gpus_of(assignments: &[Assignment], pod: &pods::Pod) -> bool {
     let key = pod.key();
-    let own = assignments.iter().find(|assignment| assignment.pod == key);
-    let listed = own.map_or(0, |own| own.devices.len());
-    listed >= pod.gpu_count() && (!pod.has_claims || own.is_some_and(|own| own.has_claims))
+    let assignment = assignments.iter().find(|assignment| assignment.pod == key);
+    let listed = assignment.map_or(0, |assignment| assignment.devices.len());
+    listed >= pod.gpu_count()
+        && (!pod.has_claims || assignment.is_some_and(|assignment| assignment.has_claims))
 }

@@ -1,320 +1,219 @@
-//! Which waiting pod gets its instances where: by priority, then the smallest first, each where it takes the least change.
+//! Deciding on which node each pending pod gets its instances. Pods are served by priority and then
+//! smallest first, each on the node that needs the smallest change.
 
-use std::collections::{BTreeMap, HashMap};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::rc::Rc;
 
-use migdeck_shared::consumers::kubernetes_resource;
+use migdeck_shared::GpuPlan;
 use migdeck_shared::fleet::{FitKind, Geometry};
-use migdeck_shared::names::{self, Name};
-use migdeck_shared::{Goal, Gpu, GpuPlan, planner, text};
+use migdeck_shared::names::Name;
 
-use super::eligibility::{aversions, obstacle};
-use crate::kube::pods::{Amounts, Node, ONE, Pod};
+use super::candidate::Candidate;
+use super::eligibility::{PlacedPods, find_obstacle};
+use super::node_plan::{Cost, NodePlan, profile_for};
+use super::quota::Quota;
+use super::refusal::{Obstacle, Refusal};
+use crate::kube::pods::Pod;
+use crate::kube::resources::INSTANCE_PREFIX;
 
-/// Of the nodes that could serve a pod, this many are planned exactly, the easiest first.
-const MAX_COMPARED: usize = 8;
+/// How many of the nodes that could serve a pod are planned and compared.
+const MAX_COMPARED_NODES: usize = 8;
 
-/// A node that opts in.
-pub struct Site<'a> {
-    pub node: &'a Node,
-    pub geometry: &'a Geometry,
-    /// Why it takes no pod, in words that complete "the node …".
-    pub closed: Option<String>,
-    /// Whether a change is running on it, whose result is worth waiting for.
-    pub is_busy: bool,
-}
-
-pub enum Verdict {
-    /// On this node, and whether that has to change for it.
-    Served(String, bool),
+/// The decision for one pod.
+pub enum Verdict<'a> {
+    Served {
+        node: &'a str,
+        /// Whether the node has to change for this pod.
+        needs_change: bool,
+    },
+    /// No node can serve it now, but one that might is changing.
     Waits,
-    Refused(String),
+    Refused(Refusal),
 }
 
-#[derive(Default)]
 pub struct Assignment<'a> {
-    pub verdicts: Vec<(&'a Pod, Verdict)>,
-    /// By node.
+    pub verdicts: Vec<(&'a Pod, Verdict<'a>)>,
+    /// By node name. Only the nodes that have to change are here.
     pub plans: BTreeMap<&'a str, Vec<GpuPlan>>,
 }
 
-/// What one site has been asked for in this round.
-#[derive(Clone, Default)]
-struct Promises {
-    /// By the GPU's position: the profiles of the instances that must stand idle there, and the plan for that.
-    gpus: BTreeMap<usize, (Vec<String>, GpuPlan)>,
-    has_counted_bound_pods: bool,
-}
-
-/// Instances destroyed, then steps.
-type Cost = (usize, usize);
-
+/// Each of the `pending` pods must request at least one instance.
 pub fn assign<'a>(
-    mut waiting: Vec<&'a Pod>,
-    sites: &[Site<'a>],
-    mut placed: Vec<(&'a Pod, &'a Node)>,
-    quotas: &[(&str, &Amounts)],
+    mut pending: Vec<&'a Pod>,
+    candidates: &[Candidate<'a>],
+    placed: PlacedPods<'a>,
+    quotas: &[&Quota],
 ) -> Assignment<'a> {
-    let size = |pod: &Pod| {
-        pod.instances()
-            .filter_map(|resource| {
-                Name::parse(&resource["nvidia.com/mig-".len()..resource.find("gb")? + 2]).ok()
-            })
-            .map(|name| name.gigabytes)
-            .sum::<u32>()
-    };
-    waiting.sort_by_cached_key(|pod| {
-        (
-            -i64::from(pod.priority),
-            size(pod),
-            pod.created_at_s,
-            pod.key(),
-        )
+    pending.sort_by_cached_key(|pod| {
+        let size: u32 = pod.instances().filter_map(gigabytes).sum();
+        (Reverse(pod.priority), size, pod.created_at_s, pod.key())
     });
-    let (mut used, mut repellers) = (HashMap::<&str, Amounts>::new(), Vec::new());
-    placed
-        .iter()
-        .for_each(|&(pod, node)| settle(pod, node, &mut used, &mut repellers));
-    let (mut promises, mut assignment, mut by_ease) = (
-        vec![Promises::default(); sites.len()],
-        Assignment::default(),
-        HashMap::new(),
-    );
-    // What a site had no room for, it has none for later in the round either.
-    let mut full = std::collections::HashSet::new();
-    for pod in waiting {
-        if let Some(excess) = excess(pod, &placed, quotas) {
-            assignment.verdicts.push((pod, Verdict::Refused(excess)));
-            continue;
+    let mut round = Round {
+        candidates,
+        quotas,
+        placed,
+        node_plans: HashMap::new(),
+        rankings: HashMap::new(),
+        without_room: HashSet::new(),
+    };
+    let verdicts: Vec<_> = pending
+        .into_iter()
+        .map(|pod| (pod, round.decide(pod)))
+        .collect();
+
+    let mut plans = BTreeMap::new();
+    for (_, verdict) in &verdicts {
+        if let Verdict::Served { node, .. } = *verdict
+            && let Some(node_plan) = round.node_plans.remove(node)
+        {
+            plans.insert(node, node_plan.into_changes());
         }
-        let wanted = Vec::from_iter(pod.instances());
-        let order: &Vec<(Option<FitKind>, usize)> = by_ease.entry(wanted[0]).or_insert_with(|| {
-            let ease = |site: &Site<'_>| {
-                profile_for(site.geometry, wanted[0]).and_then(|profile| {
-                    site.geometry.fits(profile).iter().map(|fit| fit.ease).min()
-                })
-            };
-            let mut order = Vec::from_iter(sites.iter().map(ease).zip(0..));
-            order.sort_by_key(|&(ease, _)| (ease.is_none(), ease));
-            order
-        });
-        let (mut options, mut reasons, mut is_worth_waiting) =
-            (Vec::new(), BTreeMap::<String, usize>::new(), false);
-        for &(ease, n) in order {
-            let (site, used) = (&sites[n], used.entry(&sites[n].node.name).or_default());
-            let why = match site
-                .closed
-                .clone()
-                .or_else(|| obstacle(pod, site.node, used, &placed, &repellers))
-            {
-                Some(why) => why,
-                None if profile_for(site.geometry, wanted[0]).is_none() => {
-                    "has no such profile".into()
-                }
-                None if site.is_busy => {
-                    is_worth_waiting = true;
-                    continue;
-                }
-                None => match (ease.is_some() && !full.contains(&(n, wanted.clone())))
-                    .then(|| promises[n].with(site.geometry, used, &wanted))
-                    .flatten()
-                {
-                    Some((cost, more)) => {
-                        options.push((cost, n, more));
-                        if cost == (0, 0) || options.len() == MAX_COMPARED {
-                            break;
-                        }
-                        continue;
-                    }
-                    None => {
-                        full.insert((n, wanted.clone()));
-                        "has no room beside what is held".into()
-                    }
-                },
-            };
-            *reasons.entry(why).or_default() += 1;
-        }
-        let verdict = match options.into_iter().min_by_key(|(cost, ..)| *cost) {
-            Some((cost, n, more)) => {
-                promises[n] = more;
-                settle(pod, sites[n].node, &mut used, &mut repellers);
-                placed.push((pod, sites[n].node));
-                let plans = promises[n]
-                    .gpus
-                    .values()
-                    .map(|(_, plan)| plan.clone())
-                    .filter(|plan| !plan.steps.is_empty());
-                assignment
-                    .plans
-                    .insert(&sites[n].node.name, plans.collect());
-                Verdict::Served(sites[n].node.name.clone(), cost != (0, 0))
+    }
+    plans.retain(|_, changes| !changes.is_empty());
+    Assignment { verdicts, plans }
+}
+
+/// The memory in a resource name such as `nvidia.com/mig-1g.5gb.me`.
+fn gigabytes(resource: &str) -> Option<u32> {
+    let profile = resource.strip_prefix(INSTANCE_PREFIX)?;
+    let without_attributes = profile.split_inclusive("gb").next()?;
+    Some(Name::parse(without_attributes).ok()?.gigabytes)
+}
+
+/// The state of one pass over the pending pods.
+struct Round<'a, 'r> {
+    candidates: &'r [Candidate<'a>],
+    quotas: &'r [&'r Quota],
+    /// Includes the pods that were served earlier in this round.
+    placed: PlacedPods<'a>,
+    /// By node name. A node gets one when it is first planned.
+    node_plans: HashMap<&'a str, NodePlan<'a>>,
+    /// By resource: the order in which the nodes are tried.
+    rankings: HashMap<&'a str, Rc<[Ranked<'a, 'r>]>>,
+    /// Node names, each with resources that did not fit there. They won't fit later in the round
+    /// either, so they are not planned again.
+    without_room: HashSet<(&'a str, Vec<&'a str>)>,
+}
+
+struct Ranked<'a, 'r> {
+    candidate: &'r Candidate<'a>,
+    /// How easily one instance fits on the node. `None` if it doesn't.
+    best_fit: Option<FitKind>,
+}
+
+/// A way for one node to serve a pod.
+struct Offer<'a, 'r> {
+    candidate: &'r Candidate<'a>,
+    plan: NodePlan<'a>,
+    added_cost: Cost,
+}
+
+enum NoOffer {
+    Busy,
+    Obstacle(Obstacle),
+}
+
+impl<'a, 'r> Round<'a, 'r> {
+    fn decide(&mut self, pod: &'a Pod) -> Verdict<'a> {
+        for quota in self.quotas {
+            if let Err(refusal) = quota.check(pod, &self.placed) {
+                return Verdict::Refused(refusal);
             }
-            None if is_worth_waiting => Verdict::Waits,
-            None if sites.is_empty() => Verdict::Refused(format!(
-                "No node has the label {}=true.",
-                crate::kube::ON_DEMAND_LABEL
-            )),
-            None => Verdict::Refused(format!(
-                "No node that opts in can serve it. {}",
-                reasons
-                    .iter()
-                    .map(|(why, count)| format!("{}: {why}.", text::count(*count, "node")))
-                    .collect::<Vec<_>>()
-                    .join(" ")
-            )),
-        };
-        assignment.verdicts.push((pod, verdict));
+        }
+        if self.candidates.is_empty() {
+            return Verdict::Refused(Refusal::NoNodeOptsIn);
+        }
+
+        let resources: Vec<&str> = pod.instances().collect();
+        let mut offers = Vec::new();
+        let mut node_counts = BTreeMap::new();
+        let mut is_any_node_busy = false;
+        for ranked in self.ranking(resources[0]).iter() {
+            match self.try_node(pod, &resources, ranked) {
+                Ok(offer) if offer.added_cost.is_zero() => return self.accept(pod, offer),
+                Ok(offer) => offers.push(offer),
+                Err(NoOffer::Busy) => is_any_node_busy = true,
+                Err(NoOffer::Obstacle(obstacle)) => *node_counts.entry(obstacle).or_default() += 1,
+            }
+            if offers.len() == MAX_COMPARED_NODES {
+                break;
+            }
+        }
+        match offers.into_iter().min_by_key(|offer| offer.added_cost) {
+            Some(offer) => self.accept(pod, offer),
+            None if is_any_node_busy => Verdict::Waits,
+            None => Verdict::Refused(Refusal::NoNodeFits { node_counts }),
+        }
     }
-    assignment.plans.retain(|_, plans| !plans.is_empty());
-    assignment
-}
 
-fn settle<'a>(
-    pod: &'a Pod,
-    node: &'a Node,
-    used: &mut HashMap<&'a str, Amounts>,
-    repellers: &mut Vec<(&'a Pod, &'a Node)>,
-) {
-    let used = used.entry(&node.name).or_default();
-    for (resource, amount) in &pod.requests {
-        used.entry(resource.clone())
-            .and_modify(|total| *total = total.saturating_add(*amount))
-            .or_insert(*amount);
+    /// All candidates, starting with those where an instance of the resource fits most easily.
+    fn ranking(&mut self, resource: &'a str) -> Rc<[Ranked<'a, 'r>]> {
+        let candidates = self.candidates;
+        let ranking = self.rankings.entry(resource).or_insert_with(|| {
+            let rank = |candidate: &'r Candidate<'a>| Ranked {
+                candidate,
+                best_fit: best_fit(candidate.geometry, resource),
+            };
+            let mut ranking: Vec<Ranked> = candidates.iter().map(rank).collect();
+            ranking.sort_by_key(|ranked| (ranked.best_fit.is_none(), ranked.best_fit));
+            ranking.into()
+        });
+        ranking.clone()
     }
-    repellers.extend(aversions(pod).next().map(|_| (pod, node)));
-}
 
-/// The API server checks a quota when a pod is made. This counts one that was set or lowered since.
-fn excess(pod: &Pod, placed: &[(&Pod, &Node)], quotas: &[(&str, &Amounts)]) -> Option<String> {
-    let mut limits = quotas
-        .iter()
-        .filter(|(namespace, _)| *namespace == pod.namespace)
-        .flat_map(|(_, limits)| limits.iter());
-    limits.find_map(|(resource, limit)| {
-        let others = placed
-            .iter()
-            .filter(|(other, _)| other.namespace == pod.namespace)
-            .filter_map(|(other, _)| other.requests.get(resource));
-        (others.sum::<i64>() + pod.requests.get(resource)? > *limit).then(|| {
-            format!(
-                "The quota of {} allows {} of {resource}.",
-                pod.namespace,
-                limit / ONE
-            )
-        })
-    })
-}
-
-fn profile_for<'a>(geometry: &'a Geometry, resource: &str) -> Option<&'a str> {
-    geometry
-        .boards
-        .iter()
-        .flat_map(|board| &board.profiles)
-        .map(|profile| profile.name.as_str())
-        .find(|name| kubernetes_resource(name) == resource)
-}
-
-impl Promises {
-    /// With these resources too, and what they add to the change.
-    fn with(
+    fn try_node(
         &mut self,
-        geometry: &Geometry,
-        used: &Amounts,
-        wanted: &[&str],
-    ) -> Option<(Cost, Self)> {
-        // A pod that is bound, and that the node doesn't show yet, is about to take an idle instance.
-        if !std::mem::replace(&mut self.has_counted_bound_pods, true) {
-            for (profile, bound) in used.iter().filter_map(|(resource, amount)| {
-                Some((profile_for(geometry, resource)?, (amount / ONE) as usize))
-            }) {
-                let alike = Vec::from_iter(
-                    geometry
-                        .gpus
-                        .iter()
-                        .flat_map(|gpu| &gpu.instances)
-                        .filter(|it| it.place.profile == profile),
-                );
-                (alike.iter().filter(|it| it.state.is_held()).count()..bound.min(alike.len()))
-                    .for_each(|_| _ = self.add(geometry, profile));
-            }
+        pod: &Pod,
+        resources: &[&'a str],
+        ranked: &Ranked<'a, 'r>,
+    ) -> Result<Offer<'a, 'r>, NoOffer> {
+        let candidate = ranked.candidate;
+        let node = candidate.node;
+        let obstacle = candidate.obstacle.clone();
+        if let Some(obstacle) = obstacle.or_else(|| find_obstacle(pod, node, &self.placed)) {
+            return Err(NoOffer::Obstacle(obstacle));
         }
-        let (mut more, mut total) = (self.clone(), (0, 0));
-        for resource in wanted.iter().rev() {
-            let cost = more.add(geometry, profile_for(geometry, resource)?)?;
-            total = (total.0 + cost.0, total.1 + cost.1);
+        if profile_for(candidate.geometry, resources[0]).is_none() {
+            return Err(NoOffer::Obstacle(Obstacle::NoSuchProfile));
         }
-        Some((total, more))
+        if candidate.is_busy {
+            return Err(NoOffer::Busy);
+        }
+        let attempt = (node.name.as_str(), resources.to_vec());
+        if ranked.best_fit.is_none() || self.without_room.contains(&attempt) {
+            return Err(NoOffer::Obstacle(Obstacle::NoRoom));
+        }
+
+        let node_plan = self
+            .node_plans
+            .entry(&node.name)
+            .or_insert_with(|| NodePlan::new(candidate.geometry, self.placed.requests_on(node)));
+        let Some((plan, added_cost)) = node_plan.with(resources) else {
+            self.without_room.insert(attempt);
+            return Err(NoOffer::Obstacle(Obstacle::NoRoom));
+        };
+        Ok(Offer {
+            candidate,
+            plan,
+            added_cost,
+        })
     }
 
-    fn add(&mut self, geometry: &Geometry, profile: &str) -> Option<Cost> {
-        let cost = |plan: &GpuPlan| {
-            (
-                plan.steps.iter().filter(|step| step.destroys()).count(),
-                plan.steps.len(),
-            )
-        };
-        let options = geometry.fits(profile).into_iter().filter_map(|fit| {
-            let position = geometry.gpus.iter().position(|gpu| gpu.index == fit.gpu)?;
-            let (mut profiles, before) = self
-                .gpus
-                .get(&position)
-                .map(|(profiles, plan)| (profiles.clone(), cost(plan)))
-                .unwrap_or_default();
-            profiles.push(profile.to_owned());
-            let plan = least_change(&geometry.gpu(&geometry.gpus[position]), &profiles)?;
-            if geometry.gpus[position].read_only && !plan.steps.is_empty() {
-                return None;
-            }
-            // Among equals the fullest GPU is taken, which keeps others whole.
-            let fullness = plan.holds.len() + profiles.len();
-            Some((
-                (
-                    cost(&plan).0.saturating_sub(before.0),
-                    cost(&plan).1.saturating_sub(before.1),
-                ),
-                std::cmp::Reverse(fullness),
-                position,
-                (profiles, plan),
-            ))
-        });
-        let (cost, _, position, promise) =
-            options.min_by_key(|(cost, fullness, ..)| (*cost, *fullness))?;
-        self.gpus.insert(position, promise);
-        Some(cost)
+    fn accept(&mut self, pod: &'a Pod, offer: Offer<'a, 'r>) -> Verdict<'a> {
+        let node = offer.candidate.node;
+        self.node_plans.insert(&node.name, offer.plan);
+        self.placed.add(pod, node);
+        Verdict::Served {
+            node: &node.name,
+            needs_change: !offer.added_cost.is_zero(),
+        }
     }
 }
 
-/// What is held and what is wanted, with each idle instance that can stay where it is.
-fn least_change(gpu: &Gpu, wanted: &[String]) -> Option<GpuPlan> {
-    let devices = |live: &migdeck_shared::LiveInstance| {
-        Vec::from_iter(
-            live.compute
-                .iter()
-                .map(|part| names::of_compute(&live.place.profile, part.geometry.slices)),
-        )
-    };
-    let plan = |all: &[String]| {
-        let mut counts = BTreeMap::new();
-        all.iter()
-            .for_each(|name| *counts.entry(name.clone()).or_default() += 1);
-        planner::plan(gpu, &Goal::Counts { counts }.into()).ok()
-    };
-    let (held, idle): (Vec<_>, Vec<_>) = gpu
-        .instances
-        .iter()
-        .partition(|live| live.state().is_held());
-    let mut all = Vec::from_iter(
-        held.into_iter()
-            .flat_map(devices)
-            .chain(wanted.iter().cloned()),
-    );
-    let mut best = plan(&all)?;
-    for live in idle {
-        let more = [all.clone(), devices(live)].concat();
-        if let Some(better) = plan(&more).filter(|plan| plan.steps.len() < best.steps.len()) {
-            (all, best) = (more, better);
-        }
-    }
-    Some(best)
+fn best_fit(geometry: &Geometry, resource: &str) -> Option<FitKind> {
+    let fits = geometry.fits(profile_for(geometry, resource)?);
+    fits.iter().map(|fit| fit.ease).min()
 }
 
 #[cfg(test)]

@@ -1,174 +1,217 @@
-//! The hub in a cluster: its fleet comes from the `MigNode`s, and pods that wait for an instance get one.
+//! The hub in a cluster. It takes its fleet from the `MigNode`s, and has instances created for the
+//! pods that wait for one.
 
 mod assignment;
+mod candidate;
 mod eligibility;
 mod leader_election;
+mod node_plan;
 mod pending_pods;
+mod pod_events;
+mod quota;
+mod refusal;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::ResourceQuota;
+use k8s_openapi::jiff::Timestamp;
 use kube::{Api, ResourceExt};
 use migdeck_shared::Problem;
 use serde_json::json;
-
-use super::crd::MigNode;
-use super::pods::{self, Amounts, Node, Pod};
-use super::watch::Cache;
-use super::{Cluster, HUB_ANNOTATION};
-use crate::auth::hash_of_token;
-use crate::fleet::{Endpoint, Fleet, Listing, Report};
-use crate::tasks::Next;
 use tokio::sync::Notify;
 
-/// So that what changes together is seen together.
-const GATHERING: Duration = Duration::from_millis(100);
+use super::crd::{MigNode, Status};
+use super::nodes::Node;
+use super::pods::Pod;
+use super::watch::{Cache, Watch};
+use super::{Cluster, HUB_ANNOTATION_PREFIX};
+use crate::auth::hash_of_token;
+use crate::clock::Clock;
+use crate::fleet::{Endpoint, Fleet, Listing, Report};
+use crate::tasks::{Next, Tasks};
+use pending_pods::PendingPods;
+use quota::Quota;
+
+/// How often each task runs while nothing in the cluster changes.
+const IDLE_INTERVAL: Duration = Duration::from_secs(1);
+/// How long after a change a task runs. Objects that change together are then seen together, and a
+/// busy cluster doesn't keep the tasks running all the time.
+const DEBOUNCE_DELAY: Duration = Duration::from_millis(100);
+
+pub struct HubSettings {
+    /// Tells this hub from the others in the cluster.
+    pub name: String,
+    /// The secret from which its tokens for agents are derived.
+    pub key: String,
+}
 
 pub struct Hub {
     cluster: Cluster,
-    name: String,
-    /// Its tokens are made from this.
-    key: String,
+    settings: HubSettings,
     fleet: Arc<Fleet>,
-    api: Api<MigNode>,
+    clock: Clock,
+    mig_node_api: Api<MigNode>,
     mig_nodes: Arc<Cache<MigNode>>,
     nodes: Arc<Cache<Node>>,
     pods: Arc<Cache<Pod>>,
-    /// Each quota's limits on MIG resources.
-    quotas: Arc<Cache<Amounts>>,
+    quotas: Arc<Cache<Quota>>,
 }
 
 impl Hub {
-    pub fn start(cluster: Cluster, name: String, key: String, fleet: Arc<Fleet>) {
-        let ([listing, introducing, serving], client) =
-            (<[Arc<Notify>; 3]>::default(), &cluster.client);
-        let lean = |mut own: MigNode| {
-            own.metadata.managed_fields = None;
-            own
+    /// Starts the hub's watches and background tasks.
+    pub fn start(cluster: Cluster, settings: HubSettings, fleet: Arc<Fleet>, clock: Clock) {
+        let tasks = cluster.tasks.clone();
+        let wake_node_list = Arc::new(Notify::new());
+        let wake_tokens = Arc::new(Notify::new());
+        let wake_pending_pods = Arc::new(Notify::new());
+        let mig_nodes = Watch {
+            task_name: "MigNode watch",
+            field_selector: String::new(),
+            convert: without_managed_fields,
+            wakes: vec![
+                wake_node_list.clone(),
+                wake_tokens.clone(),
+                wake_pending_pods.clone(),
+            ],
+        };
+        let nodes = Watch {
+            task_name: "node watch",
+            field_selector: String::new(),
+            convert: Node::of,
+            wakes: vec![wake_node_list.clone(), wake_pending_pods.clone()],
+        };
+        let pods = Watch {
+            task_name: "pod watch",
+            field_selector: Pod::UNFINISHED.into(),
+            convert: Pod::of,
+            wakes: vec![wake_pending_pods.clone()],
+        };
+        let quotas = Watch {
+            task_name: "quota watch",
+            field_selector: String::new(),
+            convert: Quota::of,
+            wakes: vec![wake_pending_pods.clone()],
         };
         let hub = Arc::new(Self {
-            api: Api::all(client.clone()),
-            mig_nodes: cluster.watch(
-                Api::all(client.clone()),
-                "",
-                lean,
-                &[&listing, &introducing, &serving],
-            ),
-            nodes: cluster.watch(
-                Api::all(client.clone()),
-                "",
-                Node::of,
-                &[&listing, &serving],
-            ),
-            pods: cluster.watch(Api::all(client.clone()), Pod::ALIVE, Pod::of, &[&serving]),
-            quotas: cluster.watch(Api::all(client.clone()), "", limits, &[&serving]),
+            mig_node_api: Api::all(cluster.client.clone()),
+            mig_nodes: mig_nodes.start(&cluster),
+            nodes: nodes.start(&cluster),
+            pods: pods.start(&cluster),
+            quotas: quotas.start(&cluster),
             cluster,
-            name,
-            key,
+            settings,
             fleet,
+            clock,
         });
-        let mut memory = pending_pods::Memory::default();
-        hub.clone().repeat("node list", listing, |hub| {
-            hub.list();
+
+        let mut pending_pods = PendingPods::new(hub.clone());
+        repeat_debounced(&tasks, "pending pods", wake_pending_pods, move || {
+            pending_pods.serve()
+        });
+        let token_hub = hub.clone();
+        repeat_debounced(&tasks, "hub tokens", wake_tokens, move || {
+            token_hub.publish_token_hashes()
+        });
+        repeat_debounced(&tasks, "node list", wake_node_list, move || {
+            hub.update_fleet();
             Ok(())
         });
-        hub.clone()
-            .repeat("hub tokens", introducing, Self::introduce);
-        hub.repeat("pending pods", serving, move |hub| hub.serve(&mut memory));
     }
 
-    fn repeat(
-        self: Arc<Self>,
-        name: &'static str,
-        bell: Arc<Notify>,
-        mut work: impl FnMut(&Self) -> Result<(), Problem> + Send + 'static,
-    ) {
-        let tasks = self.cluster.tasks.clone();
-        tasks.repeat(name, bell, move || {
-            std::thread::sleep(GATHERING);
-            work(&self)?;
-            Ok(Next::RunAfter(Duration::from_secs(1)))
-        });
+    /// The hub's token for the agent with this certificate. Each agent gets a different one, so an
+    /// agent can't use the token that it receives on another node.
+    fn token_for(&self, fingerprint: &str) -> String {
+        hash_of_token(&format!("{} {fingerprint}", self.settings.key))
     }
 
-    /// Only the agent with this certificate is ever sent it, and it opens no other.
-    fn token(&self, fingerprint: &str) -> String {
-        hash_of_token(&format!("{} {fingerprint}", self.key))
-    }
-
-    fn list(&self) {
-        let Some(all) = self.mig_nodes.all() else {
+    fn update_fleet(&self) {
+        let Some(mig_nodes) = self.mig_nodes.all() else {
             return;
         };
-        let listing = |(name, own): (String, Arc<MigNode>)| {
-            let status = own.status.as_ref()?;
-            let endpoint = Endpoint {
-                url: status.url.clone(),
-                token: self.token(&status.fingerprint),
-                fingerprint: Some(status.fingerprint.clone()),
-            };
-            let listing = Listing {
-                labels: self
-                    .nodes
-                    .get(&name)
-                    .map(|node| node.labels.clone())
-                    .unwrap_or_default(),
-                endpoint: Some(endpoint).filter(|endpoint| {
-                    endpoint.url.starts_with("https://")
-                        && status.hubs.contains(&hash_of_token(&endpoint.token))
-                }),
-                report: Some(Report {
-                    state: status.state,
-                    note: status.message.clone(),
-                    geometry: status.geometry.clone(),
-                }),
-            };
+        let listings = mig_nodes.into_iter().filter_map(|(name, mig_node)| {
+            let listing = self.listing(&name, mig_node.status.as_ref()?);
             Some((name, listing))
-        };
-        self.fleet
-            .set_members(all.into_iter().filter_map(listing).collect());
+        });
+        self.fleet.set_members(listings.collect());
     }
 
-    /// Tells each agent the hash of its token. Agents can't write annotations, so whoever did had the hub's role.
-    fn introduce(&self) -> Result<(), Problem> {
-        let (key, mut result) = (format!("{HUB_ANNOTATION}{}", self.name), Ok(()));
-        for (name, own) in self.mig_nodes.all().unwrap_or_default() {
-            let hash = own
-                .status
-                .as_ref()
-                .map(|status| hash_of_token(&self.token(&status.fingerprint)));
-            if hash.is_some() && own.annotations().get(&key) != hash.as_ref() {
-                result = result.and(
-                    self.cluster
-                        .patch(
-                            &self.api,
-                            &name,
-                            json!({"metadata": {"annotations": {&key: hash}}}),
-                        )
-                        .map(drop),
-                );
+    fn listing(&self, name: &str, status: &Status) -> Listing {
+        let node = self.nodes.get(name);
+        Listing {
+            labels: node.map(|node| node.labels.clone()).unwrap_or_default(),
+            endpoint: self.endpoint(status),
+            report: Some(Report {
+                state: status.state,
+                note: status.message.clone(),
+                geometry: status.geometry.clone(),
+            }),
+        }
+    }
+
+    /// `None` until the agent accepts this hub's token.
+    fn endpoint(&self, status: &Status) -> Option<Endpoint> {
+        let token = self.token_for(&status.fingerprint);
+        if !status.url.starts_with("https://") || !status.hubs.contains(&hash_of_token(&token)) {
+            return None;
+        }
+        Some(Endpoint {
+            url: status.url.clone(),
+            token,
+            fingerprint: Some(status.fingerprint.clone()),
+        })
+    }
+
+    /// Tells each agent the hash of this hub's token, in an annotation of its `MigNode`. Agents
+    /// can trust it, because writing annotations takes the hub's role.
+    fn publish_token_hashes(&self) -> Result<(), Problem> {
+        let key = format!("{HUB_ANNOTATION_PREFIX}{}", self.settings.name);
+        let mut result = Ok(());
+        for (name, mig_node) in self.mig_nodes.all().unwrap_or_default() {
+            let Some(status) = &mig_node.status else {
+                continue;
+            };
+            let hash = hash_of_token(&self.token_for(&status.fingerprint));
+            if mig_node.annotations().get(&key) != Some(&hash) {
+                let patch = json!({"metadata": {"annotations": {&key: hash}}});
+                // A failure on one node doesn't keep the others waiting.
+                result = result.and(self.cluster.patch(&self.mig_node_api, &name, patch));
             }
         }
         result
     }
 }
 
-/// A quota with scopes counts only some pods, and is left to the API server.
-fn limits(quota: ResourceQuota) -> Amounts {
-    let hard: BTreeMap<_, _> = quota
-        .spec
-        .filter(|spec| spec.scopes.is_none() && spec.scope_selector.is_none())
-        .and_then(|spec| spec.hard)
-        .unwrap_or_default();
-    let limits = hard.iter().filter_map(|(name, limit)| {
-        Some((
-            name.strip_prefix("requests.")?.to_owned(),
-            pods::thousandths(limit),
-        ))
+fn without_managed_fields(mut mig_node: MigNode) -> MigNode {
+    mig_node.metadata.managed_fields = None;
+    mig_node
+}
+
+/// Runs `step` at every [`IDLE_INTERVAL`], and [`DEBOUNCE_DELAY`] after `wake` is notified.
+fn repeat_debounced(
+    tasks: &Tasks,
+    name: &'static str,
+    wake: Arc<Notify>,
+    mut step: impl FnMut() -> Result<(), Problem> + Send + 'static,
+) {
+    let delayed_wake = Arc::new(Notify::new());
+    tasks.repeat(name, delayed_wake.clone(), move || {
+        step()?;
+        Ok(Next::RunAfter(IDLE_INTERVAL))
     });
-    limits
-        .filter(|(resource, _)| pods::is_instance(resource))
-        .collect()
+    tasks.spawn("watch debounce", move || {
+        forward_delayed(wake.clone(), delayed_wake.clone())
+    });
+}
+
+async fn forward_delayed(from: Arc<Notify>, to: Arc<Notify>) -> Result<(), Problem> {
+    loop {
+        from.notified().await;
+        tokio::time::sleep(DEBOUNCE_DELAY).await;
+        to.notify_one();
+    }
+}
+
+/// The clock's time, as the Kubernetes types want it.
+fn timestamp(clock: &Clock) -> Timestamp {
+    Timestamp::from_millisecond(clock.now_ms() as i64).unwrap_or_default()
 }

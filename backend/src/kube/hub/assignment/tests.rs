@@ -1,8 +1,11 @@
 use migdeck_shared::Node as Machine;
+use migdeck_shared::consumers::kubernetes_resource;
 use serde_json::{Value, json};
 
 use super::*;
 use crate::host::{Freshness, Host};
+use crate::kube::nodes::Node;
+use crate::kube::resources::ONE;
 use crate::node::driver::{Card, Driver, Simulated};
 use crate::node::holds::HoldResolver;
 
@@ -32,60 +35,70 @@ fn geometry(scene: &str) -> Geometry {
     })
 }
 
+/// A pod that requests one instance. `spec["cpu"]` sets its request for CPUs.
 fn pod(profile: &str, mut spec: Value) -> Pod {
-    spec["containers"] = json!([{"name": "c", "resources": {"requests": {kubernetes_resource(profile): "1", "cpu": spec["cpu"].as_str().unwrap_or("1")}}}]);
-    Pod::of(
-        serde_json::from_value(
-            json!({"metadata": {"name": profile, "namespace": "lab", "labels": {"app": "a"}}, "spec": spec}),
-        )
-        .unwrap(),
-    )
+    let cpu = spec["cpu"].as_str().unwrap_or("1");
+    let requests = json!({kubernetes_resource(profile): "1", "cpu": cpu});
+    spec["containers"] = json!([{"name": "c", "resources": {"requests": requests}}]);
+    let metadata = json!({"name": profile, "namespace": "lab", "labels": {"app": "a"}});
+    Pod::of(serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap())
 }
 
-/// Each node's layout if it changes, then why each pod that is refused is. `bound` are on the first node.
+/// A node that is named after its number. Node 1 has a taint.
+fn node(number: usize) -> Node {
+    let mut node = json!({
+        "metadata": {"name": number.to_string(), "labels": {"host": number.to_string()}},
+        "status": {"allocatable": {"cpu": "8", "pods": "20"}},
+    });
+    if number == 1 {
+        node["spec"] = json!({"taints": [{"key": "gpu", "effect": "NoSchedule"}]});
+    }
+    Node::of(serde_json::from_value(node).unwrap())
+}
+
+/// Runs a round on one node for each scene, with the `bound` pods on the first. Returns the new
+/// layout of each node that changes, followed by the reason for each refusal.
 fn outcome(
     scenes: &[&str],
-    waiting: &[Pod],
+    pending: &[Pod],
     bound: &[Pod],
-    quota: Option<(&str, i64)>,
+    limit: Option<(&str, i64)>,
 ) -> Vec<String> {
-    let node = |n: usize| {
-        let taints =
-            Vec::from_iter((n == 1).then(|| json!({"key": "gpu", "effect": "NoSchedule"})));
-        let node = json!({"metadata": {"name": n.to_string(), "labels": {"host": n.to_string()}}, "spec": {"taints": taints}, "status": {"allocatable": {"cpu": "8", "pods": "20"}}});
-        (
-            Node::of(serde_json::from_value(node).unwrap()),
-            geometry(scenes[n]),
-        )
-    };
-    let nodes = Vec::from_iter((0..scenes.len()).map(node));
-    let sites = Vec::from_iter(nodes.iter().map(|(node, geometry)| Site {
-        node,
-        geometry,
-        closed: None,
-        is_busy: false,
-    }));
-    let limits =
-        Amounts::from_iter(quota.map(|(profile, most)| (kubernetes_resource(profile), most * ONE)));
-    let assignment = assign(
-        waiting.iter().collect(),
-        &sites,
-        bound.iter().map(|pod| (pod, &nodes[0].0)).collect(),
-        &[("lab", &limits)],
-    );
-    let refusals = assignment.verdicts.iter().filter_map(|(pod, verdict)| {
-        if let Verdict::Refused(why) = verdict {
-            Some(format!("{}: {}", pod.name, why.rsplit(": ").next()?))
-        } else {
-            None
-        }
-    });
-    assignment
-        .plans
+    let nodes: Vec<Node> = (0..scenes.len()).map(node).collect();
+    let geometries: Vec<Geometry> = scenes.iter().copied().map(geometry).collect();
+    let candidates: Vec<Candidate> = nodes
         .iter()
-        .map(|(node, plans)| format!("{node}: {}", plans[0].after.layout))
-        .chain(refusals)
-        .collect()
+        .zip(&geometries)
+        .map(|(node, geometry)| Candidate {
+            node,
+            geometry,
+            obstacle: None,
+            is_busy: false,
+        })
+        .collect();
+    let mut placed = PlacedPods::default();
+    for pod in bound {
+        placed.add(pod, &nodes[0]);
+    }
+    let limits = limit.map(|(profile, count)| (kubernetes_resource(profile), count * ONE));
+    let quota = Quota {
+        namespace: "lab".into(),
+        limits: limits.into_iter().collect(),
+    };
+
+    let assignment = assign(pending.iter().collect(), &candidates, placed, &[&quota]);
+    let mut lines = Vec::new();
+    for (node, plans) in &assignment.plans {
+        lines.push(format!("{node}: {}", plans[0].after.layout));
+    }
+    for (pod, verdict) in &assignment.verdicts {
+        if let Verdict::Refused(refusal) = verdict {
+            let text = refusal.to_string();
+            let last_reason = text.rsplit(": ").next().unwrap();
+            lines.push(format!("{}: {last_reason}", pod.name));
+        }
+    }
+    lines
 }
 
 #[test]
@@ -109,10 +122,8 @@ fn priority_comes_first_and_then_the_most_pods() {
 
 #[test]
 fn the_least_change_keeps_idle_instances_and_those_that_bound_pods_are_about_to_take() {
-    let (small, anywhere) = (
-        || pod("1g.5gb", json!({})),
-        pod("2g.10gb", json!({"tolerations": [{"operator": "Exists"}]})),
-    );
+    let small = || pod("1g.5gb", json!({}));
+    let anywhere = pod("2g.10gb", json!({"tolerations": [{"operator": "Exists"}]}));
     assert_eq!(
         outcome(&["7g.40gb@0", "1g.5gb@0 3g.20gb@4"], &[anywhere], &[], None),
         ["1: 1g.5gb@0 2g.10gb@2 3g.20gb@4"]
@@ -138,12 +149,19 @@ fn the_least_change_keeps_idle_instances_and_those_that_bound_pods_are_about_to_
 
 #[test]
 fn no_gpu_is_reshaped_for_a_pod_that_could_not_run_there() {
-    let required = |kind: &str, terms| json!({"affinity": {kind: {"requiredDuringSchedulingIgnoredDuringExecution": terms}}});
-    let near = |app: &str| json!([{"topologyKey": "host", "labelSelector": {"matchLabels": {"app": app}}}]);
+    let required = |kind: &str, terms| {
+        let rules = json!({"requiredDuringSchedulingIgnoredDuringExecution": terms});
+        json!({"affinity": {kind: rules}})
+    };
+    let near = |app: &str| {
+        let selector = json!({"matchLabels": {"app": app}});
+        json!([{"topologyKey": "host", "labelSelector": selector}])
+    };
     let on = |operator: &str| {
+        let rule = json!({"key": "host", "operator": operator, "values": ["0"]});
         required(
             "nodeAffinity",
-            json!({"nodeSelectorTerms": [{"matchExpressions": [{"key": "host", "operator": operator, "values": ["0"]}]}]}),
+            json!({"nodeSelectorTerms": [{"matchExpressions": [rule]}]}),
         )
     };
     let bound = [pod("3g.20gb", json!({}))];

@@ -1,0 +1,66 @@
+//! The parts of a Kubernetes node that migdeck uses.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::{self as core, Taint, Toleration};
+use migdeck_shared::fleet::Labels;
+
+use super::TAINT;
+use super::resources::{Amounts, amounts};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Node {
+    pub name: String,
+    pub labels: Arc<Labels>,
+    /// Includes a taint that stands for a cordon.
+    pub taints: Vec<Taint>,
+    pub allocatable: Amounts,
+}
+
+impl Node {
+    pub fn of(node: core::Node) -> Self {
+        let spec = node.spec.unwrap_or_default();
+        let status = node.status.unwrap_or_default();
+        let mut taints = spec.taints.unwrap_or_default();
+        if spec.unschedulable == Some(true) {
+            taints.push(no_schedule_taint("node.kubernetes.io/unschedulable"));
+        }
+        Self {
+            name: node.metadata.name.unwrap_or_default(),
+            labels: Arc::new(node.metadata.labels.unwrap_or_default()),
+            taints,
+            allocatable: amounts(status.allocatable.as_ref()),
+        }
+    }
+
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.labels.get(key).map(String::as_str)
+    }
+
+    /// Whether its agent has tainted it for an operation.
+    pub fn is_changing(&self) -> bool {
+        self.taints.iter().any(|taint| taint.key == TAINT)
+    }
+}
+
+pub fn no_schedule_taint(key: &str) -> Taint {
+    Taint {
+        key: key.into(),
+        effect: "NoSchedule".into(),
+        ..Taint::default()
+    }
+}
+
+pub fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
+    // An empty key or effect matches every one.
+    let matches = |tolerated: &Option<String>, actual: &str| {
+        let tolerated = tolerated.as_deref().unwrap_or_default();
+        tolerated.is_empty() || tolerated == actual
+    };
+    let matches_value = toleration.operator.as_deref() == Some("Exists")
+        || toleration.value.as_deref().unwrap_or_default()
+            == taint.value.as_deref().unwrap_or_default();
+    matches(&toleration.key, &taint.key)
+        && matches(&toleration.effect, &taint.effect)
+        && matches_value
+}
