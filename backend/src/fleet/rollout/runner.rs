@@ -89,7 +89,7 @@ impl Runner {
             Ok(note) => self.finish_node(name, RolloutState::Done, note),
             Err(problem) => {
                 let error = error_chain::describe(&problem);
-                tracing::warn!(rollout = %self.id, node = name, error, "A rollout failed on a node");
+                tracing::warn!(rollout = %self.id, node = name, error, "A rollout step failed");
                 self.finish_node(name, RolloutState::Failed, problem.to_string());
             }
         }
