@@ -111,13 +111,15 @@ impl<'a> NodeBuilder<'a> {
             sampler: sampler.clone(),
             store: store.clone(),
         });
-        let leases = Arc::new(LeaseManager {
-            executor: executor.clone(),
-            operations: operations.clone(),
-            sampler: sampler.clone(),
-            store: store.clone(),
-            clock: clock.clone(),
-        });
+        let leases = Arc::new(LeaseManager::new(
+            executor.clone(),
+            operations.clone(),
+            sampler.clone(),
+            store.clone(),
+            clock.clone(),
+            tasks.clone(),
+            self.is_daemon,
+        ));
 
         let mut services = common_services(sampler.clone(), &store, &clock);
         let audit = &services.audit;

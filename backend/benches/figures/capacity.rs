@@ -1,5 +1,5 @@
-//! A seeded trace of requests on 8 H100s, through the queue and the planner, beside first-fit and a fixed layout.
-//! Time is simulated, and a step takes none.
+//! Replays a seeded trace of requests on 8 H100s through the queue and the planner, and compares the
+//! result with first-fit and with the best fixed layout. Time is simulated, and a step takes none.
 
 use std::collections::BTreeSet;
 
@@ -13,232 +13,262 @@ use crate::rig::{Rig, actor};
 
 const GPUS: usize = 8;
 const ARRIVALS: usize = 10_000;
-const MEAN_MS: f64 = 3_600_000.0;
+const MEAN_DURATION_MS: f64 = 3_600_000.0;
 const MAX_WAIT_MS: u64 = 1_800_000;
-/// MiB, and how often in a hundred it is asked for. They take 1, 2, 4 and 8 memory slices.
+const MEMORY_SLICES: f64 = 8.0 * GPUS as f64;
+const SEEDS: [u64; 5] = [1, 2, 3, 4, 5];
+/// Each size in MiB, and its percentage of the requests. They take 1, 2, 4 and 8 memory slices.
 const SIZES: [(u64, u32); 4] = [(8_000, 45), (18_000, 25), (36_000, 22), (72_000, 8)];
+
+/// A number of instances for each of [`SIZES`].
+type Counts = [usize; 4];
+
+/// The layouts that fill an H100.
+const FULL_LAYOUTS: [Counts; 10] = [
+    [0, 0, 0, 1],
+    [0, 0, 2, 0],
+    [0, 2, 1, 0],
+    [2, 1, 1, 0],
+    [4, 0, 1, 0],
+    [0, 4, 0, 0],
+    [2, 3, 0, 0],
+    [4, 2, 0, 0],
+    [6, 1, 0, 0],
+    [7, 0, 0, 0],
+];
 
 struct Arrival {
     at_ms: u64,
     lasts_ms: u64,
+    /// An index into [`SIZES`].
     size: usize,
 }
 
 #[derive(Default, Clone, Copy)]
-struct Tally {
+struct Totals {
     served: f64,
     waited_ms: f64,
+    /// Memory slices in use, times the time for which they were.
     slice_ms: f64,
     steps: f64,
 }
 
-impl Tally {
+impl Totals {
     fn serve(&mut self, arrival: &Arrival, now_ms: u64) {
         self.served += 1.0;
         self.waited_ms += (now_ms - arrival.at_ms) as f64;
         self.slice_ms += (arrival.lasts_ms << arrival.size) as f64;
     }
-}
 
-fn trace(seed: u64, load: f64) -> Vec<Arrival> {
-    let (mut random, mut at_ms) = (fastrand::Rng::with_seed(seed), 0);
-    let sizes: Vec<usize> = (0..SIZES.len())
-        .flat_map(|size| vec![size; SIZES[size].1 as usize])
-        .collect();
-    let gap_ms = MEAN_MS
-        * sizes
-            .iter()
-            .map(|size| f64::from(1 << size) / 100.0)
-            .sum::<f64>()
-        / (load * 8.0 * GPUS as f64);
-    let arrive = |_| {
-        let mut around = |mean: f64| 1 + (-mean * (1.0 - random.f64()).ln()) as u64;
-        at_ms += around(gap_ms);
-        Arrival {
-            at_ms,
-            lasts_ms: around(MEAN_MS),
-            size: sizes[random.usize(..100)],
+    fn of_all(traces: &[Vec<Arrival>], simulate: impl Fn(&[Arrival]) -> Self) -> Self {
+        let mut sum = Self::default();
+        for trace in traces {
+            let totals = simulate(trace);
+            sum.served += totals.served;
+            sum.waited_ms += totals.waited_ms;
+            sum.slice_ms += totals.slice_ms;
+            sum.steps += totals.steps;
         }
-    };
-    (0..ARRIVALS).map(arrive).collect()
-}
+        sum
+    }
 
-/// Calls `moment` at each arrival and departure with the arrivals that wait. It gives the ends of those that it served.
-fn play(trace: &[Arrival], mut moment: impl FnMut(u64, &mut Vec<usize>) -> Vec<u64>) {
-    let mut moments = BTreeSet::from_iter(trace.iter().map(|arrival| arrival.at_ms));
-    let (mut coming, mut waiting) = ((0..trace.len()).peekable(), Vec::new());
-    while let Some(now_ms) = moments.pop_first() {
-        waiting.extend(coming.next_if(|&n| trace[n].at_ms == now_ms));
-        waiting.retain(|&n| trace[n].at_ms + MAX_WAIT_MS > now_ms);
-        moments.extend(moment(now_ms, &mut waiting));
+    fn describe(&self, available_slice_ms: f64) -> String {
+        format!(
+            "{:.1}% of requests served, after {:.1} min; {:.2}% of the slices in use; {:.0} steps",
+            100.0 * self.served / (SEEDS.len() * ARRIVALS) as f64,
+            self.waited_ms / self.served / 60_000.0,
+            100.0 * self.slice_ms / available_slice_ms,
+            self.steps / SEEDS.len() as f64
+        )
     }
 }
 
-fn on_demand(blank: &[Gpu], trace: &[Arrival], ranking: Ranking) -> Tally {
-    let (mut gpus, mut ledger, mut tally) = (blank.to_vec(), Ledger::default(), Tally::default());
-    play(trace, |now_ms, waiting| {
+/// Arrivals that together ask for the fraction `load` of the memory slices.
+fn trace(seed: u64, load: f64) -> Vec<Arrival> {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let sizes: Vec<usize> = (0..SIZES.len())
+        .flat_map(|size| vec![size; SIZES[size].1 as usize])
+        .collect();
+    let mean_slices: f64 = sizes.iter().map(|size| f64::from(1 << size) / 100.0).sum();
+    let mean_gap_ms = MEAN_DURATION_MS * mean_slices / (load * MEMORY_SLICES);
+    let mut at_ms = 0;
+    let mut arrivals = Vec::new();
+    for _ in 0..ARRIVALS {
+        at_ms += exponential(&mut random, mean_gap_ms);
+        arrivals.push(Arrival {
+            at_ms,
+            lasts_ms: exponential(&mut random, MEAN_DURATION_MS),
+            size: sizes[random.usize(..100)],
+        });
+    }
+    arrivals
+}
+
+fn exponential(random: &mut fastrand::Rng, mean: f64) -> u64 {
+    1 + (-mean * (1.0 - random.f64()).ln()) as u64
+}
+
+/// Calls `serve_waiting` at each arrival and each end of a lease, with the time and the indices of
+/// the waiting arrivals. It removes those that it serves, and returns when their leases end.
+fn replay(trace: &[Arrival], mut serve_waiting: impl FnMut(u64, &mut Vec<usize>) -> Vec<u64>) {
+    let mut times: BTreeSet<u64> = trace.iter().map(|arrival| arrival.at_ms).collect();
+    let mut upcoming = (0..trace.len()).peekable();
+    let mut waiting = Vec::new();
+    while let Some(now_ms) = times.pop_first() {
+        waiting.extend(upcoming.next_if(|&n| trace[n].at_ms == now_ms));
+        waiting.retain(|&n| trace[n].at_ms + MAX_WAIT_MS > now_ms);
+        times.extend(serve_waiting(now_ms, &mut waiting));
+    }
+}
+
+fn on_demand(empty_gpus: &[Gpu], trace: &[Arrival], ranking: Ranking) -> Totals {
+    let mut gpus = empty_gpus.to_vec();
+    let mut ledger = Ledger::default();
+    let mut totals = Totals::default();
+    replay(trace, |now_ms, waiting| {
         ledger.leases.retain(|lease| lease.expires_at_ms > now_ms);
         let mut ends = Vec::new();
         loop {
             ledger.waiting = waiting.iter().map(|&n| request(n, &trace[n])).collect();
-            gpus.iter_mut().for_each(|gpu| ledger.mark(gpu, now_ms));
-            let mut room = Allocator::now(&gpus, &ledger, now_ms);
-            room.ranking = ranking;
-            let Some((request, mut grants)) = serve(room, &ledger, now_ms).next else {
+            for gpu in &mut gpus {
+                ledger.mark(gpu, now_ms);
+            }
+            let mut allocator = Allocator::now(&gpus, &ledger, now_ms);
+            allocator.ranking = ranking;
+            let Some((request, mut grants)) = serve(allocator, &ledger, now_ms).next else {
                 return ends;
             };
-            let (n, grant): (usize, _) = (request.id.parse().unwrap(), grants.remove(0));
-            let gpu = &mut gpus[grant.gpu.index as usize];
-            let plan =
-                planner::plan(gpu, &goal_with(gpu, &Vec::from_iter(&grant.place)).into()).unwrap();
-            gpu.instances = plan
-                .after
-                .layout
-                .instances()
-                .iter()
-                .map(|instance| live(gpu, instance))
-                .collect();
-            tally.steps += plan.steps.len() as f64;
-            tally.serve(&trace[n], now_ms);
+            let n: usize = request.id.parse().unwrap();
+            let grant = grants.remove(0);
+            totals.steps += reshape(&mut gpus[grant.gpu.index as usize], &grant) as f64;
+            totals.serve(&trace[n], now_ms);
             waiting.retain(|&other| other != n);
             ends.push(now_ms + trace[n].lasts_ms);
             ledger.leases.push(lease(grant, now_ms + trace[n].lasts_ms));
         }
     });
-    tally
+    totals
 }
 
-/// So many instances of each size. Any that is large enough serves, and nobody waits for one who is ahead.
-fn fixed(counts: [usize; 4], trace: &[Arrival]) -> Tally {
-    let (mut free_at, mut tally) = (counts.map(|count| vec![0; count]), Tally::default());
-    play(trace, |now_ms, waiting| {
+/// Gives the GPU the grant's instance, and returns the number of steps.
+fn reshape(gpu: &mut Gpu, grant: &Grant) -> usize {
+    let goal = goal_with(gpu, &[grant.place.as_ref().unwrap()]);
+    let plan = planner::plan(gpu, &goal.into()).unwrap();
+    gpu.instances = plan
+        .after
+        .layout
+        .instances()
+        .iter()
+        .map(|instance| live(gpu, instance))
+        .collect();
+    plan.steps.len()
+}
+
+/// Each GPU keeps its layout. Any instance that is large enough serves, and any request may pass
+/// the others.
+fn fixed(layouts: &[Counts], trace: &[Arrival]) -> Totals {
+    let count = |size: usize| layouts.iter().map(|layout| layout[size]).sum();
+    let mut free_at: Vec<Vec<u64>> = (0..SIZES.len()).map(|size| vec![0; count(size)]).collect();
+    let mut totals = Totals::default();
+    replay(trace, |now_ms, waiting| {
         let mut ends = Vec::new();
         waiting.retain(|&n| {
-            let Some(free) = free_at[trace[n].size..]
-                .iter_mut()
-                .flatten()
-                .find(|at| **at <= now_ms)
-            else {
+            let mut large_enough = free_at[trace[n].size..].iter_mut().flatten();
+            let Some(free_at_ms) = large_enough.find(|at_ms| **at_ms <= now_ms) else {
                 return true;
             };
-            *free = now_ms + trace[n].lasts_ms;
-            ends.push(*free);
-            tally.serve(&trace[n], now_ms);
+            *free_at_ms = now_ms + trace[n].lasts_ms;
+            ends.push(*free_at_ms);
+            totals.serve(&trace[n], now_ms);
             false
         });
         ends
     });
-    tally
+    totals
 }
 
-/// Changes one GPU at a time to the full layout that serves the most of this very trace, until none does better.
-fn best_fixed(trace: &[Arrival]) -> Tally {
-    // The most that an H100 holds of each size at once.
-    const FULL: [[usize; 4]; 10] = [
-        [0, 0, 0, 1],
-        [0, 0, 2, 0],
-        [0, 2, 1, 0],
-        [2, 1, 1, 0],
-        [4, 0, 1, 0],
-        [0, 4, 0, 0],
-        [2, 3, 0, 0],
-        [4, 2, 0, 0],
-        [6, 1, 0, 0],
-        [7, 0, 0, 0],
-    ];
-    let of = |node: &[[usize; 4]]| {
-        fixed(
-            [0, 1, 2, 3].map(|size| node.iter().map(|gpu| gpu[size]).sum()),
-            trace,
-        )
-    };
-    let climb = |first: &[usize; 4]| {
-        let mut best = (vec![*first; GPUS], Tally::default());
-        loop {
-            let changes = (0..GPUS)
-                .filter(|&gpu| !best.0[..gpu].contains(&best.0[gpu]))
-                .flat_map(|gpu| FULL.map(|full| (gpu, full)));
-            let nodes =
-                changes.map(|(gpu, full)| [&best.0[..gpu], &[full], &best.0[gpu + 1..]].concat());
-            match nodes
-                .map(|node| (node.clone(), of(&node)))
-                .max_by(|a, b| a.1.slice_ms.total_cmp(&b.1.slice_ms))
-            {
-                Some(next) if next.1.slice_ms > best.1.slice_ms => best = next,
-                _ => return best.1,
-            }
-        }
-    };
-    FULL.iter()
+/// The best fixed layouts that hill climbing finds for this very trace, from several starts.
+fn best_fixed(trace: &[Arrival]) -> Totals {
+    FULL_LAYOUTS
+        .iter()
         .step_by(3)
-        .map(climb)
+        .map(|layout| hill_climb(vec![*layout; GPUS], trace))
         .max_by(|a, b| a.slice_ms.total_cmp(&b.slice_ms))
         .unwrap()
 }
 
+/// Changes one GPU's layout at a time, until no such change serves more.
+fn hill_climb(mut layouts: Vec<Counts>, trace: &[Arrival]) -> Totals {
+    let mut best = Totals::default();
+    loop {
+        let mut neighbours = Vec::new();
+        // GPUs with the same layout are interchangeable.
+        for gpu in (0..GPUS).filter(|&gpu| !layouts[..gpu].contains(&layouts[gpu])) {
+            for layout in FULL_LAYOUTS {
+                let mut neighbour = layouts.clone();
+                neighbour[gpu] = layout;
+                neighbours.push((fixed(&neighbour, trace), neighbour));
+            }
+        }
+        let (totals, neighbour) = neighbours
+            .into_iter()
+            .max_by(|(a, _), (b, _)| a.slice_ms.total_cmp(&b.slice_ms))
+            .unwrap();
+        if totals.slice_ms <= best.slice_ms {
+            return best;
+        }
+        best = totals;
+        layouts = neighbour;
+    }
+}
+
 fn first_fit(a: &Candidate, b: &Candidate) -> std::cmp::Ordering {
-    let key = |it: &Candidate| (it.memory_mib, it.compute_slices, it.index, it.start);
+    let key = |candidate: &Candidate| {
+        (
+            candidate.memory_mib,
+            candidate.compute_slices,
+            candidate.index,
+            candidate.start,
+        )
+    };
     key(a).cmp(&key(b))
 }
 
 pub fn run() {
     let state = Rig::new(&["h100"; GPUS]).service().state().unwrap();
-    let blank = Vec::from_iter(state.gpus().map(|gpu| Gpu {
-        on_demand: true,
-        ..gpu.clone()
-    }));
+    let gpus: Vec<Gpu> = state
+        .gpus()
+        .map(|gpu| Gpu {
+            on_demand: true,
+            ..gpu.clone()
+        })
+        .collect();
     for load in [0.7, 0.9] {
-        let traces = [1, 2, 3, 4, 5].map(|seed| trace(seed, load));
-        let all_ms: f64 = traces
+        let traces = SEEDS.map(|seed| trace(seed, load));
+        let available_slice_ms: f64 = traces
             .iter()
-            .map(|trace| trace[ARRIVALS - 1].at_ms as f64 * 8.0 * GPUS as f64)
+            .map(|trace| trace[ARRIVALS - 1].at_ms as f64 * MEMORY_SLICES)
             .sum();
-        let ours = traces
-            .each_ref()
-            .map(|trace| on_demand(&blank, trace, best_place));
-        let first = traces
-            .each_ref()
-            .map(|trace| on_demand(&blank, trace, first_fit));
-        let best = traces.each_ref().map(|trace| best_fixed(trace));
-        let total = |tallies: [Tally; 5]| {
-            tallies.iter().fold((0.0, 0.0), |sum, it| {
-                (sum.0 + it.slice_ms, sum.1 + it.steps)
-            })
+        let report = |name: &str, totals: Totals, target: &str, is_met: bool| {
+            let label = format!("requests at {:.0}% load, {name}", 100.0 * load);
+            row(&label, &totals.describe(available_slice_ms), target, is_met);
         };
-        let (beats_fixed, beats_first) = (
-            total(ours).0 > total(best).0,
-            total(ours).0 >= total(first).0 && total(ours).1 < total(first).1,
+        let ours = Totals::of_all(&traces, |trace| on_demand(&gpus, trace, best_place));
+        let first = Totals::of_all(&traces, |trace| on_demand(&gpus, trace, first_fit));
+        let best = Totals::of_all(&traces, best_fixed);
+        report("migdeck", ours, "", true);
+        report(
+            "first-fit",
+            first,
+            "migdeck serves no less, in fewer steps",
+            ours.slice_ms >= first.slice_ms && ours.steps < first.steps,
         );
-        for (name, tallies, target, is_met) in [
-            ("migdeck", ours, "", true),
-            (
-                "first-fit",
-                first,
-                "migdeck serves no less, in fewer steps",
-                beats_first,
-            ),
-            (
-                "the best fixed layout",
-                best,
-                "migdeck serves more",
-                beats_fixed,
-            ),
-        ] {
-            let sum = |of: fn(&Tally) -> f64| tallies.iter().map(of).sum::<f64>();
-            let measured = format!(
-                "{:.1}% of requests served, after {:.1} min; {:.2}% of the slices in use; {:.0} steps",
-                sum(|it| it.served) / (0.05 * ARRIVALS as f64),
-                sum(|it| it.waited_ms) / sum(|it| it.served) / 60_000.0,
-                100.0 * sum(|it| it.slice_ms) / all_ms,
-                sum(|it| it.steps) / 5.0
-            );
-            row(
-                &format!("requests at {:.0}% load, {name}", 100.0 * load),
-                &measured,
-                target,
-                is_met,
-            );
-        }
+        report(
+            "the best fixed layout",
+            best,
+            "migdeck serves more",
+            ours.slice_ms > best.slice_ms,
+        );
     }
 }
 
@@ -254,6 +284,7 @@ fn request(n: usize, arrival: &Arrival) -> Request {
         term: Term::ForMs(arrival.lasts_ms),
         reason: None,
         tether: None,
+        handled_by: None,
         asked_at_ms: arrival.at_ms,
         gives_up_at_ms: arrival.at_ms + MAX_WAIT_MS,
         waits_for: String::new(),
@@ -278,8 +309,8 @@ fn lease(grant: Grant, expires_at_ms: u64) -> Lease {
 
 fn live(gpu: &Gpu, instance: &Instance) -> LiveInstance {
     let mut live = LiveInstance::assumed(gpu.board.as_ref(), instance);
-    live.compute
-        .iter_mut()
-        .for_each(|part| part.uuid = Some(String::new()));
+    for compute in &mut live.compute {
+        compute.uuid = Some(String::new());
+    }
     live
 }

@@ -10,7 +10,7 @@ use migdeck_shared::{GpuId, Problem, RequestId};
 
 use super::{Attempt, AuditService, clean_reason, gpus};
 use crate::error_chain;
-use crate::node::leases::LeaseManager;
+use crate::node::leases::{LeaseManager, NewQueuedChange};
 use crate::node::sampler::LiveState;
 
 pub struct LeaseService {
@@ -23,9 +23,9 @@ pub struct LeaseService {
 
 impl LeaseService {
     pub fn ledger(&self) -> Result<Ledger, Problem> {
-        // A user who may only read the store can't remove expired leases, but is shown the others.
+        // A user who may only read the store can't remove expired leases, but still gets the list.
         if !self.is_daemon
-            && let Err(problem) = self.manager.tidy()
+            && let Err(problem) = self.manager.remove_expired_unless_busy()
         {
             tracing::debug!(
                 error = error_chain::describe(&problem),
@@ -46,10 +46,18 @@ impl LeaseService {
     }
 
     pub fn request_status(&self, id: &RequestId) -> Result<RequestStatus, Problem> {
-        if !self.is_daemon {
-            self.manager.keep_up()?;
+        if !self.is_daemon
+            && let Err(problem) = self.manager.run_round()
+        {
+            if !problem.code.is_transient() {
+                return Err(problem);
+            }
+            tracing::debug!(
+                error = error_chain::describe(&problem),
+                "The queue will be served at the next poll"
+            );
         }
-        self.manager.answer(id)
+        self.manager.request_status(id)
     }
 
     pub fn change(
@@ -93,7 +101,7 @@ impl LeaseService {
             CapacityChange::Borrow { gpu, tether } => {
                 actor.role.may_probe()?;
                 let gpu = self.select(gpu)?;
-                new_id = Some(manager.borrow(actor, &gpu, tether)?);
+                new_id = Some(manager.borrow(actor, &gpu, tether)?.to_string());
                 format!("Borrowed what is idle on {gpu}")
             }
             CapacityChange::Queue {
@@ -107,15 +115,15 @@ impl LeaseService {
                 let by_uuid = selected
                     .iter()
                     .map(|(id, request)| GpuRequest::new(id, request.target()));
-                let reason = clean_reason(reason.as_deref())?;
-                let (summary, id) = manager.queue(
-                    actor,
-                    by_uuid.collect(),
-                    reason,
-                    [*not_before_ms, *gives_up_at_ms],
-                )?;
-                new_id = Some(id);
-                summary
+                let change = NewQueuedChange {
+                    gpus: by_uuid.collect(),
+                    reason: clean_reason(reason.as_deref())?,
+                    not_before_ms: *not_before_ms,
+                    gives_up_at_ms: *gives_up_at_ms,
+                };
+                let queued = manager.queue(actor, change)?;
+                new_id = Some(queued.id.to_string());
+                queued.summary
             }
         };
         Ok(CapacityChanged {

@@ -13,11 +13,12 @@ pub fn on_demand(gpus: &[&str]) -> (Rig, Daemon) {
     (rig, daemon)
 }
 
+/// One of the lists in the ledger, such as "leases" or "waiting".
 pub fn listed(rig: &Rig, what: &str) -> Vec<Value> {
     rig.json(&["leases"])[what].as_array().unwrap().clone()
 }
 
-/// Gives the request's id, whether it was granted or waits.
+/// Returns the request's id, whether it was granted or waits.
 pub fn ask(daemon: &Daemon, token: &str, body: Value) -> String {
     let (status, answer) = daemon.post(token, "/api/v1/requests", &body);
     assert!(status < 300, "{answer}");
@@ -28,6 +29,20 @@ pub fn waits_for(daemon: &Daemon, token: &str, id: &str) -> Option<String> {
     let (status, answer) = daemon.get(token, &format!("/api/v1/requests/{id}"));
     assert_eq!(status, 200, "{answer}");
     answer["waiting"]["waits_for"].as_str().map(Into::into)
+}
+
+/// After a release, the daemon serves the queue in the background.
+#[track_caller]
+fn wait_until_served(daemon: &Daemon, token: &str, ids: &[&String]) {
+    eventually("a grant", || {
+        ids.iter().find(|id| waits_for(daemon, token, id).is_none())
+    });
+}
+
+pub fn release(rig: &Rig, ids: &[&String]) {
+    for id in ids {
+        rig.migdeck(&["release", id]).succeeded();
+    }
 }
 
 #[test]
@@ -128,7 +143,11 @@ fn a_strangers_process_is_flagged_and_an_expired_lease_ends_no_process() {
     );
     rig.run_job(0, 0, "train");
     for (uid, is_stranger) in [(1310, true), (1422, false)] {
-        rig.edit(|machine| (machine.gpus[0].jobs[0].uid, machine.gpus[0].jobs[0].pid) = (uid, uid));
+        rig.edit(|machine| {
+            let job = &mut machine.gpus[0].jobs[0];
+            job.uid = uid;
+            job.pid = uid;
+        });
         eventually("the flag", || {
             (rig.migdeck(&["leases"])
                 .err
@@ -155,7 +174,7 @@ fn a_strangers_process_is_flagged_and_an_expired_lease_ends_no_process() {
 #[test]
 fn a_class_is_served_whole_or_not_at_all() {
     let (rig, _daemon) = on_demand(&["h100: 1g.10gb@0! 1g.10gb@1!", "h100", "h100"]);
-    let names = Vec::from_iter((1..=20).map(|n| format!("s{n}")));
+    let names: Vec<String> = (1..=20).map(|n| format!("s{n}")).collect();
     std::fs::write(
         rig.path("class.csv"),
         format!("\u{feff}user;name\r\n{};x\r\n", names.join(";x\r\n")),
@@ -188,11 +207,10 @@ fn a_class_is_served_whole_or_not_at_all() {
         .map(|line| line.split(',').collect())
         .collect();
     assert_eq!(rows[0][..2], ["user", "uuid"]);
-    assert_eq!(Vec::from_iter(rows[1..].iter().map(|row| row[0])), names);
-    assert_eq!(
-        BTreeSet::from_iter(rows[1..].iter().map(|row| row[1])).len(),
-        20
-    );
+    let users: Vec<&str> = rows[1..].iter().map(|row| row[0]).collect();
+    assert_eq!(users, names);
+    let uuids: BTreeSet<&str> = rows[1..].iter().map(|row| row[1]).collect();
+    assert_eq!(uuids.len(), 20);
 }
 
 #[test]
@@ -201,34 +219,29 @@ fn small_requests_pass_a_large_one_but_not_onto_its_room() {
     let admin = token(&rig, "admin");
     let small = || ask(&daemon, &admin, json!({"profile": "1g.6gb"}));
     let first: Vec<String> = (0..8).map(|_| small()).collect();
-    let (large, later) = (
-        ask(&daemon, &admin, json!({"profile": "4g.24gb"})),
-        [small(), small()],
-    );
+    let large = ask(&daemon, &admin, json!({"profile": "4g.24gb"}));
+    let later = [small(), small()];
     assert!(
         waits_for(&daemon, &admin, &large)
             .unwrap()
             .contains("first claim on slices 0–3 of GPU 0")
     );
-    let on = |gpu: u32| {
-        Vec::from_iter(first.iter().filter(|id| {
-            daemon.get(&admin, &format!("/api/v1/requests/{id}")).1["leases"][0]["gpu"]["index"]
-                == gpu
-        }))
+    let gpu_of = |id: &String| {
+        let (_, status) = daemon.get(&admin, &format!("/api/v1/requests/{id}"));
+        status["leases"][0]["gpu"]["index"].clone()
     };
-    let (here, there) = (on(0), on(1));
-    [here[0], there[0]]
-        .iter()
-        .for_each(|id| _ = rig.migdeck(&["release", id]).succeeded());
+    let (on_gpu_0, on_gpu_1): (Vec<&String>, Vec<&String>) =
+        first.iter().partition(|id| gpu_of(id) == 0);
+    release(&rig, &[on_gpu_0[0], on_gpu_1[0]]);
+    wait_until_served(&daemon, &admin, &later.each_ref());
     assert_eq!(
         later
             .each_ref()
             .map(|id| waits_for(&daemon, &admin, id).is_some()),
         [false, true]
     );
-    here[1..]
-        .iter()
-        .for_each(|id| _ = rig.migdeck(&["release", id]).succeeded());
+    release(&rig, &on_gpu_0[1..]);
+    wait_until_served(&daemon, &admin, &[&large]);
     assert_eq!(
         (waits_for(&daemon, &admin, &large), rig.shown(0).as_str()),
         (None, "4g.24gb@0")
@@ -259,9 +272,11 @@ fn anyone_may_pass_their_share_and_whoever_is_under_theirs_goes_first() {
         )
     };
     let all = ["research", "students", "research", "students"].map(small);
-    let (over, under) = (small("research"), small("serving"));
+    let over = small("research");
+    let under = small("serving");
     assert_eq!(listed(&rig, "leases").len(), 4, "nothing is evicted");
-    rig.migdeck(&["release", &all[0]]).succeeded();
+    release(&rig, &[&all[0]]);
+    wait_until_served(&daemon, &admin, &[&over, &under]);
     assert_eq!(
         [over, under].map(|id| waits_for(&daemon, &admin, &id).is_some()),
         [true, false]
@@ -288,13 +303,12 @@ fn concurrent_requests_never_share_an_instance_or_pass_a_quota() {
             ])
         };
         let granted: Vec<String> = std::thread::scope(|scope| {
-            let asking = Vec::from_iter(
-                ["research", "serving"]
-                    .repeat(6)
-                    .into_iter()
-                    .map(|user| scope.spawn(move || request(user))),
-            );
-            asking
+            let threads: Vec<_> = ["research", "serving"]
+                .repeat(6)
+                .into_iter()
+                .map(|user| scope.spawn(move || request(user)))
+                .collect();
+            threads
                 .into_iter()
                 .flat_map(|thread| thread.join().unwrap().out.lines().nth(1).map(Into::into))
                 .collect()
@@ -307,23 +321,16 @@ fn concurrent_requests_never_share_an_instance_or_pass_a_quota() {
             2,
             "{granted:?}"
         );
-        assert_eq!(
-            (
-                granted.len(),
-                BTreeSet::from_iter(granted.iter().map(|row| row.split(',').nth(1))).len()
-            ),
-            (8, 8)
-        );
+        let uuids: BTreeSet<_> = granted.iter().map(|row| row.split(',').nth(1)).collect();
+        assert_eq!((granted.len(), uuids.len()), (8, 8));
     }
 }
 
 #[test]
 fn a_member_has_a_say_over_their_own_leases_only() {
     let (rig, daemon) = on_demand(&["a30"]);
-    let (member, id) = (
-        token(&rig, "member"),
-        ask(&daemon, &token(&rig, "admin"), json!({"memory": "5G"})),
-    );
+    let member = token(&rig, "member");
+    let id = ask(&daemon, &token(&rig, "admin"), json!({"memory": "5G"}));
     assert_eq!(
         daemon
             .post(

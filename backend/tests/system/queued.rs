@@ -1,4 +1,4 @@
-//! "Apply when idle".
+//! Queued changes ("apply when idle"), through the real binary.
 
 use serde_json::json;
 
@@ -18,7 +18,7 @@ fn queue(rig: &Rig, more: &[&str]) -> crate::rig::Ran {
 }
 
 #[test]
-fn a_goal_waits_for_its_holds_and_a_restart_and_no_lease_lands_in_its_way() {
+fn a_queued_change_waits_for_its_holds_and_a_restart_and_no_lease_lands_in_its_way() {
     let (rig, daemon) = on_demand(&["a30: 2g.12gb@0! 2g.12gb@2"]);
     queue(&rig, &[]).succeeded();
     queue(&rig, &[]).failed_with(&["is queued for the same GPU"]);
@@ -54,15 +54,13 @@ fn a_goal_waits_for_its_holds_and_a_restart_and_no_lease_lands_in_its_way() {
 }
 
 #[test]
-fn a_goal_has_a_start_and_an_end_may_change_the_mode_and_can_be_cancelled() {
+fn a_queued_change_has_a_start_and_an_end_may_change_the_mode_and_can_be_cancelled() {
     let rig = Rig::new(&["h100: 7g.80gb@0!", "a30: off"]);
     rig.migdeck(&["gpu", "0", "mode", "off", "--when-idle"])
         .failed_with(&["No daemon is running"]);
-    let (daemon, admin, operator) = (
-        Daemon::start(&rig, &[]),
-        token(&rig, "admin"),
-        token(&rig, "operator"),
-    );
+    let daemon = Daemon::start(&rig, &[]);
+    let admin = token(&rig, "admin");
+    let operator = token(&rig, "operator");
     let off = json!({"kind": "queue", "gpus": [{"gpu": 0, "mode": "off"}], "gives_up_at_ms": migdeck::clock::now_ms() + 5000});
     assert_eq!(
         [operator, admin.clone()].map(|who| daemon.post(&who, "/api/v1/capacity", &off).0),
@@ -99,10 +97,11 @@ fn a_goal_has_a_start_and_an_end_may_change_the_mode_and_can_be_cancelled() {
 }
 
 #[test]
-fn a_goal_for_later_keeps_out_only_longer_leases_and_starves_no_large_one() {
+fn a_queued_change_for_later_keeps_out_only_longer_leases_and_starves_no_large_one() {
     let (rig, daemon) = on_demand(&["a30", "a30"]);
     queue(&rig, &["--not-before", "6d"]).succeeded();
-    let (admin, week) = (token(&rig, "admin"), json!({"for_ms": 7 * 86_400_000}));
+    let admin = token(&rig, "admin");
+    let week = json!({"for_ms": 7 * 86_400_000});
     let [_, large, small] = ["1g.6gb", "4g.24gb", "1g.6gb"]
         .map(|profile| ask(&daemon, &admin, json!({"profile": profile, "term": week})));
     assert!(

@@ -71,22 +71,21 @@ fn a_probe_tries_each_way_that_idle_capacity_allows_and_changes_nothing() {
     std::os::unix::fs::symlink(fake_library(), rig.path("libcuda.so.1")).unwrap();
     let probe: Probe = serde_json::from_str(&probe().succeeded()).unwrap();
     let jobs = |arrangement| {
-        Vec::from_iter(
-            probe
-                .measurements
-                .iter()
-                .filter(|it| it.arrangement == arrangement)
-                .map(|it| it.jobs),
-        )
+        probe
+            .measurements
+            .iter()
+            .filter(|measurement| measurement.arrangement == arrangement)
+            .map(|measurement| measurement.jobs)
+            .collect::<Vec<_>>()
     };
-    let ways = [
+    let arrangements = [
         Arrangement::TimeSlicing,
         Arrangement::Mps,
         Arrangement::Instances,
         Arrangement::ComputeInstances,
     ];
     assert_eq!(
-        ways.map(jobs),
+        arrangements.map(jobs),
         [
             [1, 3, 5, 7].repeat(2),
             [1, 3, 5, 7].repeat(2),
@@ -98,7 +97,7 @@ fn a_probe_tries_each_way_that_idle_capacity_allows_and_changes_nothing() {
         probe
             .measurements
             .iter()
-            .all(|it| it.rates.len() == 2 && it.spread()[0] > 0.0)
+            .all(|measurement| measurement.rates.len() == 2 && measurement.spread()[0] > 0.0)
     );
     assert!(
         probe

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde_json::json;
 
 use crate::daemon::{Daemon, token};
-use crate::leases::{ask, listed, waits_for};
+use crate::leases::{ask, listed, release, waits_for};
 use crate::rig::{Rig, eventually};
 
 #[test]
@@ -55,10 +55,8 @@ fn seats_and_their_memory_are_counted_and_no_setting_changes() {
 fn an_mps_group_is_one_users_runs_as_them_and_goes_with_its_last_lease_and_client() {
     let rig = Rig::new(&["a30: off"]);
     std::fs::set_permissions(rig.directory.path(), PermissionsExt::from_mode(0o755)).unwrap();
-    let (daemon, admin) = (
-        Daemon::start(&rig, &["--on-demand", "all"]),
-        token(&rig, "admin"),
-    );
+    let daemon = Daemon::start(&rig, &["--on-demand", "all"]);
+    let admin = token(&rig, "admin");
     rig.migdeck(&["gpu", "0", "share", "mps", "--seats", "4"])
         .succeeded();
     if !nix::unistd::geteuid().is_root() {
@@ -98,16 +96,17 @@ fn an_mps_group_is_one_users_runs_as_them_and_goes_with_its_last_lease_and_clien
     );
 
     std::fs::write(directory.join("clients"), "77\n").unwrap();
-    [first, second]
-        .iter()
-        .for_each(|id| _ = rig.migdeck(&["release", id]).succeeded());
+    release(&rig, &[&first, &second]);
     assert_eq!(group().0, 1204, "its client carries on");
     std::fs::remove_file(directory.join("clients")).unwrap();
     eventually("the other user's turn", || {
         waits_for(&daemon, &admin, &other).is_none().then_some(())
     });
     let (uid, last) = group();
-    rig.migdeck(&["release", &other]).succeeded();
+    release(&rig, &[&other]);
+    eventually("the end of the group", || {
+        listed(&rig, "mps_groups").is_empty().then_some(())
+    });
     assert_eq!(
         (
             uid,

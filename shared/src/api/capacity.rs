@@ -1,4 +1,4 @@
-//! Asking for leases, queueing a goal, and the changes to the ledger.
+//! The API's types for requesting leases and changing the ledger.
 
 use serde::{Deserialize, Serialize};
 
@@ -19,11 +19,11 @@ pub struct LeaseRequest {
     pub profile: Option<String>,
     /// By default an instance, or a seat where no instance could ever serve it.
     pub way: Option<SharingMode>,
-    /// Under MPS. By default an equal part for each seat.
+    /// The share of the SMs, under MPS. By default an equal part for each seat.
     pub sm_percent: Option<u8>,
     /// By default one, or one for each of `users`. Those beyond `users` are the caller's.
     pub count: Option<u16>,
-    /// Naming others takes the operator role.
+    /// Naming other users needs the operator role.
     pub users: Vec<String>,
     /// 8 hours by default, and 30 days at most.
     pub term: Option<Term>,
@@ -35,14 +35,14 @@ pub struct LeaseRequest {
     pub tether: Option<OwningProcess>,
 }
 
-/// It has either its leases, or its place in the queue.
+/// A request has either its leases, or a place in the queue.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(as = Answer))]
 pub struct RequestStatus {
     pub id: RequestId,
     pub leases: Vec<Lease>,
     pub waiting: Option<Request>,
-    /// A smaller profile that misses by under 5%.
+    /// Suggests a profile that is less than 5% too small.
     pub offer: Option<String>,
 }
 
@@ -50,11 +50,12 @@ pub struct RequestStatus {
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
 pub enum CapacityChange {
-    /// `id` is a lease's or its UUID, a request's for all its leases or its place in the queue, or a queued goal's.
+    /// Ends a lease, named by its id or its device's UUID. A request's id ends all its leases, or
+    /// takes it out of the queue. A queued change's id cancels that change.
     Release {
         id: String,
     },
-    /// `id` is a lease's or its UUID, or a request's.
+    /// `id` is a lease's id, its device's UUID, or a request's id.
     Renew {
         id: String,
         term: Term,
@@ -66,7 +67,7 @@ pub enum CapacityChange {
         reason: Option<String>,
         #[serde(default)]
         not_before_ms: Option<u64>,
-        /// A week after it is due by default.
+        /// By default, a week after it is due.
         #[serde(default)]
         gives_up_at_ms: Option<u64>,
     },
@@ -79,7 +80,8 @@ pub enum CapacityChange {
         gpu: GpuSelector,
         on: bool,
     },
-    /// The instance at `start`, or without that the whole GPU. The way `instance` ends the sharing.
+    /// Shares the instance at `start`, or the whole GPU if `start` is absent. Setting `way` to
+    /// `instance` ends the sharing.
     Share {
         gpu: GpuSelector,
         #[serde(default)]
@@ -87,7 +89,7 @@ pub enum CapacityChange {
         way: SharingMode,
         seats: u8,
     },
-    /// One with neither a share nor a maximum is removed.
+    /// A quota with neither a fair share nor a maximum is removed.
     SetQuota {
         quota: Quota,
     },
@@ -97,6 +99,6 @@ pub enum CapacityChange {
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct CapacityChanged {
     pub summary: String,
-    /// Of a queued goal, or of the request that a borrowing is.
+    /// The id of the queued change, or the request id of the borrowed leases.
     pub id: Option<String>,
 }

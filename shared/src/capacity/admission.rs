@@ -1,130 +1,156 @@
-//! Whether a request could ever be served, and the smaller profile that nearly serves it.
+//! Whether a request could ever be served, and which smaller profile nearly serves it.
 
-use super::{Allocator, Ledger, Request, SharingMode, Size};
+use super::allocator::OfferedSize;
+use super::{Allocator, Grant, Ledger, Request, SharingMode, Size};
 use crate::names::Name;
 use crate::{Code, Gpu, Problem, text};
 
-/// The first of `ways` that could serve the request once the node is idle.
+/// Returns the first of `modes` that could serve the request once the node is idle.
 pub fn admit(
     request: &Request,
-    ways: &[SharingMode],
+    modes: &[SharingMode],
     gpus: &[Gpu],
     ledger: &Ledger,
 ) -> Result<SharingMode, Problem> {
     if let Size::Profile(name) = &request.size {
         Name::parse(name)?;
     }
-    let (room, mut most) = (Allocator::ever(gpus, ledger), 0);
-    for &way in ways {
-        let grants = room.clone().take(&Request {
-            way,
+    let allocator = Allocator::when_idle(gpus, ledger);
+    let mut most_leases = 0;
+    for &mode in modes {
+        let grants = allocator.clone().allocate(&Request {
+            way: mode,
             ..request.clone()
         });
         if grants.len() == request.owners.len() {
-            let over = |excess| {
-                Problem::new(
-                    Code::OverQuota,
-                    excess,
-                    "Ask for less, or ask an admin for a larger quota.",
-                )
-            };
-            return Ledger {
-                quotas: ledger.quotas.clone(),
-                ..Ledger::default()
-            }
-            .excess(&request.owners, &grants, 0)
-            .map(over)
-            .map_or(Ok(way), Err);
+            require_within_quotas(request, &grants, ledger)?;
+            return Ok(mode);
         }
-        most = most.max(grants.len());
+        most_leases = most_leases.max(grants.len());
     }
-    let mut sizes: Vec<(u64, String)> = ways
+    if most_leases > 0 {
+        return Err(too_many(request, most_leases, ledger));
+    }
+
+    let mut sizes: Vec<OfferedSize> = modes
         .iter()
-        .flat_map(|&way| room.sizes(way, request.existing_only))
+        .flat_map(|&mode| allocator.sizes(mode, request.existing_only))
         .collect();
     sizes.sort();
     sizes.dedup();
-    let open_up = "An admin can mark a GPU with MIG on as on-demand, or share one, on the Requests page or with `migdeck gpu`.";
-    let (message, remedy) = match (
-        sizes
-            .iter()
-            .rfind(|(_, name)| !name.contains(['+']))
-            .or(sizes.last()),
-        &request.size,
-    ) {
-        _ if most > 0 => (
-            format!(
-                "This node could never serve more than {most} of {} at once.",
-                request.size
-            ),
-            format!(
-                "Ask for {most} or fewer, or for a smaller size.{}",
-                if ledger
-                    .shares
-                    .iter()
-                    .any(|share| share.way == SharingMode::Mps)
-                {
-                    " A device under MPS serves one user."
-                } else {
-                    ""
-                }
-            ),
-        ),
-        (None, _) => (
-            format!(
-                "Nothing on this node is open to requests{}.",
-                if let [only] = ways {
-                    format!(" by {}", only.label())
-                } else {
-                    String::new()
-                }
-            ),
-            format!(
-                "{open_up}{}",
-                if request.owners.iter().any(|owner| owner.uid.is_none())
-                    && !ledger.shares.is_empty()
-                {
-                    " MPS takes an account on this machine."
-                } else {
-                    ""
-                }
-            ),
-        ),
-        (Some(_), Size::Profile(_)) if !ways.contains(&SharingMode::Instance) => (
-            "A seat has no profile.".into(),
-            "Ask for it by memory.".into(),
-        ),
-        (Some((mib, name)), Size::MemoryMib(asked)) => (
-            format!("No GPU here could ever serve {asked} MiB."),
-            format!("The largest that could be is {name}, with {mib} MiB."),
-        ),
-        (Some((mib, name)), Size::Profile(_)) => {
-            let names = text::list(sizes.iter().map(|(_, name)| name), "and");
-            (
-                format!("No GPU here could ever serve {}.", request.size),
-                format!(
-                    "The largest that could be is {name}, with {mib} MiB. On offer are {names}."
-                ),
-            )
-        }
-    };
-    Err(Problem::new(Code::DoesNotFit, message, remedy))
+    // A profile with a suffix such as "+me" is named only if there is no other.
+    let largest = sizes
+        .iter()
+        .rfind(|size| !size.name.contains('+'))
+        .or(sizes.last());
+    Err(match largest {
+        Some(largest) => no_such_size(request, modes, largest, &sizes),
+        None => nothing_offered(request, modes, ledger),
+    })
 }
 
-/// A profile's name promises a little more than it has, so a request for that much gets the next size up.
+/// Fails if the request alone exceeds a maximum, so that waiting would not help.
+fn require_within_quotas(
+    request: &Request,
+    grants: &[Grant],
+    ledger: &Ledger,
+) -> Result<(), Problem> {
+    let without_leases = Ledger {
+        quotas: ledger.quotas.clone(),
+        ..Ledger::default()
+    };
+    match without_leases.excess(&request.owners, grants, 0) {
+        Some(excess) => Err(Problem::new(
+            Code::OverQuota,
+            excess.to_string(),
+            "Ask for less, or ask an admin for a larger quota.",
+        )),
+        None => Ok(()),
+    }
+}
+
+fn too_many(request: &Request, most: usize, ledger: &Ledger) -> Problem {
+    let size = &request.size;
+    let message = format!("This node could never serve more than {most} of {size} at once.");
+    let mut remedy = format!("Ask for {most} or fewer, or for a smaller size.");
+    if ledger
+        .shares
+        .iter()
+        .any(|share| share.way == SharingMode::Mps)
+    {
+        remedy += " A device under MPS serves one user.";
+    }
+    Problem::new(Code::DoesNotFit, message, remedy)
+}
+
+fn nothing_offered(request: &Request, modes: &[SharingMode], ledger: &Ledger) -> Problem {
+    let message = match modes {
+        [only] => format!(
+            "Nothing on this node is open to requests by {}.",
+            only.label()
+        ),
+        _ => "Nothing on this node is open to requests.".to_owned(),
+    };
+    let mut remedy = "An admin can mark a GPU with MIG on as on-demand, or share one, on the \
+        Requests page or with `migdeck gpu`."
+        .to_owned();
+    if request.owners.iter().any(|owner| owner.uid.is_none()) && !ledger.shares.is_empty() {
+        remedy += " MPS takes an account on this machine.";
+    }
+    Problem::new(Code::DoesNotFit, message, remedy)
+}
+
+fn no_such_size(
+    request: &Request,
+    modes: &[SharingMode],
+    largest: &OfferedSize,
+    sizes: &[OfferedSize],
+) -> Problem {
+    let OfferedSize { memory_mib, name } = largest;
+    let remedy = format!("The largest that could be is {name}, with {memory_mib} MiB.");
+    match &request.size {
+        Size::MemoryMib(asked) => Problem::new(
+            Code::DoesNotFit,
+            format!("No GPU here could ever serve {asked} MiB."),
+            remedy,
+        ),
+        Size::Profile(_) if !modes.contains(&SharingMode::Instance) => Problem::new(
+            Code::DoesNotFit,
+            "A seat has no profile.",
+            "Ask for it by memory.",
+        ),
+        Size::Profile(profile) => {
+            let names = text::list(sizes.iter().map(|size| &size.name), "and");
+            Problem::new(
+                Code::DoesNotFit,
+                format!("No GPU here could ever serve {profile}."),
+                format!("{remedy} On offer are {names}."),
+            )
+        }
+    }
+}
+
+/// Suggests a profile that is less than 5% too small. A profile has a little less memory than its
+/// name says, so a request for the amount in the name gets the next larger profile.
 pub fn offer(request: &Request, gpus: &[Gpu], ledger: &Ledger) -> Option<String> {
     let Size::MemoryMib(asked) = request.size else {
         return None;
     };
-    let sizes = Allocator::ever(gpus, ledger).sizes(request.way, request.existing_only);
-    let near = sizes.iter().filter(|(mib, _)| {
-        request.way == SharingMode::Instance
-            && *mib < asked
-            && (asked - mib).saturating_mul(20) < asked
-    });
-    let (mib, name) = near.min_by_key(|(mib, _)| asked - mib)?;
+    if request.way != SharingMode::Instance {
+        return None;
+    }
+    let OfferedSize { memory_mib, name } = Allocator::when_idle(gpus, ledger)
+        .sizes(request.way, request.existing_only)
+        .into_iter()
+        .filter(|size| size.memory_mib < asked)
+        .min_by_key(|size| asked - size.memory_mib)?;
+    let missing = asked - memory_mib;
+    if missing.saturating_mul(20) >= asked {
+        return None;
+    }
+    let percent = 100.0 * missing as f64 / asked as f64;
     Some(format!(
-        "{name} has {mib} MiB, only {:.1}% less than the {asked} asked for. If that will do, ask for it by its profile.",
-        100.0 * (asked - mib) as f64 / asked as f64
+        "{name} has {memory_mib} MiB, only {percent:.1}% less than the {asked} asked for. If that \
+         will do, ask for it by its profile."
     ))
 }

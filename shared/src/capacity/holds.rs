@@ -1,7 +1,7 @@
 //! Leases and shares as holds.
 
-use super::Ledger;
-use crate::{Gpu, Hold, Owner, Place};
+use super::{Lease, Ledger};
+use crate::{Gpu, GpuUuid, Hold, Owner, Place};
 
 impl Hold {
     pub fn is_lease(&self) -> bool {
@@ -24,58 +24,71 @@ impl Hold {
 }
 
 impl Ledger {
-    /// Brings a GPU's leases and shares up to date with this ledger, and flags the processes of other users on them.
+    /// Replaces a GPU's lease and share holds with those of this ledger, and flags the processes
+    /// that run on another user's lease.
     pub fn mark(&self, gpu: &mut Gpu, now_ms: u64) {
-        let (uuid, is_whole) = (gpu.id.uuid.clone(), gpu.device(None).is_some());
-        let mark = |place: Option<&Place>, holds: &mut Vec<Hold>, inside: Vec<&mut Vec<Hold>>| {
-            holds.retain(|hold| !hold.is_lease() && !hold.is_share());
-            let leases: Vec<_> = self
-                .live_leases(now_ms)
-                .filter(|lease| lease.grant.is_on(&uuid, place))
-                .collect();
-            // Of an owner without an account, nobody can tell which processes are theirs.
-            let owners: Option<Vec<u32>> = leases.iter().map(|lease| lease.owner.uid).collect();
-            for hold in holds.iter_mut().chain(inside.into_iter().flatten()) {
-                if let Hold::Process(process) = hold {
-                    let is_theirs = |uid| {
-                        leases.iter().any(|lease| {
-                            lease.owner.uid == Some(uid)
-                                || process.user.as_ref() == Some(&lease.owner.name)
-                        })
-                    };
-                    process.is_stranger = owners.as_ref().is_some_and(|owners| !owners.is_empty())
-                        && process.uid.is_some_and(|uid| !is_theirs(uid));
-                }
-            }
-            let shares = self
-                .shares
-                .iter()
-                .filter(|share| share.gpu == uuid && share.place.as_ref() == place);
-            let owners = leases.iter().map(|lease| Owner::Lease {
-                id: lease.id.clone(),
-                of: lease.owner.name.clone(),
-            });
-            holds.extend(
-                owners
-                    .chain(shares.map(|share| Owner::Shared {
-                        way: share.way,
-                        seats: share.seats,
-                    }))
-                    .map(|owner| Hold::Reservation { owner }),
-            );
-        };
-        if is_whole {
-            mark(None, &mut gpu.holds, Vec::new());
+        let uuid = &gpu.id.uuid;
+        if gpu.device(None).is_some() {
+            let leases = self.leases_on(uuid, None, now_ms);
+            flag_strangers(&mut gpu.holds, &leases);
+            self.replace_reservations(&mut gpu.holds, &leases, uuid, None);
         }
         for live in &mut gpu.instances {
-            mark(
-                Some(&live.place),
-                &mut live.holds,
-                live.compute
-                    .iter_mut()
-                    .map(|compute| &mut compute.holds)
-                    .collect(),
-            );
+            let place = Some(&live.place);
+            let leases = self.leases_on(uuid, place, now_ms);
+            flag_strangers(&mut live.holds, &leases);
+            for compute in &mut live.compute {
+                flag_strangers(&mut compute.holds, &leases);
+            }
+            self.replace_reservations(&mut live.holds, &leases, uuid, place);
+        }
+    }
+
+    /// The live leases on an instance, or with `None` on the whole GPU.
+    pub fn leases_on(&self, gpu: &GpuUuid, place: Option<&Place>, now_ms: u64) -> Vec<&Lease> {
+        self.live_leases(now_ms)
+            .filter(|lease| lease.grant.is_on(gpu, place))
+            .collect()
+    }
+
+    fn replace_reservations(
+        &self,
+        holds: &mut Vec<Hold>,
+        leases: &[&Lease],
+        gpu: &GpuUuid,
+        place: Option<&Place>,
+    ) {
+        holds.retain(|hold| !hold.is_lease() && !hold.is_share());
+        for lease in leases {
+            let owner = Owner::Lease {
+                id: lease.id.clone(),
+                of: lease.owner.name.clone(),
+            };
+            holds.push(Hold::Reservation { owner });
+        }
+        for share in &self.shares {
+            if share.gpu == *gpu && share.place.as_ref() == place {
+                let owner = Owner::Shared {
+                    way: share.way,
+                    seats: share.seats,
+                };
+                holds.push(Hold::Reservation { owner });
+            }
+        }
+    }
+}
+
+/// Flags the processes that belong to none of the leases' owners.
+fn flag_strangers(holds: &mut [Hold], leases: &[&Lease]) {
+    // If an owner has no account, any process may be theirs.
+    let owners_are_known =
+        !leases.is_empty() && leases.iter().all(|lease| lease.owner.uid.is_some());
+    for hold in holds {
+        if let Hold::Process(process) = hold {
+            let belongs_to_owner = leases.iter().any(|lease| {
+                lease.owner.uid == process.uid || process.user.as_ref() == Some(&lease.owner.name)
+            });
+            process.is_stranger = owners_are_known && process.uid.is_some() && !belongs_to_owner;
         }
     }
 }

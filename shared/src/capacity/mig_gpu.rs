@@ -1,156 +1,228 @@
-//! The places for an instance on one GPU, and how they rank.
+//! The placements for a new lease on one GPU with MIG on, and how they are ranked.
+
+use std::cmp::Ordering;
 
 use super::{Request, Size};
 use crate::planner::Usage;
-use crate::{Board, Goal, Gpu, Place, Profile, Wanted, names};
+use crate::{Board, Goal, Gpu, Hold, LiveInstance, Mode, Place, Profile, Wanted, names};
 
-/// One place that could answer a request for an instance.
+/// What a [`Ranking`] knows about one placement that could serve a request.
 pub struct Candidate {
     pub memory_mib: u64,
     pub compute_slices: u8,
-    /// Whether it stands there, idle and whole.
+    /// Whether the instance exists already, idle and not split.
     pub exists: bool,
     pub is_on_demand: bool,
-    /// The placements that each profile loses, largest profile first, with idle instances counted as free.
+    /// How many placements each profile would lose, largest profile first. Idle instances count as
+    /// free.
     pub room_lost: Vec<u8>,
-    /// By how long it puts off the time when the GPU has no lease left.
+    /// How much later the GPU's last lease would end.
     pub prolongs_ms: u64,
-    /// The placements that the GPU has left then, in the same order.
+    /// How many placements each profile would have left, largest profile first.
     pub room_left: Vec<u8>,
+    /// How many idle instances would be destroyed.
     pub destroyed: usize,
+    /// The GPU's index.
     pub index: u32,
     pub start: u8,
 }
 
-/// The least wins. Only the benchmark has another than [`best_place`].
-pub type Ranking = fn(&Candidate, &Candidate) -> std::cmp::Ordering;
+/// Orders candidates, best first. Only the benchmark uses one other than [`best_place`].
+pub type Ranking = fn(&Candidate, &Candidate) -> Ordering;
 
-/// The least memory, then an idle instance, then the least room lost. Among equals, GPUs are left to empty.
-pub fn best_place(a: &Candidate, b: &Candidate) -> std::cmp::Ordering {
-    fn key(it: &Candidate) -> impl Ord {
-        let first = (
-            it.memory_mib,
-            !it.exists,
-            it.is_on_demand,
-            it.compute_slices,
-            &it.room_lost,
-        );
+/// Prefers the least memory, then an existing instance, then the fewest placements lost. Among
+/// equals it fills the fuller GPU, so that the others can become empty.
+pub fn best_place(a: &Candidate, b: &Candidate) -> Ordering {
+    fn key(candidate: &Candidate) -> impl Ord {
         (
-            first,
-            it.prolongs_ms,
-            &it.room_left,
-            it.destroyed,
-            it.index,
-            it.start,
+            candidate.memory_mib,
+            !candidate.exists,
+            candidate.is_on_demand,
+            candidate.compute_slices,
+            &candidate.room_lost,
+            candidate.prolongs_ms,
+            &candidate.room_left,
+            candidate.destroyed,
+            candidate.index,
+            candidate.start,
         )
     }
     key(a).cmp(&key(b))
 }
 
-/// A GPU with MIG on.
+/// A profile at one of its start positions.
+#[derive(Clone, Copy)]
+pub(super) struct Placement<'a> {
+    pub profile: &'a Profile,
+    /// The profile's position in the board's list.
+    profile_index: usize,
+    pub start: u8,
+}
+
+impl Placement<'_> {
+    pub fn place(&self) -> Place {
+        Place::new(&self.profile.name, self.start)
+    }
+
+    /// The memory slices that it covers, one bit each.
+    pub fn mask(&self) -> u64 {
+        self.profile.mask(self.start)
+    }
+}
+
+/// The allocator's record of a GPU with MIG on.
 #[derive(Clone)]
-pub(super) struct Ground<'a> {
+pub(super) struct MigGpu<'a> {
     pub gpu: &'a Gpu,
     pub board: &'a Board,
-    pub reshapes: bool,
-    /// Of what is held, and of what this round has given away.
+    /// Whether instances may be created and destroyed for a request.
+    pub may_reshape: bool,
+    /// What the held instances use, and what has been allocated since.
     pub usage: Usage,
-    /// The units that are kept for an earlier request or a queued goal.
-    pub barred: u64,
-    /// From now until its last lease ends.
+    /// The memory slices that are kept for an earlier request or a queued change, one bit each.
+    pub reserved: u64,
+    /// The time from now until its last lease ends.
     pub leased_for_ms: u64,
 }
 
-impl Ground<'_> {
+impl<'a> MigGpu<'a> {
+    /// The GPU as it would be without leases and jobs. Shared instances stay. `None` if MIG is off.
+    pub fn when_idle(gpu: &'a Gpu) -> Option<Self> {
+        if gpu.mode() != Some(Mode::On) {
+            return None;
+        }
+        let board = gpu.board.as_ref()?;
+        let shared = gpu
+            .instances
+            .iter()
+            .filter(|live| live.holds.iter().any(Hold::is_share))
+            .map(|live| &live.place);
+        Some(Self {
+            gpu,
+            board,
+            may_reshape: gpu.on_demand,
+            usage: Usage::of(board, shared),
+            reserved: 0,
+            leased_for_ms: 0,
+        })
+    }
+
+    pub fn held_instances(&self) -> impl Iterator<Item = &'a LiveInstance> + use<'a> {
+        self.gpu
+            .instances
+            .iter()
+            .filter(|live| live.state().is_held())
+    }
+
+    /// The memory slices that a place covers, one bit each.
     pub fn mask(&self, place: &Place) -> u64 {
         self.board
             .profile(&place.profile)
             .map_or(0, |profile| profile.mask(place.start))
     }
 
-    pub fn has(&self, profile: &Profile, start: u8) -> bool {
-        let is_it = |place: &Place| place.start == start && place.profile == profile.name;
-        self.gpu
-            .instances
-            .iter()
-            .any(|live| is_it(&live.place) && self.gpu.device(Some(&live.place)).is_some())
-    }
-
-    /// The profiles, by position, and the starts that would answer a request if nothing held them. Where the GPU can't
-    /// be reshaped, an instance may be larger than it need be.
-    pub fn sites(&self, request: &Request) -> impl Iterator<Item = (usize, u8)> {
-        let reshapes = self.reshapes && !request.existing_only;
-        let (least, named) = match &request.size {
-            Size::MemoryMib(mib) => (self.board.smallest_with_memory(*mib), false),
-            Size::Profile(name) => (
-                names::resolve(self.board, name)
-                    .ok()
-                    .filter(|found| found.compute == found.profile.compute_slices)
-                    .map(|found| found.profile),
-                true,
-            ),
-        };
-        let suits = move |profile: &Profile| {
-            least.is_some_and(|least| {
-                if named {
-                    least == profile
-                } else {
-                    profile.memory_mib == least.memory_mib
-                        || (!reshapes && profile.memory_mib > least.memory_mib)
-                }
-            })
-        };
-        let profiles = self
-            .board
-            .profiles
-            .iter()
-            .enumerate()
-            .filter(move |(_, profile)| suits(profile));
-        profiles.flat_map(move |(position, profile)| {
-            let may_create = reshapes && (named || profile.is_plain());
-            let is_open = move |start: &&u8| {
-                profile.mask(**start) & self.barred == 0
-                    && (may_create || self.has(profile, **start))
-            };
-            profile
-                .starts
-                .iter()
-                .filter(is_open)
-                .map(move |&start| (position, start))
+    /// Whether there is such an instance, and it is not split.
+    pub fn has_instance(&self, placement: Placement<'_>) -> bool {
+        self.gpu.instances.iter().any(|live| {
+            live.place.start == placement.start
+                && live.place.profile == placement.profile.name
+                && self.gpu.device(Some(&live.place)).is_some()
         })
     }
 
-    pub fn candidate(&self, position: usize, start: u8, lasts_ms: u64) -> Candidate {
-        let (profile, mut after) = (&self.board.profiles[position], self.usage.clone());
-        after.add(self.board, position, start);
-        let exists = self.has(profile, start);
+    pub fn is_free(&self, placement: Placement<'_>) -> bool {
+        self.usage
+            .admits(self.board, placement.profile_index, placement.start)
+    }
+
+    pub fn allocate(&mut self, placement: Placement<'_>) {
+        self.usage
+            .add(self.board, placement.profile_index, placement.start);
+    }
+
+    pub fn all_placements(&self) -> impl Iterator<Item = Placement<'a>> + use<'a> {
+        let profiles = self.board.profiles.iter().enumerate();
+        profiles.flat_map(|(profile_index, profile)| {
+            profile.starts.iter().map(move |&start| Placement {
+                profile,
+                profile_index,
+                start,
+            })
+        })
+    }
+
+    /// The placements that would serve the request if nothing held them. Where the GPU can't be
+    /// reshaped, an instance may be larger than necessary.
+    pub fn placements_for(&self, request: &Request) -> Vec<Placement<'a>> {
+        let Some(smallest) = self.smallest_profile(&request.size) else {
+            return Vec::new();
+        };
+        let may_reshape = self.may_reshape && !request.existing_only;
+        let is_named = matches!(request.size, Size::Profile(_));
+        let has_right_size = |profile: &Profile| {
+            if is_named {
+                profile == smallest
+            } else if may_reshape {
+                profile.memory_mib == smallest.memory_mib
+            } else {
+                profile.memory_mib >= smallest.memory_mib
+            }
+        };
+        let may_create = |profile: &Profile| may_reshape && (is_named || profile.is_plain());
+        self.all_placements()
+            .filter(|placement| {
+                has_right_size(placement.profile)
+                    && placement.mask() & self.reserved == 0
+                    && (may_create(placement.profile) || self.has_instance(*placement))
+            })
+            .collect()
+    }
+
+    fn smallest_profile(&self, size: &Size) -> Option<&'a Profile> {
+        match size {
+            Size::MemoryMib(mib) => self.board.smallest_with_memory(*mib),
+            Size::Profile(name) => {
+                let found = names::resolve(self.board, name).ok()?;
+                let is_whole = found.compute == found.profile.compute_slices;
+                is_whole.then_some(found.profile)
+            }
+        }
+    }
+
+    /// Describes a placement for a lease that would last `duration_ms`.
+    pub fn candidate(&self, placement: Placement<'_>, duration_ms: u64) -> Candidate {
+        let mut usage_after = self.usage.clone();
+        usage_after.add(self.board, placement.profile_index, placement.start);
+        let room_left = usage_after.room(self.board);
+        let room_lost = self
+            .usage
+            .room(self.board)
+            .iter()
+            .zip(&room_left)
+            .map(|(before, after)| before - after)
+            .collect();
+        let exists = self.has_instance(placement);
+        let overlapping = self
+            .gpu
+            .instances
+            .iter()
+            .filter(|live| self.mask(&live.place) & placement.mask() != 0);
         Candidate {
-            memory_mib: profile.memory_mib,
-            compute_slices: profile.compute_slices,
+            memory_mib: placement.profile.memory_mib,
+            compute_slices: placement.profile.compute_slices,
             exists,
-            is_on_demand: self.reshapes,
-            room_lost: self
-                .usage
-                .room(self.board)
-                .iter()
-                .zip(after.room(self.board))
-                .map(|(before, after)| before - after)
-                .collect(),
-            prolongs_ms: lasts_ms.saturating_sub(self.leased_for_ms),
-            room_left: after.room(self.board),
-            destroyed: self
-                .gpu
-                .instances
-                .iter()
-                .filter(|live| !exists && self.mask(&live.place) & profile.mask(start) != 0)
-                .count(),
+            is_on_demand: self.may_reshape,
+            room_lost,
+            prolongs_ms: duration_ms.saturating_sub(self.leased_for_ms),
+            room_left,
+            destroyed: if exists { 0 } else { overlapping.count() },
             index: self.gpu.id.index,
-            start,
+            start: placement.start,
         }
     }
 }
 
-/// The layout with what is held, these instances whole, and every idle one that still has room.
+/// The layout that has the `new` instances, every held one, and every idle one that still fits.
 pub fn goal_with(gpu: &Gpu, new: &[&Place]) -> Goal {
     let (held, idle): (Vec<_>, Vec<_>) = gpu
         .instances
@@ -162,23 +234,21 @@ pub fn goal_with(gpu: &Gpu, new: &[&Place]) -> Goal {
         .map(|&place| Wanted::new(place.clone(), None))
         .chain(held.iter().map(|live| Wanted::from(&live.geometry())))
         .collect();
-    for (board, live) in gpu
-        .board
-        .iter()
-        .flat_map(|board| idle.iter().map(move |live| (board, live)))
-    {
-        let (places, position) = (
-            Vec::from_iter(instances.iter().map(Wanted::place)),
-            board
-                .profiles
-                .iter()
-                .position(|profile| profile.name == live.place.profile),
-        );
-        if position.is_some_and(|position| {
-            Usage::of(board, &places).admits(board, position, live.place.start)
-        }) {
-            instances.push(Wanted::from(&live.geometry()));
+    if let Some(board) = &gpu.board {
+        for live in idle {
+            if fits_beside(board, &instances, &live.place) {
+                instances.push(Wanted::from(&live.geometry()));
+            }
         }
     }
     Goal::Layout { instances }
+}
+
+fn fits_beside(board: &Board, others: &[Wanted], place: &Place) -> bool {
+    let places: Vec<Place> = others.iter().map(Wanted::place).collect();
+    board
+        .profiles
+        .iter()
+        .position(|profile| profile.name == place.profile)
+        .is_some_and(|index| Usage::of(board, &places).admits(board, index, place.start))
 }

@@ -2,12 +2,14 @@
 
 mod admission;
 mod allocator;
+mod claims;
 mod holds;
 mod mig_gpu;
 mod queue;
 mod quota;
 mod shared_device;
 mod sharing;
+mod wait_reason;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -16,20 +18,25 @@ use serde::{Deserialize, Serialize};
 
 pub use admission::{admit, offer};
 pub use allocator::Allocator;
+pub use claims::{Claim, ClaimedPlace};
 pub use mig_gpu::{Candidate, Ranking, best_place, goal_with};
 pub use queue::{QueueDecision, serve};
-pub use quota::{Quota, Subject};
+pub use quota::{Quota, QuotaExcess, Subject};
 pub use sharing::{MpsGroup, Share, SharingMode};
+pub use wait_reason::{Shortage, WaitReason};
 
 use crate::api::{Actor, GpuRequest};
-use crate::{GpuId, GpuUuid, LeaseId, Place, QueuedChangeId, RequestId, text};
+use crate::{GpuId, GpuUuid, LeaseId, Place, Problem, QueuedChangeId, RequestId, text};
 
-/// All that migdeck keeps about capacity. It is the answer of `GET /api/v1/capacity`.
+/// How many ended requests the ledger remembers.
+const MAX_ENDED_REQUESTS: usize = 64;
+
+/// Everything that migdeck stores about capacity. `GET /api/v1/capacity` returns it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(default)]
 pub struct Ledger {
-    /// UUIDs. The option `on-demand` may add more.
+    /// The GPUs that requests may reshape. The option `on-demand` may add more.
     pub on_demand: Vec<GpuUuid>,
     pub shares: Vec<Share>,
     pub quotas: Vec<Quota>,
@@ -40,6 +47,10 @@ pub struct Ledger {
     pub queued: Vec<QueuedChange>,
     pub mps_groups: Vec<MpsGroup>,
     pub rests: Vec<Cooldown>,
+    /// Oldest first. It is stored, but not sent to clients.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[cfg_attr(feature = "openapi", schema(ignore))]
+    pub ended_requests: Vec<EndedRequest>,
 }
 
 impl Ledger {
@@ -48,6 +59,36 @@ impl Ledger {
             .iter()
             .filter(move |lease| lease.is_live(now_ms))
     }
+
+    /// The cooldowns that have not ended yet.
+    pub fn cooldowns(&self, now_ms: u64) -> impl Iterator<Item = &Cooldown> {
+        self.rests
+            .iter()
+            .filter(move |cooldown| cooldown.until_ms > now_ms)
+    }
+
+    pub fn waiting_request(&self, id: &RequestId) -> Option<&Request> {
+        self.waiting.iter().find(|request| request.id == *id)
+    }
+
+    /// Remembers how a request or one of its leases ended, and forgets the oldest if necessary.
+    pub fn remember_end(&mut self, ended: EndedRequest) {
+        self.ended_requests.retain(|other| other.id != ended.id);
+        if self.ended_requests.len() >= MAX_ENDED_REQUESTS {
+            self.ended_requests.remove(0);
+        }
+        self.ended_requests.push(ended);
+    }
+}
+
+/// What became of a request, for a client that asks about it afterwards.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct EndedRequest {
+    pub id: RequestId,
+    pub summary: String,
+    /// Present if it failed.
+    pub problem: Option<Problem>,
 }
 
 /// Whom a lease is for.
@@ -57,10 +98,11 @@ pub struct Person {
     pub name: String,
     /// Absent if the machine has no account of that name.
     pub uid: Option<u32>,
-    /// The account's, when the request was made.
+    /// The account's groups at the time of the request.
     pub groups: Vec<String>,
 }
 
+/// The size of each lease of a request.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
@@ -78,16 +120,18 @@ impl fmt::Display for Size {
     }
 }
 
+/// How long a lease lasts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Term {
-    /// From when it is granted.
+    /// Counted from when the lease is granted.
     ForMs(u64),
     UntilMs(u64),
 }
 
 impl Term {
+    /// When a lease that is granted at `now_ms` ends.
     pub fn end(self, now_ms: u64) -> u64 {
         match self {
             Self::ForMs(ms) => now_ms.saturating_add(ms),
@@ -96,15 +140,15 @@ impl Term {
     }
 }
 
-/// A process of the node, at whose end a request or a lease ends too.
+/// A process on the node. When it exits, its request or lease ends too.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(as = Tether))]
 #[serde(deny_unknown_fields)]
 pub struct OwningProcess {
     pub pid: u32,
-    /// Tells it from a later process with the same PID.
+    /// Distinguishes it from a later process with the same PID.
     pub birth: String,
-    /// Otherwise it only keeps the place in the queue.
+    /// If false, only the waiting request ends with the process, and not the lease.
     pub keeps_lease: bool,
 }
 
@@ -123,6 +167,12 @@ pub struct Request {
     pub term: Term,
     pub reason: Option<String>,
     pub tether: Option<OwningProcess>,
+    /// For a request that must not wait: the migdeck process that is answering it. If that process
+    /// exits, the client never gets an answer, so the request is dropped. It is stored, but not
+    /// sent to clients.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "openapi", schema(ignore))]
+    pub handled_by: Option<OwningProcess>,
     pub asked_at_ms: u64,
     pub gives_up_at_ms: u64,
     /// Why it has not been granted.
@@ -153,7 +203,7 @@ pub struct Grant {
     pub way: SharingMode,
     /// What counts against quotas.
     pub memory_mib: u64,
-    /// Under MPS.
+    /// The share of the SMs, under MPS.
     pub sm_percent: Option<u8>,
 }
 
@@ -185,25 +235,25 @@ impl fmt::Display for Grant {
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Lease {
     pub id: LeaseId,
-    /// The id of the request that it answers.
+    /// The request for which it was granted.
     pub request: RequestId,
     pub owner: Person,
     pub asked_by: String,
     #[serde(flatten)]
     pub grant: Grant,
-    /// Of the MIG device, or of the whole GPU.
+    /// The UUID of the MIG device, or of the whole GPU.
     pub uuid: String,
     /// What a process must have in its environment to use it.
     pub variables: BTreeMap<String, String>,
     pub reason: Option<String>,
     pub granted_at_ms: u64,
-    /// For one that a process keeps, it moves on while the process lives.
+    /// If the lease has an owning process, this is extended for as long as that runs.
     pub expires_at_ms: u64,
     pub tether: Option<OwningProcess>,
 }
 
 impl Lease {
-    /// One that a process keeps lasts until it is found that the process has ended.
+    /// A lease with an owning process is live until migdeck notices that the process has exited.
     pub fn is_live(&self, now_ms: u64) -> bool {
         self.tether.is_some() || self.expires_at_ms > now_ms
     }
@@ -215,7 +265,7 @@ impl Lease {
 pub struct QueuedChange {
     pub id: QueuedChangeId,
     pub actor: Actor,
-    /// By UUID.
+    /// Each names its GPU by UUID.
     pub gpus: Vec<GpuRequest>,
     pub summary: String,
     pub reason: Option<String>,
@@ -224,7 +274,7 @@ pub struct QueuedChange {
     pub waits_for: String,
 }
 
-/// A GPU that is not reshaped for a while, because that has just failed.
+/// A GPU that is not reshaped for a while, because reshaping it has just failed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(as = Rest))]
 pub struct Cooldown {

@@ -1,146 +1,148 @@
-//! Who is served next. Those under their fair share go first, and otherwise the earliest. A later request may pass
-//! one that doesn't fit, but not onto the room that the first of those has claimed, so a large one can't starve.
+//! Which request is served next.
+//!
+//! Users who are under their fair share go first, and otherwise the earliest request. A later
+//! request may pass one that doesn't fit, but may not take the place that it has claimed. So small
+//! requests can't starve a large one.
 
-use super::allocator::Claim;
-use super::{Allocator, Grant, Ledger, Request, SharingMode};
-use crate::{Gpu, text};
+use super::{
+    Allocator, Grant, Ledger, QueuedChange, QuotaExcess, Request, SharingMode, Shortage, WaitReason,
+};
+use crate::Gpu;
 
 #[derive(Default)]
 pub struct QueueDecision<'a> {
-    /// The first request that can be granted.
+    /// The first request that can be granted, with one grant for each of its owners.
     pub next: Option<(&'a Request, Vec<Grant>)>,
-    /// The requests before it in their order, each with what it waits for.
-    pub waiting: Vec<(&'a Request, String)>,
+    /// The requests that are ahead of `next`, in order. If there is no `next`, that is all of them.
+    pub waiting: Vec<(&'a Request, WaitReason)>,
 }
 
-pub fn serve<'a>(mut room: Allocator<'_>, ledger: &'a Ledger, now_ms: u64) -> QueueDecision<'a> {
-    let mut order: Vec<&Request> = ledger.waiting.iter().collect();
-    order.sort_by_cached_key(|request| {
-        (
-            request
-                .owners
-                .iter()
-                .any(|owner| ledger.has_had_share(owner, now_ms)),
-            request.asked_at_ms,
-        )
-    });
-    let (mut round, mut claimed, unclaimed) = (
-        QueueDecision::default(),
-        Vec::<SharingMode>::new(),
-        room.clone(),
-    );
-    for request in order {
-        // A lease that ends before a queued goal is due is not in its way.
-        let (mut own, goals) = (
-            room.clone(),
-            Vec::from_iter(
-                ledger
-                    .queued
-                    .iter()
-                    .filter(|goal| goal.not_before_ms < request.term.end(now_ms)),
-            ),
-        );
-        goals
-            .iter()
-            .flat_map(|goal| &goal.gpus)
-            .for_each(|wish| own.keep_for(wish));
-        let (grants, wanted) = (own.clone().take(request), request.owners.len());
-        let least = || Allocator::ever(unclaimed.gpus, ledger).take(request);
-        let excess = if ledger.quotas.is_empty() {
-            None
+/// Goes through the queue until it finds a request that can be granted.
+pub fn serve<'a>(
+    mut allocator: Allocator<'_>,
+    ledger: &'a Ledger,
+    now_ms: u64,
+) -> QueueDecision<'a> {
+    let before_claims = allocator.clone();
+    let mut decision = QueueDecision::default();
+    // In each mode, requests make claims until one has a claim that is sure to become free.
+    let mut claimed_modes: Vec<SharingMode> = Vec::new();
+
+    for request in in_serving_order(ledger, now_ms) {
+        let changes = changes_due_during(request, ledger, now_ms);
+        let mut available = allocator.clone();
+        for gpu_request in changes.iter().flat_map(|change| &change.gpus) {
+            available.reserve_for_change(gpu_request);
+        }
+        let grants = available.clone().allocate(request);
+        if let Some(excess) = quota_excess(request, &grants, allocator.gpus, ledger, now_ms) {
+            decision
+                .waiting
+                .push((request, WaitReason::OverQuota(excess)));
+            continue;
+        }
+        if grants.len() == request.owners.len() {
+            decision.next = Some((request, grants));
+            break;
+        }
+
+        let shortage = if !changes.is_empty() && allocator.has_room(request) {
+            Shortage::QueuedChanges(changes.iter().map(|change| change.id.clone()).collect())
+        } else if !decision.waiting.is_empty() && before_claims.has_room(request) {
+            Shortage::EarlierRequest
         } else {
-            ledger.excess(
-                &request.owners,
-                &if grants.len() == wanted {
-                    grants.clone()
-                } else {
-                    least()
-                },
-                now_ms,
-            )
+            shortage(request, grants.len(), ledger, now_ms)
         };
-        let why = match excess {
-            Some(excess) => excess,
-            None if grants.len() == wanted => {
-                return QueueDecision {
-                    next: Some((request, grants)),
-                    ..round
-                };
-            }
-            None => {
-                let is_behind =
-                    !round.waiting.is_empty() && unclaimed.clone().take(request).len() == wanted;
-                let why = match !goals.is_empty() && room.clone().take(request).len() == wanted {
-                    true => format!(
-                        "The room that there is waits for the queued change {}.",
-                        text::list(goals.iter().map(|goal| &goal.id), "or")
-                    ),
-                    false => lack(request, grants.len(), is_behind, ledger, now_ms),
-                };
-                let why = why + &cordons(unclaimed.gpus);
-                let claim = (!claimed.contains(&request.way))
-                    .then(|| room.claim(&own, request))
-                    .flatten();
-                claimed.extend(
-                    claim
-                        .as_ref()
-                        .is_some_and(|claim| claim.ends)
-                        .then_some(request.way),
-                );
-                match claim {
-                    Some(Claim {
-                        place,
-                        standing: Some(hold),
-                        ..
-                    }) => {
-                        format!("{why} On {place}, {hold} is in its way.")
-                    }
-                    Some(Claim { place, .. }) => format!("{why} It has first claim on {place}."),
-                    None => why,
-                }
-            }
+        let mut claim = None;
+        if !claimed_modes.contains(&request.way) {
+            claim = allocator.claim(&available, request);
+        }
+        if claim.as_ref().is_some_and(|claim| claim.only_leases_block) {
+            claimed_modes.push(request.way);
+        }
+        let reason = WaitReason::NoRoom {
+            shortage,
+            cordoned: cordoned_indices(allocator.gpus),
+            claim: claim.map(Box::new),
         };
-        round.waiting.push((request, why));
+        decision.waiting.push((request, reason));
     }
-    round
+    decision
 }
 
-/// A sentence after a space, or nothing if no GPU is cordoned.
-fn cordons(gpus: &[Gpu]) -> String {
-    let indices: Vec<u32> = gpus
+fn in_serving_order(ledger: &Ledger, now_ms: u64) -> Vec<&Request> {
+    let mut requests: Vec<&Request> = ledger.waiting.iter().collect();
+    requests.sort_by_cached_key(|request| {
+        let has_fair_share = request
+            .owners
+            .iter()
+            .any(|owner| ledger.has_fair_share(owner, now_ms));
+        (has_fair_share, request.asked_at_ms)
+    });
+    requests
+}
+
+/// A lease that ends before a queued change is due is not in its way.
+fn changes_due_during<'a>(
+    request: &Request,
+    ledger: &'a Ledger,
+    now_ms: u64,
+) -> Vec<&'a QueuedChange> {
+    let end_ms = request.term.end(now_ms);
+    ledger
+        .queued
         .iter()
+        .filter(|change| change.not_before_ms < end_ms)
+        .collect()
+}
+
+/// A request that doesn't fit now is judged by what it would get on an idle node.
+fn quota_excess(
+    request: &Request,
+    grants: &[Grant],
+    gpus: &[Gpu],
+    ledger: &Ledger,
+    now_ms: u64,
+) -> Option<QuotaExcess> {
+    if ledger.quotas.is_empty() {
+        return None;
+    }
+    if grants.len() == request.owners.len() {
+        return ledger.excess(&request.owners, grants, now_ms);
+    }
+    let grants_when_idle = Allocator::when_idle(gpus, ledger).allocate(request);
+    ledger.excess(&request.owners, &grants_when_idle, now_ms)
+}
+
+fn cordoned_indices(gpus: &[Gpu]) -> Vec<u32> {
+    gpus.iter()
         .filter(|gpu| gpu.cordon.is_some())
         .map(|gpu| gpu.id.index)
-        .collect();
-    match indices.len() {
-        0 => String::new(),
-        1 => format!(" {} is cordoned.", text::gpus(indices)),
-        _ => format!(" {} are cordoned.", text::gpus(indices)),
-    }
+        .collect()
 }
 
-fn lack(request: &Request, found: usize, is_behind: bool, ledger: &Ledger, now_ms: u64) -> String {
-    let other_user = ledger.mps_groups.iter().find(|group| {
-        request.way == SharingMode::Mps
-            && request
-                .owners
-                .iter()
-                .all(|owner| owner.uid != Some(group.uid))
-    });
-    let rest = ledger
-        .rests
-        .iter()
-        .find(|rest| request.way == SharingMode::Instance && rest.until_ms > now_ms);
-    match (other_user, rest) {
-        _ if is_behind => "The room that there is goes to a request ahead of it.".into(),
-        (Some(group), _) => format!("MPS serves one user at a time, and {} has it.", group.owner),
-        (_, Some(rest)) => {
-            format!(
-                "An on-demand GPU could not be reshaped, and is tried again shortly. {}",
-                rest.cause
-            )
-        }
-        _ if found > 0 => format!("There is room for {found} of the {}.", request.owners.len()),
-        _ => "There is no room.".into(),
+/// Why only `available` of the request's leases fit, when no reservation is the cause.
+fn shortage(request: &Request, available: usize, ledger: &Ledger, now_ms: u64) -> Shortage {
+    let is_owner = |uid| request.owners.iter().any(|owner| owner.uid == Some(uid));
+    if request.way == SharingMode::Mps
+        && let Some(group) = ledger.mps_groups.iter().find(|group| !is_owner(group.uid))
+    {
+        return Shortage::MpsInUse {
+            owner: group.owner.clone(),
+        };
+    }
+    if request.way == SharingMode::Instance
+        && let Some(cooldown) = ledger.cooldowns(now_ms).next()
+    {
+        return Shortage::Cooldown {
+            cause: cooldown.cause.clone(),
+        };
+    }
+    match available {
+        0 => Shortage::Full,
+        _ => Shortage::Partial {
+            available,
+            wanted: request.owners.len(),
+        },
     }
 }

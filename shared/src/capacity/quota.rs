@@ -1,4 +1,4 @@
-//! Quotas of memory. A maximum is never passed. A fair share only decides who goes first.
+//! Memory quotas. A maximum is never exceeded. A fair share only decides who is served first.
 
 use std::fmt;
 
@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Grant, Ledger, Person};
 use crate::text;
 
+/// Whom a quota applies to.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
@@ -14,7 +15,7 @@ pub enum Subject {
     User {
         name: String,
     },
-    /// A group of the machine. Its members' leases count together.
+    /// A Unix group. Its members' leases count together.
     Group {
         name: String,
     },
@@ -51,7 +52,29 @@ pub struct Quota {
     pub max_mib: Option<u64>,
 }
 
+/// A maximum that a request would exceed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct QuotaExcess {
+    pub subject: Subject,
+    /// What the subject would have if the request were granted.
+    pub total_mib: u64,
+    pub max_mib: u64,
+}
+
+impl fmt::Display for QuotaExcess {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "With it {} would have {} GiB, and the maximum is {}.",
+            self.subject,
+            text::gib(self.total_mib),
+            text::gib(self.max_mib)
+        )
+    }
+}
+
 impl Ledger {
+    /// The memory of the subject's live leases, in MiB.
     pub fn used_by(&self, subject: &Subject, now_ms: u64) -> u64 {
         self.live_leases(now_ms)
             .filter(|lease| subject.covers(&lease.owner))
@@ -59,6 +82,7 @@ impl Ledger {
             .sum()
     }
 
+    /// The quotas of the person's groups, and their own quota or else the default one.
     fn quotas_of(&self, person: &Person) -> Vec<Quota> {
         let mut quotas: Vec<Quota> = self
             .quotas
@@ -66,25 +90,26 @@ impl Ledger {
             .filter(|quota| quota.subject.covers(person))
             .cloned()
             .collect();
-        if !quotas
+        let has_own = quotas
             .iter()
-            .any(|quota| matches!(quota.subject, Subject::User { .. }))
-        {
-            let default = self
-                .quotas
-                .iter()
-                .find(|quota| quota.subject == Subject::Default {});
-            quotas.extend(default.map(|quota| Quota {
+            .any(|quota| matches!(quota.subject, Subject::User { .. }));
+        let default = self
+            .quotas
+            .iter()
+            .find(|quota| quota.subject == Subject::Default {});
+        if !has_own && let Some(default) = default {
+            quotas.push(Quota {
                 subject: Subject::User {
                     name: person.name.clone(),
                 },
-                ..quota.clone()
-            }));
+                ..default.clone()
+            });
         }
         quotas
     }
 
-    pub(super) fn has_had_share(&self, person: &Person, now_ms: u64) -> bool {
+    /// Whether the person, or one of their groups, has leased its fair share or more.
+    pub(super) fn has_fair_share(&self, person: &Person, now_ms: u64) -> bool {
         self.quotas_of(person).iter().any(|quota| {
             quota
                 .share_mib
@@ -92,30 +117,27 @@ impl Ledger {
         })
     }
 
-    /// Which maximum these grants would pass, if any.
-    pub fn excess(&self, owners: &[Person], grants: &[Grant], now_ms: u64) -> Option<String> {
-        owners
-            .iter()
-            .flat_map(|owner| self.quotas_of(owner))
-            .find_map(
-                |Quota {
-                     subject, max_mib, ..
-                 }| {
-                    let more: u64 = owners
-                        .iter()
-                        .zip(grants)
-                        .filter(|(owner, _)| subject.covers(owner))
-                        .map(|(_, grant)| grant.memory_mib)
-                        .sum();
-                    let (total, max) = (self.used_by(&subject, now_ms) + more, max_mib?);
-                    (total > max).then(|| {
-                        format!(
-                            "With it {subject} would have {} GiB, and the maximum is {}.",
-                            text::gib(total),
-                            text::gib(max)
-                        )
-                    })
-                },
-            )
+    /// The first maximum that would be exceeded if each of `owners` got the grant at its position.
+    pub fn excess(&self, owners: &[Person], grants: &[Grant], now_ms: u64) -> Option<QuotaExcess> {
+        for quota in owners.iter().flat_map(|owner| self.quotas_of(owner)) {
+            let Some(max_mib) = quota.max_mib else {
+                continue;
+            };
+            let added_mib: u64 = owners
+                .iter()
+                .zip(grants)
+                .filter(|(owner, _)| quota.subject.covers(owner))
+                .map(|(_, grant)| grant.memory_mib)
+                .sum();
+            let total_mib = self.used_by(&quota.subject, now_ms) + added_mib;
+            if total_mib > max_mib {
+                return Some(QuotaExcess {
+                    subject: quota.subject,
+                    total_mib,
+                    max_mib,
+                });
+            }
+        }
+        None
     }
 }

@@ -1,9 +1,10 @@
-//! Several leases on one device, by time-slicing or by MPS. Neither changes a setting of the card.
+//! Several leases on one device, by time-slicing or by MPS. Neither changes a setting of the GPU.
 
 use serde::{Deserialize, Serialize};
 
 use crate::{Gpu, GpuUuid, Hold, Place, consumers};
 
+/// How a lease is kept apart from other leases.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(as = Way))]
 #[serde(rename_all = "snake_case")]
@@ -25,7 +26,7 @@ impl SharingMode {
         }
     }
 
-    /// What it does about memory, about speed, and about faults.
+    /// How it isolates memory, speed and faults, in that order.
     pub fn isolation(self) -> [&'static str; 3] {
         match self {
             Self::Instance => [
@@ -35,7 +36,8 @@ impl SharingMode {
             ],
             Self::Mps => [
                 "Each process is held to the lease's limit, unless it drops the variable.",
-                "Jobs run at once, each on at most its share of the SMs. Bandwidth is not divided.",
+                "Jobs run at once, each on at most its share of the SMs. \
+                 Bandwidth is not divided.",
                 "A fatal fault ends all the jobs of the group. One user at a time.",
             ],
             Self::TimeSlicing => [
@@ -51,7 +53,7 @@ impl SharingMode {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Share {
-    /// Its UUID.
+    /// The GPU's UUID.
     pub gpu: GpuUuid,
     /// Absent for a whole GPU with MIG off.
     pub place: Option<Place>,
@@ -60,17 +62,18 @@ pub struct Share {
 }
 
 impl Share {
-    /// The same in the configuration of NVIDIA's Kubernetes device plugin, or why there is none.
+    /// The equivalent configuration for NVIDIA's Kubernetes device plugin, or why there is none.
     pub fn device_plugin_config(&self) -> Result<String, &'static str> {
-        let (strategy, resource) = match (&self.place, self.way) {
-            (Some(_), SharingMode::Mps) => {
-                return Err("The device plugin offers MPS on whole GPUs only.");
-            }
-            (Some(place), _) => (
-                "flags:\n  migStrategy: mixed\n",
-                consumers::kubernetes_resource(&place.profile),
-            ),
-            (None, _) => ("", "nvidia.com/gpu".into()),
+        if self.place.is_some() && self.way == SharingMode::Mps {
+            return Err("The device plugin offers MPS on whole GPUs only.");
+        }
+        let strategy = match self.place {
+            Some(_) => "flags:\n  migStrategy: mixed\n",
+            None => "",
+        };
+        let resource = match &self.place {
+            Some(place) => consumers::kubernetes_resource(&place.profile),
+            None => "nvidia.com/gpu".into(),
         };
         let way = if self.way == SharingMode::Mps {
             "mps"
@@ -78,22 +81,25 @@ impl Share {
             "timeSlicing"
         };
         Ok(format!(
-            "version: v1\n{strategy}sharing:\n  {way}:\n    resources:\n    - name: {resource}\n      replicas: {}\n",
+            "version: v1\n{strategy}sharing:\n  {way}:\n    resources:\n    \
+             - name: {resource}\n      replicas: {}\n",
             self.seats
         ))
     }
 }
 
-/// One user's MPS control daemon on one device. It stays until its last lease and its last client have gone.
+/// One user's MPS control daemon on one device. It runs until its last lease and its last client
+/// have gone.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct MpsGroup {
     pub gpu: GpuUuid,
     pub place: Option<Place>,
-    /// Of the device.
+    /// The device's UUID.
     pub uuid: String,
     pub owner: String,
     pub uid: u32,
+    /// Where its pipes and logs are.
     pub directory: String,
 }
 
@@ -103,10 +109,8 @@ impl Gpu {
         let Some(place) = place else {
             return (self.mode() != Some(crate::Mode::On)).then_some(&self.id.uuid);
         };
-        let (live, profile) = (
-            self.instance(place)?,
-            self.board.as_ref()?.profile(&place.profile)?,
-        );
+        let live = self.instance(place)?;
+        let profile = self.board.as_ref()?.profile(&place.profile)?;
         live.compute
             .first()
             .filter(|only| only.geometry.slices == profile.compute_slices)?
@@ -114,7 +118,7 @@ impl Gpu {
             .as_deref()
     }
 
-    /// What bears on an instance, or with `None` on the GPU as a whole.
+    /// The holds on the whole GPU, and those on the instance at `place` if one is given.
     pub fn holds_on(&self, place: Option<&Place>) -> impl Iterator<Item = &Hold> {
         let inside = place
             .and_then(|place| self.instance(place))
@@ -123,6 +127,7 @@ impl Gpu {
         self.holds.iter().chain(inside)
     }
 
+    /// The memory of an instance, or with `None` of the whole GPU, in MiB.
     pub fn memory_of(&self, place: Option<&Place>) -> Option<u64> {
         match place {
             Some(place) => Some(self.board.as_ref()?.profile(&place.profile)?.memory_mib),

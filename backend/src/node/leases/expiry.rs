@@ -1,207 +1,247 @@
-//! Ending what is over: leases, waiting requests, shares of instances that have gone, and MPS groups. No process is touched.
+//! Removing leases, waiting requests and shares that have expired or lost their device. No process
+//! is touched.
 
-use std::time::Duration;
+use std::fmt;
 
 use migdeck_shared::api::{Actor, Channel, Entry};
-use migdeck_shared::capacity::{Lease, Ledger, MpsGroup};
-use migdeck_shared::{Gpu, GpuUuid, Place, Problem, text};
+use migdeck_shared::capacity::{Lease, Ledger, Request};
+use migdeck_shared::{Gpu, GpuUuid, Mode, Place, Problem};
+use parking_lot::MutexGuard;
 
-use super::mps::Control;
-use super::requests::describe;
-use super::{LeaseManager, entry, is_alive};
-use crate::clock::now_ms;
-use crate::node::sampler::LiveState;
+use super::{DEVICE_VARIABLE, LeaseManager, describe_lease, is_running, record_end};
+use crate::error_chain;
 
-/// A lease that a process keeps always has between one and two of these left.
-const KEPT_AHEAD_MS: u64 = 4 * 60 * 60 * 1000;
+/// A lease with an owning process is extended so that it has between one and two of these left.
+const EXTENSION_MS: u64 = 4 * 60 * 60 * 1000;
+
+/// Why migdeck ends a lease or drops a request.
+#[derive(Clone, Copy)]
+pub(super) enum EndReason {
+    DeviceGone,
+    ProcessExited,
+    LeaseExpired,
+    WaitExpired,
+    /// The request must not wait, and its client is no longer being answered.
+    ClientGone,
+}
+
+impl fmt::Display for EndReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::DeviceGone => "its device has gone",
+            Self::ProcessExited => "its process has ended",
+            Self::LeaseExpired => "it has run out",
+            Self::WaitExpired => "its time has run out",
+            Self::ClientGone => "its client is no longer waiting for it",
+        })
+    }
+}
+
+/// An instance, or with no place a whole GPU.
+#[derive(PartialEq)]
+struct Device<'a> {
+    gpu: &'a GpuUuid,
+    place: Option<&'a Place>,
+}
+
+impl<'a> Device<'a> {
+    fn new(gpu: &'a GpuUuid, place: &'a Option<Place>) -> Self {
+        Self {
+            gpu,
+            place: place.as_ref(),
+        }
+    }
+
+    fn of(lease: &'a Lease) -> Self {
+        Self::new(&lease.grant.gpu.uuid, &lease.grant.place)
+    }
+
+    fn uuid(&self, gpus: &[Gpu]) -> Option<String> {
+        let gpu = gpus.iter().find(|gpu| gpu.id.uuid == *self.gpu)?;
+        Some(gpu.device(self.place)?.to_owned())
+    }
+}
 
 impl LeaseManager {
-    pub(super) fn sweep(&self) -> Result<(), Problem> {
-        let (known, gpus) = (
-            self.store.ledger()?,
-            Vec::from_iter(self.sampler.latest().snapshot.gpus().cloned()),
-        );
-        let devices = known
-            .leases
+    /// For a command without a daemon. It does nothing and returns false if another command is
+    /// working on the queue.
+    pub fn remove_expired_unless_busy(&self) -> Result<bool, Problem> {
+        let ledger = self.store.ledger()?;
+        if ledger.leases.is_empty() && ledger.mps_groups.is_empty() {
+            return Ok(true);
+        }
+        let Some(_command_lock) = self.try_lock_for_command()? else {
+            return Ok(false);
+        };
+        self.remove_expired(&self.decision_lock.lock())?;
+        Ok(true)
+    }
+
+    pub(super) fn remove_expired(&self, lock: &MutexGuard<'_, ()>) -> Result<(), Problem> {
+        let known = self.store.ledger()?;
+        let gpus = self.sampler.latest_gpus();
+        let shared = known
+            .shares
             .iter()
-            .map(|lease| (&lease.grant.gpu.uuid, &lease.grant.place))
-            .chain(known.shares.iter().map(|share| (&share.gpu, &share.place)));
-        let gone: Vec<_> = devices
-            .filter(|(gpu, place)| self.has_gone(&gpus, gpu, place.as_ref()))
+            .map(|share| Device::new(&share.gpu, &share.place));
+        let devices = known.leases.iter().map(Device::of).chain(shared);
+        let gone: Vec<Device<'_>> = devices
+            .filter(|device| self.has_gone(device, &gpus))
             .collect();
-        // Most rounds find nothing, and must not write.
-        let mut swept = Ledger::clone(&known);
-        sweep(&mut swept, &mut Vec::new(), &gpus, &gone);
-        if swept != *known {
+        let update = |ledger: &mut Ledger, entries: &mut Vec<Entry>| {
+            self.end_leases(ledger, entries, &gone);
+            self.refresh_leases(ledger, &gpus);
+            self.drop_requests(ledger, entries);
+            self.end_shares(ledger, entries, &gone, &gpus);
+        };
+
+        // Most rounds change nothing, and must not write to the store.
+        let mut trial = Ledger::clone(&known);
+        update(&mut trial, &mut Vec::new());
+        if trial != *known {
             self.store.change_ledger(|ledger, entries| {
-                sweep(ledger, entries, &gpus, &gone);
+                update(ledger, entries);
                 Ok(())
             })?;
         }
-        self.keep_groups()
+        self.supervise_mps_groups(lock)
     }
 
-    /// An instance that is yet to be restored has not gone. The baseline says that, since a sample can be older than a lease.
-    fn has_gone(&self, gpus: &[Gpu], uuid: &GpuUuid, place: Option<&Place>) -> bool {
-        let is_missing = gpus.iter().any(|gpu| {
-            gpu.id.uuid == *uuid
-                && gpu.problem.is_none()
-                && place.map_or(gpu.device(None).is_none(), |place| {
-                    gpu.instance(place).is_none()
-                })
-        });
-        is_missing
-            && self
-                .store
-                .baseline(uuid)
-                .ok()
-                .flatten()
-                .is_some_and(|baseline| {
-                    let is_there = place.map_or(
-                        baseline
-                            .seen
-                            .mig
-                            .is_none_or(|mig| mig.current == migdeck_shared::Mode::Off),
-                        |place| baseline.seen.layout.get(place).is_some(),
-                    );
-                    !is_there && !baseline.restore_due
-                })
+    /// The baseline must agree with the sample, because a sample can be older than a lease. An
+    /// instance that is yet to be restored has not gone.
+    fn has_gone(&self, device: &Device<'_>, gpus: &[Gpu]) -> bool {
+        let Some(gpu) = gpus.iter().find(|gpu| gpu.id.uuid == *device.gpu) else {
+            return false;
+        };
+        let is_in_sample = match device.place {
+            Some(place) => gpu.instance(place).is_some(),
+            None => gpu.device(None).is_some(),
+        };
+        if is_in_sample || gpu.problem.is_some() {
+            return false;
+        }
+        let baseline = match self.store.baseline(device.gpu) {
+            Ok(Some(baseline)) => baseline,
+            Ok(None) => return false,
+            Err(problem) => {
+                tracing::debug!(
+                    error = error_chain::describe(&problem),
+                    "A baseline could not be read"
+                );
+                return false;
+            }
+        };
+        let is_in_baseline = match device.place {
+            Some(place) => baseline.seen.layout.get(place).is_some(),
+            None => baseline.seen.mig.is_none_or(|mig| mig.current == Mode::Off),
+        };
+        !is_in_baseline && !baseline.restore_due
     }
 
-    /// Starts again a group that a reboot or a crash has ended, and stops one that has no lease left.
-    fn keep_groups(&self) -> Result<(), Problem> {
-        let ledger = self.store.ledger()?;
-        for group in &ledger.mps_groups {
-            let control = Control {
-                host: self.executor.host(),
-                group,
+    fn end_leases(&self, ledger: &mut Ledger, entries: &mut Vec<Entry>, gone: &[Device<'_>]) {
+        let now_ms = self.clock.now_ms();
+        for lease in std::mem::take(&mut ledger.leases) {
+            let Some(reason) = why_ended(&lease, gone, now_ms) else {
+                ledger.leases.push(lease);
+                continue;
             };
-            if has_lease(&ledger, group) {
-                control
-                    .start()
-                    .unwrap_or_else(|problem| tracing::warn!("{}", text::plain(&problem.message)));
-            } else if control.stop() {
-                self.store.change_ledger(|ledger, _| {
-                    ledger
-                        .mps_groups
-                        .retain(|other| other.directory != group.directory);
-                    Ok(())
-                })?;
+            let summary = format!("Ended {}: {reason}", describe_lease(&lease));
+            let entry = self.entry(&migdeck(), summary, Some(&lease.grant.gpu));
+            record_end(ledger, entries, &lease.request, entry);
+        }
+    }
+
+    /// Extends the leases that have an owning process, and updates the devices' UUIDs, which may
+    /// change when an instance is restored after a reboot.
+    fn refresh_leases(&self, ledger: &mut Ledger, gpus: &[Gpu]) {
+        let now_ms = self.clock.now_ms();
+        for lease in &mut ledger.leases {
+            if lease.tether.is_some() && lease.expires_at_ms < now_ms + EXTENSION_MS {
+                lease.expires_at_ms = now_ms + 2 * EXTENSION_MS;
+            }
+            if let Some(uuid) = Device::of(lease).uuid(gpus) {
+                lease.variables.insert(DEVICE_VARIABLE.into(), uuid.clone());
+                lease.uuid = uuid;
             }
         }
-        Ok(())
-    }
-
-    /// With no daemon nobody would come back for a group, and a client that has just ended takes a moment to leave it.
-    pub(super) fn settle_after_release(&self) -> Result<(), Problem> {
-        for _ in 0..10 {
-            self.keep_up()?;
-            let ledger = self.store.ledger()?;
-            if ledger
-                .mps_groups
-                .iter()
-                .all(|group| has_lease(&ledger, group))
-            {
-                break;
+        for group in &mut ledger.mps_groups {
+            if let Some(uuid) = Device::new(&group.gpu, &group.place).uuid(gpus) {
+                group.uuid = uuid;
             }
-            std::thread::sleep(Duration::from_millis(200));
         }
-        Ok(())
     }
-}
 
-fn has_lease(ledger: &Ledger, group: &MpsGroup) -> bool {
-    ledger.leases.iter().any(|lease| {
-        lease
-            .variables
-            .values()
-            .any(|value| *value == group.directory)
-    })
-}
+    fn drop_requests(&self, ledger: &mut Ledger, entries: &mut Vec<Entry>) {
+        let now_ms = self.clock.now_ms();
+        for request in std::mem::take(&mut ledger.waiting) {
+            let Some(reason) = self.why_dropped(&request, now_ms) else {
+                ledger.waiting.push(request);
+                continue;
+            };
+            let Request { id, actor, .. } = &request;
+            let summary = format!(
+                "Dropped {}'s request {id} for {request}: {reason}",
+                actor.name
+            );
+            record_end(ledger, entries, id, self.entry(&migdeck(), summary, None));
+        }
+    }
 
-fn sweep(
-    ledger: &mut Ledger,
-    entries: &mut Vec<Entry>,
-    gpus: &[Gpu],
-    gone: &[(&GpuUuid, &Option<Place>)],
-) {
-    let (now, migdeck) = (now_ms(), Actor::migdeck(Channel::Daemon));
-    let ending = |lease: &Lease| match &lease.tether {
-        _ if gone.contains(&(&lease.grant.gpu.uuid, &lease.grant.place)) => {
-            Some("its device has gone")
-        }
-        Some(tether) => (!is_alive(tether)).then_some("its process has ended"),
-        None => (lease.expires_at_ms <= now).then_some("it has run out"),
-    };
-    ledger.leases.retain(|lease| {
-        let why = ending(lease);
-        entries.extend(why.map(|why| {
-            entry(
-                &migdeck,
-                format!("Ended {}: {why}", describe(lease)),
-                Some(&lease.grant.gpu),
-            )
-        }));
-        why.is_none()
-    });
-    // After a reboot a restored instance may have another UUID.
-    let uuid_now = |gpu: &GpuUuid, place: Option<&Place>| {
-        Some(
-            gpus.iter()
-                .find(|other| other.id.uuid == *gpu)?
-                .device(place)?
-                .to_owned(),
-        )
-    };
-    for lease in &mut ledger.leases {
-        if lease.tether.is_some() && lease.expires_at_ms < now + KEPT_AHEAD_MS {
-            lease.expires_at_ms = now + 2 * KEPT_AHEAD_MS;
-        }
-        if let Some(uuid) = uuid_now(&lease.grant.gpu.uuid, lease.grant.place.as_ref()) {
-            lease
-                .variables
-                .insert("CUDA_VISIBLE_DEVICES".into(), uuid.clone());
-            lease.uuid = uuid;
-        }
-    }
-    for group in &mut ledger.mps_groups {
-        group.uuid = uuid_now(&group.gpu, group.place.as_ref()).unwrap_or(group.uuid.clone());
-    }
-    ledger.waiting.retain(|request| {
-        let is_orphan = request
+    /// Why a waiting request must not be granted any more, if that is so.
+    pub(super) fn why_dropped(&self, request: &Request, now_ms: u64) -> Option<EndReason> {
+        if request
             .tether
             .as_ref()
-            .is_some_and(|tether| !is_alive(tether));
-        let why = is_orphan
-            .then_some("its process has ended")
-            .or((request.gives_up_at_ms <= now).then_some("its time has run out"));
-        entries.extend(why.map(|why| {
-            entry(
-                &migdeck,
-                format!(
-                    "Dropped {}'s request {} for {request}: {why}",
-                    request.actor.name, request.id
-                ),
-                None,
-            )
-        }));
-        why.is_none()
-    });
-    for share in ledger
-        .shares
-        .extract_if(.., |share| gone.contains(&(&share.gpu, &share.place)))
-    {
-        let gpu = gpus
-            .iter()
-            .map(|gpu| &gpu.id)
-            .find(|gpu| gpu.uuid == share.gpu);
-        entries.push(entry(
-            &migdeck,
-            format!(
-                "Ended the sharing by {}: its device has gone",
-                share.way.label()
-            ),
-            gpu,
-        ));
+            .is_some_and(|process| !is_running(process))
+        {
+            Some(EndReason::ProcessExited)
+        } else if request
+            .handled_by
+            .as_ref()
+            .is_some_and(|process| !is_running(process))
+            || self.refused_requests.lock().contains(&request.id)
+        {
+            Some(EndReason::ClientGone)
+        } else if request.gives_up_at_ms <= now_ms {
+            Some(EndReason::WaitExpired)
+        } else {
+            None
+        }
     }
+
+    fn end_shares(
+        &self,
+        ledger: &mut Ledger,
+        entries: &mut Vec<Entry>,
+        gone: &[Device<'_>],
+        gpus: &[Gpu],
+    ) {
+        let ended = ledger.shares.extract_if(.., |share| {
+            gone.contains(&Device::new(&share.gpu, &share.place))
+        });
+        for share in ended {
+            let gpu = gpus.iter().find(|gpu| gpu.id.uuid == share.gpu);
+            let summary = format!(
+                "Ended the sharing by {}: {}",
+                share.way.label(),
+                EndReason::DeviceGone
+            );
+            entries.push(self.entry(&migdeck(), summary, gpu.map(|gpu| &gpu.id)));
+        }
+    }
+}
+
+fn why_ended(lease: &Lease, gone: &[Device<'_>], now_ms: u64) -> Option<EndReason> {
+    if gone.contains(&Device::of(lease)) {
+        return Some(EndReason::DeviceGone);
+    }
+    match &lease.tether {
+        Some(process) if !is_running(process) => Some(EndReason::ProcessExited),
+        None if lease.expires_at_ms <= now_ms => Some(EndReason::LeaseExpired),
+        _ => None,
+    }
+}
+
+fn migdeck() -> Actor {
+    Actor::migdeck(Channel::Daemon)
 }

@@ -1,329 +1,206 @@
-//! From a decision to leases: reshaping where that is needed, then writing them under the GPUs' locks.
+//! Granting a request: reshaping GPUs if necessary, and writing the leases under the GPUs' locks.
 
 use std::collections::BTreeMap;
 
-use migdeck_shared::api::{Actor, DEFAULT_LEASE_MS, Entry, Outcome};
-use migdeck_shared::capacity::{
-    Cooldown, Grant, Lease, OwningProcess, Person, Request, SharingMode, Size, Term, goal_with,
-};
-use migdeck_shared::{Code, Gpu, GpuId, Hold, LeaseId, Place, Problem, RequestId, planner};
+use migdeck_shared::api::{Actor, Entry, Outcome};
+use migdeck_shared::capacity::{Grant, Lease, Ledger, Person, Request, SharingMode};
+use migdeck_shared::{Code, Gpu, GpuId, Hold, LeaseId, Problem};
 
-use super::requests::describe;
-use super::{LeaseManager, entry, is_alive, mps};
-use crate::clock::now_ms;
-use crate::node::operations::{OperationRequest, Trigger};
-use crate::node::sampler::LiveState;
-use crate::random;
+use super::jobs::Job;
+use super::reshape::{Reshape, SHORT_COOLDOWN_MS};
+use super::{DEVICE_VARIABLE, LeaseManager, describe_lease, in_lock_order, mps, record_end};
+use crate::node::executor::stale;
+use crate::{error_chain, random};
 
-/// After a failure that left an audit entry, and after one that didn't.
-const LONG_REST_MS: u64 = 5 * 60 * 1000;
-const SHORT_REST_MS: u64 = 10 * 1000;
-
-/// Each GPU once, in the order in which they are locked.
-pub(super) fn ordered<'a>(gpus: impl IntoIterator<Item = &'a GpuId>) -> Vec<&'a GpuId> {
-    gpus.into_iter()
-        .map(|gpu| (gpu.index, gpu))
-        .collect::<BTreeMap<_, _>>()
-        .into_values()
-        .collect()
+/// A request that has been chosen, and what it gets.
+pub(super) struct GrantJob {
+    pub job: Job,
+    pub request: Request,
+    /// One for each of the request's owners.
+    pub grants: Vec<Grant>,
+    /// All of the node's GPUs, as the decision saw them.
+    pub sampled_gpus: Vec<Gpu>,
 }
 
-/// The sample was overtaken, and a fresh one may decide otherwise.
-pub(super) fn is_passing(problem: &Problem) -> bool {
-    matches!(
-        problem.code,
-        Code::Held
-            | Code::Stale
-            | Code::Locked
-            | Code::Interrupted
-            | Code::IllegalLayout
-            | Code::DoesNotFit
-            | Code::Paused
-            | Code::Cordoned
-    )
+impl GrantJob {
+    pub fn gpu_ids(&self) -> Vec<&GpuId> {
+        in_lock_order(self.grants.iter().map(|grant| &grant.gpu))
+    }
 }
 
 impl LeaseManager {
-    /// Says whether the request has left the queue.
-    pub(super) fn grant(&self, request: &Request, grants: &[Grant]) -> Result<bool, Problem> {
-        let ids = ordered(grants.iter().map(|grant| &grant.gpu));
-        let granted = self.reshape(request, grants, &ids).and_then(|()| {
-            self.executor
-                .with_locked_gpus(&ids, |gpus| self.write_leases(request, grants, gpus))
-        });
+    /// If the request can't be granted after all, it stays in the queue, unless MPS can't be
+    /// started for it. Only a failure of the store is returned as an error.
+    pub(super) fn grant(&self, job: GrantJob) -> Result<(), Problem> {
+        let ids = job.gpu_ids();
+        let result = self.try_grant(&job);
         self.executor.publish_fresh_reading(&ids);
-        match granted {
-            Ok(()) => Ok(true),
-            Err(problem) if problem.code == Code::Store => Err(problem),
-            Err(problem) if problem.code == Code::NoMps => {
-                self.store.change_ledger(|ledger, entries| {
-                    ledger.waiting.retain(|other| other.id != request.id);
-                    let failed = entry(
-                        &request.actor,
-                        format!("The request {} for {request} failed", request.id),
-                        ids.first().copied(),
-                    );
-                    entries.push(Entry {
-                        outcome: Some(Outcome::Refused),
-                        problem: Some(problem),
-                        ..failed
-                    });
-                    Ok(true)
-                })
-            }
-            Err(problem) if is_passing(&problem) => Ok(false),
-            Err(problem) => self.rest(&ids, &problem, SHORT_REST_MS).map(|()| false),
-        }
-    }
-
-    fn reshape(&self, request: &Request, grants: &[Grant], ids: &[&GpuId]) -> Result<(), Problem> {
-        if request.way != SharingMode::Instance {
+        let Err(problem) = result else {
+            drop(job);
+            self.wake.notify_one();
             return Ok(());
-        }
-        let mut plans = Vec::new();
-        for (_, gpu) in self.executor.read(ids)? {
-            let places: Vec<&Place> = grants
-                .iter()
-                .filter(|grant| grant.gpu.uuid == gpu.id.uuid)
-                .flat_map(|grant| &grant.place)
-                .collect();
-            if places.iter().any(|place| gpu.device(Some(place)).is_none()) {
-                if !gpu.on_demand || request.existing_only {
-                    return Err(crate::node::executor::stale());
-                }
-                plans.push(planner::plan(&gpu, &goal_with(&gpu, &places).into())?);
-            }
-        }
-        if plans.is_empty() {
-            return Ok(());
-        }
-        self.executor.ask_guards(&plans)?;
-        let reason = format!(
-            "For the request {}{}",
-            request.id,
-            request
-                .reason
-                .as_ref()
-                .map(|reason| format!(": {reason}"))
-                .unwrap_or_default()
+        };
+        tracing::debug!(
+            request = %job.request.id,
+            error = error_chain::describe(&problem),
+            "A request was not granted"
         );
-        let operation = self.operations.run(OperationRequest {
-            plan_id: None,
-            plans,
-            actor: request.actor.clone(),
-            reason: Some(reason),
-            trigger: Trigger::LeaseRequest,
-        })?;
-        for gpu in &operation.gpus {
-            if let Some(problem) = gpu.problem.as_ref().filter(|problem| !is_passing(problem)) {
-                self.rest(&[&gpu.plan.gpu], problem, LONG_REST_MS)?;
-            }
+        match problem.code {
+            Code::Store => Err(problem),
+            Code::NoMps => self.fail_request(&job.request, ids.first().copied(), problem),
+            code if code.is_transient() => Ok(()),
+            _ => self.start_cooldown(&ids, &problem, SHORT_COOLDOWN_MS),
         }
-        operation
-            .problem()
-            .map_or(Ok(()), |_| Err(crate::node::executor::stale()))
     }
 
-    fn rest(&self, gpus: &[&GpuId], problem: &Problem, for_ms: u64) -> Result<(), Problem> {
-        self.store.change_ledger(|ledger, _| {
-            ledger.rests.retain(|rest| rest.until_ms > now_ms());
-            ledger.rests.extend(gpus.iter().map(|gpu| Cooldown {
-                gpu: gpu.uuid.clone(),
-                until_ms: now_ms() + for_ms,
-                cause: problem.message.clone(),
-            }));
-            Ok(())
-        })
+    fn try_grant(&self, job: &GrantJob) -> Result<(), Problem> {
+        match self.reshape(job)? {
+            Reshape::Ready => self
+                .executor
+                .with_locked_gpus(&job.gpu_ids(), |gpus| self.write_leases(job, gpus)),
+            Reshape::Refused => Err(stale()),
+        }
     }
 
-    /// `gpus` are fresh and locked, so no operation can take an instance between this check and its lease.
-    fn write_leases(
+    fn fail_request(
         &self,
         request: &Request,
-        grants: &[Grant],
-        gpus: &[Gpu],
+        gpu: Option<&GpuId>,
+        problem: Problem,
     ) -> Result<(), Problem> {
-        let lease = |(owner, grant): (&Person, &Grant)| {
-            let (gpu, place) = (
-                gpus.iter()
-                    .find(|gpu| gpu.id.uuid == grant.gpu.uuid)
-                    .ok_or_else(crate::node::executor::stale)?,
-                grant.place.as_ref(),
-            );
-            gpu.cordon_notice().map_or(Ok(()), Err)?;
-            let is_free = match grant.way {
-                SharingMode::Instance => gpu.holds_on(place).next().is_none(),
-                _ => gpu.holds_on(place).any(Hold::is_share),
-            };
-            self.lease(
-                request,
-                owner,
-                grant,
-                gpu.device(place)
-                    .filter(|_| is_free)
-                    .ok_or_else(crate::node::executor::stale)?,
-            )
+        let summary = format!("The request {} for {request} failed", request.id);
+        let entry = Entry {
+            outcome: Some(Outcome::Refused),
+            problem: Some(problem),
+            ..self.entry(&request.actor, summary, gpu)
         };
-        let leases: Vec<Lease> = request
-            .owners
-            .iter()
-            .zip(grants)
-            .map(lease)
-            .collect::<Result<_, _>>()?;
         self.store.change_ledger(|ledger, entries| {
-            // It may have been released meanwhile, or a quota lowered.
-            let position = ledger
-                .waiting
-                .iter()
-                .position(|other| other.id == request.id);
-            ledger.waiting.remove(
-                position
-                    .filter(|_| {
-                        request.tether.as_ref().is_none_or(is_alive)
-                            && ledger.excess(&request.owners, grants, now_ms()).is_none()
-                    })
-                    .ok_or_else(crate::node::executor::stale)?,
-            );
-            entries.extend(leases.iter().map(|lease| granted(&request.actor, lease)));
-            ledger.leases.extend(leases);
+            ledger.waiting.retain(|other| other.id != request.id);
+            record_end(ledger, entries, &request.id, entry);
             Ok(())
         })
     }
 
-    fn lease(
+    /// `gpus` have just been read and are locked, so no operation can take an instance between this
+    /// check and its lease.
+    fn write_leases(&self, job: &GrantJob, gpus: &[Gpu]) -> Result<(), Problem> {
+        let request = &job.request;
+        let mut leases = Vec::new();
+        for (owner, grant) in request.owners.iter().zip(&job.grants) {
+            leases.push(self.new_lease(request, owner, grant, available_device(grant, gpus)?)?);
+        }
+        self.store.change_ledger(|ledger, entries| {
+            // Since the decision, the request may have been cancelled, or a quota lowered.
+            let now_ms = self.clock.now_ms();
+            if ledger.waiting_request(&request.id).is_none()
+                || self.why_dropped(request, now_ms).is_some()
+                || ledger
+                    .excess(&request.owners, &job.grants, now_ms)
+                    .is_some()
+            {
+                return Err(stale());
+            }
+            ledger.waiting.retain(|other| other.id != request.id);
+            for lease in leases {
+                if !still_fits(ledger, gpus, &lease, now_ms) {
+                    return Err(stale());
+                }
+                entries.push(self.granted_entry(&request.actor, &lease));
+                ledger.leases.push(lease);
+            }
+            Ok(())
+        })
+    }
+
+    /// A lease on the device with this UUID. Under MPS, this starts the owner's MPS group.
+    pub(super) fn new_lease(
         &self,
         request: &Request,
         owner: &Person,
         grant: &Grant,
         uuid: &str,
     ) -> Result<Lease, Problem> {
-        let mut variables = BTreeMap::from([("CUDA_VISIBLE_DEVICES".to_owned(), uuid.to_owned())]);
+        let mut variables = BTreeMap::from([(DEVICE_VARIABLE.to_owned(), uuid.to_owned())]);
         if grant.way == SharingMode::Mps {
-            variables.extend(mps::client_variables(
-                &self.join_group(owner, grant, uuid)?,
-                grant,
-            ));
+            let group = self.join_mps_group(owner, grant, uuid)?;
+            variables.extend(mps::client_variables(&group, grant));
         }
         Ok(Lease {
             id: LeaseId(format!("l{}", random::hex::<4>()?)),
+            uuid: uuid.to_owned(),
+            variables,
+            ..self.provisional_lease(request, owner, grant)
+        })
+    }
+
+    /// A lease that has no id and no device yet.
+    pub(super) fn provisional_lease(
+        &self,
+        request: &Request,
+        owner: &Person,
+        grant: &Grant,
+    ) -> Lease {
+        let now_ms = self.clock.now_ms();
+        Lease {
+            id: LeaseId::default(),
             request: request.id.clone(),
             owner: owner.clone(),
             asked_by: request.actor.name.clone(),
             grant: grant.clone(),
-            uuid: uuid.to_owned(),
-            variables,
+            uuid: String::new(),
+            variables: BTreeMap::new(),
             reason: request.reason.clone(),
-            granted_at_ms: now_ms(),
-            expires_at_ms: request.term.end(now_ms()),
-            tether: request.tether.clone().filter(|tether| tether.keeps_lease),
-        })
+            granted_at_ms: now_ms,
+            expires_at_ms: request.term.end(now_ms),
+            tether: request.tether.clone().filter(|process| process.keeps_lease),
+        }
     }
 
-    /// Leases every idle device of a GPU, past the queue and the quotas. The largest that isn't split gets an MPS group,
-    /// if one can be started. Gives the id of the request that the leases belong to.
-    pub fn borrow(
-        &self,
-        actor: &Actor,
-        id: &GpuId,
-        tether: &OwningProcess,
-    ) -> Result<String, Problem> {
-        let (turn, owner) = (self.turn()?, self.caller(actor));
-        self.round(&turn)?;
-        let request = Request {
-            id: RequestId(format!("r{}", random::hex::<4>()?)),
-            actor: actor.clone(),
-            owners: Vec::new(),
-            size: Size::MemoryMib(0),
-            way: SharingMode::Instance,
-            sm_percent: None,
-            existing_only: true,
-            term: Term::ForMs(DEFAULT_LEASE_MS),
-            reason: Some("A probe".into()),
-            tether: Some(tether.clone()).filter(is_alive),
-            asked_at_ms: now_ms(),
-            gives_up_at_ms: now_ms(),
-            waits_for: String::new(),
-        };
-        self.executor.with_locked_gpu(id, |gpu| {
-            if let Some(notice) = gpu.cordon_notice() {
-                return Err(notice.about(id));
-            }
-            let whole = gpu.device(None).map(|uuid| (None, uuid));
-            let inside = gpu.instances.iter().filter_map(|live| {
-                Some((Some(&live.place), live.compute.first()?.uuid.as_deref()?))
-            });
-            let queued = self.store.ledger()?.queued.clone();
-            let is_awaited = |place| {
-                queued.iter().any(|goal| {
-                    goal.not_before_ms <= now_ms()
-                        && super::queued_changes::waits_for(
-                            goal,
-                            id,
-                            place,
-                            &Vec::from_iter(self.sampler.latest().snapshot.gpus().cloned()),
-                        )
-                })
-            };
-            let idle: Vec<_> = whole
-                .into_iter()
-                .chain(inside)
-                .filter(|(place, _)| {
-                    gpu.holds_on(*place).all(Hold::is_share) && !is_awaited(*place)
-                })
-                .collect();
-            let largest = idle
-                .iter()
-                .filter(|(place, _)| gpu.device(*place).is_some())
-                .max_by_key(|(place, _)| gpu.memory_of(*place));
-            let lease = |device @ &(place, uuid): &(Option<&Place>, &str)| {
-                let grant = |way| Grant {
-                    gpu: id.clone(),
-                    place: place.cloned(),
-                    way,
-                    memory_mib: gpu.memory_of(place).unwrap_or(0),
-                    sm_percent: None,
-                };
-                let by_mps = (Some(device) == largest)
-                    .then(|| {
-                        self.lease(&request, &owner, &grant(SharingMode::Mps), uuid)
-                            .ok()
-                    })
-                    .flatten();
-                by_mps.map_or_else(
-                    || self.lease(&request, &owner, &grant(SharingMode::Instance), uuid),
-                    Ok,
-                )
-            };
-            let leases: Vec<Lease> = idle.iter().map(lease).collect::<Result<_, _>>()?;
-            if leases.is_empty() {
-                return Err(Problem::new(
-                    Code::NoRoom,
-                    format!("Nothing is idle on {id}."),
-                    "A probe runs on idle capacity only. Try later, or choose another GPU.",
-                ));
-            }
-            self.store.change_ledger(|ledger, entries| {
-                entries.extend(leases.iter().map(|lease| granted(actor, lease)));
-                ledger.leases.extend(leases);
-                Ok(())
-            })
-        })?;
-        self.executor.publish_fresh_reading(&[id]);
-        Ok(request.id.to_string())
+    pub(super) fn granted_entry(&self, actor: &Actor, lease: &Lease) -> Entry {
+        let summary = format!(
+            "Granted {}, for the request {}",
+            describe_lease(lease),
+            lease.request
+        );
+        Entry {
+            reason: lease.reason.clone(),
+            ..self.entry(actor, summary, Some(&lease.grant.gpu))
+        }
     }
 }
 
-fn granted(actor: &Actor, lease: &Lease) -> Entry {
-    Entry {
-        reason: lease.reason.clone(),
-        ..entry(
-            actor,
-            format!(
-                "Granted {}, for the request {}",
-                describe(lease),
-                lease.request
-            ),
-            Some(&lease.grant.gpu),
-        )
+/// The UUID of the grant's device. It fails if the device has gone or can't be leased now.
+fn available_device<'a>(grant: &Grant, gpus: &'a [Gpu]) -> Result<&'a str, Problem> {
+    let gpu = gpus
+        .iter()
+        .find(|gpu| gpu.id.uuid == grant.gpu.uuid)
+        .ok_or_else(stale)?;
+    if let Some(notice) = gpu.cordon_notice() {
+        return Err(notice);
+    }
+    let place = grant.place.as_ref();
+    let is_available = match grant.way {
+        SharingMode::Instance => gpu.holds_on(place).next().is_none(),
+        SharingMode::Mps | SharingMode::TimeSlicing => gpu.holds_on(place).any(Hold::is_share),
+    };
+    if !is_available {
+        return Err(stale());
+    }
+    gpu.device(place).ok_or_else(stale)
+}
+
+/// A seat may have been taken since the decision, or the device's sharing changed.
+fn still_fits(ledger: &Ledger, gpus: &[Gpu], lease: &Lease, now_ms: u64) -> bool {
+    let has_seat = || ledger.has_seat(gpus, &lease.grant, &lease.owner, now_ms);
+    match lease.grant.way {
+        SharingMode::Instance => true,
+        SharingMode::TimeSlicing => has_seat(),
+        SharingMode::Mps => {
+            has_seat()
+                && ledger
+                    .mps_groups
+                    .iter()
+                    .any(|group| mps::is_member(lease, group))
+        }
     }
 }

@@ -1,188 +1,266 @@
-//! The broker: it grants requests, ends leases, runs MPS groups and applies queued goals. What it decides comes from
-//! `migdeck_shared::capacity`, and what it changes on a GPU goes through the executor.
+//! The lease manager. It grants requests, ends leases, runs MPS groups and applies queued changes.
+//! Its decisions come from `migdeck_shared::capacity`, and it changes GPUs through `Operations`.
+//!
+//! Start reading at `requests.rs`, which puts a request in the queue. `dispatch.rs` decides which
+//! request is next, and `grants.rs` carries that out.
+//!
+//! In a daemon, only deciding is done under the manager's lock. Whatever may be slow, such as
+//! asking the guards or running an operation, is a job (`jobs.rs`) and runs outside the lock.
+//! Without a daemon there is no background task, so each command does all the work itself, and the
+//! commands take turns (`command_lock.rs`). Releasing and renewing wait for neither lock.
 
+mod backoff;
+mod borrow;
+mod command_lock;
+mod dispatch;
 mod expiry;
 mod grants;
+mod jobs;
 mod mps;
+mod mps_control;
+mod owners;
+mod queued_attempts;
 mod queued_changes;
+mod release;
 mod requests;
+mod reshape;
 mod settings;
 
-use std::fs::File;
-use std::os::unix::fs::OpenOptionsExt;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
 use migdeck_shared::api::{Actor, Entry, EntryKind};
-use migdeck_shared::capacity::{Allocator, Ledger, OwningProcess, serve};
-use migdeck_shared::{Gpu, Problem};
+use migdeck_shared::capacity::{EndedRequest, Lease, Ledger, OwningProcess};
+use migdeck_shared::{Gpu, GpuId, Problem, QueuedChangeId, RequestId};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
 
-use crate::clock::{Clock, now_ms};
+pub use queued_changes::{NewQueuedChange, Queued};
+
+use crate::clock::Clock;
+use crate::error_chain;
 use crate::host::Host;
 use crate::node::executor::Executor;
 use crate::node::operations::Operations;
 use crate::node::sampler::{LiveState, Sampler};
 use crate::store::Store;
-use crate::tasks::Tasks;
+use crate::tasks::{Next, Tasks};
+use backoff::Backoff;
+use jobs::Jobs;
 
 const ROUND_INTERVAL: Duration = Duration::from_millis(500);
+/// The environment variable that gives a process its lease's device.
+const DEVICE_VARIABLE: &str = "CUDA_VISIBLE_DEVICES";
 
 pub struct LeaseManager {
-    pub executor: Arc<Executor>,
-    pub operations: Arc<Operations>,
-    pub sampler: Arc<Sampler>,
-    pub store: Arc<Store>,
-    pub clock: Clock,
+    executor: Arc<Executor>,
+    operations: Arc<Operations>,
+    sampler: Arc<Sampler>,
+    store: Arc<Store>,
+    clock: Clock,
+    tasks: Tasks,
+    is_daemon: bool,
+    /// The manager's lock. It is held while a request is chosen and while MPS groups are stopped.
+    decision_lock: Mutex<()>,
+    jobs: Arc<Jobs>,
+    /// Starts the background task's next round at once.
+    wake: Arc<Notify>,
+    /// The queued changes whose last attempt was refused.
+    backoffs: Mutex<HashMap<QueuedChangeId, Backoff>>,
+    /// How many times in a row the guards have refused to let a GPU be reshaped.
+    guard_refusals: AtomicU32,
+    /// Requests that were refused, but could not be removed from the store. They are never granted.
+    refused_requests: Mutex<HashSet<RequestId>>,
 }
 
-/// One broker at a time decides, in all the processes that use a store. Releasing and renewing need no turn.
-struct Turn {
-    file: File,
-}
-
-impl Drop for Turn {
-    fn drop(&mut self) {
-        // A child that another thread is just starting shares the descriptor, so closing it would not be enough.
-        let _ = self.file.unlock();
-    }
+/// The ledger, and a recent sample of the GPUs that shows its leases.
+struct View {
+    ledger: Arc<Ledger>,
+    gpus: Vec<Gpu>,
 }
 
 impl LeaseManager {
-    /// Starts the background task that keeps the queue moving.
-    pub fn start(self: &Arc<Self>, tasks: &Tasks) {
-        let manager = self.clone();
-        tasks.every("leases", ROUND_INTERVAL, move || manager.keep_up());
+    pub fn new(
+        executor: Arc<Executor>,
+        operations: Arc<Operations>,
+        sampler: Arc<Sampler>,
+        store: Arc<Store>,
+        clock: Clock,
+        tasks: Tasks,
+        is_daemon: bool,
+    ) -> Self {
+        Self {
+            executor,
+            operations,
+            sampler,
+            store,
+            clock,
+            tasks,
+            is_daemon,
+            decision_lock: Mutex::default(),
+            jobs: Arc::default(),
+            wake: Arc::default(),
+            backoffs: Mutex::default(),
+            guard_refusals: AtomicU32::default(),
+            refused_requests: Mutex::default(),
+        }
     }
 
-    /// The ledger without the leases that have expired.
+    /// Starts the background task that runs the rounds.
+    pub fn start(self: &Arc<Self>, tasks: &Tasks) {
+        let manager = self.clone();
+        tasks.repeat("leases", self.wake.clone(), move || {
+            manager.run_round()?;
+            Ok(Next::RunAfter(ROUND_INTERVAL))
+        });
+    }
+
+    /// The ledger as clients see it: without expired leases and internal records.
     pub fn ledger(&self) -> Result<Ledger, Problem> {
+        let now_ms = self.clock.now_ms();
         let mut ledger = Ledger::clone(&*self.store.ledger()?);
-        ledger
-            .leases
-            .retain(|lease| lease.is_live(self.clock.now_ms()));
+        ledger.leases.retain(|lease| lease.is_live(now_ms));
+        ledger.ended_requests.clear();
+        for request in &mut ledger.waiting {
+            request.handled_by = None;
+        }
         Ok(ledger)
     }
 
-    /// Ends what is over, and grants and applies what can be.
-    pub fn keep_up(&self) -> Result<(), Problem> {
+    /// Removes what has expired, applies the queued changes that are ready, and grants the requests
+    /// that fit. In a daemon, that work may still be running when this returns.
+    pub fn run_round(self: &Arc<Self>) -> Result<(), Problem> {
         let ledger = self.store.ledger()?;
-        let has_work = !(ledger.leases.is_empty()
-            && ledger.waiting.is_empty()
-            && ledger.queued.is_empty()
+        let has_queue = !ledger.waiting.is_empty() || !ledger.queued.is_empty();
+        if !has_queue
+            && ledger.leases.is_empty()
             && ledger.mps_groups.is_empty()
-            && ledger.shares.is_empty());
-        if has_work {
-            self.round(&self.turn()?)
-        } else {
-            Ok(())
-        }
-    }
-
-    /// Ends what is over, and grants nothing.
-    pub fn tidy(&self) -> Result<(), Problem> {
-        let ledger = self.store.ledger()?;
-        if ledger.leases.is_empty() && ledger.mps_groups.is_empty() {
-            Ok(())
-        } else {
-            self.turn().and_then(|_turn| self.sweep())
-        }
-    }
-
-    fn turn(&self) -> Result<Turn, Problem> {
-        // This also makes the store, and says so if it can't.
-        self.store.refresh_newest_entry()?;
-        let file = File::options()
-            .create(true)
-            .append(true)
-            .mode(0o600)
-            .open(self.store.path().with_file_name("leases.lock"));
-        Ok(Turn {
-            file: file
-                .and_then(|file| file.lock().map(|()| file))
-                .map_err(Problem::internal)?,
-        })
-    }
-
-    fn round(&self, _: &Turn) -> Result<(), Problem> {
-        self.sweep()?;
-        self.apply_queued()?;
-        // A grant that fails leaves a fresher reading or a resting GPU behind, so the next try differs.
-        let mut failures = 0;
-        while !self.operations.is_stopping()
-            && failures < 3
-            && !self.store.ledger()?.waiting.is_empty()
+            && ledger.shares.is_empty()
         {
-            let (ledger, gpus) = self.view()?;
-            let round = serve(Allocator::now(&gpus, &ledger, now_ms()), &ledger, now_ms());
-            let Some((request, grants)) = round.next else {
-                let reasons: Vec<_> = round
-                    .waiting
-                    .iter()
-                    .map(|(request, why)| (request.id.as_str(), why.as_str()))
-                    .collect();
-                return self.note_reasons(&ledger, &reasons);
-            };
-            if !self.grant(request, &grants)? {
-                failures += 1;
-                self.sweep()?;
-            }
+            return Ok(());
+        }
+        let _command_lock = self.lock_for_command()?;
+        self.remove_expired(&self.decision_lock.lock())?;
+        if has_queue {
+            self.require_writable_store()?;
+            self.advance_queued_changes(None)?;
+            self.serve_queue(None)?;
         }
         Ok(())
     }
 
-    /// Also puts the queue in its order.
-    fn note_reasons(&self, known: &Ledger, reasons: &[(&str, &str)]) -> Result<(), Problem> {
-        if known
-            .waiting
-            .iter()
-            .map(|request| (request.id.as_str(), request.waits_for.as_str()))
-            .eq(reasons.iter().copied())
-        {
-            return Ok(());
+    /// No operation is started while writes to the store fail. It would only be refused, and each
+    /// refusal becomes an audit entry once the store works again.
+    fn require_writable_store(&self) -> Result<(), Problem> {
+        match self.store.health() {
+            // Only a daemon checks the store again by itself.
+            Err(_) if !self.is_daemon => self.store.refresh_health(),
+            health => health,
         }
-        self.store.change_ledger(|ledger, _| {
-            ledger
-                .waiting
-                .sort_by_key(|request| reasons.iter().position(|(id, _)| request.id == *id));
-            for request in &mut ledger.waiting {
-                reasons
-                    .iter()
-                    .filter(|(id, _)| request.id == *id)
-                    .for_each(|(_, why)| request.waits_for = (*why).into());
-            }
-            Ok(())
-        })
     }
 
-    /// The ledger, and a recent sample that agrees with it.
-    fn view(&self) -> Result<(Arc<Ledger>, Vec<Gpu>), Problem> {
+    /// Runs `work` in the background, so that nobody waits for it. Without a daemon, or if it is
+    /// the caller's own work, it runs on this thread.
+    fn run_job(
+        self: &Arc<Self>,
+        is_callers_own: bool,
+        work: impl FnOnce(&Self) -> Result<(), Problem> + Send + 'static,
+    ) -> Result<(), Problem> {
+        if is_callers_own || !self.is_daemon {
+            return work(self);
+        }
+        let manager = self.clone();
+        let mut work = Some(work);
+        self.tasks.repeat("lease jobs", Arc::default(), move || {
+            if let Some(work) = work.take()
+                && let Err(problem) = work(&manager)
+            {
+                tracing::warn!(
+                    error = error_chain::describe(&problem),
+                    "A request or a queued change will be tried again"
+                );
+            }
+            Ok(Next::Stop)
+        });
+        Ok(())
+    }
+
+    fn view(&self) -> Result<View, Problem> {
         let mut gpus: Vec<Gpu> = self.sampler.snapshot().gpus().cloned().collect();
         let ledger = self.store.ledger()?;
+        let now_ms = self.clock.now_ms();
         for gpu in &mut gpus {
-            ledger.mark(gpu, now_ms());
+            ledger.mark(gpu, now_ms);
             gpu.on_demand &= !gpu.read_only;
         }
-        Ok((ledger, gpus))
+        Ok(View { ledger, gpus })
+    }
+
+    fn entry(&self, actor: &Actor, summary: String, gpu: Option<&GpuId>) -> Entry {
+        Entry {
+            gpu: gpu.cloned(),
+            ..Entry::new(
+                self.clock.now_ms(),
+                EntryKind::Lease,
+                actor.clone(),
+                summary,
+            )
+        }
     }
 }
 
-/// Ties a request to this process.
+/// This process, as the owner of a request or a lease.
 pub fn tether(keeps_lease: bool) -> Option<OwningProcess> {
     let pid = std::process::id();
     Some(OwningProcess {
         pid,
-        birth: Host::new("/".as_ref()).birth(pid)?,
+        birth: process_birth(pid)?,
         keeps_lease,
     })
 }
 
-fn is_alive(tether: &OwningProcess) -> bool {
-    Host::new("/".as_ref()).birth(tether.pid).as_ref() == Some(&tether.birth)
+fn is_running(process: &OwningProcess) -> bool {
+    process_birth(process.pid).as_ref() == Some(&process.birth)
 }
 
-fn entry(actor: &Actor, summary: String, gpu: Option<&migdeck_shared::GpuId>) -> Entry {
-    Entry {
-        gpu: gpu.cloned(),
-        ..Entry::new(now_ms(), EntryKind::Lease, actor.clone(), summary)
+/// Looks in this process's own /proc, whatever `--host-root` is.
+fn process_birth(pid: u32) -> Option<String> {
+    Host::new("/".as_ref()).birth(pid)
+}
+
+/// Adds the audit entry for the end of a request or of one of its leases, and keeps its summary for
+/// the request's client.
+fn record_end(ledger: &mut Ledger, entries: &mut Vec<Entry>, request: &RequestId, entry: Entry) {
+    ledger.remember_end(EndedRequest {
+        id: request.clone(),
+        summary: entry.summary.clone(),
+        problem: entry.problem.clone(),
+    });
+    entries.push(entry);
+}
+
+/// "ana's lease l1a2b3c4d of 1g.10gb on GPU 0".
+fn describe_lease(lease: &Lease) -> String {
+    format!(
+        "{}'s lease {} of {}",
+        lease.owner.name, lease.id, lease.grant
+    )
+}
+
+/// "For the request r1a2b3c4d: training", or only the first part if the user gave no reason.
+fn operation_reason(origin: String, users_reason: Option<&str>) -> String {
+    match users_reason {
+        Some(reason) => format!("{origin}: {reason}"),
+        None => origin,
     }
+}
+
+/// Each GPU once, in the order in which their locks must be taken.
+fn in_lock_order<'a>(gpus: impl IntoIterator<Item = &'a GpuId>) -> Vec<&'a GpuId> {
+    let mut gpus: Vec<&GpuId> = gpus.into_iter().collect();
+    gpus.sort_by_key(|gpu| gpu.index);
+    gpus.dedup_by_key(|gpu| gpu.index);
+    gpus
 }

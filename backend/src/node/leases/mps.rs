@@ -1,235 +1,123 @@
-//! MPS groups. An MPS server takes the clients of one user only, so each group has a control daemon of its own, which
-//! runs as that user, sees one device, and has its pipes in a directory that nobody else can enter.
+//! MPS groups. An MPS server takes the clients of one user only, so each user of a device has a
+//! group with a control daemon of its own.
 
-use std::fs;
-use std::os::unix::fs::{DirBuilderExt, chown};
-use std::os::unix::process::CommandExt;
-use std::path::Path;
-use std::process::Command;
-use std::time::Duration;
-
-use migdeck_shared::capacity::{Grant, MpsGroup, Person};
-use migdeck_shared::{Code, Problem};
+use migdeck_shared::capacity::{Grant, Lease, Ledger, MpsGroup, Person};
+use migdeck_shared::{Code, Problem, text};
 use nix::unistd::geteuid;
+use parking_lot::MutexGuard;
 
 use super::LeaseManager;
-use crate::host::Host;
-use crate::host::command;
-use crate::random;
+use super::mps_control::{ControlDaemon, PIPE_VARIABLE, RUN_DIRECTORY, require_installed};
+use crate::node::executor::stale;
+use crate::{error_chain, random};
 
-const CONTROL: &str = "nvidia-cuda-mps-control";
-const COMMAND_TIMEOUT: Duration = Duration::from_secs(15);
-
-pub fn client_variables(
-    group: &MpsGroup,
-    grant: &Grant,
-) -> impl Iterator<Item = (String, String)> + use<> {
-    // A probe's lease has no share of the SMs, and no limit either.
-    let limits = grant.sm_percent.map(|percent| {
-        [
-            ("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", percent.to_string()),
-            (
-                "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT",
-                format!("0={}M", grant.memory_mib),
-            ),
-        ]
-    });
-    [("CUDA_MPS_PIPE_DIRECTORY", group.directory.clone())]
-        .into_iter()
-        .chain(limits.into_iter().flatten())
-        .map(|(name, value)| (name.to_owned(), value))
+/// The environment variables that make a process a client of the group, within the grant's limits.
+pub(super) fn client_variables(group: &MpsGroup, grant: &Grant) -> Vec<(String, String)> {
+    let mut variables = vec![(PIPE_VARIABLE.into(), group.directory.clone())];
+    // A probe's lease has no share of the SMs, and no memory limit either.
+    if let Some(percent) = grant.sm_percent {
+        let memory_limit = format!("0={}M", grant.memory_mib);
+        variables.push((
+            "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE".into(),
+            percent.to_string(),
+        ));
+        variables.push(("CUDA_MPS_PINNED_DEVICE_MEM_LIMIT".into(), memory_limit));
+    }
+    variables
 }
 
-pub fn is_installed(host: &Host) -> Result<(), Problem> {
-    let remedy = "Install the driver's package that has it (nvidia-compute-utils, or nvidia-driver-cuda), or share by time-slicing.";
-    host.program(CONTROL)
-        .map(drop)
-        .ok_or_else(|| Problem::new(Code::NoMps, format!("{CONTROL} is not installed."), remedy))
+pub(super) fn is_member(lease: &Lease, group: &MpsGroup) -> bool {
+    lease.variables.get(PIPE_VARIABLE) == Some(&group.directory)
+}
+
+pub(super) fn has_lease(ledger: &Ledger, group: &MpsGroup) -> bool {
+    ledger.leases.iter().any(|lease| is_member(lease, group))
 }
 
 impl LeaseManager {
-    /// The owner's group on a device, running. It is in the ledger before it starts, so none is ever forgotten.
-    pub(super) fn join_group(
+    /// Returns the owner's group on a device, and starts it if necessary. The group is stored
+    /// before it starts, so a crash can't leave one running that migdeck doesn't know.
+    pub(super) fn join_mps_group(
         &self,
         owner: &Person,
         grant: &Grant,
         uuid: &str,
     ) -> Result<MpsGroup, Problem> {
         let host = self.executor.host();
-        is_installed(host)?;
-        let uid = owner
-            .uid
-            .filter(|&uid| geteuid().is_root() || uid == geteuid().as_raw());
-        let uid = uid.ok_or_else(|| {
-            Problem::new(
+        require_installed(host)?;
+        let may_run_as = |uid: &u32| geteuid().is_root() || *uid == geteuid().as_raw();
+        let Some(uid) = owner.uid.filter(may_run_as) else {
+            return Err(Problem::new(
                 Code::NoMps,
                 format!("migdeck can't start MPS as {}.", owner.name),
                 "Run the daemon as root.",
-            )
-        })?;
-        let directory = std::path::absolute(
-            host.path("run/migdeck")
-                .join(format!("mps-{}", random::hex::<4>()?)),
-        )
-        .map_err(Problem::internal)?;
+            ));
+        };
+        let directory = host
+            .path(RUN_DIRECTORY)
+            .join(format!("mps-{}", random::hex::<4>()?));
+        let directory = std::path::absolute(directory)
+            .map_err(|cause| Problem::internal(&cause).caused_by(cause))?;
+
         let group = self.store.change_ledger(|ledger, _| {
-            match ledger
+            let existing = ledger
                 .mps_groups
                 .iter()
-                .find(|group| grant.is_on(&group.gpu, group.place.as_ref()))
-            {
-                Some(group) => Some(group.clone())
-                    .filter(|group| group.uid == uid)
-                    .ok_or_else(crate::node::executor::stale),
-                None => {
-                    let (gpu, place, directory) = (
-                        grant.gpu.uuid.clone(),
-                        grant.place.clone(),
-                        directory.to_string_lossy().into(),
-                    );
-                    let group = MpsGroup {
-                        gpu,
-                        place,
-                        uuid: uuid.into(),
-                        owner: owner.name.clone(),
-                        uid,
-                        directory,
-                    };
-                    ledger.mps_groups.push(group.clone());
-                    Ok(group)
-                }
+                .find(|group| grant.is_on(&group.gpu, group.place.as_ref()));
+            match existing {
+                Some(group) if group.uid == uid => return Ok(group.clone()),
+                Some(_) => return Err(stale()),
+                None => {}
             }
+            let group = MpsGroup {
+                gpu: grant.gpu.uuid.clone(),
+                place: grant.place.clone(),
+                uuid: uuid.into(),
+                owner: owner.name.clone(),
+                uid,
+                directory: directory.to_string_lossy().into(),
+            };
+            ledger.mps_groups.push(group.clone());
+            Ok(group)
         })?;
-        Control {
+        ControlDaemon {
             host,
             group: &group,
         }
-        .start()
-        .map(|()| group)
+        .start()?;
+        Ok(group)
     }
-}
 
-pub struct Control<'a> {
-    pub host: &'a Host,
-    pub group: &'a MpsGroup,
-}
-
-impl Control<'_> {
-    /// Unless it runs already.
-    pub fn start(&self) -> Result<(), Problem> {
-        if self.is_running() {
-            return Ok(());
+    /// Restarts the groups that a reboot or a crash has ended, and stops those without a lease.
+    pub(super) fn supervise_mps_groups(&self, _: &MutexGuard<'_, ()>) -> Result<(), Problem> {
+        // A job may have started a group whose lease it has not written yet.
+        let jobs = self.jobs.list();
+        let ledger = self.store.ledger()?;
+        for group in &ledger.mps_groups {
+            if jobs.iter().any(|job| job.busy_gpus().contains(&group.gpu)) {
+                continue;
+            }
+            let daemon = ControlDaemon {
+                host: self.executor.host(),
+                group,
+            };
+            if has_lease(&ledger, group) {
+                if let Err(problem) = daemon.start() {
+                    tracing::warn!(
+                        user = text::plain(&group.owner),
+                        error = error_chain::describe(&problem),
+                        "An MPS group could not be restarted"
+                    );
+                }
+            } else if daemon.stop_if_unused() {
+                self.store.change_ledger(|ledger, _| {
+                    ledger
+                        .mps_groups
+                        .retain(|other| other.directory != group.directory);
+                    Ok(())
+                })?;
+            }
         }
-        let directory = Path::new(&self.group.directory);
-        let _ = fs::remove_dir_all(directory);
-        let made = fs::create_dir_all(self.host.path("run/migdeck"))
-            .and_then(|()| fs::DirBuilder::new().mode(0o700).create(directory));
-        let started = made
-            .and_then(|()| chown(directory, Some(self.group.uid), None))
-            .map_err(|cause| format!("got no directory ({cause})"));
-        let started = started.and_then(|()| self.run(&["-d"], "")).and_then(|_| {
-            wait_until(|| self.is_running())
-                .then_some(())
-                .ok_or("did not stay up".into())
-        });
-        started.map_err(|how| {
-            Problem::new(
-                Code::NoMps,
-                format!("{CONTROL} {how}."),
-                format!(
-                    "Check that {} may open the GPU, or share by time-slicing.",
-                    self.group.owner
-                ),
-            )
-        })
+        Ok(())
     }
-
-    /// Says whether it has gone. While it has a client it is left alone.
-    pub fn stop(&self) -> bool {
-        let numbers = |command: &str| {
-            self.run(&[], command).map(|answer| {
-                answer
-                    .split_whitespace()
-                    .filter_map(|word| word.parse().ok())
-                    .collect::<Vec<u32>>()
-            })
-        };
-        let is_unused = || {
-            numbers("get_server_list\n").is_ok_and(|servers| {
-                servers.iter().all(|server| {
-                    numbers(&format!("get_client_list {server}\n"))
-                        .is_ok_and(|clients| clients.is_empty())
-                })
-            })
-        };
-        let has_gone = !self.is_running()
-            || (is_unused()
-                && self.run(&[], "quit\n").is_ok()
-                && wait_until(|| !self.is_running()));
-        if has_gone {
-            let _ = fs::remove_dir_all(&self.group.directory);
-        }
-        has_gone
-    }
-
-    /// The directory is the user's, so nothing in it is trusted to be a plain file, or to name a process of theirs.
-    fn is_running(&self) -> bool {
-        use std::io::Read;
-        use std::os::unix::fs::OpenOptionsExt;
-        let flags = nix::fcntl::OFlag::O_NOFOLLOW | nix::fcntl::OFlag::O_NONBLOCK;
-        let (file, mut text) = (
-            Path::new(&self.group.directory).join(format!("{CONTROL}.pid")),
-            String::new(),
-        );
-        let _ = fs::File::options()
-            .read(true)
-            .custom_flags(flags.bits())
-            .open(file)
-            .and_then(|file| file.take(16).read_to_string(&mut text));
-        text.trim()
-            .parse()
-            .is_ok_and(|pid| Host::new("/".as_ref()).birth(pid).is_some())
-    }
-
-    fn run(&self, arguments: &[&str], input: &str) -> Result<String, String> {
-        let MpsGroup {
-            uuid,
-            owner,
-            uid,
-            directory,
-            ..
-        } = self.group;
-        let control = self.host.program(CONTROL).ok_or("is not installed")?;
-        let mut command = Command::new(&control);
-        // It finds its server by PATH, and the driver's libraries as this process does.
-        let path =
-            std::env::join_paths([control.with_file_name(""), "/usr/bin".into(), "/bin".into()])
-                .unwrap_or_default();
-        command
-            .args(arguments)
-            .current_dir("/")
-            .env_clear()
-            .env("PATH", path)
-            .envs(std::env::var_os("LD_LIBRARY_PATH").map(|path| ("LD_LIBRARY_PATH", path)));
-        command.envs([
-            ("CUDA_VISIBLE_DEVICES", uuid),
-            ("CUDA_MPS_PIPE_DIRECTORY", directory),
-            ("CUDA_MPS_LOG_DIRECTORY", directory),
-        ]);
-        if *uid != geteuid().as_raw() {
-            command
-                .uid(*uid)
-                .gid(self.host.account(owner).map_or(*uid, |(_, gid, _)| gid));
-        }
-        command::answer(&mut command, input, COMMAND_TIMEOUT)
-    }
-}
-
-fn wait_until(is_so: impl Fn() -> bool) -> bool {
-    (0..250).any(|_| {
-        is_so() || {
-            std::thread::sleep(Duration::from_millis(20));
-            false
-        }
-    })
 }

@@ -1,228 +1,118 @@
-//! An admin's settings: which GPUs are on-demand, what is shared, and the quotas.
+//! An admin's settings: which GPUs are on-demand, what is shared, and the quotas. Each public
+//! method returns the summary of its audit entry.
 
 use migdeck_shared::api::{Actor, Entry, EntryKind};
 use migdeck_shared::capacity::{Ledger, Quota, Share, SharingMode, Subject};
-use migdeck_shared::{Code, GpuId, Problem, text};
+use migdeck_shared::{Code, Gpu, GpuId, Place, Problem, text};
 
-use super::{LeaseManager, entry, mps};
-use crate::clock::now_ms;
+use super::jobs::{JobId, JobState};
+use super::{LeaseManager, mps_control};
 
-/// One MPS server takes no more clients.
+/// The most clients that one MPS server takes.
 const MAX_SEATS: u8 = 48;
 const MAX_QUOTAS: usize = 1000;
+const MAX_SUBJECT_NAME_BYTES: usize = 64;
 
-/// Each gives its summary.
 impl LeaseManager {
     pub fn set_on_demand(&self, actor: &Actor, id: &GpuId, on: bool) -> Result<String, Problem> {
-        let _turn = self.turn()?;
-        let summary = self.executor.with_locked_gpu(id, |gpu| {
-            self.set(actor, Some(id), |ledger| {
-                if !on && gpu.on_demand && !ledger.on_demand.contains(&id.uuid) {
-                    return Err(Problem::new(
-                        Code::Conflict,
-                        format!("{id} is on-demand by the daemon's options."),
-                        "Take it out of on-demand there, and restart the daemon.",
-                    ));
-                }
-                if !on
-                    && ledger
-                        .shares
-                        .iter()
-                        .any(|share| share.gpu == id.uuid && share.place.is_none())
-                {
-                    return Err(Problem::new(
-                        Code::Conflict,
-                        format!("{id} is shared."),
-                        "End the sharing first.",
-                    ));
-                }
-                ledger.on_demand.retain(|uuid| *uuid != id.uuid);
-                ledger.on_demand.extend(on.then(|| id.uuid.clone()));
-                Ok(format!(
-                    "{id} is {} on-demand",
-                    if on { "now" } else { "no longer" }
-                ))
-            })
-        })?;
-        self.executor.publish_fresh_reading(&[id]);
-        Ok(summary)
+        self.change_gpu_setting(actor, id, |ledger, gpu| {
+            if !on {
+                require_may_end_on_demand(ledger, gpu)?;
+            }
+            ledger.on_demand.retain(|uuid| *uuid != id.uuid);
+            if on {
+                ledger.on_demand.push(id.uuid.clone());
+                Ok(format!("{id} is now on-demand"))
+            } else {
+                Ok(format!("{id} is no longer on-demand"))
+            }
+        })
     }
 
+    /// Shares the instance at `start`, or with `None` the whole GPU. The mode `Instance` ends the
+    /// sharing.
     pub fn share(
         &self,
         actor: &Actor,
         id: &GpuId,
         start: Option<u8>,
-        way: SharingMode,
+        mode: SharingMode,
         seats: u8,
     ) -> Result<String, Problem> {
-        if way != SharingMode::Instance && !(1..=MAX_SEATS).contains(&seats) {
+        if mode != SharingMode::Instance && !(1..=MAX_SEATS).contains(&seats) {
             return Err(Problem::bad_request(
                 format!("A device can have 1 to {MAX_SEATS} seats."),
                 "Choose a number in that range.",
             ));
         }
-        if way == SharingMode::Mps {
-            mps::is_installed(self.executor.host())?;
+        if mode == SharingMode::Mps {
+            mps_control::require_installed(self.executor.host())?;
         }
-        let _turn = self.turn()?;
-        let summary = self.executor.with_locked_gpu(id, |gpu| {
-            let absent = |start| {
-                Problem::new(
-                    Code::NotFound,
-                    format!("No instance of {id} starts at {start}."),
-                    format!("It has {}.", gpu.layout()),
-                )
+        self.change_gpu_setting(actor, id, |ledger, gpu| {
+            let share = Share {
+                gpu: id.uuid.clone(),
+                place: start.map(|start| instance_at(gpu, start)).transpose()?,
+                way: mode,
+                seats,
             };
-            let place = start
-                .map(|start| {
-                    gpu.instances
-                        .iter()
-                        .map(|live| &live.place)
-                        .find(|place| place.start == start)
-                        .ok_or_else(|| absent(start))
-                })
-                .transpose()?;
-            let name = place.map_or(id.to_string(), |place| {
-                format!("{} on {id}", text::place(gpu.board.as_ref(), place))
-            });
-            let refuse = |what: &str, remedy: &str| {
-                Err(Problem::new(
-                    Code::Conflict,
-                    format!("{name} {what}."),
-                    remedy,
-                ))
-            };
-            self.set(actor, Some(id), |ledger| {
-                let earlier = ledger
-                    .shares
-                    .extract_if(.., |share| {
-                        share.gpu == id.uuid && share.place.as_ref() == place
-                    })
-                    .next();
-                let leases = ledger
-                    .live_leases(now_ms())
-                    .filter(|lease| lease.grant.is_on(&id.uuid, place))
-                    .count();
-                match (way, gpu.device(place), place) {
-                    _ if leases > 0
-                        && (earlier.as_ref().is_none_or(|earlier| earlier.way != way)
-                            || leases > seats.into()) =>
-                    {
-                        refuse(
-                            &format!("has {}", text::count(leases, "lease")),
-                            "Wait until they have ended, or release them.",
-                        )
-                    }
-                    (SharingMode::Instance, ..) if earlier.is_none() => {
-                        refuse("is not shared", "There is nothing to end.")
-                    }
-                    (SharingMode::Instance, ..) => Ok(format!("Ended the sharing of {name}")),
-                    (_, None, None) => {
-                        refuse("has MIG on", "Share one of its instances, or turn MIG off.")
-                    }
-                    (_, None, Some(_)) => {
-                        refuse("is split", "Give it one whole compute instance first.")
-                    }
-                    (_, _, None) if !gpu.on_demand => refuse(
-                        "is not on-demand",
-                        &format!(
-                            "Mark it first, with `migdeck gpu {} on-demand on`.",
-                            id.index
-                        ),
-                    ),
-                    _ => {
-                        ledger.shares.push(Share {
-                            gpu: id.uuid.clone(),
-                            place: place.cloned(),
-                            way,
-                            seats,
-                        });
-                        Ok(format!(
-                            "Shared {name} by {}, with {}",
-                            way.label(),
-                            text::count(seats.into(), "seat")
-                        ))
-                    }
+            replace_share(ledger, gpu, share, self.clock.now_ms())
+        })
+    }
+
+    /// Leases that exceed a new maximum stay.
+    pub fn set_quota(&self, actor: &Actor, quota: &Quota) -> Result<String, Problem> {
+        validate_quota(quota)?;
+        let subject = &quota.subject;
+        // This is allowed, because a directory server may be down, or the group may be added later.
+        let is_unknown_group =
+            matches!(subject, Subject::Group { name } if !self.executor.host().has_group(name));
+        self.change_setting(actor, None, |ledger| {
+            let earlier = ledger
+                .quotas
+                .extract_if(.., |other| is_same_subject(&other.subject, subject));
+            let had_quota = earlier.count() > 0;
+            if quota.share_mib.is_none() && quota.max_mib.is_none() {
+                if had_quota {
+                    return Ok(format!("Removed the quota of {subject}"));
                 }
-            })
+                return Err(Problem::new(
+                    Code::NotFound,
+                    format!("There is no quota for {subject}."),
+                    "Give a share, a maximum or both to set one.",
+                ));
+            }
+            if ledger.quotas.len() >= MAX_QUOTAS {
+                return Err(Problem::bad_request(
+                    format!("There are {MAX_QUOTAS} quotas."),
+                    "Use groups, or the default quota.",
+                ));
+            }
+            ledger.quotas.push(quota.clone());
+            Ok(quota_summary(quota, is_unknown_group))
+        })
+    }
+
+    /// Waits for the manager's jobs on the GPU, so that none acts on the old setting afterwards.
+    fn change_gpu_setting(
+        &self,
+        actor: &Actor,
+        id: &GpuId,
+        change: impl FnOnce(&mut Ledger, &Gpu) -> Result<String, Problem>,
+    ) -> Result<String, Problem> {
+        let _command_lock = self.lock_for_command()?;
+        let _job = self.jobs.start(JobState::new(
+            JobId::Setting(id.uuid.clone()),
+            &[id],
+            Vec::new(),
+        ));
+        let summary = self.executor.with_locked_gpu(id, |gpu| {
+            self.change_setting(actor, Some(id), |ledger| change(ledger, gpu))
         })?;
         self.executor.publish_fresh_reading(&[id]);
         Ok(summary)
     }
 
-    /// Leases that are past a new maximum stay.
-    pub fn set_quota(&self, actor: &Actor, quota: &Quota) -> Result<String, Problem> {
-        let Quota {
-            subject,
-            share_mib,
-            max_mib,
-        } = quota;
-        if matches!(subject, Subject::User { name } | Subject::Group { name } if !(1..=64).contains(&name.len()) || name.contains(text::is_unsafe))
-        {
-            return Err(Problem::bad_request(
-                "A quota needs the name of its user or group.",
-                "Give one of up to 64 characters.",
-            ));
-        }
-        if share_mib
-            .zip(*max_mib)
-            .is_some_and(|(share, max)| share > max)
-        {
-            return Err(Problem::bad_request(
-                "The fair share is larger than the maximum.",
-                "Lower the share, or raise the maximum.",
-            ));
-        }
-        // Not refused: a directory server may be down, or the group may be yet to come.
-        let is_unknown =
-            matches!(subject, Subject::Group { name } if !self.executor.host().has_group(name));
-        self.set(actor, None, |ledger| {
-            let had_one = ledger
-                .quotas
-                .extract_if(.., |other| {
-                    other
-                        .subject
-                        .to_string()
-                        .eq_ignore_ascii_case(&subject.to_string())
-                })
-                .count()
-                > 0;
-            let parts = [("a fair share", share_mib), ("a maximum", max_mib)]
-                .map(|(what, mib)| Some(format!("{what} of {} GiB", text::gib((*mib)?))));
-            match parts.iter().flatten().count() {
-                0 if had_one => Ok(format!("Removed the quota of {subject}")),
-                0 => Err(Problem::new(
-                    Code::NotFound,
-                    format!("There is no quota for {subject}."),
-                    "Give a share, a maximum or both to set one.",
-                )),
-                _ if ledger.quotas.len() >= MAX_QUOTAS => Err(Problem::bad_request(
-                    format!("There are {MAX_QUOTAS} quotas."),
-                    "Use groups, or the default quota.",
-                )),
-                _ => {
-                    ledger.quotas.push(quota.clone());
-                    Ok(format!(
-                        "Gave {subject} {}{}{}",
-                        text::list(parts.iter().flatten(), "and"),
-                        if max_mib.is_none() {
-                            ", and no maximum"
-                        } else {
-                            ""
-                        },
-                        if is_unknown {
-                            ". This machine has no such group, so that covers nobody yet"
-                        } else {
-                            ""
-                        }
-                    ))
-                }
-            }
-        })
-    }
-
-    fn set(
+    fn change_setting(
         &self,
         actor: &Actor,
         gpu: Option<&GpuId>,
@@ -232,9 +122,146 @@ impl LeaseManager {
             let summary = change(ledger)?;
             entries.push(Entry {
                 kind: EntryKind::Setting,
-                ..entry(actor, summary.clone(), gpu)
+                ..self.entry(actor, summary.clone(), gpu)
             });
             Ok(summary)
         })
     }
+}
+
+fn require_may_end_on_demand(ledger: &Ledger, gpu: &Gpu) -> Result<(), Problem> {
+    let id = &gpu.id;
+    if gpu.on_demand && !ledger.on_demand.contains(&id.uuid) {
+        return Err(Problem::new(
+            Code::Conflict,
+            format!("{id} is on-demand by the daemon's options."),
+            "Take it out of on-demand there, and restart the daemon.",
+        ));
+    }
+    if ledger
+        .shares
+        .iter()
+        .any(|share| share.gpu == id.uuid && share.place.is_none())
+    {
+        return Err(Problem::new(
+            Code::Conflict,
+            format!("{id} is shared."),
+            "End the sharing first.",
+        ));
+    }
+    Ok(())
+}
+
+fn instance_at(gpu: &Gpu, start: u8) -> Result<Place, Problem> {
+    match gpu.instances.iter().find(|live| live.place.start == start) {
+        Some(live) => Ok(live.place.clone()),
+        None => Err(Problem::new(
+            Code::NotFound,
+            format!("No instance of {} starts at {start}.", gpu.id),
+            format!("It has {}.", gpu.layout()),
+        )),
+    }
+}
+
+fn replace_share(
+    ledger: &mut Ledger,
+    gpu: &Gpu,
+    share: Share,
+    now_ms: u64,
+) -> Result<String, Problem> {
+    let id = &gpu.id;
+    let place = share.place.as_ref();
+    let name = match place {
+        Some(place) => format!("{} on {id}", text::place(gpu.board.as_ref(), place)),
+        None => id.to_string(),
+    };
+    let conflict =
+        |what: &str, remedy: &str| Problem::new(Code::Conflict, format!("{name} {what}."), remedy);
+
+    let earlier_mode = ledger
+        .shares
+        .extract_if(.., |other| {
+            other.gpu == share.gpu && other.place == share.place
+        })
+        .next()
+        .map(|earlier| earlier.way);
+    let leases = ledger.leases_on(&id.uuid, place, now_ms).len();
+    if leases > 0 && (earlier_mode != Some(share.way) || leases > share.seats.into()) {
+        let what = format!("has {}", text::count(leases, "lease"));
+        return Err(conflict(
+            &what,
+            "Wait until they have ended, or release them.",
+        ));
+    }
+    if share.way == SharingMode::Instance {
+        return match earlier_mode {
+            Some(_) => Ok(format!("Ended the sharing of {name}")),
+            None => Err(conflict("is not shared", "There is nothing to end.")),
+        };
+    }
+    if gpu.device(place).is_none() {
+        return Err(match place {
+            Some(_) => conflict("is split", "Give it one whole compute instance first."),
+            None => conflict("has MIG on", "Share one of its instances, or turn MIG off."),
+        });
+    }
+    if place.is_none() && !gpu.on_demand {
+        let remedy = format!(
+            "Mark it first, with `migdeck gpu {} on-demand on`.",
+            id.index
+        );
+        return Err(conflict("is not on-demand", &remedy));
+    }
+    let seats = text::count(share.seats.into(), "seat");
+    let summary = format!("Shared {name} by {}, with {seats}", share.way.label());
+    ledger.shares.push(share);
+    Ok(summary)
+}
+
+fn validate_quota(quota: &Quota) -> Result<(), Problem> {
+    if let Subject::User { name } | Subject::Group { name } = &quota.subject
+        && (name.is_empty()
+            || name.len() > MAX_SUBJECT_NAME_BYTES
+            || name.contains(text::is_unsafe))
+    {
+        return Err(Problem::bad_request(
+            "A quota needs the name of its user or group.",
+            "Give one of up to 64 characters.",
+        ));
+    }
+    if let (Some(share_mib), Some(max_mib)) = (quota.share_mib, quota.max_mib)
+        && share_mib > max_mib
+    {
+        return Err(Problem::bad_request(
+            "The fair share is larger than the maximum.",
+            "Lower the share, or raise the maximum.",
+        ));
+    }
+    Ok(())
+}
+
+fn is_same_subject(a: &Subject, b: &Subject) -> bool {
+    match (a, b) {
+        (Subject::User { name: a }, Subject::User { name: b })
+        | (Subject::Group { name: a }, Subject::Group { name: b }) => a.eq_ignore_ascii_case(b),
+        _ => a == b,
+    }
+}
+
+fn quota_summary(quota: &Quota, is_unknown_group: bool) -> String {
+    let mut limits = Vec::new();
+    if let Some(mib) = quota.share_mib {
+        limits.push(format!("a fair share of {} GiB", text::gib(mib)));
+    }
+    if let Some(mib) = quota.max_mib {
+        limits.push(format!("a maximum of {} GiB", text::gib(mib)));
+    }
+    let mut summary = format!("Gave {} {}", quota.subject, text::list(limits, "and"));
+    if quota.max_mib.is_none() {
+        summary += ", and no maximum";
+    }
+    if is_unknown_group {
+        summary += ". This machine has no such group, so that covers nobody yet";
+    }
+    summary
 }

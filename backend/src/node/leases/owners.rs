@@ -1,0 +1,99 @@
+//! Whom the leases of a request are for.
+
+use migdeck_shared::api::{Actor, LeaseRequest, Method};
+use migdeck_shared::capacity::Person;
+use migdeck_shared::{Problem, text};
+
+use super::LeaseManager;
+
+const MAX_LEASES_PER_REQUEST: usize = 512;
+const MAX_NAME_CHARS: usize = 64;
+
+impl LeaseManager {
+    /// One owner for each lease: the named users first, and the caller for the rest.
+    pub(super) fn owners(
+        &self,
+        actor: &Actor,
+        asked: &LeaseRequest,
+    ) -> Result<Vec<Person>, Problem> {
+        let user_count = asked.users.len().max(1);
+        let lease_count = asked.count.map_or(user_count, usize::from);
+        if !(user_count..=MAX_LEASES_PER_REQUEST).contains(&lease_count) {
+            let leases = text::count(lease_count, "lease");
+            let users = text::count(user_count, "user");
+            return Err(Problem::bad_request(
+                format!("{leases} can't serve {users}."),
+                format!(
+                    "Ask for one for each user at least, and for {MAX_LEASES_PER_REQUEST} at most."
+                ),
+            ));
+        }
+        let caller = self.caller(actor);
+        let mut owners = Vec::new();
+        for name in asked.users.iter().map(|name| name.trim()) {
+            if name == caller.name {
+                owners.push(caller.clone());
+            } else {
+                validate_user_name(name)?;
+                actor.role.may_act_for_others()?;
+                owners.push(self.person(name));
+            }
+        }
+        owners.resize(lease_count, caller);
+        Ok(owners)
+    }
+
+    /// Under sudo, the lease has the user's name but root's uid, because its processes are root's.
+    pub(super) fn caller(&self, actor: &Actor) -> Person {
+        let sudo_user = actor.name.strip_suffix(Actor::SUDO_SUFFIX);
+        let mut person = self.person(sudo_user.unwrap_or(&actor.name));
+        if actor.method != Some(Method::Account) {
+            return person;
+        }
+        if sudo_user.is_some() || actor.name == "root" {
+            person.uid = Some(0);
+        } else if person.uid.is_none() {
+            // A local caller whose uid has no account is named "uid 1234".
+            person.uid = actor
+                .name
+                .strip_prefix("uid ")
+                .and_then(|uid| uid.parse().ok());
+        }
+        person
+    }
+
+    /// Looks up an account. A name alone never gives anyone root's uid.
+    fn person(&self, name: &str) -> Person {
+        let mut person = Person {
+            name: name.to_owned(),
+            ..Person::default()
+        };
+        if let Some((uid, _, groups)) = self.executor.host().account(name) {
+            person.uid = (uid != 0).then_some(uid);
+            person.groups = groups;
+        }
+        person
+    }
+}
+
+pub(super) fn is_named(actor: &Actor, name: &str) -> bool {
+    Actor::person(name) == Actor::person(&actor.name)
+}
+
+/// Fails unless the actor is one of these people, or may act for others.
+pub(super) fn require_one_of(actor: &Actor, names: &[&str]) -> Result<(), Problem> {
+    if names.iter().any(|name| is_named(actor, name)) {
+        return Ok(());
+    }
+    actor.role.may_act_for_others()
+}
+
+fn validate_user_name(name: &str) -> Result<(), Problem> {
+    if name.is_empty() || name.chars().count() > MAX_NAME_CHARS || name.contains(text::is_unsafe) {
+        return Err(Problem::bad_request(
+            format!("\"{name:.MAX_NAME_CHARS$}\" can't be a user's name."),
+            "Give the names of their accounts.",
+        ));
+    }
+    Ok(())
+}

@@ -1,0 +1,289 @@
+//! Applying queued changes. Each round checks them against the latest sample, which is cheap. Only
+//! a change that looks ready gets a job, which asks the guards and runs the operation.
+
+use std::fmt;
+use std::sync::Arc;
+
+use migdeck_shared::api::{Actor, Channel, Entry, Method, Outcome, Role};
+use migdeck_shared::capacity::{QueuedChange, WaitReason};
+use migdeck_shared::{Code, Gpu, GpuId, GpuPlan, Problem, QueuedChangeId};
+
+use super::jobs::{Job, JobId, JobState};
+use super::queued_changes::plan_all;
+use super::{LeaseManager, operation_reason};
+use crate::clock;
+use crate::node::operations::{OperationRequest, Trigger};
+use crate::store::CredentialKind;
+
+enum Attempt {
+    Applied,
+    Cancelled,
+    Waiting(ChangeWaitReason),
+    GivenUp(Problem),
+}
+
+/// Why a queued change waits. `Display` gives the text of its `waits_for`.
+enum ChangeWaitReason {
+    NotDue {
+        due_at_ms: u64,
+    },
+    GpuBusy,
+    /// A hold, a cordon, a guard or a temporary failure is in its way.
+    Blocked(Problem),
+}
+
+impl fmt::Display for ChangeWaitReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            // The first 16 characters are the date, the hour and the minute.
+            Self::NotDue { due_at_ms } => {
+                write!(f, "It is due at {:.16}Z.", clock::utc(*due_at_ms))
+            }
+            Self::GpuBusy => WaitReason::GpuBusy.fmt(f),
+            Self::Blocked(problem) => f.write_str(&problem.message),
+        }
+    }
+}
+
+impl LeaseManager {
+    /// Starts the queued changes that are ready, and gives up those whose time has run out. With
+    /// `own`, it looks at that change only, and applies it on this thread.
+    pub(super) fn advance_queued_changes(
+        self: &Arc<Self>,
+        own: Option<&QueuedChangeId>,
+    ) -> Result<(), Problem> {
+        let ledger = self.store.ledger()?;
+        self.backoffs
+            .lock()
+            .retain(|id, _| ledger.queued.iter().any(|change| change.id == *id));
+        for change in &ledger.queued {
+            if self.operations.is_stopping() {
+                break;
+            }
+            if own.is_none_or(|id| *id == change.id) {
+                self.advance(change, own.is_some())?;
+            }
+        }
+        Ok(())
+    }
+
+    fn advance(self: &Arc<Self>, change: &QueuedChange, is_own: bool) -> Result<(), Problem> {
+        let job_id = JobId::QueuedChange(change.id.clone());
+        if self.jobs.is_running(&job_id) {
+            return Ok(());
+        }
+        let now_ms = self.clock.now_ms();
+        if now_ms >= change.gives_up_at_ms {
+            let message = format!("Its time ran out. {}", change.waits_for);
+            let problem = Problem::new(Code::PlanExpired, message, "Queue it again.");
+            return self.record_attempt(change, Attempt::GivenUp(problem));
+        }
+        if self
+            .backoffs
+            .lock()
+            .get(&change.id)
+            .is_some_and(|backoff| backoff.is_waiting(now_ms))
+        {
+            return Ok(());
+        }
+        let plans = match self.check_readiness(change, now_ms) {
+            Ok(plans) => plans,
+            Err(reason) => return self.record_attempt(change, Attempt::Waiting(reason)),
+        };
+        self.require_writable_store()?;
+        let Some(job) = self
+            .jobs
+            .try_start(JobState::new(job_id, &gpu_ids(&plans), Vec::new()))
+        else {
+            return Ok(());
+        };
+        let change = change.clone();
+        self.run_job(is_own, move |manager| {
+            manager.run_attempt(job, &change, &plans)
+        })
+    }
+
+    /// Returns the plans for the sampled GPUs, if nothing there is in their way.
+    fn check_readiness(
+        &self,
+        change: &QueuedChange,
+        now_ms: u64,
+    ) -> Result<Vec<GpuPlan>, ChangeWaitReason> {
+        if now_ms < change.not_before_ms {
+            return Err(ChangeWaitReason::NotDue {
+                due_at_ms: change.not_before_ms,
+            });
+        }
+        let plans = self
+            .plan_from_sample(change)
+            .map_err(ChangeWaitReason::Blocked)?;
+        let busy_gpus = self.busy_gpus(&self.jobs.list());
+        if plans.iter().any(|plan| busy_gpus.contains(&plan.gpu.uuid)) {
+            return Err(ChangeWaitReason::GpuBusy);
+        }
+        Ok(plans)
+    }
+
+    fn plan_from_sample(&self, change: &QueuedChange) -> Result<Vec<GpuPlan>, Problem> {
+        let plans = plan_all(&change.gpus, &self.view()?.gpus)?;
+        for plan in plans.iter().filter(|plan| !plan.steps.is_empty()) {
+            self.executor.may_change(&plan.gpu)?;
+        }
+        self.executor.require_uncordoned(&plans)?;
+        Ok(plans)
+    }
+
+    fn run_attempt(
+        &self,
+        job: Job,
+        change: &QueuedChange,
+        sampled_plans: &[GpuPlan],
+    ) -> Result<(), Problem> {
+        let attempt = self.attempt(&job, change, sampled_plans);
+        if matches!(attempt, Attempt::Waiting(_)) {
+            let mut backoffs = self.backoffs.lock();
+            backoffs
+                .entry(change.id.clone())
+                .or_default()
+                .note_refusal(self.clock.now_ms());
+        }
+        self.record_attempt(change, attempt)?;
+        drop(job);
+        self.wake.notify_one();
+        Ok(())
+    }
+
+    fn attempt(&self, job: &Job, change: &QueuedChange, sampled_plans: &[GpuPlan]) -> Attempt {
+        let plans = match self.plan_afresh(job, change, sampled_plans) {
+            Ok(plans) => plans,
+            Err(problem) => return Attempt::Waiting(ChangeWaitReason::Blocked(problem)),
+        };
+        match self.apply_change(change, plans) {
+            Ok(attempt) => attempt,
+            // Slurm is asked again inside the operation, and the node may have been resumed.
+            Err(problem) if problem.code.is_transient() || problem.code == Code::NotDrained => {
+                Attempt::Waiting(ChangeWaitReason::Blocked(problem))
+            }
+            Err(problem) => Attempt::GivenUp(problem),
+        }
+    }
+
+    /// Asks the guards, and then plans from a new reading of the GPUs.
+    fn plan_afresh(
+        &self,
+        job: &Job,
+        change: &QueuedChange,
+        sampled_plans: &[GpuPlan],
+    ) -> Result<Vec<GpuPlan>, Problem> {
+        job.ask_guards(|| self.executor.ask_guards(sampled_plans))?;
+        let readings = self.executor.read(&gpu_ids(sampled_plans))?;
+        let gpus: Vec<Gpu> = readings.into_iter().map(|(_, gpu)| gpu).collect();
+        plan_all(&change.gpus, &gpus)
+    }
+
+    fn apply_change(&self, change: &QueuedChange, plans: Vec<GpuPlan>) -> Result<Attempt, Problem> {
+        let role = self.current_role(&change.actor)?;
+        role.may_repartition()?;
+        if plans.iter().any(GpuPlan::changes_mode) {
+            role.may_change_mode()?;
+        }
+        let is_still_queued = self
+            .store
+            .ledger()?
+            .queued
+            .iter()
+            .any(|other| other.id == change.id);
+        if !is_still_queued {
+            return Ok(Attempt::Cancelled);
+        }
+        if plans.iter().all(|plan| plan.steps.is_empty()) {
+            return Ok(Attempt::Applied);
+        }
+        let origin = format!("Queued as {}", change.id);
+        let operation = self.operations.run(OperationRequest {
+            plan_id: None,
+            plans,
+            actor: change.actor.clone(),
+            reason: Some(operation_reason(origin, change.reason.as_deref())),
+            trigger: Trigger::QueuedChange,
+        })?;
+        match operation.problem() {
+            Some(problem) => Err(problem.clone()),
+            None => Ok(Attempt::Applied),
+        }
+    }
+
+    /// A user or a token may have lost its role since it queued a change.
+    fn current_role(&self, actor: &Actor) -> Result<Role, Problem> {
+        if actor.via.is_some() {
+            return Ok(actor.role);
+        }
+        self.store.read_access(|tables| {
+            let role = match actor.method {
+                Some(Method::Password) => tables.user(&actor.name)?.map(|(user, _)| user.role),
+                Some(Method::Token) => tables
+                    .credentials(CredentialKind::Token, None)?
+                    .iter()
+                    .find(|token| token.name == actor.name)
+                    .map(|token| token.role),
+                _ => Some(actor.role),
+            };
+            Ok(role.unwrap_or(Role::None))
+        })
+    }
+
+    fn record_attempt(&self, change: &QueuedChange, attempt: Attempt) -> Result<(), Problem> {
+        match attempt {
+            Attempt::Applied => self.end_change(change, None),
+            Attempt::GivenUp(problem) => self.end_change(change, Some(problem)),
+            Attempt::Cancelled => Ok(()),
+            Attempt::Waiting(reason) => self.store_wait_reason(change, &reason),
+        }
+    }
+
+    fn store_wait_reason(
+        &self,
+        change: &QueuedChange,
+        reason: &ChangeWaitReason,
+    ) -> Result<(), Problem> {
+        let text = reason.to_string();
+        if text == change.waits_for {
+            return Ok(());
+        }
+        self.store.change_ledger(|ledger, _| {
+            if let Some(stored) = ledger.queued.iter_mut().find(|other| other.id == change.id) {
+                stored.waits_for = text;
+            }
+            Ok(())
+        })
+    }
+
+    /// Takes a change out of the queue, as done or, with a problem, as given up.
+    fn end_change(&self, change: &QueuedChange, problem: Option<Problem>) -> Result<(), Problem> {
+        let ending = if problem.is_some() {
+            "was given up"
+        } else {
+            "is done"
+        };
+        let summary = format!(
+            "The queued change {} {ending}: {}",
+            change.id, change.summary
+        );
+        let entry = Entry {
+            outcome: problem.is_some().then_some(Outcome::Refused),
+            problem,
+            ..self.entry(&Actor::migdeck(Channel::Daemon), summary, None)
+        };
+        self.store.change_ledger(|ledger, entries| {
+            if let Some(position) = ledger.queued.iter().position(|other| other.id == change.id) {
+                ledger.queued.remove(position);
+                entries.push(entry);
+            }
+            Ok(())
+        })
+    }
+}
+
+fn gpu_ids(plans: &[GpuPlan]) -> Vec<&GpuId> {
+    plans.iter().map(|plan| &plan.gpu).collect()
+}
