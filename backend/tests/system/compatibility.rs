@@ -1,14 +1,17 @@
-//! Everything that a release offered is still offered: commands, flags, variables, routes, and the JSON's fields and values.
+//! Everything that a release offered is still offered: commands, flags, variables, routes, metrics,
+//! and the JSON's fields and values.
 //!
-//! `tests/releases/VERSION.txt` lists those of a release, one on each line. Its README says how to add one.
+//! `tests/releases/VERSION.txt` lists those of a release, one on each line. Its README says how to
+//! add one.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use reqwest::Method;
 use serde_json::Value;
 
 use crate::daemon::Daemon;
-use crate::rig::{Rig, run};
+use crate::rig::{Rig, eventually, run};
 
 type Interface = BTreeSet<String>;
 
@@ -76,6 +79,7 @@ fn add_api(interface: &mut Interface, description: &Value) {
                 parameters.map(|parameter| format!("parameter {route} {}", parameter["name"])),
             );
             interface.insert(format!("route {route}"));
+            interface.insert(format!("operation {route} {}", operation["operationId"]));
         }
     }
     for (name, schema) in description["components"]["schemas"].as_object().unwrap() {
@@ -83,8 +87,41 @@ fn add_api(interface: &mut Interface, description: &Value) {
     }
 }
 
+/// Each metric, with the names of its labels.
+fn add_metrics(interface: &mut Interface, daemon: &Daemon, token: &str) {
+    let text = eventually("a utilisation sample", || {
+        let response = daemon
+            .request(Method::GET, "/metrics")
+            .bearer_auth(token)
+            .send();
+        Some(response.unwrap().text().unwrap()).filter(|text| text.contains("instance_utilisation"))
+    });
+    for line in text.lines().filter(|line| !line.starts_with('#')) {
+        let name = line.split(['{', ' ']).next().unwrap();
+        let labels: Vec<&str> = line
+            .split(['{', ','])
+            .filter_map(|part| Some(part.split_once("=\"")?.0))
+            .collect();
+        interface.insert(format!("metric {name}{{{}}}", labels.join(",")));
+    }
+}
+
+/// A hub has routes of its own.
+fn add_hub(interface: &mut Interface, program: &Path, node: &Daemon, token: &str) {
+    let rig = Rig::new(&[]);
+    let migdeck = |arguments: &[&str]| rig.command_of(program.into(), arguments);
+    let nodes = format!("[n]\nurl = '{}'\ntoken = '{token}'\n", node.origin);
+    std::fs::write(rig.path("nodes.toml"), nodes).unwrap();
+    let hub = Daemon::spawn(&mut migdeck(&["hub", "--nodes", "nodes.toml"]));
+    let viewer = run(&mut migdeck(&[
+        "token", "create", "viewer", "--role", "viewer",
+    ]))
+    .succeeded();
+    add_api(interface, &hub.get(viewer.trim(), "/api/v1/openapi.json").1);
+}
+
 fn interface_of(program: &Path) -> Interface {
-    let rig = Rig::new(&["a30"]);
+    let rig = Rig::new(&["h100: 3g.40gb@4!", "a30: off"]);
     let mut interface = Interface::new();
     add_command(&mut interface, &rig, program, &[]);
     let viewer = run(&mut rig.command_of(
@@ -97,6 +134,8 @@ fn interface_of(program: &Path) -> Interface {
         &mut interface,
         &daemon.get(viewer.trim(), "/api/v1/openapi.json").1,
     );
+    add_metrics(&mut interface, &daemon, viewer.trim());
+    add_hub(&mut interface, program, &daemon, viewer.trim());
     let definition: Value = serde_json::from_str(
         &run(&mut rig.command_of(program.into(), &["agent", "--print-crd"])).succeeded(),
     )

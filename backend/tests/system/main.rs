@@ -31,6 +31,7 @@ mod manage;
 mod metrics;
 mod modes;
 mod network;
+mod old_release;
 mod outside;
 mod parted;
 mod people;

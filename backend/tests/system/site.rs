@@ -24,10 +24,13 @@ impl Site {
     pub fn new(gpus: &[&str], labels: Value) -> Self {
         let cluster = Cluster::start(env!("CARGO_BIN_EXE_migdeck").into(), fake_library());
         let node = cluster.add_node("n1", scene::machine(gpus).unwrap(), labels);
-        let (agent, hub) = (
-            Daemon::spawn(&mut cluster.on_node(&node, &["agent", "--max-connections", "4000"])),
-            Daemon::spawn(&mut cluster.on_hub("hub", &["hub"])),
-        );
+        let agent =
+            Daemon::spawn(&mut cluster.on_node(&node, &["agent", "--max-connections", "4000"]));
+        Self::with_agent(cluster, node, agent)
+    }
+
+    pub fn with_agent(cluster: Cluster, node: Node, agent: Daemon) -> Self {
+        let hub = Daemon::spawn(&mut cluster.on_hub("hub", &["hub"]));
         let token =
             run(&mut cluster.on_hub("hub", &["token", "create", "ana", "--role", "operator"]))
                 .succeeded()
