@@ -2,7 +2,7 @@
 
 use migdeck_shared::api::Snapshot;
 use migdeck_shared::capacity::Ledger;
-use migdeck_shared::fleet::NodeState;
+
 use prometheus::Result;
 
 use super::scrape::{Scrape, flag, seconds};
@@ -36,13 +36,8 @@ pub fn add_health(scrape: &mut Scrape, is_store_up: bool, tasks: &Tasks) -> Resu
 }
 
 pub fn add_fleet(scrape: &mut Scrape, fleet: &Fleet) -> Result<()> {
-    let reports = fleet.reports();
-    for state in NodeState::ALL {
-        let count = reports
-            .iter()
-            .filter(|(_, _, report)| report.state == state)
-            .count();
-        scrape.gauge(
+    for (state, count) in fleet.count_by_state() {
+scrape.gauge(
             "fleet_nodes",
             "A hub's nodes.",
             &[("state", state.label())],
