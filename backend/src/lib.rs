@@ -16,6 +16,7 @@ pub mod integrations;
 mod json;
 pub mod kube;
 pub mod node;
+pub mod output;
 pub mod probe;
 mod random;
 pub mod runtime;

@@ -17,12 +17,12 @@ use clap::Parser;
 use migdeck_shared::Problem;
 
 use crate::cli::parted::compat;
-use crate::cli::{self, Cli, Command, Context, Done, Failed, output};
+use crate::cli::{self, Cli, ClientCommand, Command, Context, Done};
 use crate::config::purpose::Purpose;
 use crate::config::{DaemonOptions, Options};
 use crate::node::driver::nvml::{Nvml, stop_all_workers, worker};
 use crate::store::Store;
-use crate::{error_chain, probe, selftest};
+use crate::{probe, selftest};
 use daemon::Daemon;
 
 pub fn main() -> ExitCode {
@@ -30,8 +30,8 @@ pub fn main() -> ExitCode {
     if let Some(code) = run_as_child(&arguments) {
         return code;
     }
-    if compat::is_worn() {
-        arguments = compat::translate(arguments);
+    if compat::is_called_as_mig_parted() {
+        arguments = compat::translate_arguments(arguments);
     }
     let cli = match Cli::try_parse_from(arguments) {
         Ok(cli) => cli,
@@ -42,15 +42,12 @@ pub fn main() -> ExitCode {
     stop_all_workers();
     match result {
         Ok(()) => ExitCode::SUCCESS,
-        Err(failed) => {
-            report_failure(&failed, as_json);
-            ExitCode::FAILURE
-        }
+        Err(failed) => cli::report_failure(failed, as_json),
     }
 }
 
-/// migdeck starts its own binary with hidden commands for its child processes. Returns `None` if this
-/// process is not one of those.
+/// migdeck starts its child processes from its own binary, with hidden commands. Returns `None` if
+/// this process is not one of them.
 fn run_as_child(arguments: &[OsString]) -> Option<ExitCode> {
     let [_, command, rest @ ..] = arguments else {
         return None;
@@ -64,42 +61,45 @@ fn run_as_child(arguments: &[OsString]) -> Option<ExitCode> {
         }
         (probe::WORKER_COMMAND, rest) => Some(probe::work(rest.first().map(AsRef::as_ref))),
         (selftest::JOB_COMMAND, _) => Some(selftest::run_job()),
-        (cli::run::STARTER, [program, rest @ ..]) => Some(cli::run::start(program, rest)),
+        (cli::run::EXEC_COMMAND, [program, rest @ ..]) => Some(cli::run::exec(program, rest)),
         _ => None,
     }
 }
 
-fn run(
-    Cli {
-        command,
-        options,
-        json,
-        debug,
-    }: Cli,
-) -> Done {
-    match command {
-        Command::Serve(flags) => serve(options, *flags, json)?,
-        Command::Demo(flags) => demo::run(options, &flags, json)?,
-        Command::Agent(flags) => agent::run(options, *flags, json)?,
-        Command::Hub(flags) => hub::run(options, *flags, json)?,
-        Command::Completion { shell } => cli::manual::completion(shell, compat::name())?,
-        Command::Man => cli::manual::man()?,
-        command => {
-            let (settings, _) = options.with_file()?;
-            logging::for_command(&settings);
-            let store = Arc::new(Store::new(&settings.data_dir));
-            let context = Context {
-                settings,
-                store,
-                as_json: json,
-                debug: debug == Some(true),
-            };
-            let result = cli::dispatch::run(command, &context);
-            context.store.close();
-            result?;
+fn run(cli: Cli) -> Done {
+    let options = cli.options;
+    let as_json = cli.json;
+    match cli.command {
+        Command::Serve(flags) => serve(options, *flags, as_json)?,
+        Command::Demo(flags) => demo::run(options, &flags, as_json)?,
+        Command::Agent(flags) => agent::run(options, *flags, as_json)?,
+        Command::Hub(flags) => hub::run(options, *flags, as_json)?,
+        Command::Client(command) => {
+            run_client(*command, options, as_json, cli.debug == Some(true))?
         }
+        Command::Completion { shell } => cli::manual::completion(shell)?,
+        Command::Man => cli::manual::man()?,
     }
     Ok(())
+}
+
+fn run_client(
+    command: ClientCommand,
+    options: Options,
+    as_json: bool,
+    shows_hook_output: bool,
+) -> Done {
+    let (settings, _) = options.with_file()?;
+    logging::for_command(&settings);
+    let context = Context {
+        store: Arc::new(Store::new(&settings.data_dir)),
+        settings,
+        as_json,
+        shows_hook_output,
+    };
+    let result = command.run(&context);
+    context.store.close();
+    result
 }
 
 /// `migdeck serve`.
@@ -110,22 +110,4 @@ fn serve(options: Options, flags: DaemonOptions, as_json: bool) -> Result<(), Pr
     let driver = Nvml::new(daemon.settings.nvml_lib.clone());
     let node = daemon.node_builder(Box::new(driver)).build(&daemon.tasks);
     daemon.serve_node(&node, |_, _| Ok(()))
-}
-
-fn report_failure(
-    Failed {
-        problem,
-        json_is_written,
-    }: &Failed,
-    as_json: bool,
-) {
-    tracing::debug!(code = ?problem.code, error = error_chain::describe(problem), "The command failed");
-    if as_json && !json_is_written {
-        output::json(problem);
-    }
-    if compat::is_worn() {
-        compat::fatal(problem);
-    } else {
-        output::error(problem);
-    }
 }

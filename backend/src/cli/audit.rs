@@ -1,4 +1,4 @@
-//! `migdeck audit list`, `show` and `export`.
+//! `migdeck audit`. The work of `audit verify` is in `integrity.rs`.
 
 use std::path::PathBuf;
 
@@ -7,26 +7,13 @@ use migdeck_shared::api::{AuditQuery, Entry, EntryKind, Outcome};
 use migdeck_shared::text::{self, plain};
 use migdeck_shared::{Code, Problem};
 
-use super::grid::{BOLD, DIM};
-use super::output::{json, print, remark, say, table};
-use super::{change, time};
+use super::{Context, Done, integrity, plan_view, time};
 use crate::clock;
+use crate::output::{BOLD, DIM, json, print, remark, say, table};
 use crate::service::{Export, Format, Service, describe_hold};
 
 #[derive(Subcommand, Clone, Debug)]
-pub enum Audit {
-    #[command(flatten)]
-    Read(Reading),
-    /// Check the hash chain, and name the first entry that was altered or is missing
-    Verify {
-        /// Also compare with the hashes in a process log, or - for standard input. Only this shows a forged chain
-        #[arg(long, value_name = "FILE")]
-        against: Option<PathBuf>,
-    },
-}
-
-#[derive(Subcommand, Clone, Debug)]
-pub enum Reading {
+pub enum AuditCommand {
     /// List entries, newest first
     List {
         #[command(flatten)]
@@ -43,6 +30,12 @@ pub enum Reading {
         filters: Filters,
         #[arg(long, default_value = "jsonl", ignore_case = true)]
         format: Format,
+    },
+    /// Check the hash chain, and name the first entry that was altered or is missing
+    Verify {
+        /// Also compare with the hashes in a process log, or - for standard input. Only this shows a forged chain
+        #[arg(long, value_name = "FILE")]
+        against: Option<PathBuf>,
     },
 }
 
@@ -61,10 +54,10 @@ pub struct Filters {
     #[arg(long)]
     gpu: Option<String>,
     /// operation, mode-change, refusal, recovery, outside-change, setting, lease, sign-in, failed-sign-in or access
-    #[arg(long, value_parser = |word: &str| one_of(word, EntryKind::ALL, EntryKind::label))]
+    #[arg(long, value_parser = |word: &str| parse_label(word, EntryKind::ALL, EntryKind::label))]
     kind: Option<EntryKind>,
     /// applied, rolled-back, partial or refused
-    #[arg(long, value_parser = |word: &str| one_of(word, Outcome::ALL, Outcome::label))]
+    #[arg(long, value_parser = |word: &str| parse_label(word, Outcome::ALL, Outcome::label))]
     outcome: Option<Outcome>,
     /// With all these words in the summary, the reason, the layouts or the holds
     #[arg(long, value_name = "WORDS")]
@@ -77,177 +70,183 @@ pub struct Filters {
     before: Option<i64>,
 }
 
-fn one_of<T: Copy, const N: usize>(
-    written: &str,
-    all: [T; N],
-    word: fn(T) -> &'static str,
-) -> Result<T, String> {
-    let found = all
-        .into_iter()
-        .find(|value| word(*value).eq_ignore_ascii_case(&written.replace(['-', '_'], " ")));
-    found.ok_or_else(|| {
-        format!(
-            "choose {}",
-            text::list(all.map(|value| word(value).replace(' ', "-")), "or")
-        )
-    })
-}
-
-impl Filters {
-    fn query(self) -> Result<AuditQuery, Problem> {
-        let Self {
-            since,
-            until,
-            actor,
-            gpu,
-            kind,
-            outcome,
-            text,
-            node,
-            before,
-        } = self;
-        let time = |written: Option<String>| written.as_deref().map(time::past).transpose();
-        let (from_ms, to_ms) = (time(since)?, time(until)?);
-        if let Some((from, to)) = from_ms.zip(to_ms).filter(|(from, to)| from >= to) {
-            let message = format!(
-                "There is no time from {} until {}.",
-                clock::local(from),
-                clock::local(to)
-            );
-            return Err(Problem::bad_request(
-                message,
-                "A day alone means its beginning, so give --until the day after.",
-            ));
-        }
-        Ok(AuditQuery {
-            from_ms,
-            to_ms,
-            actor,
-            gpu,
-            kind,
-            outcome,
-            text,
-            node,
-            before,
-            after: None,
-            limit: None,
-        })
-    }
-}
-
-impl Reading {
-    pub fn run(self, service: &dyn Service, as_json: bool) -> Result<(), Problem> {
+impl AuditCommand {
+    pub fn run(self, context: &Context) -> Done {
+        let as_json = context.as_json;
         match self {
-            Self::List { filters, limit } => {
-                let page = service.audit(&AuditQuery {
-                    limit: Some(limit),
-                    ..filters.query()?
-                })?;
-                if as_json {
-                    json(&page);
-                    return Ok(());
-                }
-                table(
-                    ["ID", "TIME", "ACTOR", "OUTCOME", "WHAT"],
-                    page.entries.iter().map(row),
-                    "No entry matches.",
-                );
-                page.next
-                    .inspect(|id| remark(format_args!("There are older ones: add --before {id}.")));
-            }
-            Self::Show { id } => {
-                let page = service.audit(&AuditQuery {
-                    before: Some(id.saturating_add(1)),
-                    limit: Some(1),
-                    ..AuditQuery::default()
-                })?;
-                let missing = || {
-                    Problem::new(
-                        Code::NotFound,
-                        format!("There is no entry {id}."),
-                        "`migdeck audit list` gives the ids.",
-                    )
-                };
-                let entry = page
-                    .entries
-                    .iter()
-                    .find(|entry| entry.id == id)
-                    .ok_or_else(missing)?;
-                if as_json { json(entry) } else { show(entry) }
-            }
-            Self::Export { filters, format } => {
-                export(service, Export::new(filters.query()?, format))?
+            Self::List { filters, limit } => list(&*log_reader(context)?, filters, limit, as_json)?,
+            Self::Show { id } => show(&*log_reader(context)?, id, as_json)?,
+            Self::Export { filters, format } => export(&*log_reader(context)?, filters, format)?,
+            Self::Verify { against } => {
+                integrity::verify(&context.store, against.as_deref(), as_json)?
             }
         }
         Ok(())
     }
 }
 
+/// Reads the store directly if this user can write it, and otherwise through the daemon.
+fn log_reader(context: &Context) -> Result<Box<dyn Service>, Problem> {
+    if let Some(daemon) = context.daemon_if_store_is_unwritable()? {
+        return Ok(Box::new(daemon));
+    }
+    context.store.must_exist()?;
+    context.local_service()
+}
+
+/// Finds a value by its label, in any case, and with `-` or `_` for a space.
+fn parse_label<T: Copy, const N: usize>(
+    written: &str,
+    values: [T; N],
+    label: fn(T) -> &'static str,
+) -> Result<T, String> {
+    let written = written.replace(['-', '_'], " ");
+    let found = values
+        .into_iter()
+        .find(|value| label(*value).eq_ignore_ascii_case(&written));
+    found.ok_or_else(|| {
+        let choices = values.map(|value| label(value).replace(' ', "-"));
+        format!("choose {}", text::list(choices, "or"))
+    })
+}
+
+impl Filters {
+    fn into_query(self) -> Result<AuditQuery, Problem> {
+        let from_ms = self.since.as_deref().map(time::past).transpose()?;
+        let to_ms = self.until.as_deref().map(time::past).transpose()?;
+        if let Some(from) = from_ms
+            && let Some(to) = to_ms
+            && from >= to
+        {
+            return Err(Problem::bad_request(
+                format!(
+                    "There is no time from {} until {}.",
+                    clock::local(from),
+                    clock::local(to)
+                ),
+                "A day alone means its beginning, so give --until the day after.",
+            ));
+        }
+        Ok(AuditQuery {
+            from_ms,
+            to_ms,
+            actor: self.actor,
+            gpu: self.gpu,
+            kind: self.kind,
+            outcome: self.outcome,
+            text: self.text,
+            node: self.node,
+            before: self.before,
+            after: None,
+            limit: None,
+        })
+    }
+}
+
+fn list(service: &dyn Service, filters: Filters, limit: u32, as_json: bool) -> Result<(), Problem> {
+    let page = service.audit(&AuditQuery {
+        limit: Some(limit),
+        ..filters.into_query()?
+    })?;
+    if as_json {
+        json(&page);
+        return Ok(());
+    }
+    table(
+        ["ID", "TIME", "ACTOR", "OUTCOME", "WHAT"],
+        page.entries.iter().map(row),
+        "No entry matches.",
+    );
+    if let Some(id) = page.next {
+        remark(format_args!("There are older ones: add --before {id}."));
+    }
+    Ok(())
+}
+
 fn row(entry: &Entry) -> [String; 5] {
-    let reason = entry
-        .reason
-        .as_ref()
-        .map(|reason| format!(": \"{reason}\""))
-        .unwrap_or_default();
-    let outcome = entry.outcome.map_or("-", Outcome::label);
+    let what = match &entry.reason {
+        Some(reason) => format!("{}: \"{reason}\"", entry.summary),
+        None => entry.summary.clone(),
+    };
     [
         entry.id.to_string(),
         clock::local(entry.at_ms),
         entry.actor.label(),
-        outcome.into(),
-        format!("{}{reason}", entry.summary),
+        entry.outcome.map_or("-", Outcome::label).into(),
+        what,
     ]
 }
 
-fn show(entry: &Entry) {
+fn show(service: &dyn Service, id: i64, as_json: bool) -> Result<(), Problem> {
+    let page = service.audit(&AuditQuery {
+        before: Some(id.saturating_add(1)),
+        limit: Some(1),
+        ..AuditQuery::default()
+    })?;
+    let Some(entry) = page.entries.iter().find(|entry| entry.id == id) else {
+        return Err(Problem::new(
+            Code::NotFound,
+            format!("There is no entry {id}."),
+            "`migdeck audit list` gives the ids.",
+        ));
+    };
+    if as_json {
+        json(entry);
+    } else {
+        print_entry(entry);
+    }
+    Ok(())
+}
+
+fn print_entry(entry: &Entry) {
     let actor = &entry.actor;
     say(format_args!(
         "{BOLD}Entry {}: {}{BOLD:#}",
         entry.id,
         plain(&entry.summary)
     ));
-    let holds = entry
-        .change
-        .iter()
-        .flat_map(|change| &change.plan.holds)
-        .map(|at| ("Running", Some(describe_hold(at, entry.at_ms))));
-    let facts = [
-        ("Time", Some(clock::local(entry.at_ms))),
-        ("Kind", Some(entry.kind.label().into())),
-        ("Actor", Some(format!("{} ({})", actor.name, actor.role))),
-        ("With", actor.method.map(|method| method.label().into())),
-        ("Channel", Some(actor.channel.label().into())),
-        ("Address", actor.address.clone()),
-        ("Reason", entry.reason.clone()),
-        (
-            "Outcome",
-            entry.outcome.map(|outcome| outcome.label().into()),
-        ),
-        (
-            "Problem",
-            entry
-                .problem
-                .as_ref()
-                .map(|problem| problem.message.clone()),
-        ),
-        ("Hash", Some(entry.hash.clone())),
-    ];
-    let afterwards = entry
-        .change
-        .iter()
-        .flat_map(|change| &change.afterwards)
-        .map(|problem| ("Then", Some(problem.message.clone())));
-    for (name, value) in facts.into_iter().chain(afterwards).chain(holds) {
-        value.inspect(|value| say(format_args!("  {DIM}{name:8}{DIM:#} {}", plain(value))));
+    print_field("Time", &clock::local(entry.at_ms));
+    print_field("Kind", entry.kind.label());
+    print_field("Actor", &format!("{} ({})", actor.name, actor.role));
+    if let Some(method) = actor.method {
+        print_field("With", method.label());
     }
-    entry.change.iter().for_each(|made| {
-        say(format_args!(
-            "\n{}",
-            change::draw(&made.plan, made.result.as_ref(), &made.steps).trim_end()
-        ))
-    });
+    print_field("Channel", actor.channel.label());
+    if let Some(address) = &actor.address {
+        print_field("Address", address);
+    }
+    if let Some(reason) = &entry.reason {
+        print_field("Reason", reason);
+    }
+    if let Some(outcome) = entry.outcome {
+        print_field("Outcome", outcome.label());
+    }
+    if let Some(problem) = &entry.problem {
+        print_field("Problem", &problem.message);
+    }
+    print_field("Hash", &entry.hash);
+
+    let Some(change) = &entry.change else {
+        return;
+    };
+    for problem in &change.afterwards {
+        print_field("Then", &problem.message);
+    }
+    for hold in &change.plan.holds {
+        print_field("Running", &describe_hold(hold, entry.at_ms));
+    }
+    let drawing = plan_view::draw(&change.plan, change.result.as_ref(), &change.steps);
+    say(format_args!("\n{}", drawing.trim_end()));
 }
 
-fn export(service: &dyn Service, mut export: Export) -> Result<(), Problem> {
-    std::iter::from_fn(|| export.next(service).transpose()).try_for_each(|page| print(&page?))
+fn print_field(name: &str, value: &str) {
+    say(format_args!("  {DIM}{name:8}{DIM:#} {}", plain(value)));
+}
+
+fn export(service: &dyn Service, filters: Filters, format: Format) -> Result<(), Problem> {
+    let mut export = Export::new(filters.into_query()?, format);
+    while let Some(page) = export.next(service)? {
+        print(&page)?;
+    }
+    Ok(())
 }

@@ -1,4 +1,5 @@
-//! Showing a plan, applying it, and following its steps: what every command that changes a GPU has in common.
+//! What every command that changes a GPU has in common: planning, and then showing, queueing or
+//! applying the plan.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -6,19 +7,19 @@ use std::time::Duration;
 use clap::Args;
 use migdeck_shared::api::{
     ApplyRequest, CapacityChange, GpuRequest, Operation, Outcome, Plan, PlanId, PlanRequest,
-    StepReport, StepStatus,
 };
-use migdeck_shared::{Code, GpuPlan, Mode, Problem, Shape, planner, text};
+use migdeck_shared::{Code, GpuPlan, Problem, planner};
 
-use super::grid::{self, BOLD, DIM, GOOD, WARNING};
-use super::output::{json, remark, say, warn};
-use super::{Done, Failed, leases, time};
+use super::lookup::{is_request_for, this_node};
+use super::plan_view::{self, StepPrinter};
+use super::{Context, Done, Failed, capacity, time};
+use crate::output::{json, say, warn_each};
 use crate::service::Service;
 
-const POLL: Duration = Duration::from_millis(40);
+const POLL_INTERVAL: Duration = Duration::from_millis(40);
 
 #[derive(Args, Clone, Debug)]
-pub struct ChangeOptions {
+pub struct ChangeArgs {
     /// Show the plan, and change nothing
     #[arg(long)]
     pub dry_run: bool,
@@ -36,271 +37,161 @@ pub struct ChangeOptions {
     give_up: Option<String>,
 }
 
-/// Plans, and unless it is a dry run applies. `success` is all that a real run writes to standard output.
-pub fn run(
-    service: &dyn Service,
-    gpus: Vec<GpuRequest>,
-    options: &ChangeOptions,
-    as_json: bool,
-    success: &str,
-) -> Done {
-    if options.when_idle {
-        return Ok(queue(service, gpus, options, as_json)?);
-    }
-    let plan = plan(service, gpus, options)?;
-    if options.dry_run {
-        show_dry_run(&plan, as_json);
-        return Ok(());
-    }
-    let operation = apply(service, &plan, options, as_json)?;
-    report(&operation, failure(&operation), as_json, success)
+/// Changes GPUs through a service, in the way that the user's flags ask for.
+pub struct Changer<'a> {
+    pub context: &'a Context,
+    pub service: &'a dyn Service,
+    pub args: &'a ChangeArgs,
 }
 
-pub fn queue(
-    service: &dyn Service,
-    gpus: Vec<GpuRequest>,
-    options: &ChangeOptions,
-    as_json: bool,
-) -> Result<(), Problem> {
-    if options.dry_run {
-        let node = super::this_node(service)?;
-        let wished = node.gpus.iter().filter_map(|gpu| {
-            Some((
-                gpu,
-                gpus.iter()
-                    .find(|wish| wish.gpu.selects(gpu.id.index, &gpu.id.uuid))?,
-            ))
-        });
-        let plans = wished.map(|(gpu, wish)| {
-            planner::plan(&gpu.unheld(), &wish.target()).map_err(|problem| problem.about(&gpu.id))
-        });
-        show_dry_run(
-            &Plan {
-                id: PlanId(String::new()),
-                expires_at_ms: 0,
-                gpus: plans.collect::<Result<_, _>>()?,
-            },
-            as_json,
-        );
-        return Ok(());
+impl Changer<'_> {
+    /// Queues, previews or applies the requests. After applying, `success` is the only text on
+    /// standard output.
+    pub fn run(&self, requests: Vec<GpuRequest>, success: &str) -> Done {
+        if self.args.when_idle {
+            return Ok(self.queue(requests)?);
+        }
+        let plan = self.plan(requests)?;
+        if self.args.dry_run {
+            self.show_dry_run(&plan);
+            return Ok(());
+        }
+        let operation = self.apply(&plan)?;
+        self.report(&operation, failure(&operation), success)
     }
-    if !service.has_daemon() {
-        return Err(Problem::new(
-            Code::Unreachable,
-            "No daemon is running, and it takes one to wait for the GPUs.",
-            "Start `migdeck serve`, or give its --data-dir.",
-        ));
+
+    /// Has the daemon apply the requests once the GPUs are idle. A dry run shows what it would do.
+    pub fn queue(&self, requests: Vec<GpuRequest>) -> Result<(), Problem> {
+        if self.args.dry_run {
+            self.show_dry_run(&self.plan_as_if_idle(&requests)?);
+            return Ok(());
+        }
+        if !self.service.has_daemon() {
+            return Err(Problem::new(
+                Code::Unreachable,
+                "No daemon is running, and it takes one to wait for the GPUs.",
+                "Start `migdeck serve`, or give its --data-dir.",
+            ));
+        }
+        let not_before = self.args.not_before.as_deref();
+        let give_up = self.args.give_up.as_deref();
+        let change = CapacityChange::Queue {
+            gpus: requests,
+            reason: self.args.reason.clone(),
+            not_before_ms: not_before.map(time::future).transpose()?,
+            gives_up_at_ms: give_up.map(time::future).transpose()?,
+        };
+        capacity::change(self.service, &change, self.context)
     }
-    let time = |written: &Option<String>| written.as_deref().map(time::future).transpose();
-    let change = CapacityChange::Queue {
-        gpus,
-        reason: options.reason.clone(),
-        not_before_ms: time(&options.not_before)?,
-        gives_up_at_ms: time(&options.give_up)?,
-    };
-    leases::change(service, &change, as_json)
-}
 
-pub fn plan(
-    service: &dyn Service,
-    gpus: Vec<GpuRequest>,
-    options: &ChangeOptions,
-) -> Result<Plan, Problem> {
-    let plan = service.plan(&PlanRequest {
-        gpus,
-        dry_run: options.dry_run,
-        reason: options.reason.clone(),
-    })?;
-    plan.gpus
-        .iter()
-        .flat_map(|gpu| &gpu.warnings)
-        .collect::<BTreeSet<_>>()
-        .into_iter()
-        .for_each(warn);
-    Ok(plan)
-}
+    /// A plan that ignores all holds. It is only for showing, and has no id.
+    fn plan_as_if_idle(&self, requests: &[GpuRequest]) -> Result<Plan, Problem> {
+        let mut plans = Vec::new();
+        for gpu in &this_node(self.service)?.gpus {
+            if let Some(request) = requests.iter().find(|request| is_request_for(request, gpu)) {
+                let plan = planner::plan(&gpu.unheld(), &request.target());
+                plans.push(plan.map_err(|problem| problem.about(&gpu.id))?);
+            }
+        }
+        Ok(Plan {
+            id: PlanId(String::new()),
+            expires_at_ms: 0,
+            gpus: plans,
+        })
+    }
 
-pub fn show_dry_run(plan: &Plan, as_json: bool) {
-    if as_json {
-        json(plan);
-    } else {
-        plan.gpus.iter().for_each(|gpu| say(preview(gpu)));
+    /// Makes the plan, and prints each of its warnings once.
+    pub fn plan(&self, requests: Vec<GpuRequest>) -> Result<Plan, Problem> {
+        let plan = self.service.plan(&PlanRequest {
+            gpus: requests,
+            dry_run: self.args.dry_run,
+            reason: self.args.reason.clone(),
+        })?;
+        let warnings: BTreeSet<_> = plan.gpus.iter().flat_map(|gpu| &gpu.warnings).collect();
+        warn_each(warnings);
+        Ok(plan)
+    }
+
+    pub fn show_dry_run(&self, plan: &Plan) {
+        if self.context.as_json {
+            json(plan);
+            return;
+        }
+        for gpu in &plan.gpus {
+            say(plan_view::preview(gpu));
+        }
+        let summary = GpuPlan::summarise(&plan.gpus);
         say(format_args!(
-            "{}. This was a dry run: nothing was changed.",
-            GpuPlan::summarise(&plan.gpus)
+            "{summary}. This was a dry run: nothing was changed."
         ));
     }
-}
 
-/// Follows the operation to its end.
-pub fn apply(
-    service: &dyn Service,
-    plan: &Plan,
-    options: &ChangeOptions,
-    as_json: bool,
-) -> Result<Operation, Problem> {
-    let mut operation = service.apply(
-        &plan.id,
-        &ApplyRequest {
-            reason: options.reason.clone(),
-        },
-    )?;
-    let mut shown = Vec::new();
-    loop {
-        if !as_json {
-            show_progress(&operation, &mut shown);
+    /// Starts the operation, and prints its steps until it ends.
+    pub fn apply(&self, plan: &Plan) -> Result<Operation, Problem> {
+        let request = ApplyRequest {
+            reason: self.args.reason.clone(),
+        };
+        let mut operation = self.service.apply(&plan.id, &request)?;
+        let mut printer = StepPrinter::default();
+        loop {
+            if !self.context.as_json {
+                printer.print_new_results(&operation);
+            }
+            if operation.outcome.is_some() {
+                warn_of_later_problems(&operation);
+                return Ok(operation);
+            }
+            std::thread::sleep(POLL_INTERVAL);
+            operation = self.service.operation(&operation.id)?;
         }
-        if operation.outcome.is_some() {
-            operation
-                .gpus
-                .iter()
-                .flat_map(|gpu| &gpu.afterwards)
-                .for_each(warn);
-            return Ok(operation);
+    }
+
+    /// Prints the result of an operation, and fails with `failure` if there is one.
+    pub fn report(&self, operation: &Operation, failure: Option<Problem>, success: &str) -> Done {
+        let as_json = self.context.as_json;
+        if as_json {
+            json(operation);
+        } else if failure.is_none() {
+            say(success);
         }
-        std::thread::sleep(POLL);
-        operation = service.operation(&operation.id)?;
+        match failure {
+            Some(problem) => Err(Failed {
+                problem,
+                json_is_written: as_json,
+            }),
+            None => Ok(()),
+        }
     }
 }
 
+/// Prints what went wrong after the steps, such as a hook that failed.
+pub fn warn_of_later_problems(operation: &Operation) {
+    warn_each(operation.gpus.iter().flat_map(|gpu| &gpu.afterwards));
+}
+
+/// Why the operation was not applied, and in what state it left the GPUs.
 pub fn failure(operation: &Operation) -> Option<Problem> {
-    let problem = operation
-        .problem()
-        .filter(|_| operation.outcome != Some(Outcome::Applied))?;
+    if operation.outcome == Some(Outcome::Applied) {
+        return None;
+    }
+    let problem = operation.problem()?;
     Some(Problem {
-        message: format!("{} {}", problem.message, aftermath(operation)),
+        message: format!("{} {}", problem.message, describe_outcome(operation)),
         ..problem.clone()
     })
 }
 
-pub fn report(
-    operation: &Operation,
-    failure: Option<Problem>,
-    as_json: bool,
-    success: &str,
-) -> Done {
-    if as_json {
-        json(operation);
-    } else if failure.is_none() {
-        say(success);
-    }
-    failure.map_or(Ok(()), |problem| {
-        Err(Failed {
-            problem,
-            json_is_written: as_json,
-        })
-    })
-}
-
-fn aftermath(operation: &Operation) -> String {
-    let each = operation.gpus.iter().map(|gpu| {
-        format!(
-            "{}: {}",
-            gpu.plan.gpu,
-            gpu.outcome.map_or("", Outcome::label)
-        )
-    });
+fn describe_outcome(operation: &Operation) -> String {
     match operation.outcome {
         Some(Outcome::Refused) => "Nothing was changed.".into(),
         Some(Outcome::RolledBack) => "The change was undone.".into(),
-        _ => format!(
-            "The change is partial ({}).",
-            each.collect::<Vec<_>>().join(", ")
-        ),
-    }
-}
-
-/// Prints each step whenever it reaches a result. `shown` has the last status printed for each.
-fn show_progress(operation: &Operation, shown: &mut Vec<StepStatus>) {
-    let steps = operation.gpus.iter().flat_map(|gpu| {
-        gpu.plan
-            .steps
-            .iter()
-            .zip(&gpu.steps)
-            .map(move |(step, report)| (&gpu.plan, step, report.status))
-    });
-    shown.resize(steps.clone().count(), StepStatus::Waiting);
-    for ((plan, step, status), shown) in steps.zip(shown) {
-        let style = match status {
-            StepStatus::Done => GOOD,
-            StepStatus::Failed | StepStatus::Undone => WARNING,
-            StepStatus::Waiting | StepStatus::Running | StepStatus::NotTried => continue,
-        };
-        if std::mem::replace(shown, status) != status {
-            remark(format_args!(
-                "{style}{} {:6}{style:#} {}: {}",
-                status.symbol(),
-                status.label(),
-                plan.gpu,
-                plan.describe(step)
-            ));
+        _ => {
+            let mut outcomes = Vec::new();
+            for gpu in &operation.gpus {
+                let outcome = gpu.outcome.map_or("", Outcome::label);
+                outcomes.push(format!("{}: {outcome}", gpu.plan.gpu));
+            }
+            format!("The change is partial ({}).", outcomes.join(", "))
         }
     }
-}
-
-fn preview(plan: &GpuPlan) -> String {
-    match plan.steps.is_empty() {
-        true => format!(
-            "{BOLD}{}{BOLD:#}  {} · nothing to change\n",
-            plan.gpu,
-            plan.gpu.model()
-        ),
-        false => draw(plan, Some(&plan.after), &[]),
-    }
-}
-
-/// The grids before and after, and the steps. Without `reports` the steps have not begun.
-pub fn draw(plan: &GpuPlan, after: Option<&Shape>, reports: &[StepReport]) -> String {
-    let mut out = format!("{BOLD}{}{BOLD:#}  {}", plan.gpu, plan.gpu.model());
-    let mut draw = |title: &str, shape: &Shape, other: &Shape, change: (&str, anstyle::Style)| {
-        out += &format!(
-            "\n  {DIM}{title}{DIM:#}{}\n",
-            shape.mig.map(|mig| format!(" · {mig}")).unwrap_or_default()
-        );
-        if let Some(board) = plan
-            .board
-            .as_ref()
-            .filter(|_| shape.mig.is_some_and(|mig| mig.current == Mode::On))
-        {
-            let label =
-                |instance: &migdeck_shared::Instance| match other.layout.get(&instance.place) {
-                    Some(_) => grid::label_of(plan.state_of(&instance.place)),
-                    None => (change.0.to_owned(), change.1),
-                };
-            out += &grid::draw(board, &shape.layout, label);
-        }
-        out.truncate(out.trim_end().len());
-    };
-    match after.filter(|after| **after != plan.before || !plan.steps.is_empty()) {
-        None => draw("Layout", &plan.before, &plan.before, ("", DIM)),
-        Some(after) => {
-            draw("Before", &plan.before, after, ("−destroy", WARNING));
-            draw("After", after, &plan.before, ("+create", GOOD));
-        }
-    }
-    for (n, step) in plan.steps.iter().enumerate() {
-        let result = reports
-            .get(n)
-            .map(|report| format!(": {}", report.status.label()));
-        out += &format!(
-            "\n  {}. {}{}",
-            n + 1,
-            plan.describe(step),
-            result.unwrap_or_default()
-        );
-    }
-    let untouched: Vec<String> = plan
-        .untouched()
-        .map(|place| {
-            format!(
-                "{} ({})",
-                text::place(plan.board.as_ref(), place),
-                plan.state_of(place).label()
-            )
-        })
-        .collect();
-    if !untouched.is_empty() && !plan.steps.is_empty() {
-        out += &format!("\n  Untouched: {}", untouched.join(", "));
-    }
-    out + "\n"
 }

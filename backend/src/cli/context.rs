@@ -1,19 +1,20 @@
-//! What a command has to work with, and how it reaches the GPUs: through a running daemon, or else in
-//! its own process, on the same store and under the same locks.
+//! What a command works with, and how it reaches the GPUs: through a running daemon, or else in its
+//! own process, on the same store and under the same locks.
 
+use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
 use migdeck_shared::{Code, Problem};
 use nix::unistd::{AccessFlags, access};
+use serde::Serialize;
 
-use super::{interrupt, output, recover};
+use super::{interrupt, recover};
 use crate::auth::{Auth, accounts};
 use crate::client::DaemonClient;
 use crate::clock::Clock;
 use crate::config::Settings;
 use crate::config::purpose::{self, Purpose};
-use crate::error_chain;
 use crate::node::driver::DriverError;
 use crate::node::driver::nvml::{Nvml, stop_all_workers};
 use crate::node::holds::HoldSource;
@@ -21,6 +22,7 @@ use crate::service::Service;
 use crate::store::Store;
 use crate::tasks::Tasks;
 use crate::wiring::{Node, NodeBuilder};
+use crate::{error_chain, output};
 
 /// How long a command waits for the lock of an unfinished operation, which may still be running.
 const RECOVERY_LOCK_TIMEOUT: Duration = Duration::from_millis(200);
@@ -29,21 +31,30 @@ pub struct Context {
     pub settings: Settings,
     pub store: Arc<Store>,
     pub as_json: bool,
-    /// Whether to show what hooks print.
-    pub debug: bool,
+    pub shows_hook_output: bool,
 }
 
 /// What a command is going to do.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Access {
     Read,
-    /// It writes to the store but needs no changing driver call, so it works read-only too. Cordons,
-    /// adoptions and leases on existing instances are like that.
+    /// It writes to the store but makes no changing driver call, so it also works with
+    /// `--read-only`. Examples are cordons, adoptions, and leases on existing instances.
     Write,
     ChangeGpus,
 }
 
 impl Context {
+    /// Prints a command's result: `value` with `--json`, and otherwise `text`.
+    pub fn print_result(&self, value: &impl Serialize, text: impl Display) {
+        if self.as_json {
+            output::json(value);
+        } else {
+            output::say(text);
+        }
+    }
+
+    /// The running daemon, or the services in this process if there is none.
     pub fn service(&self, access: Access) -> Result<Box<dyn Service>, Problem> {
         if access == Access::ChangeGpus && self.settings.read_only {
             return Err(Problem {
@@ -59,8 +70,12 @@ impl Context {
                 return Ok(Box::new(daemon.limited_to(self.settings.manage.clone())));
             }
             Err(problem) if access != Access::Read => return Err(problem),
-            // Anyone may look at what the driver shows them.
-            Ok(None) | Err(_) => {}
+            // Reading needs no daemon, so a user who may not use its socket can still look.
+            Err(problem) => tracing::debug!(
+                error = error_chain::describe(&problem),
+                "Reading without the daemon"
+            ),
+            Ok(None) => {}
         }
         if self.is_demo() {
             return Err(Problem::new(
@@ -91,9 +106,9 @@ impl Context {
         DaemonClient::connect(&self.settings.data_dir)
     }
 
-    /// The daemon, for a user who can't write the store. Whoever can works on it directly, so root
-    /// gets in even if the daemon hangs.
-    pub fn daemon_if_store_is_closed(&self) -> Result<Option<DaemonClient>, Problem> {
+    /// The daemon, but only for a user who can't write the store. Anyone else works on the store
+    /// directly, so that root gets in even if the daemon hangs.
+    pub fn daemon_if_store_is_unwritable(&self) -> Result<Option<DaemonClient>, Problem> {
         match access(&self.store.path(), AccessFlags::W_OK) {
             Ok(()) => Ok(None),
             Err(_) => self.daemon(),
@@ -108,7 +123,7 @@ impl Context {
         purpose::demo_machine_directory(&self.settings.data_dir).exists()
     }
 
-    /// For the commands that change GPUs in their own process even while a daemon runs.
+    /// The node, for the commands that change GPUs in their own process even while a daemon runs.
     pub fn node_beside_daemon(&self) -> Result<Node, Problem> {
         let node = self.changing_node(crate::kube::kubelet_holds(&self.settings.host_root)?)?;
         if let Ok(Some(daemon)) = self.daemon() {
@@ -117,7 +132,7 @@ impl Context {
         Ok(node)
     }
 
-    /// Its operations run to their end, as a daemon's would, even after Ctrl-C or a hang-up.
+    /// A node whose operations run to their end even after Ctrl-C or a hang-up, as a daemon's do.
     fn changing_node(&self, extra_holds: Option<Box<dyn HoldSource>>) -> Result<Node, Problem> {
         purpose::claim(&self.store, Purpose::RealGpus)?;
         let node = self.node(extra_holds)?;
@@ -145,8 +160,8 @@ impl Context {
     }
 }
 
-/// So that a change starts from a GPU that is not half changed. If this fails, the change is refused
-/// later with the same cause.
+/// Recovers what a crash left open, so that no change starts on a half-changed GPU. If this fails,
+/// the change is refused later for the same reason.
 pub fn close_interrupted_operations(node: &Node) {
     match node.operations.recover(RECOVERY_LOCK_TIMEOUT) {
         Ok(closed) => {

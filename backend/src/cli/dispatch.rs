@@ -1,168 +1,126 @@
-//! Runs each command that is not a daemon.
+//! The commands that work on this machine's daemon, store or GPUs, and then exit.
+//!
+//! To add one, write its file, and give it a variant and a match arm here.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use migdeck_shared::{Code, Problem};
+use clap::Subcommand;
 
-use super::access::{self, Token, User};
-use super::audit::Audit;
 use super::context::{Access, Context};
 use super::doctor::Doctor;
-use super::leases::Leases;
-use super::{Command, Done, gpu, integrity, new_store, output, parted, recover, status};
-use crate::auth::{Admin, People, accounts};
-use crate::clock::Clock;
-use crate::host::Host;
-use crate::node::driver::nvml::{Nvml, stop_all_workers};
+use super::{
+    Done, audit, gpu, health, integrity, leases, login_link, new_store, parted, pause, probe,
+    quota, recover, release, renew, request, run, selftest, status, token, user,
+};
+use crate::node::driver::nvml::Nvml;
 use crate::node::driver::{Driver, ReadOnly};
-use crate::service::Service;
-use crate::wiring;
 
-/// A GPU that hangs is worth a bug report too, so a bundle waits less long than a change does.
+/// Shorter than the usual timeout, because a bundle is often wanted for a GPU that hangs.
 const BUNDLE_CALL_TIMEOUT: Duration = Duration::from_secs(15);
 
-pub fn run(command: Command, context: &Context) -> Done {
-    let store = &context.store;
-    let as_json = context.as_json;
-    match command {
-        Command::Status => status::run(&*context.service(Access::Read)?, store, as_json)?,
-        Command::Parted(command) => run_parted(&command, context)?,
-        Command::Gpu(command) => {
-            let access = if command.works_read_only() {
-                Access::Write
-            } else if command.changes() {
-                Access::ChangeGpus
-            } else {
-                Access::Read
-            };
-            command.run(&*context.service(access)?, as_json)?;
+#[derive(Subcommand, Debug)]
+pub enum ClientCommand {
+    /// Draw each GPU's slices, with what runs on them
+    Status,
+    /// Apply a config from a mig-parted file, around whatever is busy
+    Apply(parted::ApplyArgs),
+    /// Check that a config is applied, that it is valid, or that it fits a board
+    Assert(parted::AssertArgs),
+    /// Print the GPUs' modes and instances as a config
+    Export(parted::ExportArgs),
+    /// Write the configs that this node's boards offer
+    GenerateConfig(parted::GenerateConfigArgs),
+    /// Write the GPUs' modes and instances, with their placements, to a file
+    Checkpoint(parted::CheckpointArgs),
+    /// Go back to a checkpoint, around whatever is busy
+    Restore(parted::RestoreArgs),
+    /// Ask for capacity by memory size or profile, and print its UUID
+    Request(request::RequestArgs),
+    /// Run a command on a lease that lasts as long as it does
+    Run(run::RunArgs),
+    /// End a lease, all those of a request, a place in the queue, or a queued change. No process is touched
+    #[command(visible_alias = "cancel")]
+    Release(release::ReleaseArgs),
+    /// Give a lease, or all those of a request, a new end
+    Renew(renew::RenewArgs),
+    /// List the leases, the waiting requests and the queued changes
+    Leases,
+    /// List, set and remove quotas
+    Quota(quota::QuotaArgs),
+    /// Measure how jobs fare under each way of sharing, on a GPU's idle capacity
+    Probe(probe::ProbeArgs),
+    /// One GPU's MIG mode, pins, cordon, outside changes, restoring and sharing
+    Gpu(gpu::GpuArgs),
+    /// Close operations that a crash cut short, and restore layouts after a reboot
+    Recover,
+    /// Have the daemon let go of the driver, for a GPU reset or a driver upgrade
+    Pause,
+    /// Have the daemon take the driver up again
+    Resume,
+    /// Check the driver, the GPUs' errors, privileges, other managers and the data directory
+    Doctor {
+        /// Also write a .tar.gz for a bug report, without secrets, user names or command lines
+        #[arg(long, value_name = "FILE")]
+        bundle: Option<PathBuf>,
+    },
+    /// Try every profile, placement and split on one idle GPU, and put it back as it was
+    Selftest(selftest::SelftestArgs),
+    /// Succeed if a daemon answers on its socket, for a container's health check
+    Health,
+    /// Print a new one-time link that signs in as admin
+    LoginLink,
+    /// Manage the tokens of scripts and people
+    #[command(subcommand)]
+    Token(token::TokenCommand),
+    /// Manage the people who sign in with a password
+    #[command(subcommand)]
+    User(user::UserCommand),
+    /// Read, export and verify the audit log
+    #[command(subcommand)]
+    Audit(Box<audit::AuditCommand>),
+    /// Copy the store to a new file, also while the daemon runs
+    Backup { file: PathBuf },
+    /// Start with an empty store after the old one was lost and can't be restored
+    NewStore,
+}
+
+impl ClientCommand {
+    pub fn run(self, context: &Context) -> Done {
+        match self {
+            Self::Status => status::run(context)?,
+            Self::Apply(args) => args.run(context)?,
+            Self::Assert(args) => args.run(context)?,
+            Self::Export(args) => args.run(context)?,
+            Self::GenerateConfig(args) => args.run(context)?,
+            Self::Checkpoint(args) => args.run(context)?,
+            Self::Restore(args) => args.run(context)?,
+            Self::Request(args) => args.run(context)?,
+            Self::Run(args) => args.run(context)?,
+            Self::Release(args) => args.run(context)?,
+            Self::Renew(args) => args.run(context)?,
+            Self::Leases => leases::run(context)?,
+            Self::Quota(args) => args.run(context)?,
+            Self::Probe(args) => args.run(context)?,
+            Self::Gpu(args) => args.run(context)?,
+            Self::Recover => recover::run(context)?,
+            Self::Pause => pause::pause(context)?,
+            Self::Resume => pause::resume(context)?,
+            Self::Doctor { bundle } => run_doctor(bundle.as_deref(), context)?,
+            Self::Selftest(args) => args.run(context)?,
+            Self::Health => health::run(context)?,
+            Self::LoginLink => login_link::run(context)?,
+            Self::Token(command) => command.run(context)?,
+            Self::User(command) => command.run(context)?,
+            Self::Audit(command) => command.run(context)?,
+            Self::Backup { file } => integrity::back_up(&context.store, &file, context.as_json)?,
+            Self::NewStore => new_store::run(&context.store, context.as_json)?,
         }
-        Command::Leases(command) => run_leases(*command, context)?,
-        Command::Probe(command) => command.run(&*context.service(Access::Write)?, as_json)?,
-        Command::Pause => set_paused(true, context)?,
-        Command::Resume => set_paused(false, context)?,
-        Command::Health => health(context)?,
-        Command::Recover => recover::run(context)?,
-        Command::Doctor { bundle } => doctor(bundle.as_deref(), context)?,
-        Command::Selftest(options) => options.run(context)?,
-        Command::LoginLink => {
-            let url = crate::config::page_url(store, &context.settings)?;
-            access::login_link(&context.auth(), &url, as_json)?;
-        }
-        Command::Token(command) => {
-            let may_create_store = matches!(command, Token::Create { .. });
-            with_people(context, may_create_store, |people| {
-                command.run(people, as_json)
-            })?;
-        }
-        Command::User(command) => {
-            let may_create_store = matches!(command, User::Add { .. });
-            with_people(context, may_create_store, |people| {
-                command.run(people, as_json)
-            })?;
-        }
-        Command::Audit(command) => run_audit(*command, context)?,
-        Command::NewStore => new_store::run(store, as_json)?,
-        Command::Backup { file } => integrity::back_up(store, &file, as_json)?,
-        Command::Serve(_)
-        | Command::Agent(_)
-        | Command::Hub(_)
-        | Command::Demo(_)
-        | Command::Completion { .. }
-        | Command::Man => {
-            return Err(Problem::internal("this command is run by `app`").into());
-        }
+        Ok(())
     }
-    Ok(())
 }
 
-fn run_parted(command: &parted::Parted, context: &Context) -> Done {
-    let store = &context.store;
-    command.run(&parted::Context {
-        service: &|changes| {
-            context.service(if changes {
-                Access::ChangeGpus
-            } else {
-                Access::Read
-            })
-        },
-        is_unfinished: &|| store.exists() && store.unfinished().is_ok_and(|open| !open.is_empty()),
-        resolver: wiring::hold_resolver(
-            &context.settings,
-            Host::name(),
-            store.clone(),
-            Clock::default(),
-        ),
-        hook_timeout: context.settings.hook_timeout,
-        debug: context.debug,
-        as_json: context.as_json,
-    })
-}
-
-fn run_leases(command: Leases, context: &Context) -> Done {
-    let service = context.service(if command.only_reads() {
-        Access::Read
-    } else {
-        Access::Write
-    })?;
-    // `migdeck run` exits with its command's code.
-    if let Some(code) = command.run(&*service, context.settings.read_only, context.as_json)? {
-        context.store.close();
-        stop_all_workers();
-        std::process::exit(code);
-    }
-    Ok(())
-}
-
-fn run_audit(command: Audit, context: &Context) -> Done {
-    match command {
-        Audit::Verify { against } => {
-            integrity::verify(&context.store, against.as_deref(), context.as_json)?
-        }
-        Audit::Read(command) => match context.daemon_if_store_is_closed()? {
-            Some(daemon) => command.run(&daemon, context.as_json)?,
-            None => {
-                context.store.must_exist()?;
-                command.run(&*context.local_service()?, context.as_json)?;
-            }
-        },
-    }
-    Ok(())
-}
-
-fn set_paused(paused: bool, context: &Context) -> Result<(), Problem> {
-    let Some(daemon) = context.daemon()? else {
-        return Err(Problem::new(
-            Code::Unreachable,
-            "No daemon is running, so migdeck has nothing to pause or resume.",
-            "If one is, give its --data-dir.",
-        ));
-    };
-    gpu::pause(&daemon, paused, context.as_json)
-}
-
-fn health(context: &Context) -> Result<(), Problem> {
-    let Some(daemon) = context.daemon()? else {
-        return Err(Problem::new(
-            Code::Unreachable,
-            format!(
-                "No daemon answers in {}.",
-                context.settings.data_dir.display()
-            ),
-            "Start one, or give its --data-dir.",
-        ));
-    };
-    daemon.state()?;
-    if context.as_json {
-        output::json(&serde_json::json!({"healthy": true}));
-    } else {
-        output::say("The daemon answers.");
-    }
-    Ok(())
-}
-
-fn doctor(bundle: Option<&Path>, context: &Context) -> Done {
+fn run_doctor(bundle: Option<&Path>, context: &Context) -> Done {
     let service = context.service(Access::Read)?;
     let nvml = Nvml {
         deadline: BUNDLE_CALL_TIMEOUT,
@@ -176,21 +134,4 @@ fn doctor(bundle: Option<&Path>, context: &Context) -> Done {
         driver: (!context.is_demo()).then_some(driver),
     };
     doctor.run(bundle, context.as_json)
-}
-
-fn with_people(
-    context: &Context,
-    may_create_store: bool,
-    work: impl FnOnce(&dyn People) -> Result<(), Problem>,
-) -> Result<(), Problem> {
-    if !may_create_store {
-        context.store.must_exist()?;
-    }
-    match context.daemon_if_store_is_closed()? {
-        Some(daemon) => work(&daemon),
-        None => work(&Admin {
-            auth: &context.auth(),
-            actor: accounts::this_user(),
-        }),
-    }
 }

@@ -4,13 +4,11 @@ use anstyle::{AnsiColor, Style};
 use migdeck_shared::slices::{Slice, Slices};
 use migdeck_shared::{Board, Instance, Layout, State, text};
 
-/// Columns for all the slices together, so that the grid fits 80 with its indent and last edge.
-const WIDTH: usize = 76;
+use crate::output::DIM;
+pub use crate::output::{GOOD, WARNING};
 
-pub const DIM: Style = Style::new().dimmed();
-pub const BOLD: Style = Style::new().bold();
-pub const GOOD: Style = AnsiColor::Green.on_default();
-pub const WARNING: Style = AnsiColor::Yellow.on_default();
+/// The columns for all slices together. With its indent and right edge, the grid fits in 80.
+const WIDTH: usize = 76;
 
 pub fn style_of(state: State) -> Style {
     match state {
@@ -21,95 +19,133 @@ pub fn style_of(state: State) -> Style {
     }
 }
 
-/// The word for a state, with its shape and its colour.
-pub fn label_of(state: State) -> (String, Style) {
-    (
-        format!("{} {}", state.symbol(), state.label()),
-        style_of(state),
-    )
-}
-
-struct Cell {
-    slices: usize,
-    lines: [String; 2],
+/// The second line of an instance's box, and the colour of both its lines.
+#[derive(Clone, Default)]
+pub struct Label {
+    text: String,
     style: Style,
 }
 
-/// `label` gives the second line of each instance's box.
-pub fn draw(
-    board: &Board,
-    layout: &Layout,
-    label: impl Fn(&Instance) -> (String, Style),
-) -> String {
-    let memory = Slices::of(board, layout).memory;
-    let step = WIDTH / memory.len().max(1);
-    let cell = |run: &[Slice]| {
-        let (lines, style) = match &run[0] {
-            Slice::Taken(place) => {
-                let (state, style) = layout.get(place).map(&label).unwrap_or_default();
-                let split = layout
-                    .get(place)
-                    .and_then(|instance| text::split_of(Some(board), instance));
-                (
-                    [
-                        place.profile.clone(),
-                        split.map_or(state.clone(), |split| format!("{state} · {split}")),
-                    ],
-                    style,
-                )
-            }
-            Slice::Free => ([String::new(), "free".into()], DIM),
-            Slice::Stranded => ([String::new(), "stranded".into()], DIM),
-        };
-        Cell {
-            slices: run.len(),
-            lines,
+impl Label {
+    pub fn new(text: impl Into<String>, style: Style) -> Self {
+        Self {
+            text: text.into(),
             style,
         }
-    };
-    let cells: Vec<Cell> = memory
-        .chunk_by(|a, b| a == b && matches!(a, Slice::Taken(_)))
-        .map(cell)
-        .collect();
-    let row = |[left, between, right]: [&str; 3], fill: &dyn Fn(&Cell, usize) -> String| {
-        format!(
-            "  {left}{}{right}\n",
-            cells
-                .iter()
-                .map(|cell| fill(cell, cell.slices * step - 1))
-                .collect::<Vec<_>>()
-                .join(between)
+    }
+
+    pub fn of_state(state: State) -> Self {
+        Self::new(
+            format!("{} {}", state.symbol(), state.label()),
+            style_of(state),
         )
-    };
-    let edge = |_: &Cell, width: usize| "─".repeat(width);
-    let line = |n: usize| {
-        row(["│"; 3], &|cell, width| {
-            format!("{0}{1:width$}{0:#}", cell.style, fit(&cell.lines[n], width))
-        })
-    };
-    let ruler: String = (0..memory.len())
-        .map(|slice| format!(" {slice:<0$}", step - 1))
-        .collect();
+    }
+}
+
+/// One box: an instance, or a single unused slice.
+struct Cell {
+    /// In columns, without the edges.
+    width: usize,
+    profile: String,
+    label: Label,
+}
+
+impl Cell {
+    fn edge(&self) -> String {
+        "─".repeat(self.width)
+    }
+
+    fn line(&self, text: &str) -> String {
+        let style = self.label.style;
+        let width = self.width;
+        format!("{style}{:width$}{style:#}", fit(text, width))
+    }
+}
+
+/// Draws the boxes, and the numbers of the memory slices below them.
+pub fn draw(board: &Board, layout: &Layout, label_of: impl Fn(&Instance) -> Label) -> String {
+    let slices = Slices::of(board, layout).memory;
+    let slice_width = WIDTH / slices.len().max(1);
+    let mut cells = Vec::new();
+    for group in slices.chunk_by(is_same_instance) {
+        let mut profile = String::new();
+        let label = match &group[0] {
+            Slice::Free => Label::new("free", DIM),
+            Slice::Stranded => Label::new("stranded", DIM),
+            Slice::Taken(place) => {
+                profile.clone_from(&place.profile);
+                layout
+                    .get(place)
+                    .map(|instance| with_split(label_of(instance), board, instance))
+                    .unwrap_or_default()
+            }
+        };
+        cells.push(Cell {
+            width: group.len() * slice_width - 1,
+            profile,
+            label,
+        });
+    }
     [
-        row(["┌", "┬", "┐"], &edge),
-        line(0),
-        line(1),
-        row(["└", "┴", "┘"], &edge),
-        format!("  {DIM}{}{DIM:#}\n", ruler.trim_end()),
+        row(&cells, ["┌", "┬", "┐"], Cell::edge),
+        row(&cells, ["│"; 3], |cell| cell.line(&cell.profile)),
+        row(&cells, ["│"; 3], |cell| cell.line(&cell.label.text)),
+        row(&cells, ["└", "┴", "┘"], Cell::edge),
+        ruler(slices.len(), slice_width),
     ]
     .concat()
 }
 
-/// A name that is too long loses its memory size, which the box's width shows anyway, before it loses its suffix.
-fn fit(text: &str, width: usize) -> String {
-    let short = text
-        .split_once('.')
-        .zip(text.split_once("gb"))
-        .map(|((slices, _), (_, suffix))| format!("{slices}{suffix}"));
-    match short.filter(|short| short.chars().count() <= width) {
-        _ if text.chars().count() < width => format!(" {text}"),
-        _ if text.chars().count() == width => text.to_owned(),
-        Some(short) => fit(&short, width),
-        None => text.chars().take(width - 1).chain(['…']).collect(),
+fn is_same_instance(left: &Slice, right: &Slice) -> bool {
+    left == right && matches!(left, Slice::Taken(_))
+}
+
+/// Adds the compute instances to the label, if the instance is split.
+fn with_split(mut label: Label, board: &Board, instance: &Instance) -> Label {
+    if let Some(split) = text::split_of(Some(board), instance) {
+        label.text += &format!(" · {split}");
     }
+    label
+}
+
+fn row(
+    cells: &[Cell],
+    [left, between, right]: [&str; 3],
+    content: impl Fn(&Cell) -> String,
+) -> String {
+    let contents: Vec<String> = cells.iter().map(content).collect();
+    format!("  {left}{}{right}\n", contents.join(between))
+}
+
+fn ruler(slice_count: usize, slice_width: usize) -> String {
+    let width = slice_width - 1;
+    let numbers: String = (0..slice_count)
+        .map(|slice| format!(" {slice:<width$}"))
+        .collect();
+    format!("  {DIM}{}{DIM:#}\n", numbers.trim_end())
+}
+
+/// Fits text into a box. A profile's name that is too long loses its memory size, which the box's
+/// width shows anyway. Other text is cut at the end.
+fn fit(text: &str, width: usize) -> String {
+    let length = text.chars().count();
+    if length < width {
+        return format!(" {text}");
+    }
+    if length == width {
+        return text.to_owned();
+    }
+    if let Some(short) = without_memory_size(text)
+        && short.chars().count() <= width
+    {
+        return fit(&short, width);
+    }
+    text.chars().take(width - 1).chain(['…']).collect()
+}
+
+/// Turns `1g.5gb+me` into `1g+me`.
+fn without_memory_size(profile: &str) -> Option<String> {
+    let (compute, _) = profile.split_once('.')?;
+    let (_, suffix) = profile.split_once("gb")?;
+    Some(format!("{compute}{suffix}"))
 }

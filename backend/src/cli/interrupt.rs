@@ -1,4 +1,5 @@
-//! Ctrl-C and its kin, put off until what must not be cut short has ended.
+//! Ctrl-C and the other signals that end a command. They are deferred while work runs that must not
+//! be cut short.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -7,62 +8,74 @@ use parking_lot::{Mutex, MutexGuard};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use super::output::remark;
 use crate::host::Host;
+use crate::output::remark;
 
-static HAS_COME: AtomicBool = AtomicBool::new(false);
-static IS_HANDED_OVER: AtomicBool = AtomicBool::new(false);
-static PUT_OFF: Mutex<()> = Mutex::new(());
+static SIGNAL_RECEIVED: AtomicBool = AtomicBool::new(false);
+static STOPPED_LISTENING: AtomicBool = AtomicBool::new(false);
+/// The process does not exit on a signal while this is locked.
+static DEFER_EXIT: Mutex<()> = Mutex::new(());
 
-/// At the first signal, runs `finish` and ends the process.
-pub fn listen(finish: impl FnOnce() + Send + 'static) -> Result<(), Problem> {
-    let mut signals = Signals::new(
-        [SIGINT, SIGTERM, SIGHUP, SIGQUIT]
-            .into_iter()
-            .filter(is_heeded),
-    )
-    .map_err(Problem::internal)?;
-    std::thread::spawn(move || {
-        let signal = signals
-            .forever()
-            .find(|_| !IS_HANDED_OVER.load(Ordering::SeqCst))
-            .unwrap_or(SIGTERM);
-        HAS_COME.store(true, Ordering::SeqCst);
-        if PUT_OFF.is_locked() {
-            remark("What has begun ends first, and is tidied up.");
-        }
-        let _put_off = PUT_OFF.lock();
-        finish();
-        std::process::exit(128 + signal);
-    });
+/// At the first signal, runs `before_exit` and ends the process.
+pub fn listen(before_exit: impl FnOnce() + Send + 'static) -> Result<(), Problem> {
+    let wanted = [SIGINT, SIGTERM, SIGHUP, SIGQUIT];
+    let signals = Signals::new(wanted.into_iter().filter(is_heeded)).map_err(Problem::internal)?;
+    // This is not a background task: it lasts as long as the process, and outlives their shutdown.
+    std::thread::Builder::new()
+        .name("signals".into())
+        .spawn(move || exit_on_signal(signals, before_exit))
+        .map_err(Problem::internal)?;
     Ok(())
 }
 
-/// Listening for a signal that is being ignored, as under nohup, would undo that.
+fn exit_on_signal(mut signals: Signals, before_exit: impl FnOnce()) {
+    for signal in signals.forever() {
+        if STOPPED_LISTENING.load(Ordering::SeqCst) {
+            continue;
+        }
+        SIGNAL_RECEIVED.store(true, Ordering::SeqCst);
+        if DEFER_EXIT.is_locked() {
+            remark("What has begun ends first, and is tidied up.");
+        }
+        let _nothing_deferred = DEFER_EXIT.lock();
+        before_exit();
+        std::process::exit(exit_code_for(signal));
+    }
+}
+
+/// The exit code by which a shell reports that a signal ended a process.
+pub fn exit_code_for(signal: i32) -> i32 {
+    128 + signal
+}
+
+/// False for a signal that this process was started to ignore, as `nohup` does with SIGHUP. A
+/// handler for it would undo that.
 pub fn is_heeded(signal: &i32) -> bool {
-    let ignored = Host::new("/".as_ref())
+    let ignored_mask = Host::new("/".as_ref())
         .field("proc/self/status", "SigIgn:")
-        .and_then(|bits| u64::from_str_radix(&bits, 16).ok());
-    ignored.is_none_or(|ignored| ignored >> (signal - 1) & 1 == 0)
+        .and_then(|hex| u64::from_str_radix(&hex, 16).ok())
+        .unwrap_or(0);
+    ignored_mask & (1 << (signal - 1)) == 0
 }
 
-/// From now on the caller listens for signals itself.
-pub fn hand_over() {
-    IS_HANDED_OVER.store(true, Ordering::SeqCst);
+/// From now on, signals do not end the process. The caller handles them itself.
+pub fn stop_listening() {
+    STOPPED_LISTENING.store(true, Ordering::SeqCst);
 }
 
-pub fn put_off() -> MutexGuard<'static, ()> {
-    PUT_OFF.lock()
+/// Keeps a signal from ending the process until the guard is dropped.
+pub fn defer_exit() -> MutexGuard<'static, ()> {
+    DEFER_EXIT.lock()
 }
 
-/// Fails if a signal is waiting, so that nothing new begins.
+/// Fails if a signal has arrived, so that no new work begins.
 pub fn check() -> Result<(), Problem> {
-    match HAS_COME.load(Ordering::SeqCst) {
-        true => Err(Problem::new(
+    if SIGNAL_RECEIVED.load(Ordering::SeqCst) {
+        return Err(Problem::new(
             Code::Interrupted,
             "The command was interrupted.",
             "Run it again.",
-        )),
-        false => Ok(()),
+        ));
     }
+    Ok(())
 }

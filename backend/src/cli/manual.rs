@@ -1,74 +1,85 @@
-//! Shell completions and the man page, both made from the grammar.
+//! `migdeck completion` and `migdeck man`. Both are generated from clap's definitions.
+
+use std::io::{self, Write};
 
 use clap::{Command, CommandFactory};
 use clap_mangen::Man;
 use migdeck_shared::Problem;
 
 use super::Cli;
-use super::output::print;
+use super::parted::compat;
+use crate::output::print;
 
-/// `name` is what the program was called as.
-pub fn completion(shell: clap_complete::Shell, name: &str) -> Result<(), Problem> {
+const LAST_SECTIONS: &str = "\
+.SH EXIT STATUS
+0 on success, and 1 on any failure.
+.SH FILES
+/etc/migdeck/migdeck.toml has the options as keys. /var/lib/migdeck has the store and the socket.
+";
+
+/// The roff requests with which clap_mangen begins a page or a section.
+const HEADING_REQUESTS: [&str; 3] = [".SH", ".ie", ".el"];
+
+pub fn completion(shell: clap_complete::Shell) -> Result<(), Problem> {
+    let name = compat::program_name();
     // With a dash in the name, clap's script for bash completes no subcommand's flags.
-    let (mut script, stand_in) = (Vec::new(), name.replace('-', ""));
-    clap_complete::generate(shell, &mut Cli::command(), &stand_in, &mut script);
-    print(
-        String::from_utf8_lossy(&script)
-            .replace(&stand_in, name)
-            .as_bytes(),
-    )
+    let name_without_dashes = name.replace('-', "");
+    let mut script = Vec::new();
+    clap_complete::generate(
+        shell,
+        &mut Cli::command(),
+        &name_without_dashes,
+        &mut script,
+    );
+    let script = String::from_utf8_lossy(&script).replace(&name_without_dashes, name);
+    print(script.as_bytes())
 }
 
-/// One page for all the commands.
+/// Prints one page for all the commands.
 pub fn man() -> Result<(), Problem> {
-    let (root, mut page) = (Cli::command().disable_help_subcommand(true), Vec::new());
-    let man = Man::new(root.clone());
-    let rendered = [
-        Man::render_title,
-        Man::render_name_section,
-        Man::render_synopsis_section,
-        Man::render_options_section,
-    ]
-    .iter()
-    .try_for_each(|render| render(&man, &mut page));
-    page.extend(b".SH COMMANDS\n");
-    rendered
-        .and_then(|()| commands(&root, "migdeck", &mut page))
-        .map_err(Problem::internal)?;
-    page.extend(b".SH EXIT STATUS\n0 on success, and 1 on any failure.\n.SH FILES\n/etc/migdeck/migdeck.toml has the options as keys. /var/lib/migdeck has the store and the socket.\n");
+    let mut page = Vec::new();
+    write_page(&mut page).map_err(Problem::internal)?;
     print(&page)
 }
 
-fn commands(parent: &Command, path: &str, page: &mut Vec<u8>) -> std::io::Result<()> {
+fn write_page(page: &mut Vec<u8>) -> io::Result<()> {
+    let root = Cli::command().disable_help_subcommand(true);
+    let man = Man::new(root.clone());
+    man.render_title(page)?;
+    man.render_name_section(page)?;
+    man.render_synopsis_section(page)?;
+    man.render_options_section(page)?;
+    writeln!(page, ".SH COMMANDS")?;
+    write_subcommands(&root, "migdeck", page)?;
+    write!(page, "{LAST_SECTIONS}")
+}
+
+/// Writes a subsection for each command below `parent`, at any depth.
+fn write_subcommands(parent: &Command, parent_usage: &str, page: &mut Vec<u8>) -> io::Result<()> {
     for command in parent.get_subcommands() {
-        let arguments = command
-            .get_positionals()
-            .map(|argument| format!(" {}", argument.get_id().as_str().to_uppercase()));
-        let path = format!(
-            "{path} {}{}",
-            command.get_name(),
-            arguments.collect::<String>()
-        );
-        let mut options = Vec::new();
-        Man::new(command.clone().disable_help_flag(true)).render_options_section(&mut options)?;
-        // Its own headings would end this section.
-        let options = String::from_utf8_lossy(&options).into_owned();
-        let options: String = options
-            .split_inclusive('\n')
-            .filter(|line| {
-                ![".SH", ".ie", ".el"]
-                    .iter()
-                    .any(|request| line.starts_with(request))
-            })
-            .collect();
-        page.extend(
-            format!(
-                ".SS \"{path}\"\n{}.\n{options}",
-                command.get_about().unwrap_or_default()
-            )
-            .bytes(),
-        );
-        commands(command, &path, page)?;
+        let mut usage = format!("{parent_usage} {}", command.get_name());
+        for argument in command.get_positionals() {
+            usage += &format!(" {}", argument.get_id().as_str().to_uppercase());
+        }
+        writeln!(page, ".SS \"{usage}\"")?;
+        writeln!(page, "{}.", command.get_about().unwrap_or_default())?;
+        write_options(command, page)?;
+        write_subcommands(command, &usage, page)?;
+    }
+    Ok(())
+}
+
+/// Leaves out clap_mangen's own headings, which would end the section COMMANDS.
+fn write_options(command: &Command, page: &mut Vec<u8>) -> io::Result<()> {
+    let mut section = Vec::new();
+    Man::new(command.clone().disable_help_flag(true)).render_options_section(&mut section)?;
+    for line in String::from_utf8_lossy(&section).split_inclusive('\n') {
+        let is_heading = HEADING_REQUESTS
+            .iter()
+            .any(|request| line.starts_with(request));
+        if !is_heading {
+            write!(page, "{line}")?;
+        }
     }
     Ok(())
 }

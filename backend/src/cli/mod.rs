@@ -1,48 +1,57 @@
-//! The command line: its grammar, and the commands that work through a console.
+//! The command line. Each command has a file of its own, with its arguments and a `run` function.
+//! `dispatch.rs` lists the commands, and `context.rs` has what they work with.
+//!
+//! Doc comments on the types that derive clap's traits are the help text.
 
-pub mod access;
-pub mod audit;
-mod change;
-mod context;
-pub mod dispatch;
-
+// The commands. `parted` has those of nvidia-mig-parted, and `manual` has `completion` and `man`.
+mod audit;
 pub mod doctor;
-pub mod gpu;
-mod grid;
+mod gpu;
+mod health;
 pub mod integrity;
-pub mod interrupt;
-pub mod leases;
+mod leases;
+mod login_link;
 pub mod manual;
 pub mod new_store;
-
-mod class_list;
-pub mod output;
 pub mod parted;
-pub mod probe;
+mod pause;
+mod probe;
 mod quota;
 pub mod recover;
+mod release;
+mod renew;
 mod request;
 pub mod run;
-pub mod selftest;
+mod selftest;
+mod status;
+mod token;
+mod user;
 
-pub mod status;
+// What the commands share.
+mod capacity;
+mod change;
+mod context;
+mod dispatch;
+mod failure;
+mod grid;
+pub mod interrupt;
+mod lookup;
+mod people;
+mod plan_view;
 mod time;
 
-use std::process::ExitCode;
-
 use clap::{Args, Parser, Subcommand};
-use migdeck_shared::api::GpuSelector;
-use migdeck_shared::{Code, Gpu, Node, Problem, text};
-
-pub use context::Context;
 
 use crate::config::{self, AgentOptions, DaemonOptions, HubOptions, Options};
-
-use crate::service::Service;
+pub use crate::output;
+pub use context::Context;
+pub use dispatch::ClientCommand;
+pub use failure::{Done, Failed, report_failure, report_usage_error};
 
 /// See and reshape NVIDIA MIG GPUs while they are in use
 #[derive(Parser, Debug)]
-#[command(name = "migdeck", version, arg_required_else_help = true, args_override_self = true, mut_args = config::switch)]
+#[command(name = "migdeck", version, arg_required_else_help = true)]
+#[command(args_override_self = true, mut_args = config::switch)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -72,47 +81,8 @@ pub enum Command {
     Agent(Box<AgentOptions>),
     /// Serve one page for all the nodes of a cluster, or for a list of daemons
     Hub(Box<HubOptions>),
-    /// Draw each GPU's slices, with what runs on them
-    Status,
     #[command(flatten)]
-    Parted(parted::Parted),
-    #[command(flatten)]
-    Leases(Box<leases::Leases>),
-    /// Measure how jobs fare under each way of sharing, on a GPU's idle capacity
-    Probe(probe::Probing),
-    /// One GPU's MIG mode, pins, cordon, outside changes, restoring and sharing
-    Gpu(gpu::GpuCommand),
-    /// Close operations that a crash cut short, and restore layouts after a reboot
-    Recover,
-    /// Have the daemon let go of the driver, for a GPU reset or a driver upgrade
-    Pause,
-    /// Have the daemon take the driver up again
-    Resume,
-    /// Check the driver, the GPUs' errors, privileges, other managers and the data directory
-    Doctor {
-        /// Also write a .tar.gz for a bug report, without secrets, user names or command lines
-        #[arg(long, value_name = "FILE")]
-        bundle: Option<std::path::PathBuf>,
-    },
-    /// Try every profile, placement and split on one idle GPU, and put it back as it was
-    Selftest(selftest::SelftestOptions),
-    /// Succeed if a daemon answers on its socket, for a container's health check
-    Health,
-    /// Print a new one-time link that signs in as admin
-    LoginLink,
-    /// Manage the tokens of scripts and people
-    #[command(subcommand)]
-    Token(access::Token),
-    /// Manage the people who sign in with a password
-    #[command(subcommand)]
-    User(access::User),
-    /// Read, export and verify the audit log
-    #[command(subcommand)]
-    Audit(Box<audit::Audit>),
-    /// Copy the store to a new file, also while the daemon runs
-    Backup { file: std::path::PathBuf },
-    /// Start with an empty store after the old one was lost and can't be restored
-    NewStore,
+    Client(Box<ClientCommand>),
     /// Print the completion script for a shell
     #[command(alias = "completions")]
     Completion { shell: clap_complete::Shell },
@@ -137,67 +107,4 @@ pub struct Demo {
 
     #[command(flatten)]
     pub daemon: DaemonOptions,
-}
-
-/// Prints clap's error, or the help or the version that was asked for.
-pub fn report_usage_error(error: &clap::Error) -> ExitCode {
-    // There is nowhere to report a failure to print.
-    let _ = error.print();
-    // Scripts that were written for mig-parted expect 1 for every failure.
-    if error.use_stderr() {
-        ExitCode::FAILURE
-    } else {
-        ExitCode::SUCCESS
-    }
-}
-
-pub type Done = Result<(), Failed>;
-
-pub struct Failed {
-    pub problem: Problem,
-    /// Whether standard output has its one JSON value already.
-    pub json_is_written: bool,
-}
-
-impl From<Problem> for Failed {
-    fn from(problem: Problem) -> Self {
-        Self {
-            problem,
-            json_is_written: false,
-        }
-    }
-}
-
-/// The GPU that the user named by its index or UUID.
-fn find_gpu<'a>(node: &'a Node, name: &str) -> Result<&'a Gpu, Problem> {
-    let wanted = GpuSelector::Uuid(name.to_owned());
-    node.gpus
-        .iter()
-        .find(|gpu| wanted.selects(gpu.id.index, &gpu.id.uuid))
-        .ok_or_else(|| {
-            let there = format!(
-                "This node has {}.",
-                text::gpus(node.gpus.iter().map(|gpu| gpu.id.index))
-            );
-            Problem::new(Code::NotFound, format!("There is no GPU {wanted}."), there)
-        })
-}
-
-/// The node that the console is on, if it has GPUs.
-fn this_node(service: &dyn Service) -> Result<Node, Problem> {
-    let node = service
-        .state()?
-        .nodes
-        .into_iter()
-        .next()
-        .unwrap_or_default();
-    if node.gpus.is_empty() {
-        Err(node
-            .problems
-            .first()
-            .cloned()
-            .unwrap_or_else(crate::node::holds::no_gpu))
-    } else {
-        Ok(node)
-    }
 }

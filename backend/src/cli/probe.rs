@@ -1,21 +1,29 @@
 //! `migdeck probe`.
 
 use std::cell::Cell;
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use clap::{Args, value_parser};
 use migdeck_shared::api::{CapacityChange, GpuSelector};
+use migdeck_shared::capacity::Lease;
 use migdeck_shared::probe::{Arrangement, Kernel, Measurement, Probe, Work};
 use migdeck_shared::{Gpu, Hold, Node, Problem, RequestId, text};
 
+use super::context::{Access, Context};
 use super::interrupt;
-use super::output::{json, print, remark, table, warn};
+use super::lookup::this_node;
 use crate::clock::{self, now_ms};
+use crate::error_chain;
+use crate::output::{json, print, remark, table, warn, warn_each};
 use crate::probe::{Prober, Setup, setups};
 use crate::service::{Service, probe_csv};
 
+const NO_MPS_NOTE: &str =
+    "MPS is left out: it takes nvidia-cuda-mps-control, and an idle device that isn't split.";
+
 #[derive(Args, Clone, Debug)]
-pub struct Probing {
+pub struct ProbeArgs {
     /// Its index or its UUID [default: the one with the most idle memory]
     #[arg(long)]
     gpu: Option<String>,
@@ -45,138 +53,78 @@ pub struct Probing {
     show: Option<i64>,
 }
 
-impl Probing {
-    pub fn run(&self, service: &dyn Service, as_json: bool) -> Result<(), Problem> {
+impl ProbeArgs {
+    pub fn run(&self, context: &Context) -> Result<(), Problem> {
+        let service = context.service(Access::Write)?;
         if self.list {
-            let probes = service.probes()?;
-            let rows = probes.iter().map(|probe| {
-                [
-                    probe.id.to_string(),
-                    clock::local(probe.at_ms),
-                    format!("{} · {}", probe.gpu, probe.gpu.model()),
-                ]
-            });
-            if as_json {
-                json(&probes)
-            } else {
-                table(["ID", "TIME", "ON"], rows, "There are no probes yet.")
-            }
-            return Ok(());
+            return list(&*service, context.as_json);
         }
-        let probe = self
-            .show
-            .map_or_else(|| self.measure(service), |id| service.probe(id))?;
-        probe.notes.iter().for_each(warn);
-        match (as_json, self.csv) {
-            (true, _) => json(&probe),
-            (_, true) => print(&probe_csv(&probe)?)?,
-            _ => table(
+        let probe = match self.show {
+            Some(id) => service.probe(id)?,
+            None => self.measure_and_store(&*service)?,
+        };
+        warn_each(&probe.notes);
+        if context.as_json {
+            json(&probe);
+        } else if self.csv {
+            print(&probe_csv(&probe)?)?;
+        } else {
+            table(
                 [
                     "WAY", "ON", "WORK", "JOBS", "EACH", "RANGE", "OF ALONE", "CLOCK",
                 ],
-                probe.measurements.iter().map(|it| row(&probe, it)),
+                probe
+                    .measurements
+                    .iter()
+                    .map(|measurement| row(&probe, measurement)),
                 "Nothing was measured.",
-            ),
+            );
         }
         Ok(())
     }
 
-    fn measure(&self, service: &dyn Service) -> Result<Probe, Problem> {
-        let (node, _put_off) = (super::this_node(service)?, interrupt::put_off());
-        let roomiest = || {
-            node.gpus
-                .iter()
-                .rev()
-                .max_by_key(|gpu| idle_memory(gpu))
-                .map(|gpu| gpu.id.uuid.to_string())
-        };
-        let gpu = GpuSelector::Uuid(self.gpu.clone().or_else(roomiest).unwrap_or_default());
+    /// Borrows a GPU's idle capacity, measures on it, and gives it back.
+    fn measure_and_store(&self, service: &dyn Service) -> Result<Probe, Problem> {
+        let node = this_node(service)?;
+        let _exit_deferred = interrupt::defer_exit();
+        let gpu = self
+            .gpu
+            .clone()
+            .or_else(|| gpu_with_most_idle_memory(&node));
         let tether = crate::node::leases::tether(true)
             .ok_or_else(|| Problem::internal("this process is not in /proc"))?;
-        let id = service
-            .change_capacity(&CapacityChange::Borrow { gpu, tether })?
-            .id
-            .unwrap_or_default();
-        let probe = self.measure_on(service, &RequestId(id.clone()), &node);
-        service
-            .change_capacity(&CapacityChange::Release { id })
-            .map(drop)
-            .unwrap_or_else(warn);
-        // What has been measured is printed even if it can't be stored.
-        probe.map(|probe| {
-            service
-                .add_probe(&probe)
-                .inspect(|stored| {
-                    remark(format_args!(
-                        "Stored as probe {}. The Requests page plots it.",
-                        stored.id
-                    ))
-                })
-                .inspect_err(|problem| warn(problem))
-                .unwrap_or(probe)
-        })
+        let borrow = CapacityChange::Borrow {
+            gpu: GpuSelector::Uuid(gpu.unwrap_or_default()),
+            tether,
+        };
+        let id = service.change_capacity(&borrow)?.id.unwrap_or_default();
+        let measured = self.measure(service, &RequestId(id.clone()), &node);
+        if let Err(problem) = service.change_capacity(&CapacityChange::Release { id }) {
+            warn(problem);
+        }
+        Ok(store(service, measured?))
     }
 
-    fn measure_on(
+    fn measure(
         &self,
         service: &dyn Service,
         request: &RequestId,
         node: &Node,
     ) -> Result<Probe, Problem> {
         let leases = service.request_status(request)?.leases;
-        let read = || {
-            service
-                .state()
-                .ok()?
-                .gpus()
-                .find(|gpu| {
-                    leases
-                        .iter()
-                        .any(|lease| lease.grant.gpu.uuid == gpu.id.uuid)
-                })
-                .cloned()
-        };
-        let gpu = read().ok_or_else(crate::node::executor::stale)?;
-        let (setups, done, total) = (setups(&gpu, &leases), Cell::new(0), Cell::new(0));
-        let announce = |setup: &Setup, case: &[Work]| {
-            let what = if case.iter().all(|work| *work == case[0]) {
-                format!("{} × {}", case.len(), case[0])
-            } else {
-                text::list(case, "beside")
-            };
-            done.set(done.get() + 1);
-            remark(format_args!(
-                "[{}/{}] {} on {}: {what}",
-                done.get(),
-                total.get(),
-                setup.arrangement.label(),
-                setup.device
-            ));
-            interrupt::check()
-        };
-        let sized = |kernel, sizes: &[u32]| {
-            sizes
-                .iter()
-                .map(|&size| Work { kernel, size })
-                .collect::<std::collections::BTreeSet<_>>()
-        };
-        let works = sized(Kernel::Gemm, &self.gemm)
-            .into_iter()
-            .chain(sized(Kernel::Gemv, &self.gemv))
-            .collect();
+        let gpu = read_leased_gpu(service, &leases).ok_or_else(crate::node::executor::stale)?;
+        let setups = setups(&gpu, &leases);
+        let progress = Progress::default();
         let prober = Prober {
-            works,
+            works: self.works(),
             repeats: self.repeats,
             cublas: self.cublas.clone(),
-            read: &read,
-            announce: &announce,
+            read: &|| read_leased_gpu(service, &leases),
+            announce: &|setup, case| progress.begin_case(setup, case),
         };
-        total.set(
-            setups
-                .iter()
-                .map(|setup| prober.cases(setup).len())
-                .sum::<usize>(),
-        );
+        let case_count = setups.iter().map(|setup| prober.cases(setup).len()).sum();
+        progress.total.set(case_count);
+
         let mut probe = Probe {
             id: 0,
             at_ms: now_ms(),
@@ -186,54 +134,156 @@ impl Probing {
             measurements: Vec::new(),
             notes: Vec::new(),
         };
-        if setups
+        let has_mps = setups
             .iter()
-            .all(|setup| setup.arrangement != Arrangement::Mps)
-        {
-            probe
-                .notes
-                .push("MPS is left out: it takes nvidia-cuda-mps-control, and an idle device that isn't split.".into());
+            .any(|setup| setup.arrangement == Arrangement::Mps);
+        if !has_mps {
+            probe.notes.push(NO_MPS_NOTE.into());
         }
-        setups
-            .iter()
-            .try_for_each(|setup| prober.measure(setup, &mut probe))
-            .map(|()| probe)
+        for setup in &setups {
+            prober.measure(setup, &mut probe)?;
+        }
+        Ok(probe)
+    }
+
+    /// Each kernel at each of its sizes, from the smallest and without repeats.
+    fn works(&self) -> Vec<Work> {
+        let mut works = Vec::new();
+        for (kernel, sizes) in [(Kernel::Gemm, &self.gemm), (Kernel::Gemv, &self.gemv)] {
+            let sizes: BTreeSet<u32> = sizes.iter().copied().collect();
+            works.extend(sizes.into_iter().map(|size| Work { kernel, size }));
+        }
+        works
     }
 }
 
+/// Numbers the cases on standard error.
+#[derive(Default)]
+struct Progress {
+    begun: Cell<usize>,
+    total: Cell<usize>,
+}
+
+impl Progress {
+    /// Fails after Ctrl-C, which ends the probe.
+    fn begin_case(&self, setup: &Setup, case: &[Work]) -> Result<(), Problem> {
+        let jobs = if case.iter().all(|work| *work == case[0]) {
+            format!("{} × {}", case.len(), case[0])
+        } else {
+            text::list(case, "beside")
+        };
+        self.begun.set(self.begun.get() + 1);
+        remark(format_args!(
+            "[{}/{}] {} on {}: {jobs}",
+            self.begun.get(),
+            self.total.get(),
+            setup.arrangement.label(),
+            setup.device
+        ));
+        interrupt::check()
+    }
+}
+
+fn read_leased_gpu(service: &dyn Service, leases: &[Lease]) -> Option<Gpu> {
+    let state = match service.state() {
+        Ok(state) => state,
+        Err(problem) => {
+            tracing::debug!(
+                error = error_chain::describe(&problem),
+                "The GPU was not read"
+            );
+            return None;
+        }
+    };
+    let is_leased = |gpu: &&Gpu| {
+        leases
+            .iter()
+            .any(|lease| lease.grant.gpu.uuid == gpu.id.uuid)
+    };
+    state.gpus().find(is_leased).cloned()
+}
+
+/// Returns the probe even if it can't be stored, so that the measurements are still printed.
+fn store(service: &dyn Service, probe: Probe) -> Probe {
+    match service.add_probe(&probe) {
+        Ok(stored) => {
+            remark(format_args!(
+                "Stored as probe {}. The Requests page plots it.",
+                stored.id
+            ));
+            stored
+        }
+        Err(problem) => {
+            warn(problem);
+            probe
+        }
+    }
+}
+
+/// Returns its UUID. Among equals, the first GPU wins.
+fn gpu_with_most_idle_memory(node: &Node) -> Option<String> {
+    let gpu = node.gpus.iter().rev().max_by_key(|gpu| idle_memory(gpu))?;
+    Some(gpu.id.uuid.to_string())
+}
+
 fn idle_memory(gpu: &Gpu) -> u64 {
-    let devices = gpu
-        .device(None)
-        .map(|_| None)
+    // A place of `None` stands for the whole GPU, which is a device while MIG is off.
+    let mut places: Vec<_> = gpu
+        .instances
+        .iter()
+        .map(|instance| Some(&instance.place))
+        .collect();
+    if gpu.device(None).is_some() {
+        places.push(None);
+    }
+    places
         .into_iter()
-        .chain(gpu.instances.iter().map(|live| Some(&live.place)));
-    devices
         .filter(|place| gpu.holds_on(*place).all(Hold::is_share))
         .filter_map(|place| gpu.memory_of(place))
         .sum()
 }
 
-fn row(probe: &Probe, it: &Measurement) -> [String; 8] {
-    let [least, median, most] = it.spread();
+fn list(service: &dyn Service, as_json: bool) -> Result<(), Problem> {
+    let probes = service.probes()?;
+    if as_json {
+        json(&probes);
+        return Ok(());
+    }
+    let rows = probes.iter().map(|probe| {
+        [
+            probe.id.to_string(),
+            clock::local(probe.at_ms),
+            format!("{} · {}", probe.gpu, probe.gpu.model()),
+        ]
+    });
+    table(["ID", "TIME", "ON"], rows, "There are no probes yet.");
+    Ok(())
+}
+
+fn row(probe: &Probe, measurement: &Measurement) -> [String; 8] {
+    let [min, median, max] = measurement.spread();
+    let jobs = match measurement.beside {
+        Some(other) => format!("beside {other}"),
+        None => measurement.jobs.to_string(),
+    };
+    let of_alone = probe
+        .percent_of_alone(measurement)
+        .map(|percent| format!("{percent:.0}%"));
+    let mut sm_clock = measurement
+        .sm_clock_mhz
+        .map(|mhz| format!("{mhz} MHz"))
+        .unwrap_or_default();
+    if measurement.was_throttled == Some(true) {
+        sm_clock += ", throttled";
+    }
     [
-        it.arrangement.label().into(),
-        it.device.clone(),
-        it.work.to_string(),
-        it.beside
-            .map_or(it.jobs.to_string(), |other| format!("beside {other}")),
-        format!("{median:.1} {}", it.work.unit()),
-        format!("{least:.1}–{most:.1}"),
-        probe
-            .percent_of_alone(it)
-            .map(|percent| format!("{percent:.0}%"))
-            .unwrap_or_default(),
-        it.sm_clock_mhz
-            .map(|mhz| format!("{mhz} MHz"))
-            .unwrap_or_default()
-            + if it.was_throttled == Some(true) {
-                ", throttled"
-            } else {
-                ""
-            },
+        measurement.arrangement.label().into(),
+        measurement.device.clone(),
+        measurement.work.to_string(),
+        jobs,
+        format!("{median:.1} {}", measurement.work.unit()),
+        format!("{min:.1}–{max:.1}"),
+        of_alone.unwrap_or_default(),
+        sm_clock,
     ]
 }

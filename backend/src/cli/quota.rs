@@ -2,16 +2,16 @@
 
 use clap::Args;
 use migdeck_shared::api::CapacityChange;
-use migdeck_shared::capacity::{Quota, Subject};
+use migdeck_shared::capacity::{Ledger, Quota, Subject};
 use migdeck_shared::{Problem, names, text};
 
-use super::leases;
-use super::output::{json, table};
+use super::capacity;
+use super::context::{Access, Context};
 use crate::clock::now_ms;
-use crate::service::Service;
+use crate::output::{json, table};
 
 #[derive(Args, Clone, Debug)]
-pub struct Quotas {
+pub struct QuotaArgs {
     /// Set this user's
     #[arg(long, group = "subject", requires = "amount", value_name = "NAME")]
     user: Option<String>,
@@ -39,65 +39,90 @@ struct Amount {
     remove: bool,
 }
 
-impl Quotas {
-    pub fn only_reads(&self) -> bool {
-        self.subject().is_none()
+impl QuotaArgs {
+    pub fn run(&self, context: &Context) -> Result<(), Problem> {
+        match self.subject() {
+            Some(subject) => self.set(subject, context),
+            None => list(context),
+        }
     }
 
     fn subject(&self) -> Option<Subject> {
-        let named = self
-            .user
-            .clone()
-            .map(|name| Subject::User { name })
-            .or(self.group.clone().map(|name| Subject::Group { name }));
-        named.or(self.default.then_some(Subject::Default {}))
+        if let Some(name) = &self.user {
+            return Some(Subject::User { name: name.clone() });
+        }
+        if let Some(name) = &self.group {
+            return Some(Subject::Group { name: name.clone() });
+        }
+        self.default.then_some(Subject::Default {})
     }
 
-    pub fn run(&self, service: &dyn Service, as_json: bool) -> Result<(), Problem> {
-        if let Some(subject) = self.subject() {
-            let mib =
-                |written: &Option<String>| written.as_deref().map(names::parse_quota).transpose();
-            let earlier = service.ledger()?.quotas.into_iter().find(|quota| {
-                !self.amount.remove
-                    && quota
-                        .subject
-                        .to_string()
-                        .eq_ignore_ascii_case(&subject.to_string())
-            });
-            let (share_mib, max_mib) = earlier
-                .map(|quota| (quota.share_mib, quota.max_mib))
-                .unwrap_or_default();
-            let quota = Quota {
-                subject,
-                share_mib: mib(&self.amount.share)?.or(share_mib),
-                max_mib: mib(&self.amount.max)?.or(max_mib),
-            };
-            return leases::change(service, &CapacityChange::SetQuota { quota }, as_json);
-        }
-        let ledger = service.ledger()?;
-        let gib =
-            |mib: Option<u64>| mib.map_or("-".into(), |mib| format!("{} GiB", text::gib(mib)));
-        let row = |Quota {
-                       subject,
-                       share_mib,
-                       max_mib,
-                   }: &Quota| {
-            [
-                subject.to_string(),
-                gib(*share_mib),
-                gib(*max_mib),
-                gib((*subject != Subject::Default {}).then(|| ledger.used_by(subject, now_ms()))),
-            ]
+    /// A limit that is not given keeps its value. A quota without any limit is removed.
+    fn set(&self, subject: Subject, context: &Context) -> Result<(), Problem> {
+        let service = context.service(Access::Write)?;
+        let quotas = service.ledger()?.quotas;
+        let mut quota = Quota {
+            subject,
+            share_mib: parse_mib(self.amount.share.as_deref())?,
+            max_mib: parse_mib(self.amount.max.as_deref())?,
         };
-        if as_json {
-            json(&ledger.quotas)
-        } else {
-            table(
-                ["FOR", "FAIR SHARE", "MAXIMUM", "IN USE"],
-                ledger.quotas.iter().map(row),
-                "There are no quotas.",
-            )
+        let current = quotas
+            .iter()
+            .find(|current| is_same_subject(&current.subject, &quota.subject));
+        if let Some(current) = current
+            && !self.amount.remove
+        {
+            quota.share_mib = quota.share_mib.or(current.share_mib);
+            quota.max_mib = quota.max_mib.or(current.max_mib);
         }
-        Ok(())
+        capacity::change(&*service, &CapacityChange::SetQuota { quota }, context)
+    }
+}
+
+fn parse_mib(written: Option<&str>) -> Result<Option<u64>, Problem> {
+    written.map(names::parse_quota).transpose()
+}
+
+fn is_same_subject(left: &Subject, right: &Subject) -> bool {
+    match (left, right) {
+        (Subject::User { name: left }, Subject::User { name: right })
+        | (Subject::Group { name: left }, Subject::Group { name: right }) => {
+            left.eq_ignore_ascii_case(right)
+        }
+        _ => left == right,
+    }
+}
+
+fn list(context: &Context) -> Result<(), Problem> {
+    let ledger = context.service(Access::Read)?.ledger()?;
+    if context.as_json {
+        json(&ledger.quotas);
+    } else {
+        table(
+            ["FOR", "FAIR SHARE", "MAXIMUM", "IN USE"],
+            ledger.quotas.iter().map(|quota| row(quota, &ledger)),
+            "There are no quotas.",
+        );
+    }
+    Ok(())
+}
+
+fn row(quota: &Quota, ledger: &Ledger) -> [String; 4] {
+    let used_mib = match &quota.subject {
+        Subject::Default {} => None,
+        subject => Some(ledger.used_by(subject, now_ms())),
+    };
+    [
+        quota.subject.to_string(),
+        describe_memory(quota.share_mib),
+        describe_memory(quota.max_mib),
+        describe_memory(used_mib),
+    ]
+}
+
+fn describe_memory(mib: Option<u64>) -> String {
+    match mib {
+        Some(mib) => format!("{} GiB", text::gib(mib)),
+        None => "-".into(),
     }
 }

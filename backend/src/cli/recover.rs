@@ -1,76 +1,88 @@
-//! `migdeck recover`: once, what the daemon does at its start.
+//! `migdeck recover`: closes interrupted operations and restores layouts, as a daemon does when it
+//! starts.
 
 use std::time::Duration;
 
 use migdeck_shared::api::{Channel, GpuProgress, Operation, Outcome};
 use migdeck_shared::{Code, GpuId, Problem};
 
-use super::output::{json, say};
-use super::{Context, Done, Failed};
+use super::lookup::this_node;
+use super::{Context, Done, Failed, pause};
 use crate::auth::accounts;
+use crate::error_chain;
+use crate::output::{json, say};
 use crate::service::Service;
 use crate::store::Store;
 use crate::wiring::Node;
 
-/// Long enough for a call that outlived its process to return.
+/// A driver call can outlive the process that made it. This is long enough for one to return.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Fails if a GPU was left neither in its old layout nor in its wanted one.
+/// Fails if a GPU is left with neither its old layout nor its wanted one.
 pub fn run(context: &Context) -> Done {
     if context.settings.read_only {
         return Err(read_only().into());
     }
-    let as_json = context.as_json;
     let node = context.node_beside_daemon()?;
-    let state = super::this_node(&node.services.for_actor(accounts::this_user()))?;
+    let state = this_node(&node.services.for_actor(accounts::this_user()))?;
     let operations = node.reconciler.run(&state.gpus, LOCK_TIMEOUT)?;
-    match &operations[..] {
-        all if as_json => json(&all),
-        [] => say("Nothing to recover or restore."),
-        all => all.iter().for_each(|operation| say(describe(operation))),
+    if context.as_json {
+        json(&operations);
+    } else if operations.is_empty() {
+        say("Nothing to recover or restore.");
+    } else {
+        for operation in &operations {
+            say(describe(operation));
+        }
     }
-    let open = || {
-        Problem::new(
+
+    let is_any_still_open = !node.store.unfinished()?.is_empty();
+    let failure = operations
+        .iter()
+        .filter(|operation| has_failed(operation, &operations))
+        .find_map(Operation::problem);
+    let problem = match failure {
+        Some(problem) => problem.clone(),
+        None if is_any_still_open => Problem::new(
             Code::Locked,
             "An operation is still running, or a call of one is stuck in the driver.",
             "Try again when it has ended.",
-        )
+        ),
+        None => return Ok(()),
     };
-    let problem = operations
-        .iter()
-        .filter(|operation| fell_short(operation, &operations))
-        .find_map(Operation::problem)
-        .cloned()
-        .or((!node.store.unfinished()?.is_empty()).then(open));
-    problem.map_or(Ok(()), |problem| {
-        Err(Failed {
-            problem,
-            json_is_written: as_json,
-        })
+    Err(Failed {
+        problem,
+        json_is_written: context.as_json,
     })
 }
 
-/// A change that a reboot cut short no longer matters once `all` has restored its GPUs.
-fn fell_short(operation: &Operation, all: &[Operation]) -> bool {
-    let is_restore = |operation: &Operation| operation.actor.channel == Channel::Boot;
+/// A partial change does not count as failed if restores in `all` have since put its GPUs right.
+fn has_failed(operation: &Operation, all: &[Operation]) -> bool {
     if is_restore(operation) {
         return operation.outcome != Some(Outcome::Applied);
     }
-    let restores = || {
-        all.iter()
-            .filter(|other| is_restore(other) && other.outcome == Some(Outcome::Applied))
-    };
-    let was_restored = |gpu: &GpuId| {
-        restores()
-            .flat_map(|restore| &restore.gpus)
-            .any(|it| it.plan.gpu == *gpu)
-    };
     operation.outcome == Some(Outcome::Partial)
-        && !operation.gpus.iter().all(|it| was_restored(&it.plan.gpu))
+        && !operation
+            .gpus
+            .iter()
+            .all(|gpu| was_restored(&gpu.plan.gpu, all))
 }
 
+fn is_restore(operation: &Operation) -> bool {
+    operation.actor.channel == Channel::Boot
+}
+
+fn was_restored(id: &GpuId, operations: &[Operation]) -> bool {
+    operations
+        .iter()
+        .filter(|operation| is_restore(operation) && operation.outcome == Some(Outcome::Applied))
+        .flat_map(|restore| &restore.gpus)
+        .any(|gpu| gpu.plan.gpu == *id)
+}
+
+/// One line about a restore, or about an interrupted operation that was closed.
 pub fn describe(operation: &Operation) -> String {
-    let what = if operation.actor.channel == Channel::Boot {
+    let what = if is_restore(operation) {
         "Restoring"
     } else {
         "Closed an interrupted operation"
@@ -90,30 +102,31 @@ fn read_only() -> Problem {
     )
 }
 
-/// A notice for each GPU that has an operation open in the journal, other than those in `running`.
-/// A migdeck that may not change the GPU leaves it open, so this can last.
+/// A notice for each GPU that has an open operation in the journal, other than those in `running`.
+/// An operation stays open for as long as no migdeck that may change its GPU has recovered it.
 pub fn open_operations(store: &Store, running: &[Operation]) -> Vec<Problem> {
-    let mut notices = Vec::new();
-    let intents = if store.exists() {
-        store.unfinished().unwrap_or_default()
-    } else {
+    if !store.exists() {
+        return Vec::new();
+    }
+    let intents = store.unfinished().unwrap_or_else(|problem| {
+        tracing::debug!(
+            error = error_chain::describe(&problem),
+            "The journal was not read"
+        );
         Vec::new()
-    };
-    for intent in intents
-        .iter()
-        .filter(|intent| running.iter().all(|known| known.id != intent.operation.id))
-    {
+    });
+    let mut notices = Vec::new();
+    for intent in &intents {
+        let operation = &intent.operation;
+        if running.iter().any(|known| known.id == operation.id) {
+            continue;
+        }
         let what = if intent.found.is_trial {
             "A self-test"
         } else {
             "An operation"
         };
-        for GpuProgress { plan, .. } in intent
-            .operation
-            .gpus
-            .iter()
-            .filter(|gpu| gpu.outcome.is_none())
-        {
+        for GpuProgress { plan, .. } in operation.gpus.iter().filter(|gpu| gpu.outcome.is_none()) {
             let message = format!(
                 "{what} is running on {}, or was cut short. Before it: {}.",
                 plan.gpu, plan.before
@@ -128,36 +141,25 @@ pub fn open_operations(store: &Store, running: &[Operation]) -> Vec<Problem> {
     notices
 }
 
-pub fn is_paused(daemon: &dyn Service) -> Result<bool, Problem> {
-    Ok(daemon
-        .state()?
-        .nodes
-        .iter()
-        .flat_map(|node| &node.problems)
-        .any(|problem| problem.code == Code::Paused))
-}
-
-/// Putting back the mode that a self-test has changed can take a reset, which a daemon's open session would block.
+/// Recovering a self-test that changed the MIG mode can take a GPU reset. A daemon has the driver
+/// open and would block that reset, unless it is paused.
 pub fn require_pause_for_open_selftest(node: &Node, daemon: &dyn Service) -> Result<(), Problem> {
-    let selftests = node
-        .store
-        .unfinished()?
-        .into_iter()
-        .filter(|intent| intent.found.is_trial);
-    for GpuProgress { plan, .. } in selftests.flat_map(|intent| intent.operation.gpus) {
-        if !plan.changes_mode() || is_paused(daemon)? {
+    let intents = node.store.unfinished()?;
+    let selftests = intents.iter().filter(|intent| intent.found.is_trial);
+    for GpuProgress { plan, .. } in selftests.flat_map(|intent| &intent.operation.gpus) {
+        if !plan.changes_mode() || pause::is_paused(daemon)? {
             continue;
         }
-        if node
-            .executor
-            .read(&[&plan.gpu])?
+        let readings = node.executor.read(&[&plan.gpu])?;
+        let needs_reset = readings
             .iter()
-            .any(|(card, _)| card.identity.resets_for_mode_change())
-        {
+            .any(|(card, _)| card.identity.resets_for_mode_change());
+        if needs_reset {
             return Err(Problem::new(
                 Code::InUse,
                 format!(
-                    "A self-test is open on {}. Putting its mode back takes a reset, which the running daemon would block.",
+                    "A self-test is open on {}. Putting its mode back takes a reset, which the \
+                     running daemon would block.",
                     plan.gpu
                 ),
                 "Run `migdeck pause`, then this command again, then `migdeck resume`.",

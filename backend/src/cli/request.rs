@@ -1,55 +1,23 @@
-//! `migdeck request`, and the waiting that `run` shares with it.
+//! `migdeck request`.
 
-use std::time::{Duration, Instant};
+use std::path::Path;
 
-use clap::{Args, ValueEnum};
+use clap::Args;
 use migdeck_shared::api::{LeaseRequest, RequestStatus};
-use migdeck_shared::capacity::SharingMode;
-use migdeck_shared::text::plain;
-use migdeck_shared::{Code, Problem};
+use migdeck_shared::capacity::{Lease, SharingMode};
+use migdeck_shared::{Problem, names, text};
 
-use super::output::{json, print, remark, say};
-use super::{class_list, time};
-use crate::clock;
-use crate::service::{Service, leases_csv};
-
-const POLL: Duration = Duration::from_millis(250);
-/// The queue outlives a restart of the daemon, and so does the waiting.
-const RESTART: Duration = Duration::from_secs(300);
-
-#[derive(ValueEnum, Clone, Copy, Debug)]
-enum Asked {
-    Instance,
-    Mps,
-    TimeSlicing,
-}
+use super::capacity::{self, LeaseArgs, LeaseEnd};
+use super::context::{Access, Context};
+use super::time;
+use crate::output::{json, print, remark, say, warn};
+use crate::service::leases_csv;
+use crate::{clock, input};
 
 #[derive(Args, Clone, Debug)]
-pub struct Wish {
-    /// At least this much: 10G and 10 GB are decimal, 10Gi and 10240MiB binary
-    #[arg(long, value_name = "SIZE")]
-    memory: Option<String>,
-    /// This profile, such as 1g.10gb
-    #[arg(long)]
-    profile: Option<String>,
-    /// [default: an instance, or a seat where no instance could ever serve it]
-    #[arg(long, ignore_case = true)]
-    way: Option<Asked>,
-    /// The share of the SMs under MPS [default: an equal part for each seat]
-    #[arg(long, value_name = "PERCENT")]
-    sms: Option<u8>,
-    /// Refuse instead of waiting in the queue
-    #[arg(long)]
-    no_wait: bool,
-    /// What for, for the audit log
-    #[arg(long, value_name = "TEXT")]
-    reason: Option<String>,
-}
-
-#[derive(Args, Clone, Debug)]
-pub struct Requesting {
+pub struct RequestArgs {
     #[command(flatten)]
-    wish: Wish,
+    lease: LeaseArgs,
     /// So many leases, all or none. They are printed as CSV
     #[arg(long)]
     count: Option<u16>,
@@ -64,118 +32,97 @@ pub struct Requesting {
     env: bool,
 }
 
-impl Wish {
-    pub fn request(&self, is_read_only: bool, keeps_lease: bool) -> LeaseRequest {
-        LeaseRequest {
-            memory: self.memory.clone(),
-            profile: self.profile.clone(),
-            way: self.way.map(|way| SharingMode::ALL[way as usize]),
-            sm_percent: self.sms,
-            no_wait: self.no_wait,
-            existing_only: is_read_only,
-            reason: self.reason.clone(),
-            tether: crate::node::leases::tether(keeps_lease),
-            ..LeaseRequest::default()
-        }
-    }
-}
-
-/// Returns with the leases. If this process ends first, its tether takes the request out of the queue.
-pub fn granted(service: &dyn Service, request: &LeaseRequest) -> Result<RequestStatus, Problem> {
-    let mut answer = service.request(request)?;
-    let (offer, mut said, mut heard) = (answer.offer.clone(), String::new(), Instant::now());
-    offer.iter().for_each(remark);
-    while let Some(waiting) = &answer.waiting {
-        if std::mem::replace(&mut said, waiting.waits_for.clone()) != said {
-            remark(format_args!(
-                "Waiting, as request {}. {}",
-                answer.id,
-                plain(&said)
-            ));
-        }
-        std::thread::sleep(POLL);
-        match service.request_status(&answer.id) {
-            Err(problem) if problem.code == Code::Unreachable && heard.elapsed() < RESTART => {}
-            newer => (answer, heard) = (newer?, Instant::now()),
-        }
-    }
-    Ok(RequestStatus { offer, ..answer })
-}
-
-impl Requesting {
-    pub fn run(
-        &self,
-        service: &dyn Service,
-        is_read_only: bool,
-        as_json: bool,
-    ) -> Result<(), Problem> {
+impl RequestArgs {
+    pub fn run(&self, context: &Context) -> Result<(), Problem> {
+        let service = context.service(Access::Write)?;
+        let users = self.users.as_deref().map(read_users).transpose()?;
         let request = LeaseRequest {
             count: self.count,
-            users: self
-                .users
-                .as_deref()
-                .map(class_list::read)
-                .transpose()?
-                .unwrap_or_default(),
+            users: users.unwrap_or_default(),
             term: self.until.as_deref().map(time::term).transpose()?,
-            ..self.wish.request(is_read_only, false)
+            ..self.lease.to_request(LeaseEnd::AtItsTime, context)
         };
-        let answer = granted(service, &request)?;
-        let Some(first) = answer.leases.first().filter(|_| !as_json) else {
-            json(&answer);
+        let status = capacity::request_and_wait(&*service, &request)?;
+        if context.as_json || status.leases.is_empty() {
+            json(&status);
             return Ok(());
-        };
-        let is_class = self.count.is_some_and(|count| count > 1) || self.users.is_some();
-        match (is_class, self.env) {
-            (true, _) => print(&leases_csv(&answer.leases)?)?,
-            (_, true) => first.variables.iter().for_each(|(name, value)| {
-                say(format_args!(
-                    "export {name}='{}'",
-                    value.replace('\'', r"'\''")
-                ))
-            }),
-            _ => say(&first.uuid),
         }
-        let (what, id) = if is_class {
-            (
-                migdeck_shared::text::count(answer.leases.len(), "lease"),
-                answer.id.as_str(),
-            )
+        let is_bulk = self.count.is_some_and(|count| count > 1) || self.users.is_some();
+        if is_bulk {
+            self.print_all(&status)?;
         } else {
-            (first.grant.to_string(), first.id.as_str())
-        };
-        remark(format_args!(
-            "Leased {what}, until {}. `migdeck release {id}` ends that.",
-            clock::local(first.expires_at_ms)
-        ));
-        let strangers = Vec::from_iter(
-            answer
-                .leases
-                .iter()
-                .filter(|lease| lease.owner.uid.is_none() && self.users.is_some())
-                .map(|lease| plain(&lease.owner.name)),
-        );
-        if !strangers.is_empty() {
-            super::output::warn(format_args!(
-                "This machine has no account for {}. Check for a heading or a slip among the names.",
-                migdeck_shared::text::list(strangers, "and")
-            ));
-        }
-        if first.grant.way == SharingMode::Mps && !self.env && !is_class {
-            remark(format_args!(
-                "For MPS, also set: {}",
-                Vec::from_iter(
-                    first
-                        .variables
-                        .iter()
-                        .map(|(name, value)| format!("{name}={value}"))
-                )
-                .join(" ")
-            ));
+            self.print_one(&status.leases[0]);
         }
         remark(
-            "Leases are cooperative: nothing keeps another user off the device, but migdeck flags them.",
+            "Leases are cooperative: nothing keeps another user off the device, but migdeck \
+             flags them.",
         );
         Ok(())
+    }
+
+    fn print_one(&self, lease: &Lease) {
+        if self.env {
+            for (name, value) in &lease.variables {
+                let escaped = value.replace('\'', r"'\''");
+                say(format_args!("export {name}='{escaped}'"));
+            }
+        } else {
+            say(&lease.uuid);
+        }
+        remark_leased(
+            &lease.grant.to_string(),
+            lease.expires_at_ms,
+            lease.id.as_str(),
+        );
+        if lease.grant.way == SharingMode::Mps && !self.env {
+            let assignments: Vec<String> = lease
+                .variables
+                .iter()
+                .map(|(name, value)| format!("{name}={value}"))
+                .collect();
+            remark(format_args!("For MPS, also set: {}", assignments.join(" ")));
+        }
+    }
+
+    fn print_all(&self, status: &RequestStatus) -> Result<(), Problem> {
+        let leases = &status.leases;
+        print(&leases_csv(leases)?)?;
+        if let Some(first) = leases.first() {
+            let what = text::count(leases.len(), "lease");
+            remark_leased(&what, first.expires_at_ms, status.id.as_str());
+        }
+        if self.users.is_some() {
+            warn_of_unknown_owners(leases);
+        }
+        Ok(())
+    }
+}
+
+/// The names in the value of `--for`, or in the file that it names with `@`.
+fn read_users(written: &str) -> Result<Vec<String>, Problem> {
+    let Some(path) = written.strip_prefix('@').map(Path::new) else {
+        return names::roster(written);
+    };
+    names::roster(&input::read_text(path)?).map_err(|problem| problem.about(input::name(path)))
+}
+
+fn remark_leased(what: &str, expires_at_ms: u64, id: &str) {
+    let end = clock::local(expires_at_ms);
+    remark(format_args!(
+        "Leased {what}, until {end}. `migdeck release {id}` ends that."
+    ));
+}
+
+fn warn_of_unknown_owners(leases: &[Lease]) {
+    let unknown: Vec<String> = leases
+        .iter()
+        .filter(|lease| lease.owner.uid.is_none())
+        .map(|lease| text::plain(&lease.owner.name))
+        .collect();
+    if !unknown.is_empty() {
+        warn(format_args!(
+            "This machine has no account for {}. Check for a heading or a slip among the names.",
+            text::list(unknown, "and")
+        ));
     }
 }

@@ -2,80 +2,102 @@
 
 use migdeck_shared::slices::Slices;
 use migdeck_shared::text::{self, plain};
-use migdeck_shared::{Gpu, Hold, LiveInstance, Mode, Node, Problem, planner};
+use migdeck_shared::{Board, Gpu, Hold, LiveInstance, Mode, Node, Problem, planner};
 
-use super::grid::{self, BOLD, DIM, WARNING};
-use super::output::{json, say, warn};
-use crate::service::Service;
-use crate::store::Store;
+use super::context::{Access, Context};
+use super::grid::{self, Label};
+use super::recover;
+use crate::output::{BOLD, DIM, WARNING, json, say, warn_each};
 
 /// Fails only if there is no GPU to show.
-pub fn run(service: &dyn Service, store: &Store, as_json: bool) -> Result<(), Problem> {
+pub fn run(context: &Context) -> Result<(), Problem> {
+    let service = context.service(Access::Read)?;
     let snapshot = service.state()?;
-    if let Some(problem) = snapshot
-        .nodes
-        .iter()
-        .filter(|node| node.gpus.is_empty())
-        .find_map(|node| node.problems.first())
-    {
-        return Err(problem.clone());
+    for node in &snapshot.nodes {
+        if node.gpus.is_empty()
+            && let Some(problem) = node.problems.first()
+        {
+            return Err(problem.clone());
+        }
     }
-    if as_json {
+    if context.as_json {
         json(&snapshot);
         return Ok(());
     }
     for node in &snapshot.nodes {
-        say(heading(node));
-        node.problems.iter().for_each(warn);
-        node.gpus.iter().for_each(|gpu| {
-            say(format_args!(
-                "\n{}",
-                describe(gpu, snapshot.now_ms).trim_end()
-            ))
-        });
+        say(node_heading(node));
+        warn_each(&node.problems);
+        for gpu in &node.gpus {
+            let text = describe_gpu(gpu, snapshot.now_ms);
+            say(format_args!("\n{}", text.trim_end()));
+        }
     }
-    super::recover::open_operations(store, &snapshot.operations)
-        .iter()
-        .for_each(warn);
+    warn_each(recover::open_operations(
+        &context.store,
+        &snapshot.operations,
+    ));
     Ok(())
 }
 
-fn heading(node: &Node) -> String {
-    let facts = [
+/// Joins the facts that are known.
+fn join_facts(facts: impl IntoIterator<Item = Option<String>>) -> String {
+    let known: Vec<String> = facts.into_iter().flatten().collect();
+    known.join(" · ")
+}
+
+fn node_heading(node: &Node) -> String {
+    join_facts([
+        Some(format!("{BOLD}{}{BOLD:#}", plain(&node.name))),
         node.driver_version
             .as_ref()
             .map(|version| format!("driver {version}")),
         node.simulated.then(|| "Simulated".into()),
         node.read_only.then(|| "read-only".into()),
-    ];
-    format!(
-        "{BOLD}{}{BOLD:#}{}",
-        plain(&node.name),
-        facts
-            .into_iter()
-            .flatten()
-            .map(|fact| format!(" · {fact}"))
-            .collect::<String>()
-    )
+    ])
 }
 
-fn describe(gpu: &Gpu, now_ms: u64) -> String {
-    let layout = gpu.layout();
-    // Where the instances could not be listed, an empty grid would be a lie.
-    let board = gpu
-        .board
-        .as_ref()
-        .filter(|_| gpu.mode() == Some(Mode::On) && (gpu.problem.is_none() || !layout.is_empty()));
+fn describe_gpu(gpu: &Gpu, now_ms: u64) -> String {
+    let mut out = gpu_heading(gpu);
+    out.extend(problem_or_hint(gpu));
+    for notice in notices(gpu, now_ms) {
+        out += &format!("  {WARNING}!{WARNING:#} {notice}\n");
+    }
+    if let Some(board) = board_to_draw(gpu) {
+        out += &grid::draw(board, &gpu.layout(), |instance| {
+            gpu.instance(&instance.place)
+                .map(|live| Label::of_state(live.state()))
+                .unwrap_or_default()
+        });
+    }
+    out += &hold_lines(&gpu.holds, now_ms);
+    for instance in &gpu.instances {
+        out += &instance_lines(gpu, instance, now_ms);
+    }
+    out
+}
+
+/// `None` if MIG is off, or if the instances could not be listed: an empty grid would then mislead.
+fn board_to_draw(gpu: &Gpu) -> Option<&Board> {
+    let is_layout_unknown = gpu.problem.is_some() && gpu.layout().is_empty();
+    if gpu.mode() != Some(Mode::On) || is_layout_unknown {
+        return None;
+    }
+    gpu.board.as_ref()
+}
+
+fn gpu_heading(gpu: &Gpu) -> String {
     let telemetry = gpu.telemetry;
-    let facts = [
+    let usage = match board_to_draw(gpu) {
+        Some(board) => Some(Slices::of(board, &gpu.layout()).summary()),
+        None => telemetry.memory.map(text::memory_use),
+    };
+    let facts = join_facts([
         Some(gpu.id.model().to_owned()),
         gpu.mig.map(|mig| mig.to_string()),
         gpu.read_only.then(|| "read-only".into()),
         gpu.cordon.is_some().then(|| "cordoned".into()),
         gpu.on_demand.then(|| "on-demand".into()),
-        board
-            .map(|board| Slices::of(board, &layout).summary())
-            .or(telemetry.memory.map(text::memory_use)),
+        usage,
         telemetry
             .utilisation_percent
             .map(|percent| format!("{percent} %")),
@@ -84,72 +106,68 @@ fn describe(gpu: &Gpu, now_ms: u64) -> String {
             .map(|degrees| format!("{degrees} °C")),
         telemetry.power_w.map(|watts| format!("{watts} W")),
         gpu.pci_bus_id.as_ref().map(|id| format!("PCI {id}")),
-    ];
-    let mut out = format!(
-        "{BOLD}{}{BOLD:#}  {}\n",
-        gpu.id,
-        facts.into_iter().flatten().collect::<Vec<_>>().join(" · ")
-    );
-    match (&gpu.problem, gpu.mode()) {
-        (Some(problem), _) => {
-            out += &format!(
-                "  {WARNING}! {}{WARNING:#}\n    {}\n",
-                plain(&problem.message),
-                problem.remedy
-            )
-        }
-        (None, None) => out += &format!("  {DIM}{}{DIM:#}\n", planner::no_mig(gpu)),
-        (None, Some(Mode::Off)) if !gpu.read_only => {
-            out += &format!(
-                "  {DIM}To partition it, run `migdeck gpu {} mode on`, or drop a profile on it in the page.{DIM:#}\n",
-                gpu.id.index
-            )
-        }
-        (None, Some(_)) => {}
+    ]);
+    format!("{BOLD}{}{BOLD:#}  {facts}\n", gpu.id)
+}
+
+/// The GPU's problem, or else why it has no grid.
+fn problem_or_hint(gpu: &Gpu) -> Option<String> {
+    if let Some(problem) = &gpu.problem {
+        let message = plain(&problem.message);
+        return Some(format!(
+            "  {WARNING}! {message}{WARNING:#}\n    {}\n",
+            problem.remedy
+        ));
     }
-    let index = gpu.id.index;
-    let differs = gpu.wanted.as_ref().filter(|_| gpu.pending_notice().is_none()).map(|wanted| {
-        let what = if gpu.unadopted { "Changed outside migdeck" } else { "Not as last applied" };
-        format!("{what}. It was: {wanted}. Keep this with `migdeck gpu {index} adopt`, or go back with `migdeck gpu {index} return`.")
-    });
-    let xids = gpu.xids.iter().map(|xid| {
-        let ago = text::duration(now_ms.saturating_sub(xid.at_ms));
-        let advice = gpu
-            .advice_for(xid)
-            .map(|advice| format!(" {advice}"))
-            .unwrap_or_default();
-        format!("{}, {ago} ago.{advice}", xid.describe(gpu.board.as_ref()))
-    });
-    let standing = [
+    let hint = match gpu.mode() {
+        None => planner::no_mig(gpu).to_string(),
+        Some(Mode::Off) if !gpu.read_only => format!(
+            "To partition it, run `migdeck gpu {} mode on`, or drop a profile on it in the page.",
+            gpu.id.index
+        ),
+        Some(_) => return None,
+    };
+    Some(format!("  {DIM}{hint}{DIM:#}\n"))
+}
+
+fn notices(gpu: &Gpu, now_ms: u64) -> Vec<String> {
+    let conditions = [
         gpu.cordon_notice(),
         gpu.recovery_notice(),
         gpu.pending_notice(),
     ];
-    let notices = standing
+    let mut notices: Vec<String> = conditions
         .iter()
         .flatten()
         .map(Problem::to_string)
-        .chain(differs)
-        .chain(xids);
-    out.extend(notices.map(|notice| format!("  {WARNING}!{WARNING:#} {notice}\n")));
-    if let Some(board) = board {
-        out += &grid::draw(board, &layout, |instance| {
-            gpu.instance(&instance.place)
-                .map(|live| grid::label_of(live.state()))
-                .unwrap_or_default()
-        });
+        .collect();
+    if let Some(wanted) = &gpu.wanted
+        && gpu.pending_notice().is_none()
+    {
+        let index = gpu.id.index;
+        let what = if gpu.unadopted {
+            "Changed outside migdeck"
+        } else {
+            "Not as last applied"
+        };
+        notices.push(format!(
+            "{what}. It was: {wanted}. Keep this with `migdeck gpu {index} adopt`, or go back \
+             with `migdeck gpu {index} return`."
+        ));
     }
-    out.extend(gpu.holds.iter().map(|hold| hold_line(hold, now_ms)));
-    out.extend(
-        gpu.instances
-            .iter()
-            .map(|instance| instance_lines(gpu, instance, now_ms)),
-    );
-    out
+    for xid in &gpu.xids {
+        let ago = text::duration(now_ms.saturating_sub(xid.at_ms));
+        let mut notice = format!("{}, {ago} ago.", xid.describe(gpu.board.as_ref()));
+        if let Some(advice) = gpu.advice_for(xid) {
+            notice += &format!(" {advice}");
+        }
+        notices.push(notice);
+    }
+    notices
 }
 
 fn instance_lines(gpu: &Gpu, instance: &LiveInstance, now_ms: u64) -> String {
-    let facts = [
+    let facts = join_facts([
         Some(text::place(gpu.board.as_ref(), &instance.place)),
         instance.memory.map(text::memory_use),
         instance
@@ -158,14 +176,11 @@ fn instance_lines(gpu: &Gpu, instance: &LiveInstance, now_ms: u64) -> String {
         Some(format!("GI {}", instance.id)),
         gpu.profile_id(&instance.place)
             .map(|id| format!("profile {id}")),
-    ];
-    let style = grid::style_of(instance.state());
-    let mut out = format!(
-        "  {style}{}{style:#} {}\n",
-        instance.state().symbol(),
-        facts.into_iter().flatten().collect::<Vec<_>>().join(" · ")
-    );
-    out.extend(instance.holds.iter().map(|hold| hold_line(hold, now_ms)));
+    ]);
+    let state = instance.state();
+    let style = grid::style_of(state);
+    let mut out = format!("  {style}{}{style:#} {facts}\n", state.symbol());
+    out += &hold_lines(&instance.holds, now_ms);
     for compute in &instance.compute {
         let size = if instance.compute.len() > 1 {
             format!("{}c ", compute.geometry.slices)
@@ -174,20 +189,24 @@ fn instance_lines(gpu: &Gpu, instance: &LiveInstance, now_ms: u64) -> String {
         };
         let uuid = compute.uuid.as_deref().unwrap_or("no UUID");
         out += &format!("    {DIM}CI {} · {size}{uuid}{DIM:#}\n", compute.id);
-        out.extend(compute.holds.iter().map(|hold| hold_line(hold, now_ms)));
+        out += &hold_lines(&compute.holds, now_ms);
     }
     out
 }
 
-fn hold_line(hold: &Hold, now_ms: u64) -> String {
-    let line = match hold {
-        Hold::Process(process) => [process.title()]
-            .into_iter()
-            .chain(process.memory_mib.map(text::memory))
-            .chain(process.facts(now_ms))
-            .collect::<Vec<_>>()
-            .join(" · "),
-        other => text::capitalised(other.predicate().trim_start_matches("is ")),
+fn hold_lines(holds: &[Hold], now_ms: u64) -> String {
+    holds
+        .iter()
+        .map(|hold| format!("      {}\n", plain(&describe_hold(hold, now_ms))))
+        .collect()
+}
+
+fn describe_hold(hold: &Hold, now_ms: u64) -> String {
+    let Hold::Process(process) = hold else {
+        return text::capitalised(hold.predicate().trim_start_matches("is "));
     };
-    format!("      {}\n", plain(&line))
+    let mut facts = vec![process.title()];
+    facts.extend(process.memory_mib.map(text::memory));
+    facts.extend(process.facts(now_ms));
+    facts.join(" · ")
 }

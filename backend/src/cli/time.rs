@@ -1,88 +1,112 @@
-//! Times as people type them. One without an offset is in this machine's time zone.
+//! Times as people type them. A time without an offset is in this machine's time zone.
 
-use jiff::civil::{Date, DateTime, Weekday};
+use jiff::civil::{Date, DateTime, Time, Weekday};
 use jiff::{Span, Timestamp, ZonedDateTime};
 use migdeck_shared::Problem;
 use migdeck_shared::capacity::Term;
 
-/// A moment, or how long ago.
+/// Where "friday" or "2h" lies, seen from now.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Direction {
+    Past,
+    Future,
+}
+
+/// Reads a moment, or how long ago it was. Returns Unix milliseconds.
 pub fn past(written: &str) -> Result<u64, Problem> {
-    parse(written, &ZonedDateTime::now(), -1)
+    parse(written, &ZonedDateTime::now(), Direction::Past)
 }
 
-/// A moment, or how long from now.
+/// Reads a moment, or how long from now it is. Returns Unix milliseconds.
 pub fn future(written: &str) -> Result<u64, Problem> {
-    parse(written, &ZonedDateTime::now(), 1)
+    parse(written, &ZonedDateTime::now(), Direction::Future)
 }
 
-/// For a lease. A length counts from when it is granted.
+/// Reads when a lease ends. A length stays a length, because it counts from the grant.
 pub fn term(written: &str) -> Result<Term, Problem> {
-    let (now, is_length) = (
-        ZonedDateTime::now(),
-        written.trim().to_lowercase().parse::<Span>().is_ok() && !written.contains(':'),
-    );
-    parse(written, &now, 1).map(|end| {
-        if is_length {
-            Term::ForMs(end.saturating_sub(now.timestamp().as_millisecond() as u64))
-        } else {
-            Term::UntilMs(end)
-        }
-    })
+    let now = ZonedDateTime::now();
+    let end_ms = parse(written, &now, Direction::Future)?;
+    // jiff also reads 17:00:00 as a length, but here it is a time of day.
+    let is_length = parse_length(written.trim()).is_some() && !written.contains(':');
+    if is_length {
+        let now_ms = unix_ms(now.timestamp());
+        Ok(Term::ForMs(end_ms.saturating_sub(now_ms)))
+    } else {
+        Ok(Term::UntilMs(end_ms))
+    }
 }
 
-fn parse(written: &str, now: &ZonedDateTime, direction: i32) -> Result<u64, Problem> {
-    let (text, zone) = (written.trim(), now.time_zone().clone());
-    let word = text.to_lowercase();
-    let day = || -> Option<Date> {
-        let weekday = Weekday::Monday
-            .cycle_forward()
-            .take(7)
-            .find(|day| format!("{day:?}").to_lowercase() == word);
-        match (word.as_str(), weekday) {
-            ("today", _) => Some(now.date()),
-            ("yesterday", _) => now.date().yesterday().ok(),
-            ("tomorrow", _) => now.date().tomorrow().ok(),
-            (_, Some(weekday)) if weekday == now.weekday() && direction < 0 => Some(now.date()),
-            (_, weekday) => now.date().nth_weekday(direction, weekday?).ok(),
-        }
-    };
-    let today_at = || {
-        Some(
-            now.date()
-                .to_datetime(text.parse().ok().filter(|_| text.contains(':'))?),
-        )
-    };
-    let civil = || {
-        text.parse::<DateTime>()
-            .ok()
-            .or(day().map(Into::into))
-            .or_else(today_at)?
-            .to_zoned_datetime(zone.clone())
-            .ok()
-    };
-    // 1M could be a month or a minute.
-    let span = word
-        .parse::<Span>()
-        .ok()
-        .filter(|_| !text.ends_with('M') || text.starts_with('P'));
-    let relative = || {
-        now.checked_add(span?.abs().checked_mul(direction.into()).ok()?)
-            .ok()
-    };
-    let found = text
-        .parse::<Timestamp>()
-        .ok()
-        .or_else(|| Some(civil().or_else(relative)?.timestamp()));
-    found.map(|time| time.as_millisecond().max(0) as u64).ok_or_else(|| {
-        Problem::bad_request(
+fn parse(written: &str, now: &ZonedDateTime, direction: Direction) -> Result<u64, Problem> {
+    let text = written.trim();
+    if let Ok(timestamp) = text.parse() {
+        return Ok(unix_ms(timestamp));
+    }
+    match parse_local(text, now, direction).or_else(|| parse_relative(text, now, direction)) {
+        Some(time) => Ok(unix_ms(time.timestamp())),
+        None => Err(Problem::bad_request(
             format!("\"{written}\" is not a time."),
-            "Write it like 2026-03-09, \"2026-03-09 14:05\", 2026-03-09T13:05Z, friday, 90min, 12h, 30d or 6mo.",
-        )
-    })
+            "Write it like 2026-03-09, \"2026-03-09 14:05\", 2026-03-09T13:05Z, friday, 90min, \
+             12h, 30d or 6mo.",
+        )),
+    }
+}
+
+fn unix_ms(timestamp: Timestamp) -> u64 {
+    timestamp.as_millisecond().max(0) as u64
+}
+
+/// A date with or without a time, the name of a day, or a time of today.
+fn parse_local(text: &str, now: &ZonedDateTime, direction: Direction) -> Option<ZonedDateTime> {
+    let local = if let Ok(date_time) = text.parse::<DateTime>() {
+        date_time
+    } else if text.contains(':') {
+        now.date().to_datetime(text.parse::<Time>().ok()?)
+    } else {
+        parse_day_name(text, now.date(), direction)?.into()
+    };
+    local.to_zoned_datetime(now.time_zone().clone()).ok()
+}
+
+fn parse_day_name(text: &str, today: Date, direction: Direction) -> Option<Date> {
+    match text.to_lowercase().as_str() {
+        "today" => Some(today),
+        "yesterday" => today.yesterday().ok(),
+        "tomorrow" => today.tomorrow().ok(),
+        name => {
+            let weekday = parse_weekday(name)?;
+            match direction {
+                Direction::Past if weekday == today.weekday() => Some(today),
+                Direction::Past => today.nth_weekday(-1, weekday).ok(),
+                Direction::Future => today.nth_weekday(1, weekday).ok(),
+            }
+        }
+    }
+}
+
+fn parse_weekday(name: &str) -> Option<Weekday> {
+    let mut week = Weekday::Monday.cycle_forward().take(7);
+    week.find(|day| format!("{day:?}").eq_ignore_ascii_case(name))
+}
+
+fn parse_relative(text: &str, now: &ZonedDateTime, direction: Direction) -> Option<ZonedDateTime> {
+    let length = parse_length(text)?.abs();
+    match direction {
+        Direction::Past => now.checked_sub(length).ok(),
+        Direction::Future => now.checked_add(length).ok(),
+    }
+}
+
+fn parse_length(text: &str) -> Option<Span> {
+    // 1M could be a month or a minute. In ISO 8601, which starts with P, it is unambiguous.
+    if text.ends_with('M') && !text.starts_with('P') {
+        return None;
+    }
+    text.to_lowercase().parse().ok()
 }
 
 #[cfg(test)]
 mod tests {
+    use super::Direction::{Future, Past};
     use super::*;
 
     #[test]
@@ -94,16 +118,16 @@ mod tests {
                 .ok()
         };
         for (written, direction, wanted) in [
-            ("2026-03-06", -1, "2026-03-05T23:00"),
-            ("Friday", -1, "2026-03-05T23:00"),
-            ("friday", 1, "2026-03-12T23:00"),
-            ("monday", -1, "2026-03-08T23:00"),
-            ("2026-03-06 14:05", -1, "2026-03-06T13:05"),
-            ("2026-03-06T14:05Z", -1, "2026-03-06T14:05"),
-            ("2 days ago", -1, "2026-03-07T09:00"),
-            ("90m", -1, "2026-03-09T07:30"),
-            ("17:00", 1, "2026-03-09T16:00"),
-            ("30d", 1, "2026-04-08T09:00"),
+            ("2026-03-06", Past, "2026-03-05T23:00"),
+            ("Friday", Past, "2026-03-05T23:00"),
+            ("friday", Future, "2026-03-12T23:00"),
+            ("monday", Past, "2026-03-08T23:00"),
+            ("2026-03-06 14:05", Past, "2026-03-06T13:05"),
+            ("2026-03-06T14:05Z", Past, "2026-03-06T14:05"),
+            ("2 days ago", Past, "2026-03-07T09:00"),
+            ("90m", Past, "2026-03-09T07:30"),
+            ("17:00", Future, "2026-03-09T16:00"),
+            ("30d", Future, "2026-04-08T09:00"),
         ] {
             assert_eq!(
                 read(written, direction),
@@ -112,7 +136,7 @@ mod tests {
             );
         }
         assert_eq!(
-            ["03/06/2026", "30", "", "1M"].map(|written| read(written, -1)),
+            ["03/06/2026", "30", "", "1M"].map(|written| read(written, Past)),
             [None, None, None, None]
         );
     }

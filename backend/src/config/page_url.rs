@@ -8,17 +8,17 @@ use super::Settings;
 use crate::host::Host;
 use crate::store::Store;
 
-const FACT: &str = "page";
+const STORE_KEY: &str = "page";
 
-/// The page's URL as it is or last was. If no daemon has run yet, as it would be.
+/// The URL that a daemon saved last. If none has run yet, the one that the settings would give.
 pub fn page_url(store: &Store, settings: &Settings) -> Result<String, Problem> {
     Ok(store
-        .fact(FACT)?
+        .fact(STORE_KEY)?
         .unwrap_or_else(|| origin_of(settings.listen, false)))
 }
 
 pub fn save_page_url(store: &Store, url: &str) -> Result<(), Problem> {
-    store.set_fact(FACT, url)
+    store.set_fact(STORE_KEY, url)
 }
 
 /// The scheme, host and port at which a browser finds a daemon that listens on `address`.

@@ -1,5 +1,5 @@
-//! What a data directory is used for. Anyone can become the demo's admin, so a demo, real GPUs and a
-//! hub never share a store.
+//! What a data directory is used for. Anyone can become the demo's admin, so a demo, real GPUs and
+//! a hub never share a store.
 
 use std::path::{Path, PathBuf};
 
@@ -7,7 +7,7 @@ use migdeck_shared::Problem;
 
 use crate::store::Store;
 
-const FACT: &str = "used for";
+const STORE_KEY: &str = "used for";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
@@ -17,7 +17,7 @@ pub enum Purpose {
 }
 
 impl Purpose {
-    /// As the store has it.
+    /// This text is saved in the store, so it must not change.
     fn label(self) -> &'static str {
         match self {
             Self::RealGpus => "real GPUs",
@@ -30,8 +30,8 @@ impl Purpose {
 /// Marks a new store with its purpose. Fails if it has another one.
 pub fn claim(store: &Store, purpose: Purpose) -> Result<(), Problem> {
     let wanted = purpose.label();
-    match store.fact(FACT)? {
-        None => store.set_fact(FACT, wanted),
+    match store.fact(STORE_KEY)? {
+        None => store.set_fact(STORE_KEY, wanted),
         Some(found) if found == wanted => Ok(()),
         Some(found) => Err(Problem::bad_request(
             format!(

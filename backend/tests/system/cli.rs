@@ -1,11 +1,12 @@
-//! `migdeck status` and `migdeck apply`, with and without a daemon.
+//! `migdeck status` and `migdeck apply` with and without a daemon, and how options are read.
 
+use migdeck_shared::MAX_MESSAGE_CHARS;
 use migdeck_shared::api::Channel;
 use migdeck_sim::{DriverState, Effect, Fault, Privilege, code};
 use serde_json::Value;
 
 use crate::daemon::Daemon;
-use crate::rig::{Ran, Rig};
+use crate::rig::{Ran, Rig, run};
 
 const SEVEN_SMALL: &str = "devices: [0], mig-enabled: true, mig-devices: {1g.5gb: 7}";
 
@@ -46,19 +47,12 @@ fn apply_keeps_what_it_can_with_or_without_a_daemon() {
         ]);
         let _daemon = with_daemon.then(|| Daemon::start(&rig, &[]));
         // With a daemon the command must not need the library itself.
-        let run = |arguments: &[&str]| {
-            rig.migdeck(
-                &[
-                    arguments,
-                    if with_daemon {
-                        &["--nvml-lib", "absent.so"]
-                    } else {
-                        &[]
-                    },
-                ]
-                .concat(),
-            )
+        let library: &[&str] = if with_daemon {
+            &["--nvml-lib", "absent.so"]
+        } else {
+            &[]
         };
+        let run = |arguments: &[&str]| rig.migdeck(&[arguments, library].concat());
         let file = rig.config(&[SEVEN_SMALL]);
 
         let preview = run(&["apply", "-f", file, "--dry-run"]).succeeded();
@@ -89,7 +83,7 @@ fn apply_keeps_what_it_can_with_or_without_a_daemon() {
                     .all(|call| !call.ends_with("@0") && !call.ends_with("@1"))
         );
         let [entry] = &rig.entries()[..] else {
-            panic!()
+            panic!("expected exactly one audit entry")
         };
         assert_eq!(
             (entry.actor.channel, entry.reason.as_deref()),
@@ -240,4 +234,80 @@ fn the_demo_takes_boards_a_count_and_a_seed() {
         .failed_with(&["belongs to a demo that is not running"]);
     rig.migdeck(&["demo", "--boards", "v100"])
         .failed_with(&["There is no board \"v100\"", "rtx-pro-6000"]);
+}
+
+/// Linux passes at most 128 KiB in one argument or variable.
+fn very_long_value() -> String {
+    "x".repeat(130_000)
+}
+
+#[track_caller]
+fn assert_short_error(ran: &Ran, case: &str, words: &str) {
+    let context = format!("{case}: {:.300}", ran.err);
+    assert_eq!(ran.code, Some(1), "{context}");
+    assert!(
+        ran.out.len() + ran.err.len() < MAX_MESSAGE_CHARS,
+        "{context}"
+    );
+    assert!(ran.err.contains(words), "{context}");
+}
+
+#[test]
+fn a_very_long_bad_argument_gives_a_short_error() {
+    let rig = Rig::new(&["a30"]);
+    rig.config(&["devices: all, mig-enabled: false"]);
+    let long = very_long_value();
+    for (case, words) in [
+        ("LONG", "unrecognized subcommand"),
+        ("status --LONG", "unexpected argument"),
+        ("status --read-only=LONG", "write true or false"),
+        ("status --manage LONG", "invalid value"),
+        ("status --listen LONG", "is not an address"),
+        ("status --config LONG --json", "can't be read"),
+        ("gpu LONG adopt", "There is no GPU"),
+        ("token create ci --role LONG", "invalid value"),
+        ("request --memory 1G --until LONG", "is not a time"),
+        ("apply -f config.yaml -c LONG", "Error:"),
+        ("assert -f config.yaml --board LONG", "There is no board"),
+        // The value is in a warning here. The last option keeps the daemon from starting.
+        (
+            "serve --socket-roles LONG=admin --oidc-client-id x",
+            "which this machine does not know",
+        ),
+    ] {
+        let arguments = case.split(' ').map(|word| word.replace("LONG", &long));
+        assert_short_error(&run(rig.command(&[]).args(arguments)), case, words);
+    }
+}
+
+#[test]
+fn a_very_long_bad_variable_gives_a_short_error() {
+    let rig = Rig::new(&["a30"]);
+    for (variable, words) in [
+        ("MIGDECK_READ_ONLY", "write true or false"),
+        ("MIGDECK_HOOK_TIMEOUT", "invalid value"),
+        ("MIGDECK_LOG_LEVEL", "possible values"),
+        ("MIGDECK_CONFIG", "can't be read"),
+        ("MIGDECK_NVML_LIB", "could not be loaded"),
+    ] {
+        let ran = run(rig.command(&["status"]).env(variable, very_long_value()));
+        assert_short_error(&ran, variable, words);
+    }
+}
+
+#[test]
+fn a_very_long_file_name_before_a_message_is_shortened_too() {
+    let rig = Rig::new(&["a30"]);
+    std::fs::write(rig.path("users"), "?".repeat(500)).unwrap();
+    // As long as a path can be.
+    let users = format!("@{}users", "./".repeat(2040));
+    let ran = rig.migdeck(&["request", "--memory", "1G", "--for", &users]);
+    assert_short_error(&ran, "--for", "users: ");
+}
+
+#[test]
+fn the_help_is_never_shortened() {
+    let rig = Rig::new(&[]);
+    let asked_for = rig.migdeck(&["--help"]).succeeded();
+    assert!(asked_for.len() > MAX_MESSAGE_CHARS && !asked_for.contains('…'));
 }

@@ -12,11 +12,13 @@ const IS_APPLIED: &str = "Selected MIG configuration currently applied\n";
 const MISMATCH: &str =
     r#"level=fatal msg="Assertion failure: selected configuration not currently applied""#;
 
+/// Runs nvidia-mig-parted with these arguments, which spaces separate.
 fn parted(rig: &Rig, words: &str) -> Ran {
     run(&mut rig.parted(&words.split(' ').collect::<Vec<_>>()))
 }
 
-fn counts(rig: &Rig, counts: &str) -> &'static str {
+/// Writes a config that asks for these counts on every GPU, and returns the file's name.
+fn config_with_counts(rig: &Rig, counts: &str) -> &'static str {
     rig.config(&[&format!(
         "devices: all, mig-enabled: true, mig-devices: {{{counts}}}"
     )])
@@ -92,18 +94,11 @@ fn a_checkpoint_brings_the_placements_back_around_what_is_busy() {
         "MIG configuration checkpointed successfully\n"
     );
     let written: Value = serde_json::from_str(&rig.read("state.json")).unwrap();
-    let (devices, one) = (
-        &written["MigState"]["Devices"],
-        json!({"ProfileID": 0, "EngProfileID": 0}),
-    );
-    assert_eq!(
-        (
-            rig.read("state.json").lines().count(),
-            &written["Version"],
-            devices.as_array().unwrap().len()
-        ),
-        (1, &json!("v1"), 3)
-    );
+    let devices = &written["MigState"]["Devices"];
+    let one = json!({"ProfileID": 0, "EngProfileID": 0});
+    assert_eq!(rig.read("state.json").lines().count(), 1);
+    assert_eq!(written["Version"], json!("v1"));
+    assert_eq!(devices.as_array().unwrap().len(), 3);
     assert_eq!(
         devices[0]["GpuInstances"],
         json!([
@@ -132,7 +127,8 @@ fn a_checkpoint_brings_the_placements_back_around_what_is_busy() {
     assert!(rig.calls().iter().all(|call| !call.ends_with("1g.5gb@0")));
     assert_eq!(rig.entries().len(), 6);
 
-    let (good, calls) = (rig.read("state.json"), rig.calls());
+    let good = rig.read("state.json");
+    let calls = rig.calls();
     for (from, to, words) in [
         ("GPU-", "GPU-0", "is not here"),
         (
@@ -222,7 +218,7 @@ fn a_mixed_node_gets_filters_with_each_boards_own_count() {
 #[test]
 fn the_a30s_splits_apply_alone_and_at_their_highest_counts() {
     let rig = Rig::new(&["a30"]);
-    for (name, alone, most, full) in [
+    for (name, alone, max_count, full) in [
         ("4g.24gb", "4g.24gb@0", 1, "4g.24gb@0"),
         ("2c.4g.24gb", "4g.24gb@0[2]", 2, "4g.24gb@0[2,2]"),
         ("2g.12gb", "2g.12gb@0", 2, "2g.12gb@0 2g.12gb@2"),
@@ -240,10 +236,13 @@ fn the_a30s_splits_apply_alone_and_at_their_highest_counts() {
             "1g.6gb@0 1g.6gb@1 1g.6gb@2 1g.6gb@3",
         ),
     ] {
-        for (count, layout) in [(1, alone), (most, full)] {
+        for (count, layout) in [(1, alone), (max_count, full)] {
             parted(
                 &rig,
-                &format!("apply -f {}", counts(&rig, &format!("{name}: {count}"))),
+                &format!(
+                    "apply -f {}",
+                    config_with_counts(&rig, &format!("{name}: {count}"))
+                ),
             )
             .succeeded();
             assert_eq!(
@@ -263,10 +262,10 @@ fn the_a30s_splits_apply_alone_and_at_their_highest_counts() {
             &rig,
             &format!(
                 "apply -f {}",
-                counts(&rig, &format!("{name}: {}", most + 1))
+                config_with_counts(&rig, &format!("{name}: {}", max_count + 1))
             ),
         )
-        .failed_with(&[&format!("at most {most}")]);
+        .failed_with(&[&format!("at most {max_count}")]);
     }
 }
 
@@ -320,7 +319,11 @@ fn a_driver_that_lists_no_profiles_while_mig_is_off_takes_one_command_all_the_sa
         rig.edit(|machine| machine.quirks.no_profiles_while_off = true);
         let _daemon = with_daemon.then(|| Daemon::start(&rig, &[]));
         assert_eq!(
-            parted(&rig, &format!("apply -f {}", counts(&rig, "4g.24gb: 1"))).succeeded(),
+            parted(
+                &rig,
+                &format!("apply -f {}", config_with_counts(&rig, "4g.24gb: 1"))
+            )
+            .succeeded(),
             APPLIED
         );
         assert_eq!(rig.shown(0), "4g.24gb@0");
@@ -328,25 +331,33 @@ fn a_driver_that_lists_no_profiles_while_mig_is_off_takes_one_command_all_the_sa
 }
 
 #[test]
-fn with_such_a_driver_a_refusal_still_comes_first_and_half_a_change_is_no_success() {
+fn without_listed_profiles_a_refusal_still_comes_first_and_half_a_change_is_no_success() {
     let rig = Rig::new(&["a30: off", "a30: 4g.24gb@0!"]);
     rig.edit(|machine| {
-        (
-            machine.quirks.no_profiles_while_off,
-            machine.quirks.no_reset,
-        ) = (true, true)
+        machine.quirks.no_profiles_while_off = true;
+        machine.quirks.no_reset = true;
     });
-    parted(&rig, &format!("apply -f {}", counts(&rig, "1g.6gb: 4")))
-        .failed_with(&["GPU 1", "is busy"]);
+    parted(
+        &rig,
+        &format!("apply -f {}", config_with_counts(&rig, "1g.6gb: 4")),
+    )
+    .failed_with(&["GPU 1", "is busy"]);
     assert_eq!(rig.calls().len(), 0);
-    parted(&rig, &format!("apply -s -f {}", counts(&rig, "4g.24gb: 1"))).failed_with(&["pending"]);
+    parted(
+        &rig,
+        &format!("apply -s -f {}", config_with_counts(&rig, "4g.24gb: 1")),
+    )
+    .failed_with(&["pending"]);
 }
 
 #[test]
 fn counts_that_are_all_zero_clear_nothing() {
     let rig = Rig::new(&["a30: 4g.24gb@0"]);
-    parted(&rig, &format!("apply -f {}", counts(&rig, "1g.6gb: 0")))
-        .failed_with(&["are 0", "mig-devices: {}"]);
+    parted(
+        &rig,
+        &format!("apply -f {}", config_with_counts(&rig, "1g.6gb: 0")),
+    )
+    .failed_with(&["are 0", "mig-devices: {}"]);
 }
 
 #[test]
@@ -359,13 +370,17 @@ fn half_a_change_is_never_checkpointed_and_a_stopping_daemon_gives_its_outcome()
             migdeck_sim::Effect::Stall { after_work: false },
         ));
         std::thread::scope(|scope| {
-            let applying =
-                scope.spawn(|| parted(&rig, &format!("apply -f {}", counts(&rig, "1g.6gb: 2"))));
+            let applying = scope.spawn(|| {
+                parted(
+                    &rig,
+                    &format!("apply -f {}", config_with_counts(&rig, "1g.6gb: 2")),
+                )
+            });
             crate::rig::eventually("the stall", || rig.is_stalled().then_some(()));
             let checkpoint = parted(&rig, "checkpoint -f state.json");
-            daemon
-                .iter()
-                .for_each(|daemon| daemon.signal(nix::sys::signal::Signal::SIGTERM));
+            if let Some(daemon) = &daemon {
+                daemon.signal(nix::sys::signal::Signal::SIGTERM);
+            }
             rig.edit(|machine| machine.stalled = false);
             checkpoint.failed_with(&["is running"]);
             assert_eq!(applying.join().unwrap().succeeded(), APPLIED);
@@ -374,7 +389,7 @@ fn half_a_change_is_never_checkpointed_and_a_stopping_daemon_gives_its_outcome()
 }
 
 #[test]
-fn a_file_behind_standard_output_is_added_to() {
+fn a_file_behind_standard_output_is_appended_to() {
     let rig = Rig::new(&["a30"]);
     std::fs::write(rig.path("log"), "earlier\n").unwrap();
     let log = std::fs::File::options()
@@ -425,7 +440,11 @@ fn names_and_placements_that_other_tools_got_wrong() {
         ),
     ] {
         let rig = Rig::new(&[gpu]);
-        parted(&rig, &format!("assert -f {}", counts(&rig, asked))).failed_with(&[MISMATCH]);
+        parted(
+            &rig,
+            &format!("assert -f {}", config_with_counts(&rig, asked)),
+        )
+        .failed_with(&[MISMATCH]);
         let ran = parted(&rig, "apply -f config.yaml");
         match result {
             Ok(layout) => assert_eq!(
@@ -456,7 +475,7 @@ fn a_file_is_checked_against_a_board_with_no_driver_at_all() {
             .args(words)
             .env("MIGDECK_NVML_LIB", "none.so"))
     };
-    counts(&rig, "3g.20gb: 1, 4g.20gb: 1");
+    config_with_counts(&rig, "3g.20gb: 1, 4g.20gb: 1");
     let fits = offline(&["--board", "a100-40gb"]);
     assert!(
         fits.err.contains("4g.20gb@0 3g.20gb@4")
@@ -464,7 +483,7 @@ fn a_file_is_checked_against_a_board_with_no_driver_at_all() {
     );
     offline(&["--board", "h100"]).failed_with(&["no profile 3g.20gb", "The nearest is 3g.40gb"]);
     offline(&["--board", "v100"]).failed_with(&["There is no board \"v100\"", "a100-40gb, "]);
-    counts(&rig, "3g.20gb: 2, 1g.5gb: 1");
+    config_with_counts(&rig, "3g.20gb: 2, 1g.5gb: 1");
     offline(&["-a"]).succeeded();
     offline(&["--board", "a100-40gb"]).failed_with(&["GPU 0 (A100-SXM4-40GB)"]);
     // The filter is that of the board's second product.
@@ -506,7 +525,7 @@ fn usage_errors_and_gpus_that_cannot_match_exit_with_1() {
             .succeeded()
             .contains(env!("CARGO_PKG_VERSION"))
     );
-    parted(&rig, &format!("apply -f {}", counts(&rig, ""))).succeeded();
+    parted(&rig, &format!("apply -f {}", config_with_counts(&rig, ""))).succeeded();
     parted(&rig, "assert -f config.yaml").failed_with(&[MISMATCH, "GPU 1 does not support MIG"]);
     rig.config(&["devices: [7], mig-enabled: false"]);
     parted(&rig, "assert -f config.yaml").failed_with(&[MISMATCH, "selects no GPU"]);
@@ -522,7 +541,8 @@ fn completions_and_the_man_page_have_every_command() {
         parted(&rig, "completion bash").succeeded(),
     )
     .unwrap();
-    let complete = "source ./script; COMP_WORDS=(nvidia-mig-parted apply --skip); COMP_CWORD=2; _nvidia-mig-parted nvidia-mig-parted --skip apply; echo $COMPREPLY";
+    let complete = "source ./script; COMP_WORDS=(nvidia-mig-parted apply --skip); COMP_CWORD=2; \
+                    _nvidia-mig-parted nvidia-mig-parted --skip apply; echo $COMPREPLY";
     assert_eq!(
         run(&mut rig.command_of("bash".into(), &["-c", complete])).succeeded(),
         "--skip-reset\n"

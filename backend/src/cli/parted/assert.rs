@@ -1,165 +1,156 @@
-//! `assert`: against the GPUs, against a recorded board, or of the file alone.
+//! `migdeck assert`: checks a config against the GPUs, against a recorded board, or by itself.
 
+use clap::Args;
 use migdeck_shared::api::GpuRequest;
-use migdeck_shared::preset::{self, PresetEntry};
+use migdeck_shared::preset;
 use migdeck_shared::{Code, Gpu, GpuPlan, Mode, Problem, Step, planner};
 use serde_json::json;
 
-use super::{Assert, Context};
-use crate::cli::grid::{self, BOLD, GOOD};
-use crate::cli::output::{json, remark, say, warn};
-use crate::cli::this_node;
+use super::args::{ConfigArgs, ScopeArgs};
+use super::gpus;
+use crate::cli::context::{Access, Context};
+use crate::cli::grid::{self, Label};
+use crate::cli::lookup::{is_request_for, require_no_problem, this_node};
+use crate::config::switch;
 use crate::integrations::mig_parted::{Config, Scope};
-use crate::node::driver;
+use crate::output::{BOLD, GOOD, remark, warn_each};
 
 const VALID: &str = "Selected MIG configuration is valid";
-/// More than any node has. It bounds what a wild index in a file can cause.
-const MAX_GPUS: u32 = 64;
+const APPLIED: &str = "Selected MIG configuration currently applied";
+const MODES_APPLIED: &str = "Selected MIG mode settings from configuration currently applied";
 
-impl Assert {
-    pub(super) fn run(&self, context: &Context<'_>) -> Result<(), Problem> {
-        let (config, scope) = (self.selection.read("assert", context)?, self.mode.scope());
-        let (success, plans) = if !self.board.is_empty() {
-            (VALID, fits(&config, &self.board, context.as_json)?)
+#[derive(Args, Clone, Debug)]
+#[command(mut_args = switch)]
+pub struct AssertArgs {
+    #[command(flatten)]
+    config: ConfigArgs,
+    #[command(flatten)]
+    scope: ScopeArgs,
+    /// Only check that the config is well formed. No GPU is needed
+    #[arg(
+        short = 'a',
+        long,
+        env = "MIG_PARTED_VALID_CONFIG",
+        value_name = "BOOL"
+    )]
+    valid_config: Option<bool>,
+    /// Check that it fits this recorded board, and show how. No GPU is needed. Several make a mixed node
+    #[arg(long, value_delimiter = ',', value_name = "BOARDS")]
+    board: Vec<String>,
+}
+
+impl AssertArgs {
+    pub fn run(&self, context: &Context) -> Result<(), Problem> {
+        let config = self.config.read("assert", context)?;
+        let mut plans = Vec::new();
+        let success = if !self.board.is_empty() {
+            plans = plan_on_boards(&config, &self.board)?;
+            VALID
         } else if self.valid_config == Some(true) {
-            config.warnings().iter().for_each(warn);
-            config.entries(&[]).map(|_| (VALID, Vec::new()))?
+            warn_each(config.warnings());
+            config.entries(&[])?;
+            VALID
         } else {
-            is_applied(
-                &config,
-                &this_node((context.service)(false)?.as_ref())?.gpus,
-                scope,
-            )?;
-            let of_modes = "Selected MIG mode settings from configuration currently applied";
-            (
-                if scope == Scope::Modes {
-                    of_modes
-                } else {
-                    "Selected MIG configuration currently applied"
-                },
-                Vec::new(),
-            )
+            let scope = self.scope.get();
+            let node = this_node(&*context.service(Access::Read)?)?;
+            require_applied(&config, &node.gpus, scope)?;
+            if scope == Scope::Modes {
+                MODES_APPLIED
+            } else {
+                APPLIED
+            }
         };
-        if context.as_json {
-            json(&json!({ "message": success, "gpus": plans }))
-        } else {
-            say(success)
+        if !context.as_json {
+            for plan in &plans {
+                print_fit(plan);
+            }
         }
+        context.print_result(&json!({ "message": success, "gpus": plans }), success);
         Ok(())
     }
 }
 
-/// The GPUs that the config selects, each with what is asked of it.
-fn selected<'a>(
+/// The GPUs that the config selects, each with what it asks of that GPU.
+fn requests_by_gpu<'a>(
     config: &Config,
     gpus: &'a [Gpu],
     scope: Scope,
 ) -> Result<Vec<(&'a Gpu, GpuRequest)>, Problem> {
     let (requests, warnings) = config.requests(gpus, scope)?;
-    warnings.iter().for_each(warn);
-    Ok(requests
-        .into_iter()
-        .filter_map(|request| {
-            Some((
-                gpus.iter()
-                    .find(|gpu| request.gpu.selects(gpu.id.index, &gpu.id.uuid))?,
-                request,
-            ))
-        })
-        .collect())
+    warn_each(warnings);
+    let mut pairs = Vec::new();
+    for request in requests {
+        if let Some(gpu) = gpus.iter().find(|gpu| is_request_for(&request, gpu)) {
+            pairs.push((gpu, request));
+        }
+    }
+    Ok(pairs)
 }
 
-fn is_applied(config: &Config, gpus: &[Gpu], scope: Scope) -> Result<(), Problem> {
-    let mismatch = |why: String| {
-        Problem::new(
-            Code::NotApplied,
-            "Assertion failure: selected configuration not currently applied",
-            why,
-        )
-    };
+fn require_applied(config: &Config, gpus: &[Gpu], scope: Scope) -> Result<(), Problem> {
     let entries = config.entries(gpus)?;
-    let wanted = |gpu| preset::entry_for(&entries, gpu);
-    if let Some(problem) = gpus
+    let selected: Vec<&Gpu> = gpus
         .iter()
-        .filter(|gpu| wanted(gpu).is_some())
-        .find_map(|gpu| Some(gpu.problem.clone()?.about(&gpu.id)))
-    {
-        return Err(problem);
-    }
-    if let Some(gpu) = gpus
-        .iter()
-        .find(|gpu| gpu.mig.is_none() && wanted(gpu).is_some_and(|entry| entry.mode == Mode::On))
-    {
-        return Err(mismatch(format!(
-            "{} does not support MIG. Leave it out with devices or a device-filter.",
-            gpu.id
-        )));
-    }
-    let differs = |(gpu, request): &(&Gpu, GpuRequest)| {
-        let is_met = |plan: GpuPlan| {
-            plan.steps
-                .iter()
-                .all(|step| matches!(step, Step::CancelPendingMode { .. }))
-        };
-        (!planner::plan(gpu, &request.target()).is_ok_and(is_met))
-            .then(|| format!("{} has {}. ", gpu.id, gpu.shape()))
-    };
-    let differences: String = selected(config, gpus, scope)
-        .map_err(|problem| mismatch(problem.to_string()))?
-        .iter()
-        .filter_map(differs)
+        .filter(|gpu| preset::entry_for(&entries, gpu).is_some())
         .collect();
-    if gpus.iter().all(|gpu| wanted(gpu).is_none()) {
-        return Err(mismatch(
-            "The config selects no GPU here. Check it against `migdeck status`.".into(),
+    require_no_problem(selected.iter().copied())?;
+    for gpu in &selected {
+        let wants_mig =
+            preset::entry_for(&entries, gpu).is_some_and(|entry| entry.mode == Mode::On);
+        if wants_mig && gpu.mig.is_none() {
+            return Err(not_applied(format!(
+                "{} does not support MIG. Leave it out with devices or a device-filter.",
+                gpu.id
+            )));
+        }
+    }
+    let requests = requests_by_gpu(config, gpus, scope)
+        .map_err(|problem| not_applied(problem.to_string()).caused_by(problem))?;
+    if selected.is_empty() {
+        return Err(not_applied(
+            "The config selects no GPU here. Check it against `migdeck status`.",
         ));
     }
-    if differences.is_empty() {
-        Ok(())
-    } else {
-        Err(mismatch(format!(
-            "{differences}`apply --dry-run` shows what would change."
-        )))
-    }
-}
-
-/// One board stands for as many GPUs as the config's indices call for. Several stand for one each.
-pub(super) fn recorded(boards: &[String], entries: &[PresetEntry]) -> Result<Vec<Gpu>, Problem> {
-    let highest = entries
+    let differences: String = requests
         .iter()
-        .flat_map(|entry| entry.gpus.iter().flatten())
-        .max()
-        .filter(|_| boards.len() == 1);
-    let count = highest.map_or(boards.len() as u32, |index| {
-        index.saturating_add(1).min(MAX_GPUS)
-    });
-    let is_meant = |gpu: &Gpu| {
-        entries
-            .iter()
-            .any(|entry| !entry.filters.is_empty() && entry.selects(gpu))
-    };
-    let gpus = (0..count)
-        .zip(boards.iter().cycle())
-        .map(|(index, key)| driver::recorded(key, index, is_meant));
-    gpus.collect::<Result<_, _>>().map_err(|unknown| {
-        Problem::new(
-            Code::NotFound,
-            unknown.to_string(),
-            "For another board, use `apply --dry-run` on a machine that has it.",
-        )
-    })
+        .filter(|(gpu, request)| !is_satisfied(gpu, request))
+        .map(|(gpu, _)| format!("{} has {}. ", gpu.id, gpu.shape()))
+        .collect();
+    if !differences.is_empty() {
+        return Err(not_applied(format!(
+            "{differences}`apply --dry-run` shows what would change."
+        )));
+    }
+    Ok(())
 }
 
-fn fits(config: &Config, boards: &[String], as_json: bool) -> Result<Vec<GpuPlan>, Problem> {
-    let gpus = recorded(boards, &config.entries(&[])?)?;
-    let planned = |(gpu, request): (&Gpu, GpuRequest)| {
-        planner::plan(gpu, &request.target())
-            .map_err(|problem| problem.about(format_args!("{} ({})", gpu.id, gpu.id.model())))
+/// Only the current mode counts. A pending change of it makes no difference.
+fn is_satisfied(gpu: &Gpu, request: &GpuRequest) -> bool {
+    let Ok(plan) = planner::plan(gpu, &request.target()) else {
+        return false;
     };
-    let plans: Vec<GpuPlan> = selected(config, &gpus, Scope::Everything)?
-        .into_iter()
-        .map(planned)
-        .collect::<Result<_, _>>()?;
+    plan.steps
+        .iter()
+        .all(|step| matches!(step, Step::CancelPendingMode { .. }))
+}
+
+/// The message is mig-parted's, which scripts look for. The reason goes into the remedy.
+fn not_applied(reason: impl Into<String>) -> Problem {
+    Problem::new(
+        Code::NotApplied,
+        "Assertion failure: selected configuration not currently applied",
+        reason,
+    )
+}
+
+fn plan_on_boards(config: &Config, boards: &[String]) -> Result<Vec<GpuPlan>, Problem> {
+    let gpus = gpus::from_recorded_boards(boards, &config.entries(&[])?)?;
+    let mut plans = Vec::new();
+    for (gpu, request) in requests_by_gpu(config, &gpus, Scope::Everything)? {
+        let plan = planner::plan(gpu, &request.target())
+            .map_err(|problem| problem.about(format_args!("{} ({})", gpu.id, gpu.id.model())))?;
+        plans.push(plan);
+    }
     if plans.is_empty() {
         return Err(Problem::new(
             Code::DoesNotFit,
@@ -167,21 +158,22 @@ fn fits(config: &Config, boards: &[String], as_json: bool) -> Result<Vec<GpuPlan
             "Check its device-filter, or choose another config with -c.",
         ));
     }
-    for plan in plans.iter().filter(|_| !as_json) {
-        plan.warnings.iter().for_each(warn);
-        let board = plan
-            .board
-            .as_ref()
-            .filter(|_| !plan.after.layout.is_empty());
-        let drawn = board
-            .map(|board| grid::draw(board, &plan.after.layout, |_| ("fits".into(), GOOD)))
-            .unwrap_or_default();
-        remark(format_args!(
-            "{BOLD}{}{BOLD:#}  {} · {}\n{drawn}",
-            plan.gpu,
-            plan.gpu.model(),
-            plan.after
-        ));
-    }
     Ok(plans)
+}
+
+fn print_fit(plan: &GpuPlan) {
+    warn_each(&plan.warnings);
+    let layout = &plan.after.layout;
+    let grid = match &plan.board {
+        Some(board) if !layout.is_empty() => {
+            grid::draw(board, layout, |_| Label::new("fits", GOOD))
+        }
+        _ => String::new(),
+    };
+    remark(format_args!(
+        "{BOLD}{}{BOLD:#}  {} · {}\n{grid}",
+        plan.gpu,
+        plan.gpu.model(),
+        plan.after
+    ));
 }

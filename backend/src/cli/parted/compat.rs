@@ -3,51 +3,65 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use clap::CommandFactory;
+use clap::{Command, CommandFactory};
 use migdeck_shared::Problem;
 use migdeck_shared::text::plain;
 
-use crate::cli::{Cli, output};
-use crate::clock;
-use crate::json;
+use crate::cli::Cli;
+use crate::{clock, json, output};
 
-const NAME: &str = "nvidia-mig-parted";
+const MIG_PARTED: &str = "nvidia-mig-parted";
 
-pub fn is_worn() -> bool {
+pub fn is_called_as_mig_parted() -> bool {
     std::env::args_os()
         .next()
-        .is_some_and(|called| Path::new(&called).file_name() == Some(NAME.as_ref()))
+        .is_some_and(|program| Path::new(&program).file_name() == Some(MIG_PARTED.as_ref()))
 }
 
-pub fn name() -> &'static str {
-    if is_worn() { NAME } else { "migdeck" }
+pub fn program_name() -> &'static str {
+    if is_called_as_mig_parted() {
+        MIG_PARTED
+    } else {
+        "migdeck"
+    }
 }
 
-/// Its parser also takes a long flag with one dash, and `-v` for the version.
-pub fn translate(arguments: Vec<OsString>) -> Vec<OsString> {
-    let grammar = Cli::command();
-    let is_long = |name: &str| {
-        let mut flags = grammar
-            .get_subcommands()
-            .chain([&grammar])
-            .flat_map(|command| command.get_arguments());
-        ["help", "version"].contains(&name) || flags.any(|flag| flag.get_long() == Some(name))
+/// Rewrites what mig-parted's parser accepts and clap does not: a long flag with one dash, and
+/// `-v` for the version.
+pub fn translate_arguments(arguments: Vec<OsString>) -> Vec<OsString> {
+    let root = Cli::command();
+    arguments
+        .into_iter()
+        .map(|argument| translate(argument, &root))
+        .collect()
+}
+
+fn translate(argument: OsString, root: &Command) -> OsString {
+    let Some(flag) = argument.to_str().and_then(|text| text.strip_prefix('-')) else {
+        return argument;
     };
-    let translated =
-        |argument: OsString| match argument.to_str().and_then(|word| word.strip_prefix('-')) {
-            Some("v") => "--version".into(),
-            Some(word) if word.split('=').next().is_some_and(is_long) => format!("--{word}").into(),
-            _ => argument,
-        };
-    arguments.into_iter().map(translated).collect()
+    if flag == "v" {
+        return "--version".into();
+    }
+    let name = flag.split('=').next().unwrap_or(flag);
+    if is_long_flag(name, root) {
+        return format!("--{flag}").into();
+    }
+    argument
 }
 
-/// One line, as logrus writes it.
-pub fn fatal(problem: &Problem) {
-    let (time, [message, remedy]) = (
-        clock::utc(clock::now_ms()),
-        [&problem.message, &problem.remedy].map(|text| json::line(&plain(text))),
-    );
+fn is_long_flag(name: &str, root: &Command) -> bool {
+    let commands = root.get_subcommands().chain([root]);
+    let mut flags = commands.flat_map(Command::get_arguments);
+    matches!(name, "help" | "version") || flags.any(|flag| flag.get_long() == Some(name))
+}
+
+/// Prints the error on one line, in the format of logrus, which mig-parted logs with.
+pub fn print_fatal(problem: &Problem) {
+    let time = clock::utc(clock::now_ms());
+    let message = json::line(&plain(&problem.message));
+    let remedy = json::line(&plain(&problem.remedy));
+    // The first 19 characters of the time leave out the milliseconds.
     output::remark(format_args!(
         "time=\"{time:.19}Z\" level=fatal msg={message} remedy={remedy}"
     ));

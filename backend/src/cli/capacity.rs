@@ -1,0 +1,133 @@
+//! What the commands on leases, quotas and sharing have in common.
+
+use std::time::{Duration, Instant};
+
+use clap::{Args, ValueEnum};
+use migdeck_shared::api::{CapacityChange, LeaseRequest, RequestStatus};
+use migdeck_shared::capacity::SharingMode;
+use migdeck_shared::text::plain;
+use migdeck_shared::{Code, Problem};
+
+use super::Context;
+use crate::output::remark;
+use crate::service::Service;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// The queue survives a restart of the daemon, so a waiting command gives it this long to return.
+const DAEMON_RESTART_TIMEOUT: Duration = Duration::from_secs(300);
+
+// The flags of both `migdeck request` and `migdeck run`.
+#[derive(Args, Clone, Debug)]
+pub struct LeaseArgs {
+    /// At least this much: 10G and 10 GB are decimal, 10Gi and 10240MiB binary
+    #[arg(long, value_name = "SIZE")]
+    memory: Option<String>,
+    /// This profile, such as 1g.10gb
+    #[arg(long)]
+    profile: Option<String>,
+    /// [default: an instance, or a seat where no instance could ever serve it]
+    #[arg(long, ignore_case = true)]
+    way: Option<SharingModeArg>,
+    /// The share of the SMs under MPS [default: an equal part for each seat]
+    #[arg(long, value_name = "PERCENT")]
+    sms: Option<u8>,
+    /// Refuse instead of waiting in the queue
+    #[arg(long)]
+    no_wait: bool,
+    /// What for, for the audit log
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
+}
+
+#[derive(ValueEnum, Clone, Copy, Debug)]
+enum SharingModeArg {
+    Instance,
+    Mps,
+    TimeSlicing,
+}
+
+impl From<SharingModeArg> for SharingMode {
+    fn from(arg: SharingModeArg) -> Self {
+        match arg {
+            SharingModeArg::Instance => Self::Instance,
+            SharingModeArg::Mps => Self::Mps,
+            SharingModeArg::TimeSlicing => Self::TimeSlicing,
+        }
+    }
+}
+
+/// What ends a lease.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum LeaseEnd {
+    AtItsTime,
+    WithThisProcess,
+}
+
+impl LeaseArgs {
+    pub fn to_request(&self, end: LeaseEnd, context: &Context) -> LeaseRequest {
+        LeaseRequest {
+            memory: self.memory.clone(),
+            profile: self.profile.clone(),
+            way: self.way.map(SharingMode::from),
+            sm_percent: self.sms,
+            no_wait: self.no_wait,
+            existing_only: context.settings.read_only,
+            reason: self.reason.clone(),
+            tether: crate::node::leases::tether(end == LeaseEnd::WithThisProcess),
+            ..LeaseRequest::default()
+        }
+    }
+}
+
+/// Sends the request, and waits until its leases are granted. If this process ends first, the
+/// daemon takes the request out of the queue.
+pub fn request_and_wait(
+    service: &dyn Service,
+    request: &LeaseRequest,
+) -> Result<RequestStatus, Problem> {
+    let mut status = service.request(request)?;
+    // Only the first answer has the offer.
+    let offer = status.offer.clone();
+    if let Some(offer) = &offer {
+        remark(offer);
+    }
+    let mut shown_reason = String::new();
+    let mut last_answer = Instant::now();
+    while let Some(waiting) = &status.waiting {
+        let reason = waiting.waits_for.to_string();
+        if reason != shown_reason {
+            remark(format_args!(
+                "Waiting, as request {}. {}",
+                status.id,
+                plain(&reason)
+            ));
+            shown_reason = reason;
+        }
+        std::thread::sleep(POLL_INTERVAL);
+        match service.request_status(&status.id) {
+            Ok(newer) => {
+                status = newer;
+                last_answer = Instant::now();
+            }
+            Err(problem) => {
+                let may_be_restarting = problem.code == Code::Unreachable
+                    && last_answer.elapsed() < DAEMON_RESTART_TIMEOUT;
+                if !may_be_restarting {
+                    return Err(problem);
+                }
+            }
+        }
+    }
+    Ok(RequestStatus { offer, ..status })
+}
+
+/// Makes the change, and prints what was done.
+pub fn change(
+    service: &dyn Service,
+    change: &CapacityChange,
+    context: &Context,
+) -> Result<(), Problem> {
+    let result = service.change_capacity(change)?;
+    context.print_result(&result, format_args!("{}.", plain(&result.summary)));
+    Ok(())
+}

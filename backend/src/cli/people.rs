@@ -1,0 +1,33 @@
+//! What `migdeck token` and `migdeck user` share.
+
+use migdeck_shared::api::AccessChange;
+use migdeck_shared::{Problem, text};
+
+use super::Context;
+use crate::auth::{Admin, People, accounts};
+
+/// Runs `work` on the store's users and tokens: directly as an admin if this user can write the
+/// store, and otherwise through the daemon.
+pub fn with_people(
+    context: &Context,
+    work: impl FnOnce(&dyn People) -> Result<(), Problem>,
+) -> Result<(), Problem> {
+    match context.daemon_if_store_is_unwritable()? {
+        Some(daemon) => work(&daemon),
+        None => work(&Admin {
+            auth: &context.auth(),
+            actor: accounts::this_user(),
+        }),
+    }
+}
+
+/// Makes the change, and prints what was done.
+pub fn change(
+    people: &dyn People,
+    change: &AccessChange,
+    context: &Context,
+) -> Result<(), Problem> {
+    let result = people.change_access(change)?;
+    context.print_result(&result, format_args!("{}.", text::plain(&result.summary)));
+    Ok(())
+}

@@ -1,0 +1,117 @@
+//! `migdeck token`.
+
+use std::io::IsTerminal;
+
+use clap::Subcommand;
+use migdeck_shared::Problem;
+use migdeck_shared::api::{AccessChange, DEFAULT_TOKEN_LIFE_MS, Role};
+use serde_json::json;
+
+use super::people::{self, with_people};
+use super::{Context, time};
+use crate::auth::People;
+use crate::clock::{self, now_ms};
+use crate::output::{json, remark, say, table};
+
+#[derive(Subcommand, Clone, Debug)]
+pub enum TokenCommand {
+    /// Make a token and print it. It is not shown again
+    Create {
+        /// What the audit log calls whoever uses it
+        name: String,
+        /// viewer, member, operator or admin
+        #[arg(long)]
+        role: Role,
+        /// When it ends: 12h, 30d, 2027-06-30 or never [default: 90d]
+        #[arg(long, value_name = "TIME")]
+        expires: Option<String>,
+    },
+    /// List the tokens' names, roles and expiries
+    List,
+    /// End a token, and sign out whoever signed in with it
+    Revoke { name: String },
+}
+
+impl TokenCommand {
+    pub fn run(self, context: &Context) -> Result<(), Problem> {
+        // Only the first token or user may create the store.
+        if !matches!(self, Self::Create { .. }) {
+            context.store.must_exist()?;
+        }
+        with_people(context, |people| match self {
+            Self::Create {
+                name,
+                role,
+                expires,
+            } => create(people, &name, role, expires.as_deref(), context),
+            Self::List => list(people, context),
+            Self::Revoke { name } => {
+                people::change(people, &AccessChange::RevokeToken { name }, context)
+            }
+        })
+    }
+}
+
+fn create(
+    people: &dyn People,
+    name: &str,
+    role: Role,
+    expires: Option<&str>,
+    context: &Context,
+) -> Result<(), Problem> {
+    let now = now_ms();
+    let expires_in_ms = match expires {
+        None => Some(DEFAULT_TOKEN_LIFE_MS),
+        Some(written) if written.eq_ignore_ascii_case("never") => None,
+        Some(written) => Some(time::future(written)?.saturating_sub(now)),
+    };
+    let created = people.change_access(&AccessChange::CreateToken {
+        name: name.to_owned(),
+        role,
+        expires_in_ms,
+    })?;
+    if context.as_json {
+        json(&json!({
+            "name": name,
+            "role": role,
+            "token": created.token,
+            "expires_at_ms": expires_in_ms.map(|lifetime| now + lifetime),
+        }));
+    } else {
+        say(created.token.unwrap_or_default());
+        if std::io::stderr().is_terminal() {
+            remark(format_args!("{}. It is not shown again.", created.summary));
+        }
+    }
+    Ok(())
+}
+
+fn list(people: &dyn People, context: &Context) -> Result<(), Problem> {
+    let tokens = people.access()?.tokens;
+    if context.as_json {
+        json(&tokens);
+        return Ok(());
+    }
+    let rows = tokens.into_iter().map(|token| {
+        [
+            token.name,
+            token.role.to_string(),
+            clock::local(token.created_at_ms),
+            describe_expiry(token.expires_at_ms),
+        ]
+    });
+    table(
+        ["TOKEN", "ROLE", "MADE", "EXPIRES"],
+        rows,
+        "There are no tokens.",
+    );
+    Ok(())
+}
+
+fn describe_expiry(expires_at_ms: Option<u64>) -> String {
+    match expires_at_ms {
+        None => "never".into(),
+        Some(at_ms) if at_ms <= now_ms() => format!("{} (expired)", clock::local(at_ms)),
+        Some(at_ms) => clock::local(at_ms),
+    }
+}

@@ -1,0 +1,162 @@
+//! The options that only a daemon has: how it is reached, and who gets which role.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU16;
+use std::path::PathBuf;
+
+use clap::Args;
+use serde::{Deserialize, Deserializer};
+
+use super::switch;
+
+#[derive(Args, Clone, Debug, Default, Deserialize)]
+#[command(next_help_heading = "Options of the daemon", mut_args = switch)]
+#[serde(default, rename_all = "kebab-case")]
+pub struct DaemonOptions {
+    /// Serve HTTPS with this certificate and its chain, in PEM
+    #[arg(long, env = "MIGDECK_TLS_CERT", value_name = "FILE")]
+    pub(super) tls_cert: Option<PathBuf>,
+
+    /// The certificate's private key, in PEM
+    #[arg(long, env = "MIGDECK_TLS_KEY", value_name = "FILE")]
+    pub(super) tls_key: Option<PathBuf>,
+
+    /// Serve HTTPS with a certificate that migdeck makes, and keeps in the data directory
+    #[arg(long, env = "MIGDECK_TLS_SELF_SIGNED", value_name = "BOOL")]
+    pub(super) tls_self_signed: Option<bool>,
+
+    /// The page's address as browsers have it, with any sub-path
+    #[arg(long, env = "MIGDECK_PUBLIC_URL", value_name = "URL")]
+    pub(super) public_url: Option<String>,
+
+    /// More names by which the daemon may be reached
+    #[arg(
+        long,
+        env = "MIGDECK_ALLOWED_HOSTS",
+        value_name = "NAMES",
+        value_delimiter = ','
+    )]
+    #[serde(deserialize_with = "deserialize_list")]
+    pub(super) allowed_hosts: Vec<String>,
+
+    /// Whose X-Forwarded headers are believed [default: loopback with --behind-proxy, else nobody's]
+    #[arg(
+        long,
+        env = "MIGDECK_TRUSTED_PROXIES",
+        value_name = "ADDRESSES",
+        value_delimiter = ','
+    )]
+    #[serde(deserialize_with = "deserialize_list")]
+    pub(super) trusted_proxies: Vec<String>,
+
+    /// The most connections over the network, and over the socket [default: 1024]
+    #[arg(long, env = "MIGDECK_MAX_CONNECTIONS", value_name = "N")]
+    pub(super) max_connections: Option<NonZeroU16>,
+
+    /// Roles on the Unix socket for groups of this machine, such as wheel=admin,gpu=viewer
+    #[arg(
+        long,
+        env = "MIGDECK_SOCKET_ROLES",
+        value_name = "GROUP=ROLE",
+        value_delimiter = ','
+    )]
+    #[serde(deserialize_with = "deserialize_list")]
+    pub(super) socket_roles: Vec<String>,
+
+    /// The OpenID Connect provider, for single sign-on
+    #[arg(long, env = "MIGDECK_OIDC_ISSUER", value_name = "URL")]
+    pub(super) oidc_issuer: Option<String>,
+
+    /// migdeck's client id at the provider
+    #[arg(long, env = "MIGDECK_OIDC_CLIENT_ID", value_name = "ID")]
+    pub(super) oidc_client_id: Option<String>,
+
+    /// The file with the client's secret, if it has one
+    #[arg(long, env = "MIGDECK_OIDC_CLIENT_SECRET_FILE", value_name = "FILE")]
+    pub(super) oidc_client_secret_file: Option<PathBuf>,
+
+    /// The scopes to ask for beside openid [default: profile,email]
+    #[arg(
+        long,
+        env = "MIGDECK_OIDC_SCOPES",
+        value_name = "SCOPES",
+        value_delimiter = ','
+    )]
+    #[serde(deserialize_with = "deserialize_list")]
+    pub(super) oidc_scopes: Vec<String>,
+
+    /// The claim with someone's groups; dots lead into a nested one [default: groups]
+    #[arg(long, env = "MIGDECK_OIDC_GROUPS_CLAIM", value_name = "CLAIM")]
+    pub(super) oidc_groups_claim: Option<String>,
+
+    /// Roles for the provider's groups. Whoever is in none is turned away
+    #[arg(
+        long,
+        env = "MIGDECK_OIDC_ROLES",
+        value_name = "GROUP=ROLE",
+        value_delimiter = ','
+    )]
+    #[serde(deserialize_with = "deserialize_list")]
+    pub(super) oidc_roles: Vec<String>,
+
+    /// For how many days holds, Xid errors and downtime are kept [default: 90]
+    #[arg(long, env = "MIGDECK_EVENT_DAYS", value_name = "DAYS")]
+    pub(super) event_days: Option<NonZeroU16>,
+}
+
+impl DaemonOptions {
+    /// Takes from `file` each option that is missing here.
+    pub(super) fn or(self, file: Self) -> Self {
+        Self {
+            tls_cert: self.tls_cert.or(file.tls_cert),
+            tls_key: self.tls_key.or(file.tls_key),
+            tls_self_signed: self.tls_self_signed.or(file.tls_self_signed),
+            public_url: self.public_url.or(file.public_url),
+            allowed_hosts: list_or(self.allowed_hosts, file.allowed_hosts),
+            trusted_proxies: list_or(self.trusted_proxies, file.trusted_proxies),
+            max_connections: self.max_connections.or(file.max_connections),
+            socket_roles: list_or(self.socket_roles, file.socket_roles),
+            oidc_issuer: self.oidc_issuer.or(file.oidc_issuer),
+            oidc_client_id: self.oidc_client_id.or(file.oidc_client_id),
+            oidc_client_secret_file: self
+                .oidc_client_secret_file
+                .or(file.oidc_client_secret_file),
+            oidc_scopes: list_or(self.oidc_scopes, file.oidc_scopes),
+            oidc_groups_claim: self.oidc_groups_claim.or(file.oidc_groups_claim),
+            oidc_roles: list_or(self.oidc_roles, file.oidc_roles),
+            event_days: self.event_days.or(file.event_days),
+        }
+    }
+}
+
+/// The given list, or else the file's. Its items are trimmed, and empty ones are dropped.
+fn list_or(given: Vec<String>, file: Vec<String>) -> Vec<String> {
+    let items = if given.is_empty() { file } else { given };
+    items
+        .iter()
+        .map(|item| item.trim().to_owned())
+        .filter(|item| !item.is_empty())
+        .collect()
+}
+
+/// In the file a list may be an array, text with commas, or a table of groups and roles.
+fn deserialize_list<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(
+        untagged,
+        expecting = "expected text, a list of texts, or a table of groups and roles"
+    )]
+    enum Written {
+        Text(String),
+        Array(Vec<String>),
+        Table(BTreeMap<String, String>),
+    }
+    Ok(match Written::deserialize(deserializer)? {
+        Written::Text(text) => text.split(',').map(Into::into).collect(),
+        Written::Array(items) => items,
+        Written::Table(table) => table
+            .iter()
+            .map(|(group, role)| format!("{group}={role}"))
+            .collect(),
+    })
+}

@@ -1,0 +1,102 @@
+//! Reads migdeck.toml. Its keys are the long options, with `-` or `_` between words.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use clap::{Arg, Args, Command};
+use migdeck_shared::{Problem, text};
+use toml::{Spanned, Table, Value};
+
+use super::{DaemonOptions, Options};
+use crate::input;
+
+const REMEDY: &str =
+    "Its keys are the long options, as in data-dir = \"/var/lib/migdeck\" or read-only = true.";
+
+#[derive(Default)]
+pub struct ConfigFile {
+    pub common: Options,
+    pub daemon: DaemonOptions,
+}
+
+/// Something wrong in the file's text.
+struct Mistake {
+    /// In bytes from the start of the text.
+    offset: usize,
+    message: String,
+    /// A sentence that goes before the remedy. It may be empty.
+    suggestion: String,
+}
+
+impl Mistake {
+    fn at(offset: usize, message: impl Into<String>) -> Self {
+        Self {
+            offset,
+            message: message.into(),
+            suggestion: String::new(),
+        }
+    }
+}
+
+impl ConfigFile {
+    pub fn read(path: &Path) -> Result<Self, Problem> {
+        let text = input::read_text(path)?;
+        let table = parse_and_check(&text).map_err(|mistake| {
+            let line = text[..mistake.offset].matches('\n').count() + 1;
+            let message = text::plain(mistake.message.trim_end());
+            Problem::bad_request(
+                format!("{}, line {line}: {message}.", path.display()),
+                format!("{}{REMEDY}", mistake.suggestion),
+            )
+        })?;
+        Self::from_table(table).map_err(Problem::internal)
+    }
+
+    fn from_table(table: Table) -> Result<Self, toml::de::Error> {
+        Ok(Self {
+            common: table.clone().try_into()?,
+            daemon: table.try_into()?,
+        })
+    }
+}
+
+/// Checks each key and value by itself, so that a mistake can be reported with its line.
+fn parse_and_check(text: &str) -> Result<Table, Mistake> {
+    let entries: BTreeMap<Spanned<String>, Value> = toml::from_str(text).map_err(|error| {
+        let offset = error.span().map_or(0, |span| span.start);
+        Mistake::at(offset, error.message())
+    })?;
+    let known_keys = known_keys();
+    let mut table = Table::new();
+    for (key, value) in entries {
+        let offset = key.span().start;
+        let name = key.get_ref().replace('_', "-");
+        if !known_keys.contains(&name) {
+            return Err(Mistake {
+                offset,
+                message: format!("{key} is not a known key"),
+                suggestion: input::suggestion(&name, known_keys.iter().map(String::as_str)),
+            });
+        }
+        let mut single_entry = Table::new();
+        single_entry.insert(name.clone(), value.clone());
+        if let Err(error) = ConfigFile::from_table(single_entry) {
+            return Err(Mistake::at(offset, format!("{key}: {}", error.message())));
+        }
+        if table.insert(name, value).is_some() {
+            return Err(Mistake::at(offset, format!("{key} is given twice")));
+        }
+    }
+    Ok(table)
+}
+
+/// Every long option but `--config`, which names the file itself.
+fn known_keys() -> Vec<String> {
+    let command = DaemonOptions::augment_args(Options::augment_args(Command::default()));
+    command
+        .get_arguments()
+        .filter_map(Arg::get_long)
+        .filter(|name| *name != "config")
+        .map(String::from)
+        .collect()
+}
