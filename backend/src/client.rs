@@ -19,7 +19,7 @@ use reqwest::{Client, RequestBuilder};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-use crate::auth::People;
+use crate::auth::AccessService;
 use crate::node::driver::Manage;
 use crate::runtime;
 use crate::service::Service;
@@ -298,7 +298,7 @@ impl Service for DaemonClient {
     }
 }
 
-impl People for DaemonClient {
+impl AccessService for DaemonClient {
     fn access(&self) -> Result<Access, Problem> {
         self.get("access")
     }

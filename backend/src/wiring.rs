@@ -57,7 +57,7 @@ impl<'a> NodeBuilder<'a> {
             settings,
             driver,
             store,
-            name: Host::name(),
+            name: Host::hostname(),
             clock: Clock::default(),
             is_daemon: false,
             extra_holds: None,

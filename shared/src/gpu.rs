@@ -208,7 +208,7 @@ impl Gpu {
     }
 
     /// A copy of this GPU without any holds.
-    pub fn unheld(&self) -> Self {
+    pub fn without_holds(&self) -> Self {
         let mut gpu = Self {
             holds: Vec::new(),
             ..self.clone()

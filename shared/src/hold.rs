@@ -61,7 +61,7 @@ impl Hold {
     }
 
     /// The most informative of several holds: a process first, then a reservation, then an unknown.
-    pub fn foremost<'a>(holds: impl IntoIterator<Item = &'a Hold>) -> Option<&'a Hold> {
+    pub fn most_important<'a>(holds: impl IntoIterator<Item = &'a Hold>) -> Option<&'a Hold> {
         holds.into_iter().min_by_key(|hold| hold.state())
     }
 }
@@ -227,7 +227,7 @@ impl State {
     pub const ALL: [Self; 4] = [Self::Busy, Self::Reserved, Self::Unknown, Self::Idle];
 
     pub fn of<'a>(holds: impl IntoIterator<Item = &'a Hold>) -> Self {
-        Hold::foremost(holds).map_or(Self::Idle, Hold::state)
+        Hold::most_important(holds).map_or(Self::Idle, Hold::state)
     }
 
     pub fn is_held(self) -> bool {

@@ -9,7 +9,7 @@ use super::caller::Caller;
 use super::extract::{JsonBody, RequestBody};
 use super::reply::{Reply, blocking};
 use super::{Api, Routes};
-use crate::auth::People;
+use crate::auth::AccessService;
 
 pub fn routes() -> Routes {
     Routes::default().routes(routes!(access, change_access))

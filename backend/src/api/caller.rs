@@ -134,7 +134,7 @@ pub fn check_origin(
 ) -> Result<(), Problem> {
     let is_change_or_upgrade = !method.is_safe() || headers.contains_key(UPGRADE);
     if is_change_or_upgrade && peer.is_network() {
-        api.site.check_same_origin(peer, headers)?;
+        api.origins.check_same_origin(peer, headers)?;
     }
     Ok(())
 }
@@ -143,7 +143,7 @@ pub fn check_origin(
 pub async fn identify(api: &Api, peer: Peer, headers: &HeaderMap) -> Reply<Caller> {
     let proof = find_proof(api, peer, headers).ok_or_else(auth::not_signed_in)?;
     let auth = api.auth.clone();
-    let address = api.site.client_address(peer, headers);
+    let address = api.origins.client_address(peer, headers);
     let hub_user = text(headers, fleet::PERSON_HEADER).map(str::to_owned);
     blocking(move || {
         let sender = auth.authenticate(&proof, address)?;

@@ -120,7 +120,7 @@ impl Server {
             },
             is_over_limit,
         };
-        match &self.api.site.tls {
+        match &self.api.origins.tls {
             Some(tls) if peer.is_network() => {
                 tokio::spawn(connection.serve_tls(stream, TlsAcceptor::from(tls.config())))
             }

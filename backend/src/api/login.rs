@@ -92,7 +92,7 @@ async fn finish_oidc(visitor: Visitor, RawQuery(query): RawQuery) -> (SetCookie,
 }
 
 fn page_path(visitor: &Visitor) -> String {
-    format!("{}/", visitor.api.site.base())
+    format!("{}/", visitor.api.origins.base())
 }
 
 /// The browser goes to the page whether or not the sign-in worked.

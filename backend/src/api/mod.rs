@@ -82,7 +82,7 @@ pub struct Api {
     /// The last hour of readings.
     pub history: Arc<Mutex<History>>,
     pub auth: Arc<Auth>,
-    pub site: Arc<Origins>,
+    pub origins: Arc<Origins>,
     /// `Some` on a hub.
     pub fleet: Option<Arc<Fleet>>,
     /// Lets anyone sign in as admin.
@@ -119,9 +119,9 @@ fn all_routes(api: &Api) -> Routes {
 
 fn router(api: Api) -> Router {
     let (routes, paths) = all_routes(&api).split_for_parts();
-    let description = Arc::new(ApiDescription::new(paths, api.site.base()));
+    let description = Arc::new(ApiDescription::new(paths, api.origins.base()));
     let is_hub = api.fleet.is_some();
-    let site = api.site.clone();
+    let site = api.origins.clone();
     let routes = routes
         .method_not_allowed_fallback(wrong_method)
         .route_layer(from_fn_with_state(api.clone(), caller::guard))

@@ -66,7 +66,7 @@ impl PagePaths<'_> {
 /// that are relayed to a node.
 pub async fn serve(State(api): State<Api>, request: Request) -> Reply<Response> {
     let uri = request.uri().clone();
-    let site = api.site.base();
+    let site = api.origins.base();
     let mut path = uri.path();
     let mut paths = PagePaths {
         site,

@@ -52,12 +52,12 @@ impl Visitor {
 
     /// The page's URL as this visitor's browser knows it, without a final slash.
     pub fn page_url(&self) -> Result<String, Problem> {
-        self.api.site.page_url(self.peer, &self.headers)
+        self.api.origins.page_url(self.peer, &self.headers)
     }
 
     /// Returns the new session's cookie. It blocks.
     pub fn sign_in(&self, with: &SignIn<'_>) -> Result<SetCookie, Problem> {
-        let address = self.api.site.client_address(self.peer, &self.headers);
+        let address = self.api.origins.client_address(self.peer, &self.headers);
         let secret = self.api.auth.sign_in(with, address)?;
         let name = &self.api.cookie_name;
         Ok(self.set_cookie(name, &secret, COOKIE_LIFETIME_MS, SameSite::Strict))
@@ -94,10 +94,10 @@ impl Visitor {
         same_site: SameSite,
     ) -> SetCookie {
         let cookie = Cookie::build((name, value))
-            .path(format!("{}/", self.api.site.base()))
+            .path(format!("{}/", self.api.origins.base()))
             .http_only(true)
             .same_site(same_site)
-            .secure(self.api.site.is_secure(self.peer, &self.headers))
+            .secure(self.api.origins.is_secure(self.peer, &self.headers))
             .max_age(Duration::milliseconds(lifetime_ms as i64));
         AppendHeaders([(SET_COOKIE, cookie.to_string())])
     }

@@ -34,7 +34,7 @@ pub fn run(options: Options, flags: AgentOptions, as_json: bool) -> Result<(), P
     }
     let daemon = Daemon::new(settings, daemon_settings, Purpose::RealGpus, as_json)?;
 
-    let name = flags.node_name.unwrap_or_else(Host::name);
+    let name = flags.node_name.unwrap_or_else(Host::hostname);
     let agent_settings = AgentSettings {
         node_name: name.clone(),
         config_map: flags.config_map,
@@ -74,7 +74,7 @@ pub fn run(options: Options, flags: AgentOptions, as_json: bool) -> Result<(), P
 }
 
 fn agent_api(api: &Api, address: SocketAddr) -> AgentApi {
-    let site = api.site.clone();
+    let site = api.origins.clone();
     let fingerprint = move || match &site.tls {
         Some(tls) => tls.fingerprint(),
         None => String::new(),

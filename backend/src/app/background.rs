@@ -25,7 +25,7 @@ const RESTORE_TIMEOUT: Duration = Duration::from_secs(60);
 pub fn watch_store(tasks: &Tasks, store: Arc<Store>) {
     tasks.every("store", STORE_INTERVAL, move || {
         let health = store.refresh_health();
-        store.count_refusals(false);
+        store.flush_refusal_counts(false);
         store.refresh_newest_entry().and(health)
     });
 }

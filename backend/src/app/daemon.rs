@@ -125,7 +125,7 @@ impl Daemon {
     ) -> Result<(), Problem> {
         self.store.check()?;
         purpose::claim(&self.store, self.purpose)?;
-        self.store.log_head()?;
+        self.store.log_newest_entry()?;
         raise_open_file_limit();
         let _lock = socket::lock_data_dir(&self.settings)?;
         runtime::handle()?.block_on(self.listen(subject, on_ready))
@@ -225,7 +225,7 @@ impl Daemon {
     }
 
     fn close_store(&self, recorder: &EventRecorder) {
-        self.store.count_refusals(true);
+        self.store.flush_refusal_counts(true);
         if let Err(problem) = recorder.stop(&self.store, self.clock.now_ms()) {
             tracing::warn!(
                 error = error_chain::describe(&problem),
@@ -279,7 +279,7 @@ impl Daemon {
                 oidc,
                 self.clock.clone(),
             )),
-            site: Arc::new(origins(&self.settings, &self.daemon_settings)?),
+            origins: Arc::new(origins(&self.settings, &self.daemon_settings)?),
             demo: self.purpose == Purpose::Demo,
             cookie_name: cookie_name(&self.store)?.into(),
             stopping: CancellationToken::new(),
@@ -314,7 +314,7 @@ fn stop_signals() -> Result<Vec<Signal>, Problem> {
 }
 
 fn origins(settings: &Settings, daemon: &DaemonSettings) -> Result<Origins, Problem> {
-    let mut hosts = vec![Host::name()];
+    let mut hosts = vec![Host::hostname()];
     hosts.extend_from_slice(&daemon.allowed_hosts);
 
     let mut certificate_names = hosts.clone();

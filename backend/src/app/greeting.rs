@@ -17,8 +17,8 @@ pub fn greet(
     address: SocketAddr,
     as_json: bool,
 ) -> Result<(), Problem> {
-    let origin = config::origin_of(address, api.site.tls.is_some());
-    let page = match &api.site.public_url {
+    let origin = config::origin_of(address, api.origins.tls.is_some());
+    let page = match &api.origins.public_url {
         Some(url) => url.as_str().trim_end_matches('/'),
         None => &origin,
     };
@@ -34,7 +34,7 @@ pub fn greet(
         }
     }
     let link = sign_in_link(api, page)?;
-    let fingerprint = api.site.tls.as_ref().map(Tls::fingerprint);
+    let fingerprint = api.origins.tls.as_ref().map(Tls::fingerprint);
     if as_json {
         say(serde_json::json!({
             "origin": origin,
@@ -64,8 +64,8 @@ pub fn greet(
             "The certificate's SHA-256 fingerprint is {fingerprint}."
         ));
     }
-    if address.ip().is_loopback() && api.site.public_url.is_none() {
-        let forward = format!("ssh -L {}:{address} {}", address.port(), Host::name());
+    if address.ip().is_loopback() && api.origins.public_url.is_none() {
+        let forward = format!("ssh -L {}:{address} {}", address.port(), Host::hostname());
         say(format_args!("From another computer, first run:  {forward}"));
     }
     if api.demo {

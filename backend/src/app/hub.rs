@@ -37,7 +37,7 @@ pub fn run(options: Options, flags: HubOptions, as_json: bool) -> Result<(), Pro
     } = &daemon;
     let fleet = Fleet::new(store.clone(), tasks.clone(), clock.clone());
     let live = HubState::start(
-        Host::name(),
+        Host::hostname(),
         api::BUILD,
         store.clone(),
         clock.clone(),
@@ -55,7 +55,7 @@ pub fn run(options: Options, flags: HubOptions, as_json: bool) -> Result<(), Pro
         });
     }
     let cluster = Cluster::connect(tasks.clone())?;
-    let name = flags.hub_name.unwrap_or_else(Host::name);
+    let name = flags.hub_name.unwrap_or_else(Host::hostname);
     daemon.serve_hub(&services, &fleet, || {
         fleet.load_rollouts()?;
         let key = read_or_create_key(&daemon.settings.data_dir)?;

@@ -15,7 +15,7 @@ const MAX_TOKEN_LIFETIME_MS: u64 = 10 * 366 * 24 * 60 * 60 * 1000;
 
 /// The management of access. `Admin` does the work in this process, and `DaemonClient` asks a
 /// running daemon.
-pub trait People {
+pub trait AccessService {
     fn access(&self) -> Result<Access, Problem>;
     fn change_access(&self, change: &AccessChange) -> Result<AccessChanged, Problem>;
 }
@@ -26,7 +26,7 @@ pub struct Admin<'a> {
     pub actor: Actor,
 }
 
-impl People for Admin<'_> {
+impl AccessService for Admin<'_> {
     fn access(&self) -> Result<Access, Problem> {
         self.actor.role.may_manage_access()?;
         let oidc_roles = match &self.auth.oidc {

@@ -19,11 +19,11 @@ use migdeck_shared::api::{Actor, Channel, Entry, EntryKind, GroupRole, Method};
 use migdeck_shared::{Code, Problem};
 use parking_lot::Mutex;
 
-pub use admin::{Admin, People};
+pub use admin::{AccessService, Admin};
 pub use cookies::COOKIE_LIFETIME_MS;
 pub use oidc::{Oidc, OidcSettings};
 pub use secret::hash as hash_of_token;
-pub use sign_in::{LINK_LIFE_HOURS, SignIn};
+pub use sign_in::{LINK_LIFETIME_HOURS, SignIn};
 
 use crate::clock::Clock;
 use crate::error_chain;

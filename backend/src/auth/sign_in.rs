@@ -8,7 +8,7 @@ use super::throttle::Key;
 use super::{Auth, HOUR_MS, Oidc, passwords};
 use crate::store::{AccessTables, Credential, CredentialKind, StoreError};
 
-pub const LINK_LIFE_HOURS: u64 = 1;
+pub const LINK_LIFETIME_HOURS: u64 = 1;
 /// The name of whoever signs in with the demo's button, or with the link of a daemon's first start.
 const DEFAULT_ADMIN_NAME: &str = "admin";
 const SIGNED_IN_FACT: &str = "someone has signed in";
@@ -171,7 +171,7 @@ impl Auth {
             name,
             role: Role::Admin,
             method: Method::Link,
-            lifetime_ms: Some(LINK_LIFE_HOURS * HOUR_MS),
+            lifetime_ms: Some(LINK_LIFETIME_HOURS * HOUR_MS),
         };
         let (code, link) = new.generate(self.clock.now_ms())?;
         self.store.change_access(|tables| {

@@ -7,7 +7,7 @@ use migdeck_shared::api::{AccessChange, AccessChanged, Actor, Channel, Role};
 use migdeck_shared::{Code, Problem};
 use tempfile::TempDir;
 
-use super::{Auth, HOUR_MS, People, Proof, SignIn};
+use super::{AccessService, Auth, HOUR_MS, Proof, SignIn};
 use crate::clock::Clock;
 use crate::store::Store;
 

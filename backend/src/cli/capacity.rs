@@ -73,7 +73,7 @@ impl LeaseArgs {
             no_wait: self.no_wait,
             existing_only: context.settings.read_only,
             reason: self.reason.clone(),
-            tether: crate::node::leases::tether(end == LeaseEnd::WithThisProcess),
+            tether: crate::node::leases::owning_process(end == LeaseEnd::WithThisProcess),
             ..LeaseRequest::default()
         }
     }

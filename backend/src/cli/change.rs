@@ -89,7 +89,7 @@ impl Changer<'_> {
         let mut plans = Vec::new();
         for gpu in &this_node(self.service)?.gpus {
             if let Some(request) = requests.iter().find(|request| is_request_for(request, gpu)) {
-                let plan = planner::plan(&gpu.unheld(), &request.target());
+                let plan = planner::plan(&gpu.without_holds(), &request.target());
                 plans.push(plan.map_err(|problem| problem.about(&gpu.id))?);
             }
         }

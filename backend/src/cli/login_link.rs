@@ -4,7 +4,7 @@ use migdeck_shared::{Problem, text};
 use serde_json::json;
 
 use super::Context;
-use crate::auth::{LINK_LIFE_HOURS, accounts};
+use crate::auth::{LINK_LIFETIME_HOURS, accounts};
 use crate::config;
 use crate::output::{json, remark, say};
 
@@ -18,7 +18,7 @@ pub fn run(context: &Context) -> Result<(), Problem> {
         say(link);
         remark(format_args!(
             "It signs in under your name with the admin role, once, within {}.",
-            text::count(LINK_LIFE_HOURS as usize, "hour")
+            text::count(LINK_LIFETIME_HOURS as usize, "hour")
         ));
     }
     Ok(())

@@ -4,13 +4,13 @@ use migdeck_shared::api::AccessChange;
 use migdeck_shared::{Problem, text};
 
 use super::Context;
-use crate::auth::{Admin, People, accounts};
+use crate::auth::{AccessService, Admin, accounts};
 
 /// Runs `work` on the store's users and tokens: directly as an admin if this user can write the
 /// store, and otherwise through the daemon.
 pub fn with_people(
     context: &Context,
-    work: impl FnOnce(&dyn People) -> Result<(), Problem>,
+    work: impl FnOnce(&dyn AccessService) -> Result<(), Problem>,
 ) -> Result<(), Problem> {
     match context.daemon_if_store_is_unwritable()? {
         Some(daemon) => work(&daemon),
@@ -23,7 +23,7 @@ pub fn with_people(
 
 /// Makes the change, and prints what was done.
 pub fn change(
-    people: &dyn People,
+    people: &dyn AccessService,
     change: &AccessChange,
     context: &Context,
 ) -> Result<(), Problem> {

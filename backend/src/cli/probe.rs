@@ -91,7 +91,7 @@ impl ProbeArgs {
             .gpu
             .clone()
             .or_else(|| gpu_with_most_idle_memory(&node));
-        let tether = crate::node::leases::tether(true)
+        let tether = crate::node::leases::owning_process(true)
             .ok_or_else(|| Problem::internal("this process is not in /proc"))?;
         let borrow = CapacityChange::Borrow {
             gpu: GpuSelector::Uuid(gpu.unwrap_or_default()),

@@ -121,7 +121,7 @@ pub fn open_operations(store: &Store, running: &[Operation]) -> Vec<Problem> {
         if running.iter().any(|known| known.id == operation.id) {
             continue;
         }
-        let what = if intent.found.is_trial {
+        let what = if intent.undo.is_selftest {
             "A self-test"
         } else {
             "An operation"
@@ -145,7 +145,7 @@ pub fn open_operations(store: &Store, running: &[Operation]) -> Vec<Problem> {
 /// open and would block that reset, unless it is paused.
 pub fn require_pause_for_open_selftest(node: &Node, daemon: &dyn Service) -> Result<(), Problem> {
     let intents = node.store.unfinished()?;
-    let selftests = intents.iter().filter(|intent| intent.found.is_trial);
+    let selftests = intents.iter().filter(|intent| intent.undo.is_selftest);
     for GpuProgress { plan, .. } in selftests.flat_map(|intent| &intent.operation.gpus) {
         if !plan.changes_mode() || pause::is_paused(daemon)? {
             continue;

@@ -101,9 +101,10 @@ impl RequestArgs {
 /// The names in the value of `--for`, or in the file that it names with `@`.
 fn read_users(written: &str) -> Result<Vec<String>, Problem> {
     let Some(path) = written.strip_prefix('@').map(Path::new) else {
-        return names::roster(written);
+        return names::parse_class_list(written);
     };
-    names::roster(&input::read_text(path)?).map_err(|problem| problem.about(input::name(path)))
+    names::parse_class_list(&input::read_text(path)?)
+        .map_err(|problem| problem.about(input::name(path)))
 }
 
 fn remark_leased(what: &str, expires_at_ms: u64, id: &str) {

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::people::{self, with_people};
 use super::{Context, time};
-use crate::auth::People;
+use crate::auth::AccessService;
 use crate::clock::{self, now_ms};
 use crate::output::{json, remark, say, table};
 
@@ -53,7 +53,7 @@ impl TokenCommand {
 }
 
 fn create(
-    people: &dyn People,
+    people: &dyn AccessService,
     name: &str,
     role: Role,
     expires: Option<&str>,
@@ -86,7 +86,7 @@ fn create(
     Ok(())
 }
 
-fn list(people: &dyn People, context: &Context) -> Result<(), Problem> {
+fn list(people: &dyn AccessService, context: &Context) -> Result<(), Problem> {
     let tokens = people.access()?.tokens;
     if context.as_json {
         json(&tokens);

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::Context;
 use super::people::{self, with_people};
-use crate::auth::People;
+use crate::auth::AccessService;
 use crate::output::{json, say, table};
 use crate::{clock, input};
 
@@ -44,7 +44,7 @@ impl UserCommand {
         with_people(context, |people| self.run_on(people, context))
     }
 
-    fn run_on(self, people: &dyn People, context: &Context) -> Result<(), Problem> {
+    fn run_on(self, people: &dyn AccessService, context: &Context) -> Result<(), Problem> {
         let change = match self {
             Self::Add { name, role } => AccessChange::AddUser {
                 password: read_password(&name)?,
@@ -64,7 +64,7 @@ impl UserCommand {
     }
 }
 
-fn list(people: &dyn People, as_json: bool) -> Result<(), Problem> {
+fn list(people: &dyn AccessService, as_json: bool) -> Result<(), Problem> {
     let access = people.access()?;
     if as_json {
         json(&json!({ "users": access.users, "sign_ins": access.sign_ins }));

@@ -26,7 +26,7 @@ pub fn origin_of(mut address: SocketAddr, has_tls: bool) -> String {
     let scheme = if has_tls { "https" } else { "http" };
     if address.ip().is_unspecified() {
         if has_tls {
-            return format!("{scheme}://{}:{}", Host::name(), address.port());
+            return format!("{scheme}://{}:{}", Host::hostname(), address.port());
         }
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }

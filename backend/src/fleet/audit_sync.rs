@@ -28,18 +28,18 @@ struct RawAuditPage {
 }
 
 impl Fleet {
-    /// Polls a node until the task is aborted. `wake` starts the next poll early. `must_ask` is for
+    /// Polls a node until the task is aborted. `wake` starts the next poll early. `polls_state` is for
     /// a node whose state the hub doesn't learn in another way.
     pub(super) async fn follow(
         self: Arc<Self>,
         link: Arc<NodeClient>,
         wake: Arc<Notify>,
-        must_ask: bool,
+        polls_state: bool,
     ) {
         let mut last_answer_ms = None;
         let mut failures = 0;
         loop {
-            match self.poll_node(&link, must_ask).await {
+            match self.poll_node(&link, polls_state).await {
                 Ok(report) => {
                     last_answer_ms = Some(now_ms());
                     failures = 0;
@@ -49,8 +49,8 @@ impl Fleet {
                     tracing::debug!(node = %link.name, %problem, "A node could not be polled");
                     failures += 1;
                     if failures >= FAILURES_UNTIL_STALE {
-                        let silence = describe_silence(&problem, last_answer_ms);
-                        self.record_poll(&link.name, None, Some(silence));
+                        let unreachable_reason = describe_unreachable(&problem, last_answer_ms);
+                        self.record_poll(&link.name, None, Some(unreachable_reason));
                     }
                 }
             }
@@ -70,27 +70,27 @@ impl Fleet {
     }
 
     /// Without a new report, the node keeps its last one.
-    fn record_poll(&self, node: &str, report: Option<Report>, silence: Option<String>) {
+    fn record_poll(&self, node: &str, report: Option<Report>, unreachable_reason: Option<String>) {
         let mut members = self.members.lock();
         let Some(member) = members.get_mut(node) else {
             return;
         };
-        let report = report.or_else(|| member.asked.clone());
-        if member.silence != silence || member.asked != report {
-            member.silence = silence;
-            member.asked = report;
-            self.touch();
+        let report = report.or_else(|| member.polled_report.clone());
+        if member.unreachable_reason != unreachable_reason || member.polled_report != report {
+            member.unreachable_reason = unreachable_reason;
+            member.polled_report = report;
+            self.raise_version();
         }
     }
 
     async fn poll_node(
         &self,
         link: &NodeClient,
-        must_ask: bool,
+        polls_state: bool,
     ) -> Result<Option<Report>, Problem> {
         // The entries come first, so that they are copied even if the state is not understood.
         self.copy_new_entries(link).await?;
-        if !must_ask {
+        if !polls_state {
             return Ok(None);
         }
         let snapshot: Snapshot = link.get("state").await?;
@@ -139,7 +139,7 @@ fn copy_entry(node: &str, json: Value) -> Result<Entry, Problem> {
     })
 }
 
-fn describe_silence(problem: &Problem, last_answer_ms: Option<u64>) -> String {
+fn describe_unreachable(problem: &Problem, last_answer_ms: Option<u64>) -> String {
     match last_answer_ms {
         Some(at_ms) => format!("{problem} It was last heard at {:.19}Z.", clock::utc(at_ms)),
         None => problem.to_string(),

@@ -31,9 +31,9 @@ pub struct NodeSummary {
 pub(super) struct Member {
     listing: Listing,
     /// The result of the last successful poll, if the hub polls the node for its state.
-    pub asked: Option<Report>,
+    pub polled_report: Option<Report>,
     /// Why the node does not answer.
-    pub silence: Option<String>,
+    pub unreachable_reason: Option<String>,
     /// `None` while the node has no usable endpoint.
     follower: Option<Follower>,
 }
@@ -54,7 +54,7 @@ impl Drop for Follower {
 impl Member {
     /// A node that can't be reached is stale, and keeps its last known geometry.
     fn report(&self) -> Report {
-        let known = self.listing.report.as_ref().or(self.asked.as_ref());
+        let known = self.listing.report.as_ref().or(self.polled_report.as_ref());
         let stale = |note: &str| Report {
             state: NodeState::Stale,
             note: Some(note.to_owned()),
@@ -62,8 +62,8 @@ impl Member {
                 .map(|report| report.geometry.clone())
                 .unwrap_or_default(),
         };
-        if let Some(silence) = &self.silence {
-            return stale(silence);
+        if let Some(unreachable_reason) = &self.unreachable_reason {
+            return stale(unreachable_reason);
         }
         if self.follower.is_none() {
             return stale("Its agent has not answered this hub yet.");
@@ -96,8 +96,8 @@ impl Fleet {
                     let member = Member {
                         follower: self.start_follower(&name, &listing),
                         listing,
-                        asked: None,
-                        silence: None,
+                        polled_report: None,
+                        unreachable_reason: None,
                     };
                     members.insert(name, member);
                 }
@@ -105,7 +105,7 @@ impl Fleet {
             has_changed = true;
         }
         if has_changed {
-            self.touch();
+            self.raise_version();
         }
     }
 

@@ -83,7 +83,7 @@ impl Fleet {
     }
 
     /// Wakes the requests that wait for a change.
-    fn touch(&self) {
+    fn raise_version(&self) {
         self.version.send_modify(|version| *version += 1);
     }
 }

@@ -26,7 +26,7 @@ impl Host {
 
     /// An id that changes with every reboot and every load of the kernel module. Both destroy all
     /// MIG instances.
-    pub fn driver_life(&self) -> String {
+    pub fn driver_load_id(&self) -> String {
         // sysfs gives each new directory a new inode number. The directory's timestamps are of no
         // use, because they change when the kernel drops its caches.
         let inode = fs::metadata(self.path("sys/module/nvidia")).map_or(0, |module| module.ino());

@@ -70,7 +70,7 @@ impl Host {
     }
 
     /// The host name.
-    pub fn name() -> String {
+    pub fn hostname() -> String {
         match nix::unistd::gethostname() {
             Ok(name) => name.to_string_lossy().into_owned(),
             Err(error) => {

@@ -100,7 +100,7 @@ impl Host {
 
     /// The boot id and the start time of a process. Together they tell it from every other process
     /// that ever has the same PID. `None` if the process has ended or is a zombie.
-    pub fn birth(&self, pid: u32) -> Option<String> {
+    pub fn process_start_id(&self, pid: u32) -> Option<String> {
         let stat = self.stat(pid)?;
         if stat.is_zombie {
             return None;

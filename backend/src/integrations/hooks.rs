@@ -30,7 +30,7 @@ pub struct Hooks {
     /// Whether a hook's output goes to standard error, or is only quoted when the hook fails.
     pub shows_output: bool,
     /// Called before each hook, except those of apply-exit. An error stops the change.
-    pub may_go_on: fn() -> Result<(), Problem>,
+    pub check_interrupted: fn() -> Result<(), Problem>,
 }
 
 impl Hooks {
@@ -71,7 +71,7 @@ impl Hooks {
     /// Runs the hooks of a stage that comes before the change, up to the first failure.
     fn run_stage(&self, stage: Stage, resolver: &HoldResolver) -> Result<(), Problem> {
         for hook in self.hooks_of(stage) {
-            (self.may_go_on)()?;
+            (self.check_interrupted)()?;
             let running_before = resolver.running_sources();
             self.run_hook(hook, FAILED_BEFORE_REMEDY)?;
             // A service that was stopped reports no holds, so held instances would look idle.
@@ -157,7 +157,7 @@ impl ConfiguredHooks {
             variables: variables_of(operation),
             limit: self.timeout,
             shows_output: false,
-            may_go_on: || Ok(()),
+            check_interrupted: || Ok(()),
         })
     }
 

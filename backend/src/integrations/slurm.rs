@@ -124,7 +124,7 @@ struct Scontrol {
 impl Scontrol {
     /// The names of this host in Slurm. One host can be several nodes.
     fn node_names(&self) -> Vec<String> {
-        let hostname = Host::name();
+        let hostname = Host::hostname();
         let short_name = hostname.split('.').next().unwrap_or_default();
         match self.run(&["show", "aliases", short_name]) {
             Ok(aliases) if !aliases.trim().is_empty() => {

@@ -7,7 +7,7 @@ use migdeck_shared::api::{Event, Snapshot, Span};
 use migdeck_shared::{Hold, HoldAt, Problem};
 
 use crate::json;
-use crate::store::{SIGN_OF_LIFE_MS, Store, WHOLE_NODE};
+use crate::store::{HEARTBEAT_INTERVAL_MS, Store, WHOLE_NODE};
 
 const PRUNE_INTERVAL_MS: u64 = 10 * 60 * 1000;
 
@@ -54,7 +54,7 @@ impl EventRecorder {
         }
         self.last_snapshot_ms = snapshot.now_ms;
         if self.last_write_ms.is_none() {
-            store.begin_watch(now_ms)?;
+            store.record_daemon_start(now_ms)?;
             self.last_write_ms = Some(now_ms);
         }
         self.write_changes(store, &current_events(snapshot), now_ms)?;
@@ -68,7 +68,7 @@ impl EventRecorder {
     /// Records a clean shutdown, so that the downtime that follows is not shown as a crash.
     pub fn stop(&self, store: &Store, now_ms: u64) -> Result<(), Problem> {
         if self.last_write_ms.is_some() {
-            store.end_watch(now_ms)?;
+            store.record_daemon_stop(now_ms)?;
         }
         Ok(())
     }
@@ -112,7 +112,7 @@ impl EventRecorder {
     /// Each write notes that the daemon is alive. After a crash, the downtime begins at the last.
     fn is_heartbeat_due(&self, now_ms: u64) -> bool {
         self.last_write_ms
-            .is_some_and(|at_ms| now_ms.abs_diff(at_ms) >= SIGN_OF_LIFE_MS)
+            .is_some_and(|at_ms| now_ms.abs_diff(at_ms) >= HEARTBEAT_INTERVAL_MS)
     }
 }
 

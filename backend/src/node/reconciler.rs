@@ -61,7 +61,7 @@ impl Reconciler {
         // At boot the driver, or one GPU, may come up later than migdeck.
         let is_any_missing = sampled.is_empty() || sampled.iter().any(|gpu| gpu.problem.is_some());
         if is_any_missing {
-            let driver_life = self.executor.host().driver_life();
+            let driver_life = self.executor.host().driver_load_id();
             if self.store.has_baseline_from_before(&driver_life) == Ok(true) {
                 return true;
             }

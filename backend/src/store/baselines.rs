@@ -129,12 +129,12 @@ fn baseline_after(
     match (outcome, code) {
         (Outcome::Refused, _) => None,
         // A self-test doesn't change what is wanted.
-        (Outcome::Applied | Outcome::RolledBack, _) if undo.is_trial => Some(Baseline {
+        (Outcome::Applied | Outcome::RolledBack, _) if undo.is_selftest => Some(Baseline {
             seen: result.clone(),
             ..old
         }),
         (Outcome::Applied, _) => Some(adopting(result)),
-        (_, Some(Code::NeedsReset | Code::NeedsReboot)) if !undo.is_trial => Some(Baseline {
+        (_, Some(Code::NeedsReset | Code::NeedsReboot)) if !undo.is_selftest => Some(Baseline {
             awaits_reset: true,
             needs_reboot: code == Some(Code::NeedsReboot),
             ..adopting(&change.plan.after)

@@ -13,7 +13,7 @@ use super::{Store, StoreError};
 pub const WHOLE_NODE: &str = "";
 /// How often the daemon writes a heartbeat. After a crash, the recorded downtime begins at most
 /// this long before the crash.
-pub const SIGN_OF_LIFE_MS: u64 = 30_000;
+pub const HEARTBEAT_INTERVAL_MS: u64 = 30_000;
 const MAX_STORED_EVENTS: i64 = 200_000;
 /// The `until_ms` of an event that has not ended.
 const NOT_ENDED: i64 = i64::MAX;
@@ -25,7 +25,7 @@ const STOPPED_FACT: &str = "daemon stopped at";
 impl Store {
     /// Records that a daemon has started. The events that the previous daemon left open end at its
     /// last heartbeat, and the time since then is recorded as downtime.
-    pub fn begin_watch(&self, now_ms: u64) -> Result<(), Problem> {
+    pub fn record_daemon_start(&self, now_ms: u64) -> Result<(), Problem> {
         self.write(|db| {
             match get_time(db, HEARTBEAT_FACT)? {
                 None => set_time(db, COMPLETE_SINCE_FACT, now_ms)?,
@@ -36,19 +36,19 @@ impl Store {
     }
 
     /// The time of the last heartbeat, if its daemon has stopped or crashed since.
-    pub fn unwatched_since(&self, now_ms: u64) -> Result<Option<u64>, Problem> {
+    pub fn daemon_down_since(&self, now_ms: u64) -> Result<Option<u64>, Problem> {
         self.read(|db| {
             let Some(heartbeat_ms) = get_time(db, HEARTBEAT_FACT)? else {
                 return Ok(None);
             };
             let has_stopped = get_time(db, STOPPED_FACT)? == Some(heartbeat_ms);
-            let is_overdue = now_ms.saturating_sub(heartbeat_ms) > 2 * SIGN_OF_LIFE_MS;
+            let is_overdue = now_ms.saturating_sub(heartbeat_ms) > 2 * HEARTBEAT_INTERVAL_MS;
             Ok((has_stopped || is_overdue).then_some(heartbeat_ms))
         })
     }
 
     /// Records that the daemon stopped in an orderly way.
-    pub fn end_watch(&self, now_ms: u64) -> Result<(), Problem> {
+    pub fn record_daemon_stop(&self, now_ms: u64) -> Result<(), Problem> {
         self.write(|db| {
             set_time(db, HEARTBEAT_FACT, now_ms)?;
             set_time(db, STOPPED_FACT, now_ms)

@@ -13,7 +13,7 @@ use super::{Store, StoreError, audit, baselines};
 #[derive(Clone, Debug, PartialEq)]
 pub struct JournalRecord {
     pub operation: Operation,
-    pub found: UndoInfo,
+    pub undo: UndoInfo,
 }
 
 /// What undoing an operation needs to know, besides its plan.
@@ -23,8 +23,8 @@ pub struct UndoInfo {
     pub driver_life: String,
     compute: Vec<OriginalCompute>,
     /// The operation is a self-test. Its steps are always undone, even if they were all done.
-    #[serde(default)]
-    pub is_trial: bool,
+    #[serde(default, rename = "is_trial")]
+    pub is_selftest: bool,
 }
 
 /// A compute instance as it was before the operation, with the driver's ids.
@@ -39,9 +39,9 @@ struct OriginalCompute {
 
 impl UndoInfo {
     /// For a self-test.
-    pub fn for_trial() -> Self {
+    pub fn for_selftest() -> Self {
         Self {
-            is_trial: true,
+            is_selftest: true,
             ..Self::default()
         }
     }
@@ -100,7 +100,7 @@ impl Store {
                 }
                 let entry = outcome_entry(operation, gpu, kind, now_ms);
                 gpu.entry = Some(audit::append(db, &entry)?);
-                baselines::update_after_change(db, gpu, operation.actor.channel, &record.found)?;
+                baselines::update_after_change(db, gpu, operation.actor.channel, &record.undo)?;
             }
             put(db, &updated)
         })?;
@@ -162,7 +162,7 @@ fn put(db: &Connection, record: &JournalRecord) -> Result<(), StoreError> {
     let undo_json = if is_finished {
         None
     } else {
-        Some(serde_json::to_string(&record.found)?)
+        Some(serde_json::to_string(&record.undo)?)
     };
     db.execute(
         "INSERT INTO journal VALUES (?1, ?2, ?3, ?4, ?5)
@@ -181,6 +181,6 @@ fn put(db: &Connection, record: &JournalRecord) -> Result<(), StoreError> {
 fn record_from_row(row: &Row<'_>) -> Result<JournalRecord, StoreError> {
     Ok(JournalRecord {
         operation: serde_json::from_slice(row.get_ref(0)?.as_bytes()?)?,
-        found: serde_json::from_slice(row.get_ref(1)?.as_bytes()?)?,
+        undo: serde_json::from_slice(row.get_ref(1)?.as_bytes()?)?,
     })
 }

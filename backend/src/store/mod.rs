@@ -52,12 +52,12 @@ pub use audit::MAX_PAGE_SIZE;
 pub use baselines::Baseline;
 pub use credentials::{AccessTables, Credential, CredentialKind};
 pub use error::StoreError;
-pub use events::{SIGN_OF_LIFE_MS, WHOLE_NODE};
+pub use events::{HEARTBEAT_INTERVAL_MS, WHOLE_NODE};
 pub use hash_chain::{ChainBreak, ChainLink};
 pub use journal::{JournalRecord, UndoInfo};
 pub use pins::Pin;
 pub use schema::FORMAT_VERSION;
-pub use search::BLOCK;
+pub use search::INDEX_BLOCK_SIZE;
 
 use database::Database;
 use directory::DataDirectory;

@@ -25,7 +25,7 @@ impl Store {
     }
 
     /// Logs the newest entry again, so that the log of each run shows where the chain stood.
-    pub fn log_head(&self) -> Result<(), Problem> {
+    pub fn log_newest_entry(&self) -> Result<(), Problem> {
         self.read(|db| {
             self.process_log.start_after(audit::newest_id(db)? - 1);
             self.process_log.catch_up(db)

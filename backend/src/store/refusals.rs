@@ -30,7 +30,7 @@ impl Store {
     }
 
     /// Writes the counts of the hours that are over, or of all hours if the daemon is stopping.
-    pub fn count_refusals(&self, is_stopping: bool) {
+    pub fn flush_refusal_counts(&self, is_stopping: bool) {
         let entries = self.refusals.lock().close_windows(now_ms(), is_stopping);
         self.append_or_log(entries);
     }

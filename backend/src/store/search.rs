@@ -19,7 +19,7 @@ use super::columns::signed_ms;
 use super::search_terms::{self, QueryTerm};
 
 /// The number of ids in a block.
-pub const BLOCK: i64 = 8192;
+pub const INDEX_BLOCK_SIZE: i64 = 8192;
 /// The time of a position in a block that has no entry.
 const NO_TIME: i64 = -1;
 const ALL_TIMES: Range<i64> = 0..i64::MAX;
@@ -32,9 +32,9 @@ pub(super) fn add(db: &Connection, entry: &Entry) -> Result<(), StoreError> {
         .prepare_cached("SELECT min(id) FROM audit_recent")?
         .query_row([], |row| row.get(0))?;
     if let Some(id) = oldest_recent_id
-        && id / BLOCK < entry.id / BLOCK
+        && id / INDEX_BLOCK_SIZE < entry.id / INDEX_BLOCK_SIZE
     {
-        finish_block(db, id / BLOCK)?;
+        finish_block(db, id / INDEX_BLOCK_SIZE)?;
     }
     // Every term has a space on both sides, so that it can be found as a substring.
     let mut terms = String::from(" ");
@@ -50,11 +50,11 @@ pub(super) fn add(db: &Connection, entry: &Entry) -> Result<(), StoreError> {
 /// Turns the rows of `audit_recent` into a block with its bitmaps.
 fn finish_block(db: &Connection, block: i64) -> Result<(), StoreError> {
     let mut bitmaps = BTreeMap::<String, RoaringBitmap>::new();
-    let mut times = [NO_TIME; BLOCK as usize];
+    let mut times = [NO_TIME; INDEX_BLOCK_SIZE as usize];
     let mut statement = db.prepare("DELETE FROM audit_recent RETURNING id, at_ms, terms")?;
     let mut rows = statement.query([])?;
     while let Some(row) = rows.next()? {
-        let position = row.get::<_, i64>(0)?.rem_euclid(BLOCK);
+        let position = row.get::<_, i64>(0)?.rem_euclid(INDEX_BLOCK_SIZE);
         times[position as usize] = row.get(1)?;
         for term in row.get_ref(2)?.as_str()?.split_whitespace() {
             bitmaps
@@ -180,8 +180,8 @@ impl Filter {
              ORDER BY block {order}"
         ))?;
         let mut blocks = statement.query([
-            self.ids.start / BLOCK,
-            self.ids.end / BLOCK,
+            self.ids.start / INDEX_BLOCK_SIZE,
+            self.ids.end / INDEX_BLOCK_SIZE,
             self.times.start,
             self.times.end,
         ])?;
@@ -196,7 +196,7 @@ impl Filter {
             }
             let matches = positions
                 .iter()
-                .map(|position| block * BLOCK + i64::from(position))
+                .map(|position| block * INDEX_BLOCK_SIZE + i64::from(position))
                 .filter(|id| self.ids.contains(id));
             if self.is_oldest_first {
                 ids.extend(matches);
@@ -214,7 +214,7 @@ impl Filter {
         block: i64,
     ) -> Result<RoaringBitmap, StoreError> {
         let mut positions = RoaringBitmap::new();
-        positions.insert_range(0..BLOCK as u32);
+        positions.insert_range(0..INDEX_BLOCK_SIZE as u32);
         let mut statement = db.prepare_cached(
             "SELECT positions FROM audit_terms WHERE block = ? AND term BETWEEN ? AND ?",
         )?;

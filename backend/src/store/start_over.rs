@@ -30,7 +30,7 @@ impl Store {
         let moved_to = self
             .replace_files(&entry)
             .map_err(|error| self.problem(Access::Write, error))?;
-        self.log_head()?;
+        self.log_newest_entry()?;
         Ok(moved_to)
     }
 

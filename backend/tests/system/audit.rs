@@ -1,6 +1,6 @@
 //! Finding entries, exporting them, and keeping what they quote plain.
 
-use migdeck::store::BLOCK;
+use migdeck::store::INDEX_BLOCK_SIZE;
 use migdeck_shared::api::{AuditQuery, Entry, EntryKind, Outcome};
 use migdeck_shared::text::is_unsafe;
 use reqwest::Method;
@@ -38,7 +38,11 @@ fn matches(query: &AuditQuery, entry: &Entry) -> bool {
 
 #[test]
 fn the_index_finds_what_reading_every_entry_finds() {
-    let (rig, count, mut rng) = (Rig::new(&[]), 2 * BLOCK + 300, fastrand::Rng::with_seed(7));
+    let (rig, count, mut rng) = (
+        Rig::new(&[]),
+        2 * INDEX_BLOCK_SIZE + 300,
+        fastrand::Rng::with_seed(7),
+    );
     let all: Vec<Entry> = history::entries(2)
         .zip(1..=count)
         .map(|(entry, id)| Entry { id, ..entry })
@@ -61,7 +65,7 @@ fn the_index_finds_what_reading_every_entry_finds() {
             Some(if rng.bool() {
                 rng.i64(0..=count)
             } else {
-                rng.i64(1..=2) * BLOCK + rng.i64(-3..3)
+                rng.i64(1..=2) * INDEX_BLOCK_SIZE + rng.i64(-3..3)
             })
             .filter(|_| rng.u8(..3) == 0)
         };

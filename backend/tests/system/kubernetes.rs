@@ -316,7 +316,7 @@ fn a_change_ends_once_whoever_is_killed_in_the_middle_of_it() {
     );
     site.until_state("ready");
     assert_eq!(
-        (site.shown().as_str(), site.node.kubelet.casualties().len()),
+        (site.shown().as_str(), site.node.kubelet.harmed_pods().len()),
         ("1g.5gb@0! 1g.5gb@1 3g.20gb@4!", 0)
     );
 }

@@ -211,7 +211,7 @@ fn rows(rig: &Rig, daemon: &Daemon, root: &str, who: Role) -> Vec<Row> {
         capacity(
             Operator,
             Lease,
-            json!({"kind": "borrow", "gpu": if who == Admin { 6 } else { 7 }, "tether": migdeck::node::leases::tether(true)}),
+            json!({"kind": "borrow", "gpu": if who == Admin { 6 } else { 7 }, "tether": migdeck::node::leases::owning_process(true)}),
         ),
         capacity(
             Admin,

@@ -80,7 +80,7 @@ impl Site {
             (self.pod(pod)["status"]["phase"] != "Pending" && !self.pod(pod).is_null())
                 .then_some(())
         });
-        assert_eq!(self.node.kubelet.casualties(), [""; 0]);
+        assert_eq!(self.node.kubelet.harmed_pods(), [""; 0]);
     }
 
     pub fn set_goal(&self, id: &str, counts: Value) {

@@ -15,7 +15,7 @@ impl Drop for Running {
 }
 
 fn write_conf(rig: &Rig) -> std::path::PathBuf {
-    let host = migdeck::host::Host::name();
+    let host = migdeck::host::Host::hostname();
     let (host, user) = (
         host.split('.').next().unwrap(),
         nix::unistd::User::from_uid(nix::unistd::getuid())

@@ -91,7 +91,7 @@ impl<'a> Allocator<'a> {
     pub(super) fn reserve_for_change(&mut self, change: &GpuRequest) {
         let is_selected = |gpu: &&Gpu| change.gpu.selects(gpu.id.index, &gpu.id.uuid);
         for gpu in self.gpus.iter().filter(is_selected) {
-            let plan = planner::plan(&gpu.unheld(), &change.target()).ok();
+            let plan = planner::plan(&gpu.without_holds(), &change.target()).ok();
             let kept: Vec<&Place> = plan.iter().flat_map(|plan| plan.untouched()).collect();
             let changes_mode = plan.as_ref().is_some_and(|plan| plan.changes_mode());
             for mig_gpu in &mut self.mig_gpus {

@@ -211,7 +211,7 @@ fn check_not_held(gpu: &Gpu, replaced: &[Place]) -> Result<(), Problem> {
             return Err(planner::held(gpu, vec![blocker]));
         }
     }
-    match Hold::foremost(&gpu.holds) {
+    match Hold::most_important(&gpu.holds) {
         Some(hold) => Err(planner::held_whole(hold)),
         None => Ok(()),
     }

@@ -17,7 +17,7 @@ type Row<'a> = Vec<&'a str>;
 ///
 /// The names are separated by commas, or are one on each line, or are in a table's column with the
 /// heading `user`, `username` or `login`. A table without such a heading is refused.
-pub fn roster(written: &str) -> Result<Vec<String>, Problem> {
+pub fn parse_class_list(written: &str) -> Result<Vec<String>, Problem> {
     let rows: Vec<Row<'_>> = written
         .split(['\n', '\r'])
         .filter(|line| !line.trim_start().starts_with('#'))

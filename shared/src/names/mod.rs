@@ -3,7 +3,7 @@
 mod class_list;
 mod memory;
 
-pub use class_list::roster;
+pub use class_list::parse_class_list;
 pub use memory::{parse_memory, parse_quota};
 
 use crate::{Board, Code, Problem, Profile, text};

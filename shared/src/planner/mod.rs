@@ -51,7 +51,7 @@ pub fn plan(gpu: &Gpu, target: &Target) -> Result<GpuPlan, Problem> {
     let changes = layout_steps(&plan.before.layout, &layout);
     let set_mode = (mode != mig.current).then_some(Step::SetMode { mode });
     let changes_gpu = set_mode.is_some() || !changes.is_empty();
-    if changes_gpu && let Some(hold) = Hold::foremost(&gpu.holds) {
+    if changes_gpu && let Some(hold) = Hold::most_important(&gpu.holds) {
         return Err(held_whole(hold));
     }
     if target.mode == Some(mig.current) && mig.pending != mig.current {

@@ -56,9 +56,9 @@ pub fn held(gpu: &Gpu, blockers: Vec<Blocker>) -> Problem {
         let (subject, hold) = match part {
             Some(part) => (
                 format!("A {}c compute instance in {place}", part.geometry.slices),
-                Hold::foremost(part.holds.iter().chain(&instance.holds)),
+                Hold::most_important(part.holds.iter().chain(&instance.holds)),
             ),
-            None => (place, Hold::foremost(instance.all_holds())),
+            None => (place, Hold::most_important(instance.all_holds())),
         };
         if let Some(hold) = hold {
             sentences.push(format!("{subject} {}.", hold.predicate()));

@@ -20,7 +20,7 @@ fn outcomes(gpu: &Gpu, minutes: u64) -> Vec<String> {
         draft.push(hint.edit);
         draft
             .replay(&[if hint.is_held {
-                gpu.unheld()
+                gpu.without_holds()
             } else {
                 gpu.clone()
             }])

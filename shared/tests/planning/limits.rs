@@ -185,7 +185,7 @@ fn selectors_searches_and_class_lists_are_limited() {
     });
     for separator in [",", "\n"] {
         assert_limit(MAX_USERS, |length| {
-            names::roster(&numbered_words(length, separator))
+            names::parse_class_list(&numbered_words(length, separator))
         });
     }
 }

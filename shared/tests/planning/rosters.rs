@@ -1,4 +1,4 @@
-use migdeck_shared::names::roster;
+use migdeck_shared::names::parse_class_list;
 
 #[test]
 fn a_roster_gives_its_users_or_is_refused() {
@@ -8,7 +8,11 @@ fn a_roster_gives_its_users_or_is_refused() {
         "Name\nana\nbo",
         "Class of 27\nname;login\nAna R;ana\nBo;\"bo\"",
     ] {
-        assert_eq!(roster(written).unwrap(), ["ana", "bo"], "{written}");
+        assert_eq!(
+            parse_class_list(written).unwrap(),
+            ["ana", "bo"],
+            "{written}"
+        );
     }
     for written in [
         "Ana Ruiz",
@@ -18,6 +22,6 @@ fn a_roster_gives_its_users_or_is_refused() {
         "name,user\n\"Ruiz, Ana\",ana",
         "",
     ] {
-        assert!(roster(written).is_err(), "{written}");
+        assert!(parse_class_list(written).is_err(), "{written}");
     }
 }

@@ -37,7 +37,7 @@ pub fn add_health(scrape: &mut Scrape, is_store_up: bool, tasks: &Tasks) -> Resu
 
 pub fn add_fleet(scrape: &mut Scrape, fleet: &Fleet) -> Result<()> {
     for (state, count) in fleet.count_by_state() {
-scrape.gauge(
+        scrape.gauge(
             "fleet_nodes",
             "A hub's nodes.",
             &[("state", state.label())],

@@ -85,7 +85,7 @@ impl HookedChange<'_> {
             hooks,
             resolver: wiring::hold_resolver(
                 &context.settings,
-                Host::name(),
+                Host::hostname(),
                 context.store.clone(),
                 Clock::default(),
             ),
@@ -117,7 +117,7 @@ impl HookedChange<'_> {
             variables,
             limit: context.settings.hook_timeout,
             shows_output: context.shows_hook_output,
-            may_go_on: interrupt::check,
+            check_interrupted: interrupt::check,
         })
     }
 }

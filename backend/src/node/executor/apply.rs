@@ -33,7 +33,7 @@ impl Executor {
     pub(in crate::node) fn apply(&self, operation: Operation) -> Operation {
         let record = JournalRecord {
             operation,
-            found: UndoInfo::default(),
+            undo: UndoInfo::default(),
         };
         self.run_operation(record, |record, locks| self.change_gpus(record, locks))
     }
@@ -104,7 +104,7 @@ impl Executor {
             self.refresh_baseline(gpu)?;
         }
         check_against_readings(&mut record.operation.gpus, &gpus)?;
-        record.found.note(self.host().driver_life(), &gpus);
+        record.undo.note(self.host().driver_load_id(), &gpus);
         self.store.write_journal(record)?;
         Ok(Admitted {
             _access: access,
@@ -164,7 +164,7 @@ impl Executor {
                 let change = Change {
                     locked: &mut locked,
                     progress,
-                    found: &record.found,
+                    undo: &record.undo,
                     report: &report,
                 };
                 change.run();

@@ -84,7 +84,7 @@ impl Executor {
             !baseline.has_other_manager && self.has_other_manager(Freshness::Recent);
         let can_be_restored = baseline.restore_due && self.may_restore_now(sampled);
         Ok(baseline.seen == sampled.shape()
-            && baseline.driver_life == self.host().driver_life()
+            && baseline.driver_life == self.host().driver_load_id()
             && !has_new_manager
             && !can_be_restored)
     }
@@ -97,7 +97,7 @@ impl Executor {
     /// outside change, and returns the new baseline.
     pub(super) fn refresh_baseline(&self, gpu: &Gpu) -> Result<Baseline, Problem> {
         let shape = gpu.shape();
-        let driver_life = self.host().driver_life();
+        let driver_life = self.host().driver_load_id();
         let stored = self.store.baseline(&gpu.id.uuid)?;
         let old = stored
             .clone()
@@ -151,7 +151,7 @@ impl Executor {
         mut summary: String,
     ) -> Result<Entry, Problem> {
         let now_ms = self.clock.now_ms();
-        if let Some(since_ms) = self.store.unwatched_since(now_ms)? {
+        if let Some(since_ms) = self.store.daemon_down_since(now_ms)? {
             let since = clock::utc(since_ms);
             summary += &format!(" (at some time after {since:.19}Z, with no daemon running)");
         }

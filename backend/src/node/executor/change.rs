@@ -10,7 +10,7 @@ use crate::store::UndoInfo;
 pub(super) struct Change<'a, 'b> {
     pub locked: &'a mut LockedGpu<'b>,
     pub progress: &'a mut GpuProgress,
-    pub found: &'a UndoInfo,
+    pub undo: &'a UndoInfo,
     /// Called whenever a step's status changes.
     pub report: &'a dyn Fn(&GpuProgress),
 }
@@ -82,7 +82,7 @@ impl Change<'_, '_> {
         let plan = self.progress.plan.clone();
         let mut first_failure = None;
         for (position, step) in plan.steps.iter().enumerate().take(count).rev() {
-            match self.locked.undo(step, &plan.before, self.found) {
+            match self.locked.undo(step, &plan.before, self.undo) {
                 Ok(()) if self.progress.steps[position].status == StepStatus::Done => {
                     self.set_status(position, StepStatus::Undone)
                 }

@@ -51,7 +51,7 @@ pub fn compute_is_idle(gpu: &Gpu, place: &Place, compute: ComputeInstance) -> Re
 }
 
 fn whole_gpu_is_not_held(gpu: &Gpu) -> Result<(), Problem> {
-    match Hold::foremost(&gpu.holds) {
+    match Hold::most_important(&gpu.holds) {
         Some(hold) => Err(planner::held_whole(hold)),
         None => Ok(()),
     }

@@ -68,7 +68,7 @@ impl Executor {
 
         let mut first_failure = None;
         for (gpu, lock) in gpus.iter().zip(locks) {
-            let JournalRecord { operation, found } = &mut record;
+            let JournalRecord { operation, undo } = &mut record;
             let is_restore = operation.actor.channel == Channel::Boot;
             let mut parts = operation.gpus.iter_mut();
             let Some(part) =
@@ -76,7 +76,7 @@ impl Executor {
             else {
                 continue;
             };
-            if let Err(problem) = self.recover_gpu(part, found, lock, is_restore) {
+            if let Err(problem) = self.recover_gpu(part, undo, lock, is_restore) {
                 first_failure = first_failure.or(Some(problem));
                 continue;
             }
@@ -108,7 +108,7 @@ impl Executor {
     fn recover_gpu(
         &self,
         part: &mut GpuProgress,
-        found: &UndoInfo,
+        undo: &UndoInfo,
         lock: &GpuLock,
         is_restore: bool,
     ) -> Result<(), Problem> {
@@ -128,8 +128,8 @@ impl Executor {
             }
             Err(problem) => return Err(problem.about(&id)),
         };
-        let was_reset = found.driver_life != self.host().driver_life();
-        let reached = if found.is_trial {
+        let was_reset = undo.driver_life != self.host().driver_load_id();
+        let reached = if undo.is_selftest {
             for step in &mut part.steps {
                 step.status = StepStatus::Waiting;
             }
@@ -140,7 +140,7 @@ impl Executor {
         let change = Change {
             locked: &mut locked,
             progress: part,
-            found,
+            undo,
             report: &|_| {},
         };
         match reached {
@@ -191,7 +191,7 @@ impl Executor {
             step.status = StepStatus::Failed;
         }
         let plan = &change.progress.plan;
-        if reached.done == plan.steps.len() && !change.found.is_trial {
+        if reached.done == plan.steps.len() && !change.undo.is_selftest {
             return change.end(Outcome::Applied, None);
         }
 

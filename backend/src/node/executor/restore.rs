@@ -35,7 +35,7 @@ impl Executor {
         let Ok(Some(baseline)) = self.store.baseline(&gpu.id.uuid) else {
             return false;
         };
-        baseline.driver_life != self.host().driver_life()
+        baseline.driver_life != self.host().driver_load_id()
             || (baseline.restore_due && !is_late(&baseline))
     }
 

@@ -58,7 +58,7 @@ impl Executor {
         );
         let record = JournalRecord {
             operation,
-            found: UndoInfo::for_trial(),
+            undo: UndoInfo::for_selftest(),
         };
         Ok(self.run_operation(record, |record, locks| {
             let _suspension = self.observer.suspend_sampling(None);
@@ -195,12 +195,10 @@ impl SelftestGpu<'_, '_> {
     /// Undoes the steps beyond `depth` in reverse. It stops at one that can't be undone.
     pub fn undo_to(&mut self, depth: usize) -> Result<(), Problem> {
         let before = self.record.operation.gpus[0].plan.before.clone();
-        let found = self.record.found.clone();
+        let undo = self.record.undo.clone();
         while self.stack.len() > depth {
             let step = self.stack[self.stack.len() - 1].clone();
-            self.log_step(opposite(&step), |locked| {
-                locked.undo(&step, &before, &found)
-            })?;
+            self.log_step(opposite(&step), |locked| locked.undo(&step, &before, &undo))?;
             self.stack.pop();
         }
         Ok(())
@@ -250,11 +248,11 @@ impl SelftestGpu<'_, '_> {
     /// Tries the undo once more, skipping any step that can't be undone, and records the result.
     fn roll_back(mut self, problem: Problem) {
         self.copy_stack_to_plan();
-        let JournalRecord { operation, found } = self.record;
+        let JournalRecord { operation, undo } = self.record;
         let change = Change {
             locked: &mut self.locked,
             progress: &mut operation.gpus[0],
-            found,
+            undo,
             report: &|_| {},
         };
         change.roll_back(self.stack.len(), problem);

@@ -39,7 +39,7 @@ impl LockedGpu<'_> {
 
     /// Undoes as much of a step as was done. If something has become held meanwhile, it is left
     /// alone and is the error.
-    pub fn undo(&mut self, step: &Step, before: &Shape, found: &UndoInfo) -> Result<(), Problem> {
+    pub fn undo(&mut self, step: &Step, before: &Shape, undo: &UndoInfo) -> Result<(), Problem> {
         self.read()?;
         match step {
             Step::SetMode { .. } => self.undo_mode(before.mig),
@@ -52,13 +52,13 @@ impl LockedGpu<'_> {
                 self.destroy_compute(place, *compute)
             }
             Step::Create { .. } | Step::CreateCompute { .. } => Ok(()),
-            Step::Destroy { instance } => self.recreate(instance, found),
+            Step::Destroy { instance } => self.recreate(instance, undo),
             Step::DestroyCompute { place, compute } => {
                 let instance = Instance {
                     place: place.clone(),
                     compute: vec![*compute],
                 };
-                self.recreate(&instance, found)
+                self.recreate(&instance, undo)
             }
         }
     }
@@ -75,7 +75,7 @@ impl LockedGpu<'_> {
 
     /// Creates whatever is missing of `instance`. Compute instances come back in the order of their old
     /// ids, which gives them the best chance of getting their old UUIDs.
-    fn recreate(&mut self, instance: &Instance, found: &UndoInfo) -> Result<(), Problem> {
+    fn recreate(&mut self, instance: &Instance, undo: &UndoInfo) -> Result<(), Problem> {
         let place = &instance.place;
         if self.gpu.instance(place).is_none() {
             self.create_instance(place)?;
@@ -83,7 +83,7 @@ impl LockedGpu<'_> {
         let mut missing = Vec::new();
         for &compute in &instance.compute {
             if !has_compute(&self.gpu, place, compute) {
-                missing.push((found.ids(&self.gpu.id.uuid, place, compute), compute));
+                missing.push((undo.ids(&self.gpu.id.uuid, place, compute), compute));
             }
         }
         missing.sort();

@@ -212,7 +212,7 @@ impl LeaseManager {
 }
 
 /// This process, as the owner of a request or a lease.
-pub fn tether(keeps_lease: bool) -> Option<OwningProcess> {
+pub fn owning_process(keeps_lease: bool) -> Option<OwningProcess> {
     let pid = std::process::id();
     Some(OwningProcess {
         pid,
@@ -227,7 +227,7 @@ fn is_running(process: &OwningProcess) -> bool {
 
 /// Looks in this process's own /proc, whatever `--host-root` is.
 fn process_birth(pid: u32) -> Option<String> {
-    Host::new("/".as_ref()).birth(pid)
+    Host::new("/".as_ref()).process_start_id(pid)
 }
 
 /// Adds the audit entry for the end of a request or of one of its leases, and keeps its summary for

@@ -157,7 +157,7 @@ pub(super) fn plan_all(requests: &[GpuRequest], gpus: &[Gpu]) -> Result<Vec<GpuP
 }
 
 fn plan_when_idle(requests: &[GpuRequest], gpus: &[Gpu]) -> Result<Vec<GpuPlan>, Problem> {
-    let idle_gpus: Vec<Gpu> = gpus.iter().map(Gpu::unheld).collect();
+    let idle_gpus: Vec<Gpu> = gpus.iter().map(Gpu::without_holds).collect();
     plan_all(requests, &idle_gpus)
 }
 

@@ -139,7 +139,7 @@ impl Kubelet {
     }
 
     /// A sentence about each pod that was rejected, or whose instance was destroyed while it ran.
-    pub fn casualties(&self) -> Vec<String> {
+    pub fn harmed_pods(&self) -> Vec<String> {
         self.state.lock().harmed_pods.clone()
     }
 }

@@ -116,7 +116,7 @@ fn describe_instance(plan: &GpuPlan, place: &Place) -> String {
         .iter()
         .filter(|held| held.place.as_ref() == Some(place))
         .map(|held| &held.hold);
-    let state = match Hold::foremost(holds) {
+    let state = match Hold::most_important(holds) {
         Some(hold) => format!("{}: {}", hold.state().label(), hold.title()),
         None => "idle".into(),
     };

@@ -70,7 +70,7 @@ fn obstacle(gpu: &Gpu) -> Option<Explanation> {
     if let Some(problem) = &gpu.problem {
         return Some(problem.clone().into());
     }
-    if let Some(hold) = Hold::foremost(&gpu.holds) {
+    if let Some(hold) = Hold::most_important(&gpu.holds) {
         return Some(planner::held_whole(hold).into());
     }
     gpu.board.is_none().then(|| {

@@ -211,7 +211,7 @@ fn Checkbox(
 
 /// The edit that gives a GPU the layout once all its holds have ended, if that is possible.
 fn edit_once_idle(gpu: &Gpu, entries: &[PresetEntry]) -> Option<Edit> {
-    let plan = Candidate::of(&gpu.unheld(), entries)?.plan.ok()?;
+    let plan = Candidate::of(&gpu.without_holds(), entries)?.plan.ok()?;
     Some(Edit::following("Apply", &[plan], &Replay::default()))
 }
 

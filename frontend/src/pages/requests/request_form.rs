@@ -46,7 +46,7 @@ impl Fields {
             request.memory = non_blank(self.size);
         }
         if let Some(users) = non_blank(self.users) {
-            request.users = names::roster(&users)?;
+            request.users = names::parse_class_list(&users)?;
         }
         Ok(request)
     }

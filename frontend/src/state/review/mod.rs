@@ -109,7 +109,7 @@ impl Review {
             .gpus
             .read_untracked()
             .iter()
-            .map(Gpu::unheld)
+            .map(Gpu::without_holds)
             .collect();
         let replay = draft.replay(&idle_gpus);
         if is_draft {

@@ -130,15 +130,15 @@ fn StateLine(
 
 /// For example, "python train.py · Slurm job 48213 · +1 more". A pod is named first.
 fn describe_holders(instance: &LiveInstance) -> Option<String> {
-    let foremost = Hold::foremost(instance.all_holds())?;
+    let most_important = Hold::most_important(instance.all_holds())?;
     if let Some(pod) = instance.all_holds().find(|hold| is_pod(hold)) {
-        let other = (pod != foremost).then(|| foremost.title());
+        let other = (pod != most_important).then(|| most_important.title());
         return Some(join_with_dots([Some(pod.title()), other]));
     }
     let others = instance.all_holds().count() - 1;
     Some(join_with_dots([
-        Some(foremost.title()),
-        slurm_job(foremost),
+        Some(most_important.title()),
+        slurm_job(most_important),
         (others > 0).then(|| format!("+{others} more")),
     ]))
 }
@@ -200,7 +200,7 @@ fn compute_badge(instance: Option<&LiveInstance>, compute: ComputeInstance) -> B
     let Some(live_compute) = instance.compute_at(compute) else {
         return Badge::new("new", "+ new");
     };
-    match Hold::foremost(live_compute.holds.iter().chain(&instance.holds)) {
+    match Hold::most_important(live_compute.holds.iter().chain(&instance.holds)) {
         Some(hold) => Badge::new(
             hold.state().label(),
             format!("{} {}", hold.state().symbol(), hold.title()),
