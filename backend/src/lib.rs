@@ -14,6 +14,7 @@ pub mod host;
 mod input;
 pub mod integrations;
 mod json;
+#[cfg_attr(not(feature = "kubernetes"), path = "kube/disabled.rs")]
 pub mod kube;
 pub mod node;
 pub mod output;

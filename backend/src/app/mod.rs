@@ -1,7 +1,10 @@
 //! The program's entry point, and the start and shutdown of each kind of daemon.
 
+#[cfg(feature = "kubernetes")]
 mod agent;
 mod background;
+#[cfg(feature = "kubernetes")]
+mod cluster_hub;
 mod daemon;
 mod demo;
 mod greeting;
@@ -72,7 +75,10 @@ fn run(cli: Cli) -> Done {
     match cli.command {
         Command::Serve(flags) => serve(options, *flags, as_json)?,
         Command::Demo(flags) => demo::run(options, &flags, as_json)?,
+        #[cfg(feature = "kubernetes")]
         Command::Agent(flags) => agent::run(options, *flags, as_json)?,
+        #[cfg(not(feature = "kubernetes"))]
+        Command::Agent(_) => return Err(crate::kube::not_built().into()),
         Command::Hub(flags) => hub::run(options, *flags, as_json)?,
         Command::Client(command) => {
             run_client(*command, options, as_json, cli.debug == Some(true))?

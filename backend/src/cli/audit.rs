@@ -206,7 +206,7 @@ fn print_entry(entry: &Entry) {
         plain(&entry.summary)
     ));
     print_field("Time", &clock::local(entry.at_ms));
-    print_field("Kind", entry.kind.label());
+    print_field("Kind", entry.kind_name().replace('_', " "));
     print_field("Actor", &format!("{} ({})", actor.name, actor.role));
     if let Some(method) = actor.method {
         print_field("With", method.label());

@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 use tokio::task::block_in_place;
 
 use super::{Fleet, NodeClient, Report};
-use crate::clock::{self, now_ms};
+use crate::clock;
 
 const MIN_POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// The nodes of a large fleet are polled less often. A node that was changed is polled at once.
@@ -41,7 +41,7 @@ impl Fleet {
         loop {
             match self.poll_node(&link, polls_state).await {
                 Ok(report) => {
-                    last_answer_ms = Some(now_ms());
+                    last_answer_ms = Some(self.clock.now_ms());
                     failures = 0;
                     self.record_poll(&link.name, report, None);
                 }
@@ -94,7 +94,9 @@ impl Fleet {
             return Ok(None);
         }
         let snapshot: Snapshot = link.get("state").await?;
-        Ok(Some(Report::of(&snapshot)))
+        let report = Report::of(&snapshot);
+        report.geometry.check_limits()?;
+        Ok(Some(report))
     }
 
     async fn copy_new_entries(&self, link: &NodeClient) -> Result<(), Problem> {

@@ -172,14 +172,6 @@ impl Fleet {
     pub fn count_by_state(&self) -> Vec<(NodeState, u32)> {
         count_by_state(&self.nodes())
     }
-
-    /// The same as [`Fleet::nodes`], as tuples.
-    pub fn reports(&self) -> Vec<(String, Arc<Labels>, Report)> {
-        self.nodes()
-            .into_iter()
-            .map(|node| (node.name, node.labels, node.report))
-            .collect()
-    }
 }
 
 pub(super) fn count_by_state(nodes: &[NodeSummary]) -> Vec<(NodeState, u32)> {

@@ -125,6 +125,8 @@ impl NodeClient {
     }
 
     fn unreachable(&self, cause: reqwest::Error) -> Problem {
+        // The URL's query string must not reach the log.
+        let cause = cause.without_url();
         let mut root_cause: &dyn Error = &cause;
         while let Some(source) = root_cause.source() {
             root_cause = source;

@@ -31,6 +31,9 @@ pub use users::groups_of;
 /// Where the host's own programs are looked for, in order.
 const PROGRAM_DIRECTORIES: [&str; 2] = ["usr/local/bin", "usr/bin"];
 
+/// The kubelet's pod-resources API, relative to the host's root.
+pub const KUBELET_SOCKET: &str = "var/lib/kubelet/pod-resources/kubelet.sock";
+
 /// How old a cached answer may be.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Freshness {

@@ -25,7 +25,7 @@ type AuditColumn = (&'static str, fn(&Entry) -> Option<String>);
 const AUDIT_COLUMNS: &[AuditColumn] = &[
     ("id", |entry| Some(entry.id.to_string())),
     ("time", |entry| Some(clock::utc(entry.at_ms))),
-    ("kind", |entry| json::variant_name(entry.kind)),
+    ("kind", |entry| Some(entry.kind_name())),
     ("outcome", |entry| json::variant_name(entry.outcome)),
     ("actor", |entry| Some(entry.actor.name.clone())),
     ("role", |entry| json::variant_name(entry.actor.role)),

@@ -7,12 +7,12 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use migdeck_shared::Owner;
-use reqwest::StatusCode;
-use reqwest::blocking::Client;
+use reqwest::{Client, StatusCode};
 use serde_json::Value;
 
 use super::devices::device_names;
 use crate::host::{Freshness, Host};
+use crate::runtime;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
 /// Any other state counts as running, such as "paused" or "restarting".
@@ -159,7 +159,7 @@ impl Runtime {
         client: &Client,
         id: &str,
         is_running: bool,
-    ) -> reqwest::Result<Option<Vec<String>>> {
+    ) -> Result<Option<Vec<String>>, Box<dyn Error>> {
         let key = (id.to_owned(), is_running);
         if let Some(devices) = self.device_cache.get(&key) {
             return Ok(Some(devices.clone()));
@@ -190,16 +190,14 @@ impl Runtime {
 }
 
 /// Returns `None` for 404. An error leaves out the URL, whose host name is only a placeholder.
-fn get(client: &Client, path: &str) -> reqwest::Result<Option<Value>> {
-    let response = client
-        .get(format!("http://localhost{path}"))
-        .send()
-        .map_err(reqwest::Error::without_url)?;
-    if response.status() == StatusCode::NOT_FOUND {
-        return Ok(None);
-    }
-    response
-        .error_for_status()
-        .and_then(|response| response.json())
-        .map_err(reqwest::Error::without_url)
+fn get(client: &Client, path: &str) -> Result<Option<Value>, Box<dyn Error>> {
+    let request = async {
+        let response = client.get(format!("http://localhost{path}")).send().await?;
+        if response.status() == StatusCode::NOT_FOUND {
+            return Ok(None);
+        }
+        response.error_for_status()?.json().await.map(Some)
+    };
+    let answer = runtime::handle()?.block_on(request);
+    Ok(answer.map_err(reqwest::Error::without_url)?)
 }

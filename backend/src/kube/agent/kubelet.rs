@@ -19,13 +19,12 @@ use super::pod_resources::{
     AllocatableResponse, Assignment, Device, ListResponse, lists_all_gpus_of,
 };
 use crate::error_chain;
-use crate::host::{Freshness, Host};
+use crate::host::{Freshness, Host, KUBELET_SOCKET};
 use crate::kube::pods::Pod;
 use crate::kube::watch::{Cache, Objects};
 use crate::node::driver::Card;
 use crate::node::holds::HoldSource;
 
-const SOCKET: &str = "var/lib/kubelet/pod-resources/kubelet.sock";
 const LIST_METHOD: &str = "/v1.PodResourcesLister/List";
 const ALLOCATABLE_METHOD: &str = "/v1.PodResourcesLister/GetAllocatableResources";
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
@@ -37,7 +36,7 @@ const MAX_ANSWER_AGE: Duration = Duration::from_millis(200);
 type BoxError = Box<dyn Error + Send + Sync>;
 
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("the kubelet does not answer at /{}", SOCKET)]
+#[error("the kubelet does not answer at /{}", KUBELET_SOCKET)]
 pub struct KubeletError {
     source: Arc<dyn Error + Send + Sync>,
 }
@@ -78,14 +77,14 @@ impl Kubelet {
     pub fn new(runtime: Handle, host: &Host, bound_pods: Option<Arc<Cache<Pod>>>) -> Self {
         Self {
             runtime,
-            socket: host.path(SOCKET),
+            socket: host.path(KUBELET_SOCKET),
             last_answer: Mutex::default(),
             bound_pods,
         }
     }
 
     pub fn is_running(host: &Host) -> bool {
-        UnixStream::connect(host.path(SOCKET)).is_ok()
+        UnixStream::connect(host.path(KUBELET_SOCKET)).is_ok()
     }
 
     /// The devices that each pod has.

@@ -17,6 +17,7 @@ use std::time::Duration;
 use k8s_openapi::jiff::Timestamp;
 use kube::{Api, ResourceExt};
 use migdeck_shared::Problem;
+use migdeck_shared::fleet::NodeState;
 use serde_json::json;
 use tokio::sync::Notify;
 
@@ -67,7 +68,7 @@ impl Hub {
         let mig_nodes = Watch {
             task_name: "MigNode watch",
             field_selector: String::new(),
-            convert: without_managed_fields,
+            convert: for_cache,
             wakes: vec![
                 wake_node_list.clone(),
                 wake_tokens.clone(),
@@ -181,8 +182,16 @@ impl Hub {
     }
 }
 
-fn without_managed_fields(mut mig_node: MigNode) -> MigNode {
+/// Drops what the hub doesn't need, and a geometry that is too large to plan with.
+fn for_cache(mut mig_node: MigNode) -> MigNode {
     mig_node.metadata.managed_fields = None;
+    if let Some(status) = &mut mig_node.status
+        && let Err(problem) = status.geometry.check_limits()
+    {
+        status.geometry = Arc::default();
+        status.state = NodeState::Problem;
+        status.message = Some(problem.message);
+    }
     mig_node
 }
 

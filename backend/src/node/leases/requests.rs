@@ -7,7 +7,7 @@ use migdeck_shared::api::{Actor, DEFAULT_LEASE_MS, Entry, LeaseRequest, RequestS
 use migdeck_shared::capacity::{self, Lease, Ledger, Request, SharingMode, Size, Term, WaitReason};
 use migdeck_shared::{Code, Problem, RequestId, names};
 
-use super::{LeaseManager, View, is_running, tether};
+use super::{LeaseManager, View, is_running, owning_process};
 use crate::node::sampler::LiveState;
 use crate::{error_chain, random};
 
@@ -119,7 +119,11 @@ impl LeaseManager {
             reason,
             // A process in another PID namespace can't be watched, so its lease just expires.
             tether: asked.tether.clone().filter(is_running),
-            handled_by: if asked.no_wait { tether(false) } else { None },
+            handled_by: if asked.no_wait {
+                owning_process(false)
+            } else {
+                None
+            },
             asked_at_ms: now_ms,
             gives_up_at_ms,
             waits_for: WaitReason::NotExamined.to_string(),
