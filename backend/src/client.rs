@@ -144,8 +144,8 @@ impl DaemonClient {
     }
 }
 
-/// Whether a daemon's socket is there. If a daemon runs without one, the command must not work behind
-/// its back, because it would miss a pause, for example.
+/// Whether a daemon's socket is there. If a daemon runs without one, the command must not work
+/// behind its back, because it would miss a pause, for example.
 fn wait_for_socket(data_dir: &Path) -> Result<bool, Problem> {
     let path = socket_path(data_dir);
     let deadline = Instant::now() + SOCKET_TIMEOUT;
@@ -253,7 +253,7 @@ impl Service for DaemonClient {
 
     fn request(&self, request: &LeaseRequest) -> Result<RequestStatus, Problem> {
         // The daemon chooses the GPU. If it could choose one that this command may not change, it
-        // must reshape none.
+        // must not reshape any GPU.
         let is_off_limits =
             |gpu: &Gpu| gpu.on_demand && !gpu.read_only && self.may_change(&gpu.id).is_err();
         let mut request = request.clone();

@@ -1,5 +1,5 @@
-//! The migdeck daemon and command line. This library exists for the binary and its tests, and is not
-//! a public interface. docs/architecture.md has a map of the modules.
+//! The migdeck daemon and command line. This library exists for the binary and its tests, and is
+//! not a public interface. docs/architecture.md has a map of the modules.
 
 pub mod api;
 pub mod app;

@@ -6,7 +6,7 @@ use std::io::{ErrorKind, Write};
 
 use anstyle::{AnsiColor, Style};
 use migdeck_shared::text::plain;
-use migdeck_shared::{MAX_MESSAGE_CHARS, Problem};
+use migdeck_shared::{Problem, shortened};
 use serde::Serialize;
 
 pub const DIM: Style = Style::new().dimmed();
@@ -80,17 +80,4 @@ pub fn error(problem: &Problem) {
     let message = plain(&problem.message);
     let remedy = plain(&problem.remedy);
     remark(format_args!("{ERROR}Error:{ERROR:#} {message}\n{remedy}"));
-}
-
-/// Cuts the middle out of an over-long message, as [`Problem::new`] does. Messages quote what the
-/// user typed, which can be of any length.
-pub fn shortened(text: String) -> String {
-    let length = text.chars().count();
-    if length <= MAX_MESSAGE_CHARS {
-        return text;
-    }
-    let kept = MAX_MESSAGE_CHARS / 8;
-    let start: String = text.chars().take(kept).collect();
-    let end: String = text.chars().skip(length - kept).collect();
-    format!("{start} … {end}")
 }

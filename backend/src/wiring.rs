@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use migdeck_shared::{Gpu, GpuPlan, Problem};
-
 use crate::clock::Clock;
 use crate::config::Settings;
 use crate::host::Host;
@@ -30,6 +28,8 @@ pub struct NodeBuilder<'a> {
     /// The node's name. By default the host's.
     pub name: String,
     pub clock: Clock,
+    /// Identifies the page that this process serves.
+    pub page_build: &'static str,
     /// Whether background tasks will serve the queue of requests.
     pub is_daemon: bool,
     /// On a Kubernetes node: the kubelet.
@@ -59,6 +59,7 @@ impl<'a> NodeBuilder<'a> {
             store,
             name: Host::hostname(),
             clock: Clock::default(),
+            page_build: "none",
             is_daemon: false,
             extra_holds: None,
             extra_guard: None,
@@ -87,7 +88,7 @@ impl<'a> NodeBuilder<'a> {
             store.clone(),
             tasks.clone(),
             clock.clone(),
-            crate::api::BUILD,
+            self.page_build,
         ));
         let tracker = Arc::new(Tracker::new(sampler.clone()));
         let guards = guards(settings, self.extra_guard);
@@ -219,8 +220,8 @@ fn restrict(driver: Box<dyn Driver>, settings: &Settings) -> Arc<dyn Driver> {
     }
 }
 
-/// In the order in which they run before an operation. Afterwards the order is reversed, so whatever
-/// the hooks start again finds fresh CDI specs.
+/// In the order in which they run before an operation. Afterwards the order is reversed, so
+/// whatever the hooks start again finds fresh CDI specs.
 fn guards(settings: &Settings, extra: Option<Box<dyn Guard>>) -> Vec<Box<dyn Guard>> {
     let mut guards: Vec<Box<dyn Guard>> = vec![Box::new(Slurm::new(settings.slurm_conf.clone()))];
     guards.extend(extra);
@@ -234,10 +235,4 @@ fn guards(settings: &Settings, extra: Option<Box<dyn Guard>>) -> Vec<Box<dyn Gua
         guards.push(Box::new(Cdi));
     }
     guards
-}
-
-impl Guard for Slurm {
-    fn consent(&self, host: &Host, plans: &[GpuPlan], gpus: &[Gpu]) -> Result<(), Problem> {
-        self.allows(host, plans, gpus)
-    }
 }

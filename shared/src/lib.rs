@@ -41,5 +41,5 @@ pub use id::{GpuUuid, LeaseId, QueuedChangeId, RequestId, RolloutId};
 pub use layout::{ComputeInstance, Instance, Layout, Place};
 pub use live_instance::{LiveCompute, LiveInstance};
 pub use plan::{GpuPlan, Shape, Step};
-pub use problem::{Blocker, Code, MAX_MESSAGE_CHARS, Problem, Source};
+pub use problem::{Blocker, Code, MAX_MESSAGE_CHARS, Problem, Source, shortened};
 pub use xid::{Recovery, Xid};

@@ -170,8 +170,10 @@ impl Error for Problem {
     }
 }
 
-/// Keeps both ends, because a message usually goes on after the value that it quotes.
-fn shortened(text: String) -> String {
+/// Cuts a text that is longer than [`MAX_MESSAGE_CHARS`].
+///
+/// It keeps both ends, because a message usually goes on after the value that it quotes.
+pub fn shortened(text: String) -> String {
     let length = text.chars().count();
     if length <= MAX_MESSAGE_CHARS {
         return text;

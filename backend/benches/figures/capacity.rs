@@ -1,5 +1,6 @@
-//! Replays a seeded trace of requests on 8 H100s through the queue and the planner, and compares the
-//! result with first-fit and with the best fixed layout. Time is simulated, and a step takes none.
+//! Replays a seeded trace of requests on 8 H100s through the queue and the planner, and compares
+//! the result with first-fit and with the best fixed layout. Time is simulated, and a step takes
+//! none.
 
 use std::collections::BTreeSet;
 

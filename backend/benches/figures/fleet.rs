@@ -1,5 +1,5 @@
-//! From an unschedulable pod to its instance, and a hub with 1,000 nodes. Those are `MigNode`s and `Node`s that copy one
-//! real agent's status, so the hub keeps a connection to that agent for each.
+//! From an unschedulable pod to its instance, and a hub with 1,000 nodes. Those are `MigNode`s and
+//! `Node`s that copy one real agent's status, so the hub keeps a connection to that agent for each.
 
 use std::time::{Duration, Instant};
 

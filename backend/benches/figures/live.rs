@@ -1,4 +1,5 @@
-//! The daemon on 8 GPUs with 56 instances and 200 processes: its stream, its footprint, and its page.
+//! The daemon on 8 GPUs with 56 instances and 200 processes: its stream, its footprint, and its
+//! page.
 
 use std::io::{Read, Write};
 use std::time::{Duration, Instant};

@@ -1,4 +1,5 @@
-//! The figures of docs/performance.md, measured on the real binary. `./dev bench [NAME]` runs all of them, or one.
+//! The figures of docs/performance.md, measured on the real binary. `./dev bench [NAME]` runs all
+//! of them, or one.
 #![allow(clippy::unwrap_used, clippy::expect_used)]
 
 mod audit;

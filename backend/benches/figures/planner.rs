@@ -1,4 +1,5 @@
-//! Plans for seeded layouts, with splits and holds, and seeded goals of all three kinds. A refusal counts as a plan.
+//! Plans for seeded layouts, with splits and holds, and seeded goals of all three kinds. A refusal
+//! counts as a plan.
 
 use std::collections::BTreeMap;
 

@@ -8,13 +8,13 @@ use migdeck_shared::Problem;
 use super::daemon::Daemon;
 use crate::api::Api;
 use crate::auth::TlsSource;
-use crate::cli::output;
 use crate::config::purpose::Purpose;
 use crate::config::{AgentOptions, Options};
 use crate::host::Host;
 use crate::kube::agent::{Agent, AgentApi, AgentSettings, NodeParts};
 use crate::kube::{self, Cluster};
 use crate::node::driver::nvml::Nvml;
+use crate::output;
 use crate::wiring::NodeBuilder;
 
 pub fn run(options: Options, flags: AgentOptions, as_json: bool) -> Result<(), Problem> {

@@ -1,4 +1,5 @@
-//! The daemon's background tasks. `tasks.rs` has the runner, and `kube` and `fleet` start their own.
+//! The daemon's background tasks. `tasks.rs` has the runner, and `kube` and `fleet` start their
+//! own.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -47,10 +48,10 @@ pub fn reconcile(
         }
         let gpus = sampler.latest_gpus();
         let result = reconciler.run(&gpus, Duration::ZERO);
-        let is_over = |_: &mut _| {
-            started_at.elapsed() >= RESTORE_TIMEOUT || !reconciler.is_restore_coming(&gpus)
-        };
-        if let Some(ready) = ready.take_if(is_over) {
+        if ready.is_some()
+            && (started_at.elapsed() >= RESTORE_TIMEOUT || !reconciler.is_restore_coming(&gpus))
+            && let Some(ready) = ready.take()
+        {
             // Nobody listens if the daemon is stopping already.
             let _ = ready.send(());
         }
@@ -60,7 +61,8 @@ pub fn reconcile(
     is_ready
 }
 
-/// Writes holds, Xids and failed reads to the store for the timeline. It never waits for the driver.
+/// Writes holds, Xids and failed reads to the store for the timeline. It never waits for the
+/// driver.
 pub fn record_events(
     tasks: &Tasks,
     recorder: Arc<Mutex<EventRecorder>>,
@@ -81,8 +83,8 @@ pub fn record_events(
     });
 }
 
-/// Keeps the last hour of readings. For as long as new frames come, it also tells systemd's watchdog
-/// that the daemon is well.
+/// Keeps the last hour of readings. For as long as new frames come, it also tells systemd's
+/// watchdog that the daemon is well.
 pub fn keep_history(
     tasks: &Tasks,
     history: Arc<Mutex<History>>,

@@ -1,4 +1,5 @@
-//! What `serve`, `demo`, `agent` and `hub` have in common: the start, the listeners and the shutdown.
+//! What `serve`, `demo`, `agent` and `hub` have in common: the start, the listeners and the
+//! shutdown.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -17,7 +18,7 @@ use super::socket::{self, Socket};
 use super::{background, greeting, logging};
 use crate::api::{Api, MAX_CONNECTIONS, Origins, Server, Tls};
 use crate::auth::{Auth, Oidc};
-use crate::cli::{interrupt, output};
+use crate::cli::interrupt;
 use crate::clock::Clock;
 use crate::config::purpose::{self, Purpose};
 use crate::config::{DaemonSettings, Settings};
@@ -26,6 +27,7 @@ use crate::host::Host;
 use crate::integrations::mig_parted::HooksFile;
 use crate::node::EventRecorder;
 use crate::node::driver::Driver;
+use crate::output;
 use crate::service::Services;
 use crate::store::Store;
 use crate::tasks::Tasks;
@@ -95,6 +97,7 @@ impl Daemon {
     pub fn node_builder(&self, driver: Box<dyn Driver>) -> NodeBuilder<'_> {
         NodeBuilder {
             is_daemon: true,
+            page_build: crate::api::BUILD,
             clock: self.clock.clone(),
             ..NodeBuilder::new(&self.settings, driver, self.store.clone())
         }
@@ -192,8 +195,8 @@ impl Daemon {
         result
     }
 
-    /// Returns once the layouts are restored, so that schedulers that are ordered after this service
-    /// find their devices.
+    /// Returns once the layouts are restored, so that schedulers that are ordered after this
+    /// service find their devices.
     async fn start_tasks(
         &self,
         subject: Subject<'_>,
@@ -304,7 +307,7 @@ fn raise_open_file_limit() {
 fn stop_signals() -> Result<Vec<Signal>, Problem> {
     let mut kinds = vec![SignalKind::terminate(), SignalKind::interrupt()];
     // Under nohup a hang-up is ignored, and listening for it would undo that.
-    if interrupt::is_heeded(&signal_hook::consts::SIGHUP) {
+    if interrupt::is_not_ignored(&signal_hook::consts::SIGHUP) {
         kinds.push(SignalKind::hangup());
     }
     kinds

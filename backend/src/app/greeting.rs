@@ -7,9 +7,9 @@ use migdeck_shared::Problem;
 use migdeck_shared::api::{Actor, Channel};
 
 use crate::api::{Api, Tls};
-use crate::cli::output::{self, say};
 use crate::config::{self, DEFAULT_DATA_DIR, Settings};
 use crate::host::Host;
+use crate::output::{self, say};
 
 pub fn greet(
     settings: &Settings,

@@ -40,7 +40,7 @@ pub fn run(options: Options, flags: HubOptions, as_json: bool) -> Result<(), Pro
     let services = Arc::new(wiring::common_services(live, store, clock));
 
     if let Some(file) = &flags.nodes {
-        config::warn_if_open(file);
+        config::warn_if_world_readable(file);
         let nodes = read_list(file)?;
         return daemon.serve_hub(&services, &fleet, || {
             fleet.load_rollouts()?;

@@ -1,5 +1,5 @@
-//! The process log. A daemon writes it to standard error. A command writes it to the system's log, so
-//! that the hashes of the audit entries that it makes are kept outside the store too.
+//! The process log. A daemon writes it to standard error. A command writes it to the system's log,
+//! so that the hashes of the audit entries that it makes are kept outside the store too.
 
 use std::io;
 use std::os::unix::net::UnixDatagram;

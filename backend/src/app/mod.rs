@@ -20,7 +20,7 @@ use clap::Parser;
 use migdeck_shared::Problem;
 
 use crate::cli::parted::compat;
-use crate::cli::{self, Cli, ClientCommand, Command, Context, Done};
+use crate::cli::{self, Cli, ClientCommand, Command, CommandResult, Context};
 use crate::config::purpose::Purpose;
 use crate::config::{DaemonOptions, Options};
 use crate::node::driver::nvml::{Nvml, stop_all_workers, worker};
@@ -69,7 +69,7 @@ fn run_as_child(arguments: &[OsString]) -> Option<ExitCode> {
     }
 }
 
-fn run(cli: Cli) -> Done {
+fn run(cli: Cli) -> CommandResult {
     let options = cli.options;
     let as_json = cli.json;
     match cli.command {
@@ -94,7 +94,7 @@ fn run_client(
     options: Options,
     as_json: bool,
     shows_hook_output: bool,
-) -> Done {
+) -> CommandResult {
     let (settings, _) = options.with_file()?;
     logging::for_command(&settings);
     let context = Context {

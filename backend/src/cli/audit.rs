@@ -7,7 +7,7 @@ use migdeck_shared::api::{AuditQuery, Entry, EntryKind, Outcome};
 use migdeck_shared::text::{self, plain};
 use migdeck_shared::{Code, Problem};
 
-use super::{Context, Done, integrity, plan_view, time};
+use super::{CommandResult, Context, integrity, plan_view, time};
 use crate::clock;
 use crate::output::{BOLD, DIM, json, print, remark, say, table};
 use crate::service::{Export, Format, Service, describe_hold};
@@ -71,7 +71,7 @@ pub struct Filters {
 }
 
 impl AuditCommand {
-    pub fn run(self, context: &Context) -> Done {
+    pub fn run(self, context: &Context) -> CommandResult {
         let as_json = context.as_json;
         match self {
             Self::List { filters, limit } => list(&*log_reader(context)?, filters, limit, as_json)?,
@@ -206,7 +206,7 @@ fn print_entry(entry: &Entry) {
         plain(&entry.summary)
     ));
     print_field("Time", &clock::local(entry.at_ms));
-    print_field("Kind", entry.kind_name().replace('_', " "));
+    print_field("Kind", &entry.kind_name().replace('_', " "));
     print_field("Actor", &format!("{} ({})", actor.name, actor.role));
     if let Some(method) = actor.method {
         print_field("With", method.label());

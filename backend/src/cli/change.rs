@@ -12,7 +12,7 @@ use migdeck_shared::{Code, GpuPlan, Problem, planner};
 
 use super::lookup::{is_request_for, this_node};
 use super::plan_view::{self, StepPrinter};
-use super::{Context, Done, Failed, capacity, time};
+use super::{CommandError, CommandResult, Context, capacity, time};
 use crate::output::{json, say, warn_each};
 use crate::service::Service;
 
@@ -47,7 +47,7 @@ pub struct Changer<'a> {
 impl Changer<'_> {
     /// Queues, previews or applies the requests. After applying, `success` is the only text on
     /// standard output.
-    pub fn run(&self, requests: Vec<GpuRequest>, success: &str) -> Done {
+    pub fn run(&self, requests: Vec<GpuRequest>, success: &str) -> CommandResult {
         if self.args.when_idle {
             return Ok(self.queue(requests)?);
         }
@@ -147,7 +147,12 @@ impl Changer<'_> {
     }
 
     /// Prints the result of an operation, and fails with `failure` if there is one.
-    pub fn report(&self, operation: &Operation, failure: Option<Problem>, success: &str) -> Done {
+    pub fn report(
+        &self,
+        operation: &Operation,
+        failure: Option<Problem>,
+        success: &str,
+    ) -> CommandResult {
         let as_json = self.context.as_json;
         if as_json {
             json(operation);
@@ -155,7 +160,7 @@ impl Changer<'_> {
             say(success);
         }
         match failure {
-            Some(problem) => Err(Failed {
+            Some(problem) => Err(CommandError {
                 problem,
                 json_is_written: as_json,
             }),

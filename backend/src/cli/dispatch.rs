@@ -10,8 +10,8 @@ use clap::Subcommand;
 use super::context::{Access, Context};
 use super::doctor::Doctor;
 use super::{
-    Done, audit, gpu, health, integrity, leases, login_link, new_store, parted, pause, probe,
-    quota, recover, release, renew, request, run, selftest, status, token, user,
+    CommandResult, audit, gpu, health, integrity, leases, login_link, new_store, parted, pause,
+    probe, quota, recover, release, renew, request, run, selftest, status, token, user,
 };
 use crate::node::driver::nvml::Nvml;
 use crate::node::driver::{Driver, ReadOnly};
@@ -86,7 +86,7 @@ pub enum ClientCommand {
 }
 
 impl ClientCommand {
-    pub fn run(self, context: &Context) -> Done {
+    pub fn run(self, context: &Context) -> CommandResult {
         match self {
             Self::Status => status::run(context)?,
             Self::Apply(args) => args.run(context)?,
@@ -120,7 +120,7 @@ impl ClientCommand {
     }
 }
 
-fn run_doctor(bundle: Option<&Path>, context: &Context) -> Done {
+fn run_doctor(bundle: Option<&Path>, context: &Context) -> CommandResult {
     let service = context.service(Access::Read)?;
     let nvml = Nvml {
         deadline: BUNDLE_CALL_TIMEOUT,

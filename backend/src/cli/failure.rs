@@ -9,16 +9,16 @@ use super::parted::compat;
 use crate::{error_chain, output};
 
 /// The result of a command that may fail after it has printed its JSON.
-pub type Done = Result<(), Failed>;
+pub type CommandResult = Result<(), CommandError>;
 
-pub struct Failed {
+pub struct CommandError {
     pub problem: Problem,
     /// With `--json`, standard output gets exactly one value. It is the problem, unless the command
     /// has already printed another.
     pub json_is_written: bool,
 }
 
-impl From<Problem> for Failed {
+impl From<Problem> for CommandError {
     fn from(problem: Problem) -> Self {
         Self {
             problem,
@@ -27,11 +27,11 @@ impl From<Problem> for Failed {
     }
 }
 
-pub fn report_failure(failed: Failed, as_json: bool) -> ExitCode {
+pub fn report_failure(failed: CommandError, as_json: bool) -> ExitCode {
     // A message may have grown since `Problem::new` shortened it.
     let problem = Problem {
-        message: output::shortened(failed.problem.message),
-        remedy: output::shortened(failed.problem.remedy),
+        message: migdeck_shared::shortened(failed.problem.message),
+        remedy: migdeck_shared::shortened(failed.problem.remedy),
         ..failed.problem
     };
     tracing::debug!(
@@ -59,7 +59,7 @@ pub fn report_usage_error(error: &clap::Error) -> ExitCode {
     let text = error.to_string();
     if !is_help && text.chars().count() > MAX_MESSAGE_CHARS {
         // clap quotes a bad value in full.
-        output::remark(output::shortened(text).trim_end());
+        output::remark(migdeck_shared::shortened(text).trim_end());
     } else {
         // There is nowhere to report a failure to print.
         let _ = error.print();

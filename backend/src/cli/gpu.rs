@@ -9,7 +9,7 @@ use migdeck_shared::{Code, Gpu, Mode, Problem, Target, planner};
 use super::change::{ChangeArgs, Changer};
 use super::context::{Access, Context};
 use super::lookup::{find_gpu, this_node};
-use super::{Done, capacity};
+use super::{CommandResult, capacity};
 use crate::output::warn;
 use crate::service::Service;
 
@@ -87,7 +87,7 @@ enum Switch {
 }
 
 impl GpuArgs {
-    pub fn run(self, context: &Context) -> Done {
+    pub fn run(self, context: &Context) -> CommandResult {
         let service = context.service(self.command.access())?;
         let node = this_node(&*service)?;
         let gpu = SelectedGpu {
@@ -137,7 +137,7 @@ struct SelectedGpu<'a> {
 }
 
 impl SelectedGpu<'_> {
-    fn set_mode(&self, mode: ModeArg, args: &ChangeArgs) -> Done {
+    fn set_mode(&self, mode: ModeArg, args: &ChangeArgs) -> CommandResult {
         let mode = match mode {
             ModeArg::On => Mode::On,
             ModeArg::Off => Mode::Off,
@@ -155,7 +155,7 @@ impl SelectedGpu<'_> {
         )
     }
 
-    fn revert(&self, args: &ChangeArgs) -> Done {
+    fn revert(&self, args: &ChangeArgs) -> CommandResult {
         let id = &self.gpu.id;
         let wanted = self.gpu.wanted.as_ref().ok_or_else(|| {
             Problem::bad_request(
@@ -261,7 +261,7 @@ impl SelectedGpu<'_> {
         GpuSelector::Uuid(self.gpu.id.uuid.to_string())
     }
 
-    fn change(&self, target: Target, args: &ChangeArgs, success: &str) -> Done {
+    fn change(&self, target: Target, args: &ChangeArgs, success: &str) -> CommandResult {
         let changer = Changer {
             context: self.context,
             service: self.service,

@@ -9,7 +9,7 @@ use migdeck_shared::{Code, Problem, text};
 use serde_json::json;
 
 use super::output::{json, say};
-use super::{Done, Failed};
+use super::{CommandError, CommandResult};
 use crate::input;
 use crate::store::{ChainBreak, ChainLink, Store};
 
@@ -27,7 +27,7 @@ struct Comparison {
     first_break: Option<ChainBreak>,
 }
 
-pub fn verify(store: &Store, against: Option<&Path>, as_json: bool) -> Done {
+pub fn verify(store: &Store, against: Option<&Path>, as_json: bool) -> CommandResult {
     store.must_exist()?;
     store.check()?;
     let comparison = match against {
@@ -46,7 +46,7 @@ pub fn verify(store: &Store, against: Option<&Path>, as_json: bool) -> Done {
         }));
     }
     if let Some(broken) = first_break {
-        return Err(Failed {
+        return Err(CommandError {
             problem: broken_chain(broken),
             json_is_written: as_json,
         });

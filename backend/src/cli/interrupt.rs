@@ -19,7 +19,8 @@ static DEFER_EXIT: Mutex<()> = Mutex::new(());
 /// At the first signal, runs `before_exit` and ends the process.
 pub fn listen(before_exit: impl FnOnce() + Send + 'static) -> Result<(), Problem> {
     let wanted = [SIGINT, SIGTERM, SIGHUP, SIGQUIT];
-    let signals = Signals::new(wanted.into_iter().filter(is_heeded)).map_err(Problem::internal)?;
+    let signals =
+        Signals::new(wanted.into_iter().filter(is_not_ignored)).map_err(Problem::internal)?;
     // This is not a background task: it lasts as long as the process, and outlives their shutdown.
     std::thread::Builder::new()
         .name("signals".into())
@@ -50,7 +51,7 @@ pub fn exit_code_for(signal: i32) -> i32 {
 
 /// False for a signal that this process was started to ignore, as `nohup` does with SIGHUP. A
 /// handler for it would undo that.
-pub fn is_heeded(signal: &i32) -> bool {
+pub fn is_not_ignored(signal: &i32) -> bool {
     let ignored_mask = Host::new("/".as_ref())
         .field("proc/self/status", "SigIgn:")
         .and_then(|hex| u64::from_str_radix(&hex, 16).ok())

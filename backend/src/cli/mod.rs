@@ -46,7 +46,7 @@ use crate::config::{self, AgentOptions, DaemonOptions, HubOptions, Options};
 pub use crate::output;
 pub use context::Context;
 pub use dispatch::ClientCommand;
-pub use failure::{Done, Failed, report_failure, report_usage_error};
+pub use failure::{CommandError, CommandResult, report_failure, report_usage_error};
 
 /// See and reshape NVIDIA MIG GPUs while they are in use
 #[derive(Parser, Debug)]

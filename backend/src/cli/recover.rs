@@ -7,7 +7,7 @@ use migdeck_shared::api::{Channel, GpuProgress, Operation, Outcome};
 use migdeck_shared::{Code, GpuId, Problem};
 
 use super::lookup::this_node;
-use super::{Context, Done, Failed, pause};
+use super::{CommandError, CommandResult, Context, pause};
 use crate::auth::accounts;
 use crate::error_chain;
 use crate::output::{json, say};
@@ -19,7 +19,7 @@ use crate::wiring::Node;
 const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Fails if a GPU is left with neither its old layout nor its wanted one.
-pub fn run(context: &Context) -> Done {
+pub fn run(context: &Context) -> CommandResult {
     if context.settings.read_only {
         return Err(read_only().into());
     }
@@ -50,7 +50,7 @@ pub fn run(context: &Context) -> Done {
         ),
         None => return Ok(()),
     };
-    Err(Failed {
+    Err(CommandError {
         problem,
         json_is_written: context.as_json,
     })

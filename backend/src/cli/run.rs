@@ -68,7 +68,9 @@ impl RunArgs {
 
     /// Runs the command to its end, and forwards signals to it meanwhile.
     fn run_on(&self, lease: &Lease) -> io::Result<i32> {
-        let forwarded = FORWARDED_SIGNALS.into_iter().filter(interrupt::is_heeded);
+        let forwarded = FORWARDED_SIGNALS
+            .into_iter()
+            .filter(interrupt::is_not_ignored);
         let mut signals = SignalsInfo::<WithRawSiginfo>::new(forwarded.chain([SIGCHLD]))?;
         interrupt::stop_listening();
         let mut child = Command::new(std::env::current_exe()?)

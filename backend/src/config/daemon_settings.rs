@@ -9,7 +9,7 @@ use openidconnect::{ClientSecret, IssuerUrl};
 use reqwest::Url;
 use rustls::pki_types::ServerName;
 
-use super::{DaemonOptions, warn_if_open};
+use super::{DaemonOptions, warn_if_world_readable};
 use crate::auth::{OidcSettings, TlsSource, accounts};
 use crate::{input, output};
 
@@ -62,7 +62,7 @@ fn tls_source(options: &DaemonOptions) -> Result<Option<TlsSource>, Problem> {
     match (&options.tls_cert, &options.tls_key) {
         (None, None) => Ok(is_self_signed.then_some(TlsSource::SelfSigned)),
         (Some(certificate), Some(key)) if !is_self_signed => {
-            warn_if_open(key);
+            warn_if_world_readable(key);
             Ok(Some(TlsSource::Files {
                 certificate: certificate.clone(),
                 key: key.clone(),
@@ -239,7 +239,7 @@ fn is_https_or_loopback(url: &Url) -> bool {
 }
 
 fn read_client_secret(path: &Path) -> Result<ClientSecret, Problem> {
-    warn_if_open(path);
+    warn_if_world_readable(path);
     match input::read_text(path)?.trim() {
         "" => Err(Problem::bad_request(
             format!("{} is empty.", path.display()),

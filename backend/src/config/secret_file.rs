@@ -8,7 +8,7 @@ use crate::output;
 const READABLE_BY_OTHERS: u32 = 0o004;
 
 /// Prints a warning if every user may read the file.
-pub fn warn_if_open(secret: &Path) {
+pub fn warn_if_world_readable(secret: &Path) {
     if secret
         .metadata()
         .is_ok_and(|file| file.is_file() && file.permissions().mode() & READABLE_BY_OTHERS != 0)

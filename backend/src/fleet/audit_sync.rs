@@ -28,8 +28,8 @@ struct RawAuditPage {
 }
 
 impl Fleet {
-    /// Polls a node until the task is aborted. `wake` starts the next poll early. `polls_state` is for
-    /// a node whose state the hub doesn't learn in another way.
+    /// Polls a node until the task is aborted. `wake` starts the next poll early. `polls_state` is
+    /// for a node whose state the hub doesn't learn in another way.
     pub(super) async fn follow(
         self: Arc<Self>,
         link: Arc<NodeClient>,

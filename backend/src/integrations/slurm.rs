@@ -11,6 +11,7 @@ use migdeck_shared::consumers::gres;
 use migdeck_shared::{Code, Gpu, GpuPlan, Problem};
 
 use crate::host::{Freshness, Host, RunningProgram, command};
+use crate::node::executor::Guard;
 
 const DEFAULT_CONF_PATHS: [&str; 3] = [
     "etc/slurm/slurm.conf",
@@ -196,6 +197,12 @@ fn why_state_is_not_drained(line: &str, has_slurmd: bool) -> Option<String> {
         Some(format!("is not drained ({state})"))
     } else {
         None
+    }
+}
+
+impl Guard for Slurm {
+    fn consent(&self, host: &Host, plans: &[GpuPlan], gpus: &[Gpu]) -> Result<(), Problem> {
+        self.allows(host, plans, gpus)
     }
 }
 

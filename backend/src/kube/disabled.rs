@@ -1,4 +1,5 @@
-//! Stands in for this module in a build without the `kubernetes` feature, such as `./dev demo` makes.
+//! Stands in for this module in a build without the `kubernetes` feature, such as `./dev demo`
+//! makes.
 
 use std::path::Path;
 

@@ -1,4 +1,5 @@
-//! `migdeck pause`: closing every driver session, so that a GPU can be reset or the driver upgraded.
+//! `migdeck pause`: closing every driver session, so that a GPU can be reset or the driver
+//! upgraded.
 
 use std::sync::Arc;
 

@@ -10,8 +10,8 @@ pub fn find<'a>(snapshot: &'a Snapshot, wanted: &GpuSelector) -> Option<&'a Gpu>
         .find(|gpu| wanted.selects(gpu.id.index, &gpu.id.uuid))
 }
 
-/// The id of a GPU that is about to be read. It fails for one that is lost or hangs, because reading
-/// it would hang the request too.
+/// The id of a GPU that is about to be read. It fails for one that is lost or hangs, because
+/// reading it would hang the request too.
 pub fn select(
     snapshot: &Snapshot,
     node: Option<&str>,

@@ -1,4 +1,6 @@
 //! Whether the store can be used now, for the node's problems and the `store_up` metric.
+//!
+//! A lost store is detected in `database.rs` and `open_file.rs`, and only reported here.
 
 use std::time::{Duration, Instant};
 

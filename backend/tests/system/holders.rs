@@ -1,4 +1,5 @@
-//! Holders with no process: containers, VMs and pins. The runtimes are stand-ins that speak their HTTP on a socket.
+//! Holders with no process: containers, VMs and pins. The runtimes are stand-ins that speak their
+//! HTTP on a socket.
 
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixListener;

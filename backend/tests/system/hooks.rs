@@ -169,8 +169,9 @@ fn an_interrupted_command_begins_nothing_more_and_still_runs_apply_exit() {
         Signal::SIGHUP,
         Signal::SIGQUIT,
     ] {
-        // Tests that run under nohup, or in a script's background, hand on that a signal is ignored.
-        if !migdeck::cli::interrupt::is_heeded(&(signal as i32)) {
+        // Tests that run under nohup, or in a script's background, hand on that a signal is
+        // ignored.
+        if !migdeck::cli::interrupt::is_not_ignored(&(signal as i32)) {
             continue;
         }
         let rig = Rig::new(&["a30: off"]);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use migdeck::clock::{self, Clock};
-use migdeck::node::leases::{NewQueuedChange, Queued, tether};
+use migdeck::node::leases::{NewQueuedChange, Queued, owning_process};
 use migdeck::node::sampler::LiveState;
 use migdeck::wiring::Node;
 use migdeck_shared::api::{LeaseRequest, RequestStatus, Role};
@@ -93,7 +93,7 @@ fn a_lease_with_an_owning_process_is_extended() {
     let (_rig, node) = start("a30: 1g.6gb@0");
     let asked = LeaseRequest {
         profile: Some("1g.6gb".into()),
-        tether: tether(true),
+        tether: owning_process(true),
         ..LeaseRequest::default()
     };
     node.leases

@@ -1,4 +1,5 @@
-//! migdeck against the simulated machine: its drivers, its executor, and the real binary over the fake library.
+//! migdeck against the simulated machine: its drivers, its executor, and the real binary over the
+//! fake library.
 #![allow(clippy::unwrap_used, clippy::expect_used)]
 
 mod access;

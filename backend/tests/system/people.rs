@@ -187,7 +187,8 @@ fn an_account_on_the_socket_has_the_role_of_its_group() {
         return;
     }
     std::fs::set_permissions(rig.directory.path(), PermissionsExt::from_mode(0o755)).unwrap();
-    // The build's own directory may be closed to others. A copy made by this process could not be run while another thread forks.
+    // The build's own directory may be closed to others. A copy made by this process could not be
+    // run while another thread forks.
     assert!(
         std::process::Command::new("cp")
             .arg(env!("CARGO_BIN_EXE_migdeck"))

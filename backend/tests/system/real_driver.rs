@@ -1,4 +1,5 @@
-//! Behaviour that NVIDIA's sources and captures show of the real driver, met through the real NVML code.
+//! Behaviour that NVIDIA's sources and captures show of the real driver, met through the real NVML
+//! code.
 
 use migdeck_shared::api::Outcome;
 use migdeck_shared::{Code, State};

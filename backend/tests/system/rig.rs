@@ -306,7 +306,8 @@ pub fn actor(role: Role) -> Actor {
     }
 }
 
-/// An exact layout, written as `2g.10gb@0[1,1] 3g.20gb@4`. `on` or `off` among the words names the mode.
+/// An exact layout, written as `2g.10gb@0[1,1] 3g.20gb@4`. `on` or `off` among the words names the
+/// mode.
 pub fn ask(gpu: u32, words: &str) -> GpuRequest {
     let instances = words.split_whitespace().filter_map(|word| {
         let (profile, rest) = word.split_once('@')?;
@@ -361,7 +362,8 @@ pub fn change(service: &LocalService, gpus: &[GpuRequest]) -> Operation {
     apply(service, &plan(service, gpus).unwrap())
 }
 
-/// Waits for something that another thread or process brings about. The limit only keeps a failure from hanging.
+/// Waits for something that another thread or process brings about. The limit only keeps a failure
+/// from hanging.
 #[track_caller]
 pub fn eventually<T>(what: &str, mut found: impl FnMut() -> Option<T>) -> T {
     let deadline = Instant::now() + Duration::from_secs(60);
@@ -374,7 +376,8 @@ pub fn eventually<T>(what: &str, mut found: impl FnMut() -> Option<T>) -> T {
     }
 }
 
-/// Runs the real binary until the fault stalls it, and kills it together with the child that is in the call.
+/// Runs the real binary until the fault stalls it, and kills it together with the child that is in
+/// the call.
 pub fn kill_at(rig: &Rig, arguments: &[&str], call: u32, after_work: bool) {
     rig.fault(Fault::at(call, Effect::Stall { after_work }));
     let mut child = rig

@@ -1,4 +1,5 @@
-//! Every route with every role, and with none. A new route, or a new kind of change on one, fails here until it has a row.
+//! Every route with every role, and with none. A new route, or a new kind of change on one, fails
+//! here until it has a row.
 
 use std::collections::BTreeSet;
 
@@ -263,7 +264,8 @@ fn rows(rig: &Rig, daemon: &Daemon, root: &str, who: Role) -> Vec<Row> {
     ]
 }
 
-/// Each route with the least role that it states, and once more for each `kind` of body that it takes.
+/// Each route with the least role that it states, and once more for each `kind` of body that it
+/// takes.
 pub fn described(description: &Value) -> BTreeSet<String> {
     let mut all = BTreeSet::new();
     for (path, methods) in description["paths"].as_object().unwrap() {

@@ -387,8 +387,9 @@ fn ctrl_c_stops_it_and_puts_the_gpu_back() {
     );
 }
 
-/// Each run repeats the self-test up to its call. So this takes the first and last calls, where the original layout
-/// goes and comes back, and a sample of the others. `MIGDECK_KILL_EVERY_CALL=1` takes them all.
+/// Each run repeats the self-test up to its call. So this takes the first and last calls, where the
+/// original layout goes and comes back, and a sample of the others. `MIGDECK_KILL_EVERY_CALL=1`
+/// takes them all.
 #[test]
 fn after_sigkill_at_a_call_the_next_start_puts_the_gpu_back() {
     let stride = if std::env::var_os("MIGDECK_KILL_EVERY_CALL").is_some() {

@@ -1,5 +1,5 @@
-//! Seeded operations from concurrent clients against the real binary, while jobs come and go and calls fail.
-//! `./dev soak` runs 10,000 and reports the daemon's memory.
+//! Seeded operations from concurrent clients against the real binary, while jobs come and go and
+//! calls fail. `./dev soak` runs 10,000 and reports the daemon's memory.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -1,5 +1,5 @@
-//! Every fault at every changing call of several changes. Each run must end in the old layout, the wanted one, or a
-//! partial that says why, with an audit log that agrees with the machine.
+//! Every fault at every changing call of several changes. Each run must end in the old layout, the
+//! wanted one, or a partial that says why, with an audit log that agrees with the machine.
 
 use std::time::Duration;
 

@@ -4,7 +4,7 @@ use migdeck_shared::{Code, Problem, text};
 use serde::Serialize;
 
 use crate::cli::grid::{GOOD, WARNING};
-use crate::cli::output::say;
+use crate::output::say;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]

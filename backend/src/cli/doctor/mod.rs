@@ -11,7 +11,7 @@ use std::path::Path;
 use migdeck_shared::{Code, Node, Problem, text};
 
 use super::output::{json, remark};
-use super::{Done, Failed};
+use super::{CommandError, CommandResult};
 use crate::config::Settings;
 use crate::host::{Freshness, Host};
 use crate::integrations::Slurm;
@@ -31,7 +31,7 @@ pub struct Doctor<'a> {
 
 impl Doctor<'_> {
     /// Runs every check, and fails if one finds an error. The bundle is written either way.
-    pub fn run(&self, bundle: Option<&Path>, as_json: bool) -> Done {
+    pub fn run(&self, bundle: Option<&Path>, as_json: bool) -> CommandResult {
         let nodes = self.service.state()?.nodes;
         let node = nodes.into_iter().next().unwrap_or_default();
         let findings = check_all(&node, self.settings, self.store);
@@ -57,8 +57,8 @@ impl Doctor<'_> {
     }
 }
 
-fn failed_after_report(problem: Problem) -> Failed {
-    Failed {
+fn failed_after_report(problem: Problem) -> CommandError {
+    CommandError {
         problem,
         json_is_written: true,
     }

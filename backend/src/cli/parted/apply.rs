@@ -4,7 +4,7 @@ use clap::Args;
 
 use super::args::ConfigArgs;
 use super::change::{HookedChange, HookedChangeArgs, Source};
-use crate::cli::{Context, Done};
+use crate::cli::{CommandResult, Context};
 use crate::config::switch;
 
 #[derive(Args, Clone, Debug)]
@@ -20,7 +20,7 @@ pub struct ApplyArgs {
 }
 
 impl ApplyArgs {
-    pub fn run(self, context: &Context) -> Done {
+    pub fn run(self, context: &Context) -> CommandResult {
         let config = self.config.read("apply", context)?;
         let skip_reset = self.skip_reset == Some(true);
         let config_file = self.config.config_file.unwrap_or_default();

@@ -15,7 +15,7 @@ use super::args::{ScopeArgs, non_empty};
 use crate::cli::change::{self, ChangeArgs, Changer};
 use crate::cli::context::{Access, Context};
 use crate::cli::lookup::{is_request_for, this_node};
-use crate::cli::{Done, interrupt};
+use crate::cli::{CommandResult, interrupt};
 use crate::clock::Clock;
 use crate::host::Host;
 use crate::integrations::Hooks;
@@ -66,7 +66,7 @@ pub struct HookedChange<'a> {
 }
 
 impl HookedChange<'_> {
-    pub fn run(&self, context: &Context) -> Done {
+    pub fn run(&self, context: &Context) -> CommandResult {
         let hooks = self.read_hooks(context)?;
         let args = &self.args.common;
         let access = if args.dry_run {
@@ -217,7 +217,7 @@ impl Runner<'_> {
         Ok(())
     }
 
-    fn apply_and_report(&self, first_pass: FirstPass) -> Done {
+    fn apply_and_report(&self, first_pass: FirstPass) -> CommandResult {
         let _hooks_lock = self.lock_hooks();
         // The exit hooks must run even after Ctrl-C.
         let _exit_deferred = self.has_hooks().then(interrupt::defer_exit);

@@ -4,7 +4,7 @@ use clap::Args;
 
 use super::args::CheckpointFileArgs;
 use super::change::{HookedChange, HookedChangeArgs, Source};
-use crate::cli::{Context, Done};
+use crate::cli::{CommandResult, Context};
 use crate::input;
 use crate::integrations::mig_parted::Checkpoint;
 
@@ -17,7 +17,7 @@ pub struct RestoreArgs {
 }
 
 impl RestoreArgs {
-    pub fn run(self, context: &Context) -> Done {
+    pub fn run(self, context: &Context) -> CommandResult {
         let path = self.file.path("restore", context)?;
         let checkpoint = Checkpoint::parse(&input::name(path), &input::read_text(path)?)?;
         let checkpoint_file = self.file.checkpoint_file.unwrap_or_default();

@@ -14,7 +14,7 @@ use migdeck_shared::{Code, Gpu, Problem, text};
 
 use super::context::close_interrupted_operations;
 use super::lookup::{find_gpu, this_node};
-use super::{Context, Done, Failed, change, interrupt};
+use super::{CommandError, CommandResult, Context, change, interrupt};
 use crate::auth::accounts;
 use crate::node::driver::Card;
 use crate::output::{DIM, GOOD, json, remark, say, warn};
@@ -40,7 +40,7 @@ pub struct SelftestArgs {
 
 impl SelftestArgs {
     /// The test always runs in this process, because a running daemon may be read-only.
-    pub fn run(&self, context: &Context) -> Done {
+    pub fn run(&self, context: &Context) -> CommandResult {
         if context.settings.read_only {
             return Err(read_only().into());
         }
@@ -151,7 +151,7 @@ fn confirm() -> Result<(), Problem> {
 }
 
 /// Prints the result and writes the report, unless the test was refused before it began.
-fn conclude(report: &Report, operation: &Operation, path: &Path, as_json: bool) -> Done {
+fn conclude(report: &Report, operation: &Operation, path: &Path, as_json: bool) -> CommandResult {
     change::warn_of_later_problems(operation);
     if operation.outcome == Some(Outcome::Refused) {
         return match change::failure(operation) {
@@ -164,7 +164,7 @@ fn conclude(report: &Report, operation: &Operation, path: &Path, as_json: bool) 
     } else {
         print_summary(report);
     }
-    let failed = |problem| Failed {
+    let failed = |problem| CommandError {
         problem,
         json_is_written: as_json,
     };

@@ -49,7 +49,12 @@ impl Agent {
 
         let progress = match parts.store.operation_of_plan(&plan_id)? {
             Some(operation) => Progress::of_operation(&operation),
-            None => run(parts, &mig_node, goal, &plan_id).unwrap_or_else(Progress::of_refusal),
+            None => match run(parts, &mig_node, goal, &plan_id) {
+                Ok(progress) => progress,
+                // The goal is left for the agent's next start.
+                Err(_) if parts.operations.is_stopping() => Progress::Unfinished,
+                Err(problem) => Progress::of_refusal(problem),
+            },
         };
         let Progress::Ended {
             outcome,

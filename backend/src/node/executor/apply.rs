@@ -70,8 +70,8 @@ impl Executor {
         record.operation
     }
 
-    /// Checks the whole plan under its locks, and writes it to the journal. No GPU is touched unless
-    /// all of that works.
+    /// Checks the whole plan under its locks, and writes it to the journal. No GPU is touched
+    /// unless all of that works.
     fn admit(&self, record: &mut JournalRecord) -> Result<Admitted<'_>, Problem> {
         let parts = &record.operation.gpus;
         let plans: Vec<GpuPlan> = parts.iter().map(|part| part.plan.clone()).collect();
@@ -79,7 +79,8 @@ impl Executor {
         for id in &ids {
             self.may_change(id)?;
         }
-        // Turning MIG off destroys the instances first, so the driver's refusal would come too late.
+        // Turning MIG off destroys the instances first, so the driver's refusal would come too
+        // late.
         let changes_mode = plans.iter().any(GpuPlan::changes_mode);
         if changes_mode && !self.host().may_change_mode() {
             return Err(DriverError::no_privilege_for_mode());

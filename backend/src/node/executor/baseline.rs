@@ -34,14 +34,14 @@ impl Executor {
                 self.plan_restore(&gpu, &baseline).map(Some)
             }
             Ok(_) => Ok(None),
-            // An outside change that can't be recorded must be reported, even if that may pass.
+            // A failing store is transient too, but it must not hide an unrecorded change.
             Err(problem) if problem.code.is_transient() && problem.code != Code::Store => Ok(None),
             Err(problem) => Err(problem),
         }
     }
 
-    /// Runs `work` on a fresh reading of a GPU, while no operation can change it. Pins, adoptions and
-    /// leases are written this way.
+    /// Runs `work` on a fresh reading of a GPU, while no operation can change it. Pins, adoptions
+    /// and leases are written this way.
     pub fn with_locked_gpu<T>(
         &self,
         id: &GpuId,
@@ -93,8 +93,8 @@ impl Executor {
         !self.host().other_managers(freshness).is_empty()
     }
 
-    /// Brings the baseline up to date with a reading that was made under the GPU's lock, records any
-    /// outside change, and returns the new baseline.
+    /// Brings the baseline up to date with a reading that was made under the GPU's lock, records
+    /// any outside change, and returns the new baseline.
     pub(super) fn refresh_baseline(&self, gpu: &Gpu) -> Result<Baseline, Problem> {
         let shape = gpu.shape();
         let driver_life = self.host().driver_load_id();
@@ -171,8 +171,8 @@ impl Executor {
     }
 }
 
-/// Neither a reboot nor a reset creates instances, or turns MIG on by itself. If the GPU shows either,
-/// another tool has been at work.
+/// Neither a reboot nor a reset creates instances, or turns MIG on by itself. If the GPU shows
+/// either, another tool has been at work.
 fn was_emptied_by_reset(gpu: &Gpu, old: &Baseline, was_reloaded: bool) -> bool {
     let has_wanted_mode = gpu.mode() == old.wanted.target().mode;
     let was_reset = was_reloaded || (old.awaits_reset && has_wanted_mode);

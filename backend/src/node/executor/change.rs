@@ -55,7 +55,8 @@ impl Change<'_, '_> {
         self.roll_back(to_undo, problem);
     }
 
-    /// Undoes the first `count` steps in reverse. If one can't be undone, the others are still tried.
+    /// Undoes the first `count` steps in reverse. If one can't be undone, the others are still
+    /// tried.
     pub fn roll_back(mut self, count: usize, mut problem: Problem) {
         let obstacle = self.undo_steps(count);
         let read = self.locked.read();

@@ -44,7 +44,8 @@ pub trait Guard: Send + Sync {
         Ok(())
     }
 
-    /// Runs after `before`, whatever the outcome, and also when an operation is closed after a crash.
+    /// Runs after `before`, whatever the outcome, and also when an operation is closed after a
+    /// crash.
     fn after(&self, _: &GuardContext<'_>, _: &Operation) -> Vec<Problem> {
         Vec::new()
     }
@@ -148,8 +149,8 @@ impl Executor {
     }
 }
 
-/// A copy without the outcomes that are not in the audit log yet. Until they are, the journal and the
-/// observer must have the operation as running.
+/// A copy without the outcomes that are not in the audit log yet. Until they are, the journal and
+/// the observer must have the operation as running.
 fn still_open(record: &JournalRecord) -> JournalRecord {
     let mut open = record.clone();
     open.operation.outcome = None;

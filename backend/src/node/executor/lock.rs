@@ -1,5 +1,5 @@
-//! The executor's locks: one for each GPU across all processes, and access to the driver within this
-//! process. docs/architecture.md has the order in which they are taken.
+//! The executor's locks: one for each GPU across all processes, and access to the driver within
+//! this process. docs/architecture.md has the order in which they are taken.
 
 use std::fs::{DirBuilder, File, TryLockError};
 use std::io;
@@ -18,11 +18,11 @@ const POLL_INTERVAL: Duration = Duration::from_millis(5);
 /// Allows one operation at a time on a GPU. It is never unlocked explicitly, because that would
 /// unlock the copies that child processes have too.
 pub struct GpuLock {
-    /// In /run, so that it holds for every migdeck process whatever its data directory. A child that
-    /// is given this file keeps the GPU locked until it has exited.
+    /// In /run, so that it holds for every migdeck process whatever its data directory. A child
+    /// that is given this file keeps the GPU locked until it has exited.
     pub file: File,
-    /// In the data directory. Recovery takes an operation without locks for one that has crashed, so
-    /// a running operation must keep a lock even if /run/migdeck is removed.
+    /// In the data directory. Recovery takes an operation without locks for one that has crashed,
+    /// so a running operation must keep a lock even if /run/migdeck is removed.
     _beside_store: File,
 }
 
@@ -88,7 +88,7 @@ impl Executor {
             Access::Exclusive => lock
                 .try_write_for(DRIVER_ACCESS_TIMEOUT)
                 .map(|_guard| DriverAccess::Exclusive { _guard }),
-            // A recursive read passes a mode change that is still waiting.
+            // With a recursive read, a mode change that is still waiting delays no reader.
             Access::Shared => lock
                 .try_read_recursive_for(DRIVER_ACCESS_TIMEOUT)
                 .map(|_guard| DriverAccess::Shared { _guard }),

@@ -191,8 +191,8 @@ impl<'a> LockedGpu<'a> {
         self.call_and_verify(&call, |gpu| gpu.instance(place).is_some())
     }
 
-    /// Two compute profiles can have the same size. An undo gives `profile_id`, to bring back the one
-    /// that was destroyed.
+    /// Two compute profiles can have the same size. An undo gives `profile_id`, to bring back the
+    /// one that was destroyed.
     pub fn create_compute(
         &mut self,
         place: &Place,
@@ -224,7 +224,8 @@ impl<'a> LockedGpu<'a> {
         self.call_and_verify(&call, |gpu| has_compute(gpu, place, compute))
     }
 
-    /// Destroys an instance and its compute instances. The whole instance is checked before each call.
+    /// Destroys an instance and its compute instances. The whole instance is checked before each
+    /// call.
     pub fn destroy_instance(&mut self, place: &Place) -> Result<(), Problem> {
         in_use::retry(|| self.try_to_destroy_instance(place))
     }
@@ -275,8 +276,8 @@ impl<'a> LockedGpu<'a> {
         })
     }
 
-    /// Changes the mode of an idle GPU. Setting the current mode only cancels a pending one, so that
-    /// needs no check.
+    /// Changes the mode of an idle GPU. Setting the current mode only cancels a pending one, so
+    /// that needs no check.
     pub fn set_mode(&mut self, mode: Mode) -> Result<(), Problem> {
         // On Ampere this resets the GPU. Any attached client prevents that, migdeck's sampler too.
         let _suspension = self.executor.observer.suspend_sampling(None);
@@ -307,9 +308,9 @@ impl<'a> LockedGpu<'a> {
         }
     }
 
-    /// Explains why the driver has accepted a mode only as the pending one, from the activation status
-    /// that it gave. If a client that can be stopped is the cause, the change is a failure and is
-    /// undone. Otherwise the mode stays pending.
+    /// Explains why the driver has accepted a mode only as the pending one, from the activation
+    /// status that it gave. If a client that can be stopped is the cause, the change is a failure
+    /// and is undone. Otherwise the mode stays pending.
     fn why_pending(&self, status: u32) -> Problem {
         let is_in_use = status == code::IN_USE;
         if is_in_use && let Some(problem) = self.clients().blocking_mode() {

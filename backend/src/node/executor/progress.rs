@@ -1,5 +1,5 @@
-//! Working out how far a plan had got from the state of its GPU. The journal has no record of single
-//! steps.
+//! Working out how far a plan had got from the state of its GPU. The journal has no record of
+//! single steps.
 
 use migdeck_shared::{GpuPlan, Instance, Mig, Shape, Step};
 
@@ -38,9 +38,9 @@ impl Reached {
         None
     }
 
-    /// A self-test passes through the same layout more than once, so the layout doesn't tell how far
-    /// it had got. An undo goes by what is on the GPU, so undoing every step is right from any of
-    /// those layouts.
+    /// A self-test passes through the same layout more than once, so the layout doesn't tell how
+    /// far it had got. An undo goes by what is on the GPU, so undoing every step is right from any
+    /// of those layouts.
     pub fn in_selftest(plan: &GpuPlan, now: &Shape) -> Option<Self> {
         if *now == plan.before {
             return Some(Self::steps(0));

@@ -51,7 +51,8 @@ impl Executor {
         gpus: &[&GpuId],
         locks: &[GpuLock],
     ) -> Result<Option<Operation>, Problem> {
-        // It may have ended by itself during the wait for its locks, even if that is not written yet.
+        // It may have ended by itself during the wait for its locks, even if that is not written
+        // yet.
         self.write_pending_outcomes()?;
         let mut unfinished = self.store.unfinished()?.into_iter();
         let Some(mut record) = unfinished.find(|record| record.operation.id == *id) else {
@@ -235,7 +236,8 @@ fn plan_progress(locked: &LockedGpu<'_>, plan: &GpuPlan, was_reset: bool) -> Opt
 /// The same for a self-test.
 fn selftest_progress(locked: &LockedGpu<'_>, plan: &GpuPlan, was_reset: bool) -> Option<Reached> {
     let shape = locked.gpu.shape();
-    // No instance survives a reboot, and the mode only on Ampere. Anything more is another tool's.
+    // A reboot removes all instances. It also turns MIG off, except on Ampere. If the GPU shows more
+    // than that, another tool has been at work.
     let keeps_mode = locked.card().identity.resets_for_mode_change();
     let is_as_booted =
         shape.layout.is_empty() && (keeps_mode || locked.gpu.mode() == Some(Mode::Off));

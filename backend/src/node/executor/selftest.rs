@@ -1,4 +1,5 @@
-//! The self-test's operation: it empties an idle GPU, lets the test use it, and puts it back as it was.
+//! The self-test's operation: it empties an idle GPU, lets the test use it, and puts it back as it
+//! was.
 //!
 //! Each step is written to the journal before it is performed, so the journal always has the steps
 //! from the original layout to whatever the test may have made. Putting the GPU back means undoing
@@ -35,8 +36,8 @@ pub struct SelftestGpu<'a, 'b> {
 }
 
 impl Executor {
-    /// `gpu` is the reading that the user was shown. `test` gets the GPU empty, and returns a summary
-    /// for the audit log.
+    /// `gpu` is the reading that the user was shown. `test` gets the GPU empty, and returns a
+    /// summary for the audit log.
     pub fn run_selftest(
         &self,
         gpu: &Gpu,
@@ -78,8 +79,8 @@ impl Executor {
     }
 }
 
-/// A plan with one step of each kind that the test takes. The guards and the checks that come before
-/// any operation see this plan.
+/// A plan with one step of each kind that the test takes. The guards and the checks that come
+/// before any operation see this plan.
 fn representative_plan(gpu: &Gpu, changes_mode: bool) -> GpuPlan {
     let mut plan = GpuPlan::unchanged(gpu);
     plan.steps = destroy_all(gpu);
@@ -165,8 +166,8 @@ impl SelftestGpu<'_, '_> {
         self.stack.len()
     }
 
-    /// Writes a step to the journal and performs it. A step that fails after it has changed something
-    /// still counts as in effect, so that it is undone.
+    /// Writes a step to the journal and performs it. A step that fails after it has changed
+    /// something still counts as in effect, so that it is undone.
     pub fn perform(&mut self, step: Step) -> Result<(), Problem> {
         self.stack.push(step.clone());
         if let Err(problem) = self.journal() {
@@ -181,7 +182,8 @@ impl SelftestGpu<'_, '_> {
         result
     }
 
-    /// Sets the mode again while a change of mode is in effect. Undoing that change covers this too.
+    /// Sets the mode again while a change of mode is in effect. Undoing that change covers this
+    /// too.
     pub fn set_mode_again(&mut self, mode: Mode) -> Result<(), Problem> {
         let is_current = self.gpu().mode() == Some(mode);
         let step = if is_current {
@@ -227,7 +229,8 @@ impl SelftestGpu<'_, '_> {
         }
     }
 
-    /// Ends the operation once the GPU is as it was. The audit entry gets every step that was taken.
+    /// Ends the operation once the GPU is as it was. The audit entry gets every step that was
+    /// taken.
     fn finish(self, result: Result<String, Problem>) {
         let operation = &mut self.record.operation;
         let progress = &mut operation.gpus[0];

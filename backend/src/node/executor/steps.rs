@@ -1,5 +1,5 @@
-//! Performing and undoing one step. An undo goes by what is on the GPU, not by what was reported. So
-//! it can be repeated, and it works after a crash as well as after a failure.
+//! Performing and undoing one step. An undo goes by what is on the GPU, not by what was reported.
+//! So it can be repeated, and it works after a crash as well as after a failure.
 
 use migdeck_shared::{Instance, Layout, Mig, Problem, Shape, Step, planner, rules};
 
@@ -43,7 +43,7 @@ impl LockedGpu<'_> {
         self.read()?;
         match step {
             Step::SetMode { .. } => self.undo_mode(before.mig),
-            // A mode becomes pending only when someone asks for it, so it stays cancelled.
+            // Not undone: migdeck makes a mode pending only when someone asks for that mode.
             Step::CancelPendingMode { .. } => Ok(()),
             Step::Create { instance } if self.gpu.instance(&instance.place).is_some() => {
                 self.destroy_instance(&instance.place)
@@ -73,8 +73,8 @@ impl LockedGpu<'_> {
         self.set_mode(before.current)
     }
 
-    /// Creates whatever is missing of `instance`. Compute instances come back in the order of their old
-    /// ids, which gives them the best chance of getting their old UUIDs.
+    /// Creates whatever is missing of `instance`. Compute instances come back in the order of their
+    /// old ids, which gives them the best chance of getting their old UUIDs.
     fn recreate(&mut self, instance: &Instance, undo: &UndoInfo) -> Result<(), Problem> {
         let place = &instance.place;
         if self.gpu.instance(place).is_none() {

@@ -12,7 +12,7 @@ use migdeck_shared::{GpuId, GpuUuid, Problem, QueuedChangeId, RequestId};
 use parking_lot::{Condvar, Mutex};
 
 /// A decision waits for a grant that is younger than this. So requests that arrive together are
-/// placed one after the other, which packs them best, and only a slow grant is passed.
+/// placed one after the other, which packs them best. Nobody waits for a slow grant.
 const QUICK_GRANT_TIME: Duration = Duration::from_secs(1);
 
 /// What a job works on.

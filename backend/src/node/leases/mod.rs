@@ -4,8 +4,8 @@
 //! Start reading at `requests.rs`, which puts a request in the queue. `dispatch.rs` decides which
 //! request is next, and `grants.rs` carries that out.
 //!
-//! In a daemon, only deciding is done under the manager's lock. Whatever may be slow, such as
-//! asking the guards or running an operation, is a job (`jobs.rs`) and runs outside the lock.
+//! In a daemon, the decision lock covers deciding, and starting and stopping MPS groups. Asking the
+//! guards and running an operation can be slow, so they are a job (`jobs.rs`) outside the lock.
 //! Without a daemon there is no background task, so each command does all the work itself, and the
 //! commands take turns (`command_lock.rs`). Releasing and renewing wait for neither lock.
 

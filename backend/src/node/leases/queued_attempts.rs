@@ -74,9 +74,7 @@ impl LeaseManager {
         }
         let now_ms = self.clock.now_ms();
         if now_ms >= change.gives_up_at_ms {
-            let message = format!("Its time ran out. {}", change.waits_for);
-            let problem = Problem::new(Code::PlanExpired, message, "Queue it again.");
-            return self.record_attempt(change, Attempt::GivenUp(problem));
+            return self.record_attempt(change, expired(change));
         }
         if self
             .backoffs
@@ -199,6 +197,10 @@ impl LeaseManager {
         if plans.iter().all(|plan| plan.steps.is_empty()) {
             return Ok(Attempt::Applied);
         }
+        // The wait for the guards or for another job may have gone past its time.
+        if self.clock.now_ms() >= change.gives_up_at_ms {
+            return Ok(expired(change));
+        }
         let origin = format!("Queued as {}", change.id);
         let operation = self.operations.run(OperationRequest {
             plan_id: None,
@@ -286,4 +288,9 @@ impl LeaseManager {
 
 fn gpu_ids(plans: &[GpuPlan]) -> Vec<&GpuId> {
     plans.iter().map(|plan| &plan.gpu).collect()
+}
+
+fn expired(change: &QueuedChange) -> Attempt {
+    let message = format!("Its time ran out. {}", change.waits_for);
+    Attempt::GivenUp(Problem::new(Code::PlanExpired, message, "Queue it again."))
 }

@@ -51,6 +51,11 @@ impl LeaseManager {
         if plans.is_empty() {
             return Ok(Reshape::Ready);
         }
+        // Waiting for the guards or for another job can take long, and the request may have ended.
+        let is_queued = self.store.ledger()?.waiting_request(&request.id).is_some();
+        if !is_queued || self.why_dropped(request, self.clock.now_ms()).is_some() {
+            return Err(stale());
+        }
         let origin = format!("For the request {}", request.id);
         let operation = self.operations.run(OperationRequest {
             plan_id: None,
@@ -91,7 +96,8 @@ impl LeaseManager {
                     // disk with the GPU's lock may be full.
                     SHORT_COOLDOWN_MS
                 }
-                Code::NotDrained => SHORT_COOLDOWN_MS,
+                // A create that does not fit has usually lost a race with another tool.
+                Code::NotDrained | Code::DoesNotFit => SHORT_COOLDOWN_MS,
                 code if code.is_transient() => continue,
                 _ => LONG_COOLDOWN_MS,
             };

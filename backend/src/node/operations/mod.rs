@@ -65,7 +65,8 @@ impl Operations {
     }
 
     /// Returns once the operation is refused or under way. It runs on a thread of its own, so it
-    /// outlives the request that started it. A plan that has been applied gives its operation again.
+    /// outlives the request that started it. A plan that has been applied gives its operation
+    /// again.
     pub fn start(&self, request: OperationRequest) -> Result<Operation, Problem> {
         authorise(&request.actor, &request.plans, request.trigger)?;
         if request.trigger != Trigger::Review {

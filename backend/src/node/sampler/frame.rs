@@ -52,8 +52,8 @@ impl Frame {
         }
     }
 
-    /// The JSON for a client whose last frame had the sequence number `seen`. A client that has missed
-    /// a frame gets the whole snapshot.
+    /// The JSON for a client whose last frame had the sequence number `seen`. A client that has
+    /// missed a frame gets the whole snapshot.
     pub fn message_for(&self, role: Role, seen: Option<u64>) -> Arc<[u8]> {
         let has_previous_frame = seen.is_some_and(|seen| seen + 1 == self.sequence);
         match &self.update {

@@ -292,7 +292,7 @@ impl Drop for Suspension {
         let outdated = state.session.take();
         state.reopen_at = None;
         self.shared.wake.notify_one();
-        // Closing a session can take a while, so the lock goes first.
+        // Closing a session can take a while, so unlock first.
         drop(state);
         drop(outdated);
     }

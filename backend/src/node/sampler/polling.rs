@@ -1,5 +1,5 @@
-//! One round of sampling. The round itself never calls the driver: opening a session and reading each
-//! GPU get a thread of their own, so that whatever hangs, the rest goes on.
+//! One round of sampling. The round itself never calls the driver: opening a session and reading
+//! each GPU get a thread of their own, so that whatever hangs, the rest goes on.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -16,8 +16,8 @@ use crate::{error_chain, runtime};
 const UNWATCHED_INTERVAL: Duration = Duration::from_secs(2);
 /// A session that stays open has been seen to miss other tools' changes.
 const SESSION_LIFETIME: Duration = Duration::from_secs(5);
-/// While no GPU has MIG on, there are no instances to miss, and opening a session costs as much as a
-/// hundred reads.
+/// While no GPU has MIG on, there are no instances to miss, and opening a session costs as much as
+/// a hundred reads.
 const SESSION_LIFETIME_WITHOUT_MIG: Duration = Duration::from_secs(60);
 const OPEN_RETRY_DELAY: Duration = Duration::from_secs(1);
 /// How long a round waits for its reads. Those that take longer are published with a later round.
@@ -105,7 +105,7 @@ fn open_session(shared: &Shared) {
     }
     state.is_opening = false;
     shared.changed.notify_all();
-    // Closing a session can take a while, so the lock goes first.
+    // Closing a session can take a while, so unlock first.
     drop(state);
     drop(old_session);
     drop(removed_gpus);
@@ -221,7 +221,7 @@ fn read_gpu(
         std::mem::swap(&mut gpu_state.reader, &mut reader);
     }
     shared.changed.notify_all();
-    // The reader may hold the last reference to a session, so the lock goes first.
+    // The reader may hold the last reference to a session, so unlock first.
     drop(state);
 }
 

@@ -51,7 +51,8 @@ impl Reader {
         result
     }
 
-    /// The card at `index`. Its profiles are read again only if the GPU or the driver is another one.
+    /// The card at `index`. Its profiles are read again only if the GPU or the driver is another
+    /// one.
     fn card(
         &mut self,
         open: &OpenSession,

@@ -1,5 +1,5 @@
-//! A GPU's hardware errors: logging them, writing them to the audit log, and cordoning the GPU if it
-//! needs a reset or a reboot.
+//! A GPU's hardware errors: logging them, writing them to the audit log, and cordoning the GPU if
+//! it needs a reset or a reboot.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -11,7 +11,8 @@ use migdeck_shared::{Code, Cordon, Gpu, GpuId, Place, Problem, Recovery, Xid};
 use crate::error_chain;
 use crate::store::Store;
 
-/// A faulty program can raise one Xid thousands of times, so a repeat is recorded at most this often.
+/// A faulty program can raise one Xid thousands of times, so a repeat is recorded at most this
+/// often.
 const REPEAT_INTERVAL: Duration = Duration::from_secs(600);
 /// How many Xids are kept while the store can't be written.
 const MAX_UNRECORDED: usize = 64;
@@ -79,8 +80,8 @@ impl ErrorLog {
     }
 }
 
-/// Writes what it can, and leaves the rest in `records` for the next try. Returns the GPU's cordon if
-/// it has written one.
+/// Writes what it can, and leaves the rest in `records` for the next try. Returns the GPU's cordon
+/// if it has written one.
 pub fn write(store: &Store, gpu: &GpuId, records: &mut Vec<Record>, now_ms: u64) -> Option<Cordon> {
     // A command that only reads creates no store.
     if !store.exists() {

@@ -93,7 +93,7 @@ impl Entry {
 impl Serialize for Entry {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let Some(mut json) = self.whole_json() else {
-            // This calls the derived function, not this one.
+            // This is not recursion: `#[serde(remote = "Self")]` generates an inherent `serialize`.
             return Self::serialize(self, serializer);
         };
         let typed = self.typed_json().map_err(serde::ser::Error::custom)?;
