@@ -15,7 +15,7 @@ pub fn describe(error: &dyn Error) -> String {
         }
         source = cause.source();
     }
-    text::plain(&line)
+    text::escape_unsafe(&line)
 }
 
 #[cfg(test)]

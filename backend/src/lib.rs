@@ -11,7 +11,6 @@ pub mod config;
 mod error_chain;
 pub mod fleet;
 pub mod host;
-mod input;
 pub mod integrations;
 mod json;
 #[cfg_attr(not(feature = "kubernetes"), path = "kube/disabled.rs")]
@@ -25,5 +24,6 @@ pub mod selftest;
 pub mod service;
 pub mod store;
 pub mod tasks;
+mod user_files;
 
 pub mod wiring;

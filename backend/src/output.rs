@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::io::{ErrorKind, Write};
 
 use anstyle::{AnsiColor, Style};
-use migdeck_shared::text::plain;
+use migdeck_shared::text::escape_unsafe;
 use migdeck_shared::{Problem, shortened};
 use serde::Serialize;
 
@@ -48,7 +48,10 @@ pub fn table<const N: usize>(
     table
         .load_style(comfy_table::presets::NOTHING)
         .set_header(header)
-        .add_rows(rows.into_iter().map(|row| row.map(|cell| plain(&cell))));
+        .add_rows(
+            rows.into_iter()
+                .map(|row| row.map(|cell| escape_unsafe(&cell))),
+        );
     for column in table.column_iter_mut() {
         column.set_padding((0, 2));
     }
@@ -66,7 +69,7 @@ pub fn remark(text: impl Display) {
 }
 
 pub fn warn(text: impl Display) {
-    let text = plain(&shortened(text.to_string()));
+    let text = escape_unsafe(&shortened(text.to_string()));
     remark(format_args!("{WARNING}Warning:{WARNING:#} {text}"));
 }
 
@@ -77,7 +80,7 @@ pub fn warn_each(texts: impl IntoIterator<Item = impl Display>) {
 }
 
 pub fn error(problem: &Problem) {
-    let message = plain(&problem.message);
-    let remedy = plain(&problem.remedy);
+    let message = escape_unsafe(&problem.message);
+    let remedy = escape_unsafe(&problem.remedy);
     remark(format_args!("{ERROR}Error:{ERROR:#} {message}\n{remedy}"));
 }

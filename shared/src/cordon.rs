@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::text::plain;
+use crate::text::escape_unsafe;
 use crate::{Code, Gpu, Mode, Problem, Recovery, Xid};
 
 /// A cordoned GPU keeps running its work, but gets no new leases and no automatic changes. Only a
@@ -30,7 +30,7 @@ impl Gpu {
     /// If the GPU is cordoned, the reason and how to lift the cordon.
     pub fn cordon_notice(&self) -> Option<Problem> {
         let cordon = self.cordon.as_ref()?;
-        let reason = plain(cordon.reason.trim_end_matches('.'));
+        let reason = escape_unsafe(cordon.reason.trim_end_matches('.'));
         let command = format!("`migdeck gpu {} uncordon`", self.id.index);
         let remedy = match cordon.recovery {
             Some(recovery) => format!("{} Then run {command}.", recovery.advice(self.id.index)),
@@ -40,7 +40,7 @@ impl Gpu {
         };
         Some(Problem::new(
             Code::Cordoned,
-            format!("Cordoned by {}: {reason}.", plain(&cordon.by)),
+            format!("Cordoned by {}: {reason}.", escape_unsafe(&cordon.by)),
             remedy,
         ))
     }

@@ -46,7 +46,7 @@ pub struct Track {
 impl History {
     /// Records a sample of the GPUs, which covers the last `passed_ms`. The tracks of GPUs and
     /// instances that no longer exist are dropped.
-    pub fn take<'a>(&mut self, gpus: impl Iterator<Item = &'a Gpu>, now_ms: u64, passed_ms: u64) {
+    pub fn record<'a>(&mut self, gpus: impl Iterator<Item = &'a Gpu>, now_ms: u64, passed_ms: u64) {
         let step_at_ms = now_ms - now_ms % STEP_MS;
         let new_steps = step_at_ms.abs_diff(self.step_at_ms) / STEP_MS;
         self.step_at_ms = step_at_ms;

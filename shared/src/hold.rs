@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::capacity::SharingMode;
-use crate::text::plain;
+use crate::text::escape_unsafe;
 use crate::{ComputeInstance, LeaseId, Place, text};
 
 /// Programs whose name alone does not say what they run.
@@ -40,8 +40,8 @@ impl Hold {
     pub fn title(&self) -> String {
         match self {
             Self::Process(process) => process.title(),
-            Self::Reservation { owner } => plain(&owner.to_string()),
-            Self::Unknown { cause } => plain(cause),
+            Self::Reservation { owner } => escape_unsafe(&owner.to_string()),
+            Self::Unknown { cause } => escape_unsafe(cause),
         }
     }
 
@@ -98,7 +98,11 @@ impl Process {
             self.started_at_ms
                 .map(|started| text::duration(now_ms.saturating_sub(started))),
         ];
-        facts.iter().flatten().map(|fact| plain(fact)).collect()
+        facts
+            .iter()
+            .flatten()
+            .map(|fact| escape_unsafe(fact))
+            .collect()
     }
 
     /// The program's name. For an interpreter, the name of its script or module is added.
@@ -108,8 +112,8 @@ impl Process {
         };
         let is_interpreter = INTERPRETERS.iter().any(|name| program.starts_with(name));
         match self.first_argument_name() {
-            Some(script) if is_interpreter => plain(&format!("{program} {script}")),
-            _ => plain(program),
+            Some(script) if is_interpreter => escape_unsafe(&format!("{program} {script}")),
+            _ => escape_unsafe(program),
         }
     }
 

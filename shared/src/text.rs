@@ -133,7 +133,7 @@ pub fn is_unsafe(letter: char) -> bool {
 
 /// Escapes unsafe characters, so that untrusted text can be shown on one line of a terminal, a log
 /// or the page.
-pub fn plain(text: &str) -> String {
+pub fn escape_unsafe(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for letter in text.chars() {
         if is_unsafe(letter) {
@@ -185,6 +185,6 @@ mod tests {
 
     #[test]
     fn escapes_and_line_breaks_do_not_reach_a_terminal() {
-        assert_eq!(plain("a\x1b[2J\nb é"), "a\\u{1b}[2J\\nb é");
+        assert_eq!(escape_unsafe("a\x1b[2J\nb é"), "a\\u{1b}[2J\\nb é");
     }
 }

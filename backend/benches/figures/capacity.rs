@@ -55,7 +55,7 @@ struct Totals {
 }
 
 impl Totals {
-    fn serve(&mut self, arrival: &Arrival, now_ms: u64) {
+    fn choose_next_request(&mut self, arrival: &Arrival, now_ms: u64) {
         self.served += 1.0;
         self.waited_ms += (now_ms - arrival.at_ms) as f64;
         self.slice_ms += (arrival.lasts_ms << arrival.size) as f64;
@@ -132,17 +132,18 @@ fn on_demand(empty_gpus: &[Gpu], trace: &[Arrival], ranking: Ranking) -> Totals 
         loop {
             ledger.waiting = waiting.iter().map(|&n| request(n, &trace[n])).collect();
             for gpu in &mut gpus {
-                ledger.mark(gpu, now_ms);
+                ledger.apply_holds_to(gpu, now_ms);
             }
             let mut allocator = Allocator::now(&gpus, &ledger, now_ms);
             allocator.ranking = ranking;
-            let Some((request, mut grants)) = serve(allocator, &ledger, now_ms).next else {
+            let Some((request, mut grants)) = choose_next_request(allocator, &ledger, now_ms).next
+            else {
                 return ends;
             };
             let n: usize = request.id.parse().unwrap();
             let grant = grants.remove(0);
             totals.steps += reshape(&mut gpus[grant.gpu.index as usize], &grant) as f64;
-            totals.serve(&trace[n], now_ms);
+            totals.choose_next_request(&trace[n], now_ms);
             waiting.retain(|&other| other != n);
             ends.push(now_ms + trace[n].lasts_ms);
             ledger.leases.push(lease(grant, now_ms + trace[n].lasts_ms));
@@ -180,7 +181,7 @@ fn fixed(layouts: &[Counts], trace: &[Arrival]) -> Totals {
             };
             *free_at_ms = now_ms + trace[n].lasts_ms;
             ends.push(*free_at_ms);
-            totals.serve(&trace[n], now_ms);
+            totals.choose_next_request(&trace[n], now_ms);
             false
         });
         ends

@@ -11,7 +11,7 @@ use utoipa_axum::routes;
 use super::Routes;
 use super::extract::QueryParams;
 use super::reply::{Reply, blocking};
-use super::visitor::{SetCookie, Visitor};
+use super::sign_in_request::{SetCookie, Visitor};
 use crate::auth::SignIn;
 use crate::json;
 

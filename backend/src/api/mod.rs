@@ -31,8 +31,8 @@ mod listener;
 mod origin;
 mod reply;
 mod request_log;
+mod sign_in_request;
 mod tls;
-mod visitor;
 
 use std::sync::Arc;
 

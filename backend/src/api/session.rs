@@ -11,7 +11,7 @@ use utoipa_axum::routes;
 use super::caller::Caller;
 use super::extract::{JsonBody, RequestBody};
 use super::reply::{Reply, blocking};
-use super::visitor::{SetCookie, Visitor};
+use super::sign_in_request::{SetCookie, Visitor};
 use super::{Api, Routes};
 use crate::auth::{Oidc, Proof, SignIn};
 

@@ -97,7 +97,7 @@ pub fn keep_history(
         let passed_ms = HISTORY_INTERVAL.as_millis() as u64;
         history
             .lock()
-            .take(frame.snapshot.gpus(), clock.now_ms(), passed_ms);
+            .record(frame.snapshot.gpus(), clock.now_ms(), passed_ms);
         if frame.sequence != last_sequence {
             last_sequence = frame.sequence;
             notify_systemd(NotifyState::Watchdog);

@@ -19,7 +19,7 @@ use std::sync::Arc;
 use clap::Parser;
 use migdeck_shared::Problem;
 
-use crate::cli::parted::compat;
+use crate::cli::mig_parted::compat;
 use crate::cli::{self, Cli, ClientCommand, Command, CommandResult, Context};
 use crate::config::purpose::Purpose;
 use crate::config::{DaemonOptions, Options};

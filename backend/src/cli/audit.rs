@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 use migdeck_shared::api::{AuditQuery, Entry, EntryKind, Outcome};
-use migdeck_shared::text::{self, plain};
+use migdeck_shared::text::{self, escape_unsafe};
 use migdeck_shared::{Code, Problem};
 
 use super::{CommandResult, Context, integrity, plan_view, time};
@@ -203,7 +203,7 @@ fn print_entry(entry: &Entry) {
     say(format_args!(
         "{BOLD}Entry {}: {}{BOLD:#}",
         entry.id,
-        plain(&entry.summary)
+        escape_unsafe(&entry.summary)
     ));
     print_field("Time", &clock::local(entry.at_ms));
     print_field("Kind", &entry.kind_name().replace('_', " "));
@@ -240,7 +240,10 @@ fn print_entry(entry: &Entry) {
 }
 
 fn print_field(name: &str, value: &str) {
-    say(format_args!("  {DIM}{name:8}{DIM:#} {}", plain(value)));
+    say(format_args!(
+        "  {DIM}{name:8}{DIM:#} {}",
+        escape_unsafe(value)
+    ));
 }
 
 fn export(service: &dyn Service, filters: Filters, format: Format) -> Result<(), Problem> {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use clap::{Args, ValueEnum};
 use migdeck_shared::api::{CapacityChange, LeaseRequest, RequestStatus};
 use migdeck_shared::capacity::SharingMode;
-use migdeck_shared::text::plain;
+use migdeck_shared::text::escape_unsafe;
 use migdeck_shared::{Code, Problem};
 
 use super::Context;
@@ -99,7 +99,7 @@ pub fn request_and_wait(
             remark(format_args!(
                 "Waiting, as request {}. {}",
                 status.id,
-                plain(&reason)
+                escape_unsafe(&reason)
             ));
             shown_reason = reason;
         }
@@ -128,6 +128,6 @@ pub fn change(
     context: &Context,
 ) -> Result<(), Problem> {
     let result = service.change_capacity(change)?;
-    context.print_result(&result, format_args!("{}.", plain(&result.summary)));
+    context.print_result(&result, format_args!("{}.", escape_unsafe(&result.summary)));
     Ok(())
 }

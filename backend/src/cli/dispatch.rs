@@ -10,7 +10,7 @@ use clap::Subcommand;
 use super::context::{Access, Context};
 use super::doctor::Doctor;
 use super::{
-    CommandResult, audit, gpu, health, integrity, leases, login_link, new_store, parted, pause,
+    CommandResult, audit, gpu, health, integrity, leases, login_link, mig_parted, new_store, pause,
     probe, quota, recover, release, renew, request, run, selftest, status, token, user,
 };
 use crate::node::driver::nvml::Nvml;
@@ -24,17 +24,17 @@ pub enum ClientCommand {
     /// Draw each GPU's slices, with what runs on them
     Status,
     /// Apply a config from a mig-parted file, around whatever is busy
-    Apply(parted::ApplyArgs),
+    Apply(mig_parted::ApplyArgs),
     /// Check that a config is applied, that it is valid, or that it fits a board
-    Assert(parted::AssertArgs),
+    Assert(mig_parted::AssertArgs),
     /// Print the GPUs' modes and instances as a config
-    Export(parted::ExportArgs),
+    Export(mig_parted::ExportArgs),
     /// Write the configs that this node's boards offer
-    GenerateConfig(parted::GenerateConfigArgs),
+    GenerateConfig(mig_parted::GenerateConfigArgs),
     /// Write the GPUs' modes and instances, with their placements, to a file
-    Checkpoint(parted::CheckpointArgs),
+    Checkpoint(mig_parted::CheckpointArgs),
     /// Go back to a checkpoint, around whatever is busy
-    Restore(parted::RestoreArgs),
+    Restore(mig_parted::RestoreArgs),
     /// Ask for capacity by memory size or profile, and print its UUID
     Request(request::RequestArgs),
     /// Run a command on a lease that lasts as long as it does

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use clap::error::ErrorKind;
 use migdeck_shared::{MAX_MESSAGE_CHARS, Problem};
 
-use super::parted::compat;
+use super::mig_parted::compat;
 use crate::{error_chain, output};
 
 /// The result of a command that may fail after it has printed its JSON.

@@ -10,8 +10,8 @@ use serde_json::json;
 
 use super::output::{json, say};
 use super::{CommandError, CommandResult};
-use crate::input;
 use crate::store::{ChainBreak, ChainLink, Store};
+use crate::user_files;
 
 /// A log may be of any size, because it is read one line at a time. No log has lines this long.
 const MAX_LINE_MIB: usize = 1;
@@ -100,7 +100,7 @@ fn compare_with_log(store: &Store, log: &Path) -> Result<Comparison, Problem> {
     if comparison.line_count == 0 {
         let message = format!(
             "{} has no line with an audit entry's hash.",
-            input::name(log)
+            user_files::name(log)
         );
         return Err(Problem::bad_request(message, PLAIN_TEXT_REMEDY));
     }
@@ -124,7 +124,7 @@ fn read_line(reader: &mut impl BufRead, log: &Path) -> Result<Option<Vec<u8>>, P
     if length > MAX_LINE_BYTES {
         let message = format!(
             "{} has a line of more than {MAX_LINE_MIB} MiB.",
-            input::name(log)
+            user_files::name(log)
         );
         return Err(Problem::new(Code::TooLarge, message, PLAIN_TEXT_REMEDY));
     }
@@ -133,7 +133,7 @@ fn read_line(reader: &mut impl BufRead, log: &Path) -> Result<Option<Vec<u8>>, P
 
 fn unreadable(log: &Path, cause: io::Error) -> Problem {
     Problem::bad_request(
-        format!("{} can't be read: {cause}.", input::name(log)),
+        format!("{} can't be read: {cause}.", user_files::name(log)),
         "Check the path and its permissions.",
     )
     .caused_by(cause)

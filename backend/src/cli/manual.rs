@@ -7,7 +7,7 @@ use clap_mangen::Man;
 use migdeck_shared::Problem;
 
 use super::Cli;
-use super::parted::compat;
+use super::mig_parted::compat;
 use crate::output::print;
 
 const LAST_SECTIONS: &str = "\

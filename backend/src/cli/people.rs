@@ -28,6 +28,9 @@ pub fn change(
     context: &Context,
 ) -> Result<(), Problem> {
     let result = people.change_access(change)?;
-    context.print_result(&result, format_args!("{}.", text::plain(&result.summary)));
+    context.print_result(
+        &result,
+        format_args!("{}.", text::escape_unsafe(&result.summary)),
+    );
     Ok(())
 }

@@ -12,7 +12,7 @@ use super::context::{Access, Context};
 use super::time;
 use crate::output::{json, print, remark, say, warn};
 use crate::service::leases_csv;
-use crate::{clock, input};
+use crate::{clock, user_files};
 
 #[derive(Args, Clone, Debug)]
 pub struct RequestArgs {
@@ -103,8 +103,8 @@ fn read_users(written: &str) -> Result<Vec<String>, Problem> {
     let Some(path) = written.strip_prefix('@').map(Path::new) else {
         return names::parse_class_list(written);
     };
-    names::parse_class_list(&input::read_text(path)?)
-        .map_err(|problem| problem.about(input::name(path)))
+    names::parse_class_list(&user_files::read_text(path)?)
+        .map_err(|problem| problem.about(user_files::name(path)))
 }
 
 fn remark_leased(what: &str, expires_at_ms: u64, id: &str) {
@@ -118,7 +118,7 @@ fn warn_of_unknown_owners(leases: &[Lease]) {
     let unknown: Vec<String> = leases
         .iter()
         .filter(|lease| lease.owner.uid.is_none())
-        .map(|lease| text::plain(&lease.owner.name))
+        .map(|lease| text::escape_unsafe(&lease.owner.name))
         .collect();
     if !unknown.is_empty() {
         warn(format_args!(

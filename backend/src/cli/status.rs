@@ -1,7 +1,7 @@
 //! `migdeck status`: each GPU's grid, with what runs on it.
 
 use migdeck_shared::slices::Slices;
-use migdeck_shared::text::{self, plain};
+use migdeck_shared::text::{self, escape_unsafe};
 use migdeck_shared::{Board, Gpu, Hold, LiveInstance, Mode, Node, Problem, planner};
 
 use super::context::{Access, Context};
@@ -47,7 +47,7 @@ fn join_facts(facts: impl IntoIterator<Item = Option<String>>) -> String {
 
 fn node_heading(node: &Node) -> String {
     join_facts([
-        Some(format!("{BOLD}{}{BOLD:#}", plain(&node.name))),
+        Some(format!("{BOLD}{}{BOLD:#}", escape_unsafe(&node.name))),
         node.driver_version
             .as_ref()
             .map(|version| format!("driver {version}")),
@@ -113,7 +113,7 @@ fn gpu_heading(gpu: &Gpu) -> String {
 /// The GPU's problem, or else why it has no grid.
 fn problem_or_hint(gpu: &Gpu) -> Option<String> {
     if let Some(problem) = &gpu.problem {
-        let message = plain(&problem.message);
+        let message = escape_unsafe(&problem.message);
         return Some(format!(
             "  {WARNING}! {message}{WARNING:#}\n    {}\n",
             problem.remedy
@@ -197,7 +197,7 @@ fn instance_lines(gpu: &Gpu, instance: &LiveInstance, now_ms: u64) -> String {
 fn hold_lines(holds: &[Hold], now_ms: u64) -> String {
     holds
         .iter()
-        .map(|hold| format!("      {}\n", plain(&describe_hold(hold, now_ms))))
+        .map(|hold| format!("      {}\n", escape_unsafe(&describe_hold(hold, now_ms))))
         .collect()
 }
 

@@ -12,7 +12,7 @@ use super::Context;
 use super::people::{self, with_people};
 use crate::auth::AccessService;
 use crate::output::{json, say, table};
-use crate::{clock, input};
+use crate::{clock, user_files};
 
 #[derive(Subcommand, Clone, Debug)]
 pub enum UserCommand {
@@ -103,10 +103,10 @@ fn list(people: &dyn AccessService, as_json: bool) -> Result<(), Problem> {
 /// A password is never an argument, because anyone on the machine can read those.
 fn read_password(name: &str) -> Result<String, Problem> {
     if !std::io::stdin().is_terminal() {
-        let piped = input::read_text(Path::new("-"))?;
+        let piped = user_files::read_text(Path::new("-"))?;
         return Ok(piped.lines().next().unwrap_or_default().to_owned());
     }
-    let password = prompt(&format!("Password for {}: ", text::plain(name)))?;
+    let password = prompt(&format!("Password for {}: ", text::escape_unsafe(name)))?;
     if prompt("Again: ")? != password {
         return Err(Problem::bad_request(
             "The two passwords differ.",

@@ -11,7 +11,7 @@ use rustls::pki_types::ServerName;
 
 use super::{DaemonOptions, warn_if_world_readable};
 use crate::auth::{OidcSettings, TlsSource, accounts};
-use crate::{input, output};
+use crate::{output, user_files};
 
 const DEFAULT_EVENT_DAYS: u16 = 90;
 const DAY_MS: u64 = 24 * 60 * 60 * 1000;
@@ -240,7 +240,7 @@ fn is_https_or_loopback(url: &Url) -> bool {
 
 fn read_client_secret(path: &Path) -> Result<ClientSecret, Problem> {
     warn_if_world_readable(path);
-    match input::read_text(path)?.trim() {
+    match user_files::read_text(path)?.trim() {
         "" => Err(Problem::bad_request(
             format!("{} is empty.", path.display()),
             "Put the client's secret in it, and nothing else.",

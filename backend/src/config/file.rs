@@ -8,7 +8,7 @@ use migdeck_shared::{Problem, text};
 use toml::{Spanned, Table, Value};
 
 use super::{DaemonOptions, Options};
-use crate::input;
+use crate::user_files;
 
 const REMEDY: &str =
     "Its keys are the long options, as in data-dir = \"/var/lib/migdeck\" or read-only = true.";
@@ -40,10 +40,10 @@ impl Mistake {
 
 impl ConfigFile {
     pub fn read(path: &Path) -> Result<Self, Problem> {
-        let text = input::read_text(path)?;
+        let text = user_files::read_text(path)?;
         let table = parse_and_check(&text).map_err(|mistake| {
             let line = text[..mistake.offset].matches('\n').count() + 1;
-            let message = text::plain(mistake.message.trim_end());
+            let message = text::escape_unsafe(mistake.message.trim_end());
             Problem::bad_request(
                 format!("{}, line {line}: {message}.", path.display()),
                 format!("{}{REMEDY}", mistake.suggestion),
@@ -75,7 +75,7 @@ fn parse_and_check(text: &str) -> Result<Table, Mistake> {
             return Err(Mistake {
                 offset,
                 message: format!("{key} is not a known key"),
-                suggestion: input::suggestion(&name, known_keys.iter().map(String::as_str)),
+                suggestion: user_files::suggestion(&name, known_keys.iter().map(String::as_str)),
             });
         }
         let mut single_entry = Table::new();

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::{Endpoint, Listing, NodeClient};
-use crate::input;
+use crate::user_files;
 
 const FORMAT_ADVICE: &str = "Give each daemon a table such as [gpu1] or [\"gpu1.example.org\"], \
     with url = \"https://gpu1:7887\" and an admin's token = \"mdk_…\".";
@@ -56,7 +56,7 @@ impl Invalid {
 
 /// Reads the daemons, by name. An error gives the line, and never quotes a token.
 pub fn read_list(path: &Path) -> Result<BTreeMap<String, Listing>, Problem> {
-    let text = input::read_text(path)?;
+    let text = user_files::read_text(path)?;
     let problem_at = |offset: usize, what: &str, remedy: &str| {
         let line = text[..offset].matches('\n').count() + 1;
         let message = format!("{}, line {line}: {}.", path.display(), what.trim_end());

@@ -181,7 +181,7 @@ fn variables_of(operation: &Operation) -> Vec<(&'static str, String)> {
         .collect();
     let mut variables = vec![
         ("MIGDECK_OPERATION", operation.id.to_string()),
-        ("MIGDECK_ACTOR", text::plain(&operation.actor.name)),
+        ("MIGDECK_ACTOR", text::escape_unsafe(&operation.actor.name)),
         ("MIGDECK_GPUS", gpu_indices.join(",")),
     ];
     if let Some(channel) = json::variant_name(operation.actor.channel) {
@@ -196,7 +196,7 @@ fn variables_of(operation: &Operation) -> Vec<(&'static str, String)> {
 impl Guard for ConfiguredHooks {
     /// Operations run one at a time. Otherwise the apply-exit hook of one would restart a service
     /// that another still needs stopped.
-    fn turn(&self, host: &Host) -> Result<Box<dyn Any>, Problem> {
+    fn lock(&self, host: &Host) -> Result<Box<dyn Any>, Problem> {
         let lock = host
             .lock("hooks")
             .map_err(|error| Problem::internal(&error).caused_by(error))?;

@@ -53,7 +53,7 @@ impl HoldSource for StoredHolds {
                 live.holds.push(Hold::Reservation { owner });
             }
         }
-        ledger.mark(gpu, self.clock.now_ms());
+        ledger.apply_holds_to(gpu, self.clock.now_ms());
         gpu.on_demand |= ledger.on_demand.contains(&gpu.id.uuid);
         if let Some(baseline) = baseline {
             add_baseline(gpu, baseline);

@@ -9,7 +9,7 @@ use migdeck_sim::boards::{Board, ComputeProfile, Placements, Profile};
 use serde::Deserialize;
 
 use super::report::FORMAT;
-use crate::input;
+use crate::user_files;
 
 // Each of these limits is beyond any real GPU. They keep the planner's search small.
 const MAX_PROFILES: usize = 32;
@@ -28,7 +28,7 @@ struct SavedReport {
 
 /// Whether a file is the report of a self-test.
 pub fn is_report(path: &Path) -> bool {
-    let Ok(text) = input::read_text(path) else {
+    let Ok(text) = user_files::read_text(path) else {
         return false;
     };
     serde_json::from_str::<serde_json::Value>(&text).is_ok_and(|json| json["format"] == FORMAT)
@@ -38,11 +38,12 @@ pub fn is_report(path: &Path) -> bool {
 pub fn load_board(path: &Path) -> Result<Board, Problem> {
     let invalid = |reason: &str| {
         let remedy = "Give a file that `migdeck selftest --report FILE` has written, unchanged.";
-        Problem::bad_request(format!("{} {reason}.", input::name(path)), remedy)
+        Problem::bad_request(format!("{} {reason}.", user_files::name(path)), remedy)
     };
-    let report: SavedReport = serde_json::from_str(&input::read_text(path)?).map_err(|error| {
-        invalid(&format!("is not the report of a self-test: {error}")).caused_by(error)
-    })?;
+    let report: SavedReport =
+        serde_json::from_str(&user_files::read_text(path)?).map_err(|error| {
+            invalid(&format!("is not the report of a self-test: {error}")).caused_by(error)
+        })?;
     if report.format != FORMAT {
         return Err(invalid(&format!(
             "has the format \"{:.40}\", and this migdeck reads \"{FORMAT}\"",

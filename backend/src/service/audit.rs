@@ -87,11 +87,11 @@ impl AuditService {
         };
         // The audit entry is logged too, but without the causes, and not at all during a flood.
         tracing::debug!(
-            user = text::plain(&actor.name),
+            user = text::escape_unsafe(&actor.name),
             code = ?problem.code,
             error = error_chain::describe(&problem),
             "{}",
-            text::plain(&summary)
+            text::escape_unsafe(&summary)
         );
         let mut entry = Entry::new(
             self.clock.now_ms(),

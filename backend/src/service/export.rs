@@ -279,7 +279,7 @@ impl CsvWriter {
 fn escape_formulas(cell: &str) -> String {
     const FORMULA_STARTS: [char; 8] = ['=', '+', '-', '@', '＝', '＋', '－', '＠'];
     let mut escaped = String::new();
-    for part in text::plain(cell).split_inclusive(';') {
+    for part in text::escape_unsafe(cell).split_inclusive(';') {
         if part
             .trim_start_matches([' ', '"'])
             .starts_with(FORMULA_STARTS)

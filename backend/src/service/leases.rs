@@ -101,7 +101,11 @@ impl LeaseService {
             CapacityChange::Borrow { gpu, tether } => {
                 actor.role.may_probe()?;
                 let gpu = self.select(gpu)?;
-                new_id = Some(manager.borrow(actor, &gpu, tether)?.to_string());
+                new_id = Some(
+                    manager
+                        .lease_idle_for_probe(actor, &gpu, tether)?
+                        .to_string(),
+                );
                 format!("Borrowed what is idle on {gpu}")
             }
             CapacityChange::Queue {

@@ -100,7 +100,7 @@ fn log_line(entry: &Entry) -> String {
         if let Some(value) = value {
             let escaped = value.replace('\\', "\\\\").replace('"', "\\\"");
             // Writing to a string can't fail.
-            let _ = write!(line, " {name}=\"{}\"", text::plain(&escaped));
+            let _ = write!(line, " {name}=\"{}\"", text::escape_unsafe(&escaped));
         }
     }
     line

@@ -118,7 +118,7 @@ fn SignedInUser() -> impl IntoView {
         let name = if actor.name == actor.role.label() {
             actor.name
         } else {
-            format!("{} ({})", text::plain(&actor.name), actor.role)
+            format!("{} ({})", text::escape_unsafe(&actor.name), actor.role)
         };
         Some(view! {
             <span class="ml-auto flex items-center gap-3 py-1.5">

@@ -43,7 +43,7 @@ pub fn LastError() -> impl IntoView {
 /// Renders text, with the parts between backticks as code.
 pub fn with_code(text: &str) -> impl IntoView + use<> {
     let part_view = |(index, part): (usize, &str)| {
-        let part = text::plain(part);
+        let part = text::escape_unsafe(part);
         if index % 2 == 0 {
             part.into_any()
         } else {

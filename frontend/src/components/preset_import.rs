@@ -90,9 +90,9 @@ fn success(done: &PresetChanged) -> impl IntoView + use<> {
     let warnings = done
         .warnings
         .iter()
-        .map(|warning| view! { <p class="text-doubt">"! "{text::plain(warning)}</p> });
+        .map(|warning| view! { <p class="text-doubt">"! "{text::escape_unsafe(warning)}</p> });
     view! {
-        <p class="text-new">"✓ "{text::plain(&done.summary)}</p>
+        <p class="text-new">"✓ "{text::escape_unsafe(&done.summary)}</p>
         {warnings.collect_view()}
     }
 }

@@ -198,7 +198,7 @@ impl Actor {
 
     /// The name to show. A token is marked as one, because it may have the same name as a user.
     pub fn label(&self) -> String {
-        let name = text::plain(&self.name);
+        let name = text::escape_unsafe(&self.name);
         if self.method == Some(Method::Token) {
             format!("{name} (token)")
         } else {

@@ -26,7 +26,7 @@ impl Hold {
 impl Ledger {
     /// Replaces a GPU's lease and share holds with those of this ledger, and flags the processes
     /// that run on another user's lease.
-    pub fn mark(&self, gpu: &mut Gpu, now_ms: u64) {
+    pub fn apply_holds_to(&self, gpu: &mut Gpu, now_ms: u64) {
         let uuid = &gpu.id.uuid;
         if gpu.device(None).is_some() {
             let leases = self.leases_on(uuid, None, now_ms);

@@ -20,7 +20,7 @@ pub use admission::{admit, offer};
 pub use allocator::Allocator;
 pub use claims::{Claim, ClaimedPlace};
 pub use mig_gpu::{Candidate, Ranking, best_place, goal_with};
-pub use queue::{QueueDecision, serve};
+pub use queue::{QueueDecision, choose_next_request};
 pub use quota::{Quota, QuotaExcess, Subject};
 pub use sharing::{MpsGroup, Share, SharingMode};
 pub use wait_reason::{Shortage, WaitReason};

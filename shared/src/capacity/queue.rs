@@ -18,7 +18,7 @@ pub struct QueueDecision<'a> {
 }
 
 /// Goes through the queue until it finds a request that can be granted.
-pub fn serve<'a>(
+pub fn choose_next_request<'a>(
     mut allocator: Allocator<'_>,
     ledger: &'a Ledger,
     now_ms: u64,

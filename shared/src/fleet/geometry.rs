@@ -67,7 +67,7 @@ fn holder_name<'a>(holds: impl Iterator<Item = &'a Hold>) -> Option<String> {
         } => (0, hold.title()),
         Hold::Process(process) => (
             1,
-            text::plain(process.program.as_deref().unwrap_or("a process")),
+            text::escape_unsafe(process.program.as_deref().unwrap_or("a process")),
         ),
         _ => (2, hold.title()),
     };

@@ -79,7 +79,9 @@ fn excluded_gpus_and_places_are_not_allocated() {
     let mut allocator = Allocator::now(&node.gpus, &node.ledger, 0);
     allocator.exclude_gpu(&"GPU-0".into());
     allocator.exclude_place(&"GPU-1".into(), &Place::new("1g.6gb", 1));
-    let (_, grants) = serve(allocator, &node.ledger, 0).next.unwrap();
+    let (_, grants) = choose_next_request(allocator, &node.ledger, 0)
+        .next
+        .unwrap();
     assert!(grants[0].is_on(&"GPU-1".into(), Some(&Place::new("2g.12gb", 2))));
 }
 

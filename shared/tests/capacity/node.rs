@@ -89,10 +89,10 @@ impl Node {
 
     pub fn decide(&mut self) -> QueueDecision<'_> {
         for gpu in &mut self.gpus {
-            self.ledger.mark(gpu, self.now_ms);
+            self.ledger.apply_holds_to(gpu, self.now_ms);
         }
         let allocator = Allocator::now(&self.gpus, &self.ledger, self.now_ms);
-        serve(allocator, &self.ledger, self.now_ms)
+        choose_next_request(allocator, &self.ledger, self.now_ms)
     }
 
     /// Who is served next, and with what: "ana: 1g.6gb@2 on GPU 0", or "nobody".

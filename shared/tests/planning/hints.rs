@@ -8,7 +8,7 @@ use crate::support::gpu;
 fn watched(gpu: &Gpu, minutes: u64) -> History {
     let mut history = History::default();
     for sample in 1..=minutes * 30 {
-        history.take([gpu].into_iter(), sample * 2000, 2000);
+        history.record([gpu].into_iter(), sample * 2000, 2000);
     }
     history
 }
@@ -41,7 +41,7 @@ fn a_track_keeps_an_hour_of_peaks_with_its_gaps_and_goes_with_its_instance() {
     let mut history = watched(&gpu, 180);
     for (seconds, percent) in [(30, 80), (32, 5)] {
         gpu.instances[0].utilisation_percent = Some(percent);
-        history.take([&gpu].into_iter(), 180 * 60_000 + seconds * 1000, 2000);
+        history.record([&gpu].into_iter(), 180 * 60_000 + seconds * 1000, 2000);
     }
     let activity = &history.tracks[0].activity;
     assert_eq!(
@@ -49,7 +49,7 @@ fn a_track_keeps_an_hour_of_peaks_with_its_gaps_and_goes_with_its_instance() {
         (STEPS, None, Some(80))
     );
     gpu.instances.clear();
-    history.take([&gpu].into_iter(), history.step_at_ms + STEP_MS, 2000);
+    history.record([&gpu].into_iter(), history.step_at_ms + STEP_MS, 2000);
     assert_eq!(history.tracks.len(), 1);
 }
 

@@ -169,7 +169,7 @@ enum Claim {
 /// A name and never an id, because ids would make a new series for each job.
 fn owner_label(instance: &LiveInstance) -> String {
     match instance.all_holds().filter_map(claimant).min() {
-        Some((_, name)) => text::plain(name),
+        Some((_, name)) => text::escape_unsafe(name),
         None => String::new(),
     }
 }

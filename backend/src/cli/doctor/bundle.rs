@@ -127,7 +127,7 @@ fn configuration(settings: &Settings) -> Value {
     let text = settings
         .config_file
         .as_deref()
-        .and_then(|path| crate::input::read_text(path).ok());
+        .and_then(|path| crate::user_files::read_text(path).ok());
     let table: toml::Table = text.and_then(|text| text.parse().ok()).unwrap_or_default();
     let shown = |value: toml::Value| match value {
         toml::Value::Boolean(value) => json!(value),

@@ -91,10 +91,10 @@ fn print(finding: &Finding) {
     say(format_args!(
         "{style}{label:9}{style:#}  {:14}  {}",
         finding.check,
-        text::plain(&finding.message)
+        text::escape_unsafe(&finding.message)
     ));
     if let Some(remedy) = &finding.remedy {
         // It starts in the column of the message.
-        say(format_args!("{:27}{}", "", text::plain(remedy)));
+        say(format_args!("{:27}{}", "", text::escape_unsafe(remedy)));
     }
 }

@@ -119,7 +119,7 @@ impl SelftestArgs {
             "On {} ({}), the self-test will:\n{steps}It takes a few minutes, and touches no other \
              GPU. Start no work on this one meanwhile.",
             gpu.id,
-            text::plain(gpu.id.model())
+            text::escape_unsafe(gpu.id.model())
         )
     }
 }

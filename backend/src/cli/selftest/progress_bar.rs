@@ -33,7 +33,7 @@ impl Progress for SelftestProgress {
     fn begin(&self, name: &str, done: usize, total: usize) -> Result<(), Problem> {
         self.bar.set_length(total as u64);
         self.bar.set_position(done as u64);
-        self.bar.set_message(text::plain(name));
+        self.bar.set_message(text::escape_unsafe(name));
         interrupt::check()
     }
 
@@ -43,12 +43,12 @@ impl Progress for SelftestProgress {
             Verdict::Surprise(what) => {
                 format!(
                     "{WARNING}✕ surprise{WARNING:#} {}",
-                    text::plain(&format!("{name}: {what}"))
+                    text::escape_unsafe(&format!("{name}: {what}"))
                 )
             }
             Verdict::Skipped(why) => format!(
                 "{DIM}– skipped  {}{DIM:#}",
-                text::plain(&format!("{name}: {why}"))
+                text::escape_unsafe(&format!("{name}: {why}"))
             ),
         };
         self.bar.suspend(|| remark(line));

@@ -8,7 +8,7 @@ use super::entry::Entry;
 use super::select::{self, Scope};
 use super::source::{Field, Source};
 use super::tree::{Node, Value};
-use crate::input::suggestion;
+use crate::user_files::suggestion;
 
 const CONFIGS_KEY: &str = "mig-configs";
 

@@ -6,7 +6,7 @@ use migdeck_shared::Problem;
 
 use super::source::Source;
 use super::tree::{Node, Value};
-use crate::input;
+use crate::user_files;
 
 /// When a hook runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,9 +54,9 @@ pub struct HooksFile {
 
 impl HooksFile {
     pub fn read(path: &Path) -> Result<Self, Problem> {
-        let mut source = Source::new(&input::name(path));
+        let mut source = Source::new(&user_files::name(path));
         let mut hooks = Vec::new();
-        for document in source.documents(&input::read_text(path)?, 0)? {
+        for document in source.documents(&user_files::read_text(path)?, 0)? {
             let [_version, stages] = source.lenient_values(&document, ["version", "hooks"])?;
             let Some(stages) = stages else { continue };
             let lists = source.lenient_values(stages, Stage::ALL.map(Stage::label))?;

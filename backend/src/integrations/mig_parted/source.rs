@@ -5,7 +5,7 @@ use std::fmt::Display;
 use migdeck_shared::{Problem, text};
 
 use super::tree::{self, Node, Value};
-use crate::input::suggestion;
+use crate::user_files::suggestion;
 
 const BYTE_ORDER_MARK: char = '\u{feff}';
 

@@ -46,7 +46,7 @@ impl Guard for Arc<Agent> {
         self.require_plugin_can_be_paused()
     }
 
-    fn turn(&self, host: &Host) -> Result<Box<dyn Any>, Problem> {
+    fn lock(&self, host: &Host) -> Result<Box<dyn Any>, Problem> {
         Ok(Box::new(lock_node(host)?))
     }
 

@@ -186,7 +186,7 @@ impl Executor {
         };
         let operation = &record.operation;
         tracing::error!(
-            user = text::plain(&operation.actor.name),
+            user = text::escape_unsafe(&operation.actor.name),
             summary = operation.summary(),
             outcome = operation.outcome.map(Outcome::label),
             error = error_chain::describe(&problem),

@@ -35,7 +35,7 @@ pub trait Guard: Send + Sync {
     }
 
     /// A lock that is held from `before` until `after` has ended.
-    fn turn(&self, _: &Host) -> Result<Box<dyn Any>, Problem> {
+    fn lock(&self, _: &Host) -> Result<Box<dyn Any>, Problem> {
         Ok(Box::new(()))
     }
 
@@ -75,7 +75,7 @@ impl Executor {
     pub(super) fn lock_guards(&self) -> Result<Vec<Box<dyn Any>>, Problem> {
         self.guards
             .iter()
-            .map(|guard| guard.turn(self.host()))
+            .map(|guard| guard.lock(self.host()))
             .collect()
     }
 

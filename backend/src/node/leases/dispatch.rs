@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use migdeck_shared::capacity::{Allocator, Grant, Ledger, Request, SharingMode, WaitReason, serve};
+use migdeck_shared::capacity::{
+    Allocator, Grant, Ledger, Request, SharingMode, WaitReason, choose_next_request,
+};
 use migdeck_shared::{Gpu, GpuUuid, Problem, RequestId};
 
 use super::grants::GrantJob;
@@ -107,7 +109,7 @@ impl LeaseManager {
             allocator.exclude_gpu(uuid);
         }
 
-        let decision = serve(allocator, &ledger, now_ms);
+        let decision = choose_next_request(allocator, &ledger, now_ms);
         if let Some((request, grants)) = decision.next {
             return Ok(self.start_grant(request, grants, &gpus));
         }
@@ -116,7 +118,7 @@ impl LeaseManager {
             backlog.reasons.push((request.id.clone(), reason));
         }
         if !busy_gpus.is_empty()
-            && let Some((blocked, _)) = serve(with_busy_gpus, &ledger, now_ms).next
+            && let Some((blocked, _)) = choose_next_request(with_busy_gpus, &ledger, now_ms).next
             && let Some((_, reason)) = backlog.reasons.iter_mut().find(|(id, _)| *id == blocked.id)
         {
             *reason = WaitReason::GpuBusy;

@@ -10,7 +10,6 @@
 //! commands take turns (`command_lock.rs`). Releasing and renewing wait for neither lock.
 
 mod backoff;
-mod borrow;
 mod command_lock;
 mod dispatch;
 mod expiry;
@@ -19,6 +18,7 @@ mod jobs;
 mod mps;
 mod mps_control;
 mod owners;
+mod probe_leases;
 mod queued_attempts;
 mod queued_changes;
 mod release;
@@ -192,7 +192,7 @@ impl LeaseManager {
         let ledger = self.store.ledger()?;
         let now_ms = self.clock.now_ms();
         for gpu in &mut gpus {
-            ledger.mark(gpu, now_ms);
+            ledger.apply_holds_to(gpu, now_ms);
             gpu.on_demand &= !gpu.read_only;
         }
         Ok(View { ledger, gpus })

@@ -104,7 +104,7 @@ impl LeaseManager {
             if has_lease(&ledger, group) {
                 if let Err(problem) = daemon.start() {
                     tracing::warn!(
-                        user = text::plain(&group.owner),
+                        user = text::escape_unsafe(&group.owner),
                         error = error_chain::describe(&problem),
                         "An MPS group could not be restarted"
                     );

@@ -175,7 +175,7 @@ fn execute(executor: &Executor, operation: Operation, trigger: Trigger) {
     let _span = tracing::error_span!("operation", id = %operation.id).entered();
     tracing::info!(
         ?trigger,
-        user = text::plain(&operation.actor.name),
+        user = text::escape_unsafe(&operation.actor.name),
         summary = operation.summary(),
         "Operation started"
     );

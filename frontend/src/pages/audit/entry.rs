@@ -52,7 +52,7 @@ fn summary_line(entry: &Entry) -> impl IntoView + use<> {
     let reason = entry
         .reason
         .as_deref()
-        .map(|reason| view! { <q class="block text-dim">{text::plain(reason)}</q> });
+        .map(|reason| view! { <q class="block text-dim">{text::escape_unsafe(reason)}</q> });
     view! {
         <summary class="grid list-none grid-cols-[1fr_auto] items-baseline gap-x-4 gap-y-1 rounded-[9px] px-3 py-2.5 hover:bg-well md:grid-cols-[13rem_1fr_auto]">
             <span class="font-mono text-xs text-dim max-md:col-span-2">
@@ -64,7 +64,7 @@ fn summary_line(entry: &Entry) -> impl IntoView + use<> {
                 {browser::local_time(entry.at_ms)}
             </span>
             <span class="min-w-0 wrap-anywhere">
-                {node} <b class="font-semibold">{text::plain(&entry.summary)}</b>
+                {node} <b class="font-semibold">{text::escape_unsafe(&entry.summary)}</b>
                 <span class="text-dim">{format!(" · {}", entry.actor.label())}</span> {reason}
             </span>
             <span class="flex flex-wrap justify-end gap-1.5">
@@ -114,7 +114,7 @@ fn describe_source(entry: &Entry) -> String {
         actor
             .via
             .as_ref()
-            .map(|hub| format!("by way of {}", text::plain(hub))),
+            .map(|hub| format!("by way of {}", text::escape_unsafe(hub))),
         entry
             .gpu
             .as_ref()

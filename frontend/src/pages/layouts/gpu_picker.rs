@@ -222,7 +222,7 @@ fn plan_details(plan: GpuPlan) -> AnyView {
     let warnings = plan
         .warnings
         .iter()
-        .map(|warning| view! { <p class="mt-1 text-doubt">"! "{text::plain(warning)}</p> });
+        .map(|warning| view! { <p class="mt-1 text-doubt">"! "{text::escape_unsafe(warning)}</p> });
     view! {
         <BeforeAndAfter after=plan.after.clone() plan=plan.clone() />
         <p class="mt-1.5">{GpuPlan::summarise([&plan])}</p>
@@ -234,7 +234,7 @@ fn plan_details(plan: GpuPlan) -> AnyView {
 fn blocked_details(problem: Problem, edit_once_idle: Option<Edit>) -> impl IntoView {
     view! {
         <p>
-            <span class="text-gone">"✕ "{text::plain(&problem.message)}</span>
+            <span class="text-gone">"✕ "{text::escape_unsafe(&problem.message)}</span>
             " "
             <span class="text-dim">{problem.remedy}</span>
         </p>

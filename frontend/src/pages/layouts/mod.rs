@@ -91,7 +91,7 @@ fn ExistingDraft() -> impl IntoView {
 /// Adds plans to the draft as one edit, and opens the review.
 fn draft_and_review(app: AppState, layout_name: &str, plans: &[GpuPlan]) {
     let AppState { editor, review, .. } = app;
-    let label = format!("Apply {}", text::plain(layout_name));
+    let label = format!("Apply {}", text::escape_unsafe(layout_name));
     let edit = Edit::following(&label, plans, &editor.replay.read_untracked());
     if !editor.add_edit(edit) {
         return;

@@ -33,7 +33,7 @@ pub fn PresetCard(
     });
     let author = saved.map(|saved| {
         let time = browser::local_minute(saved.at_ms);
-        format!("{} · {time}", text::plain(&saved.by))
+        format!("{} · {time}", text::escape_unsafe(&saved.by))
     });
     let export_url = api::url("presets/export", &[("name", name.clone())]);
     view! {
@@ -111,7 +111,7 @@ fn picture(group: GpuGroup<'_>) -> impl IntoView + use<> {
     let layout = match planner::plan(first_gpu, &entry.target()) {
         Ok(plan) => layout_grid(&title, plan.board.as_ref(), &plan.after, &no_badge).into_any(),
         Err(problem) => {
-            view! { <p class="text-xs text-gone">"✕ "{text::plain(&problem.message)}</p> }
+            view! { <p class="text-xs text-gone">"✕ "{text::escape_unsafe(&problem.message)}</p> }
                 .into_any()
         }
     };

@@ -55,7 +55,7 @@ fn LeaseRow(state: CapacityState, lease: Lease) -> impl IntoView {
     let reason = lease
         .reason
         .as_deref()
-        .map(|reason| format!(" · {}", text::plain(reason)));
+        .map(|reason| format!(" · {}", text::escape_unsafe(reason)));
     let is_one_of_several = state
         .ledger
         .read_untracked()
@@ -75,7 +75,7 @@ fn LeaseRow(state: CapacityState, lease: Lease) -> impl IntoView {
     view! {
         <tr>
             <td class="min-w-22">
-                <b>{text::plain(&lease.owner.name)}</b>
+                <b>{text::escape_unsafe(&lease.owner.name)}</b>
                 <p class="font-mono text-[11px] text-dim">{lease.id.to_string()}</p>
             </td>
             <td>
@@ -148,7 +148,11 @@ fn other_users_processes(live: Live, lease: &Lease) -> Option<String> {
             && process.is_stranger
         {
             let user = process.user.as_deref().unwrap_or("another user");
-            names.push(format!("{} ({})", process.title(), text::plain(user)));
+            names.push(format!(
+                "{} ({})",
+                process.title(),
+                text::escape_unsafe(user)
+            ));
         }
     }
     (!names.is_empty()).then(|| text::list(names, "and"))

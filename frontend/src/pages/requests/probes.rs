@@ -65,7 +65,7 @@ fn ProbeResults(probe: Probe, options: Signal<Vec<SelectOption>>) -> impl IntoVi
     let notes = probe
         .notes
         .iter()
-        .map(|note| view! { <p class="text-doubt">"! "{text::plain(note)}</p> })
+        .map(|note| view! { <p class="text-doubt">"! "{text::escape_unsafe(note)}</p> })
         .collect_view();
     view! {
         <div class="flex items-end gap-3">
@@ -173,7 +173,7 @@ fn bar(probe: &Probe, measurement: &Measurement, max_rate: f64) -> impl IntoView
                     style:left=length(lowest)
                     style:width=length(highest - lowest)
                 />
-                <span class="relative block truncate">{text::plain(&label)}</span>
+                <span class="relative block truncate">{text::escape_unsafe(&label)}</span>
             </span>
             <span class="text-right whitespace-nowrap tabular-nums">
                 {throttle_mark}{format!("{median:.1}")}{percent_of_alone}

@@ -107,10 +107,10 @@ fn QueueRow(state: CapacityState, item: QueueItem) -> impl IntoView {
     };
     view! {
         <tr>
-            <td class="min-w-22 font-semibold">{text::plain(&item.author)}</td>
+            <td class="min-w-22 font-semibold">{text::escape_unsafe(&item.author)}</td>
             <td>
-                {text::plain(&item.description)}
-                <p class="text-doubt">"○ "{text::plain(&item.waits_for)}</p>
+                {text::escape_unsafe(&item.description)}
+                <p class="text-doubt">"○ "{text::escape_unsafe(&item.waits_for)}</p>
             </td>
             <td class="whitespace-nowrap text-dim max-sm:hidden">
                 {browser::local_minute(item.time_ms)}

@@ -75,7 +75,7 @@ pub fn Quotas(state: CapacityState) -> impl IntoView {
 
 fn row(state: CapacityState, usage: QuotaUsage, may_manage: bool) -> impl IntoView {
     let QuotaUsage { quota, used_mib } = usage;
-    let name = text::plain(&quota.subject.to_string());
+    let name = text::escape_unsafe(&quota.subject.to_string());
     let remove_button = may_manage.then(|| {
         // A quota without limits removes the subject's quota.
         let removal = CapacityChange::SetQuota {

@@ -209,7 +209,7 @@ fn waiting(reason: &str) -> AnyView {
     view! {
         <p>
             <b>"It waits in the queue. "</b>
-            {text::plain(reason)}
+            {text::escape_unsafe(reason)}
         </p>
     }
     .into_any()

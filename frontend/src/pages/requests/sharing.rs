@@ -157,7 +157,7 @@ fn seat(lease: Option<&Lease>) -> AnyView {
         .map(|percent| format!(" · {percent}% of the SMs"));
     view! {
         <li class="tile row-start-auto px-2" data-tone="reserved">
-            <b class="truncate">"◆ "{text::plain(&owner.name)}</b>
+            <b class="truncate">"◆ "{text::escape_unsafe(&owner.name)}</b>
             <span class="toned state">{text::memory(grant.memory_mib)}{sm_share}</span>
         </li>
     }

@@ -88,11 +88,11 @@ fn heading(rollout: &Rollout) -> impl IntoView + use<> {
         "{} of {} · {} · {}",
         count_nodes(rollout, RolloutState::Done),
         text::count(rollout.nodes.len(), "node"),
-        text::plain(&rollout.by),
+        text::escape_unsafe(&rollout.by),
         browser::local_time(rollout.started_at_ms)
     );
     view! {
-        <b>{text::plain(&rollout.request.preset)}</b>
+        <b>{text::escape_unsafe(&rollout.request.preset)}</b>
         {state_pill(rollout, rollout.state)}
         <span class="grow text-dim">{details}</span>
     }

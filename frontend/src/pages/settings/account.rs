@@ -45,7 +45,7 @@ fn describe(actor: Actor) -> impl IntoView {
     };
     view! {
         <p class="wrap-anywhere">
-            <b>{text::plain(&actor.name)}</b>
+            <b>{text::escape_unsafe(&actor.name)}</b>
             {format!(", signed in with {method}. The {role} role may {rights}.")}
         </p>
     }

@@ -40,7 +40,7 @@ pub fn SignIns(state: AccessState) -> impl IntoView {
 }
 
 fn row(state: AccessState, sign_in: SignedIn) -> impl IntoView {
-    let name = text::plain(&sign_in.name);
+    let name = text::escape_unsafe(&sign_in.name);
     let button_label = format!("Sign out {name}");
     let sign_out = move || {
         state.change(AccessChange::SignOut {

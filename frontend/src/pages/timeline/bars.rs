@@ -58,7 +58,7 @@ fn event_bar(span: &Span) -> Bar<'_> {
         badge,
     };
     let gap = |cause: &str| {
-        let badge = Badge::new("unknown", format!("? {}", text::plain(cause)));
+        let badge = Badge::new("unknown", format!("? {}", text::escape_unsafe(cause)));
         bar(None, "bar hatched z-1", badge)
     };
     match &span.event {

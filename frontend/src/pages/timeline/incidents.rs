@@ -62,7 +62,10 @@ fn incident(span: &Span) -> Option<Incident> {
         }
         Event::Downtime { crashed: false } => format!("The daemon was down{duration}"),
         Event::Unread { cause } => {
-            format!("The GPU was not read{duration}. {}", text::plain(cause))
+            format!(
+                "The GPU was not read{duration}. {}",
+                text::escape_unsafe(cause)
+            )
         }
     };
     Some(Incident {

@@ -134,11 +134,11 @@ fn origin(uuid: GpuUuid, period: Period) -> impl IntoView {
 
 fn describe_cause(cause: Cause) -> impl IntoView {
     view! {
-        <b class="font-semibold">{text::plain(&cause.summary)}</b>
-        <span class="text-dim">{format!(" · {} · ", text::plain(&cause.actor))}</span>
+        <b class="font-semibold">{text::escape_unsafe(&cause.summary)}</b>
+        <span class="text-dim">{format!(" · {} · ", text::escape_unsafe(&cause.actor))}</span>
         <a class="link" href=audit_entry_href(cause.entry)>
             {format!("entry {}", cause.entry)}
         </a>
-        {cause.reason.map(|reason| view! { <q class="block text-dim">{text::plain(&reason)}</q> })}
+        {cause.reason.map(|reason| view! { <q class="block text-dim">{text::escape_unsafe(&reason)}</q> })}
     }
 }

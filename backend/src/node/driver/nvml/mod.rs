@@ -7,7 +7,6 @@
 //! `child` and `process` run in the parent, and `protocol` in both. The rest runs in the worker.
 
 mod changes;
-mod child;
 mod context;
 mod events;
 mod ffi;
@@ -20,6 +19,7 @@ mod protocol;
 mod session;
 mod telemetry;
 pub mod worker;
+mod worker_client;
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -27,8 +27,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::{ChangingSession, Driver, DriverResult, Session};
-use child::ChildSession;
 pub use process::stop_all_workers;
+use worker_client::WorkerSession;
 
 pub const DEFAULT_LIBRARY: &str = "libnvidia-ml.so.1";
 
@@ -70,10 +70,10 @@ fn running_binary() -> PathBuf {
 
 impl Driver for Nvml {
     fn open(&self) -> DriverResult<Box<dyn Session>> {
-        Ok(Box::new(ChildSession::start(self, None)?))
+        Ok(Box::new(WorkerSession::start(self, None)?))
     }
 
     fn open_changing(&self, lock: &File) -> DriverResult<Box<dyn ChangingSession>> {
-        Ok(Box::new(ChildSession::start(self, Some(lock))?))
+        Ok(Box::new(WorkerSession::start(self, Some(lock))?))
     }
 }

@@ -47,9 +47,9 @@ fn process_row(process: &Process, now_ms: u64) -> impl IntoView + use<> {
         view! {
             <code
                 class="mt-1 line-clamp-3 text-[11px] wrap-anywhere text-dim"
-                title=text::plain(command)
+                title=text::escape_unsafe(command)
             >
-                {text::plain(command)}
+                {text::escape_unsafe(command)}
             </code>
         }
     });

@@ -43,7 +43,7 @@ fn describe(entry: &Entry, now_ms: u64) -> impl IntoView + use<> {
     let age = text::duration(now_ms.saturating_sub(entry.at_ms));
     let author = match entry.kind {
         EntryKind::OutsideChange => "outside migdeck".to_owned(),
-        _ => format!("by {}", text::plain(&entry.actor.name)),
+        _ => format!("by {}", text::escape_unsafe(&entry.actor.name)),
     };
     view! {
         {format!("Created {age} ago {author} · ")}

@@ -5,8 +5,8 @@ use clap::Args;
 use super::args::CheckpointFileArgs;
 use super::change::{HookedChange, HookedChangeArgs, Source};
 use crate::cli::{CommandResult, Context};
-use crate::input;
 use crate::integrations::mig_parted::Checkpoint;
+use crate::user_files;
 
 #[derive(Args, Clone, Debug)]
 pub struct RestoreArgs {
@@ -19,7 +19,7 @@ pub struct RestoreArgs {
 impl RestoreArgs {
     pub fn run(self, context: &Context) -> CommandResult {
         let path = self.file.path("restore", context)?;
-        let checkpoint = Checkpoint::parse(&input::name(path), &input::read_text(path)?)?;
+        let checkpoint = Checkpoint::parse(&user_files::name(path), &user_files::read_text(path)?)?;
         let checkpoint_file = self.file.checkpoint_file.unwrap_or_default();
         let change = HookedChange {
             args: &self.change,

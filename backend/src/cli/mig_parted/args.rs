@@ -13,7 +13,7 @@ use super::compat;
 use crate::cli::{Cli, Context};
 use crate::config::switch;
 use crate::integrations::mig_parted::{self, Config, Scope};
-use crate::{input, output};
+use crate::{output, user_files};
 
 #[derive(Args, Clone, Debug)]
 pub struct ConfigArgs {
@@ -34,8 +34,12 @@ impl ConfigArgs {
     /// `command` is the one whose help is printed if no file is given.
     pub fn read(&self, command: &str, context: &Context) -> Result<Config, Problem> {
         let path = required_path(&self.config_file, "config-file", command, context)?;
-        let text = input::read_text(path)?;
-        Config::parse(&input::name(path), &text, non_empty(&self.selected_config))
+        let text = user_files::read_text(path)?;
+        Config::parse(
+            &user_files::name(path),
+            &text,
+            non_empty(&self.selected_config),
+        )
     }
 }
 

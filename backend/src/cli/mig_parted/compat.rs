@@ -5,7 +5,7 @@ use std::path::Path;
 
 use clap::{Command, CommandFactory};
 use migdeck_shared::Problem;
-use migdeck_shared::text::plain;
+use migdeck_shared::text::escape_unsafe;
 
 use crate::cli::Cli;
 use crate::{clock, json, output};
@@ -59,8 +59,8 @@ fn is_long_flag(name: &str, root: &Command) -> bool {
 /// Prints the error on one line, in the format of logrus, which mig-parted logs with.
 pub fn print_fatal(problem: &Problem) {
     let time = clock::utc(clock::now_ms());
-    let message = json::line(&plain(&problem.message));
-    let remedy = json::line(&plain(&problem.remedy));
+    let message = json::line(&escape_unsafe(&problem.message));
+    let remedy = json::line(&escape_unsafe(&problem.remedy));
     // The first 19 characters of the time leave out the milliseconds.
     output::remark(format_args!(
         "time=\"{time:.19}Z\" level=fatal msg={message} remedy={remedy}"

@@ -23,7 +23,7 @@ struct Device<'a> {
 impl LeaseManager {
     /// Leases every idle device of a GPU, whatever the quotas are. Waiting requests are served
     /// first. Returns the id of the request that the leases belong to.
-    pub fn borrow(
+    pub fn lease_idle_for_probe(
         self: &Arc<Self>,
         actor: &Actor,
         id: &GpuId,

@@ -37,7 +37,7 @@ const EXIT_STATUS_TIMEOUT: Duration = Duration::from_millis(50);
 type PendingCalls = Mutex<Option<HashMap<u64, Sender<Message>>>>;
 
 /// A [`Session`] whose calls are made by a worker process.
-pub struct ChildSession {
+pub struct WorkerSession {
     child: Arc<WorkerProcess>,
     socket: Mutex<UnixStream>,
     pending: Arc<PendingCalls>,
@@ -46,7 +46,7 @@ pub struct ChildSession {
     measures_utilisation: bool,
 }
 
-impl ChildSession {
+impl WorkerSession {
     /// Starts a worker. It may make changing calls only if it is given a GPU's `lock`.
     pub fn start(nvml: &Nvml, lock: Option<&File>) -> DriverResult<Self> {
         let session = Self::spawn(nvml, lock).map_err(|error| DriverError::Gone {
@@ -154,7 +154,7 @@ fn deliver_answers(socket: UnixStream, pending: &PendingCalls) {
     *pending.lock() = None;
 }
 
-impl Session for ChildSession {
+impl Session for WorkerSession {
     fn system(&self) -> DriverResult<System> {
         self.ask(Query::System)
     }
@@ -207,7 +207,7 @@ impl Session for ChildSession {
     }
 }
 
-impl ChangingSession for ChildSession {
+impl ChangingSession for WorkerSession {
     fn change(&self, gpu: u32, call: &Call) -> DriverResult<()> {
         self.ask(Query::Change {
             gpu,
@@ -216,7 +216,7 @@ impl ChangingSession for ChildSession {
     }
 }
 
-impl Drop for ChildSession {
+impl Drop for WorkerSession {
     fn drop(&mut self) {
         if !self.close(GRACE_PERIOD) {
             self.child.clone().reap_later();
