@@ -73,7 +73,7 @@ fn the_old_command_line_works_with_the_new_daemon() {
 fn an_old_agent_works_with_the_new_hub() {
     let cluster = Cluster::start(env!("CARGO_BIN_EXE_migdeck").into(), fake_library());
     let labels = json!({"migdeck.io/on-demand": "true"});
-    let node = cluster.add_node("n1", scene::machine(&["a30"]).unwrap(), labels);
+    let node = cluster.add_node("n1", scene::machine(["a30"]).unwrap(), labels);
     let agent = Daemon::spawn(&mut as_old_release(&cluster.on_node(&node, &["agent"])));
     let site = Site::with_agent(cluster, node, agent);
     assert_eq!(site.get("/nodes/n1/api/v1/state")["nodes"][0]["name"], "n1");

@@ -139,6 +139,8 @@ fn describe_cause(cause: Cause) -> impl IntoView {
         <a class="link" href=audit_entry_href(cause.entry)>
             {format!("entry {}", cause.entry)}
         </a>
-        {cause.reason.map(|reason| view! { <q class="block text-dim">{text::escape_unsafe(&reason)}</q> })}
+        {cause
+            .reason
+            .map(|reason| view! { <q class="block text-dim">{text::escape_unsafe(&reason)}</q> })}
     }
 }
