@@ -9,7 +9,7 @@ use migdeck_shared::api::{
 };
 use migdeck_shared::capacity::Ledger;
 use migdeck_shared::probe::Probe;
-use migdeck_shared::{Problem, RequestId};
+use migdeck_shared::{Code, Problem, RequestId};
 
 use super::{NodeServices, Service, Services, hub_has_no_gpus};
 
@@ -33,6 +33,14 @@ impl LocalService {
     }
 }
 
+/// A hub has no operations and no requests, so looking one up there finds nothing.
+fn as_not_found(problem: Problem) -> Problem {
+    Problem {
+        code: Code::NotFound,
+        ..problem
+    }
+}
+
 impl Service for LocalService {
     fn state(&self) -> Result<Snapshot, Problem> {
         Ok(self.services.live.snapshot().seen_by(self.actor.role))
@@ -47,7 +55,10 @@ impl Service for LocalService {
     }
 
     fn operation(&self, id: &OperationId) -> Result<Operation, Problem> {
-        self.node()?.plans.operation(&self.actor, id)
+        self.node()
+            .map_err(as_not_found)?
+            .plans
+            .operation(&self.actor, id)
     }
 
     fn act(&self, action: &Action) -> Result<(), Problem> {
@@ -70,7 +81,7 @@ impl Service for LocalService {
     }
 
     fn request_status(&self, id: &RequestId) -> Result<RequestStatus, Problem> {
-        self.node()?.leases.request_status(id)
+        self.node().map_err(as_not_found)?.leases.request_status(id)
     }
 
     fn change_capacity(&self, change: &CapacityChange) -> Result<CapacityChanged, Problem> {

@@ -102,3 +102,11 @@ fn a_rollout_can_be_stopped_while_the_store_fails() {
     wait_until_stored(&hub, "stopped done stopped");
     assert_eq!(hub.last_words_of_own_entries(), ["began", "stopped"]);
 }
+
+#[test]
+fn a_hub_answers_a_look_up_of_an_operation_or_a_request_with_not_found() {
+    let hub = Hub::over(&["a30"]);
+    for path in ["/api/v1/operations/0123", "/api/v1/requests/r0123"] {
+        assert_eq!(hub.get(path)["code"], "not_found", "{path}");
+    }
+}
