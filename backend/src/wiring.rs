@@ -144,7 +144,6 @@ impl<'a> NodeBuilder<'a> {
                 manager: leases.clone(),
                 audit: audit.clone(),
                 live: sampler.clone(),
-                is_daemon: self.is_daemon,
             },
         });
         Node {

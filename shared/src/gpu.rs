@@ -38,6 +38,11 @@ impl GpuId {
     pub fn model(&self) -> &str {
         self.name.strip_prefix("NVIDIA ").unwrap_or(&self.name)
     }
+
+    /// Whether the UUID is the GPU's own. A GPU that has never answered has a placeholder.
+    pub fn is_identified(&self) -> bool {
+        self.uuid.starts_with("GPU-")
+    }
 }
 
 impl fmt::Display for GpuId {

@@ -3,7 +3,7 @@
 
 use std::fmt::Display;
 
-use crate::{Board, Instance, Memory, Place};
+use crate::{Board, Instance, Memory, Place, Telemetry};
 
 /// "a, b and c" or "a, b or c".
 pub fn list(items: impl IntoIterator<Item = impl Display>, conjunction: &str) -> String {
@@ -14,6 +14,11 @@ pub fn list(items: impl IntoIterator<Item = impl Display>, conjunction: &str) ->
         }
         _ => items.concat(),
     }
+}
+
+/// "a · b · c", of the parts that are present.
+pub fn join_with_dots(parts: impl IntoIterator<Item = Option<String>>) -> String {
+    parts.into_iter().flatten().collect::<Vec<_>>().join(" · ")
 }
 
 /// "1 slice", "2 slices".
@@ -103,6 +108,20 @@ pub fn memory(mib: u64) -> String {
     } else {
         format!("{:.1} GiB", mib as f64 / 1024.0)
     }
+}
+
+/// "87 % · 61 °C · 310 W", of the readings that the driver provides.
+pub fn sensor_readings(telemetry: Telemetry) -> Option<String> {
+    let readings = join_with_dots([
+        telemetry
+            .utilisation_percent
+            .map(|percent| format!("{percent} %")),
+        telemetry
+            .temperature_c
+            .map(|degrees| format!("{degrees} °C")),
+        telemetry.power_w.map(|watts| format!("{watts} W")),
+    ]);
+    (!readings.is_empty()).then_some(readings)
 }
 
 /// "31.2 / 39.5 GiB".

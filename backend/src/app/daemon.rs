@@ -77,10 +77,7 @@ impl Daemon {
             ));
         }
         if let Some(file) = &settings.hooks {
-            HooksFile::read(file)?
-                .warnings
-                .iter()
-                .for_each(output::warn);
+            output::warn_each(&HooksFile::read(file)?.warnings);
         }
         logging::for_daemon(&settings);
         Ok(Self {
@@ -217,7 +214,7 @@ impl Daemon {
                 background::reconcile(tasks, node.reconciler.clone(), node.sampler.clone());
             // An error only means that the tasks have stopped.
             let _ = restored.await;
-            node.leases.start(tasks);
+            node.leases.start();
         }
         background::keep_history(
             tasks,

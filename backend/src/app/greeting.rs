@@ -25,12 +25,8 @@ pub fn greet(
     config::save_page_url(&api.store, page)?;
     if api.fleet.is_none() {
         for node in api.services.live.snapshot().nodes {
-            node.problems.iter().for_each(output::warn);
-            settings
-                .manage
-                .unmatched(&node.gpus)
-                .iter()
-                .for_each(output::warn);
+            output::warn_each(&node.problems);
+            output::warn_each(settings.manage.unmatched(&node.gpus));
         }
     }
     let link = sign_in_link(api, page)?;

@@ -4,8 +4,7 @@ use anstyle::{AnsiColor, Style};
 use migdeck_shared::slices::{Slice, Slices};
 use migdeck_shared::{Board, Instance, Layout, State, text};
 
-use crate::output::DIM;
-pub use crate::output::{GOOD, WARNING};
+use crate::output::{DIM, WARNING};
 
 /// The columns for all slices together. With its indent and right edge, the grid fits in 80.
 const WIDTH: usize = 76;

@@ -8,8 +8,8 @@ use std::path::Path;
 use migdeck_shared::{Code, Problem, text};
 use serde_json::json;
 
-use super::output::{json, say};
 use super::{CommandError, CommandResult};
+use crate::output::{json, say};
 use crate::store::{ChainBreak, ChainLink, Store};
 use crate::user_files;
 

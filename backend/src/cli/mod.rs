@@ -43,7 +43,6 @@ mod time;
 use clap::{Args, Parser, Subcommand};
 
 use crate::config::{self, AgentOptions, DaemonOptions, HubOptions, Options};
-pub use crate::output;
 pub use context::Context;
 pub use dispatch::ClientCommand;
 pub use failure::{CommandError, CommandResult, report_failure, report_usage_error};

@@ -6,10 +6,10 @@ use std::os::unix::fs::OpenOptionsExt;
 use migdeck_shared::{Code, Problem};
 use serde_json::json;
 
-use super::output::{json, say};
 use crate::auth::accounts;
 use crate::client::daemon_lock_path;
 use crate::clock::now_ms;
+use crate::output::{json, say};
 use crate::store::Store;
 
 pub fn run(store: &Store, as_json: bool) -> Result<(), Problem> {

@@ -39,14 +39,8 @@ pub fn run(context: &Context) -> Result<(), Problem> {
     Ok(())
 }
 
-/// Joins the facts that are known.
-fn join_facts(facts: impl IntoIterator<Item = Option<String>>) -> String {
-    let known: Vec<String> = facts.into_iter().flatten().collect();
-    known.join(" · ")
-}
-
 fn node_heading(node: &Node) -> String {
-    join_facts([
+    text::join_with_dots([
         Some(format!("{BOLD}{}{BOLD:#}", escape_unsafe(&node.name))),
         node.driver_version
             .as_ref()
@@ -91,20 +85,14 @@ fn gpu_heading(gpu: &Gpu) -> String {
         Some(board) => Some(Slices::of(board, &gpu.layout()).summary()),
         None => telemetry.memory.map(text::memory_use),
     };
-    let facts = join_facts([
+    let facts = text::join_with_dots([
         Some(gpu.id.model().to_owned()),
         gpu.mig.map(|mig| mig.to_string()),
         gpu.read_only.then(|| "read-only".into()),
         gpu.cordon.is_some().then(|| "cordoned".into()),
         gpu.on_demand.then(|| "on-demand".into()),
         usage,
-        telemetry
-            .utilisation_percent
-            .map(|percent| format!("{percent} %")),
-        telemetry
-            .temperature_c
-            .map(|degrees| format!("{degrees} °C")),
-        telemetry.power_w.map(|watts| format!("{watts} W")),
+        text::sensor_readings(telemetry),
         gpu.pci_bus_id.as_ref().map(|id| format!("PCI {id}")),
     ]);
     format!("{BOLD}{}{BOLD:#}  {facts}\n", gpu.id)
@@ -167,7 +155,7 @@ fn notices(gpu: &Gpu, now_ms: u64) -> Vec<String> {
 }
 
 fn instance_lines(gpu: &Gpu, instance: &LiveInstance, now_ms: u64) -> String {
-    let facts = join_facts([
+    let facts = text::join_with_dots([
         Some(text::place(gpu.board.as_ref(), &instance.place)),
         instance.memory.map(text::memory_use),
         instance

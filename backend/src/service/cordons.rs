@@ -58,7 +58,7 @@ impl ActionService {
     fn identify(&self, wanted: &GpuSelector) -> Result<GpuId, Problem> {
         let snapshot = self.sampler.snapshot();
         if let Some(gpu) = gpus::find(&snapshot, wanted)
-            && gpu.id.uuid.starts_with("GPU-")
+            && gpu.id.is_identified()
         {
             return Ok(gpu.id.clone());
         }

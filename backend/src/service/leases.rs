@@ -17,14 +17,12 @@ pub struct LeaseService {
     pub manager: Arc<LeaseManager>,
     pub audit: Arc<AuditService>,
     pub live: Arc<dyn LiveState>,
-    /// In a daemon a background task serves the queue. Otherwise each call does that itself.
-    pub is_daemon: bool,
 }
 
 impl LeaseService {
     pub fn ledger(&self) -> Result<Ledger, Problem> {
         // A user who may only read the store can't remove expired leases, but still gets the list.
-        if !self.is_daemon
+        if !self.manager.is_daemon()
             && let Err(problem) = self.manager.remove_expired_unless_busy()
         {
             tracing::debug!(
@@ -46,7 +44,7 @@ impl LeaseService {
     }
 
     pub fn request_status(&self, id: &RequestId) -> Result<RequestStatus, Problem> {
-        if !self.is_daemon
+        if !self.manager.is_daemon()
             && let Err(problem) = self.manager.run_round()
         {
             if !problem.code.is_transient() {

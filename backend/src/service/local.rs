@@ -101,6 +101,7 @@ impl Service for LocalService {
     }
 
     fn has_daemon(&self) -> bool {
-        self.node().is_ok_and(|node| node.leases.is_daemon)
+        self.node()
+            .is_ok_and(|node| node.leases.manager.is_daemon())
     }
 }

@@ -4,7 +4,7 @@ use leptos::prelude::*;
 use leptos::task::spawn_local;
 use migdeck_shared::text;
 
-use super::{Tone, join_with_dots};
+use super::Tone;
 use crate::navigation::{Tab, use_navigator};
 use crate::state::{AppState, Status, use_app};
 use crate::{address, api};
@@ -74,7 +74,7 @@ fn NodeSummary() -> impl IntoView {
         let driver = node()
             .driver_version
             .map(|version| format!("driver {version}"));
-        join_with_dots([Some(node().name), driver])
+        text::join_with_dots([Some(node().name), driver])
     };
     view! {
         <div class="flex flex-wrap items-center gap-x-3 gap-y-1.5 py-2 max-md:order-last max-md:w-full">

@@ -42,11 +42,6 @@ pub fn state_label(state: State) -> String {
     format!("{} {}", state.symbol(), text::capitalised(state.label()))
 }
 
-/// Joins the parts that are present with " · ".
-pub fn join_with_dots(parts: impl IntoIterator<Item = Option<String>>) -> String {
-    parts.into_iter().flatten().collect::<Vec<_>>().join(" · ")
-}
-
 #[component]
 pub fn OutcomePill(outcome: Outcome) -> impl IntoView {
     let (tone, symbol) = match outcome {

@@ -21,7 +21,7 @@ pub use form::{
 pub use frame::{Column, PageFrame, Section, SubTabs, TableHead};
 pub use grid_layout::{column_span, columns_of, grid_columns};
 pub use header::{Brand, ConnectionBanner, Header};
-pub use labels::{Badge, OutcomePill, ProfileName, Tone, join_with_dots, state_label};
+pub use labels::{Badge, OutcomePill, ProfileName, Tone, state_label};
 pub use notice::{LastError, Notice, with_code};
 pub use preset_import::{ImportButton, PresetChangeResult, PresetChanges};
 pub use revert_button::RevertButton;

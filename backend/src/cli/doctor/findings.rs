@@ -3,8 +3,8 @@
 use migdeck_shared::{Code, Problem, text};
 use serde::Serialize;
 
-use crate::cli::grid::{GOOD, WARNING};
 use crate::output::say;
+use crate::output::{GOOD, WARNING};
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]

@@ -10,13 +10,13 @@ use std::path::Path;
 
 use migdeck_shared::{Code, Node, Problem, text};
 
-use super::output::{json, remark};
 use super::{CommandError, CommandResult};
 use crate::config::Settings;
 use crate::host::{Freshness, Host};
 use crate::integrations::Slurm;
 use crate::integrations::mig_parted::HooksFile;
 use crate::node::driver::Driver;
+use crate::output::{json, remark};
 use crate::service::Service;
 use crate::store::Store;
 use findings::{Findings, Level};

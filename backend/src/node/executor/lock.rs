@@ -57,7 +57,7 @@ impl Executor {
         timeout: Duration,
     ) -> Result<Vec<GpuLock>, Problem> {
         let run_directory = self.host().path("run/migdeck");
-        let store_directory = self.store.path().with_file_name("locks");
+        let store_directory = self.store.directory().join("locks");
         let lock = |gpu: &GpuId| {
             Ok(GpuLock {
                 file: lock_file(&run_directory, 0o755, gpu, timeout)?,

@@ -159,7 +159,7 @@ impl Executor {
         let sampled = self.observer.sampled_gpus();
         let same_uuid = sampled.iter().find(|gpu| gpu.id.uuid == recorded.uuid);
         // A GPU that has never answered has no known UUID, so it may be this one.
-        let unidentified = sampled.iter().find(|gpu| !gpu.id.uuid.starts_with("GPU-"));
+        let unidentified = sampled.iter().find(|gpu| !gpu.id.is_identified());
         if let Some(problem) = same_uuid
             .or(unidentified)
             .and_then(|gpu| gpu.problem.clone())

@@ -49,7 +49,7 @@ impl LeaseManager {
             .create(true)
             .append(true)
             .mode(0o600)
-            .open(self.store.path().with_file_name("leases.lock"))
+            .open(self.store.directory().join("leases.lock"))
             .map_err(lock_failed)
     }
 }

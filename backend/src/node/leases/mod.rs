@@ -108,10 +108,15 @@ impl LeaseManager {
         }
     }
 
+    /// In a daemon a background task serves the queue. Otherwise each call does that itself.
+    pub fn is_daemon(&self) -> bool {
+        self.is_daemon
+    }
+
     /// Starts the background task that runs the rounds.
-    pub fn start(self: &Arc<Self>, tasks: &Tasks) {
+    pub fn start(self: &Arc<Self>) {
         let manager = self.clone();
-        tasks.repeat("leases", self.wake.clone(), move || {
+        self.tasks.repeat("leases", self.wake.clone(), move || {
             manager.run_round()?;
             Ok(Next::RunAfter(ROUND_INTERVAL))
         });

@@ -12,7 +12,7 @@ use super::jobs::{Job, JobId, JobState};
 use super::queued_changes::plan_all;
 use super::{LeaseManager, operation_reason};
 use crate::clock;
-use crate::node::operations::{OperationRequest, Trigger};
+use crate::node::operations::{OperationRequest, Trigger, authorise};
 use crate::store::CredentialKind;
 
 enum Attempt {
@@ -180,11 +180,11 @@ impl LeaseManager {
     }
 
     fn apply_change(&self, change: &QueuedChange, plans: Vec<GpuPlan>) -> Result<Attempt, Problem> {
-        let role = self.current_role(&change.actor)?;
-        role.may_repartition()?;
-        if plans.iter().any(GpuPlan::changes_mode) {
-            role.may_change_mode()?;
-        }
+        let actor_now = Actor {
+            role: self.current_role(&change.actor)?,
+            ..change.actor.clone()
+        };
+        authorise(&actor_now, &plans, Trigger::QueuedChange)?;
         let is_still_queued = self
             .store
             .ledger()?

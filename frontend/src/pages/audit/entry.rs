@@ -5,8 +5,7 @@ use migdeck_shared::api::{Channel, Entry, EntryKind, GpuProgress};
 use migdeck_shared::{GpuPlan, Place, Shape, text};
 
 use crate::components::{
-    Badge, BeforeAndAfter, HoldList, Notice, OutcomePill, RevertButton, Stages, Steps,
-    join_with_dots, layout_grid,
+    Badge, BeforeAndAfter, HoldList, Notice, OutcomePill, RevertButton, Stages, Steps, layout_grid,
 };
 use crate::navigation::{Tab, audit_entry_href};
 use crate::{address, browser};
@@ -102,7 +101,7 @@ fn describe_source(entry: &Entry) -> String {
         Channel::Daemon => "noticed by migdeck".into(),
         channel => format!("{} role · through the {}", actor.role, channel.label()),
     };
-    join_with_dots([
+    text::join_with_dots([
         Some(channel),
         actor
             .method

@@ -4,7 +4,7 @@ use leptos::prelude::*;
 use migdeck_shared::fleet::{FitKind, FleetNode, GpuGeometry, NodeState};
 use migdeck_shared::{Board, Mode, text};
 
-use crate::components::{Tone, columns_of, grid_columns, join_with_dots, with_code};
+use crate::components::{Tone, columns_of, grid_columns, with_code};
 use crate::navigation::Tab;
 
 #[component]
@@ -77,7 +77,7 @@ fn describe_models(node: &FleetNode) -> String {
         .collect();
     models.dedup();
     let simulated = node.geometry.simulated.then(|| "simulated".to_owned());
-    join_with_dots([Some(models.join(", ")), simulated])
+    text::join_with_dots([Some(models.join(", ")), simulated])
 }
 
 fn gpu_row(node: &FleetNode, gpu: &GpuGeometry) -> impl IntoView + use<> {
@@ -93,7 +93,7 @@ fn gpu_row(node: &FleetNode, gpu: &GpuGeometry) -> impl IntoView + use<> {
         let columns = columns_of(board, &fit.place);
         chip("new", Some(columns), format!("+ {}", fit_label(fit.ease)))
     });
-    let label = join_with_dots([
+    let label = text::join_with_dots([
         Some(format!("GPU {}: {}", gpu.index, gpu.shape())),
         fit.map(|fit| format!("{}: {}", fit.place, fit_label(fit.ease))),
     ]);
@@ -138,7 +138,11 @@ fn instance_chips(gpu: &GpuGeometry, board: Option<&Board>) -> impl IntoView + u
 fn whole_gpu_chip(gpu: &GpuGeometry) -> impl IntoView + use<> {
     let tone = if gpu.holder.is_some() { "busy" } else { "idle" };
     let mode = gpu.mig.map_or("no MIG".into(), |mig| mig.to_string());
-    chip(tone, None, join_with_dots([Some(mode), gpu.holder.clone()]))
+    chip(
+        tone,
+        None,
+        text::join_with_dots([Some(mode), gpu.holder.clone()]),
+    )
 }
 
 fn chip(tone: Tone, columns: Option<String>, label: String) -> impl IntoView {

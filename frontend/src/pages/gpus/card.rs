@@ -7,7 +7,6 @@ use migdeck_shared::{Gpu, GpuPlan, GpuUuid, Mode, text};
 
 use super::grid::Grid;
 use super::notices::GpuNotices;
-use crate::components::join_with_dots;
 use crate::state::{AppState, ids, use_app};
 
 #[component]
@@ -148,17 +147,11 @@ fn Readings(gpu: Memo<Gpu>) -> impl IntoView {
         let telemetry = live
             .with_telemetry(&gpu.read().id.uuid, |gpu| Some(gpu.telemetry))
             .unwrap_or_default();
-        join_with_dots([
+        text::join_with_dots([
             slice_summary
                 .get()
                 .or(telemetry.memory.map(text::memory_use)),
-            telemetry
-                .utilisation_percent
-                .map(|percent| format!("{percent} %")),
-            telemetry
-                .temperature_c
-                .map(|degrees| format!("{degrees} °C")),
-            telemetry.power_w.map(|watts| format!("{watts} W")),
+            text::sensor_readings(telemetry),
         ])
     });
     view! { <span class="text-dim tabular-nums sm:ml-auto">{readings}</span> }

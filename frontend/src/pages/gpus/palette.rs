@@ -5,7 +5,6 @@ use leptos::prelude::*;
 use migdeck_shared::draft::DraggedInstance;
 use migdeck_shared::{Board, Gpu, GpuId, Profile, names, text};
 
-use crate::components::join_with_dots;
 use crate::state::{AppState, Explanation, ids, use_app};
 
 /// A GPU model that has MIG profiles.
@@ -147,7 +146,7 @@ fn describe(profile: &Profile) -> String {
         Some((_, "+gfx")) => Some("graphics"),
         _ => None,
     };
-    join_with_dots([
+    text::join_with_dots([
         Some(format!("{} GiB", text::gib(profile.memory_mib))),
         Some(format!("{} SMs", profile.sms)),
         variant.map(String::from),

@@ -5,7 +5,7 @@ use migdeck_shared::{
     ComputeInstance, Gpu, Hold, LiveInstance, Memory, Owner, Place, Shape, State, text,
 };
 
-use crate::components::{Badge, ProfileName, column_span, grid_columns, join_with_dots};
+use crate::components::{Badge, ProfileName, column_span, grid_columns};
 use crate::state::use_app;
 
 /// An instance shows how long it has been idle only after this time.
@@ -133,10 +133,10 @@ fn describe_holders(instance: &LiveInstance) -> Option<String> {
     let most_important = Hold::most_important(instance.all_holds())?;
     if let Some(pod) = instance.all_holds().find(|hold| is_pod(hold)) {
         let other = (pod != most_important).then(|| most_important.title());
-        return Some(join_with_dots([Some(pod.title()), other]));
+        return Some(text::join_with_dots([Some(pod.title()), other]));
     }
     let others = instance.all_holds().count() - 1;
-    Some(join_with_dots([
+    Some(text::join_with_dots([
         Some(most_important.title()),
         slurm_job(most_important),
         (others > 0).then(|| format!("+{others} more")),
