@@ -11,15 +11,16 @@ use migdeck::host::Host;
 use migdeck::node::executor::Guard;
 use migdeck::tasks::Tasks;
 use migdeck::wiring::{Node, NodeBuilder};
-use migdeck_shared::api::{EntryKind, Outcome};
+use migdeck_shared::api::{EntryKind, LeaseRequest, Outcome, Role};
 use migdeck_shared::capacity::Ledger;
 use migdeck_shared::{Code, Gpu, GpuPlan, Problem};
+use migdeck_sim::{Effect, Fault, code};
 use serde_json::json;
 
 use crate::daemon::{Daemon, token};
 use crate::lease_expiry::{manual_clock, queue, request, set_on_demand};
 use crate::leases::{ask, listed, waits_for};
-use crate::rig::{Rig, eventually};
+use crate::rig::{Rig, actor, eventually};
 
 const MINUTE: Duration = Duration::from_secs(60);
 
@@ -357,4 +358,69 @@ fn a_slow_guard_delays_no_other_request() {
             scheduler.hangs.store(false, Ordering::SeqCst);
         });
     }
+}
+
+/// Runs `start` until it waits for the scheduler, then `meanwhile`. The scheduler then agrees.
+fn while_the_guard_hangs(
+    scheduler: &Scheduler,
+    start: impl FnOnce() + Send,
+    meanwhile: impl FnOnce(),
+) {
+    scheduler.hangs.store(true, Ordering::SeqCst);
+    scheduler.is_drained.store(true, Ordering::SeqCst);
+    std::thread::scope(|scope| {
+        scope.spawn(start);
+        eventually("the guard", || (scheduler.calls() > 0).then_some(()));
+        meanwhile();
+        scheduler.hangs.store(false, Ordering::SeqCst);
+    });
+}
+
+#[test]
+fn a_request_that_is_cancelled_while_a_guard_is_asked_changes_no_gpu() {
+    let rig = Rig::new(&["a30: 1g.6gb@0"]);
+    let (node, scheduler) = node_with_scheduler(&rig, manual_clock(), true);
+    set_on_demand(&node);
+    let asked = LeaseRequest {
+        profile: Some("4g.24gb".into()),
+        ..LeaseRequest::default()
+    };
+    while_the_guard_hangs(
+        &scheduler,
+        || drop(node.leases.request(&actor(Role::Member), &asked, None)),
+        || {
+            let id = ledger(&node).waiting[0].id.clone();
+            node.leases.release(&actor(Role::Admin), &id).unwrap();
+        },
+    );
+    assert_eq!(rig.calls().len(), 0);
+    assert_eq!(ledger(&node).leases.len(), 0);
+}
+
+#[test]
+fn a_queued_change_whose_time_runs_out_while_a_guard_is_asked_changes_no_gpu() {
+    let rig = Rig::new(&["a30: 1g.6gb@0"]);
+    let (node, scheduler) = node_with_scheduler(&rig, manual_clock(), true);
+    let gives_up_at_ms = node.clock.now_ms() + 1000;
+    while_the_guard_hangs(
+        &scheduler,
+        || drop(queue(&node, "4g.24gb@0", None, Some(gives_up_at_ms)).unwrap()),
+        || node.clock.advance(MINUTE),
+    );
+    assert_eq!(rig.calls().len(), 0);
+    assert_eq!(ledger(&node).queued.len(), 0);
+    let last = rig.entries().pop().unwrap();
+    assert_eq!(last.problem.unwrap().code, Code::PlanExpired);
+}
+
+#[test]
+fn a_create_that_does_not_fit_puts_no_gpu_in_a_long_cooldown() {
+    let rig = Rig::new(&["a30"]);
+    let node = rig.node_with_clock(rig.simulated(), manual_clock());
+    set_on_demand(&node);
+    rig.fault(Fault::at(0, Effect::Fail(code::INSUFFICIENT_RESOURCES)));
+    assert!(request(&node, "4g.24gb", None).waiting.is_some());
+
+    node.clock.advance(Duration::from_secs(10));
+    run_rounds_until(&node, "the lease", || ledger(&node).leases.len() == 1);
 }
