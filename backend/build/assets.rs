@@ -78,6 +78,10 @@ fn read_files(static_dir: &Path, out_dir: &Path) -> Result<Vec<PageFile>> {
         PageFile::read(static_dir, "page.css", "text/css")?,
         PageFile::read(static_dir, "icon.svg", "image/svg+xml")?,
         PageFile::read(static_dir, "manifest.json", "application/manifest+json")?,
+        PageFile::read(static_dir, "inter.woff2", "font/woff2")?,
+        PageFile::read(static_dir, "jetbrains-mono.woff2", "font/woff2")?,
+        PageFile::read(static_dir, "jetbrains-mono-bold.woff2", "font/woff2")?,
+        PageFile::read(static_dir, "font-licence.txt", "text/plain; charset=utf-8")?,
         loader,
         PageFile::read(out_dir, "page_bg.wasm", "application/wasm")?,
     ])

@@ -268,11 +268,17 @@ impl Service for DaemonClient {
     }
 
     fn change_capacity(&self, change: &CapacityChange) -> Result<CapacityChanged, Problem> {
-        if let CapacityChange::Queue { gpus: requests, .. } = change {
+        if let CapacityChange::Queue {
+            gpus: requests,
+            edits,
+            ..
+        } = change
+        {
             for Gpu { id, .. } in self.state()?.gpus() {
                 if requests
                     .iter()
                     .any(|request| request.gpu.selects(id.index, &id.uuid))
+                    || edits.iter().any(|edit| edit.gpu == id.uuid)
                 {
                     self.may_change(id)?;
                 }

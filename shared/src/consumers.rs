@@ -8,7 +8,7 @@ use crate::{Gpu, GpuPlan, Instance, Layout, Mode, names};
 /// compute instance.
 pub fn lines(uuid: &str, name: &str) -> [(&'static str, String); 5] {
     [
-        ("A shell", format!("export CUDA_VISIBLE_DEVICES={uuid}")),
+        ("Shell", format!("export CUDA_VISIBLE_DEVICES={uuid}")),
         ("Docker", format!("docker run --gpus device={uuid} IMAGE")),
         (
             "Podman",
@@ -21,7 +21,7 @@ pub fn lines(uuid: &str, name: &str) -> [(&'static str, String); 5] {
                 kubernetes_resource(name)
             ),
         ),
-        ("A Slurm job", format!("--gres=gpu:{name}:1")),
+        ("Slurm job", format!("--gres=gpu:{name}:1")),
     ]
 }
 

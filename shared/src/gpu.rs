@@ -271,6 +271,15 @@ impl Gpu {
         Some(self.board.as_ref()?.profile(&place.profile)?.id)
     }
 
+    /// The placement units that an instance at `place` would cover, one bit each.
+    pub fn mask_of(&self, place: &Place) -> u64 {
+        let profile = self
+            .board
+            .as_ref()
+            .and_then(|board| board.profile(&place.profile));
+        profile.map_or(0, |profile| profile.mask(place.start))
+    }
+
     pub fn instance(&self, place: &Place) -> Option<&LiveInstance> {
         self.instances
             .iter()

@@ -1,6 +1,6 @@
 //! Suggestions for a better layout, each with the edit that would add it to the draft.
 
-use crate::draft::{Edit, Part};
+use crate::draft::{Edit, GpuEdit};
 use crate::history::{History, Track};
 use crate::{
     Board, Goal, Gpu, GpuPlan, LiveInstance, Place, Profile, State, Wanted, planner, slices, text,
@@ -77,10 +77,10 @@ fn shrink_oversized(gpu: &Gpu, board: &Board, live: &LiveInstance, track: &Track
         .iter()
         .find(|&&start| smaller.mask(start) & outside_current == 0)?;
 
-    let part = Part {
+    let part = GpuEdit {
         remove: vec![live.place.clone()],
         add: vec![Wanted::new(Place::new(&smaller.name, start), None)],
-        ..Part::default()
+        ..GpuEdit::default()
     };
     let name = text::place(Some(board), &live.place);
     let sms = match track.peak_activity {
@@ -127,10 +127,10 @@ fn move_to_make_room(gpu: &Gpu, board: &Board) -> Option<Hint> {
         remove.iter().map(|place| text::place(Some(board), place)),
         "and",
     );
-    let part = Part {
+    let part = GpuEdit {
         remove,
         add,
-        ..Part::default()
+        ..GpuEdit::default()
     };
     Some(Hint {
         text: format!(

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Gpu, GpuUuid, Memory, Place, State};
+use crate::{Gpu, GpuUuid, Hold, Memory, Place, State};
 
 /// The time that one point covers.
 pub const STEP_MS: u64 = 10_000;
@@ -37,6 +37,9 @@ pub struct Track {
     pub memory: VecDeque<Option<u8>>,
     /// The time since its last hold ended, or since the daemon first saw it.
     pub idle_for_ms: u64,
+    /// How long it has been leased without a process, or has had processes that use no SM.
+    #[serde(default)]
+    pub unused_for_ms: u64,
     /// The total busy time since the daemon first saw it. The peaks were measured during that time.
     pub busy_for_ms: u64,
     pub peak_mib: Option<u64>,
@@ -88,6 +91,7 @@ struct Reading {
     activity: Option<u8>,
     memory: Option<Memory>,
     state: State,
+    is_leased: bool,
 }
 
 impl Reading {
@@ -96,7 +100,17 @@ impl Reading {
         activity: None,
         memory: None,
         state: State::Unknown,
+        is_leased: false,
     };
+
+    /// A process whose SM use is unknown never counts as unused.
+    fn is_held_but_unused(self) -> bool {
+        match self.state {
+            State::Busy => self.activity == Some(0),
+            State::Reserved => self.is_leased,
+            State::Unknown | State::Idle => false,
+        }
+    }
 }
 
 /// The reading of each instance with its place, followed by that of the GPU itself.
@@ -106,6 +120,7 @@ fn readings(gpu: &Gpu) -> impl Iterator<Item = (Option<&Place>, Reading)> {
             activity: live.utilisation_percent,
             memory: live.memory,
             state: live.state(),
+            is_leased: live.holds.iter().any(Hold::is_lease),
         };
         (Some(&live.place), reading)
     });
@@ -113,6 +128,7 @@ fn readings(gpu: &Gpu) -> impl Iterator<Item = (Option<&Place>, Reading)> {
         activity: gpu.telemetry.utilisation_percent,
         memory: gpu.telemetry.memory,
         state: State::of(&gpu.holds),
+        is_leased: gpu.holds.iter().any(Hold::is_lease),
     };
     instances.chain([(None, whole_gpu)])
 }
@@ -129,6 +145,11 @@ impl Track {
             self.idle_for_ms = 0;
         } else {
             self.idle_for_ms += passed_ms;
+        }
+        if reading.is_held_but_unused() {
+            self.unused_for_ms += passed_ms;
+        } else {
+            self.unused_for_ms = 0;
         }
         if reading.state == State::Busy {
             self.busy_for_ms += passed_ms;

@@ -36,6 +36,21 @@ impl Hold {
         }
     }
 
+    pub fn process(&self) -> Option<&Process> {
+        match self {
+            Self::Process(process) => Some(process),
+            _ => None,
+        }
+    }
+
+    /// Whom or what a reservation is for.
+    pub fn owner(&self) -> Option<&Owner> {
+        match self {
+            Self::Reservation { owner } => Some(owner),
+            _ => None,
+        }
+    }
+
     /// A short description for a tile on the page.
     pub fn title(&self) -> String {
         match self {
@@ -45,16 +60,32 @@ impl Hold {
         }
     }
 
+    /// The title, with the user of a process: "alice's python train.py".
+    pub fn title_with_user(&self) -> String {
+        match self {
+            Self::Process(process) => match process.user_name() {
+                Some(user) => format!("{}'s {}", escape_unsafe(&user), process.title()),
+                None => process.title(),
+            },
+            _ => self.title(),
+        }
+    }
+
     /// The rest of a sentence that starts with "The instance". It never quotes a command line, so
     /// every role may read it.
     pub fn predicate(&self) -> String {
         match self {
-            Self::Process(Process {
-                pid,
-                program: Some(program),
-                ..
-            }) => format!("is busy with {program} (PID {pid})"),
-            Self::Process(Process { pid, .. }) => format!("is busy with PID {pid}"),
+            Self::Process(process) => {
+                let pid = process.pid;
+                let what = match &process.program {
+                    Some(program) => format!("{program} (PID {pid})"),
+                    None => format!("PID {pid}"),
+                };
+                match process.user_name() {
+                    Some(user) => format!("is busy with {what}, run by {user}"),
+                    None => format!("is busy with {what}"),
+                }
+            }
             Self::Reservation { owner } => format!("is reserved by {owner}"),
             Self::Unknown { cause } => format!("could not be checked ({cause})"),
         }
@@ -86,13 +117,18 @@ pub struct Process {
 }
 
 impl Process {
+    /// The name of its user, or else its uid.
+    pub fn user_name(&self) -> Option<String> {
+        self.user
+            .clone()
+            .or(self.uid.map(|uid| format!("uid {uid}")))
+    }
+
     /// Its PID, user, owner and age, as far as they are known.
     pub fn facts(&self, now_ms: u64) -> Vec<String> {
         let facts = [
             Some(format!("PID {}", self.pid)),
-            self.user
-                .clone()
-                .or(self.uid.map(|uid| format!("uid {uid}"))),
+            self.user_name(),
             self.is_stranger.then(|| "not the lease's owner".into()),
             self.owner.as_ref().map(Owner::to_string),
             self.started_at_ms
@@ -162,6 +198,16 @@ pub enum Owner {
         way: SharingMode,
         seats: u8,
     },
+}
+
+impl Owner {
+    /// Whether it is something that runs: a job, a pod, a container or a VM.
+    pub fn is_workload(&self) -> bool {
+        matches!(
+            self,
+            Self::Container { .. } | Self::Pod { .. } | Self::SlurmJob { .. } | Self::Vm { .. }
+        )
+    }
 }
 
 impl fmt::Display for Owner {

@@ -4,6 +4,7 @@
 //! Nothing here does I/O or reads a clock, so all of it also runs in the browser.
 
 pub mod api;
+pub mod attention;
 mod board;
 pub mod capacity;
 pub mod consumers;
@@ -21,6 +22,7 @@ mod layout;
 pub mod limits;
 mod live_instance;
 pub mod names;
+pub mod occupants;
 mod plan;
 pub mod planner;
 pub mod preset;
@@ -28,6 +30,7 @@ pub mod probe;
 mod problem;
 pub mod rules;
 
+pub mod search;
 pub mod slices;
 pub mod text;
 mod xid;

@@ -14,6 +14,10 @@ pub struct LiveInstance {
     /// The driver's id. The driver reuses ids at once, so the same id in two readings may be two
     /// different instances.
     pub id: u32,
+    /// How many earlier instances of this profile migdeck has seen destroyed in this place. It tells
+    /// an instance from its replacement, which may have the same ids and the same UUID.
+    #[serde(default)]
+    pub generation: u32,
     /// Ordered by start.
     pub compute: Vec<LiveCompute>,
     /// The driver's list of the compute instances that this instance can hold.
@@ -56,6 +60,7 @@ impl LiveInstance {
         Self {
             place: instance.place.clone(),
             id: 0,
+            generation: 0,
             compute: instance.compute.iter().map(compute).collect(),
             compute_profiles,
             holds: Vec::new(),

@@ -5,8 +5,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Board, ComputeInstance, Goal, Gpu, GpuId, HoldAt, Instance, Layout, Mig, Mode, Place, Revision,
-    State, Target, Wanted, text,
+    Board, ComputeInstance, Goal, Gpu, GpuId, GpuUuid, HoldAt, Instance, Layout, Mig, Mode, Place,
+    Revision, State, Target, Wanted, text,
 };
 
 /// Everything about a GPU that a change can alter: its MIG mode and its layout.
@@ -105,6 +105,10 @@ impl Step {
 pub struct GpuPlan {
     pub gpu: GpuId,
     pub revision: Revision,
+    /// The sum of the generations of the GPU's instances. Unlike the revision, it changes when an
+    /// instance is replaced by an equal one.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub generations: u32,
     pub board: Option<Board>,
     pub before: Shape,
     pub after: Shape,
@@ -114,6 +118,19 @@ pub struct GpuPlan {
     /// For a request, the instance that serves it.
     pub granted: Option<Place>,
     pub warnings: Vec<String>,
+    /// The GPUs that instances move to from this one. They are changed first, and this GPU only if
+    /// that has worked.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub waits_for: Vec<GpuUuid>,
+}
+
+fn is_zero(number: &u32) -> bool {
+    *number == 0
+}
+
+fn sum_of_generations(gpu: &Gpu) -> u32 {
+    let generations = gpu.instances.iter().map(|live| live.generation);
+    generations.fold(0, u32::wrapping_add)
 }
 
 impl GpuPlan {
@@ -122,6 +139,7 @@ impl GpuPlan {
         Self {
             gpu: gpu.id.clone(),
             revision: gpu.revision.clone(),
+            generations: sum_of_generations(gpu),
             board: gpu.board.clone(),
             before: gpu.shape(),
             after: gpu.shape(),
@@ -129,7 +147,13 @@ impl GpuPlan {
             holds: gpu.all_holds(),
             granted: None,
             warnings: Vec::new(),
+            waits_for: Vec::new(),
         }
+    }
+
+    /// Whether the GPU still has the mode and the very instances that this was planned from.
+    pub fn is_for_state_of(&self, gpu: &Gpu) -> bool {
+        self.revision == gpu.revision && self.generations == sum_of_generations(gpu)
     }
 
     pub fn changes_mode(&self) -> bool {
@@ -186,6 +210,45 @@ impl GpuPlan {
                 )
             }
         }
+    }
+
+    /// The instances that go and come, such as "2g.20gb → 2 × 1g.10gb". `None` if there are none.
+    fn describe_layout_change(&self) -> Option<String> {
+        let mut destroyed = Vec::new();
+        let mut created = Vec::new();
+        for step in &self.steps {
+            match step {
+                Step::Destroy { instance } => destroyed.push(instance.place.profile.as_str()),
+                Step::Create { instance } => created.push(instance.place.profile.as_str()),
+                _ => {}
+            }
+        }
+        match (text::tally(&destroyed), text::tally(&created)) {
+            (Some(destroyed), Some(created)) => Some(format!("{destroyed} → {created}")),
+            (Some(destroyed), None) => Some(format!("destroy {destroyed}")),
+            (None, Some(created)) => Some(format!("create {created}")),
+            (None, None) => None,
+        }
+    }
+
+    /// The whole plan in a few words, such as "enable MIG, create 2 × 1g.10gb".
+    pub fn describe_briefly(&self) -> String {
+        let mode = self.steps.iter().find_map(|step| match step {
+            Step::SetMode { mode: Mode::On } => Some("enable MIG"),
+            Step::SetMode { mode: Mode::Off } => Some("disable MIG"),
+            Step::CancelPendingMode { .. } => Some("cancel the pending mode"),
+            _ => None,
+        });
+        let mut parts: Vec<String> = mode.map(String::from).into_iter().collect();
+        parts.extend(self.describe_layout_change());
+        for instance in self.after.layout.instances() {
+            let before = self.before.layout.get(&instance.place);
+            if before.is_some_and(|before| before != instance) {
+                let split = text::split(&instance.split());
+                parts.push(format!("split {} into {split}", instance.place.profile));
+            }
+        }
+        parts.join(", ")
     }
 
     /// A one-line summary of several plans, such as "Destroy 1, create 2 on GPU 0".

@@ -56,19 +56,26 @@ impl Slices {
 
     /// "compute 5/7 · memory 6/8".
     pub fn summary(&self) -> String {
-        let taken = |row: &[Slice]| {
-            row.iter()
-                .filter(|slice| matches!(slice, Slice::Taken(_)))
-                .count()
-        };
         format!(
-            "compute {}/{} · memory {}/{}",
-            taken(&self.compute),
-            self.compute.len(),
-            taken(&self.memory),
-            self.memory.len()
+            "{} · memory {}",
+            self.compute_summary(),
+            taken(&self.memory)
         )
     }
+
+    /// "compute 5/7".
+    pub fn compute_summary(&self) -> String {
+        format!("compute {}", taken(&self.compute))
+    }
+}
+
+/// "5/7".
+fn taken(row: &[Slice]) -> String {
+    let count = row
+        .iter()
+        .filter(|slice| matches!(slice, Slice::Taken(_)))
+        .count();
+    format!("{count}/{}", row.len())
 }
 
 /// Every profile and start at which an instance can be added with nothing destroyed, smallest

@@ -21,6 +21,20 @@ pub fn join_with_dots(parts: impl IntoIterator<Item = Option<String>>) -> String
     parts.into_iter().flatten().collect::<Vec<_>>().join(" · ")
 }
 
+/// "2 × 1g.10gb + 3g.40gb", or `None` if there are no names.
+pub fn tally(names: &[&str]) -> Option<String> {
+    let mut names = names.to_vec();
+    names.sort_unstable();
+    let groups: Vec<String> = names
+        .chunk_by(|a, b| a == b)
+        .map(|group| match group.len() {
+            1 => group[0].to_owned(),
+            count => format!("{count} × {}", group[0]),
+        })
+        .collect();
+    (!groups.is_empty()).then(|| groups.join(" + "))
+}
+
 /// "1 slice", "2 slices".
 pub fn count(number: usize, noun: &str) -> String {
     let ending = if number == 1 {

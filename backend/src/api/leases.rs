@@ -7,6 +7,8 @@ use migdeck_shared::api::{
     CapacityChange, CapacityChanged, GpuRequest, LeaseRequest, RequestStatus,
 };
 use migdeck_shared::capacity::Ledger;
+use migdeck_shared::draft::GpuEdit;
+use migdeck_shared::limits::{MAX_GPUS, check_length};
 use migdeck_shared::{Problem, RequestId};
 use utoipa_axum::routes;
 
@@ -35,7 +37,14 @@ async fn ledger(service: CallerService) -> Reply<Json<Ledger>> {
 impl RequestBody for CapacityChange {
     fn check_list_lengths(&self) -> Result<(), Problem> {
         match self {
-            Self::Queue { gpus, .. } => GpuRequest::check_limits(gpus),
+            Self::Queue {
+                gpus, edits, moves, ..
+            } => {
+                check_length("edits in a request", edits.len(), MAX_GPUS)?;
+                check_length("moves in a request", moves.len(), MAX_GPUS)?;
+                edits.iter().try_for_each(GpuEdit::check_limits)?;
+                GpuRequest::check_limits(gpus)
+            }
             _ => Ok(()),
         }
     }

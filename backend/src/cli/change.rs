@@ -8,7 +8,8 @@ use clap::Args;
 use migdeck_shared::api::{
     ApplyRequest, CapacityChange, GpuRequest, Operation, Outcome, Plan, PlanId, PlanRequest,
 };
-use migdeck_shared::{Code, GpuPlan, Problem, planner};
+use migdeck_shared::draft::GpuEdit;
+use migdeck_shared::{Code, Gpu, GpuPlan, Problem, planner};
 
 use super::lookup::{is_request_for, this_node};
 use super::plan_view::{self, StepPrinter};
@@ -23,10 +24,10 @@ pub struct ChangeArgs {
     /// Show the plan, and change nothing
     #[arg(long)]
     pub dry_run: bool,
-    /// Why, for the audit log
+    /// A reason to record in the audit log
     #[arg(long, value_name = "TEXT")]
     pub reason: Option<String>,
-    /// Queue it, and have the daemon apply it once nothing that it would destroy is held
+    /// Queue the change. The daemon applies it to each GPU once the instances in its way are idle
     #[arg(long)]
     pub when_idle: bool,
     /// With --when-idle: not before this time
@@ -35,6 +36,15 @@ pub struct ChangeArgs {
     /// With --when-idle: give up at this time [default: a week after it is due]
     #[arg(long, value_name = "TIME", requires = "when_idle")]
     give_up: Option<String>,
+}
+
+/// What a queued change may destroy.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Queueing {
+    /// Only the instances that its plan destroys now.
+    Edits,
+    /// Whatever is in the way of its layouts when it runs.
+    WholeLayouts,
 }
 
 /// Changes GPUs through a service, in the way that the user's flags ask for.
@@ -49,7 +59,7 @@ impl Changer<'_> {
     /// standard output.
     pub fn run(&self, requests: Vec<GpuRequest>, success: &str) -> CommandResult {
         if self.args.when_idle {
-            return Ok(self.queue(requests)?);
+            return Ok(self.queue_as(requests, Queueing::Edits)?);
         }
         let plan = self.plan(requests)?;
         if self.args.dry_run {
@@ -60,10 +70,25 @@ impl Changer<'_> {
         self.report(&operation, failure(&operation), success)
     }
 
-    /// Has the daemon apply the requests once the GPUs are idle. A dry run shows what it would do.
+    /// Has the daemon give the GPUs these whole layouts once they are idle.
     pub fn queue(&self, requests: Vec<GpuRequest>) -> Result<(), Problem> {
+        self.queue_as(requests, Queueing::WholeLayouts)
+    }
+
+    /// A dry run shows what the daemon would do.
+    fn queue_as(&self, requests: Vec<GpuRequest>, queueing: Queueing) -> Result<(), Problem> {
         if self.args.dry_run {
-            self.show_dry_run(&self.plan_as_if_idle(&requests)?);
+            let plans = self.plan_as_if_idle(&requests)?;
+            self.show_dry_run(&Plan {
+                id: PlanId(String::new()),
+                expires_at_ms: 0,
+                gpus: plans.into_iter().map(|(_, plan)| plan).collect(),
+            });
+            if queueing == Queueing::WholeLayouts {
+                warn_each([
+                    "A queued layout also replaces instances that are created while it waits.",
+                ]);
+            }
             return Ok(());
         }
         if !self.service.has_daemon() {
@@ -75,8 +100,19 @@ impl Changer<'_> {
         }
         let not_before = self.args.not_before.as_deref();
         let give_up = self.args.give_up.as_deref();
+        let (gpus, edits) = match queueing {
+            Queueing::WholeLayouts => (requests, Vec::new()),
+            Queueing::Edits => {
+                let plans = self.plan_as_if_idle(&requests)?;
+                let edits = plans.iter().map(|(gpu, plan)| GpuEdit::of_plan(plan, gpu));
+                (Vec::new(), edits.collect())
+            }
+        };
         let change = CapacityChange::Queue {
-            gpus: requests,
+            gpus,
+            edits,
+            moves: Vec::new(),
+            per_gpu: true,
             reason: self.args.reason.clone(),
             not_before_ms: not_before.map(time::future).transpose()?,
             gives_up_at_ms: give_up.map(time::future).transpose()?,
@@ -84,26 +120,27 @@ impl Changer<'_> {
         capacity::change(self.service, &change, self.context)
     }
 
-    /// A plan that ignores all holds. It is only for showing, and has no id.
-    fn plan_as_if_idle(&self, requests: &[GpuRequest]) -> Result<Plan, Problem> {
+    /// Each GPU of the requests, and a plan for it that ignores all holds.
+    fn plan_as_if_idle(&self, requests: &[GpuRequest]) -> Result<Vec<(Gpu, GpuPlan)>, Problem> {
         let mut plans = Vec::new();
-        for gpu in &this_node(self.service)?.gpus {
-            if let Some(request) = requests.iter().find(|request| is_request_for(request, gpu)) {
-                let plan = planner::plan(&gpu.without_holds(), &request.target());
-                plans.push(plan.map_err(|problem| problem.about(&gpu.id))?);
+        for gpu in this_node(self.service)?.gpus {
+            if let Some(request) = requests
+                .iter()
+                .find(|request| is_request_for(request, &gpu))
+            {
+                let plan = planner::plan(&gpu.without_holds(), &request.target())
+                    .map_err(|problem| problem.about(&gpu.id))?;
+                plans.push((gpu, plan));
             }
         }
-        Ok(Plan {
-            id: PlanId(String::new()),
-            expires_at_ms: 0,
-            gpus: plans,
-        })
+        Ok(plans)
     }
 
     /// Makes the plan, and prints each of its warnings once.
     pub fn plan(&self, requests: Vec<GpuRequest>) -> Result<Plan, Problem> {
         let plan = self.service.plan(&PlanRequest {
             gpus: requests,
+            moves: Vec::new(),
             dry_run: self.args.dry_run,
             reason: self.args.reason.clone(),
         })?;

@@ -31,7 +31,7 @@ use crate::clock::Clock;
 use crate::store::Store;
 use crate::tasks::Tasks;
 use members::Member;
-use rollout::RolloutRecord;
+use rollout::{Previews, RolloutRecord};
 
 /// A hub's nodes and rollouts.
 pub struct Fleet {
@@ -41,6 +41,7 @@ pub struct Fleet {
     /// By node name.
     members: Mutex<BTreeMap<String, Member>>,
     rollouts: Arc<RolloutRecord>,
+    previews: Previews,
     /// Rises with every change to a node or a rollout. It starts at the time of day, so that it
     /// doesn't repeat after a restart.
     pub version: watch::Sender<u64>,
@@ -56,6 +57,7 @@ impl Fleet {
             clock,
             members: Mutex::default(),
             rollouts: Arc::new(rollouts),
+            previews: Previews::default(),
             version,
         })
     }

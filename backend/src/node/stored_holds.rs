@@ -63,6 +63,9 @@ impl HoldSource for StoredHolds {
 }
 
 fn add_baseline(gpu: &mut Gpu, baseline: Baseline) {
+    for live in &mut gpu.instances {
+        live.generation = baseline.generation(&live.place);
+    }
     gpu.can_reset &= !baseline.needs_reboot;
     gpu.restores = baseline.restores;
     // A difference that is not in the baseline yet may be the work of a running operation.

@@ -6,6 +6,7 @@ use migdeck_shared::api::{
     Actor, CapacityChange, CapacityChanged, GpuRequest, GpuSelector, LeaseRequest, RequestStatus,
 };
 use migdeck_shared::capacity::Ledger;
+use migdeck_shared::draft::GpuEdit;
 use migdeck_shared::{GpuId, Problem, RequestId};
 
 use super::{Attempt, AuditService, clean_reason, gpus};
@@ -108,23 +109,25 @@ impl LeaseService {
             }
             CapacityChange::Queue {
                 gpus,
+                edits,
+                moves,
+                per_gpu,
                 reason,
                 not_before_ms,
                 gives_up_at_ms,
             } => {
                 actor.role.may_repartition()?;
-                let selected = gpus::select_all(&self.live.snapshot(), gpus)?;
-                let by_uuid = selected
-                    .iter()
-                    .map(|(id, request)| GpuRequest::new(id, request.target()));
                 let change = NewQueuedChange {
-                    gpus: by_uuid.collect(),
+                    gpus: self.gpus_to_queue(gpus, edits)?,
+                    edits: edits.clone(),
+                    moves: moves.clone(),
+                    per_gpu: *per_gpu || !edits.is_empty(),
                     reason: clean_reason(reason.as_deref())?,
                     not_before_ms: *not_before_ms,
                     gives_up_at_ms: *gives_up_at_ms,
                 };
                 let queued = manager.queue(actor, change)?;
-                new_id = Some(queued.id.to_string());
+                new_id = queued.id.map(|id| id.to_string());
                 queued.summary
             }
         };
@@ -132,6 +135,43 @@ impl LeaseService {
             summary,
             id: new_id,
         })
+    }
+
+    /// The GPUs of a change, named by UUID and ordered by index. Those of edits have no goal.
+    fn gpus_to_queue(
+        &self,
+        layouts: &[GpuRequest],
+        edits: &[GpuEdit],
+    ) -> Result<Vec<GpuRequest>, Problem> {
+        if !layouts.is_empty() && !edits.is_empty() {
+            return Err(Problem::bad_request(
+                "A queued change takes whole layouts or edits, and not both.",
+                "Leave out either gpus or edits.",
+            ));
+        }
+        let mut requests = layouts.to_vec();
+        requests.extend(edits.iter().map(|edit| GpuRequest {
+            node: None,
+            gpu: GpuSelector::Uuid(edit.gpu.to_string()),
+            revision: None,
+            mode: None,
+            goal: None,
+        }));
+        let selected = gpus::select_all(&self.live.snapshot(), &requests)?;
+        let is_uuid = |edit: &&GpuEdit| selected.iter().any(|(id, _)| id.uuid == edit.gpu);
+        if let Some(edit) = edits.iter().find(|edit| !is_uuid(edit)) {
+            return Err(Problem::bad_request(
+                format!(
+                    "An edit names the GPU {:.80}, which is not a UUID.",
+                    edit.gpu.as_str()
+                ),
+                "Name it by its whole UUID.",
+            ));
+        }
+        Ok(selected
+            .iter()
+            .map(|(id, request)| GpuRequest::new(id, request.target()))
+            .collect())
     }
 
     fn select(&self, gpu: &GpuSelector) -> Result<GpuId, Problem> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use migdeck_shared::api::{
     Actor, ApplyRequest, GpuRequest, Operation, OperationId, Plan, PlanId, PlanRequest, Redact,
 };
+use migdeck_shared::draft::order_moves;
 use migdeck_shared::{Code, Gpu, GpuId, GpuPlan, Problem, Step, planner};
 use parking_lot::Mutex;
 
@@ -86,6 +87,7 @@ impl PlanService {
         }
         let readings = self.executor.read(&ids).map_err(refuse_all)?;
         let mut plans = self.plan_gpus(actor, &readings, &selected, &refuse)?;
+        order_moves(&mut plans, &request.moves).map_err(refuse_all)?;
         self.consult_guards(&mut plans, request.dry_run)
             .map_err(refuse_all)?;
 
@@ -203,13 +205,13 @@ impl PlanService {
     fn warnings(&self, card: &Card, gpu: &Gpu, plan: &GpuPlan) -> Vec<String> {
         let host = self.executor.host();
         let clients = Clients { host, card, gpu };
-        let mut obstacles = Vec::new();
-        obstacles.extend(clients.subscribed_to(&plan.steps));
-        if plan
+        let sets_mode = plan
             .steps
             .iter()
-            .any(|step| matches!(step, Step::SetMode { .. }))
-        {
+            .any(|step| matches!(step, Step::SetMode { .. }));
+        let mut obstacles = Vec::new();
+        obstacles.extend(clients.subscribed_to(&plan.steps));
+        if sets_mode {
             obstacles.extend(clients.expected_to_block_mode());
         }
         if plan.changes_mode() && !host.may_change_mode() {
@@ -219,6 +221,12 @@ impl PlanService {
             .into_iter()
             .map(|problem| problem.about(&gpu.id).to_string())
             .collect();
+        if sets_mode && card.identity.resets_for_mode_change() {
+            warnings.push(format!(
+                "Changing the MIG mode resets {}. No other GPU is affected.",
+                gpu.id
+            ));
+        }
         if !plan.steps.is_empty() {
             warnings.extend(
                 gpu.cordon_notice()

@@ -1,7 +1,9 @@
 //! The `baselines` table: what migdeck last saw of each GPU, and what to restore after a reboot.
 
+use std::collections::BTreeMap;
+
 use migdeck_shared::api::{Channel, Entry, GpuProgress, Outcome, Period, StepStatus};
-use migdeck_shared::{Code, GpuUuid, Problem, Shape};
+use migdeck_shared::{Code, GpuUuid, Layout, Place, Problem, Shape};
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 
@@ -38,6 +40,9 @@ pub struct Baseline {
     pub has_other_manager: bool,
     /// Whether this GPU is restored after a reboot.
     pub restores: bool,
+    /// For each place, how many instances have been destroyed there. The store keeps this count.
+    #[serde(default)]
+    pub generations: BTreeMap<String, u32>,
 }
 
 impl Baseline {
@@ -55,6 +60,35 @@ impl Baseline {
             failed_restores: 0,
             has_other_manager: false,
             restores,
+            generations: BTreeMap::new(),
+        }
+    }
+
+    pub fn generation(&self, place: &Place) -> u32 {
+        let count = self.generations.get(&place.to_string());
+        count.copied().unwrap_or_default()
+    }
+
+    /// The instances that exist. One that is restored after a reboot counts as the same instance.
+    fn existing(&self) -> &Layout {
+        if self.restore_due {
+            &self.wanted.layout
+        } else {
+            &self.seen.layout
+        }
+    }
+
+    /// Takes over the generations of `old`, and counts the instances that have gone since.
+    fn continuing(&self, old: Self) -> Self {
+        let mut generations = old.generations.clone();
+        for place in old.existing().places() {
+            if self.existing().get(place).is_none() {
+                *generations.entry(place.to_string()).or_default() += 1;
+            }
+        }
+        Self {
+            generations,
+            ..self.clone()
         }
     }
 }
@@ -199,9 +233,13 @@ fn put(db: &Connection, gpu: &GpuUuid, baseline: &Baseline) -> Result<(), StoreE
             pins::remove(db, gpu, &pin.place)?;
         }
     }
+    let baseline = match get(db, gpu)? {
+        Some(old) => baseline.continuing(old),
+        None => baseline.clone(),
+    };
     db.execute(
         "INSERT OR REPLACE INTO baselines VALUES (?, ?)",
-        [gpu.as_str(), &serde_json::to_string(baseline)?],
+        [gpu.as_str(), &serde_json::to_string(&baseline)?],
     )?;
     Ok(())
 }

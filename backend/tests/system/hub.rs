@@ -323,3 +323,39 @@ fn a_list_of_daemons_is_judged_with_its_line_and_never_quotes_a_token() {
         ran.failed_with(&[words]);
     }
 }
+
+#[test]
+fn a_rollout_skips_and_reports_a_node_that_has_changed_since_its_review() {
+    let hub = Hub::over(&["a30", "a30", "a30"]);
+    let preview = hub.roll_out("", true);
+    assert!(
+        preview["nodes"][1]["note"]
+            .as_str()
+            .unwrap()
+            .ends_with("create 4 × 1g.6gb.")
+    );
+    let config = hub.nodes[1]
+        .rig
+        .config(&["devices: [0], mig-enabled: true, mig-devices: {4g.24gb: 1}"]);
+    hub.nodes[1]
+        .rig
+        .migdeck(&["apply", "-f", config])
+        .succeeded();
+
+    hub.roll_out("", false);
+    assert_eq!(hub.wait_for_rollout(), "done done stopped done");
+    assert_eq!(hub.nodes[1].rig.shown(0), "4g.24gb@0");
+    let skipped = &hub.get("/api/v1/rollouts")[0]["nodes"][1];
+    assert_eq!(skipped["skipped"], true);
+    assert!(
+        skipped["note"]
+            .as_str()
+            .unwrap()
+            .contains("Destroy 4g.24gb")
+    );
+
+    let again =
+        json!({"preset": "all-1g.6gb", "selector": "", "at_once": 1, "reviewed": preview["id"]});
+    let (_, refusal) = hub.daemon.post(&hub.operator, "/api/v1/rollouts", &again);
+    assert_eq!(refusal["code"], "plan_expired");
+}

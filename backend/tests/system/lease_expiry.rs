@@ -47,9 +47,9 @@ pub fn queue(
 ) -> Result<Queued, Problem> {
     let change = NewQueuedChange {
         gpus: vec![ask(0, layout)],
-        reason: None,
         not_before_ms,
         gives_up_at_ms,
+        ..NewQueuedChange::default()
     };
     node.leases.queue(&actor(Role::Admin), change)
 }

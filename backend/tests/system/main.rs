@@ -39,6 +39,8 @@ mod people;
 mod presets;
 mod queued;
 mod real_driver;
+mod reviewed_changes;
+mod reviewed_property;
 mod rig;
 mod routes;
 mod running;

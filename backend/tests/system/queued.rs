@@ -21,7 +21,12 @@ fn queue(rig: &Rig, more: &[&str]) -> crate::rig::Ran {
 fn a_queued_change_waits_for_its_holds_and_a_restart_and_no_lease_lands_in_its_way() {
     let (rig, daemon) = on_demand(&["a30: 2g.12gb@0! 2g.12gb@2"]);
     queue(&rig, &[]).succeeded();
-    queue(&rig, &[]).failed_with(&["is queued for the same GPU"]);
+    assert!(
+        queue(&rig, &[])
+            .succeeded()
+            .contains("Replaced the queued change")
+    );
+    assert_eq!(listed(&rig, "queued").len(), 1);
     let admin = token(&rig, "admin");
     let request = ask(&daemon, &admin, json!({"profile": "2g.12gb"}));
     assert!(
@@ -112,4 +117,54 @@ fn a_queued_change_for_later_keeps_out_only_longer_leases_and_starves_no_large_o
     assert!(waits_for(&daemon, &admin, &small).is_some());
     rig.migdeck(&["run", "--memory", "5G", "--no-wait", "--", "true"])
         .succeeded();
+}
+
+#[test]
+fn each_gpu_of_a_queued_layout_changes_when_it_can_and_nothing_to_do_is_a_success() {
+    let rig = Rig::new(&["a30: 2g.12gb@0", "a30: 2g.12gb@0!", "a30"]);
+    let _daemon = Daemon::start(&rig, &[]);
+    let config = rig.config(&["devices: all, mig-enabled: true, mig-devices: {4g.24gb: 1}"]);
+    let apply = || {
+        rig.migdeck(&["apply", "-f", config, "--when-idle"])
+            .succeeded()
+    };
+    assert!(apply().contains("This is a whole layout"));
+    assert_eq!(
+        [0, 1, 2].map(|gpu| rig.shown(gpu)),
+        ["4g.24gb@0", "2g.12gb@0!", "4g.24gb@0"]
+    );
+    assert_eq!(
+        listed(&rig, "queued")[0]["summary"],
+        "Destroy 1, create 1 on GPU 1"
+    );
+
+    rig.edit(|machine| machine.gpus[1].jobs.clear());
+    eventually("its end", || {
+        listed(&rig, "queued").is_empty().then_some(())
+    });
+    assert_eq!(rig.shown(1), "4g.24gb@0");
+    assert!(apply().contains("Nothing to change"));
+}
+
+#[test]
+fn a_whole_layout_queued_as_in_the_first_release_keeps_its_meaning() {
+    let rig = Rig::new(&["a30: 1g.6gb@0!", "a30: 1g.6gb@0"]);
+    let daemon = Daemon::start(&rig, &[]);
+    let admin = token(&rig, "admin");
+    let empty = json!({"kind": "layout", "instances": []});
+    let change =
+        json!({"kind": "queue", "gpus": [{"gpu": 0, "goal": empty}, {"gpu": 1, "goal": empty}]});
+    let post = || daemon.post(&admin, "/api/v1/capacity", &change).0;
+    assert_eq!([post(), post()], [200, 409]);
+    assert_eq!(rig.calls().len(), 0, "the GPUs change together");
+
+    rig.edit(|machine| {
+        migdeck_sim::scene::add(machine, 0, "1g.6gb@3").unwrap();
+        machine.gpus[0].jobs.clear();
+    });
+    eventually("its end", || {
+        listed(&rig, "queued").is_empty().then_some(())
+    });
+    assert_eq!([rig.shown(0), rig.shown(1)], ["", ""]);
+    assert_eq!(post(), 400);
 }

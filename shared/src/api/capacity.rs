@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{GpuRequest, GpuSelector};
 use crate::RequestId;
 use crate::capacity::{Lease, OwningProcess, Quota, Request, SharingMode, Term};
+use crate::draft::{GpuEdit, Move};
 
 pub const DEFAULT_LEASE_MS: u64 = 8 * 60 * 60 * 1000;
 
@@ -60,9 +61,21 @@ pub enum CapacityChange {
         id: String,
         term: Term,
     },
-    /// Applies a goal once nothing that it would destroy is held.
+    /// Applies a change once nothing that it would destroy is held. It takes `gpus` or `edits`.
     Queue {
+        /// Whole layouts. They also replace idle instances that are created meanwhile.
+        #[serde(default)]
         gpus: Vec<GpuRequest>,
+        /// One edit for each GPU. It destroys only the instances that it names.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        edits: Vec<GpuEdit>,
+        /// Instances that the edits move between GPUs. All GPUs then change together.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        moves: Vec<Move>,
+        /// Each GPU changes as soon as it can, the change replaces older ones that are in its way,
+        /// and having nothing to do is a success. Edits always work this way.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        per_gpu: bool,
         #[serde(default)]
         reason: Option<String>,
         #[serde(default)]

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Actor, OperationId, Plan, PlanId};
-use crate::{GpuPlan, Problem, Shape};
+use crate::{Code, GpuPlan, Problem, Shape};
 
 /// How an operation ended, as a whole or on one GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -152,6 +152,13 @@ pub struct Stage {
 }
 
 impl GpuProgress {
+    /// Whether the only thing missing is the reset or the reboot that a new MIG mode needs.
+    pub fn is_pending(&self) -> bool {
+        let code = self.problem.as_ref().map(|problem| problem.code);
+        self.outcome == Some(Outcome::Partial)
+            && matches!(code, Some(Code::NeedsReset | Code::NeedsReboot))
+    }
+
     /// Records the outcome, and marks the steps that have not started as not tried.
     pub fn end(&mut self, outcome: Outcome, problem: Option<Problem>) {
         self.outcome = Some(outcome);
@@ -216,7 +223,7 @@ impl StepStatus {
     pub fn symbol(self) -> char {
         match self {
             Self::Waiting => '○',
-            Self::Running => '◐',
+            Self::Running => '◌',
             Self::Done => '✓',
             Self::Failed => '✕',
             Self::NotTried => '–',

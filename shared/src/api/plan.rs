@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::PlanId;
+use crate::draft::Move;
 use crate::limits::{MAX_GPUS, check_length};
 use crate::{Goal, GpuId, GpuPlan, Mode, Problem, Revision, Target};
 
@@ -18,6 +19,9 @@ pub const MAX_REASON_CHARS: usize = 500;
 pub struct PlanRequest {
     /// At most 256 (`MAX_GPUS`).
     pub gpus: Vec<GpuRequest>,
+    /// Instances that move between these GPUs. At most 256 (`MAX_GPUS`).
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub moves: Vec<Move>,
     /// Only asks what would happen: the plan can't be applied, and a refusal is not recorded.
     #[serde(default)]
     pub dry_run: bool,
@@ -29,6 +33,7 @@ pub struct PlanRequest {
 impl PlanRequest {
     /// Refuses a request with an over-long list.
     pub fn check_limits(&self) -> Result<(), Problem> {
+        check_length("moves in a request", self.moves.len(), MAX_GPUS)?;
         GpuRequest::check_limits(&self.gpus)
     }
 }

@@ -1,10 +1,10 @@
 //! A node's free capacity, and the choice of the best place in it for one more lease.
 
+use super::QueuedChange;
 use super::mig_gpu::{MigGpu, Ranking, best_place};
 use super::shared_device::SharedDevice;
 use super::{Grant, Ledger, Person, Request, SharingMode};
-use crate::api::GpuRequest;
-use crate::planner::{self, Usage};
+use crate::planner::Usage;
 use crate::{Gpu, GpuUuid, Place};
 
 /// A working copy of a node's free capacity. Allocating from it changes nothing else, so a clone
@@ -88,10 +88,10 @@ impl<'a> Allocator<'a> {
     }
 
     /// On the GPU of a queued change, leaves only the devices that the change keeps.
-    pub(super) fn reserve_for_change(&mut self, change: &GpuRequest) {
-        let is_selected = |gpu: &&Gpu| change.gpu.selects(gpu.id.index, &gpu.id.uuid);
+    pub(super) fn reserve_for_change(&mut self, change: &QueuedChange) {
+        let is_selected = |gpu: &&Gpu| change.request_for(&gpu.id).is_some();
         for gpu in self.gpus.iter().filter(is_selected) {
-            let plan = planner::plan(&gpu.without_holds(), &change.target()).ok();
+            let plan = change.plan_when_idle(gpu);
             let kept: Vec<&Place> = plan.iter().flat_map(|plan| plan.untouched()).collect();
             let changes_mode = plan.as_ref().is_some_and(|plan| plan.changes_mode());
             for mig_gpu in &mut self.mig_gpus {

@@ -6,6 +6,7 @@ mod claims;
 mod holds;
 mod mig_gpu;
 mod queue;
+mod queued_change;
 mod quota;
 mod shared_device;
 mod sharing;
@@ -21,12 +22,13 @@ pub use allocator::Allocator;
 pub use claims::{Claim, ClaimedPlace};
 pub use mig_gpu::{Candidate, Ranking, best_place, goal_with};
 pub use queue::{QueueDecision, choose_next_request};
+pub use queued_change::QueuedChange;
 pub use quota::{Quota, QuotaExcess, Subject};
 pub use sharing::{MpsGroup, Share, SharingMode};
 pub use wait_reason::{Shortage, WaitReason};
 
-use crate::api::{Actor, GpuRequest};
-use crate::{GpuId, GpuUuid, LeaseId, Place, Problem, QueuedChangeId, RequestId, text};
+use crate::api::Actor;
+use crate::{GpuId, GpuUuid, LeaseId, Place, Problem, RequestId, text};
 
 /// How many ended requests the ledger remembers.
 const MAX_ENDED_REQUESTS: usize = 64;
@@ -257,21 +259,6 @@ impl Lease {
     pub fn is_live(&self, now_ms: u64) -> bool {
         self.tether.is_some() || self.expires_at_ms > now_ms
     }
-}
-
-/// A goal that is applied once nothing that it would destroy is held.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(as = QueuedGoal))]
-pub struct QueuedChange {
-    pub id: QueuedChangeId,
-    pub actor: Actor,
-    /// Each names its GPU by UUID.
-    pub gpus: Vec<GpuRequest>,
-    pub summary: String,
-    pub reason: Option<String>,
-    pub not_before_ms: u64,
-    pub gives_up_at_ms: u64,
-    pub waits_for: String,
 }
 
 /// A GPU that is not reshaped for a while, because reshaping it has just failed.

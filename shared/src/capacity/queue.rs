@@ -31,8 +31,8 @@ pub fn choose_next_request<'a>(
     for request in in_serving_order(ledger, now_ms) {
         let changes = changes_due_during(request, ledger, now_ms);
         let mut available = allocator.clone();
-        for gpu_request in changes.iter().flat_map(|change| &change.gpus) {
-            available.reserve_for_change(gpu_request);
+        for change in &changes {
+            available.reserve_for_change(change);
         }
         let grants = available.clone().allocate(request);
         if let Some(excess) = quota_excess(request, &grants, allocator.gpus, ledger, now_ms) {

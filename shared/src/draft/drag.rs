@@ -1,6 +1,6 @@
 //! Drag and drop: where a dragged instance can be dropped, and why it can't be dropped elsewhere.
 
-use super::{Edit, Part, Replay};
+use super::{Edit, GpuEdit, Move, Replay};
 use crate::names::Name;
 use crate::{
     Blocker, Board, Gpu, GpuUuid, Hold, Layout, Mode, Place, Problem, Wanted, names, planner, text,
@@ -116,10 +116,10 @@ impl DraggedInstance {
 
     /// Asks the planner why a GPU whose profiles are unknown takes no instance.
     fn refusal_without_board(&self, gpu: &Gpu, gpus: &[Gpu], replay: &Replay) -> Problem {
-        let part = Part {
+        let part = GpuEdit {
             mode: Some(Mode::On),
             add: vec![self.at(0)],
-            ..Part::default()
+            ..GpuEdit::default()
         };
         match replay.admits(&Edit::on(gpu, String::new(), part), gpus) {
             Err(problem) => problem,
@@ -153,22 +153,29 @@ impl DraggedInstance {
             Some(_) => format!("Move {} to {slices}", self.profile),
             None => format!("Place {} at {slices}", self.profile),
         };
-        let part = Part {
+        let part = GpuEdit {
             mode: enables_mig.then_some(Mode::On),
             remove: replaces.clone(),
             add: vec![self.at(start)],
-            ..Part::default()
+            ..GpuEdit::default()
         };
         let mut edit = Edit::on(gpu, action, part);
-        if let Some((uuid, source)) = &self.from {
-            edit.parts.insert(
-                0,
-                Part {
+        match &self.from {
+            Some((uuid, source)) if *uuid == gpu.id.uuid => {
+                edit.parts[0].remove.push(source.clone());
+            }
+            Some((uuid, source)) => {
+                edit.parts.push(GpuEdit {
                     gpu: uuid.clone(),
                     remove: vec![source.clone()],
-                    ..Part::default()
-                },
-            );
+                    ..GpuEdit::default()
+                });
+                edit.between_gpus = Some(Move {
+                    from: uuid.clone(),
+                    to: gpu.id.uuid.clone(),
+                });
+            }
+            None => {}
         }
         replay.admits(&edit, gpus)?;
         Ok(DropTarget {
@@ -182,15 +189,9 @@ impl DraggedInstance {
 
 /// The instances of `layout` that share a slice with `place`.
 pub(super) fn overlapped(gpu: &Gpu, layout: &Layout, place: &Place) -> Vec<Place> {
-    let mask = |place: &Place| {
-        gpu.board
-            .as_ref()
-            .and_then(|board| board.profile(&place.profile))
-            .map_or(0, |profile| profile.mask(place.start))
-    };
     layout
         .places()
-        .filter(|other| mask(other) & mask(place) != 0)
+        .filter(|other| gpu.mask_of(other) & gpu.mask_of(place) != 0)
         .cloned()
         .collect()
 }

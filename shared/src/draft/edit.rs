@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Replay, drag};
+use super::{GpuEdit, Move, Replay, drag};
 use crate::{Gpu, GpuPlan, GpuUuid, Layout, Mode, Place, Shape, Wanted, text};
 
 /// One action of the user, which is undone and redone as a whole. A move between GPUs has two
@@ -10,23 +10,14 @@ use crate::{Gpu, GpuPlan, GpuUuid, Layout, Mode, Place, Shape, Wanted, text};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Edit {
     pub label: String,
-    pub parts: Vec<Part>,
+    pub parts: Vec<GpuEdit>,
+    /// Present if it moves an instance to another GPU.
+    pub(super) between_gpus: Option<Move>,
     /// Whether it is part of the plan that was last requested.
     pub(super) is_planned: bool,
 }
 
-/// What an edit changes on one GPU.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Part {
-    /// The GPU's UUID.
-    pub gpu: GpuUuid,
-    pub mode: Option<Mode>,
-    pub remove: Vec<Place>,
-    /// An added instance replaces one that has the same place.
-    pub add: Vec<Wanted>,
-}
-
-impl Part {
+impl GpuEdit {
     /// Replaces the whole drafted layout and the mode with those of `shape`.
     fn to_shape(uuid: &GpuUuid, drafted: &Layout, shape: &Shape) -> Self {
         let mode = shape.target().mode;
@@ -40,31 +31,33 @@ impl Part {
             mode,
             remove: drafted.places().cloned().collect(),
             add,
+            made_on: Vec::new(),
         }
     }
 }
 
 impl Edit {
     /// An edit with a single part, which is for `gpu`.
-    pub(crate) fn on(gpu: &Gpu, action: String, part: Part) -> Self {
+    pub(crate) fn on(gpu: &Gpu, action: String, part: GpuEdit) -> Self {
         Self {
             label: format!("{action} on {}", gpu.id),
-            parts: vec![Part {
+            parts: vec![GpuEdit {
                 gpu: gpu.id.uuid.clone(),
                 ..part
             }],
+            between_gpus: None,
             is_planned: false,
         }
     }
 
     pub fn remove(gpu: &Gpu, place: &Place) -> Self {
-        let action = format!("Remove {}", text::place(gpu.board.as_ref(), place));
+        let action = format!("Destroy {}", text::place(gpu.board.as_ref(), place));
         Self::on(
             gpu,
             action,
-            Part {
+            GpuEdit {
                 remove: vec![place.clone()],
-                ..Part::default()
+                ..GpuEdit::default()
             },
         )
     }
@@ -78,9 +71,9 @@ impl Edit {
         Self::on(
             gpu,
             action,
-            Part {
+            GpuEdit {
                 add: vec![Wanted::new(place.clone(), Some(split))],
-                ..Part::default()
+                ..GpuEdit::default()
             },
         )
     }
@@ -96,11 +89,11 @@ impl Edit {
         Self::on(
             gpu,
             action,
-            Part {
+            GpuEdit {
                 mode: gpu.mode(),
                 remove: drag::overlapped(gpu, drafted, place),
                 add,
-                ..Part::default()
+                ..GpuEdit::default()
             },
         )
     }
@@ -109,8 +102,8 @@ impl Edit {
     pub fn back_to(gpu: &Gpu, drafted: &Layout, shape: &Shape) -> Self {
         Self::on(
             gpu,
-            "Return to an earlier layout".into(),
-            Part::to_shape(&gpu.id.uuid, drafted, shape),
+            "Revert to an earlier layout".into(),
+            GpuEdit::to_shape(&gpu.id.uuid, drafted, shape),
         )
     }
 
@@ -120,7 +113,7 @@ impl Edit {
             let drafted = replay
                 .plan_of(&plan.gpu.uuid)
                 .map_or(&plan.before.layout, |drafted| &drafted.after.layout);
-            Part::to_shape(&plan.gpu.uuid, drafted, &plan.after)
+            GpuEdit::to_shape(&plan.gpu.uuid, drafted, &plan.after)
         };
         let label = format!(
             "{what} on {}",
@@ -129,6 +122,7 @@ impl Edit {
         Self {
             label,
             parts: plans.iter().map(part).collect(),
+            between_gpus: None,
             is_planned: false,
         }
     }
@@ -142,10 +136,10 @@ impl Edit {
         Self::on(
             gpu,
             format!("Turn MIG {mode}"),
-            Part {
+            GpuEdit {
                 mode: Some(mode),
                 remove,
-                ..Part::default()
+                ..GpuEdit::default()
             },
         )
     }

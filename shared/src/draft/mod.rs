@@ -4,11 +4,15 @@
 mod drafted_gpus;
 mod drag;
 mod edit;
+mod gpu_edit;
+mod moves;
 
 use serde::{Deserialize, Serialize};
 
 pub use drag::{DraggedInstance, DropRefusal, DropTarget};
-pub use edit::{Edit, Part};
+pub use edit::Edit;
+pub use gpu_edit::{GpuEdit, KnownInstance};
+pub use moves::{Move, order_moves};
 
 use crate::api::{GpuRequest, PlanRequest};
 use crate::{Gpu, GpuPlan, GpuUuid, Layout, Problem};
@@ -35,13 +39,69 @@ pub struct Conflict {
 pub struct Replay {
     /// One for each GPU that the draft changes, in the order of the GPUs.
     pub plans: Vec<GpuPlan>,
+    pub moves: Vec<Move>,
     pub conflicts: Vec<Conflict>,
 }
 
 impl Draft {
-    pub fn push(&mut self, edit: Edit) {
+    /// Adds an edit, which remembers the instances of `gpus` that it is made on. An edit that
+    /// changes nothing is dropped, and so are earlier ones that it cancels out. Returns whether the
+    /// draft has changed.
+    pub fn push(&mut self, edit: Edit, gpus: &[Gpu]) -> bool {
+        let edit = self.replay(gpus).bind(edit, gpus);
+        if edit.parts.is_empty() {
+            return false;
+        }
+        let touched: Vec<GpuUuid> = edit.parts.iter().map(|part| part.gpu.clone()).collect();
         self.edits.push(edit);
         self.undone.clear();
+
+        let replay = self.replay(gpus);
+        let is_cancelled_out = |uuid| touched.contains(&uuid) && replay.plan_of(&uuid).is_none();
+        for (position, edit) in self.edits.iter_mut().enumerate() {
+            if !replay.has_conflict_at(position) {
+                edit.parts
+                    .retain(|part| !is_cancelled_out(part.gpu.clone()));
+            }
+        }
+        self.drop_empty_edits();
+        true
+    }
+
+    /// Takes back a drafted change of a GPU's mode, with the later edits of that GPU. Returns
+    /// whether there was one.
+    pub fn take_back_mode(&mut self, uuid: &GpuUuid) -> bool {
+        let sets_mode = |part: &GpuEdit| part.gpu == *uuid && part.mode.is_some();
+        let Some(first) = self
+            .edits
+            .iter()
+            .position(|edit| edit.parts.iter().any(sets_mode))
+        else {
+            return false;
+        };
+        let mut later = self.edits.split_off(first);
+        // A move goes as a whole. Otherwise its instance would be destroyed and not created.
+        later.retain(|edit| {
+            edit.between_gpus
+                .as_ref()
+                .is_none_or(|moved| moved.to != *uuid)
+        });
+        for edit in &mut later {
+            edit.parts.retain(|part| part.gpu != *uuid);
+        }
+        self.edits.append(&mut later);
+        self.drop_empty_edits();
+        self.undone.clear();
+        true
+    }
+
+    /// An empty move may still link two others, so it stays as long as any edit does.
+    fn drop_empty_edits(&mut self) {
+        self.edits
+            .retain(|edit| !edit.parts.is_empty() || edit.between_gpus.is_some());
+        if self.edits.iter().all(|edit| edit.parts.is_empty()) {
+            self.edits.clear();
+        }
     }
 
     pub fn undo(&mut self) {
@@ -76,10 +136,14 @@ impl Draft {
     /// Marks the edits that are part of the plan for `replay`, which are those without a conflict.
     pub fn mark_planned(&mut self, replay: &Replay) {
         for (position, edit) in self.edits.iter_mut().enumerate() {
-            edit.is_planned = replay
-                .conflicts
-                .iter()
-                .all(|conflict| conflict.position != position);
+            edit.is_planned = !replay.has_conflict_at(position);
+        }
+    }
+
+    /// Notes that the plan that was last requested has none of these edits.
+    pub fn unmark_planned(&mut self) {
+        for edit in &mut self.edits {
+            edit.is_planned = false;
         }
     }
 
@@ -88,8 +152,9 @@ impl Draft {
     pub fn forget(&mut self, uuid: &GpuUuid) {
         for edit in self.edits.iter_mut().filter(|edit| edit.is_planned) {
             edit.parts.retain(|part| part.gpu != *uuid);
+            edit.between_gpus.take_if(|moved| moved.to == *uuid);
         }
-        self.edits.retain(|edit| !edit.parts.is_empty());
+        self.drop_empty_edits();
         self.undone.clear();
     }
 
@@ -106,6 +171,7 @@ impl Draft {
         {
             return Replay {
                 plans,
+                moves: drafted.moves,
                 conflicts: Vec::new(),
             };
         }
@@ -127,6 +193,7 @@ impl Draft {
                 }),
             }
         }
+        replay.moves = drafted.moves;
         replay
     }
 }
@@ -142,15 +209,55 @@ impl Replay {
             .map_or_else(|| gpu.layout(), |plan| plan.after.layout.clone())
     }
 
+    fn has_conflict_at(&self, position: usize) -> bool {
+        self.conflicts
+            .iter()
+            .any(|conflict| conflict.position == position)
+    }
+
+    /// The drafted state of the GPUs that an edit depends on.
+    fn drafted_for(&self, edit: &Edit) -> DraftedGpus {
+        // The order of a move depends on the moves between other GPUs too.
+        let is_needed = |plan: &&GpuPlan| {
+            let has_moves = edit.between_gpus.is_some() && !self.moves.is_empty();
+            has_moves || edit.parts.iter().any(|part| part.gpu == plan.gpu.uuid)
+        };
+        DraftedGpus {
+            gpus: self
+                .plans
+                .iter()
+                .filter(is_needed)
+                .map(DraftedGpu::from)
+                .collect(),
+            moves: self.moves.clone(),
+        }
+    }
+
+    /// Ties an edit to the instances that it is made on, and leaves out what changes nothing.
+    fn bind(&self, mut edit: Edit, gpus: &[Gpu]) -> Edit {
+        let mut drafted = self.drafted_for(&edit);
+        for part in &mut edit.parts {
+            if let Some(gpu) = gpus.iter().find(|gpu| gpu.id.uuid == part.gpu) {
+                *part = std::mem::take(part).bound_to(gpu, drafted.get_or_insert(gpu));
+            }
+        }
+        edit.parts.retain(|part| !part.is_empty());
+        edit
+    }
+
     /// Checks whether one more edit would work.
     pub fn admits(&self, edit: &Edit, gpus: &[Gpu]) -> Result<(), Problem> {
-        let affected = self
-            .plans
-            .iter()
-            .filter(|plan| edit.parts.iter().any(|part| part.gpu == plan.gpu.uuid));
-        let mut drafted = DraftedGpus(affected.map(DraftedGpu::from).collect());
-        drafted.apply(edit, gpus)?;
+        let mut drafted = self.drafted_for(edit);
+        drafted.apply(&self.bind(edit.clone(), gpus), gpus)?;
         drafted.plans(gpus).map(drop)
+    }
+
+    /// What the draft does to each GPU, as edits that can be queued. `gpus` are those that it was
+    /// replayed on.
+    pub fn edits(&self, gpus: &[Gpu]) -> Vec<GpuEdit> {
+        gpus.iter()
+            .filter_map(|gpu| Some(GpuEdit::of_plan(self.plan_of(&gpu.id.uuid)?, gpu)))
+            .collect()
     }
 
     /// The request for the daemon's binding plan. It is tied to the revisions that the user saw.
@@ -161,6 +268,7 @@ impl Replay {
         };
         PlanRequest {
             gpus: self.plans.iter().map(to_request).collect(),
+            moves: self.moves.clone(),
             ..PlanRequest::default()
         }
     }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 pub use fit::{Fit, FitKind};
 pub use geometry::{Geometry, GpuGeometry, InstanceGeometry};
-pub use rollout::{Rollout, RolloutNode, RolloutRequest, RolloutState};
+pub use rollout::{ReviewedSteps, Rollout, RolloutNode, RolloutRequest, RolloutState};
 pub use selector::Selector;
 
 use crate::Problem;

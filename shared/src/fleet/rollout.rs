@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::RolloutId;
+use crate::{GpuPlan, GpuUuid, RolloutId, Step};
 
 /// Starts or previews a rollout.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -20,6 +20,10 @@ pub struct RolloutRequest {
     /// Only reports what each node would do.
     #[serde(default)]
     pub dry_run: bool,
+    /// The id of the dry run that was reviewed. A node that would now get other steps is skipped.
+    /// By default, the caller's latest dry run with the same preset and selector, if there is one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reviewed: Option<RolloutId>,
 }
 
 /// The state of a rollout, or of one node in it.
@@ -54,4 +58,43 @@ pub struct RolloutNode {
     pub state: RolloutState,
     /// What will change on the node, what has changed, or why it could not be changed.
     pub note: String,
+    /// The node was left alone, because its plan was no longer the one that had been reviewed. Its
+    /// state is `stopped`.
+    #[serde(default)]
+    pub skipped: bool,
+}
+
+/// The steps that a dry run showed for one node.
+#[derive(Clone, Debug, Default)]
+pub struct ReviewedSteps(Vec<(GpuUuid, Step)>);
+
+impl ReviewedSteps {
+    pub fn of(plans: &[GpuPlan]) -> Self {
+        let steps = plans.iter().flat_map(|plan| {
+            let uuid = &plan.gpu.uuid;
+            plan.steps
+                .iter()
+                .map(|step| (uuid.clone(), comparable(step)))
+        });
+        Self(steps.collect())
+    }
+
+    /// Describes the first step of `plans` that was not shown.
+    pub fn first_unreviewed(&self, plans: &[GpuPlan]) -> Option<String> {
+        plans.iter().find_map(|plan| {
+            let is_new =
+                |step: &&Step| !self.0.contains(&(plan.gpu.uuid.clone(), comparable(step)));
+            let step = plan.steps.iter().find(is_new)?;
+            Some(format!("{} on {}", plan.describe(step), plan.gpu))
+        })
+    }
+}
+
+/// A hub only assumes where a new compute instance will start, so that is not compared.
+fn comparable(step: &Step) -> Step {
+    let mut step = step.clone();
+    if let Step::CreateCompute { compute, .. } = &mut step {
+        compute.start = 0;
+    }
+    step
 }

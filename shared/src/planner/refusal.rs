@@ -96,7 +96,7 @@ pub fn held_whole(hold: &Hold) -> Problem {
 }
 
 const UNKNOWN_HOLD_REMEDY: &str =
-    "Mend what keeps migdeck from checking (see `migdeck doctor`): doubt counts as busy.";
+    "migdeck treats what it can't check as busy. Run `migdeck doctor` to find the cause.";
 
 /// Explains why the demands can't be met even with nothing held.
 fn broken_rule(board: &Board, space: SearchSpace<'_>, demands: &[Demand]) -> Problem {

@@ -14,7 +14,7 @@ fn drop_on(
     slice: u8,
 ) -> Result<(), DropRefusal> {
     let landing = carried.over(&gpus[gpu], slice, gpus, &draft.replay(gpus))?;
-    draft.push(landing.edit);
+    draft.push(landing.edit, gpus);
     Ok(())
 }
 
@@ -148,7 +148,7 @@ fn a_move_between_gpus_carries_the_split_and_is_one_edit() {
 fn an_edit_that_the_live_layout_overtakes_is_a_conflict_and_the_others_stand() {
     let before = [gpu("a30", "2g.12gb@0")];
     let mut draft = Draft::default();
-    draft.push(Edit::remove(&before[0], &Place::new("2g.12gb", 0)));
+    draft.push(Edit::remove(&before[0], &Place::new("2g.12gb", 0)), &before);
     drop_on(
         &mut draft,
         &before,
@@ -187,8 +187,9 @@ fn edits_that_cancel_out_are_no_conflict() {
     let idle = gpu("a30", "2g.12gb@0");
     let place = Place::new("2g.12gb", 0);
     let mut draft = Draft::default();
-    draft.push(Edit::remove(&idle, &place));
-    draft.push(Edit::keep(&idle, &Layout::default(), &place));
+    let gpus = [idle.clone()];
+    draft.push(Edit::remove(&idle, &place), &gpus);
+    draft.push(Edit::keep(&idle, &Layout::default(), &place), &gpus);
     assert_eq!(
         draft.replay(&[gpu("a30", "2g.12gb@0!")]),
         Default::default()
@@ -211,7 +212,7 @@ fn the_full_splits_are_the_known_ones() {
 fn applying_forgets_only_the_edits_that_were_in_the_plan() {
     let gpus = [gpu("a30", "1g.6gb@0!")];
     let mut draft = Draft::default();
-    draft.push(Edit::remove(&gpus[0], &Place::new("1g.6gb", 0)));
+    draft.push(Edit::remove(&gpus[0], &Place::new("1g.6gb", 0)), &gpus);
     drop_on(
         &mut draft,
         &gpus,
@@ -231,4 +232,87 @@ fn applying_forgets_only_the_edits_that_were_in_the_plan() {
     .unwrap();
     draft.forget(&GpuUuid::from("GPU-0"));
     assert_eq!(drafted(&draft, &[gpu("a30", "1g.6gb@0")], 0), "1g.6gb@3");
+}
+
+fn two_a30s(first: &str, second: &str) -> [Gpu; 2] {
+    let mut gpus = [gpu("a30", first), gpu("a30", second)];
+    gpus[1].id.uuid = "GPU-1".into();
+    gpus[1].id.index = 1;
+    gpus
+}
+
+fn picked_up(gpu: &Gpu, profile: &str, start: u8) -> DraggedInstance {
+    DraggedInstance {
+        from: Some((gpu.id.uuid.clone(), Place::new(profile, start))),
+        ..DraggedInstance::from_palette(profile)
+    }
+}
+
+/// The only conflict's message. Nothing else of the draft may be left.
+fn only_conflict(draft: &Draft, gpus: &[Gpu]) -> String {
+    let replay = draft.replay(gpus);
+    assert_eq!((replay.plans.len(), replay.conflicts.len()), (0, 1));
+    replay.conflicts[0].problem.message.clone()
+}
+
+#[test]
+fn edits_that_change_nothing_are_dropped() {
+    let gpus = [gpu("a30", "2g.12gb@0")];
+    let profile = DraggedInstance::from_palette("2g.12gb");
+    let mut draft = Draft::default();
+    drop_on(&mut draft, &gpus, &profile, 0, 0).unwrap();
+    assert_eq!(draft, Draft::default());
+
+    drop_on(&mut draft, &gpus, &profile, 0, 2).unwrap();
+    draft.push(Edit::remove(&gpus[0], &Place::new("2g.12gb", 2)), &gpus);
+    assert_eq!(draft, Draft::default());
+}
+
+#[test]
+fn a_move_or_a_split_of_an_instance_that_has_gone_is_a_conflict() {
+    let gpus = [gpu("a30", "2g.12gb@0")];
+    let mut moved = Draft::default();
+    drop_on(&mut moved, &gpus, &picked_up(&gpus[0], "2g.12gb", 0), 0, 2).unwrap();
+    let mut split = Draft::default();
+    split.push(
+        Edit::split(&gpus[0], &Place::new("2g.12gb", 0), vec![1, 1]),
+        &gpus,
+    );
+
+    let mut replaced = gpus.clone();
+    replaced[0].instances[0].generation += 1;
+    for draft in [moved, split] {
+        assert!(only_conflict(&draft, &[gpu("a30", "")]).contains("has been destroyed"));
+        assert!(only_conflict(&draft, &replaced).contains("has been replaced"));
+        assert!(only_conflict(&draft, &[gpu("a30", "2g.12gb@0[1]")]).contains("split differently"));
+    }
+}
+
+#[test]
+fn turning_mig_off_never_takes_a_later_instance_and_can_be_taken_back() {
+    let gpus = [gpu("a30", "2g.12gb@0")];
+    let mut draft = Draft::default();
+    draft.push(
+        Edit::set_mode(&gpus[0], &gpus[0].layout(), Mode::Off),
+        &gpus,
+    );
+    assert_eq!(
+        only_conflict(&draft, &[gpu("a30", "2g.12gb@0 1g.6gb@3")]),
+        "1g.6gb at slice 3 has been created since this edit was made."
+    );
+    assert!(draft.take_back_mode(&gpus[0].id.uuid));
+    assert_eq!(draft, Draft::default());
+}
+
+#[test]
+fn a_move_waits_for_its_destination_and_cannot_go_both_ways() {
+    let gpus = two_a30s("1g.6gb@0", "2g.12gb@2");
+    let mut draft = Draft::default();
+    drop_on(&mut draft, &gpus, &picked_up(&gpus[0], "1g.6gb", 0), 1, 0).unwrap();
+    let plans = draft.replay(&gpus).plans;
+    assert_eq!(plans[0].waits_for, [gpus[1].id.uuid.clone()]);
+    assert!(plans[1].waits_for.is_empty());
+
+    let refusal = drop_on(&mut draft, &gpus, &picked_up(&gpus[1], "2g.12gb", 2), 0, 2);
+    assert!(refusal.unwrap_err().cause.contains("and the other way"));
 }

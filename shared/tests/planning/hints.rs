@@ -17,7 +17,7 @@ fn watched(gpu: &Gpu, minutes: u64) -> History {
 fn outcomes(gpu: &Gpu, minutes: u64) -> Vec<String> {
     let outcome = |hint: migdeck_shared::hints::Hint| {
         let mut draft = Draft::default();
-        draft.push(hint.edit);
+        draft.push(hint.edit, std::slice::from_ref(gpu));
         draft
             .replay(&[if hint.is_held {
                 gpu.without_holds()

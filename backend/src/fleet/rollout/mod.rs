@@ -5,17 +5,20 @@ mod preview;
 mod record;
 mod runner;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use migdeck_shared::api::Actor;
-use migdeck_shared::fleet::{Rollout, RolloutNode, RolloutRequest, RolloutState, Selector};
+use migdeck_shared::fleet::{Rollout, RolloutRequest, RolloutState, Selector};
 use migdeck_shared::preset::Preset;
 use migdeck_shared::{Code, Problem, RolloutId};
 
+pub(super) use preview::Previews;
 pub(super) use record::RolloutRecord;
 
 use super::Fleet;
 use crate::service::clean_reason;
+use preview::Preview;
 use record::Ending;
 use runner::Runner;
 
@@ -48,27 +51,41 @@ impl Fleet {
                 "Choose a number in that range.",
             ));
         }
-        let selector = Selector::parse(&request.selector)?;
-        let reason = clean_reason(request.reason.as_deref())?;
-        let preset = self.find_preset(&request.preset)?;
-        let mut rollout = Rollout {
-            id: crate::random::hex::<4>()?.into(),
-            request: RolloutRequest { reason, ..request },
-            by: actor.name.clone(),
-            started_at_ms: self.clock.now_ms(),
-            state: RolloutState::Waiting,
-            nodes: self.preview_nodes(&selector, &preset, actor)?,
+        let request = RolloutRequest {
+            reason: clean_reason(request.reason.as_deref())?,
+            ..request
         };
-        if rollout.request.dry_run {
-            return Ok(rollout);
+        if request.dry_run {
+            let preview = self.preview(actor, &request)?;
+            self.previews.add(preview.clone());
+            return Ok(preview.rollout);
         }
-
-        rollout.state = RolloutState::Running;
+        let (preview, reviewed) = match self.previews.find(actor, &request)? {
+            Some(preview) => (preview.clone(), Some(Arc::new(preview.steps))),
+            None => (self.preview(actor, &request)?, None),
+        };
+        let mut rollout = Rollout {
+            request: RolloutRequest {
+                reviewed: None,
+                ..request
+            },
+            started_at_ms: self.clock.now_ms(),
+            state: RolloutState::Running,
+            ..preview.rollout
+        };
         for node in &mut rollout.nodes {
             node.state = RolloutState::Waiting;
         }
         self.rollouts.begin(&rollout, actor)?;
-        Runner::new(self.clone(), &rollout, preset, actor.clone()).start();
+        self.previews.remove(&rollout);
+        Runner::new(
+            self.clone(),
+            &rollout,
+            preview.preset,
+            reviewed,
+            actor.clone(),
+        )
+        .start();
         Ok(rollout)
     }
 
@@ -97,25 +114,40 @@ impl Fleet {
         })
     }
 
-    fn preview_nodes(
-        &self,
-        selector: &Selector,
-        preset: &Preset,
-        actor: &Actor,
-    ) -> Result<Vec<RolloutNode>, Problem> {
-        let nodes: Vec<RolloutNode> = self
+    /// What each selected node would do, according to its last report.
+    fn preview(&self, actor: &Actor, request: &RolloutRequest) -> Result<Preview, Problem> {
+        let selector = Selector::parse(&request.selector)?;
+        let preset = self.find_preset(&request.preset)?;
+        let mut nodes = Vec::new();
+        let mut steps = HashMap::new();
+        for node in self
             .nodes()
             .iter()
             .filter(|node| selector.matches(&node.labels))
-            .map(|node| preview::of_node(node, preset, actor))
-            .collect();
+        {
+            let (shown, shown_steps) = preview::of_node(node, &preset, actor);
+            steps.insert(shown.name.clone(), shown_steps);
+            nodes.push(shown);
+        }
         if nodes.is_empty() {
             return Err(Problem::new(
                 Code::NotFound,
                 "The selector matches no node.",
-                "Try it in the fleet's label filter.",
+                "Try it in the label filter of the Fleet page.",
             ));
         }
-        Ok(nodes)
+        let rollout = Rollout {
+            id: crate::random::hex::<4>()?.into(),
+            request: request.clone(),
+            by: actor.name.clone(),
+            started_at_ms: self.clock.now_ms(),
+            state: RolloutState::Waiting,
+            nodes,
+        };
+        Ok(Preview {
+            rollout,
+            preset,
+            steps,
+        })
     }
 }

@@ -22,7 +22,7 @@ const FACT_NAME: &str = "rollouts";
 const MAX_KEPT: usize = 5;
 /// Every change wakes the saving task, so this can be long.
 const SAVE_INTERVAL: Duration = Duration::from_secs(60);
-const HUB_STOPPED: &str = "The hub stopped meanwhile. The audit log has what came of it.";
+const HUB_STOPPED: &str = "The hub stopped during this change. The audit log has its outcome.";
 pub const NOT_TRIED: &str = "Not tried.";
 
 /// How a rollout ends.
@@ -212,10 +212,15 @@ impl RolloutRecord {
         if !request.selector.trim().is_empty() {
             nodes = format!("{nodes} with {:.200}", request.selector);
         }
-        let summary = format!(
+        let mut summary = format!(
             "The rollout {} of {} to {nodes} {verb}",
             rollout.id, request.preset
         );
+        let skipped = rollout.nodes.iter().filter(|node| node.skipped);
+        let skipped = text::list(skipped.map(|node| &node.name), "and");
+        if !skipped.is_empty() {
+            summary += &format!(". Skipped, because of changes since the review: {skipped:.500}");
+        }
         let now_ms = self.clock.now_ms();
         Entry {
             reason: request.reason.clone(),

@@ -1,12 +1,13 @@
 //! The background task that takes a rollout through its nodes, one batch at a time.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
 use migdeck_shared::api::{
     Actor, ApplyRequest, GpuRequest, Operation, Plan, PlanRequest, Snapshot,
 };
-use migdeck_shared::fleet::{Rollout, RolloutState};
+use migdeck_shared::fleet::{ReviewedSteps, Rollout, RolloutState};
 use migdeck_shared::preset::Preset;
 use migdeck_shared::{Problem, RolloutId};
 use tokio::task::block_in_place;
@@ -16,20 +17,28 @@ use super::record::{Ending, NOT_TRIED, has_node, set_nodes};
 use crate::error_chain;
 use crate::fleet::Fleet;
 
-const HUB_FAILED: &str = "The hub failed meanwhile. The audit log has what came of it.";
+const HUB_FAILED: &str = "The hub failed during this change. The audit log has its outcome.";
 
 #[derive(Clone)]
 pub struct Runner {
     fleet: Arc<Fleet>,
     id: RolloutId,
     preset: Preset,
+    /// By node name. `None` if the rollout was started without a dry run.
+    reviewed: Option<Arc<HashMap<String, ReviewedSteps>>>,
     actor: Actor,
     /// The reason that the nodes' audit logs get.
     reason: String,
 }
 
 impl Runner {
-    pub fn new(fleet: Arc<Fleet>, rollout: &Rollout, preset: Preset, actor: Actor) -> Self {
+    pub fn new(
+        fleet: Arc<Fleet>,
+        rollout: &Rollout,
+        preset: Preset,
+        reviewed: Option<Arc<HashMap<String, ReviewedSteps>>>,
+        actor: Actor,
+    ) -> Self {
         let mut reason = format!("Rollout {} of {}", rollout.id, preset.name);
         if let Some(given) = &rollout.request.reason {
             reason = format!("{reason}: {given}");
@@ -38,6 +47,7 @@ impl Runner {
             fleet,
             id: rollout.id.clone(),
             preset,
+            reviewed,
             actor,
             reason: format!("{reason:.500}"),
         }
@@ -86,7 +96,13 @@ impl Runner {
 
     async fn run_node(&self, name: &str) {
         match self.apply_preset(name).await {
-            Ok(note) => self.finish_node(name, RolloutState::Done, note),
+            Ok(NodeResult::Done(note)) => self.finish_node(name, RolloutState::Done, note),
+            Ok(NodeResult::Skipped { step }) => {
+                let note = format!(
+                    "Skipped, because it has changed since the review. It would now need this step: {step}."
+                );
+                self.finish_node(name, RolloutState::Stopped, note);
+            }
             Err(problem) => {
                 let error = error_chain::describe(&problem);
                 tracing::warn!(rollout = %self.id, node = name, error, "A rollout step failed");
@@ -99,22 +115,27 @@ impl Runner {
         self.update(|rollout| {
             if let Some(node) = rollout.nodes.iter_mut().find(|node| node.name == name) {
                 node.state = state;
+                node.skipped = state == RolloutState::Stopped;
                 node.note = note;
             }
         });
     }
 
-    /// Returns a sentence that says what was done.
-    async fn apply_preset(&self, node: &str) -> Result<String, Problem> {
+    async fn apply_preset(&self, node: &str) -> Result<NodeResult, Problem> {
         let client = self.fleet.link(node)?;
         let snapshot: Snapshot = client.get("state").await?;
         let request = self.plan_request(&snapshot)?;
         let plan: Plan = client.post("plans", &self.actor, &request).await?;
         if plan.gpus.is_empty() {
-            return Ok(NOT_APPLICABLE.into());
+            return Ok(NodeResult::Done(NOT_APPLICABLE.into()));
         }
         if !plan.has_steps() {
-            return Ok(UNCHANGED.into());
+            return Ok(NodeResult::Done(UNCHANGED.into()));
+        }
+        if let Some(reviewed) = self.reviewed.as_ref().and_then(|steps| steps.get(node))
+            && let Some(step) = reviewed.first_unreviewed(&plan.gpus)
+        {
+            return Ok(NodeResult::Skipped { step });
         }
 
         let route = format!("plans/{}/apply?wait=true", plan.id);
@@ -126,7 +147,7 @@ impl Runner {
         // the rollout.
         match operation.gpus.iter().find_map(|gpu| gpu.afterwards.first()) {
             Some(problem) => Err(problem.clone()),
-            None => Ok(format!("{}.", operation.summary())),
+            None => Ok(NodeResult::Done(format!("{}.", operation.summary()))),
         }
     }
 
@@ -142,6 +163,7 @@ impl Runner {
         });
         Ok(PlanRequest {
             gpus: gpus.collect(),
+            moves: Vec::new(),
             dry_run: false,
             reason: Some(self.reason.clone()),
         })
@@ -150,6 +172,13 @@ impl Runner {
     fn update<T>(&self, change: impl FnOnce(&mut Rollout) -> T) -> Option<T> {
         self.fleet.rollouts.update(&self.id, change)
     }
+}
+
+enum NodeResult {
+    /// A sentence that says what was done.
+    Done(String),
+    /// The node's plan has this step, which the review did not show.
+    Skipped { step: String },
 }
 
 enum Progress {

@@ -277,6 +277,7 @@ fn plan_config(
         return Ok(None);
     }
     let plan = service.plan(&PlanRequest {
+        moves: Vec::new(),
         gpus: config.requests(&node.gpus, scope)?.0,
         dry_run: true,
         reason: None,

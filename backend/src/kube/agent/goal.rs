@@ -158,6 +158,7 @@ fn run(
 
     let plan = parts.services.for_actor(actor.clone()).plan(&PlanRequest {
         gpus,
+        moves: Vec::new(),
         dry_run: false,
         reason: reason.clone(),
     })?;

@@ -10,7 +10,7 @@ use migdeck_shared::{Gpu, GpuId, GpuPlan, Problem, text};
 use super::change::Change;
 use super::lock::{Access, DriverAccess, GpuLock};
 use super::locked_gpu::LockedGpu;
-use super::{Executor, LOCK_TIMEOUT, checks, in_use, unfinished};
+use super::{Executor, LOCK_TIMEOUT, checks, in_use, moves, unfinished};
 use crate::error_chain;
 use crate::node::driver::{Card, DriverError};
 use crate::node::holds::Clients;
@@ -134,9 +134,18 @@ impl Executor {
     }
 
     fn change_gpus(&self, record: &mut JournalRecord, locks: &[GpuLock]) {
-        for (position, lock) in locks.iter().enumerate() {
-            self.change_gpu(record, position, lock);
-            let is_last = position + 1 == locks.len();
+        let order = moves::change_order(&record.operation.gpus);
+        for &position in &order {
+            match moves::failed_destination(&record.operation.gpus, position) {
+                Some(problem) => {
+                    record.operation.gpus[position].end(Outcome::Refused, Some(problem))
+                }
+                None => {
+                    self.change_gpu(record, position, &locks[position]);
+                    moves::report_duplicates(&mut record.operation.gpus, position);
+                }
+            }
+            let is_last = order.last() == Some(&position);
             if !is_last
                 && let Err(problem) =
                     self.store

@@ -14,7 +14,7 @@ pub fn stale() -> Problem {
 
 /// The GPU is as it was when the plan was made, and nothing that the plan touches is held.
 pub fn plan_is_valid(gpu: &Gpu, plan: &GpuPlan) -> Result<(), Problem> {
-    if gpu.revision != plan.revision {
+    if !plan.is_for_state_of(gpu) {
         return Err(stale());
     }
     plan.steps.iter().try_for_each(|step| match step {

@@ -11,6 +11,7 @@ mod guard;
 mod in_use;
 mod lock;
 mod locked_gpu;
+mod moves;
 mod progress;
 mod recovery;
 mod restore;

@@ -256,6 +256,7 @@ fn live_instance(card: &Card, instance: &InstanceReading) -> LiveInstance {
     LiveInstance {
         place: Place::new(profile_name, instance.start),
         id: instance.id,
+        generation: 0,
         compute: instance
             .compute
             .iter()

@@ -4,12 +4,12 @@
 use std::fmt;
 use std::sync::Arc;
 
-use migdeck_shared::api::{Actor, Channel, Entry, Method, Outcome, Role};
+use migdeck_shared::api::{Actor, Channel, Entry, Method, Operation, Outcome, Role};
 use migdeck_shared::capacity::{QueuedChange, WaitReason};
-use migdeck_shared::{Code, Gpu, GpuId, GpuPlan, Problem, QueuedChangeId};
+use migdeck_shared::{Code, Gpu, GpuId, GpuPlan, Problem, QueuedChangeId, text};
 
 use super::jobs::{Job, JobId, JobState};
-use super::queued_changes::plan_all;
+use super::queued_changes::{plan_all, remove_gpus};
 use super::{LeaseManager, operation_reason};
 use crate::clock;
 use crate::node::operations::{OperationRequest, Trigger, authorise};
@@ -84,10 +84,14 @@ impl LeaseManager {
         {
             return Ok(());
         }
-        let plans = match self.check_readiness(change, now_ms) {
-            Ok(plans) => plans,
-            Err(reason) => return self.record_attempt(change, Attempt::Waiting(reason)),
-        };
+        if now_ms < change.not_before_ms {
+            let due_at_ms = change.not_before_ms;
+            return self.store_wait_reason(change, &ChangeWaitReason::NotDue { due_at_ms });
+        }
+        let (change, plans) = self.ready_part(change)?;
+        if plans.is_empty() {
+            return Ok(());
+        }
         self.require_writable_store()?;
         let Some(job) = self
             .jobs
@@ -95,25 +99,64 @@ impl LeaseManager {
         else {
             return Ok(());
         };
-        let change = change.clone();
         self.run_job(is_own, move |manager| {
             manager.run_attempt(job, &change, &plans)
         })
     }
 
+    /// The part of a change that has nothing in its way on the sampled GPUs, and its plans. Of the
+    /// other parts, it gives up those with a conflict, and records what the rest wait for.
+    fn ready_part(&self, change: &QueuedChange) -> Result<(QueuedChange, Vec<GpuPlan>), Problem> {
+        let mut ready = change.clone();
+        let mut plans = Vec::new();
+        let gpus = self.view()?.gpus;
+        let mut first_reason = None;
+        for part in change.parts() {
+            if let Some(conflict) = self.find_conflict(&part, &gpus)? {
+                self.end_change(&part, Some(conflict))?;
+                ready.remove_gpus(&part.gpus);
+                continue;
+            }
+            match self.check_readiness(&part, &gpus) {
+                Ok(part_plans) => plans.extend(part_plans),
+                Err(reason) => {
+                    first_reason = first_reason.or(Some(reason));
+                    ready.remove_gpus(&part.gpus);
+                }
+            }
+        }
+        if let Some(reason) = first_reason {
+            self.store_wait_reason(change, &reason)?;
+        }
+        Ok((ready, plans))
+    }
+
+    /// Why a part's edits can never be applied, if the GPU has changed under them.
+    fn find_conflict(&self, part: &QueuedChange, gpus: &[Gpu]) -> Result<Option<Problem>, Problem> {
+        for gpu in gpus {
+            if part.edit_for(&gpu.id).is_none() || gpu.problem.is_some() {
+                continue;
+            }
+            let Some(Err(conflict)) = part.plan(&gpu.without_holds()) else {
+                continue;
+            };
+            // An operation may still be undone, and a GPU may still be restored after a reboot.
+            let baseline = self.store.baseline(&gpu.id.uuid)?;
+            if baseline.is_some_and(|known| known.seen == gpu.shape() && !known.restore_due) {
+                return Ok(Some(conflict));
+            }
+        }
+        Ok(None)
+    }
+
     /// Returns the plans for the sampled GPUs, if nothing there is in their way.
     fn check_readiness(
         &self,
-        change: &QueuedChange,
-        now_ms: u64,
+        part: &QueuedChange,
+        gpus: &[Gpu],
     ) -> Result<Vec<GpuPlan>, ChangeWaitReason> {
-        if now_ms < change.not_before_ms {
-            return Err(ChangeWaitReason::NotDue {
-                due_at_ms: change.not_before_ms,
-            });
-        }
         let plans = self
-            .plan_from_sample(change)
+            .plan_from_sample(part, gpus)
             .map_err(ChangeWaitReason::Blocked)?;
         let busy_gpus = self.busy_gpus(&self.jobs.list());
         if plans.iter().any(|plan| busy_gpus.contains(&plan.gpu.uuid)) {
@@ -122,8 +165,8 @@ impl LeaseManager {
         Ok(plans)
     }
 
-    fn plan_from_sample(&self, change: &QueuedChange) -> Result<Vec<GpuPlan>, Problem> {
-        let plans = plan_all(&change.gpus, &self.view()?.gpus)?;
+    fn plan_from_sample(&self, part: &QueuedChange, gpus: &[Gpu]) -> Result<Vec<GpuPlan>, Problem> {
+        let plans = plan_all(part, gpus)?;
         for plan in plans.iter().filter(|plan| !plan.steps.is_empty()) {
             self.executor.may_change(&plan.gpu)?;
         }
@@ -176,7 +219,7 @@ impl LeaseManager {
         job.ask_guards(|| self.executor.ask_guards(sampled_plans))?;
         let readings = self.executor.read(&gpu_ids(sampled_plans))?;
         let gpus: Vec<Gpu> = readings.into_iter().map(|(_, gpu)| gpu).collect();
-        plan_all(&change.gpus, &gpus)
+        plan_all(change, &gpus)
     }
 
     fn apply_change(&self, change: &QueuedChange, plans: Vec<GpuPlan>) -> Result<Attempt, Problem> {
@@ -185,12 +228,9 @@ impl LeaseManager {
             ..change.actor.clone()
         };
         authorise(&actor_now, &plans, Trigger::QueuedChange)?;
-        let is_still_queued = self
-            .store
-            .ledger()?
-            .queued
-            .iter()
-            .any(|other| other.id == change.id);
+        let is_still_queued = self.store.ledger()?.queued.iter().any(|other| {
+            other.id == change.id && change.gpus.iter().all(|gpu| other.gpus.contains(gpu))
+        });
         if !is_still_queued {
             return Ok(Attempt::Cancelled);
         }
@@ -209,10 +249,11 @@ impl LeaseManager {
             reason: Some(operation_reason(origin, change.reason.as_deref())),
             trigger: Trigger::QueuedChange,
         })?;
-        match operation.problem() {
-            Some(problem) => Err(problem.clone()),
-            None => Ok(Attempt::Applied),
-        }
+        let Some(problem) = operation.problem() else {
+            return Ok(Attempt::Applied);
+        };
+        self.end_change(&applied_part(change, &operation), None)?;
+        Err(problem.clone())
     }
 
     /// A user or a token may have lost its role since it queued a change.
@@ -260,29 +301,64 @@ impl LeaseManager {
         })
     }
 
-    /// Takes a change out of the queue, as done or, with a problem, as given up.
-    fn end_change(&self, change: &QueuedChange, problem: Option<Problem>) -> Result<(), Problem> {
+    /// Takes the GPUs of `part` out of its queued change, as done or, with a problem, as given up.
+    fn end_change(&self, part: &QueuedChange, problem: Option<Problem>) -> Result<(), Problem> {
         let ending = if problem.is_some() {
             "was given up"
         } else {
             "is done"
         };
-        let summary = format!(
-            "The queued change {} {ending}: {}",
-            change.id, change.summary
-        );
-        let entry = Entry {
-            outcome: problem.is_some().then_some(Outcome::Refused),
-            problem,
-            ..self.entry(&Actor::migdeck(Channel::Daemon), summary, None)
-        };
+        let gpus = self.sampler.latest_gpus();
         self.store.change_ledger(|ledger, entries| {
-            if let Some(position) = ledger.queued.iter().position(|other| other.id == change.id) {
-                ledger.queued.remove(position);
-                entries.push(entry);
+            let Some(stored) = ledger.queued.iter_mut().find(|other| other.id == part.id) else {
+                return Ok(());
+            };
+            let ended: Vec<u32> = gpus
+                .iter()
+                .filter(|gpu| {
+                    part.request_for(&gpu.id)
+                        .and(stored.request_for(&gpu.id))
+                        .is_some()
+                })
+                .map(|gpu| gpu.id.index)
+                .collect();
+            if !stored.gpus.iter().any(|gpu| part.gpus.contains(gpu)) {
+                return Ok(());
             }
+            let whole_summary = stored.summary.clone();
+            remove_gpus(stored, &part.gpus, &gpus);
+            let summary = if stored.gpus.is_empty() {
+                format!("The queued change {} {ending}: {whole_summary}", part.id)
+            } else {
+                format!(
+                    "The queued change {} {ending} on {}. Still queued: {}",
+                    part.id,
+                    text::gpus(ended),
+                    stored.summary
+                )
+            };
+            entries.push(Entry {
+                outcome: problem.is_some().then_some(Outcome::Refused),
+                problem,
+                ..self.entry(&Actor::migdeck(Channel::Daemon), summary, None)
+            });
+            ledger.queued.retain(|change| !change.gpus.is_empty());
             Ok(())
         })
+    }
+}
+
+/// The change with only the GPUs on which the operation has succeeded.
+fn applied_part(change: &QueuedChange, operation: &Operation) -> QueuedChange {
+    let applied = operation
+        .gpus
+        .iter()
+        .filter(|part| part.outcome == Some(Outcome::Applied));
+    QueuedChange {
+        gpus: applied
+            .filter_map(|part| change.request_for(&part.plan.gpu).cloned())
+            .collect(),
+        ..change.clone()
     }
 }
 
