@@ -83,7 +83,7 @@ export class Deck {
   }
 
   profile(name: string): Locator {
-    return this.page.getByRole("complementary", { name: "Profiles" }).getByRole("button", { name: new RegExp(`^${escape(name)} `) });
+    return this.page.getByRole("group", { name: "Profiles" }).getByRole("button", { name: new RegExp(`^${escape(name)} `) });
   }
 
   target(gpu: number, slice: number): Locator {
@@ -130,8 +130,8 @@ export class Deck {
 
   async apply(action: string, reason = ""): Promise<void> {
     await this.beginApplying(action, reason);
-    await expect(this.review).toHaveAccessibleName("Applied, and read back");
-    await this.button("Back to the GPUs").click();
+    await expect(this.review).toHaveAccessibleName("Applied and verified");
+    await this.button("Close").click();
   }
 
   async expectAccessible(): Promise<void> {

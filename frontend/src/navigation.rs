@@ -8,6 +8,9 @@ use leptos_router::{AsPath, NavigateOptions};
 use crate::state::Explanation;
 use crate::{address, browser};
 
+/// The query parameter of the GPUs page that holds the text of the search box.
+pub const SEARCH_PARAM: &str = "q";
+
 /// A tab of the console. The daemon must serve each tab's path: see `backend/src/api/page.rs`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tab {
@@ -57,7 +60,7 @@ impl Tab {
             Self::Layouts => "Layouts",
             Self::Requests => "Requests",
             Self::Audit => "Audit log",
-            Self::Timeline => "Time line",
+            Self::Timeline => "Timeline",
             Self::Settings => "Settings",
         }
     }
@@ -163,6 +166,18 @@ impl Navigator {
             format!("\"{value:.40}\" in the address is not a time, and is left out."),
             "Choose one above, or write it like 2026-03-06T14:05Z.",
         ))
+    }
+
+    /// Shows a tab with one query parameter, without a new entry in the browser's history for each
+    /// value. It is for fields that are applied as the user types.
+    pub fn replace_param(self, tab: Tab, name: &str, value: &str) {
+        let options = NavigateOptions {
+            replace: untrack(|| self.is_on(tab)),
+            scroll: false,
+            ..NavigateOptions::default()
+        };
+        self.navigate
+            .run((tab.href_with(&[(name, value)]), options));
     }
 
     /// Sets query parameters, and keeps the scroll position. An empty value removes its parameter.

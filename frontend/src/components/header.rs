@@ -1,20 +1,24 @@
 //! The bar at the top of the console, and the banner that says when the data is not live.
 
+use leptos::html;
 use leptos::prelude::*;
 use leptos::task::spawn_local;
 use migdeck_shared::text;
 
 use super::Tone;
-use crate::navigation::{Tab, use_navigator};
-use crate::state::{AppState, Status, use_app};
+use crate::navigation::{SEARCH_PARAM, Tab, use_navigator};
+use crate::state::{AppState, Status, ids, use_app};
 use crate::{address, api};
+
+const MAX_SEARCH_CHARS: usize = 200;
 
 #[component]
 pub fn Header() -> impl IntoView {
     view! {
-        <div class="flex flex-wrap items-center gap-x-5 border-b border-line px-3 sm:px-5">
+        <div class="flex flex-wrap items-center gap-x-3 lg:gap-x-5 border-b border-line px-3 sm:px-5">
             <Brand />
             <TabLinks />
+            <SearchBox />
             <NodeSummary />
             <SignedInUser />
         </div>
@@ -33,7 +37,7 @@ pub fn Brand() -> impl IntoView {
 
 #[component]
 fn TabLinks() -> impl IntoView {
-    const LINK_CLASS: &str = "border-b-2 border-transparent py-3.5 whitespace-nowrap text-dim \
+    const LINK_CLASS: &str = "border-b-2 border-transparent py-3 whitespace-nowrap text-dim \
         hover:text-ink aria-[current=page]:border-busy aria-[current=page]:text-ink";
     let navigator = use_navigator();
     let fleet_link = address::is_node_of_hub().then(|| {
@@ -66,24 +70,66 @@ fn TabLinks() -> impl IntoView {
     }
 }
 
+/// Highlights the matching tiles of the GPUs page, and filters its table of processes.
+#[component]
+fn SearchBox() -> impl IntoView {
+    let navigator = use_navigator();
+    let query = move || {
+        let query = navigator
+            .is_on(Tab::Home)
+            .then(|| navigator.param(SEARCH_PARAM));
+        query.flatten().unwrap_or_default()
+    };
+    // The address follows the field with a delay, so it must not overwrite what is being typed.
+    let input = NodeRef::<html::Input>::new();
+    Effect::new(move || {
+        let query = query();
+        if let Some(input) = input.get()
+            && !input.matches(":focus").unwrap_or(false)
+        {
+            input.set_value(&query);
+        }
+    });
+    let search =
+        move |event| navigator.replace_param(Tab::Home, SEARCH_PARAM, &event_target_value(&event));
+    (!address::is_hub()).then(|| view! {
+        <div class="relative max-sm:order-2 max-sm:min-w-0 max-sm:flex-1 max-sm:basis-32 sm:w-44 xl:w-72">
+            <input
+                node_ref=input
+                id=ids::SEARCH
+                class="field peer h-7.5 border-line py-0"
+                type="search"
+                maxlength=MAX_SEARCH_CHARS
+                autocomplete="off"
+                aria-label="Find a user, PID, UUID, job or container"
+                aria-keyshortcuts="/"
+                placeholder="Find users, PIDs, UUIDs, jobs"
+                on:input=search
+            />
+            <kbd
+                class="pointer-events-none absolute top-1.5 right-3 hidden text-dim sm:peer-placeholder-shown:block"
+                aria-hidden="true"
+            >
+                "/"
+            </kbd>
+        </div>
+    })
+}
+
 #[component]
 fn NodeSummary() -> impl IntoView {
     let live = use_app().live;
     let node = move || live.node.get().unwrap_or_default();
-    let name_and_driver = move || {
-        let driver = node()
-            .driver_version
-            .map(|version| format!("driver {version}"));
-        text::join_with_dots([Some(node().name), driver])
-    };
+    let driver = move || Some(format!("Driver {}", node().driver_version?));
     view! {
-        <div class="flex flex-wrap items-center gap-x-3 gap-y-1.5 py-2 max-md:order-last max-md:w-full">
+        <div class="flex flex-wrap items-center gap-x-3 gap-y-1.5 py-2 max-sm:order-2 max-sm:gap-x-1.5">
             <span
                 class="font-mono text-dim"
                 class=("max-md:hidden", address::hub().is_none())
                 class:hidden=address::is_hub()
+                title=driver
             >
-                {name_and_driver}
+                {move || node().name}
             </span>
             <Show when=move || node().simulated>
                 <span class="pill" data-tone="reserved">
@@ -92,7 +138,7 @@ fn NodeSummary() -> impl IntoView {
             </Show>
             <Show when=move || node().read_only>
                 <span class="pill" data-tone="unknown">
-                    "⊘ Read-only"
+                    "⊗ Read-only"
                 </span>
             </Show>
             <ConnectionPill />
@@ -121,7 +167,7 @@ fn SignedInUser() -> impl IntoView {
             format!("{} ({})", text::escape_unsafe(&actor.name), actor.role)
         };
         Some(view! {
-            <span class="ml-auto flex items-center gap-3 py-1.5">
+            <span class="ml-auto flex items-center gap-3 py-1.5 max-sm:grow max-sm:basis-3/5 max-sm:justify-end">
                 <span class="max-w-56 truncate">{name}</span>
                 <button type="button" class="py-1 text-dim hover:text-ink" on:click=sign_out>
                     "Sign out"
@@ -146,9 +192,9 @@ fn status_style(status: Status) -> StatusStyle {
     match status {
         Status::Connecting => style("idle", "◌", "Connecting"),
         Status::Live => style("new", "●", "Live"),
-        Status::Stale => style("unknown", "◐", "Stale"),
+        Status::Stale => style("unknown", "◔", "Stale"),
         Status::Disconnected => style("gone", "✕", "Disconnected"),
-        Status::SignedOut => style("gone", "⊘", "Signed out"),
+        Status::SignedOut => style("gone", "⊗", "Signed out"),
         Status::NewVersion => style("unknown", "↻", "New version"),
     }
 }
@@ -168,10 +214,10 @@ fn ConnectionPill() -> impl IntoView {
             .max()?;
         let seconds = (oldest_ms + live.silence_ms()) as f64 / 1000.0;
         live.is_live()
-            .then(|| format!(" · read {seconds:.1} s ago"))
+            .then(|| format!("The GPUs were last read {seconds:.1} s ago"))
     };
     view! {
-        <span class="pill tabular-nums">
+        <span class="pill" title=reading_age>
             <span class="toned" data-tone=move || style().tone aria-hidden="true">
                 {move || style().symbol}
                 " "
@@ -179,7 +225,6 @@ fn ConnectionPill() -> impl IntoView {
             <span role="status" aria-label="Connection">
                 {move || style().label}
             </span>
-            {reading_age}
         </span>
     }
 }
@@ -190,7 +235,7 @@ pub fn ConnectionBanner() -> impl IntoView {
     let data_age = move || {
         live.has_snapshot().then(|| {
             let age = text::duration(live.silence_ms());
-            format!(" This picture is {age} old, and nothing can be applied.")
+            format!(" The data on this page is {age} old, and nothing can be applied.")
         })
     };
     let reload = |_| {
@@ -199,7 +244,7 @@ pub fn ConnectionBanner() -> impl IntoView {
     move || {
         let (message, reload_label) = match live.status.get() {
             Status::Connecting | Status::Live => return None,
-            Status::Stale => ("The daemon has gone silent.", None),
+            Status::Stale => ("The daemon has stopped sending updates.", None),
             Status::Disconnected => ("The daemon can't be reached. The page keeps trying.", None),
             Status::SignedOut => ("You have been signed out.", Some("Sign in")),
             Status::NewVersion => ("The daemon runs a new version.", Some("Reload")),

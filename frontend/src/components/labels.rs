@@ -43,16 +43,27 @@ pub fn state_label(state: State) -> String {
 }
 
 #[component]
-pub fn OutcomePill(outcome: Outcome) -> impl IntoView {
+pub fn OutcomePill(
+    outcome: Outcome,
+    /// Whether a partial outcome only waits for a reset or a reboot.
+    #[prop(optional)]
+    is_pending: bool,
+) -> impl IntoView {
+    let label = if is_pending {
+        "pending"
+    } else {
+        outcome.label()
+    };
     let (tone, symbol) = match outcome {
         Outcome::Applied => ("new", '✓'),
         Outcome::RolledBack => ("unknown", '↩'),
+        Outcome::Partial if is_pending => ("unknown", '◔'),
         Outcome::Partial => ("gone", '!'),
         Outcome::Refused => ("idle", '✕'),
     };
     view! {
         <span class="pill" data-tone=tone>
-            {format!("{symbol} {}", text::capitalised(outcome.label()))}
+            {format!("{symbol} {}", text::capitalised(label))}
         </span>
     }
 }

@@ -2,6 +2,7 @@
 
 mod button;
 mod diagram;
+mod editors_only;
 mod form;
 mod frame;
 mod grid_layout;
@@ -15,6 +16,7 @@ mod steps;
 
 pub use button::{ActionButton, Button, ConfirmButton, Copyable};
 pub use diagram::{BeforeAndAfter, HoldList, layout_grid};
+pub use editors_only::EditorsOnly;
 pub use form::{
     ParamSelect, SearchField, Select, SelectOption, TextField, TimeField, api_name, gpu_options,
 };

@@ -10,6 +10,9 @@ pub fn Steps(
     /// The progress of each step. It is empty until the plan is applied.
     #[prop(optional, into)]
     reports: Signal<Vec<StepReport>>,
+    /// Whether the step that is reported as failed only waits for a reset or a reboot.
+    #[prop(optional, into)]
+    is_pending: Signal<bool>,
 ) -> impl IntoView {
     let rows = plan.steps.iter().enumerate().map(|(index, step)| {
         let report = Memo::new(move |_| reports.read().get(index).cloned());
@@ -19,7 +22,7 @@ pub fn Steps(
                     {format!("{}.", index + 1)}
                 </span>
                 <span class="grow">{plan.describe(step)}</span>
-                {move || report.get().map(step_status)}
+                {move || report.get().map(|report| step_status(report, is_pending.get()))}
             </li>
         }
     });
@@ -30,7 +33,10 @@ pub fn Steps(
     }
 }
 
-fn step_status(report: StepReport) -> impl IntoView {
+fn step_status(report: StepReport, is_pending: bool) -> AnyView {
+    if is_pending && report.status == StepStatus::Failed {
+        return view! { <span class="shrink-0 text-doubt">"◔ pending"</span> }.into_any();
+    }
     let tone = match report.status {
         StepStatus::Done => "new",
         StepStatus::Running => "busy",
@@ -48,6 +54,7 @@ fn step_status(report: StepReport) -> impl IntoView {
             <span class="text-dim">{duration}</span>
         </span>
     }
+    .into_any()
 }
 
 /// What a Kubernetes node's agent does before and after the steps.

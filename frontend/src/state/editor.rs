@@ -30,8 +30,12 @@ impl Selection {
 
 #[derive(Clone, Copy)]
 pub struct Editor {
-    live: Live,
     pub draft: RwSignal<Draft>,
+    /// The GPUs that the user's own operation is changing, as they were before it. Its steps would
+    /// otherwise look like someone else's changes, and conflict with the draft.
+    pub(super) frozen_gpus: RwSignal<Vec<Gpu>>,
+    /// The GPUs that the draft is replayed on.
+    pub(super) gpus: Memo<Vec<Gpu>>,
     /// The draft applied to the live GPUs: a plan for each GPU, and the edits that no longer fit.
     pub replay: Memo<Replay>,
     pub selection: RwSignal<Option<Selection>>,
@@ -45,18 +49,28 @@ pub struct Editor {
 
 impl Editor {
     pub(super) fn new(live: Live) -> Self {
-        let draft = RwSignal::new(browser::load::<Draft>(DRAFT_STORAGE_KEY).unwrap_or_default());
-        Effect::new(move || browser::save(DRAFT_STORAGE_KEY, &*draft.read()));
+        let draft = draft_of_signed_in_user(live);
+        let frozen_gpus = RwSignal::new(Vec::<Gpu>::new());
+        let gpus = Memo::new(move |_| {
+            let mut gpus = live.gpus.get();
+            for frozen in frozen_gpus.read().iter() {
+                if let Some(gpu) = gpus.iter_mut().find(|gpu| gpu.id.uuid == frozen.id.uuid) {
+                    gpu.clone_from(frozen);
+                }
+            }
+            gpus
+        });
         let replay = Memo::new(move |_| {
             if live.has_snapshot() {
-                draft.read().replay(&live.gpus.read())
+                draft.read().replay(&gpus.read())
             } else {
                 Replay::default()
             }
         });
         Self {
-            live,
             draft,
+            frozen_gpus,
+            gpus,
             replay,
             selection: RwSignal::new(None),
             palette_model: RwSignal::new(None),
@@ -80,7 +94,7 @@ impl Editor {
 
     /// Why an edit can't be added to the draft, if it can't.
     pub fn refusal_of(self, edit: &Edit) -> Option<Explanation> {
-        Explanation::of_failure(self.replay.read().admits(edit, &self.live.gpus.read()))
+        Explanation::of_failure(self.replay.read().admits(edit, &self.gpus.read()))
     }
 
     /// Adds an edit to the draft, or shows why not. Returns whether it was added.
@@ -89,10 +103,24 @@ impl Editor {
             self.show_error(refusal);
             return false;
         }
-        self.announcement.set(format!("Drafted: {}", edit.label));
-        self.draft.update(|draft| draft.push(edit));
+        let label = edit.label.clone();
+        let is_added = self.draft.write().push(edit, &self.gpus.read_untracked());
+        self.announcement.set(if is_added {
+            format!("Drafted: {label}")
+        } else {
+            "That would change nothing.".into()
+        });
         self.clear_error();
         true
+    }
+
+    /// Takes back a drafted change of a GPU's mode, and cancels a pending one.
+    pub fn keep_mode(self, gpu: &Gpu) {
+        self.draft.write().take_back_mode(&gpu.id.uuid);
+        if let Some(mig) = gpu.mig.filter(|mig| mig.pending != mig.current) {
+            let drafted = self.replay.read_untracked().layout_of(gpu);
+            self.add_edit(Edit::set_mode(gpu, &drafted, mig.current));
+        }
     }
 
     /// Drafts the removal of an instance.
@@ -147,4 +175,25 @@ impl Editor {
             .as_ref()
             .is_some_and(|selection| selection.uuid == *uuid && selection.place.as_ref() == place)
     }
+}
+
+/// A draft that is kept across reloads. Whoever signs in gets their own, never the last user's.
+fn draft_of_signed_in_user(live: Live) -> RwSignal<Draft> {
+    let draft = RwSignal::new(Draft::default());
+    let key = Memo::new(move |last: Option<&Option<String>>| match live.actor() {
+        Some(actor) => Some(format!(
+            "{DRAFT_STORAGE_KEY}.{:?}.{}",
+            actor.method, actor.name
+        )),
+        None => last.cloned().flatten(),
+    });
+    Effect::new(move |loaded: Option<Option<String>>| {
+        let key = key.get()?;
+        if loaded.flatten().as_ref() != Some(&key) {
+            draft.set(browser::load(&key).unwrap_or_default());
+        }
+        browser::save(&key, &*draft.read());
+        Some(key)
+    });
+    draft
 }

@@ -4,6 +4,7 @@ use migdeck_shared::{GpuUuid, Place};
 
 pub const REVIEW_BUTTON: &str = "review-plan";
 pub const HINTS: &str = "hints";
+pub const SEARCH: &str = "search";
 pub const MAIN: &str = "main";
 
 pub fn gpu(uuid: &GpuUuid) -> String {

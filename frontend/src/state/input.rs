@@ -9,7 +9,7 @@ use leptos::ev;
 use leptos::prelude::*;
 use web_sys::{Element, KeyboardEvent, PointerEvent};
 
-use super::{AppState, Drag, Editor, GridPosition, Point};
+use super::{AppState, Drag, Editor, GridPosition, Point, ids};
 use crate::browser;
 use crate::navigation::{Tab, use_navigator};
 
@@ -25,7 +25,9 @@ pub fn listen(app: AppState) {
     window_event_listener(ev::pointerup, move |event| on_pointer_up(drag, &event));
     window_event_listener(ev::pointercancel, move |_| on_pointer_cancel(drag));
     window_event_listener(ev::keydown, move |event| {
-        if untrack(|| navigator.is_on(Tab::Home)) && on_key(app, &event) {
+        let is_handled = focus_search(app, &event)
+            || (untrack(|| navigator.is_on(Tab::Home)) && on_key(app, &event));
+        if is_handled {
             event.prevent_default();
         }
     });
@@ -106,18 +108,25 @@ fn scroll_near_edge(drag: Drag) {
     }
 }
 
-/// Handles the shortcuts of the GPUs page. Returns whether the key was one of them.
-fn on_key(app: AppState, event: &KeyboardEvent) -> bool {
-    let AppState {
-        drag,
-        editor,
-        review,
-        ..
-    } = app;
+/// Keys belong to a field while the user types in it, and to the review while that is open.
+fn takes_shortcuts(app: AppState, event: &KeyboardEvent) -> bool {
     let is_typing = event_target::<Element>(event)
         .matches("input, textarea, select")
         .unwrap_or(false);
-    if is_typing || review.is_open.get_untracked() {
+    !is_typing && !app.review.is_open.get_untracked()
+}
+
+/// Moves the focus to the search box if the key is its shortcut. Returns whether it did.
+fn focus_search(app: AppState, event: &KeyboardEvent) -> bool {
+    event.key() == "/"
+        && takes_shortcuts(app, event)
+        && browser::element(ids::SEARCH).is_some_and(|search| search.focus().is_ok())
+}
+
+/// Handles the shortcuts of the GPUs page. Returns whether the key was one of them.
+fn on_key(app: AppState, event: &KeyboardEvent) -> bool {
+    let AppState { drag, editor, .. } = app;
+    if !takes_shortcuts(app, event) {
         return false;
     }
     let has_item = drag.item.read_untracked().is_some();

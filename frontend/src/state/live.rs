@@ -118,6 +118,11 @@ impl Live {
         self.actor().map_or(Role::Viewer, |actor| actor.role)
     }
 
+    /// Whether the user's role allows changes to layouts. Others see no editing tools.
+    pub fn can_edit(self) -> bool {
+        self.role().may_repartition().is_ok()
+    }
+
     /// One GPU, without its telemetry.
     pub fn gpu(self, uuid: &GpuUuid) -> Option<Gpu> {
         self.gpus
@@ -153,8 +158,8 @@ impl Live {
     pub fn daemon_read_only(self) -> Option<Explanation> {
         self.node.read().as_ref()?.read_only.then(|| {
             Explanation::new(
-                "migdeck is read-only, and changes nothing.",
-                "To apply plans, start it without --read-only, and with --manage naming the GPUs.",
+                "migdeck is read-only.",
+                "To apply changes, restart it without --read-only, and name the GPUs in --manage.",
             )
         })
     }

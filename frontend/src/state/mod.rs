@@ -18,7 +18,7 @@ pub use editor::{Editor, Selection};
 pub use explanation::Explanation;
 pub use live::{Live, Status};
 pub use load::{load_into, load_or_show_error};
-pub use review::{Review, ReviewStage};
+pub use review::{QueuePreview, Review, ReviewStage};
 
 #[derive(Clone, Copy)]
 pub struct AppState {

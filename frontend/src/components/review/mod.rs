@@ -1,5 +1,6 @@
 //! The review dialog: the daemon's plan, the button that applies it, and the steps as they run.
 
+mod changed_by;
 mod parts;
 mod plan;
 mod progress;
@@ -78,9 +79,7 @@ fn DialogContent() -> impl IntoView {
             ReviewStage::Applying(operation) => {
                 view! { <OperationProgress initial=operation /> }.into_any()
             }
-            ReviewStage::WhenIdle { plans, is_draft } => {
-                view! { <WhenIdleReview plans is_draft /> }.into_any()
-            }
+            ReviewStage::WhenIdle(preview) => view! { <WhenIdleReview preview /> }.into_any(),
         }
     }
 }
@@ -96,7 +95,7 @@ fn operation_id(stage: &ReviewStage) -> Option<&OperationId> {
 fn Planning() -> impl IntoView {
     view! {
         <DialogFrame title="Review plan" footer=CloseButton>
-            <p class="text-dim">"Reading the GPUs afresh…"</p>
+            <p class="text-dim">"Reading the GPUs…"</p>
         </DialogFrame>
     }
 }
@@ -111,7 +110,7 @@ fn Refused(problem: Problem) -> impl IntoView {
         }
     };
     view! {
-        <DialogFrame title="No plan" footer>
+        <DialogFrame title="This change can't be planned" footer>
             <div role="alert">
                 <Notice message=problem tone="gone" />
             </div>

@@ -2,6 +2,7 @@
 
 use leptos::prelude::*;
 use migdeck_shared::api::MAX_REASON_CHARS;
+use migdeck_shared::draft::Draft;
 
 use crate::components::{Button, Notice};
 use crate::state::{Explanation, use_app};
@@ -39,20 +40,37 @@ pub fn DialogFrame(
 #[component]
 pub fn CloseButton() -> impl IntoView {
     let review = use_app().review;
-    view! { <Button on_press=move || review.close()>"Back to the GPUs"</Button> }
+    view! { <Button on_press=move || review.close()>"Close"</Button> }
 }
 
+/// If every edit has a conflict there is nothing left to plan, so it offers to discard them instead.
 #[component]
 pub fn PlanAgainButton() -> impl IntoView {
     let review = use_app().review;
+    let is_all_conflicts = move || {
+        let replay = review.replay.read();
+        replay.plans.is_empty() && !replay.conflicts.is_empty()
+    };
+    let discard = move || {
+        review.update_draft(Draft::discard);
+        review.close();
+    };
+    let discard_button =
+        move || view! {
+            <Button class="main" on_press=discard>
+                "Discard the edits"
+            </Button>
+        };
     view! {
-        <Button
-            class="main"
-            disabled_reason=move || review.obstacle_to_planning()
-            on_press=move || review.start()
-        >
-            "Plan again"
-        </Button>
+        <Show when=move || !is_all_conflicts() fallback=discard_button>
+            <Button
+                class="main"
+                disabled_reason=move || review.obstacle_to_planning_again()
+                on_press=move || review.plan()
+            >
+                "Plan again"
+            </Button>
+        </Show>
     }
 }
 
@@ -68,7 +86,7 @@ pub fn ReasonField() -> impl IntoView {
             <input
                 class="field"
                 maxlength=MAX_REASON_CHARS
-                placeholder="Why, and for whom"
+                placeholder="Why is this change needed?"
                 autocomplete="off"
                 bind:value=review.reason
             />
@@ -78,7 +96,10 @@ pub fn ReasonField() -> impl IntoView {
 
 /// Shows why the change can't be sent, or else why the daemon refused it.
 #[component]
-pub fn ObstacleAlert(obstacle: Memo<Option<Explanation>>) -> impl IntoView {
+pub fn ObstacleAlert(
+    obstacle: Memo<Option<Explanation>>,
+    #[prop(optional)] children: Option<Children>,
+) -> impl IntoView {
     let review = use_app().review;
     let notice = move || {
         let message = obstacle
@@ -89,6 +110,7 @@ pub fn ObstacleAlert(obstacle: Memo<Option<Explanation>>) -> impl IntoView {
     view! {
         <div role="alert" class="w-full *:mb-1">
             {notice}
+            {children.map(|children| children())}
         </div>
     }
 }

@@ -6,14 +6,15 @@ use migdeck_shared::draft::Conflict;
 use migdeck_shared::{GpuPlan, Hold, Place, Step, text};
 
 use super::WhenIdleButton;
+use super::changed_by::ChangedBy;
 use super::parts::{CloseButton, DialogFrame, ObstacleAlert, PlanAgainButton, ReasonField};
 use crate::components::{BeforeAndAfter, Button, Notice, Steps, with_code};
 use crate::state::{Explanation, use_app};
 
 #[component]
 pub fn PlanReview(plan: Plan) -> impl IntoView {
-    let editor = use_app().editor;
-    let left_out = editor
+    let review = use_app().review;
+    let left_out = review
         .replay
         .read_untracked()
         .conflicts
@@ -56,8 +57,16 @@ fn Footer(plan: StoredValue<Plan>) -> impl IntoView {
         obstacle.get().or(sending)
     };
     let apply_label = GpuPlan::summarise(&plan.read_value().gpus);
+    let changes_by_others = plan
+        .get_value()
+        .gpus
+        .into_iter()
+        .map(|plan| view! { <ChangedBy uuid=plan.gpu.uuid /> })
+        .collect_view();
     view! {
-        <ObstacleAlert obstacle />
+        <ObstacleAlert obstacle>
+            <div class:hidden=move || outdated.read().is_none()>{changes_by_others}</div>
+        </ObstacleAlert>
         <ReasonField />
         <CloseButton />
         <WhenIdleButton />
@@ -70,7 +79,7 @@ fn Footer(plan: StoredValue<Plan>) -> impl IntoView {
     }
 }
 
-fn left_out_notice(conflict: &Conflict) -> impl IntoView + use<> {
+pub fn left_out_notice(conflict: &Conflict) -> impl IntoView + use<> {
     let message = Explanation::new(
         format!("Left out: {}", conflict.label),
         &conflict.problem.message,
@@ -87,7 +96,7 @@ pub fn gpu_section(plan: &GpuPlan) -> impl IntoView + use<> {
     let untouched = (!untouched.is_empty()).then(|| {
         view! {
             <p class="mt-1 text-dim">
-                <span class="text-ink">"Untouched: "</span>
+                <span class="text-ink">"Not affected: "</span>
                 {untouched}
             </p>
         }
@@ -110,14 +119,14 @@ pub fn gpu_section(plan: &GpuPlan) -> impl IntoView + use<> {
 }
 
 /// An instance's place, and its most important hold.
-fn describe_instance(plan: &GpuPlan, place: &Place) -> String {
+pub fn describe_instance(plan: &GpuPlan, place: &Place) -> String {
     let holds = plan
         .holds
         .iter()
         .filter(|held| held.place.as_ref() == Some(place))
         .map(|held| &held.hold);
     let state = match Hold::most_important(holds) {
-        Some(hold) => format!("{}: {}", hold.state().label(), hold.title()),
+        Some(hold) => format!("{}: {}", hold.state().label(), hold.title_with_user()),
         None => "idle".into(),
     };
     format!("{} ({state})", text::place(plan.board.as_ref(), place))
@@ -126,15 +135,12 @@ fn describe_instance(plan: &GpuPlan, place: &Place) -> String {
 fn warnings(plan: &GpuPlan) -> Vec<&str> {
     let mut warnings: Vec<&str> = plan.warnings.iter().map(String::as_str).collect();
     if moves_an_instance(plan) {
-        warnings
-            .push("A move destroys the instance and creates another, which may have another UUID.");
+        warnings.push("A move destroys the instance and creates a new one, whose UUID may differ.");
     }
-    if plan
-        .steps
-        .iter()
-        .any(|step| matches!(step, Step::SetMode { .. }))
-    {
-        warnings.push("On an A100 or A30, a mode change resets this GPU, and no other.");
+    if !plan.waits_for.is_empty() {
+        warnings.push(
+            "This GPU is changed only after the moved instance has been created on the other GPU.",
+        );
     }
     warnings
 }

@@ -26,11 +26,7 @@ pub fn OperationProgress(initial: Operation) -> impl IntoView {
             view! { <GpuSection progress /> }
         })
         .collect_view();
-    let has_failed = move || {
-        outcome
-            .get()
-            .is_some_and(|outcome| outcome != Outcome::Applied)
-    };
+    let has_failed = move || has_failure(&operation.read());
     let footer = move || {
         view! {
             <CloseButton />
@@ -40,7 +36,7 @@ pub fn OperationProgress(initial: Operation) -> impl IntoView {
         }
     };
     view! {
-        <DialogFrame title=move || title(outcome.get()).to_owned() footer>
+        <DialogFrame title=move || title(&operation.read()).to_owned() footer>
             <Show when=move || outcome.get().is_none() && !live.is_live()>
                 <Notice message=not_live() />
             </Show>
@@ -49,14 +45,21 @@ pub fn OperationProgress(initial: Operation) -> impl IntoView {
     }
 }
 
-fn title(outcome: Option<Outcome>) -> &'static str {
-    match outcome {
+fn title(operation: &Operation) -> &'static str {
+    match operation.outcome {
         None => "Applying…",
-        Some(Outcome::Applied) => "Applied, and read back",
-        Some(Outcome::RolledBack) => "It failed, and was undone",
-        Some(Outcome::Partial) => "Only partly applied",
+        Some(Outcome::Applied) => "Applied and verified",
+        Some(Outcome::RolledBack) => "The change failed and was undone",
+        Some(Outcome::Partial) if !has_failure(operation) => "The new MIG mode is pending",
+        Some(Outcome::Partial) => "The change was only partly applied",
         Some(Outcome::Refused) => "Refused: nothing was changed",
     }
+}
+
+/// A mode that waits for a reset or a reboot is no failure.
+fn has_failure(operation: &Operation) -> bool {
+    let has_failed = |gpu: &GpuProgress| gpu.outcome != Some(Outcome::Applied) && !gpu.is_pending();
+    operation.outcome.is_some() && operation.gpus.iter().any(has_failed)
 }
 
 fn not_live() -> Explanation {
@@ -73,8 +76,9 @@ fn GpuSection(progress: Memo<GpuProgress>) -> impl IntoView {
     let finished =
         Memo::new(move |_| Some(progress.get()).filter(|progress| progress.outcome.is_some()));
     let outcome_pill = move || {
-        let outcome = finished.get()?.outcome?;
-        Some(view! { <OutcomePill outcome /> })
+        let finished = finished.get()?;
+        let outcome = finished.outcome?;
+        Some(view! { <OutcomePill outcome is_pending=finished.is_pending() /> })
     };
     let audit_link = move || {
         let id = finished.get()?.entry?;
@@ -92,9 +96,14 @@ fn GpuSection(progress: Memo<GpuProgress>) -> impl IntoView {
     };
     let problems = move || {
         let finished = finished.get()?;
+        let tone = if finished.is_pending() {
+            "unknown"
+        } else {
+            "gone"
+        };
         let failure = finished
             .problem
-            .map(|message| view! { <Notice message tone="gone" /> });
+            .map(|message| view! { <Notice message tone /> });
         let warnings = finished
             .afterwards
             .into_iter()
@@ -110,7 +119,11 @@ fn GpuSection(progress: Memo<GpuProgress>) -> impl IntoView {
                 {audit_link}
             </h3>
             {layouts}
-            <Steps plan=plan.clone() reports=move || progress.get().steps />
+            <Steps
+                plan=plan.clone()
+                reports=move || progress.get().steps
+                is_pending=move || progress.read().is_pending()
+            />
             {move || view! { <Stages stages=progress.get().stages /> }}
             <div role="alert" class="*:mt-2">
                 {problems}

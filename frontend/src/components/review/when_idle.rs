@@ -2,16 +2,17 @@
 
 use leptos::prelude::*;
 use leptos::task::spawn_local;
-use migdeck_shared::GpuPlan;
+
 use migdeck_shared::api::CapacityChange;
-use migdeck_shared::draft::{Edit, Replay};
+use migdeck_shared::draft::Edit;
+use migdeck_shared::{GpuPlan, text};
 
 use super::parts::{CloseButton, DialogFrame, ObstacleAlert, ReasonField};
-use super::plan::gpu_section;
+use super::plan::{describe_instance, gpu_section, left_out_notice};
 use crate::api;
 use crate::components::{Button, TimeField};
 use crate::navigation::{Navigator, Tab, use_navigator};
-use crate::state::{AppState, Explanation, use_app};
+use crate::state::{AppState, Explanation, QueuePreview, use_app};
 
 /// Opens the review of a change that is to be applied when idle.
 #[component]
@@ -33,61 +34,81 @@ pub fn WhenIdleButton(
 }
 
 #[component]
-pub fn WhenIdleReview(plans: Vec<GpuPlan>, is_draft: bool) -> impl IntoView {
-    let sections = plans.iter().map(gpu_section).collect_view();
-    let replay = StoredValue::new(Replay {
-        plans,
-        conflicts: Vec::new(),
-    });
+pub fn WhenIdleReview(preview: QueuePreview) -> impl IntoView {
+    let replay = &preview.replay;
+    let left_out = replay.conflicts.iter().map(left_out_notice).collect_view();
+    let waits_for = replay
+        .plans
+        .iter()
+        .filter_map(holds_in_the_way)
+        .collect_view();
+    let sections = replay.plans.iter().map(gpu_section).collect_view();
+    let preview = StoredValue::new(preview);
     view! {
-        <DialogFrame title="Apply when idle" footer=move || view! { <Footer replay is_draft /> }>
+        <DialogFrame title="Apply when idle" footer=move || view! { <Footer preview /> }>
             <p class="text-dim">
-                "These are the GPUs as they will be once idle. migdeck applies this by itself \
-                 when nothing that it destroys is held. It ends no process, and until then no \
-                 new lease lands in its way."
+                "migdeck applies these steps once the instances that they destroy are idle. It ends no \
+                process, and destroys nothing that is not listed here. Until then, those instances get no new leases."
             </p>
+            {left_out}
+            {waits_for}
             {sections}
         </DialogFrame>
     }
 }
 
+/// Names who is on the instances that a plan changes.
+fn holds_in_the_way(plan: &GpuPlan) -> Option<impl IntoView + use<>> {
+    let held = plan.before.layout.places().filter(|place| {
+        plan.state_of(place).is_held() && plan.untouched().all(|kept| kept != *place)
+    });
+    let held = text::list(held.map(|place| describe_instance(plan, place)), "and");
+    (!held.is_empty()).then(|| view! { <p>{format!("On {} it waits for {held}.", plan.gpu)}</p> })
+}
+
 #[component]
-fn Footer(replay: StoredValue<Replay>, is_draft: bool) -> impl IntoView {
+fn Footer(preview: StoredValue<QueuePreview>) -> impl IntoView {
     let app = use_app();
     let navigator = use_navigator();
     let not_before = RwSignal::new(None);
     let gives_up_at = RwSignal::new(None);
     let obstacle = Memo::new(move |_| {
-        let plans = &replay.read_value().plans;
+        let plans = &preview.read_value().replay.plans;
         let no_change = plans.is_empty().then(|| {
             Explanation::new(
                 "This would change nothing, even once the GPUs are idle.",
-                "Go back, and look at the draft.",
+                "Close this dialog and check the draft.",
             )
         });
         app.review.obstacle_to_applying(plans).or(no_change)
     });
     let submit = move || {
-        let replay = replay.get_value();
+        if app.review.is_sending.get_untracked() {
+            return;
+        }
+        app.review.is_sending.set(true);
+        let QueuePreview { replay, edits } = preview.get_value();
         let change = CapacityChange::Queue {
-            gpus: replay.request().gpus,
+            gpus: Vec::new(),
+            edits,
+            moves: replay.moves,
+            per_gpu: true,
             reason: Some(app.review.reason.get_untracked()),
             not_before_ms: not_before.get_untracked(),
             gives_up_at_ms: gives_up_at.get_untracked(),
         };
-        let drafted_plans = if is_draft { replay.plans } else { Vec::new() };
-        spawn_local(queue(app, navigator, change, drafted_plans));
+        spawn_local(queue(app, navigator, change, replay.plans));
     };
     view! {
         <ObstacleAlert obstacle />
         <div class="grid w-full grid-cols-2 gap-2.5">
             <TimeField
-                label="Not before (else now)"
+                label="Earliest time (default: now)"
                 value=not_before
                 on_change=move |time| not_before.set(time)
             />
             <TimeField
-                label="Give up (else a week later)"
+                label="Give up at (default: after a week)"
                 value=gives_up_at
                 on_change=move |time| gives_up_at.set(time)
             />
@@ -108,22 +129,24 @@ async fn queue(
     drafted_plans: Vec<GpuPlan>,
 ) {
     let AppState { editor, review, .. } = app;
-    let queued = match api::change_capacity(&change).await {
+    let result = api::change_capacity(&change).await;
+    review.is_sending.set(false);
+    let queued = match result {
         Ok(queued) => queued,
         Err(problem) => {
             review.refusal.set(Some(problem));
             return;
         }
     };
-    editor.draft.update(|draft| {
+    review.update_draft(|draft| {
         for plan in &drafted_plans {
             draft.forget(&plan.gpu.uuid);
         }
     });
     editor.announcement.set(queued.summary);
     review.reason.set(String::new());
-    if review.is_open.get_untracked() {
-        navigator.open(Tab::Requests);
+    if review.is_open.get_untracked() && !untrack(|| navigator.is_on(Tab::Home)) {
+        navigator.open(Tab::Home);
     }
     review.close();
 }

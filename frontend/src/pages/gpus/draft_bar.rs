@@ -2,7 +2,7 @@
 
 use leptos::prelude::*;
 use migdeck_shared::draft::Conflict;
-use migdeck_shared::{Code, Gpu, GpuPlan, Step, text};
+use migdeck_shared::{Code, GpuPlan, text};
 
 use crate::components::{Button, LastError, Notice, WhenIdleButton};
 use crate::state::{AppState, Explanation, ids, use_app};
@@ -13,7 +13,7 @@ pub fn DraftBar() -> impl IntoView {
     let conflicts = Memo::new(move |_| editor.replay.read().conflicts.clone());
     view! {
         <section
-            class="sticky bottom-0 z-30 border-t border-line bg-card px-2 py-2.5 sm:px-5"
+            class="sticky bottom-0 z-30 border-t border-line bg-card px-2 py-1.5 sm:px-5"
             aria-label="Draft"
         >
             <div role="alert" class="grid max-h-[35dvh] gap-2 overflow-y-auto *:last:mb-2.5">
@@ -36,7 +36,7 @@ fn conflict_notice(conflict: Conflict) -> impl IntoView {
     let message = Explanation::new(
         format!("Conflict: {}", conflict.label),
         format!(
-            "{} The edit is left out while that is so.",
+            "{} This edit is left out of the plan.",
             conflict.problem.message
         ),
     );
@@ -47,7 +47,7 @@ fn conflict_notice(conflict: Conflict) -> impl IntoView {
         <Notice message>
             {is_held.then(|| view! { <WhenIdleButton class="small shrink-0" /> })}
             <Button class="small shrink-0" on_press=drop_edit>
-                "Drop the edit"
+                "Discard the edit"
             </Button>
         </Notice>
     }
@@ -122,9 +122,7 @@ fn ReviewButton() -> impl IntoView {
 /// Says what a click or a key has picked up, or else what the draft changes.
 #[component]
 fn DraftSummary() -> impl IntoView {
-    let AppState {
-        live, editor, drag, ..
-    } = use_app();
+    let AppState { editor, drag, .. } = use_app();
     move || {
         if let Some(item) = drag.item.get()
             && !drag.follows_pointer()
@@ -135,7 +133,7 @@ fn DraftSummary() -> impl IntoView {
         if plans.iter().all(|plan| plan.steps.is_empty()) {
             return view! { <EmptyDraft /> }.into_any();
         }
-        change_counts(plans, &live.gpus.read()).into_any()
+        describe_changes(plans).into_any()
     }
 }
 
@@ -145,11 +143,11 @@ fn PickedUp(profile: String) -> impl IntoView {
     view! {
         <p>
             <b class="font-mono">{profile}</b>
-            " is in hand. "
+            " is selected. "
             <span class="text-dim">"Choose one of the outlined places."</span>
         </p>
         <Button class="small" on_press=move || drag.cancel()>
-            "Put it down"
+            "Cancel"
         </Button>
     }
 }
@@ -166,27 +164,19 @@ fn EmptyDraft() -> impl IntoView {
     }
 }
 
-fn change_counts(plans: &[GpuPlan], gpus: &[Gpu]) -> impl IntoView + use<> {
-    let steps: Vec<&Step> = plans.iter().flat_map(|plan| &plan.steps).collect();
-    let count_of = |is_counted: fn(&Step) -> bool, class: &'static str, sign: &str, label: &str| {
-        let count = steps.iter().filter(|step| is_counted(step)).count();
-        (count > 0).then(|| view! { <span class=class>{format!("{sign} {count} {label}")}</span> })
-    };
-    let changed_gpus = text::gpus(plans.iter().map(|plan| plan.gpu.index));
-    let held_count = gpus
-        .iter()
-        .flat_map(|gpu| &gpu.instances)
-        .filter(|instance| instance.state().is_held())
-        .count();
-    let held_note = (held_count > 0).then(|| {
-        let held = text::count(held_count, "busy or reserved instance");
-        view! { <span class="text-dim max-md:hidden">{format!("Work on {held} carries on")}</span> }
+fn describe_changes(plans: &[GpuPlan]) -> impl IntoView + use<> {
+    let step_count = plans.iter().map(|plan| plan.steps.len()).sum();
+    let changes = plans.iter().map(|plan| match plans {
+        [_] => plan.describe_briefly(),
+        _ => format!("{}: {}", plan.gpu, plan.describe_briefly()),
     });
+    let changes: Vec<String> = changes.collect();
+    let changed_gpus = text::gpus(plans.iter().map(|plan| plan.gpu.index));
     view! {
-        <b>{format!("{} on {changed_gpus}", text::count(steps.len(), "change"))}</b>
-        {count_of(Step::creates, "text-new", "+", "create")}
-        {count_of(Step::destroys, "text-gone", "−", "destroy")}
-        {count_of(Step::concerns_mode, "text-doubt", "→", "mode change")}
-        {held_note}
+        <b>{format!("{} on {changed_gpus}", text::count(step_count, "change"))}</b>
+        <span class="min-w-0 flex-1 basis-40 truncate max-sm:hidden">
+            <span class="mr-3 font-mono text-xs">{changes.join("; ")}</span>
+            <span class="text-dim">"No running work is affected"</span>
+        </span>
     }
 }

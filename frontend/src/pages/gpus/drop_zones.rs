@@ -130,7 +130,7 @@ fn Zone(
 fn fit_caption(fit: Fit, profile: Option<String>) -> Option<impl IntoView> {
     let (symbol, profile) = match fit {
         Fit::Free => ("+", profile),
-        Fit::Replaces => ("⇄", None),
+        Fit::Replaces => ("↔", None),
         Fit::Refused => return None,
     };
     Some(view! {
@@ -162,7 +162,7 @@ pub fn DropPreview(gpu: Memo<Gpu>, slice_count: Memo<u8>) -> impl IntoView {
         })
     };
     view! {
-        <div class="pointer-events-none absolute inset-x-0 top-[100px] z-50" aria-live="polite">
+        <div class="pointer-events-none absolute inset-x-0 top-[64px] z-50" aria-live="polite">
             {preview}
         </div>
     }
@@ -203,7 +203,7 @@ pub fn DragGhost() -> impl IntoView {
     let badge = move || match &*drag.preview.read() {
         None => Badge::new("idle", "Drop it on a GPU"),
         Some(Ok(target)) if target.replaces.is_empty() => Badge::new("new", "+ Drop here"),
-        Some(Ok(_)) => Badge::new("new", "⇄ Drop to replace"),
+        Some(Ok(_)) => Badge::new("new", "↔ Drop to replace"),
         Some(Err(_)) => Badge::new("gone", "✕ Not here"),
     };
     let position = move || {

@@ -3,16 +3,20 @@
 use leptos::prelude::*;
 use migdeck_shared::draft::Edit;
 use migdeck_shared::slices::{Slice, Slices};
-use migdeck_shared::{Gpu, GpuPlan, Hold, Mode, Place, State, planner, text};
+use migdeck_shared::{Gpu, GpuPlan, Mode, Place, text};
 
 use super::drop_zones::{DropPreview, DropZones};
-use super::ruler::Ruler;
-use super::tile::Tile;
-use crate::components::{column_span, columns_of, grid_columns, state_label};
-use crate::state::{Explanation, use_app};
+
+use super::tile::{Tile, WholeGpu};
+use crate::components::{column_span, columns_of, grid_columns};
+use crate::state::use_app;
 
 #[component]
-pub fn Grid(gpu: Memo<Gpu>, plan: Memo<Option<GpuPlan>>) -> impl IntoView {
+pub fn Grid(
+    gpu: Memo<Gpu>,
+    plan: Memo<Option<GpuPlan>>,
+    queued: Memo<Vec<GpuPlan>>,
+) -> impl IntoView {
     let drafted = Memo::new(move |_| match plan.get() {
         Some(plan) => plan.after,
         None => gpu.read().shape(),
@@ -43,7 +47,7 @@ pub fn Grid(gpu: Memo<Gpu>, plan: Memo<Option<GpuPlan>>) -> impl IntoView {
         <div class="relative" class:hidden=is_unread>
             // `state::input` reads the data attributes to find the slice under the pointer.
             <div
-                class="slices min-h-[92px]"
+                class="slices min-h-[58px]"
                 style:grid-template-columns=move || grid_columns(slice_count.get())
                 data-gpu=move || gpu.read().id.uuid.to_string()
                 data-slices=slice_count
@@ -53,13 +57,13 @@ pub fn Grid(gpu: Memo<Gpu>, plan: Memo<Option<GpuPlan>>) -> impl IntoView {
                 </Show>
                 {unused_slices}
                 <For each=move || places.get() key=Place::clone let:place>
-                    <Tile gpu drafted place />
+                    <Tile gpu drafted queued place />
                 </For>
                 <DropZones gpu />
             </div>
             <DropPreview gpu slice_count />
             <DestroyedInstances gpu plan slice_count />
-            {move || slices.get().map(|slices| view! { <Ruler gpu slices /> })}
+
         </div>
     }
 }
@@ -86,61 +90,6 @@ fn unused_slice(index: u8, slice: Slice) -> Option<impl IntoView> {
             </span>
         </div>
     })
-}
-
-/// Fills the grid of a GPU that has MIG off, or has no MIG.
-#[component]
-fn WholeGpu(gpu: Memo<Gpu>) -> impl IntoView {
-    move || {
-        let gpu = gpu.read();
-        let Explanation { cause, advice } = why_not_partitioned(&gpu);
-        let state = State::of(&gpu.holds);
-        let holders = state.is_held().then(|| {
-            let titles: Vec<String> = gpu.holds.iter().map(Hold::title).collect();
-            view! {
-                <p class="max-w-full truncate text-ink">
-                    <span class="toned" data-tone=state.label()>
-                        {state_label(state)}
-                    </span>
-                    " · "
-                    {titles.join(", ")}
-                </p>
-            }
-        });
-        view! {
-            <div class="slot col-span-full content-center gap-1 px-3 text-center text-[13px]">
-                <p>
-                    <b class="text-ink">{cause}</b>
-                    " "
-                    {advice}
-                </p>
-                {holders}
-            </div>
-        }
-    }
-}
-
-fn why_not_partitioned(gpu: &Gpu) -> Explanation {
-    match gpu.mode() {
-        None => Explanation::new(
-            planner::no_mig(gpu).message,
-            "It is shown for its processes only.",
-        ),
-        Some(Mode::On) => Explanation::new("MIG will be off.", "The GPU will be one whole device."),
-        Some(Mode::Off) => Explanation::new("MIG is off.", how_to_enable_mig(gpu)),
-    }
-}
-
-fn how_to_enable_mig(gpu: &Gpu) -> &'static str {
-    if gpu.read_only {
-        "This GPU is read-only, so migdeck can't turn it on."
-    } else if State::of(&gpu.holds).is_held() {
-        "It can be enabled once the GPU is idle."
-    } else if gpu.board.is_some() {
-        "Drop a profile here to enable it and create the instance."
-    } else {
-        "This driver lists profiles only once it is on. Select the GPU to turn it on."
-    }
 }
 
 /// A row under the grid, with the live instances that the draft destroys.
@@ -188,7 +137,7 @@ fn DestroyedInstance(gpu: Memo<Gpu>, place: Place) -> impl IntoView {
     Some(view! {
         <button
             type="button"
-            class="hatched @container row-start-1 mt-[5px] h-6 truncate rounded-[5px] border \
+            class="hatched @container row-start-1 mt-1 h-5 truncate rounded-[5px] border \
             border-gone px-1.5 text-left text-[11px] text-gone"
             style:grid-column=columns
             title=label.clone()

@@ -1,44 +1,58 @@
-//! What the inspector shows while nothing is selected: the states and the keyboard shortcuts.
+//! The legend of the tiles, and the keyboard shortcuts.
 
 use leptos::prelude::*;
 use migdeck_shared::State;
 
 use crate::components::state_label;
+use crate::state::use_app;
 
-const SHORTCUTS: [(&str, &str); 6] = [
+const SHORTCUTS: [(&str, &str); 2] = [("/", "search"), ("← ↑ → ↓", "choose a tile or a place")];
+const EDITING_SHORTCUTS: [(&str, &str); 5] = [
     ("Enter", "pick up a profile, or drop it"),
-    ("← ↑ → ↓", "choose a place, or a tile"),
-    ("M", "move the tile"),
-    ("Delete", "remove the tile"),
-    ("Esc", "put it down"),
-    ("Ctrl Z", "undo; with Shift, redo"),
+    ("M", "move the instance"),
+    ("Delete", "destroy the instance, in the draft"),
+    ("Esc", "cancel"),
+    ("Ctrl Z", "undo (with Shift: redo)"),
 ];
 
 #[component]
 pub fn Guide() -> impl IntoView {
+    let live = use_app().live;
+    let shortcuts = move || {
+        let editing: &[_] = if live.can_edit() {
+            &EDITING_SHORTCUTS
+        } else {
+            &[]
+        };
+        SHORTCUTS
+            .iter()
+            .chain(editing)
+            .map(|(key, action)| shortcut_row(key, action))
+            .collect_view()
+    };
     view! {
-        <h2 class="caption">"Inspector"</h2>
-        <p class="text-dim">
-            "Select an instance to see its processes and its UUID, or to move, split or remove it."
-        </p>
-        <h3 class="caption">"States"</h3>
-        <dl class="grid grid-cols-[6rem_1fr] gap-y-1.5">{State::ALL.map(state_row)}</dl>
-        <p class="mt-2 text-dim">
-            "Only idle instances are ever destroyed, and nothing changes until you apply a plan."
-        </p>
-        <h3 class="caption">"Keys"</h3>
-        <dl class="grid grid-cols-[6rem_1fr] gap-y-1.5">
-            {SHORTCUTS.map(|(key, action)| shortcut_row(key, action))}
-        </dl>
+        <details>
+            <summary class="w-fit text-xs text-dim hover:text-ink">
+                "Legend and keyboard shortcuts"
+            </summary>
+            <div class="mt-2 flex flex-wrap items-start gap-x-16 gap-y-4">
+                <dl class="grid grid-cols-[6rem_1fr] gap-y-1.5">
+                    {State::ALL.map(state_row)} <dt class="text-busy">"Upper bar"</dt>
+                    <dd class="text-dim">"memory in use"</dd> <dt class="text-new">"Lower bar"</dt>
+                    <dd class="text-dim">"SM activity, if the driver reports it"</dd>
+                </dl>
+                <dl class="grid grid-cols-[6rem_1fr] gap-y-1.5">{shortcuts}</dl>
+            </div>
+        </details>
     }
 }
 
 fn state_row(state: State) -> impl IntoView {
     let meaning = match state {
         State::Busy => "has a process",
-        State::Reserved => "is assigned to something",
-        State::Unknown => "could not be checked",
-        State::Idle => "may be changed",
+        State::Reserved => "is leased, pinned, or assigned to a job, pod or container",
+        State::Unknown => "could not be checked, so it is treated as busy",
+        State::Idle => "may be changed: only idle instances are ever destroyed",
     };
     view! {
         <dt class="toned" data-tone=state.label()>

@@ -5,11 +5,10 @@ use migdeck_shared::hints::{self, Hint};
 use migdeck_shared::history::History;
 use migdeck_shared::{Gpu, GpuId};
 
+use super::page_data::use_page_data;
+use crate::browser;
 use crate::components::{Button, Section, WhenIdleButton};
-use crate::state::{AppState, ids, load_into, use_app};
-use crate::{api, browser};
-
-const HISTORY_POLL_MS: u64 = 60_000;
+use crate::state::{AppState, ids, use_app};
 
 #[derive(Clone, PartialEq)]
 pub struct GpuHint {
@@ -20,14 +19,12 @@ pub struct GpuHint {
 /// The hints for the GPUs that the draft does not change.
 pub fn watch_hints() -> Memo<Vec<GpuHint>> {
     let AppState { live, editor, .. } = use_app();
-    let history = RwSignal::new(History::default());
-    let ticker = live.ticker(HISTORY_POLL_MS);
-    Effect::new(move || {
-        ticker.get();
-        load_into(history, api::history(None));
-    });
+    let history = use_page_data().history;
     // Finding hints is slow, so it has its own memo that does not depend on the draft.
     let all_hints: Memo<Vec<GpuHint>> = Memo::new(move |_| {
+        if !live.can_edit() {
+            return Vec::new();
+        }
         let history = history.read();
         live.gpus
             .read()
@@ -58,7 +55,7 @@ pub fn Hints(hints: Memo<Vec<GpuHint>>) -> impl IntoView {
     view! {
         <Show when=move || !hints.read().is_empty()>
             <Section
-                title="Hints"
+                title="Suggestions"
                 description="Nothing changes until you apply a plan."
                 attr:id=ids::HINTS
                 attr:tabindex="-1"
@@ -74,8 +71,7 @@ fn hint_row(GpuHint { gpu, hint }: GpuHint) -> impl IntoView {
     let gpu_name = gpu.to_string();
     let edit = hint.edit;
     let button = if hint.is_held {
-        view! { <WhenIdleButton class="small shrink-0" label="When idle…" edit=Some(edit) /> }
-            .into_any()
+        view! { <WhenIdleButton class="small shrink-0" edit=Some(edit) /> }.into_any()
     } else {
         let tooltip = edit.label.clone();
         let add_to_draft = move || {
@@ -85,7 +81,7 @@ fn hint_row(GpuHint { gpu, hint }: GpuHint) -> impl IntoView {
         };
         view! {
             <Button class="small shrink-0" attr:title=tooltip on_press=add_to_draft>
-                "Draft it"
+                "Add to draft"
             </Button>
         }
         .into_any()

@@ -1,13 +1,13 @@
-//! The notices above a GPU's grid: a failed reading, a cordon, a pending mode, a layout that
+//! The notices under a GPU's grid: a failed reading, a cordon, a pending mode, a layout that
 //! differs from the last applied one, and Xid errors.
 
 use leptos::prelude::*;
 use migdeck_shared::api::{Action, GpuSelector};
 use migdeck_shared::draft::Edit;
-use migdeck_shared::{Code, Gpu, Layout, Xid, text};
+use migdeck_shared::{Code, Gpu, Xid, text};
 
 use crate::browser;
-use crate::components::{ActionButton, Button, Notice, with_code};
+use crate::components::{ActionButton, Button, EditorsOnly, Notice, with_code};
 use crate::state::{Explanation, use_app};
 
 #[component]
@@ -21,7 +21,7 @@ pub fn GpuNotices(gpu: Memo<Gpu>) -> impl IntoView {
             .collect_view()
     };
     view! {
-        <div class="grid grid-cols-1 gap-1.5 *:last:mb-2">
+        <div class="grid grid-cols-1 gap-1 text-xs *:first:mt-1 [&_.notice]:py-1">
             <ReadingProblem gpu />
             <Cordoned gpu />
             {move || recovery.get().map(|message| view! { <Notice message tone="gone" /> })}
@@ -67,7 +67,9 @@ fn Cordoned(gpu: Memo<Gpu>) -> impl IntoView {
         let message = notice.get()?;
         Some(view! {
             <Notice message tone="gone">
-                <ActionButton action=uncordon>"Uncordon"</ActionButton>
+                <EditorsOnly>
+                    <ActionButton action=uncordon>"Uncordon"</ActionButton>
+                </EditorsOnly>
             </Notice>
         })
     }
@@ -75,19 +77,23 @@ fn Cordoned(gpu: Memo<Gpu>) -> impl IntoView {
 
 #[component]
 fn PendingMode(gpu: Memo<Gpu>) -> impl IntoView {
+    let editor = use_app().editor;
     let notice = Memo::new(move |_| gpu.read().pending_notice());
     move || {
         let message = notice.get()?;
         Some(view! {
             <Notice message>
-                <DraftButton gpu label="Cancel it" make_edit=keep_current_mode />
+                <EditorsOnly>
+                    <Button
+                        class="small shrink-0"
+                        on_press=move || editor.keep_mode(&gpu.get_untracked())
+                    >
+                        "Cancel the mode change"
+                    </Button>
+                </EditorsOnly>
             </Notice>
         })
     }
-}
-
-fn keep_current_mode(gpu: &Gpu, drafted: &Layout) -> Option<Edit> {
-    Some(Edit::set_mode(gpu, drafted, gpu.mode()?))
 }
 
 /// The GPU's layout is not the one that migdeck last applied.
@@ -102,8 +108,10 @@ fn LayoutDrift(gpu: Memo<Gpu>) -> impl IntoView {
         let message = notice.get()?;
         Some(view! {
             <Notice message>
-                <ActionButton action=adopt>"Adopt"</ActionButton>
-                <DraftButton gpu label="Plan a return" make_edit=return_to_wanted />
+                <EditorsOnly>
+                    <ActionButton action=adopt>"Adopt"</ActionButton>
+                    <RevertButton gpu />
+                </EditorsOnly>
             </Notice>
         })
     }
@@ -114,31 +122,31 @@ fn describe_drift(gpu: &Gpu) -> Option<Explanation> {
     if gpu.pending_notice().is_some() {
         return None;
     }
-    let was = format!("It was: `{}`.", gpu.wanted.as_ref()?);
+    let was = format!("Before, it had: `{}`.", gpu.wanted.as_ref()?);
     Some(if gpu.unadopted {
         Explanation::new(
             "This GPU was changed outside migdeck.",
-            format!("{was} Until you choose, it isn't restored after a reboot."),
+            format!(
+                "{was} It won't be restored after a reboot until an operator adopts or reverts the change."
+            ),
         )
     } else {
-        Explanation::new("This GPU is not as it was last applied.", was)
+        Explanation::new(
+            "This GPU differs from the layout that was last applied.",
+            was,
+        )
     })
 }
 
-fn return_to_wanted(gpu: &Gpu, drafted: &Layout) -> Option<Edit> {
-    Some(Edit::back_to(gpu, drafted, gpu.wanted.as_ref()?))
-}
-
-/// Adds an edit to the draft.
+/// Adds a return to the last applied layout to the draft.
 #[component]
-fn DraftButton(
-    gpu: Memo<Gpu>,
-    label: &'static str,
-    /// Makes the edit from the GPU and its drafted layout.
-    make_edit: fn(&Gpu, &Layout) -> Option<Edit>,
-) -> impl IntoView {
+fn RevertButton(gpu: Memo<Gpu>) -> impl IntoView {
     let editor = use_app().editor;
-    let edit = move || gpu.with(|gpu| make_edit(gpu, &editor.replay.read().layout_of(gpu)));
+    let edit = move || {
+        let gpu = gpu.read();
+        let drafted = editor.replay.read().layout_of(&gpu);
+        Some(Edit::back_to(&gpu, &drafted, gpu.wanted.as_ref()?))
+    };
     let disabled_reason = move || editor.refusal_of(&edit()?);
     let add = move || {
         if let Some(edit) = untrack(edit) {
@@ -147,7 +155,7 @@ fn DraftButton(
     };
     view! {
         <Button class="small shrink-0" disabled_reason on_press=add>
-            {label}
+            "Revert"
         </Button>
     }
 }

@@ -7,6 +7,9 @@ use migdeck_shared::{Board, Gpu, GpuId, Profile, names, text};
 
 use crate::state::{AppState, Explanation, ids, use_app};
 
+/// The width of the bar of a profile that takes the whole GPU.
+const FULL_BAR_PX: u32 = 48;
+
 /// A GPU model that has MIG profiles.
 #[derive(Clone, PartialEq)]
 struct Model {
@@ -53,23 +56,17 @@ pub fn Palette() -> impl IntoView {
         )
     };
     view! {
-        <aside
-            class="sticky top-0 z-20 border-line bg-page max-lg:border-b lg:static lg:border-r"
+        <div
+            class="sticky top-0 z-20 -my-1 flex items-center gap-2 overflow-x-auto bg-page px-0.5 py-1 lg:top-11 lg:flex-wrap"
+            role="group"
             aria-label="Profiles"
         >
-            <div class="px-2 pt-2 sm:px-4 lg:sticky lg:top-12 lg:max-h-[calc(100dvh-7rem)] lg:overflow-y-auto lg:pt-0 lg:pb-4">
-                <div class="items-baseline gap-3 max-lg:flex">
-                    <h2 class="caption max-lg:m-0">"Profiles"</h2>
-                    <ModelChooser models shown />
-                </div>
-                <div class="flex gap-[7px] max-lg:overflow-x-auto max-lg:p-0.5 max-lg:pb-2 lg:flex-col">
-                    {buttons}
-                </div>
-                <Show when=move || shown.read().is_some()>
-                    <PickBySize shown />
-                </Show>
-            </div>
-        </aside>
+            <ModelChooser models shown />
+            {buttons}
+            <Show when=move || shown.read().is_some()>
+                <PickBySize shown />
+            </Show>
+        </div>
     }
 }
 
@@ -86,15 +83,21 @@ fn ModelChooser(models: Memo<Vec<Model>>, shown: Memo<Option<Model>>) -> impl In
             </option>
         }
     };
-    move || match models.read().as_slice() {
+    move || {
+        match models.read().as_slice() {
         [] => view! { <p class="text-dim">"No GPU here offers MIG profiles."</p> }.into_any(),
-        [only] => view! { <p class="mb-2 truncate">{only.gpu.model().to_owned()}</p> }.into_any(),
+        [_] => view! { <p class="w-46 shrink-0 text-dim max-md:hidden">"Drag a profile onto a GPU"</p> }.into_any(),
         several => view! {
-            <select class="field mb-2 truncate py-1.5" aria-label="Board" on:change=choose>
+            <select
+                class="field h-7.5 w-32 shrink-0 truncate border-line py-0 md:w-46"
+                aria-label="GPU model"
+                on:change=choose
+            >
                 {several.iter().map(option).collect_view()}
             </select>
         }
         .into_any(),
+    }
     }
 }
 
@@ -115,25 +118,21 @@ fn profile_button(board: &Board, profile: &Profile) -> impl IntoView + use<> {
             drag.pick_up(item.get_value());
         }
     };
-    let width_percent = 100 * u32::from(profile.size) / u32::from(board.width);
+    let width_px = FULL_BAR_PX * u32::from(profile.size) / u32::from(board.width);
     view! {
         <button
             type="button"
             id=ids::profile(&profile.name)
-            class="card relative shrink-0 cursor-grab touch-pan-x px-2.5 py-2 text-left \
-            select-none hover:border-edge aria-pressed:border-new \
-            aria-pressed:bg-new-fill lg:touch-pan-y"
+            class="tag flex cursor-grab touch-pan-x items-center gap-2 select-none aria-pressed:border-new aria-pressed:bg-new-fill"
+            title=describe(profile)
             aria-pressed=move || is_picked_up().to_string()
             on:pointerdown=move |event| drag.on_pointer_down(&event, item.get_value())
             on:click=on_click
             on:touchmove=move |event| drag.on_touch_move(&event)
         >
-            <b class="font-mono">{profile.name.clone()}</b>
-            <span
-                class="mt-1 mb-0.5 block h-[5px] rounded-full bg-edge"
-                style:width=format!("{width_percent}%")
-            />
-            <span class="text-[11px] text-dim max-sm:sr-only">{describe(profile)}</span>
+            <b class="font-mono text-xs">{profile.name.clone()}</b>
+            <span class="h-1.5 rounded-full bg-edge" style:width=format!("{width_px}px") />
+            <span class="sr-only">{describe(profile)}</span>
         </button>
     }
 }
@@ -170,13 +169,10 @@ fn PickBySize(shown: Memo<Option<Model>>) -> impl IntoView {
     };
     view! {
         <form class="max-lg:hidden" on:submit=submit>
-            <label for="size" class="caption block">
-                "Or ask by size"
-            </label>
             <input
-                id="size"
-                class="field"
-                placeholder="24 GB ⏎"
+                class="field h-7.5 w-32 border-line py-0"
+                aria-label="Pick a profile by size"
+                placeholder="Size, e.g. 24 GB"
                 autocomplete="off"
                 required
                 bind:value=size

@@ -1,29 +1,39 @@
-//! One GPU's card: its heading, its notices and its grid.
+//! One GPU's row: its heading, its notices and its grid.
 
 use leptos::prelude::*;
 use migdeck_shared::api::{Operation, StepStatus};
 use migdeck_shared::slices::Slices;
-use migdeck_shared::{Gpu, GpuPlan, GpuUuid, Mode, text};
+use migdeck_shared::{Gpu, GpuPlan, GpuUuid, Mode, Telemetry, text};
 
 use super::grid::Grid;
 use super::notices::GpuNotices;
+use super::page_data::use_page_data;
+use crate::components::Badge;
+use crate::navigation::Tab;
 use crate::state::{AppState, ids, use_app};
 
 #[component]
-pub fn GpuCard(uuid: GpuUuid) -> impl IntoView {
+pub fn GpuRow(uuid: GpuUuid) -> impl IntoView {
     let AppState { live, editor, .. } = use_app();
+    let data = use_page_data();
     let title_id = ids::gpu(&uuid);
     let gpu = live.watch_gpu(uuid.clone());
     let plan = Memo::new(move |_| editor.replay.read().plan_of(&uuid).cloned());
+    let queued = Memo::new(move |_| data.queued_plans(&gpu.read()));
     view! {
-        <section class="card px-2 pt-2 pb-2 sm:px-3.5" aria-labelledby=title_id>
-            <div class="mb-2 flex flex-wrap items-center gap-x-2.5 gap-y-1">
+        <section
+            class="gpu-row border-t border-line py-[5px] first:border-0"
+            aria-labelledby=title_id
+        >
+            <div class="flex min-w-0 flex-wrap content-start items-baseline gap-x-2 gap-y-px pt-1 text-[11px] max-md:pb-1.5">
                 <Title gpu />
-                <StatusPills gpu plan />
                 <Readings gpu />
+                <StatusLabels gpu plan queued />
             </div>
-            <GpuNotices gpu />
-            <Grid gpu plan />
+            <div class="min-w-0">
+                <Grid gpu plan queued />
+                <GpuNotices gpu />
+            </div>
         </section>
     }
 }
@@ -33,16 +43,16 @@ pub fn GpuCard(uuid: GpuUuid) -> impl IntoView {
 fn Title(gpu: Memo<Gpu>) -> impl IntoView {
     let editor = use_app().editor;
     view! {
-        <h2>
+        <h2 class="min-w-0 text-[13px] md:w-full">
             <button
                 type="button"
                 id=ids::gpu(&gpu.read_untracked().id.uuid)
-                class="rounded-sm py-0.5 text-left underline-offset-4 hover:underline \
+                class="block max-w-full truncate rounded-sm text-left underline-offset-4 hover:underline \
                 aria-pressed:underline"
                 aria-pressed=move || editor.is_selected(&gpu.read().id.uuid, None).to_string()
                 on:click=move |_| editor.select(&gpu.get_untracked(), None)
             >
-                <b class="mr-1.5">{move || gpu.read().id.to_string()}</b>
+                <b>{move || gpu.read().id.to_string()}</b>
                 " "
                 <span class="text-dim">{move || gpu.read().id.model().to_owned()}</span>
             </button>
@@ -51,63 +61,62 @@ fn Title(gpu: Memo<Gpu>) -> impl IntoView {
 }
 
 #[component]
-fn StatusPills(gpu: Memo<Gpu>, plan: Memo<Option<GpuPlan>>) -> impl IntoView {
+fn StatusLabels(
+    gpu: Memo<Gpu>,
+    plan: Memo<Option<GpuPlan>>,
+    queued: Memo<Vec<GpuPlan>>,
+) -> impl IntoView {
     let live = use_app().live;
-    let mode = move || {
-        let mig = gpu.read().mig?;
-        let tone = (mig.pending != mig.current).then_some("unknown");
-        Some(view! {
-            <span class="pill" data-tone=tone>
-                {mig.to_string()}
-            </span>
-        })
-    };
-    let drafted_mode_change = move || {
-        let plan = plan.get()?;
-        let step = plan.steps.iter().find(|step| step.concerns_mode())?;
-        Some(view! {
-            <span class="pill border-dashed" data-tone="new">
-                {format!("→ {}", plan.describe(step))}
-            </span>
-        })
-    };
-    let progress = Memo::new(move |_| {
-        let uuid = &gpu.read().id.uuid;
-        live.operations
-            .read()
-            .iter()
-            .find_map(|operation| describe_progress(operation, uuid))
+    let badges = Memo::new(move |_| {
+        let gpu = gpu.read();
+        let mut badges = standing_badges(&gpu);
+        if let Some(plan) = &*plan.read()
+            && let Some(step) = plan.steps.iter().find(|step| step.concerns_mode())
+        {
+            badges.push(Badge::new("new", format!("→ {}", plan.describe(step))));
+        }
+        for operation in live.operations.read().iter() {
+            badges.extend(
+                describe_progress(operation, &gpu.id.uuid).map(|text| Badge::new("busy", text)),
+            );
+        }
+        badges
     });
+    let badge_view =
+        |badge: Badge| view! {
+            <span class="toned" data-tone=badge.tone>
+                {badge.text}
+            </span>
+        };
+    let queued_link = |plan: GpuPlan| {
+        view! {
+            <a class="text-doubt underline underline-offset-2" href=Tab::Requests.href()>
+                {format!("Queued: {}", plan.describe_briefly())}
+            </a>
+        }
+    };
     view! {
-        {mode}
-        <Show when=move || gpu.read().on_demand>
-            <span class="pill" data-tone="reserved" title="Requests may reshape it">
-                "On-demand"
-            </span>
-        </Show>
-        <Show when=move || gpu.read().read_only>
-            <span class="pill" data-tone="unknown" title="migdeck may not change this GPU">
-                "⊘ Read-only"
-            </span>
-        </Show>
-        <Show when=move || gpu.read().cordon.is_some()>
-            <span class="pill" data-tone="gone">
-                "⊗ Cordoned"
-            </span>
-        </Show>
-        {drafted_mode_change}
-        {move || {
-            progress
-                .get()
-                .map(|text| {
-                    view! {
-                        <span class="pill" data-tone="busy">
-                            {text}
-                        </span>
-                    }
-                })
-        }}
+        {move || badges.get().into_iter().map(badge_view).collect_view()}
+        {move || queued.get().into_iter().map(queued_link).collect_view()}
     }
+}
+
+/// The settings and states of a GPU that are not the usual ones.
+fn standing_badges(gpu: &Gpu) -> Vec<Badge> {
+    let mut badges = Vec::new();
+    if let Some(mig) = gpu.mig.filter(|mig| mig.pending != mig.current) {
+        badges.push(Badge::new("unknown", mig.to_string()));
+    }
+    if gpu.cordon.is_some() {
+        badges.push(Badge::new("gone", "▲ Cordoned"));
+    }
+    if gpu.read_only {
+        badges.push(Badge::new("unknown", "⊗ Read-only"));
+    }
+    if gpu.on_demand {
+        badges.push(Badge::new("reserved", "◇ On-demand"));
+    }
+    badges
 }
 
 /// Says who is changing a GPU, if this operation is still at work on it.
@@ -117,22 +126,22 @@ fn describe_progress(operation: &Operation, uuid: &GpuUuid) -> Option<String> {
         .iter()
         .find(|progress| progress.plan.gpu.uuid == *uuid && progress.outcome.is_none())?;
     let steps = &progress.steps;
-    let name = &operation.actor.name;
+    let name = text::escape_unsafe(&operation.actor.name);
     if steps.iter().any(|step| step.status == StepStatus::Failed) {
-        return Some(format!("◐ {name} is undoing a change"));
+        return Some(format!("◌ {name} is undoing a change"));
     }
     let started = steps
         .iter()
         .filter(|step| step.status != StepStatus::Waiting)
         .count();
     Some(format!(
-        "◐ {name} is applying: step {} of {}",
+        "◌ {name} is applying: step {} of {}",
         started.max(1),
         steps.len()
     ))
 }
 
-/// The free slices or the memory in use, then utilisation, temperature and power.
+/// The compute slices in use, the temperature and the power.
 #[component]
 fn Readings(gpu: Memo<Gpu>) -> impl IntoView {
     let live = use_app().live;
@@ -141,18 +150,17 @@ fn Readings(gpu: Memo<Gpu>) -> impl IntoView {
         if gpu.mode() != Some(Mode::On) || gpu.problem.is_some() {
             return None;
         }
-        Some(Slices::of(gpu.board.as_ref()?, &gpu.layout()).summary())
+        Some(Slices::of(gpu.board.as_ref()?, &gpu.layout()).compute_summary())
     });
     let readings = Memo::new(move |_| {
         let telemetry = live
             .with_telemetry(&gpu.read().id.uuid, |gpu| Some(gpu.telemetry))
             .unwrap_or_default();
-        text::join_with_dots([
-            slice_summary
-                .get()
-                .or(telemetry.memory.map(text::memory_use)),
-            text::sensor_readings(telemetry),
-        ])
+        let sensors = text::sensor_readings(Telemetry {
+            utilisation_percent: None,
+            ..telemetry
+        });
+        text::join_with_dots([slice_summary.get(), sensors])
     });
-    view! { <span class="text-dim tabular-nums sm:ml-auto">{readings}</span> }
+    view! { <span class="text-dim tabular-nums md:w-full md:truncate">{readings}</span> }
 }

@@ -13,7 +13,7 @@ use crate::components::{
     Button, ImportButton, PresetChangeResult, PresetChanges, Section, Select, SelectOption,
     TextField,
 };
-use crate::state::{AppState, Editor, load_into, use_app};
+use crate::state::{AppState, Editor, Explanation, load_into, use_app};
 
 #[derive(Clone, Copy)]
 struct RolloutForm {
@@ -22,6 +22,7 @@ struct RolloutForm {
     /// Empty until the user chooses one.
     chosen_preset: RwSignal<String>,
     selector: RwSignal<String>,
+    all_nodes: RwSignal<bool>,
     nodes_at_once: RwSignal<String>,
     reason: RwSignal<String>,
     /// The answer to the last dry run.
@@ -29,22 +30,36 @@ struct RolloutForm {
 }
 
 impl RolloutForm {
-    fn preset(self) -> String {
-        let chosen = self.chosen_preset.get();
-        match self.presets.read().first() {
-            Some(first) if chosen.is_empty() => first.name.clone(),
-            _ => chosen,
-        }
-    }
-
     fn dry_run(self) -> RolloutRequest {
         RolloutRequest {
-            preset: self.preset(),
-            selector: self.selector.get(),
+            preset: self.chosen_preset.get(),
+            selector: if self.all_nodes.get() {
+                String::new()
+            } else {
+                self.selector.get()
+            },
             at_once: self.nodes_at_once.get().parse().unwrap_or(0),
             reason: None,
             dry_run: true,
+            reviewed: None,
         }
+    }
+
+    /// Nothing is chosen by default, so that no slip reaches the whole fleet.
+    fn missing_choice(self) -> Option<Explanation> {
+        if self.chosen_preset.read().is_empty() {
+            return Some(Explanation::new(
+                "No preset is chosen.",
+                "Choose the preset to roll out.",
+            ));
+        }
+        let has_nodes = self.all_nodes.get() || !self.selector.read().trim().is_empty();
+        (!has_nodes).then(|| {
+            Explanation::new(
+                "No nodes are chosen.",
+                "Enter a label selector, or tick \"All nodes\".",
+            )
+        })
     }
 
     /// Only what was reviewed may be started, so a change to the form hides the preview.
@@ -57,6 +72,7 @@ impl RolloutForm {
     fn start(self) {
         self.send(RolloutRequest {
             dry_run: false,
+            reviewed: self.preview.get_untracked().map(|preview| preview.id),
             reason: Some(self.reason.get_untracked()),
             ..untrack(|| self.dry_run())
         });
@@ -84,6 +100,7 @@ pub fn NewRollout() -> impl IntoView {
         presets: RwSignal::default(),
         chosen_preset: RwSignal::default(),
         selector: RwSignal::default(),
+        all_nodes: RwSignal::default(),
         nodes_at_once: RwSignal::new("2".to_owned()),
         reason: RwSignal::default(),
         preview: RwSignal::default(),
@@ -93,27 +110,36 @@ pub fn NewRollout() -> impl IntoView {
         load_into(form.presets, api::fleet_presets());
     });
     let options = move || {
-        form.presets
-            .read()
-            .iter()
-            .map(|preset| SelectOption::plain(&preset.name))
-            .collect::<Vec<_>>()
+        let mut options = vec![SelectOption::new("", "Choose a preset")];
+        options.extend(
+            form.presets
+                .read()
+                .iter()
+                .map(|preset| SelectOption::plain(&preset.name)),
+        );
+        options
     };
     let submit = move |event: SubmitEvent| {
         event.prevent_default();
-        form.send(untrack(|| form.dry_run()));
+        match untrack(|| form.missing_choice()) {
+            Some(missing) => editor.show_error(missing),
+            None => form.send(untrack(|| form.dry_run())),
+        }
     };
     let preview = Memo::new(move |_| form.current_preview());
     view! {
-        <Section title="New rollout" description="An empty selector means every node.">
+        <Section
+            title="New rollout"
+            description="You review what each node would do before anything changes."
+        >
             <form
-                class="grid grid-cols-2 items-end gap-2.5 md:grid-cols-[2fr_2fr_1fr_auto_auto]"
+                class="grid grid-cols-2 items-end gap-2.5 md:grid-cols-[2fr_2fr_auto_1fr_auto_auto]"
                 on:submit=submit
             >
                 <Select
                     label="Preset"
                     options
-                    value=move || form.preset()
+                    value=form.chosen_preset
                     on_change=move |name: String| form.chosen_preset.set(name)
                 />
                 <TextField
@@ -122,8 +148,12 @@ pub fn NewRollout() -> impl IntoView {
                     placeholder="rack=a"
                     may_be_empty=true
                 />
-                <TextField label="At a time" kind="number" value=form.nodes_at_once />
-                <button class="button">"Review it"</button>
+                <label class="flex h-8.5 items-center gap-2">
+                    <input type="checkbox" class="size-4 accent-busy" bind:checked=form.all_nodes />
+                    "All nodes"
+                </label>
+                <TextField label="Nodes at a time" kind="number" value=form.nodes_at_once />
+                <button class="button">"Review rollout"</button>
                 <ImportButton changes />
             </form>
             <PresetChangeResult changes />
@@ -137,13 +167,13 @@ fn Preview(form: RolloutForm, preview: Rollout) -> impl IntoView {
     let blocked_count = count_nodes(&preview, RolloutState::Failed);
     let warning = (blocked_count > 0).then(|| {
         let warning = format!(
-            "! {} can't take it now. The rollout stops when it comes to one that is blocked.",
+            "! The preset is blocked on {}. The rollout stops at the first node that is still blocked.",
             text::count(blocked_count, "node")
         );
         view! { <p class="text-doubt">{warning}</p> }
     });
     let nodes = text::count(preview.nodes.len(), "node");
-    let start_label = format!("Roll {} out to {nodes}", preview.request.preset);
+    let start_label = format!("Apply {} to {nodes}", preview.request.preset);
     view! {
         {node_list(&preview)}
         {warning}

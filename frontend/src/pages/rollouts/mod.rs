@@ -34,8 +34,8 @@ pub fn RolloutsPage() -> impl IntoView {
     view! {
         <PageFrame
             title="Rollouts"
-            description="A preset goes out a few nodes at a time, around what is held, and stops \
-            on a failure."
+            description="Apply a preset to many nodes, a few at a time. Busy instances are left alone, \
+            and a failure stops the rollout."
         >
             <NewRollout />
             <For each=ids key=RolloutId::clone let:id>
@@ -69,7 +69,7 @@ fn RolloutCard(id: RolloutId, rollouts: RwSignal<Vec<Rollout>>) -> impl IntoView
     let stop_button = view! {
         <Show when=is_running>
             <Button class="small" on_press=stop>
-                "Stop it"
+                "Stop rollout"
             </Button>
         </Show>
     };

@@ -37,11 +37,23 @@ fn row(rollout: &Rollout, node: &RolloutNode) -> impl IntoView + use<> {
             >
                 {node.name.clone()}
             </a>
-            {state_pill(rollout, node.state)}
+            {node_pill(rollout, node)}
             <span class="min-w-0 basis-56 grow wrap-anywhere text-dim">
                 {with_code(&node.note)}
             </span>
         </li>
+    }
+}
+
+fn node_pill(rollout: &Rollout, node: &RolloutNode) -> AnyView {
+    if node.skipped {
+        view! {
+            <span class="pill" data-tone="unknown">
+                "→ Skipped"
+            </span>
+        }.into_any()
+    } else {
+        state_pill(rollout, node.state).into_any()
     }
 }
 
@@ -50,13 +62,13 @@ pub fn state_pill(rollout: &Rollout, state: RolloutState) -> impl IntoView + use
     let (tone, label) = if rollout.request.dry_run {
         match state {
             RolloutState::Failed => ("gone", "✕ Blocked"),
-            RolloutState::Waiting => ("busy", "→ Changes"),
-            _ => ("idle", "✓ Stays"),
+            RolloutState::Waiting => ("busy", "→ Will change"),
+            _ => ("idle", "✓ No change"),
         }
     } else {
         match state {
             RolloutState::Failed => ("gone", "✕ Failed"),
-            RolloutState::Running => ("busy", "◐ Running"),
+            RolloutState::Running => ("busy", "◌ Running"),
             RolloutState::Stopped => ("unknown", "– Stopped"),
             RolloutState::Waiting => ("idle", "○ Waiting"),
             RolloutState::Done => ("new", "✓ Done"),

@@ -85,7 +85,7 @@ impl Drag {
             return false;
         }
         self.editor.announcement.set(format!(
-            "Picked up {}. Arrow keys choose a place, Enter drops it, Escape puts it down.",
+            "Picked up {}. Choose a place with the arrow keys. Enter drops it, and Escape cancels.",
             item.profile
         ));
         self.over.set(None);
@@ -141,7 +141,7 @@ impl Drag {
             });
             self.editor
                 .announcement
-                .set(format!("Put {} down.", item.profile));
+                .set(format!("Cancelled placing {}.", item.profile));
             self.editor.clear_error();
         }
         self.clear();

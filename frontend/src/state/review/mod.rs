@@ -6,8 +6,8 @@ mod operation;
 use leptos::prelude::*;
 use leptos::task::spawn_local;
 use migdeck_shared::api::{Operation, OperationId, Plan, PlanId};
-use migdeck_shared::draft::{Draft, Edit};
-use migdeck_shared::{Gpu, GpuPlan, Problem};
+use migdeck_shared::draft::{Draft, Edit, GpuEdit, Replay};
+use migdeck_shared::{Gpu, Problem};
 
 use super::{Editor, Live};
 use crate::{api, browser};
@@ -23,18 +23,25 @@ pub enum ReviewStage {
     Planned(Plan),
     Applying(Operation),
     /// A change that can be queued until the GPUs are idle.
-    WhenIdle {
-        /// Plans for the GPUs as they will be once every hold has ended.
-        plans: Vec<GpuPlan>,
-        /// Whether the plans come from the user's draft, and not from a single suggested edit.
-        is_draft: bool,
-    },
+    WhenIdle(QueuePreview),
+}
+
+/// What a draft would do once every hold has ended, and the edits that would be queued for it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct QueuePreview {
+    pub replay: Replay,
+    pub edits: Vec<GpuEdit>,
 }
 
 #[derive(Clone, Copy)]
 pub struct Review {
     live: Live,
     editor: Editor,
+    /// An edit that is reviewed on its own, such as a preset's. `None` reviews the user's draft.
+    separate_draft: RwSignal<Option<Draft>>,
+    /// Whichever of the two is being reviewed, replayed on the live GPUs.
+    pub replay: Memo<Replay>,
+
     pub is_open: RwSignal<bool>,
     pub stage: RwSignal<ReviewStage>,
     /// The user's reason, for the audit log.
@@ -54,9 +61,16 @@ pub struct Review {
 impl Review {
     pub(super) fn new(live: Live, editor: Editor) -> Self {
         let running_operation: Option<OperationId> = browser::load(OPERATION_STORAGE_KEY);
+        let separate_draft = RwSignal::new(None::<Draft>);
+        let replay = Memo::new(move |_| match &*separate_draft.read() {
+            Some(draft) => draft.replay(&editor.gpus.read()),
+            None => editor.replay.get(),
+        });
         let review = Self {
             live,
             editor,
+            separate_draft,
+            replay,
             is_open: RwSignal::new(running_operation.is_some()),
             stage: RwSignal::new(ReviewStage::Planning),
             reason: RwSignal::default(),
@@ -75,10 +89,41 @@ impl Review {
 
     /// Opens the dialog, and asks the daemon to plan the draft.
     pub fn start(self) {
-        let replay = self.editor.replay.get_untracked();
-        self.editor
-            .draft
-            .update(|draft| draft.mark_planned(&replay));
+        self.separate_draft.set(None);
+        self.plan();
+    }
+
+    /// Reviews one edit on its own. The draft is neither applied with it nor changed.
+    pub fn start_with(self, edit: Edit) {
+        self.set_separate_edit(edit);
+        self.plan();
+    }
+
+    fn set_separate_edit(self, edit: Edit) {
+        let mut draft = Draft::default();
+        draft.push(edit, &self.editor.gpus.read_untracked());
+        self.separate_draft.set(Some(draft));
+    }
+
+    /// Changes whichever draft is being reviewed.
+    pub fn update_draft(self, change: impl FnOnce(&mut Draft)) {
+        if self.separate_draft.read_untracked().is_none() {
+            self.editor.draft.update(change);
+        } else if let Some(draft) = self.separate_draft.write().as_mut() {
+            change(draft);
+        }
+    }
+
+    fn mark_planned(self, replay: &Replay) {
+        self.editor.draft.update(Draft::unmark_planned);
+        self.update_draft(|draft| draft.mark_planned(replay));
+    }
+
+    /// Asks the daemon for a new plan for what is being reviewed.
+    pub fn plan(self) {
+        let replay = self.replay.get_untracked();
+        self.mark_planned(&replay);
+
         self.sent_plan.set(None);
         self.open(ReviewStage::Planning);
         let generation = self.generation.get_value();
@@ -93,34 +138,28 @@ impl Review {
         });
     }
 
-    /// Offers to queue one edit, or the whole draft if there is none, until the GPUs are idle.
+    /// Offers to queue a change until the GPUs are idle: this edit, or else what the open dialog
+    /// shows, or else the draft.
     pub fn start_when_idle(self, edit: Option<Edit>) {
-        let is_draft = edit.is_none();
-        let draft = match edit {
-            Some(edit) => {
-                let mut draft = Draft::default();
-                draft.push(edit);
-                draft
-            }
-            None => self.editor.draft.get_untracked(),
-        };
-        let idle_gpus: Vec<Gpu> = self
-            .live
-            .gpus
-            .read_untracked()
-            .iter()
-            .map(Gpu::without_holds)
-            .collect();
-        let replay = draft.replay(&idle_gpus);
-        if is_draft {
-            self.editor
-                .draft
-                .update(|draft| draft.mark_planned(&replay));
+        match edit {
+            Some(edit) => self.set_separate_edit(edit),
+            None if self.is_open.get_untracked() => {}
+            None => self.separate_draft.set(None),
         }
-        self.open(ReviewStage::WhenIdle {
-            plans: replay.plans,
-            is_draft,
-        });
+        let draft = self.separate_draft.get_untracked();
+        let draft = draft.unwrap_or_else(|| self.editor.draft.get_untracked());
+        let gpus = self.live.gpus.get_untracked();
+        let idle_gpus: Vec<Gpu> = gpus.iter().map(Gpu::without_holds).collect();
+        let mut replay = draft.replay(&idle_gpus);
+        self.mark_planned(&replay);
+        // The review shows who is on the instances now.
+        for plan in &mut replay.plans {
+            if let Some(gpu) = gpus.iter().find(|gpu| gpu.id.uuid == plan.gpu.uuid) {
+                plan.holds = gpu.all_holds();
+            }
+        }
+        let edits = replay.edits(&idle_gpus);
+        self.open(ReviewStage::WhenIdle(QueuePreview { replay, edits }));
     }
 
     fn open(self, stage: ReviewStage) {
@@ -138,12 +177,21 @@ impl Review {
     pub fn apply(self, plan: &Plan) {
         let id = plan.id.clone();
         let reason = self.reason.get_untracked();
+        if self.is_sending.get_untracked() {
+            return;
+        }
+        let mut planned_gpus = self.live.gpus.get_untracked();
+        planned_gpus.retain(|gpu| plan.gpus.iter().any(|plan| plan.gpu.uuid == gpu.id.uuid));
+        self.editor.frozen_gpus.set(planned_gpus);
         self.is_sending.set(true);
         self.sent_plan.set(Some(id.clone()));
         spawn_local(async move {
             match api::apply(&id, reason).await {
                 Ok(operation) => self.begin_following(operation),
-                Err(problem) => self.refusal.set(Some(problem)),
+                Err(problem) => {
+                    self.editor.frozen_gpus.set(Vec::new());
+                    self.refusal.set(Some(problem));
+                }
             }
             self.is_sending.set(false);
         });

@@ -2,22 +2,31 @@
 
 use leptos::prelude::*;
 use migdeck_shared::api::Plan;
+use migdeck_shared::draft::Replay;
 use migdeck_shared::{Code, Goal, GpuPlan, Problem, Target, planner};
 
 use super::Review;
 use crate::state::Explanation;
 
 impl Review {
-    /// Why the draft can't be reviewed now.
+    /// Why the user's draft can't be reviewed now.
     pub fn obstacle_to_planning(self) -> Option<Explanation> {
+        self.obstacle_to(&self.editor.replay.read())
+    }
+
+    /// Why what the dialog shows can't be planned again now.
+    pub fn obstacle_to_planning_again(self) -> Option<Explanation> {
+        self.obstacle_to(&self.replay.read())
+    }
+
+    fn obstacle_to(self, replay: &Replay) -> Option<Explanation> {
         if !self.live.is_live() {
             return Some(not_live());
         }
-        let replay = self.editor.replay.read();
         if replay.plans.is_empty() {
             return Some(Explanation::new(
                 "The draft changes nothing.",
-                "Place, move or remove an instance first.",
+                "Create, move or destroy an instance first.",
             ));
         }
         Explanation::of_failure(self.check_role(&replay.plans))
@@ -55,6 +64,7 @@ impl Review {
         if let Some(change) = plan.gpus.iter().find_map(|plan| self.change_since(plan)) {
             return Some(change);
         }
+
         let has_expired = self.live.now_ms() >= plan.expires_at_ms;
         has_expired.then(|| Explanation::new("This plan has expired.", "Plan again."))
     }
@@ -64,11 +74,11 @@ impl Review {
         let unchanged = self
             .live
             .gpu(&plan.gpu.uuid)
-            .filter(|gpu| gpu.revision == plan.revision);
+            .filter(|gpu| plan.is_for_state_of(gpu));
         let Some(gpu) = unchanged else {
             return Some(Explanation::new(
                 format!("{} has changed since this plan was made.", plan.gpu),
-                "Plan again to see what your draft does now.",
+                "This plan can no longer be applied.",
             ));
         };
         let mode = if plan.changes_mode() {

@@ -58,6 +58,7 @@ impl Review {
         match api::operation(&id).await {
             Ok(operation) => self.show_progress(operation),
             Err(problem) if problem.code == Code::NotFound => {
+                self.editor.frozen_gpus.set(Vec::new());
                 self.running_operation.set(None);
                 self.stage.set(ReviewStage::Refused(problem));
             }
@@ -77,7 +78,7 @@ impl Review {
 
     fn finish(self, operation: &Operation, outcome: Outcome) {
         // The edits of a GPU stay in the draft unless they were applied.
-        self.editor.draft.update(|draft| {
+        self.update_draft(|draft| {
             for gpu in &operation.gpus {
                 if gpu.outcome == Some(Outcome::Applied) {
                     draft.forget(&gpu.plan.gpu.uuid);
@@ -87,6 +88,7 @@ impl Review {
         self.editor
             .announcement
             .set(format!("{}: {}", operation.summary(), outcome.label()));
+        self.editor.frozen_gpus.set(Vec::new());
         self.running_operation.set(None);
         if outcome == Outcome::Applied {
             self.reason.set(String::new());

@@ -57,7 +57,7 @@ pub fn UsageChart(uuid: GpuUuid, place: Option<Place>) -> impl IntoView {
         </svg>
         <p class="mt-1 flex flex-wrap justify-between gap-x-2 text-[11px]">
             <span class="text-busy">{move || legend("— SMs", &track.read().activity)}</span>
-            <span class="text-held">{move || legend("╌ Memory", &track.read().memory)}</span>
+            <span class="text-held">{move || legend("- - Memory", &track.read().memory)}</span>
         </p>
     }
 }
@@ -72,7 +72,7 @@ async fn fetch_track(uuid: GpuUuid, place: Option<Place>) -> Result<Track, Probl
 
 fn legend(name: &str, series: &Series) -> String {
     match series.iter().flatten().max() {
-        Some(peak) => format!("{name}, at most {peak}%"),
+        Some(peak) => format!("{name}, peak {peak}%"),
         None => format!("{name} unavailable"),
     }
 }

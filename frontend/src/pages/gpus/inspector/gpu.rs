@@ -9,7 +9,7 @@ use super::chart::UsageChart;
 use super::cordon::CordonForm;
 use super::figure::Figure;
 use super::holds::Holds;
-use crate::components::{ActionButton, Button, Copyable};
+use crate::components::{ActionButton, Button, Copyable, EditorsOnly};
 use crate::navigation::Tab;
 use crate::state::{AppState, Explanation, use_app};
 
@@ -21,22 +21,24 @@ pub fn GpuDetails(gpu: Memo<Gpu>) -> impl IntoView {
         <p class="mb-2.5 text-lg font-semibold">{id.model().to_owned()}</p>
         <Copyable text=id.uuid.to_string() />
         <GpuFigures gpu />
-        <Show when=move || gpu.read().mig.is_some()>
-            <div class="mt-2 flex flex-wrap gap-2">
-                <ModeButton gpu />
-                <RestoreButton gpu />
-            </div>
-        </Show>
-        <CordonForm gpu />
+        <EditorsOnly>
+            <Show when=move || gpu.read().mig.is_some()>
+                <div class="mt-2 flex flex-wrap gap-2">
+                    <ModeButton gpu />
+                    <RestoreButton gpu />
+                </div>
+            </Show>
+            <CordonForm gpu />
+        </EditorsOnly>
         <Holds gpu place=None />
         <UsageChart uuid=id.uuid.clone() place=None />
         <h3 class="caption">"History"</h3>
         <a class="link" href=Tab::Audit.href_with(&[("gpu", &id.uuid)])>
-            {format!("The audit log of {id}")}
+            {format!("Audit log of {id}")}
         </a>
         <span class="text-dim">" · "</span>
         <a class="link" href=Tab::Timeline.href_with(&[("gpu", &id.uuid)])>
-            "Its time line"
+            "Its timeline"
         </a>
     }
 }
@@ -112,7 +114,9 @@ fn ModeButton(gpu: Memo<Gpu>) -> impl IntoView {
         })
     });
     let edit = move || {
-        let (ModeOffer::SwitchTo(mode) | ModeOffer::Keep(mode)) = offer.get()?;
+        let ModeOffer::SwitchTo(mode) = offer.get()? else {
+            return None;
+        };
         let gpu = gpu.read();
         let drafted = editor.replay.read().layout_of(&gpu);
         Some(Edit::set_mode(&gpu, &drafted, mode))
@@ -127,10 +131,11 @@ fn ModeButton(gpu: Memo<Gpu>) -> impl IntoView {
             .or(read_only)
             .or_else(|| editor.refusal_of(&edit()?))
     };
-    let add_to_draft = move || {
-        if let Some(edit) = untrack(edit) {
+    let add_to_draft = move || match untrack(edit) {
+        Some(edit) => {
             editor.add_edit(edit);
         }
+        None => editor.keep_mode(&gpu.get_untracked()),
     };
     let label = move || match offer.get()? {
         ModeOffer::SwitchTo(mode) => Some(format!("Turn MIG {mode}")),
@@ -153,7 +158,13 @@ fn RestoreButton(gpu: Memo<Gpu>) -> impl IntoView {
     };
     view! {
         <ActionButton action>
-            {move || if restores.get() { "Stop restoring it" } else { "Restore it after a reboot" }}
+            {move || {
+                if restores.get() {
+                    "Don't restore after a reboot"
+                } else {
+                    "Restore after a reboot"
+                }
+            }}
         </ActionButton>
     }
 }

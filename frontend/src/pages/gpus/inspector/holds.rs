@@ -37,7 +37,7 @@ pub fn Holds(
         view! { <ul class="grid grid-cols-1 gap-[7px]">{rows.collect_view()}</ul> }.into_any()
     };
     view! {
-        <h3 class="caption">"Processes and holds"</h3>
+        <h3 class="caption">"Processes and reservations"</h3>
         {list}
     }
 }

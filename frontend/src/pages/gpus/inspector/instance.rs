@@ -11,7 +11,7 @@ use super::origin::Origin;
 use super::pin::PinForm;
 use super::splits::Splits;
 use super::usage::UsageLines;
-use crate::components::{Button, Copyable, WhenIdleButton, state_label};
+use crate::components::{Button, Copyable, EditorsOnly, WhenIdleButton, state_label};
 use crate::state::{AppState, use_app};
 
 #[component]
@@ -32,11 +32,15 @@ pub fn InstanceDetails(gpu: Memo<Gpu>, place: Place) -> impl IntoView {
         </p>
         <DeviceUuids instance />
         <InstanceFigures gpu place instance />
-        <EditButtons gpu place state />
-        <Splits gpu place />
+        <EditorsOnly>
+            <EditButtons gpu place state />
+            <Splits gpu place />
+        </EditorsOnly>
         <Show when=move || state.read().is_some()>
             <Holds gpu place=Some(place.get_value()) />
-            <PinForm gpu place />
+            <EditorsOnly>
+                <PinForm gpu place />
+            </EditorsOnly>
             <UsageLines instance />
             <UsageChart uuid=uuid.get_value() place=Some(place.get_value()) />
             <Origin uuid place />
@@ -46,9 +50,9 @@ pub fn InstanceDetails(gpu: Memo<Gpu>, place: Place) -> impl IntoView {
 
 fn describe_state(state: Option<State>) -> String {
     match state {
-        None => "+ Drafted: it doesn't exist yet".to_owned(),
-        Some(State::Idle) => format!("{}: it may be changed", state_label(State::Idle)),
-        Some(state) => format!("{}: no change will destroy it", state_label(state)),
+        None => "+ In the draft: not created yet".to_owned(),
+        Some(State::Idle) => format!("{}: may be changed", state_label(State::Idle)),
+        Some(state) => format!("{}: protected from changes", state_label(state)),
     }
 }
 
@@ -180,12 +184,12 @@ fn EditButtons(
                 "Move"
             </Button>
             <Button class="small" disabled_reason on_press=remove>
-                "Remove"
+                "Destroy"
             </Button>
             <Show when=move || state.get().is_some_and(State::is_held)>
                 <WhenIdleButton
                     class="small"
-                    label="Remove when idle…"
+                    label="Destroy when idle…"
                     edit=move || Some(removal())
                 />
             </Show>

@@ -4,7 +4,7 @@ mod chart;
 mod cordon;
 mod figure;
 mod gpu;
-mod guide;
+
 mod holds;
 mod instance;
 mod origin;
@@ -15,7 +15,7 @@ mod usage;
 use leptos::prelude::*;
 
 use self::gpu::GpuDetails;
-use self::guide::Guide;
+
 use self::instance::InstanceDetails;
 use crate::state::{AppState, Selection, use_app};
 
@@ -34,39 +34,36 @@ pub fn Inspector() -> impl IntoView {
         Some(selection)
     });
     let details = move || {
-        let Some(Selection { uuid, place }) = selection.get() else {
-            return view! { <Guide /> }.into_any();
-        };
+        let Selection { uuid, place } = selection.get()?;
         let gpu = live.watch_gpu(uuid);
-        match place {
+        Some(match place {
             Some(place) => view! { <InstanceDetails gpu place /> }.into_any(),
             None => view! { <GpuDetails gpu /> }.into_any(),
-        }
+        })
     };
     // On a narrow screen the inspector lies over the page, and would cover drop zones and errors.
-    let is_hidden_when_narrow = move || {
-        selection.read().is_none() || drag.item.read().is_some() || editor.error.read().is_some()
-    };
+    let is_hidden_when_narrow = move || drag.item.read().is_some() || editor.error.read().is_some();
     view! {
         <aside
             class="border-line max-lg:fixed max-lg:inset-x-0 max-lg:bottom-0 max-lg:z-25 \
             max-lg:pb-14 max-sm:pb-20 max-lg:rounded-t-xl max-lg:border-t \
             max-lg:border-edge max-lg:bg-page max-lg:shadow-[0_-8px_30px_#0005] \
-            lg:border-l"
+            lg:w-77 lg:shrink-0 lg:border-l"
+            class:hidden=move || selection.read().is_none()
             class=("max-lg:hidden", is_hidden_when_narrow)
             aria-label="Inspector"
         >
             <div class="relative max-h-[45dvh] overflow-y-auto px-4 pb-4 lg:sticky lg:top-12 lg:max-h-[calc(100dvh-7rem)]">
-                <Show when=move || selection.read().is_some()>
-                    <button
-                        type="button"
-                        class="absolute top-2.5 right-2.5 size-7 rounded-md text-dim hover:text-ink"
-                        aria-label="Close the inspector"
-                        on:click=move |_| editor.selection.set(None)
-                    >
-                        "✕"
-                    </button>
-                </Show>
+
+                <button
+                    type="button"
+                    class="absolute top-2.5 right-2.5 size-7 rounded-md text-dim hover:text-ink"
+                    aria-label="Close the inspector"
+                    on:click=move |_| editor.selection.set(None)
+                >
+                    "✕"
+                </button>
+
                 {details}
             </div>
         </aside>

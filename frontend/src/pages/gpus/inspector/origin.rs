@@ -18,7 +18,7 @@ pub fn Origin(uuid: StoredValue<GpuUuid>, place: StoredValue<Place>) -> impl Int
     let description = move || {
         Some(match creation.get()? {
             Ok(Some(entry)) => describe(&entry, untrack(|| live.now_ms())).into_any(),
-            Ok(None) => "No recent audit entry created it.".into_any(),
+            Ok(None) => "The recent audit log doesn't say who created it.".into_any(),
             Err(problem) => problem.message.into_any(),
         })
     };

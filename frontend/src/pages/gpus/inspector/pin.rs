@@ -40,7 +40,7 @@ pub fn PinForm(gpu: Memo<Gpu>, place: StoredValue<Place>) -> impl IntoView {
                 <input
                     class="field py-1 text-xs"
                     aria-label="Note for a pin"
-                    placeholder="Keep it for…"
+                    placeholder="Why is it pinned?"
                     autocomplete="off"
                     bind:value=note
                 />

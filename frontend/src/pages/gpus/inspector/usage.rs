@@ -66,7 +66,7 @@ pub fn UsageLines(instance: Memo<Option<LiveInstance>>) -> impl IntoView {
                 <span class="mr-1.5 inline-block group-open:rotate-90" aria-hidden="true">
                     "›"
                 </span>
-                "Lines to use it"
+                "How to use it"
             </summary>
             <div class="grid grid-cols-1 gap-1.5">
                 <Show when=has_several_devices>

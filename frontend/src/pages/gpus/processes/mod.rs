@@ -1,0 +1,186 @@
+//! The sortable table of all processes. Its order is kept in the address.
+
+mod rows;
+
+use std::collections::HashMap;
+
+use leptos::prelude::*;
+
+use self::rows::{Column, Row, RowKey};
+use super::page_data::use_page_data;
+use crate::navigation::use_navigator;
+use crate::state::{Selection, use_app};
+
+/// The figures change with every message, which is faster than anyone reads a table.
+const REFRESH_MS: u64 = 2000;
+const SORT_PARAM: &str = "sort";
+
+#[derive(Clone, Copy, PartialEq)]
+struct Sort {
+    column: Column,
+    is_descending: bool,
+}
+
+impl Sort {
+    fn by(column: Column) -> Self {
+        Self {
+            column,
+            is_descending: column.is_quantity(),
+        }
+    }
+
+    /// Reads `memory`, or `-memory` for the largest first.
+    fn parse(param: &str) -> Option<Self> {
+        let name = param.trim_start_matches('-');
+        Some(Self {
+            column: Column::ALL
+                .into_iter()
+                .find(|column| column.param() == name)?,
+            is_descending: param.starts_with('-'),
+        })
+    }
+
+    fn param(self) -> String {
+        let sign = if self.is_descending { "-" } else { "" };
+        format!("{sign}{}", self.column.param())
+    }
+
+    fn apply(self, rows: &mut [&Row]) {
+        rows.sort_by(|a, b| {
+            let order = self.column.compare(a, b);
+            let order = if self.is_descending {
+                order.reverse()
+            } else {
+                order
+            };
+            let by_position = |row: &Row| (row.key.pid, row.key.gpu.clone(), row.key.place.clone());
+            order.then_with(|| by_position(a).cmp(&by_position(b)))
+        });
+    }
+}
+
+#[component]
+pub fn ProcessTable() -> impl IntoView {
+    let live = use_app().live;
+    let navigator = use_navigator();
+    let query = use_page_data().query;
+    let sort = Memo::new(move |_| {
+        let chosen = navigator
+            .param(SORT_PARAM)
+            .and_then(|param| Sort::parse(&param));
+        chosen.unwrap_or(Sort::by(Column::Memory))
+    });
+    let ticker = live.ticker(REFRESH_MS);
+    let rows: Memo<HashMap<RowKey, Row>> = Memo::new(move |_| {
+        ticker.get();
+        // A process that starts or ends is shown at once.
+        live.gpus.with(|_| ());
+        let snapshot = live.snapshot.read_untracked();
+        let query = query.get();
+        snapshot
+            .gpus()
+            .flat_map(|gpu| rows::of_gpu(gpu, query.as_ref(), snapshot.now_ms))
+            .map(|row| (row.key.clone(), row))
+            .collect()
+    });
+    let keys: Memo<Vec<RowKey>> = Memo::new(move |_| {
+        let rows = rows.read();
+        let mut sorted: Vec<&Row> = rows.values().collect();
+        sort.get().apply(&mut sorted);
+        sorted.into_iter().map(|row| row.key.clone()).collect()
+    });
+    let empty_message = move || {
+        let message = match *query.read() {
+            Some(_) => "No process matches the search.",
+            None => "No process is running on these GPUs.",
+        };
+        keys.read()
+            .is_empty()
+            .then(|| view! { <p class="border-t border-line py-2 text-dim">{message}</p> })
+    };
+    view! {
+        <section class="card px-2 pt-0.5 contain-content sm:px-3.5" aria-label="Processes">
+            <table class="w-full table-fixed text-left tabular-nums">
+                <thead>
+                    <tr>{Column::ALL.map(|column| view! { <Heading column sort /> })}</tr>
+                </thead>
+                <tbody>
+                    <For each=move || keys.get() key=RowKey::clone let:key>
+                        <ProcessRow key rows />
+                    </For>
+                </tbody>
+            </table>
+            {empty_message}
+        </section>
+    }
+}
+
+/// A column's width, its alignment, and the screens on which it is left out.
+fn class_of(column: Column) -> &'static str {
+    match column {
+        Column::User => "w-1/4 md:w-[11%]",
+        Column::Program => "",
+        Column::Pid => "w-20 max-sm:hidden",
+        Column::Gpu => "w-12 md:w-14",
+        Column::Instance => "w-36 max-md:hidden",
+        Column::Owner => "w-[20%] max-lg:hidden",
+        Column::Memory => "w-20 text-right",
+        Column::Sm => "w-24 text-right max-lg:hidden",
+        Column::Age => "w-26 text-right max-md:hidden",
+    }
+}
+
+#[component]
+fn Heading(column: Column, sort: Memo<Sort>) -> impl IntoView {
+    let navigator = use_navigator();
+    let is_descending = move || {
+        let sort = sort.get();
+        (sort.column == column).then_some(sort.is_descending)
+    };
+    let change_sort = move |_| {
+        let new = match untrack(is_descending) {
+            Some(is_descending) => Sort {
+                column,
+                is_descending: !is_descending,
+            },
+            None => Sort::by(column),
+        };
+        navigator.set_params(&[(SORT_PARAM, &new.param())]);
+    };
+    let choose = move |down: &'static str, up: &'static str| {
+        is_descending().map(|is| if is { down } else { up })
+    };
+    view! {
+        <th class=class_of(column) aria-sort=move || choose("descending", "ascending")>
+            <button
+                type="button"
+                class="py-1.5 text-[11px] font-medium whitespace-nowrap text-dim hover:text-ink"
+                on:click=change_sort
+            >
+                {column.heading()}
+                <span aria-hidden="true">{move || choose(" ↓", " ↑")}</span>
+            </button>
+        </th>
+    }
+}
+
+/// A click on the row shows its instance in the inspector, as a click on its tile does.
+#[component]
+fn ProcessRow(key: RowKey, rows: Memo<HashMap<RowKey, Row>>) -> impl IntoView {
+    let editor = use_app().editor;
+    let selection = Selection {
+        uuid: key.gpu.clone(),
+        place: key.place.clone(),
+    };
+    let select = move |_| editor.selection.set(Some(selection.clone()));
+    let row = Memo::new(move |_| rows.read().get(&key).cloned());
+    let cell = move |column: Column| {
+        let text = move || row.read().as_ref().map(|row| column.cell(row));
+        view! { <td class=format!("truncate py-[5px] not-last:pr-2 {}", class_of(column))>{text}</td> }
+    };
+    view! {
+        <tr class="border-t border-line hover:bg-idle-fill" on:click=select>
+            {Column::ALL.map(cell)}
+        </tr>
+    }
+}
