@@ -64,7 +64,7 @@ impl Console {
         self.gpus().iter().map(Gpu::without_holds).collect()
     }
 
-    /// Queues a draft as the page does.
+    /// Queues a draft as the page does. It is due at the next `run_queue`.
     pub fn queue(&self, draft: &Draft) -> Result<String, Problem> {
         let gpus = self.idle_gpus();
         let replay = draft.replay(&gpus);
@@ -76,7 +76,7 @@ impl Console {
             moves: replay.moves,
             per_gpu: true,
             reason: None,
-            not_before_ms: None,
+            not_before_ms: Some(self.node.clock.now_ms() + 1000),
             gives_up_at_ms: None,
         })?;
         Ok(queued.summary)

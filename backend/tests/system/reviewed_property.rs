@@ -176,7 +176,6 @@ impl Game<'_> {
         );
         self.console.queue(&admin.draft).unwrap();
         self.queued.extend(&named);
-        self.expect_only(&named, "queueing");
         *admin = Admin::default();
     }
 
@@ -244,13 +243,13 @@ impl Game<'_> {
     fn take_turn(&mut self) {
         let index = self.random.usize(..2);
         let mut admin = std::mem::take(&mut self.admins[index]);
-        match self.random.u8(..20) {
+        match self.random.u8(..21) {
             0..=5 => self.edit(&mut admin),
             6..=9 if admin.review.is_none() => self.review(&mut admin),
             6..=9 => self.apply_review(&mut admin),
-            10 => self.queue(&mut admin),
-            11..=12 => self.run_queue(),
-            13..=14 => self.roll_out(),
+            10..=11 => self.queue(&mut admin),
+            12..=13 => self.run_queue(),
+            14..=15 => self.roll_out(),
             _ => self.act_outside_migdeck(),
         }
         self.admins[index] = admin;

@@ -28,6 +28,7 @@ enum ChangeWaitReason {
         due_at_ms: u64,
     },
     GpuBusy,
+    Unsettled,
     /// A hold, a cordon, a guard or a temporary failure is in its way.
     Blocked(Problem),
 }
@@ -40,6 +41,7 @@ impl fmt::Display for ChangeWaitReason {
                 write!(f, "It is due at {:.16}Z.", clock::utc(*due_at_ms))
             }
             Self::GpuBusy => WaitReason::GpuBusy.fmt(f),
+            Self::Unsettled => f.write_str("Its GPU is being changed or restored."),
             Self::Blocked(problem) => f.write_str(&problem.message),
         }
     }
@@ -112,12 +114,16 @@ impl LeaseManager {
         let gpus = self.view()?.gpus;
         let mut first_reason = None;
         for part in change.parts() {
-            if let Some(conflict) = self.find_conflict(&part, &gpus)? {
+            let readiness = if !self.is_settled(&part, &gpus)? {
+                Err(ChangeWaitReason::Unsettled)
+            } else if let Some(conflict) = find_conflict(&part, &gpus) {
                 self.end_change(&part, Some(conflict))?;
                 ready.remove_gpus(&part.gpus);
                 continue;
-            }
-            match self.check_readiness(&part, &gpus) {
+            } else {
+                self.check_readiness(&part, &gpus)
+            };
+            match readiness {
                 Ok(part_plans) => plans.extend(part_plans),
                 Err(reason) => {
                     first_reason = first_reason.or(Some(reason));
@@ -131,22 +137,16 @@ impl LeaseManager {
         Ok((ready, plans))
     }
 
-    /// Why a part's edits can never be applied, if the GPU has changed under them.
-    fn find_conflict(&self, part: &QueuedChange, gpus: &[Gpu]) -> Result<Option<Problem>, Problem> {
-        for gpu in gpus {
-            if part.edit_for(&gpu.id).is_none() || gpu.problem.is_some() {
-                continue;
-            }
-            let Some(Err(conflict)) = part.plan(&gpu.without_holds()) else {
-                continue;
-            };
-            // An operation may still be undone, and a GPU may still be restored after a reboot.
+    /// Edits are judged only against a layout that will stay. An operation may still be undone, and
+    /// a GPU may still be restored after a reboot.
+    fn is_settled(&self, part: &QueuedChange, gpus: &[Gpu]) -> Result<bool, Problem> {
+        for gpu in edited_gpus(part, gpus) {
             let baseline = self.store.baseline(&gpu.id.uuid)?;
-            if baseline.is_some_and(|known| known.seen == gpu.shape() && !known.restore_due) {
-                return Ok(Some(conflict));
+            if baseline.is_some_and(|known| known.seen != gpu.shape() || known.restore_due) {
+                return Ok(false);
             }
         }
-        Ok(None)
+        Ok(true)
     }
 
     /// Returns the plans for the sampled GPUs, if nothing there is in their way.
@@ -346,6 +346,17 @@ impl LeaseManager {
             Ok(())
         })
     }
+}
+
+/// The GPUs that a part has edits for, and that could be read.
+fn edited_gpus<'a>(part: &'a QueuedChange, gpus: &'a [Gpu]) -> impl Iterator<Item = &'a Gpu> {
+    gpus.iter()
+        .filter(|gpu| part.edit_for(&gpu.id).is_some() && gpu.problem.is_none())
+}
+
+/// Why a part's edits can never be applied, if a GPU has changed under them.
+fn find_conflict(part: &QueuedChange, gpus: &[Gpu]) -> Option<Problem> {
+    edited_gpus(part, gpus).find_map(|gpu| part.plan(&gpu.without_holds())?.err())
 }
 
 /// The change with only the GPUs on which the operation has succeeded.
