@@ -28,7 +28,6 @@ async function tour(browser: Browser, size: keyof typeof SIZES, colorScheme: "li
     await shoot("inspector");
     await deck.dragOver(deck.profile("2g.20gb"), 1, 3);
     await shoot("drag");
-    if (size === "wide" && colorScheme === "dark") await page.screenshot({ path: join(import.meta.dirname, "../docs/console.png") });
     await page.keyboard.press("Escape");
     await page.mouse.up();
     await page.keyboard.press("Escape");
@@ -50,7 +49,7 @@ async function tour(browser: Browser, size: keyof typeof SIZES, colorScheme: "li
     await deck.tile(0, "1g.10gb at slice 2").click();
     await shoot("notices");
 
-    await deck.inspector.getByText("Lines to use it").click();
+    await deck.inspector.getByText("How to use it").click();
     await deck.inspector.getByText("This node in slurm.conf").scrollIntoViewIfNeeded();
     await shoot("lines");
     await deck.goTo("Layouts");
@@ -72,7 +71,7 @@ async function tour(browser: Browser, size: keyof typeof SIZES, colorScheme: "li
     machine.probe("--gemm", "512", "--gemv", "2048", "--run-ms", "20");
     await deck.goTo("GPUs");
     await deck.tile(0, "3g.40gb").click();
-    await deck.button("Remove when idle…").click();
+    await deck.button("Destroy when idle…").click();
     await shoot("when-idle");
     await deck.button("Queue this change").click();
     await page.getByLabel("Memory or profile").fill("70G");
@@ -86,7 +85,7 @@ async function tour(browser: Browser, size: keyof typeof SIZES, colorScheme: "li
     await shoot("probes", true);
     machine.addUser("ana", "operator");
     machine.migdeck("token", "create", "nightly", "--role", "viewer");
-    await deck.goTo("Time line");
+    await deck.goTo("Timeline");
     await deck.section("Errors and gaps").waitFor();
     await shoot("time-line", true);
     await deck.goTo("Settings");
@@ -101,6 +100,29 @@ async function tour(browser: Browser, size: keyof typeof SIZES, colorScheme: "li
     await deck.gpu(1).getByRole("button", { name: "Uncordon" }).waitFor();
     await deck.gpu(0).getByRole("button", { name: /^GPU 0/ }).click();
     await shoot("cordons", true);
+  } finally {
+    await page.close();
+    await machine.dispose();
+  }
+}
+
+/** The README's picture: eight GPUs, a lease, a queued change and a draft. */
+async function readmePicture(browser: Browser): Promise<void> {
+  const machine = new Machine();
+  const page = await browser.newPage({ viewport: SIZES.wide, colorScheme: "dark" });
+  const deck = new Deck(page);
+  try {
+    await machine.start("demo", "--calm", "--boards", "h100", "--count", "8");
+    await deck.open(machine.link ?? "");
+    machine.migdeck("request", "--profile", "2g.20gb", "--for", "research");
+    machine.migdeck("gpu", "7", "cordon", "--reason", "The fan rattles");
+    await deck.tile(3, "1g.10gb at slice 0").click();
+    await deck.button("Destroy when idle…").click();
+    await deck.button("Queue this change").click();
+    await deck.tile(3, "1g.10gb at slice 0").getByText("queued").waitFor();
+    await deck.button("Close the inspector").click();
+    await deck.drag(deck.profile("2g.20gb"), 0, 4);
+    await page.screenshot({ path: join(import.meta.dirname, "../docs/console.png") });
   } finally {
     await page.close();
     await machine.dispose();
@@ -127,7 +149,7 @@ async function fleetTour(browser: Browser, link: string): Promise<void> {
   await shoot("fleet");
   await deck.goTo("Rollouts");
   await page.getByLabel("Preset").selectOption("all-balanced");
-  await deck.button("Review it").click();
+  await deck.button("Review rollout").click();
   await page.getByLabel("Reason").waitFor();
   await shoot("rollout");
   await deck.goTo("Audit log");
@@ -140,5 +162,6 @@ async function fleetTour(browser: Browser, link: string): Promise<void> {
 
 const browser = await chromium.launch(config.use?.launchOptions);
 if (process.argv[2] !== "fleet") await Promise.all((["wide", "narrow"] as const).flatMap((size) => (["light", "dark"] as const).map((scheme) => tour(browser, size, scheme))));
+await readmePicture(browser);
 await withFleet((link) => fleetTour(browser, link));
 await browser.close();

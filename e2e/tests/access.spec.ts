@@ -30,14 +30,15 @@ test("a link works once, and a real daemon has no way in without one", async ({ 
   await deck.open(machine.migdeck("login-link"));
 });
 
-test("a viewer sees no command line and can't review, and is signed out with the token", async ({ deck, machine, colleague }) => {
+test("a viewer sees no command line and no editing tools, and is signed out with the token", async ({ deck, machine, colleague }) => {
   const viewer = await colleague("wallboard", "viewer");
   for (const who of [deck, viewer]) await who.tile(0, "3g.40gb").click();
   await expect(deck.inspector).toContainText("--api-key");
   await expect(viewer.inspector.getByRole("listitem")).toContainText("python3");
   await expect(viewer.inspector).not.toContainText("--api-key");
-  await viewer.drag(viewer.profile("2g.20gb"), 1, 0);
-  await expect(viewer.button("Review plan")).toHaveAccessibleDescription(/takes the operator role, and yours is viewer/);
+  await viewer.tile(0, "2g.20gb at slices 2–3").press("Delete");
+  await expect(viewer.tile(0, "2g.20gb at slices 2–3, idle")).toBeVisible();
+  for (const tool of [viewer.profile("2g.20gb"), viewer.draft, viewer.button("Destroy"), viewer.button("Pin")]) await expect(tool).toHaveCount(0);
   viewer.expectFailedRequests(/401/);
   machine.migdeck("token", "revoke", "wallboard");
   await expect(viewer.connection).toHaveText("Signed out");

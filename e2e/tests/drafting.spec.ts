@@ -22,7 +22,7 @@ test("a busy instance can't be dropped on, moved or removed", async ({ deck, mac
     () => deck.drag(deck.profile("3g.40gb"), 0, 5),
     () => deck.drag(busy, 1, 0),
     () => busy.press("Delete"),
-    () => busy.click().then(() => deck.button("Remove").press("Enter")),
+    () => busy.click().then(() => deck.button("Destroy").press("Enter")),
   ];
   for (const attempt of attempts) {
     await attempt();
@@ -68,7 +68,7 @@ test("an idle instance moves to another GPU, as a destroy and a create", async (
 });
 
 test("a drop on an idle GPU with MIG off enables it and creates, in one plan", async ({ deck, machine, page }) => {
-  await page.getByLabel("Board").selectOption({ label: "A30" });
+  await page.getByLabel("GPU model").selectOption({ label: "A30" });
   await deck.drag(deck.profile("2g.12gb"), 2, 3);
   await deck.apply("Enable MIG, create 1 on GPU 2");
   expect(machine.layout(2)).toBe("2g.12gb@2");
@@ -81,7 +81,7 @@ test("a drop on an idle GPU with MIG off enables it and creates, in one plan", a
 });
 
 test("asking by size picks up the smallest profile whose real memory is enough", async ({ deck, page }) => {
-  await page.getByLabel("Or ask by size").fill("10 GiB");
+  await page.getByLabel("Pick a profile by size").fill("10 GiB");
   await page.keyboard.press("Enter");
   await expect(deck.profile("1g.20gb")).toHaveAttribute("aria-pressed", "true");
 });

@@ -20,17 +20,22 @@ test("an admin finds room in the fleet, changes a node, rolls a preset out, and 
     await expect(tab.gpu(0)).toContainText("pod default/notebook-1");
     await tab.drag(tab.profile("3g.40gb"), 0, 4);
     await tab.beginApplying("Create 1 on GPU 0", "for the class");
-    await expect(tab.review).toHaveAccessibleName("Applied, and read back", slow);
+    await expect(tab.review).toHaveAccessibleName("Applied and verified", slow);
     await expect(tab.review.getByRole("list", { name: "Stages" })).toContainText(/Taint.*Pause.*Untaint/);
-    await tab.button("Back to the GPUs").click();
+    await tab.button("Close").click();
 
     await tab.goTo("Fleet");
     await tab.goTo("Rollouts");
+    await expect(page.getByLabel("Preset")).toHaveValue("");
+    await tab.button("Review rollout").click();
+    await expect(page.getByRole("alert")).toContainText("No preset is chosen.");
     await page.locator("input[type=file]").setInputFiles({ name: "a.yaml", mimeType: "text/yaml", buffer: Buffer.from("{version: v1, mig-configs: {small: [{devices: [1], mig-enabled: true, mig-devices: {1g.10gb: 2}}]}}") });
     await page.getByLabel("Preset").selectOption("small");
+    await tab.button("Review rollout").click();
+    await expect(page.getByRole("alert")).toContainText("No nodes are chosen.");
     await page.getByLabel("Label selector").fill("rack=a");
-    await tab.button("Review it").click();
-    await tab.button("Roll small out to 2 nodes").click();
+    await tab.button("Review rollout").click();
+    await tab.button("Apply small to 2 nodes").click();
     await expect(page.getByRole("article")).toContainText("Done2 of 2 nodes", slow);
     await tab.expectAccessible();
 

@@ -20,7 +20,7 @@ test("an outside change is shown and recorded, and can be returned from or adopt
   await expect(deck.tile(0, "1g.10gb at slice 3")).toBeVisible();
   await expect(deck.gpu(0)).toContainText("This GPU was changed outside migdeck.");
   await deck.expectAccessible();
-  await deck.button("Plan a return").click();
+  await deck.button("Revert").click();
   await deck.apply("Destroy 1, create 1 on GPU 0");
   expect(machine.layout(0)).toBe("2g.20gb@0! 2g.20gb@2 3g.40gb@4!");
   await expect(deck.gpu(0)).not.toContainText("outside migdeck");
@@ -37,10 +37,10 @@ test("an outside change is shown and recorded, and can be returned from or adopt
 
 test("restoring can be turned off for one GPU, and the others come back after a reboot", async ({ deck, machine }) => {
   await deck.button(/^GPU 1 /).click();
-  await deck.button("Stop restoring it").click();
+  await deck.button("Don't restore after a reboot").click();
   await expect(deck.inspector).toContainText("After a rebootleft empty");
   machine.sim("reboot");
-  await expect(deck.gpu(1)).toContainText("This GPU is not as it was last applied.");
+  await expect(deck.gpu(1)).toContainText("This GPU differs from the layout that was last applied.");
   await expect(deck.tile(0, "3g.40gb at slices 4–7, idle")).toBeVisible();
   await expect.poll(() => [machine.layout(0), machine.layout(1)]).toEqual(["2g.20gb@0 2g.20gb@2 3g.40gb@4", "off"]);
 });
@@ -56,9 +56,11 @@ test("who is in a mode change's way is named, and a pending mode can be cancelle
   machine.sim("set", "--no-reset", "true");
   await deck.button("Enable MIG on GPU 2").click();
   await expect(deck.review).toContainText("MIG on is pending, and needs a reboot.");
-  await deck.button("Back to the GPUs").click();
+  await expect(deck.review).toHaveAccessibleName("The new MIG mode is pending");
+  await expect(deck.review).not.toContainText(/failed|partial/i);
+  await deck.button("Close").click();
   await expect(deck.gpu(2)).toContainText("MIG off (on is pending)");
-  await deck.button("Cancel it").click();
+  await deck.button("Cancel the mode change").click();
   await deck.apply("Cancel the pending mode on GPU 2");
   expect(machine.layout(2)).toBe("off");
 });

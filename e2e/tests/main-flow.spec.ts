@@ -38,7 +38,7 @@ test("by mouse drag, from the palette to the audit log", async ({ deck, machine,
 
   await deck.button("Review plan").click();
   await expect(deck.review.getByRole("img", { name: "After" })).toHaveAccessibleName("After: MIG on, 2g.20gb@0 1g.10gb@2 1g.10gb@3 3g.40gb@4");
-  await expect(deck.review).toContainText("Untouched: 2g.20gb at slices 0–1 (busy: python3 train.py) and 3g.40gb at slices 4–7");
+  await expect(deck.review).toContainText("Not affected: 2g.20gb at slices 0–1 (busy: research's python3 train.py) and 3g.40gb at slices 4–7");
   await deck.expectAccessible();
   await deck.review.getByLabel("Reason").fill("Two notebooks <b>for Monday</b>");
   machine.sim("stall", "--after", 2);
@@ -49,9 +49,9 @@ test("by mouse drag, from the palette to the audit log", async ({ deck, machine,
   await expect(deck.tile(0, "1g.10gb at slice 2, create")).toBeVisible();
   await expect.poll(() => machine.isStalled()).toBe(true);
   machine.sim("go");
-  await expect(deck.review).toHaveAccessibleName("Applied, and read back");
+  await expect(deck.review).toHaveAccessibleName("Applied and verified");
   await deck.expectAccessible();
-  await deck.button("Back to the GPUs").click();
+  await deck.button("Close").click();
   await expectApplied(deck, machine);
 
   await deck.tile(0, "1g.10gb at slice 3").click();
@@ -76,8 +76,8 @@ test.describe("on a phone", () => {
     await deck.expectAccessible();
     await deck.button("Review plan").tap();
     await deck.button(ACTION).tap();
-    await expect(deck.review).toHaveAccessibleName("Applied, and read back");
-    await deck.button("Back to the GPUs").tap();
+    await expect(deck.review).toHaveAccessibleName("Applied and verified");
+    await deck.button("Close").tap();
     await expectApplied(deck, machine);
     expect(await page.evaluate("document.documentElement.scrollWidth")).toBe(390);
   });
@@ -144,7 +144,7 @@ test("by keyboard alone", async ({ deck, machine, page }) => {
   await keyboard.press("Enter");
   await tabTo(deck.button(ACTION));
   await keyboard.press("Enter");
-  await expect(deck.review).toHaveAccessibleName("Applied, and read back");
+  await expect(deck.review).toHaveAccessibleName("Applied and verified");
   await press("Escape", deck.button("Review plan"));
   await expectApplied(deck, machine);
 });

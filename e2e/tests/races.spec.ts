@@ -19,11 +19,11 @@ test("an instance that turns busy during the review disables Apply", async ({ de
   await deck.button("Plan again").click();
   await expect(deck.review).toContainText("Left out: Place 1g.20gb at slices 2–3 on GPU 0");
   await deck.button("Create 1 on GPU 1").click();
-  await expect(deck.review).toHaveAccessibleName("Applied, and read back");
-  await deck.button("Back to the GPUs").click();
+  await expect(deck.review).toHaveAccessibleName("Applied and verified");
+  await deck.button("Close").click();
   await expect(deck.draft).toContainText("Conflict: Place 1g.20gb");
   expect(machine.calls().filter(({ gpu }) => gpu === 0)).toEqual([]);
-  await deck.button("Drop the edit").click();
+  await deck.button("Discard the edit").click();
   await expect(deck.draft).not.toContainText("Conflict");
 });
 
@@ -47,13 +47,13 @@ test("a step that fails is undone, and the draft is kept for another try", async
   await deck.drag(deck.profile("1g.10gb"), 0, 2);
   await deck.drag(deck.profile("1g.10gb"), 0, 3);
   await deck.beginApplying("Destroy 1, create 2 on GPU 0");
-  await expect(deck.review).toHaveAccessibleName("It failed, and was undone");
+  await expect(deck.review).toHaveAccessibleName("The change failed and was undone");
   await expect(deck.review.getByRole("listitem")).toHaveText([/undone/, /failed/, /not tried/]);
   expect(machine.layout(0)).toBe(UNCHANGED);
   await deck.expectAccessible();
   await deck.button("Plan again").click();
   await deck.button("Destroy 1, create 2 on GPU 0").click();
-  await expect(deck.review).toHaveAccessibleName("Applied, and read back");
+  await expect(deck.review).toHaveAccessibleName("Applied and verified");
 });
 
 test("two browsers see each other's change, and the overtaken plan can't be applied", async ({ deck, machine, colleague }) => {
@@ -70,14 +70,15 @@ test("two browsers see each other's change, and the overtaken plan can't be appl
   await other.page.reload();
   await expect(other.review).toHaveAccessibleName("Applying…");
   machine.sim("go");
-  await expect(other.review).toHaveAccessibleName("Applied, and read back");
+  await expect(other.review).toHaveAccessibleName("Applied and verified");
 
   await expect(deck.review.getByRole("alert")).toContainText("GPU 1 has changed since this plan was made.");
+  await expect(deck.review.getByRole("alert")).toContainText("night-shift has applied another change: Create 1 on GPU 1.");
   await expect(deck.button("Create 1 on GPU 1")).toBeDisabled();
   await deck.button("Plan again").click();
   await deck.button("Create 1 on GPU 1").click();
-  await expect(deck.review).toHaveAccessibleName("Applied, and read back");
-  await other.button("Back to the GPUs").click();
+  await expect(deck.review).toHaveAccessibleName("Applied and verified");
+  await other.button("Close").click();
   await expect(other.tile(1, "2g.20gb at slices 0–1, idle")).toBeVisible();
   expect(machine.layout(1)).toBe("2g.20gb@0 1g.10gb@2! 2g.20gb@4 1g.10gb@6!");
 });
@@ -87,7 +88,7 @@ test("across a restart of the daemon the picture, the draft and the sign-in stay
   await deck.drag(deck.profile("1g.20gb"), 0, 2);
   await machine.stop();
   await expect(deck.connection).toHaveText("Disconnected");
-  await expect(page.getByRole("banner")).toContainText(/This picture is \d+ s old/);
+  await expect(page.getByRole("banner")).toContainText(/The data on this page is \d+ s old/);
   await expect(deck.tile(0, "3g.40gb at slices 4–7, busy")).toBeVisible();
   await expect(deck.button("Review plan")).toBeDisabled();
   await deck.expectAccessible();
@@ -110,7 +111,7 @@ test("a daemon that is killed in mid-change undoes it at its next start, and the
   await expect(deck.review).toContainText("The page is not live");
   await machine.start("serve");
   machine.sim("go");
-  await expect(deck.review).toHaveAccessibleName("It failed, and was undone");
+  await expect(deck.review).toHaveAccessibleName("The change failed and was undone");
   await expect(deck.review).toContainText("migdeck stopped in the middle of this change.");
   expect(machine.layout(0)).toBe(UNCHANGED);
 });

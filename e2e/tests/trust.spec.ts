@@ -53,7 +53,8 @@ test("an operator cordons a GPU and lifts the cordon, which a member can't", asy
   await deck.expectAccessible();
 
   const member = await colleague("student", "member");
-  await expect(member.button("Uncordon")).toBeDisabled();
+  await expect(member.gpu(0)).toContainText("Cordoned by admin");
+  await expect(member.button("Uncordon")).toHaveCount(0);
   await deck.gpu(0).getByRole("button", { name: "Uncordon" }).click();
   await expect(member.gpu(0)).not.toContainText("Cordoned");
   await expect(deck.inspector.getByLabel("Reason for a cordon")).toHaveValue("");

@@ -70,10 +70,17 @@ pub fn OutcomePill(
 
 /// A profile's name. In a narrow box its memory size is hidden, so "1g.10gb+me" becomes "1g+me".
 #[component]
-pub fn ProfileName(name: String) -> impl IntoView {
+pub fn ProfileName(
+    name: String,
+    /// Whether other text needs room on the same line.
+    #[prop(optional)]
+    shares_line: bool,
+) -> impl IntoView {
     let (slices, rest) = name.split_at(name.find('.').unwrap_or(0));
     let (size, suffix) = rest.split_at(rest.find("gb").map_or(0, |at| at + "gb".len()));
-    let size_class = if suffix.is_empty() {
+    let size_class = if shares_line {
+        "hidden @[7rem]:inline"
+    } else if suffix.is_empty() {
         "hidden @[3.4rem]:inline"
     } else {
         "hidden @[5.2rem]:inline"

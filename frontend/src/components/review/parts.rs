@@ -55,12 +55,13 @@ pub fn PlanAgainButton() -> impl IntoView {
         review.update_draft(Draft::discard);
         review.close();
     };
-    let discard_button =
-        move || view! {
+    let discard_button = move || {
+        view! {
             <Button class="main" on_press=discard>
                 "Discard the edits"
             </Button>
-        };
+        }
+    };
     view! {
         <Show when=move || !is_all_conflicts() fallback=discard_button>
             <Button

@@ -21,7 +21,10 @@ pub fn AttentionStrip(#[prop(into)] hint_count: Signal<usize>) -> impl IntoView 
     let largest = Memo::new(move |_| largest_that_fits(&live.gpus.read()));
     let is_quiet = move || items.read().is_empty() && waiting_count.get() == 0;
     view! {
-        <section class="flex items-center gap-x-4 max-sm:flex-wrap" aria-label="Needs attention">
+        <section
+            class="flex items-center gap-x-4 gap-y-1 max-sm:flex-wrap"
+            aria-label="Needs attention"
+        >
             <div class="flex h-8.5 min-w-0 grow items-center gap-2 overflow-x-auto px-0.5 [scrollbar-width:thin] max-sm:w-full">
                 <Show when=is_quiet>
                     <p class="whitespace-nowrap text-dim">

@@ -20,7 +20,7 @@ pub fn DraftBar() -> impl IntoView {
                 {move || conflicts.get().into_iter().map(conflict_notice).collect_view()}
                 <LastError />
             </div>
-            <div class="flex flex-wrap items-center gap-x-3.5 gap-y-2">
+            <div class="flex flex-wrap items-center gap-x-3.5 gap-y-1.5">
                 <DraftSummary />
                 <div class="ml-auto flex gap-2 whitespace-nowrap max-sm:text-xs">
                     <HistoryButtons />

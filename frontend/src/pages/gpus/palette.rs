@@ -102,7 +102,7 @@ fn ModelChooser(models: Memo<Vec<Model>>, shown: Memo<Option<Model>>) -> impl In
 }
 
 fn profile_button(board: &Board, profile: &Profile) -> impl IntoView + use<> {
-    let drag = use_app().drag;
+    let AppState { editor, drag, .. } = use_app();
     let item = StoredValue::new(DraggedInstance::from_palette(&profile.name));
     let is_picked_up = move || drag.item.get() == Some(item.get_value());
     let on_click = move |event: MouseEvent| {
@@ -123,7 +123,7 @@ fn profile_button(board: &Board, profile: &Profile) -> impl IntoView + use<> {
         <button
             type="button"
             id=ids::profile(&profile.name)
-            class="tag flex cursor-grab touch-pan-x items-center gap-2 select-none aria-pressed:border-new aria-pressed:bg-new-fill"
+            class="tag flex h-7.5 cursor-grab touch-pan-x items-center gap-2 select-none aria-pressed:border-new aria-pressed:bg-new-fill"
             title=describe(profile)
             aria-pressed=move || is_picked_up().to_string()
             on:pointerdown=move |event| drag.on_pointer_down(&event, item.get_value())
@@ -131,7 +131,12 @@ fn profile_button(board: &Board, profile: &Profile) -> impl IntoView + use<> {
             on:touchmove=move |event| drag.on_touch_move(&event)
         >
             <b class="font-mono text-xs">{profile.name.clone()}</b>
-            <span class="h-1.5 rounded-full bg-edge" style:width=format!("{width_px}px") />
+            // Beside the inspector the bars would make the palette wrap, and move the grids.
+            <span
+                class:hidden=move || editor.selection.read().is_some()
+                class="h-1.5 rounded-full bg-edge"
+                style:width=format!("{width_px}px")
+            />
             <span class="sr-only">{describe(profile)}</span>
         </button>
     }

@@ -82,12 +82,13 @@ fn StatusLabels(
         }
         badges
     });
-    let badge_view =
-        |badge: Badge| view! {
+    let badge_view = |badge: Badge| {
+        view! {
             <span class="toned" data-tone=badge.tone>
                 {badge.text}
             </span>
-        };
+        }
+    };
     let queued_link = |plan: GpuPlan| {
         view! {
             <a class="text-doubt underline underline-offset-2" href=Tab::Requests.href()>

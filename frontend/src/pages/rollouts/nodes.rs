@@ -51,7 +51,8 @@ fn node_pill(rollout: &Rollout, node: &RolloutNode) -> AnyView {
             <span class="pill" data-tone="unknown">
                 "→ Skipped"
             </span>
-        }.into_any()
+        }
+        .into_any()
     } else {
         state_pill(rollout, node.state).into_any()
     }

@@ -120,11 +120,11 @@ fn class_of(column: Column) -> &'static str {
     match column {
         Column::User => "w-1/4 md:w-[11%]",
         Column::Program => "",
-        Column::Pid => "w-20 max-sm:hidden",
+        Column::Pid => "w-22 max-sm:hidden",
         Column::Gpu => "w-12 md:w-14",
-        Column::Instance => "w-36 max-md:hidden",
+        Column::Instance => "w-40 max-md:hidden",
         Column::Owner => "w-[20%] max-lg:hidden",
-        Column::Memory => "w-20 text-right",
+        Column::Memory => "w-22 text-right",
         Column::Sm => "w-24 text-right max-lg:hidden",
         Column::Age => "w-26 text-right max-md:hidden",
     }
@@ -151,7 +151,10 @@ fn Heading(column: Column, sort: Memo<Sort>) -> impl IntoView {
         is_descending().map(|is| if is { down } else { up })
     };
     view! {
-        <th class=class_of(column) aria-sort=move || choose("descending", "ascending")>
+        <th
+            class=format!("not-first:pl-2 {}", class_of(column))
+            aria-sort=move || choose("descending", "ascending")
+        >
             <button
                 type="button"
                 class="py-1.5 text-[11px] font-medium whitespace-nowrap text-dim hover:text-ink"
@@ -176,7 +179,7 @@ fn ProcessRow(key: RowKey, rows: Memo<HashMap<RowKey, Row>>) -> impl IntoView {
     let row = Memo::new(move |_| rows.read().get(&key).cloned());
     let cell = move |column: Column| {
         let text = move || row.read().as_ref().map(|row| column.cell(row));
-        view! { <td class=format!("truncate py-[5px] not-last:pr-2 {}", class_of(column))>{text}</td> }
+        view! { <td class=format!("truncate py-[5px] not-first:pl-2 {}", class_of(column))>{text}</td> }
     };
     view! {
         <tr class="border-t border-line hover:bg-idle-fill" on:click=select>

@@ -113,7 +113,7 @@ pub fn TileLines(
         ]))
     };
     view! {
-        <span class="flex w-full items-baseline justify-between gap-x-2 @max-[7rem]:flex-col">
+        <span class="flex w-full items-baseline justify-between gap-x-2 @max-[5rem]:flex-col">
             <span class="max-w-full min-w-0 truncate @max-[5rem]:text-[10px]">
                 <span class="toned text-[11px] @max-[5rem]:text-[8px]" aria-hidden="true">
                     {move || format!("{} ", caption.read().symbol)}
@@ -126,7 +126,7 @@ pub fn TileLines(
                 {children()}
             </span>
         </span>
-        <span class="flex w-full justify-between gap-3 text-[11px] text-dim @max-[3.4rem]:sr-only">
+        <span class="flex min-h-[15px] w-full justify-between gap-3 text-[11px] text-dim @max-[3.4rem]:sr-only">
             <span class="truncate">{flag}{move || caption.read().what.clone()}</span>
             <span class="shrink-0 tabular-nums @max-[15rem]:sr-only">{figures}</span>
         </span>

@@ -123,7 +123,7 @@ fn InstanceLines(
     });
     view! {
         <TileLines caption usage>
-            <ProfileName name=place.get_value().profile />
+            <ProfileName name=place.get_value().profile shares_line=true />
         </TileLines>
     }
 }
