@@ -27,7 +27,7 @@ pub fn print(bytes: &[u8]) -> Result<(), Problem> {
     match out.write_all(bytes).and_then(|()| out.flush()) {
         Err(cause) if cause.kind() != ErrorKind::BrokenPipe => Err(Problem::bad_request(
             format!("The output could not be written: {cause}."),
-            "Make room, and try again.",
+            "Free some disk space, and try again.",
         )
         .caused_by(cause)),
         _ => Ok(()),

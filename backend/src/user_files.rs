@@ -23,7 +23,7 @@ pub fn read_text(path: &Path) -> Result<String, Problem> {
     if bytes.len() as u64 > MAX_BYTES {
         return Err(Problem::bad_request(
             format!("{} is larger than 1 MiB.", name(path)),
-            "Check that it is the right file, or cut it down to the part that is needed.",
+            "Check that it is the right file, or remove the parts that are not needed.",
         ));
     }
     Ok(migdeck_shared::text::decoded(&bytes))

@@ -22,6 +22,7 @@ mod layout;
 pub mod limits;
 mod live_instance;
 pub mod names;
+pub mod new_instances;
 pub mod occupants;
 mod plan;
 pub mod planner;

@@ -28,7 +28,7 @@ pub fn run(options: Options, flags: AgentOptions, as_json: bool) -> Result<(), P
     let advertised = flags.advertise.unwrap_or(settings.listen.ip());
     if advertised.is_unspecified() {
         return Err(Problem::bad_request(
-            "Hubs can't tell where this agent is.",
+            "This agent has no address at which hubs can reach it.",
             "Give its address with --advertise.",
         ));
     }

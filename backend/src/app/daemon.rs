@@ -229,7 +229,7 @@ impl Daemon {
         if let Err(problem) = recorder.stop(&self.store, self.clock.now_ms()) {
             tracing::warn!(
                 error = error_chain::describe(&problem),
-                "The shutdown is not on record"
+                "The shutdown could not be recorded"
             );
         }
         self.store.close();

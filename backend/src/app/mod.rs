@@ -16,7 +16,7 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use clap::Parser;
+use clap::FromArgMatches;
 use migdeck_shared::Problem;
 
 use crate::cli::mig_parted::compat;
@@ -36,7 +36,10 @@ pub fn main() -> ExitCode {
     if compat::is_called_as_mig_parted() {
         arguments = compat::translate_arguments(arguments);
     }
-    let cli = match Cli::try_parse_from(arguments) {
+    let parsed = cli::help::command()
+        .try_get_matches_from(arguments)
+        .and_then(|matches| Cli::from_arg_matches(&matches));
+    let cli = match parsed {
         Ok(cli) => cli,
         Err(error) => return cli::report_usage_error(&error),
     };

@@ -93,7 +93,7 @@ impl Socket {
                 () = server.listen_locally(listener) => {}
                 () = self.until_replaced() => {}
             }
-            tracing::warn!(path = %self.path.display(), "The socket was removed, and is made again");
+            tracing::warn!(path = %self.path.display(), "The socket was removed, and is being created again");
         }
     }
 

@@ -19,22 +19,22 @@ const DAEMON_RESTART_TIMEOUT: Duration = Duration::from_secs(300);
 // The flags of both `migdeck request` and `migdeck run`.
 #[derive(Args, Clone, Debug)]
 pub struct LeaseArgs {
-    /// At least this much: 10G and 10 GB are decimal, 10Gi and 10240MiB binary
+    /// The least memory needed. 10G and 10GB are decimal; 10Gi and 10240MiB are binary
     #[arg(long, value_name = "SIZE")]
     memory: Option<String>,
-    /// This profile, such as 1g.10gb
+    /// A profile's name or id, such as 1g.10gb or 19
     #[arg(long)]
     profile: Option<String>,
-    /// [default: an instance, or a seat where no instance could ever serve it]
+    /// The kind of isolation [default: an instance, or a seat on a shared device if no instance is large enough]
     #[arg(long, ignore_case = true)]
     way: Option<SharingModeArg>,
     /// The share of the SMs under MPS [default: an equal part for each seat]
     #[arg(long, value_name = "PERCENT")]
     sms: Option<u8>,
-    /// Refuse instead of waiting in the queue
+    /// Fail instead of waiting in the queue
     #[arg(long)]
     no_wait: bool,
-    /// What for, for the audit log
+    /// A reason to record in the audit log
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
 }
@@ -97,7 +97,7 @@ pub fn request_and_wait(
         let reason = waiting.waits_for.to_string();
         if reason != shown_reason {
             remark(format_args!(
-                "Waiting, as request {}. {}",
+                "Request {} is waiting. {}",
                 status.id,
                 escape_unsafe(&reason)
             ));

@@ -59,7 +59,7 @@ impl Context {
         if access == Access::ChangeGpus && self.settings.read_only {
             return Err(Problem {
                 remedy:
-                    "Leave --read-only and --manage none out, or use --dry-run to see the plan."
+                    "Run it without --read-only and --manage none, or use --dry-run to see the plan."
                         .into(),
                 ..DriverError::ReadOnly.into()
             });
@@ -139,7 +139,7 @@ impl Context {
         let operations = node.operations.clone();
         interrupt::listen(move || {
             if operations.is_any_running() {
-                output::remark("The running operation ends first.");
+                output::remark("The running operation ends first, and then migdeck exits.");
             }
             operations.shut_down();
             stop_all_workers();

@@ -11,7 +11,8 @@ use super::context::{Access, Context};
 use super::doctor::Doctor;
 use super::{
     CommandResult, audit, gpu, health, integrity, leases, login_link, mig_parted, new_store, pause,
-    probe, quota, recover, release, renew, request, run, selftest, status, token, user,
+    probe, profiles, ps, quota, recover, release, renew, request, run, selftest, status, token,
+    top, user,
 };
 use crate::node::driver::nvml::Nvml;
 use crate::node::driver::{Driver, ReadOnly};
@@ -21,67 +22,77 @@ const BUNDLE_CALL_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Subcommand, Debug)]
 pub enum ClientCommand {
-    /// Draw each GPU's slices, with what runs on them
+    /// Show each GPU's instances and what runs on them
     Status,
-    /// Apply a config from a mig-parted file, around whatever is busy
+    /// List the processes on the GPUs, with their users
+    Ps,
+    /// Watch the GPUs and their processes live in the terminal
+    Top,
+    /// List the profiles that each GPU offers, and what fits now
+    Profiles(profiles::ProfilesArgs),
+
+    /// Apply a mig-parted config, keeping busy instances
     Apply(mig_parted::ApplyArgs),
-    /// Check that a config is applied, that it is valid, or that it fits a board
+    /// Check that a config is applied, valid, or fits a GPU model
     Assert(mig_parted::AssertArgs),
-    /// Print the GPUs' modes and instances as a config
+    /// Print the current modes and instances as a config
     Export(mig_parted::ExportArgs),
-    /// Write the configs that this node's boards offer
+    /// Write ready-made configs for this node's GPU models
     GenerateConfig(mig_parted::GenerateConfigArgs),
-    /// Write the GPUs' modes and instances, with their placements, to a file
+    /// Save the modes, instances and placements to a file
     Checkpoint(mig_parted::CheckpointArgs),
-    /// Go back to a checkpoint, around whatever is busy
+    /// Go back to a checkpoint, keeping busy instances
     Restore(mig_parted::RestoreArgs),
-    /// Ask for capacity by memory size or profile, and print its UUID
+    /// Lease a device by memory or profile, and print its UUID
     Request(request::RequestArgs),
-    /// Run a command on a lease that lasts as long as it does
+    /// Run a command on a device that is leased until it exits
     Run(run::RunArgs),
-    /// End a lease, all those of a request, a place in the queue, or a queued change. No process is touched
+    /// End a lease, or cancel a request or a queued change
     #[command(visible_alias = "cancel")]
     Release(release::ReleaseArgs),
-    /// Give a lease, or all those of a request, a new end
+    /// Change when a lease ends
     Renew(renew::RenewArgs),
-    /// List the leases, the waiting requests and the queued changes
+    /// List leases, waiting requests and queued changes
     Leases,
     /// List, set and remove quotas
     Quota(quota::QuotaArgs),
-    /// Measure how jobs fare under each way of sharing, on a GPU's idle capacity
+    /// Measure job speed in each sharing mode, on idle capacity
     Probe(probe::ProbeArgs),
-    /// One GPU's MIG mode, pins, cordon, outside changes, restoring and sharing
+    /// Create, destroy and split instances; set up a GPU
     Gpu(gpu::GpuArgs),
-    /// Close operations that a crash cut short, and restore layouts after a reboot
+    /// Repair interrupted changes; restore layouts after a reboot
     Recover,
-    /// Have the daemon let go of the driver, for a GPU reset or a driver upgrade
+    /// Release the driver, for a GPU reset or a driver upgrade
     Pause,
-    /// Have the daemon take the driver up again
+    /// Use the driver again after a pause
     Resume,
-    /// Check the driver, the GPUs' errors, privileges, other managers and the data directory
+    /// Check the driver, GPUs, privileges and data directory
     Doctor {
         /// Also write a .tar.gz for a bug report, without secrets, user names or command lines
         #[arg(long, value_name = "FILE")]
         bundle: Option<PathBuf>,
     },
-    /// Try every profile, placement and split on one idle GPU, and put it back as it was
+    /// Test every kind of change on one idle GPU, then undo it
     Selftest(selftest::SelftestArgs),
-    /// Succeed if a daemon answers on its socket, for a container's health check
+    /// Check that the daemon answers
     Health,
     /// Print a new one-time link that signs in as admin
     LoginLink,
-    /// Manage the tokens of scripts and people
+    /// Manage API tokens
     #[command(subcommand)]
     Token(token::TokenCommand),
-    /// Manage the people who sign in with a password
+    /// Manage the users who sign in with a password
     #[command(subcommand)]
     User(user::UserCommand),
     /// Read, export and verify the audit log
     #[command(subcommand)]
     Audit(Box<audit::AuditCommand>),
-    /// Copy the store to a new file, also while the daemon runs
-    Backup { file: PathBuf },
-    /// Start with an empty store after the old one was lost and can't be restored
+    /// Copy the store to a new file, even while the daemon runs
+    Backup {
+        /// The file to create
+        file: PathBuf,
+    },
+    /// Start an empty store, if the old one can't be restored
     NewStore,
 }
 
@@ -89,6 +100,9 @@ impl ClientCommand {
     pub fn run(self, context: &Context) -> CommandResult {
         match self {
             Self::Status => status::run(context)?,
+            Self::Ps => ps::run(context)?,
+            Self::Top => top::run(context)?,
+            Self::Profiles(args) => args.run(context)?,
             Self::Apply(args) => args.run(context)?,
             Self::Assert(args) => args.run(context)?,
             Self::Export(args) => args.run(context)?,

@@ -95,7 +95,7 @@ pub fn draw(board: &Board, layout: &Layout, label_of: impl Fn(&Instance) -> Labe
     .concat()
 }
 
-fn is_same_instance(left: &Slice, right: &Slice) -> bool {
+pub fn is_same_instance(left: &Slice, right: &Slice) -> bool {
     left == right && matches!(left, Slice::Taken(_))
 }
 
@@ -124,22 +124,37 @@ fn ruler(slice_count: usize, slice_width: usize) -> String {
     format!("  {DIM}{}{DIM:#}\n", numbers.trim_end())
 }
 
-/// Fits text into a box. A profile's name that is too long loses its memory size, which the box's
-/// width shows anyway. Other text is cut at the end.
+/// Fits text into a box, with a space before it if there is room.
 fn fit(text: &str, width: usize) -> String {
-    let length = text.chars().count();
-    if length < width {
-        return format!(" {text}");
+    let text = shorten(text, width);
+    if text.chars().count() < width {
+        format!(" {text}")
+    } else {
+        text
     }
-    if length == width {
-        return text.to_owned();
-    }
-    if let Some(short) = without_memory_size(text)
+}
+
+/// A profile's name that is too long loses its memory size, which the box's width shows anyway.
+/// Other text is cut at the end.
+pub fn shorten(text: &str, width: usize) -> String {
+    if text.chars().count() > width
+        && let Some(short) = without_memory_size(text)
         && short.chars().count() <= width
     {
-        return fit(&short, width);
+        return short;
     }
-    text.chars().take(width - 1).chain(['…']).collect()
+    cut(text, width)
+}
+
+/// Cuts text that is too long, and ends it with an ellipsis.
+pub fn cut(text: &str, width: usize) -> String {
+    if text.chars().count() <= width {
+        return text.to_owned();
+    }
+    text.chars()
+        .take(width.saturating_sub(1))
+        .chain(['…'])
+        .collect()
 }
 
 /// Turns `1g.5gb+me` into `1g+me`.

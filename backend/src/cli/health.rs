@@ -12,7 +12,7 @@ pub fn run(context: &Context) -> Result<(), Problem> {
         return Err(Problem::new(
             Code::Unreachable,
             format!("No daemon answers in {data_dir}."),
-            "Start one, or give its --data-dir.",
+            "Start one with `migdeck serve`. If it uses another directory, give that with --data-dir.",
         ));
     };
     daemon.state()?;

@@ -65,7 +65,9 @@ fn print_sound_chain(last_link: Option<ChainLink>, comparison: &Comparison) {
         None => say("The audit log is empty."),
     }
     if comparison.line_count == 0 {
-        say("To rule out a chain that was forged anew, add --against with the process log.");
+        say(
+            "To check that the whole chain was not rewritten, add --against with the daemon's log.",
+        );
     } else {
         let lines = text::count(comparison.line_count, "line");
         say(format_args!("It agrees with {lines} in the log."));

@@ -1,6 +1,7 @@
 //! Ctrl-C and the other signals that end a command. They are deferred while work runs that must not
 //! be cut short.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use migdeck_shared::{Code, Problem};
@@ -11,6 +12,8 @@ use signal_hook::iterator::Signals;
 use crate::host::Host;
 use crate::output::remark;
 
+const ENDING_SIGNALS: [i32; 4] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT];
+
 static SIGNAL_RECEIVED: AtomicBool = AtomicBool::new(false);
 static STOPPED_LISTENING: AtomicBool = AtomicBool::new(false);
 /// The process does not exit on a signal while this is locked.
@@ -18,9 +21,8 @@ static DEFER_EXIT: Mutex<()> = Mutex::new(());
 
 /// At the first signal, runs `before_exit` and ends the process.
 pub fn listen(before_exit: impl FnOnce() + Send + 'static) -> Result<(), Problem> {
-    let wanted = [SIGINT, SIGTERM, SIGHUP, SIGQUIT];
-    let signals =
-        Signals::new(wanted.into_iter().filter(is_not_ignored)).map_err(Problem::internal)?;
+    let signals = Signals::new(ENDING_SIGNALS.into_iter().filter(is_not_ignored))
+        .map_err(Problem::internal)?;
     // This is not a background task: it lasts as long as the process, and outlives their shutdown.
     std::thread::Builder::new()
         .name("signals".into())
@@ -36,7 +38,7 @@ fn exit_on_signal(mut signals: Signals, before_exit: impl FnOnce()) {
         }
         SIGNAL_RECEIVED.store(true, Ordering::SeqCst);
         if DEFER_EXIT.is_locked() {
-            remark("What has begun ends first, and is tidied up.");
+            remark("The current work ends first. Then migdeck cleans up and exits.");
         }
         let _nothing_deferred = DEFER_EXIT.lock();
         before_exit();
@@ -62,6 +64,16 @@ pub fn is_not_ignored(signal: &i32) -> bool {
 /// From now on, signals do not end the process. The caller handles them itself.
 pub fn stop_listening() {
     STOPPED_LISTENING.store(true, Ordering::SeqCst);
+}
+
+/// From now on, a signal sets the returned flag and does not end the process.
+pub fn flag_instead_of_exiting() -> Result<Arc<AtomicBool>, Problem> {
+    let flag = Arc::new(AtomicBool::new(false));
+    for signal in ENDING_SIGNALS.into_iter().filter(is_not_ignored) {
+        signal_hook::flag::register(signal, flag.clone()).map_err(Problem::internal)?;
+    }
+    stop_listening();
+    Ok(flag)
 }
 
 /// Keeps a signal from ending the process until the guard is dropped.

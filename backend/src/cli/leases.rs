@@ -16,7 +16,7 @@ pub fn run(context: &Context) -> Result<(), Problem> {
         return Ok(());
     }
     table(
-        ["LEASE", "OWNER", "HAS", "UNTIL", "UUID"],
+        ["LEASE", "OWNER", "DEVICE", "UNTIL", "UUID"],
         ledger.leases.iter().map(lease_row),
         "There are no leases.",
     );
@@ -76,7 +76,7 @@ fn print_queued_changes(ledger: &Ledger) {
     });
     say("");
     table(
-        ["CHANGE", "BY", "WHAT", "GIVES UP", "WHY IT WAITS"],
+        ["CHANGE", "BY", "WHAT", "EXPIRES", "WHY IT WAITS"],
         rows,
         "",
     );

@@ -17,7 +17,7 @@ pub fn run(context: &Context) -> Result<(), Problem> {
     } else {
         say(link);
         remark(format_args!(
-            "It signs in under your name with the admin role, once, within {}.",
+            "The link signs you in with the admin role. It works once, and expires in {}.",
             text::count(LINK_LIFETIME_HOURS as usize, "hour")
         ));
     }

@@ -1,36 +1,23 @@
-//! Finding this machine's node, and the GPU that a user or a request names.
+//! Finding this machine's node, and the GPU that a request is for.
 
-use migdeck_shared::api::{GpuRequest, GpuSelector};
-use migdeck_shared::{Code, Gpu, Node, Problem, text};
+use migdeck_shared::api::{GpuRequest, Snapshot};
+use migdeck_shared::{Gpu, Node, Problem};
 
 use crate::node::holds;
 use crate::service::Service;
 
 /// Fails if the node has no GPUs, with the reason if one is known.
 pub fn this_node(service: &dyn Service) -> Result<Node, Problem> {
-    let nodes = service.state()?.nodes;
-    let node = nodes.into_iter().next().unwrap_or_default();
+    node_of(service.state()?)
+}
+
+/// Like [`this_node`], for a state that has already been read.
+pub fn node_of(snapshot: Snapshot) -> Result<Node, Problem> {
+    let node = snapshot.nodes.into_iter().next().unwrap_or_default();
     if node.gpus.is_empty() {
         return Err(node.problems.first().cloned().unwrap_or_else(holds::no_gpu));
     }
     Ok(node)
-}
-
-/// The GPU that the user named by its index or UUID.
-pub fn find_gpu<'a>(node: &'a Node, name: &str) -> Result<&'a Gpu, Problem> {
-    let wanted = GpuSelector::Uuid(name.to_owned());
-    let found = node
-        .gpus
-        .iter()
-        .find(|gpu| wanted.selects(gpu.id.index, &gpu.id.uuid));
-    found.ok_or_else(|| {
-        let existing = text::gpus(node.gpus.iter().map(|gpu| gpu.id.index));
-        Problem::new(
-            Code::NotFound,
-            format!("There is no GPU {wanted}."),
-            format!("This node has {existing}."),
-        )
-    })
 }
 
 pub fn is_request_for(request: &GpuRequest, gpu: &Gpu) -> bool {

@@ -6,8 +6,8 @@ use clap::{Command, CommandFactory};
 use clap_mangen::Man;
 use migdeck_shared::Problem;
 
-use super::Cli;
 use super::mig_parted::compat;
+use super::{Cli, help};
 use crate::output::print;
 
 const LAST_SECTIONS: &str = "\
@@ -43,7 +43,7 @@ pub fn man() -> Result<(), Problem> {
 }
 
 fn write_page(page: &mut Vec<u8>) -> io::Result<()> {
-    let root = Cli::command().disable_help_subcommand(true);
+    let root = help::with_examples(Cli::command()).disable_help_subcommand(true);
     let man = Man::new(root.clone());
     man.render_title(page)?;
     man.render_name_section(page)?;
@@ -64,9 +64,21 @@ fn write_subcommands(parent: &Command, parent_usage: &str, page: &mut Vec<u8>) -
         writeln!(page, ".SS \"{usage}\"")?;
         writeln!(page, "{}.", command.get_about().unwrap_or_default())?;
         write_options(command, page)?;
+        write_examples(command, page)?;
         write_subcommands(command, &usage, page)?;
     }
     Ok(())
+}
+
+/// A command with subcommands leaves the examples to them.
+fn write_examples(command: &Command, page: &mut Vec<u8>) -> io::Result<()> {
+    match command.get_after_help() {
+        Some(examples) if !command.has_subcommands() => {
+            let text = examples.to_string().replace('-', "\\-");
+            writeln!(page, ".PP\n.nf\n{text}\n.fi")
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Leaves out clap_mangen's own headings, which would end the section COMMANDS.

@@ -3,7 +3,7 @@
 //!
 //! Doc comments on the types that derive clap's traits are the help text.
 
-// The commands. `parted` has those of nvidia-mig-parted, and `manual` has `completion` and `man`.
+// The commands. `mig_parted` has those of nvidia-mig-parted, and `manual` has `completion` and `man`.
 mod audit;
 pub mod doctor;
 mod gpu;
@@ -16,6 +16,8 @@ pub mod mig_parted;
 pub mod new_store;
 mod pause;
 mod probe;
+mod profiles;
+mod ps;
 mod quota;
 pub mod recover;
 mod release;
@@ -25,6 +27,8 @@ pub mod run;
 mod selftest;
 mod status;
 mod token;
+pub mod top;
+
 mod user;
 
 // What the commands share.
@@ -34,10 +38,12 @@ mod context;
 mod dispatch;
 mod failure;
 mod grid;
+pub mod help;
 pub mod interrupt;
 mod lookup;
 mod people;
 mod plan_view;
+mod processes;
 mod time;
 
 use clap::{Args, Parser, Subcommand};
@@ -72,13 +78,13 @@ pub struct Cli {
 
 #[derive(Subcommand, Debug)]
 pub enum Command {
-    /// Run the daemon and its page on this machine's GPUs
+    /// Run the daemon and its web page on this machine's GPUs
     Serve(Box<DaemonOptions>),
-    /// Run the daemon on a simulated machine: no GPU and no root needed
+    /// Run the daemon on simulated GPUs, without root
     Demo(Box<Demo>),
     /// Run the daemon on a Kubernetes node
     Agent(Box<AgentOptions>),
-    /// Serve one page for all the nodes of a cluster, or for a list of daemons
+    /// Serve one page for a cluster or a list of daemons
     Hub(Box<HubOptions>),
     #[command(flatten)]
     Client(Box<ClientCommand>),
@@ -91,13 +97,13 @@ pub enum Command {
 
 #[derive(Args, Clone, Debug)]
 pub struct Demo {
-    /// The boards, such as h100,a30,b200, or the reports of self-tests [default: a mix]
+    /// The GPU models, such as h100,a30,b200, or self-test report files [default: a mix]
     #[arg(long, value_delimiter = ',', value_name = "BOARDS")]
     pub boards: Vec<String>,
-    /// How many GPUs; the boards repeat to fill it
+    /// The number of GPUs. The models are repeated to reach it
     #[arg(long, visible_alias = "gpus", value_parser = clap::value_parser!(u8).range(1..=64))]
     pub count: Option<u8>,
-    /// Seeds the layouts and the jobs
+    /// The random seed for the layouts and the jobs
     #[arg(long, default_value_t = 1)]
     pub seed: u64,
     /// Keep the first jobs running, and start no others

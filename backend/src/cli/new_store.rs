@@ -34,8 +34,7 @@ pub fn run(store: &Store, as_json: bool) -> Result<(), Problem> {
         ));
     }
     say(
-        "It has no pins, leases, cordons, presets, users or tokens. Pin again what must be kept \
-         before you change a layout.",
+        "It has no pins, leases, cordons, presets, users or tokens. Before you change a layout, pin the instances that must be kept.",
     );
     Ok(())
 }
@@ -47,7 +46,7 @@ fn lock_out_daemons(store: &Store) -> Result<File, Problem> {
         Problem::new(
             Code::Store,
             format!("{} could not be locked: {cause}.", path.display()),
-            "Run migdeck as the user who owns the data directory (root, as a rule).",
+            "Run migdeck as the user who owns the data directory (usually root).",
         )
         .caused_by(cause)
     };

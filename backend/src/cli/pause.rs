@@ -7,7 +7,7 @@ use super::Context;
 use crate::service::Service;
 
 pub fn pause(context: &Context) -> Result<(), Problem> {
-    let success = "Paused: migdeck has let go of the driver. `migdeck resume` takes it up again.";
+    let success = "Paused: migdeck has released the driver. Run `migdeck resume` to continue.";
     send_to_daemon(&Action::Pause {}, success, context)
 }
 
@@ -20,7 +20,7 @@ fn send_to_daemon(action: &Action, success: &str, context: &Context) -> Result<(
         return Err(Problem::new(
             Code::Unreachable,
             "No daemon is running, so migdeck has nothing to pause or resume.",
-            "If one is, give its --data-dir.",
+            "If a daemon uses another directory, give that with --data-dir.",
         ));
     };
     daemon.act(action)?;

@@ -20,35 +20,35 @@ use crate::probe::{Prober, Setup, setups};
 use crate::service::{Service, probe_csv};
 
 const NO_MPS_NOTE: &str =
-    "MPS is left out: it takes nvidia-cuda-mps-control, and an idle device that isn't split.";
+    "MPS is left out: it needs nvidia-cuda-mps-control and an idle device that isn't split.";
 
 #[derive(Args, Clone, Debug)]
 pub struct ProbeArgs {
-    /// Its index or its UUID [default: the one with the most idle memory]
+    /// The GPU's index, UUID or PCI bus id [default: the one with the most idle memory]
     #[arg(long)]
     gpu: Option<String>,
-    /// The sides of the matrices for the compute-bound product
+    /// The matrix sizes for the compute-bound test (matrix times matrix)
     #[arg(long, value_name = "SIZES", value_delimiter = ',', default_value = "512,1024,4096", value_parser = value_parser!(u32).range(16..=32768))]
     gemm: Vec<u32>,
-    /// The same for the memory-bound product. A small matrix stays in the cache
+    /// The matrix sizes for the memory-bound test (matrix times vector). A small matrix stays in the cache
     #[arg(long, value_name = "SIZES", value_delimiter = ',', default_value = "2048,8192", value_parser = value_parser!(u32).range(16..=32768))]
     gemv: Vec<u32>,
-    /// The length of one run
+    /// The duration of one run
     #[arg(long, value_name = "MS", default_value_t = 500, value_parser = value_parser!(u32).range(10..=60_000))]
     run_ms: u32,
-    /// How often each case is run
+    /// How many times each case is run
     #[arg(long, default_value_t = 3, value_parser = value_parser!(u8).range(1..=20))]
     repeats: u8,
-    /// cuBLAS, if the loader doesn't find it
+    /// The path of the cuBLAS library, if it isn't found automatically
     #[arg(long, env = "MIGDECK_CUBLAS", value_name = "FILE")]
     cublas: Option<PathBuf>,
     /// Print CSV
     #[arg(long)]
     csv: bool,
-    /// Measure nothing, and list the stored probes
+    /// List the stored probes instead of measuring
     #[arg(long, conflicts_with = "show")]
     list: bool,
-    /// Measure nothing, and print a stored probe
+    /// Print a stored probe instead of measuring
     #[arg(long, value_name = "ID")]
     show: Option<i64>,
 }

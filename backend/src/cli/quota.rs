@@ -3,7 +3,7 @@
 use clap::Args;
 use migdeck_shared::api::CapacityChange;
 use migdeck_shared::capacity::{Ledger, Quota, Subject};
-use migdeck_shared::{Problem, names, text};
+use migdeck_shared::{Problem, names};
 
 use super::capacity;
 use super::context::{Access, Context};
@@ -12,13 +12,13 @@ use crate::output::{json, table};
 
 #[derive(Args, Clone, Debug)]
 pub struct QuotaArgs {
-    /// Set this user's
+    /// Set the quota of this user
     #[arg(long, group = "subject", requires = "amount", value_name = "NAME")]
     user: Option<String>,
-    /// Set that of a group of this machine, whose members count together
+    /// Set the quota of this Unix group. Its members' leases count together
     #[arg(long, group = "subject", requires = "amount", value_name = "NAME")]
     group: Option<String>,
-    /// Set that of each user who has none of their own
+    /// Set the quota of each user who has none of their own
     #[arg(long, group = "subject", requires = "amount")]
     default: bool,
     #[command(flatten)]
@@ -28,13 +28,13 @@ pub struct QuotaArgs {
 #[derive(Args, Clone, Debug)]
 #[group(id = "amount", multiple = true, requires = "subject")]
 struct Amount {
-    /// The fair share of memory: whoever is under theirs goes first
+    /// The fair share of memory. Users below their share are served first
     #[arg(long, value_name = "SIZE")]
     share: Option<String>,
-    /// The most memory at once
+    /// The most memory that may be leased at the same time
     #[arg(long, value_name = "SIZE")]
     max: Option<String>,
-    /// Remove it
+    /// Remove the quota
     #[arg(long, conflicts_with_all = ["share", "max"])]
     remove: bool,
 }
@@ -122,7 +122,7 @@ fn row(quota: &Quota, ledger: &Ledger) -> [String; 4] {
 
 fn describe_memory(mib: Option<u64>) -> String {
     match mib {
-        Some(mib) => format!("{} GiB", text::gib(mib)),
+        Some(mib) => Quota::format_amount(mib),
         None => "-".into(),
     }
 }

@@ -128,7 +128,7 @@ pub fn open_operations(store: &Store, running: &[Operation]) -> Vec<Problem> {
         };
         for GpuProgress { plan, .. } in operation.gpus.iter().filter(|gpu| gpu.outcome.is_none()) {
             let message = format!(
-                "{what} is running on {}, or was cut short. Before it: {}.",
+                "{what} is running on {}, or was cut short. The layout before it: {}.",
                 plan.gpu, plan.before
             );
             let remedy = format!(
@@ -158,7 +158,7 @@ pub fn require_pause_for_open_selftest(node: &Node, daemon: &dyn Service) -> Res
             return Err(Problem::new(
                 Code::InUse,
                 format!(
-                    "A self-test is open on {}. Putting its mode back takes a reset, which the \
+                    "A self-test is open on {}. Restoring its mode needs a reset, which the \
                      running daemon would block.",
                     plan.gpu
                 ),

@@ -9,7 +9,7 @@ use super::context::{Access, Context};
 
 #[derive(Args, Clone, Debug)]
 pub struct ReleaseArgs {
-    /// An id, or a lease's UUID
+    /// The id of a lease, a request or a queued change, or the UUID of a leased device. No process is stopped
     id: String,
 }
 

@@ -9,9 +9,9 @@ use super::{capacity, time};
 
 #[derive(Args, Clone, Debug)]
 pub struct RenewArgs {
-    /// An id, or a lease's UUID
+    /// The id of a lease or a request, or the UUID of a leased device
     id: String,
-    /// A moment, or a length from now. Only a moment can shorten it
+    /// A time, or a duration from now such as 4h. A duration never shortens the lease
     #[arg(long, value_name = "TIME", default_value = "8h")]
     until: String,
 }

@@ -18,16 +18,16 @@ use crate::{clock, user_files};
 pub struct RequestArgs {
     #[command(flatten)]
     lease: LeaseArgs,
-    /// So many leases, all or none. They are printed as CSV
+    /// The number of leases. All are granted or none, and they are printed as CSV
     #[arg(long)]
     count: Option<u16>,
-    /// One lease for each: names with commas between, or @FILE with one on each line
+    /// One lease for each user: names with commas, or @FILE with a list or a CSV table that has a user column
     #[arg(long = "for", value_name = "USERS")]
     users: Option<String>,
     /// When the lease ends: 2h, friday, "2026-03-09 17:00" [default: 8 hours after it is granted]
     #[arg(long, value_name = "TIME")]
     until: Option<String>,
-    /// Print its variables for a shell to eval, which MPS needs
+    /// Print the lease's environment variables for `eval`. MPS needs them
     #[arg(long, conflicts_with_all = ["count", "users"])]
     env: bool,
 }
@@ -54,8 +54,7 @@ impl RequestArgs {
             self.print_one(&status.leases[0]);
         }
         remark(
-            "Leases are cooperative: nothing keeps another user off the device, but migdeck \
-             flags them.",
+            "Leases are cooperative: other users can still use the device, but migdeck reports them.",
         );
         Ok(())
     }
@@ -110,7 +109,7 @@ fn read_users(written: &str) -> Result<Vec<String>, Problem> {
 fn remark_leased(what: &str, expires_at_ms: u64, id: &str) {
     let end = clock::local(expires_at_ms);
     remark(format_args!(
-        "Leased {what}, until {end}. `migdeck release {id}` ends that."
+        "Leased {what}, until {end}. To end it early, run `migdeck release {id}`."
     ));
 }
 
@@ -122,7 +121,7 @@ fn warn_of_unknown_owners(leases: &[Lease]) {
         .collect();
     if !unknown.is_empty() {
         warn(format_args!(
-            "This machine has no account for {}. Check for a heading or a slip among the names.",
+            "This machine has no account for {}. Check the list for a typing mistake or a heading.",
             text::list(unknown, "and")
         ));
     }

@@ -56,7 +56,7 @@ impl RunArgs {
         };
         if let Err(problem) = service.change_capacity(&release) {
             warn(format_args!(
-                "The lease was not released here, and ends with this process. {}",
+                "The lease could not be released now. It ends when this process exits. {}",
                 problem.message
             ));
         }

@@ -110,7 +110,7 @@ fn problem_or_hint(gpu: &Gpu) -> Option<String> {
     let hint = match gpu.mode() {
         None => planner::no_mig(gpu).to_string(),
         Some(Mode::Off) if !gpu.read_only => format!(
-            "To partition it, run `migdeck gpu {} mode on`, or drop a profile on it in the page.",
+            "To partition it, run `migdeck gpu {} mode on`, or drag a profile onto it in the web page.",
             gpu.id.index
         ),
         Some(_) => return None,
@@ -136,10 +136,10 @@ fn notices(gpu: &Gpu, now_ms: u64) -> Vec<String> {
         let what = if gpu.unadopted {
             "Changed outside migdeck"
         } else {
-            "Not as last applied"
+            "Differs from the layout last applied"
         };
         notices.push(format!(
-            "{what}. It was: {wanted}. Keep this with `migdeck gpu {index} adopt`, or go back \
+            "{what}. It was: {wanted}. Keep the change with `migdeck gpu {index} adopt`, or go back \
              with `migdeck gpu {index} return`."
         ));
     }

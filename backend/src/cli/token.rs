@@ -15,20 +15,20 @@ use crate::output::{json, remark, say, table};
 
 #[derive(Subcommand, Clone, Debug)]
 pub enum TokenCommand {
-    /// Make a token and print it. It is not shown again
+    /// Create a token and print it. It is shown only once
     Create {
-        /// What the audit log calls whoever uses it
+        /// The name under which the audit log records its use
         name: String,
         /// viewer, member, operator or admin
         #[arg(long)]
         role: Role,
-        /// When it ends: 12h, 30d, 2027-06-30 or never [default: 90d]
+        /// When it expires: 12h, 30d, 2027-06-30 or never [default: 90d]
         #[arg(long, value_name = "TIME")]
         expires: Option<String>,
     },
-    /// List the tokens' names, roles and expiries
+    /// List the tokens with their roles and expiry times
     List,
-    /// End a token, and sign out whoever signed in with it
+    /// Revoke a token, and sign out anyone who signed in with it
     Revoke { name: String },
 }
 

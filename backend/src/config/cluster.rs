@@ -15,7 +15,7 @@ pub struct AgentOptions {
     /// The address at which hubs reach this agent [default: that of --listen]
     #[arg(long, env = "MIGDECK_ADVERTISE", value_name = "ADDRESS")]
     pub advertise: Option<IpAddr>,
-    /// The ConfigMap from which nvidia.com/mig.config selects
+    /// The ConfigMap with the configs that the label nvidia.com/mig.config can name
     #[arg(
         long,
         env = "MIGDECK_CONFIG_MAP",
@@ -23,7 +23,7 @@ pub struct AgentOptions {
         default_value = "gpu-operator/default-mig-parted-config"
     )]
     pub config_map: String,
-    /// The pods that must have stopped before a change
+    /// A label selector for the pods that must stop before a change
     #[arg(
         long,
         env = "MIGDECK_PLUGIN_PODS",
@@ -39,7 +39,7 @@ pub struct AgentOptions {
         default_value = "120"
     )]
     pub stage_timeout: std::num::NonZeroU32,
-    /// Print the definition of MigNode, and do nothing else
+    /// Print the MigNode custom resource definition, and exit
     #[arg(long)]
     pub print_crd: bool,
     #[command(flatten)]
@@ -48,10 +48,10 @@ pub struct AgentOptions {
 
 #[derive(Args, Clone, Debug)]
 pub struct HubOptions {
-    /// A TOML file that lists daemons by URL, in place of a cluster
+    /// A TOML file that lists daemons by URL, to use instead of a cluster
     #[arg(long, env = "MIGDECK_NODES", value_name = "FILE")]
     pub nodes: Option<PathBuf>,
-    /// Tells it from other hubs of the cluster [default: the host's name]
+    /// A name that is unique among the cluster's hubs [default: the host's name]
     #[arg(long, env = "MIGDECK_HUB_NAME", value_name = "NAME")]
     pub hub_name: Option<String>,
     #[command(flatten)]

@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer};
 use super::switch;
 
 #[derive(Args, Clone, Debug, Default, Deserialize)]
-#[command(next_help_heading = "Options of the daemon", mut_args = switch)]
+#[command(next_help_heading = "Daemon options", mut_args = switch)]
 #[serde(default, rename_all = "kebab-case")]
 pub struct DaemonOptions {
     /// Serve HTTPS with this certificate and its chain, in PEM
@@ -21,15 +21,15 @@ pub struct DaemonOptions {
     #[arg(long, env = "MIGDECK_TLS_KEY", value_name = "FILE")]
     pub(super) tls_key: Option<PathBuf>,
 
-    /// Serve HTTPS with a certificate that migdeck makes, and keeps in the data directory
+    /// Serve HTTPS with a self-signed certificate, which is kept in the data directory
     #[arg(long, env = "MIGDECK_TLS_SELF_SIGNED", value_name = "BOOL")]
     pub(super) tls_self_signed: Option<bool>,
 
-    /// The page's address as browsers have it, with any sub-path
+    /// The URL at which browsers reach the page, including any sub-path
     #[arg(long, env = "MIGDECK_PUBLIC_URL", value_name = "URL")]
     pub(super) public_url: Option<String>,
 
-    /// More names by which the daemon may be reached
+    /// Additional host names by which the daemon may be reached
     #[arg(
         long,
         env = "MIGDECK_ALLOWED_HOSTS",
@@ -39,7 +39,7 @@ pub struct DaemonOptions {
     #[serde(deserialize_with = "deserialize_list")]
     pub(super) allowed_hosts: Vec<String>,
 
-    /// Whose X-Forwarded headers are believed [default: loopback with --behind-proxy, else nobody's]
+    /// The proxies whose X-Forwarded headers are trusted [default: loopback with --behind-proxy, otherwise none]
     #[arg(
         long,
         env = "MIGDECK_TRUSTED_PROXIES",
@@ -49,7 +49,7 @@ pub struct DaemonOptions {
     #[serde(deserialize_with = "deserialize_list")]
     pub(super) trusted_proxies: Vec<String>,
 
-    /// The most connections over the network, and over the socket [default: 1024]
+    /// The most connections, counted separately for the network and the socket [default: 1024]
     #[arg(long, env = "MIGDECK_MAX_CONNECTIONS", value_name = "N")]
     pub(super) max_connections: Option<NonZeroU16>,
 
@@ -75,7 +75,7 @@ pub struct DaemonOptions {
     #[arg(long, env = "MIGDECK_OIDC_CLIENT_SECRET_FILE", value_name = "FILE")]
     pub(super) oidc_client_secret_file: Option<PathBuf>,
 
-    /// The scopes to ask for beside openid [default: profile,email]
+    /// The scopes to request in addition to openid [default: profile,email]
     #[arg(
         long,
         env = "MIGDECK_OIDC_SCOPES",
@@ -85,11 +85,11 @@ pub struct DaemonOptions {
     #[serde(deserialize_with = "deserialize_list")]
     pub(super) oidc_scopes: Vec<String>,
 
-    /// The claim with someone's groups; dots lead into a nested one [default: groups]
+    /// The claim that lists a user's groups. Use dots for a nested claim [default: groups]
     #[arg(long, env = "MIGDECK_OIDC_GROUPS_CLAIM", value_name = "CLAIM")]
     pub(super) oidc_groups_claim: Option<String>,
 
-    /// Roles for the provider's groups. Whoever is in none is turned away
+    /// Roles for the provider's groups. Users in none of these groups can't sign in
     #[arg(
         long,
         env = "MIGDECK_OIDC_ROLES",
@@ -99,7 +99,7 @@ pub struct DaemonOptions {
     #[serde(deserialize_with = "deserialize_list")]
     pub(super) oidc_roles: Vec<String>,
 
-    /// For how many days holds, Xid errors and downtime are kept [default: 90]
+    /// How many days to keep the history of holds, Xid errors and downtime [default: 90]
     #[arg(long, env = "MIGDECK_EVENT_DAYS", value_name = "DAYS")]
     pub(super) event_days: Option<NonZeroU16>,
 }

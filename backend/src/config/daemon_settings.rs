@@ -69,7 +69,7 @@ fn tls_source(options: &DaemonOptions) -> Result<Option<TlsSource>, Problem> {
             }))
         }
         _ => Err(Problem::bad_request(
-            "The TLS options don't go together.",
+            "The TLS options are incomplete or in conflict.",
             "Give both tls-cert and tls-key, or tls-self-signed alone.",
         )),
     }
@@ -99,7 +99,7 @@ fn allowed_hosts(names: &[String]) -> Result<Vec<String>, Problem> {
     for name in names {
         if ServerName::try_from(name.as_str()).is_err() {
             return Err(Problem::bad_request(
-                format!("\"{name}\" in allowed-hosts is not a host's name."),
+                format!("\"{name}\" in allowed-hosts is not a host name."),
                 "Write each in full, with no scheme or port, such as gpu1.example.org.",
             ));
         }

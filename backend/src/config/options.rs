@@ -10,38 +10,38 @@ use super::{OnDemand, switch};
 use crate::node::driver::Manage;
 
 #[derive(Args, Clone, Debug, Default, Deserialize)]
-#[command(next_help_heading = "Options of every command", mut_args = switch)]
+#[command(next_help_heading = "Global options", mut_args = switch)]
 #[serde(rename_all = "kebab-case")]
 pub struct Options {
-    /// The file with these options as keys [default: /etc/migdeck/migdeck.toml]
+    /// The configuration file. Its keys are the long options [default: /etc/migdeck/migdeck.toml]
     #[arg(long, global = true, env = "MIGDECK_CONFIG", value_name = "FILE")]
     #[serde(skip)]
     pub config: Option<PathBuf>,
-    /// Where the store and the daemon's socket are [default: /var/lib/migdeck]
+    /// The directory of the store and the daemon's socket [default: /var/lib/migdeck]
     #[arg(long, global = true, env = "MIGDECK_DATA_DIR", value_name = "DIR")]
     pub data_dir: Option<PathBuf>,
-    /// The address of the page and the API [default: 127.0.0.1:7887]
+    /// The address of the web page and the API [default: 127.0.0.1:7887]
     #[arg(long, global = true, env = "MIGDECK_LISTEN", value_name = "ADDRESS")]
     pub listen: Option<String>,
-    /// A proxy in front provides TLS: allow any address, and believe its X-Forwarded headers
+    /// A proxy provides TLS: allow any listen address, and trust the proxy's X-Forwarded headers
     #[arg(long, global = true, env = "MIGDECK_BEHIND_PROXY", value_name = "BOOL")]
     pub behind_proxy: Option<bool>,
-    /// Use a driver that has no changing calls
+    /// Never change a GPU
     #[arg(long, global = true, env = "MIGDECK_READ_ONLY", value_name = "BOOL")]
     pub read_only: Option<bool>,
     /// The GPUs that migdeck may change: all, none, or indices or UUIDs. The others are read-only [default: all]
     #[arg(long, global = true, env = "MIGDECK_MANAGE", value_name = "GPUS")]
     pub manage: Option<Manage>,
-    /// The GPUs that requests may reshape, beside those that an admin has marked: all, or indices
+    /// The GPUs that requests may reshape, in addition to those that an admin has marked: all, or indices
     #[arg(long, global = true, env = "MIGDECK_ON_DEMAND", value_name = "GPUS")]
     pub on_demand: Option<OnDemand>,
     /// The prefix of /proc and /run, for a container that mounts the host's [default: /]
     #[arg(long, global = true, env = "MIGDECK_HOST_ROOT", value_name = "DIR")]
     pub host_root: Option<PathBuf>,
-    /// NVIDIA's management library [default: libnvidia-ml.so.1, by the loader's search]
+    /// The path of NVIDIA's management library [default: libnvidia-ml.so.1]
     #[arg(long, global = true, env = "MIGDECK_NVML_LIB", value_name = "FILE")]
     pub nvml_lib: Option<PathBuf>,
-    /// Believe the driver's process list even outside the host's PID namespace
+    /// Trust the driver's process list even outside the host's PID namespace
     #[arg(
         long,
         global = true,
@@ -52,7 +52,7 @@ pub struct Options {
     /// This node's slurm.conf, if it is not in a usual place
     #[arg(long, global = true, env = "MIGDECK_SLURM_CONF", value_name = "FILE")]
     pub slurm_conf: Option<PathBuf>,
-    /// A mig-parted hooks file to run around every operation, from whichever channel
+    /// A mig-parted hooks file to run before and after every operation
     #[arg(long, global = true, env = "MIGDECK_HOOKS", value_name = "FILE")]
     pub hooks: Option<PathBuf>,
     /// How long one hook may take [default: 120]
@@ -66,7 +66,7 @@ pub struct Options {
     /// Refresh the container toolkit's CDI specs after a change [default: true]
     #[arg(long, global = true, env = "MIGDECK_CDI_REFRESH", value_name = "BOOL")]
     pub cdi_refresh: Option<bool>,
-    /// How much to log. A command then logs to standard error. RUST_LOG overrides it [default: info]
+    /// How much to log. Commands log to standard error. RUST_LOG overrides this [default: info]
     #[arg(
         long,
         global = true,

@@ -53,7 +53,7 @@ impl ActionService {
             } => {
                 let reason = clean_reason(reason.as_deref())?;
                 let attempt = Attempt::new(actor, action.label()).with_reason(reason.as_deref());
-                let remedy = "The caller reported this, and applied nothing.";
+                let remedy = "The command stopped before it changed anything.";
                 self.audit
                     .refuse(attempt, Problem::new(*code, cause, remedy));
                 Ok(())
@@ -71,7 +71,7 @@ impl ActionService {
         let Some(note) = clean_reason(Some(note))? else {
             return Err(Problem::bad_request(
                 "A pin needs a note.",
-                "Say what the instance is kept for, so that others know whom to ask.",
+                "Say why the instance must be kept, so that others know when it can be unpinned.",
             ));
         };
         self.with_gpu(wanted, |gpu, _| {
@@ -122,7 +122,7 @@ impl ActionService {
             if revision.is_some_and(|revision| *revision != gpu.revision) {
                 return Err(Problem {
                     message: "The GPU has changed again.".into(),
-                    remedy: "Look at it, then adopt it if you still want to.".into(),
+                    remedy: "Check its new layout, and adopt that if you want to keep it.".into(),
                     ..executor::stale()
                 });
             }
@@ -153,7 +153,7 @@ impl ActionService {
 
     fn set_paused(&self, actor: &Actor, paused: bool) -> Result<(), Problem> {
         let summary = if paused {
-            "Paused: migdeck let go of the driver"
+            "Paused: migdeck released the driver"
         } else {
             "Resumed"
         };
@@ -197,7 +197,7 @@ fn instance_at(gpu: &Gpu, start: u8) -> Result<Place, Problem> {
         None => Err(Problem::new(
             Code::NotFound,
             format!("No instance starts at {start}."),
-            format!("It has {}.", gpu.layout()),
+            format!("The GPU has {}.", gpu.layout()),
         )),
     }
 }

@@ -17,7 +17,7 @@ impl ActionService {
         let Some(reason) = clean_reason(Some(reason))? else {
             return Err(Problem::bad_request(
                 "A cordon needs a reason.",
-                "Say why, so that whoever finds it knows when it may be lifted.",
+                "Give one, so that others know when the cordon can be removed.",
             ));
         };
         let gpu = self.identify(wanted)?;
@@ -47,7 +47,7 @@ impl ActionService {
             return Err(Problem::new(
                 Code::NotFound,
                 format!("{gpu} is not cordoned."),
-                "`migdeck status` shows which GPUs are.",
+                "`migdeck status` shows which GPUs are cordoned.",
             ));
         }
         self.sampler.show_cordon(&gpu.uuid, None);
@@ -66,7 +66,7 @@ impl ActionService {
         Err(Problem::new(
             Code::Driver,
             format!("{gpu} has not answered yet, so migdeck can't tell which GPU it is."),
-            "It takes no leases meanwhile. See `migdeck status`.",
+            "It gets no leases until it answers. See `migdeck status`.",
         ))
     }
 }

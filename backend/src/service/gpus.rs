@@ -1,22 +1,26 @@
 //! Finding the GPUs that a request names.
 
 use migdeck_shared::api::{GpuRequest, GpuSelector, Snapshot};
-use migdeck_shared::{Code, Gpu, GpuId, Problem, text};
+use migdeck_shared::{Code, Gpu, GpuId, Node, Problem, names, text};
 
-/// The GPU as it was sampled, whether or not it can be read now.
+/// The one GPU that `wanted` names, as it was sampled, whether or not it can be read now.
 pub fn find<'a>(snapshot: &'a Snapshot, wanted: &GpuSelector) -> Option<&'a Gpu> {
-    snapshot
-        .gpus()
-        .find(|gpu| wanted.selects(gpu.id.index, &gpu.id.uuid))
+    let written = wanted.to_string();
+    let mut nodes = snapshot.nodes.iter();
+    nodes.find_map(|node| names::find_gpu(&node.gpus, &written).ok())
 }
 
-/// The id of a GPU that is about to be read. It fails for one that is lost or hangs, because
-/// reading it would hang the request too.
+/// The id of the one GPU that `wanted` names, which is about to be read.
 pub fn select(
     snapshot: &Snapshot,
     node: Option<&str>,
     wanted: &GpuSelector,
 ) -> Result<GpuId, Problem> {
+    let node = find_node(snapshot, node)?;
+    readable_id(names::find_gpu(&node.gpus, &wanted.to_string())?)
+}
+
+fn find_node<'a>(snapshot: &'a Snapshot, node: Option<&str>) -> Result<&'a Node, Problem> {
     let mut nodes = snapshot.nodes.iter();
     let Some(node) = nodes.find(|found| node.is_none_or(|name| name == found.name)) else {
         let names = text::list(snapshot.nodes.iter().map(|node| &node.name), "and");
@@ -31,18 +35,11 @@ pub fn select(
     {
         return Err(problem.clone());
     }
-    let Some(gpu) = node
-        .gpus
-        .iter()
-        .find(|gpu| wanted.selects(gpu.id.index, &gpu.id.uuid))
-    else {
-        let gpus = text::gpus(node.gpus.iter().map(|gpu| gpu.id.index));
-        return Err(Problem::new(
-            Code::NotFound,
-            format!("There is no GPU {:.80}.", wanted.to_string()),
-            format!("This node has {gpus}. Name one by its index or its UUID."),
-        ));
-    };
+    Ok(node)
+}
+
+/// Fails for a GPU that is lost or hangs, because reading it would hang the request too.
+fn readable_id(gpu: &Gpu) -> Result<GpuId, Problem> {
     match &gpu.problem {
         Some(problem) if matches!(problem.code, Code::Timeout | Code::GpuLost) => {
             Err(problem.clone().about(&gpu.id))
@@ -51,21 +48,25 @@ pub fn select(
     }
 }
 
-/// Each request with its GPU, ordered by index. Fails if a GPU is named twice.
+/// Each GPU with its request, ordered by index. A request may name several GPUs, but no two
+/// requests may name the same one.
 pub fn select_all<'a>(
     snapshot: &Snapshot,
     requests: &'a [GpuRequest],
 ) -> Result<Vec<(GpuId, &'a GpuRequest)>, Problem> {
     let mut selected: Vec<(GpuId, &GpuRequest)> = Vec::new();
     for request in requests {
-        let id = select(snapshot, request.node.as_deref(), &request.gpu)?;
-        if selected.iter().any(|(other, _)| *other == id) {
-            return Err(Problem::bad_request(
-                format!("The request names {id} twice."),
-                "Give each GPU one goal.",
-            ));
+        let node = find_node(snapshot, request.node.as_deref())?;
+        for gpu in names::find_gpus(&node.gpus, &request.gpu.to_string())? {
+            let id = readable_id(gpu)?;
+            if selected.iter().any(|(other, _)| *other == id) {
+                return Err(Problem::bad_request(
+                    format!("The request names {id} twice."),
+                    "Give each GPU one goal.",
+                ));
+            }
+            selected.push((id, request));
         }
-        selected.push((id, request));
     }
     selected.sort_by_key(|(id, _)| id.index);
     Ok(selected)

@@ -113,7 +113,7 @@ fn apply_says_why_it_fails_and_what_stands() {
         rig.migdeck(&[&["apply", "-f", rig.config(&[entry])], more].concat())
     };
     apply(SEVEN_SMALL, &[]).failed_with(&[
-        "GPU 0: 3g.20gb at slices 4–7 is busy with python3 (PID 81407).",
+        "GPU 0: 3g.20gb at slices 4–7 is busy with python3 (PID 81407)",
         "Wait until it is idle",
     ]);
     apply(
@@ -308,6 +308,6 @@ fn a_very_long_file_name_before_a_message_is_shortened_too() {
 #[test]
 fn the_help_is_never_shortened() {
     let rig = Rig::new(&[]);
-    let asked_for = rig.migdeck(&["--help"]).succeeded();
+    let asked_for = rig.migdeck(&["serve", "--help"]).succeeded();
     assert!(asked_for.len() > MAX_MESSAGE_CHARS && !asked_for.contains('…'));
 }

@@ -31,16 +31,21 @@ fn add_command(interface: &mut Interface, rig: &Rig, program: &Path, words: &[&s
         let first_words = line
             .split_whitespace()
             .map(|word| word.split([',', '[']).next().unwrap());
-        if section == "Commands:" && indent == 2 && !line.starts_with("  help ") {
+        let is_global = ["Global options:", "Options of every command:"].contains(&section);
+        let lists_commands =
+            section == "Commands:" || (words.is_empty() && indent == 2 && !line.starts_with("  -"));
+        if lists_commands && indent == 2 && !line.starts_with("  help ") {
             add_command(
                 interface,
                 rig,
                 program,
                 &[words, &first_words.take(1).collect::<Vec<_>>()].concat(),
             );
-        } else if indent <= 6 && (words.is_empty() || section != "Options of every command:") {
+        } else if indent <= 6 {
+            // A global option is accepted everywhere, whichever command's help shows it.
+            let command = if is_global { "migdeck" } else { &name };
             let flags = first_words.take_while(|word| word.starts_with('-'));
-            interface.extend(flags.map(|flag| format!("flag {name} {flag}")));
+            interface.extend(flags.map(|flag| format!("flag {command} {flag}")));
         }
     }
     let words_of_help: Vec<&str> = help.split_whitespace().collect();

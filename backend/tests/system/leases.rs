@@ -77,14 +77,14 @@ fn a_size_gets_the_smallest_profile_whose_real_memory_suffices() {
 fn what_could_never_be_served_is_refused_at_once_and_only_on_demand_gpus_are_reshaped() {
     let rig = Rig::new(&["h100: 1g.10gb@0", "a30"]);
     rig.migdeck(&["request", "--memory", "20G"])
-        .failed_with(&["could ever serve", "largest that could be is 1g.10gb"]);
+        .failed_with(&["even when it is idle", "largest possible size is 1g.10gb"]);
     rig.migdeck(&["gpu", "1", "on-demand", "on"]).succeeded();
     rig.migdeck(&["request", "--memory", "40G"])
-        .failed_with(&["largest that could be is 4g.24gb"]);
+        .failed_with(&["largest possible size is 4g.24gb"]);
     rig.migdeck(&["request", "--memory", "lots"])
         .failed_with(&["not a memory size"]);
     rig.migdeck(&["request", "--memory", "20G", "--read-only"])
-        .failed_with(&["could ever serve"]);
+        .failed_with(&["even when it is idle"]);
     rig.migdeck(&["request", "--memory", "9G"]).succeeded();
     assert_eq!(rig.calls().len(), 0, "an idle instance fits");
     rig.migdeck(&["request", "--memory", "20G"]).succeeded();
@@ -224,7 +224,7 @@ fn small_requests_pass_a_large_one_but_not_onto_its_room() {
     assert!(
         waits_for(&daemon, &admin, &large)
             .unwrap()
-            .contains("first claim on slices 0–3 of GPU 0")
+            .contains("first in line for slices 0–3 of GPU 0")
     );
     let gpu_of = |id: &String| {
         let (_, status) = daemon.get(&admin, &format!("/api/v1/requests/{id}"));
@@ -364,7 +364,7 @@ fn a_request_that_waits_for_a_pin_names_it_and_keeps_nobody_waiting() {
     assert!(
         waits_for(&daemon, &admin, &large)
             .unwrap()
-            .ends_with("pin: prod is in its way.")
+            .ends_with("pin: prod.")
     );
     rig.migdeck(&["request", "--memory", "5G", "--no-wait"])
         .succeeded();

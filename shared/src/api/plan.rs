@@ -84,7 +84,8 @@ impl GpuRequest {
     }
 }
 
-/// A GPU's index or UUID.
+/// A GPU's index, or text: its UUID, the start of its UUID, or its PCI bus id. In a plan request or a
+/// queued layout, the text may also be `all` or a list such as `0,1`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(untagged, expecting = "a GPU's index or UUID")]
@@ -95,10 +96,16 @@ pub enum GpuSelector {
 }
 
 impl GpuSelector {
+    /// Whether this is the GPU's index, its UUID, or at least the first group of its UUID. The other
+    /// forms need the node's list of GPUs: see [`crate::names::find_gpus`].
     pub fn selects(&self, index: u32, uuid: &str) -> bool {
         match self {
             Self::Index(wanted) => *wanted == index,
-            Self::Uuid(wanted) => wanted == uuid || wanted.parse() == Ok(index),
+            Self::Uuid(wanted) => {
+                let length = wanted.len().max("GPU-12345678".len());
+                let uuid_start = uuid.get(..length).unwrap_or(uuid);
+                wanted.eq_ignore_ascii_case(uuid_start) || wanted.parse() == Ok(index)
+            }
         }
     }
 }

@@ -1,8 +1,10 @@
 //! Whether a request could ever be served, and which smaller profile nearly serves it.
 
+use std::collections::BTreeSet;
+
 use super::allocator::OfferedSize;
 use super::{Allocator, Grant, Ledger, Request, SharingMode, Size};
-use crate::names::Name;
+use crate::names::{self, Name};
 use crate::{Code, Gpu, Problem, text};
 
 /// Returns the first of `modes` that could serve the request once the node is idle.
@@ -12,10 +14,10 @@ pub fn admit(
     gpus: &[Gpu],
     ledger: &Ledger,
 ) -> Result<SharingMode, Problem> {
-    if let Size::Profile(name) = &request.size {
-        Name::parse(name)?;
-    }
     let allocator = Allocator::when_idle(gpus, ledger);
+    if let Size::Profile(written) = &request.size {
+        check_profile(written, &allocator)?;
+    }
     let mut most_leases = 0;
     for &mode in modes {
         let grants = allocator.clone().allocate(&Request {
@@ -49,6 +51,32 @@ pub fn admit(
     })
 }
 
+/// Fails unless the text is a profile name, or an id that means the same profile on every GPU.
+fn check_profile(written: &str, allocator: &Allocator<'_>) -> Result<(), Problem> {
+    let Some(id) = names::profile_id(written) else {
+        return Name::parse(written).map(drop);
+    };
+    let meanings: BTreeSet<&String> = allocator
+        .mig_gpus
+        .iter()
+        .filter_map(|mig_gpu| names::resolve(mig_gpu.board, written).ok())
+        .map(|found| &found.profile.name)
+        .collect();
+    match meanings.len() {
+        0 => Err(Problem::new(
+            Code::UnknownProfile,
+            format!("No GPU with MIG on has a profile with the id {id}."),
+            "`migdeck profiles` lists the names and ids.",
+        )),
+        1 => Ok(()),
+        _ => Err(Problem::new(
+            Code::UnknownProfile,
+            format!("The profile id {id} means different profiles on this node's GPUs."),
+            format!("Ask for {} by name.", text::list(meanings, "or")),
+        )),
+    }
+}
+
 /// Fails if the request alone exceeds a maximum, so that waiting would not help.
 fn require_within_quotas(
     request: &Request,
@@ -71,7 +99,9 @@ fn require_within_quotas(
 
 fn too_many(request: &Request, most: usize, ledger: &Ledger) -> Problem {
     let size = &request.size;
-    let message = format!("This node could never serve more than {most} of {size} at once.");
+    let message = format!(
+        "This node can't provide more than {most} of {size} at once, even when it is idle."
+    );
     let mut remedy = format!("Ask for {most} or fewer, or for a smaller size.");
     if ledger
         .shares
@@ -95,7 +125,7 @@ fn nothing_offered(request: &Request, modes: &[SharingMode], ledger: &Ledger) ->
         Requests page or with `migdeck gpu`."
         .to_owned();
     if request.owners.iter().any(|owner| owner.uid.is_none()) && !ledger.shares.is_empty() {
-        remedy += " MPS takes an account on this machine.";
+        remedy += " MPS needs an account on this machine.";
     }
     Problem::new(Code::DoesNotFit, message, remedy)
 }
@@ -107,24 +137,24 @@ fn no_such_size(
     sizes: &[OfferedSize],
 ) -> Problem {
     let OfferedSize { memory_mib, name } = largest;
-    let remedy = format!("The largest that could be is {name}, with {memory_mib} MiB.");
+    let remedy = format!("The largest possible size is {name}, with {memory_mib} MiB.");
     match &request.size {
         Size::MemoryMib(asked) => Problem::new(
             Code::DoesNotFit,
-            format!("No GPU here could ever serve {asked} MiB."),
+            format!("No GPU here can provide {asked} MiB, even when it is idle."),
             remedy,
         ),
         Size::Profile(_) if !modes.contains(&SharingMode::Instance) => Problem::new(
             Code::DoesNotFit,
-            "A seat has no profile.",
-            "Ask for it by memory.",
+            "A seat on a shared device can't be requested by profile.",
+            "Give a memory size instead.",
         ),
         Size::Profile(profile) => {
-            let names = text::list(sizes.iter().map(|size| &size.name), "and");
+            let offered = text::list(sizes.iter().map(|size| &size.name), "and");
             Problem::new(
                 Code::DoesNotFit,
-                format!("No GPU here could ever serve {profile}."),
-                format!("{remedy} On offer are {names}."),
+                format!("No GPU here can provide {profile}, even when it is idle."),
+                format!("This node offers {offered}."),
             )
         }
     }
@@ -150,7 +180,6 @@ pub fn offer(request: &Request, gpus: &[Gpu], ledger: &Ledger) -> Option<String>
     }
     let percent = 100.0 * missing as f64 / asked as f64;
     Some(format!(
-        "{name} has {memory_mib} MiB, only {percent:.1}% less than the {asked} asked for. If that \
-         will do, ask for it by its profile."
+        "{name} has {memory_mib} MiB, only {percent:.1}% less than the {asked} MiB that you asked for. If that is enough, ask for it by its profile name."
     ))
 }

@@ -2,6 +2,7 @@
 
 use super::QueuedChange;
 use super::mig_gpu::{MigGpu, Ranking, best_place};
+use super::name_match::NameMatch;
 use super::shared_device::SharedDevice;
 use super::{Grant, Ledger, Person, Request, SharingMode};
 use crate::planner::Usage;
@@ -133,9 +134,10 @@ impl<'a> Allocator<'a> {
 
     fn allocate_instance(&mut self, request: &Request) -> Option<Grant> {
         let duration_ms = request.term.end(self.now_ms).saturating_sub(self.now_ms);
+        let matching = NameMatch::for_size(&request.size, self.gpus);
         let mut choices = Vec::new();
         for (position, mig_gpu) in self.mig_gpus.iter().enumerate() {
-            for placement in mig_gpu.placements_for(request) {
+            for placement in mig_gpu.placements_for(request, matching) {
                 if mig_gpu.is_free(placement) {
                     choices.push((
                         mig_gpu.candidate(placement, duration_ms),
@@ -195,7 +197,7 @@ impl<'a> Allocator<'a> {
             if device.share.way == mode {
                 sizes.push(OfferedSize {
                     memory_mib: device.total_mib,
-                    name: format!("a seat by {}", mode.label()),
+                    name: format!("a device shared by {}", mode.label()),
                 });
             }
         }

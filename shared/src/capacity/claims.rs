@@ -4,6 +4,7 @@
 use std::fmt;
 
 use super::mig_gpu::MigGpu;
+use super::name_match::NameMatch;
 use super::{Allocator, Request, SharingMode};
 use crate::{GpuId, Hold, text};
 
@@ -42,11 +43,9 @@ impl fmt::Display for ClaimedPlace {
             } => {
                 let seats = text::count(*free_seats, "seat");
                 let memory = text::memory(*free_mib);
-                write!(f, "the next seat on {gpu}, where {seats}, {memory}")?;
-                if let Some(percent) = free_sm_percent {
-                    write!(f, " and {percent}% of the SMs")?;
-                }
-                f.write_str(" are free")
+                let sms = free_sm_percent.map(|percent| format!("{percent}% of the SMs"));
+                let free = text::list([seats, memory].into_iter().chain(sms), "and");
+                write!(f, "the next seat on {gpu} (free now: {free})")
             }
         }
     }
@@ -120,9 +119,10 @@ impl Allocator<'_> {
     }
 
     fn claim_instance(&mut self, request: &Request) -> Option<Claim> {
+        let matching = NameMatch::for_size(&request.size, self.gpus);
         let mut choices = Vec::new();
         for (position, mig_gpu) in self.mig_gpus.iter().enumerate() {
-            for placement in mig_gpu.placements_for(request) {
+            for placement in mig_gpu.placements_for(request, matching) {
                 let blockers = Blockers::find(mig_gpu, placement.mask());
                 if blockers.total > 0 {
                     choices.push((blockers, position, placement.place()));

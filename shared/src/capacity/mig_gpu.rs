@@ -2,9 +2,10 @@
 
 use std::cmp::Ordering;
 
+use super::name_match::NameMatch;
 use super::{Request, Size};
 use crate::planner::Usage;
-use crate::{Board, Goal, Gpu, Hold, LiveInstance, Mode, Place, Profile, Wanted, names};
+use crate::{Board, Goal, Gpu, Hold, LiveInstance, Mode, Place, Profile, Wanted};
 
 /// What a [`Ranking`] knows about one placement that could serve a request.
 pub struct Candidate {
@@ -153,8 +154,8 @@ impl<'a> MigGpu<'a> {
 
     /// The placements that would serve the request if nothing held them. Where the GPU can't be
     /// reshaped, an instance may be larger than necessary.
-    pub fn placements_for(&self, request: &Request) -> Vec<Placement<'a>> {
-        let Some(smallest) = self.smallest_profile(&request.size) else {
+    pub fn placements_for(&self, request: &Request, matching: NameMatch) -> Vec<Placement<'a>> {
+        let Some(smallest) = self.smallest_profile(&request.size, matching) else {
             return Vec::new();
         };
         let may_reshape = self.may_reshape && !request.existing_only;
@@ -178,11 +179,11 @@ impl<'a> MigGpu<'a> {
             .collect()
     }
 
-    fn smallest_profile(&self, size: &Size) -> Option<&'a Profile> {
+    fn smallest_profile(&self, size: &Size, matching: NameMatch) -> Option<&'a Profile> {
         match size {
             Size::MemoryMib(mib) => self.board.smallest_with_memory(*mib),
             Size::Profile(name) => {
-                let found = names::resolve(self.board, name).ok()?;
+                let found = matching.resolve(self.board, name)?;
                 let is_whole = found.compute == found.profile.compute_slices;
                 is_whole.then_some(found.profile)
             }

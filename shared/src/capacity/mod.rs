@@ -5,6 +5,7 @@ mod allocator;
 mod claims;
 mod holds;
 mod mig_gpu;
+mod name_match;
 mod queue;
 mod queued_change;
 mod quota;

@@ -4,8 +4,12 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Grant, Ledger, Person};
+use super::{Grant, Ledger, Person, SharingMode};
+use crate::names::Name;
 use crate::text;
+
+const BYTES_PER_MIB: u64 = 1 << 20;
+const BYTES_PER_GB: u64 = 1_000_000_000;
 
 /// Whom a quota applies to.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,6 +56,44 @@ pub struct Quota {
     pub max_mib: Option<u64>,
 }
 
+impl Quota {
+    /// An amount in the unit in which it was probably given: "20 GB" or "9.75 GiB".
+    pub fn format_amount(mib: u64) -> String {
+        match whole_gigabytes(mib) {
+            Some(gigabytes) => format!("{gigabytes} GB"),
+            None => format!("{} GiB", text::gib(mib)),
+        }
+    }
+}
+
+/// The whole number of GB that gives this size when it is rounded up to MiB, if there is one.
+fn whole_gigabytes(mib: u64) -> Option<u64> {
+    let gigabytes = mib.checked_mul(BYTES_PER_MIB)? / BYTES_PER_GB;
+    ((gigabytes * BYTES_PER_GB).div_ceil(BYTES_PER_MIB) == mib).then_some(gigabytes)
+}
+
+/// What the grants count against a quota, in MiB. It is rounded only once, so that eight grants of
+/// 10 GB fit a quota of 80 GB.
+fn counted_mib<'a>(grants: impl Iterator<Item = &'a Grant>) -> u64 {
+    let bytes: u64 = grants.map(counted_bytes).sum();
+    bytes.div_ceil(BYTES_PER_MIB)
+}
+
+/// An instance counts as the size in its profile's name. A seat counts as what was asked for.
+fn counted_bytes(grant: &Grant) -> u64 {
+    let gigabytes = match &grant.place {
+        Some(place) if grant.way == SharingMode::Instance => {
+            let name = Name::parse(&place.profile).ok();
+            name.map(|name| u64::from(name.gigabytes))
+        }
+        _ => whole_gigabytes(grant.memory_mib),
+    };
+    match gigabytes {
+        Some(gigabytes @ 1..) => gigabytes * BYTES_PER_GB,
+        _ => grant.memory_mib * BYTES_PER_MIB,
+    }
+}
+
 /// A maximum that a request would exceed.
 #[derive(Clone, Debug, PartialEq)]
 pub struct QuotaExcess {
@@ -65,21 +107,24 @@ impl fmt::Display for QuotaExcess {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,
-            "With it {} would have {} GiB, and the maximum is {}.",
+            "With this request, {} would have {}, but the quota's maximum is {}.",
             self.subject,
-            text::gib(self.total_mib),
-            text::gib(self.max_mib)
+            Quota::format_amount(self.total_mib),
+            Quota::format_amount(self.max_mib)
         )
     }
 }
 
 impl Ledger {
-    /// The memory of the subject's live leases, in MiB.
+    /// What the subject's live leases count against a quota, in MiB.
     pub fn used_by(&self, subject: &Subject, now_ms: u64) -> u64 {
+        counted_mib(self.grants_of(subject, now_ms))
+    }
+
+    fn grants_of(&self, subject: &Subject, now_ms: u64) -> impl Iterator<Item = &Grant> {
         self.live_leases(now_ms)
             .filter(|lease| subject.covers(&lease.owner))
-            .map(|lease| lease.grant.memory_mib)
-            .sum()
+            .map(|lease| &lease.grant)
     }
 
     /// The quotas of the person's groups, and their own quota or else the default one.
@@ -123,13 +168,12 @@ impl Ledger {
             let Some(max_mib) = quota.max_mib else {
                 continue;
             };
-            let added_mib: u64 = owners
+            let added = owners
                 .iter()
                 .zip(grants)
                 .filter(|(owner, _)| quota.subject.covers(owner))
-                .map(|(_, grant)| grant.memory_mib)
-                .sum();
-            let total_mib = self.used_by(&quota.subject, now_ms) + added_mib;
+                .map(|(_, grant)| grant);
+            let total_mib = counted_mib(self.grants_of(&quota.subject, now_ms).chain(added));
             if total_mib > max_mib {
                 return Some(QuotaExcess {
                     subject: quota.subject,

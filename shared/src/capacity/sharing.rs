@@ -30,20 +30,20 @@ impl SharingMode {
     pub fn isolation(self) -> [&'static str; 3] {
         match self {
             Self::Instance => [
-                "Its own, in hardware.",
-                "Its own SMs and bandwidth: neighbours don't slow it.",
+                "Dedicated memory, separated in hardware.",
+                "Dedicated SMs and bandwidth. Other jobs don't slow it down.",
                 "A fault stays inside the instance.",
             ],
             Self::Mps => [
-                "Each process is held to the lease's limit, unless it drops the variable.",
-                "Jobs run at once, each on at most its share of the SMs. \
+                "Each process is limited to the lease's memory, unless it unsets the limit's variable.",
+                "Jobs run at the same time, each on at most its share of the SMs. \
                  Bandwidth is not divided.",
                 "A fatal fault ends all the jobs of the group. One user at a time.",
             ],
             Self::TimeSlicing => [
-                "Booked, but not limited: one job can take it all.",
-                "Jobs take turns on all the SMs, so each slows with every other.",
-                "Address spaces are apart. A hang or a reset strikes all.",
+                "Not enforced: one job can use all of the memory.",
+                "Jobs take turns on all the SMs, so each job slows the others down.",
+                "Jobs can't read each other's memory, but a hang or a reset affects them all.",
             ],
         }
     }

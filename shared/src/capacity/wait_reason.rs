@@ -56,7 +56,7 @@ impl WaitReason {
 impl fmt::Display for WaitReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::NotExamined => f.write_str("It has not been looked at yet."),
+            Self::NotExamined => f.write_str("The request has not been checked yet."),
             Self::OverQuota(excess) => excess.fmt(f),
             Self::GpuBusy => f.write_str("Another operation is changing a GPU that it needs."),
             Self::NoRoom {
@@ -73,8 +73,10 @@ impl fmt::Display for WaitReason {
                     return Ok(());
                 };
                 match &claim.permanent_hold {
-                    Some(hold) => write!(f, " On {}, {hold} is in its way.", claim.place),
-                    None => write!(f, " It has first claim on {}.", claim.place),
+                    Some(hold) => {
+                        write!(f, " It needs {}, but that is held by {hold}.", claim.place)
+                    }
+                    None => write!(f, " It is first in line for {}.", claim.place),
                 }
             }
         }
@@ -88,21 +90,21 @@ impl fmt::Display for Shortage {
                 let ids = text::list(ids, "or");
                 write!(
                     f,
-                    "The room that there is waits for the queued change {ids}."
+                    "The free capacity is reserved for the queued change {ids}."
                 )
             }
             Self::EarlierRequest => {
-                f.write_str("The room that there is goes to a request ahead of it.")
+                f.write_str("The free capacity is reserved for an earlier request.")
             }
             Self::MpsInUse { owner } => {
                 write!(f, "MPS serves one user at a time, and {owner} has it.")
             }
             Self::Cooldown { cause } => write!(
                 f,
-                "An on-demand GPU could not be reshaped, and is tried again shortly. {cause}"
+                "An on-demand GPU could not be reshaped. migdeck will try again soon. {cause}"
             ),
             Self::Partial { available, wanted } => {
-                write!(f, "There is room for {available} of the {wanted}.")
+                write!(f, "There is room for {available} of the {wanted} leases.")
             }
             Self::Full => f.write_str("There is no room."),
         }

@@ -109,3 +109,33 @@ fn a_shared_device_is_full_when_its_seats_or_its_memory_are_taken() {
         }
     }
 }
+
+#[test]
+fn an_exact_name_on_any_gpu_beats_a_near_one_even_while_it_is_busy() {
+    for (a30, expected) in [
+        ("1g.6gb@0", "ana: 1g.6gb@0 on GPU 1"),
+        ("4g.24gb@0!", "nobody"),
+    ] {
+        let mut node = Node::new(&["a100-40gb: 1g.5gb@0", a30]);
+        node.ask("ana", "1g.6gb");
+        assert_eq!(node.next(), expected);
+    }
+    let mut node = Node::new(&["a100-40gb: 1g.5gb@0"]);
+    node.ask("ana", "1g.6gb");
+    assert_eq!(node.next(), "ana: 1g.5gb@0 on GPU 0");
+}
+
+#[test]
+fn a_profile_id_is_served_unless_it_is_unknown_or_has_several_meanings() {
+    let mut node = Node::new(&["", "a100-40gb: 1g.5gb@0"]);
+    node.ask("ana", "19");
+    assert_eq!(node.admit_last(), Ok(SharingMode::Instance));
+    assert_eq!(node.next(), "ana: 1g.5gb@0 on GPU 1");
+    node.ask("ben", "14");
+    assert_eq!(
+        node.admit_last().unwrap_err().remedy,
+        "Ask for 1g.6gb or 2g.10gb by name."
+    );
+    node.ask("cem", "99");
+    assert_eq!(node.admit_last().unwrap_err().code, Code::UnknownProfile);
+}

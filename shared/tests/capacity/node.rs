@@ -15,11 +15,13 @@ pub struct Node {
 }
 
 impl Node {
-    /// One GPU for each layout, in the notation of [`support::gpu`].
+    /// One GPU for each layout, in the notation of [`support::gpu`]. A layout may start with another
+    /// board, as in `a100-40gb: 1g.5gb@0`.
     pub fn new(layouts: &[&str]) -> Self {
         let mut gpus = Vec::new();
         for (index, layout) in layouts.iter().enumerate() {
-            let mut gpu = support::gpu("a30", layout);
+            let (board, layout) = layout.split_once(':').unwrap_or(("a30", layout));
+            let mut gpu = support::gpu(board, layout);
             gpu.id.index = index as u32;
             gpu.id.uuid = format!("GPU-{index}").into();
             gpu.on_demand = true;

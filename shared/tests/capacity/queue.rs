@@ -31,7 +31,7 @@ fn a_small_request_passes_a_large_one_only_outside_its_claim() {
     let reason = node.reason(0);
     assert_eq!(
         reason.to_string(),
-        "There is no room. It has first claim on slices 0–3 of GPU 0."
+        "There is no room. It is first in line for slices 0–3 of GPU 0."
     );
     assert_eq!(
         reason.without_reservation().to_string(),
@@ -53,7 +53,7 @@ fn a_request_behind_a_pin_reserves_nothing() {
     node.ask("ben", "1g.6gb");
     assert!(node.next().starts_with("ben"));
     let reason = node.reason(0).without_reservation().to_string();
-    assert!(reason.ends_with("is in its way."), "{reason}");
+    assert!(reason.contains("is held by eva's pin"), "{reason}");
 }
 
 #[test]

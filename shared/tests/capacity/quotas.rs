@@ -1,9 +1,10 @@
 //! Maximums and fair shares.
 
-use migdeck_shared::Code;
+use migdeck_shared::{Code, names};
+
 use migdeck_shared::capacity::*;
 
-use crate::node::{HOUR_MS, Node};
+use crate::node::{HOUR_MS, Node, person};
 
 /// Enough for one 1g.6gb, and not for two.
 const ONE_INSTANCE_MIB: u64 = 7000;
@@ -81,4 +82,40 @@ fn a_fair_share_decides_the_order_and_refuses_nobody() {
     assert!(node.next().starts_with("ana"));
     node.ask("ben", "1g.6gb");
     assert!(node.next().starts_with("ben"));
+}
+
+#[test]
+fn a_profile_counts_as_the_size_in_its_name() {
+    let profile = |name: &str| Size::Profile(name.into());
+    for (quota, size, count, is_admitted) in [
+        ("20G", names::parse_size("20G").unwrap(), 1, true),
+        ("80G", profile("7g.80gb"), 1, true),
+        ("80G", profile("1g.10gb"), 8, true),
+        ("80G", profile("1g.10gb"), 9, false),
+        ("79G", profile("7g.80gb"), 1, false),
+    ] {
+        let mut node = Node::new(&["h100-80gb-sxm:"; 2]);
+        node.ledger.quotas = vec![maximum(user("ana"), names::parse_quota(quota).unwrap())];
+        let request = node.ask("ana", "");
+        request.size = size.clone();
+        request.owners = vec![person("ana"); count];
+        assert_eq!(node.admit_last().is_ok(), is_admitted, "{count} × {size}");
+        assert_eq!(
+            node.decide().next.is_some(),
+            is_admitted,
+            "{count} × {size}"
+        );
+    }
+}
+
+#[test]
+fn an_excess_is_reported_in_the_unit_of_the_quota() {
+    let mut node = Node::new(&[""]);
+    node.ledger.quotas = vec![maximum(user("ana"), names::parse_quota("20G").unwrap())];
+    node.ask("ana", "4g.24gb");
+    assert_eq!(
+        node.admit_last().unwrap_err().message,
+        "With this request, ana would have 24 GB, but the quota's maximum is 20 GB."
+    );
+    assert_eq!(Quota::format_amount(20 * 1024), "20 GiB");
 }

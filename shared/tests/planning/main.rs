@@ -7,6 +7,7 @@ mod drafts;
 mod hints;
 mod layout_counts;
 mod limits;
+mod naming;
 mod overview;
 mod presets;
 mod properties;

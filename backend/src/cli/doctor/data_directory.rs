@@ -40,7 +40,7 @@ fn check_directory(directory: &Path, store: &Store) -> Result<(), Problem> {
     }
     if free_mib(directory).is_some_and(|free| free < MIN_FREE_MIB) {
         let what = format!("is on a disk with less than {MIN_FREE_MIB} MiB free");
-        let remedy = "Make room: a change that can't be recorded is refused.";
+        let remedy = "Free some disk space. migdeck refuses a change that it can't record.";
         return Err(problem(directory, &what, remedy));
     }
     if !store.exists() {

@@ -125,7 +125,7 @@ fn check_privileges(findings: &mut Findings, node: &Node, host: &Host) {
         .map(|gpu| gpu.id.index)
         .collect();
     let ok_message = if managed.is_empty() {
-        "migdeck is read-only, and needs none to change MIG.".into()
+        "migdeck is read-only, so it needs no privilege to change MIG.".into()
     } else if managed.len() < node.gpus.len() {
         format!("migdeck may change MIG on {} only.", text::gpus(managed))
     } else {
@@ -148,7 +148,7 @@ fn check_pid_namespace(findings: &mut Findings, node: &Node, host: &Host) -> boo
     let ok_message = if host.has_host_pids() {
         "The host's processes can be seen."
     } else {
-        "It is not the host's, and the process list is trusted all the same."
+        "This is not the host's PID namespace, but --trust-process-list is set."
     };
     findings.add_or_ok("PID namespace", Level::Error, problems, ok_message);
     passed
@@ -168,7 +168,7 @@ fn check_capabilities(findings: &mut Findings, host: &Host) {
         )
     });
     let ok_message =
-        format!("/{MIG_MINORS} names {count} capability files, by which holders are found.");
+        format!("/{MIG_MINORS} lists {count} capability files, which show who uses each instance.");
     findings.add_or_ok("capabilities", Level::Warning, problem, ok_message);
 }
 
@@ -181,7 +181,7 @@ fn check_holds(findings: &mut Findings, node: &Node) {
         .filter(|held| matches!(held.hold, Hold::Unknown { .. }))
         .map(|held| held.hold.title())
         .collect();
-    let remedy = "Run migdeck as root, and see that the runtime's socket answers \
+    let remedy = "Run migdeck as root, and check that the runtime's socket answers \
                   (`systemctl start docker`, `systemctl enable --now podman.socket`).";
     for cause in causes {
         let message = format!("Instances count as unknown: {cause}.");

@@ -50,7 +50,7 @@ impl Doctor<'_> {
         let error_count = findings.error_count();
         if error_count > 0 {
             let message = format!("{} failed.", text::count(error_count, "check"));
-            let problem = Problem::bad_request(message, "Each has its remedy above.");
+            let problem = Problem::bad_request(message, "The lines above say what to do.");
             return Err(failed_after_report(problem));
         }
         Ok(())
@@ -111,7 +111,7 @@ fn check_hooks(findings: &mut Findings, path: &Path) {
         let warnings = file
             .warnings
             .iter()
-            .map(|warning| Problem::bad_request(warning, "Mend the file."));
+            .map(|warning| Problem::bad_request(warning, "Correct the file."));
         findings.add("hooks", Level::Warning, warnings);
     }
     let ok_message = format!("{} can be read.", path.display());

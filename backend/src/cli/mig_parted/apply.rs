@@ -12,7 +12,7 @@ use crate::config::switch;
 pub struct ApplyArgs {
     #[command(flatten)]
     config: ConfigArgs,
-    /// Succeed also if the mode is left pending, for a reset or a reboot to bring
+    /// Succeed even if the new mode stays pending until a reset or a reboot
     #[arg(short = 's', long, env = "MIG_PARTED_SKIP_RESET", value_name = "BOOL")]
     skip_reset: Option<bool>,
     #[command(flatten)]

@@ -5,12 +5,12 @@
 
 use std::path::Path;
 
-use clap::{Args, CommandFactory, ValueEnum};
+use clap::{Args, ValueEnum};
 use migdeck_shared::Problem;
 use migdeck_shared::preset::Preset;
 
 use super::compat;
-use crate::cli::{Cli, Context};
+use crate::cli::{Context, help};
 use crate::config::switch;
 use crate::integrations::mig_parted::{self, Config, Scope};
 use crate::{output, user_files};
@@ -46,7 +46,7 @@ impl ConfigArgs {
 #[derive(Args, Clone, Debug)]
 #[command(mut_args = switch)]
 pub struct ScopeArgs {
-    /// Only MIG mode counts, not the instances
+    /// Use only the MIG modes, and ignore the instances
     #[arg(
         short = 'm',
         long,
@@ -141,7 +141,7 @@ fn required_path<'a>(
 }
 
 fn print_help(command: &str) {
-    let mut root = Cli::command().bin_name(compat::program_name());
+    let mut root = help::command().bin_name(compat::program_name());
     root.build();
     if let Some(command) = root.find_subcommand_mut(command) {
         output::say(command.render_help());

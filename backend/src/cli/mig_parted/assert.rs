@@ -34,7 +34,7 @@ pub struct AssertArgs {
         value_name = "BOOL"
     )]
     valid_config: Option<bool>,
-    /// Check that it fits this recorded board, and show how. No GPU is needed. Several make a mixed node
+    /// Check that the config fits this GPU model, and draw the result. No GPU is needed. Give several models for a mixed node
     #[arg(long, value_delimiter = ',', value_name = "BOARDS")]
     board: Vec<String>,
 }
@@ -154,7 +154,7 @@ fn plan_on_boards(config: &Config, boards: &[String]) -> Result<Vec<GpuPlan>, Pr
     if plans.is_empty() {
         return Err(Problem::new(
             Code::DoesNotFit,
-            "The config selects no GPU with MIG of that board.",
+            "The config selects no GPU of that model that supports MIG.",
             "Check its device-filter, or choose another config with -c.",
         ));
     }

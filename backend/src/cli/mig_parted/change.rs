@@ -26,7 +26,7 @@ use crate::wiring;
 
 #[derive(Args, Clone, Debug)]
 pub struct HookedChangeArgs {
-    /// Hooks to run around the change, as the caller
+    /// A file of hooks to run before and after the change, as your user
     #[arg(short = 'k', long, env = "MIG_PARTED_HOOKS_FILE", value_name = "FILE")]
     hooks_file: Option<String>,
     #[command(flatten)]
@@ -196,8 +196,7 @@ impl Runner<'_> {
     fn queue(&self, first_pass: FirstPass) -> Result<(), Problem> {
         if first_pass.needs_second_pass || self.has_hooks() {
             return Err(Problem::bad_request(
-                "The daemon can't do all of this later: it runs no hook that a client names, and \
-                 plans only with known profiles.",
+                "This change can't be queued: the daemon runs no hooks from -k, and it needs the GPU's profiles in advance.",
                 "Set hooks in the daemon's configuration. On a driver that lists no profiles \
                  while MIG is off, queue the mode with -m first.",
             ));

@@ -44,8 +44,7 @@ fn warn_of_empty_instances(gpu: &Gpu) {
     for instance in &gpu.instances {
         if instance.compute.is_empty() {
             warn(format_args!(
-                "{} on {} has no compute instance, which a config can't express. Applying this \
-                 one removes it.",
+                "{} on {} has no compute instance, which a config can't express. Applying the exported config would destroy that instance.",
                 instance.place, gpu.id
             ));
         }

@@ -12,12 +12,12 @@ use crate::output::warn;
 
 #[derive(Args, Clone, Debug)]
 pub struct GenerateConfigArgs {
-    /// Where to write them [default: standard output]
+    /// The file to write [default: standard output]
     #[arg(short = 'f', long, env = "MIG_PARTED_OUTPUT_FILE", value_name = "FILE")]
     output_file: Option<String>,
     #[command(flatten)]
     format: FormatArgs,
-    /// For these recorded boards instead. No GPU is needed
+    /// Write configs for these GPU models instead. No GPU is needed
     #[arg(long, value_delimiter = ',', value_name = "BOARDS")]
     board: Vec<String>,
 }
@@ -33,7 +33,7 @@ impl GenerateConfigArgs {
             return Err(Problem::new(
                 Code::NoMig,
                 "No GPU here lists any MIG profile.",
-                "It takes a GPU with MIG, and older drivers list none while MIG is off. Turn MIG \
+                "This needs a GPU that supports MIG, and older drivers list no profiles while MIG is off. Turn MIG \
                  on, or name the board with --board.",
             ));
         }
@@ -52,7 +52,7 @@ fn warn_of_unknown_profiles(gpus: &[Gpu]) {
             .any(|other| other.pci_id == gpu.pci_id && other.board.is_some());
         if gpu.mig.is_some() && !are_known {
             warn(format_args!(
-                "{} lists no profiles while MIG is off, so its own are left out.",
+                "{} lists no profiles while MIG is off, so there are no configs for it.",
                 gpu.id
             ));
         }

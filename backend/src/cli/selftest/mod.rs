@@ -10,10 +10,10 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use migdeck_shared::api::{Operation, Outcome};
-use migdeck_shared::{Code, Gpu, Problem, text};
+use migdeck_shared::{Code, Gpu, Problem, names, text};
 
 use super::context::close_interrupted_operations;
-use super::lookup::{find_gpu, this_node};
+use super::lookup::this_node;
 use super::{CommandError, CommandResult, Context, change, interrupt};
 use crate::auth::accounts;
 use crate::node::driver::Card;
@@ -24,7 +24,7 @@ use progress_bar::SelftestProgress;
 
 #[derive(Args, Clone, Debug)]
 pub struct SelftestArgs {
-    /// The GPU's index or UUID. Nothing may hold it or any of its instances
+    /// The GPU's index, UUID or PCI bus id. It and all its instances must be idle
     #[arg(long, value_name = "N")]
     gpu: String,
     /// Start without asking
@@ -49,7 +49,7 @@ impl SelftestArgs {
         close_interrupted_operations(&node);
         let executor = &*node.executor;
         let state = this_node(&node.services.for_actor(accounts::this_user()))?;
-        let id = &find_gpu(&state, &self.gpu)?.id;
+        let id = &names::find_gpu(&state.gpus, &self.gpu)?.id;
         executor.may_change(id)?;
         executor.require_no_operation(&[id])?;
         let (card, gpu) = executor.read(&[id])?.remove(0);
@@ -98,9 +98,7 @@ impl SelftestArgs {
         let mut steps = Vec::new();
         if !gpu.instances.is_empty() {
             let count = text::count(gpu.instances.len(), "idle instance");
-            steps.push(format!(
-                "destroy its {count}, whose MIG UUIDs may be other ones afterwards"
-            ));
+            steps.push(format!("destroy its {count}, whose MIG UUIDs may change"));
         }
         if self.mode {
             let resets = if card.identity.resets_for_mode_change() {
@@ -178,7 +176,7 @@ fn conclude(report: &Report, operation: &Operation, path: &Path, as_json: bool) 
 }
 
 fn print_summary(report: &Report) {
-    say("Recorded about this card and driver. Neither answer is a failure.");
+    say("Observations about this card and driver, for information only:");
     for (question, answer) in &report.observations {
         let answer = if *answer { "yes" } else { "no" };
         say(format_args!("  {DIM}{}: {answer}{DIM:#}", question.words()));

@@ -31,7 +31,7 @@ impl Preconditions<'_> {
             return self.check_mode_can_change(executor);
         }
         if mode == Mode::Off {
-            let remedy = "Add --mode, and the self-test turns it on and then off again.";
+            let remedy = "Add --mode to let the self-test turn MIG on and then off again.";
             return Err(Problem::new(Code::MigOff, "MIG is off.", remedy));
         }
         Ok(())
@@ -46,7 +46,7 @@ impl Preconditions<'_> {
         if card.identity.resets_for_mode_change() && !gpu.can_reset {
             return Err(Problem::new(
                 Code::NeedsReboot,
-                "Each change of its mode takes a reboot.",
+                "Each change of its mode needs a reboot.",
                 "Turn MIG on with `migdeck gpu N mode on`, reboot, and run the self-test without \
                  --mode.",
             ));

@@ -91,7 +91,7 @@ impl Checkpoint {
         let invalid = |reason: String| {
             Problem::bad_request(
                 format!("{file_name} is not a checkpoint: {reason}."),
-                "Give a file that `checkpoint` wrote. A config goes to `apply`.",
+                "Give a file that `checkpoint` wrote. For a config, use `apply`.",
             )
         };
         let checkpoint: Self = serde_json::from_str(text)
@@ -130,7 +130,7 @@ impl Device {
         let Some(gpu) = gpus.iter().find(|gpu| gpu.id.uuid == *self.uuid) else {
             let message = format!("The checkpoint's {} is not here.", self.uuid);
             let remedy = format!(
-                "A checkpoint is for the GPUs that it was made of, and this node has {}. \
+                "A checkpoint fits only the GPUs on which it was saved, and this node has {}. \
                  For other GPUs, use `export` and `apply`.",
                 text::list(gpus.iter().map(|gpu| &gpu.id.uuid), "and")
             );

@@ -96,8 +96,11 @@ fn collect_roots(source: &Source, node: &Node, roots: &mut Vec<Node>) -> Result<
     match &node.value {
         Value::Map(entries) if has_configs_key(entries) => roots.push(node.clone()),
         Value::Map(entries) => {
-            for (_, value) in entries {
-                collect_roots(source, value, roots)?;
+            for (key, value) in entries {
+                // kubectl keeps an older copy of the object in one of its annotations.
+                if key.text() != Some("metadata") {
+                    collect_roots(source, value, roots)?;
+                }
             }
         }
         Value::List(items) => {

@@ -1,7 +1,7 @@
 //! One entry of a config: which GPUs it is for, and what it wants on them.
 
-use migdeck_shared::Problem;
-use migdeck_shared::names::Name;
+use migdeck_shared::names::{self, Name};
+use migdeck_shared::{Mode, Problem};
 
 use super::source::{Field, Source};
 use super::tree::{Node, Value};
@@ -107,9 +107,8 @@ fn parse_devices(source: &Source, node: &Node) -> Result<Option<Vec<u32>>, Probl
 }
 
 fn parse_mig_enabled(source: &Source, node: &Node) -> Result<bool, Problem> {
-    match node.text().map(str::to_lowercase).as_deref() {
-        Some("true" | "yes" | "on") => Ok(true),
-        Some("false" | "no" | "off") => Ok(false),
+    match node.text().map(names::parse_mode) {
+        Some(Ok(mode)) => Ok(mode == Mode::On),
         _ => Err(source.error(
             node.line,
             "mig-enabled must be true or false",
@@ -182,7 +181,7 @@ fn parse_counts(source: &mut Source, node: &Node) -> Result<Vec<ProfileCount>, P
         return Err(source.error(
             node.line,
             "all the counts of mig-devices are 0",
-            "Raise one, or write `mig-devices: {}` for none.",
+            "Set one to 1 or more, or write `mig-devices: {}` for none.",
         ));
     }
     Ok(counts)

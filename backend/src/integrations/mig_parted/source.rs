@@ -122,7 +122,7 @@ impl Source {
             let advice = key_advice(unknown.name, &keys);
             self.warn(
                 unknown.line,
-                format_args!("{} is passed over. {advice}", unknown.name),
+                format_args!("{} is ignored. {advice}", unknown.name),
             );
         }
         Ok(keys.map(|key| value_of(&fields, key)))

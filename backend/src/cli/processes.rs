@@ -1,0 +1,111 @@
+//! The list of processes that `migdeck ps` and `migdeck top` show.
+
+use migdeck_shared::text::{self, escape_unsafe};
+use migdeck_shared::{Gpu, GpuUuid, Hold, HoldAt, Place, Process, names};
+use serde::Serialize;
+
+pub const HEADER: [&str; 7] = ["USER", "PID", "GPU", "INSTANCE", "MEMORY", "AGE", "PROGRAM"];
+
+/// One process on one device. A process that uses several devices has a row for each.
+#[derive(Serialize)]
+pub struct ProcessRow {
+    #[serde(flatten)]
+    pub process: Process,
+    /// The GPU's index.
+    pub gpu: u32,
+    gpu_uuid: GpuUuid,
+    /// Absent while MIG is off.
+    instance: Option<Place>,
+    mig_uuid: Option<String>,
+    pub age_ms: Option<u64>,
+    #[serde(skip)]
+    device_name: String,
+}
+
+/// Ordered by GPU, and then by instance.
+pub fn rows(gpus: &[Gpu], now_ms: u64) -> Vec<ProcessRow> {
+    let mut rows = Vec::new();
+    for gpu in gpus {
+        let holds = gpu.all_holds().into_iter();
+        rows.extend(holds.filter_map(|held| ProcessRow::of(gpu, held, now_ms)));
+    }
+    rows
+}
+
+/// A sentence for each reason why the list may lack processes.
+pub fn gaps(gpus: &[Gpu]) -> Vec<String> {
+    let mut gaps = Vec::new();
+    for gpu in gpus {
+        let unknown = gpu
+            .all_holds()
+            .into_iter()
+            .find_map(|held| match held.hold {
+                Hold::Unknown { cause } => Some(format!("{}.", text::capitalised(&cause))),
+                _ => None,
+            });
+        let problem = gpu.problem.as_ref().map(ToString::to_string);
+        if let Some(cause) = problem.or(unknown) {
+            gaps.push(format!(
+                "The list may be incomplete for {}. {cause}",
+                gpu.id
+            ));
+        }
+    }
+    gaps
+}
+
+impl ProcessRow {
+    fn of(gpu: &Gpu, held: HoldAt, now_ms: u64) -> Option<Self> {
+        let Hold::Process(process) = held.hold else {
+            return None;
+        };
+        let instance = held.place.as_ref().and_then(|place| gpu.instance(place));
+        let compute = instance
+            .zip(held.compute)
+            .and_then(|(instance, geometry)| instance.compute_at(geometry));
+        let device_name = match (&held.place, held.compute) {
+            (Some(place), Some(compute)) => {
+                let name = names::of_compute(&place.profile, compute.slices);
+                Place::new(name, place.start).to_string()
+            }
+            (Some(place), None) => place.to_string(),
+            (None, _) => "whole GPU".into(),
+        };
+        Some(Self {
+            gpu: gpu.id.index,
+            gpu_uuid: gpu.id.uuid.clone(),
+            instance: held.place,
+            mig_uuid: compute.and_then(|compute| compute.uuid.clone()),
+            age_ms: process
+                .started_at_ms
+                .map(|start| now_ms.saturating_sub(start)),
+            device_name,
+            process,
+        })
+    }
+
+    /// The text under each column of [`HEADER`]. What is not known is a dash.
+    pub fn cells(&self) -> [String; 7] {
+        let process = &self.process;
+        let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".into());
+        let program = text::join_with_dots([
+            Some(or_dash(process.program.is_some().then(|| process.title()))),
+            process
+                .owner
+                .as_ref()
+                .map(|owner| escape_unsafe(&owner.to_string())),
+            process
+                .is_stranger
+                .then(|| "on another user's lease".into()),
+        ]);
+        [
+            or_dash(process.user_name().as_deref().map(escape_unsafe)),
+            process.pid.to_string(),
+            self.gpu.to_string(),
+            self.device_name.clone(),
+            or_dash(process.memory_mib.map(text::memory)),
+            or_dash(self.age_ms.map(text::duration)),
+            program,
+        ]
+    }
+}
