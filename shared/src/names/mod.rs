@@ -7,6 +7,7 @@ mod instance;
 mod memory;
 mod mode;
 mod profile;
+pub mod time;
 mod uuid;
 
 pub use class_list::parse_class_list;
