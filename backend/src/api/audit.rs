@@ -98,7 +98,7 @@ impl ExportPages {
 /// A GPU's layouts, holds, Xid errors and downtime over a range of time
 #[utoipa::path(
     get, path = "/api/v1/audit/timeline", security(("token" = ["viewer"])), params(TimelineQuery),
-    responses((status = OK, description = "The time line", body = Timeline))
+    responses((status = OK, description = "The timeline", body = Timeline))
 )]
 async fn timeline(
     State(api): State<Api>,

@@ -16,6 +16,8 @@ use crate::store::Store;
 use crate::tasks::Tasks;
 
 const STORE_INTERVAL: Duration = Duration::from_secs(1);
+/// How long each run of the store's task may work on the search index after an upgrade.
+const INDEX_UPGRADE_TIME: Duration = Duration::from_millis(250);
 const RECONCILE_INTERVAL: Duration = Duration::from_secs(1);
 const EVENT_INTERVAL: Duration = Duration::from_millis(500);
 const HISTORY_INTERVAL: Duration = Duration::from_secs(2);
@@ -27,7 +29,8 @@ pub fn watch_store(tasks: &Tasks, store: Arc<Store>) {
     tasks.every("store", STORE_INTERVAL, move || {
         let health = store.refresh_health();
         store.flush_refusal_counts(false);
-        store.refresh_newest_entry().and(health)
+        store.refresh_newest_entry().and(health)?;
+        store.upgrade_search_index(INDEX_UPGRADE_TIME)
     });
 }
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 use migdeck_shared::api::{AuditQuery, Entry, EntryKind, Outcome};
-use migdeck_shared::text::{self, escape_unsafe};
+use migdeck_shared::text::escape_unsafe;
 use migdeck_shared::{Code, Problem};
 
 use super::{CommandResult, Context, integrity, plan_view, time};
@@ -18,7 +18,7 @@ pub enum AuditCommand {
     List {
         #[command(flatten)]
         filters: Filters,
-        /// How many
+        /// The maximum number of entries to list
         #[arg(short = 'n', long, default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..=500))]
         limit: u32,
     },
@@ -33,7 +33,7 @@ pub enum AuditCommand {
     },
     /// Check the hash chain, and name the first entry that was altered or is missing
     Verify {
-        /// Also compare with the hashes in a process log, or - for standard input. Only this shows a forged chain
+        /// Also compare with the hashes in a saved process log (- for standard input). This detects a chain that was rewritten
         #[arg(long, value_name = "FILE")]
         against: Option<PathBuf>,
     },
@@ -41,31 +41,31 @@ pub enum AuditCommand {
 
 #[derive(Args, Clone, Debug)]
 pub struct Filters {
-    /// From this time: 2026-03-06, "2026-03-06 14:05", friday, 12h
+    /// Only entries from this time on, such as 2026-03-06, "yesterday 5pm", friday or 12h
     #[arg(long, value_name = "TIME")]
     since: Option<String>,
-    /// Before this time
+    /// Only entries before this time. A date alone means the start of that day
     #[arg(long, value_name = "TIME")]
     until: Option<String>,
-    /// By this user or token
+    /// Only entries by this user or token
     #[arg(long, value_name = "NAME")]
     actor: Option<String>,
-    /// On the GPU with this index or UUID
+    /// Only entries about these GPUs: indices, UUIDs or PCI bus ids, separated by commas
     #[arg(long)]
     gpu: Option<String>,
-    /// operation, mode-change, refusal, recovery, outside-change, setting, lease, sign-in, failed-sign-in or access
-    #[arg(long, value_parser = |word: &str| parse_label(word, EntryKind::ALL, EntryKind::label))]
+    /// Only entries of this kind: operation, mode-change, refusal, recovery, outside-change, setting, lease, sign-in, failed-sign-in, access or xid
+    #[arg(long)]
     kind: Option<EntryKind>,
-    /// applied, rolled-back, partial or refused
-    #[arg(long, value_parser = |word: &str| parse_label(word, Outcome::ALL, Outcome::label))]
+    /// Only entries with this outcome: applied, rolled-back, partial or refused
+    #[arg(long)]
     outcome: Option<Outcome>,
-    /// With all these words in the summary, the reason, the layouts or the holds
+    /// Only entries that contain all these words
     #[arg(long, value_name = "WORDS")]
     text: Option<String>,
-    /// On a hub: from this node
+    /// Only entries from this node (on a hub)
     #[arg(long)]
     node: Option<String>,
-    /// With a lower id than this
+    /// Only entries with a lower id than this
     #[arg(long, value_name = "ID")]
     before: Option<i64>,
 }
@@ -94,22 +94,6 @@ fn log_reader(context: &Context) -> Result<Box<dyn Service>, Problem> {
     context.local_service()
 }
 
-/// Finds a value by its label, in any case, and with `-` or `_` for a space.
-fn parse_label<T: Copy, const N: usize>(
-    written: &str,
-    values: [T; N],
-    label: fn(T) -> &'static str,
-) -> Result<T, String> {
-    let written = written.replace(['-', '_'], " ");
-    let found = values
-        .into_iter()
-        .find(|value| label(*value).eq_ignore_ascii_case(&written));
-    found.ok_or_else(|| {
-        let choices = values.map(|value| label(value).replace(' ', "-"));
-        format!("choose {}", text::list(choices, "or"))
-    })
-}
-
 impl Filters {
     fn into_query(self) -> Result<AuditQuery, Problem> {
         let from_ms = self.since.as_deref().map(time::past).transpose()?;
@@ -120,11 +104,11 @@ impl Filters {
         {
             return Err(Problem::bad_request(
                 format!(
-                    "There is no time from {} until {}.",
+                    "--since ({}) is not before --until ({}).",
                     clock::local(from),
                     clock::local(to)
                 ),
-                "A day alone means its beginning, so give --until the day after.",
+                "A date alone means the start of that day. To include the day, give --until the next one.",
             ));
         }
         Ok(AuditQuery {
@@ -157,17 +141,25 @@ fn list(service: &dyn Service, filters: Filters, limit: u32, as_json: bool) -> R
         page.entries.iter().map(row),
         "No entry matches.",
     );
+    if page.is_incomplete {
+        remark(format_args!(
+            "The search index is being updated after an upgrade, so some entries may be missing."
+        ));
+    }
     if let Some(id) = page.next {
-        remark(format_args!("There are older ones: add --before {id}."));
+        remark(format_args!("To see older entries, add --before {id}."));
     }
     Ok(())
 }
 
 fn row(entry: &Entry) -> [String; 5] {
-    let what = match &entry.reason {
-        Some(reason) => format!("{}: \"{reason}\"", entry.summary),
-        None => entry.summary.clone(),
-    };
+    let mut what = entry.summary.clone();
+    if let Some(requested) = &entry.requested {
+        what += &format!(" ({requested})");
+    }
+    if let Some(reason) = &entry.reason {
+        what += &format!(": \"{reason}\"");
+    }
     [
         entry.id.to_string(),
         clock::local(entry.at_ms),
@@ -187,7 +179,7 @@ fn show(service: &dyn Service, id: i64, as_json: bool) -> Result<(), Problem> {
         return Err(Problem::new(
             Code::NotFound,
             format!("There is no entry {id}."),
-            "`migdeck audit list` gives the ids.",
+            "Run `migdeck audit list` to see the ids.",
         ));
     };
     if as_json {
@@ -209,7 +201,7 @@ fn print_entry(entry: &Entry) {
     print_field("Kind", &entry.kind_name().replace('_', " "));
     print_field("Actor", &format!("{} ({})", actor.name, actor.role));
     if let Some(method) = actor.method {
-        print_field("With", method.label());
+        print_field("Method", method.label());
     }
     print_field("Channel", actor.channel.label());
     if let Some(address) = &actor.address {
@@ -217,6 +209,9 @@ fn print_entry(entry: &Entry) {
     }
     if let Some(reason) = &entry.reason {
         print_field("Reason", reason);
+    }
+    if let Some(requested) = &entry.requested {
+        print_field("Requested", requested);
     }
     if let Some(outcome) = entry.outcome {
         print_field("Outcome", outcome.label());
@@ -230,10 +225,16 @@ fn print_entry(entry: &Entry) {
         return;
     };
     for problem in &change.afterwards {
-        print_field("Then", &problem.message);
+        print_field("Warning", &problem.message);
+    }
+    if entry.has_unknown_holds() {
+        print_field("Running", "not known");
+    }
+    if let Some(seen_at_ms) = entry.holds_seen_at_ms {
+        print_field("Last seen", &clock::local(seen_at_ms));
     }
     for hold in &change.plan.holds {
-        print_field("Running", &describe_hold(hold, entry.at_ms));
+        print_field("Running", &describe_hold(hold, entry.holds_at_ms()));
     }
     let drawing = plan_view::draw(&change.plan, change.result.as_ref(), &change.steps);
     say(format_args!("\n{}", drawing.trim_end()));
@@ -241,7 +242,7 @@ fn print_entry(entry: &Entry) {
 
 fn print_field(name: &str, value: &str) {
     say(format_args!(
-        "  {DIM}{name:8}{DIM:#} {}",
+        "  {DIM}{name:9}{DIM:#} {}",
         escape_unsafe(value)
     ));
 }

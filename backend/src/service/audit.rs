@@ -1,11 +1,12 @@
 //! Reading the audit log and a GPU's timeline, and recording refusals.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use migdeck_shared::api::{
     Actor, AuditPage, AuditQuery, Entry, EntryKind, GpuSelector, Redact, Timeline, TimelineQuery,
 };
-use migdeck_shared::{Code, GpuId, Problem, text};
+use migdeck_shared::{Code, GpuId, Problem, names, text};
 
 use super::gpus;
 use crate::clock::Clock;
@@ -14,6 +15,10 @@ use crate::node::sampler::LiveState;
 use crate::store::Store;
 
 const DEFAULT_TIMELINE_MS: u64 = 24 * 60 * 60 * 1000;
+
+/// How long a search waits for the index after an upgrade. That is enough for a small log.
+const INDEX_UPGRADE_WAIT: Duration = Duration::from_secs(1);
+const MAX_REQUESTED_CHARS: usize = 500;
 
 pub struct AuditService {
     pub store: Arc<Store>,
@@ -29,6 +34,8 @@ pub struct Attempt<'a> {
     pub gpu: Option<&'a GpuId>,
     /// The reason that the actor gave.
     pub reason: Option<&'a str>,
+    /// The mode or the instances that the actor asked for.
+    pub requested: Option<String>,
 }
 
 impl<'a> Attempt<'a> {
@@ -38,6 +45,7 @@ impl<'a> Attempt<'a> {
             what,
             gpu: None,
             reason: None,
+            requested: None,
         }
     }
 
@@ -48,11 +56,50 @@ impl<'a> Attempt<'a> {
     pub fn with_reason(self, reason: Option<&'a str>) -> Self {
         Self { reason, ..self }
     }
+
+    pub fn requesting(self, requested: Option<String>) -> Self {
+        Self { requested, ..self }
+    }
 }
 
 impl AuditService {
     pub fn list(&self, actor: &Actor, query: &AuditQuery) -> Result<AuditPage, Problem> {
-        Ok(self.store.audit(query)?.seen_by(actor.role))
+        if query.text.is_some()
+            && let Err(problem) = self.store.upgrade_search_index(INDEX_UPGRADE_WAIT)
+        {
+            // The search still works, and its answer says that it may be incomplete.
+            tracing::debug!(
+                error = error_chain::describe(&problem),
+                "The search index was not updated"
+            );
+        }
+        let query = AuditQuery {
+            gpu: query.gpu.as_deref().map(|gpus| self.as_recorded(gpus)),
+            ..query.clone()
+        };
+        Ok(self
+            .store
+            .search_audit(&query, actor.role)?
+            .seen_by(actor.role))
+    }
+
+    /// Entries record only a GPU's index and UUID, and the GPU may have gone since. Any other name,
+    /// such as a PCI bus id or a range, is replaced by the UUIDs that it stands for now.
+    fn as_recorded(&self, gpus: &str) -> String {
+        let mut recorded = Vec::new();
+        for name in gpus.split(',').map(str::trim) {
+            if name.parse::<u32>().is_ok() || name.starts_with("GPU-") || names::is_all(name) {
+                recorded.push(name.to_owned());
+                continue;
+            }
+            let snapshot = self.live.snapshot();
+            let mut nodes = snapshot.nodes.iter();
+            match nodes.find_map(|node| names::find_gpus(&node.gpus, name).ok()) {
+                Some(found) => recorded.extend(found.iter().map(|gpu| gpu.id.uuid.to_string())),
+                None => recorded.push(name.to_owned()),
+            }
+        }
+        recorded.join(",")
     }
 
     pub fn timeline(&self, actor: &Actor, query: &TimelineQuery) -> Result<Timeline, Problem> {
@@ -61,7 +108,7 @@ impl AuditService {
             return Err(Problem::new(
                 Code::NotFound,
                 format!("There is no GPU {:.80}.", query.gpu),
-                "Name one of /api/v1/state by its index or its UUID.",
+                "Give the index or the UUID of one of this machine's GPUs.",
             ));
         };
         let to_ms = query.to_ms.unwrap_or(u64::MAX).min(self.clock.now_ms());
@@ -80,6 +127,7 @@ impl AuditService {
             what,
             gpu,
             reason,
+            requested,
         } = attempt;
         let summary = match gpu {
             Some(gpu) => format!("{what} for {gpu} was refused"),
@@ -110,6 +158,7 @@ impl AuditService {
         self.store.append_refusal(Entry {
             reason: reason.map(str::to_owned),
             gpu: gpu.cloned(),
+            requested: requested.map(|text| format!("{text:.MAX_REQUESTED_CHARS$}")),
             problem: Some(problem.clone()),
             ..entry
         });

@@ -54,6 +54,7 @@ const AUDIT_COLUMNS: &[AuditColumn] = &[
         Some(entry.operation.as_ref()?.0.clone())
     }),
     ("hash", |entry| Some(entry.hash.clone())),
+    ("requested", |entry| entry.requested.clone()),
 ];
 
 const LEASE_COLUMNS: [&str; 8] = [
@@ -170,8 +171,13 @@ fn steps_cell(change: &GpuProgress) -> String {
 }
 
 fn holds_cell(entry: &Entry) -> Option<String> {
+    if entry.has_unknown_holds() {
+        return Some("not known".into());
+    }
     let holds = entry.change.as_ref()?.plan.holds.iter();
-    let holds: Vec<String> = holds.map(|hold| describe_hold(hold, entry.at_ms)).collect();
+    let holds: Vec<String> = holds
+        .map(|hold| describe_hold(hold, entry.holds_at_ms()))
+        .collect();
     Some(holds.join(" | "))
 }
 

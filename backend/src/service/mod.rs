@@ -12,6 +12,7 @@ mod plan_cache;
 mod plans;
 mod presets;
 mod probes;
+mod requested;
 
 use std::sync::Arc;
 

@@ -10,7 +10,7 @@ use migdeck_shared::{Code, Gpu, GpuId, GpuPlan, Problem, Step, planner};
 use parking_lot::Mutex;
 
 use super::plan_cache::PlanCache;
-use super::{Attempt, AuditService, clean_reason, gpus};
+use super::{Attempt, AuditService, clean_reason, gpus, requested};
 use crate::clock::Clock;
 use crate::host::Freshness;
 use crate::node::driver::{Card, DriverError};
@@ -61,7 +61,9 @@ impl PlanService {
             if request.dry_run {
                 return problem;
             }
-            let attempt = Attempt::new(actor, "A goal").on(gpu);
+            let attempt = Attempt::new(actor, "A change")
+                .on(gpu)
+                .requesting(requested::of_gpus(&request.gpus, gpu));
             self.audit
                 .refuse(attempt.with_reason(reason.as_deref()), problem)
         };
@@ -112,11 +114,14 @@ impl PlanService {
         let reason = clean_reason(request.reason.as_deref())?;
         self.start(actor, id, reason.clone()).map_err(|problem| {
             let cached = self.cache.lock().find(id).cloned();
-            let only_gpu = match cached.as_ref().map(|cached| &cached.plan.gpus[..]) {
-                Some([only]) => Some(&only.gpu),
+            let plans = cached.map(|cached| cached.plan.gpus).unwrap_or_default();
+            let only_gpu = match &plans[..] {
+                [only] => Some(&only.gpu),
                 _ => None,
             };
-            let attempt = Attempt::new(actor, "A plan").on(only_gpu);
+            let attempt = Attempt::new(actor, "A plan")
+                .on(only_gpu)
+                .requesting(requested::of_plans(&plans));
             self.audit
                 .refuse(attempt.with_reason(reason.as_deref()), problem)
         })

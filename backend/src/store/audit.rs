@@ -1,10 +1,10 @@
 //! The `audit` table: the audit log. Entries are appended, and never changed.
 
 use migdeck_shared::Problem;
-use migdeck_shared::api::{AuditPage, AuditQuery, Entry, Origin};
+use migdeck_shared::api::{AuditPage, AuditQuery, Entry, Origin, Role};
 use rusqlite::{Connection, OptionalExtension, params};
 
-use super::{Store, StoreError, facts, hash_chain, search};
+use super::{Store, StoreError, facts, hash_chain, search, search_upgrade};
 
 const DEFAULT_PAGE_SIZE: u32 = 50;
 pub const MAX_PAGE_SIZE: u32 = 500;
@@ -46,11 +46,16 @@ impl Store {
         })
     }
 
-    /// One page of the entries that match a query.
+    /// One page of the entries that match a query. Command lines are not searched.
     pub fn audit(&self, query: &AuditQuery) -> Result<AuditPage, Problem> {
+        self.search_audit(query, Role::Viewer)
+    }
+
+    /// The same, but it searches everything that the role may see.
+    pub fn search_audit(&self, query: &AuditQuery, role: Role) -> Result<AuditPage, Problem> {
         let limit = query.limit.unwrap_or(DEFAULT_PAGE_SIZE);
         let limit = limit.clamp(1, MAX_PAGE_SIZE) as usize;
-        let filter = search::Filter::new(query)?;
+        let filter = search::Filter::new(query, role)?;
         self.read(|db| {
             // One more than the limit shows whether there is a next page.
             let ids = filter.find(db, limit + 1)?;
@@ -59,7 +64,12 @@ impl Store {
                 entries.extend(get(db, id)?);
             }
             let next = (ids.len() > limit).then(|| ids[limit - 1]);
-            Ok(AuditPage { entries, next })
+            let is_incomplete = query.text.is_some() && search_upgrade::is_needed(db)?;
+            Ok(AuditPage {
+                entries,
+                next,
+                is_incomplete,
+            })
         })
     }
 }
@@ -95,6 +105,7 @@ pub(super) fn append(db: &Connection, entry: &Entry) -> Result<i64, StoreError> 
             json
         ])?;
     search::add(db, &entry)?;
+    search_upgrade::note_indexed(db, id)?;
     Ok(id)
 }
 

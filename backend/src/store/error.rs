@@ -1,4 +1,4 @@
-//! What can go wrong with the store, and how it is told to the user.
+//! What can go wrong with the store, and the messages for it.
 
 use std::io;
 use std::num::ParseIntError;
@@ -65,12 +65,12 @@ pub(super) enum Access {
 
 const RESTORE_OR_START_OVER: &str = "Changes are refused, because the pins and leases are not \
     known. Stop the daemon, restore a backup as migdeck.db (with no migdeck.db-wal beside it), and \
-    restart the daemon. If there is no backup, run `migdeck new-store` in its place.";
+    restart the daemon. If there is no backup, run `migdeck new-store` instead.";
 const DAMAGE_REMEDY: &str = "It was left as it is. Check its disk, and restore it from a backup or \
-    run `migdeck new-store` to start anew.";
+    run `migdeck new-store` to start with an empty store.";
 const OTHER_PROGRAM_REMEDY: &str = "It was left as it is. Choose another --data-dir, or run \
     `migdeck new-store`, which moves it aside.";
-const PERMISSION_REMEDY: &str = "Run migdeck as the user who owns it (root, as a rule), or choose \
+const PERMISSION_REMEDY: &str = "Run migdeck as the user who owns it (usually root), or choose \
     another place with --data-dir.";
 
 impl StoreError {

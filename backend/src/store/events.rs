@@ -1,8 +1,8 @@
 //! The `events` table: holds, Xid errors and downtime, for the timeline. There are many of them and
 //! they expire, so they are not part of the audit log's chain.
 
-use migdeck_shared::Problem;
 use migdeck_shared::api::{Event, Span};
+use migdeck_shared::{GpuUuid, Hold, HoldAt, Problem};
 use rusqlite::{Connection, Row, params};
 
 use super::columns::signed_ms;
@@ -18,11 +18,41 @@ const MAX_STORED_EVENTS: i64 = 200_000;
 /// The `until_ms` of an event that has not ended.
 const NOT_ENDED: i64 = i64::MAX;
 
+/// A gap in the record that ended this shortly before a moment still counts as lasting until then.
+const GAP_TOLERANCE_MS: u64 = 5000;
+const MAX_LAST_KNOWN_EVENTS: usize = 1000;
+
 const COMPLETE_SINCE_FACT: &str = "events since";
 const HEARTBEAT_FACT: &str = "daemon alive at";
 const STOPPED_FACT: &str = "daemon stopped at";
 
+/// The holds of a GPU when a daemon last saw it.
+pub struct LastKnownHolds {
+    pub seen_at_ms: u64,
+    pub holds: Vec<HoldAt>,
+}
+
 impl Store {
+    /// The holds just before the daemon stopped or the GPU stopped answering. Returns `None` if no
+    /// daemon has run yet.
+    pub fn last_known_holds(&self, gpu: &GpuUuid) -> Result<Option<LastKnownHolds>, Problem> {
+        self.read(|db| {
+            let Some(mut seen_at_ms) = get_time(db, HEARTBEAT_FACT)? else {
+                return Ok(None);
+            };
+            let mut holds = holds_at(db, gpu, seen_at_ms)?;
+            // A new daemon may have written heartbeats already, or failed to read the GPU at first.
+            while holds.is_empty()
+                && let Some(gap_start_ms) = start_of_gap_before(db, gpu, seen_at_ms)?
+            {
+                seen_at_ms = gap_start_ms;
+                holds = holds_at(db, gpu, seen_at_ms)?;
+            }
+            holds.sort_by(|a, b| a.place.cmp(&b.place));
+            Ok(Some(LastKnownHolds { seen_at_ms, holds }))
+        })
+    }
+
     /// Records that a daemon has started. The events that the previous daemon left open end at its
     /// last heartbeat, and the time since then is recorded as downtime.
     pub fn record_daemon_start(&self, now_ms: u64) -> Result<(), Problem> {
@@ -93,6 +123,43 @@ impl Store {
             Ok(())
         })
     }
+}
+
+/// This includes the holds that ended at that moment.
+fn holds_at(db: &Connection, gpu: &GpuUuid, at_ms: u64) -> Result<Vec<HoldAt>, StoreError> {
+    let mut holds = Vec::new();
+    for span in overlapping(db, gpu, at_ms, at_ms, MAX_LAST_KNOWN_EVENTS)? {
+        if let Event::Hold(held) = span.event
+            && !matches!(held.hold, Hold::Unknown { .. })
+        {
+            holds.push(held);
+        }
+    }
+    Ok(holds)
+}
+
+/// If the GPU was not observed just before a moment, returns the time at which that gap began.
+fn start_of_gap_before(
+    db: &Connection,
+    gpu: &GpuUuid,
+    at_ms: u64,
+) -> Result<Option<u64>, StoreError> {
+    let from_ms = at_ms.saturating_sub(GAP_TOLERANCE_MS);
+    let mut spans = overlapping(db, gpu, from_ms, at_ms, MAX_LAST_KNOWN_EVENTS)?;
+    spans.extend(overlapping(
+        db,
+        WHOLE_NODE,
+        from_ms,
+        at_ms,
+        MAX_LAST_KNOWN_EVENTS,
+    )?);
+    let gap_start_ms = spans
+        .iter()
+        .filter(|span| matches!(span.event, Event::Downtime { .. } | Event::Unread { .. }))
+        .map(|span| span.from_ms)
+        .filter(|&start_ms| start_ms < at_ms)
+        .max();
+    Ok(gap_start_ms)
 }
 
 fn record_downtime(db: &Connection, heartbeat_ms: u64, now_ms: u64) -> Result<(), StoreError> {

@@ -35,6 +35,8 @@ mod process_log;
 mod refusals;
 mod search;
 mod search_terms;
+mod search_upgrade;
+mod search_words;
 mod timeline;
 
 mod columns;
@@ -130,8 +132,8 @@ impl Store {
         Err(Problem::new(
             Code::Store,
             format!("The store {} could not be found.", self.path().display()),
-            "Give the --data-dir that the daemon uses. If migdeck has not run here yet, there is \
-             nothing on record.",
+            "Give the --data-dir that the daemon uses. If migdeck has not run here yet, there are \
+             no records.",
         ))
     }
 

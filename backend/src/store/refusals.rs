@@ -39,7 +39,7 @@ impl Store {
         if !entries.is_empty()
             && let Err(problem) = self.append_all(entries)
         {
-            tracing::error!("A refusal is not on record. {problem}");
+            tracing::error!("A refusal could not be recorded. {problem}");
         }
     }
 }

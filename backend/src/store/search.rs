@@ -9,21 +9,21 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use migdeck_shared::Problem;
-use migdeck_shared::api::{AuditQuery, Entry};
+use migdeck_shared::api::{AuditQuery, Entry, Role};
 use roaring::RoaringBitmap;
 use rusqlite::types::Value;
-use rusqlite::{Connection, params, params_from_iter};
+use rusqlite::{Connection, OptionalExtension, params, params_from_iter};
 
 use super::StoreError;
 use super::columns::signed_ms;
-use super::search_terms::{self, QueryTerm};
+use super::search_terms::{self, QueryTerm, Requirement};
 
 /// The number of ids in a block.
 pub const INDEX_BLOCK_SIZE: i64 = 8192;
 /// The time of a position in a block that has no entry.
 const NO_TIME: i64 = -1;
 const ALL_TIMES: Range<i64> = 0..i64::MAX;
-/// In a query of `audit_recent`, five parameters come before the terms.
+/// In a query of `audit_recent`, five parameters come before the words and the terms.
 const FIRST_TERM_PARAMETER: usize = 6;
 
 /// Adds an entry to the index.
@@ -36,6 +36,43 @@ pub(super) fn add(db: &Connection, entry: &Entry) -> Result<(), StoreError> {
     {
         finish_block(db, id / INDEX_BLOCK_SIZE)?;
     }
+    put_recent(db, entry)
+}
+
+/// Adds any missing terms of entries that are in the index already.
+pub(super) fn add_again(db: &Connection, entries: &[Entry]) -> Result<(), StoreError> {
+    let mut is_recent = db.prepare_cached("SELECT 1 FROM audit_recent WHERE id = ?")?;
+    let mut bitmaps = BTreeMap::<(i64, String), RoaringBitmap>::new();
+    for entry in entries {
+        if is_recent.exists([entry.id])? {
+            put_recent(db, entry)?;
+            continue;
+        }
+        let block = entry.id / INDEX_BLOCK_SIZE;
+        let position = entry.id.rem_euclid(INDEX_BLOCK_SIZE) as u32;
+        for term in search_terms::of_entry(entry) {
+            bitmaps.entry((block, term)).or_default().insert(position);
+        }
+    }
+
+    let mut select =
+        db.prepare_cached("SELECT positions FROM audit_terms WHERE block = ? AND term = ?")?;
+    for ((block, term), added) in bitmaps {
+        let bytes: Option<Vec<u8>> = select
+            .query_row(params![block, term], |row| row.get(0))
+            .optional()?;
+        let stored = match bytes {
+            Some(bytes) => RoaringBitmap::deserialize_from(&bytes[..])?,
+            None => RoaringBitmap::new(),
+        };
+        if !added.is_subset(&stored) {
+            put_bitmap(db, block, &term, stored | added)?;
+        }
+    }
+    Ok(())
+}
+
+fn put_recent(db: &Connection, entry: &Entry) -> Result<(), StoreError> {
     // Every term has a space on both sides, so that it can be found as a substring.
     let mut terms = String::from(" ");
     for term in search_terms::of_entry(entry) {
@@ -71,32 +108,42 @@ fn finish_block(db: &Connection, block: i64) -> Result<(), StoreError> {
         "INSERT OR REPLACE INTO audit_blocks VALUES (?, ?, ?, ?)",
         params![block, earliest_ms, latest_ms, time_bytes],
     )?;
-    let mut insert = db.prepare("INSERT OR REPLACE INTO audit_terms VALUES (?, ?, ?)")?;
-    for (term, mut bitmap) in bitmaps {
-        let mut bytes = Vec::new();
-        bitmap.optimize();
-        bitmap.serialize_into(&mut bytes)?;
-        insert.execute(params![block, term, bytes])?;
+    for (term, bitmap) in bitmaps {
+        put_bitmap(db, block, &term, bitmap)?;
     }
+    Ok(())
+}
+
+fn put_bitmap(
+    db: &Connection,
+    block: i64,
+    term: &str,
+    mut bitmap: RoaringBitmap,
+) -> Result<(), StoreError> {
+    let mut bytes = Vec::new();
+    bitmap.optimize();
+    bitmap.serialize_into(&mut bytes)?;
+    db.prepare_cached("INSERT OR REPLACE INTO audit_terms VALUES (?, ?, ?)")?
+        .execute(params![block, term, bytes])?;
     Ok(())
 }
 
 /// A query, in the form in which the index answers it.
 pub(super) struct Filter {
-    terms: Vec<QueryTerm>,
+    requirements: Vec<Requirement>,
     ids: Range<i64>,
     times: Range<i64>,
     is_oldest_first: bool,
 }
 
 impl Filter {
-    pub fn new(query: &AuditQuery) -> Result<Self, Problem> {
+    pub fn new(query: &AuditQuery, role: Role) -> Result<Self, Problem> {
         let first_id = query.after.map_or(1, |id| id.saturating_add(1).max(1));
         let end_id = query.before.map_or(i64::MAX, |id| id.max(0));
         let from_ms = query.from_ms.map_or(ALL_TIMES.start, signed_ms);
         let to_ms = query.to_ms.map_or(ALL_TIMES.end, signed_ms);
         Ok(Self {
-            terms: search_terms::of_query(query)?,
+            requirements: search_terms::of_query(query, role)?,
             ids: first_id..end_id,
             times: from_ms..to_ms,
             is_oldest_first: query.after.is_some(),
@@ -107,7 +154,7 @@ impl Filter {
     pub fn find(&self, db: &Connection, limit: usize) -> Result<Vec<i64>, StoreError> {
         // The whole log is listed without the index, so tampering with the index can't hide an
         // entry.
-        if self.terms.is_empty() && self.times == ALL_TIMES {
+        if self.requirements.is_empty() && self.times == ALL_TIMES {
             return self.select_ids(db, "audit", "", limit);
         }
         let mut ids = Vec::new();
@@ -126,16 +173,30 @@ impl Filter {
         if self.is_oldest_first { "ASC" } else { "DESC" }
     }
 
+    fn words(&self) -> impl Iterator<Item = &String> {
+        self.requirements.iter().flat_map(|required| &required.word)
+    }
+
     fn find_recent(&self, db: &Connection, limit: usize) -> Result<Vec<i64>, StoreError> {
         let mut conditions = String::from("AND at_ms >= ?4 AND at_ms < ?5");
-        for index in 0..self.terms.len() {
-            conditions += &format!(" AND instr(terms, ?{})", FIRST_TERM_PARAMETER + index);
+        let mut parameters = FIRST_TERM_PARAMETER..;
+        // GLOB is several times quicker than `instr`, so it rules out most rows first.
+        for number in parameters.by_ref().take(self.words().count()) {
+            conditions += &format!(" AND terms GLOB ?{number}");
+        }
+        for requirement in &self.requirements {
+            let tests: Vec<String> = parameters
+                .by_ref()
+                .take(requirement.any_of.len())
+                .map(|number| format!("instr(terms, ?{number})"))
+                .collect();
+            conditions += &format!(" AND ({})", tests.join(" OR "));
         }
         self.select_ids(db, "audit_recent", &conditions, limit)
     }
 
-    /// `conditions` may use the time range as ?4 and ?5, and the terms as the parameters after
-    /// them.
+    /// `conditions` may use the time range as ?4 and ?5, and after them the words and then the
+    /// terms.
     fn select_ids(
         &self,
         db: &Connection,
@@ -156,7 +217,12 @@ impl Filter {
             self.times.end,
         ];
         let mut values: Vec<Value> = numbers.into_iter().map(Value::from).collect();
-        for QueryTerm { term, is_prefix } in &self.terms {
+        values.extend(self.words().map(|word| Value::from(format!("*{word}*"))));
+        let terms = self
+            .requirements
+            .iter()
+            .flat_map(|required| &required.any_of);
+        for QueryTerm { term, is_prefix } in terms {
             let end = if *is_prefix { "" } else { " " };
             values.push(format!(" {term}{end}").into());
         }
@@ -207,7 +273,7 @@ impl Filter {
         Ok(())
     }
 
-    /// The positions in a block whose entries have every term.
+    /// The positions in a block whose entries meet every requirement.
     fn positions_with_terms(
         &self,
         db: &Connection,
@@ -215,21 +281,12 @@ impl Filter {
     ) -> Result<RoaringBitmap, StoreError> {
         let mut positions = RoaringBitmap::new();
         positions.insert_range(0..INDEX_BLOCK_SIZE as u32);
-        let mut statement = db.prepare_cached(
-            "SELECT positions FROM audit_terms WHERE block = ? AND term BETWEEN ? AND ?",
-        )?;
-        for QueryTerm { term, is_prefix } in &self.terms {
-            let last_term = if *is_prefix {
-                format!("{term}{}", char::MAX)
-            } else {
-                term.clone()
-            };
-            let mut with_term = RoaringBitmap::new();
-            let mut rows = statement.query(params![block, term, last_term])?;
-            while let Some(row) = rows.next()? {
-                with_term |= RoaringBitmap::deserialize_from(row.get_ref(0)?.as_bytes()?)?;
+        for requirement in &self.requirements {
+            let mut matching = RoaringBitmap::new();
+            for term in &requirement.any_of {
+                matching |= positions_with_term(db, block, term)?;
             }
-            positions &= with_term;
+            positions &= matching;
             if positions.is_empty() {
                 break;
             }
@@ -253,4 +310,25 @@ impl Filter {
         };
         Ok(positions.iter().filter(is_in_range).collect())
     }
+}
+
+fn positions_with_term(
+    db: &Connection,
+    block: i64,
+    QueryTerm { term, is_prefix }: &QueryTerm,
+) -> Result<RoaringBitmap, StoreError> {
+    let last_term = if *is_prefix {
+        format!("{term}{}", char::MAX)
+    } else {
+        term.clone()
+    };
+    let mut statement = db.prepare_cached(
+        "SELECT positions FROM audit_terms WHERE block = ? AND term BETWEEN ? AND ?",
+    )?;
+    let mut rows = statement.query(params![block, term, last_term])?;
+    let mut positions = RoaringBitmap::new();
+    while let Some(row) = rows.next()? {
+        positions |= RoaringBitmap::deserialize_from(row.get_ref(0)?.as_bytes()?)?;
+    }
+    Ok(positions)
 }

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::daemon::{Daemon, token};
 use crate::history::{self, START_MS, STEP_MS};
-use crate::rig::{Ran, Rig};
+use crate::rig::{Ran, Rig, run};
 
 fn matches(query: &AuditQuery, entry: &Entry) -> bool {
     let name = entry.actor.name.trim_end_matches(" (sudo)");
@@ -332,4 +332,17 @@ fn a_pause_that_cannot_be_recorded_is_not_made() {
         .failed_with(&["could not be written"]);
     rig.migdeck(&["gpu", "0", "mode", "off", "--dry-run"])
         .succeeded();
+}
+
+#[test]
+fn a_time_that_the_list_prints_is_accepted_as_a_filter() {
+    let rig = Rig::new(&["a30"]);
+    rig.store().append_all(history::entries(0).take(3)).unwrap();
+    let list = |arguments: &[&str]| {
+        let mut command = rig.command(&[&["audit", "list"], arguments].concat());
+        run(command.env("TZ", "CET-1CEST,M3.5.0,M10.5.0/3")).succeeded()
+    };
+    let second_entry_time = "2023-11-14 23:13:50 CET";
+    assert!(list(&[]).contains(second_entry_time));
+    assert_eq!(list(&["--since", second_entry_time]).lines().count(), 1 + 2);
 }

@@ -69,6 +69,8 @@ pub fn entries(with_layouts: u8) -> impl Iterator<Item = Entry> {
                 rng.u64(..)
             ))),
             problem: None,
+            requested: None,
+            holds_seen_at_ms: None,
             id: 0,
             hash: String::new(),
         }

@@ -15,6 +15,7 @@ mod store_faults;
 mod api;
 mod applying;
 mod audit;
+mod audit_search;
 mod bundle;
 mod chain;
 mod cli;

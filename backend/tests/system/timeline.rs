@@ -3,16 +3,20 @@
 use migdeck::clock::now_ms;
 use migdeck::node::EventRecorder;
 use migdeck::service::Service;
-use migdeck_shared::api::{Event, Role, Snapshot, Timeline, TimelineQuery};
+use migdeck_shared::api::{
+    Entry, EntryKind, Event, Outcome, Role, Snapshot, Timeline, TimelineQuery,
+};
 use migdeck_shared::{Hold, Xid};
 
+use migdeck_sim::{Effect, Fault, code};
+
 use crate::daemon::{Daemon, token};
-use crate::rig::{Rig, actor, eventually};
+use crate::rig::{Rig, actor, ask, change, eventually};
 
 const DAY_MS: u64 = 86_400_000;
 
 #[test]
-fn the_time_line_has_the_layout_and_the_holders_of_any_moment() {
+fn the_timeline_has_the_layout_and_the_holders_of_any_moment() {
     let rig = Rig::new(&["a30: 2g.12gb@0 2g.12gb@2"]);
     let (daemon, token) = (Daemon::start(&rig, &[]), token(&rig, "viewer"));
     let read = |daemon: &Daemon| {
@@ -157,4 +161,81 @@ fn events_past_the_retention_limit_go_and_their_time_is_then_unknown() {
         read().holds_at(start + DAY_MS),
         Err("Holds are not on record that far back.".into())
     );
+}
+
+#[test]
+fn a_layout_is_credited_to_the_change_that_made_it_and_not_to_a_later_rollback() {
+    let rig = Rig::new(&["a30"]);
+    let node = rig.node(rig.simulated());
+    let service = node.services.for_actor(actor(Role::Admin));
+    change(&service, &[ask(0, "2g.12gb@0")]);
+    rig.fault(Fault::at(2, Effect::Fail(code::UNKNOWN)));
+    let failed = change(&service, &[ask(0, "4g.24gb@0")]);
+    assert_eq!(failed.outcome, Some(Outcome::RolledBack));
+
+    let query = TimelineQuery {
+        gpu: "0".into(),
+        from_ms: None,
+        to_ms: None,
+    };
+    let timeline = node
+        .services
+        .audit
+        .timeline(&actor(Role::Admin), &query)
+        .unwrap();
+    let entries = rig.entries();
+    let period = timeline.period_at(timeline.to_ms).unwrap();
+    assert_eq!(period.cause.as_ref().unwrap().entry, entries[0].id);
+    let failures: Vec<_> = timeline
+        .failed_changes
+        .iter()
+        .map(|change| (change.cause.entry, change.cause.outcome))
+        .collect();
+    assert_eq!(failures, [(entries[1].id, Some(Outcome::RolledBack))]);
+}
+
+fn reboot_entry(rig: &Rig) -> Entry {
+    eventually("the entry of the reboot", || {
+        let mut entries = rig.entries().into_iter();
+        entries.find(|entry| entry.kind == EntryKind::OutsideChange)
+    })
+}
+
+#[test]
+fn the_entry_of_a_reboot_has_the_last_known_jobs() {
+    let rig = Rig::new(&["a30: 2g.12gb@0"]);
+    change(&rig.service(), &[ask(0, "2g.12gb@0 2g.12gb@2")]);
+    rig.run_job(0, 0, "/usr/bin/python train.py");
+    let daemon = Daemon::start(&rig, &[]);
+    let token = token(&rig, "admin");
+    eventually("the job on record", || {
+        let timeline = daemon.get(&token, "/api/v1/audit/timeline?gpu=0").1;
+        timeline["events"]
+            .to_string()
+            .contains("train.py")
+            .then_some(())
+    });
+    drop(daemon);
+    let crashed_at_ms = now_ms();
+    rig.edit(|machine| machine.reboot());
+
+    let _daemon = Daemon::start(&rig, &[]);
+    let entry = reboot_entry(&rig);
+    assert!(entry.holds_seen_at_ms.unwrap() <= crashed_at_ms);
+    let shown = rig
+        .migdeck(&["audit", "show", &entry.id.to_string()])
+        .succeeded();
+    assert!(shown.contains("2g.12gb@0: python train.py"), "{shown}");
+}
+
+#[test]
+fn the_jobs_at_a_reboot_that_no_daemon_saw_are_not_known() {
+    let rig = Rig::new(&["a30: 2g.12gb@0!"]);
+    change(&rig.service(), &[ask(0, "2g.12gb@0 2g.12gb@2")]);
+    rig.edit(|machine| machine.reboot());
+
+    let _daemon = Daemon::start(&rig, &[]);
+    let id = reboot_entry(&rig).id.to_string();
+    let shown = rig.migdeck(&["audit", "show", &id]).succeeded();
+    assert!(shown.contains("Running   not known"), "{shown}");
 }

@@ -1,6 +1,8 @@
 //! The audit log's entries, and queries for them.
 
 mod copies;
+mod describe;
+mod filter_values;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -16,7 +18,7 @@ pub enum EntryKind {
     Operation,
     /// One GPU's part of an operation that changes its MIG mode.
     ModeChange,
-    /// A goal or a plan that was turned down before it became an operation.
+    /// A goal or a plan that was refused before it became an operation.
     Refusal,
     /// One GPU's part of an operation that a crash interrupted, recorded when it was recovered.
     Recovery,
@@ -90,6 +92,13 @@ pub struct Entry {
     pub operation: Option<OperationId>,
     /// The layouts before and after, the steps, and the holds at that moment.
     pub change: Option<GpuProgress>,
+    /// For a refusal: the mode or the instances that were asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub requested: Option<String>,
+    /// Set if the holds in `change` are the last known ones, from before a reboot: when they were
+    /// last seen.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub holds_seen_at_ms: Option<u64>,
     /// In a hub's log: the node's entry that this is a copy of.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<Origin>,
@@ -125,6 +134,8 @@ impl Entry {
             problem: None,
             operation: None,
             change: None,
+            requested: None,
+            holds_seen_at_ms: None,
             origin: None,
             hash: String::new(),
         }
@@ -167,15 +178,18 @@ pub struct AuditQuery {
     pub from_ms: Option<u64>,
     /// Only entries before this time.
     pub to_ms: Option<u64>,
-    /// A name, in any case, with or without sudo.
+    /// A name, in any case. It also matches what that person did with sudo.
     pub actor: Option<String>,
-    /// A UUID, or the index that the GPU had at the time.
+    /// One or more GPUs, separated by commas. Each is a UUID or its start, a PCI bus id, or the
+    /// index that the GPU had at the time.
     pub gpu: Option<String>,
     /// On a hub, the node that an entry came from.
     pub node: Option<String>,
+    #[serde(default, deserialize_with = "filter_values::parse_optional")]
     pub kind: Option<EntryKind>,
+    #[serde(default, deserialize_with = "filter_values::parse_optional")]
     pub outcome: Option<Outcome>,
-    /// Words that must all be there. One of three letters or more may be the beginning of a word.
+    /// Words that the entry must all contain. Three or more letters also match the start of a word.
     pub text: Option<String>,
     /// 50 by default, and 500 at most.
     pub limit: Option<u32>,
@@ -188,4 +202,8 @@ pub struct AuditPage {
     pub entries: Vec<Entry>,
     /// The `before`, or the `after`, of the next page, if there is one.
     pub next: Option<i64>,
+    /// Whether a search may have missed older entries, because the index is being updated after
+    /// an upgrade.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_incomplete: bool,
 }

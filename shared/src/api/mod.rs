@@ -24,7 +24,7 @@ pub use plan::{ApplyRequest, GpuRequest, GpuSelector, MAX_REASON_CHARS, Plan, Pl
 pub use presets::{PresetChange, PresetChanged};
 pub use redact::Redact;
 pub use stream::{Age, Message, SIGNED_OUT_CLOSE_CODE, Snapshot, Update};
-pub use timeline::{Cause, Event, Period, Span, Timeline, TimelineQuery};
+pub use timeline::{Cause, Event, FailedChange, Period, Span, Timeline, TimelineQuery};
 pub use users::{
     Access, AccessChange, AccessChanged, Credentials, DEFAULT_TOKEN_LIFE_MS, GroupRole,
     MIN_PASSWORD_CHARS, NewPassword, SignedIn, Token, User,

@@ -3,6 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Outcome;
 use crate::{Board, GpuId, HoldAt, Shape, Xid};
 
 /// Something that happened on a GPU, other than a change of its layout.
@@ -48,7 +49,7 @@ pub struct Period {
     pub cause: Option<Cause>,
 }
 
-/// The audit entry that started a period.
+/// The audit entry of a change.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Cause {
@@ -56,6 +57,20 @@ pub struct Cause {
     pub actor: String,
     pub summary: String,
     pub reason: Option<String>,
+    /// Absent for a change that migdeck did not make.
+    #[serde(default)]
+    pub outcome: Option<Outcome>,
+    /// Whether a partial outcome only waits for a reset or a reboot.
+    #[serde(default)]
+    pub is_pending: bool,
+}
+
+/// A change that was rolled back, or left partly done.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct FailedChange {
+    pub at_ms: u64,
+    pub cause: Cause,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -89,6 +104,9 @@ pub struct Timeline {
     pub periods: Vec<Period>,
     /// The events that overlap the range, ordered by their start.
     pub events: Vec<Span>,
+    /// Oldest first.
+    #[serde(default)]
+    pub failed_changes: Vec<FailedChange>,
 }
 
 impl Timeline {

@@ -127,7 +127,11 @@ impl Executor {
             };
             if old.seen != shape {
                 let summary = summarise(&gpu.id, was_emptied, obstacle);
-                entry = Some(self.outside_change(gpu, &old.seen, summary)?);
+                let mut change = self.outside_change(gpu, &old.seen, summary)?;
+                if was_reloaded || was_emptied {
+                    self.use_last_known_holds(&mut change, gpu)?;
+                }
+                entry = Some(change);
             }
             new.unadopted = !is_as_wanted && (old.unadopted || !was_emptied);
             new.restore_due = was_emptied && !is_as_wanted && obstacle.is_none();
@@ -142,6 +146,21 @@ impl Executor {
                 .put_baseline(&gpu.id.uuid, &new, entry.as_ref())?;
         }
         Ok(new)
+    }
+
+    /// A reboot ends every job, so the GPU's present holds say nothing about what was running.
+    fn use_last_known_holds(&self, entry: &mut Entry, gpu: &Gpu) -> Result<(), Problem> {
+        let Some(change) = &mut entry.change else {
+            return Ok(());
+        };
+        change.plan.holds.clear();
+        if let Some(last_known) = self.store.last_known_holds(&gpu.id.uuid)?
+            && !last_known.holds.is_empty()
+        {
+            change.plan.holds = last_known.holds;
+            entry.holds_seen_at_ms = Some(last_known.seen_at_ms);
+        }
+        Ok(())
     }
 
     fn outside_change(

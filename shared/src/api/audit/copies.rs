@@ -144,6 +144,8 @@ fn understood_part(json: &Value) -> serde_json::Result<Entry> {
         problem: field(json, "problem").or_else(|| understood_problem(&json["problem"])),
         operation: field(json, "operation"),
         change: field(json, "change"),
+        requested: field(json, "requested"),
+        holds_seen_at_ms: field(json, "holds_seen_at_ms"),
         origin: Some(Origin::deserialize(&json["origin"])?),
         hash: field(json, "hash").unwrap_or_default(),
     })

@@ -1,0 +1,75 @@
+//! Describes what a refused request asked for, for its audit entry.
+
+use migdeck_shared::api::GpuRequest;
+
+use migdeck_shared::{Goal, GpuId, GpuPlan, Wanted, text};
+
+/// What was asked of one GPU, or of all of them if `gpu` is `None`.
+pub fn of_gpus(requests: &[GpuRequest], gpu: Option<&GpuId>) -> Option<String> {
+    let is_for =
+        |request: &&GpuRequest| gpu.is_some_and(|gpu| request.gpu.selects(gpu.index, &gpu.uuid));
+    match (requests, requests.iter().find(is_for)) {
+        (_, Some(request)) | ([request], None) => Some(describe_target(request)),
+        _ => join(
+            requests
+                .iter()
+                .map(|request| format!("GPU {}: {}", request.gpu, describe_target(request))),
+        ),
+    }
+}
+
+pub fn of_plans(plans: &[GpuPlan]) -> Option<String> {
+    match plans {
+        [only] => Some(only.after.to_string()),
+        _ => join(
+            plans
+                .iter()
+                .map(|plan| format!("{}: {}", plan.gpu, plan.after)),
+        ),
+    }
+}
+
+fn join(parts: impl Iterator<Item = String>) -> Option<String> {
+    let parts: Vec<String> = parts.collect();
+    (!parts.is_empty()).then(|| parts.join("; "))
+}
+
+/// For example "MIG on, 2 × 1g.10gb and 3g.40gb".
+fn describe_target(request: &GpuRequest) -> String {
+    match (request.mode, request.goal.as_ref().map(describe_goal)) {
+        (Some(mode), Some(goal)) => format!("MIG {mode}, {goal}"),
+        (Some(mode), None) => format!("MIG {mode}"),
+        (None, Some(goal)) => goal,
+        (None, None) => "no change".into(),
+    }
+}
+
+fn describe_goal(goal: &Goal) -> String {
+    let items: Vec<String> = match goal {
+        Goal::Layout { instances } => instances.iter().map(describe_instance).collect(),
+        Goal::Counts { counts } => counts
+            .iter()
+            .filter(|(_, count)| **count > 0)
+            .map(|(profile, count)| with_count(profile, *count as usize))
+            .collect(),
+        Goal::Request { profile, .. } => vec![format!("one more {profile}")],
+    };
+    if items.is_empty() {
+        return "no instances".into();
+    }
+    text::list(items, "and")
+}
+
+fn describe_instance(wanted: &Wanted) -> String {
+    match &wanted.split {
+        Some(split) if split.len() != 1 => format!("{} ({})", wanted.place(), text::split(split)),
+        _ => wanted.place().to_string(),
+    }
+}
+
+fn with_count(size: &str, count: usize) -> String {
+    match count {
+        1 => size.to_owned(),
+        _ => format!("{count} × {size}"),
+    }
+}
