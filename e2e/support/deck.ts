@@ -50,7 +50,7 @@ export class Deck {
 
   /** The rows of the audit log. */
   get entries(): Locator {
-    return this.page.getByRole("list", { name: "Entries" }).locator("details");
+    return this.page.getByRole("table", { name: "Entries" }).locator("tbody");
   }
 
   get connection(): Locator {

@@ -10,7 +10,7 @@ test("filters find a change, live in the address, and go into the export", async
   await deck.drag(deck.profile("2g.20gb"), 1, 0);
   await deck.apply("Create 1 on GPU 1", "inference");
   await deck.goTo("Audit log");
-  await expect(page.getByRole("main")).toContainText(/Times are in Asia\/(Kolkata|Calcutta)/);
+  await expect(page.getByRole("main")).toContainText(/Time \(Asia\/(Kolkata|Calcutta)\)/);
   await expect(deck.entries).toHaveCount(4);
 
   const filters = page.getByRole("search");
@@ -27,7 +27,7 @@ test("filters find a change, live in the address, and go into the export", async
   });
   await page.reload();
   await expect(deck.entries).toHaveCount(1);
-  await expect(filters.getByLabel("From")).toHaveValue("2020-03-06T05:30");
+  await expect(filters.getByLabel("From")).toHaveValue("2020-03-06 05:30");
   await deck.entries.getByText("Friday class").click();
   await expect(page.getByRole("img", { name: "Before: MIG on, 2g.20gb@0 2g.20gb@2 3g.40gb@4" })).toBeVisible();
   await expect(page.getByRole("img", { name: "After: MIG on, 2g.20gb@0 1g.10gb@2 3g.40gb@4" })).toBeVisible();
@@ -38,6 +38,7 @@ test("filters find a change, live in the address, and go into the export", async
   expect(readFileSync(await (await download).path(), "utf8").trim().split("\n")).toEqual([expect.stringMatching(/^id,time/), expect.stringContaining("Friday class")]);
 
   await filters.getByLabel("Until").fill("2021-01-01T00:00");
+  await page.keyboard.press("Enter");
   await expect(page.getByRole("main")).toContainText("No entry matches");
   await page.goBack();
   await expect(deck.entries).toHaveCount(1);
@@ -46,10 +47,10 @@ test("filters find a change, live in the address, and go into the export", async
   await expect(deck.entries.first()).toContainText("arrives live");
 });
 
-test("the time line shows who held what at a past moment, and plans a return to it", async ({ deck, machine, page }) => {
-  await deck.goTo("Time line");
+test("the timeline shows who held what at a past moment, and reverts to it", async ({ deck, machine, page }) => {
+  await deck.goTo("Timeline");
   const moment = deck.section("Moment");
-  await expect(moment).toContainText("As migdeck first found it");
+  await expect(moment).toContainText("when migdeck first saw it");
   machine.sim("run", 0, 2);
   await expect(moment.getByRole("listitem")).toHaveCount(3);
   machine.sim("stop", 0, 2);
@@ -66,25 +67,25 @@ test("the time line shows who held what at a past moment, and plans a return to 
   await expect(moment).toContainText("2g.20gb at slices 2–3:");
   await deck.button("Next change ›").click();
   await expect(moment.getByRole("img")).toHaveAccessibleName("Layout: MIG on, 2g.20gb@0 1g.10gb@2 3g.40gb@4");
-  await deck.button("Plan a return to this layout").click();
-  await expect(page.getByRole("alert").last()).toContainText("GPU 0 has this layout now");
+  await deck.button("Revert to this layout…").click();
+  await expect(page.getByRole("alert").last()).toContainText("GPU 0 already has this layout");
   await page.getByRole("slider").press("Home");
-  await expect(moment).toContainText("As migdeck first found it");
+  await expect(moment).toContainText("when migdeck first saw it");
   await deck.expectAccessible();
 
-  await deck.button("Plan a return to this layout").click();
+  await deck.button("Revert to this layout…").click();
   await deck.apply("Destroy 1, create 1 on GPU 0");
   expect(machine.layout(0)).toBe("2g.20gb@0! 2g.20gb@2 3g.40gb@4!");
 });
 
-test("a return that would destroy a busy instance is refused where it was asked for", async ({ deck, machine, page }) => {
+test("a revert that would destroy a busy instance is refused where it was asked for", async ({ deck, machine, page }) => {
   await deck.drag(deck.profile("1g.10gb"), 0, 2);
   await deck.apply("Destroy 1, create 1 on GPU 0");
   machine.sim("run", 0, 2);
   await expect(deck.tile(0, "1g.10gb at slice 2, busy")).toBeVisible();
   await deck.goTo("Audit log");
   await deck.entries.first().getByText("Destroy 1, create 1").click();
-  await deck.button("Plan a return to the layout before").click();
+  await deck.button("Revert…").click();
   await expect(page.getByRole("alert").last()).toContainText("1g.10gb at slice 2 is busy");
 });
 
@@ -98,7 +99,7 @@ test("markup in a process's name, a note and a reason is shown as text", async (
   await expect(deck.inspector).toContainText(shown);
   await deck.drag(deck.profile("2g.20gb"), 1, 0);
   await deck.apply("Create 1 on GPU 1", hostile);
-  for (const [tab, times] of [["Audit log", 2], ["Time line", 1]] as const) {
+  for (const [tab, times] of [["Audit log", 2], ["Timeline", 1]] as const) {
     await deck.goTo(tab);
     await expect.poll(async () => ((await page.getByRole("main").textContent()) ?? "").split(shown).length - 1).toBeGreaterThanOrEqual(times);
     await expect(page.getByRole("main").locator("img, script")).toHaveCount(0);

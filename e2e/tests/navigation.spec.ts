@@ -17,7 +17,7 @@ test("links and the browser's history change the page without a reload, and keep
   await expect(deck.review).toBeHidden();
   await expect(current).toHaveText("Layouts");
 
-  const [other] = await Promise.all([page.context().waitForEvent("page"), page.getByRole("link", { name: "Time line" }).click({ modifiers: ["ControlOrMeta"] })]);
+  const [other] = await Promise.all([page.context().waitForEvent("page"), page.getByRole("link", { name: "Timeline" }).click({ modifiers: ["ControlOrMeta"] })]);
   await expect(other).toHaveURL(`${machine.origin}/timeline`);
   await expect(current).toHaveText("Layouts");
   expect(loads).toBe(0);

@@ -1,7 +1,11 @@
 //! Small wrappers around the browser's API: elements, storage, time and the clipboard.
 
+use jiff::Timestamp;
+use jiff::tz::{Offset, TimeZone};
 use js_sys::{Array, Date, Intl, Object, Reflect};
 use leptos::prelude::{document, request_animation_frame, window};
+use migdeck_shared::Problem;
+use migdeck_shared::names::time::{self, Direction, ParsedTime};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use wasm_bindgen::{JsCast, JsValue};
@@ -97,20 +101,24 @@ pub fn utc_time(ms: u64) -> String {
     String::from(date(ms).to_iso_string()).replace(".000Z", "Z")
 }
 
-/// Parses an ISO 8601 date or time. Without an offset it is in the browser's time zone.
+/// Reads a time as the command line does, with the browser's clock and time zone.
+pub fn read_time(text: &str, direction: Direction) -> Result<ParsedTime, Problem> {
+    let now = Timestamp::from_millisecond(now_ms() as i64).map_err(Problem::internal)?;
+    let zone = TimeZone::get(&time_zone()).unwrap_or_else(|_| current_offset());
+    time::parse(text, &now.to_zoned_datetime(zone), direction)
+}
+
+/// Reads a time in the page's address.
 pub fn parse_time(text: &str) -> Option<u64> {
-    // `Date.parse` guesses at text that is not ISO 8601, so require a year and a hyphen.
-    if text.get(4..5) != Some("-") {
-        return None;
-    }
-    // It would read a date without a time as UTC.
-    let is_date_only = text.len() == "2026-03-09".len();
-    let ms = if is_date_only {
-        Date::parse(&format!("{text}T00:00"))
-    } else {
-        Date::parse(text)
-    };
-    ms.is_finite().then_some(ms as u64)
+    read_time(text, Direction::Past)
+        .ok()
+        .map(ParsedTime::start_ms)
+}
+
+/// Stands in for a time zone that has no name.
+fn current_offset() -> TimeZone {
+    let seconds = -60.0 * Date::new_0().get_timezone_offset();
+    TimeZone::fixed(Offset::from_seconds(seconds as i32).unwrap_or(Offset::UTC))
 }
 
 /// The name of the browser's time zone, such as `Europe/Berlin`.

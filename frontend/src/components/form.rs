@@ -3,7 +3,6 @@
 use leptos::prelude::*;
 use migdeck_shared::GpuId;
 
-use crate::browser;
 use crate::navigation::use_navigator;
 use crate::state::Live;
 
@@ -108,12 +107,13 @@ pub fn SearchField(
     param: &'static str,
     /// The parameter with the position in the list. A new filter removes it.
     resets: &'static str,
+    #[prop(optional)] hide_label: bool,
 ) -> impl IntoView {
     let (value, set) = bind_param(param, resets);
     let change = move |event| set.run(event_target_value(&event).trim().to_owned());
     view! {
         <label class="labelled">
-            {label}
+            <span class:sr-only=hide_label>{label}</span>
             <input
                 class="field"
                 type="search"
@@ -135,55 +135,11 @@ pub fn ParamSelect(
     param: &'static str,
     /// The parameter with the position in the list. A new filter removes it.
     resets: &'static str,
+    #[prop(optional)] hide_label: bool,
 ) -> impl IntoView {
     let (value, on_change) = bind_param(param, resets);
     let options = move || [vec![SelectOption::new("", empty_label)], options.get()].concat();
-    view! { <Select label options value on_change /> }
-}
-
-/// A date and a time in the browser's time zone. Values are milliseconds since the Unix epoch.
-#[component]
-pub fn TimeField(
-    label: &'static str,
-    #[prop(into)] value: Signal<Option<u64>>,
-    /// Gets `None` when the field is emptied.
-    #[prop(into)]
-    on_change: Callback<Option<u64>>,
-    #[prop(optional)] with_seconds: bool,
-) -> impl IntoView {
-    let format = if with_seconds {
-        browser::local_time
-    } else {
-        browser::local_minute
-    };
-    let step_seconds = if with_seconds { 1 } else { 60 };
-    let text = Memo::new(move |_| {
-        value
-            .get()
-            .map(format)
-            .unwrap_or_default()
-            .replace(' ', "T")
-    });
-    let change = move |event| {
-        let time = browser::parse_time(&event_target_value(&event));
-        // A year that is still being typed, such as 0002, is before the epoch and parses as 0.
-        if time != Some(0) {
-            on_change.run(time);
-        }
-    };
-    view! {
-        <label class="labelled">
-            {label}
-            <input
-                class="field"
-                type="datetime-local"
-                max="9999-12-31T23:59"
-                step=step_seconds
-                prop:value=text
-                on:change=change
-            />
-        </label>
-    }
+    view! { <Select label hide_label options value on_change /> }
 }
 
 /// An option for each GPU. `selected` comes from the address, so it may be an index or a GPU that

@@ -13,13 +13,12 @@ mod preset_import;
 mod revert_button;
 mod review;
 mod steps;
+mod time_field;
 
 pub use button::{ActionButton, Button, ConfirmButton, Copyable};
 pub use diagram::{BeforeAndAfter, HoldList, layout_grid};
 pub use editors_only::EditorsOnly;
-pub use form::{
-    ParamSelect, SearchField, Select, SelectOption, TextField, TimeField, api_name, gpu_options,
-};
+pub use form::{ParamSelect, SearchField, Select, SelectOption, TextField, api_name, gpu_options};
 pub use frame::{Column, PageFrame, Section, SubTabs, TableHead};
 pub use grid_layout::{column_span, columns_of, grid_columns};
 pub use header::{Brand, ConnectionBanner, Header};
@@ -29,3 +28,4 @@ pub use preset_import::{ImportButton, PresetChangeResult, PresetChanges};
 pub use revert_button::RevertButton;
 pub use review::{ReviewDialog, WhenIdleButton};
 pub use steps::{Stages, Steps};
+pub use time_field::TimeField;

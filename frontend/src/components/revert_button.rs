@@ -1,4 +1,4 @@
-//! The button that drafts a return to an earlier layout.
+//! The button that drafts the change back to an earlier layout.
 
 use leptos::prelude::*;
 use migdeck_shared::draft::Edit;
@@ -9,7 +9,7 @@ use crate::browser;
 use crate::navigation::{Tab, use_navigator};
 use crate::state::{AppState, Explanation, ids, use_app};
 
-/// Adds the return to the draft, and opens the GPUs page, where it is reviewed like any edit.
+/// Adds the change to the draft, and opens the GPUs page, where it is reviewed like any edit.
 #[component]
 pub fn RevertButton(uuid: GpuUuid, shape: Shape, label: &'static str) -> impl IntoView {
     let AppState { live, editor, .. } = use_app();
@@ -17,14 +17,14 @@ pub fn RevertButton(uuid: GpuUuid, shape: Shape, label: &'static str) -> impl In
     let revert = move || {
         let Some(gpu) = untrack(|| live.gpu(&uuid)) else {
             editor.show_error(Explanation::new(
-                "This GPU is no longer there.",
-                "The GPUs page shows those that are.",
+                "This GPU is no longer in the machine.",
+                "Open the GPUs page to see the current GPUs.",
             ));
             return;
         };
         if gpu.shape().matches(&shape) {
-            let cause = format!("{} has this layout now.", gpu.id);
-            editor.show_error(Explanation::new(cause, "There is nothing to plan."));
+            let cause = format!("{} already has this layout.", gpu.id);
+            editor.show_error(Explanation::new(cause, "There is nothing to revert."));
             return;
         }
         let drafted = editor.replay.read_untracked().layout_of(&gpu);

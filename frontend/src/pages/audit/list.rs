@@ -2,21 +2,15 @@
 
 use leptos::prelude::*;
 use leptos::task::spawn_local;
-use migdeck_shared::Problem;
 use migdeck_shared::api::{AuditPage, Entry};
+use migdeck_shared::{Code, Problem};
 
-use super::filters::filter_params;
+use super::search::Search;
 use crate::api;
 use crate::navigation::use_navigator;
 use crate::state::use_app;
 
-/// Which entries the address asks for.
-#[derive(Clone, PartialEq)]
-pub struct Search {
-    filters: Vec<api::Param>,
-    /// The id of the newest entry to show.
-    pub first_entry: Option<i64>,
-}
+const RETRY_INTERVAL_MS: u64 = 2000;
 
 #[derive(Clone, Copy)]
 pub struct EntryList {
@@ -32,10 +26,7 @@ impl EntryList {
         let live = use_app().live;
         let navigator = use_navigator();
         let list = Self {
-            search: Memo::new(move |_| Search {
-                filters: filter_params(navigator),
-                first_entry: navigator.param("entry").and_then(|id| id.parse().ok()),
-            }),
+            search: Memo::new(move |_| Search::in_address(navigator)),
             problem: RwSignal::new(None),
             loaded: RwSignal::new(None),
         };
@@ -45,8 +36,21 @@ impl EntryList {
                 list.loaded.set(None);
             }
             live.last_entry.get();
-            list.load(search.first_entry.map(|id| id.saturating_add(1)));
+            list.load_newest();
             search
+        });
+        // The ticker stands still while the daemon is out of reach, and moves again after that.
+        let ticker = live.ticker(RETRY_INTERVAL_MS);
+        Effect::new(move || {
+            ticker.get();
+            let code = list
+                .problem
+                .read_untracked()
+                .as_ref()
+                .map(|problem| problem.code);
+            if code == Some(Code::Unreachable) {
+                list.load_newest();
+            }
         });
         list
     }
@@ -66,6 +70,17 @@ impl EntryList {
             .is_some_and(|page| page.entries.is_empty())
     }
 
+    pub fn is_incomplete(self) -> bool {
+        self.loaded
+            .read()
+            .as_ref()
+            .is_some_and(|page| page.is_incomplete)
+    }
+
+    pub fn load_newest(self) {
+        self.load(self.search.get_untracked().end_id());
+    }
+
     pub fn has_older(self) -> bool {
         self.next_cursor().is_some()
     }
@@ -81,8 +96,7 @@ impl EntryList {
     /// Loads the entries that are older than the entry `before`, or else the newest ones.
     fn load(self, before: Option<i64>) {
         let search = self.search.get_untracked();
-        let mut params = search.filters.clone();
-        params.extend(before.map(|id| ("before", id.to_string())));
+        let params = search.params(before);
         spawn_local(async move {
             let answer = api::audit(&params).await;
             // The user may have changed the search or left the page in the meantime.
@@ -108,7 +122,10 @@ fn merge(loaded: &mut Option<AuditPage>, page: AuditPage, before: Option<i64>) {
             loaded.entries.extend(page.entries);
             loaded.next = page.next;
         }
-        Some(loaded) if page.entries.iter().any(|entry| contains(loaded, entry)) => {
+        Some(loaded)
+            if !loaded.is_incomplete
+                && page.entries.iter().any(|entry| contains(loaded, entry)) =>
+        {
             let newer: Vec<Entry> = page
                 .entries
                 .into_iter()

@@ -10,6 +10,11 @@ use super::bars::{Bar, bars};
 use super::state::TimelineState;
 use crate::browser;
 
+const MIN_HEIGHT_PX: f64 = 224.0;
+const MAX_HEIGHT_PX: f64 = 640.0;
+/// The height that a bar needs for its text.
+const BAR_HEIGHT_PX: f64 = 18.0;
+
 #[component]
 pub fn Chart(state: TimelineState) -> impl IntoView {
     let timeline = state.timeline;
@@ -28,6 +33,7 @@ pub fn Chart(state: TimelineState) -> impl IntoView {
                 .collect_view(),
         )
     };
+    let height = move || Some(format!("{}px", height_px(timeline.read().as_ref()?)));
     let cursor_position = move || {
         let percent = x_percent(timeline.read().as_ref()?, state.shown_ms());
         Some(format!("{percent}%"))
@@ -38,10 +44,11 @@ pub fn Chart(state: TimelineState) -> impl IntoView {
                 {slice_numbers}
             </div>
             <div
-                class="relative h-56 overflow-hidden rounded-[5px] bg-well"
+                class="relative overflow-hidden rounded-[5px] bg-well"
+                style:height=height
                 role="img"
                 aria-label="The GPU's instances and their holds over time. The slider below \
-                tells the same for each moment."
+                shows the details of each moment."
             >
                 {bar_views}
                 <div
@@ -107,13 +114,31 @@ fn y_percents(timeline: &Timeline, place: &Place) -> Option<Range<f64>> {
     Some(top..top + percent(size))
 }
 
-fn bar_view(timeline: &Timeline, bar: Bar<'_>) -> impl IntoView + use<> {
-    let left = x_percent(timeline, bar.from_ms);
-    let right = x_percent(timeline, bar.until_ms.unwrap_or(timeline.to_ms));
-    let y = bar
+/// From the top to the bottom of a bar, in percent.
+fn bar_y_percents(timeline: &Timeline, bar: &Bar<'_>) -> Range<f64> {
+    let whole = bar
         .place
         .and_then(|place| y_percents(timeline, place))
         .unwrap_or(0.0..100.0);
+    let lane_height = (whole.end - whole.start) / bar.lane.count as f64;
+    let top = whole.start + lane_height * bar.lane.index as f64;
+    top..top + lane_height
+}
+
+/// The chart grows until its thinnest bar has room for its text.
+fn height_px(timeline: &Timeline) -> f64 {
+    let thinnest_percent = bars(timeline)
+        .iter()
+        .map(|bar| bar_y_percents(timeline, bar))
+        .map(|y| y.end - y.start)
+        .fold(100.0, f64::min);
+    (BAR_HEIGHT_PX * 100.0 / thinnest_percent).clamp(MIN_HEIGHT_PX, MAX_HEIGHT_PX)
+}
+
+fn bar_view(timeline: &Timeline, bar: Bar<'_>) -> impl IntoView + use<> {
+    let left = x_percent(timeline, bar.from_ms);
+    let right = x_percent(timeline, bar.until_ms.unwrap_or(timeline.to_ms));
+    let y = bar_y_percents(timeline, &bar);
     let tooltip = bar.badge.text.clone();
     view! {
         <div

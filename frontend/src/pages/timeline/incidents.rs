@@ -1,28 +1,37 @@
-//! The Xid errors and the gaps in the chart, as a list, newest first.
+//! The failed changes, the Xid errors and the gaps in the chart, as a list, newest first.
+
+use std::cmp::Reverse;
 
 use leptos::prelude::*;
-use migdeck_shared::api::{Event, Span};
+use migdeck_shared::api::{Cause, Event, Span, Timeline};
 use migdeck_shared::text;
 
+use super::moment::describe_cause;
 use super::state::TimelineState;
 use crate::browser;
 
 #[derive(Clone, PartialEq)]
 struct Incident {
     at_ms: u64,
-    description: String,
+    description: Description,
+}
+
+#[derive(Clone, PartialEq)]
+enum Description {
+    Event(String),
+    FailedChange(Cause),
 }
 
 #[component]
 pub fn Incidents(state: TimelineState) -> impl IntoView {
     let incidents = Memo::new(move |_| match &*state.timeline.read() {
-        Some(timeline) => timeline.events.iter().rev().filter_map(incident).collect(),
+        Some(timeline) => newest_first(timeline),
         None => Vec::new(),
     });
     view! {
         <Show when=move || !incidents.read().is_empty()>
             <section class="card px-3 pb-3" aria-label="Errors and gaps">
-                <h2 class="caption">"Errors and gaps in the chart"</h2>
+                <h2 class="caption">"Failed changes, errors and gaps"</h2>
                 <ul class="grid gap-1">
                     {move || incidents.get().into_iter().map(row).collect_view()}
                 </ul>
@@ -31,14 +40,25 @@ pub fn Incidents(state: TimelineState) -> impl IntoView {
     }
 }
 
+fn newest_first(timeline: &Timeline) -> Vec<Incident> {
+    let mut incidents: Vec<Incident> = timeline.events.iter().filter_map(incident).collect();
+    incidents.extend(timeline.failed_changes.iter().map(|change| Incident {
+        at_ms: change.at_ms,
+        description: Description::FailedChange(change.cause.clone()),
+    }));
+    incidents.sort_by_key(|incident| Reverse(incident.at_ms));
+    incidents
+}
+
 fn row(incident: Incident) -> impl IntoView {
+    let description = match incident.description {
+        Description::Event(text) => text.into_any(),
+        Description::FailedChange(cause) => describe_cause(cause).into_any(),
+    };
     view! {
-        <li>
-            <span class="mr-3 font-mono text-xs text-dim">
-                {browser::local_time(incident.at_ms)}
-            </span>
-            " "
-            {incident.description}
+        <li class="flex flex-wrap items-baseline gap-x-3">
+            <span class="font-mono text-xs text-dim">{browser::local_time(incident.at_ms)}</span>
+            <span class="min-w-0 grow basis-64 wrap-anywhere">{description}</span>
         </li>
     }
 }
@@ -63,13 +83,13 @@ fn incident(span: &Span) -> Option<Incident> {
         Event::Downtime { crashed: false } => format!("The daemon was down{duration}"),
         Event::Unread { cause } => {
             format!(
-                "The GPU was not read{duration}. {}",
+                "The GPU could not be read{duration}. {}",
                 text::escape_unsafe(cause)
             )
         }
     };
     Some(Incident {
         at_ms: span.from_ms,
-        description,
+        description: Description::Event(description),
     })
 }

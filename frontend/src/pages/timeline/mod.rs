@@ -1,4 +1,4 @@
-//! The Time line page: one GPU's past layouts and holds.
+//! The Timeline page: one GPU's past layouts and holds.
 
 mod bars;
 mod chart;
@@ -22,7 +22,7 @@ pub fn TimelinePage() -> impl IntoView {
     let navigator = use_navigator();
     let state = TimelineState::new();
     let description = format!(
-        "A GPU's layout and holders at any moment. Times are in {}.",
+        "A GPU's layout and what ran on it at any moment. Times are in {}.",
         browser::time_zone()
     );
     let invalid_time = move || {
@@ -38,13 +38,13 @@ pub fn TimelinePage() -> impl IntoView {
         })
     };
     view! {
-        <PageFrame title="Time line" description>
+        <PageFrame title="Timeline" description>
             <Controls state />
             {invalid_time}
             {load_failure}
             <Show when=move || state.gpu.read().is_none()>
                 <p class="card p-6 text-center text-dim">
-                    "There is no GPU to show. The GPUs page says why."
+                    "There is no GPU to show. See the GPUs page for the reason."
                 </p>
             </Show>
             <Show when=move || state.timeline.read().is_some()>
@@ -62,7 +62,7 @@ fn Controls(state: TimelineState) -> impl IntoView {
     let navigator = use_navigator();
     let widths = CHART_WIDTHS.map(|(hours, label)| SelectOption::new(hours, label));
     view! {
-        <div class="card grid grid-cols-2 items-end gap-2.5 p-3 md:grid-cols-[2fr_1fr_2fr_auto]">
+        <div class="card grid grid-cols-2 items-start gap-2.5 p-3 md:grid-cols-[2fr_1fr_2fr_auto]">
             <Select
                 label="GPU"
                 options=move || gpu_options(live, state.gpu.get())
@@ -70,7 +70,7 @@ fn Controls(state: TimelineState) -> impl IntoView {
                 on_change=move |uuid: String| navigator.set_params(&[("gpu", &uuid)])
             />
             <Select
-                label="Chart"
+                label="Time range"
                 options=widths.to_vec()
                 value=move || state.hours.get().to_string()
                 on_change=move |hours: String| navigator.set_params(&[("hours", &hours)])
@@ -78,10 +78,13 @@ fn Controls(state: TimelineState) -> impl IntoView {
             <TimeField
                 label="Moment"
                 with_seconds=true
+                is_past=true
+                placeholder="e.g. 2h ago"
                 value=move || state.requested_ms()
                 on_change=move |time| state.go_to(time)
             />
             <Button
+                class="mt-5"
                 attr:aria-pressed=move || state.chosen_ms.read().is_none().to_string()
                 on_press=move || state.go_to(None)
             >

@@ -1,12 +1,12 @@
 //! The GPU as it was at one moment, and the change that gave it that layout.
 
 use leptos::prelude::*;
-use migdeck_shared::api::{Cause, Period, Timeline};
+use migdeck_shared::api::{Cause, Outcome, Period, Timeline};
 use migdeck_shared::{GpuUuid, Place, text};
 
 use super::state::TimelineState;
 use crate::browser;
-use crate::components::{Badge, Button, HoldList, Notice, RevertButton, layout_grid};
+use crate::components::{Badge, Button, HoldList, Notice, OutcomePill, RevertButton, layout_grid};
 use crate::navigation::audit_entry_href;
 use crate::state::Explanation;
 
@@ -57,8 +57,8 @@ fn JumpButton(
     let disabled_reason = move || {
         destination_ms.read().is_none().then(|| {
             Explanation::new(
-                "The chart has no such change.",
-                "Widen the chart, or choose another moment.",
+                "There is no further change in this time range.",
+                "Choose a longer time range, or another moment.",
             )
         })
     };
@@ -104,7 +104,7 @@ fn layout_and_holds(timeline: &Timeline, at_ms: u64) -> AnyView {
         }
         .into_any(),
         Err(reason) => {
-            let cause = "What ran then is not known, and the layout is the last that was seen.";
+            let cause = "It is not known what ran at that time. This is the last known layout.";
             view! {
                 {grid}
                 <div class="mt-3">
@@ -119,21 +119,30 @@ fn layout_and_holds(timeline: &Timeline, at_ms: u64) -> AnyView {
 fn origin(uuid: GpuUuid, period: Period) -> impl IntoView {
     let cause = match period.cause {
         Some(cause) => describe_cause(cause).into_any(),
-        None => "As migdeck first found it.".into_any(),
+        None => "The GPU already had this layout when migdeck first saw it.".into_any(),
     };
     view! {
-        <p class="caption">
-            {format!("This layout dates from {}", browser::local_time(period.from_ms))}
-        </p>
+        <p class="caption">{format!("Layout since {}", browser::local_time(period.from_ms))}</p>
         <div class="flex flex-wrap items-start gap-2">
             <p class="min-w-0 grow basis-64 wrap-anywhere">{cause}</p>
-            <RevertButton uuid shape=period.shape label="Plan a return to this layout" />
+            <RevertButton uuid shape=period.shape label="Revert to this layout…" />
         </div>
     }
 }
 
-fn describe_cause(cause: Cause) -> impl IntoView {
+/// A change, who made it, and its outcome unless it was simply applied.
+pub fn describe_cause(cause: Cause) -> impl IntoView {
+    let failure = cause
+        .outcome
+        .filter(|outcome| *outcome != Outcome::Applied)
+        .map(|outcome| {
+            view! {
+                <OutcomePill outcome is_pending=cause.is_pending />
+                " "
+            }
+        });
     view! {
+        {failure}
         <b class="font-semibold">{text::escape_unsafe(&cause.summary)}</b>
         <span class="text-dim">{format!(" · {} · ", text::escape_unsafe(&cause.actor))}</span>
         <a class="link" href=audit_entry_href(cause.entry)>

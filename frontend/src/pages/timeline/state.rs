@@ -1,4 +1,4 @@
-//! Loads the part of a GPU's time line that the address asks for.
+//! Loads the part of a GPU's timeline that the address asks for.
 //!
 //! The query parameters `gpu`, `hours` and `at` choose the GPU, the chart's width and the moment.
 
@@ -21,10 +21,10 @@ pub const CHART_WIDTHS: [(u64, &str); 5] = [
 ];
 const DEFAULT_HOURS: u64 = 24;
 const HOUR_MS: u64 = 60 * 60 * 1000;
-/// How often the chart is reloaded while it shows the present.
+/// How often the chart is reloaded while it reaches the present.
 const POLL_MS: u64 = 2000;
 
-/// The part of a time line to load.
+/// The part of a timeline to load.
 #[derive(Clone, PartialEq)]
 struct Range {
     gpu: String,
@@ -80,7 +80,7 @@ impl TimelineState {
         self.slider_ms.get().or(self.chosen_ms.get())
     }
 
-    /// The moment to show. It is never after the end of the loaded time line.
+    /// The moment to show. It is never after the end of the loaded timeline.
     pub fn shown_ms(self) -> u64 {
         let end_ms = self
             .timeline
@@ -154,16 +154,17 @@ impl TimelineState {
 
     fn keep_loaded(self, range: Memo<Option<Range>>) {
         let ticker = Memo::new(move |_| self.live.now_ms() / POLL_MS);
+        let has_failed = Memo::new(move |_| self.problem.read().is_some());
         Effect::new(move || {
-            // The past does not change, so only the present is reloaded.
-            if self.chosen_ms.read().is_none() {
-                ticker.get();
-                self.live.last_entry.get();
-            }
             let Some(requested) = range.get() else {
                 return;
             };
-            let params = requested.params(untrack(|| self.live.now_ms()));
+            // The past does not change, so it is reloaded only if that has failed.
+            if requested.end_ms.is_none() || has_failed.get() {
+                ticker.get();
+                self.live.last_entry.get();
+            }
+            let params = untrack(|| requested.params(self.live.now_ms(), self.chosen_ms.get()));
             spawn_local(async move {
                 let answer = api::timeline(&params).await;
                 // The user may have chosen another range or left the page in the meantime.
@@ -177,8 +178,10 @@ impl TimelineState {
 }
 
 impl Range {
-    fn params(&self, now_ms: u64) -> Vec<api::Param> {
-        let from_ms = self.end_ms.unwrap_or(now_ms).saturating_sub(self.width_ms);
+    /// The range grows if time has moved on so far that it would lose the chosen moment.
+    fn params(&self, now_ms: u64, chosen_ms: Option<u64>) -> Vec<api::Param> {
+        let start_ms = self.end_ms.unwrap_or(now_ms).saturating_sub(self.width_ms);
+        let from_ms = start_ms.min(chosen_ms.unwrap_or(u64::MAX));
         let mut params = vec![("gpu", self.gpu.clone()), ("from_ms", from_ms.to_string())];
         params.extend(self.end_ms.map(|ms| ("to_ms", ms.to_string())));
         params
