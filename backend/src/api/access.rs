@@ -30,7 +30,7 @@ impl RequestBody for AccessChange {}
 /// Change a user or a token, or sign someone out
 #[utoipa::path(
     post, path = "/api/v1/access", security(("token" = ["admin"])), request_body = AccessChange,
-    responses((status = OK, description = "It is done", body = AccessChanged))
+    responses((status = OK, description = "The change is made", body = AccessChanged))
 )]
 async fn change_access(
     State(api): State<Api>,

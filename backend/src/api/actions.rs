@@ -15,10 +15,10 @@ pub fn routes() -> Routes {
 
 impl RequestBody for Action {}
 
-/// Pin, unpin or adopt; as an admin also turn restoring on or off, pause or resume
+/// Pin, unpin, cordon, uncordon or adopt. Admins can also turn restoring on or off, pause and resume
 #[utoipa::path(
     post, path = "/api/v1/actions", security(("token" = ["operator"])), request_body = Action,
-    responses((status = OK, description = "It is done", body = Action))
+    responses((status = OK, description = "The action is done", body = Action))
 )]
 async fn act(service: CallerService, JsonBody(action): JsonBody<Action>) -> Reply<Json<Action>> {
     service

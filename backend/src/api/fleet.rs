@@ -32,7 +32,7 @@ pub fn routes(fleet: Arc<Fleet>) -> Routes {
 /// The nodes that match. Each has the daemon's API under `/nodes/{name}`
 #[utoipa::path(
     get, path = "/api/v1/fleet", security(("token" = ["viewer"])), params(FleetQuery),
-    responses((status = OK, description = "A page of them", body = FleetPage))
+    responses((status = OK, description = "One page of nodes", body = FleetPage))
 )]
 async fn fleet_nodes(
     Extension(fleet): Extension<Arc<Fleet>>,
@@ -68,11 +68,11 @@ async fn rollouts(Extension(fleet): Extension<Arc<Fleet>>) -> Json<Vec<Rollout>>
 
 impl RequestBody for RolloutRequest {}
 
-/// Roll a preset out over a label selector
+/// Roll a preset out to the nodes that match a label selector
 #[utoipa::path(
     post, path = "/api/v1/rollouts", security(("token" = ["operator"])),
     request_body = RolloutRequest,
-    responses((status = OK, description = "It has begun, unless it is a dry run", body = Rollout))
+    responses((status = OK, description = "The rollout. It has started, unless it is a dry run", body = Rollout))
 )]
 async fn roll_out(
     State(api): State<Api>,
@@ -92,7 +92,7 @@ async fn roll_out(
     .await
 }
 
-/// Have a rollout begin no more nodes
+/// Stop a rollout. Nodes that have started still finish
 #[utoipa::path(
     post, path = "/api/v1/rollouts/{id}/stop", security(("token" = ["operator"])),
     params(("id" = String, Path)),

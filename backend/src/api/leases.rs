@@ -25,7 +25,7 @@ pub fn routes() -> Routes {
         .routes(routes!(request_csv))
 }
 
-/// Leases, waiting requests, queued goals, shares and quotas
+/// Leases, waiting requests, queued changes, shares and quotas
 #[utoipa::path(
     get, path = "/api/v1/capacity", security(("token" = ["viewer"])),
     responses((status = OK, description = "The ledger", body = Ledger))
@@ -50,11 +50,11 @@ impl RequestBody for CapacityChange {
     }
 }
 
-/// Release or renew; as an operator also queue a goal; as an admin also set what is on-demand, shared or a quota
+/// Release or renew a lease. Operators can also queue a change, and admins can set on-demand GPUs, sharing and quotas
 #[utoipa::path(
     post, path = "/api/v1/capacity", security(("token" = ["member"])),
     request_body = CapacityChange,
-    responses((status = OK, description = "It is done", body = CapacityChanged))
+    responses((status = OK, description = "The change is made", body = CapacityChanged))
 )]
 async fn change_capacity(
     service: CallerService,
@@ -67,12 +67,12 @@ async fn change_capacity(
 
 impl RequestBody for LeaseRequest {}
 
-/// Ask for one lease or several
+/// Request one or more leases
 #[utoipa::path(
     post, path = "/api/v1/requests", security(("token" = ["member"])), request_body = LeaseRequest,
     responses(
-        (status = OK, description = "It is granted", body = RequestStatus),
-        (status = ACCEPTED, description = "It waits", body = RequestStatus),
+        (status = OK, description = "The request is granted", body = RequestStatus),
+        (status = ACCEPTED, description = "The request waits in the queue", body = RequestStatus),
     )
 )]
 async fn request(
@@ -92,7 +92,7 @@ async fn request(
 #[utoipa::path(
     get, path = "/api/v1/requests/{id}", operation_id = "answer",
     security(("token" = ["viewer"])), params(("id" = String, Path)),
-    responses((status = OK, description = "Where it stands", body = RequestStatus))
+    responses((status = OK, description = "The request's status", body = RequestStatus))
 )]
 async fn request_status(
     service: CallerService,

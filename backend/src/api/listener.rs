@@ -218,11 +218,11 @@ async fn back_off(cause: &io::Error) {
 }
 
 fn too_many_connections(limit: usize) -> Response {
-    tracing::debug!(limit, "A connection past the limit was refused");
+    tracing::debug!(limit, "A connection over the limit was refused");
     let problem = Problem::new(
         Code::TooMany,
-        format!("The daemon has {limit} connections, and takes no more."),
-        "Close some, or raise --max-connections.",
+        format!("The daemon has reached its limit of {limit} connections."),
+        "Close some connections, or raise --max-connections.",
     );
     ([(CONNECTION, "close")], Failure::from(problem)).into_response()
 }

@@ -31,7 +31,7 @@ struct LinkQuery {
 /// Follow a one-time link
 #[utoipa::path(
     get, path = "/login", security(()), params(LinkQuery),
-    responses((status = SEE_OTHER, description = "To the page"))
+    responses((status = SEE_OTHER, description = "Redirects to the page"))
 )]
 async fn follow_link(
     visitor: Visitor,
@@ -50,10 +50,10 @@ async fn follow_link(
     redirect_after_sign_in(&page, "link", result)
 }
 
-/// Begin single sign-on
+/// Start single sign-on
 #[utoipa::path(
     get, path = "/login/oidc", operation_id = "leave_for_provider", security(()),
-    responses((status = SEE_OTHER, description = "To the provider"))
+    responses((status = SEE_OTHER, description = "Redirects to the identity provider"))
 )]
 async fn begin_oidc(visitor: Visitor) -> Reply<Response> {
     let callback_url = format!("{}/login/oidc/callback", visitor.page_url()?);
@@ -73,7 +73,7 @@ async fn begin_oidc(visitor: Visitor) -> Reply<Response> {
 /// Where the OIDC provider sends the browser back to
 #[utoipa::path(
     get, path = "/login/oidc/callback", operation_id = "return_from_provider", security(()),
-    responses((status = SEE_OTHER, description = "To the page"))
+    responses((status = SEE_OTHER, description = "Redirects to the page"))
 )]
 async fn finish_oidc(visitor: Visitor, RawQuery(query): RawQuery) -> (SetCookie, Response) {
     let page = page_path(&visitor);

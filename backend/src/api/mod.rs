@@ -146,7 +146,7 @@ fn router(api: Api) -> Router {
 
 async fn wrong_method(method: Method) -> Failure {
     let problem = Problem::bad_request(
-        format!("This route does not take {method}."),
+        format!("This route does not accept {method}."),
         "/api/v1/openapi.json lists the routes and their methods.",
     );
     Failure::with_status(problem, StatusCode::METHOD_NOT_ALLOWED)

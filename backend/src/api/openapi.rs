@@ -31,8 +31,8 @@ async fn openapi(Extension(description): Extension<Arc<ApiDescription>>) -> Json
 #[openapi(
     info(
         title = "migdeck",
-        description = "Times are milliseconds since 1970, UTC. A route's security names the least \
-                       role that it takes.",
+        description = "Times are milliseconds since 1970, UTC. A route's security requirement names the \
+             lowest role that may use it.",
         license(name = "Apache-2.0"),
     ),
     components(schemas(Failure, Message))

@@ -118,7 +118,7 @@ impl Origins {
         }
         Err(Problem::new(
             Code::Forbidden,
-            format!("migdeck does not answer to the name \"{host:.255}\"."),
+            format!("migdeck does not accept requests for the host name \"{host:.255}\"."),
             "If that name is right, start the daemon with it in --public-url or --allowed-hosts.",
         ))
     }

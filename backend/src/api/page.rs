@@ -5,7 +5,8 @@ use std::io::Read;
 
 use axum::extract::{Request, State};
 use axum::http::header::{
-    ACCEPT_ENCODING, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_TYPE, ETAG, IF_NONE_MATCH, VARY,
+    ACCEPT, ACCEPT_ENCODING, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_TYPE, ETAG, IF_NONE_MATCH,
+    VARY,
 };
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
@@ -83,7 +84,16 @@ pub async fn serve(State(api): State<Api>, request: Request) -> Reply<Response> 
             path = path_on_node;
         }
     }
-    let Some(name) = asset_name(path) else {
+    let name = asset_name(path);
+    if name.and_then(asset_named).is_none()
+        && is_opened_in_browser(path, &request)
+        && let Some(index) = asset_named(INDEX)
+    {
+        // The page shows "not found" for a path that is not one of its tabs.
+        let page = respond(index, &paths, &HeaderMap::new())?;
+        return Ok((StatusCode::NOT_FOUND, page).into_response());
+    }
+    let Some(name) = name else {
         let remedy =
             format!("The page is at {site}/, and {site}/api/v1/openapi.json lists the routes.");
         return Err(
@@ -94,6 +104,12 @@ pub async fn serve(State(api): State<Api>, request: Request) -> Reply<Response> 
         return Err(super::wrong_method(request.method().clone()).await);
     }
     Ok(respond(find_asset(name)?, &paths, request.headers())?)
+}
+
+/// Whether a person has opened this address, as opposed to a program that expects JSON.
+fn is_opened_in_browser(path: &str, request: &Request) -> bool {
+    let accepted = text(request.headers(), ACCEPT.as_str()).unwrap_or_default();
+    request.method().is_safe() && !path.starts_with("/api/") && accepted.contains("text/html")
 }
 
 fn asset_name(path: &str) -> Option<&str> {
@@ -107,14 +123,22 @@ fn asset_name(path: &str) -> Option<&str> {
     }
 }
 
+fn asset_named(name: &str) -> Option<&'static Asset> {
+    ASSETS.iter().find(|asset| asset.name == name)
+}
+
 fn find_asset(name: &str) -> Result<&'static Asset, Problem> {
-    ASSETS.iter().find(|asset| asset.name == name).ok_or_else(|| {
+    asset_named(name).ok_or_else(|| {
         let remedy = if ASSETS.is_empty() {
             "This binary was built without the `ui` feature. Build it with the default features."
         } else {
             "Reload the page."
         };
-        Problem::new(Code::NotFound, format!("The page has no file {name}."), remedy)
+        Problem::new(
+            Code::NotFound,
+            format!("The page has no file {name}."),
+            remedy,
+        )
     })
 }
 

@@ -27,7 +27,7 @@ impl RequestBody for PlanRequest {
     }
 }
 
-/// Make a plan, good for 10 minutes. One that changes MIG mode takes an admin
+/// Make a plan, which is valid for 10 minutes. Changing MIG mode needs the admin role
 #[utoipa::path(
     post, path = "/api/v1/plans", security(("token" = ["operator"])), request_body = PlanRequest,
     responses((status = OK, description = "The plan", body = Plan))
@@ -55,8 +55,8 @@ struct ApplyQuery {
     post, path = "/api/v1/plans/{id}/apply", security(("token" = ["operator"])),
     params(("id" = String, Path), ApplyQuery), request_body = ApplyRequest,
     responses(
-        (status = OK, description = "It is applied", body = Operation),
-        (status = ACCEPTED, description = "It is running", body = Operation),
+        (status = OK, description = "The plan is applied", body = Operation),
+        (status = ACCEPTED, description = "The operation is running", body = Operation),
     )
 )]
 async fn apply(

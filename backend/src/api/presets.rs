@@ -40,7 +40,7 @@ impl RequestBody for PresetChange {
 /// Save, import or remove presets
 #[utoipa::path(
     post, path = "/api/v1/presets", security(("token" = ["operator"])), request_body = PresetChange,
-    responses((status = OK, description = "It is done", body = PresetChanged))
+    responses((status = OK, description = "The change is made", body = PresetChanged))
 )]
 async fn change_presets(
     State(api): State<Api>,

@@ -38,7 +38,7 @@ async fn session(visitor: Visitor) -> Reply<Json<Session>> {
 
 impl RequestBody for Credentials {}
 
-/// Get a cookie for a password or a token
+/// Sign in with a password or a token, and get a cookie
 #[utoipa::path(
     post, path = "/api/v1/session", security(()), request_body = Credentials,
     responses((status = NO_CONTENT, description = "Signed in"))
@@ -59,13 +59,13 @@ fn sign_in_method(given: &Credentials, is_demo: bool) -> Result<SignIn<'_>, Prob
         (None, None, None) if is_demo => Ok(SignIn::Demo),
         _ => Err(Problem::new(
             Code::Unauthenticated,
-            "Signing in takes a name and a password, or a token.",
-            "Get either with `migdeck user add` or `migdeck token create`.",
+            "Signing in needs a name and a password, or a token.",
+            "Create them with `migdeck user add` or `migdeck token create`.",
         )),
     }
 }
 
-/// End this cookie
+/// Sign out
 #[utoipa::path(
     delete, path = "/api/v1/session", security(()),
     responses((status = NO_CONTENT, description = "Signed out"))
@@ -82,11 +82,11 @@ async fn sign_out(visitor: Visitor) -> Reply<(StatusCode, SetCookie)> {
 
 impl RequestBody for NewPassword {}
 
-/// Change one's own password, which signs one's other browsers out
+/// Change your own password, and sign out your other browsers
 #[utoipa::path(
     post, path = "/api/v1/session/password", security(("token" = ["viewer"])),
     request_body = NewPassword,
-    responses((status = NO_CONTENT, description = "It is changed"))
+    responses((status = NO_CONTENT, description = "The password is changed"))
 )]
 async fn change_password(
     State(api): State<Api>,

@@ -35,7 +35,7 @@ pub fn routes() -> Routes {
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 struct StreamQuery {
-    /// Node names, with commas between. All by default.
+    /// Node names, separated by commas. All by default.
     nodes: Option<String>,
 }
 
@@ -96,7 +96,7 @@ async fn serve(mut socket: WebSocket, api: Api, caller: Caller, _permit: Connect
                 let json = Bytes::from_owner(frame.message_for(caller.actor.role, last_sequence));
                 last_sequence = Some(frame.sequence);
                 if let Err(cause) = send_text(&mut socket, json).await {
-                    tracing::debug!(error = %cause, "A WebSocket did not take a frame");
+                    tracing::debug!(error = %cause, "A frame could not be sent on a WebSocket");
                     return;
                 }
             }
@@ -130,6 +130,6 @@ async fn close(mut socket: WebSocket, code: u16, reason: &str) {
     }));
     let sent = timeout(CLOSE_TIMEOUT, socket.send(message)).await;
     if !matches!(sent, Ok(Ok(()))) {
-        tracing::debug!(reason, "A WebSocket did not take its close frame");
+        tracing::debug!(reason, "The close frame could not be sent on a WebSocket");
     }
 }

@@ -106,15 +106,15 @@ impl PemFiles {
             .and_then(Iterator::collect)
             .map_err(|cause| self.bad_certificate(cause))?;
         let Some(certificate) = chain.first().cloned() else {
-            return Err(self.bad_certificate("there is none in it"));
+            return Err(self.bad_certificate("the file contains no certificate"));
         };
         let key = PrivateKeyDer::from_pem_file(&self.key).map_err(|cause| match cause {
             pem::Error::Io(cause) => self.bad_key(cause),
             // The parser's error is dropped, because it can quote the key.
-            _ => self.bad_key("there is no private key in it"),
+            _ => self.bad_key("the file contains no private key"),
         })?;
         let config = server_config(chain, key).map_err(|cause| match cause {
-            rustls::Error::InconsistentKeys(_) => self.bad_key("it is not the certificate's"),
+            rustls::Error::InconsistentKeys(_) => self.bad_key("it does not match the certificate"),
             cause => self.bad_certificate(cause),
         })?;
         Ok(Loaded {
@@ -164,7 +164,7 @@ fn self_signed_files(data_dir: &Path, names: &[String]) -> Result<PemFiles, Prob
     }
     write_self_signed(&files, data_dir, names).map_err(|cause| {
         Problem::bad_request(
-            format!("No certificate could be made: {cause}."),
+            format!("A self-signed certificate could not be created: {cause}."),
             "Check the data directory, and the names in --allowed-hosts.",
         )
         .caused_by(cause)

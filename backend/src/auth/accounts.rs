@@ -41,7 +41,10 @@ impl Account {
         }
         Err(Problem::new(
             Code::Unauthenticated,
-            format!("No group of {} has a role in migdeck.", actor.name),
+            format!(
+                "{} is not in any group that has a role in migdeck.",
+                actor.name
+            ),
             "Run the command with sudo, or ask an admin to put you in one of the daemon's \
              socket-roles groups.",
         ))
@@ -124,7 +127,7 @@ mod tests {
         assert_eq!(seen(0, 0), Ok(("ana (sudo)".into(), Role::Admin)));
         assert_eq!(
             seen(4000, 4003).unwrap_err().message,
-            "No group of uid 4000 has a role in migdeck."
+            "uid 4000 is not in any group that has a role in migdeck."
         );
     }
 }

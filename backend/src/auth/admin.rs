@@ -8,6 +8,7 @@ use migdeck_shared::{Code, Problem, text};
 use super::Auth;
 use super::names::{check_name, name_taken, not_found};
 use super::passwords::hash_password;
+use super::pending_work::Identity;
 use super::secret::{NewCredential, TOKEN_PREFIX};
 use crate::store::{AccessTables, Credential, CredentialKind, StoreError};
 
@@ -52,7 +53,7 @@ impl AccessService for Admin<'_> {
             && name.starts_with(TOKEN_PREFIX)
         {
             return Err(Problem::bad_request(
-                "That is a token itself, not its name.",
+                "That is a token's secret, not its name.",
                 "See `migdeck token list` for the names.",
             ));
         }
@@ -74,7 +75,7 @@ impl Admin<'_> {
             && *role == Role::None
         {
             return Err(Problem::bad_request(
-                "The role none can't be given.",
+                "The role \"none\" can't be assigned.",
                 "Choose viewer, member, operator or admin.",
             ));
         }
@@ -103,7 +104,7 @@ impl Admin<'_> {
                 token = Some(self.create_token(tables, name, *role, *expires_in_ms)?);
                 Ok(new_token_summary(name, *role, *expires_in_ms))
             })?,
-            RevokeToken { name } => self.write(|tables| revoke_token(tables, name))?,
+            RevokeToken { name } => self.write(|tables| self.revoke_token(tables, name))?,
             SignOut { name } => self.write(|tables| self.sign_out_everywhere(tables, name))?,
         };
         Ok(AccessChanged { summary, token })
@@ -156,10 +157,11 @@ impl Admin<'_> {
         let old_role = user.role;
         user.role = role;
         tables.put_user(&user, &password_hash)?;
-        Ok(format!(
+        let summary = format!(
             "Changed the role of {} from {old_role} to {role}",
             user.name
-        ))
+        );
+        self.cancel_pending_work(tables, Identity::of_user(&user), role, summary)
     }
 
     fn set_password(
@@ -179,10 +181,11 @@ impl Admin<'_> {
         check_not_last_admin(tables, &user)?;
         self.end_password_sessions(tables, &user)?;
         tables.remove_user(name)?;
-        Ok(format!(
+        let summary = format!(
             "Removed the user {}, who had the {} role",
             user.name, user.role
-        ))
+        );
+        self.cancel_pending_work(tables, Identity::of_user(&user), Role::None, summary)
     }
 
     /// Signs out the browsers that signed in with this user's password.
@@ -228,6 +231,13 @@ impl Admin<'_> {
         Ok(secret)
     }
 
+    fn revoke_token(&self, tables: &AccessTables<'_>, name: &str) -> Result<String, StoreError> {
+        let token = find_token(tables, name)?.ok_or_else(|| not_found("token", name))?;
+        tables.remove(&token.hash)?;
+        let summary = format!("Revoked the token {}", token.name);
+        self.cancel_pending_work(tables, Identity::of_token(&token), Role::None, summary)
+    }
+
     /// Removes a person's cookies, however they signed in, and their unused links.
     fn sign_out_everywhere(
         &self,
@@ -254,7 +264,7 @@ impl Admin<'_> {
             return Ok(summary);
         }
         let links = text::count(links.len(), "unused link");
-        Ok(format!("{summary}, and ended {links}"))
+        Ok(format!("{summary}, and revoked {links}"))
     }
 }
 
@@ -303,12 +313,6 @@ fn find_token(tables: &AccessTables<'_>, name: &str) -> Result<Option<Credential
         .find(|token| token.name.eq_ignore_ascii_case(name)))
 }
 
-fn revoke_token(tables: &AccessTables<'_>, name: &str) -> Result<String, StoreError> {
-    let token = find_token(tables, name)?.ok_or_else(|| not_found("token", name))?;
-    tables.remove(&token.hash)?;
-    Ok(format!("Revoked the token {}", token.name))
-}
-
 fn new_token_summary(name: &str, role: Role, lifetime_ms: Option<u64>) -> String {
     let lifetime = match lifetime_ms {
         Some(ms) => format!("for {}", text::duration(ms)),
@@ -320,7 +324,7 @@ fn new_token_summary(name: &str, role: Role, lifetime_ms: Option<u64>) -> String
 fn check_token_lifetime(lifetime_ms: Option<u64>) -> Result<(), Problem> {
     if lifetime_ms.is_some_and(|ms| !(1..=MAX_TOKEN_LIFETIME_MS).contains(&ms)) {
         return Err(Problem::bad_request(
-            "A token can't last that long, or that briefly.",
+            "The token's expiry is in the past or too far ahead.",
             "Give a time in the next ten years, or no expiry.",
         ));
     }

@@ -6,6 +6,7 @@ mod cookies;
 mod names;
 mod oidc;
 mod passwords;
+mod pending_work;
 mod secret;
 mod sign_in;
 #[cfg(test)]
@@ -234,7 +235,7 @@ fn invalid_credential(kind: CredentialKind, expired: Option<Credential>) -> Prob
                 Some(token) => format!("The token {} has expired.", token.name),
                 None => "This token is unknown, or has been revoked.".to_owned(),
             };
-            unauthenticated(message, "Make a new one with `migdeck token create`.")
+            unauthenticated(message, "Create a new one with `migdeck token create`.")
         }
         CredentialKind::Link => unauthenticated(
             "This sign-in link has been used, or has expired.",

@@ -20,10 +20,10 @@ pub fn check_name(kind: &str, name: &str) -> Result<(), Problem> {
         return Ok(());
     }
     Err(Problem::bad_request(
-        format!("\"{name:.80}\" can't be a {kind}'s name."),
+        format!("\"{name:.80}\" is not a valid {kind} name."),
         format!(
             "Use up to {MAX_NAME_CHARS} ASCII letters, digits, dots, dashes, underscores and @, \
-             beginning with a letter or a digit. migdeck and unknown are reserved."
+             beginning with a letter or a digit. The names migdeck and unknown are reserved."
         ),
     ))
 }
@@ -31,7 +31,7 @@ pub fn check_name(kind: &str, name: &str) -> Result<(), Problem> {
 pub fn name_taken(kind: &str, name: &str) -> Problem {
     Problem::new(
         Code::Conflict,
-        format!("There is a {kind} named {name} already."),
+        format!("A {kind} named {name} already exists."),
         format!("Choose another name, or remove that {kind} first."),
     )
 }

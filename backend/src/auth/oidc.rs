@@ -212,7 +212,9 @@ impl Oidc {
         };
         Err(Problem::new(
             Code::Forbidden,
-            format!("No group of {name} has a role in migdeck. The claim {claim} has {found}."),
+            format!(
+                "{name} is not in any group that has a role in migdeck. The claim {claim} has {found}."
+            ),
             "Check the daemon's oidc-roles, oidc-scopes and oidc-groups-claim.",
         ))
     }
@@ -288,8 +290,8 @@ fn check_state(query: &str, cookie: Option<&str>) -> Result<PendingSignIn, Probl
         return Ok(pending);
     }
     Err(unauthenticated(
-        "This sign-in was not begun in this browser, or took too long.",
-        "Begin it again.",
+        "This sign-in was started in another browser, or took too long.",
+        "Sign in again.",
     ))
 }
 
@@ -302,8 +304,8 @@ fn authorization_code(query: &str) -> Result<AuthorizationCode, Problem> {
         .unwrap_or_default();
     Err(Problem::new(
         Code::Provider,
-        format!("The provider turned the sign-in down: {reason}."),
-        "Ask whoever runs it.",
+        format!("The identity provider refused the sign-in: {reason}."),
+        "Ask the provider's administrator.",
     ))
 }
 

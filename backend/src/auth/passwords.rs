@@ -124,8 +124,8 @@ fn verify(password: &str, hash: Option<&str>) -> bool {
 
 fn bad_length(message: &str) -> Problem {
     let remedy = format!(
-        "Use {MIN_PASSWORD_CHARS} to {MAX_PASSWORD_CHARS} characters. A few unrelated words do \
-         well."
+        "Use {MIN_PASSWORD_CHARS} to {MAX_PASSWORD_CHARS} characters. A few unrelated words make a \
+         good password."
     );
     Problem::bad_request(message, remedy)
 }

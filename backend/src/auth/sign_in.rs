@@ -176,7 +176,7 @@ impl Auth {
         let (code, link) = new.generate(self.clock.now_ms())?;
         self.store.change_access(|tables| {
             tables.add(&link)?;
-            let summary = "Made a one-time link with the admin role";
+            let summary = "Created a one-time link with the admin role";
             Ok(self.audit_entry(EntryKind::Access, creator, summary))
         })?;
         Ok(format!("/login?code={code}"))

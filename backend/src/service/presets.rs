@@ -5,7 +5,7 @@ use std::sync::Arc;
 use migdeck_shared::api::{Actor, Entry, EntryKind, PresetChange, PresetChanged};
 use migdeck_shared::limits::MAX_PRESET_ENTRIES;
 use migdeck_shared::names::Name;
-use migdeck_shared::preset::{self, Preset, PresetEntry, Saved};
+use migdeck_shared::preset::{self, MAX_PRESETS, Preset, PresetEntry, Saved};
 use migdeck_shared::{Code, Goal, Gpu, Mode, Problem, text};
 
 use super::{Attempt, AuditService};
@@ -14,9 +14,8 @@ use crate::integrations::mig_parted::Config;
 use crate::node::sampler::LiveState;
 use crate::store::Store;
 
-const MAX_PRESETS: usize = 500;
-
 const MAX_NAME_CHARS: usize = 100;
+const MAX_LISTED_NAMES: usize = 20;
 const MAX_SUMMARY_CHARS: usize = 1000;
 
 pub struct PresetService {
@@ -81,13 +80,8 @@ impl PresetService {
                 let summary = self.save(actor, &what, presets, *replace)?;
                 Ok(PresetChanged { summary, warnings })
             }
-            PresetChange::Remove { name } => {
-                let summary = self.remove(actor, name)?;
-                Ok(PresetChanged {
-                    summary,
-                    warnings: Vec::new(),
-                })
-            }
+            PresetChange::Remove { name } => self.remove(actor, std::slice::from_ref(name)),
+            PresetChange::RemoveMany { names } => self.remove(actor, names),
         }
     }
 
@@ -108,35 +102,55 @@ impl PresetService {
         let entry = self.store.change_presets(|presets| {
             let replaced = merge(presets, &new);
             if !replaced.is_empty() && !may_replace {
-                let names = text::list(replaced.iter().map(|old| &old.name), "and");
-                return Err(Problem::new(
-                    Code::Conflict,
-                    format!("Something else is saved as {names:.300} already."),
-                    "Choose another name, or have it replaced.",
-                ));
+                return Err(names_taken(&replaced));
             }
             if presets.len() > MAX_PRESETS {
                 return Err(Problem::bad_request(
                     format!("migdeck keeps at most {MAX_PRESETS} presets."),
-                    "Remove some first.",
+                    "Remove some presets first.",
                 ));
             }
-            let mut summary = what.to_owned();
-            for old in &replaced {
-                summary += &format!(", in place of {}", describe(old));
-            }
+            let summary = match replaced.as_slice() {
+                [] => what.to_owned(),
+                [only] => format!("{what}, replacing {}", describe(only)),
+                _ => format!("{what}, replacing {}", list_names(&replaced)),
+            };
             Ok(self.entry(actor, &summary))
         })?;
         Ok(entry.summary)
     }
 
-    fn remove(&self, actor: &Actor, name: &str) -> Result<String, Problem> {
+    /// Removes all of `names` or none.
+    fn remove(&self, actor: &Actor, names: &[String]) -> Result<PresetChanged, Problem> {
+        if names.is_empty() {
+            return Err(Problem::bad_request(
+                "The list of presets to remove is empty.",
+                "Give the name of at least one saved preset.",
+            ));
+        }
         let entry = self.store.change_presets(|presets| {
-            let position = presets.iter().position(|preset| preset.name == name);
-            let removed = presets.remove(position.ok_or_else(|| not_found("saved preset", name))?);
-            Ok(self.entry(actor, &format!("Removed the preset {}", describe(&removed))))
+            for name in names {
+                if presets.iter().all(|preset| preset.name != *name) {
+                    return Err(not_found("saved preset", name));
+                }
+            }
+            let removed: Vec<Preset> = presets
+                .extract_if(.., |preset| names.contains(&preset.name))
+                .collect();
+            let summary = match removed.as_slice() {
+                [only] => format!("Removed the preset {}", describe(only)),
+                _ => format!(
+                    "Removed {} presets: {}",
+                    removed.len(),
+                    list_names(&removed)
+                ),
+            };
+            Ok(self.entry(actor, &summary))
         })?;
-        Ok(entry.summary)
+        Ok(PresetChanged {
+            summary: entry.summary,
+            warnings: Vec::new(),
+        })
     }
 
     fn entry(&self, actor: &Actor, summary: &str) -> Entry {
@@ -166,6 +180,32 @@ fn merge(presets: &mut Vec<Preset>, new: &[Preset]) -> Vec<Preset> {
     replaced
 }
 
+fn names_taken(existing: &[Preset]) -> Problem {
+    let names = list_names(existing);
+    if existing.len() == 1 {
+        return Problem::new(
+            Code::Conflict,
+            format!("A different preset named {names} already exists."),
+            "Choose another name, or replace it.",
+        );
+    }
+    Problem::new(
+        Code::Conflict,
+        format!("Different presets with these names already exist: {names}."),
+        "Choose other names, or replace them.",
+    )
+}
+
+/// "a, b and c". A long list ends with "and 80 more".
+fn list_names(presets: &[Preset]) -> String {
+    let listed = presets.iter().take(MAX_LISTED_NAMES);
+    let mut names: Vec<String> = listed.map(|preset| preset.name.clone()).collect();
+    if presets.len() > MAX_LISTED_NAMES {
+        names.push(format!("{} more", presets.len() - MAX_LISTED_NAMES));
+    }
+    text::list(names, "and")
+}
+
 fn describe(preset: &Preset) -> String {
     let describe_entry = |entry: &PresetEntry| match &entry.gpus {
         Some(indices) => format!("{}: {entry}", text::gpus(indices.iter().copied())),
@@ -179,17 +219,17 @@ fn describe(preset: &Preset) -> String {
 fn validate(Preset { name, entries, .. }: &Preset) -> Result<(), Problem> {
     if !(1..=MAX_NAME_CHARS).contains(&name.chars().count()) || name.contains(text::is_unsafe) {
         return Err(Problem::bad_request(
-            format!("\"{name:.MAX_NAME_CHARS$}\" can't be a preset's name."),
-            format!("Give it 1 to {MAX_NAME_CHARS} characters on one line."),
+            format!("\"{name:.MAX_NAME_CHARS$}\" is not a valid preset name."),
+            format!("Use 1 to {MAX_NAME_CHARS} characters, without line breaks."),
         ));
     }
     let is_within_limits = !entries.is_empty() && preset::check_limits(entries).is_ok();
     if !is_within_limits || !entries.iter().all(is_well_formed) {
         return Err(Problem::bad_request(
-            format!("The preset {name} is not well formed."),
+            format!("The preset {name} is not valid."),
             format!(
-                "Give it 1 to {MAX_PRESET_ENTRIES} entries, each with counts or a layout of no more \
-                 than that, and no instances where MIG is off."
+                "Give it 1 to {MAX_PRESET_ENTRIES} entries. Each needs either counts or a layout, and \
+                 an entry with MIG off can't have instances."
             ),
         ));
     }
@@ -208,6 +248,6 @@ fn not_found(what: &str, name: &str) -> Problem {
     Problem::new(
         Code::NotFound,
         format!("There is no {what} named {name:.MAX_NAME_CHARS$}."),
-        "The Layouts page and /api/v1/presets list them.",
+        "The Layouts page and /api/v1/presets list the presets.",
     )
 }

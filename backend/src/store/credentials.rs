@@ -6,6 +6,7 @@ use rusqlite::{Connection, Row, params};
 use serde::Serialize;
 
 use super::columns::{parse_variant, signed_ms, variant_name};
+use super::ledger::LedgerCache;
 use super::{Store, StoreError, audit};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -35,14 +36,22 @@ pub struct Credential {
 /// The `users` and `credentials` tables, within one transaction.
 pub struct AccessTables<'a> {
     pub(super) db: &'a Connection,
+    pub(super) ledger_cache: &'a LedgerCache,
 }
 
 impl Store {
+    fn access_tables<'a>(&'a self, db: &'a Connection) -> AccessTables<'a> {
+        AccessTables {
+            db,
+            ledger_cache: &self.ledger_cache,
+        }
+    }
+
     pub fn read_access<T>(
         &self,
         work: impl FnOnce(&AccessTables<'_>) -> Result<T, StoreError>,
     ) -> Result<T, Problem> {
-        self.read(|db| work(&AccessTables { db }))
+        self.read(|db| work(&self.access_tables(db)))
     }
 
     /// Runs `work` and appends the audit entry that it returns, in one transaction. If `work` fails
@@ -52,7 +61,7 @@ impl Store {
         work: impl FnOnce(&AccessTables<'_>) -> Result<Entry, StoreError>,
     ) -> Result<Entry, Problem> {
         self.write(|db| {
-            let entry = work(&AccessTables { db })?;
+            let entry = work(&self.access_tables(db))?;
             audit::append(db, &entry)?;
             Ok(entry)
         })

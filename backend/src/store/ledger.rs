@@ -8,7 +8,7 @@ use migdeck_shared::capacity::Ledger;
 use parking_lot::Mutex;
 use rusqlite::Connection;
 
-use super::{Store, StoreError, audit};
+use super::{AccessTables, Store, StoreError, audit};
 
 impl Store {
     /// The ledger. It is empty where there has never been a store, and no store is created for it.
@@ -26,23 +26,39 @@ impl Store {
         &self,
         change: impl FnOnce(&mut Ledger, &mut Vec<Entry>) -> Result<T, Problem>,
     ) -> Result<T, Problem> {
-        self.write(|db| {
-            let before = self.ledger_cache.get(db)?;
-            let mut ledger = Ledger::clone(&before);
-            let mut entries = Vec::new();
-            let answer = change(&mut ledger, &mut entries)?;
-            if ledger != *before {
-                db.execute(
-                    "UPDATE ledger SET version = version + 1, ledger = ?",
-                    [serde_json::to_string(&ledger)?],
-                )?;
-            }
-            for entry in &entries {
-                audit::append(db, entry)?;
-            }
-            Ok(answer)
-        })
+        self.write(|db| change_in_transaction(db, &self.ledger_cache, change))
     }
+}
+
+impl AccessTables<'_> {
+    /// Changes the ledger in the same transaction as the users and tokens. Call it at most once.
+    pub fn change_ledger<T>(
+        &self,
+        change: impl FnOnce(&mut Ledger, &mut Vec<Entry>) -> Result<T, Problem>,
+    ) -> Result<T, StoreError> {
+        change_in_transaction(self.db, self.ledger_cache, change)
+    }
+}
+
+fn change_in_transaction<T>(
+    db: &Connection,
+    cache: &LedgerCache,
+    change: impl FnOnce(&mut Ledger, &mut Vec<Entry>) -> Result<T, Problem>,
+) -> Result<T, StoreError> {
+    let before = cache.get(db)?;
+    let mut ledger = Ledger::clone(&before);
+    let mut entries = Vec::new();
+    let answer = change(&mut ledger, &mut entries)?;
+    if ledger != *before {
+        db.execute(
+            "UPDATE ledger SET version = version + 1, ledger = ?",
+            [serde_json::to_string(&ledger)?],
+        )?;
+    }
+    for entry in &entries {
+        audit::append(db, entry)?;
+    }
+    Ok(answer)
 }
 
 /// The ledger as it was last parsed. Every sample of every GPU reads it, and it seldom changes.

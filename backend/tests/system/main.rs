@@ -59,3 +59,4 @@ mod stores;
 mod sweep;
 mod timeline;
 mod top;
+mod unserved;

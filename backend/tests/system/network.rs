@@ -68,8 +68,8 @@ fn a_renewed_certificate_is_taken_up_and_a_wrong_key_is_named() {
         )
     };
     serve(&["--tls-key", "other-key.pem"])
-        .failed_with(&["other-key.pem", "it is not the certificate's"]);
-    serve(&["--tls-key", "cert.pem"]).failed_with(&["there is no private key in it"]);
+        .failed_with(&["other-key.pem", "it does not match the certificate"]);
+    serve(&["--tls-key", "cert.pem"]).failed_with(&["contains no private key"]);
     serve(&[]).failed_with(&["Give both tls-cert and tls-key"]);
 
     let daemon = Daemon::start(&rig, &["--tls-cert", "cert.pem", "--tls-key", "key.pem"]);

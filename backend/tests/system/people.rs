@@ -207,15 +207,15 @@ fn an_account_on_the_socket_has_the_role_of_its_group() {
             .unwrap()
             .into()
     };
-    run(4003, &["status"]).failed_with(&["No group of uid 4000 has a role"]);
+    run(4003, &["status"]).failed_with(&["uid 4000 is not in any group"]);
     assert!(
         run(4001, &["audit", "list"])
             .succeeded()
             .contains("Pinned 1g.6gb")
     );
-    run(4001, &["gpu", "0", "unpin", "0"]).failed_with(&["takes the operator role"]);
+    run(4001, &["gpu", "0", "unpin", "0"]).failed_with(&["needs the operator role"]);
     run(4002, &["token", "create", "mine", "--role", "admin"])
-        .failed_with(&["takes the admin role"]);
+        .failed_with(&["needs the admin role"]);
     run(4002, &["login-link"]).failed_with(&["could not"]);
     run(4002, &["gpu", "0", "unpin", "0"]).succeeded();
     assert_eq!(rig.entries().pop().unwrap().actor.name, "uid 4000");
@@ -250,7 +250,7 @@ fn signing_someone_out_ends_their_browsers_and_their_unused_links() {
     assert!(
         rig.migdeck(&["user", "sign-out", &name])
             .succeeded()
-            .contains("1 browser, and ended 1 unused link")
+            .contains("1 browser, and revoked 1 unused link")
     );
     assert_eq!(
         (

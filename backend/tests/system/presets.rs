@@ -53,7 +53,7 @@ fn an_import_is_whole_or_nothing_and_its_export_gives_the_same_presets() {
     assert_eq!(
         (import(&other, false).1["message"].as_str(), listed()),
         (
-            Some("Something else is saved as all-balanced already."),
+            Some("A different preset named all-balanced already exists."),
             imported.clone()
         )
     );
@@ -68,7 +68,7 @@ fn an_import_is_whole_or_nothing_and_its_export_gives_the_same_presets() {
         import(&other, true).1["summary"]
             .as_str()
             .unwrap()
-            .ends_with("in place of all-balanced (4g.24gb)")
+            .ends_with("replacing all-balanced (4g.24gb)")
     );
 
     assert_eq!(import(&yaml, true).0, 200);
@@ -86,10 +86,10 @@ fn a_preset_that_could_not_be_exported_is_refused() {
     let (daemon, token) = (Daemon::start(&rig, &[]), token(&rig, "operator"));
     let counts = |mode: &str, name: &str| json!([{"mode": mode, "goal": {"kind": "counts", "counts": {name: 1}}}]);
     for (name, entries, words) in [
-        (" ", counts("on", "1g.6gb"), "can't be a preset's name"),
-        ("a\nb", counts("on", "1g.6gb"), "can't be a preset's name"),
-        ("a", json!([]), "not well formed"),
-        ("a", counts("off", "1g.6gb"), "not well formed"),
+        (" ", counts("on", "1g.6gb"), "not a valid preset name"),
+        ("a\nb", counts("on", "1g.6gb"), "not a valid preset name"),
+        ("a", json!([]), "is not valid"),
+        ("a", counts("off", "1g.6gb"), "is not valid"),
         ("a", counts("on", "small"), "not a profile name"),
     ] {
         let problem = daemon
@@ -118,4 +118,22 @@ fn a_preset_that_could_not_be_exported_is_refused() {
         daemon.get(&token, "/api/v1/presets/export?name=none").0,
         404
     );
+}
+
+#[test]
+fn several_presets_are_removed_together_or_not_at_all() {
+    let rig = Rig::new(&["a30"]);
+    let (daemon, token) = (Daemon::start(&rig, &[]), token(&rig, "operator"));
+    let change = |body: Value| daemon.post(&token, "/api/v1/presets", &body);
+    let remove = |names: &[&str]| change(json!({"kind": "remove_many", "names": names}));
+    change(json!({"kind": "import", "file": "site.yaml", "text": FILE}));
+
+    assert_eq!(remove(&["for: others", "missing"]).0, 404);
+    assert_eq!(remove(&[]).0, 400);
+    assert_eq!(remove(&["all-balanced"; 501]).0, 400);
+    assert_eq!(
+        remove(&["for: others", "all-balanced"]).1["summary"],
+        "Removed 2 presets: all-balanced and for: others"
+    );
+    assert!(rig.store().presets().unwrap().is_empty());
 }

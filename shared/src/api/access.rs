@@ -54,7 +54,9 @@ impl Role {
             Action::Cordon { .. } | Action::Uncordon { .. } => {
                 self.at_least(Self::Operator, "Cordoning and uncordoning")
             }
-            Action::SetRestore { .. } => self.at_least(Self::Admin, "Changing what is restored"),
+            Action::SetRestore { .. } => {
+                self.at_least(Self::Admin, "Changing what is restored after a reboot")
+            }
             Action::Pause {} | Action::Resume {} => {
                 self.at_least(Self::Admin, "Pausing and resuming")
             }
@@ -62,11 +64,11 @@ impl Role {
     }
 
     pub fn may_lease(self) -> Result<(), Problem> {
-        self.at_least(Self::Member, "Taking a lease")
+        self.at_least(Self::Member, "Requesting a lease")
     }
 
     pub fn may_act_for_others(self) -> Result<(), Problem> {
-        self.at_least(Self::Operator, "Acting on other people's leases")
+        self.at_least(Self::Operator, "Managing other users' leases")
     }
 
     pub fn may_probe(self) -> Result<(), Problem> {
@@ -74,7 +76,7 @@ impl Role {
     }
 
     pub fn may_manage_capacity(self) -> Result<(), Problem> {
-        self.at_least(Self::Admin, "Changing quotas, sharing or what is on-demand")
+        self.at_least(Self::Admin, "Changing quotas, sharing or on-demand GPUs")
     }
 
     pub fn may_change_presets(self) -> Result<(), Problem> {
@@ -94,7 +96,7 @@ impl Role {
         if self >= needed {
             return Ok(());
         }
-        let message = format!("{action} takes the {needed} role, and yours is {self}.");
+        let message = format!("{action} needs the {needed} role. Your role is {self}.");
         Err(Problem::new(
             Code::Forbidden,
             message,
@@ -170,8 +172,8 @@ impl Method {
             Self::Password => "a password",
             Self::Token => "a token",
             Self::Oidc => "single sign-on",
-            Self::Account => "an account of this machine",
-            Self::Demo => "the demo's button",
+            Self::Account => "a local account",
+            Self::Demo => "the demo button",
         }
     }
 }
@@ -211,6 +213,19 @@ impl Actor {
         name.strip_suffix(Self::SUDO_SUFFIX)
             .unwrap_or(name)
             .to_lowercase()
+    }
+
+    pub fn is_named(&self, name: &str) -> bool {
+        Self::person(name) == Self::person(&self.name)
+    }
+
+    /// Whether this actor may renew, release or cancel what belongs to one of these people.
+    pub fn may_manage_leases_of(&self, names: &[&str]) -> Result<(), Problem> {
+        if names.iter().any(|name| self.is_named(name)) {
+            self.role.may_lease()
+        } else {
+            self.role.may_act_for_others()
+        }
     }
 
     /// migdeck itself, when it acts without a request.

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::Problem;
+use crate::limits::check_length;
 use crate::preset::{self, PresetEntry};
 
 /// A change to the saved presets.
@@ -29,6 +30,11 @@ pub enum PresetChange {
     Remove {
         name: String,
     },
+    /// Removes several saved presets. If one of them does not exist, none is removed.
+    RemoveMany {
+        /// At most 500 (`MAX_PRESETS`).
+        names: Vec<String>,
+    },
 }
 
 impl PresetChange {
@@ -36,6 +42,7 @@ impl PresetChange {
     pub fn check_limits(&self) -> Result<(), Problem> {
         match self {
             Self::Save { entries, .. } => preset::check_limits(entries),
+            Self::RemoveMany { names } => check_length("presets", names.len(), preset::MAX_PRESETS),
             Self::Import { .. } | Self::Remove { .. } => Ok(()),
         }
     }

@@ -11,6 +11,7 @@ mod queued_change;
 mod quota;
 mod shared_device;
 mod sharing;
+mod unserved;
 mod wait_reason;
 
 use std::collections::BTreeMap;
@@ -26,11 +27,14 @@ pub use queue::{QueueDecision, choose_next_request};
 pub use queued_change::QueuedChange;
 pub use quota::{Quota, QuotaExcess, Subject};
 pub use sharing::{MpsGroup, Share, SharingMode};
+pub use unserved::{UnservedOutcome, UnservedRequest};
 pub use wait_reason::{Shortage, WaitReason};
 
 use crate::api::Actor;
 use crate::{GpuId, GpuUuid, LeaseId, Place, Problem, RequestId, text};
 
+/// How many owners a request's description names.
+const MAX_NAMED_OWNERS: usize = 5;
 /// How many ended requests the ledger remembers.
 const MAX_ENDED_REQUESTS: usize = 64;
 
@@ -46,6 +50,9 @@ pub struct Ledger {
     pub leases: Vec<Lease>,
     /// In the order in which they are served.
     pub waiting: Vec<Request>,
+    /// The requests that left the queue without a lease in the last 24 hours, newest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unserved: Vec<UnservedRequest>,
     /// Oldest first.
     pub queued: Vec<QueuedChange>,
     pub mps_groups: Vec<MpsGroup>,
@@ -72,6 +79,19 @@ impl Ledger {
 
     pub fn waiting_request(&self, id: &RequestId) -> Option<&Request> {
         self.waiting.iter().find(|request| request.id == *id)
+    }
+
+    /// The quota that was set for exactly this subject. Names are compared without case.
+    pub fn quota_set_for(&self, subject: &Subject) -> Option<&Quota> {
+        self.quotas
+            .iter()
+            .find(|quota| match (&quota.subject, subject) {
+                (Subject::User { name: left }, Subject::User { name: right })
+                | (Subject::Group { name: left }, Subject::Group { name: right }) => {
+                    left.eq_ignore_ascii_case(right)
+                }
+                (left, right) => left == right,
+            })
     }
 
     /// Remembers how a request or one of its leases ended, and forgets the oldest if necessary.
@@ -180,6 +200,35 @@ pub struct Request {
     pub gives_up_at_ms: u64,
     /// Why it has not been granted.
     pub waits_for: String,
+}
+
+impl Request {
+    /// "ana and bo". Each owner is named once, however many of the leases are theirs.
+    pub fn owner_names(&self) -> String {
+        let mut names: Vec<&str> = Vec::new();
+        for owner in &self.owners {
+            if !names.contains(&owner.name.as_str()) {
+                names.push(&owner.name);
+            }
+        }
+        if names.len() > MAX_NAMED_OWNERS {
+            return text::count(names.len(), "user");
+        }
+        text::list(names, "and")
+    }
+
+    /// "2 × 1g.10gb for ana and bo". The owners are left out if it is only for the requester.
+    pub fn describe_with_owners(&self) -> String {
+        if self
+            .owners
+            .iter()
+            .all(|owner| self.actor.is_named(&owner.name))
+        {
+            self.to_string()
+        } else {
+            format!("{self} for {}", self.owner_names())
+        }
+    }
 }
 
 /// "3 × 9.3 GiB by MPS".

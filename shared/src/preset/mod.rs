@@ -13,6 +13,9 @@ pub use generated::generated;
 use crate::limits::{MAX_DEVICE_FILTERS, MAX_PRESET_ENTRIES, MAX_PRESET_GPUS, check_length};
 use crate::{Goal, Gpu, GpuPlan, Mode, Problem, Shape, Target, names, planner, text};
 
+/// How many presets can be saved.
+pub const MAX_PRESETS: usize = 500;
+
 /// A named goal for the GPUs of a node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
@@ -186,7 +189,7 @@ impl PresetEntry {
             return Err(refusal);
         };
         plan.warnings.push(format!(
-            "The positions differ from those asked for. {}",
+            "The positions differ from those in the chosen layout. {}",
             refusal.message
         ));
         Ok(plan)

@@ -39,7 +39,7 @@ pub fn add_fleet(scrape: &mut Scrape, fleet: &Fleet) -> Result<()> {
     for (state, count) in fleet.count_by_state() {
         scrape.gauge(
             "fleet_nodes",
-            "A hub's nodes.",
+            "The number of nodes of a hub.",
             &[("state", state.label())],
             count as f64,
         )?;
@@ -61,13 +61,13 @@ pub fn add_leases(scrape: &mut Scrape, ledger: &Ledger, now_ms: u64) -> Result<(
     )?;
     scrape.gauge(
         "queue_requests",
-        "Requests that wait.",
+        "Requests that are waiting in the queue.",
         &[],
         ledger.waiting.len() as f64,
     )?;
     scrape.gauge(
         "queue_oldest_wait_seconds",
-        "How long the oldest of them has waited.",
+        "How long the oldest waiting request has waited.",
         &[],
         seconds(longest_wait_ms.unwrap_or(0)),
     )?;
@@ -101,7 +101,7 @@ pub fn add_sampler(scrape: &mut Scrape, snapshot: &Snapshot, now_ms: u64) -> Res
     )?;
     scrape.gauge(
         "gpus",
-        "GPUs that the driver has shown.",
+        "GPUs that the driver has reported.",
         &[],
         snapshot.gpus().count() as f64,
     )?;
@@ -109,7 +109,7 @@ pub fn add_sampler(scrape: &mut Scrape, snapshot: &Snapshot, now_ms: u64) -> Res
         let code = json::variant_name(problem.code).unwrap_or_default();
         scrape.gauge(
             "node_problem",
-            "What keeps migdeck from seeing or changing everything.",
+            "Problems that keep migdeck from reading or changing GPUs.",
             &[("code", &code)],
             1.0,
         )?;

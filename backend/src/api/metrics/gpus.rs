@@ -37,19 +37,19 @@ fn add_health(scrape: &mut Scrape, labels: &[Label<'_>], gpu: &Gpu) -> Result<()
     )?;
     scrape.gauge(
         "gpu_reading_age_seconds",
-        "Time since its last good read.",
+        "Time since the GPU was last read successfully.",
         labels,
         seconds(gpu.age_ms),
     )?;
     scrape.gauge(
         "gpu_last_xid_timestamp_seconds",
-        "When its last Xid error of the past day came.",
+        "Time of the GPU's latest Xid error in the past day.",
         labels,
         gpu.xids.last().map(|xid| seconds(xid.at_ms)),
     )?;
     scrape.gauge(
         "gpu_cordoned",
-        "Whether it is cordoned.",
+        "Whether the GPU is cordoned.",
         labels,
         flag(gpu.cordon.is_some()),
     )
@@ -64,7 +64,7 @@ fn add_readings(scrape: &mut Scrape, labels: &[Label<'_>], gpu: &Gpu) -> Result<
     )?;
     scrape.gauge(
         "gpu_mode_pending",
-        "Whether another mode waits for a reset.",
+        "Whether a change of MIG mode is waiting for a reset.",
         labels,
         gpu.mig.map(|mig| flag(mig.pending != mig.current)),
     )?;
@@ -101,7 +101,7 @@ fn add_slices(
     for (state, count) in [("free", free), ("stranded", stranded), ("taken", taken)] {
         scrape.gauge(
             "gpu_slices",
-            "Slices. No profile can reach a stranded one.",
+            "Slices by state. A stranded slice is free, but no profile fits there.",
             &[gpu_labels, &[("kind", kind), ("state", state)]].concat(),
             count as f64,
         )?;

@@ -4,10 +4,11 @@
 use std::fmt;
 
 use migdeck_shared::api::{Actor, Channel, Entry};
-use migdeck_shared::capacity::{Lease, Ledger, Request};
+use migdeck_shared::capacity::{Lease, Ledger, Request, UnservedOutcome};
 use migdeck_shared::{Gpu, GpuUuid, Mode, Place, Problem};
 use parking_lot::MutexGuard;
 
+use super::unserved::record_unserved;
 use super::{DEVICE_VARIABLE, LeaseManager, describe_lease, is_running, record_end};
 use crate::error_chain;
 
@@ -28,10 +29,10 @@ pub(super) enum EndReason {
 impl fmt::Display for EndReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::DeviceGone => "its device has gone",
+            Self::DeviceGone => "its device no longer exists",
             Self::ProcessExited => "its process has ended",
-            Self::LeaseExpired => "it has run out",
-            Self::WaitExpired => "its time has run out",
+            Self::LeaseExpired => "it has expired",
+            Self::WaitExpired => "it was not granted in time",
             Self::ClientGone => "its client is no longer waiting for it",
         })
     }
@@ -183,7 +184,13 @@ impl LeaseManager {
                 "Dropped {}'s request {id} for {request}: {reason}",
                 actor.name
             );
-            record_end(ledger, entries, id, self.entry(&migdeck(), summary, None));
+            let outcome = match reason {
+                EndReason::WaitExpired => UnservedOutcome::Expired,
+                _ => UnservedOutcome::Cancelled,
+            };
+            let cause = format!("It left the queue because {reason}.");
+            let entry = self.entry(&migdeck(), summary, None);
+            record_unserved(ledger, entries, &request, outcome, cause, entry);
         }
     }
 
@@ -222,7 +229,7 @@ impl LeaseManager {
         for share in ended {
             let gpu = gpus.iter().find(|gpu| gpu.id.uuid == share.gpu);
             let summary = format!(
-                "Ended the sharing by {}: {}",
+                "Disabled sharing by {}: {}",
                 share.way.label(),
                 EndReason::DeviceGone
             );

@@ -3,12 +3,15 @@
 use std::collections::BTreeMap;
 
 use migdeck_shared::api::{Actor, Entry, Outcome};
-use migdeck_shared::capacity::{Grant, Lease, Ledger, Person, Request, SharingMode};
+use migdeck_shared::capacity::{
+    Grant, Lease, Ledger, Person, Request, SharingMode, UnservedOutcome,
+};
 use migdeck_shared::{Code, Gpu, GpuId, Hold, LeaseId, Problem};
 
 use super::jobs::Job;
 use super::reshape::{Reshape, SHORT_COOLDOWN_MS};
-use super::{DEVICE_VARIABLE, LeaseManager, describe_lease, in_lock_order, mps, record_end};
+use super::unserved::record_unserved;
+use super::{DEVICE_VARIABLE, LeaseManager, describe_lease, in_lock_order, mps};
 use crate::node::executor::stale;
 use crate::{error_chain, random};
 
@@ -69,6 +72,7 @@ impl LeaseManager {
         problem: Problem,
     ) -> Result<(), Problem> {
         let summary = format!("The request {} for {request} failed", request.id);
+        let cause = format!("{} {}", problem.message, problem.remedy);
         let entry = Entry {
             outcome: Some(Outcome::Refused),
             problem: Some(problem),
@@ -76,7 +80,14 @@ impl LeaseManager {
         };
         self.store.change_ledger(|ledger, entries| {
             ledger.waiting.retain(|other| other.id != request.id);
-            record_end(ledger, entries, &request.id, entry);
+            record_unserved(
+                ledger,
+                entries,
+                request,
+                UnservedOutcome::Failed,
+                cause,
+                entry,
+            );
             Ok(())
         })
     }

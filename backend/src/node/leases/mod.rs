@@ -25,6 +25,7 @@ mod release;
 mod requests;
 mod reshape;
 mod settings;
+mod unserved;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -38,6 +39,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 pub use queued_changes::{NewQueuedChange, Queued};
+pub use unserved::RoleChange;
 
 use crate::clock::Clock;
 use crate::error_chain;
@@ -128,6 +130,7 @@ impl LeaseManager {
         let mut ledger = Ledger::clone(&*self.store.ledger()?);
         ledger.leases.retain(|lease| lease.is_live(now_ms));
         ledger.ended_requests.clear();
+        ledger.forget_old_unserved(now_ms);
         for request in &mut ledger.waiting {
             request.handled_by = None;
         }

@@ -33,8 +33,8 @@ pub(super) fn require_installed(host: &Host) -> Result<(), Problem> {
     Err(Problem::new(
         Code::NoMps,
         format!("{PROGRAM} is not installed."),
-        "Install the driver's package that has it (nvidia-compute-utils, or nvidia-driver-cuda), \
-         or share by time-slicing.",
+        "Install the driver package that contains it (nvidia-compute-utils or \
+         nvidia-driver-cuda), or use time-slicing.",
     ))
 }
 
@@ -50,12 +50,14 @@ impl ControlDaemon<'_> {
             return Ok(());
         }
         self.create_directory().map_err(|cause| {
-            self.failure(&format!("got no directory ({cause})"))
-                .caused_by(cause)
+            self.failure(&format!(
+                "could not start, because its directory could not be created ({cause})"
+            ))
+            .caused_by(cause)
         })?;
         self.run(&["-d"], "")?;
         if !wait_until(|| self.is_running()) {
-            return Err(self.failure("did not stay up"));
+            return Err(self.failure("exited right after it started"));
         }
         Ok(())
     }
@@ -167,7 +169,7 @@ impl ControlDaemon<'_> {
         Problem::new(
             Code::NoMps,
             format!("{PROGRAM} {what_happened}."),
-            format!("Check that {owner} may open the GPU, or share by time-slicing."),
+            format!("Check that {owner} has permission to use the GPU, or use time-slicing."),
         )
     }
 }

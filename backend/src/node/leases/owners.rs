@@ -19,13 +19,11 @@ impl LeaseManager {
         let user_count = asked.users.len().max(1);
         let lease_count = asked.count.map_or(user_count, usize::from);
         if !(user_count..=MAX_LEASES_PER_REQUEST).contains(&lease_count) {
-            let leases = text::count(lease_count, "lease");
-            let users = text::count(user_count, "user");
             return Err(Problem::bad_request(
-                format!("{leases} can't serve {users}."),
                 format!(
-                    "Ask for one for each user at least, and for {MAX_LEASES_PER_REQUEST} at most."
+                    "The number of leases must be from {user_count} to {MAX_LEASES_PER_REQUEST}."
                 ),
+                "Request at least one lease for each user, or leave the number out.",
             ));
         }
         let caller = self.caller(actor);
@@ -76,23 +74,11 @@ impl LeaseManager {
     }
 }
 
-pub(super) fn is_named(actor: &Actor, name: &str) -> bool {
-    Actor::person(name) == Actor::person(&actor.name)
-}
-
-/// Fails unless the actor is one of these people, or may act for others.
-pub(super) fn require_one_of(actor: &Actor, names: &[&str]) -> Result<(), Problem> {
-    if names.iter().any(|name| is_named(actor, name)) {
-        return Ok(());
-    }
-    actor.role.may_act_for_others()
-}
-
 fn validate_user_name(name: &str) -> Result<(), Problem> {
     if name.is_empty() || name.chars().count() > MAX_NAME_CHARS || name.contains(text::is_unsafe) {
         return Err(Problem::bad_request(
-            format!("\"{name:.MAX_NAME_CHARS$}\" can't be a user's name."),
-            "Give the names of their accounts.",
+            format!("\"{name:.MAX_NAME_CHARS$}\" is not a valid user name."),
+            "Give each user's account name, of at most 64 characters.",
         ));
     }
     Ok(())

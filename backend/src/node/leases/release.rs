@@ -6,15 +6,16 @@
 
 use std::time::Duration;
 
+use jiff::SignedDuration;
 use migdeck_shared::api::{Actor, Entry};
-use migdeck_shared::capacity::{Lease, Ledger, QueuedChange, SharingMode, Term};
+use migdeck_shared::capacity::{Lease, Ledger, QueuedChange, SharingMode, Term, UnservedOutcome};
 use migdeck_shared::{Code, Gpu, LeaseId, Problem, text};
 
-use super::owners::{is_named, require_one_of};
 use super::queued_changes::would_destroy;
 use super::requests::validate_term;
+use super::unserved::record_unserved;
 use super::{LeaseManager, describe_lease, in_lock_order, mps, record_end};
-use crate::{clock, error_chain};
+use crate::error_chain;
 
 /// An MPS client that has just exited takes a moment to leave its group.
 const MPS_STOP_ATTEMPTS: u32 = 10;
@@ -59,13 +60,17 @@ impl LeaseManager {
             .position(|request| request.id == target)
         {
             let request = ledger.waiting.remove(position);
-            require_one_of(actor, &[&request.actor.name])?;
-            let summary = format!("Took the request {target} for {request} out of the queue");
-            record_end(
+            actor.may_manage_leases_of(&[&request.actor.name])?;
+            let summary = format!("Cancelled the request {target} for {request}");
+            let entry = self.entry(actor, summary, None);
+            let cause = format!("Cancelled by {}.", actor.name);
+            record_unserved(
                 ledger,
                 entries,
-                &request.id,
-                self.entry(actor, summary, None),
+                &request,
+                UnservedOutcome::Cancelled,
+                cause,
+                entry,
             );
             return Ok(());
         }
@@ -128,10 +133,12 @@ impl LeaseManager {
                 };
                 require_renewable(lease, end_ms, &ledger.queued, &gpus)?;
                 lease.expires_at_ms = end_ms;
+                // A time of day would be in the daemon's time zone, which may not be the reader's.
+                let minutes_left = (end_ms - now_ms).div_ceil(60_000);
+                let time_left = SignedDuration::from_mins(minutes_left as i64);
                 let summary = format!(
-                    "Renewed {}, until {}",
-                    describe_lease(lease),
-                    clock::local(end_ms)
+                    "Renewed {}: it now ends in {time_left:#}",
+                    describe_lease(lease)
                 );
                 entries.push(self.entry(actor, summary, Some(&lease.grant.gpu)));
             }
@@ -149,9 +156,9 @@ impl LeaseManager {
         let mut ids = Vec::new();
         for lease in ledger.live_leases(self.clock.now_ms()) {
             let matches_device = lease.uuid == target
-                && (lease.grant.way == SharingMode::Instance || is_named(actor, &lease.owner.name));
+                && (lease.grant.way == SharingMode::Instance || actor.is_named(&lease.owner.name));
             if lease.id == target || lease.request == target || matches_device {
-                require_one_of(actor, &[&lease.owner.name, &lease.asked_by])?;
+                actor.may_manage_leases_of(&[&lease.owner.name, &lease.asked_by])?;
                 ids.push(lease.id.clone());
             }
         }
@@ -159,7 +166,7 @@ impl LeaseManager {
             return Err(Problem::new(
                 Code::NotFound,
                 format!("No lease has the id or the UUID {target:.64}."),
-                "It may have run out. `migdeck leases` lists those that there are.",
+                "It may have expired. `migdeck leases` lists the current leases.",
             ));
         }
         Ok(ids)
@@ -176,10 +183,10 @@ fn require_renewable(
         return Err(Problem::new(
             Code::Conflict,
             format!(
-                "The lease {} lasts as long as PID {}.",
+                "The lease {} lasts as long as PID {} runs.",
                 lease.id, process.pid
             ),
-            "It needs no renewing.",
+            "You don't need to renew it.",
         ));
     }
     let delayed = queued.iter().find(|change| {
@@ -193,7 +200,7 @@ fn require_renewable(
                 "The queued change {} waits for the lease {}.",
                 change.id, lease.id
             ),
-            "Ask for a new lease. What runs on this one is not ended when it runs out.",
+            "Request a new lease. Processes on this one keep running when it expires.",
         )),
         None => Ok(()),
     }

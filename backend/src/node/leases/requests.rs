@@ -96,8 +96,8 @@ impl LeaseManager {
             .is_some_and(|percent| !(1..=100).contains(&percent))
         {
             return Err(Problem::bad_request(
-                "A share of the SMs is 1 to 100 percent.",
-                "Leave it out for an equal part.",
+                "The share of the SMs must be from 1 to 100 percent.",
+                "Leave it out to give each seat an equal share.",
             ));
         }
         let now_ms = self.clock.now_ms();
@@ -152,10 +152,10 @@ impl LeaseManager {
                 return Err(Problem::new(
                     Code::TooMany,
                     format!("You have {MAX_WAITING_PER_USER} requests waiting."),
-                    "Let some be served, or release them.",
+                    "Wait until some are granted, or cancel some.",
                 ));
             }
-            let summary = format!("Asked for {request}, as request {}", request.id);
+            let summary = format!("Requested {request} (request {})", request.id);
             entries.push(Entry {
                 reason: request.reason.clone(),
                 ..self.entry(&request.actor, summary, None)
@@ -217,17 +217,19 @@ pub(super) fn new_request_id() -> Result<RequestId, Problem> {
 
 pub(super) fn validate_term(term: Term, now_ms: u64) -> Result<(), Problem> {
     let end_ms = term.end(now_ms);
-    let message = if end_ms <= now_ms {
-        "That time has passed. A day alone means its beginning."
-    } else if end_ms > now_ms + MAX_TERM_MS {
-        "A lease must end within the next 30 days."
-    } else {
-        return Ok(());
-    };
-    Err(Problem::bad_request(
-        message,
-        "Give a time like 8h or \"2026-03-09 17:00\", and renew it if you need longer.",
-    ))
+    if end_ms <= now_ms {
+        return Err(Problem::bad_request(
+            "The end time has passed.",
+            "Give a time in the future. A date without a time means the start of that day.",
+        ));
+    }
+    if end_ms > now_ms + MAX_TERM_MS {
+        return Err(Problem::bad_request(
+            "A lease must end within the next 30 days.",
+            "Give an earlier end time, and renew the lease if you need it for longer.",
+        ));
+    }
+    Ok(())
 }
 
 fn requested_size(asked: &LeaseRequest) -> Result<Size, Problem> {
@@ -237,8 +239,8 @@ fn requested_size(asked: &LeaseRequest) -> Result<Size, Problem> {
             profile.trim().chars().take(MAX_PROFILE_CHARS).collect(),
         )),
         _ => Err(Problem::bad_request(
-            "A request takes a memory size or a profile, and not both.",
-            "Ask like --memory 10G, or --profile 1g.10gb.",
+            "A request needs either a memory size or a profile.",
+            "Give exactly one of them, such as --memory 10G or --profile 1g.10gb.",
         )),
     }
 }
@@ -257,15 +259,16 @@ fn possible_modes(request: &Request, asked: &LeaseRequest) -> Result<Vec<Sharing
     if !modes.is_empty() {
         return Ok(modes);
     }
-    let message = if have_accounts {
-        "Only MPS has a share of the SMs."
-    } else {
-        "MPS is for those with an account on this machine."
-    };
+    if have_accounts {
+        return Err(Problem::bad_request(
+            "Only MPS can limit a lease to a share of the SMs.",
+            "Choose MPS, or leave the share of the SMs out.",
+        ));
+    }
     Err(Problem::bad_request(
-        message,
-        "A share of the SMs goes with MPS, and an MPS group runs as its user. Ask with \
-         `migdeck run` on the machine, or choose another way.",
+        "MPS needs a Unix account on this machine for each owner of a lease.",
+        "Use `migdeck run` on the machine. Or choose an instance or time-slicing, without a share \
+         of the SMs.",
     ))
 }
 
@@ -273,7 +276,7 @@ fn no_room(request: &Request, reason: WaitReason, offer: Option<&str>) -> Proble
     Problem::new(
         Code::NoRoom,
         format!(
-            "{request} can't be served now. {}",
+            "{request} can't be granted now. {}",
             reason.without_reservation()
         ),
         offer.unwrap_or("Let it wait in the queue, or try again later."),
@@ -281,16 +284,16 @@ fn no_room(request: &Request, reason: WaitReason, offer: Option<&str>) -> Proble
 }
 
 fn request_has_ended(ledger: &Ledger, id: &RequestId) -> Problem {
-    let mut remedy = "Ask again if you need it.".to_owned();
+    let mut remedy = "Make a new request if you still need it.".to_owned();
     if let Some(ended) = ledger.ended_requests.iter().find(|ended| ended.id == *id) {
         if let Some(problem) = &ended.problem {
             return problem.clone();
         }
-        remedy = format!("The last on record: {}. {remedy}", ended.summary);
+        remedy = format!("Its last audit entry: {}. {remedy}", ended.summary);
     }
     Problem::new(
         Code::NotFound,
-        format!("The request {id:.16} neither waits nor has a lease."),
+        format!("The request {id:.16} is not waiting and has no lease."),
         remedy,
     )
 }

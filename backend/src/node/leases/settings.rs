@@ -67,24 +67,24 @@ impl LeaseManager {
         let is_unknown_group =
             matches!(subject, Subject::Group { name } if !self.executor.host().has_group(name));
         self.change_setting(actor, None, |ledger| {
-            let earlier = ledger
+            let earlier = ledger.quota_set_for(subject).cloned();
+            ledger
                 .quotas
-                .extract_if(.., |other| is_same_subject(&other.subject, subject));
-            let had_quota = earlier.count() > 0;
+                .retain(|other| Some(other) != earlier.as_ref());
             if quota.share_mib.is_none() && quota.max_mib.is_none() {
-                if had_quota {
+                if earlier.is_some() {
                     return Ok(format!("Removed the quota of {subject}"));
                 }
                 return Err(Problem::new(
                     Code::NotFound,
                     format!("There is no quota for {subject}."),
-                    "Give a share, a maximum or both to set one.",
+                    "To set one, give a fair share, a maximum or both.",
                 ));
             }
             if ledger.quotas.len() >= MAX_QUOTAS {
                 return Err(Problem::bad_request(
-                    format!("There are {MAX_QUOTAS} quotas."),
-                    "Use groups, or the default quota.",
+                    format!("migdeck keeps at most {MAX_QUOTAS} quotas."),
+                    "Remove some, and use group quotas or the default quota instead.",
                 ));
             }
             ledger.quotas.push(quota.clone());
@@ -134,8 +134,8 @@ fn require_may_end_on_demand(ledger: &Ledger, gpu: &Gpu) -> Result<(), Problem> 
     if gpu.on_demand && !ledger.on_demand.contains(&id.uuid) {
         return Err(Problem::new(
             Code::Conflict,
-            format!("{id} is on-demand by the daemon's options."),
-            "Take it out of on-demand there, and restart the daemon.",
+            format!("{id} is set to on-demand in the daemon's options."),
+            "Remove it from the `on-demand` option, and restart the daemon.",
         ));
     }
     if ledger
@@ -146,7 +146,7 @@ fn require_may_end_on_demand(ledger: &Ledger, gpu: &Gpu) -> Result<(), Problem> 
         return Err(Problem::new(
             Code::Conflict,
             format!("{id} is shared."),
-            "End the sharing first.",
+            "Disable sharing first.",
         ));
     }
     Ok(())
@@ -157,8 +157,8 @@ fn instance_at(gpu: &Gpu, start: u8) -> Result<Place, Problem> {
         Some(live) => Ok(live.place.clone()),
         None => Err(Problem::new(
             Code::NotFound,
-            format!("No instance of {} starts at {start}.", gpu.id),
-            format!("It has {}.", gpu.layout()),
+            format!("No instance of {} starts at slice {start}.", gpu.id),
+            format!("Its layout is {}.", gpu.layout()),
         )),
     }
 }
@@ -175,8 +175,7 @@ fn replace_share(
         Some(place) => format!("{} on {id}", text::place(gpu.board.as_ref(), place)),
         None => id.to_string(),
     };
-    let conflict =
-        |what: &str, remedy: &str| Problem::new(Code::Conflict, format!("{name} {what}."), remedy);
+    let conflict = |message: String, remedy: &str| Problem::new(Code::Conflict, message, remedy);
 
     let earlier_mode = ledger
         .shares
@@ -187,30 +186,39 @@ fn replace_share(
         .map(|earlier| earlier.way);
     let leases = ledger.leases_on(&id.uuid, place, now_ms).len();
     if leases > 0 && (earlier_mode != Some(share.way) || leases > share.seats.into()) {
-        let what = format!("has {}", text::count(leases, "lease"));
+        let leases = text::count(leases, "lease");
         return Err(conflict(
-            &what,
-            "Wait until they have ended, or release them.",
+            format!("{name} has {leases}."),
+            "Wait until its leases have ended, or release them.",
         ));
     }
     if share.way == SharingMode::Instance {
         return match earlier_mode {
-            Some(_) => Ok(format!("Ended the sharing of {name}")),
-            None => Err(conflict("is not shared", "There is nothing to end.")),
+            Some(_) => Ok(format!("Disabled sharing of {name}")),
+            None => Err(conflict(
+                format!("{name} is not shared."),
+                "There is no sharing to disable.",
+            )),
         };
     }
     if gpu.device(place).is_none() {
         return Err(match place {
-            Some(_) => conflict("is split", "Give it one whole compute instance first."),
-            None => conflict("has MIG on", "Share one of its instances, or turn MIG off."),
+            Some(_) => conflict(
+                format!("{name} is split into compute instances."),
+                "Merge them into one compute instance first.",
+            ),
+            None => conflict(
+                format!("{name} has MIG on."),
+                "Share one of its instances, or turn MIG off.",
+            ),
         });
     }
     if place.is_none() && !gpu.on_demand {
         let remedy = format!(
-            "Mark it first, with `migdeck gpu {} on-demand on`.",
+            "Make it on-demand first, on the Requests page or with `migdeck gpu {} on-demand on`.",
             id.index
         );
-        return Err(conflict("is not on-demand", &remedy));
+        return Err(conflict(format!("{name} is not on-demand."), &remedy));
     }
     let seats = text::count(share.seats.into(), "seat");
     let summary = format!("Shared {name} by {}, with {seats}", share.way.label());
@@ -226,7 +234,7 @@ fn validate_quota(quota: &Quota) -> Result<(), Problem> {
     {
         return Err(Problem::bad_request(
             "A quota needs the name of its user or group.",
-            "Give one of up to 64 characters.",
+            "Give a name of at most 64 characters.",
         ));
     }
     if let (Some(share_mib), Some(max_mib)) = (quota.share_mib, quota.max_mib)
@@ -234,18 +242,10 @@ fn validate_quota(quota: &Quota) -> Result<(), Problem> {
     {
         return Err(Problem::bad_request(
             "The fair share is larger than the maximum.",
-            "Lower the share, or raise the maximum.",
+            "Lower the fair share, or raise the maximum.",
         ));
     }
     Ok(())
-}
-
-fn is_same_subject(a: &Subject, b: &Subject) -> bool {
-    match (a, b) {
-        (Subject::User { name: a }, Subject::User { name: b })
-        | (Subject::Group { name: a }, Subject::Group { name: b }) => a.eq_ignore_ascii_case(b),
-        _ => a == b,
-    }
 }
 
 fn quota_summary(quota: &Quota, is_unknown_group: bool) -> String {
@@ -261,7 +261,7 @@ fn quota_summary(quota: &Quota, is_unknown_group: bool) -> String {
         summary += ", and no maximum";
     }
     if is_unknown_group {
-        summary += ". This machine has no such group, so that covers nobody yet";
+        summary += ". Warning: this machine has no such group, so the quota applies to nobody yet";
     }
     summary
 }

@@ -1,0 +1,71 @@
+//! Taking requests out of the queue without granting them.
+
+use migdeck_shared::api::{Actor, Entry, EntryKind, Role};
+use migdeck_shared::capacity::{Ledger, Request, UnservedOutcome, UnservedRequest};
+
+use super::record_end;
+
+/// Adds the audit entry for a request that has left the queue without a lease, and lists the
+/// request with its outcome. `cause` is one or more sentences.
+pub(super) fn record_unserved(
+    ledger: &mut Ledger,
+    entries: &mut Vec<Entry>,
+    request: &Request,
+    outcome: UnservedOutcome,
+    cause: String,
+    entry: Entry,
+) {
+    ledger.remember_unserved(UnservedRequest::new(request, outcome, cause, entry.at_ms));
+    record_end(ledger, entries, &request.id, entry);
+}
+
+/// A user or a token that an admin has removed, or has given another role.
+pub struct RoleChange<'a> {
+    /// Whether a request or a queued change was made by that user or token.
+    pub is_affected: &'a dyn Fn(&Actor) -> bool,
+    /// `Role::None` after a removal.
+    pub new_role: Role,
+    /// What happened, such as "the user ana was removed".
+    pub cause: String,
+    pub admin: &'a Actor,
+    pub now_ms: u64,
+}
+
+impl RoleChange<'_> {
+    /// Cancels the waiting requests and the queued changes that the new role does not allow.
+    /// Leases that have been granted stay, because a job may be using them.
+    pub fn cancel_forbidden_work(&self, ledger: &mut Ledger, entries: &mut Vec<Entry>) {
+        if self.new_role.may_lease().is_err() {
+            let requests: Vec<Request> = ledger
+                .waiting
+                .extract_if(.., |request| (self.is_affected)(&request.actor))
+                .collect();
+            for request in &requests {
+                let entry = self.entry(&format!("the request {} for {request}", request.id));
+                let cause = format!("Cancelled because {}.", self.cause);
+                record_unserved(
+                    ledger,
+                    entries,
+                    request,
+                    UnservedOutcome::Cancelled,
+                    cause,
+                    entry,
+                );
+            }
+        }
+        if self.new_role.may_repartition().is_err() {
+            let changes = ledger
+                .queued
+                .extract_if(.., |change| (self.is_affected)(&change.actor));
+            for change in changes {
+                let what = format!("the queued change {} ({})", change.id, change.summary);
+                entries.push(self.entry(&what));
+            }
+        }
+    }
+
+    fn entry(&self, cancelled: &str) -> Entry {
+        let summary = format!("Cancelled {cancelled}, because {}", self.cause);
+        Entry::new(self.now_ms, EntryKind::Lease, self.admin.clone(), summary)
+    }
+}
