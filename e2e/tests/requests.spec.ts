@@ -9,7 +9,7 @@ test("a request is granted, another waits with its reason, and a release serves 
   const answer = page.getByRole("status", { name: "Answer" });
   const ask = async (size: string) => {
     await page.getByLabel("Memory or profile").fill(size);
-    await deck.button("Ask for a lease").click();
+    await deck.button("Request lease").click();
   };
   await deck.goTo("Requests");
   await ask("20G");
@@ -18,33 +18,33 @@ test("a request is granted, another waits with its reason, and a release serves 
   await page.getByRole("group", { name: "GPU 0" }).getByRole("button", { name: "On-demand" }).click();
   await expect(page.getByRole("button", { name: "On-demand", pressed: true })).toHaveCount(1);
   await page.getByRole("link", { name: "Leases" }).click();
-  await page.getByLabel("For", { exact: true }).fill("root2");
+  await page.getByLabel("Users (default: you)").fill("root2");
   await ask("20G");
   await expect(answer).toContainText(/Leased 4g.24gb on GPU 0.*CUDA_VISIBLE_DEVICES=MIG-/);
   expect(machine.layout(0)).toBe("4g.24gb@0");
 
-  await page.getByLabel("For", { exact: true }).fill("serving, students");
+  await page.getByLabel("Users (default: you)").fill("name,user\nA server,serving\nA class,students\n");
   await ask("1g.6gb");
-  await expect(deck.section("Queue")).toContainText("There is no room");
+  await expect(deck.section("Waiting requests")).toContainText("There is no room");
   await deck.expectAccessible();
   await deck.button(/^Release l/).click();
-  await deck.button(/ for good$/).click();
+  await deck.button(/^Yes, release/).click();
   await expect(answer).toContainText("Granted 2 leases");
   const download = page.waitForEvent("download");
   await answer.getByRole("link").click();
   expect(readFileSync(await (await download).path(), "utf8")).toMatch(/^user,uuid.*\nserving,MIG-.*\nstudents,MIG-/);
 
   machine.sim("run", 0, machine.layout(0).at(-1) ?? "");
-  await expect(deck.section("Leases")).toContainText("Not the owner's");
+  await expect(deck.section("Leases")).toContainText("someone other than the owner");
 });
 
 test("seats are drawn, with the device plugin's configuration, and quotas are set", async ({ deck, machine, page }) => {
   machine.migdeck("gpu", "2", "on-demand", "on");
   await deck.goTo("Requests");
   await page.getByRole("link", { name: "Sharing and quotas" }).click();
-  await page.getByLabel("Share", { exact: true }).selectOption({ label: "GPU 2, whole" });
-  await page.getByLabel("By", { exact: true }).selectOption("time-slicing");
-  await deck.button("Open the seats").click();
+  await page.getByLabel("Device to share").selectOption({ label: "GPU 2 (whole GPU)" });
+  await page.getByLabel("Sharing mode").selectOption("time-slicing");
+  await deck.button("Enable sharing").click();
   await expect(page.getByRole("list", { name: "Seats" }).getByRole("listitem")).toHaveCount(4);
   machine.migdeck("request", "--memory", "30Gi", "--for", "research");
   await expect(page.getByRole("list", { name: "Seats" }).getByRole("listitem")).toHaveText([/research30/, "free", "free", "free"]);
@@ -53,25 +53,93 @@ test("seats are drawn, with the device plugin's configuration, and quotas are se
 
   await page.getByLabel("Name").fill("research");
   await page.getByLabel("Maximum").fill("40Gi");
-  await deck.button("Set the quota").click();
+  await deck.button("Set quota").click();
   await expect(deck.section("Quotas").getByRole("row", { name: /research – 40.* 30/ })).toBeVisible();
 });
 
 test("a draft that a job got in the way of is queued, and applies itself", async ({ deck, machine }) => {
   await deck.tile(1, "2g.12gb at slices 2–3").click();
-  await deck.button("Remove").click();
+  await deck.button("Destroy").click();
   machine.sim("run", 1, 2);
   await deck.draft.getByRole("button", { name: "Apply when idle…" }).click();
   await deck.review.getByLabel("Reason").fill("room for Monday");
   await deck.expectAccessible();
   await deck.button("Queue this change").click();
-  await expect(deck.section("To apply when idle")).toContainText("is busy");
+  await expect(deck.review).toBeHidden();
+  await deck.goTo("Requests");
+  await expect(deck.section("Queued changes")).toContainText("is busy");
   expect(machine.calls()).toEqual([]);
   machine.sim("stop", 1, 2);
-  await expect(deck.section("To apply when idle")).toBeHidden();
+  await expect(deck.section("Queued changes")).toBeHidden();
   expect(machine.layout(1)).toBe("2g.12gb@0!");
   await deck.goTo("GPUs");
   await expect(deck.draft).toContainText("No changes drafted");
+});
+
+test("the variables of an MPS seat can be seen after a reload", async ({ deck, machine, page }) => {
+  machine.migdeck("gpu", "2", "on-demand", "on");
+  machine.migdeck("gpu", "2", "share", "mps", "--seats", "4");
+  await deck.goTo("Requests");
+  await page.getByLabel("Memory or profile").fill("4Gi");
+  await page.getByLabel("Isolation").selectOption("MPS");
+  await page.getByLabel("Users (default: you)").fill("research");
+  await deck.button("Request lease").click();
+  const variables = await page.getByRole("status", { name: "Answer" }).getByText(/CUDA_MPS_PIPE_DIRECTORY=/).textContent();
+  await page.reload();
+  await deck.section("Leases").getByText("How to use it").click();
+  await expect(deck.section("Leases").getByText(variables ?? "")).toBeVisible();
+});
+
+test("an empty field keeps a quota's limit, and an unknown group gets a visible warning", async ({ deck, machine, page }) => {
+  const row = deck.section("Quotas").getByRole("row", { name: /research/i });
+  const set = async (name: string, field: string, value: string): Promise<void> => {
+    await page.getByLabel("Name").fill(name);
+    await page.getByLabel(field).fill(value);
+    await deck.button("Set quota").click();
+  };
+  machine.migdeck("quota", "--user", "research", "--share", "10Gi", "--max", "20Gi");
+  await page.goto(`${machine.origin}/requests?view=sharing`);
+  await set("Research", "Maximum", "40Gi");
+  await expect(row).toContainText(/10 GiB\s*40 GiB/);
+  await set("research", "Fair share", "none");
+  await expect(row).toContainText(/–\s*40 GiB/);
+
+  await page.getByLabel("Applies to").selectOption("A Unix group");
+  await set("misspelt", "Maximum", "40Gi");
+  await expect(page.getByRole("status", { name: "Result" }).getByText("this machine has no such group")).toBeInViewport({ ratio: 1 });
+});
+
+test("only its author and operators can cancel a request, which then stays listed", async ({ deck, machine, colleague }) => {
+  machine.migdeck("request", "--profile", "2g.12gb");
+  const [ana, bo] = [await colleague("ana", "member"), await colleague("bo", "member")];
+  for (const user of [deck, ana, bo]) await user.goTo("Requests");
+  await ana.page.getByLabel("Memory or profile").fill("2g.12gb");
+  await ana.button("Request lease").dblclick({ delay: 100 });
+  await expect(ana.button(/^Cancel r/)).toHaveCount(1);
+  await expect(bo.section("Waiting requests")).toContainText("ana");
+  await expect(bo.button(/^Cancel/)).toHaveCount(0);
+
+  await deck.button(/^Cancel r/).click();
+  await deck.button(/^Yes, cancel r/).click();
+  await expect(ana.page.getByRole("status", { name: "Answer" })).toContainText("Your request was not granted. Cancelled by");
+  await ana.page.reload();
+  await expect(ana.section("Requests that were not granted").getByRole("row")).toHaveText([/Outcome/, /ana.*2g.12gb.*Cancelled by/]);
+});
+
+test.describe("in another time zone", () => {
+  test.use({ timezoneId: "Asia/Tokyo" });
+
+  test("a queued change is due in local time, and a member can't cancel it", async ({ deck, machine, colleague }) => {
+    const day = new Date(Date.now() + 3 * 86_400_000).toISOString().slice(0, 10);
+    machine.migdeck("gpu", "2", "mode", "on", "--when-idle", "--not-before", `${day}T03:00:00Z`);
+    await deck.goTo("Requests");
+    await expect(deck.section("Queued changes")).toContainText(`It is due at ${day} 12:00.`);
+    await expect(deck.button(/^Cancel/)).toBeVisible();
+    const member = await colleague("ana", "member");
+    await member.goTo("Requests");
+    await expect(member.section("Queued changes")).toBeVisible();
+    await expect(member.button(/^Cancel/)).toHaveCount(0);
+  });
 });
 
 test("a probe is plotted", async ({ deck, machine, page }) => {

@@ -5,13 +5,13 @@ use leptos_router::StaticSegment;
 use leptos_router::components::{FlatRoutes, Route, Router};
 
 use crate::address;
-use crate::components::{ConnectionBanner, Header, ReviewDialog};
-use crate::navigation::{Navigator, Tab};
+use crate::components::{ConnectionBanner, Header, LoadFailureBanner, ReviewDialog};
+use crate::navigation::{Navigator, Tab, use_navigator};
 use crate::pages::{
-    AuditPage, FleetPage, GpusPage, LayoutsPage, RequestsPage, RolloutsPage, SettingsPage,
-    SignInPage, TimelinePage,
+    AuditPage, FleetPage, GpusPage, LayoutsPage, NotFoundPage, RequestsPage, RolloutsPage,
+    SettingsPage, SignInPage, TimelinePage,
 };
-use crate::state::{AppState, Status, use_app};
+use crate::state::{AppState, LoadFailures, Status, use_app};
 
 #[component]
 pub fn App() -> impl IntoView {
@@ -25,6 +25,7 @@ pub fn App() -> impl IntoView {
 #[component]
 fn Root() -> impl IntoView {
     Navigator::provide();
+    LoadFailures::provide();
     let AppState { live, editor, .. } = AppState::provide();
     // A user who is signed out while using the console keeps its last data, under a banner.
     let needs_sign_in = move || live.status.get() == Status::SignedOut && !live.has_snapshot();
@@ -34,6 +35,7 @@ fn Root() -> impl IntoView {
                 <header class="z-30 bg-page lg:sticky lg:top-0">
                     <Header />
                     <ConnectionBanner />
+                    <LoadFailureBanner />
                 </header>
                 <TabRoutes />
             </div>
@@ -48,15 +50,38 @@ fn Root() -> impl IntoView {
 #[component]
 fn TabRoutes() -> impl IntoView {
     view! {
-        <FlatRoutes fallback=|| once_loaded(HomePage)>
+        <FlatRoutes fallback=|| once_loaded(UnmatchedPath)>
             <Route path=StaticSegment(Tab::Home) view=|| once_loaded(HomePage) />
-            <Route path=StaticSegment(Tab::Rollouts) view=|| once_loaded(RolloutsPage) />
-            <Route path=StaticSegment(Tab::Layouts) view=|| once_loaded(LayoutsPage) />
-            <Route path=StaticSegment(Tab::Requests) view=|| once_loaded(RequestsPage) />
+            <Route
+                path=StaticSegment(Tab::Rollouts)
+                view=|| if_offered(Tab::Rollouts, RolloutsPage)
+            />
+            <Route path=StaticSegment(Tab::Layouts) view=|| if_offered(Tab::Layouts, LayoutsPage) />
+            <Route
+                path=StaticSegment(Tab::Requests)
+                view=|| if_offered(Tab::Requests, RequestsPage)
+            />
             <Route path=StaticSegment(Tab::Audit) view=|| once_loaded(AuditPage) />
-            <Route path=StaticSegment(Tab::Timeline) view=|| once_loaded(TimelinePage) />
-            <Route path=StaticSegment(Tab::Settings) view=|| once_loaded(SettingsPage) />
+            <Route
+                path=StaticSegment(Tab::Timeline)
+                view=|| if_offered(Tab::Timeline, TimelinePage)
+            />
+            <Route
+                path=StaticSegment(Tab::Settings)
+                view=|| if_offered(Tab::Settings, SettingsPage)
+            />
         </FlatRoutes>
+    }
+}
+
+/// The base path without its final slash matches no route, but is the start page too.
+#[component]
+fn UnmatchedPath() -> impl IntoView {
+    let navigator = use_navigator();
+    view! {
+        <Show when=move || navigator.is_on(Tab::Home) fallback=NotFoundPage>
+            <HomePage />
+        </Show>
     }
 }
 
@@ -69,13 +94,22 @@ fn HomePage() -> impl IntoView {
     }
 }
 
+/// A hub and a node have different tabs. The address of a tab that is not offered is "not found".
+fn if_offered<V: IntoView + 'static>(tab: Tab, page: fn() -> V) -> AnyView {
+    if Tab::offered().contains(&tab) {
+        once_loaded(page).into_any()
+    } else {
+        once_loaded(NotFoundPage).into_any()
+    }
+}
+
 /// Shows a page once the daemon's first snapshot has arrived.
 fn once_loaded<V: IntoView + 'static>(page: fn() -> V) -> impl IntoView {
     let live = use_app().live;
     let waiting = || {
         view! {
             <main class="p-8 text-dim">
-                <h1>"Waiting for the first reading…"</h1>
+                <h1>"Waiting for data from the daemon…"</h1>
             </main>
         }
     };

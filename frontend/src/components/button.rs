@@ -1,25 +1,47 @@
 //! Buttons.
 
+use leptos::ev::{KeyboardEvent, MouseEvent};
 use leptos::prelude::*;
 use leptos::task::spawn_local;
 use migdeck_shared::api::Action;
+use migdeck_shared::text;
 
-use crate::browser;
+use super::submission::{Submission, is_repeated_click};
 use crate::state::{AppState, Explanation, use_app};
+use crate::{api, browser};
 
 /// A button that stays focusable while it is disabled. Pressing it then shows the reason.
+///
+/// A double-click, or holding Enter down, counts as one press.
 #[component]
 pub fn Button(
     #[prop(into)] on_press: Callback<()>,
     #[prop(into, optional)] disabled_reason: Signal<Option<Explanation>>,
+    /// The request that the button sends. The button is disabled while that runs.
+    #[prop(optional)]
+    submission: Submission,
+    /// Makes every press count, for a button that people press quickly, such as Undo or Next.
+    #[prop(optional)]
+    repeats: bool,
     #[prop(optional)] class: &'static str,
     children: Children,
 ) -> impl IntoView {
     let editor = use_app().editor;
-    let press = move |_| match disabled_reason.get_untracked() {
-        Some(reason) => editor.show_error(reason),
-        None => on_press.run(()),
+    let press = move |event: MouseEvent| {
+        if untrack(|| submission.is_running()) || (is_repeated_click(&event) && !repeats) {
+            return;
+        }
+        match disabled_reason.get_untracked() {
+            Some(reason) => editor.show_error(reason),
+            None => on_press.run(()),
+        }
     };
+    let keydown = move |event| {
+        if !repeats {
+            ignore_held_enter(event);
+        }
+    };
+    let is_disabled = move || submission.is_running() || disabled_reason.read().is_some();
     let tooltip = move || {
         let reason = disabled_reason.get()?;
         Some(format!("{} {}", reason.cause, reason.advice))
@@ -27,57 +49,93 @@ pub fn Button(
     view! {
         <button
             type="button"
-            class=format!("button {class}")
-            aria-disabled=move || disabled_reason.read().is_some().then_some("true")
+            class=format!("button wrap-normal {class}")
+            aria-disabled=move || is_disabled().then_some("true")
             title=tooltip
             on:click=press
+            on:keydown=keydown
         >
             {children()}
         </button>
     }
 }
 
+/// A browser clicks the focused button again and again while Enter is held down.
+fn ignore_held_enter(event: KeyboardEvent) {
+    if event.repeat() && event.key() == "Enter" {
+        event.prevent_default();
+    }
+}
+
 /// A button for something that can't be undone. The first press asks, and the second one acts.
 #[component]
 pub fn ConfirmButton(
+    /// Such as "Remove". The second press is labelled "Yes, remove".
     verb: &'static str,
     /// What the verb acts on.
     name: String,
     #[prop(into)] on_confirm: Callback<()>,
+    #[prop(optional)] submission: Submission,
+    /// Shows the name on the button. Otherwise only screen readers get it.
+    #[prop(optional)]
+    show_name: bool,
 ) -> impl IntoView {
+    let name = text::escape_unsafe(&name);
     let is_asking = RwSignal::new(false);
-    let press = move || {
-        if is_asking.get_untracked() {
+    let press = move |event: MouseEvent| {
+        if untrack(|| submission.is_running()) || is_repeated_click(&event) {
+            return;
+        }
+        let is_confirmed = is_asking.get_untracked();
+        is_asking.set(!is_confirmed);
+        if is_confirmed {
             on_confirm.run(());
-        } else {
-            is_asking.set(true);
         }
     };
     let stop_asking = move |_| {
         is_asking.try_set(false);
     };
-    let full_label = Signal::derive(move || {
+    let short_label = move || {
         if is_asking.get() {
-            format!("{verb} {name} for good")
+            format!("Yes, {}", verb.to_lowercase())
         } else {
-            format!("{verb} {name}")
+            verb.to_owned()
         }
-    });
+    };
+    let full_label = Signal::derive(move || format!("{} {name}", short_label()));
+    // This is not a `Button`, because attributes that are spread onto a component stop updating
+    // when a parent redraws it in place.
     view! {
-        <Button class="small" on_press=press attr:aria-label=full_label on:blur=stop_asking>
-            {move || if is_asking.get() { full_label.get() } else { verb.into() }}
-        </Button>
+        <button
+            type="button"
+            class="button small whitespace-nowrap data-asking:border-gone data-asking:bg-gone-fill data-asking:text-gone"
+            aria-label=full_label
+            aria-disabled=move || submission.is_running().then_some("true")
+            data-asking=move || is_asking.get()
+            on:click=press
+            on:keydown=ignore_held_enter
+            on:blur=stop_asking
+        >
+            {move || if show_name { full_label.get() } else { short_label() }}
+        </button>
     }
 }
 
 /// Sends an action. It is disabled if the user's role does not allow the action.
 #[component]
-pub fn ActionButton(#[prop(into)] action: Signal<Action>, children: Children) -> impl IntoView {
+pub fn ActionButton(
+    #[prop(into)] action: Signal<Action>,
+    #[prop(optional)] submission: Submission,
+    children: Children,
+) -> impl IntoView {
     let AppState { live, editor, .. } = use_app();
     let disabled_reason = move || Explanation::of_failure(live.role().may(&action.read()));
-    let send = move || editor.send_action(action.get_untracked());
+    let send = move || {
+        let action = action.get_untracked();
+        submission.start(async move { editor.report(api::act(&action).await) });
+    };
     view! {
-        <Button class="small shrink-0" disabled_reason on_press=send>
+        <Button class="small shrink-0" disabled_reason submission on_press=send>
             {children()}
         </Button>
     }
@@ -92,7 +150,11 @@ pub fn Copyable(text: String) -> impl IntoView {
         let text = text.get_value();
         spawn_local(async move {
             let is_copied = browser::copy_to_clipboard(&text).await;
-            label.try_set(if is_copied { "Copied" } else { "Select it" });
+            label.try_set(if is_copied {
+                "Copied"
+            } else {
+                "Copy it by hand"
+            });
         });
     };
     view! {
@@ -100,7 +162,7 @@ pub fn Copyable(text: String) -> impl IntoView {
             <code class="grow text-[11px] break-all text-dim select-all">{text.get_value()}</code>
             <button
                 type="button"
-                class="button small shrink-0"
+                class="button small shrink-0 wrap-normal"
                 aria-label=move || format!("{} {}", label.get(), text.read_value())
                 on:click=copy
             >

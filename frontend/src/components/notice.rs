@@ -1,10 +1,11 @@
 //! Warnings and errors.
 
 use leptos::prelude::*;
+use leptos_router::hooks::use_location;
 use migdeck_shared::text;
 
 use super::{Button, Tone};
-use crate::state::{Explanation, use_app};
+use crate::state::{Explanation, use_app, use_load_failures};
 
 /// A box with a cause and advice. Its children are the buttons that resolve it.
 #[component]
@@ -38,6 +39,51 @@ pub fn LastError() -> impl IntoView {
             </Notice>
         })
     }
+}
+
+/// Says that some of the page's data could not be loaded, and offers to try again.
+#[component]
+pub fn LoadFailureBanner() -> impl IntoView {
+    let live = use_app().live;
+    let failures = use_load_failures();
+    let location = use_location();
+    // A failure may be out of date on another page, or after the connection has come back.
+    Effect::new(move || {
+        location.pathname.get();
+        location.search.get();
+        if live.is_live() {
+            failures.retry();
+        }
+    });
+    // While the page is not live, the connection's banner gives the cause.
+    let problem = Memo::new(move |_| failures.first().filter(|_| live.is_live()));
+    move || {
+        let problem = problem.get()?;
+        let message = Explanation::new(
+            "Part of this page could not be loaded, and is missing or out of date.",
+            format!("{} {}", problem.message, problem.remedy),
+        );
+        Some(view! {
+            <div role="alert" class="mx-auto max-w-5xl px-2 pt-3 sm:px-5">
+                <Notice message tone="gone">
+                    <Button class="small" on_press=move || failures.retry()>
+                        "Try again"
+                    </Button>
+                </Notice>
+            </div>
+        })
+    }
+}
+
+/// Stands in for data that has not been loaded.
+#[component]
+pub fn Loading() -> impl IntoView {
+    let failures = use_load_failures();
+    let note = move || match failures.first() {
+        Some(_) => "This list could not be loaded.",
+        None => "Loading…",
+    };
+    view! { <p class="card p-6 text-center text-dim">{note}</p> }
 }
 
 /// Renders text, with the parts between backticks as code.

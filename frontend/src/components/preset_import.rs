@@ -7,7 +7,7 @@ use migdeck_shared::{Code, Problem, text};
 use wasm_bindgen_futures::JsFuture;
 use web_sys::{File, HtmlInputElement};
 
-use super::{Button, Notice};
+use super::{Button, Notice, Submission};
 use crate::api;
 use crate::state::{Editor, Explanation};
 
@@ -26,6 +26,8 @@ enum ChangeResult {
 pub struct PresetChanges {
     editor: Editor,
     last_result: RwSignal<Option<ChangeResult>>,
+    /// For the buttons that send a change. Changes are sent one at a time.
+    pub submission: Submission,
 }
 
 impl PresetChanges {
@@ -33,12 +35,13 @@ impl PresetChanges {
         Self {
             editor,
             last_result: RwSignal::new(None),
+            submission: Submission::default(),
         }
     }
 
     pub fn send(self, change: PresetChange) {
         self.editor.clear_error();
-        spawn_local(async move {
+        self.submission.start(async move {
             let result = match api::change_presets(&change).await {
                 Ok(done) => Some(ChangeResult::Done(done)),
                 Err(problem) if problem.code == Code::Conflict => {
@@ -71,8 +74,8 @@ pub fn PresetChangeResult(changes: PresetChanges) -> impl IntoView {
             let replace = move || changes.send_replacing(change.clone());
             view! {
                 <Notice message=problem>
-                    <Button class="small" on_press=replace>
-                        "Replace it"
+                    <Button class="small" submission=changes.submission on_press=replace>
+                        "Replace"
                     </Button>
                 </Notice>
             }
@@ -116,14 +119,20 @@ pub fn ImportButton(changes: PresetChanges) -> impl IntoView {
                 }),
                 None => changes.editor.show_error(Explanation::new(
                     format!("{} can't be read, or is larger than 200 KiB.", file.name()),
-                    "Choose a mig-parted file, or the part of it that is needed.",
+                    "Choose a mig-parted file. If it is too large, split it into several files.",
                 )),
             }
         });
     };
     view! {
         <label class="button cursor-pointer has-focus-visible:outline-2 has-focus-visible:outline-busy">
-            "Import YAML"<input type="file" class="sr-only" on:change=import />
+            "Import YAML"
+            <input
+                type="file"
+                class="sr-only"
+                disabled=move || changes.submission.is_running()
+                on:change=import
+            />
         </label>
     }
 }

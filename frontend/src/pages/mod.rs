@@ -1,9 +1,10 @@
-//! One module for each tab, and the sign-in page.
+//! One module for each tab, the sign-in page and the "not found" page.
 
 mod audit;
 mod fleet;
 mod gpus;
 mod layouts;
+mod not_found;
 mod requests;
 mod rollouts;
 mod settings;
@@ -14,6 +15,7 @@ pub use audit::AuditPage;
 pub use fleet::FleetPage;
 pub use gpus::GpusPage;
 pub use layouts::LayoutsPage;
+pub use not_found::NotFoundPage;
 pub use requests::RequestsPage;
 pub use rollouts::RolloutsPage;
 pub use settings::SettingsPage;

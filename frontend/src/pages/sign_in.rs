@@ -2,10 +2,10 @@
 
 use leptos::ev::SubmitEvent;
 use leptos::prelude::*;
-use leptos::task::spawn_local;
+
 use migdeck_shared::api::Credentials;
 
-use crate::components::{Brand, Notice, TextField, with_code};
+use crate::components::{Brand, Button, Notice, Submission, SubmitButton, TextField, with_code};
 use crate::navigation::{Navigator, Tab, use_navigator};
 use crate::state::{Explanation, use_app};
 use crate::{address, api};
@@ -18,8 +18,9 @@ pub fn SignInPage() -> impl IntoView {
     let live = use_app().live;
     let error = RwSignal::new(untrack(|| error_in_address(use_navigator())));
     let address_has_error = error.read_untracked().is_some();
+    let submission = Submission::default();
     let sign_in = Callback::new(move |credentials: Credentials| {
-        spawn_local(async move {
+        submission.start(async move {
             match api::sign_in(&credentials).await {
                 Ok(()) => load_console(address_has_error),
                 Err(problem) => {
@@ -50,11 +51,15 @@ pub fn SignInPage() -> impl IntoView {
                 {move || error.get().map(|message| view! { <Notice message tone="gone" /> })}
             </div>
             <Show when=is_demo>
-                <DemoEntry sign_in />
+                <DemoEntry sign_in submission />
             </Show>
             {oidc_link}
-            <PasswordForm sign_in is_main=move || !is_demo() && oidc_provider().is_none() />
-            <TokenForm sign_in />
+            <PasswordForm
+                sign_in
+                submission
+                is_main=move || !is_demo() && oidc_provider().is_none()
+            />
+            <TokenForm sign_in submission />
             <p class="text-dim">{with_code(LOGIN_LINK_HINT)}</p>
         </main>
     }
@@ -70,7 +75,7 @@ fn load_console(address_has_error: bool) {
 }
 
 #[component]
-fn DemoEntry(sign_in: Callback<Credentials>) -> impl IntoView {
+fn DemoEntry(sign_in: Callback<Credentials>, submission: Submission) -> impl IntoView {
     view! {
         <div class="card grid gap-3 p-4">
             <p>
@@ -79,13 +84,9 @@ fn DemoEntry(sign_in: Callback<Credentials>) -> impl IntoView {
                 </span>
                 "This is the demo. Nothing here touches a real GPU."
             </p>
-            <button
-                type="button"
-                class="button main"
-                on:click=move |_| sign_in.run(Credentials::default())
-            >
+            <Button class="main" submission on_press=move || sign_in.run(Credentials::default())>
                 "Enter as admin"
-            </button>
+            </Button>
         </div>
     }
 }
@@ -93,6 +94,7 @@ fn DemoEntry(sign_in: Callback<Credentials>) -> impl IntoView {
 #[component]
 fn PasswordForm(
     sign_in: Callback<Credentials>,
+    submission: Submission,
     /// Whether this is the page's main way to sign in.
     #[prop(into)]
     is_main: Signal<bool>,
@@ -116,15 +118,15 @@ fn PasswordForm(
                 kind="password"
                 autocomplete="current-password"
             />
-            <button class="button" class:main=is_main>
+            <SubmitButton submission class:main=is_main>
                 "Sign in"
-            </button>
+            </SubmitButton>
         </form>
     }
 }
 
 #[component]
-fn TokenForm(sign_in: Callback<Credentials>) -> impl IntoView {
+fn TokenForm(sign_in: Callback<Credentials>, submission: Submission) -> impl IntoView {
     let token = RwSignal::new(String::new());
     let submit = move |event: SubmitEvent| {
         event.prevent_default();
@@ -136,7 +138,7 @@ fn TokenForm(sign_in: Callback<Credentials>) -> impl IntoView {
     view! {
         <form class="card grid gap-2.5 p-4" on:submit=submit>
             <TextField label="Token" value=token kind="password" placeholder="mdk_…" />
-            <button class="button">"Sign in with the token"</button>
+            <SubmitButton submission>"Sign in with the token"</SubmitButton>
         </form>
     }
 }
@@ -152,7 +154,7 @@ fn error_in_address(navigator: Navigator) -> Option<Explanation> {
             Explanation::new("Too many sign-ins have failed.", "Try again in a minute.")
         }
         (Some("store"), _) | (_, Some("store")) => Explanation::new(
-            "The sign-in could not be put on record.",
+            "You were not signed in, because the audit log could not be written.",
             "Run `migdeck doctor` on the GPU machine.",
         ),
         (Some(_), _) => Explanation::new(
@@ -161,15 +163,16 @@ fn error_in_address(navigator: Navigator) -> Option<Explanation> {
         ),
         (_, Some("forbidden")) => Explanation::new(
             "None of your groups has a role in migdeck.",
-            "Ask an admin for one. The audit log has the groups that your provider gave.",
+            "Ask an admin for a role. The audit log lists the groups that your identity provider \
+             reported.",
         ),
         (_, Some("unauthenticated")) => Explanation::new(
-            "That sign-in was begun in another browser, or took too long.",
-            "Begin it again.",
+            "That sign-in was started in another browser, or took too long.",
+            "Sign in again.",
         ),
         (_, Some(_)) => Explanation::new(
             "Single sign-on failed.",
-            "Try again. An admin finds the cause in the audit log or the daemon's log.",
+            "Try again. An admin can find the cause in the audit log or the daemon's log.",
         ),
     })
 }

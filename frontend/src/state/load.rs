@@ -1,40 +1,70 @@
 //! Loads data that is not on the stream into a page's signal, in the background.
 //!
-//! The page may have gone by the time that the answer comes. The answer is then dropped.
+//! A failed load is shown above the page with a button to try again, until a later load succeeds.
+
+use std::any::TypeId;
+use std::collections::BTreeMap;
 
 use leptos::prelude::*;
 use leptos::task::spawn_local;
 use migdeck_shared::Problem;
 
-use super::Editor;
+/// The loads whose last attempt failed.
+#[derive(Clone, Copy)]
+pub struct LoadFailures {
+    /// By the type of the data that was loaded.
+    problems: RwSignal<BTreeMap<TypeId, Problem>>,
+    retry: Trigger,
+}
 
-/// For data that is polled. A failure is only logged, and `target` keeps its last value.
+pub fn use_load_failures() -> LoadFailures {
+    expect_context()
+}
+
+impl LoadFailures {
+    pub fn provide() {
+        provide_context(Self {
+            problems: RwSignal::default(),
+            retry: Trigger::new(),
+        });
+    }
+
+    pub fn first(self) -> Option<Problem> {
+        self.problems.read().values().next().cloned()
+    }
+
+    /// If a load has failed, forgets the failures and repeats the loads of the current page.
+    pub fn retry(self) {
+        if !self.problems.read_untracked().is_empty() {
+            self.problems.write().clear();
+            self.retry.notify();
+        }
+    }
+}
+
+/// Call this in an effect, which a retry runs again. After a failure, `target` keeps its last
+/// value. So a list should be an `Option` that starts as `None`, or it would look empty.
 pub fn load_into<T: Send + Sync + 'static>(
     target: RwSignal<T>,
     request: impl Future<Output = Result<T, Problem>> + 'static,
 ) {
+    let failures = use_load_failures();
+    failures.retry.track();
     spawn_local(async move {
-        match request.await {
-            Ok(value) => {
-                target.try_set(value);
-            }
-            Err(problem) => leptos::logging::log!("A refresh failed: {}", problem.message),
+        let result = request.await;
+        // The user may have left the page meanwhile.
+        if target.is_disposed() {
+            return;
         }
-    });
-}
-
-/// Like `load_into`, but shows a failure to the user.
-pub fn load_or_show_error<T: Send + Sync + 'static>(
-    editor: Editor,
-    target: RwSignal<T>,
-    request: impl Future<Output = Result<T, Problem>> + 'static,
-) {
-    spawn_local(async move {
-        match request.await {
+        let kind = TypeId::of::<T>();
+        match result {
             Ok(value) => {
-                target.try_set(value);
+                target.set(value);
+                failures.problems.write().remove(&kind);
             }
-            Err(problem) => editor.show_error(problem),
+            Err(problem) => {
+                failures.problems.write().insert(kind, problem);
+            }
         }
     });
 }

@@ -17,7 +17,7 @@ pub use drag::{Drag, DropZone, GridPosition, Point, drop_zones};
 pub use editor::{Editor, Selection};
 pub use explanation::Explanation;
 pub use live::{Live, Status};
-pub use load::{load_into, load_or_show_error};
+pub use load::{LoadFailures, load_into, use_load_failures};
 pub use review::{QueuePreview, Review, ReviewStage};
 
 #[derive(Clone, Copy)]

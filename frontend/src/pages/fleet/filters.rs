@@ -43,7 +43,7 @@ pub fn Filters(state: FleetState) -> impl IntoView {
                 resets="offset"
             />
             <ParamSelect
-                label="Free room"
+                label="Free capacity"
                 empty_label="Any"
                 options=free_slices.to_vec()
                 param="free"

@@ -25,6 +25,17 @@ pub fn FleetPage() -> impl IntoView {
         let note = empty_note.get()?;
         Some(view! { <p class="card p-6 text-center text-dim">{with_code(note)}</p> })
     };
+    let problem = Memo::new(move |_| state.problem.get());
+    let failure = move || {
+        let message = problem.get()?;
+        Some(view! {
+            <Notice message tone="gone">
+                <Button class="small" on_press=move || state.retry.notify()>
+                    "Try again"
+                </Button>
+            </Notice>
+        })
+    };
     view! {
         <main
             id=ids::MAIN
@@ -37,9 +48,7 @@ pub fn FleetPage() -> impl IntoView {
             </div>
             <Filters state />
             <div role="alert" class="empty:hidden">
-                {move || {
-                    state.problem.get().map(|message| view! { <Notice message tone="gone" /> })
-                }}
+                {failure}
             </div>
             <ul
                 class="grid grid-cols-[repeat(auto-fill,minmax(min(21rem,100%),1fr))] items-start gap-3"
@@ -76,9 +85,9 @@ fn explain_if_empty(page: &fleet::FleetPage) -> Option<&'static str> {
     if !page.nodes.is_empty() {
         None
     } else if node_count(page) == 0 {
-        Some("No node has reported yet. Check that the agents run, with `kubectl get mignodes`.")
+        Some("No node has reported yet. Run `kubectl get mignodes` to check the agents.")
     } else {
-        Some("No node matches. Take a filter away.")
+        Some("No node matches these filters. Change or clear them.")
     }
 }
 
@@ -113,13 +122,13 @@ fn Pager(state: FleetState) -> impl IntoView {
     view! {
         <div class="flex items-center justify-center gap-3 text-dim">
             <Show when=has_previous>
-                <Button class="small" on_press=previous>
+                <Button class="small" repeats=true on_press=previous>
                     "Previous"
                 </Button>
             </Show>
             {position}
             <Show when=has_next>
-                <Button class="small" on_press=next>
+                <Button class="small" repeats=true on_press=next>
                     "Next"
                 </Button>
             </Show>

@@ -118,7 +118,7 @@ fn fit_label(kind: FitKind) -> &'static str {
     match kind {
         FitKind::Idle => "idle here",
         FitKind::Free => "fits here",
-        FitKind::Replacing => "in place of idle",
+        FitKind::Replacing => "replaces idle",
     }
 }
 

@@ -21,6 +21,8 @@ pub struct FleetState {
     pub filters: Memo<Vec<api::Param>>,
     pub page: RwSignal<Option<FleetPage>>,
     pub problem: RwSignal<Option<Problem>>,
+    /// Starts polling again after the hub has refused a request.
+    pub retry: Trigger,
 }
 
 impl FleetState {
@@ -37,8 +39,10 @@ impl FleetState {
             filters,
             page: RwSignal::new(None),
             problem: RwSignal::new(None),
+            retry: Trigger::new(),
         };
         Effect::new(move || {
+            state.retry.track();
             // The task is cancelled when this effect runs again, and when the user leaves the page.
             if live.is_live() {
                 spawn_local_scoped_with_cancellation(state.poll(filters.get()));

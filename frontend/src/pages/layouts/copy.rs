@@ -22,10 +22,11 @@ pub fn CopyLayout() -> impl IntoView {
             .map(|gpu| format!("the layout of {}", gpu.id))
             .unwrap_or_default()
     };
+    let source_index = move || source.get().map(|gpu| gpu.id.index);
     view! {
         <GpuSelect label="Copy from" gpu=source />
         <Show when=move || source.read().is_some()>
-            <GpuPicker name entries />
+            <GpuPicker name entries source=source_index />
         </Show>
     }
 }

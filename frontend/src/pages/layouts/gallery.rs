@@ -3,8 +3,8 @@
 use leptos::prelude::*;
 use migdeck_shared::{Gpu, GpuPlan, Hold, Place, Target, gallery, planner, text};
 
-use super::draft_and_review;
 use super::gpu_select::{GpuSelect, watch_selected_gpu};
+use super::review_plans;
 use crate::components::{Badge, Button, Notice, layout_grid};
 use crate::navigation::use_navigator;
 use crate::state::{Explanation, use_app};
@@ -49,7 +49,7 @@ pub fn Gallery() -> impl IntoView {
                     prop:checked=with_variants
                     on:change=toggle_variants
                 />
-                "With variants, such as +me"
+                "Include profile variants, such as +me"
             </label>
         </div>
         <ul class="grid grid-cols-1 gap-3 md:grid-cols-2" aria-label="Full layouts">
@@ -89,7 +89,10 @@ fn heading(gpu: Option<&Gpu>, layout_count: usize) -> String {
         .count()
     {
         0 => layouts,
-        held => format!("{layouts} around {}", text::count(held, "held instance")),
+        held => format!(
+            "{layouts}, keeping {} in use",
+            text::count(held, "instance")
+        ),
     }
 }
 
@@ -106,12 +109,12 @@ fn LayoutCard(gpu: Memo<Option<Gpu>>, target: Target) -> impl IntoView {
         if has_steps() {
             GpuPlan::summarise(plan.read().as_slice())
         } else {
-            "✓ It has this layout".into()
+            "✓ Current layout".into()
         }
     };
     let review = move || {
         let plan = plan.get_untracked();
-        draft_and_review(app, "a layout from the gallery", plan.as_slice());
+        review_plans(app.review, "a layout from the gallery", plan.as_slice());
     };
     view! {
         <li class="card grid grid-cols-1 gap-2 p-3">

@@ -8,8 +8,8 @@ use migdeck_shared::draft::{Edit, Replay};
 use migdeck_shared::preset::{self, PresetEntry};
 use migdeck_shared::{Gpu, GpuId, GpuPlan, GpuUuid, Problem, text};
 
-use super::draft_and_review;
-use crate::components::{BeforeAndAfter, Button, WhenIdleButton};
+use super::review_plans;
+use crate::components::{BeforeAndAfter, Button, WhenIdleButton, with_code};
 use crate::state::{Explanation, use_app};
 
 /// A GPU that one of the layout's entries applies to.
@@ -42,6 +42,9 @@ pub fn GpuPicker(
     #[prop(into)]
     name: Signal<String>,
     entries: Memo<Vec<PresetEntry>>,
+    /// The index of the GPU that the layout is copied from.
+    #[prop(into, optional)]
+    source: Signal<Option<u32>>,
 ) -> impl IntoView {
     let live = use_app().live;
     let chosen = RwSignal::new(HashSet::<GpuUuid>::new());
@@ -62,22 +65,33 @@ pub fn GpuPicker(
             .cloned()
             .collect()
     });
+    // A GPU that can't change is shown as not selected. It must not become selected again unseen.
+    Effect::new(move || {
+        let candidates = candidates.read();
+        let changes = || candidates.iter().filter_map(Candidate::change);
+        chosen
+            .write()
+            .retain(|uuid| changes().any(|plan| plan.gpu.uuid == *uuid));
+    });
+    let left_out_note = move || {
+        let note = describe_left_out(&live.gpus.read(), &entries.read(), source.get())?;
+        Some(view! { <p class="border-t border-line p-3 text-dim">{note}</p> })
+    };
     let choose_all = move || {
         let candidates = candidates.get_untracked();
         let changes = candidates.iter().filter_map(Candidate::change);
         chosen.set(changes.map(|plan| plan.gpu.uuid.clone()).collect());
     };
     view! {
-        <section class="card" aria-label="GPUs to apply it to">
+        <section class="card" aria-label="Target GPUs">
             <div class="flex flex-wrap items-center gap-x-3 gap-y-2 p-3">
-                <h2 class="text-sm font-semibold wrap-anywhere">
-                    {move || format!("Apply {} to", name.get())}
+                <h2 class="min-w-0 grow text-sm font-semibold wrap-anywhere">
+                    {move || {
+                        format!("Select the GPUs that get {}", text::escape_unsafe(&name.get()))
+                    }}
                 </h2>
-                <p class="grow text-dim">
-                    {move || describe_left_out(&live.gpus.read(), &entries.read())}
-                </p>
                 <Button class="small" on_press=choose_all>
-                    "Choose all that can change"
+                    "Select all available GPUs"
                 </Button>
             </div>
             <For
@@ -87,36 +101,38 @@ pub fn GpuPicker(
             >
                 <CandidateRow id=candidate.id candidates entries chosen />
             </For>
+            {left_out_note}
             <Footer name plans=chosen_plans />
         </section>
     }
 }
 
-fn describe_left_out(gpus: &[Gpu], entries: &[PresetEntry]) -> Option<String> {
+fn describe_left_out(gpus: &[Gpu], entries: &[PresetEntry], source: Option<u32>) -> Option<String> {
     let indices: Vec<u32> = gpus
         .iter()
         .filter(|gpu| preset::entry_for(entries, gpu).is_none())
         .map(|gpu| gpu.id.index)
+        .filter(|&index| Some(index) != source)
         .collect();
-    (!indices.is_empty()).then(|| format!("It is not for {}.", text::gpus(indices)))
+    (!indices.is_empty()).then(|| format!("This preset has no layout for {}.", text::gpus(indices)))
 }
 
 #[component]
 fn Footer(name: Signal<String>, plans: Memo<Vec<GpuPlan>>) -> impl IntoView {
     let app = use_app();
     let summary = move || match plans.read().as_slice() {
-        [] => "No GPU is chosen.".into(),
+        [] => "No GPU is selected.".into(),
         plans => GpuPlan::summarise(plans),
     };
     let disabled_reason = move || {
         plans.read().is_empty().then(|| {
             Explanation::new(
-                "No GPU that would change is chosen.",
-                "Tick the GPUs that are to get the layout.",
+                "No GPU is selected.",
+                "Select the GPUs that should get this layout.",
             )
         })
     };
-    let review = move || draft_and_review(app, &name.get_untracked(), &plans.get_untracked());
+    let review = move || review_plans(app.review, &name.get_untracked(), &plans.get_untracked());
     view! {
         <div class="sticky bottom-0 z-10 flex flex-wrap items-center justify-end gap-3 rounded-b-[9px] border-t border-line bg-card p-3">
             <p class="grow text-dim">{summary}</p>
@@ -217,7 +233,7 @@ fn edit_once_idle(gpu: &Gpu, entries: &[PresetEntry]) -> Option<Edit> {
 
 fn plan_details(plan: GpuPlan) -> AnyView {
     if plan.steps.is_empty() {
-        return view! { <p class="text-dim">"✓ It has this layout."</p> }.into_any();
+        return view! { <p class="text-dim">"✓ This GPU already has this layout."</p> }.into_any();
     }
     let warnings = plan
         .warnings
@@ -236,7 +252,7 @@ fn blocked_details(problem: Problem, edit_once_idle: Option<Edit>) -> impl IntoV
         <p>
             <span class="text-gone">"✕ "{text::escape_unsafe(&problem.message)}</span>
             " "
-            <span class="text-dim">{problem.remedy}</span>
+            <span class="text-dim">{with_code(&problem.remedy)}</span>
         </p>
         {edit_once_idle
             .map(|edit| view! { <WhenIdleButton class="small mt-1.5" edit=Some(edit) /> })}

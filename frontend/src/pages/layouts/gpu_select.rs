@@ -41,11 +41,17 @@ pub fn GpuSelect(label: &'static str, gpu: Memo<Option<Gpu>>) -> impl IntoView {
     let on_change = move |uuid: String| navigator.set_params(&[("gpu", &uuid)]);
     let current_layout = move || {
         let Some(gpu) = gpu.get() else {
-            let note = "No GPU here has MIG. The GPUs page says more.";
+            let note = "None of the GPUs supports MIG. See the GPUs page for details.";
             return view! { <p class="text-dim">{note}</p> }.into_any();
         };
         let badge_of = |place: &Place| Badge::of_instance(&gpu.all_holds(), place);
-        layout_grid("Now", gpu.board.as_ref(), &gpu.shape(), &badge_of).into_any()
+        layout_grid(
+            "Current layout",
+            gpu.board.as_ref(),
+            &gpu.shape(),
+            &badge_of,
+        )
+        .into_any()
     };
     view! {
         <div class="card grid grid-cols-1 items-end gap-3 p-3 md:grid-cols-[16rem_1fr]">

@@ -1,56 +1,46 @@
 //! One preset, drawn on each GPU model that it applies to.
 
 use leptos::prelude::*;
-use migdeck_shared::api::PresetChange;
 use migdeck_shared::preset::{self, Preset, PresetEntry};
 use migdeck_shared::{Gpu, Place, planner, text};
 
-use crate::components::{Badge, ConfirmButton, PresetChanges, layout_grid};
+use crate::api;
+use crate::components::{Badge, layout_grid};
 use crate::navigation::Tab;
-use crate::{api, browser};
 
 #[component]
 pub fn PresetCard(
     preset: Preset,
     /// This node's GPUs without their instances, to draw the preset on.
     empty_gpus: Memo<Vec<Gpu>>,
-    changes: PresetChanges,
 ) -> impl IntoView {
-    let Preset {
-        name,
-        entries,
-        saved,
-    } = preset;
-    let remove_button = saved.is_some().then(|| {
-        let removal = PresetChange::Remove { name: name.clone() };
-        view! {
-            <ConfirmButton
-                verb="Remove"
-                name=name.clone()
-                on_confirm=move || changes.send(removal.clone())
-            />
-        }
-    });
-    let author = saved.map(|saved| {
-        let time = browser::local_minute(saved.at_ms);
-        format!("{} · {time}", text::escape_unsafe(&saved.by))
-    });
-    let export_url = api::url("presets/export", &[("name", name.clone())]);
+    let Preset { name, entries, .. } = preset;
     view! {
         <article class="card flex flex-col gap-2 p-3" aria-label=name.clone()>
             <h3 class="font-mono font-semibold wrap-anywhere">{name.clone()}</h3>
             {move || pictures(&entries, &empty_gpus.read())}
             <div class="mt-auto flex flex-wrap items-center justify-end gap-2 pt-1">
-                <span class="grow text-xs text-dim">{author}</span>
-                {remove_button}
-                <a class="button small" download=format!("{name}.yaml") href=export_url>
-                    "Export"
-                </a>
-                <a class="button small" href=Tab::Layouts.href_with(&[("preset", &name)])>
-                    "Apply…"
-                </a>
+                {export_link(&name)} {apply_link(&name)}
             </div>
         </article>
+    }
+}
+
+pub fn export_link(name: &str) -> impl IntoView + use<> {
+    let url = api::url("presets/export", &[("name", name.to_owned())]);
+    view! {
+        <a class="button small whitespace-nowrap" download=format!("{name}.yaml") href=url>
+            "Export"
+        </a>
+    }
+}
+
+pub fn apply_link(name: &str) -> impl IntoView + use<> {
+    let href = Tab::Layouts.href_with(&[("preset", name)]);
+    view! {
+        <a class="button small whitespace-nowrap" href=href>
+            "Apply…"
+        </a>
     }
 }
 
@@ -87,10 +77,11 @@ fn group_gpus<'a>(entries: &'a [PresetEntry], gpus: &'a [Gpu]) -> Vec<GpuGroup<'
     groups
 }
 
-fn pictures(entries: &[PresetEntry], gpus: &[Gpu]) -> AnyView {
+/// Draws a preset on each GPU model that it applies to.
+pub fn pictures(entries: &[PresetEntry], gpus: &[Gpu]) -> AnyView {
     let groups = group_gpus(entries, gpus);
     if groups.is_empty() {
-        let note = format!("It is for no GPU here: {}.", text::list(entries, "or"));
+        let note = "This preset is for other GPUs than the ones in this machine.";
         return view! { <p class="text-dim">{note}</p> }.into_any();
     }
     groups.into_iter().map(picture).collect_view().into_any()

@@ -9,18 +9,24 @@ use migdeck_shared::{Gpu, GpuUuid, Problem};
 
 use crate::api;
 use crate::components::{
-    ImportButton, PresetChangeResult, PresetChanges, Select, SelectOption, TextField,
+    ImportButton, PresetChangeResult, PresetChanges, Select, SelectOption, SubmitButton, TextField,
 };
 use crate::state::{AppState, use_app};
 
 #[component]
 pub fn SaveSection(changes: PresetChanges) -> impl IntoView {
+    let live = use_app().live;
+    let may_change = move || live.role().may_change_presets().is_ok();
     view! {
-        <section class="card grid grid-cols-1 gap-2.5 p-3" aria-label="Saving">
+        <section class="card grid grid-cols-1 gap-2.5 p-3" aria-label="Save, import and export">
             <div class="flex flex-wrap items-end gap-x-6 gap-y-2.5">
-                <SaveForm changes />
-                <div class="flex gap-2">
-                    <ImportButton changes />
+                <Show when=may_change>
+                    <SaveForm changes />
+                </Show>
+                <div class="ml-auto flex gap-2">
+                    <Show when=may_change>
+                        <ImportButton changes />
+                    </Show>
                     <a class="button" download href=api::url("presets/export", &[])>
                         "Export all"
                     </a>
@@ -36,7 +42,14 @@ fn SaveForm(changes: PresetChanges) -> impl IntoView {
     let AppState { live, editor, .. } = use_app();
     let name = RwSignal::new(String::new());
     let source = RwSignal::new(Source::default());
-    let options = move || source_options(&live.gpus.read(), &editor.replay.read());
+    let options = Memo::new(move |_| source_options(&live.gpus.read(), &editor.replay.read()));
+    // When the chosen option disappears, the list shows its first one, so that is what is saved.
+    Effect::new(move || {
+        let chosen = source.read_untracked().option_value();
+        if options.read().iter().all(|option| option.value != chosen) {
+            source.set(Source::default());
+        }
+    });
     let submit = move |event: SubmitEvent| {
         event.prevent_default();
         let entries = untrack(|| {
@@ -55,17 +68,17 @@ fn SaveForm(changes: PresetChanges) -> impl IntoView {
     };
     view! {
         <form
-            class="grid grow grid-cols-2 items-end gap-2.5 sm:grid-cols-[1fr_1fr_auto]"
+            class="grid grow grid-cols-1 items-end gap-2.5 sm:grid-cols-[1fr_1fr_auto]"
             on:submit=submit
         >
             <Select
-                label="Save"
+                label="Layout to save"
                 options
                 value=move || source.read().option_value()
                 on_change=move |value: String| source.set(Source::from_option_value(&value))
             />
-            <TextField label="Under the name" value=name />
-            <button class="button max-sm:col-span-2">"Save the preset"</button>
+            <TextField label="Preset name" value=name />
+            <SubmitButton submission=changes.submission>"Save preset"</SubmitButton>
         </form>
     }
 }
@@ -137,17 +150,23 @@ fn source_options(gpus: &[Gpu], replay: &Replay) -> Vec<SelectOption> {
         }
         .option_value()
     };
-    let mut options = vec![SelectOption::new(live(None), "All GPUs as they are")];
+    let mut options = vec![SelectOption::new(live(None), "All GPUs, current layout")];
     if !replay.plans.is_empty() {
-        options.push(SelectOption::new(drafted(None), "All GPUs as drafted"));
+        options.push(SelectOption::new(drafted(None), "All GPUs, drafted layout"));
     }
     for plan in &replay.plans {
         let value = drafted(Some(plan.gpu.uuid.clone()));
-        options.push(SelectOption::new(value, format!("{} as drafted", plan.gpu)));
+        options.push(SelectOption::new(
+            value,
+            format!("{}, drafted layout", plan.gpu),
+        ));
     }
     for gpu in gpus.iter().filter(|gpu| gpu.mig.is_some()) {
         let value = live(Some(gpu.id.uuid.clone()));
-        options.push(SelectOption::new(value, format!("{} as it is", gpu.id)));
+        options.push(SelectOption::new(
+            value,
+            format!("{}, current layout", gpu.id),
+        ));
     }
     options
 }

@@ -1,19 +1,19 @@
 //! The table of leases: who has which device, and until when.
 
 use leptos::prelude::*;
-use migdeck_shared::api::{Actor, CapacityChange, DEFAULT_LEASE_MS};
+use migdeck_shared::api::{CapacityChange, DEFAULT_LEASE_MS};
 use migdeck_shared::capacity::{Lease, Term};
 use migdeck_shared::{Hold, RequestId, text};
 
 use super::CapacityState;
-use crate::components::{Button, Column, ConfirmButton, Section, TableHead};
+use crate::components::{Button, Column, ConfirmButton, Copyable, Section, Submission, TableHead};
 use crate::state::{Live, use_app};
 use crate::{api, browser};
 
 const COLUMNS: &[Column] = &[
     Column::Always("Owner"),
-    Column::Always("Has"),
-    Column::WideOnly("Until"),
+    Column::Always("Device"),
+    Column::WideOnly("Ends"),
 ];
 
 #[component]
@@ -21,13 +21,12 @@ pub fn Leases(state: CapacityState) -> impl IntoView {
     let leases = Memo::new(move |_| state.ledger.read().leases.clone());
     // A row is redrawn when its lease is renewed or gets another device.
     let key = |lease: &Lease| (lease.id.clone(), lease.expires_at_ms, lease.uuid.clone());
-    let no_leases = || view! { <p class="text-dim">"Nobody has a lease."</p> };
+    let no_leases = || view! { <p class="text-dim">"There are no leases."</p> };
     view! {
         <Section
             title="Leases"
-            description="Leases are cooperative: nothing keeps another user off a device, but \
-            their processes are flagged here. A lease that runs out ends no \
-            process."
+            description="Leases are not enforced, but other users' processes on a leased device are \
+            flagged here. Processes keep running when a lease expires."
         >
             <Show when=move || !leases.read().is_empty() fallback=no_leases>
                 <table class="rows">
@@ -50,7 +49,9 @@ fn LeaseRow(state: CapacityState, lease: Lease) -> impl IntoView {
     let intruders = Memo::new(move |_| other_users_processes(live, &stored.read_value()));
     let intruder_warning = move || {
         let names = intruders.get()?;
-        Some(view! { <p class="text-gone">{format!("! Not the owner's: {names}")}</p> })
+        Some(
+            view! { <p class="text-gone">{format!("! Used by someone other than the owner: {names}")}</p> },
+        )
     };
     let reason = lease
         .reason
@@ -69,7 +70,7 @@ fn LeaseRow(state: CapacityState, lease: Lease) -> impl IntoView {
         }
     });
     let until = match &lease.tether {
-        Some(process) => format!("PID {} ends", process.pid),
+        Some(process) => format!("when PID {} exits", process.pid),
         None => browser::local_minute(lease.expires_at_ms),
     };
     view! {
@@ -84,7 +85,7 @@ fn LeaseRow(state: CapacityState, lease: Lease) -> impl IntoView {
                 <p>
                     <code class="text-[11px] text-dim select-all">{lease.uuid.clone()}</code>
                 </p>
-                <p class="text-dim sm:hidden">{format!("until {until}")}</p>
+                <p class="text-dim sm:hidden">{format!("Ends {until}")}</p>
                 {intruder_warning}
             </td>
             <td class="whitespace-nowrap text-dim max-sm:hidden">{until.clone()}</td>
@@ -94,11 +95,20 @@ fn LeaseRow(state: CapacityState, lease: Lease) -> impl IntoView {
                 </Show>
             </td>
         </tr>
+        <tr>
+            <td class="border-t-0 pt-0" colspan=COLUMNS.len() + 1>
+                <details>
+                    <summary class="w-fit text-xs text-busy">"How to use it"</summary>
+                    <div class="mt-1 grid grid-cols-1 gap-1.5">{usage_instructions(&lease)}</div>
+                </details>
+            </td>
+        </tr>
     }
 }
 
 #[component]
 fn LeaseButtons(state: CapacityState, lease: Lease) -> impl IntoView {
+    let submission = Submission::default();
     let renewal = CapacityChange::Renew {
         id: lease.id.to_string(),
         term: Term::UntilMs(lease.expires_at_ms.saturating_add(DEFAULT_LEASE_MS)),
@@ -109,8 +119,12 @@ fn LeaseButtons(state: CapacityState, lease: Lease) -> impl IntoView {
     // A lease that ends with a process has no end time to extend.
     let renew_button = lease.tether.is_none().then(|| {
         view! {
-            <Button class="small" on_press=move || state.change(renewal.clone())>
-                "8 hours more"
+            <Button
+                class="small"
+                submission
+                on_press=move || state.change(submission, renewal.clone())
+            >
+                "Add 8 hours"
             </Button>
         }
     });
@@ -120,7 +134,8 @@ fn LeaseButtons(state: CapacityState, lease: Lease) -> impl IntoView {
             <ConfirmButton
                 verb="Release"
                 name=lease.id.to_string()
-                on_confirm=move || state.change(release.clone())
+                submission
+                on_confirm=move || state.change(submission, release.clone())
             />
         </div>
     }
@@ -131,12 +146,9 @@ fn may_manage(live: Live, lease: &Lease) -> bool {
     let Some(actor) = live.actor() else {
         return false;
     };
-    let is_actor = |name: &str| Actor::person(name) == Actor::person(&actor.name);
-    if is_actor(&lease.owner.name) || is_actor(&lease.asked_by) {
-        actor.role.may_lease().is_ok()
-    } else {
-        actor.role.may_act_for_others().is_ok()
-    }
+    actor
+        .may_manage_leases_of(&[&lease.owner.name, &lease.asked_by])
+        .is_ok()
 }
 
 /// Lists the processes on a leased device that are not its owner's, if there are any.
@@ -148,14 +160,26 @@ fn other_users_processes(live: Live, lease: &Lease) -> Option<String> {
             && process.is_stranger
         {
             let user = process.user.as_deref().unwrap_or("another user");
-            names.push(format!(
-                "{} ({})",
-                process.title(),
-                text::escape_unsafe(user)
-            ));
+            let name = format!("{} ({})", process.title(), text::escape_unsafe(user));
+            if !names.contains(&name) {
+                names.push(name);
+            }
         }
     }
     (!names.is_empty()).then(|| text::list(names, "and"))
+}
+
+/// The environment variables that a job needs in order to run on a lease.
+pub fn usage_instructions(lease: &Lease) -> impl IntoView + use<> {
+    let variables: Vec<String> = lease
+        .variables
+        .iter()
+        .map(|(name, value)| format!("{name}={value}"))
+        .collect();
+    view! {
+        <p class="text-dim">"Start your job with these environment variables:"</p>
+        <Copyable text=variables.join(" ") />
+    }
 }
 
 /// A link to the users and the device UUIDs of one request's leases.

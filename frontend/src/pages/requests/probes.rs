@@ -4,20 +4,20 @@ use leptos::prelude::*;
 use migdeck_shared::probe::{Arrangement, Measurement, Probe};
 use migdeck_shared::text;
 
-use crate::components::{Notice, Section, Select, SelectOption};
+use crate::components::{Loading, Notice, Section, Select, SelectOption};
 use crate::navigation::use_navigator;
-use crate::state::{AppState, Explanation, load_or_show_error, use_app};
+use crate::state::{Explanation, load_into, use_app};
 use crate::{api, browser};
 
 #[component]
 pub fn Probes() -> impl IntoView {
-    let AppState { live, editor, .. } = use_app();
+    let live = use_app().live;
     let navigator = use_navigator();
     // `None` until they have been loaded.
     let probes = RwSignal::new(None::<Vec<Probe>>);
     Effect::new(move || {
         live.last_entry.get();
-        load_or_show_error(editor, probes, async { api::probes().await.map(Some) });
+        load_into(probes, async { api::probes().await.map(Some) });
     });
     let shown = Memo::new(move |_| {
         let probes = probes.get()?;
@@ -28,6 +28,9 @@ pub fn Probes() -> impl IntoView {
     let options =
         Signal::derive(move || probes.read().iter().flatten().map(probe_option).collect());
     view! {
+        <Show when=move || probes.read().is_none()>
+            <Loading />
+        </Show>
         <Show when=move || probes.read().as_ref().is_some_and(Vec::is_empty)>
             <Notice tone="idle" message=no_probes() />
         </Show>
@@ -38,8 +41,8 @@ pub fn Probes() -> impl IntoView {
 fn no_probes() -> Explanation {
     Explanation::new(
         "Nothing has been measured yet.",
-        "Run `migdeck probe` on the machine. It takes a few minutes, on idle capacity only, and \
-         changes no setting.",
+        "Run `migdeck probe` on the machine to measure how sharing affects speed. It takes a few \
+         minutes, uses only idle capacity, and changes no settings.",
     )
 }
 
@@ -88,7 +91,7 @@ fn ProbeResults(probe: Probe, options: Signal<Vec<SelectOption>>) -> impl IntoVi
         </div>
         <Section
             title="Speed of each job"
-            description="GEMM is bound by the SMs, and GEMV by memory."
+            description="GEMM is limited by the SMs, and GEMV by memory bandwidth."
         >
             <div class="grid grid-cols-1 gap-x-6 gap-y-5 md:grid-cols-2">{charts}</div>
             <p class="text-dim">{method}</p>
@@ -99,8 +102,8 @@ fn ProbeResults(probe: Probe, options: Signal<Vec<SelectOption>>) -> impl IntoVi
 
 fn describe_method(probe: &Probe) -> String {
     let mut method = format!(
-        "A bar is the median of runs of {} ms, and its whisker their range. Percentages are of \
-         the same job alone. ! marks throttling.",
+        "Each bar is the median of several {} ms runs, and the line under it is their range. \
+         Percentages compare with the same job running alone. ! means that the GPU was throttled.",
         probe.run_ms
     );
     let clocks = probe.measurements.iter().filter_map(|m| m.sm_clock_mhz);

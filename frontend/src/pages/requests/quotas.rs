@@ -7,16 +7,19 @@ use migdeck_shared::capacity::{Ledger, Quota, Subject};
 use migdeck_shared::{Problem, names, text};
 
 use super::{CapacityState, non_blank};
-use crate::components::{Button, Column, Section, Select, SelectOption, TableHead, TextField};
+use crate::components::{
+    Column, ConfirmButton, Section, Select, SelectOption, Submission, SubmitButton, TableHead,
+    TextField,
+};
 use crate::state::use_app;
 
 const SUBJECT_KINDS: [(&str, &str); 3] = [
-    ("user", "a user"),
-    ("group", "a group of this machine"),
-    ("default", "each other user"),
+    ("user", "A user"),
+    ("group", "A Unix group"),
+    ("default", "All other users"),
 ];
 const COLUMNS: &[Column] = &[
-    Column::Always("For"),
+    Column::Always("Applies to"),
     Column::Always("Fair share"),
     Column::Always("Maximum"),
     Column::Always("In use"),
@@ -53,12 +56,18 @@ pub fn Quotas(state: CapacityState) -> impl IntoView {
             .map(|usage| row(state, usage, may_manage()))
             .collect_view()
     };
-    let no_quotas = || view! { <p class="text-dim">"There are none."</p> };
+    let no_quotas = || {
+        view! {
+            <p class="text-dim">
+                "There are no quotas, so any member can lease any amount of memory."
+            </p>
+        }
+    };
     view! {
         <Section
             title="Quotas"
-            description="Anyone may go past their fair share while there is room. Nobody passes \
-            a maximum, and nothing is evicted."
+            description="Users can exceed their fair share while capacity is free, but never their \
+            maximum. Existing leases are not affected."
         >
             <Show when=move || !usages.read().is_empty() fallback=no_quotas>
                 <table class="rows">
@@ -75,7 +84,7 @@ pub fn Quotas(state: CapacityState) -> impl IntoView {
 
 fn row(state: CapacityState, usage: QuotaUsage, may_manage: bool) -> impl IntoView {
     let QuotaUsage { quota, used_mib } = usage;
-    let name = text::escape_unsafe(&quota.subject.to_string());
+    let name = quota.subject.to_string();
     let remove_button = may_manage.then(|| {
         // A quota without limits removes the subject's quota.
         let removal = CapacityChange::SetQuota {
@@ -85,23 +94,22 @@ fn row(state: CapacityState, usage: QuotaUsage, may_manage: bool) -> impl IntoVi
                 max_mib: None,
             },
         };
-        let label = format!("Remove the quota of {name}");
+        let submission = Submission::default();
         view! {
-            <Button
-                class="small"
-                attr:aria-label=label
-                on_press=move || state.change(removal.clone())
-            >
-                "Remove"
-            </Button>
+            <ConfirmButton
+                verb="Remove"
+                name=format!("the quota of {name}")
+                submission
+                on_confirm=move || state.change(submission, removal.clone())
+            />
         }
     });
     view! {
         <tr>
-            <td class="font-semibold">{name}</td>
-            <td>{format_amount(quota.share_mib)}</td>
-            <td>{format_amount(quota.max_mib)}</td>
-            <td>{format_amount(used_mib)}</td>
+            <td class="font-semibold">{text::escape_unsafe(&name)}</td>
+            <td class="wrap-normal">{format_amount(quota.share_mib)}</td>
+            <td class="wrap-normal">{format_amount(quota.max_mib)}</td>
+            <td class="wrap-normal">{format_amount(used_mib)}</td>
             <td class="text-right whitespace-nowrap">{remove_button}</td>
         </tr>
     }
@@ -111,10 +119,13 @@ fn format_amount(mib: Option<u64>) -> String {
     mib.map_or("–".into(), |mib| format!("{} GiB", text::gib(mib)))
 }
 
-fn parse_amount(field: RwSignal<String>) -> Result<Option<u64>, Problem> {
-    non_blank(field)
-        .map(|text| names::parse_quota(&text))
-        .transpose()
+/// An empty field keeps the `current` limit, and "none" removes it.
+fn parse_limit(field: RwSignal<String>, current: Option<u64>) -> Result<Option<u64>, Problem> {
+    match non_blank(field) {
+        None => Ok(current),
+        Some(text) if text.trim().eq_ignore_ascii_case("none") => Ok(None),
+        Some(text) => names::parse_quota(&text).map(Some),
+    }
 }
 
 #[component]
@@ -130,17 +141,33 @@ fn QuotaForm(state: CapacityState) -> impl IntoView {
             "group" => Subject::Group { name },
             _ => Subject::Default {},
         };
+        if non_blank(fair_share).is_none() && non_blank(maximum).is_none() {
+            return Err(Problem::bad_request(
+                "The fair share and the maximum are both empty.",
+                "Enter at least one of them, such as 40G.",
+            ));
+        }
+        let ledger = state.ledger.read_untracked();
+        let current = ledger.quota_set_for(&subject);
         Ok(Quota {
+            share_mib: parse_limit(fair_share, current.and_then(|quota| quota.share_mib))?,
+            max_mib: parse_limit(maximum, current.and_then(|quota| quota.max_mib))?,
             subject,
-            share_mib: parse_amount(fair_share)?,
-            max_mib: parse_amount(maximum)?,
         })
     };
+    let clear = move || {
+        for field in [name, fair_share, maximum] {
+            field.try_set(String::new());
+        }
+    };
+    let submission = Submission::default();
     let submit = move |event: SubmitEvent| {
         event.prevent_default();
         match read_quota() {
-            Ok(quota) => state.change(CapacityChange::SetQuota { quota }),
-            Err(problem) => state.editor.show_error(problem),
+            Ok(quota) => {
+                state.change_and_then(submission, CapacityChange::SetQuota { quota }, clear)
+            }
+            Err(problem) => state.feedback.show_failure(problem),
         }
     };
     let kinds = SUBJECT_KINDS.map(|(kind, label)| SelectOption::new(kind, label));
@@ -151,7 +178,7 @@ fn QuotaForm(state: CapacityState) -> impl IntoView {
             on:submit=submit
         >
             <Select
-                label="A quota for"
+                label="Applies to"
                 options=kinds.to_vec()
                 value=kind
                 on_change=move |chosen: String| kind.set(chosen)
@@ -161,7 +188,11 @@ fn QuotaForm(state: CapacityState) -> impl IntoView {
             </Show>
             <TextField label="Fair share" value=fair_share placeholder="40G" may_be_empty=true />
             <TextField label="Maximum" value=maximum placeholder="160G" may_be_empty=true />
-            <button class="button">"Set the quota"</button>
+            <SubmitButton submission>"Set quota"</SubmitButton>
         </form>
+        <p class="text-xs text-dim">
+            "To change an existing quota, set it again. An empty field keeps its current limit, \
+             and \"none\" removes it."
+        </p>
     }
 }

@@ -2,17 +2,18 @@
 
 use leptos::ev::SubmitEvent;
 use leptos::prelude::*;
-use leptos::task::spawn_local;
+
 use migdeck_shared::api::{LeaseRequest, RequestStatus};
 use migdeck_shared::capacity::{Lease, Ledger, SharingMode, Term};
 use migdeck_shared::names::{self, Name};
 use migdeck_shared::{Problem, RequestId, text};
 
-use super::leases::csv_link;
+use super::leases::{csv_link, usage_instructions};
 use super::{CapacityState, non_blank};
 use crate::api;
 use crate::components::{
-    Copyable, Notice, Section, Select, SelectOption, TextField, TimeField, api_name,
+    Notice, Section, Select, SelectOption, Submission, SubmitButton, TextField, TimeField,
+    api_name, with_code,
 };
 use crate::state::use_app;
 
@@ -50,6 +51,19 @@ impl Fields {
         }
         Ok(request)
     }
+
+    fn clear(self) {
+        for field in [
+            self.size,
+            self.sharing_mode,
+            self.reason,
+            self.count,
+            self.users,
+        ] {
+            field.try_set(String::new());
+        }
+        self.until_ms.try_set(None);
+    }
 }
 
 #[component]
@@ -65,9 +79,9 @@ pub fn RequestSection(state: CapacityState) -> impl IntoView {
     };
     view! {
         <Section
-            title="Ask"
-            description="You get the smallest instance that has the memory. G and GB are \
-            decimal, Gi and MiB binary."
+            title="New request"
+            description="You get the smallest instance with enough memory. G and GB are decimal \
+            units, and Gi and MiB are binary."
         >
             {move || forbidden.get().map(|message| view! { <Notice message tone="idle" /> })}
             <RequestForm answer is_hidden=move || forbidden.read().is_some() />
@@ -84,19 +98,18 @@ fn RequestForm(
     #[prop(into)] is_hidden: Signal<bool>,
 ) -> impl IntoView {
     let fields = Fields::default();
-    let is_sending = RwSignal::new(false);
+    let submission = Submission::default();
     let send = move |request: LeaseRequest| {
-        is_sending.set(true);
-        spawn_local(async move {
-            answer.try_set(Some(api::request_lease(&request).await));
-            is_sending.try_set(false);
+        submission.start(async move {
+            let result = api::request_lease(&request).await;
+            if result.is_ok() {
+                fields.clear();
+            }
+            answer.try_set(Some(result));
         });
     };
     let submit = move |event: SubmitEvent| {
         event.prevent_default();
-        if is_sending.get_untracked() {
-            return;
-        }
         match fields.to_request() {
             Ok(request) => send(request),
             Err(problem) => answer.set(Some(Err(problem))),
@@ -109,28 +122,30 @@ fn RequestForm(
             on:submit=submit
         >
             <RequestFields fields />
-            <button class="button main max-md:col-span-2">
-                {move || if is_sending.get() { "Finding a place…" } else { "Ask for a lease" }}
-            </button>
+            <SubmitButton class="main max-md:col-span-2" submission>
+                {move || if submission.is_running() { "Requesting…" } else { "Request lease" }}
+            </SubmitButton>
         </form>
     }
 }
 
 #[component]
 fn RequestFields(fields: Fields) -> impl IntoView {
-    let mut sharing_modes = vec![SelectOption::new("", "the best there is")];
-    sharing_modes
-        .extend(SharingMode::ALL.map(|mode| SelectOption::new(api_name(mode), mode.label())));
+    let mut sharing_modes = vec![SelectOption::new("", "Automatic")];
+    sharing_modes.extend(
+        SharingMode::ALL
+            .map(|mode| SelectOption::new(api_name(mode), text::capitalised(mode.label()))),
+    );
     view! {
-        <TextField label="Memory or profile" value=fields.size placeholder="10G, or 1g.10gb" />
+        <TextField label="Memory or profile" value=fields.size placeholder="10G or 1g.10gb" />
         <Select
-            label="Way"
+            label="Isolation"
             options=sharing_modes
             value=fields.sharing_mode
             on_change=move |mode: String| fields.sharing_mode.set(mode)
         />
         <TimeField
-            label="Until (else 8 hours)"
+            label="End time (default: in 8 hours)"
             value=fields.until_ms
             on_change=move |time| fields.until_ms.set(time)
         />
@@ -141,20 +156,24 @@ fn RequestFields(fields: Fields) -> impl IntoView {
             may_be_empty=true
         />
         <TextField
-            label="How many, all or none"
+            label="Number of leases"
             value=fields.count
             kind="number"
-            placeholder="One each"
+            placeholder="One for each user"
             may_be_empty=true
         />
-        <div class="md:col-span-2">
-            <TextField
-                label="For"
-                value=fields.users
-                placeholder="You, or: ana, bo, chen"
-                may_be_empty=true
+        // A one-line input would drop the line breaks of a pasted class list.
+        <label class="labelled col-span-2">
+            "Users (default: you)"
+            <textarea
+                class="field h-auto max-h-40 min-h-8.5 py-1.5 field-sizing-content"
+                rows="1"
+                autocapitalize="off"
+                spellcheck="false"
+                placeholder="ana, bo, chen, or paste a class list"
+                bind:value=fields.users
             />
-        </div>
+        </label>
     }
 }
 
@@ -163,6 +182,7 @@ fn RequestFields(fields: Fields) -> impl IntoView {
 enum Progress {
     Waiting { reason: String },
     Granted(Vec<Lease>),
+    NotGranted { cause: String },
 }
 
 /// `None` if the ledger does not have the request yet, or no longer has it.
@@ -176,7 +196,12 @@ fn progress_of(ledger: &Ledger, id: &RequestId) -> Option<Progress> {
     if !leases.is_empty() {
         return Some(Progress::Granted(leases));
     }
-    let request = ledger.waiting.iter().find(|request| request.id == *id)?;
+    if let Some(request) = ledger.unserved.iter().find(|request| request.id == *id) {
+        return Some(Progress::NotGranted {
+            cause: request.cause.clone(),
+        });
+    }
+    let request = ledger.waiting_request(id)?;
     Some(Progress::Waiting {
         reason: request.waits_for.to_string(),
     })
@@ -190,7 +215,12 @@ fn RequestProgress(state: CapacityState, status: RequestStatus) -> impl IntoView
     let progress = Memo::new(move |_| progress_of(&state.ledger.read(), &id.read_value()));
     move || {
         let (tone, content) = match progress.get()? {
-            Progress::Waiting { reason } => ("unknown", waiting(&reason)),
+            Progress::Waiting { reason } => {
+                ("unknown", explained("Your request is waiting. ", &reason))
+            }
+            Progress::NotGranted { cause } => {
+                ("gone", explained("Your request was not granted. ", &cause))
+            }
             Progress::Granted(leases) => ("new", granted(&id.read_value(), &leases)),
         };
         let offer = offer
@@ -205,11 +235,11 @@ fn RequestProgress(state: CapacityState, status: RequestStatus) -> impl IntoView
     }
 }
 
-fn waiting(reason: &str) -> AnyView {
+fn explained(heading: &'static str, explanation: &str) -> AnyView {
     view! {
         <p>
-            <b>"It waits in the queue. "</b>
-            {text::escape_unsafe(reason)}
+            <b>{heading}</b>
+            {with_code(explanation)}
         </p>
     }
     .into_any()
@@ -217,23 +247,18 @@ fn waiting(reason: &str) -> AnyView {
 
 fn granted(id: &RequestId, leases: &[Lease]) -> AnyView {
     if let [lease] = leases {
-        let variables: Vec<String> = lease
-            .variables
-            .iter()
-            .map(|(name, value)| format!("{name}={value}"))
-            .collect();
         return view! {
             <p>
                 <b>{format!("Leased {}.", lease.grant)}</b>
             </p>
-            <Copyable text=variables.join(" ") />
+            {usage_instructions(lease)}
         }
         .into_any();
     }
     view! {
         <p>
             <b>{format!("Granted {} leases. ", leases.len())}</b>
-            {csv_link(id, "Users and UUIDs as CSV")}
+            {csv_link(id, "Download the users and their UUIDs as CSV")}
         </p>
     }
     .into_any()

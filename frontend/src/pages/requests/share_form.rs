@@ -7,7 +7,7 @@ use migdeck_shared::capacity::SharingMode;
 use migdeck_shared::{Gpu, GpuUuid, text};
 
 use super::CapacityState;
-use crate::components::{Select, SelectOption, TextField, api_name};
+use crate::components::{Select, SelectOption, Submission, SubmitButton, TextField, api_name};
 use crate::state::use_app;
 
 const MODES: [SharingMode; 2] = [SharingMode::Mps, SharingMode::TimeSlicing];
@@ -45,7 +45,7 @@ fn shareable_devices(gpu: &Gpu) -> Vec<Device> {
         devices.push(Device {
             gpu: gpu.id.uuid.clone(),
             start: None,
-            option: SelectOption::new(&gpu.id.uuid, format!("{}, whole", gpu.id)),
+            option: SelectOption::new(&gpu.id.uuid, format!("{} (whole GPU)", gpu.id)),
         });
     }
     for instance in &gpu.instances {
@@ -83,11 +83,15 @@ pub fn ShareForm(state: CapacityState) -> impl IntoView {
             .find(|device| device.option.value == device_value.get());
         chosen.or(devices.first()).cloned()
     };
+    let submission = Submission::default();
     let submit = move |event: SubmitEvent| {
         event.prevent_default();
         let seats = seats.get_untracked().parse().unwrap_or(0);
         if let Some(device) = untrack(device) {
-            state.change(device.share(mode_named(&mode_name.get_untracked()), seats));
+            state.change(
+                submission,
+                device.share(mode_named(&mode_name.get_untracked()), seats),
+            );
         }
     };
     let device_options = move || {
@@ -105,7 +109,8 @@ pub fn ShareForm(state: CapacityState) -> impl IntoView {
     let mode_options = MODES.map(|mode| SelectOption::new(api_name(mode), mode.label()));
     view! {
         <p class="text-dim" class:hidden=move || !devices.read().is_empty()>
-            "To share something, make an instance, or mark a GPU with MIG off as on-demand."
+            "Nothing can be shared yet. Create an instance, or turn on \"On-demand\" for a GPU \
+             that has MIG off."
         </p>
         <form
             class="grid items-end gap-2.5 border-t border-line pt-2.5 sm:grid-cols-[3fr_2fr_1fr_auto]"
@@ -113,19 +118,19 @@ pub fn ShareForm(state: CapacityState) -> impl IntoView {
             on:submit=submit
         >
             <Select
-                label="Share"
+                label="Device to share"
                 options=device_options
                 value=selected_value
                 on_change=move |value: String| device_value.set(value)
             />
             <Select
-                label="By"
+                label="Sharing mode"
                 options=mode_options.to_vec()
                 value=mode_name
                 on_change=move |name: String| mode_name.set(name)
             />
             <TextField label="Seats" kind="number" value=seats />
-            <button class="button">"Open the seats"</button>
+            <SubmitButton submission>"Enable sharing"</SubmitButton>
         </form>
     }
 }

@@ -7,7 +7,7 @@ use migdeck_shared::{GpuId, GpuUuid, text};
 
 use super::CapacityState;
 use super::share_form::ShareForm;
-use crate::components::{Button, Section};
+use crate::components::{Button, Section, Submission};
 use crate::state::{Explanation, use_app};
 
 #[component]
@@ -17,9 +17,9 @@ pub fn Sharing(state: CapacityState) -> impl IntoView {
         Memo::new(move |_| live.gpus.read().iter().map(|gpu| gpu.id.clone()).collect());
     view! {
         <Section
-            title="GPUs"
-            description="Requests reshape on-demand GPUs, and no others. Sharing changes no \
-            setting of a card."
+            title="On-demand and shared GPUs"
+            description="migdeck changes the layout of on-demand GPUs to serve requests. A shared \
+            device has several seats, and each lease takes one."
         >
             <For each=move || ids.get() key=GpuId::clone let:id>
                 <GpuRow state id />
@@ -65,11 +65,15 @@ fn GpuRow(state: CapacityState, id: GpuId) -> impl IntoView {
             .is_some_and(|gpu| gpu.on_demand)
     });
     let disabled_reason = move || Explanation::of_failure(live.role().may_manage_capacity());
+    let submission = Submission::default();
     let toggle = move || {
-        state.change(CapacityChange::SetOnDemand {
-            gpu: GpuSelector::Uuid(uuid.read_value().to_string()),
-            on: !is_on_demand.get_untracked(),
-        })
+        state.change(
+            submission,
+            CapacityChange::SetOnDemand {
+                gpu: GpuSelector::Uuid(uuid.read_value().to_string()),
+                on: !is_on_demand.get_untracked(),
+            },
+        )
     };
     let devices = Memo::new(move |_| shared_devices(&state.ledger.read(), &uuid.read_value()));
     let device_view = move |device| view! { <Seats state device /> };
@@ -88,6 +92,7 @@ fn GpuRow(state: CapacityState, id: GpuId) -> impl IntoView {
                 <Button
                     class="small shrink-0"
                     disabled_reason
+                    submission
                     attr:aria-pressed=move || is_on_demand.get().to_string()
                     on_press=toggle
                 >
@@ -109,14 +114,15 @@ fn Seats(state: CapacityState, device: SharedDevice) -> impl IntoView {
     let board = untrack(|| live.gpu(&share.gpu)).and_then(|gpu| gpu.board);
     let name = match &share.place {
         Some(place) => text::place(board.as_ref(), place),
-        None => "The whole GPU".into(),
+        None => "Whole GPU".into(),
     };
     let summary = format!(
-        "{name}, by {}: {} of {} taken",
+        "{name}, shared by {}: {} of {} taken",
         share.way.label(),
         leases.len(),
         text::count(share.seats.into(), "seat")
     );
+    let submission = Submission::default();
     let end_of_sharing = CapacityChange::Share {
         gpu: GpuSelector::Uuid(share.gpu.to_string()),
         start: share.place.as_ref().map(|place| place.start),
@@ -132,9 +138,10 @@ fn Seats(state: CapacityState, device: SharedDevice) -> impl IntoView {
                 <Button
                     class="small shrink-0"
                     disabled_reason
-                    on_press=move || state.change(end_of_sharing.clone())
+                    submission
+                    on_press=move || state.change(submission, end_of_sharing.clone())
                 >
-                    "End the sharing"
+                    "Disable sharing"
                 </Button>
             </div>
             <ul
@@ -168,7 +175,9 @@ fn device_plugin_config(share: &Share) -> AnyView {
     match share.device_plugin_config() {
         Ok(config) => view! {
             <details>
-                <summary class="text-dim">"The same for the Kubernetes device plugin"</summary>
+                <summary class="text-dim">
+                    "Equivalent configuration for the Kubernetes device plugin"
+                </summary>
                 <pre class="card mt-1.5 p-2.5 text-[11px] select-all">{config}</pre>
             </details>
         }
@@ -181,8 +190,8 @@ fn device_plugin_config(share: &Share) -> AnyView {
 pub fn IsolationGuide() -> impl IntoView {
     view! {
         <Section
-            title="What each way isolates"
-            description="Probes show what it costs on your own GPUs."
+            title="Isolation of each mode"
+            description="The Probes tab shows how each mode affects speed on your GPUs."
         >
             <div class="grid gap-4 md:grid-cols-3">{SharingMode::ALL.map(isolation_of)}</div>
         </Section>

@@ -2,16 +2,16 @@
 
 use leptos::ev::SubmitEvent;
 use leptos::prelude::*;
-use leptos::task::spawn_local;
+
 use migdeck_shared::api::{Actor, Method, NewPassword, Role};
 use migdeck_shared::text;
 
 use crate::api;
-use crate::components::{Section, TextField};
+use crate::components::{Feedback, Section, Submission, SubmitButton, TextField};
 use crate::state::use_app;
 
 #[component]
-pub fn Account() -> impl IntoView {
+pub fn Account(feedback: Feedback) -> impl IntoView {
     let live = use_app().live;
     let has_password = move || {
         live.actor()
@@ -21,7 +21,7 @@ pub fn Account() -> impl IntoView {
         <Section title="Your account">
             <Identity />
             <Show when=has_password>
-                <PasswordForm />
+                <PasswordForm feedback />
             </Show>
         </Section>
     }
@@ -38,45 +38,41 @@ fn describe(actor: Actor) -> impl IntoView {
     let role = actor.role;
     let rights = match role {
         Role::None => "do nothing",
-        Role::Viewer => "look at the GPUs and the audit log",
-        Role::Member => "look, and take leases",
-        Role::Operator => "look, see command lines, and change layouts",
-        Role::Admin => "do everything: layouts, MIG mode, access and settings",
+        Role::Viewer => "view the GPUs and the audit log",
+        Role::Member => "view the GPUs and the audit log, and request leases",
+        Role::Operator => "change layouts, see command lines, and manage everyone's leases",
+        Role::Admin => "do everything, including changing MIG mode and managing access",
     };
     view! {
         <p class="wrap-anywhere">
             <b>{text::escape_unsafe(&actor.name)}</b>
-            {format!(", signed in with {method}. The {role} role may {rights}.")}
+            {format!(", signed in with {method}. The {role} role can {rights}.")}
         </p>
     }
 }
 
 #[component]
-fn PasswordForm() -> impl IntoView {
-    let editor = use_app().editor;
+fn PasswordForm(feedback: Feedback) -> impl IntoView {
     let current = RwSignal::new(String::new());
     let new = RwSignal::new(String::new());
-    let is_changed = RwSignal::new(false);
+    let submission = Submission::default();
     let submit = move |event: SubmitEvent| {
         event.prevent_default();
         let passwords = NewPassword {
             current: current.get_untracked(),
             new: new.get_untracked(),
         };
-        spawn_local(async move {
-            let result = api::change_password(&passwords).await;
-            is_changed.try_set(result.is_ok());
-            if result.is_ok() {
-                current.try_set(String::new());
-                new.try_set(String::new());
+        submission.start(async move {
+            match api::change_password(&passwords).await {
+                Ok(()) => {
+                    current.try_set(String::new());
+                    new.try_set(String::new());
+                    feedback
+                        .show_success("Changed your password, and signed out your other browsers");
+                }
+                Err(problem) => feedback.show_failure(problem),
             }
-            editor.report(result);
         });
-    };
-    let confirmation = move || {
-        is_changed
-            .get()
-            .then_some("✓ It is changed, and your other browsers are signed out.")
     };
     view! {
         <form class="grid items-end gap-2.5 sm:grid-cols-[1fr_1fr_auto]" on:submit=submit>
@@ -93,10 +89,7 @@ fn PasswordForm() -> impl IntoView {
                 autocomplete="new-password"
                 placeholder="12 characters or more"
             />
-            <button class="button">"Change my password"</button>
+            <SubmitButton submission>"Change my password"</SubmitButton>
         </form>
-        <p role="status" class="text-new empty:hidden">
-            {confirmation}
-        </p>
     }
 }

@@ -2,7 +2,6 @@
 
 use leptos::prelude::*;
 use migdeck_shared::api::GroupRole;
-use migdeck_shared::text;
 
 use super::AccessState;
 use crate::components::{Section, with_code};
@@ -12,11 +11,11 @@ pub fn Groups(state: AccessState) -> impl IntoView {
     view! {
         <Section
             title="Groups"
-            description="These come from migdeck.toml, and can't be changed here."
+            description="The roles that members of groups get. Change them in migdeck.toml."
         >
             <dl class="grid grid-cols-[auto_1fr] gap-x-4 gap-y-1.5">
                 {move || row("Single sign-on", "oidc-roles", &state.access.read().oidc_roles)}
-                {move || row("The Unix socket", "socket-roles", &state.access.read().socket_roles)}
+                {move || row("Unix socket", "socket-roles", &state.access.read().socket_roles)}
             </dl>
         </Section>
     }
@@ -24,10 +23,10 @@ pub fn Groups(state: AccessState) -> impl IntoView {
 
 fn row(title: &'static str, config_key: &str, roles: &[GroupRole]) -> impl IntoView + use<> {
     let description = if roles.is_empty() {
-        format!("None. Set them with `{config_key}`.")
+        format!("No group has a role. Assign roles with `{config_key}`.")
     } else {
-        let describe = |GroupRole { group, role }: &GroupRole| format!("`{group}` is {role}");
-        text::list(roles.iter().map(describe), "and")
+        let describe = |GroupRole { group, role }: &GroupRole| format!("`{group}`: {role}");
+        roles.iter().map(describe).collect::<Vec<_>>().join(", ")
     };
     view! {
         <dt class="text-dim">{title}</dt>

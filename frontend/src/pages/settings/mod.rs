@@ -7,7 +7,7 @@ mod tokens;
 mod users;
 
 use leptos::prelude::*;
-use leptos::task::spawn_local;
+
 use migdeck_shared::api::{Access, AccessChange, AccessChanged, Role};
 
 use self::account::Account;
@@ -15,40 +15,37 @@ use self::groups::Groups;
 use self::sign_ins::SignIns;
 use self::tokens::Tokens;
 use self::users::Users;
-use crate::components::{Notice, PageFrame, Select, SelectOption};
-use crate::state::{AppState, Editor, load_or_show_error, use_app};
+use crate::components::{
+    Feedback, Loading, Notice, PageFrame, Select, SelectOption, Submission, SuccessNotice,
+};
+use crate::state::{AppState, load_into, use_app};
 use crate::{api, browser};
 
 /// The users, tokens and sign-ins, shared by this page's sections.
 #[derive(Clone, Copy)]
 struct AccessState {
-    editor: Editor,
-    access: RwSignal<Access>,
-    /// Notifies after a refused change, so that a control that the user moved is reset.
-    refused: Trigger,
+    feedback: Feedback,
+    access: Memo<Access>,
 }
 
 impl AccessState {
-    fn change(self, change: AccessChange) {
-        self.change_and_then(change, |_| {});
+    fn change(self, submission: Submission, change: AccessChange) {
+        self.change_and_then(submission, change, |_| {});
     }
 
     fn change_and_then(
         self,
+        submission: Submission,
         change: AccessChange,
         on_success: impl FnOnce(AccessChanged) + 'static,
     ) {
-        spawn_local(async move {
+        submission.start(async move {
             match api::change_access(&change).await {
                 Ok(done) => {
-                    self.editor.clear_error();
-                    self.editor.announcement.set(done.summary.clone());
+                    self.feedback.show_success(done.summary.clone());
                     on_success(done);
                 }
-                Err(problem) => {
-                    self.editor.show_error(problem);
-                    self.refused.notify();
-                }
+                Err(problem) => self.feedback.show_failure(problem),
             }
         });
     }
@@ -57,33 +54,38 @@ impl AccessState {
 #[component]
 pub fn SettingsPage() -> impl IntoView {
     let AppState { live, editor, .. } = use_app();
+    // `None` until it has been loaded.
+    let access = RwSignal::new(None::<Access>);
+    let feedback = Feedback::new(editor);
     let state = AccessState {
-        editor,
-        access: RwSignal::default(),
-        refused: Trigger::new(),
+        feedback,
+        access: Memo::new(move |_| access.get().unwrap_or_default()),
     };
     let forbidden = Memo::new(move |_| live.role().may_manage_access().err());
     Effect::new(move || {
         // Every change of access adds an audit entry.
         live.last_entry.get();
         if forbidden.read().is_none() {
-            load_or_show_error(editor, state.access, api::access());
+            load_into(access, async { api::access().await.map(Some) });
         }
     });
     let description = format!(
-        "Who has access. Every change is in the audit log. Times are in {}.",
+        "Users, tokens and sign-ins. Every change is recorded in the audit log. Times are in {}.",
         browser::time_zone()
     );
     view! {
         <PageFrame title="Settings" description>
-            <Account />
+            <Account feedback />
             {move || forbidden.get().map(|message| view! { <Notice message tone="idle" /> })}
             <Show when=move || forbidden.read().is_none()>
-                <Users state />
-                <Tokens state />
-                <SignIns state />
-                <Groups state />
+                <Show when=move || access.read().is_some() fallback=Loading>
+                    <Users state />
+                    <Tokens state />
+                    <SignIns state />
+                    <Groups state />
+                </Show>
             </Show>
+            <SuccessNotice feedback />
         </PageFrame>
     }
 }

@@ -7,7 +7,8 @@ use migdeck_shared::api::{AccessChange, Role, Token};
 use super::{AccessState, RoleSelect};
 use crate::browser;
 use crate::components::{
-    Column, ConfirmButton, Copyable, Section, Select, SelectOption, TableHead, TextField,
+    Column, ConfirmButton, Copyable, Section, Select, SelectOption, Submission, SubmitButton,
+    TableHead, TextField,
 };
 use crate::state::use_app;
 
@@ -20,10 +21,11 @@ const LIFETIMES: [(&str, &str); 5] = [
     ("365", "in 1 year"),
     ("never", "never"),
 ];
+const DEFAULT_LIFETIME: &str = "90";
 const COLUMNS: &[Column] = &[
     Column::Always("Name"),
     Column::Always("Role"),
-    Column::WideOnly("Made"),
+    Column::WideOnly("Created"),
     Column::Always("Expires"),
 ];
 
@@ -41,7 +43,8 @@ pub fn Tokens(state: AccessState) -> impl IntoView {
     view! {
         <Section
             title="Tokens"
-            description="For scripts, as Authorization: Bearer. Revoking one closes its sockets."
+            description="Scripts send a token in the Authorization: Bearer header. Revoking a token \
+            also cancels its waiting requests and queued changes."
         >
             <Show when=move || !tokens.read().is_empty()>
                 <table class="rows">
@@ -68,7 +71,7 @@ fn TokenRow(state: AccessState, token: Token) -> impl IntoView {
     let live = use_app().live;
     let expires_at_ms = token.expires_at_ms;
     let has_expired = move || expires_at_ms.is_some_and(|at| at <= live.now_ms());
-    let expiry = expires_at_ms.map_or("never".into(), browser::local_time);
+    let expiry = expires_at_ms.map_or("never".into(), browser::local_minute);
     let expired_pill = view! {
         <Show when=has_expired>
             <span class="pill ml-2" data-tone="gone">
@@ -76,20 +79,24 @@ fn TokenRow(state: AccessState, token: Token) -> impl IntoView {
             </span>
         </Show>
     };
+    let submission = Submission::default();
     let revocation = AccessChange::RevokeToken {
         name: token.name.clone(),
     };
     view! {
         <tr>
             <td class="font-semibold">{token.name.clone()}</td>
-            <td>{token.role.label()}</td>
-            <td class="text-dim max-sm:hidden">{browser::local_time(token.created_at_ms)}</td>
-            <td class="text-dim">{expiry}{expired_pill}</td>
+            <td class="wrap-normal">{token.role.label()}</td>
+            <td class="wrap-normal text-dim max-sm:hidden">
+                {browser::local_minute(token.created_at_ms)}
+            </td>
+            <td class="wrap-normal text-dim">{expiry}{expired_pill}</td>
             <td class="text-right">
                 <ConfirmButton
                     verb="Revoke"
                     name=token.name
-                    on_confirm=move || state.change(revocation.clone())
+                    submission
+                    on_confirm=move || state.change(submission, revocation.clone())
                 />
             </td>
         </tr>
@@ -101,7 +108,7 @@ fn secret_notice(token: NewToken) -> impl IntoView {
         <div class="notice grid gap-2" data-tone="new" role="status">
             <p>
                 <b>{format!("Copy the token {} now.", token.name)}</b>
-                " It is not shown again."
+                " It will not be shown again."
             </p>
             <Copyable text=token.secret />
         </div>
@@ -112,7 +119,8 @@ fn secret_notice(token: NewToken) -> impl IntoView {
 fn NewTokenForm(state: AccessState, created: RwSignal<Option<NewToken>>) -> impl IntoView {
     let name_field = RwSignal::new(String::new());
     let role = RwSignal::new(Role::Viewer);
-    let lifetime = RwSignal::new("90".to_owned());
+    let lifetime = RwSignal::new(DEFAULT_LIFETIME.to_owned());
+    let submission = Submission::default();
     let submit = move |event: SubmitEvent| {
         event.prevent_default();
         let name = name_field.get_untracked().trim().to_owned();
@@ -122,9 +130,11 @@ fn NewTokenForm(state: AccessState, created: RwSignal<Option<NewToken>>) -> impl
             role: role.get_untracked(),
             expires_in_ms: days.map(|days| days * DAY_MS),
         };
-        state.change_and_then(change, move |done| {
+        state.change_and_then(submission, change, move |done| {
             created.try_set(done.token.map(|secret| NewToken { name, secret }));
             name_field.try_set(String::new());
+            role.try_set(Role::Viewer);
+            lifetime.try_set(DEFAULT_LIFETIME.to_owned());
         });
     };
     let lifetimes = LIFETIMES.map(|(days, label)| SelectOption::new(days, label));
@@ -137,12 +147,12 @@ fn NewTokenForm(state: AccessState, created: RwSignal<Option<NewToken>>) -> impl
                 on_change=move |chosen: Role| role.set(chosen)
             />
             <Select
-                label="It expires"
+                label="Expires"
                 options=lifetimes.to_vec()
                 value=lifetime
                 on_change=move |days: String| lifetime.set(days)
             />
-            <button class="button">"Make the token"</button>
+            <SubmitButton submission>"Create token"</SubmitButton>
         </form>
     }
 }
