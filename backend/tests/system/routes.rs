@@ -182,6 +182,7 @@ fn rows(rig: &Rig, daemon: &Daemon, root: &str, who: Role) -> Vec<Row> {
             json!({"kind": "import", "file": "a.yaml", "text": "{version: v1, mig-configs: {a: [{devices: all, mig-enabled: false}]}}"}),
         ),
         shelve(json!({"kind": "remove", "name": "mine"})),
+        shelve(json!({"kind": "remove_many", "names": ["a"]})),
         read("GET /api/v1/capacity", Viewer, 200),
         row(
             "POST /api/v1/requests",
