@@ -1,4 +1,6 @@
-import { readFileSync } from "node:fs";
+import { chmodSync, readFileSync } from "node:fs";
+import { userInfo } from "node:os";
+import { dirname } from "node:path";
 
 import { expect, test } from "../support/test";
 
@@ -23,7 +25,7 @@ test("a request is granted, another waits with its reason, and a release serves 
   await expect(answer).toContainText(/Leased 4g.24gb on GPU 0.*CUDA_VISIBLE_DEVICES=MIG-/);
   expect(machine.layout(0)).toBe("4g.24gb@0");
 
-  await page.getByLabel("Users (default: you)").fill("name,user\nA server,serving\nA class,students\n");
+  await page.getByLabel("Users (default: you)").fill('name,user\n"Lopez, Ana",serving\nBo,students\n');
   await ask("1g.6gb");
   await expect(deck.section("Waiting requests")).toContainText("There is no room");
   await deck.expectAccessible();
@@ -77,12 +79,15 @@ test("a draft that a job got in the way of is queued, and applies itself", async
 });
 
 test("the variables of an MPS seat can be seen after a reload", async ({ deck, machine, page }) => {
+  // MPS runs as the lease's owner, who must not be root, and must be able to enter the machine's directory.
+  const owner = userInfo().uid === 0 ? "research" : userInfo().username;
+  chmodSync(dirname(machine.file("empty", "")), 0o755);
   machine.migdeck("gpu", "2", "on-demand", "on");
   machine.migdeck("gpu", "2", "share", "mps", "--seats", "4");
   await deck.goTo("Requests");
   await page.getByLabel("Memory or profile").fill("4Gi");
   await page.getByLabel("Isolation").selectOption("MPS");
-  await page.getByLabel("Users (default: you)").fill("research");
+  await page.getByLabel("Users (default: you)").fill(owner);
   await deck.button("Request lease").click();
   const variables = await page.getByRole("status", { name: "Answer" }).getByText(/CUDA_MPS_PIPE_DIRECTORY=/).textContent();
   await page.reload();

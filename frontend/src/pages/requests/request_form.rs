@@ -4,9 +4,9 @@ use leptos::ev::SubmitEvent;
 use leptos::prelude::*;
 
 use migdeck_shared::api::{LeaseRequest, RequestStatus};
-use migdeck_shared::capacity::{Lease, Ledger, SharingMode, Term};
-use migdeck_shared::names::{self, Name};
-use migdeck_shared::{Problem, RequestId, text};
+use migdeck_shared::capacity::{Lease, Ledger, SharingMode, Size, Term};
+
+use migdeck_shared::{Problem, RequestId, names, text};
 
 use super::leases::{csv_link, usage_instructions};
 use super::{CapacityState, non_blank};
@@ -41,10 +41,10 @@ impl Fields {
             reason: non_blank(self.reason),
             ..LeaseRequest::default()
         };
-        if Name::parse(&self.size.get_untracked()).is_ok() {
-            request.profile = non_blank(self.size);
-        } else {
-            request.memory = non_blank(self.size);
+        let size = self.size.get_untracked();
+        match names::parse_size(&size)? {
+            Size::Profile(name) => request.profile = Some(name),
+            Size::MemoryMib(_) => request.memory = Some(size),
         }
         if let Some(users) = non_blank(self.users) {
             request.users = names::parse_class_list(&users)?;
