@@ -15,7 +15,7 @@ test("a request is granted, another waits with its reason, and a release serves 
   };
   await deck.goTo("Requests");
   await ask("20G");
-  await expect(answer).toContainText("The largest that could be is 2g.12gb");
+  await expect(answer).toContainText("The largest possible size is 2g.12gb");
   await page.getByRole("link", { name: "Sharing and quotas" }).click();
   await page.getByRole("group", { name: "GPU 0" }).getByRole("button", { name: "On-demand" }).click();
   await expect(page.getByRole("button", { name: "On-demand", pressed: true })).toHaveCount(1);
