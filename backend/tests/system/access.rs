@@ -147,7 +147,7 @@ fn a_token_is_stored_hashed_and_revoking_it_closes_its_socket() {
     rig.migdeck(&["token", "create", "viewer", "--role", "admin"])
         .failed_with(&["A token named viewer already exists."]);
     rig.migdeck(&["token", "create", "a b", "--role", "admin"])
-        .failed_with(&["can't be a token's name"]);
+        .failed_with(&["is not a valid token name"]);
     assert!(
         rig.migdeck(&["token", "list"])
             .succeeded()
