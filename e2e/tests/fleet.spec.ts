@@ -42,7 +42,7 @@ test("an admin finds room in the fleet, changes a node, rolls a preset out, and 
     await tab.goTo("Audit log");
     await page.getByLabel("Node").fill("gpu-a2");
     await page.keyboard.press("Enter");
-    await expect(tab.entries.filter({ hasText: "for the class" })).toContainText(/gpu-a2.*Create 1 on GPU 0 · admin/);
+    await expect(tab.entries.filter({ hasText: "for the class" })).toContainText(/admin.*gpu-a2.*Create 1 on GPU 0/);
     await expect(tab.entries.filter({ hasText: "gpu-a1" })).toHaveCount(0);
     await tab.expectAccessible();
     await page.goto(`data:text/html,<html lang="en"><title>Away</title><main><h1>Away</h1></main>`);

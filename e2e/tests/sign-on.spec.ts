@@ -47,8 +47,8 @@ test("single sign-on gives the highest role of someone's groups, and turns away 
   await tab.drag(tab.profile("2g.20gb"), 1, 0);
   await tab.apply("Create 1 on GPU 1");
   await tab.goTo("Audit log");
-  await expect(tab.entries.nth(0)).toContainText("Create 1 on GPU 1 · ana");
-  await expect(tab.entries.nth(2)).toContainText("· <img src=x onerror=alert(1)>\\u{202e}");
+  await expect(tab.entries.nth(0)).toContainText(/ana.*Create 1 on GPU 1/);
+  await expect(tab.entries.nth(2)).toContainText("<img src=x onerror=alert(1)>\\u{202e}");
   provider.stop();
 });
 
@@ -94,7 +94,7 @@ for (const [what, ending] of [["keeps", ""], ["takes off", "/"]]) {
       await page.keyboard.press("Control+y");
       await tab.beginApplying("Create 1 on GPU 1");
       await tab.review.getByRole("link", { name: "Audit entry" }).click();
-      await page.getByRole("link", { name: "This moment on the time line" }).click();
+      await page.getByRole("link", { name: "Show on the timeline" }).click();
       await page.reload();
       await expect(tab.section("Moment")).toContainText("Create 1 on GPU 1 · bo");
       await tab.button("Sign out").click();

@@ -1,6 +1,8 @@
 //! Extractors: the arguments that a handler can take. Unlike axum's own, they reject a request
 //! with a `Failure`.
 
+use std::error::Error;
+
 use axum::Json;
 use axum::body::Bytes;
 use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
@@ -116,7 +118,12 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for QueryParams<T>
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Reply<Self> {
         match Query::try_from_uri(&parts.uri) {
             Ok(Query(params)) => Ok(Self(params)),
-            Err(rejection) => Err(bad_url(&rejection.body_text())),
+            Err(rejection) => {
+                let cause = rejection.source().unwrap_or(&rejection);
+                Err(bad_url(&format!(
+                    "The URL has an invalid parameter: {cause}"
+                )))
+            }
         }
     }
 }

@@ -9,7 +9,7 @@ use migdeck_shared::capacity::Ledger;
 use migdeck_shared::draft::GpuEdit;
 use migdeck_shared::{GpuId, Problem, RequestId};
 
-use super::{Attempt, AuditService, clean_reason, gpus};
+use super::{Attempt, AuditService, clean_reason, gpus, requested};
 use crate::error_chain;
 use crate::node::leases::{LeaseManager, NewQueuedChange};
 use crate::node::sampler::LiveState;
@@ -39,7 +39,9 @@ impl LeaseService {
         self.manager
             .request(actor, request, reason.clone())
             .map_err(|problem| {
-                let attempt = Attempt::new(actor, "A request").with_reason(reason.as_deref());
+                let attempt = Attempt::new(actor, "A request")
+                    .with_reason(reason.as_deref())
+                    .requesting(requested::of_lease(request));
                 self.audit.refuse(attempt, problem)
             })
     }
@@ -65,8 +67,15 @@ impl LeaseService {
         change: &CapacityChange,
     ) -> Result<CapacityChanged, Problem> {
         self.try_change(actor, change).map_err(|problem| {
+            let requested = match change {
+                CapacityChange::Queue { gpus, edits, .. } => {
+                    requested::of_gpus(gpus, None).or(requested::of_edits(edits))
+                }
+                _ => None,
+            };
+            let what = describe(change);
             self.audit
-                .refuse(Attempt::new(actor, &describe(change)), problem)
+                .refuse(Attempt::new(actor, &what).requesting(requested), problem)
         })
     }
 

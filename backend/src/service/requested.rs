@@ -1,7 +1,7 @@
 //! Describes what a refused request asked for, for its audit entry.
 
-use migdeck_shared::api::GpuRequest;
-
+use migdeck_shared::api::{GpuRequest, LeaseRequest};
+use migdeck_shared::draft::GpuEdit;
 use migdeck_shared::{Goal, GpuId, GpuPlan, Wanted, text};
 
 /// What was asked of one GPU, or of all of them if `gpu` is `None`.
@@ -27,6 +27,22 @@ pub fn of_plans(plans: &[GpuPlan]) -> Option<String> {
                 .map(|plan| format!("{}: {}", plan.gpu, plan.after)),
         ),
     }
+}
+
+pub fn of_edits(edits: &[GpuEdit]) -> Option<String> {
+    join(edits.iter().map(|edit| {
+        let mut steps = Vec::from_iter(edit.mode.map(|mode| format!("MIG {mode}")));
+        steps.extend(edit.remove.iter().map(|place| format!("destroy {place}")));
+        let created = edit.add.iter().map(describe_instance);
+        steps.extend(created.map(|instance| format!("create {instance}")));
+        format!("{}: {}", edit.gpu, steps.join(", "))
+    }))
+}
+
+pub fn of_lease(request: &LeaseRequest) -> Option<String> {
+    let size = request.profile.as_ref().or(request.memory.as_ref())?;
+    let count = request.count.map_or(request.users.len(), usize::from);
+    Some(with_count(size, count.max(1)))
 }
 
 fn join(parts: impl Iterator<Item = String>) -> Option<String> {

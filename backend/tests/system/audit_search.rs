@@ -160,7 +160,7 @@ fn an_unknown_filter_value_gets_the_valid_ones() {
     let message = answer["message"].as_str().unwrap();
     assert_eq!(status, 400);
     assert!(
-        message.contains("kind: choose operation, mode_change"),
+        message.contains("an invalid parameter: kind: choose operation, mode_change"),
         "{message}"
     );
 }

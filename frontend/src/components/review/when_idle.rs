@@ -72,7 +72,11 @@ fn Footer(preview: StoredValue<QueuePreview>) -> impl IntoView {
     let navigator = use_navigator();
     let not_before = RwSignal::new(None);
     let gives_up_at = RwSignal::new(None);
+    let time_errors = [RwSignal::new(None::<String>), RwSignal::new(None)];
     let obstacle = Memo::new(move |_| {
+        if let Some(error) = time_errors.iter().find_map(|error| error.get()) {
+            return Some(Explanation::new("One of the times can't be read.", error));
+        }
         let plans = &preview.read_value().replay.plans;
         let no_change = plans.is_empty().then(|| {
             Explanation::new(
@@ -105,11 +109,13 @@ fn Footer(preview: StoredValue<QueuePreview>) -> impl IntoView {
             <TimeField
                 label="Earliest time (default: now)"
                 value=not_before
+                error=time_errors[0]
                 on_change=move |time| not_before.set(time)
             />
             <TimeField
                 label="Give up at (default: after a week)"
                 value=gives_up_at
+                error=time_errors[1]
                 on_change=move |time| gives_up_at.set(time)
             />
         </div>
