@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use crate::daemon::{Daemon, token};
+use crate::editing::{mig_uuid, migdeck};
 use crate::rig::{Rig, eventually};
 
 pub fn on_demand(gpus: &[&str]) -> (Rig, Daemon) {
@@ -368,4 +369,30 @@ fn a_request_that_waits_for_a_pin_names_it_and_keeps_nobody_waiting() {
     );
     rig.migdeck(&["request", "--memory", "5G", "--no-wait"])
         .succeeded();
+}
+
+#[test]
+fn a_compute_instance_is_leased_protected_and_ends_with_its_device() {
+    let (rig, _daemon) = on_demand(&["a100-40gb: 3g.20gb@4[1!,1,1]"]);
+    let request = || migdeck(&rig, "request --profile 1c.3g.20gb --no-wait");
+    let uuids = [request().succeeded(), request().succeeded()];
+    assert_eq!(
+        uuids.map(|uuid| uuid.trim().to_owned()),
+        [1, 2].map(|compute| mig_uuid(&rig, 0, 0, compute))
+    );
+    request().failed_with(&["no room"]);
+    migdeck(&rig, "request --profile 2c.3g.20gb").failed_with(&["has a compute instance", "split"]);
+    migdeck(&rig, "gpu 0 split 4 1c,2c").failed_with(&["lease"]);
+    assert_eq!(rig.calls().len(), 0);
+    assert!(
+        migdeck(&rig, "leases")
+            .succeeded()
+            .contains("1c.3g.20gb on GPU 0")
+    );
+
+    rig.edit(|machine| machine.gpus[0].instances[0].compute.pop());
+    eventually("one lease to end", || {
+        (listed(&rig, "leases").len() == 1).then_some(())
+    });
+    assert_eq!(listed(&rig, "leases")[0]["uuid"], mig_uuid(&rig, 0, 0, 1));
 }

@@ -45,6 +45,9 @@ pub fn admit(
         .iter()
         .rfind(|size| !size.name.contains('+'))
         .or(sizes.last());
+    if let Some(problem) = no_such_compute_instance(request, modes) {
+        return Err(problem);
+    }
     Err(match largest {
         Some(largest) => no_such_size(request, modes, largest, &sizes),
         None => nothing_offered(request, modes, ledger),
@@ -95,6 +98,24 @@ fn require_within_quotas(
         )),
         None => Ok(()),
     }
+}
+
+/// The refusal, if the request is for a part of an instance.
+fn no_such_compute_instance(request: &Request, modes: &[SharingMode]) -> Option<Problem> {
+    let Size::Profile(written) = &request.size else {
+        return None;
+    };
+    let name = Name::parse(written).ok()?;
+    let is_part = name.compute.is_some_and(|compute| compute != name.slices);
+    (is_part && modes.contains(&SharingMode::Instance)).then(|| {
+        Problem::new(
+            Code::DoesNotFit,
+            format!(
+                "No GPU here has a compute instance {written}, and a request can't create one."
+            ),
+            "Ask for a whole instance, or ask an operator to run `migdeck gpu GPU split`.",
+        )
+    })
 }
 
 fn too_many(request: &Request, most: usize, ledger: &Ledger) -> Problem {

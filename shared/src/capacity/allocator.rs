@@ -42,6 +42,7 @@ impl<'a> Allocator<'a> {
                 .map(|lease| lease.expires_at_ms.saturating_sub(now_ms))
                 .max()
                 .unwrap_or(0);
+            mig_gpu.counts_holds = true;
             let held = mig_gpu.held_instances().map(|live| &live.place);
             mig_gpu.usage = Usage::of(mig_gpu.board, held);
             if ledger
@@ -147,6 +148,9 @@ impl<'a> Allocator<'a> {
                 }
             }
         }
+        if choices.is_empty() {
+            return self.allocate_compute(request, matching);
+        }
         let (_, position, placement) = choices
             .into_iter()
             .min_by(|(a, ..), (b, ..)| (self.ranking)(a, b))?;
@@ -155,6 +159,7 @@ impl<'a> Allocator<'a> {
         Some(Grant {
             gpu: mig_gpu.gpu.id.clone(),
             place: Some(placement.place()),
+            compute: None,
             way: SharingMode::Instance,
             memory_mib: placement.profile.memory_mib,
             sm_percent: None,

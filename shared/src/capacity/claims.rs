@@ -73,7 +73,7 @@ impl Blockers {
                 .map(Hold::title),
             without_lease: held
                 .iter()
-                .filter(|live| !live.holds.iter().any(Hold::is_lease))
+                .filter(|live| !live.all_holds().any(Hold::is_lease))
                 .count(),
             total: held.len(),
         }
@@ -108,6 +108,7 @@ impl Allocator<'_> {
         let changes = before.mig_gpus.iter().zip(after.mig_gpus);
         for (mig_gpu, (before, after)) in self.mig_gpus.iter_mut().zip(changes) {
             mig_gpu.usage = after.usage;
+            mig_gpu.allocated_compute = after.allocated_compute;
             mig_gpu.reserved |= after.reserved & !before.reserved;
         }
         let changes = before.shared_devices.iter().zip(after.shared_devices);

@@ -1,7 +1,7 @@
 //! Leases and shares as holds.
 
 use super::{Lease, Ledger};
-use crate::{Gpu, GpuUuid, Hold, Owner, Place};
+use crate::{ComputeInstance, Gpu, GpuUuid, Hold, Owner, Place};
 
 impl Hold {
     pub fn is_lease(&self) -> bool {
@@ -37,10 +37,14 @@ impl Ledger {
             let place = Some(&live.place);
             let leases = self.leases_on(uuid, place, now_ms);
             flag_strangers(&mut live.holds, &leases);
+            let whole = leases_of(&leases, None);
             for compute in &mut live.compute {
-                flag_strangers(&mut compute.holds, &leases);
+                let own = leases_of(&leases, Some(compute.geometry));
+                let users = if own.is_empty() { &whole } else { &own };
+                flag_strangers(&mut compute.holds, users);
+                replace_leases(&mut compute.holds, &own);
             }
-            self.replace_reservations(&mut live.holds, &leases, uuid, place);
+            self.replace_reservations(&mut live.holds, &whole, uuid, place);
         }
     }
 
@@ -58,14 +62,8 @@ impl Ledger {
         gpu: &GpuUuid,
         place: Option<&Place>,
     ) {
-        holds.retain(|hold| !hold.is_lease() && !hold.is_share());
-        for lease in leases {
-            let owner = Owner::Lease {
-                id: lease.id.clone(),
-                of: lease.owner.name.clone(),
-            };
-            holds.push(Hold::Reservation { owner });
-        }
+        holds.retain(|hold| !hold.is_share());
+        replace_leases(holds, leases);
         for share in &self.shares {
             if share.gpu == *gpu && share.place.as_ref() == place {
                 let owner = Owner::Shared {
@@ -75,6 +73,23 @@ impl Ledger {
                 holds.push(Hold::Reservation { owner });
             }
         }
+    }
+}
+
+/// The leases on one compute instance, or with `None` those on the instance as a whole.
+fn leases_of<'a>(leases: &[&'a Lease], compute: Option<ComputeInstance>) -> Vec<&'a Lease> {
+    let is_on_it = |lease: &&Lease| lease.grant.compute == compute;
+    leases.iter().copied().filter(is_on_it).collect()
+}
+
+fn replace_leases(holds: &mut Vec<Hold>, leases: &[&Lease]) {
+    holds.retain(|hold| !hold.is_lease());
+    for lease in leases {
+        let owner = Owner::Lease {
+            id: lease.id.clone(),
+            of: lease.owner.name.clone(),
+        };
+        holds.push(Hold::Reservation { owner });
     }
 }
 

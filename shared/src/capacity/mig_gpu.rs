@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use super::name_match::NameMatch;
 use super::{Request, Size};
 use crate::planner::Usage;
-use crate::{Board, Goal, Gpu, Hold, LiveInstance, Mode, Place, Profile, Wanted};
+use crate::{Board, ComputeInstance, Goal, Gpu, Hold, LiveInstance, Mode, Place, Profile, Wanted};
 
 /// What a [`Ranking`] knows about one placement that could serve a request.
 pub struct Candidate {
@@ -84,6 +84,10 @@ pub(super) struct MigGpu<'a> {
     pub reserved: u64,
     /// The time from now until its last lease ends.
     pub leased_for_ms: u64,
+    /// False while the allocator assumes that every lease and job has ended.
+    pub counts_holds: bool,
+    /// The compute instances that have been allocated, with the places of their instances.
+    pub allocated_compute: Vec<(Place, ComputeInstance)>,
 }
 
 impl<'a> MigGpu<'a> {
@@ -105,6 +109,8 @@ impl<'a> MigGpu<'a> {
             usage: Usage::of(board, shared),
             reserved: 0,
             leased_for_ms: 0,
+            counts_holds: false,
+            allocated_compute: Vec::new(),
         })
     }
 
@@ -150,6 +156,11 @@ impl<'a> MigGpu<'a> {
                 start,
             })
         })
+    }
+
+    pub fn placement_of(&self, place: &Place) -> Option<Placement<'a>> {
+        self.all_placements()
+            .find(|placement| placement.place() == *place)
     }
 
     /// The placements that would serve the request if nothing held them. Where the GPU can't be

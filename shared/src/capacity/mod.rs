@@ -3,6 +3,7 @@
 mod admission;
 mod allocator;
 mod claims;
+mod compute;
 mod holds;
 mod mig_gpu;
 mod name_match;
@@ -31,7 +32,7 @@ pub use unserved::{UnservedOutcome, UnservedRequest};
 pub use wait_reason::{Shortage, WaitReason};
 
 use crate::api::Actor;
-use crate::{GpuId, GpuUuid, LeaseId, Place, Problem, RequestId, text};
+use crate::{ComputeInstance, GpuId, GpuUuid, LeaseId, Place, Problem, RequestId, names, text};
 
 /// How many owners a request's description names.
 const MAX_NAMED_OWNERS: usize = 5;
@@ -138,6 +139,7 @@ impl fmt::Display for Size {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::MemoryMib(mib) => f.write_str(&text::memory(*mib)),
+            Self::Profile(id) if names::profile_id(id).is_some() => write!(f, "profile {id}"),
             Self::Profile(name) => f.write_str(name),
         }
     }
@@ -252,8 +254,11 @@ impl fmt::Display for Request {
 pub struct Grant {
     pub gpu: GpuId,
     pub place: Option<Place>,
+    /// Present if only one compute instance of a split instance is leased.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub compute: Option<ComputeInstance>,
     pub way: SharingMode,
-    /// What counts against quotas.
+    /// The memory of the instance, or of the seat.
     pub memory_mib: u64,
     /// The share of the SMs, under MPS.
     pub sm_percent: Option<u8>,
@@ -269,7 +274,11 @@ impl Grant {
 impl fmt::Display for Grant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let device = self.place.as_ref().map_or(self.gpu.to_string(), |place| {
-            format!("{} on {}", place.profile, self.gpu)
+            let name = match self.compute {
+                Some(compute) => names::of_compute(&place.profile, compute.slices),
+                None => place.profile.clone(),
+            };
+            format!("{name} on {}", self.gpu)
         });
         match self.way {
             SharingMode::Instance => f.write_str(&device),

@@ -87,6 +87,7 @@ impl<'a> SharedDevice<'a> {
         Some(Grant {
             gpu: self.gpu.id.clone(),
             place: self.share.place.clone(),
+            compute: None,
             way: request.way,
             memory_mib,
             sm_percent: is_mps.then_some(request.sm_percent.unwrap_or(equal_part)),

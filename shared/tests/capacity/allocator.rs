@@ -139,3 +139,23 @@ fn a_profile_id_is_served_unless_it_is_unknown_or_has_several_meanings() {
     node.ask("cem", "99");
     assert_eq!(node.admit_last().unwrap_err().code, Code::UnknownProfile);
 }
+
+#[test]
+fn an_idle_compute_instance_is_leased_beside_a_busy_one_and_only_once() {
+    let mut node = Node::new(&["4g.24gb@0[1,1,1,1]", "4g.24gb@0[2,1!,1]"]);
+    node.ask("ana", "1c.4g.24gb").owners = vec![person("ana"); 5];
+    let grants = node.decide().next.unwrap().1;
+    let chosen: Vec<(u32, u8)> = grants
+        .iter()
+        .map(|grant| (grant.gpu.index, grant.compute.unwrap().start))
+        .collect();
+    assert_eq!(chosen, [(1, 3), (0, 0), (0, 1), (0, 2), (0, 3)]);
+    node.add_lease("ben", grants[0].clone());
+    assert_eq!(
+        node.shortage(0),
+        Shortage::Partial {
+            available: 4,
+            wanted: 5
+        }
+    );
+}

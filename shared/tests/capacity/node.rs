@@ -45,6 +45,7 @@ impl Node {
         let grant = Grant {
             gpu: gpu.id.clone(),
             place: Some(place.clone()),
+            compute: None,
             way: SharingMode::Instance,
             memory_mib: gpu.memory_of(Some(place)).unwrap(),
             sm_percent: None,

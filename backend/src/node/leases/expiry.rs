@@ -5,7 +5,7 @@ use std::fmt;
 
 use migdeck_shared::api::{Actor, Channel, Entry};
 use migdeck_shared::capacity::{Lease, Ledger, Request, UnservedOutcome};
-use migdeck_shared::{Gpu, GpuUuid, Mode, Place, Problem};
+use migdeck_shared::{ComputeInstance, Gpu, GpuUuid, Layout, Mode, Place, Problem};
 use parking_lot::MutexGuard;
 
 use super::unserved::record_unserved;
@@ -38,11 +38,12 @@ impl fmt::Display for EndReason {
     }
 }
 
-/// An instance, or with no place a whole GPU.
+/// An instance or one of its compute instances, or with no place a whole GPU.
 #[derive(PartialEq)]
 struct Device<'a> {
     gpu: &'a GpuUuid,
     place: Option<&'a Place>,
+    compute: Option<ComputeInstance>,
 }
 
 impl<'a> Device<'a> {
@@ -50,16 +51,31 @@ impl<'a> Device<'a> {
         Self {
             gpu,
             place: place.as_ref(),
+            compute: None,
         }
     }
 
     fn of(lease: &'a Lease) -> Self {
-        Self::new(&lease.grant.gpu.uuid, &lease.grant.place)
+        Self {
+            compute: lease.grant.compute,
+            ..Self::new(&lease.grant.gpu.uuid, &lease.grant.place)
+        }
     }
 
     fn uuid(&self, gpus: &[Gpu]) -> Option<String> {
         let gpu = gpus.iter().find(|gpu| gpu.id.uuid == *self.gpu)?;
-        Some(gpu.device(self.place)?.to_owned())
+        match self.place.zip(self.compute) {
+            Some((place, compute)) => gpu.compute_instance(place, compute)?.uuid.clone(),
+            None => gpu.device(self.place).map(str::to_owned),
+        }
+    }
+
+    fn is_in(&self, layout: &Layout) -> bool {
+        let instance = self.place.and_then(|place| layout.get(place));
+        instance.is_some_and(|instance| {
+            self.compute
+                .is_none_or(|compute| instance.compute.contains(&compute))
+        })
     }
 }
 
@@ -115,7 +131,7 @@ impl LeaseManager {
             return false;
         };
         let is_in_sample = match device.place {
-            Some(place) => gpu.instance(place).is_some(),
+            Some(_) => device.is_in(&gpu.layout()),
             None => gpu.device(None).is_some(),
         };
         if is_in_sample || gpu.problem.is_some() {
@@ -133,7 +149,7 @@ impl LeaseManager {
             }
         };
         let is_in_baseline = match device.place {
-            Some(place) => baseline.seen.layout.get(place).is_some(),
+            Some(_) => device.is_in(&baseline.seen.layout),
             None => baseline.seen.mig.is_none_or(|mig| mig.current == Mode::Off),
         };
         !is_in_baseline && !baseline.restore_due

@@ -191,13 +191,13 @@ fn available_device<'a>(grant: &Grant, gpus: &'a [Gpu]) -> Result<&'a str, Probl
     }
     let place = grant.place.as_ref();
     let is_available = match grant.way {
-        SharingMode::Instance => gpu.holds_on(place).next().is_none(),
+        SharingMode::Instance => grant.holds(gpu).is_empty(),
         SharingMode::Mps | SharingMode::TimeSlicing => gpu.holds_on(place).any(Hold::is_share),
     };
     if !is_available {
         return Err(stale());
     }
-    gpu.device(place).ok_or_else(stale)
+    grant.device(gpu).ok_or_else(stale)
 }
 
 /// A seat may have been taken since the decision, or the device's sharing changed.

@@ -96,6 +96,7 @@ impl LeaseManager {
             let grant = Grant {
                 gpu: gpu.id.clone(),
                 place: device.place.cloned(),
+                compute: None,
                 way: mode,
                 memory_mib: gpu.memory_of(device.place).unwrap_or(0),
                 sm_percent: None,

@@ -133,7 +133,7 @@ fn plans(job: &GrantJob, gpus: &[Gpu]) -> Result<Vec<GpuPlan>, Problem> {
         let places: Vec<&Place> = job
             .grants
             .iter()
-            .filter(|grant| grant.gpu.uuid == gpu.id.uuid)
+            .filter(|grant| grant.gpu.uuid == gpu.id.uuid && grant.compute.is_none())
             .filter_map(|grant| grant.place.as_ref())
             .collect();
         if places.iter().all(|place| gpu.device(Some(place)).is_some()) {
