@@ -194,7 +194,7 @@ pub fn hold_resolver(
     let on_demand = settings.on_demand.clone();
     let stored = StoredHolds {
         store,
-        is_on_demand: Box::new(move |index| on_demand.has(index)),
+        is_on_demand: Box::new(move |gpu| on_demand.has(gpu)),
         clock,
     };
     HoldResolver {

@@ -2,19 +2,23 @@
 
 use std::str::FromStr;
 
+use migdeck_shared::{Gpu, names};
 use serde::Deserialize;
 
 /// The GPUs that lease requests may reshape. In migdeck.toml it may also be a number or an array.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(try_from = "toml::Value")]
 pub struct OnDemand {
-    is_all: bool,
-    indices: Vec<u32>,
+    /// `all`, or an index, a UUID or a PCI bus id each.
+    names: Vec<String>,
 }
 
 impl OnDemand {
-    pub fn has(&self, index: u32) -> bool {
-        self.is_all || self.indices.contains(&index)
+    pub fn has(&self, gpu: &Gpu) -> bool {
+        let only_it = std::slice::from_ref(gpu);
+        self.names
+            .iter()
+            .any(|name| names::find_gpu(only_it, name).is_ok())
     }
 }
 
@@ -25,13 +29,10 @@ impl FromStr for OnDemand {
         let mut gpus = Self::default();
         // Brackets and quotes separate too, so that a TOML value can be read from its text.
         for word in written.split([',', ' ', '[', ']', '"']) {
-            if word.eq_ignore_ascii_case("all") {
-                gpus.is_all = true;
+            if names::is_all(word) || names::identifies_one_gpu(word) {
+                gpus.names.push(word.to_owned());
             } else if !word.is_empty() && !word.eq_ignore_ascii_case("none") {
-                let index = word
-                    .parse()
-                    .map_err(|_| "write all, or GPU indices such as 0,2")?;
-                gpus.indices.push(index);
+                return Err("write all, or GPU indices such as 0,2, UUIDs or PCI bus ids");
             }
         }
         Ok(gpus)

@@ -32,7 +32,7 @@ pub struct Options {
     /// The GPUs that migdeck may change: all, none, or indices or UUIDs. The others are read-only [default: all]
     #[arg(long, global = true, env = "MIGDECK_MANAGE", value_name = "GPUS")]
     pub manage: Option<Manage>,
-    /// The GPUs that requests may reshape, in addition to those that an admin has marked: all, or indices
+    /// The GPUs that requests may reshape, in addition to those that an admin has marked: all, or indices, UUIDs or PCI bus ids
     #[arg(long, global = true, env = "MIGDECK_ON_DEMAND", value_name = "GPUS")]
     pub on_demand: Option<OnDemand>,
     /// The prefix of /proc and /run, for a container that mounts the host's [default: /]

@@ -14,15 +14,15 @@ use crate::store::{Baseline, GpuRecords, Store};
 /// Adds pins, leases, the cordon, and how the GPU compares with its baseline.
 pub struct StoredHolds {
     pub store: Arc<Store>,
-    /// Whether the options make the GPU at an index on-demand. An admin can mark more in the store.
-    pub is_on_demand: Box<dyn Fn(u32) -> bool + Send + Sync>,
+    /// Whether the options make a GPU on-demand. An admin can mark more in the store.
+    pub is_on_demand: Box<dyn Fn(&Gpu) -> bool + Send + Sync>,
     pub clock: Clock,
 }
 
 impl HoldSource for StoredHolds {
     fn mark(&self, _: &Host, _: &Card, gpu: &mut Gpu, _: Freshness) -> Result<(), String> {
         gpu.restores = gpu.mig.is_some();
-        gpu.on_demand = (self.is_on_demand)(gpu.id.index);
+        gpu.on_demand = (self.is_on_demand)(gpu);
         if !self.store.exists() {
             return Ok(());
         }

@@ -23,6 +23,14 @@ fn the_command_line_and_the_api_name_gpus_in_the_same_ways() {
         assert_eq!(plan["gpus"].as_array().unwrap().len(), count, "{plan}");
         assert_eq!(plan["gpus"][count - 1]["gpu"]["uuid"], uuid);
     }
+    for name in [bus_id, &uuid[..12]] {
+        let state = rig.json(&["status", "--on-demand", name, "--data-dir", "other"]);
+        let gpus = &state["nodes"][0]["gpus"];
+        assert_eq!(
+            [&gpus[0]["on_demand"], &gpus[1]["on_demand"]],
+            [false, true]
+        );
+    }
     let managed = rig.json(&["status", "--manage", &uuid[..12], "--data-dir", "other"]);
     let gpus = &managed["nodes"][0]["gpus"];
     assert_eq!(

@@ -9,6 +9,13 @@ pub fn is_all(written: &str) -> bool {
     written.trim().eq_ignore_ascii_case("all")
 }
 
+/// Whether the text is an index, a PCI bus id or enough of a UUID to mean one GPU on any node. This
+/// is for options that are read before the GPUs are known.
+pub fn identifies_one_gpu(written: &str) -> bool {
+    let is_uuid = written.starts_with("GPU-") && written.len() >= "GPU-12345678".len();
+    is_uuid || parse_index(written).is_some() || PciAddress::parse(written).is_some()
+}
+
 /// The GPUs that `written` names, each once and in the order of `gpus`. There is at least one.
 ///
 /// It is `all`, or a list with commas. An item is an index, a range of indices such as `0-3`, a PCI

@@ -11,7 +11,7 @@ pub mod time;
 mod uuid;
 
 pub use class_list::parse_class_list;
-pub use gpu::{find_gpu, find_gpus, is_all};
+pub use gpu::{find_gpu, find_gpus, identifies_one_gpu, is_all};
 pub use instance::{NamedInstance, find_instances, parse_split};
 pub use memory::{parse_memory, parse_quota, parse_size};
 pub use mode::parse_mode;
