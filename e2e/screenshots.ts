@@ -53,12 +53,12 @@ async function tour(browser: Browser, size: keyof typeof SIZES, colorScheme: "li
     await deck.inspector.getByText("This node in slurm.conf").scrollIntoViewIfNeeded();
     await shoot("lines");
     await deck.goTo("Layouts");
-    await page.getByLabel("Under the name").fill("weekday");
-    await deck.button("Save the preset").click();
+    await page.getByLabel("Preset name").fill("weekday");
+    await deck.button("Save preset").click();
     await deck.button("Remove weekday").waitFor();
     await shoot("presets", true);
     await page.getByRole("article", { name: "all-balanced" }).getByRole("link", { name: "Apply…" }).click();
-    await deck.button("Choose all that can change").click();
+    await deck.button("Select all available GPUs").click();
     await shoot("targets", true);
     await page.getByRole("link", { name: "Gallery" }).click();
     await page.getByLabel("GPU", { exact: true }).selectOption({ index: 1 });
@@ -74,9 +74,11 @@ async function tour(browser: Browser, size: keyof typeof SIZES, colorScheme: "li
     await deck.button("Destroy when idle…").click();
     await shoot("when-idle");
     await deck.button("Queue this change").click();
+    await deck.tile(0, "3g.40gb").getByText("queued").waitFor();
+    await deck.goTo("Requests");
     await page.getByLabel("Memory or profile").fill("70G");
-    await deck.button("Ask for a lease").click();
-    await deck.section("Queue").waitFor();
+    await deck.button("Request lease").click();
+    await deck.section("Waiting requests").waitFor();
     await shoot("requests", true);
     await page.getByRole("link", { name: "Sharing and quotas" }).click();
     await shoot("sharing", true);
@@ -87,7 +89,7 @@ async function tour(browser: Browser, size: keyof typeof SIZES, colorScheme: "li
     machine.migdeck("token", "create", "nightly", "--role", "viewer");
     await deck.goTo("Timeline");
     await deck.section("Errors and gaps").waitFor();
-    await shoot("time-line", true);
+    await shoot("timeline", true);
     await deck.goTo("Settings");
     await deck.button("Revoke nightly").waitFor();
     await shoot("settings", true);

@@ -156,7 +156,7 @@ fn wait_for_socket(data_dir: &Path) -> Result<bool, Problem> {
                 return Err(Problem::new(
                     Code::NoPrivilege,
                     format!(
-                        "The daemon's socket {} is closed to this user.",
+                        "The daemon's socket {} can't be opened by this user.",
                         path.display()
                     ),
                     "Run the command with sudo, or give your group a role with the daemon's socket-roles.",
@@ -201,7 +201,7 @@ fn no_answer(cause: reqwest::Error) -> Problem {
     Problem::new(
         Code::Unreachable,
         format!("The daemon did not answer ({cause})."),
-        "An operation that had begun ends without this command. See `migdeck status` and the audit log.",
+        "An operation that has started continues without this command. See `migdeck status` and the audit log.",
     )
     .caused_by(cause)
 }

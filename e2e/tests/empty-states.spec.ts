@@ -22,6 +22,7 @@ test.describe("with GPUs that can't be partitioned now", () => {
     machine.sim("break", 2, 15);
     await expect(deck.gpu(2)).toContainText(/fallen off the bus.*last read \d+ s ago/);
     await expect(deck.tile(2, "3g.71gb")).toBeVisible();
+    await expect(deck.section("Processes")).toContainText("The list may be incomplete for GPU 2.");
     await deck.expectAccessible();
     machine.sim("break", 2);
     machine.sim("set", "--privilege", "none");

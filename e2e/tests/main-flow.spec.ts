@@ -57,7 +57,7 @@ test("by mouse drag, from the palette to the audit log", async ({ deck, machine,
   await deck.tile(0, "1g.10gb at slice 3").click();
   await expect(deck.inspector).toContainText(/Created \d+ s ago by admin/);
   await page.getByRole("link", { name: "Audit log", exact: true }).click();
-  const entry = page.getByRole("group").filter({ hasText: ACTION });
+  const entry = deck.entries.filter({ hasText: ACTION });
   await expect(entry).toContainText("Two notebooks <b>for Monday</b>");
   await entry.getByText(ACTION).click();
   await expect(entry.getByRole("img", { name: "Before: MIG on, 2g.20gb@0 2g.20gb@2 3g.40gb@4" })).toBeVisible();

@@ -39,7 +39,7 @@ test("one that turns busy after Apply was pressed is caught by the daemon", asyn
   await expect(deck.review.getByRole("alert")).toContainText("is busy with latecomer");
   expect(machine.calls()).toEqual([]);
   await page.goto(`${machine.origin}/audit`);
-  await expect(page.getByRole("group").filter({ hasText: REPLACE })).toContainText("Refused");
+  await expect(deck.entries.filter({ hasText: REPLACE })).toContainText("Refused");
 });
 
 test("a step that fails is undone, and the draft is kept for another try", async ({ deck, machine }) => {

@@ -58,7 +58,7 @@ test("a wrong secret, a forged return and a provider that is down each fail with
   await machine.start("serve", ...options(machine, provider, "wrong"));
   provider.admit(machine.origin, PEOPLE);
   await page.goto(`${machine.origin}/login/oidc/callback?code=mine&state=mine`);
-  await expect(page.getByRole("alert")).toContainText("begun in another browser");
+  await expect(page.getByRole("alert")).toContainText("started in another browser");
   await throughProvider(page, "ana");
   await expect(page.getByRole("alert")).toContainText("Single sign-on failed");
   expect(machine.migdeck("audit", "show", "3")).toContain("invalid_client");

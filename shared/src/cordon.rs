@@ -35,7 +35,7 @@ impl Gpu {
         let remedy = match cordon.recovery {
             Some(recovery) => format!("{} Then run {command}.", recovery.advice(self.id.index)),
             None => format!(
-                "It takes no new leases and no automatic changes until someone runs {command}."
+                "It gets no new leases and no automatic changes until someone runs {command}."
             ),
         };
         Some(Problem::new(
@@ -91,7 +91,7 @@ pub fn not_managed(index: u32) -> Problem {
         Code::ReadOnly,
         format!("GPU {index} is read-only, because --manage does not name it."),
         format!(
-            "Add {index} to --manage, or to manage in migdeck.toml, \
+            "Add {index} to --manage, or to the manage setting in migdeck.toml, \
              and restart the daemon if one runs."
         ),
     )

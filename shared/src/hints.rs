@@ -85,11 +85,11 @@ fn shrink_oversized(gpu: &Gpu, board: &Board, live: &LiveInstance, track: &Track
     let name = text::place(Some(board), &live.place);
     let sms = match track.peak_activity {
         Some(percent) => format!(" and {percent}% of its SMs"),
-        None => "; its use of SMs is unknown".into(),
+        None => "; its SM use is unknown".into(),
     };
     Some(Hint {
         text: format!(
-            "In {} of work, {name} used at most {}{sms}. A {} would hold that.",
+            "In {} of work, {name} used at most {}{sms}. A {} would be enough.",
             text::duration(track.busy_for_ms),
             text::memory(peak_mib),
             smaller.name

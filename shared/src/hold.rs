@@ -155,8 +155,12 @@ impl Process {
 
     /// The first argument that is not an option, without its directory.
     fn first_argument_name(&self) -> Option<&str> {
-        let mut arguments = self.command.as_deref()?.split(' ').skip(1);
-        let path = arguments.find(|word| !word.is_empty() && !word.starts_with('-'))?;
+        let arguments = self.command.as_deref()?.split(' ').skip(1);
+        let is_operand = |word: &str| !word.is_empty() && !word.starts_with('-');
+        // What follows `-c` is source code, and not the name of a script.
+        let path = arguments
+            .take_while(|word| *word != "-c")
+            .find(|word| is_operand(word))?;
         path.rsplit('/').next()
     }
 }

@@ -1,7 +1,7 @@
 //! Who is on an instance or a GPU, in the words of a tile.
 
 use crate::text::{self, escape_unsafe};
-use crate::{Hold, Owner, Process};
+use crate::{Gpu, Hold, Owner, Process};
 
 /// A summary of the holds of one instance or GPU.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -70,6 +70,28 @@ fn describe_processes(processes: &[&Process], reservations: &[&Owner]) -> String
         owner.map(|owner| escape_unsafe(&owner.to_string())),
         (processes.len() > 1).then(|| format!("+{} more", processes.len() - 1)),
     ])
+}
+
+/// A sentence for each reason why a list of the processes on these GPUs may be incomplete.
+pub fn process_list_gaps(gpus: &[Gpu]) -> Vec<String> {
+    let mut gaps = Vec::new();
+    for gpu in gpus {
+        let unknown = gpu
+            .all_holds()
+            .into_iter()
+            .find_map(|held| match held.hold {
+                Hold::Unknown { cause } => Some(format!("{}.", text::capitalised(&cause))),
+                _ => None,
+            });
+        let problem = gpu.problem.as_ref().map(ToString::to_string);
+        if let Some(cause) = problem.or(unknown) {
+            gaps.push(format!(
+                "The list may be incomplete for {}. {cause}",
+                gpu.id
+            ));
+        }
+    }
+    gaps
 }
 
 /// The names in the order in which they first appear.

@@ -41,9 +41,7 @@ impl Recovery {
     pub fn advice(self, index: u32) -> String {
         match self {
             Self::Nothing => "The GPU needs no action.".into(),
-            Self::RestartProgram => {
-                "Restart the program that it struck. The GPU needs no action.".into()
-            }
+            Self::RestartProgram => "Restart the affected program. The GPU needs no action.".into(),
             Self::Investigate => "Read its details in the kernel log (dmesg), \
                  and look them up in NVIDIA's Xid catalogue."
                 .into(),

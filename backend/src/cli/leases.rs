@@ -1,7 +1,7 @@
 //! `migdeck leases`.
 
 use migdeck_shared::capacity::{Lease, Ledger};
-use migdeck_shared::{Gpu, Hold, Problem, text};
+use migdeck_shared::{Gpu, Hold, Problem};
 
 use super::context::{Access, Context};
 use crate::clock;
@@ -51,11 +51,11 @@ fn lease_row(lease: &Lease) -> [String; 5] {
 
 fn print_waiting_requests(ledger: &Ledger) {
     let rows = ledger.waiting.iter().map(|request| {
-        let owners = text::list(request.owners.iter().map(|owner| &owner.name), "and");
+        let owners = request.owner_names();
         [
             request.id.to_string(),
             request.actor.label(),
-            format!("{request} for {owners:.40}"),
+            format!("{request} for {owners}"),
             clock::local(request.asked_at_ms),
             request.waits_for.to_string(),
         ]

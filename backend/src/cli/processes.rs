@@ -32,28 +32,6 @@ pub fn rows(gpus: &[Gpu], now_ms: u64) -> Vec<ProcessRow> {
     rows
 }
 
-/// A sentence for each reason why the list may lack processes.
-pub fn gaps(gpus: &[Gpu]) -> Vec<String> {
-    let mut gaps = Vec::new();
-    for gpu in gpus {
-        let unknown = gpu
-            .all_holds()
-            .into_iter()
-            .find_map(|held| match held.hold {
-                Hold::Unknown { cause } => Some(format!("{}.", text::capitalised(&cause))),
-                _ => None,
-            });
-        let problem = gpu.problem.as_ref().map(ToString::to_string);
-        if let Some(cause) = problem.or(unknown) {
-            gaps.push(format!(
-                "The list may be incomplete for {}. {cause}",
-                gpu.id
-            ));
-        }
-    }
-    gaps
-}
-
 impl ProcessRow {
     fn of(gpu: &Gpu, held: HoldAt, now_ms: u64) -> Option<Self> {
         let Hold::Process(process) = held.hold else {

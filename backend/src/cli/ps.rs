@@ -1,6 +1,7 @@
 //! `migdeck ps`.
 
 use migdeck_shared::Problem;
+use migdeck_shared::occupants::process_list_gaps;
 use serde::Serialize;
 
 use super::context::{Access, Context};
@@ -21,7 +22,7 @@ pub fn run(context: &Context) -> Result<(), Problem> {
     let node = node_of(snapshot)?;
     let report = Report {
         processes: processes::rows(&node.gpus, now_ms),
-        warnings: processes::gaps(&node.gpus),
+        warnings: process_list_gaps(&node.gpus),
     };
     if context.as_json {
         json(&report);

@@ -70,7 +70,7 @@ impl Member {
         }
         match known {
             Some(report) => report.clone(),
-            None => stale("It has not been heard from yet."),
+            None => stale("It has not answered yet."),
         }
     }
 }

@@ -91,7 +91,7 @@ impl NodeClient {
         if response.status() == StatusCode::UNAUTHORIZED {
             return Err(Problem::new(
                 Code::Unreachable,
-                format!("{} does not take this hub's token.", self.name),
+                format!("{} does not accept this hub's token.", self.name),
                 "Outside Kubernetes, make a new one there with \
                  `migdeck token create hub --role admin --expires never`.",
             ));

@@ -49,7 +49,9 @@ impl Invalid {
                 "Start the daemon with TLS. http works on loopback only, as through `ssh -L`."
             }
             Self::Fingerprint => "Copy the 64 digits that the daemon prints at its start.",
-            Self::Token => "Copy all that `migdeck token create` prints on that machine.",
+            Self::Token => {
+                "Copy the whole token that `migdeck token create` prints on that machine."
+            }
         }
     }
 }
@@ -68,7 +70,7 @@ pub fn read_list(path: &Path) -> Result<BTreeMap<String, Listing>, Problem> {
         problem_at(offset, before_quoted_value(error.message()), FORMAT_ADVICE)
     })?;
     if tables.is_empty() {
-        return Err(problem_at(0, "it lists no daemon", FORMAT_ADVICE));
+        return Err(problem_at(0, "it lists no daemons", FORMAT_ADVICE));
     }
 
     let mut listings = BTreeMap::new();

@@ -17,8 +17,9 @@ use crate::node::executor::{Guard, GuardContext};
 use crate::node::holds::HoldResolver;
 
 const FAILED_BEFORE_REMEDY: &str =
-    "Mend the hook, or raise --hook-timeout if it needs longer, and try again.";
-const FAILED_EXIT_REMEDY: &str = "Check that what the earlier hooks stopped is running again.";
+    "Fix the hook, or raise --hook-timeout if it needs longer, and try again.";
+const FAILED_EXIT_REMEDY: &str =
+    "Check that the services which the earlier hooks stopped are running again.";
 
 /// The hooks of one change, and how to run them.
 pub struct Hooks {
@@ -116,13 +117,12 @@ impl Hooks {
 
 fn stopped_hold_sources(hook: &Hook, stopped: &[&str]) -> Problem {
     let message = format!(
-        "The {} hook {} stopped {}, which migdeck asks what is held.",
+        "The {} hook {} stopped {}, which migdeck needs in order to see which instances are in use.",
         hook.stage.label(),
         hook.command,
         text::list(stopped, "and")
     );
-    let remedy = "Take that out of the hook: migdeck leaves held instances alone, so it need not \
-                  be stopped.";
+    let remedy = "Remove that step from the hook. migdeck leaves busy instances alone, so the service can keep running.";
     Problem::new(Code::Hook, message, remedy)
 }
 

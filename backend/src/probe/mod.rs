@@ -197,7 +197,7 @@ fn no_cuda(error: WorkerError) -> Problem {
     Problem::new(
         Code::NoCuda,
         format!("No job could be run: {error}."),
-        "A probe takes the driver's libcuda and cuBLAS 11 or later. If cuBLAS is elsewhere, \
+        "A probe needs the driver's libcuda and cuBLAS 11 or later. If cuBLAS is elsewhere, \
          as in a Python environment, name it with --cublas.",
     )
     .caused_by(error)

@@ -142,7 +142,7 @@ impl Checker<'_, '_, '_> {
         self.tested.events()?;
         self.run_cases(&empty, board)?;
         let result = self.check_no_hardware_errors();
-        self.record("Raise no hardware error", result)
+        self.record("Finish without a hardware error", result)
     }
 
     /// Runs each case on the empty GPU, and undoes its changes afterwards.

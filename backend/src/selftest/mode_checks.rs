@@ -6,7 +6,7 @@ use super::{CheckError, Checker, Question, board, ensure};
 
 pub const MODE_CHECK_NAME: &str = "Change MIG mode";
 const PROFILES_CHECK_NAME: &str =
-    "Find the profiles with MIG on that were planned with while it was off";
+    "Check that the profiles are the same with MIG on as with MIG off";
 
 impl Checker<'_, '_, '_> {
     /// Leaves MIG on. If the GPU had it off, it is turned off again when the GPU is restored.

@@ -54,7 +54,7 @@ pub fn load_board(path: &Path) -> Result<Board, Problem> {
         .board
         .ok_or_else(|| invalid("has no board, because the self-test stopped before MIG was on"))?;
     validate_board(&board)
-        .map_err(|reason| invalid(&format!("has a board that no card could have: {reason}")))?;
+        .map_err(|reason| invalid(&format!("describes an impossible board: {reason}")))?;
     Ok(board)
 }
 

@@ -114,7 +114,7 @@ impl LeaseService {
                         .lease_idle_for_probe(actor, &gpu, tether)?
                         .to_string(),
                 );
-                format!("Borrowed what is idle on {gpu}")
+                format!("Leased the idle devices of {gpu} for a probe")
             }
             CapacityChange::Queue {
                 gpus,
@@ -195,7 +195,7 @@ fn describe(change: &CapacityChange) -> String {
         CapacityChange::Renew { id, .. } => format!("Renewing {id:.64}"),
         CapacityChange::Queue { .. } => "Queueing a change".into(),
         CapacityChange::Borrow { .. } => "A probe".into(),
-        CapacityChange::SetOnDemand { .. } => "A change to what is on-demand".into(),
+        CapacityChange::SetOnDemand { .. } => "A change to the on-demand setting".into(),
         CapacityChange::Share { .. } => "A change to sharing".into(),
         CapacityChange::SetQuota { .. } => "A change to a quota".into(),
     }

@@ -43,7 +43,7 @@ impl PlanCache {
             None => Err(Problem::new(
                 Code::NotFound,
                 "There is no such plan.",
-                "Plan again: a plan does not outlive the daemon, and a dry run can't be applied.",
+                "Plan again. Plans are lost when the daemon restarts, and a dry run can't be applied.",
             )),
         }
     }

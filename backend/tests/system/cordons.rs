@@ -52,7 +52,7 @@ fn a_cordoned_gpu_keeps_its_work_and_takes_no_lease_until_a_person_lifts_the_cor
     assert!(
         rig.migdeck(&["status"])
             .succeeded()
-            .contains("A noisy fan. It takes no new leases")
+            .contains("A noisy fan. It gets no new leases")
     );
     assert!(rig.migdeck(&["doctor"]).succeeded().contains("A noisy fan"));
     for request in [
@@ -277,7 +277,7 @@ fn a_programs_xid_cordons_nothing_and_a_flood_of_it_is_one_entry() {
     assert!(
         rig.migdeck(&["doctor"])
             .succeeded()
-            .contains("Restart the program")
+            .contains("Restart the affected program")
     );
     rig.migdeck(&["request", "--no-wait", "--profile", "1g.6gb"])
         .succeeded();

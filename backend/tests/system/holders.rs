@@ -157,7 +157,7 @@ fn stopped_containers_and_gpus_all_reserve_nothing_and_are_warned_of() {
         panic!("{warnings:?}")
     };
     assert!(
-        stopped.starts_with("The stopped container old names 1g.6gb at slice 0")
+        stopped.starts_with("The stopped container old is configured to use 1g.6gb at slice 0")
             && all.starts_with("The running container greedy was given all of GPU 0")
     );
 }

@@ -288,7 +288,7 @@ fn a_hooks_file_is_judged_before_anything_runs() {
     assert!(
         applied
             .err
-            .contains("line 2: apply_start is passed over. Did you mean apply-start?")
+            .contains("line 2: apply_start is ignored. Did you mean apply-start?")
             && applied.code == Some(0),
         "{applied:?}"
     );

@@ -90,7 +90,7 @@ fn pending_pods_get_their_instances_around_those_that_are_held() {
     );
 
     for (pod, words) in [
-        ("old", "n1 is making nvidia.com/mig-3g.20gb"),
+        ("old", "n1 is creating nvidia.com/mig-3g.20gb"),
         ("huge", "no room"),
         ("picky", "node selector"),
     ] {
@@ -402,7 +402,7 @@ fn hub_and_agent_know_each_other_and_an_idle_cluster_is_not_written_to() {
         site.outcome("same")["message"]
             .as_str()
             .unwrap()
-            .starts_with("This id has run")
+            .starts_with("A goal with this id already ran")
             && site.shown() == "2g.12gb@0"
     );
     let mixed = json!({"gpus": [{"gpu": 0, "goal": {"kind": "request", "profile": "1g.6gb"}}]});
@@ -504,5 +504,5 @@ fn a_pod_that_cannot_be_bound_gives_way_and_a_plugin_that_could_not_come_back_is
             .map(drop)
     });
     run(&mut site.cluster.on_node(&other, &["gpu", "0", "mode", "off"]))
-        .failed_with(&["could not come back", "daemonsets.tolerations"]);
+        .failed_with(&["could not restart", "daemonsets.tolerations"]);
 }

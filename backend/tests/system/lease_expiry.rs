@@ -83,7 +83,7 @@ fn a_lease_ends_at_its_time_and_the_next_term_starts_then() {
     advance(&node, 1);
     let ended = node.leases.request_status(&first).unwrap_err();
     assert_eq!(ended.code, Code::NotFound);
-    assert!(ended.remedy.contains("it has run out"), "{ended}");
+    assert!(ended.remedy.contains("it has expired"), "{ended}");
     let leases = node.leases.request_status(&second).unwrap().leases;
     assert_eq!(leases[0].expires_at_ms, node.clock.now_ms() + HOUR_MS);
 }

@@ -90,7 +90,7 @@ fn what_could_never_be_served_is_refused_at_once_and_only_on_demand_gpus_are_res
     assert_eq!(rig.calls().len(), 0, "an idle instance fits");
     rig.migdeck(&["request", "--memory", "20G"]).succeeded();
     rig.migdeck(&["request", "--memory", "9G", "--no-wait"])
-        .failed_with(&["can't be served now"]);
+        .failed_with(&["can't be granted now"]);
     assert_eq!([rig.shown(0), rig.shown(1)], ["1g.10gb@0", "4g.24gb@0"]);
 }
 
@@ -165,7 +165,7 @@ fn a_strangers_process_is_flagged_and_an_expired_lease_ends_no_process() {
     eventually("the end", || {
         rig.entries()
             .pop()
-            .filter(|entry| entry.summary.ends_with("it has run out"))
+            .filter(|entry| entry.summary.ends_with("it has expired"))
     });
     rig.migdeck(&["request", "--profile", "1g.6gb", "--no-wait"])
         .failed_with(&["no room"]);

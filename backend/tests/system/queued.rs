@@ -112,7 +112,7 @@ fn a_queued_change_for_later_keeps_out_only_longer_leases_and_starves_no_large_o
     assert!(
         waits_for(&daemon, &admin, &large)
             .unwrap()
-            .ends_with("first claim on slices 0–3 of GPU 1.")
+            .ends_with("first in line for slices 0–3 of GPU 1.")
     );
     assert!(waits_for(&daemon, &admin, &small).is_some());
     rig.migdeck(&["run", "--memory", "5G", "--no-wait", "--", "true"])

@@ -275,7 +275,7 @@ fn what_another_tool_makes_after_a_reboot_is_not_taken_for_the_tests_work() {
         machine.gpus[0].pending_mig = true;
         migdeck_sim::scene::add(machine, 0, &at_crash).unwrap();
     });
-    rig.migdeck(&["recover"]).failed_with(&["What stands now"]);
+    rig.migdeck(&["recover"]).failed_with(&["The GPU now has"]);
     assert_eq!(rig.shown(0), "1g.10gb@0");
 }
 

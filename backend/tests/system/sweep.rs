@@ -115,7 +115,7 @@ impl Change {
                 let message = &entry.problem.as_ref().unwrap().message;
                 assert!(
                     message.contains("could not be undone")
-                        && message.ends_with(&format!("What stands now: {read}.")),
+                        && message.ends_with(&format!("The GPU now has: {read}.")),
                     "{context}: {message}"
                 );
             }
@@ -484,7 +484,7 @@ fn a_reboot_in_the_middle_of_a_change_ends_in_a_final_state_and_the_last_layout(
             .as_ref()
             .unwrap()
             .message
-            .starts_with("A reboot or a reload of the driver cut this change short.")
+            .starts_with("A reboot or a reload of the driver interrupted this change.")
     );
     assert_eq!(
         (entries.last().unwrap().outcome, rig.shown(0)),

@@ -7,8 +7,8 @@ use migdeck_shared::api::Action;
 use migdeck_shared::text;
 
 use super::submission::{Submission, is_repeated_click};
+use crate::browser;
 use crate::state::{AppState, Explanation, use_app};
-use crate::{api, browser};
 
 /// A button that stays focusable while it is disabled. Pressing it then shows the reason.
 ///
@@ -130,10 +130,7 @@ pub fn ActionButton(
 ) -> impl IntoView {
     let AppState { live, editor, .. } = use_app();
     let disabled_reason = move || Explanation::of_failure(live.role().may(&action.read()));
-    let send = move || {
-        let action = action.get_untracked();
-        submission.start(async move { editor.report(api::act(&action).await) });
-    };
+    let send = move || submission.start(editor.send_action(action.get_untracked()));
     view! {
         <Button class="small shrink-0" disabled_reason submission on_press=send>
             {children()}

@@ -1,7 +1,7 @@
 //! The user's draft, the selection, and the last error and announcement.
 
 use leptos::prelude::*;
-use leptos::task::spawn_local;
+
 use migdeck_shared::api::Action;
 use migdeck_shared::draft::{Draft, Edit, Replay};
 use migdeck_shared::{Gpu, GpuUuid, Place, Problem};
@@ -132,8 +132,8 @@ impl Editor {
     }
 
     /// Sends an action, such as a pin. Actions touch no hardware, so they skip the draft.
-    pub fn send_action(self, action: Action) {
-        spawn_local(async move { self.report(api::act(&action).await) });
+    pub async fn send_action(self, action: Action) {
+        self.report(api::act(&action).await);
     }
 
     pub fn undo(self) {

@@ -83,7 +83,7 @@ fn count_demands(
         if max > 0 && count > max {
             return Err(Problem::new(
                 Code::IllegalLayout,
-                format!("This GPU takes at most {max} of {name}, not {count}."),
+                format!("This GPU can have at most {max} of {name}, not {count}."),
                 format!("Ask for {max} or fewer."),
             ));
         }

@@ -101,7 +101,7 @@ fn container_warning(gpu: &Gpu, reference: &ContainerReference, steps: &[Step]) 
                 return None;
             }
             Some(format!(
-                "The stopped {owner} names {} on {}, and may not start again without it.",
+                "The stopped {owner} is configured to use {} on {}, and may not start again without it.",
                 text::place(gpu.board.as_ref(), place),
                 gpu.id
             ))
@@ -251,7 +251,7 @@ fn needs_mig(target: &Target) -> Problem {
         None => Problem::new(
             Code::MigOff,
             "MIG is off on this GPU.",
-            "Ask for it by name, with \"mode\": \"on\".",
+            "Enable it in the same request, with \"mode\": \"on\".",
         ),
     }
 }

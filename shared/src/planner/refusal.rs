@@ -142,7 +142,7 @@ fn broken_rule(board: &Board, space: SearchSpace<'_>, demands: &[Demand]) -> Pro
     let names = text::list(needed.iter().map(|profile| &profile.name), "and");
     Problem::new(
         Code::DoesNotFit,
-        format!("No placement holds {names} together."),
+        format!("{names} don't fit on this GPU together."),
         remedy,
     )
 }

@@ -75,7 +75,7 @@ impl Violation {
                 profile,
                 count,
                 max,
-            } => format!("This GPU takes at most {max} of {profile}, not {count}."),
+            } => format!("This GPU can have at most {max} of {profile}, not {count}."),
             Self::Engines {
                 engine,
                 needed,
@@ -106,7 +106,7 @@ impl Violation {
                 count,
                 max,
             } => format!(
-                "{} takes at most {max} compute instances of {slices}c, not {count}.",
+                "{} can have at most {max} compute instances of {slices}c, not {count}.",
                 at(place)
             ),
             Self::ComputeSlices {

@@ -258,12 +258,12 @@ fn a_goal_that_breaks_a_rule_is_told_which() {
         (
             "a100-40gb",
             counts(&[("1g.5gb", 8)]),
-            "This GPU takes at most 7 of 1g.5gb, not 8.",
+            "This GPU can have at most 7 of 1g.5gb, not 8.",
         ),
         (
             "a100-40gb",
             counts(&[("1g.5gb", u32::MAX)]),
-            "This GPU takes at most 7 of 1g.5gb, not 4294967295.",
+            "This GPU can have at most 7 of 1g.5gb, not 4294967295.",
         ),
         (
             "a100-40gb",

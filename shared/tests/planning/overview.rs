@@ -115,3 +115,20 @@ fn a_cordon_comes_before_an_outside_change_and_a_stranger() {
         ]
     );
 }
+
+#[test]
+fn an_interpreter_is_named_with_its_script_but_not_with_inline_code() {
+    let title = |command: &str| {
+        let process = Process {
+            program: Some("python3".into()),
+            command: Some(command.into()),
+            ..Process::default()
+        };
+        process.title()
+    };
+    assert_eq!(
+        title("python3 -u /work/train.py -c a.yaml"),
+        "python3 train.py"
+    );
+    assert_eq!(title("python3 -c import torch"), "python3");
+}

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use migdeck_shared::occupants::process_list_gaps;
 use migdeck_shared::text::{self, escape_unsafe};
 use migdeck_shared::{Node, Problem};
 use ratatui::Frame;
@@ -198,7 +199,7 @@ impl Screen {
         self.process_scroll.fit(room.into(), rows.len());
         let Scroll { first, visible } = self.process_scroll;
 
-        let is_incomplete = !processes::gaps(&self.node.gpus).is_empty();
+        let is_incomplete = !process_list_gaps(&self.node.gpus).is_empty();
         let title = text::join_with_dots([
             Some(format!(
                 "Processes: {}",

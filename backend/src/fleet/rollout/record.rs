@@ -46,7 +46,7 @@ impl Ending {
     fn verb(self) -> &'static str {
         match self {
             Self::Done => "is done",
-            Self::Failed => "stopped on a failure",
+            Self::Failed => "stopped after a failure",
             Self::Stopped => "was stopped",
         }
     }
@@ -127,7 +127,7 @@ impl RolloutRecord {
             return Err(Problem::new(
                 Code::Conflict,
                 format!("The rollout {} of {preset} is running.", other.id),
-                "Let it end, or stop it.",
+                "Wait until it ends, or stop it.",
             ));
         }
         // The end of the last rollout goes into the audit log before the start of this one.

@@ -127,7 +127,7 @@ impl Runtime {
     fn fetch_containers(&mut self, host: &Host) -> Result<Vec<Container>, Box<dyn Error>> {
         let client = self.client(host)?;
         let Some(Value::Array(summaries)) = get(&client, "/containers/json?all=true")? else {
-            return Err("its answer is no list".into());
+            return Err("its answer is not a list".into());
         };
         let mut containers = Vec::new();
         for summary in &summaries {

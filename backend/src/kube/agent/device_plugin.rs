@@ -142,7 +142,7 @@ impl Agent {
         let name = pod.name_any();
         Err(Problem::new(
             Code::NotDrained,
-            format!("{name} could not come back while the node is tainted for the change."),
+            format!("{name} could not restart while the node is tainted for the change."),
             format!(
                 "Have its DaemonSet tolerate {TAINT}: in the GPU Operator, by \
                  daemonsets.tolerations."

@@ -39,7 +39,7 @@ impl Agent {
         let plan_id = PlanId(format!("goal {uid} {}", goal.id));
         if let Some(earlier) = stored_outcome(&parts.store, &plan_id)? {
             let message = format!(
-                "This id has run, at {:.19}Z, and only a new one runs. Then: {}",
+                "A goal with this id already ran at {:.19}Z. Give it a new id to run it again. The result was: {}",
                 clock::utc(earlier.ended_at_ms as u64),
                 earlier.message
             );

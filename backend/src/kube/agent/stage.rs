@@ -91,7 +91,7 @@ pub enum Unfinished {
     DevicesStillOffered,
     #[error("the device plugin does not offer {uuid}")]
     DeviceNotOffered { uuid: String },
-    #[error("the node's status has other devices than its kubelet")]
+    #[error("the node's status and its kubelet list different devices")]
     NodeStatusOutdated,
 }
 

@@ -66,7 +66,7 @@ impl PodEvents {
                 self.last_events.insert(pod.uid.clone(), LastEvent::Served);
                 let instances = text::list(pod.instances().take(MAX_LISTED_INSTANCES), "and");
                 let message = if *needs_change {
-                    format!("{node} is making {instances} for this pod.")
+                    format!("{node} is creating {instances} for this pod.")
                 } else {
                     format!("{node} has {instances} idle for this pod.")
                 };

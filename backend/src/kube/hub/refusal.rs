@@ -16,12 +16,12 @@ pub enum Refusal {
     },
     #[error("No node has the label {}=true.", ON_DEMAND_LABEL)]
     NoNodeOptsIn,
-    #[error("No node that opts in can serve it. {}", describe_obstacles(.node_counts))]
+    #[error("No on-demand node can serve it. {}", describe_obstacles(.node_counts))]
     NoNodeFits {
         node_counts: BTreeMap<Obstacle, usize>,
     },
     #[error(
-        "Its instances stood idle for 30 s, and the scheduler did not bind it: see its other \
+        "Its instances were idle for 30 s, and the scheduler did not bind it: see its other \
          Events. It is tried again in 10 minutes."
     )]
     NeverBound,
@@ -38,7 +38,7 @@ pub enum Obstacle {
     ReadOnly,
     #[error("is stale")]
     Stale,
-    #[error("failed to change, and rests for a minute ({message})")]
+    #[error("failed to change, and is skipped for a minute ({message})")]
     RecentFailure { message: String },
     #[error("doesn't match its node selector or affinity")]
     NodeSelector,
@@ -50,7 +50,7 @@ pub enum Obstacle {
     PodAffinity,
     #[error("has no such profile")]
     NoSuchProfile,
-    #[error("has no room beside what is held")]
+    #[error("has no room beside the instances in use")]
     NoRoom,
 }
 

@@ -73,7 +73,7 @@ impl DriverError {
     pub fn no_privilege_for_mode() -> Problem {
         Problem::new(
             Code::NoPrivilege,
-            "Changing MIG mode takes CAP_SYS_ADMIN, which migdeck lacks. The mig/config \
+            "Changing MIG mode needs CAP_SYS_ADMIN, which migdeck lacks. The mig/config \
              capability covers instances only.",
             "Run migdeck as root, or in a privileged container.",
         )
@@ -120,8 +120,8 @@ impl From<DriverError> for Problem {
             DriverError::NotManaged { index } => migdeck_shared::cordon::not_managed(*index),
             DriverError::ReadOnly => Self::new(
                 Code::ReadOnly,
-                "migdeck is read-only, and changes nothing.",
-                "To apply plans, start it without --read-only, and with --manage naming the GPUs.",
+                "migdeck is read-only.",
+                "To apply changes, restart it without --read-only, and name the GPUs in --manage.",
             ),
         };
         problem.caused_by(error)
@@ -145,8 +145,7 @@ fn known_nvml_problem(action: &str, nvml_code: u32) -> Option<Problem> {
         code::GPU_IS_LOST => Problem::new(
             Code::GpuLost,
             "The GPU has fallen off the bus.",
-            "Look for Xid 79 in the kernel log (dmesg). It takes a reset or a reboot to come \
-             back.",
+            "Look for Xid 79 in the kernel log (dmesg). The GPU needs a reset or a reboot.",
         ),
         code::RESET_REQUIRED => Problem::new(
             Code::Driver,
@@ -166,7 +165,7 @@ fn known_nvml_problem(action: &str, nvml_code: u32) -> Option<Problem> {
         ),
         code::INSUFFICIENT_RESOURCES => Problem::new(
             Code::DoesNotFit,
-            format!("The driver refused {action}: it has no room for it."),
+            format!("The driver refused {action}: the GPU has no room for it."),
             "Another tool may have changed the GPU. Look at its layout and plan again.",
         ),
         code::FUNCTION_NOT_FOUND => Problem::new(

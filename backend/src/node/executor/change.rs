@@ -69,7 +69,7 @@ impl Change<'_, '_> {
             problem.blockers.extend(obstacle.blockers);
         }
         if read.is_ok() {
-            problem.message += &format!(" What stands now: {shape}.");
+            problem.message += &format!(" The GPU now has: {shape}.");
             self.end(Outcome::Partial, Some(problem));
         } else {
             problem.message += " The GPU could not be read back.";

@@ -96,8 +96,8 @@ impl Executor {
         let Some(granted) = granted else {
             return Err(Problem::new(
                 Code::Locked,
-                "This needs the driver to itself, and an operation has it.",
-                "Try again when that has ended.",
+                "This needs exclusive access to the driver, and an operation is using it.",
+                "Try again when that operation has ended.",
             ));
         };
         if self.is_paused() {

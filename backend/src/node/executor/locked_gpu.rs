@@ -343,10 +343,10 @@ pub(super) fn no_such_split(place: &Place, split: &[u8]) -> Problem {
     Problem::new(
         Code::DoesNotFit,
         format!(
-            "The driver offers no way to give {} {}.",
+            "The driver can't split {} into {}.",
             place.profile,
             text::split(split)
         ),
-        "Create the instance whole. The splits that the driver offers are shown once it exists.",
+        "Create the instance without a split. The possible splits are shown once it exists.",
     )
 }

@@ -219,15 +219,15 @@ impl Executor {
 pub fn unfinished() -> Problem {
     Problem::new(
         Code::Interrupted,
-        "Another operation on this GPU is running, or was cut short and is still open.",
-        "Try again when it has ended. `migdeck recover` closes one that was cut short.",
+        "Another operation on this GPU is running, or was interrupted and has not been recovered.",
+        "Try again when it has ended. `migdeck recover` repairs one that was interrupted.",
     )
 }
 
 pub fn paused() -> Problem {
     Problem::new(
         Code::Paused,
-        "migdeck is paused, and has let go of the driver.",
+        "migdeck is paused, and is not using the driver.",
         "Run `migdeck resume` when the reset or the upgrade is done.",
     )
 }
@@ -238,7 +238,7 @@ fn find_card(session: &dyn Session, id: &GpuId) -> Result<Card, Problem> {
         Problem::new(
             Code::NotFound,
             format!("The driver no longer has {}.", id.uuid),
-            "See `migdeck status` for the GPUs that it has.",
+            "`migdeck status` lists the GPUs.",
         )
     })
 }

@@ -207,8 +207,7 @@ impl Executor {
             && let Err(problem) = self.ask_guards(&[undo])
         {
             let message = format!(
-                "migdeck stopped in the middle of this change, and it could not be undone. {} \
-                 What stands now: {}.",
+                "migdeck stopped in the middle of this change, and it could not be undone. {} The GPU now has: {}.",
                 problem.message,
                 change.locked.gpu.shape()
             );
@@ -252,7 +251,7 @@ fn leave_alone(change: Change<'_, '_>, was_reset: bool) {
     let shape = change.locked.gpu.shape();
     if was_reset {
         let message = format!(
-            "A reboot or a reload of the driver cut this change short. What stands now: {shape}."
+            "A reboot or a reload of the driver interrupted this change. The GPU now has: {shape}."
         );
         let is_as_before = shape == change.progress.plan.before;
         let outcome = if is_as_before {
@@ -264,7 +263,7 @@ fn leave_alone(change: Change<'_, '_>, was_reset: bool) {
     } else {
         let message = format!(
             "migdeck stopped in the middle of this change, and something else has changed the GPU \
-             since, so it was left alone. What stands now: {shape}."
+             since, so it was left alone. The GPU now has: {shape}."
         );
         let problem = Problem {
             code: Code::Stale,

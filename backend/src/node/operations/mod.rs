@@ -186,6 +186,6 @@ fn no_such_operation() -> Problem {
     Problem::new(
         Code::NotFound,
         "There is no such operation.",
-        "Use the id that applying the plan gave.",
+        "Use the id that was returned when the plan was applied.",
     )
 }

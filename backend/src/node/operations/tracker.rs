@@ -220,7 +220,7 @@ impl State {
             return Err(Problem::new(
                 Code::Unreachable,
                 "The daemon is stopping.",
-                "Plan again when it is back.",
+                "Try again after it has restarted.",
             ));
         }
         Ok(())

@@ -85,7 +85,7 @@ impl GpuState {
             gpu.problem = Some(Problem::new(
                 Code::Timeout,
                 "The GPU is not answering.",
-                "A loaded GPU can be this slow. If it stays so, look for NVRM and Xid lines in the \
+                "A GPU under heavy load can be this slow. If it continues, look for NVRM and Xid lines in the \
                  kernel log (dmesg).",
             ));
         }

@@ -61,12 +61,14 @@ fn HistoryButtons() -> impl IntoView {
     view! {
         <Button
             disabled_reason=move || has_no_edits().then(|| nothing_to("undo"))
+            repeats=true
             on_press=move || editor.undo()
         >
             "Undo"
         </Button>
         <Button
             disabled_reason=move || has_no_undone_edits().then(|| nothing_to("redo"))
+            repeats=true
             on_press=move || editor.redo()
         >
             "Redo"

@@ -116,7 +116,7 @@ fn row(state: CapacityState, usage: QuotaUsage, may_manage: bool) -> impl IntoVi
 }
 
 fn format_amount(mib: Option<u64>) -> String {
-    mib.map_or("–".into(), |mib| format!("{} GiB", text::gib(mib)))
+    mib.map_or("–".into(), Quota::format_amount)
 }
 
 /// An empty field keeps the `current` limit, and "none" removes it.

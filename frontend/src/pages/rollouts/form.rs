@@ -2,7 +2,7 @@
 
 use leptos::ev::SubmitEvent;
 use leptos::prelude::*;
-use leptos::task::spawn_local;
+
 use migdeck_shared::fleet::{Rollout, RolloutRequest, RolloutState};
 use migdeck_shared::preset::Preset;
 use migdeck_shared::text;
@@ -11,13 +11,14 @@ use super::nodes::{count_nodes, node_list};
 use crate::api;
 use crate::components::{
     Button, ImportButton, PresetChangeResult, PresetChanges, Section, Select, SelectOption,
-    TextField,
+    Submission, SubmitButton, TextField,
 };
 use crate::state::{AppState, Editor, Explanation, load_into, use_app};
 
 #[derive(Clone, Copy)]
 struct RolloutForm {
     editor: Editor,
+    submission: Submission,
     presets: RwSignal<Vec<Preset>>,
     /// Empty until the user chooses one.
     chosen_preset: RwSignal<String>,
@@ -79,7 +80,7 @@ impl RolloutForm {
     }
 
     fn send(self, request: RolloutRequest) {
-        spawn_local(async move {
+        self.submission.start(async move {
             match api::roll_out(&request).await {
                 Ok(rollout) => {
                     self.preview.try_set(request.dry_run.then_some(rollout));
@@ -97,6 +98,7 @@ pub fn NewRollout() -> impl IntoView {
     let changes = PresetChanges::new(editor);
     let form = RolloutForm {
         editor,
+        submission: Submission::default(),
         presets: RwSignal::default(),
         chosen_preset: RwSignal::default(),
         selector: RwSignal::default(),
@@ -153,7 +155,7 @@ pub fn NewRollout() -> impl IntoView {
                     "All nodes"
                 </label>
                 <TextField label="Nodes at a time" kind="number" value=form.nodes_at_once />
-                <button class="button">"Review rollout"</button>
+                <SubmitButton submission=form.submission>"Review rollout"</SubmitButton>
                 <ImportButton changes />
             </form>
             <PresetChangeResult changes />
@@ -184,7 +186,7 @@ fn Preview(form: RolloutForm, preview: Rollout) -> impl IntoView {
                 placeholder="For the audit log"
                 may_be_empty=true
             />
-            <Button class="main" on_press=move || form.start()>
+            <Button class="main" submission=form.submission on_press=move || form.start()>
                 {start_label}
             </Button>
         </div>

@@ -4,13 +4,13 @@ mod form;
 mod nodes;
 
 use leptos::prelude::*;
-use leptos::task::spawn_local;
+
 use migdeck_shared::fleet::{Rollout, RolloutState};
 use migdeck_shared::{RolloutId, text};
 
 use self::form::NewRollout;
 use self::nodes::{count_nodes, node_list, state_pill};
-use crate::components::{Button, PageFrame};
+use crate::components::{Button, Loading, PageFrame, Submission};
 use crate::state::{load_into, use_app};
 use crate::{api, browser};
 
@@ -18,16 +18,17 @@ const POLL_MS: u64 = 1000;
 
 #[component]
 pub fn RolloutsPage() -> impl IntoView {
-    let rollouts = RwSignal::new(Vec::<Rollout>::new());
+    let rollouts = RwSignal::new(None::<Vec<Rollout>>);
     let ticker = use_app().live.ticker(POLL_MS);
     Effect::new(move || {
         ticker.get();
-        load_into(rollouts, api::rollouts());
+        load_into(rollouts, async { api::rollouts().await.map(Some) });
     });
     let ids = move || {
         rollouts
             .read()
             .iter()
+            .flatten()
             .map(|rollout| rollout.id.clone())
             .collect::<Vec<_>>()
     };
@@ -38,6 +39,9 @@ pub fn RolloutsPage() -> impl IntoView {
             and a failure stops the rollout."
         >
             <NewRollout />
+            <Show when=move || rollouts.read().is_none()>
+                <Loading />
+            </Show>
             <For each=ids key=RolloutId::clone let:id>
                 <RolloutCard id rollouts />
             </For>
@@ -46,13 +50,14 @@ pub fn RolloutsPage() -> impl IntoView {
 }
 
 #[component]
-fn RolloutCard(id: RolloutId, rollouts: RwSignal<Vec<Rollout>>) -> impl IntoView {
+fn RolloutCard(id: RolloutId, rollouts: RwSignal<Option<Vec<Rollout>>>) -> impl IntoView {
     let editor = use_app().editor;
     let id = StoredValue::new(id);
     let rollout = Memo::new(move |_| {
         rollouts
             .read()
             .iter()
+            .flatten()
             .find(|rollout| rollout.id == *id.read_value())
             .cloned()
     });
@@ -62,13 +67,14 @@ fn RolloutCard(id: RolloutId, rollouts: RwSignal<Vec<Rollout>>) -> impl IntoView
             .as_ref()
             .is_some_and(|rollout| rollout.state == RolloutState::Running)
     };
+    let submission = Submission::default();
     let stop = move || {
         let id = id.get_value();
-        spawn_local(async move { editor.report(api::stop_rollout(&id).await) });
+        submission.start(async move { editor.report(api::stop_rollout(&id).await) });
     };
     let stop_button = view! {
         <Show when=is_running>
-            <Button class="small" on_press=stop>
+            <Button class="small" submission on_press=stop>
                 "Stop rollout"
             </Button>
         </Show>

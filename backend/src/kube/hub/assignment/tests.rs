@@ -114,7 +114,7 @@ fn priority_comes_first_and_then_the_most_pods() {
         outcome(&[""], &pods(0), &[], None),
         [
             "0: 3g.20gb@0 3g.20gb@4",
-            "7g.40gb: has no room beside what is held."
+            "7g.40gb: has no room beside the instances in use."
         ]
     );
     assert_eq!(outcome(&[""], &pods(9), &[], None)[0], "0: 7g.40gb@0");
@@ -143,7 +143,7 @@ fn the_least_change_keeps_idle_instances_and_those_that_bound_pods_are_about_to_
             &[small()],
             None
         ),
-        ["3g.20gb: has no room beside what is held."]
+        ["3g.20gb: has no room beside the instances in use."]
     );
 }
 

@@ -5,7 +5,7 @@ use leptos::prelude::*;
 use migdeck_shared::Gpu;
 use migdeck_shared::api::{Action, GpuSelector};
 
-use crate::components::ActionButton;
+use crate::components::{ActionButton, Submission};
 use crate::state::use_app;
 
 #[component]
@@ -30,14 +30,15 @@ pub fn CordonForm(gpu: Memo<Gpu>) -> impl IntoView {
             reason.set(String::new());
         }
     });
+    let submission = Submission::default();
     let submit = move |event: SubmitEvent| {
         event.prevent_default();
-        editor.send_action(untrack(action));
+        submission.start(editor.send_action(untrack(action)));
     };
     view! {
         <h3 class="caption">"Cordon"</h3>
         <p class="text-[11px] text-dim">
-            "A cordoned GPU keeps its work, but takes no new leases and no automatic changes."
+            "A cordoned GPU keeps its work, but gets no new leases and no automatic changes."
         </p>
         <form class="mt-2 flex gap-2" on:submit=submit>
             <Show when=move || !is_cordoned.get()>
@@ -49,7 +50,7 @@ pub fn CordonForm(gpu: Memo<Gpu>) -> impl IntoView {
                     bind:value=reason
                 />
             </Show>
-            <ActionButton action>
+            <ActionButton action submission>
                 {move || if is_cordoned.get() { "Uncordon" } else { "Cordon" }}
             </ActionButton>
         </form>

@@ -5,7 +5,7 @@ use leptos::prelude::*;
 use migdeck_shared::api::{Action, GpuSelector};
 use migdeck_shared::{Gpu, Hold, Owner, Place};
 
-use crate::components::ActionButton;
+use crate::components::{ActionButton, Submission};
 use crate::state::use_app;
 
 #[component]
@@ -30,9 +30,10 @@ pub fn PinForm(gpu: Memo<Gpu>, place: StoredValue<Place>) -> impl IntoView {
             }
         }
     };
+    let submission = Submission::default();
     let submit = move |event: SubmitEvent| {
         event.prevent_default();
-        editor.send_action(untrack(action));
+        submission.start(editor.send_action(untrack(action)));
     };
     view! {
         <form class="mt-2 flex gap-2" on:submit=submit>
@@ -45,7 +46,7 @@ pub fn PinForm(gpu: Memo<Gpu>, place: StoredValue<Place>) -> impl IntoView {
                     bind:value=note
                 />
             </Show>
-            <ActionButton action>
+            <ActionButton action submission>
                 {move || if is_pinned.get() { "Unpin" } else { "Pin" }}
             </ActionButton>
         </form>

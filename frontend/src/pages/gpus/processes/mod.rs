@@ -5,9 +5,11 @@ mod rows;
 use std::collections::HashMap;
 
 use leptos::prelude::*;
+use migdeck_shared::occupants::process_list_gaps;
 
 use self::rows::{Column, Row, RowKey};
 use super::page_data::use_page_data;
+use crate::components::with_code;
 use crate::navigation::use_navigator;
 use crate::state::{Selection, use_app};
 
@@ -89,10 +91,13 @@ pub fn ProcessTable() -> impl IntoView {
         sort.get().apply(&mut sorted);
         sorted.into_iter().map(|row| row.key.clone()).collect()
     });
+    let gaps = Memo::new(move |_| process_list_gaps(&live.gpus.read()));
+    let gap_line = |gap: String| view! { <p class="border-t border-line py-2 text-doubt">{with_code(&gap)}</p> };
     let empty_message = move || {
         let message = match *query.read() {
             Some(_) => "No process matches the search.",
-            None => "No process is running on these GPUs.",
+            None if gaps.read().is_empty() => "No process is running on these GPUs.",
+            None => "No process could be seen.",
         };
         keys.read()
             .is_empty()
@@ -111,6 +116,7 @@ pub fn ProcessTable() -> impl IntoView {
                 </tbody>
             </table>
             {empty_message}
+            {move || gaps.get().into_iter().map(gap_line).collect_view()}
         </section>
     }
 }
