@@ -30,7 +30,7 @@ test("an outside change is shown and recorded, and can be returned from or adopt
   await expect(deck.gpu(1)).not.toContainText("outside migdeck");
   await page.getByRole("link", { name: "Audit log", exact: true }).click();
   const entry = deck.entries.filter({ hasText: "GPU 1 was changed outside migdeck" });
-  await entry.getByText("Outside change").click();
+  await entry.getByRole("button").click();
   await expect(entry.getByRole("img", { name: "After: MIG on, 1g.10gb@2 2g.20gb@4 1g.10gb@6" })).toBeVisible();
   await expect(page.getByRole("main")).toContainText("Adopted GPU 1");
 });
