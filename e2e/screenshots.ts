@@ -151,6 +151,7 @@ async function fleetTour(browser: Browser, link: string): Promise<void> {
   await shoot("fleet");
   await deck.goTo("Rollouts");
   await page.getByLabel("Preset").selectOption("all-balanced");
+  await page.getByLabel("All nodes").check();
   await deck.button("Review rollout").click();
   await page.getByLabel("Reason").waitFor();
   await shoot("rollout");

@@ -113,9 +113,9 @@ pub fn TileLines(
         ]))
     };
     view! {
-        <span class="flex w-full items-baseline justify-between gap-x-2 @max-[5rem]:flex-col">
-            <span class="max-w-full min-w-0 truncate @max-[5rem]:text-[10px]">
-                <span class="toned text-[11px] @max-[5rem]:text-[8px]" aria-hidden="true">
+        <span class="flex w-full items-baseline justify-between gap-x-1 @max-[5rem]:flex-col max-sm:@max-[7rem]:flex-col">
+            <span class="max-w-full min-w-0 truncate @max-[7rem]:text-[11px] @max-[5rem]:text-[10px]">
+                <span class="toned text-[11px] @max-[7rem]:text-[8px]" aria-hidden="true">
                     {move || format!("{} ", caption.read().symbol)}
                 </span>
                 <span class=move || {
