@@ -359,3 +359,18 @@ fn a_rollout_skips_and_reports_a_node_that_has_changed_since_its_review() {
     let (_, refusal) = hub.daemon.post(&hub.operator, "/api/v1/rollouts", &again);
     assert_eq!(refusal["code"], "plan_expired");
 }
+
+#[test]
+fn a_dry_run_that_a_rollout_does_not_name_is_ignored_once_the_preset_has_changed() {
+    let hub = Hub::over(&["a30"]);
+    hub.roll_out("", true);
+    let entry = json!({"mode": "on", "goal": {"kind": "counts", "counts": {"1g.6gb": 1}}});
+    let save = json!({"kind": "save", "name": "all-1g.6gb", "entries": [entry]});
+    assert_eq!(
+        hub.daemon.post(&hub.operator, "/api/v1/presets", &save).0,
+        200
+    );
+    hub.roll_out("", false);
+    assert_eq!(hub.wait_for_rollout(), "done done");
+    assert_eq!(hub.nodes[0].rig.shown(0).matches("1g.6gb").count(), 1);
+}

@@ -168,3 +168,20 @@ fn a_whole_layout_queued_as_in_the_first_release_keeps_its_meaning() {
     assert_eq!([rig.shown(0), rig.shown(1)], ["", ""]);
     assert_eq!(post(), 400);
 }
+
+#[test]
+fn a_gpu_that_refuses_its_part_of_a_queued_layout_does_not_stop_the_others() {
+    let rig = Rig::new(&["a30", "a30"]);
+    let script = "[ -e refused ] || { touch refused; exit 1; }";
+    let hook = json!({"command": "sh", "args": ["-c", script], "workdir": rig.directory.path()});
+    let hooks = json!({"version": "v1", "hooks": {"pre-apply-config": [hook]}});
+    std::fs::write(rig.path("hooks.yaml"), hooks.to_string()).unwrap();
+    let _daemon = Daemon::start(&rig, &["--hooks", "hooks.yaml"]);
+    let config = rig.config(&["devices: all, mig-enabled: true, mig-devices: {4g.24gb: 1}"]);
+    rig.migdeck(&["apply", "-f", config, "--when-idle"])
+        .succeeded();
+    eventually("its end", || {
+        listed(&rig, "queued").is_empty().then_some(())
+    });
+    assert_eq!([rig.shown(0), rig.shown(1)], ["", "4g.24gb@0"]);
+}

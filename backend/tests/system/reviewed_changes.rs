@@ -168,19 +168,24 @@ fn a_plan_is_stale_once_its_instance_is_replaced_by_an_equal_one() {
     assert_eq!(console.rig.shown(0), "2g.12gb@0");
 }
 
-/// Moves an instance from GPU 0 to GPU 1, while the first changing call on one of them fails.
-fn move_with_failure(failing_gpu: usize) -> ([String; 2], Operation) {
-    let console = Console::new(&["a30: 2g.12gb@0", "a30"]);
-    let gpus = console.gpus();
+fn move_to_second_gpu(gpus: &[Gpu]) -> Draft {
     let dragged = DraggedInstance {
         from: Some((gpus[0].id.uuid.clone(), Place::new("2g.12gb", 0))),
         ..DraggedInstance::from_palette("2g.12gb")
     };
     let mut draft = Draft::default();
     let target = dragged
-        .over(&gpus[1], 0, &gpus, &draft.replay(&gpus))
+        .over(&gpus[1], 0, gpus, &draft.replay(gpus))
         .unwrap();
-    draft.push(target.edit, &gpus);
+    draft.push(target.edit, gpus);
+    draft
+}
+
+/// Moves an instance from GPU 0 to GPU 1, while the first changing call on one of them fails.
+fn move_with_failure(failing_gpu: usize) -> ([String; 2], Operation) {
+    let console = Console::new(&["a30: 2g.12gb@0", "a30"]);
+    let gpus = console.gpus();
+    let draft = move_to_second_gpu(&gpus);
     console.rig.fault(Fault {
         gpu: Some(failing_gpu),
         ..Fault::at(0, Effect::Fail(code::UNKNOWN))
@@ -215,5 +220,20 @@ fn a_move_whose_source_fails_says_that_the_instance_exists_twice() {
     assert!(
         message.ends_with("has been created on GPU 1, and the original is still on GPU 0."),
         "{message}"
+    );
+}
+
+#[test]
+fn a_queued_move_is_given_up_if_someone_else_takes_its_destination() {
+    let console = Console::new(&["a30: 2g.12gb@0!", "a30"]);
+    console
+        .queue(&move_to_second_gpu(&console.idle_gpus()))
+        .unwrap();
+    change(&console.service, &[ask(1, "2g.12gb@0")]);
+    console.end_jobs();
+    console.run_queue();
+    assert_eq!(
+        (console.rig.shown(0).as_str(), console.queue_length()),
+        ("2g.12gb@0", 0)
     );
 }

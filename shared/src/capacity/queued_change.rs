@@ -45,7 +45,8 @@ impl QueuedChange {
     pub fn plan(&self, gpu: &Gpu) -> Option<Result<GpuPlan, Problem>> {
         let request = self.request_for(&gpu.id)?;
         let target = match self.edit_for(&gpu.id) {
-            Some(edit) if edit.is_done(gpu) => Ok(Target::default()),
+            // Half of a move is never done by itself: someone else has destroyed or created that instance.
+            Some(edit) if self.moves.is_empty() && edit.is_done(gpu) => Ok(Target::default()),
             Some(edit) => edit.target(gpu),
             None => Ok(request.target()),
         };

@@ -56,16 +56,28 @@ impl Draft {
         self.edits.push(edit);
         self.undone.clear();
 
+        self.drop_cancelled_out(touched, gpus);
+        true
+    }
+
+    /// Drops the edits of those `candidates` that the draft leaves as they are.
+    fn drop_cancelled_out(&mut self, mut candidates: Vec<GpuUuid>, gpus: &[Gpu]) {
         let replay = self.replay(gpus);
-        let is_cancelled_out = |uuid| touched.contains(&uuid) && replay.plan_of(&uuid).is_none();
+        candidates.retain(|uuid| replay.plan_of(uuid).is_none());
+        // A move stays or goes as a whole. Half of one would destroy its instance for nothing.
+        while let Some(moved) = replay
+            .moves
+            .iter()
+            .find(|moved| candidates.contains(&moved.from) != candidates.contains(&moved.to))
+        {
+            candidates.retain(|uuid| !moved.involves(uuid));
+        }
         for (position, edit) in self.edits.iter_mut().enumerate() {
             if !replay.has_conflict_at(position) {
-                edit.parts
-                    .retain(|part| !is_cancelled_out(part.gpu.clone()));
+                edit.parts.retain(|part| !candidates.contains(&part.gpu));
             }
         }
         self.drop_empty_edits();
-        true
     }
 
     /// Takes back a drafted change of a GPU's mode, with the later edits of that GPU. Returns
@@ -80,11 +92,11 @@ impl Draft {
             return false;
         };
         let mut later = self.edits.split_off(first);
-        // A move goes as a whole. Otherwise its instance would be destroyed and not created.
+        // A move goes as a whole.
         later.retain(|edit| {
             edit.between_gpus
                 .as_ref()
-                .is_none_or(|moved| moved.to != *uuid)
+                .is_none_or(|moved| !moved.involves(uuid))
         });
         for edit in &mut later {
             edit.parts.retain(|part| part.gpu != *uuid);
@@ -95,13 +107,8 @@ impl Draft {
         true
     }
 
-    /// An empty move may still link two others, so it stays as long as any edit does.
     fn drop_empty_edits(&mut self) {
-        self.edits
-            .retain(|edit| !edit.parts.is_empty() || edit.between_gpus.is_some());
-        if self.edits.iter().all(|edit| edit.parts.is_empty()) {
-            self.edits.clear();
-        }
+        self.edits.retain(|edit| !edit.parts.is_empty());
     }
 
     pub fn undo(&mut self) {
@@ -145,6 +152,12 @@ impl Draft {
         for edit in &mut self.edits {
             edit.is_planned = false;
         }
+    }
+
+    /// Removes all planned edits, once the whole plan has been applied or queued.
+    pub fn forget_planned(&mut self) {
+        self.edits.retain(|edit| !edit.is_planned);
+        self.undone.clear();
     }
 
     /// Removes the planned edits of a GPU once the plan has been applied to it. Conflicting edits

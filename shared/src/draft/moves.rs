@@ -16,6 +16,12 @@ pub struct Move {
     pub to: GpuUuid,
 }
 
+impl Move {
+    pub(super) fn involves(&self, gpu: &GpuUuid) -> bool {
+        self.from == *gpu || self.to == *gpu
+    }
+}
+
 /// Makes each plan wait for the GPUs that its instances move to. Fails if two GPUs would wait for
 /// each other.
 pub fn order_moves(plans: &mut [GpuPlan], moves: &[Move]) -> Result<(), Problem> {

@@ -21,7 +21,7 @@ pub struct RolloutRequest {
     #[serde(default)]
     pub dry_run: bool,
     /// The id of the dry run that was reviewed. A node that would now get other steps is skipped.
-    /// By default, the caller's latest dry run with the same preset and selector, if there is one.
+    /// By default, the caller's dry run of the last 10 minutes with the same preset and nodes, if any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reviewed: Option<RolloutId>,
 }

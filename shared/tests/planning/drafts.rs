@@ -316,3 +316,44 @@ fn a_move_waits_for_its_destination_and_cannot_go_both_ways() {
     let refusal = drop_on(&mut draft, &gpus, &picked_up(&gpus[1], "2g.12gb", 2), 0, 2);
     assert!(refusal.unwrap_err().cause.contains("and the other way"));
 }
+
+#[test]
+fn undoing_the_second_half_of_a_move_in_two_steps_keeps_the_instance() {
+    let mut gpus = two_a30s("1g.6gb@0", "").to_vec();
+    gpus.push(gpu("a30", ""));
+    gpus[2].id.uuid = "GPU-2".into();
+    let mut draft = Draft::default();
+    for (from, to) in [(0, 1), (1, 2)] {
+        drop_on(
+            &mut draft,
+            &gpus,
+            &picked_up(&gpus[from], "1g.6gb", 0),
+            to,
+            0,
+        )
+        .unwrap();
+    }
+    assert_eq!(
+        draft.replay(&gpus).plans[0].waits_for,
+        [gpus[2].id.uuid.clone()]
+    );
+    draft.undo();
+    assert_eq!(drafted(&draft, &gpus, 1), "1g.6gb@0");
+}
+
+#[test]
+fn a_move_that_is_taken_back_leaves_nothing_behind() {
+    let gpus = two_a30s("1g.6gb@0", "");
+    let mut draft = Draft::default();
+    for (from, to) in [(0, 1), (1, 0)] {
+        drop_on(
+            &mut draft,
+            &gpus,
+            &picked_up(&gpus[from], "1g.6gb", 0),
+            to,
+            0,
+        )
+        .unwrap();
+    }
+    assert_eq!(draft, Draft::default());
+}

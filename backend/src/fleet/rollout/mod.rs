@@ -5,7 +5,7 @@ mod preview;
 mod record;
 mod runner;
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use migdeck_shared::api::Actor;
@@ -23,6 +23,7 @@ use record::Ending;
 use runner::Runner;
 
 const MAX_AT_ONCE: u16 = 50;
+const UNNAMED_PREVIEW_LIFETIME_MS: u64 = 10 * 60 * 1000;
 
 impl Fleet {
     /// Reads the stored rollouts, and starts the task that saves changes to them. A rollout that
@@ -60,7 +61,7 @@ impl Fleet {
             self.previews.add(preview.clone());
             return Ok(preview.rollout);
         }
-        let (preview, reviewed) = match self.previews.find(actor, &request)? {
+        let (preview, reviewed) = match self.reviewed_preview(actor, &request)? {
             Some(preview) => (preview.clone(), Some(Arc::new(preview.steps))),
             None => (self.preview(actor, &request)?, None),
         };
@@ -114,12 +115,36 @@ impl Fleet {
         })
     }
 
+    /// The dry run that a rollout is held to. One that the request doesn't name counts only while it
+    /// is recent, and is for the same nodes and the same contents of the preset.
+    fn reviewed_preview(
+        &self,
+        actor: &Actor,
+        request: &RolloutRequest,
+    ) -> Result<Option<Preview>, Problem> {
+        let Some(earlier) = self.previews.find(actor, request)? else {
+            return Ok(None);
+        };
+        if request.reviewed.is_some() {
+            return Ok(Some(earlier));
+        }
+        let current = self.preview(actor, request)?;
+        let age_ms = self
+            .clock
+            .now_ms()
+            .saturating_sub(earlier.rollout.started_at_ms);
+        let is_current = age_ms < UNNAMED_PREVIEW_LIFETIME_MS
+            && earlier.preset.entries == current.preset.entries
+            && earlier.steps.keys().eq(current.steps.keys());
+        Ok(is_current.then_some(earlier))
+    }
+
     /// What each selected node would do, according to its last report.
     fn preview(&self, actor: &Actor, request: &RolloutRequest) -> Result<Preview, Problem> {
         let selector = Selector::parse(&request.selector)?;
         let preset = self.find_preset(&request.preset)?;
         let mut nodes = Vec::new();
-        let mut steps = HashMap::new();
+        let mut steps = BTreeMap::new();
         for node in self
             .nodes()
             .iter()

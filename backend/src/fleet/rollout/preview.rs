@@ -1,6 +1,6 @@
 //! What a rollout would do to a node, planned from the node's last report.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 
 use migdeck_shared::api::Actor;
 use migdeck_shared::fleet::{
@@ -24,7 +24,7 @@ pub struct Preview {
     pub rollout: Rollout,
     pub preset: Preset,
     /// By node name.
-    pub steps: HashMap<String, ReviewedSteps>,
+    pub steps: BTreeMap<String, ReviewedSteps>,
 }
 
 /// The latest dry runs, oldest first.

@@ -1,6 +1,6 @@
 //! The background task that takes a rollout through its nodes, one batch at a time.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
@@ -25,7 +25,7 @@ pub struct Runner {
     id: RolloutId,
     preset: Preset,
     /// By node name. `None` if the rollout was started without a dry run.
-    reviewed: Option<Arc<HashMap<String, ReviewedSteps>>>,
+    reviewed: Option<Arc<BTreeMap<String, ReviewedSteps>>>,
     actor: Actor,
     /// The reason that the nodes' audit logs get.
     reason: String,
@@ -36,7 +36,7 @@ impl Runner {
         fleet: Arc<Fleet>,
         rollout: &Rollout,
         preset: Preset,
-        reviewed: Option<Arc<HashMap<String, ReviewedSteps>>>,
+        reviewed: Option<Arc<BTreeMap<String, ReviewedSteps>>>,
         actor: Actor,
     ) -> Self {
         let mut reason = format!("Rollout {} of {}", rollout.id, preset.name);

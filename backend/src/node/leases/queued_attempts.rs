@@ -15,11 +15,27 @@ use crate::clock;
 use crate::node::operations::{OperationRequest, Trigger, authorise};
 use crate::store::CredentialKind;
 
+/// A part of a change, and its plans for the sampled GPUs.
+struct ReadyPart {
+    part: QueuedChange,
+    plans: Vec<GpuPlan>,
+}
+
 enum Attempt {
     Applied,
     Cancelled,
     Waiting(ChangeWaitReason),
     GivenUp(Problem),
+}
+
+impl Attempt {
+    /// Whether the next GPU would get the same answer.
+    fn is_refused_for_node(&self) -> bool {
+        let Self::Waiting(ChangeWaitReason::Blocked(problem)) = self else {
+            return false;
+        };
+        matches!(problem.code, Code::NotDrained | Code::Store)
+    }
 }
 
 /// Why a queued change waits. `Display` gives the text of its `waits_for`.
@@ -90,27 +106,22 @@ impl LeaseManager {
             let due_at_ms = change.not_before_ms;
             return self.store_wait_reason(change, &ChangeWaitReason::NotDue { due_at_ms });
         }
-        let (change, plans) = self.ready_part(change)?;
-        if plans.is_empty() {
+        let ready = self.ready_parts(change)?;
+        if ready.is_empty() {
             return Ok(());
         }
+        let ids = gpu_ids(ready.iter().flat_map(|ready| &ready.plans));
         self.require_writable_store()?;
-        let Some(job) = self
-            .jobs
-            .try_start(JobState::new(job_id, &gpu_ids(&plans), Vec::new()))
-        else {
+        let Some(job) = self.jobs.try_start(JobState::new(job_id, &ids, Vec::new())) else {
             return Ok(());
         };
-        self.run_job(is_own, move |manager| {
-            manager.run_attempt(job, &change, &plans)
-        })
+        self.run_job(is_own, move |manager| manager.run_attempts(job, &ready))
     }
 
-    /// The part of a change that has nothing in its way on the sampled GPUs, and its plans. Of the
-    /// other parts, it gives up those with a conflict, and records what the rest wait for.
-    fn ready_part(&self, change: &QueuedChange) -> Result<(QueuedChange, Vec<GpuPlan>), Problem> {
-        let mut ready = change.clone();
-        let mut plans = Vec::new();
+    /// The parts of a change that have nothing in their way on the sampled GPUs. Of the other parts,
+    /// it gives up those with a conflict, and records what the rest wait for.
+    fn ready_parts(&self, change: &QueuedChange) -> Result<Vec<ReadyPart>, Problem> {
+        let mut ready = Vec::new();
         let gpus = self.view()?.gpus;
         let mut first_reason = None;
         for part in change.parts() {
@@ -118,23 +129,22 @@ impl LeaseManager {
                 Err(ChangeWaitReason::Unsettled)
             } else if let Some(conflict) = find_conflict(&part, &gpus) {
                 self.end_change(&part, Some(conflict))?;
-                ready.remove_gpus(&part.gpus);
+
                 continue;
             } else {
                 self.check_readiness(&part, &gpus)
             };
             match readiness {
-                Ok(part_plans) => plans.extend(part_plans),
+                Ok(plans) => ready.push(ReadyPart { part, plans }),
                 Err(reason) => {
                     first_reason = first_reason.or(Some(reason));
-                    ready.remove_gpus(&part.gpus);
                 }
             }
         }
         if let Some(reason) = first_reason {
             self.store_wait_reason(change, &reason)?;
         }
-        Ok((ready, plans))
+        Ok(ready)
     }
 
     /// Edits are judged only against a layout that will stay. An operation may still be undone, and
@@ -174,21 +184,25 @@ impl LeaseManager {
         Ok(plans)
     }
 
-    fn run_attempt(
-        &self,
-        job: Job,
-        change: &QueuedChange,
-        sampled_plans: &[GpuPlan],
-    ) -> Result<(), Problem> {
-        let attempt = self.attempt(&job, change, sampled_plans);
-        if matches!(attempt, Attempt::Waiting(_)) {
-            let mut backoffs = self.backoffs.lock();
-            backoffs
-                .entry(change.id.clone())
-                .or_default()
-                .note_refusal(self.clock.now_ms());
+    /// Each part is an operation of its own, so a failure on one GPU doesn't stop the others.
+    fn run_attempts(&self, job: Job, ready: &[ReadyPart]) -> Result<(), Problem> {
+        let mut was_refused = false;
+        for ReadyPart { part, plans } in ready {
+            let attempt = self.attempt(&job, part, plans);
+            let is_for_node = attempt.is_refused_for_node();
+            if matches!(attempt, Attempt::Waiting(_)) && !was_refused {
+                was_refused = true;
+                let mut backoffs = self.backoffs.lock();
+                backoffs
+                    .entry(part.id.clone())
+                    .or_default()
+                    .note_refusal(self.clock.now_ms());
+            }
+            self.record_attempt(part, attempt)?;
+            if is_for_node || self.operations.is_stopping() {
+                break;
+            }
         }
-        self.record_attempt(change, attempt)?;
         drop(job);
         self.wake.notify_one();
         Ok(())
@@ -373,8 +387,8 @@ fn applied_part(change: &QueuedChange, operation: &Operation) -> QueuedChange {
     }
 }
 
-fn gpu_ids(plans: &[GpuPlan]) -> Vec<&GpuId> {
-    plans.iter().map(|plan| &plan.gpu).collect()
+fn gpu_ids<'a>(plans: impl IntoIterator<Item = &'a GpuPlan>) -> Vec<&'a GpuId> {
+    plans.into_iter().map(|plan| &plan.gpu).collect()
 }
 
 fn expired(change: &QueuedChange) -> Attempt {

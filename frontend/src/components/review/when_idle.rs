@@ -4,7 +4,7 @@ use leptos::prelude::*;
 use leptos::task::spawn_local;
 
 use migdeck_shared::api::CapacityChange;
-use migdeck_shared::draft::Edit;
+use migdeck_shared::draft::{Draft, Edit};
 use migdeck_shared::{GpuPlan, text};
 
 use super::parts::{CloseButton, DialogFrame, ObstacleAlert, ReasonField};
@@ -101,7 +101,7 @@ fn Footer(preview: StoredValue<QueuePreview>) -> impl IntoView {
             not_before_ms: not_before.get_untracked(),
             gives_up_at_ms: gives_up_at.get_untracked(),
         };
-        spawn_local(queue(app, navigator, change, replay.plans));
+        spawn_local(queue(app, navigator, change));
     };
     view! {
         <ObstacleAlert obstacle />
@@ -127,13 +127,8 @@ fn Footer(preview: StoredValue<QueuePreview>) -> impl IntoView {
     }
 }
 
-/// Queues a change. If that succeeds, the GPUs of `drafted_plans` are removed from the draft.
-async fn queue(
-    app: AppState,
-    navigator: Navigator,
-    change: CapacityChange,
-    drafted_plans: Vec<GpuPlan>,
-) {
+/// Queues a change. If that succeeds, its edits are removed from the draft.
+async fn queue(app: AppState, navigator: Navigator, change: CapacityChange) {
     let AppState { editor, review, .. } = app;
     let result = api::change_capacity(&change).await;
     review.is_sending.set(false);
@@ -144,11 +139,7 @@ async fn queue(
             return;
         }
     };
-    review.update_draft(|draft| {
-        for plan in &drafted_plans {
-            draft.forget(&plan.gpu.uuid);
-        }
-    });
+    review.update_draft(Draft::forget_planned);
     editor.announcement.set(queued.summary);
     review.reason.set(String::new());
     if review.is_open.get_untracked() && !untrack(|| navigator.is_on(Tab::Home)) {

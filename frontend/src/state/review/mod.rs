@@ -89,14 +89,30 @@ impl Review {
 
     /// Opens the dialog, and asks the daemon to plan the draft.
     pub fn start(self) {
+        if self.show_running_change() {
+            return;
+        }
         self.separate_draft.set(None);
         self.plan();
     }
 
     /// Reviews one edit on its own. The draft is neither applied with it nor changed.
     pub fn start_with(self, edit: Edit) {
+        if self.show_running_change() {
+            return;
+        }
         self.set_separate_edit(edit);
         self.plan();
+    }
+
+    /// The dialog follows one change at a time. If one is under way, this shows it and returns true.
+    fn show_running_change(self) -> bool {
+        let is_running =
+            self.is_sending.get_untracked() || self.running_operation.read_untracked().is_some();
+        if is_running {
+            self.is_open.set(true);
+        }
+        is_running
     }
 
     fn set_separate_edit(self, edit: Edit) {
@@ -141,6 +157,9 @@ impl Review {
     /// Offers to queue a change until the GPUs are idle: this edit, or else what the open dialog
     /// shows, or else the draft.
     pub fn start_when_idle(self, edit: Option<Edit>) {
+        if self.show_running_change() {
+            return;
+        }
         match edit {
             Some(edit) => self.set_separate_edit(edit),
             None if self.is_open.get_untracked() => {}

@@ -79,6 +79,9 @@ impl Review {
     fn finish(self, operation: &Operation, outcome: Outcome) {
         // The edits of a GPU stay in the draft unless they were applied.
         self.update_draft(|draft| {
+            if outcome == Outcome::Applied {
+                draft.forget_planned();
+            }
             for gpu in &operation.gpus {
                 if gpu.outcome == Some(Outcome::Applied) {
                     draft.forget(&gpu.plan.gpu.uuid);
