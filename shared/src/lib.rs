@@ -3,6 +3,7 @@
 //!
 //! Nothing here does I/O or reads a clock, so all of it also runs in the browser.
 
+pub mod advisor;
 pub mod api;
 pub mod attention;
 mod board;

@@ -87,6 +87,11 @@ impl Role {
         self.at_least(Self::Admin, "Managing access")
     }
 
+    /// The other roles see only their own usage.
+    pub fn may_see_all_usage(self) -> Result<(), Problem> {
+        self.at_least(Self::Operator, "Seeing other users' usage")
+    }
+
     /// Command lines can hold secrets.
     pub fn sees_command_lines(self) -> bool {
         self >= Self::Operator

@@ -5,12 +5,14 @@ mod access;
 mod action;
 mod audit;
 mod capacity;
+mod node_timeline;
 mod operation;
 mod plan;
 mod presets;
 mod redact;
 mod stream;
 mod timeline;
+mod usage;
 mod users;
 
 pub use access::{Actor, Channel, Method, Role, Session};
@@ -19,12 +21,20 @@ pub use audit::{AuditPage, AuditQuery, Entry, EntryKind, Origin};
 pub use capacity::{
     CapacityChange, CapacityChanged, DEFAULT_LEASE_MS, LeaseRequest, RequestStatus,
 };
+pub use node_timeline::{
+    BarState, GpuTimeline, MarkKind, NodeTimeline, PeriodQuery, TimeRange, TimelineBar,
+    TimelineMark,
+};
 pub use operation::{GpuProgress, Operation, Outcome, Stage, StepReport, StepStatus};
 pub use plan::{ApplyRequest, GpuRequest, GpuSelector, MAX_REASON_CHARS, Plan, PlanRequest};
 pub use presets::{PresetChange, PresetChanged};
 pub use redact::Redact;
 pub use stream::{Age, Message, SIGNED_OUT_CLOSE_CODE, Snapshot, Update};
 pub use timeline::{Cause, Event, FailedChange, Period, Span, Timeline, TimelineQuery};
+pub use usage::{
+    GpuHours, IntervalUsage, MissingNode, OversizedUse, RequestCounts, UsageCapacity,
+    UsageGrouping, UsageInterval, UsageQuery, UsageReport, UsageRow,
+};
 pub use users::{
     Access, AccessChange, AccessChanged, Credentials, DEFAULT_TOKEN_LIFE_MS, GroupRole,
     MIN_PASSWORD_CHARS, NewPassword, SignedIn, Token, User,
