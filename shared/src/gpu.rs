@@ -138,6 +138,10 @@ pub struct Telemetry {
     pub utilisation_percent: Option<u8>,
     pub temperature_c: Option<u32>,
     pub power_w: Option<u32>,
+    /// The driver's counter of the energy used since it was loaded, in joules. The daemon reads it
+    /// every 5 s, and commands without a daemon don't read it.
+    #[serde(default)]
+    pub energy_j: Option<u64>,
     pub sm_clock_mhz: Option<u32>,
     /// Whether the clocks are reduced because of power or temperature.
     pub is_throttled: Option<bool>,

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::boards::{self, Board, Profile};
 use crate::code::{self, Code};
 use crate::machine::uuid;
+use crate::telemetry::EnergyCounter;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Gpu {
@@ -35,6 +36,8 @@ pub struct Gpu {
     /// The value of NVML's field 230: 0 for none, 1 for a reset, 2 for a reboot.
     #[serde(default)]
     pub recovery_action: u32,
+    #[serde(default)]
+    pub energy: EnergyCounter,
 }
 
 /// A GPU instance.
@@ -111,6 +114,7 @@ impl Gpu {
             hanging: false,
             in_use_until_ms: 0,
             recovery_action: 0,
+            energy: EnergyCounter::default(),
         }
     }
 

@@ -27,6 +27,7 @@ pub use fault::{Effect, Fault};
 pub use gpu::{Compute, Gpu, Instance, Job, JobKind};
 pub use machine::{DriverState, Machine, Privilege, Quirks, Xid};
 pub use simulator::{LoggedCall, Simulator};
+pub use telemetry::EnergyCounter;
 pub use workload::Workload;
 
 /// The environment variable that tells the fake NVML library the machine's directory.

@@ -56,8 +56,10 @@ impl Simulator {
         };
         // Remove the processes of an earlier machine, if there was one.
         let _ = fs::remove_dir_all(simulator.host_root().join("proc"));
+        let mut machine = machine.clone();
+        machine.update_energy_counters(None);
         let written = simulator
-            .store(None, machine)
+            .store(None, &machine)
             .and_then(|()| fs::write(directory.join(CALL_LOG), ""));
         written.map_err(|cause| simulator.error(cause))?;
         Ok(simulator)
@@ -105,6 +107,7 @@ impl Simulator {
         let stored = if machine == *before {
             Ok(())
         } else {
+            machine.update_energy_counters(Some(&before));
             self.store(Some(&before), &machine)
         };
         // Closing the file would not be enough, because a child process that another thread is just

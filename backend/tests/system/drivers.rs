@@ -27,6 +27,7 @@ on_both_drivers!(
     splits_half_states_and_gaps_in_device_indices_are_read,
     a_process_counts_once_whichever_lists_it_is_in,
     utilisation_is_absent_where_the_card_has_none,
+    samples_have_an_energy_counter_that_never_falls_until_the_driver_is_reloaded,
     refusals_keep_their_codes,
     a_reused_id_does_not_lead_to_another_instance,
     a_mode_that_is_only_armed_is_not_a_success,
@@ -304,6 +305,24 @@ fn utilisation_is_absent_where_the_card_has_none(open: Open) {
             .unwrap()
             > 30
     );
+}
+
+fn samples_have_an_energy_counter_that_never_falls_until_the_driver_is_reloaded(open: Open) {
+    let rig = Rig::new(&["h100-80gb-sxm: off!"]);
+    let driver = open(&rig);
+    let energy_j = || {
+        let (_, reading) = driver.open().unwrap().sample(0, &[]).unwrap();
+        reading.unwrap().telemetry.energy_j.unwrap()
+    };
+    let busy = eventually("some energy", || {
+        Some(energy_j()).filter(|&used| used > 500)
+    });
+    rig.edit(|machine| machine.gpus[0].jobs.clear());
+    assert!(energy_j() >= busy);
+    rig.edit(|machine| machine.reload_driver());
+    assert!(energy_j() < busy);
+    let session = driver.open().unwrap();
+    assert_eq!(read(session.as_ref(), 0).telemetry.energy_j, None);
 }
 
 fn refusals_keep_their_codes(open: Open) {

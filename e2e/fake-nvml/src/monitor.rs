@@ -1,6 +1,6 @@
 //! Process lists and telemetry.
 
-use std::ffi::{c_int, c_uint};
+use std::ffi::{c_int, c_uint, c_ulonglong};
 use std::time::{Duration, Instant};
 
 use migdeck_sim::JobKind;
@@ -112,6 +112,10 @@ export!(
 
     fn nvmlDeviceGetPowerUsage(device: nvmlDevice_t, milliwatts: *mut c_uint) {
         look_up(device, |target| put(milliwatts, target.gpu.power_mw()))
+    }
+
+    fn nvmlDeviceGetTotalEnergyConsumption(device: nvmlDevice_t, millijoules: *mut c_ulonglong) {
+        look_up(device, |target| put(millijoules, target.gpu.energy_mj()))
     }
 
     fn nvmlDeviceGetFieldValues(device: nvmlDevice_t, count: c_int, fields: *mut nvmlFieldValue_t) {

@@ -6,6 +6,7 @@
 mod built_in;
 mod card;
 pub mod cuda;
+mod energy;
 mod error;
 mod managed;
 pub mod nvml;

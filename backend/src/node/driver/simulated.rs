@@ -10,6 +10,7 @@ use migdeck_sim::{self as sim, Client, Machine, Privilege, Simulator};
 use parking_lot::Mutex;
 
 use super::built_in::{profile, starts};
+use super::energy::EnergyCache;
 use super::{
     Call, ChangingSession, ComputeKind, ComputeReading, Driver, DriverError, DriverResult, Event,
     Identity, InstanceReading, InstanceRef, ProcessReading, Reading, Session, System, VmReading,
@@ -23,6 +24,8 @@ struct SimulatedSession {
     client: Mutex<Option<Arc<Client>>>,
     /// By GPU index, for the GPUs whose events have been asked for.
     event_cursors: Mutex<HashMap<u32, EventCursor>>,
+    /// By GPU index.
+    energy: Mutex<HashMap<u32, EnergyCache>>,
 }
 
 /// How much of the machine's history has been reported as events.
@@ -38,6 +41,7 @@ impl Simulated {
         let session = SimulatedSession {
             client: Mutex::new(Some(Arc::new(client))),
             event_cursors: Mutex::default(),
+            energy: Mutex::default(),
         };
         session.system()?;
         Ok(Box::new(session))
@@ -163,6 +167,22 @@ impl Session for SimulatedSession {
             }
         }
         events
+    }
+
+    fn sample(
+        &self,
+        index: u32,
+        _profiles: &[(u32, u8)],
+    ) -> DriverResult<(Vec<Event>, DriverResult<Reading>)> {
+        let events = self.events(index)?;
+        let reading = self.with_gpu(index, |machine, gpu| {
+            let mut reading = read_gpu(machine, gpu);
+            let mut caches = self.energy.lock();
+            let cache = caches.entry(index).or_default();
+            reading.telemetry.energy_j = cache.joules(|| Some(gpu.energy_mj()));
+            reading
+        });
+        Ok((events, reading))
     }
 
     fn close(&self, _timeout: Duration) -> bool {

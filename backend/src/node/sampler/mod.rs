@@ -190,7 +190,10 @@ impl Sampler {
     pub fn show_gpu(&self, gpu: &Gpu) {
         let now_ms = self.shared.clock.now_ms();
         self.overwrite(&gpu.id.uuid, |gpu_state| {
-            gpu_state.update(gpu.clone(), now_ms)
+            let mut gpu = gpu.clone();
+            // Only samples read the energy counter.
+            gpu.telemetry.energy_j = gpu_state.gpu.telemetry.energy_j;
+            gpu_state.update(gpu, now_ms);
         });
     }
 

@@ -16,6 +16,7 @@ use super::instances::{self, ComputeKindCache};
 use super::monitor::{Monitor, Status};
 use super::telemetry::{recovery_action, telemetry};
 use super::{changes, process_lists, profiles};
+use crate::node::driver::energy::EnergyCache;
 use crate::node::driver::{Call, DriverResult, Event, Identity, Reading, System};
 
 pub struct NvmlSession {
@@ -30,6 +31,7 @@ pub struct NvmlSession {
 #[derive(Default)]
 struct GpuCache {
     monitor: Monitor,
+    energy: EnergyCache,
     compute_kinds: ComputeKindCache,
 }
 
@@ -143,7 +145,9 @@ impl NvmlSession {
         let device = self.device(index)?;
         self.events.listen(index, &device);
         let cache = self.cache(index);
-        let telemetry = telemetry(&device);
+        let mut telemetry = telemetry(&device);
+        let read_energy = || device.total_energy_consumption().ok();
+        telemetry.energy_j = cache.lock().energy.joules(read_energy);
         let status = cache
             .lock()
             .monitor

@@ -15,6 +15,7 @@ const THROTTLING: ThrottleReasons = ThrottleReasons::SW_POWER_CAP
     .union(ThrottleReasons::HW_THERMAL_SLOWDOWN)
     .union(ThrottleReasons::HW_POWER_BRAKE_SLOWDOWN);
 
+/// Every gauge but the energy counter, which is slow to read.
 pub fn telemetry(device: &Device<'_>) -> Telemetry {
     Telemetry {
         memory: memory(device),
@@ -27,6 +28,7 @@ pub fn telemetry(device: &Device<'_>) -> Telemetry {
             .power_usage()
             .ok()
             .map(|milliwatts| milliwatts / 1000),
+        energy_j: None,
         sm_clock_mhz: device.clock_info(Clock::SM).ok(),
         is_throttled: device
             .current_throttle_reasons()
