@@ -18,7 +18,7 @@ const MIN_OBSERVED_MS: u64 = 3 * 24 * 3_600_000;
 const MIN_JOBS: usize = 30;
 
 /// Of more jobs than this, only the newest are replayed.
-const MAX_JOBS: usize = 20_000;
+const MAX_JOBS: usize = 10_000;
 
 /// A job or a request for one instance, as the history has it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -143,6 +143,9 @@ pub fn advise(gpus: &[Gpu], demand: &[Demand], period: TimeRange, observed_ms: u
                 sentences::better_layout(&advice.changes, &current, &proposed, jobs.len());
             advice.proposed = Some(proposed);
         }
+    }
+    if search.stopped_early {
+        advice.caveats.push(sentences::STOPPED_EARLY.into());
     }
     advice
 }

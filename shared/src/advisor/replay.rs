@@ -107,6 +107,13 @@ pub(super) fn replay(jobs: &[Job], slots_mib: &[u64]) -> Outcome {
     outcome
 }
 
+/// An estimate of the time that a replay takes, in no particular unit. Each job costs a fixed
+/// amount, and a little more for each size of instance. A replay of few jobs is mostly set-up.
+pub(super) fn work(jobs: &[Job], slots_mib: &[u64]) -> usize {
+    let sizes = slots_mib.chunk_by(|a, b| a == b).count();
+    jobs.len().max(1_000) * (4 + sizes)
+}
+
 /// Gives the job an instance, and returns how long it waited. `None` if it gets none in time.
 fn serve(job: &Job, pools: &mut [Pool]) -> Option<u64> {
     let mut best_pool = None;

@@ -7,11 +7,10 @@ use std::collections::BTreeMap;
 
 use super::candidates::Candidate;
 use super::jobs::Job;
-use super::replay::{Counts, Outcome, replay};
+use super::replay::{Counts, Outcome, replay, work};
 
-/// All replays of one search together handle at most this many jobs.
-const MAX_SIMULATED_JOBS: usize = 8_000_000;
-const MAX_REPLAYS: usize = 4_000;
+/// The budget of one search, in the units of [`work`].
+const MAX_WORK: usize = 50_000_000;
 
 /// A proposal must lower the cost by this share of the number of jobs, and by at least `MIN_GAIN`.
 pub(super) const MIN_GAIN_PERCENT: f64 = 2.0;
@@ -53,7 +52,9 @@ pub(super) struct Search<'a> {
     pub current: Outcome,
     /// Many selections have the same instances, on different GPUs.
     outcomes: BTreeMap<Vec<u64>, Outcome>,
-    max_replays: usize,
+    work_done: usize,
+    /// Whether the budget was spent before every change of one GPU had been tried.
+    pub stopped_early: bool,
 }
 
 impl<'a> Search<'a> {
@@ -72,7 +73,8 @@ impl<'a> Search<'a> {
             required_mib: required_mib.unwrap_or(0),
             current: replay(jobs, &slots_mib),
             outcomes: BTreeMap::new(),
-            max_replays: MAX_REPLAYS.min(MAX_SIMULATED_JOBS / jobs.len().max(1)),
+            work_done: 0,
+            stopped_early: false,
         }
     }
 
@@ -101,6 +103,7 @@ impl<'a> Search<'a> {
         for &change in &changes {
             self.consider(from, &[change], &mut best);
         }
+        self.stopped_early = self.work_done >= MAX_WORK;
         if best.indices == from.indices {
             for &first in &changes {
                 for &second in changes.iter().filter(|second| second.gpu > first.gpu) {
@@ -146,9 +149,10 @@ impl<'a> Search<'a> {
         if let Some(known) = self.outcomes.get(&slots_mib) {
             return Some(*known);
         }
-        if self.outcomes.len() >= self.max_replays {
+        if self.work_done >= MAX_WORK {
             return None;
         }
+        self.work_done += work(self.jobs, &slots_mib);
         let outcome = replay(self.jobs, &slots_mib);
         self.outcomes.insert(slots_mib, outcome);
         Some(outcome)

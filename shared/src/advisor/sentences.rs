@@ -9,6 +9,9 @@ use crate::{Gpu, text};
 pub(super) const NO_GPUS: &str = "No GPU has a MIG layout that the advisor can judge. It needs one \
     that has MIG on, can be read, and is neither on demand nor cordoned.";
 
+pub(super) const STOPPED_EARLY: &str = "The search reached its limit, so a better layout may exist. \
+    In a period with fewer jobs it tries more layouts.";
+
 pub(super) fn too_little_data(observed_ms: u64, jobs: usize) -> String {
     format!(
         "There is too little data for advice. It needs {} of history and {MIN_JOBS} jobs or \
@@ -38,28 +41,28 @@ pub(super) fn better_layout(
     jobs: usize,
 ) -> String {
     let gpus = text::gpus(changes.iter().map(|change| change.gpu.index));
-    let mut effects = Vec::new();
-    if proposed.unserved != current.unserved {
-        effects.push(format!(
-            "{} instead of {} would have gone unserved",
-            proposed.unserved, current.unserved
-        ));
-    }
-    if proposed.waited_hours != current.waited_hours {
-        effects.push(format!(
-            "all waits together would have taken {:.1} hours instead of {:.1}",
-            proposed.waited_hours, current.waited_hours
-        ));
-    }
-    let at_once = format!(
-        "With another layout on {gpus}, {} of {jobs} jobs and requests would have started at once, \
+    let mut summary = format!(
+        "In the replay, another layout on {gpus} served {} of {jobs} jobs and requests at once, \
          instead of {}.",
         proposed.served_at_once, current.served_at_once,
     );
-    if effects.is_empty() {
-        return at_once;
+    let mut effects = Vec::new();
+    if proposed.unserved < current.unserved {
+        effects.push(format!(
+            "the number that were never served fell from {} to {}",
+            current.unserved, proposed.unserved
+        ));
     }
-    format!("{at_once} {}.", text::capitalised(&effects.join(", and ")))
+    if current.waited + proposed.waited > 0 {
+        effects.push(format!(
+            "the total wait was {:.1} hours instead of {:.1}",
+            proposed.waited_hours, current.waited_hours
+        ));
+    }
+    if !effects.is_empty() {
+        summary += &format!(" {}.", text::capitalised(&effects.join(", and ")));
+    }
+    summary
 }
 
 /// The caveats of every replay.
@@ -77,8 +80,8 @@ pub(super) fn method() -> Vec<String> {
             text::duration(MAX_WAIT_MS)
         ),
         format!(
-            "A change is proposed only if its gain is worth {MIN_GAIN_PERCENT} % of the jobs and \
-             shows in both halves of the period."
+            "A change is proposed only if it helps in both halves of the replay, and at least as \
+             much as serving {MIN_GAIN_PERCENT} % more of the jobs would."
         ),
     ]
 }
