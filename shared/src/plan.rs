@@ -212,8 +212,9 @@ impl GpuPlan {
         }
     }
 
-    /// The instances that go and come, such as "2g.20gb → 2 × 1g.10gb". `None` if there are none.
-    fn describe_layout_change(&self) -> Option<String> {
+    /// The profiles that the steps destroy, and those that they create, as [`text::tally`] writes
+    /// them.
+    pub(crate) fn tally_destroyed_and_created(&self) -> (Option<String>, Option<String>) {
         let mut destroyed = Vec::new();
         let mut created = Vec::new();
         for step in &self.steps {
@@ -223,7 +224,12 @@ impl GpuPlan {
                 _ => {}
             }
         }
-        match (text::tally(&destroyed), text::tally(&created)) {
+        (text::tally(&destroyed), text::tally(&created))
+    }
+
+    /// The instances that go and come, such as "2g.20gb → 2 × 1g.10gb". `None` if there are none.
+    fn describe_layout_change(&self) -> Option<String> {
+        match self.tally_destroyed_and_created() {
             (Some(destroyed), Some(created)) => Some(format!("{destroyed} → {created}")),
             (Some(destroyed), None) => Some(format!("destroy {destroyed}")),
             (None, Some(created)) => Some(format!("create {created}")),

@@ -16,7 +16,7 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use clap::FromArgMatches;
+use clap::{FromArgMatches, Parser};
 use migdeck_shared::Problem;
 
 use crate::cli::mig_parted::compat;
@@ -36,10 +36,7 @@ pub fn main() -> ExitCode {
     if compat::is_called_as_mig_parted() {
         arguments = compat::translate_arguments(arguments);
     }
-    let parsed = cli::help::command()
-        .try_get_matches_from(arguments)
-        .and_then(|matches| Cli::from_arg_matches(&matches));
-    let cli = match parsed {
+    let cli = match parse(&arguments) {
         Ok(cli) => cli,
         Err(error) => return cli::report_usage_error(&error),
     };
@@ -50,6 +47,14 @@ pub fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(failed) => cli::report_failure(failed, as_json),
     }
+}
+
+/// clap returns the help as an error. So the arranged help is built only after a plain parse fails.
+fn parse(arguments: &[OsString]) -> Result<Cli, clap::Error> {
+    Cli::try_parse_from(arguments).or_else(|_| {
+        let matches = cli::help::command().try_get_matches_from(arguments)?;
+        Cli::from_arg_matches(&matches)
+    })
 }
 
 /// migdeck starts its child processes from its own binary, with hidden commands. Returns `None` if

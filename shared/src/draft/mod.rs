@@ -80,16 +80,15 @@ impl Draft {
         self.drop_empty_edits();
     }
 
-    /// Takes back a drafted change of a GPU's mode, with the later edits of that GPU. Returns
-    /// whether there was one.
-    pub fn take_back_mode(&mut self, uuid: &GpuUuid) -> bool {
+    /// Takes back a drafted change of a GPU's mode, with the later edits of that GPU.
+    pub fn take_back_mode(&mut self, uuid: &GpuUuid) {
         let sets_mode = |part: &GpuEdit| part.gpu == *uuid && part.mode.is_some();
         let Some(first) = self
             .edits
             .iter()
             .position(|edit| edit.parts.iter().any(sets_mode))
         else {
-            return false;
+            return;
         };
         let mut later = self.edits.split_off(first);
         // A move goes as a whole.
@@ -104,7 +103,6 @@ impl Draft {
         self.edits.append(&mut later);
         self.drop_empty_edits();
         self.undone.clear();
-        true
     }
 
     fn drop_empty_edits(&mut self) {

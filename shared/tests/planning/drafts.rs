@@ -300,7 +300,7 @@ fn turning_mig_off_never_takes_a_later_instance_and_can_be_taken_back() {
         only_conflict(&draft, &[gpu("a30", "2g.12gb@0 1g.6gb@3")]),
         "1g.6gb at slice 3 has been created since this edit was made."
     );
-    assert!(draft.take_back_mode(&gpus[0].id.uuid));
+    draft.take_back_mode(&gpus[0].id.uuid);
     assert_eq!(draft, Draft::default());
 }
 

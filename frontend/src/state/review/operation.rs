@@ -81,6 +81,7 @@ impl Review {
         self.update_draft(|draft| {
             if outcome == Outcome::Applied {
                 draft.forget_planned();
+                return;
             }
             for gpu in &operation.gpus {
                 if gpu.outcome == Some(Outcome::Applied) {

@@ -1,25 +1,13 @@
 //! What an audit entry says about its GPU, for the page, the CLI and the search index.
 
 use super::{Entry, EntryKind};
-use crate::{Step, text};
+use crate::text;
 
 impl Entry {
     /// The profiles that the steps destroy and create, such as "2g.20gb → 2 × 1g.10gb".
     pub fn changed_profiles(&self) -> Option<String> {
-        let mut destroyed = Vec::new();
-        let mut created = Vec::new();
-        for step in &self.change.as_ref()?.plan.steps {
-            match step {
-                Step::Destroy { instance } => destroyed.push(instance.place.profile.as_str()),
-                Step::Create { instance } => created.push(instance.place.profile.as_str()),
-                _ => {}
-            }
-        }
-        let sides: Vec<String> = [destroyed, created]
-            .into_iter()
-            .filter(|profiles| !profiles.is_empty())
-            .map(count_profiles)
-            .collect();
+        let (destroyed, created) = self.change.as_ref()?.plan.tally_destroyed_and_created();
+        let sides: Vec<String> = destroyed.into_iter().chain(created).collect();
         (!sides.is_empty()).then(|| sides.join(" → "))
     }
 
@@ -61,17 +49,4 @@ impl Entry {
         ]);
         text::escape_unsafe(&description)
     }
-}
-
-/// For example "2 × 1g.10gb + 3g.40gb".
-fn count_profiles(mut profiles: Vec<&str>) -> String {
-    profiles.sort_unstable();
-    let groups: Vec<String> = profiles
-        .chunk_by(|a, b| a == b)
-        .map(|group| match group.len() {
-            1 => group[0].to_owned(),
-            count => format!("{count} × {}", group[0]),
-        })
-        .collect();
-    groups.join(" + ")
 }
