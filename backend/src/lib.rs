@@ -16,6 +16,7 @@ mod json;
 #[cfg_attr(not(feature = "kubernetes"), path = "kube/disabled.rs")]
 pub mod kube;
 pub mod node;
+pub mod notifications;
 pub mod output;
 pub mod probe;
 mod random;

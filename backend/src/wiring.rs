@@ -41,6 +41,7 @@ pub struct NodeBuilder<'a> {
 /// The parts that work on one machine's GPUs. Whoever builds it hands them out one by one. No part
 /// keeps the whole.
 pub struct Node {
+    pub name: String,
     pub store: Arc<Store>,
     pub clock: Clock,
     pub sampler: Arc<Sampler>,
@@ -75,7 +76,7 @@ impl<'a> NodeBuilder<'a> {
             ..
         } = self;
         let driver = restrict(self.driver, settings);
-        let mut resolver = hold_resolver(settings, self.name, store.clone(), clock.clone());
+        let mut resolver = hold_resolver(settings, self.name.clone(), store.clone(), clock.clone());
         resolver
             .sources
             .insert(0, Box::new(ReadOnlyMarker(driver.clone())));
@@ -147,6 +148,7 @@ impl<'a> NodeBuilder<'a> {
             },
         });
         Node {
+            name: self.name,
             store,
             clock,
             sampler,

@@ -12,6 +12,7 @@ mod fleet;
 mod leases;
 mod login;
 mod metrics;
+mod notifications;
 mod openapi;
 mod plans;
 mod presets;
@@ -60,7 +61,7 @@ use crate::auth::Auth;
 use crate::clock::Clock;
 use crate::fleet::Fleet;
 use crate::node::operations::Operations;
-use crate::service::Services;
+use crate::service::{NotificationService, Services};
 use crate::store::Store;
 use crate::tasks::Tasks;
 use openapi::ApiDescription;
@@ -82,6 +83,7 @@ pub struct Api {
     /// The last hour of readings.
     pub history: Arc<Mutex<History>>,
     pub auth: Arc<Auth>,
+    pub notifications: Arc<NotificationService>,
     pub origins: Arc<Origins>,
     /// `Some` on a hub.
     pub fleet: Option<Arc<Fleet>>,
@@ -104,6 +106,7 @@ fn all_routes(api: &Api) -> Routes {
         .merge(leases::routes())
         .merge(login::routes())
         .merge(metrics::routes())
+        .merge(notifications::routes())
         .merge(openapi::routes())
         .merge(plans::routes())
         .merge(presets::routes())

@@ -27,8 +27,9 @@ use crate::host::Host;
 use crate::integrations::mig_parted::HooksFile;
 use crate::node::EventRecorder;
 use crate::node::driver::Driver;
+use crate::notifications::Notifier;
 use crate::output;
-use crate::service::Services;
+use crate::service::{NotificationService, Services};
 use crate::store::Store;
 use crate::tasks::Tasks;
 use crate::wiring::{Node, NodeBuilder};
@@ -202,6 +203,8 @@ impl Daemon {
     ) {
         let tasks = &self.tasks;
         background::watch_store(tasks, self.store.clone());
+        let notifier = &api.notifications.notifier;
+        notifier.start(tasks, api.services.live.clone(), self.settings.hook_timeout);
         if let Subject::Node(node) = subject {
             background::record_events(
                 tasks,
@@ -265,8 +268,19 @@ impl Daemon {
             Subject::Node(node) => (&node.services, Some(node.operations.clone()), None),
             Subject::Hub { services, fleet } => (services, None, Some(fleet.clone())),
         };
+        let name = match subject {
+            Subject::Node(node) => node.name.clone(),
+            Subject::Hub { .. } => Host::hostname(),
+        };
+        let settings = self.daemon_settings.notifications.clone();
+        let notifier = Notifier::new(name, settings, self.store.clone(), self.clock.clone());
         Ok(Api {
             services: services.clone(),
+            notifications: Arc::new(NotificationService {
+                notifier: Arc::new(notifier),
+                store: self.store.clone(),
+                audit: services.audit.clone(),
+            }),
             operations,
             fleet,
             store: self.store.clone(),

@@ -102,6 +102,33 @@ pub struct DaemonOptions {
     /// How many days to keep the history of holds, Xid errors and downtime [default: 90]
     #[arg(long, env = "MIGDECK_EVENT_DAYS", value_name = "DAYS")]
     pub(super) event_days: Option<NonZeroU16>,
+
+    /// Post events as JSON to this URL, such as a Slack or Mattermost webhook. It may be repeated
+    #[arg(
+        long,
+        env = "MIGDECK_WEBHOOK",
+        hide_env_values = true,
+        value_name = "URL",
+        value_delimiter = ','
+    )]
+    #[serde(deserialize_with = "deserialize_list")]
+    pub(super) webhook: Vec<String>,
+
+    /// A file with more webhook URLs, one on each line, which keeps them secret from other users
+    #[arg(long, env = "MIGDECK_WEBHOOK_FILE", value_name = "FILE")]
+    pub(super) webhook_file: Option<PathBuf>,
+
+    /// Run this program for each event, with the event's JSON on its standard input
+    #[arg(long, env = "MIGDECK_NOTIFY_COMMAND", value_name = "PROGRAM")]
+    pub(super) notify_command: Option<PathBuf>,
+
+    /// Notify this long before a lease ends, or never [default: 15m]
+    #[arg(long, env = "MIGDECK_NOTIFY_LEASE_ENDING", value_name = "DURATION")]
+    pub(super) notify_lease_ending: Option<String>,
+
+    /// Notify when a lease has been unused for this long, or never [default: 30m]
+    #[arg(long, env = "MIGDECK_NOTIFY_LEASE_UNUSED", value_name = "DURATION")]
+    pub(super) notify_lease_unused: Option<String>,
 }
 
 impl DaemonOptions {
@@ -125,6 +152,11 @@ impl DaemonOptions {
             oidc_groups_claim: self.oidc_groups_claim.or(file.oidc_groups_claim),
             oidc_roles: list_or(self.oidc_roles, file.oidc_roles),
             event_days: self.event_days.or(file.event_days),
+            webhook: list_or(self.webhook, file.webhook),
+            webhook_file: self.webhook_file.or(file.webhook_file),
+            notify_command: self.notify_command.or(file.notify_command),
+            notify_lease_ending: self.notify_lease_ending.or(file.notify_lease_ending),
+            notify_lease_unused: self.notify_lease_unused.or(file.notify_lease_unused),
         }
     }
 }

@@ -9,8 +9,10 @@ use openidconnect::{ClientSecret, IssuerUrl};
 use reqwest::Url;
 use rustls::pki_types::ServerName;
 
+use super::notifications::notification_settings;
 use super::{DaemonOptions, warn_if_world_readable};
 use crate::auth::{OidcSettings, TlsSource, accounts};
+use crate::notifications::NotificationSettings;
 use crate::{output, user_files};
 
 const DEFAULT_EVENT_DAYS: u16 = 90;
@@ -36,6 +38,7 @@ pub struct DaemonSettings {
     pub socket_roles: Vec<GroupRole>,
     pub oidc: Option<OidcSettings>,
     pub event_retention_ms: u64,
+    pub notifications: NotificationSettings,
 }
 
 impl DaemonOptions {
@@ -50,6 +53,7 @@ impl DaemonOptions {
             allowed_hosts: allowed_hosts(&options.allowed_hosts)?,
             socket_roles: socket_roles(&options.socket_roles)?,
             oidc: oidc_settings(&options)?,
+            notifications: notification_settings(&options)?,
             public_url: options.public_url.as_deref().map(public_url).transpose()?,
             max_connections: options.max_connections.map(|max| max.get().into()),
             event_retention_ms: u64::from(event_days) * DAY_MS,

@@ -8,6 +8,7 @@ mod cluster;
 mod daemon_options;
 mod daemon_settings;
 mod file;
+mod notifications;
 mod on_demand;
 mod options;
 mod page_url;

@@ -24,6 +24,7 @@ impl ActionService {
         let entry = Entry {
             gpu: Some(gpu.clone()),
             reason: Some(reason.clone()),
+            sets_cordon: true,
             ..self.entry(actor, format!("Cordoned {gpu}"))
         };
         let cordon = Cordon {

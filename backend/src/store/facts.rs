@@ -26,6 +26,11 @@ pub(super) fn set(db: &Connection, name: &str, value: &str) -> Result<(), StoreE
     Ok(())
 }
 
+pub(super) fn remove(db: &Connection, name: &str) -> Result<(), StoreError> {
+    db.execute("DELETE FROM facts WHERE name = ?", [name])?;
+    Ok(())
+}
+
 pub(super) fn get_time(db: &Connection, name: &str) -> Result<Option<u64>, StoreError> {
     Ok(get(db, name)?.map(|ms| ms.parse()).transpose()?)
 }

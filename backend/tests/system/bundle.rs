@@ -25,7 +25,7 @@ fn file(rig: &Rig, name: &str) -> Value {
 #[test]
 fn a_bundle_has_what_a_bug_report_needs_and_nothing_about_people() {
     let rig = Rig::new(&["h100: 3g.40gb@4! 2g.20gb@0 1g.10gb@2"]);
-    let config = "event-days = 30\noidc-client-id = \"secret-client\"\nslurm-conf = \"/home/marguerite/slurm.conf\"\n";
+    let config = "event-days = 30\nwebhook = [\"https://example.org/marguerite\"]\noidc-client-id = \"secret-client\"\nslurm-conf = \"/home/marguerite/slurm.conf\"\n";
     std::fs::write(rig.path("migdeck.toml"), config).unwrap();
     let _daemon = Daemon::start(&rig, &[]);
     let secret = token(&rig, "admin");

@@ -50,7 +50,10 @@ fn add_command(interface: &mut Interface, rig: &Rig, program: &Path, words: &[&s
     }
     let words_of_help: Vec<&str> = help.split_whitespace().collect();
     for pair in words_of_help.windows(2).filter(|pair| pair[0] == "[env:") {
-        interface.insert(format!("variable {}", pair[1].split('=').next().unwrap()));
+        interface.insert(format!(
+            "variable {}",
+            pair[1].split(['=', ']']).next().unwrap()
+        ));
     }
 }
 

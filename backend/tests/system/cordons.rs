@@ -11,7 +11,7 @@ use serde_json::json;
 use crate::daemon::{Daemon, token};
 use crate::rig::{Rig, eventually};
 
-fn raise(rig: &Rig, gpu: usize, code: u64) {
+pub fn raise(rig: &Rig, gpu: usize, code: u64) {
     rig.edit(|machine| {
         machine.xids.push(Xid {
             gpu,

@@ -71,6 +71,9 @@ pub fn entries(with_layouts: u8) -> impl Iterator<Item = Entry> {
             problem: None,
             requested: None,
             holds_seen_at_ms: None,
+            sets_cordon: false,
+            granted_lease: None,
+            ended_queued_change: None,
             id: 0,
             hash: String::new(),
         }

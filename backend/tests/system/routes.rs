@@ -240,6 +240,14 @@ fn rows(rig: &Rig, daemon: &Daemon, root: &str, who: Role) -> Vec<Row> {
             "/api/v1/probes/1/csv".into(),
             read("GET /api/v1/probes/{id}/csv", Viewer, 200),
         ),
+        read("GET /api/v1/notifications", Admin, 200),
+        row(
+            "POST /api/v1/notifications/test",
+            Admin,
+            200,
+            Some(Setting),
+            Value::Null,
+        ),
         read("GET /api/v1/access", Admin, 200),
         manage(json!({"kind": "sign_out", "name": format!("guest-of-{who}")})),
         manage(json!({"kind": "add_user", "name": "new", "role": "viewer", "password": PASSWORD})),
@@ -309,7 +317,7 @@ fn each_route_takes_its_role_and_each_change_is_on_record() {
         "a30: off",
     ]);
     let (daemon, root, store) = (
-        Daemon::start(&rig, &["--on-demand", "3,4"]),
+        Daemon::start(&rig, &["--on-demand", "3,4", "--notify-command", "true"]),
         token(&rig, "admin"),
         rig.store(),
     );

@@ -45,7 +45,7 @@ fn the_example_configuration_has_every_option_in_a_form_that_is_read() {
     rig.migdeck(&["status", "--config", "all.toml"]).succeeded();
     let help = rig.migdeck(&["serve", "--help"]).succeeded();
     let options = help.split("MIGDECK_").skip(1).map(|rest| {
-        rest.split('=')
+        rest.split(['=', ']'])
             .next()
             .unwrap()
             .to_lowercase()

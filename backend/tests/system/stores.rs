@@ -61,6 +61,17 @@ fn a_store_of_each_format_opens_whole() {
         for (route, answer) in recorded["routes"].as_object().into_iter().flatten() {
             assert!(has_all_of(&get(route), answer), "format {version}, {route}");
         }
+        let deliveries = serde_json::to_value(rig.store().deliveries().unwrap()).unwrap();
+        let recorded_deliveries = recorded["deliveries"]
+            .as_array()
+            .cloned()
+            .unwrap_or_default();
+        assert_eq!(
+            recorded_deliveries.is_empty(),
+            version < 5,
+            "notifications came with format 5"
+        );
+        assert!(has_all_of(&deliveries, &recorded_deliveries.into()));
         assert_eq!(daemon.sign_in("ana", "correct horse battery").0, 204);
         let operation = rig.entries()[0].operation.clone().unwrap();
         assert_eq!(

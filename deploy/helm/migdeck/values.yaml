@@ -20,6 +20,8 @@ agent:
     # The GPU Operator puts this on nodes with MIG. A label of feature discovery could go while that is paused.
     nvidia.com/gpu.deploy.mig-manager: "true"
   kubeletDirectory: /var/lib/kubelet
+  # A Secret whose key "url" has the URL of a webhook for notifications, or several with commas between.
+  webhookSecret: ""
   # More options, by variable: MIGDECK_STAGE_TIMEOUT: "300"
   env: {}
   resources:
@@ -34,7 +36,7 @@ hub:
   tlsSecret: ""
   # More options, by variable: MIGDECK_PUBLIC_URL, MIGDECK_OIDC_ISSUER and so on.
   env: {}
-  # A Secret whose keys appear as files in /etc/migdeck/secret, such as the OIDC client's secret.
+  # A Secret whose keys appear as files in /etc/migdeck/secret, such as the OIDC client's secret or a MIGDECK_WEBHOOK_FILE.
   filesSecret: ""
   resources:
     requests: {cpu: 50m, memory: 300Mi}

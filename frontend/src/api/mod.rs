@@ -6,8 +6,8 @@ mod http;
 
 use migdeck_shared::api::{
     Access, AccessChange, AccessChanged, Action, ApplyRequest, AuditPage, CapacityChange,
-    CapacityChanged, Credentials, LeaseRequest, NewPassword, Operation, OperationId, Plan, PlanId,
-    PlanRequest, PresetChange, PresetChanged, RequestStatus, Session, Timeline,
+    CapacityChanged, Credentials, LeaseRequest, NewPassword, Notifications, Operation, OperationId,
+    Plan, PlanId, PlanRequest, PresetChange, PresetChanged, RequestStatus, Session, Timeline,
 };
 use migdeck_shared::capacity::Ledger;
 use migdeck_shared::fleet::{FleetPage, Rollout, RolloutRequest};
@@ -43,6 +43,14 @@ pub async fn access() -> Result<Access, Problem> {
 
 pub async fn change_access(change: &AccessChange) -> Result<AccessChanged, Problem> {
     post("access", change).await
+}
+
+pub async fn notifications() -> Result<Notifications, Problem> {
+    get("notifications", &[]).await
+}
+
+pub async fn send_test_notification() -> Result<Notifications, Problem> {
+    post("notifications/test", &()).await
 }
 
 pub async fn plan(request: &PlanRequest) -> Result<Plan, Problem> {

@@ -83,6 +83,10 @@ impl Role {
         self.at_least(Self::Operator, "Saving and removing presets")
     }
 
+    pub fn may_manage_notifications(self) -> Result<(), Problem> {
+        self.at_least(Self::Admin, "Managing notifications")
+    }
+
     pub fn may_manage_access(self) -> Result<(), Problem> {
         self.at_least(Self::Admin, "Managing access")
     }

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Actor, GpuProgress, OperationId, Outcome};
-use crate::{Gpu, GpuId, GpuPlan, Problem, Shape};
+use crate::capacity::Lease;
+use crate::{Gpu, GpuId, GpuPlan, LeaseId, Problem, QueuedChangeId, Shape};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
@@ -99,12 +100,54 @@ pub struct Entry {
     /// last seen.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub holds_seen_at_ms: Option<u64>,
+    /// Whether this entry cordons its GPU. Release 0.2.0 and earlier ones did not record this, nor
+    /// the next two fields.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub sets_cordon: bool,
+    /// The lease that this entry grants.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub granted_lease: Option<Box<LeaseSummary>>,
+    /// The queued change that has run or, if there is a `problem`, was given up.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ended_queued_change: Option<Box<QueuedChangeSummary>>,
     /// In a hub's log: the node's entry that this is a copy of.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<Origin>,
     /// The hash of this entry and of all the entries before it.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub hash: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct LeaseSummary {
+    pub id: LeaseId,
+    pub user: String,
+    /// The UUID of the MIG device, or of the whole GPU.
+    pub device: String,
+    /// Absent for a lease that lasts as long as its process.
+    pub expires_at_ms: Option<u64>,
+}
+
+impl From<&Lease> for LeaseSummary {
+    fn from(lease: &Lease) -> Self {
+        Self {
+            id: lease.id.clone(),
+            user: lease.owner.name.clone(),
+            device: lease.uuid.clone(),
+            expires_at_ms: lease.fixed_end_ms(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct QueuedChangeSummary {
+    pub id: QueuedChangeId,
+    /// Who queued it.
+    pub user: String,
+    /// The GPUs on which it has ended. It may still be queued for others.
+    pub gpus: Vec<GpuId>,
 }
 
 /// Identifies an entry in a node's own audit log.
@@ -136,6 +179,9 @@ impl Entry {
             change: None,
             requested: None,
             holds_seen_at_ms: None,
+            sets_cordon: false,
+            granted_lease: None,
+            ended_queued_change: None,
             origin: None,
             hash: String::new(),
         }

@@ -6,6 +6,7 @@ mod action;
 mod audit;
 mod capacity;
 mod node_timeline;
+mod notifications;
 mod operation;
 mod plan;
 mod presets;
@@ -17,7 +18,9 @@ mod users;
 
 pub use access::{Actor, Channel, Method, Role, Session};
 pub use action::Action;
-pub use audit::{AuditPage, AuditQuery, Entry, EntryKind, Origin};
+pub use audit::{
+    AuditPage, AuditQuery, Entry, EntryKind, LeaseSummary, Origin, QueuedChangeSummary,
+};
 pub use capacity::{
     CapacityChange, CapacityChanged, DEFAULT_LEASE_MS, LeaseRequest, RequestStatus,
 };
@@ -25,6 +28,7 @@ pub use node_timeline::{
     BarState, GpuTimeline, MarkKind, NodeTimeline, PeriodQuery, TimeRange, TimelineBar,
     TimelineMark,
 };
+pub use notifications::{Delivery, DeliveryState, Notifications};
 pub use operation::{GpuProgress, Operation, Outcome, Stage, StepReport, StepStatus};
 pub use plan::{ApplyRequest, GpuRequest, GpuSelector, MAX_REASON_CHARS, Plan, PlanRequest};
 pub use presets::{PresetChange, PresetChanged};

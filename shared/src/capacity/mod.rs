@@ -318,6 +318,11 @@ impl Lease {
     pub fn is_live(&self, now_ms: u64) -> bool {
         self.tether.is_some() || self.expires_at_ms > now_ms
     }
+
+    /// When it expires, or `None` if it lasts as long as its owning process.
+    pub fn fixed_end_ms(&self) -> Option<u64> {
+        self.tether.is_none().then_some(self.expires_at_ms)
+    }
 }
 
 /// A GPU that is not reshaped for a while, because reshaping it has just failed.

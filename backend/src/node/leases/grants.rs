@@ -175,6 +175,7 @@ impl LeaseManager {
         );
         Entry {
             reason: lease.reason.clone(),
+            granted_lease: Some(Box::new(lease.into())),
             ..self.entry(actor, summary, Some(&lease.grant.gpu))
         }
     }

@@ -250,7 +250,7 @@ fn record_end(ledger: &mut Ledger, entries: &mut Vec<Entry>, request: &RequestId
 }
 
 /// "ana's lease l1a2b3c4d of 1g.10gb on GPU 0".
-fn describe_lease(lease: &Lease) -> String {
+pub fn describe_lease(lease: &Lease) -> String {
     format!(
         "{}'s lease {} of {}",
         lease.owner.name, lease.id, lease.grant

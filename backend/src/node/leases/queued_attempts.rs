@@ -4,7 +4,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use migdeck_shared::api::{Actor, Channel, Entry, Method, Operation, Outcome, Role};
+use migdeck_shared::api::{
+    Actor, Channel, Entry, Method, Operation, Outcome, QueuedChangeSummary, Role,
+};
 use migdeck_shared::capacity::{QueuedChange, WaitReason};
 use migdeck_shared::{Code, Gpu, GpuId, GpuPlan, Problem, QueuedChangeId, text};
 
@@ -327,14 +329,14 @@ impl LeaseManager {
             let Some(stored) = ledger.queued.iter_mut().find(|other| other.id == part.id) else {
                 return Ok(());
             };
-            let ended: Vec<u32> = gpus
+            let ended: Vec<GpuId> = gpus
                 .iter()
                 .filter(|gpu| {
                     part.request_for(&gpu.id)
                         .and(stored.request_for(&gpu.id))
                         .is_some()
                 })
-                .map(|gpu| gpu.id.index)
+                .map(|gpu| gpu.id.clone())
                 .collect();
             if !stored.gpus.iter().any(|gpu| part.gpus.contains(gpu)) {
                 return Ok(());
@@ -347,11 +349,17 @@ impl LeaseManager {
                 format!(
                     "The queued change {} {ending} on {}. Still queued: {}",
                     part.id,
-                    text::gpus(ended),
+                    text::gpus(ended.iter().map(|gpu| gpu.index)),
                     stored.summary
                 )
             };
+            let ended_change = QueuedChangeSummary {
+                id: part.id.clone(),
+                user: part.actor.name.clone(),
+                gpus: ended,
+            };
             entries.push(Entry {
+                ended_queued_change: Some(Box::new(ended_change)),
                 outcome: problem.is_some().then_some(Outcome::Refused),
                 problem,
                 ..self.entry(&Actor::migdeck(Channel::Daemon), summary, None)

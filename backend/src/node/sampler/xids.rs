@@ -140,6 +140,7 @@ fn write_record(
             let entry = Entry {
                 gpu: Some(gpu.clone()),
                 reason: Some(reason.clone()),
+                sets_cordon: true,
                 ..Entry::new(now_ms, EntryKind::Setting, actor, format!("Cordoned {gpu}"))
             };
             store.put_cordon(&gpu.uuid, cordon, &entry).map(Some)

@@ -43,6 +43,10 @@ spec:
             {{- end }}
             - {name: MIGDECK_CONFIG_MAP, value: "{{ .Values.agent.configMap.namespace }}/{{ .Values.agent.configMap.name }}"}
             - {name: MIGDECK_PLUGIN_PODS, value: {{ .Values.agent.pluginPods | quote }}}
+            {{- with .Values.agent.webhookSecret }}
+            - name: MIGDECK_WEBHOOK
+              valueFrom: {secretKeyRef: {name: {{ . | quote }}, key: url}}
+            {{- end }}
             - {name: MIGDECK_CDI_REFRESH, value: "false"}
             - {name: NVIDIA_VISIBLE_DEVICES, value: all}
             - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}

@@ -1,7 +1,9 @@
-//! The Settings page: the user's own account and, for admins, who has access.
+//! The Settings page: the user's own account and, for admins, who has access and where
+//! notifications go.
 
 mod account;
 mod groups;
+mod notifications;
 mod sign_ins;
 mod tokens;
 mod users;
@@ -12,6 +14,7 @@ use migdeck_shared::api::{Access, AccessChange, AccessChanged, Role};
 
 use self::account::Account;
 use self::groups::Groups;
+use self::notifications::NotificationsSection;
 use self::sign_ins::SignIns;
 use self::tokens::Tokens;
 use self::users::Users;
@@ -70,7 +73,7 @@ pub fn SettingsPage() -> impl IntoView {
         }
     });
     let description = format!(
-        "Users, tokens and sign-ins. Every change is recorded in the audit log. Times are in {}.",
+        "Users, tokens, sign-ins and notifications. Every change is recorded in the audit log. Times are in {}.",
         browser::time_zone()
     );
     view! {
@@ -83,6 +86,7 @@ pub fn SettingsPage() -> impl IntoView {
                     <Tokens state />
                     <SignIns state />
                     <Groups state />
+                    <NotificationsSection feedback />
                 </Show>
             </Show>
             <SuccessNotice feedback />

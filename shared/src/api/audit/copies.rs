@@ -146,6 +146,9 @@ fn understood_part(json: &Value) -> serde_json::Result<Entry> {
         change: field(json, "change"),
         requested: field(json, "requested"),
         holds_seen_at_ms: field(json, "holds_seen_at_ms"),
+        sets_cordon: field(json, "sets_cordon").unwrap_or_default(),
+        granted_lease: field(json, "granted_lease"),
+        ended_queued_change: field(json, "ended_queued_change"),
         origin: Some(Origin::deserialize(&json["origin"])?),
         hash: field(json, "hash").unwrap_or_default(),
     })
