@@ -62,6 +62,9 @@ fn metrics_say_what_stands_pass_promtool_and_have_all_that_the_rules_and_the_das
                 .map(|line| line.rsplit(' ').next().unwrap()),
         )
     };
+    let machine = rig.simulator.machine().unwrap();
+    let (gi_id, _) = machine.gpus[0].jobs[0].on.unwrap();
+    let busy = format!("job_info gpu=0, gi_id={gi_id}, start=0, user=research gpu_job=python3,");
     for (words, wanted) in [
         (
             "instance_info gpu=1, mig_uuid=MIG- profile=2g.12gb start=2 owner=students state=reserved",
@@ -73,9 +76,22 @@ fn metrics_say_what_stands_pass_promtool_and_have_all_that_the_rules_and_the_das
         ("operations_total outcome=applied", &["1"]),
         ("instance_utilisation gpu=1,", &[]),
         ("gpu_mig_enabled", &["1", "1", "0"]),
+        (&busy, &["1"]),
+        (
+            "job_info gpu=1, profile=2g.12gb user=students gpu_job=,",
+            &["1"],
+        ),
+        ("job_info gpu=1, profile=1g.6gb user=} gpu_job=,", &["1"]),
+        ("job_info gpu=2,", &[]),
+        ("instance_info gi_id=", &[]),
+        ("gpu_temperature_celsius gpu=2,", &["33"]),
+        ("gpu_power_watts gpu=2,", &["21"]),
+        ("notifications_pending", &["0"]),
     ] {
         assert_eq!(values(words), wanted, "{words}");
     }
+    assert_eq!(values("gpu_energy_joules_total").len(), 3);
+    assert!(text.contains("# TYPE migdeck_gpu_energy_joules_total counter"));
     std::fs::write(rig.path("metrics"), &text).unwrap();
     run(promtool(&["check", "metrics"]).stdin(std::fs::File::open(rig.path("metrics")).unwrap()))
         .succeeded();
@@ -110,4 +126,31 @@ fn metrics_say_what_stands_pass_promtool_and_have_all_that_the_rules_and_the_das
     )
     .unwrap();
     run(promtool(&["check", "rules"]).arg(rig.path("queries"))).succeeded();
+}
+
+#[test]
+fn a_job_is_named_by_its_slurm_job_or_its_program_and_never_by_its_command_line() {
+    let rig = Rig::new(&["a30: 2g.12gb@0", "a30: off"]);
+    rig.run_job(0, 0, "python secret.py --key secret");
+    rig.run_job(0, 0, "python secret.py --key secret");
+    rig.edit(|machine| {
+        machine.start_job(1, None, "gmx mdrun secret");
+        let cgroup = "0::/system.slice/slurmstepd.scope/job_4711/step_0/user/task_0";
+        machine.gpus[1].jobs[0].cgroup = cgroup.into();
+    });
+    let daemon = Daemon::start(&rig, &[]);
+    let request = daemon.request(Method::GET, "/metrics");
+    let response = request.bearer_auth(token(&rig, "viewer")).send().unwrap();
+    let text = response.text().unwrap();
+    let jobs = Vec::from_iter(
+        text.lines()
+            .filter(|line| line.starts_with("migdeck_job_info")),
+    );
+    assert_eq!(jobs.len(), 2, "{jobs:?}");
+    assert!(
+        jobs[0].contains(r#"gi_id="",gpu="1",gpu_job="Slurm job 4711""#),
+        "{jobs:?}"
+    );
+    assert!(jobs[1].contains(r#"gpu="0",gpu_job="python""#), "{jobs:?}");
+    assert!(!text.contains("secret"));
 }

@@ -35,6 +35,15 @@ pub fn add_health(scrape: &mut Scrape, is_store_up: bool, tasks: &Tasks) -> Resu
     Ok(())
 }
 
+pub fn add_notifications(scrape: &mut Scrape, pending: Option<u32>) -> Result<()> {
+    scrape.gauge(
+        "notifications_pending",
+        "Deliveries of notifications that wait for an attempt.",
+        &[],
+        pending.map(f64::from),
+    )
+}
+
 pub fn add_fleet(scrape: &mut Scrape, fleet: &Fleet) -> Result<()> {
     for (state, count) in fleet.count_by_state() {
         scrape.gauge(

@@ -1,9 +1,10 @@
 //! Metrics of each GPU and of its instances.
 
 use migdeck_shared::slices::{Slice, Slices};
-use migdeck_shared::{Board, Gpu, Hold, LiveInstance, Mode, Owner, text};
+use migdeck_shared::{Board, Gpu, Hold, LiveInstance, Mode, Owner, Telemetry, text};
 use prometheus::Result;
 
+use super::jobs;
 use super::scrape::{Label, Scrape, bytes, flag, ratio, seconds};
 
 pub fn add_gpu(scrape: &mut Scrape, gpu: &Gpu) -> Result<()> {
@@ -14,6 +15,8 @@ pub fn add_gpu(scrape: &mut Scrape, gpu: &Gpu) -> Result<()> {
         return Ok(());
     }
     add_readings(scrape, &labels, gpu)?;
+    add_sensors(scrape, &labels, gpu.telemetry)?;
+    jobs::add_jobs(scrape, &labels, gpu)?;
     if gpu.mode() == Some(Mode::On)
         && let Some(board) = &gpu.board
     {
@@ -88,6 +91,27 @@ fn add_readings(scrape: &mut Scrape, labels: &[Label<'_>], gpu: &Gpu) -> Result<
     )
 }
 
+fn add_sensors(scrape: &mut Scrape, labels: &[Label<'_>], telemetry: Telemetry) -> Result<()> {
+    scrape.gauge(
+        "gpu_temperature_celsius",
+        "The GPU's temperature.",
+        labels,
+        telemetry.temperature_c.map(f64::from),
+    )?;
+    scrape.gauge(
+        "gpu_power_watts",
+        "The power that the GPU draws.",
+        labels,
+        telemetry.power_w.map(f64::from),
+    )?;
+    scrape.total(
+        "gpu_energy_joules_total",
+        "The energy that the GPU has used since the driver was loaded.",
+        labels,
+        telemetry.energy_j.map(|joules| joules as f64),
+    )
+}
+
 fn add_slices(
     scrape: &mut Scrape,
     gpu_labels: &[Label<'_>],
@@ -115,12 +139,7 @@ fn add_instance(
     board: &Board,
     instance: &LiveInstance,
 ) -> Result<()> {
-    let uuids: Vec<&str> = instance
-        .compute
-        .iter()
-        .filter_map(|compute| compute.uuid.as_deref())
-        .collect();
-    let uuids = uuids.join(",");
+    let uuids = mig_uuids(instance);
     let start = instance.place.start.to_string();
     let owner = owner_label(instance);
     let mut labels = gpu_labels.to_vec();
@@ -156,6 +175,16 @@ fn add_instance(
         &labels,
         instance.utilisation_percent.map(ratio),
     )
+}
+
+/// The `mig_uuid` label. A split instance has several UUIDs.
+pub(super) fn mig_uuids(instance: &LiveInstance) -> String {
+    let uuids: Vec<&str> = instance
+        .compute
+        .iter()
+        .filter_map(|compute| compute.uuid.as_deref())
+        .collect();
+    uuids.join(",")
 }
 
 /// How someone holds an instance. An earlier variant is preferred for the `owner` label.

@@ -3,6 +3,7 @@
 
 mod daemon;
 mod gpus;
+mod jobs;
 mod scrape;
 
 use axum::extract::State;
@@ -34,6 +35,7 @@ fn render(api: &Api) -> prometheus::Result<String> {
     let ledger = api.store.ledger();
     let is_store_up = ledger.is_ok() && api.store.health().is_ok();
     daemon::add_health(&mut scrape, is_store_up, &api.tasks)?;
+    daemon::add_notifications(&mut scrape, api.store.pending_delivery_count().ok())?;
     if let Some(fleet) = &api.fleet {
         daemon::add_fleet(&mut scrape, fleet)?;
         return scrape.encode();

@@ -13,6 +13,7 @@ pub type Label<'a> = (&'static str, &'a str);
 pub struct Scrape {
     registry: Registry,
     gauges: HashMap<&'static str, GaugeVec>,
+    counters: HashMap<&'static str, CounterVec>,
 }
 
 impl Scrape {
@@ -35,6 +36,27 @@ impl Scrape {
         }
         let series = self.gauges[name].get_metric_with_label_values(&label_values)?;
         series.set(value);
+        Ok(())
+    }
+
+    /// Adds a series to a counter that something else keeps. A value of `None` adds nothing.
+    pub fn total(
+        &mut self,
+        name: &'static str,
+        help: &str,
+        labels: &[Label<'_>],
+        value: Option<f64>,
+    ) -> Result<()> {
+        let Some(value) = value else {
+            return Ok(());
+        };
+        let (label_names, label_values): (Vec<_>, Vec<_>) = labels.iter().copied().unzip();
+        if !self.counters.contains_key(name) {
+            let counter = self.counter(name, help, &label_names)?;
+            self.counters.insert(name, counter);
+        }
+        let series = self.counters[name].get_metric_with_label_values(&label_values)?;
+        series.inc_by(value);
         Ok(())
     }
 
