@@ -6,10 +6,11 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use migdeck_shared::advisor::Advice;
 use migdeck_shared::api::{
     Access, AccessChange, AccessChanged, Action, ApplyRequest, AuditPage, AuditQuery,
-    CapacityChange, CapacityChanged, LeaseRequest, Operation, OperationId, Plan, PlanId,
-    PlanRequest, RequestStatus, Snapshot,
+    CapacityChange, CapacityChanged, LeaseRequest, Operation, OperationId, PeriodQuery, Plan,
+    PlanId, PlanRequest, RequestStatus, Snapshot, UsageQuery, UsageReport,
 };
 use migdeck_shared::capacity::Ledger;
 use migdeck_shared::cordon::not_managed;
@@ -245,6 +246,14 @@ impl Service for DaemonClient {
 
     fn audit(&self, query: &AuditQuery) -> Result<AuditPage, Problem> {
         self.send(self.http.get(url("audit")).query(query))
+    }
+
+    fn usage(&self, query: &UsageQuery) -> Result<UsageReport, Problem> {
+        self.send(self.http.get(url("usage")).query(query))
+    }
+
+    fn advice(&self, query: &PeriodQuery) -> Result<Advice, Problem> {
+        self.send(self.http.get(url("usage/advice")).query(query))
     }
 
     fn ledger(&self) -> Result<Ledger, Problem> {

@@ -25,6 +25,7 @@ pub mod selftest;
 pub mod service;
 pub mod store;
 pub mod tasks;
+pub mod usage;
 mod user_files;
 
 pub mod wiring;

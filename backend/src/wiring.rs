@@ -15,10 +15,11 @@ use crate::node::sampler::{LiveState, Sampler};
 use crate::node::{Pause, ReadOnlyMarker, Reconciler, StoredHolds};
 use crate::service::{
     ActionService, AuditService, LeaseService, NodeServices, PlanService, PresetService,
-    ProbeService, Services,
+    ProbeService, Services, UsageService,
 };
 use crate::store::Store;
 use crate::tasks::Tasks;
+use crate::usage::UsageHistory;
 
 /// What differs between the kinds of process that work on GPUs.
 pub struct NodeBuilder<'a> {
@@ -49,6 +50,7 @@ pub struct Node {
     pub operations: Arc<Operations>,
     pub reconciler: Arc<Reconciler>,
     pub leases: Arc<LeaseManager>,
+    pub usage: Arc<UsageHistory>,
     pub services: Arc<Services>,
 }
 
@@ -113,6 +115,7 @@ impl<'a> NodeBuilder<'a> {
             sampler: sampler.clone(),
             store: store.clone(),
         });
+        let usage = Arc::new(UsageHistory::new(store.directory(), clock.clone()));
         let leases = Arc::new(LeaseManager::new(
             executor.clone(),
             operations.clone(),
@@ -120,7 +123,7 @@ impl<'a> NodeBuilder<'a> {
             store.clone(),
             clock.clone(),
             tasks.clone(),
-            self.is_daemon,
+            self.is_daemon.then(|| usage.clone()),
         ));
 
         let mut services = common_services(sampler.clone(), &store, &clock);
@@ -146,6 +149,12 @@ impl<'a> NodeBuilder<'a> {
                 audit: audit.clone(),
                 live: sampler.clone(),
             },
+            usage: UsageService {
+                history: usage.clone(),
+                store: store.clone(),
+                live: sampler.clone(),
+                clock: clock.clone(),
+            },
         });
         Node {
             name: self.name,
@@ -156,6 +165,7 @@ impl<'a> NodeBuilder<'a> {
             operations,
             reconciler,
             leases,
+            usage,
             services: Arc::new(services),
         }
     }

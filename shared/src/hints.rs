@@ -9,9 +9,9 @@ use crate::{
 /// How long an instance must be idle before its removal is suggested.
 const MIN_IDLE_MS: u64 = 60 * 60 * 1000;
 /// How long an instance must have been busy before its peak use is trusted.
-const MIN_BUSY_MS: u64 = 30 * 60 * 1000;
+pub const MIN_BUSY_MS: u64 = 30 * 60 * 1000;
 /// How much of a smaller profile the peak use may take, so that there is some to spare.
-pub(crate) const MAX_USE_PERCENT: u32 = 80;
+pub const MAX_USE_PERCENT: u32 = 80;
 
 /// A suggested change, and the reason for it.
 #[derive(Clone, Debug, PartialEq)]

@@ -20,6 +20,7 @@ mod probes;
 mod session;
 mod state;
 mod stream;
+mod usage;
 
 // Requests that match no route.
 mod page;
@@ -113,7 +114,8 @@ fn all_routes(api: &Api) -> Routes {
         .merge(probes::routes())
         .merge(session::routes())
         .merge(state::routes())
-        .merge(stream::routes());
+        .merge(stream::routes())
+        .merge(usage::routes());
     match &api.fleet {
         Some(fleet) => routes.merge(fleet::routes(fleet.clone())),
         None => routes,

@@ -14,6 +14,7 @@ use crate::node::sampler::{LiveState, Sampler};
 use crate::node::{EventRecorder, Reconciler};
 use crate::store::Store;
 use crate::tasks::Tasks;
+use crate::usage::{Groups, UsageHistory};
 
 const STORE_INTERVAL: Duration = Duration::from_secs(1);
 /// How long each run of the store's task may work on the search index after an upgrade.
@@ -21,6 +22,8 @@ const INDEX_UPGRADE_TIME: Duration = Duration::from_millis(250);
 const RECONCILE_INTERVAL: Duration = Duration::from_secs(1);
 const EVENT_INTERVAL: Duration = Duration::from_millis(500);
 const HISTORY_INTERVAL: Duration = Duration::from_secs(2);
+const USAGE_INTERVAL: Duration = Duration::from_secs(1);
+const USAGE_PRUNE_INTERVAL: Duration = Duration::from_secs(3600);
 /// How long the start waits for a restore, since at boot the driver may come up late.
 const RESTORE_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -83,6 +86,23 @@ pub fn record_events(
         recorder
             .lock()
             .record(&store, &frame.snapshot, clock.now_ms())
+    });
+}
+
+/// Counts who uses the GPUs, and deletes the usage that is older than `retention_ms`.
+pub fn record_usage(
+    tasks: &Tasks,
+    usage: Arc<UsageHistory>,
+    sampler: Arc<Sampler>,
+    mut groups: Groups,
+    retention_ms: u64,
+) {
+    let history = usage.clone();
+    tasks.every("usage", USAGE_INTERVAL, move || {
+        history.record(&sampler.latest().snapshot, &mut groups)
+    });
+    tasks.every("usage retention", USAGE_PRUNE_INTERVAL, move || {
+        usage.prune(retention_ms)
     });
 }
 

@@ -32,6 +32,7 @@ use crate::output;
 use crate::service::{NotificationService, Services};
 use crate::store::Store;
 use crate::tasks::Tasks;
+use crate::usage::Groups;
 use crate::wiring::{Node, NodeBuilder};
 use crate::{error_chain, random, runtime};
 
@@ -161,6 +162,9 @@ impl Daemon {
         let start = async {
             self.start_tasks(subject, &api, &recorder).await;
             block_in_place(|| on_ready(&api, address))?;
+            if let Subject::Node(node) = subject {
+                self.record_usage(node);
+            }
             background::notify_systemd(NotifyState::Ready);
             block_in_place(|| greeting::greet(&self.settings, &api, address, self.as_json))?;
             std::future::pending().await
@@ -189,6 +193,14 @@ impl Daemon {
             tracing::debug!("Some connections were still open");
         }
         self.tasks.shut_down(SHUTDOWN_TIMEOUT).await;
+        if let Subject::Node(node) = subject
+            && let Err(problem) = block_in_place(|| node.usage.flush())
+        {
+            tracing::warn!(
+                error = error_chain::describe(&problem),
+                "The last usage could not be recorded"
+            );
+        }
         block_in_place(|| self.close_store(&recorder.lock()));
         result
     }
@@ -224,6 +236,16 @@ impl Daemon {
             api.history.clone(),
             api.services.live.clone(),
             self.clock.clone(),
+        );
+    }
+
+    fn record_usage(&self, node: &Node) {
+        background::record_usage(
+            &self.tasks,
+            node.usage.clone(),
+            node.sampler.clone(),
+            Groups::new(Host::new(&self.settings.host_root), self.store.clone()),
+            self.daemon_settings.usage_retention_ms,
         );
     }
 

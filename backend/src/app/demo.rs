@@ -9,6 +9,7 @@ use migdeck_sim::boards::{self, Board};
 use migdeck_sim::{Machine, Simulator, Workload};
 
 use super::daemon::Daemon;
+use super::demo_history;
 use crate::cli::Demo;
 use crate::config::purpose::{self, Purpose};
 use crate::config::{DEFAULT_PORT, DaemonOptions, Options};
@@ -64,6 +65,7 @@ pub fn run(options: Options, demo: &Demo, as_json: bool) -> Result<(), Problem> 
     let node = builder.build(&daemon.tasks);
     daemon.serve_node(&node, |_, _| {
         if !demo.calm {
+            demo_history::add(&node, demo.seed)?;
             daemon
                 .tasks
                 .every("demo workload", WORKLOAD_INTERVAL, move || {

@@ -7,6 +7,7 @@ mod background;
 mod cluster_hub;
 mod daemon;
 mod demo;
+mod demo_history;
 mod greeting;
 mod hub;
 mod logging;

@@ -96,21 +96,7 @@ fn log_reader(context: &Context) -> Result<Box<dyn Service>, Problem> {
 
 impl Filters {
     fn into_query(self) -> Result<AuditQuery, Problem> {
-        let from_ms = self.since.as_deref().map(time::past).transpose()?;
-        let to_ms = self.until.as_deref().map(time::past).transpose()?;
-        if let Some(from) = from_ms
-            && let Some(to) = to_ms
-            && from >= to
-        {
-            return Err(Problem::bad_request(
-                format!(
-                    "--since ({}) is not before --until ({}).",
-                    clock::local(from),
-                    clock::local(to)
-                ),
-                "A date alone means the start of that day. To include the day, give --until the next one.",
-            ));
-        }
+        let (from_ms, to_ms) = time::past_period(self.since.as_deref(), self.until.as_deref())?;
         Ok(AuditQuery {
             from_ms,
             to_ms,

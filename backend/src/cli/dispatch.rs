@@ -12,7 +12,7 @@ use super::doctor::Doctor;
 use super::{
     CommandResult, audit, gpu, health, integrity, leases, login_link, mig_parted, new_store, pause,
     probe, profiles, ps, quota, recover, release, renew, request, run, selftest, status, token,
-    top, user,
+    top, usage, user,
 };
 use crate::node::driver::nvml::Nvml;
 use crate::node::driver::{Driver, ReadOnly};
@@ -30,6 +30,8 @@ pub enum ClientCommand {
     Top,
     /// List the profiles that each GPU offers, and what fits now
     Profiles(profiles::ProfilesArgs),
+    /// Report who used the GPUs in a period, and what was wasted
+    Usage(usage::UsageArgs),
 
     /// Apply a mig-parted config, keeping busy instances
     Apply(mig_parted::ApplyArgs),
@@ -91,6 +93,9 @@ pub enum ClientCommand {
     Backup {
         /// The file to create
         file: PathBuf,
+        /// Also copy the usage history, to this new file
+        #[arg(long, value_name = "FILE")]
+        history: Option<PathBuf>,
     },
     /// Start an empty store, if the old one can't be restored
     NewStore,
@@ -103,6 +108,7 @@ impl ClientCommand {
             Self::Ps => ps::run(context)?,
             Self::Top => top::run(context)?,
             Self::Profiles(args) => args.run(context)?,
+            Self::Usage(args) => args.run(context)?,
             Self::Apply(args) => args.run(context)?,
             Self::Assert(args) => args.run(context)?,
             Self::Export(args) => args.run(context)?,
@@ -127,7 +133,9 @@ impl ClientCommand {
             Self::Token(command) => command.run(context)?,
             Self::User(command) => command.run(context)?,
             Self::Audit(command) => command.run(context)?,
-            Self::Backup { file } => integrity::back_up(&context.store, &file, context.as_json)?,
+            Self::Backup { file, history } => {
+                integrity::back_up(&context.store, &file, history.as_deref(), context.as_json)?
+            }
             Self::NewStore => new_store::run(&context.store, context.as_json)?,
         }
         Ok(())

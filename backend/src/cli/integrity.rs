@@ -9,8 +9,10 @@ use migdeck_shared::{Code, Problem, text};
 use serde_json::json;
 
 use super::{CommandError, CommandResult};
+use crate::clock::Clock;
 use crate::output::{json, say};
 use crate::store::{ChainBreak, ChainLink, Store};
+use crate::usage::UsageHistory;
 use crate::user_files;
 
 /// A log may be of any size, because it is read one line at a time. No log has lines this long.
@@ -141,17 +143,36 @@ fn unreadable(log: &Path, cause: io::Error) -> Problem {
     .caused_by(cause)
 }
 
-pub fn back_up(store: &Store, to: &Path, as_json: bool) -> Result<(), Problem> {
+pub fn back_up(
+    store: &Store,
+    to: &Path,
+    history_to: Option<&Path>,
+    as_json: bool,
+) -> Result<(), Problem> {
     store.must_exist()?;
     store.back_up(to)?;
+    if let Some(history_to) = history_to {
+        UsageHistory::new(store.directory(), Clock::default()).back_up(history_to)?;
+    }
     if as_json {
-        json(&json!({ "backup": to.to_string_lossy() }));
-    } else {
-        say(format_args!(
-            "Wrote {}. To restore it, stop migdeck and put it in an empty data directory \
-             as migdeck.db.",
-            to.display()
-        ));
+        let mut answer = json!({ "backup": to.to_string_lossy() });
+        if let Some(history_to) = history_to {
+            answer["history"] = history_to.to_string_lossy().into();
+        }
+        json(&answer);
+        return Ok(());
+    }
+    say(format_args!(
+        "Wrote {}. To restore it, stop migdeck and put it in an empty data directory \
+         as migdeck.db.",
+        to.display()
+    ));
+    match history_to {
+        Some(path) => say(format_args!(
+            "Wrote {}. Put it beside that as history.db.",
+            path.display()
+        )),
+        None => say("It does not include the usage history. --history FILE copies that too."),
     }
     Ok(())
 }

@@ -28,7 +28,7 @@ mod selftest;
 mod status;
 mod token;
 pub mod top;
-
+mod usage;
 mod user;
 
 // What the commands share.
@@ -106,7 +106,7 @@ pub struct Demo {
     /// The random seed for the layouts and the jobs
     #[arg(long, default_value_t = 1)]
     pub seed: u64,
-    /// Keep the first jobs running, and start no others
+    /// Keep the first jobs running, start no others, and begin without a history
     #[arg(long)]
     pub calm: bool,
 

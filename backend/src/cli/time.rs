@@ -5,9 +5,34 @@ use migdeck_shared::Problem;
 use migdeck_shared::capacity::Term;
 use migdeck_shared::names::time::{self, Direction};
 
+use crate::clock;
+
 /// Reads a moment, or how long ago it was. Returns Unix milliseconds.
 pub fn past(written: &str) -> Result<u64, Problem> {
     Ok(time::parse(written, &ZonedDateTime::now(), Direction::Past)?.start_ms())
+}
+
+/// Reads `--since` and `--until`.
+pub fn past_period(
+    since: Option<&str>,
+    until: Option<&str>,
+) -> Result<(Option<u64>, Option<u64>), Problem> {
+    let from_ms = since.map(past).transpose()?;
+    let to_ms = until.map(past).transpose()?;
+    if let Some(from) = from_ms
+        && let Some(to) = to_ms
+        && from >= to
+    {
+        return Err(Problem::bad_request(
+            format!(
+                "--since ({}) is not before --until ({}).",
+                clock::local(from),
+                clock::local(to)
+            ),
+            "A date alone means the start of that day. To include the day, give --until the next one.",
+        ));
+    }
+    Ok((from_ms, to_ms))
 }
 
 /// Reads a moment, or how long from now it is. Returns Unix milliseconds.

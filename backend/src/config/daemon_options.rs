@@ -103,6 +103,10 @@ pub struct DaemonOptions {
     #[arg(long, env = "MIGDECK_EVENT_DAYS", value_name = "DAYS")]
     pub(super) event_days: Option<NonZeroU16>,
 
+    /// How many days to keep the usage history [default: 397, which is 13 months]
+    #[arg(long, env = "MIGDECK_USAGE_DAYS", value_name = "DAYS")]
+    pub(super) usage_days: Option<NonZeroU16>,
+
     /// Post events as JSON to this URL, such as a Slack or Mattermost webhook. It may be repeated
     #[arg(
         long,
@@ -152,6 +156,7 @@ impl DaemonOptions {
             oidc_groups_claim: self.oidc_groups_claim.or(file.oidc_groups_claim),
             oidc_roles: list_or(self.oidc_roles, file.oidc_roles),
             event_days: self.event_days.or(file.event_days),
+            usage_days: self.usage_days.or(file.usage_days),
             webhook: list_or(self.webhook, file.webhook),
             webhook_file: self.webhook_file.or(file.webhook_file),
             notify_command: self.notify_command.or(file.notify_command),

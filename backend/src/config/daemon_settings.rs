@@ -16,6 +16,7 @@ use crate::notifications::NotificationSettings;
 use crate::{output, user_files};
 
 const DEFAULT_EVENT_DAYS: u16 = 90;
+const DEFAULT_USAGE_DAYS: u16 = 397;
 const DAY_MS: u64 = 24 * 60 * 60 * 1000;
 const DEFAULT_OIDC_SCOPES: [&str; 2] = ["profile", "email"];
 const DEFAULT_OIDC_GROUPS_CLAIM: &str = "groups";
@@ -38,6 +39,7 @@ pub struct DaemonSettings {
     pub socket_roles: Vec<GroupRole>,
     pub oidc: Option<OidcSettings>,
     pub event_retention_ms: u64,
+    pub usage_retention_ms: u64,
     pub notifications: NotificationSettings,
 }
 
@@ -47,6 +49,7 @@ impl DaemonOptions {
     pub fn over(self, file: Self, behind_proxy: bool) -> Result<DaemonSettings, Problem> {
         let options = self.or(file);
         let event_days = options.event_days.map_or(DEFAULT_EVENT_DAYS, u16::from);
+        let usage_days = options.usage_days.map_or(DEFAULT_USAGE_DAYS, u16::from);
         Ok(DaemonSettings {
             tls: tls_source(&options)?,
             trusted_proxies: trusted_proxies(&options.trusted_proxies, behind_proxy)?,
@@ -57,6 +60,7 @@ impl DaemonOptions {
             public_url: options.public_url.as_deref().map(public_url).transpose()?,
             max_connections: options.max_connections.map(|max| max.get().into()),
             event_retention_ms: u64::from(event_days) * DAY_MS,
+            usage_retention_ms: u64::from(usage_days) * DAY_MS,
         })
     }
 }

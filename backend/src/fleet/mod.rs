@@ -11,6 +11,7 @@ mod pinned_certificate;
 mod report;
 mod rollout;
 mod search;
+mod usage;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

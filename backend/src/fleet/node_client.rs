@@ -104,6 +104,17 @@ impl NodeClient {
         self.fetch_json(request.timeout(GET_TIMEOUT)).await
     }
 
+    /// Reads on behalf of a person, with a query string.
+    pub async fn get_for<T: DeserializeOwned>(
+        &self,
+        route: &str,
+        person: &Actor,
+        query: &impl Serialize,
+    ) -> Result<T, Problem> {
+        let request = self.request(Method::GET, route, Some(person)).query(query);
+        self.fetch_json(request.timeout(GET_TIMEOUT)).await
+    }
+
     pub async fn post<T: DeserializeOwned>(
         &self,
         route: &str,

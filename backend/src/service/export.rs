@@ -1,6 +1,6 @@
-//! Exports of the audit log, of leases and of probes, as CSV or JSON Lines.
+//! Exports of the audit log, of leases, of probes and of usage, as CSV or JSON Lines.
 
-use migdeck_shared::api::{AuditQuery, Entry, GpuProgress};
+use migdeck_shared::api::{AuditQuery, Entry, GpuProgress, UsageReport};
 use migdeck_shared::capacity::Lease;
 use migdeck_shared::probe::{Measurement, Probe};
 use migdeck_shared::{Hold, HoldAt, Problem, text};
@@ -84,6 +84,23 @@ const PROBE_COLUMNS: [&str; 15] = [
     "runs",
     "sm_clock_mhz",
     "throttled",
+];
+
+/// Scripts rely on the order of the columns, so add new ones at the end.
+const USAGE_COLUMNS: [&str; 13] = [
+    "name",
+    "group",
+    "allocated_gpu_hours",
+    "occupied_gpu_hours",
+    "active_gpu_hours",
+    "measured_gpu_hours",
+    "unused_gpu_hours",
+    "inactive_gpu_hours",
+    "peak_memory_percent",
+    "energy_kwh",
+    "mean_power_w",
+    "from",
+    "to",
 ];
 
 /// An export of the audit log, oldest entry first. It is made one page at a time, so its memory
@@ -260,6 +277,32 @@ fn measurement_row(probe: &Probe, measurement: &Measurement) -> [String; PROBE_C
         measurement.was_throttled.map(|flag| flag.to_string()),
     ];
     cells.map(Option::unwrap_or_default)
+}
+
+/// A table with the rows of a report. A figure that is not known is an empty cell.
+pub fn usage_csv(report: &UsageReport) -> Result<Vec<u8>, Problem> {
+    let figure = |number: f64| format!("{number:.4}");
+    let mut csv = CsvWriter::new();
+    csv.write_row(USAGE_COLUMNS)?;
+    for row in &report.rows {
+        let cells: [Option<String>; USAGE_COLUMNS.len()] = [
+            Some(row.name.clone()),
+            row.group.clone(),
+            Some(figure(row.hours.allocated_gpu_hours)),
+            Some(figure(row.hours.occupied_gpu_hours)),
+            row.hours.active_gpu_hours.map(figure),
+            Some(figure(row.hours.measured_gpu_hours)),
+            Some(figure(row.hours.unused_gpu_hours)),
+            Some(figure(row.hours.inactive_gpu_hours)),
+            row.peak_memory_percent.map(|percent| percent.to_string()),
+            row.energy_kwh.map(figure),
+            row.mean_power_w.map(|watts| format!("{watts:.0}")),
+            Some(clock::utc(report.from_ms)),
+            Some(clock::utc(report.to_ms)),
+        ];
+        csv.write_row(cells.map(Option::unwrap_or_default))?;
+    }
+    csv.into_bytes()
 }
 
 /// Writes CSV that is safe to open in a spreadsheet.

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use migdeck_shared::advisor::Advice;
 use migdeck_shared::api::{
     Action, Actor, ApplyRequest, AuditPage, AuditQuery, CapacityChange, CapacityChanged,
-    LeaseRequest, Operation, OperationId, Plan, PlanId, PlanRequest, Redact, RequestStatus,
-    Snapshot,
+    LeaseRequest, NodeTimeline, Operation, OperationId, PeriodQuery, Plan, PlanId, PlanRequest,
+    Redact, RequestStatus, Snapshot, UsageQuery, UsageReport,
 };
 use migdeck_shared::capacity::Ledger;
 use migdeck_shared::probe::Probe;
@@ -26,6 +27,10 @@ impl LocalService {
     /// Returns the operation once it has ended.
     pub fn wait(&self, id: &OperationId) -> Result<Operation, Problem> {
         self.node()?.plans.wait(&self.actor, id)
+    }
+
+    pub fn timeline(&self, query: &PeriodQuery) -> Result<NodeTimeline, Problem> {
+        self.node()?.usage.timeline(query)
     }
 
     fn node(&self) -> Result<&NodeServices, Problem> {
@@ -67,6 +72,14 @@ impl Service for LocalService {
 
     fn audit(&self, query: &AuditQuery) -> Result<AuditPage, Problem> {
         self.services.audit.list(&self.actor, query)
+    }
+
+    fn usage(&self, query: &UsageQuery) -> Result<UsageReport, Problem> {
+        self.node()?.usage.report(&self.actor, query)
+    }
+
+    fn advice(&self, query: &PeriodQuery) -> Result<Advice, Problem> {
+        self.node()?.usage.advice(&self.actor, query)
     }
 
     fn ledger(&self) -> Result<Ledger, Problem> {

@@ -14,13 +14,15 @@ mod plans;
 mod presets;
 mod probes;
 mod requested;
+mod usage;
 
 use std::sync::Arc;
 
+use migdeck_shared::advisor::Advice;
 use migdeck_shared::api::{
     Action, Actor, ApplyRequest, AuditPage, AuditQuery, CapacityChange, CapacityChanged,
-    LeaseRequest, MAX_REASON_CHARS, Operation, OperationId, Plan, PlanId, PlanRequest,
-    RequestStatus, Snapshot,
+    LeaseRequest, MAX_REASON_CHARS, Operation, OperationId, PeriodQuery, Plan, PlanId, PlanRequest,
+    RequestStatus, Snapshot, UsageQuery, UsageReport,
 };
 use migdeck_shared::capacity::Ledger;
 use migdeck_shared::probe::Probe;
@@ -28,13 +30,14 @@ use migdeck_shared::{Code, Problem, RequestId};
 
 pub use actions::ActionService;
 pub use audit::{Attempt, AuditService};
-pub use export::{Export, Format, describe_hold, leases_csv, probe_csv};
+pub use export::{Export, Format, describe_hold, leases_csv, probe_csv, usage_csv};
 pub use leases::LeaseService;
 pub use local::LocalService;
 pub use notifications::NotificationService;
 pub use plans::PlanService;
 pub use presets::PresetService;
 pub use probes::ProbeService;
+pub use usage::{UsageService, report_query};
 
 use crate::node::sampler::LiveState;
 
@@ -54,6 +57,10 @@ pub trait Service {
     fn act(&self, action: &Action) -> Result<(), Problem>;
 
     fn audit(&self, query: &AuditQuery) -> Result<AuditPage, Problem>;
+
+    fn usage(&self, query: &UsageQuery) -> Result<UsageReport, Problem>;
+
+    fn advice(&self, query: &PeriodQuery) -> Result<Advice, Problem>;
 
     fn ledger(&self) -> Result<Ledger, Problem>;
 
@@ -90,6 +97,7 @@ pub struct NodeServices {
     pub plans: PlanService,
     pub actions: ActionService,
     pub leases: LeaseService,
+    pub usage: UsageService,
 }
 
 impl Services {

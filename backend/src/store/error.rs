@@ -142,7 +142,7 @@ impl StoreError {
         Self::CannotCreate(Box::new(cause.into()))
     }
 
-    pub(super) fn cannot_open(cause: impl Into<Self>) -> Self {
+    pub fn cannot_open(cause: impl Into<Self>) -> Self {
         Self::CannotOpen(Box::new(cause.into()))
     }
 }

@@ -33,6 +33,7 @@ mod users;
 
 // What is built on the audit log.
 mod hash_chain;
+mod marks;
 mod process_log;
 mod refusals;
 mod search;
@@ -53,7 +54,9 @@ use parking_lot::{MappedRwLockReadGuard, Mutex, RwLock, RwLockReadGuard};
 use rusqlite::Connection;
 
 pub use audit::MAX_PAGE_SIZE;
+pub use backup::copy_database;
 pub use baselines::Baseline;
+pub use connections::BUSY_TIMEOUT;
 pub use credentials::{AccessTables, Credential, CredentialKind};
 pub use deliveries::{AuditCursor, NewDelivery, PendingDelivery};
 pub use error::StoreError;

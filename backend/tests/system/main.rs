@@ -63,3 +63,5 @@ mod sweep;
 mod timeline;
 mod top;
 mod unserved;
+mod usage;
+mod usage_totals;

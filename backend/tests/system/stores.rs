@@ -12,7 +12,7 @@ use crate::history;
 use crate::rig::Rig;
 
 /// Whether `now` has every field of `then`, with the same value. Later formats may add fields.
-fn has_all_of(now: &Value, then: &Value) -> bool {
+pub fn has_all_of(now: &Value, then: &Value) -> bool {
     match (now, then) {
         (_, Value::Object(then)) => then.iter().all(|(key, value)| has_all_of(&now[key], value)),
         (Value::Array(now), Value::Array(then)) => {

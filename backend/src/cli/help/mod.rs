@@ -8,7 +8,10 @@ use clap::{Arg, Command, CommandFactory};
 use super::Cli;
 
 const GROUPS: [(&str, &[&str]); 7] = [
-    ("See the GPUs", &["status", "ps", "top", "profiles"]),
+    (
+        "See the GPUs",
+        &["status", "ps", "top", "profiles", "usage"],
+    ),
     ("Change the GPUs", &["gpu", "apply", "restore"]),
     (
         "Work with mig-parted files",

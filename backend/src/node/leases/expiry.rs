@@ -206,6 +206,7 @@ impl LeaseManager {
             };
             let cause = format!("It left the queue because {reason}.");
             let entry = self.entry(&migdeck(), summary, None);
+            self.record_unmet_demand(&request);
             record_unserved(ledger, entries, &request, outcome, cause, entry);
         }
     }

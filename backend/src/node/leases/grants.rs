@@ -13,6 +13,7 @@ use super::reshape::{Reshape, SHORT_COOLDOWN_MS};
 use super::unserved::record_unserved;
 use super::{DEVICE_VARIABLE, LeaseManager, describe_lease, in_lock_order, mps};
 use crate::node::executor::stale;
+use crate::usage::RequestRecord;
 use crate::{error_chain, random};
 
 /// A request that has been chosen, and what it gets.
@@ -100,6 +101,10 @@ impl LeaseManager {
         for (owner, grant) in request.owners.iter().zip(&job.grants) {
             leases.push(self.new_lease(request, owner, grant, available_device(grant, gpus)?)?);
         }
+        let granted = leases
+            .iter()
+            .map(|lease| RequestRecord::granted(request, lease));
+        let records: Vec<RequestRecord> = granted.collect();
         self.store.change_ledger(|ledger, entries| {
             // Since the decision, the request may have been cancelled, or a quota lowered.
             let now_ms = self.clock.now_ms();
@@ -120,7 +125,11 @@ impl LeaseManager {
                 ledger.leases.push(lease);
             }
             Ok(())
-        })
+        })?;
+        if let Some(usage) = &self.usage {
+            usage.record_requests(records);
+        }
+        Ok(())
     }
 
     /// A lease on the device with this UUID. Under MPS, this starts the owner's MPS group.

@@ -33,7 +33,7 @@ use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
 use migdeck_shared::api::{Actor, Entry, EntryKind};
-use migdeck_shared::capacity::{EndedRequest, Lease, Ledger, OwningProcess};
+use migdeck_shared::capacity::{EndedRequest, Lease, Ledger, OwningProcess, Request};
 use migdeck_shared::{Gpu, GpuId, Problem, QueuedChangeId, RequestId};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -49,6 +49,7 @@ use crate::node::operations::Operations;
 use crate::node::sampler::{LiveState, Sampler};
 use crate::store::Store;
 use crate::tasks::{Next, Tasks};
+use crate::usage::{RequestRecord, UsageHistory};
 use backoff::Backoff;
 use jobs::Jobs;
 
@@ -64,6 +65,8 @@ pub struct LeaseManager {
     clock: Clock,
     tasks: Tasks,
     is_daemon: bool,
+    /// Only a daemon records how requests end.
+    usage: Option<Arc<UsageHistory>>,
     /// The manager's lock. It is held while a request is chosen and while MPS groups are stopped.
     decision_lock: Mutex<()>,
     jobs: Arc<Jobs>,
@@ -84,6 +87,7 @@ struct View {
 }
 
 impl LeaseManager {
+    /// A daemon passes its usage history, and a command passes `None`.
     pub fn new(
         executor: Arc<Executor>,
         operations: Arc<Operations>,
@@ -91,7 +95,7 @@ impl LeaseManager {
         store: Arc<Store>,
         clock: Clock,
         tasks: Tasks,
-        is_daemon: bool,
+        usage: Option<Arc<UsageHistory>>,
     ) -> Self {
         Self {
             executor,
@@ -100,7 +104,8 @@ impl LeaseManager {
             store,
             clock,
             tasks,
-            is_daemon,
+            is_daemon: usage.is_some(),
+            usage,
             decision_lock: Mutex::default(),
             jobs: Arc::default(),
             wake: Arc::default(),
@@ -204,6 +209,16 @@ impl LeaseManager {
             gpu.on_demand &= !gpu.read_only;
         }
         Ok(View { ledger, gpus })
+    }
+
+    /// Notes demand that was not met, for the usage report and the layout advisor.
+    fn record_unmet_demand(&self, request: &Request) {
+        if let Some(usage) = &self.usage {
+            usage.record_requests(RequestRecord::unserved(
+                request,
+                &self.sampler.latest_gpus(),
+            ));
+        }
     }
 
     fn entry(&self, actor: &Actor, summary: String, gpu: Option<&GpuId>) -> Entry {

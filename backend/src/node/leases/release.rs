@@ -64,6 +64,7 @@ impl LeaseManager {
             let summary = format!("Cancelled the request {target} for {request}");
             let entry = self.entry(actor, summary, None);
             let cause = format!("Cancelled by {}.", actor.name);
+            self.record_unmet_demand(&request);
             record_unserved(
                 ledger,
                 entries,

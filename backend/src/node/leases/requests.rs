@@ -33,7 +33,12 @@ impl LeaseManager {
         let _command_lock = self.lock_for_command()?;
         let View { ledger, gpus } = self.view()?;
         self.require_gpus()?;
-        request.way = capacity::admit(&request, &possible_modes(&request, asked)?, &gpus, &ledger)?;
+        let modes = possible_modes(&request, asked)?;
+        request.way = capacity::admit(&request, &modes, &gpus, &ledger).inspect_err(|problem| {
+            if problem.code == Code::DoesNotFit && modes.contains(&SharingMode::Instance) {
+                self.record_unmet_demand(&request);
+            }
+        })?;
         let offer = capacity::offer(&request, &gpus, &ledger);
         self.enqueue(&request)?;
 
@@ -52,6 +57,9 @@ impl LeaseManager {
         if let Some(problem) = refusal
             && self.withdraw(&request.id)?
         {
+            if problem.code == Code::NoRoom {
+                self.record_unmet_demand(&request);
+            }
             return Err(problem);
         }
         Ok(RequestStatus {

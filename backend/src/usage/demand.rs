@@ -1,0 +1,79 @@
+//! The jobs and the requests of a period, for the layout advisor.
+
+use std::ops::Range;
+
+use migdeck_shared::Problem;
+use migdeck_shared::advisor::Demand;
+use migdeck_shared::api::TimeRange;
+
+use super::{UsageHistory, coverage};
+
+const MAX_DEMAND: usize = 20_000;
+
+pub struct RecordedDemand {
+    /// Ordered by arrival.
+    pub demand: Vec<Demand>,
+    /// It starts later than was asked for if there was too much to replay.
+    pub period: TimeRange,
+    /// Of the GPU that was observed longest.
+    pub observed_ms: u64,
+}
+
+impl UsageHistory {
+    /// A job on a leased instance is left out, because its request stands for it.
+    pub fn demand(&self, mut range: Range<u64>) -> Result<RecordedDemand, Problem> {
+        self.flush_for_reading();
+        self.database.read(|db| {
+            range.start = range
+                .start
+                .max(db.recorded_since()?.unwrap_or(0))
+                .min(range.end);
+            let mut demand = Vec::new();
+            for run in db.newest_jobs(&range, MAX_DEMAND)? {
+                let series = db.series(run.series)?;
+                demand.push(Demand {
+                    arrival_ms: run.time.start,
+                    duration_ms: run.time.end - run.time.start,
+                    memory_mib: run.peak_mib.unwrap_or(0),
+                    is_peak: true,
+                    gpu: Some(series.gpu.clone()),
+                    instance_mib: series.device.memory_mib,
+                });
+            }
+            let limit = demand.len() + MAX_DEMAND;
+            db.visit_requests(&range, |request| {
+                demand.extend(request.memory_mib.map(|memory_mib| Demand {
+                    arrival_ms: request.asked_at_ms,
+                    duration_ms: request.duration_ms,
+                    memory_mib,
+                    is_peak: false,
+                    instance_mib: None,
+                    gpu: request.granted.map(|granted| granted.gpu),
+                }));
+                demand.len() < limit
+            })?;
+            demand.sort_by_key(|demand| demand.arrival_ms);
+            if demand.len() >= MAX_DEMAND {
+                demand.drain(..demand.len() - MAX_DEMAND);
+                range.start = demand[0].arrival_ms;
+            }
+
+            let mut observed_ms = 0;
+            for gpu in db.gpus() {
+                let observed = db.observed(&gpu.id.uuid)?;
+                let overlaps = observed
+                    .iter()
+                    .map(|time| coverage::overlap_ms(time, &range));
+                observed_ms = observed_ms.max(overlaps.sum());
+            }
+            Ok(RecordedDemand {
+                demand,
+                period: TimeRange {
+                    from_ms: range.start,
+                    to_ms: range.end,
+                },
+                observed_ms,
+            })
+        })
+    }
+}

@@ -1,0 +1,143 @@
+//! The history of who used the GPUs, and the reports on it.
+//!
+//! `sample.rs` reduces a GPU's state to who has which share. `recorder.rs` adds samples up in
+//! memory, and `database/` stores the sums in batches. `report.rs`, `timeline.rs` and `demand.rs`
+//! read them.
+//!
+//! The history has a database file of its own, so writing it never delays a sample or an operation,
+//! and a fault in it never blocks a change.
+
+mod coverage;
+mod database;
+mod demand;
+mod groups;
+mod intervals;
+mod merge;
+mod oversized;
+mod recorder;
+mod records;
+mod report;
+mod requests;
+mod sample;
+pub mod simulated;
+mod timeline;
+
+use std::path::Path;
+
+use migdeck_shared::Problem;
+use migdeck_shared::api::Snapshot;
+use parking_lot::Mutex;
+
+pub use demand::RecordedDemand;
+pub use groups::Groups;
+pub use merge::FleetReport;
+pub use report::{ReportQuery, empty_report};
+pub use requests::RequestRecord;
+
+use crate::clock::Clock;
+use crate::error_chain;
+use database::Database;
+use recorder::Recorder;
+
+const MINUTE_MS: u64 = 60 * 1000;
+const HOUR_MS: u64 = 60 * MINUTE_MS;
+const DAY_MS: u64 = 24 * HOUR_MS;
+/// A crash loses this much of the history at most, which then shows as a gap.
+const WRITE_INTERVAL_MS: u64 = 30 * 1000;
+/// While the history can't be written, this many rows are kept in memory. Beyond that they are
+/// dropped, and their time becomes a gap.
+const MAX_PENDING_ROWS: usize = 20_000;
+
+/// The history of one data directory.
+pub struct UsageHistory {
+    database: Database,
+    clock: Clock,
+    /// Held while a batch is written.
+    recorder: Mutex<Recorder>,
+    /// Never held during a write, because the lease manager must not wait.
+    pending_requests: Mutex<Vec<RequestRecord>>,
+}
+
+impl UsageHistory {
+    /// No file is opened or created yet.
+    pub fn new(data_dir: &Path, clock: Clock) -> Self {
+        Self {
+            database: Database::new(data_dir),
+            clock,
+            recorder: Mutex::default(),
+            pending_requests: Mutex::default(),
+        }
+    }
+
+    /// Counts the time since the previous snapshot, and writes a batch if one is due. A snapshot
+    /// that was recorded already is ignored.
+    pub fn record(&self, snapshot: &Snapshot, groups: &mut Groups) -> Result<(), Problem> {
+        let mut recorder = self.recorder.lock();
+        recorder.record(snapshot, groups);
+        if snapshot.now_ms.abs_diff(recorder.written_at_ms) < WRITE_INTERVAL_MS {
+            return Ok(());
+        }
+        self.write(&mut recorder)
+    }
+
+    /// Notes how a request ended. It is stored with the next batch.
+    pub fn record_requests(&self, records: impl IntoIterator<Item = RequestRecord>) {
+        let mut pending = self.pending_requests.lock();
+        let room = MAX_PENDING_ROWS.saturating_sub(pending.len());
+        pending.extend(records.into_iter().take(room));
+    }
+
+    /// Writes what has been recorded since the last batch.
+    pub fn flush(&self) -> Result<(), Problem> {
+        self.write(&mut self.recorder.lock())
+    }
+
+    /// Deletes what is older than `retention_ms`, and the fine samples that are past their time.
+    pub fn prune(&self, retention_ms: u64) -> Result<(), Problem> {
+        self.database.prune(self.clock.now_ms(), retention_ms)
+    }
+
+    /// Whether nothing has been stored yet.
+    pub fn is_empty(&self) -> Result<bool, Problem> {
+        self.database.read(|db| Ok(db.recorded_since()?.is_none()))
+    }
+
+    /// Writes a consistent copy to a new file, even while a daemon records.
+    pub fn back_up(&self, to: &Path) -> Result<(), Problem> {
+        self.database.back_up(to)
+    }
+
+    fn write(&self, recorder: &mut Recorder) -> Result<(), Problem> {
+        let mut requests = std::mem::take(&mut *self.pending_requests.lock());
+        recorder.batch.requests.append(&mut requests);
+        if recorder.batch.row_count() == 0 {
+            return Ok(());
+        }
+        match self.database.write(&recorder.batch) {
+            Ok(()) => {
+                recorder.start_next_batch(self.clock.now_ms());
+                Ok(())
+            }
+            Err(problem) => {
+                if recorder.batch.row_count() > MAX_PENDING_ROWS {
+                    *recorder = Recorder::default();
+                }
+                Err(problem)
+            }
+        }
+    }
+
+    /// Brings the stored history up to date for a report. If that fails, the report shows a gap.
+    fn flush_for_reading(&self) {
+        if let Err(problem) = self.flush() {
+            tracing::debug!(
+                error = error_chain::describe(&problem),
+                "A report lacks the newest usage"
+            );
+        }
+    }
+}
+
+fn hours(ms: f64) -> f64 {
+    ms / HOUR_MS as f64
+}
