@@ -131,14 +131,14 @@ fn users() -> [User; 6] {
         mean_duration_ms: 3 * HOUR_MS,
         utilisation_percent: 40..90,
         max_unused_percent: 0,
-        jobs_per_day: 0.5,
+        jobs_per_day: 0.8,
     };
     [
         User {
             peak_mib: 14 * GIB..34 * GIB,
             mean_duration_ms: 14 * HOUR_MS,
             utilisation_percent: 75..99,
-            jobs_per_day: 0.2,
+            jobs_per_day: 0.25,
             ..user("research", "lab", "python")
         },
         User {
@@ -153,7 +153,7 @@ fn users() -> [User; 6] {
             mean_duration_ms: 2 * HOUR_MS,
             utilisation_percent: 0..30,
             max_unused_percent: 60,
-            jobs_per_day: 5.0,
+            jobs_per_day: 11.0,
             ..user("students", "lab", "jupyter-lab")
         },
         User {

@@ -14,10 +14,10 @@ impl Fleet {
     /// Each node decides what the actor may see. A node that does not answer is named in the report.
     pub async fn usage(&self, actor: &Actor, query: UsageQuery) -> Result<UsageReport, Problem> {
         let empty = empty_report(&report_query(actor, &query, self.clock.now_ms())?)?;
-        // All nodes get the same period, whatever their clocks say.
+        // All nodes get the same start, whatever their clocks say, so that their intervals match.
         let query = &UsageQuery {
             from_ms: Some(empty.from_ms),
-            to_ms: Some(empty.to_ms),
+
             ..query
         };
         let names: Vec<String> = self.members.lock().keys().cloned().collect();

@@ -66,7 +66,7 @@ pub fn report_query(
     now_ms: u64,
 ) -> Result<ReportQuery, Problem> {
     let period = period(query.from_ms, query.to_ms, DEFAULT_PERIOD_MS, now_ms)?;
-    ReportQuery::new(query, period, actor)
+    ReportQuery::new(query, period, actor, now_ms)
 }
 
 /// The part of a period that has passed. It is empty if the whole period lies in the future.

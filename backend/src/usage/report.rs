@@ -27,11 +27,17 @@ pub struct ReportQuery {
     by: UsageGrouping,
     user: Option<String>,
     time_zone: TimeZone,
+    now_ms: u64,
 }
 
 impl ReportQuery {
     /// `period` stands for the query's own times.
-    pub fn new(query: &UsageQuery, period: Range<u64>, actor: &Actor) -> Result<Self, Problem> {
+    pub fn new(
+        query: &UsageQuery,
+        period: Range<u64>,
+        actor: &Actor,
+        now_ms: u64,
+    ) -> Result<Self, Problem> {
         let asked_for = query.user.as_deref().map(str::trim);
         let user = match (actor.role.may_see_all_usage(), asked_for) {
             (Ok(()), user) => user.filter(|user| !user.is_empty()),
@@ -43,6 +49,7 @@ impl ReportQuery {
             by: query.by.unwrap_or_default(),
             user: user.map(Actor::person),
             time_zone: intervals::time_zone(query.time_zone.as_deref())?,
+            now_ms,
         })
     }
 
@@ -76,13 +83,12 @@ impl UsageHistory {
     pub fn report(&self, query: &ReportQuery) -> Result<UsageReport, Problem> {
         self.flush_for_reading();
         let report = empty_report(query)?;
-        let now_ms = self.clock.now_ms();
+
         self.database.read(|db| {
             let mut builder = ReportBuilder {
                 gpus: db.gpus(),
                 db,
                 query,
-                now_ms,
                 row_names: HashMap::new(),
                 report,
             };
@@ -95,7 +101,6 @@ impl UsageHistory {
 struct ReportBuilder<'a, 'db> {
     db: &'a mut Reader<'db>,
     query: &'a ReportQuery,
-    now_ms: u64,
     gpus: Vec<GpuDetails>,
     /// By the id of a series. `None` for one that the query does not count.
     row_names: HashMap<i64, Option<String>>,
@@ -136,7 +141,7 @@ impl ReportBuilder<'_, '_> {
     }
 
     fn pieces(&self, range: Range<u64>) -> Vec<Piece> {
-        coverage::pieces(range, self.now_ms)
+        coverage::pieces(range, self.query.now_ms)
     }
 
     /// Returns the whole period's totals of the series that count, by their ids.
@@ -231,7 +236,7 @@ impl ReportBuilder<'_, '_> {
             }
             let first_seen_ms = observed.first().map_or(0, |time| time.start).max(since_ms);
             let expected = self.query.period.start.max(first_seen_ms)..self.query.period.end;
-            for gap in gaps(&observed, &expected, self.now_ms) {
+            for gap in gaps(&observed, &expected, self.query.now_ms) {
                 capacity.unobserved_gpu_hours += hours((gap.to_ms - gap.from_ms) as f64);
             }
         }

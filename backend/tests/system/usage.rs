@@ -2,12 +2,16 @@
 
 use std::path::Path;
 
+use migdeck::clock::Clock;
+use migdeck::service::report_query;
+use migdeck::usage::UsageHistory;
+use migdeck_shared::api::{Role, UsageQuery};
 use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::daemon::{Daemon, token};
 use crate::hub::Hub;
-use crate::rig::{Rig, eventually};
+use crate::rig::{Rig, actor, eventually};
 use crate::stores::{has_all_of, install_sample};
 
 /// Starts a job as a user of this name.
@@ -24,7 +28,10 @@ fn run_as(rig: &Rig, user: &str, uid: u32, start: u32) {
 }
 
 fn names(report: &Value) -> Vec<&str> {
-    let rows = report["rows"].as_array().unwrap().iter();
+    let rows = report["rows"]
+        .as_array()
+        .unwrap_or_else(|| panic!("{report}"))
+        .iter();
     let mut names: Vec<&str> = rows.map(|row| row["name"].as_str().unwrap()).collect();
     names.sort();
     names
@@ -61,7 +68,13 @@ fn usage_survives_a_restart_and_a_repartition_and_matches_the_timeline() {
     );
     rig.edit(|machine| machine.gpus[0].jobs.clear());
     let timeline = eventually("the jobs to end", || {
-        let timeline = daemon.get(&admin, "/api/v1/timeline").1["gpus"][0].clone();
+        let timeline = daemon
+            .get(
+                &admin,
+                &format!("/api/v1/timeline?from_ms={}", first["recorded_since_ms"]),
+            )
+            .1["gpus"][0]
+            .clone();
         let bars = timeline["bars"].as_array().unwrap();
         let is_idle_again = |bar: &Value| bar["state"] == "idle" && bar["profile"] == "3g.40gb";
         bars.iter().any(is_idle_again).then_some(timeline.clone())
@@ -75,11 +88,7 @@ fn usage_survives_a_restart_and_a_repartition_and_matches_the_timeline() {
         }
     }
     assert!((occupied(&rig.json(&["usage"])) * 3.6e6 - gpu_ms).abs() < 0.01 * gpu_ms);
-    assert_eq!(
-        timeline["gaps"].as_array().unwrap().len(),
-        2,
-        "before the start, and the restart"
-    );
+    assert_eq!(timeline["gaps"].as_array().unwrap().len(), 1, "the restart");
     let marks = timeline["marks"].as_array().unwrap();
     let kinds: Vec<&Value> = marks.iter().map(|mark| &mark["kind"]).collect();
     assert_eq!(kinds, ["change", "change", "cordon"]);
@@ -294,16 +303,21 @@ fn a_backup_of_the_history_gives_the_same_report() {
 #[test]
 fn a_stored_history_of_format_1_gives_the_report_that_it_gave() {
     let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stores/history-v1");
-    let rig = Rig::new(&[]);
-    token(&rig, "admin");
-    std::fs::copy(sample.with_extension("db"), rig.path("data/history.db")).unwrap();
+    let directory = tempfile::tempdir().unwrap();
+    std::fs::copy(
+        sample.with_extension("db"),
+        directory.path().join("history.db"),
+    )
+    .unwrap();
     let recorded = std::fs::read(sample.with_extension("json")).unwrap();
     let recorded: Value = serde_json::from_slice(&recorded).unwrap();
-    let report = rig.json(&["usage", "--since", "2026-01-01"]);
-    assert!(
-        !names(&recorded).is_empty() && has_all_of(&report, &recorded),
-        "{report:#}"
-    );
+
+    let now_ms = recorded["to_ms"].as_u64().unwrap();
+    let history = UsageHistory::new(directory.path(), Clock::manual(now_ms));
+    let query = report_query(&actor(Role::Admin), &UsageQuery::default(), now_ms).unwrap();
+    let report = json!(history.report(&query).unwrap());
+    assert_eq!(names(&report), ["ana", "research"]);
+    assert!(has_all_of(&report, &recorded), "{report:#}");
 }
 
 #[test]

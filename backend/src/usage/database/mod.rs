@@ -4,14 +4,14 @@
 mod read;
 mod write;
 
-use std::fs::File;
 use std::io::ErrorKind;
-use std::os::unix::fs::OpenOptionsExt;
+
 use std::path::{Path, PathBuf};
 
 use migdeck_shared::{Code, Problem};
 use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 use rusqlite_migration::{M, Migrations};
+use tempfile::NamedTempFile;
 
 pub use read::{Reader, StoredRun};
 
@@ -62,7 +62,9 @@ impl Database {
 
     fn change(&self, work: impl FnOnce(&Connection) -> Result<()>) -> Result<(), Problem> {
         let change = || {
-            self.create_file()?;
+            if !self.path.try_exists()? {
+                self.create()?;
+            }
             let mut connection = self.open()?;
             let transaction =
                 connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
@@ -72,16 +74,17 @@ impl Database {
         change().map_err(|error| self.problem("written", error))
     }
 
-    /// SQLite itself would make a file that everyone can read.
-    fn create_file(&self) -> Result<()> {
-        let mut options = File::options();
-        match options
-            .write(true)
-            .create_new(true)
-            .mode(0o600)
-            .open(&self.path)
-        {
-            Err(cause) if cause.kind() != ErrorKind::AlreadyExists => Err(cause.into()),
+    /// The file appears complete or not at all, and only its owner can read it.
+    fn create(&self) -> Result<()> {
+        let file = NamedTempFile::new_in(self.path.with_file_name(""))?;
+        let mut connection = Connection::open(file.path())?;
+        Migrations::from_slice(MIGRATIONS).to_latest(&mut connection)?;
+        connection.execute_batch("PRAGMA journal_mode = WAL")?;
+        connection.close().map_err(|(_, error)| error)?;
+        match file.persist_noclobber(&self.path) {
+            Err(failure) if failure.error.kind() != ErrorKind::AlreadyExists => {
+                Err(failure.error.into())
+            }
             _ => Ok(()),
         }
     }
