@@ -9,7 +9,7 @@ use crate::components::{ConnectionBanner, Header, LoadFailureBanner, ReviewDialo
 use crate::navigation::{Navigator, Tab, use_navigator};
 use crate::pages::{
     AuditPage, FleetPage, GpusPage, LayoutsPage, NotFoundPage, RequestsPage, RolloutsPage,
-    SettingsPage, SignInPage, TimelinePage,
+    SettingsPage, SignInPage, TimelinePage, UsagePage,
 };
 use crate::state::{AppState, LoadFailures, Status, use_app};
 
@@ -61,6 +61,7 @@ fn TabRoutes() -> impl IntoView {
                 path=StaticSegment(Tab::Requests)
                 view=|| if_offered(Tab::Requests, RequestsPage)
             />
+            <Route path=StaticSegment(Tab::Usage) view=|| once_loaded(UsagePage) />
             <Route path=StaticSegment(Tab::Audit) view=|| once_loaded(AuditPage) />
             <Route
                 path=StaticSegment(Tab::Timeline)

@@ -1,6 +1,9 @@
 //! Small wrappers around the browser's API: elements, storage, time and the clipboard.
 
+use std::sync::LazyLock;
+
 use jiff::Timestamp;
+use jiff::civil::DateTime;
 use jiff::tz::{Offset, TimeZone};
 use js_sys::{Array, Date, Intl, Object, Reflect};
 use leptos::prelude::{document, request_animation_frame, window};
@@ -13,6 +16,9 @@ use wasm_bindgen_futures::JsFuture;
 use web_sys::{HtmlElement, Storage};
 
 use crate::address;
+
+static ZONE: LazyLock<TimeZone> =
+    LazyLock::new(|| TimeZone::get(&time_zone()).unwrap_or_else(|_| current_offset()));
 
 pub fn element(id: &str) -> Option<HtmlElement> {
     document().get_element_by_id(id)?.dyn_into().ok()
@@ -96,6 +102,40 @@ pub fn local_time(ms: u64) -> String {
     format!("{}:{:02}", local_minute(ms), date(ms).get_seconds())
 }
 
+/// The date and the time of day that a moment has in the browser's time zone.
+pub fn to_local(ms: u64) -> DateTime {
+    let moment = Timestamp::from_millisecond(ms as i64).unwrap_or(Timestamp::MAX);
+    ZONE.to_datetime(moment)
+}
+
+/// The reverse of `to_local`. Times before 1970 become zero.
+pub fn from_local(time: DateTime) -> u64 {
+    let moment = ZONE.to_timestamp(time).unwrap_or(Timestamp::MAX);
+    u64::try_from(moment.as_millisecond()).unwrap_or(0)
+}
+
+/// Formats a time in the browser's time zone, with a pattern of `strftime`.
+pub fn format_local(ms: u64, pattern: &str) -> String {
+    to_local(ms).strftime(pattern).to_string()
+}
+
+/// "9 Mar 2026, 14:05 – 18:00", or "2 Mar, 00:00 – 9 Mar 2026, 14:05".
+pub fn local_range(from_ms: u64, to_ms: u64) -> String {
+    let (from, to) = (to_local(from_ms), to_local(to_ms));
+    let (from_pattern, to_pattern) = if from.date() == to.date() {
+        ("%-d %b %Y, %H:%M", "%H:%M")
+    } else if from.year() == to.year() {
+        ("%-d %b, %H:%M", "%-d %b %Y, %H:%M")
+    } else {
+        ("%-d %b %Y, %H:%M", "%-d %b %Y, %H:%M")
+    };
+    format!(
+        "{} – {}",
+        from.strftime(from_pattern),
+        to.strftime(to_pattern)
+    )
+}
+
 /// Formats a time for an address. It is in UTC, so that a link means the same to everyone.
 pub fn utc_time(ms: u64) -> String {
     String::from(date(ms).to_iso_string()).replace(".000Z", "Z")
@@ -104,8 +144,7 @@ pub fn utc_time(ms: u64) -> String {
 /// Reads a time as the command line does, with the browser's clock and time zone.
 pub fn read_time(text: &str, direction: Direction) -> Result<ParsedTime, Problem> {
     let now = Timestamp::from_millisecond(now_ms() as i64).map_err(Problem::internal)?;
-    let zone = TimeZone::get(&time_zone()).unwrap_or_else(|_| current_offset());
-    time::parse(text, &now.to_zoned_datetime(zone), direction)
+    time::parse(text, &now.to_zoned_datetime(ZONE.clone()), direction)
 }
 
 /// Reads a time in the page's address.
@@ -119,6 +158,11 @@ pub fn parse_time(text: &str) -> Option<u64> {
 fn current_offset() -> TimeZone {
     let seconds = -60.0 * Date::new_0().get_timezone_offset();
     TimeZone::fixed(Offset::from_seconds(seconds as i32).unwrap_or(Offset::UTC))
+}
+
+/// The name of the browser's time zone, if the time zone database has it.
+pub fn known_time_zone() -> Option<&'static str> {
+    ZONE.iana_name()
 }
 
 /// The name of the browser's time zone, such as `Europe/Berlin`.

@@ -21,6 +21,7 @@ pub enum Tab {
     Requests,
     Audit,
     Timeline,
+    Usage,
     Settings,
 }
 
@@ -33,6 +34,7 @@ impl AsPath for Tab {
             Self::Requests => "/requests",
             Self::Audit => "/audit",
             Self::Timeline => "/timeline",
+            Self::Usage => "/usage",
             Self::Settings => "/settings",
         }
     }
@@ -43,12 +45,12 @@ impl Tab {
     pub fn offered() -> &'static [Self] {
         use Tab::*;
         if address::is_hub() {
-            &[Home, Rollouts, Audit, Settings]
+            &[Home, Rollouts, Usage, Audit, Settings]
         } else if address::is_node_of_hub() {
             // Access to a node is managed on its hub.
-            &[Home, Layouts, Requests, Audit, Timeline]
+            &[Home, Layouts, Requests, Timeline, Usage, Audit]
         } else {
-            &[Home, Layouts, Requests, Audit, Timeline, Settings]
+            &[Home, Layouts, Requests, Timeline, Usage, Audit, Settings]
         }
     }
 
@@ -61,6 +63,7 @@ impl Tab {
             Self::Requests => "Requests",
             Self::Audit => "Audit log",
             Self::Timeline => "Timeline",
+            Self::Usage => "Usage",
             Self::Settings => "Settings",
         }
     }

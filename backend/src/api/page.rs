@@ -22,13 +22,14 @@ include!(concat!(env!("OUT_DIR"), "/page.rs"));
 
 const INDEX: &str = "index.html";
 /// The paths that serve the index. They are those of `Tab` in `frontend/src/navigation.rs`.
-const TAB_PATHS: [&str; 7] = [
+const TAB_PATHS: [&str; 8] = [
     "/",
     "/rollouts",
     "/layouts",
     "/requests",
     "/audit",
     "/timeline",
+    "/usage",
     "/settings",
 ];
 

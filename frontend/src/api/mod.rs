@@ -4,10 +4,12 @@
 
 mod http;
 
+use migdeck_shared::advisor::Advice;
 use migdeck_shared::api::{
     Access, AccessChange, AccessChanged, Action, ApplyRequest, AuditPage, CapacityChange,
-    CapacityChanged, Credentials, LeaseRequest, NewPassword, Notifications, Operation, OperationId,
-    Plan, PlanId, PlanRequest, PresetChange, PresetChanged, RequestStatus, Session, Timeline,
+    CapacityChanged, Credentials, LeaseRequest, NewPassword, NodeTimeline, Notifications,
+    Operation, OperationId, Plan, PlanId, PlanRequest, PresetChange, PresetChanged, RequestStatus,
+    Session, Timeline, UsageReport,
 };
 use migdeck_shared::capacity::Ledger;
 use migdeck_shared::fleet::{FleetPage, Rollout, RolloutRequest};
@@ -81,6 +83,25 @@ pub async fn audit(params: &[Param]) -> Result<AuditPage, Problem> {
 
 pub async fn timeline(params: &[Param]) -> Result<Timeline, Problem> {
     get("audit/timeline", params).await
+}
+
+pub async fn node_timeline(params: &[Param]) -> Result<NodeTimeline, Problem> {
+    get("timeline", params).await
+}
+
+pub async fn usage(params: &[Param]) -> Result<UsageReport, Problem> {
+    get("usage", params).await
+}
+
+pub async fn advice(params: &[Param]) -> Result<Advice, Problem> {
+    get("usage/advice", params).await
+}
+
+/// The parameters of a period. Without an end, it ends now.
+pub fn period_params(from_ms: u64, to_ms: Option<u64>) -> Vec<Param> {
+    let mut params = vec![("from_ms", from_ms.to_string())];
+    params.extend(to_ms.map(|ms| ("to_ms", ms.to_string())));
+    params
 }
 
 pub async fn presets() -> Result<Vec<Preset>, Problem> {

@@ -9,22 +9,37 @@ use crate::state::{ids, use_app};
 /// A page with a title, one column of content, and the last error at the bottom.
 #[component]
 pub fn PageFrame(
-    title: &'static str,
-    #[prop(into)] description: String,
+    #[prop(into)] title: Signal<&'static str>,
+    #[prop(into)] description: Signal<String>,
+    /// Buttons and fields on the title's line. A page that has them is as wide as the window.
+    #[prop(optional, into)]
+    controls: Option<ViewFn>,
     children: Children,
 ) -> impl IntoView {
     let editor = use_app().editor;
     // An error belongs to the page on which it happened.
     editor.clear_error();
     on_cleanup(move || editor.clear_error());
+    let size = match controls {
+        Some(_) => "gap-2.5 py-3",
+        None => "max-w-5xl gap-3 py-5",
+    };
+    let controls = controls.map(|controls| {
+        view! {
+            <div class="flex flex-wrap items-center gap-1.5 self-center max-lg:mt-2 max-lg:w-full lg:ml-auto">
+                {controls.run()}
+            </div>
+        }
+    });
     view! {
         <main
             id=ids::MAIN
-            class="mx-auto grid w-full max-w-5xl grow grid-cols-1 content-start gap-3 px-2 py-5 sm:px-5"
+            class=format!("mx-auto grid w-full grow grid-cols-1 content-start px-2 sm:px-5 {size}")
         >
             <div class="flex flex-wrap items-baseline gap-x-4">
                 <h1 class="text-lg font-semibold">{title}</h1>
                 <p class="text-dim">{description}</p>
+                {controls}
             </div>
             {children()}
             <div role="alert" class="sticky bottom-2 z-30">

@@ -1,4 +1,4 @@
-//! CSS values for a grid that has one column for each slice.
+//! CSS values for charts, and for a grid that has one column for each slice.
 
 use migdeck_shared::{Board, Place};
 
@@ -18,4 +18,9 @@ pub fn columns_of(board: &Board, place: &Place) -> String {
         .profile(&place.profile)
         .map_or(1, |profile| board.slice_of(profile.size));
     column_span(board.slice_of(place.start), slice_count)
+}
+
+/// A part from 0 to 1 as a CSS length.
+pub fn percent(part: f64) -> String {
+    format!("{:.3}%", 100.0 * part)
 }

@@ -1,6 +1,7 @@
 //! The views that several pages use.
 
 mod button;
+mod colours;
 mod diagram;
 mod editors_only;
 mod form;
@@ -12,22 +13,25 @@ mod notice;
 mod preset_import;
 mod revert_button;
 mod review;
+mod sorting;
 mod steps;
 mod submission;
 mod time_field;
 
 pub use button::{ActionButton, Button, ConfirmButton, Copyable};
+pub use colours::{Colour, Colours, Swatch};
 pub use diagram::{BeforeAndAfter, HoldList, layout_grid};
 pub use editors_only::EditorsOnly;
 pub use form::{ParamSelect, SearchField, Select, SelectOption, TextField, api_name, gpu_options};
 pub use frame::{Column, PageFrame, Section, SubTabs, TableHead};
-pub use grid_layout::{column_span, columns_of, grid_columns};
+pub use grid_layout::{column_span, columns_of, grid_columns, percent};
 pub use header::{Brand, ConnectionBanner, Header};
 pub use labels::{Badge, OutcomePill, ProfileName, Tone, state_label};
-pub use notice::{LastError, LoadFailureBanner, Loading, Notice, with_code};
+pub use notice::{LastError, LoadFailureBanner, LoadProblem, Loading, Notice, with_code};
 pub use preset_import::{ImportButton, PresetChangeResult, PresetChanges};
 pub use revert_button::RevertButton;
 pub use review::{ReviewDialog, WhenIdleButton};
+pub use sorting::{Sort, SortColumn, SortHeading, use_sort};
 pub use steps::{Stages, Steps};
 pub use submission::{Feedback, Submission, SubmitButton, SuccessNotice};
 pub use time_field::TimeField;

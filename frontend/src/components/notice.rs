@@ -5,7 +5,7 @@ use leptos_router::hooks::use_location;
 use migdeck_shared::text;
 
 use super::{Button, Tone};
-use crate::state::{Explanation, use_app, use_load_failures};
+use crate::state::{Explanation, Polled, use_app, use_load_failures};
 
 /// A box with a cause and advice. Its children are the buttons that resolve it.
 #[component]
@@ -67,6 +67,24 @@ pub fn LoadFailureBanner() -> impl IntoView {
             <div role="alert" class="mx-auto max-w-5xl px-2 pt-3 sm:px-5">
                 <Notice message tone="gone">
                     <Button class="small" on_press=move || failures.retry()>
+                        "Try again"
+                    </Button>
+                </Notice>
+            </div>
+        })
+    }
+}
+
+/// Says why polled data could not be loaded, and offers to try again.
+#[component]
+pub fn LoadProblem<T: Send + Sync + 'static>(polled: Polled<T>) -> impl IntoView {
+    let problem = Memo::new(move |_| polled.problem.get());
+    move || {
+        let message = problem.get()?;
+        Some(view! {
+            <div role="alert">
+                <Notice message tone="gone">
+                    <Button class="small" on_press=move || polled.retry()>
                         "Try again"
                     </Button>
                 </Notice>

@@ -10,6 +10,7 @@ mod rollouts;
 mod settings;
 mod sign_in;
 mod timeline;
+mod usage;
 
 pub use audit::AuditPage;
 pub use fleet::FleetPage;
@@ -21,3 +22,4 @@ pub use rollouts::RolloutsPage;
 pub use settings::SettingsPage;
 pub use sign_in::SignInPage;
 pub use timeline::TimelinePage;
+pub use usage::UsagePage;

@@ -4,7 +4,7 @@ use leptos::prelude::*;
 
 use migdeck_shared::api::Action;
 use migdeck_shared::draft::{Draft, Edit, Replay};
-use migdeck_shared::{Gpu, GpuUuid, Place, Problem};
+use migdeck_shared::{Code, Gpu, GpuUuid, Place, Problem};
 
 use super::{Explanation, Live, ids};
 use crate::{api, browser};
@@ -110,6 +110,27 @@ impl Editor {
         } else {
             "That would change nothing.".into()
         });
+        self.clear_error();
+        true
+    }
+
+    /// Adds all of these edits, each for another GPU, or shows why not. An edit that only a hold
+    /// is in the way of is added too. It shows as a conflict, which offers "Apply when idle".
+    pub fn add_edits_despite_holds(self, edits: Vec<Edit>) -> bool {
+        let gpus = self.gpus.get_untracked();
+        let replay = self.replay.get_untracked();
+        let refusal = edits
+            .iter()
+            .filter_map(|edit| replay.admits(edit, &gpus).err())
+            .find(|problem| problem.code != Code::Held);
+        if let Some(refusal) = refusal {
+            self.show_error(refusal);
+            return false;
+        }
+        for edit in edits {
+            self.announcement.set(format!("Drafted: {}", edit.label));
+            self.draft.write().push(edit, &gpus);
+        }
         self.clear_error();
         true
     }

@@ -8,6 +8,7 @@ pub mod ids;
 mod input;
 mod live;
 mod load;
+mod polled;
 mod review;
 
 use leptos::prelude::*;
@@ -18,6 +19,7 @@ pub use editor::{Editor, Selection};
 pub use explanation::Explanation;
 pub use live::{Live, Status};
 pub use load::{LoadFailures, load_into, use_load_failures};
+pub use polled::Polled;
 pub use review::{QueuePreview, Review, ReviewStage};
 
 #[derive(Clone, Copy)]

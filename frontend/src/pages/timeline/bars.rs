@@ -1,156 +1,182 @@
-//! Turns a timeline into the bars of its chart.
+//! Places a GPU's bars, and turns them into a few SVG paths and the labels that have room.
 
 use std::collections::BTreeMap;
+use std::fmt::Write;
 
-use migdeck_shared::api::{Event, FailedChange, Outcome, Period, Span, Timeline};
-use migdeck_shared::{Hold, HoldAt, Mode, Place, text};
+use migdeck_shared::api::{BarState, GpuTimeline, TimelineBar};
+use migdeck_shared::text;
 
-use crate::components::Badge;
+use super::window::Scale;
+use crate::components::{Colour, Colours};
 
-pub struct Bar<'a> {
-    pub from_ms: u64,
-    /// `None` if it lasts to the end of the chart.
-    pub until_ms: Option<u64>,
-    /// `None` if it covers the whole GPU.
-    pub place: Option<&'a Place>,
-    pub class: &'static str,
-    pub badge: Badge,
-    pub lane: Lane,
+const CORNER_PX: i32 = 2;
+const MIN_LABEL_WIDTH_PX: i32 = 30;
+const MIN_LABEL_HEIGHT_PX: i32 = 8;
+
+#[derive(Clone, PartialEq)]
+pub struct PlacedBar {
+    pub bar: TimelineBar,
+    /// From 0 at the top of the GPU's row to 1.
+    pub top: f64,
+    pub bottom: f64,
 }
 
-/// Holds that overlap in time share the height of their instance.
-#[derive(Clone, Copy)]
-pub struct Lane {
-    pub index: usize,
-    pub count: usize,
-}
-
-impl Lane {
-    const WHOLE: Self = Self { index: 0, count: 1 };
-}
-
-/// The instances come first, so that the events are drawn over them.
-pub fn bars(timeline: &Timeline) -> Vec<Bar<'_>> {
-    let mut bars = layout_bars(&timeline.periods);
-    let mut holds_by_place = BTreeMap::<_, Vec<Bar<'_>>>::new();
-    for span in &timeline.events {
-        let bar = event_bar(span);
-        match span.event {
-            Event::Hold(_) => holds_by_place.entry(bar.place).or_default().push(bar),
-            _ => bars.push(bar),
-        }
-    }
-    for mut holds in holds_by_place.into_values() {
-        assign_lanes(&mut holds);
-        bars.extend(holds);
-    }
-    bars.extend(timeline.failed_changes.iter().map(failure_bar));
-    bars
-}
-
-/// Puts each bar in the first lane that is free. The bars must be ordered by their start.
-fn assign_lanes(bars: &mut [Bar<'_>]) {
-    let mut lane_ends_ms: Vec<u64> = Vec::new();
-    let mut group_start = 0;
-    for index in 0..bars.len() {
-        let from_ms = bars[index].from_ms;
-        if lane_ends_ms.iter().all(|&end_ms| end_ms <= from_ms) {
-            lane_ends_ms.clear();
-            group_start = index;
-        }
-        let free_lane = lane_ends_ms.iter().position(|&end_ms| end_ms <= from_ms);
-        let lane = free_lane.unwrap_or(lane_ends_ms.len());
-        lane_ends_ms.resize(lane_ends_ms.len().max(lane + 1), 0);
-        lane_ends_ms[lane] = bars[index].until_ms.unwrap_or(u64::MAX);
-        bars[index].lane.index = lane;
-        for bar in &mut bars[group_start..=index] {
-            bar.lane.count = lane_ends_ms.len();
-        }
-    }
-}
-
-fn failure_bar(change: &FailedChange) -> Bar<'_> {
-    let cause = &change.cause;
-    let text = text::join_with_dots([
-        cause.outcome.map(Outcome::label).map(text::capitalised),
-        Some(cause.summary.clone()),
-        Some(cause.actor.clone()),
-    ]);
-    Bar {
-        from_ms: change.at_ms,
-        until_ms: Some(change.at_ms),
-        place: None,
-        class: "bar z-2 min-w-1",
-        badge: Badge::new("gone", text::escape_unsafe(&text)),
-        lane: Lane::WHOLE,
-    }
-}
-
-/// One bar for each instance's whole life, and one for each period without MIG.
-fn layout_bars(periods: &[Period]) -> Vec<Bar<'_>> {
-    let has_instance = |period: &Period, place| period.shape.layout.get(place).is_some();
-    let mut bars = Vec::new();
-    for (index, period) in periods.iter().enumerate() {
-        let previous = periods[..index].last();
-        let later = &periods[index + 1..];
-        let bar = |ended_by: Option<&Period>, place, label| Bar {
-            from_ms: period.from_ms,
-            until_ms: ended_by.map(|period| period.from_ms),
-            place,
-            // At the top, the name is either all visible or all covered by a hold.
-            class: "bar items-start",
-            badge: Badge::new("idle", label),
-            lane: Lane::WHOLE,
+/// Bars that overlap in time share the height of their instance.
+pub fn place(gpu: &GpuTimeline) -> Vec<PlacedBar> {
+    let slice_count = f64::from(gpu.slices.max(1));
+    let mut by_instance = BTreeMap::<_, Vec<PlacedBar>>::new();
+    for bar in &gpu.bars {
+        let top = f64::from(bar.first_slice) / slice_count;
+        let placed = PlacedBar {
+            bar: bar.clone(),
+            top,
+            bottom: top + f64::from(bar.slices) / slice_count,
         };
-        if period.shape.mig.is_none_or(|mig| mig.current == Mode::Off) {
-            bars.push(bar(later.first(), None, period.shape.to_string()));
+        by_instance
+            .entry((bar.first_slice, bar.slices))
+            .or_default()
+            .push(placed);
+    }
+    for bars in by_instance.values_mut() {
+        let mut rest = bars.as_mut_slice();
+        while !rest.is_empty() {
+            let shared = share_height_of_first_group(rest);
+            rest = &mut rest[shared..];
         }
-        for place in period.shape.layout.places() {
-            if !previous.is_some_and(|previous| has_instance(previous, place)) {
-                let ended_by = later.iter().find(|period| !has_instance(period, place));
-                bars.push(bar(ended_by, Some(place), place.profile.clone()));
+    }
+    by_instance.into_values().flatten().collect()
+}
+
+/// Gives a lane to each bar up to the first time that no bar covers. Returns how many those are.
+/// The bars must be ordered by their start.
+fn share_height_of_first_group(bars: &mut [PlacedBar]) -> usize {
+    let mut lane_ends_ms: Vec<u64> = Vec::new();
+    let mut lanes = Vec::new();
+    for PlacedBar { bar, .. } in &*bars {
+        let is_free = |end_ms: &u64| *end_ms <= bar.from_ms;
+        if !lanes.is_empty() && lane_ends_ms.iter().all(is_free) {
+            break;
+        }
+        let lane = lane_ends_ms
+            .iter()
+            .position(is_free)
+            .unwrap_or(lane_ends_ms.len());
+        lane_ends_ms.resize(lane_ends_ms.len().max(lane + 1), 0);
+        lane_ends_ms[lane] = bar.to_ms;
+        lanes.push(lane);
+    }
+    for (placed, &lane) in bars.iter_mut().zip(&lanes) {
+        let height = (placed.bottom - placed.top) / lane_ends_ms.len() as f64;
+        placed.top += height * lane as f64;
+        placed.bottom = placed.top + height;
+    }
+    lanes.len()
+}
+
+/// "carol · train.py", or "Idle".
+pub fn title(bar: &TimelineBar) -> String {
+    if bar.state == BarState::Idle {
+        return "Idle".into();
+    }
+    text::escape_unsafe(&text::join_with_dots([bar.user.clone(), bar.job.clone()]))
+}
+
+/// "running · 3g.40gb at slices 4–7 · peak 12.1 GiB · SM 80%".
+pub fn facts(bar: &TimelineBar, gpu_slices: u8) -> String {
+    let state = match bar.state {
+        BarState::Running => Some("running".to_owned()),
+        BarState::Reserved => Some("reserved, not running".to_owned()),
+        BarState::Idle => None,
+    };
+    let (profile, first) = (text::escape_unsafe(&bar.profile), bar.first_slice);
+    let device = match bar.slices {
+        count if count >= gpu_slices => profile,
+        ..=1 => format!("{profile} at slice {first}"),
+        count => format!("{profile} at slices {first}–{}", first + count - 1),
+    };
+    text::join_with_dots([
+        state,
+        Some(device),
+        bar.peak_mib
+            .map(|mib| format!("peak {}", text::memory(mib))),
+        bar.active_percent.map(|percent| format!("SM {percent}%")),
+    ])
+}
+
+/// In pixels.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Rectangle {
+    pub left: i32,
+    pub top: i32,
+    pub width: i32,
+    pub height: i32,
+}
+
+/// One path has all the bars that look alike, so the number of elements stays small.
+#[derive(Clone, Default, PartialEq)]
+pub struct Drawing {
+    /// The path for each class and colour.
+    pub paths: BTreeMap<(&'static str, Colour), String>,
+    pub labels: Vec<(Rectangle, String)>,
+}
+
+impl Drawing {
+    pub fn of(bars: &[PlacedBar], colours: &Colours, scale: Scale, size_px: (f64, f64)) -> Self {
+        let mut drawing = Self::default();
+        for placed in bars {
+            let bar = &placed.bar;
+            if bar.to_ms < scale.from_ms || bar.from_ms > scale.to_ms {
+                continue;
+            }
+            let class = match bar.state {
+                BarState::Running => "bars-running",
+                BarState::Reserved => "bars-reserved",
+                BarState::Idle => "bars-idle",
+            };
+            let colour = bar
+                .user
+                .as_ref()
+                .map_or(Colour::OTHERS, |user| colours.get(user));
+            let area = area_of(placed, scale, size_px);
+            add_rectangle(drawing.paths.entry((class, colour)).or_default(), area);
+            let has_room = area.width >= MIN_LABEL_WIDTH_PX && area.height >= MIN_LABEL_HEIGHT_PX;
+            if has_room && bar.state != BarState::Idle {
+                drawing.labels.push((area, title(bar)));
             }
         }
-    }
-    bars
-}
-
-fn event_bar(span: &Span) -> Bar<'_> {
-    let bar = |place, class, badge| Bar {
-        from_ms: span.from_ms,
-        until_ms: span.until_ms,
-        place,
-        class,
-        badge,
-        lane: Lane::WHOLE,
-    };
-    let gap = |cause: &str| {
-        let badge = Badge::new("unknown", format!("? {}", text::escape_unsafe(cause)));
-        bar(None, "bar hatched z-1", badge)
-    };
-    match &span.event {
-        Event::Hold(held) => bar(held.place.as_ref(), "bar", hold_badge(held)),
-        Event::Xid(xid) => bar(
-            xid.place.as_ref(),
-            "bar z-2 min-w-1",
-            Badge::new("gone", xid.to_string()),
-        ),
-        Event::Downtime { crashed: true } => gap("The daemon had crashed"),
-        Event::Downtime { crashed: false } => gap("The daemon was stopped"),
-        Event::Unread { cause } => gap(cause),
+        drawing
     }
 }
 
-fn hold_badge(held: &HoldAt) -> Badge {
-    let state = held.hold.state();
-    let user = match &held.hold {
-        Hold::Process(process) => process.user.as_deref().map(text::escape_unsafe),
-        _ => None,
+/// A bar leaves a small space to its neighbours, and never becomes invisible.
+fn area_of(placed: &PlacedBar, scale: Scale, (width_px, height_px): (f64, f64)) -> Rectangle {
+    let x = |ms| (scale.position(ms) * width_px).round() as i32;
+    let y = |position: f64| (position * height_px).round() as i32;
+    let (left, top) = (x(placed.bar.from_ms), y(placed.top));
+    Rectangle {
+        left,
+        top,
+        width: (x(placed.bar.to_ms) - left - 1).max(1),
+        height: (y(placed.bottom) - top - 2).max(1),
+    }
+}
+
+fn add_rectangle(path: &mut String, area: Rectangle) {
+    let Rectangle {
+        left,
+        top,
+        width,
+        height,
+    } = area;
+    // Writing to a string can't fail.
+    let _ = if width.min(height) < 4 * CORNER_PX {
+        write!(path, "M{left} {top}h{width}v{height}h-{width}z")
+    } else {
+        let (r, w, h) = (CORNER_PX, width - 2 * CORNER_PX, height - 2 * CORNER_PX);
+        write!(
+            path,
+            "M{} {top}h{w}q{r} 0 {r} {r}v{h}q0 {r} -{r} {r}h-{w}q-{r} 0 -{r} -{r}v-{h}q0 -{r} {r} -{r}z",
+            left + r
+        )
     };
-    let title = text::join_with_dots([user, Some(held.hold.title())]);
-    let text = match &held.place {
-        Some(place) => format!("{} {} · {title}", state.symbol(), place.profile),
-        None => format!("{} {title}", state.symbol()),
-    };
-    Badge::new(state.label(), text)
 }

@@ -1,4 +1,4 @@
-//! The failed changes, the Xid errors and the gaps in the chart, as a list, newest first.
+//! The failed changes, the Xid errors and the gaps of one GPU, as a list, newest first.
 
 use std::cmp::Reverse;
 
@@ -24,14 +24,16 @@ enum Description {
 
 #[component]
 pub fn Incidents(state: TimelineState) -> impl IntoView {
-    let incidents = Memo::new(move |_| match &*state.timeline.read() {
-        Some(timeline) => newest_first(timeline),
-        None => Vec::new(),
-    });
+    let incidents = Memo::new(move |_| state.details.with(newest_first).unwrap_or_default());
+    let heading = move || {
+        state
+            .details
+            .with(|details| format!("Failed changes, errors and gaps of {}", details.gpu))
+    };
     view! {
         <Show when=move || !incidents.read().is_empty()>
             <section class="card px-3 pb-3" aria-label="Errors and gaps">
-                <h2 class="caption">"Failed changes, errors and gaps"</h2>
+                <h2 class="caption">{heading}</h2>
                 <ul class="grid gap-1">
                     {move || incidents.get().into_iter().map(row).collect_view()}
                 </ul>

@@ -1,95 +1,67 @@
-//! The Timeline page: one GPU's past layouts and holds.
+//! The Timeline page: who ran where on all GPUs, and one GPU's layout and holds at any moment.
 
+mod axis;
 mod bars;
 mod chart;
+mod controls;
+mod gpu_row;
 mod incidents;
+mod legend;
+mod marks;
 mod moment;
+mod moment_controls;
+mod pointer;
 mod state;
+mod window;
 
 use leptos::prelude::*;
 
 use self::chart::Chart;
+use self::controls::Controls;
 use self::incidents::Incidents;
 use self::moment::Moment;
-use self::state::{CHART_WIDTHS, TimelineState};
+use self::state::TimelineState;
+use self::window::Window;
 use crate::browser;
-use crate::components::{Button, Notice, PageFrame, Select, SelectOption, TimeField, gpu_options};
+use crate::components::{LoadProblem, Notice, PageFrame};
 use crate::navigation::use_navigator;
-use crate::state::use_app;
 
 #[component]
 pub fn TimelinePage() -> impl IntoView {
     let navigator = use_navigator();
     let state = TimelineState::new();
-    let description = format!(
-        "A GPU's layout and what ran on it at any moment. Times are in {}.",
-        browser::time_zone()
-    );
-    let invalid_time = move || {
-        let message = navigator.invalid_time(&["at"])?;
+    let zone = browser::time_zone();
+    let description = Memo::new(move |_| {
+        let period = state.window.get().period(state.now_ms.get());
+        format!(
+            "{} · {zone}",
+            browser::local_range(period.from_ms, period.to_ms)
+        )
+    });
+    let address_warning = move || {
+        let message = navigator
+            .invalid_time(&["at", "from", "to"])
+            .or_else(|| Window::of_address(navigator).err())?;
         Some(view! { <Notice message /> })
     };
-    let load_failure = move || {
-        let message = state.problem.get()?;
-        Some(view! {
-            <div role="alert">
-                <Notice message tone="gone" />
-            </div>
-        })
+    let no_gpu = || {
+        view! {
+            <p class="card p-6 text-center text-dim">
+                "There is no GPU to show. See the GPUs page for the reason."
+            </p>
+        }
     };
     view! {
-        <PageFrame title="Timeline" description>
-            <Controls state />
-            {invalid_time}
-            {load_failure}
-            <Show when=move || state.gpu.read().is_none()>
-                <p class="card p-6 text-center text-dim">
-                    "There is no GPU to show. See the GPUs page for the reason."
-                </p>
-            </Show>
-            <Show when=move || state.timeline.read().is_some()>
-                <Chart state />
-                <Moment state />
+        <PageFrame title="Timeline" description controls=move || view! { <Controls state /> }>
+            {address_warning}
+            <LoadProblem polled=state.chart />
+            <Show when=move || state.gpu.read().is_some() fallback=no_gpu>
+                <div class="flex flex-col gap-2.5">
+                    <Chart state />
+                    <Moment state />
+                </div>
                 <Incidents state />
             </Show>
         </PageFrame>
-    }
-}
-
-#[component]
-fn Controls(state: TimelineState) -> impl IntoView {
-    let live = use_app().live;
-    let navigator = use_navigator();
-    let widths = CHART_WIDTHS.map(|(hours, label)| SelectOption::new(hours, label));
-    view! {
-        <div class="card grid grid-cols-2 items-start gap-2.5 p-3 md:grid-cols-[2fr_1fr_2fr_auto]">
-            <Select
-                label="GPU"
-                options=move || gpu_options(live, state.gpu.get())
-                value=move || state.gpu.get().unwrap_or_default()
-                on_change=move |uuid: String| navigator.set_params(&[("gpu", &uuid)])
-            />
-            <Select
-                label="Time range"
-                options=widths.to_vec()
-                value=move || state.hours.get().to_string()
-                on_change=move |hours: String| navigator.set_params(&[("hours", &hours)])
-            />
-            <TimeField
-                label="Moment"
-                with_seconds=true
-                is_past=true
-                placeholder="e.g. 2h ago"
-                value=move || state.requested_ms()
-                on_change=move |time| state.go_to(time)
-            />
-            <Button
-                class="mt-5"
-                attr:aria-pressed=move || state.chosen_ms.read().is_none().to_string()
-                on_press=move || state.go_to(None)
-            >
-                "Now"
-            </Button>
-        </div>
     }
 }

@@ -1,95 +1,69 @@
 //! The GPU as it was at one moment, and the change that gave it that layout.
 
 use leptos::prelude::*;
-use migdeck_shared::api::{Cause, Outcome, Period, Timeline};
+use migdeck_shared::api::{BarState, Cause, NodeTimeline, Outcome, Period, Timeline, TimelineBar};
 use migdeck_shared::{GpuUuid, Place, text};
 
+use super::bars;
+use super::moment_controls::MomentControls;
 use super::state::TimelineState;
 use crate::browser;
-use crate::components::{Badge, Button, HoldList, Notice, OutcomePill, RevertButton, layout_grid};
+use crate::components::{
+    Badge, Button, HoldList, LoadProblem, Notice, OutcomePill, RevertButton, layout_grid,
+};
 use crate::navigation::audit_entry_href;
 use crate::state::Explanation;
 
+/// Once the user has chosen a GPU or a moment, it stays in view at the bottom of the window.
 #[component]
 pub fn Moment(state: TimelineState) -> impl IntoView {
-    let timeline = state.timeline;
+    let details = state.details;
     let heading = move || {
         let time = browser::local_time(state.shown_ms());
-        Some(format!("{} at {time}", timeline.read().as_ref()?.gpu))
+        let heading = details.with(|details| format!("{} at {time}", details.gpu));
+        heading.unwrap_or_else(|| "One GPU at one moment".into())
     };
-    let layout = move || {
-        Some(layout_and_holds(
-            timeline.read().as_ref()?,
-            state.shown_ms(),
-        ))
-    };
+    let layout = move || details.with(|details| layout_and_holds(state, details, state.shown_ms()));
     // These memos keep the origin's button from being rebuilt while the slider is in one period.
-    let uuid = Memo::new(move |_| Some(timeline.read().as_ref()?.gpu.uuid.clone()));
-    let period = Memo::new(move |_| {
-        timeline
-            .read()
-            .as_ref()?
-            .period_at(state.shown_ms())
-            .cloned()
-    });
+    let uuid = Memo::new(move |_| details.with(|details| details.gpu.uuid.clone()));
+    let period =
+        Memo::new(move |_| details.with(|details| details.period_at(state.shown_ms()).cloned())?);
     view! {
-        <section class="card p-3" aria-label="Moment">
-            <div class="mb-3 flex flex-wrap items-center gap-2">
+        <section
+            class="card grid grid-cols-1 gap-2.5 bottom-0 z-20 p-3 data-chosen:sticky data-chosen:max-h-[42dvh] data-chosen:overflow-y-auto data-chosen:border-edge data-chosen:shadow-2xl"
+            aria-label="Moment"
+            data-chosen=move || state.has_selection.get()
+        >
+            <div class="flex min-h-7 items-center gap-2">
                 <h2 class="grow font-semibold tabular-nums">{heading}</h2>
-                <JumpButton state label="‹ Before this change" destination=before_this_change />
-                <JumpButton state label="Next change ›" destination=next_change />
+                <Show when=move || state.has_selection.get()>
+                    <Button class="small" on_press=move || state.clear_selection()>
+                        "Close"
+                    </Button>
+                </Show>
             </div>
-            {layout}
-            {move || Some(origin(uuid.get()?, period.get()?))}
+            <MomentControls state />
+            <LoadProblem polled=details />
+            <div>{layout} {move || Some(origin(uuid.get()?, period.get()?))}</div>
         </section>
     }
 }
 
-#[component]
-fn JumpButton(
-    state: TimelineState,
-    label: &'static str,
-    /// Finds the moment to jump to from the one that is shown.
-    destination: fn(&Timeline, u64) -> Option<u64>,
-) -> impl IntoView {
-    let destination_ms =
-        Memo::new(move |_| destination(state.timeline.read().as_ref()?, state.shown_ms()));
-    let disabled_reason = move || {
-        destination_ms.read().is_none().then(|| {
-            Explanation::new(
-                "There is no further change in this time range.",
-                "Choose a longer time range, or another moment.",
-            )
-        })
-    };
-    let jump = move || state.go_to(destination_ms.get_untracked());
-    view! {
-        <Button class="small" disabled_reason on_press=jump>
-            {label}
-        </Button>
+fn layout_and_holds(state: TimelineState, timeline: &Timeline, at_ms: u64) -> AnyView {
+    if at_ms < timeline.from_ms {
+        return view! { <p class="text-dim">"Loading…"</p> }.into_any();
     }
-}
-
-fn before_this_change(timeline: &Timeline, at_ms: u64) -> Option<u64> {
-    let period = timeline.period_at(at_ms)?;
-    // A period without a cause is the first that migdeck saw.
-    period
-        .cause
-        .is_some()
-        .then(|| period.from_ms.saturating_sub(1))
-}
-
-fn next_change(timeline: &Timeline, at_ms: u64) -> Option<u64> {
-    timeline
-        .periods
-        .iter()
-        .map(|period| period.from_ms)
-        .find(|&from_ms| from_ms > at_ms)
-}
-
-fn layout_and_holds(timeline: &Timeline, at_ms: u64) -> AnyView {
+    let users = || {
+        state
+            .chart
+            .with(|chart| users_at(chart, &timeline.gpu.uuid, at_ms))?
+    };
     let Some(period) = timeline.period_at(at_ms) else {
-        return view! { <p class="text-dim">"migdeck had not seen this GPU yet."</p> }.into_any();
+        return view! {
+            <p class="text-dim">"The audit log has no layout of this GPU from that time."</p>
+            {users()}
+        }
+        .into_any();
     };
     let holds = timeline.holds_at(at_ms);
     let badge_of = |place: &Place| match &holds {
@@ -104,6 +78,9 @@ fn layout_and_holds(timeline: &Timeline, at_ms: u64) -> AnyView {
         }
         .into_any(),
         Err(reason) => {
+            if let Some(users) = users() {
+                return (grid, users).into_any();
+            }
             let cause = "It is not known what ran at that time. This is the last known layout.";
             view! {
                 {grid}
@@ -114,6 +91,33 @@ fn layout_and_holds(timeline: &Timeline, at_ms: u64) -> AnyView {
             .into_any()
         }
     }
+}
+
+/// Who had the GPU according to the chart, whose history is kept for longer than the holds are.
+fn users_at(chart: &NodeTimeline, uuid: &GpuUuid, at_ms: u64) -> Option<AnyView> {
+    let gpu = chart.gpus.iter().find(|row| row.gpu.uuid == *uuid)?;
+    let mut held: Vec<&TimelineBar> = gpu
+        .bars
+        .iter()
+        .filter(|bar| bar.state != BarState::Idle && (bar.from_ms..bar.to_ms).contains(&at_ms))
+        .collect();
+    if held.is_empty() {
+        return None;
+    }
+    held.sort_by_key(|bar| bar.first_slice);
+    let caption = match chart.step_ms {
+        Some(_) => "Held longest around that time",
+        None => "Held at the time",
+    };
+    let row = |bar: &TimelineBar| {
+        let facts = format!(" · {}", bars::facts(bar, gpu.slices));
+        view! { <li>{bars::title(bar)}<span class="text-dim">{facts}</span></li> }
+    };
+    let list = view! {
+        <p class="caption">{caption}</p>
+        <ul class="grid gap-1 wrap-anywhere">{held.into_iter().map(row).collect_view()}</ul>
+    };
+    Some(list.into_any())
 }
 
 fn origin(uuid: GpuUuid, period: Period) -> impl IntoView {

@@ -9,69 +9,26 @@ use migdeck_shared::occupants::process_list_gaps;
 
 use self::rows::{Column, Row, RowKey};
 use super::page_data::use_page_data;
-use crate::components::with_code;
-use crate::navigation::use_navigator;
+use crate::components::{Sort, SortHeading, use_sort, with_code};
+
 use crate::state::{Selection, use_app};
 
 /// The figures change with every message, which is faster than anyone reads a table.
 const REFRESH_MS: u64 = 2000;
-const SORT_PARAM: &str = "sort";
 
-#[derive(Clone, Copy, PartialEq)]
-struct Sort {
-    column: Column,
-    is_descending: bool,
-}
-
-impl Sort {
-    fn by(column: Column) -> Self {
-        Self {
-            column,
-            is_descending: column.is_quantity(),
-        }
-    }
-
-    /// Reads `memory`, or `-memory` for the largest first.
-    fn parse(param: &str) -> Option<Self> {
-        let name = param.trim_start_matches('-');
-        Some(Self {
-            column: Column::ALL
-                .into_iter()
-                .find(|column| column.param() == name)?,
-            is_descending: param.starts_with('-'),
-        })
-    }
-
-    fn param(self) -> String {
-        let sign = if self.is_descending { "-" } else { "" };
-        format!("{sign}{}", self.column.param())
-    }
-
-    fn apply(self, rows: &mut [&Row]) {
-        rows.sort_by(|a, b| {
-            let order = self.column.compare(a, b);
-            let order = if self.is_descending {
-                order.reverse()
-            } else {
-                order
-            };
-            let by_position = |row: &Row| (row.key.pid, row.key.gpu.clone(), row.key.place.clone());
-            order.then_with(|| by_position(a).cmp(&by_position(b)))
-        });
-    }
+fn sort_rows(rows: &mut [&Row], sort: Sort<Column>) {
+    let position = |row: &Row| (row.key.pid, row.key.gpu.clone(), row.key.place.clone());
+    rows.sort_by(|a, b| {
+        sort.direct(sort.column.compare(a, b))
+            .then_with(|| position(a).cmp(&position(b)))
+    });
 }
 
 #[component]
 pub fn ProcessTable() -> impl IntoView {
     let live = use_app().live;
-    let navigator = use_navigator();
     let query = use_page_data().query;
-    let sort = Memo::new(move |_| {
-        let chosen = navigator
-            .param(SORT_PARAM)
-            .and_then(|param| Sort::parse(&param));
-        chosen.unwrap_or(Sort::by(Column::Memory))
-    });
+    let sort = use_sort(&Column::ALL, Column::Memory);
     let ticker = live.ticker(REFRESH_MS);
     let rows: Memo<HashMap<RowKey, Row>> = Memo::new(move |_| {
         ticker.get();
@@ -88,10 +45,11 @@ pub fn ProcessTable() -> impl IntoView {
     let keys: Memo<Vec<RowKey>> = Memo::new(move |_| {
         let rows = rows.read();
         let mut sorted: Vec<&Row> = rows.values().collect();
-        sort.get().apply(&mut sorted);
+        sort_rows(&mut sorted, sort.get());
         sorted.into_iter().map(|row| row.key.clone()).collect()
     });
     let gaps = Memo::new(move |_| process_list_gaps(&live.gpus.read()));
+    let heading = move |column: Column| view! { <SortHeading column sort heading=column.heading() class=class_of(column) /> };
     let gap_line = |gap: String| view! { <p class="border-t border-line py-2 text-doubt">{with_code(&gap)}</p> };
     let empty_message = move || {
         let message = match *query.read() {
@@ -107,7 +65,7 @@ pub fn ProcessTable() -> impl IntoView {
         <section class="card px-2 pt-0.5 contain-content sm:px-3.5" aria-label="Processes">
             <table class="w-full table-fixed text-left tabular-nums">
                 <thead>
-                    <tr>{Column::ALL.map(|column| view! { <Heading column sort /> })}</tr>
+                    <tr>{Column::ALL.map(heading)}</tr>
                 </thead>
                 <tbody>
                     <For each=move || keys.get() key=RowKey::clone let:key>
@@ -133,43 +91,6 @@ fn class_of(column: Column) -> &'static str {
         Column::Memory => "w-22 text-right",
         Column::Sm => "w-24 text-right max-lg:hidden",
         Column::Age => "w-26 text-right max-md:hidden",
-    }
-}
-
-#[component]
-fn Heading(column: Column, sort: Memo<Sort>) -> impl IntoView {
-    let navigator = use_navigator();
-    let is_descending = move || {
-        let sort = sort.get();
-        (sort.column == column).then_some(sort.is_descending)
-    };
-    let change_sort = move |_| {
-        let new = match untrack(is_descending) {
-            Some(is_descending) => Sort {
-                column,
-                is_descending: !is_descending,
-            },
-            None => Sort::by(column),
-        };
-        navigator.set_params(&[(SORT_PARAM, &new.param())]);
-    };
-    let choose = move |down: &'static str, up: &'static str| {
-        is_descending().map(|is| if is { down } else { up })
-    };
-    view! {
-        <th
-            class=format!("not-first:pl-2 {}", class_of(column))
-            aria-sort=move || choose("descending", "ascending")
-        >
-            <button
-                type="button"
-                class="py-1.5 text-[11px] font-medium whitespace-nowrap text-dim hover:text-ink"
-                on:click=change_sort
-            >
-                {column.heading()}
-                <span aria-hidden="true">{move || choose(" ↓", " ↑")}</span>
-            </button>
-        </th>
     }
 }
 

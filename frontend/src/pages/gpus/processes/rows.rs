@@ -5,6 +5,8 @@ use std::cmp::Ordering;
 use migdeck_shared::search::Query;
 use migdeck_shared::{Gpu, GpuUuid, Hold, LiveInstance, Place, Process, text};
 
+use crate::components::SortColumn;
+
 /// Identifies a row. A process that uses several devices has a row for each.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct RowKey {
@@ -41,21 +43,8 @@ pub enum Column {
     Age,
 }
 
-impl Column {
-    pub const ALL: [Self; 9] = [
-        Self::User,
-        Self::Program,
-        Self::Pid,
-        Self::Gpu,
-        Self::Instance,
-        Self::Owner,
-        Self::Memory,
-        Self::Sm,
-        Self::Age,
-    ];
-
-    /// Its name in the address.
-    pub fn param(self) -> &'static str {
+impl SortColumn for Column {
+    fn param(self) -> &'static str {
         match self {
             Self::User => "user",
             Self::Program => "process",
@@ -69,6 +58,24 @@ impl Column {
         }
     }
 
+    fn is_quantity(self) -> bool {
+        matches!(self, Self::Memory | Self::Sm | Self::Age)
+    }
+}
+
+impl Column {
+    pub const ALL: [Self; 9] = [
+        Self::User,
+        Self::Program,
+        Self::Pid,
+        Self::Gpu,
+        Self::Instance,
+        Self::Owner,
+        Self::Memory,
+        Self::Sm,
+        Self::Age,
+    ];
+
     pub fn heading(self) -> &'static str {
         match self {
             Self::User => "User",
@@ -81,11 +88,6 @@ impl Column {
             Self::Sm => "Instance SM",
             Self::Age => "Running for",
         }
-    }
-
-    /// Quantities are aligned to the right, and sorted with the largest first.
-    pub fn is_quantity(self) -> bool {
-        matches!(self, Self::Memory | Self::Sm | Self::Age)
     }
 
     pub fn compare(self, a: &Row, b: &Row) -> Ordering {
