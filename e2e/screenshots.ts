@@ -108,6 +108,38 @@ async function tour(browser: Browser, size: keyof typeof SIZES, colorScheme: "li
   }
 }
 
+/** The pages that need the weeks of history that the demo starts with. */
+async function historyTour(browser: Browser): Promise<void> {
+  const machine = new Machine();
+  const page = await browser.newPage();
+  const deck = new Deck(page);
+  const shoot = async (name: string): Promise<void> => {
+    for (const size of ["narrow", "wide"] as const) {
+      await page.setViewportSize(SIZES[size]);
+      for (const colorScheme of ["light", "dark"] as const) {
+        await page.emulateMedia({ colorScheme });
+        await page.screenshot({ fullPage: true, path: join(import.meta.dirname, `screenshots/${size}-${colorScheme}-${name}.png`) });
+      }
+    }
+  };
+  try {
+    await machine.start("demo", "--boards", "h100", "--count", "8");
+    await deck.open(machine.link ?? "");
+    await deck.goTo("Usage");
+    await page.getByRole("list", { name: "Caveats" }).waitFor();
+    await shoot("usage");
+    await deck.goTo("Timeline");
+    for (const range of ["Day", "Week", "Month"]) {
+      await deck.button(range).click();
+      await page.locator("[aria-label=Chart][aria-busy=false]").waitFor();
+      await shoot(`timeline-${range.toLowerCase()}`);
+    }
+  } finally {
+    await page.close();
+    await machine.dispose();
+  }
+}
+
 /** The README's picture: eight GPUs, a lease, a queued change and a draft. */
 async function readmePicture(browser: Browser): Promise<void> {
   const machine = new Machine();
@@ -155,6 +187,9 @@ async function fleetTour(browser: Browser, link: string): Promise<void> {
   await deck.button("Review rollout").click();
   await page.getByLabel("Reason").waitFor();
   await shoot("rollout");
+  await deck.goTo("Usage");
+  await deck.section("Totals").waitFor();
+  await shoot("fleet-usage");
   await deck.goTo("Audit log");
   await deck.entries.filter({ hasText: "notebook-2" }).click();
   await shoot("fleet-audit");
@@ -165,6 +200,7 @@ async function fleetTour(browser: Browser, link: string): Promise<void> {
 
 const browser = await chromium.launch(config.use?.launchOptions);
 if (process.argv[2] !== "fleet") await Promise.all((["wide", "narrow"] as const).flatMap((size) => (["light", "dark"] as const).map((scheme) => tour(browser, size, scheme))));
+await historyTour(browser);
 await readmePicture(browser);
 await withFleet((link) => fleetTour(browser, link));
 await browser.close();

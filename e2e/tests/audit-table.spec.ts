@@ -80,18 +80,18 @@ test("an unknown filter value is explained, and a refusal says what was asked fo
   await expect(deck.entries.first()).toContainText(/Requested\s*MIG off/);
 });
 
-test("the timeline stays live at a chosen moment, shows jobs side by side, and lists a rollback", async ({ deck, machine, page }) => {
+test("the timeline stays live at a chosen moment, shows a new job, and lists a rollback", async ({ deck, machine, page }) => {
   await page.goto(`${machine.origin}/timeline?gpu=0&at=${new Date().toISOString()}`);
   const chart = deck.section("Chart");
   await expect(chart).toBeVisible();
   machine.sim("run", 0, 2, "--command", "/opt/alpha");
-  machine.sim("run", 0, 2, "--command", "/opt/beta");
-  const [alpha, beta] = [chart.getByTitle("alpha"), chart.getByTitle("beta")];
-  await expect(alpha).toBeVisible();
-  await expect(beta).toBeVisible();
   await expect(async () => {
-    const [a, b] = [await alpha.boundingBox(), await beta.boundingBox()];
-    expect(Math.abs((a?.y ?? 0) - (b?.y ?? 0))).toBeGreaterThan((a?.height ?? Infinity) - 1);
+    // The job's bar grows from the line of the present, and the pointer finds it at any width.
+    const row = await page.getByRole("group", { name: "History of GPU 0" }).locator("svg").boundingBox();
+    if (!row) throw new Error("the row has gone");
+    await page.mouse.move(0, 0);
+    await page.mouse.move(row.x + (row.width * 40) / 41 - 1, row.y + (row.height * 3) / 8);
+    expect(await page.getByRole("tooltip").allInnerTexts()).toEqual([expect.stringContaining("alpha")]);
   }).toPass();
 
   machine.sim("fail", 999, "--after", 1);
@@ -99,6 +99,7 @@ test("the timeline stays live at a chosen moment, shows jobs side by side, and l
   expect(() => machine.migdeck("apply", "-f", config)).toThrow();
   await page.getByLabel("GPU", { exact: true }).selectOption({ index: 1 });
   await expect(deck.section("Errors and gaps")).toContainText("Rolled back");
+  await expect(chart.getByRole("link", { name: /^Failed change: / })).toBeVisible();
   await deck.button("Now").click();
   await expect(deck.section("Moment")).toContainText("when migdeck first saw it");
 });

@@ -39,6 +39,12 @@ test("an admin finds room in the fleet, changes a node, rolls a preset out, and 
     await expect(page.getByRole("article")).toContainText("Done2 of 2 nodes", slow);
     await tab.expectAccessible();
 
+    await tab.goTo("Usage");
+    await page.getByLabel("Grouping").selectOption("By GPU");
+    await expect(tab.section("Totals").getByRole("rowheader", { name: "gpu-a2 GPU 0" })).toBeVisible(slow);
+    await expect(tab.section("Layout advice").getByRole("link", { name: "gpu-a2" })).toHaveAttribute("href", "/nodes/gpu-a2/usage");
+    await tab.expectAccessible();
+
     await tab.goTo("Audit log");
     await page.getByLabel("Node").fill("gpu-a2");
     await page.keyboard.press("Enter");
