@@ -3,7 +3,7 @@
 use leptos::prelude::*;
 use migdeck_shared::advisor::AdvisedChange;
 use migdeck_shared::draft::Edit;
-use migdeck_shared::{Gpu, Layout, Mig, Mode, Shape, Wanted};
+use migdeck_shared::{Gpu, Layout, Mig, Mode, Shape};
 
 use crate::browser;
 use crate::components::Button;
@@ -74,11 +74,11 @@ fn edit_to(gpu: &Gpu, drafted: &Layout, proposed: &Layout) -> Edit {
     };
     let mut edit = Edit::back_to(gpu, drafted, &shape);
     edit.label = format!("Use the suggested layout on {}", gpu.id);
-    // An instance that stays keeps its compute instances, which the advisor does not look at.
+    // The advisor does not look at compute instances. An instance that stays keeps its own, and a
+    // new one gets a single one.
     for wanted in edit.parts.iter_mut().flat_map(|part| &mut part.add) {
-        if let Some(instance) = gpu.instance(&wanted.place()) {
-            *wanted = Wanted::from(&instance.geometry());
-        }
+        let live = gpu.instance(&wanted.place());
+        wanted.split = live.map(|live| live.geometry().split());
     }
     edit
 }
