@@ -31,9 +31,9 @@ function bar(user: string, fromHour: number, toHour: number, more: object = {}):
 
 /** Gives the first GPU these bars, and a gap in the ninth hour. */
 async function serveChart(page: Page, origin: string, bars: object[]): Promise<void> {
-  const state = (await (await page.request.get(`${origin}/api/v1/state`)).json()) as { nodes: { gpus: { id: object }[] }[] };
+  const state = (await (await page.request.get(`${origin}/api/v1/state`)).json()) as { nodes: { gpus: object[] }[] };
   const gaps = [{ from_ms: START + 8 * HOUR_MS, to_ms: START + 9 * HOUR_MS }];
-  const json = { from_ms: START, to_ms: START + 10 * HOUR_MS, recorded_since_ms: START, gpus: [{ gpu: state.nodes[0].gpus[0].id, slices: 8, bars, gaps }] };
+  const json = { from_ms: START, to_ms: START + 10 * HOUR_MS, recorded_since_ms: START, gpus: [{ gpu: state.nodes[0].gpus[0], slices: 8, bars, gaps }] };
   await page.route("**/api/v1/timeline?*", (route) => route.fulfill({ json }));
 }
 

@@ -32,11 +32,11 @@ async function serveReport(page: Page, names: string[], overrides: object = {}):
 
 /** Advises these layouts, such as "1g.10gb@0 1g.10gb@1", for the first GPUs. */
 async function serveAdvice(page: Page, origin: string, layouts: string[]): Promise<void> {
-  const state = (await (await page.request.get(`${origin}/api/v1/state`)).json()) as { nodes: { gpus: { id: object; board: object }[] }[] };
+  const state = (await (await page.request.get(`${origin}/api/v1/state`)).json()) as { nodes: { gpus: { board: object }[] }[] };
   const layoutOf = (text: string) => text.split(" ").map((place) => ({ profile: place.split("@")[0], start: Number(place.split("@")[1]), compute: [] }));
   const changes = layouts.map((layout, index) => {
-    const { id, board } = state.nodes[0].gpus[index];
-    return { gpu: id, board, current: [], proposed: layoutOf(layout) };
+    const gpu = state.nodes[0].gpus[index];
+    return { gpu, board: gpu.board, current: [], proposed: layoutOf(layout) };
   });
   const result = (waited: number) => ({ served_at_once: 100 - waited, waited, unserved: 0, waited_hours: waited / 2 });
   const json = { from_ms: 0, to_ms: 1, verdict: "better_layout", summary: "Fewer would have waited.", caveats: ["It judges by memory."], replayed: 100, changes, current: result(46), proposed: result(12) };

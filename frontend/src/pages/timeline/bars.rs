@@ -10,7 +10,11 @@ use super::window::Scale;
 use crate::components::{Colour, Colours};
 
 const CORNER_PX: i32 = 2;
-const MIN_LABEL_WIDTH_PX: i32 = 30;
+/// About the width of a label's letter, and the space around a label.
+const LETTER_WIDTH_PX: i32 = 6;
+const LABEL_PADDING_PX: i32 = 8;
+/// A long name is cut short if there is room for this many letters.
+const MIN_LABEL_LETTERS: usize = 8;
 const MIN_LABEL_HEIGHT_PX: i32 = 8;
 
 #[derive(Clone, PartialEq)]
@@ -139,12 +143,26 @@ impl Drawing {
                 .map_or(Colour::OTHERS, |user| colours.get(user));
             let area = area_of(placed, scale, size_px);
             add_rectangle(drawing.paths.entry((class, colour)).or_default(), area);
-            let has_room = area.width >= MIN_LABEL_WIDTH_PX && area.height >= MIN_LABEL_HEIGHT_PX;
-            if has_room && bar.state != BarState::Idle {
-                drawing.labels.push((area, title(bar)));
-            }
+            drawing
+                .labels
+                .extend(label(bar, area).map(|label| (area, label)));
         }
         drawing
+    }
+}
+
+/// The user and the job, or only the user, or nothing, whichever has room.
+fn label(bar: &TimelineBar, area: Rectangle) -> Option<String> {
+    let user = bar.user.as_deref()?;
+    let room = usize::try_from((area.width - LABEL_PADDING_PX) / LETTER_WIDTH_PX).ok()?;
+    if area.height < MIN_LABEL_HEIGHT_PX || room < user.chars().count().min(MIN_LABEL_LETTERS) {
+        return None;
+    }
+    let title = title(bar);
+    if title.chars().count() <= room {
+        Some(title)
+    } else {
+        Some(text::escape_unsafe(user))
     }
 }
 

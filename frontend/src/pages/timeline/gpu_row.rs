@@ -111,6 +111,7 @@ fn GpuName(state: TimelineState, id: GpuId, is_selected: Memo<bool>) -> impl Int
         Some(gpu) => gpu.cordon.map(|_| "Cordoned"),
         None => Some("Removed"),
     });
+    let short_model = id.model().split([' ', '-']).next().map(str::to_owned);
     let select = move |_| state.select(&uuid.get_value(), state.chosen_ms.get_untracked());
     view! {
         <button
@@ -121,7 +122,7 @@ fn GpuName(state: TimelineState, id: GpuId, is_selected: Memo<bool>) -> impl Int
             on:click=select
         >
             <b class="font-semibold whitespace-nowrap">{id.to_string()}</b>
-            <span class="max-w-full truncate text-[11px] text-dim">{id.model().to_owned()}</span>
+            <span class="max-w-full truncate text-[11px] text-dim">{short_model}</span>
             <span class="max-w-full truncate text-[11px] text-gone">{status}</span>
         </button>
     }

@@ -33,11 +33,11 @@ pub fn style_of(kind: MarkKind) -> MarkStyle {
         top,
     };
     match kind {
-        MarkKind::Change => style("Change", "●", "new", "0%"),
-        MarkKind::FailedChange => style("Failed change", "✕", "gone", "20%"),
-        MarkKind::OutsideChange => style("Outside change", "◇", "unknown", "40%"),
+        MarkKind::Change => style("Change", "✓", "new", "0%"),
+        MarkKind::FailedChange => style("Failed change", "!", "gone", "20%"),
+        MarkKind::OutsideChange => style("Outside change", "◆", "unknown", "40%"),
         MarkKind::Xid => style("Xid error", "▲", "gone", "60%"),
-        MarkKind::Cordon => style("Cordon", "⊗", "reserved", "80%"),
+        MarkKind::Cordon => style("Cordon", "−", "reserved", "80%"),
     }
 }
 

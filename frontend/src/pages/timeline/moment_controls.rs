@@ -12,7 +12,7 @@ use crate::state::{Explanation, use_app};
 pub fn MomentControls(state: TimelineState) -> impl IntoView {
     let live = use_app().live;
     view! {
-        <div class="grid grid-cols-2 items-center gap-2 md:grid-cols-[14rem_13rem_1fr_auto]">
+        <div class="grid grid-cols-[1fr_12.5rem] items-center gap-2 md:grid-cols-[14rem_13rem_1fr_auto]">
             <Select
                 label="GPU"
                 hide_label=true
@@ -40,11 +40,15 @@ pub fn MomentControls(state: TimelineState) -> impl IntoView {
 
 #[component]
 fn Slider(state: TimelineState) -> impl IntoView {
-    // It leaves out the time before migdeck first saw the GPU.
+    // It leaves out the time before the GPU's first layout, unless the moment is in that time.
     let range = Memo::new(move |_| {
         let range = state.details.with(|details| {
             let first_seen_ms = details.periods.first().map_or(0, |first| first.from_ms);
-            first_seen_ms.max(details.from_ms).min(details.to_ms)..details.to_ms
+            let start_ms = match state.chosen_ms.get() {
+                Some(chosen_ms) if chosen_ms < first_seen_ms => details.from_ms,
+                _ => first_seen_ms.max(details.from_ms),
+            };
+            start_ms.min(details.to_ms)..details.to_ms
         });
         range.unwrap_or_default()
     });
