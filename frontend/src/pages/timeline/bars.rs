@@ -26,7 +26,7 @@ pub struct PlacedBar {
 }
 
 /// Bars that overlap in time share the height of their instance.
-pub fn place(gpu: &GpuTimeline) -> Vec<PlacedBar> {
+pub fn place(gpu: &GpuTimeline, is_in_steps: bool) -> Vec<PlacedBar> {
     let slice_count = f64::from(gpu.slices.max(1));
     let mut by_instance = BTreeMap::<_, Vec<PlacedBar>>::new();
     for bar in &gpu.bars {
@@ -42,6 +42,9 @@ pub fn place(gpu: &GpuTimeline) -> Vec<PlacedBar> {
             .push(placed);
     }
     for bars in by_instance.values_mut() {
+        if is_in_steps {
+            bars.dedup_by(|next, previous| join_steps(&mut previous.bar, &next.bar));
+        }
         let mut rest = bars.as_mut_slice();
         while !rest.is_empty() {
             let shared = share_height_of_first_group(rest);
@@ -49,6 +52,20 @@ pub fn place(gpu: &GpuTimeline) -> Vec<PlacedBar> {
         }
     }
     by_instance.into_values().flatten().collect()
+}
+
+/// Extends `bar` by the next step if the same user held that one. Returns whether it did.
+fn join_steps(bar: &mut TimelineBar, next: &TimelineBar) -> bool {
+    let is_same = bar.user == next.user && bar.state == next.state && bar.profile == next.profile;
+    if !is_same || bar.to_ms != next.from_ms {
+        return false;
+    }
+    bar.to_ms = next.to_ms;
+    bar.peak_mib = bar.peak_mib.max(next.peak_mib);
+    bar.job.take_if(|job| next.job.as_ref() != Some(job));
+    bar.active_percent
+        .take_if(|percent| next.active_percent != Some(*percent));
+    true
 }
 
 /// Gives a lane to each bar up to the first time that no bar covers. Returns how many those are.

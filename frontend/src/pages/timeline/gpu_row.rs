@@ -40,7 +40,8 @@ pub fn GpuRow(
         });
         own.flatten().unwrap_or_default()
     });
-    let bars = Memo::new(move |_| bars::place(&gpu.read()));
+    let is_in_steps = Memo::new(move |_| state.chart.with(|chart| chart.step_ms.is_some()));
+    let bars = Memo::new(move |_| bars::place(&gpu.read(), is_in_steps.get().unwrap_or(false)));
     let gaps = Memo::new(move |_| gaps_of(state, &gpu.read()));
     let is_selected = Memo::new(move |_| state.is_selected(&uuid.read_value()));
 
@@ -52,14 +53,15 @@ pub fn GpuRow(
                 let at_ms = pointer.time_of(&event);
                 let margin_ms =
                     state.scale.get().width_ms() as f64 * HIT_MARGIN_PX / size_px.get().0;
-                bar_tooltip(
-                    &event,
-                    &bars.read(),
-                    gpu.read().slices,
-                    at_ms,
-                    margin_ms as u64,
-                )
-                .or_else(|| gap_tooltip(&event, &gaps.read(), at_ms))
+                gap_tooltip(&event, &gaps.read(), at_ms).or_else(|| {
+                    bar_tooltip(
+                        &event,
+                        &bars.read(),
+                        gpu.read().slices,
+                        at_ms,
+                        margin_ms as u64,
+                    )
+                })
             })
         };
         pointer.tooltip.set(tooltip);
@@ -84,8 +86,8 @@ pub fn GpuRow(
         >
             <GpuName state id=id.clone() is_selected />
             <div class="relative" style:height=move || format!("{}px", size_px.get().1)>
-                <Gaps state gaps />
                 <Bars state bars colours size_px />
+                <Gaps state gaps />
                 {cursor}
                 <div
                     class="absolute inset-0 cursor-crosshair touch-pan-y touch-pinch-zoom select-none"

@@ -60,7 +60,7 @@ pub fn Notes(state: TimelineState) -> impl IntoView {
     });
     view! {
         <p class="text-xs text-dim">
-            <span class="text-ink">{limits}</span>
+            <span class="block text-ink">{limits}</span>
             "Click a GPU at any time for its layout, or a mark for its audit entry. Drag to zoom in."
             <span class="max-sm:hidden">
                 " Ctrl with the wheel zooms too. In the chart, the keys + and − zoom, and ← and → move."

@@ -111,7 +111,6 @@ fn wait(report: &UsageReport) -> Figure {
             "{} at the 95th percentile",
             text::duration(long_ms)
         )),
-        Some(format!("{} granted", requests.granted())),
         unserved,
     ]);
     Figure::new(text::duration(median_ms), "median", note)
