@@ -30,10 +30,10 @@ function bar(user: string, fromHour: number, toHour: number, more: object = {}):
 }
 
 /** Gives the first GPU these bars, and a gap in the ninth hour. */
-async function serveChart(page: Page, origin: string, bars: object[]): Promise<void> {
+async function serveChart(page: Page, origin: string, bars: object[], stepMs?: number): Promise<void> {
   const state = (await (await page.request.get(`${origin}/api/v1/state`)).json()) as { nodes: { gpus: object[] }[] };
   const gaps = [{ from_ms: START + 8 * HOUR_MS, to_ms: START + 9 * HOUR_MS }];
-  const json = { from_ms: START, to_ms: START + 10 * HOUR_MS, recorded_since_ms: START, gpus: [{ gpu: state.nodes[0].gpus[0], slices: 8, bars, gaps }] };
+  const json = { from_ms: START, to_ms: START + 10 * HOUR_MS, recorded_since_ms: START, step_ms: stepMs, gpus: [{ gpu: state.nodes[0].gpus[0], slices: 8, bars, gaps }] };
   await page.route("**/api/v1/timeline?*", (route) => route.fulfill({ json }));
 }
 
@@ -117,6 +117,13 @@ test("thousands of bars need only a few elements", async ({ deck, machine, page 
   const paths = await deck.section("Chart").locator("path").evaluateAll((all) => all.map((path) => path.getAttribute("d")).join(""));
   expect(paths.match(/M/g)).toHaveLength(6000);
   expect(await deck.section("Chart").locator("*").count()).toBeLessThan(100);
+});
+
+test("a range in steps says so, and joins the steps of one user", async ({ deck, machine, page }) => {
+  await serveChart(page, machine.origin, [bar("ana", 0, 1), bar("ana", 1, 2), bar("bo", 2, 3), bar("ana", 3, 4)], HOUR_MS);
+  await page.goto(`${machine.origin}/timeline?${RANGE}`);
+  await expect(page.getByRole("main")).toContainText("who held it longest in each 1 h");
+  await expect(deck.section("Chart").getByText(/^(ana|bo)$/)).toHaveText(["ana", "bo", "ana"]);
 });
 
 test("a time before the history began still shows its layout, and older addresses keep working", async ({ deck, machine, page }) => {
