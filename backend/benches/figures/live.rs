@@ -16,7 +16,7 @@ const CHANGES: u32 = 100;
 /// The PIDs of the processes that mark a change begin here.
 const MARK: u32 = 3_000_000;
 
-fn machine(processes: usize) -> Rig {
+pub fn machine(processes: usize) -> Rig {
     let rig = Rig::new(
         &["h100: 1g.10gb@0 1g.10gb@1 1g.10gb@2 1g.10gb@3 1g.10gb@4 1g.10gb@5 1g.10gb@6"; 8],
     );
@@ -125,6 +125,41 @@ pub fn stream() {
     );
 }
 
+/// One file in /proc for the daemon, and the same for each of its children.
+fn proc_files(daemon: &Daemon, file: &str) -> Vec<String> {
+    let children = std::process::Command::new("pgrep")
+        .args(["-P", &daemon.child.id().to_string()])
+        .output()
+        .unwrap()
+        .stdout;
+    let pids = format!(
+        "{} {}",
+        daemon.child.id(),
+        String::from_utf8_lossy(&children)
+    );
+    Vec::from_iter(
+        pids.split_whitespace()
+            .filter_map(|pid| std::fs::read_to_string(format!("/proc/{pid}/{file}")).ok()),
+    )
+}
+
+/// The PSS of the daemon and its children.
+pub fn memory_mb(daemon: &Daemon) -> f64 {
+    proc_files(daemon, "smaps_rollup")
+        .iter()
+        .filter_map(|text| {
+            text.lines().find_map(|line| {
+                line.strip_prefix("Pss:")?
+                    .trim()
+                    .trim_end_matches(" kB")
+                    .parse::<f64>()
+                    .ok()
+            })
+        })
+        .sum::<f64>()
+        * 0.001_024
+}
+
 /// Megabytes of PSS at the most, and percent of a core, children included.
 fn cost(processes: usize) -> (f64, f64) {
     let rig = machine(processes);
@@ -137,22 +172,6 @@ fn cost(processes: usize) -> (f64, f64) {
     );
     let mut socket = connect(&daemon, &token);
     std::thread::spawn(move || std::io::copy(&mut socket, &mut std::io::sink()));
-    let read = |file: &str| {
-        let children = std::process::Command::new("pgrep")
-            .args(["-P", &daemon.child.id().to_string()])
-            .output()
-            .unwrap()
-            .stdout;
-        let pids = format!(
-            "{} {}",
-            daemon.child.id(),
-            String::from_utf8_lossy(&children)
-        );
-        Vec::from_iter(
-            pids.split_whitespace()
-                .filter_map(|pid| std::fs::read_to_string(format!("/proc/{pid}/{file}")).ok()),
-        )
-    };
     let spent_ms = || {
         let ticks = |stat: &String| {
             stat.rsplit(')')
@@ -164,24 +183,12 @@ fn cost(processes: usize) -> (f64, f64) {
                 .flat_map(str::parse::<f64>)
                 .sum::<f64>()
         };
-        10.0 * read("stat").iter().map(ticks).sum::<f64>()
+        10.0 * proc_files(&daemon, "stat").iter().map(ticks).sum::<f64>()
             - rig.path("meter").metadata().unwrap().len() as f64
     };
     let pss = |_| {
         std::thread::sleep(Duration::from_secs(2));
-        read("smaps_rollup")
-            .iter()
-            .filter_map(|text| {
-                text.lines().find_map(|line| {
-                    line.strip_prefix("Pss:")?
-                        .trim()
-                        .trim_end_matches(" kB")
-                        .parse::<f64>()
-                        .ok()
-                })
-            })
-            .sum::<f64>()
-            * 0.001_024
+        memory_mb(&daemon)
     };
     std::thread::sleep(Duration::from_secs(7));
     let (before, started) = (spent_ms(), Instant::now());

@@ -20,6 +20,7 @@ mod rig;
 #[allow(dead_code)]
 #[path = "../../tests/system/site.rs"]
 mod site;
+mod usage;
 
 const BENCHMARKS: &[(&str, fn())] = &[
     ("planner", planner::run),
@@ -30,6 +31,7 @@ const BENCHMARKS: &[(&str, fn())] = &[
     ("capacity", capacity::run),
     ("fleet", fleet::run),
     ("audit", audit::run),
+    ("usage", usage::run),
 ];
 
 fn main() {
