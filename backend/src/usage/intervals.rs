@@ -29,10 +29,13 @@ pub fn time_zone(name: Option<&str>) -> Result<TimeZone, Problem> {
 }
 
 pub fn length_for(period: &Range<u64>) -> UsageInterval {
-    match period.end - period.start {
-        ..=MAX_HOURLY_MS => UsageInterval::Hour,
-        ..=MAX_DAILY_MS => UsageInterval::Day,
-        _ => UsageInterval::Week,
+    let length_ms = period.end - period.start;
+    if length_ms <= MAX_HOURLY_MS {
+        UsageInterval::Hour
+    } else if length_ms <= MAX_DAILY_MS {
+        UsageInterval::Day
+    } else {
+        UsageInterval::Week
     }
 }
 
