@@ -79,7 +79,7 @@ pub fn run() {
 fn users() -> Vec<User> {
     let user = |number: u64| User {
         name: format!("user{number}"),
-        group: format!("group{}", number % 5),
+        group: Some(format!("group{}", number % 5)),
         program: "python",
         peak_mib: 500..9000,
         lease_mib: number.is_multiple_of(2).then_some(9000),

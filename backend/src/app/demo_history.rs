@@ -122,9 +122,9 @@ fn xid_entry(gpu: &Gpu, at_ms: u64) -> Entry {
 
 /// The first three are the simulator's accounts.
 fn users() -> [User; 6] {
-    let user = |name: &str, group: &str, program| User {
+    let user = |name: &str, group: Option<&str>, program| User {
         name: name.into(),
-        group: group.into(),
+        group: group.map(str::to_owned),
         program,
         peak_mib: GIB..4 * GIB,
         lease_mib: None,
@@ -139,14 +139,14 @@ fn users() -> [User; 6] {
             mean_duration_ms: 14 * HOUR_MS,
             utilisation_percent: 75..99,
             jobs_per_day: 0.25,
-            ..user("research", "lab", "python")
+            ..user("research", Some("lab"), "python")
         },
         User {
             peak_mib: 6 * GIB..15 * GIB,
             mean_duration_ms: 20 * HOUR_MS,
             utilisation_percent: 10..50,
             jobs_per_day: 0.15,
-            ..user("serving", "platform", "vllm")
+            ..user("serving", None, "vllm")
         },
         User {
             lease_mib: Some(4 * GIB),
@@ -154,14 +154,14 @@ fn users() -> [User; 6] {
             utilisation_percent: 0..30,
             max_unused_percent: 60,
             jobs_per_day: 11.0,
-            ..user("students", "lab", "jupyter-lab")
+            ..user("students", Some("lab"), "jupyter-lab")
         },
         User {
             peak_mib: 4 * GIB..8 * GIB,
             lease_mib: Some(8 * GIB),
             mean_duration_ms: 6 * HOUR_MS,
             max_unused_percent: 30,
-            ..user("vision", "lab", "python")
+            ..user("vision", Some("lab"), "python")
         },
         User {
             lease_mib: Some(16 * GIB),
@@ -169,8 +169,8 @@ fn users() -> [User; 6] {
             utilisation_percent: 0..4,
             max_unused_percent: 80,
             jobs_per_day: 0.15,
-            ..user("analytics", "platform", "jupyter-lab")
+            ..user("analytics", Some("platform"), "jupyter-lab")
         },
-        user("builds", "platform", "pytest"),
+        user("builds", Some("platform"), "pytest"),
     ]
 }

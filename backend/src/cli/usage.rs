@@ -92,7 +92,10 @@ fn print_report(report: &UsageReport) {
         clock::local(report.to_ms)
     ));
     let Some(since_ms) = report.recorded_since_ms else {
-        return say("No usage is on record. It is recorded while `migdeck serve` runs.");
+        if report.missing_nodes.is_empty() {
+            say("No usage is on record. It is recorded while `migdeck serve` runs.");
+        }
+        return;
     };
     let total = UsageRow {
         name: "Total".into(),
@@ -104,6 +107,7 @@ fn print_report(report: &UsageReport) {
     table(
         [
             &subject,
+            "HELD",
             "ALLOCATED",
             "OCCUPIED",
             "ACTIVE",
@@ -126,7 +130,7 @@ fn print_report(report: &UsageReport) {
     }
 }
 
-fn cells(row: &UsageRow) -> [String; 6] {
+fn cells(row: &UsageRow) -> [String; 7] {
     let GpuHours {
         allocated_gpu_hours,
         occupied_gpu_hours,
@@ -136,6 +140,7 @@ fn cells(row: &UsageRow) -> [String; 6] {
     } = row.hours;
     [
         row.name.clone(),
+        figure(row.hours.held()),
         figure(allocated_gpu_hours),
         figure(occupied_gpu_hours),
         active_gpu_hours.map_or("-".into(), figure),
@@ -166,9 +171,15 @@ fn waste_lines(report: &UsageReport) -> Vec<String> {
         );
     }
     if let Some(capacity) = report.capacity {
-        add("Stranded slices", capacity.stranded_gpu_hours);
-        add("Observed", capacity.observed_gpu_hours);
-        add("Not observed", capacity.unobserved_gpu_hours);
+        add(
+            "Stranded, where no instance could be added",
+            capacity.stranded_gpu_hours,
+        );
+        add("Capacity that was observed", capacity.observed_gpu_hours);
+        add(
+            "Capacity that was not observed",
+            capacity.unobserved_gpu_hours,
+        );
         lines.extend(
             capacity
                 .energy_kwh
@@ -177,10 +188,11 @@ fn waste_lines(report: &UsageReport) -> Vec<String> {
     }
     for case in report.oversized.iter().take(MAX_OVERSIZED_LINES) {
         lines.push(format!(
-            "Oversized: {} used at most {} of a {}. A {} would have saved {} GPU-hours.",
+            "Oversized: for {} GPU-hours on a {}, {} used at most {}. A {} would have saved {}.",
+            figure(case.occupied_gpu_hours),
+            case.profile,
             case.user,
             text::memory(case.peak_mib),
-            case.profile,
             case.enough_profile,
             figure(case.excess_gpu_hours)
         ));

@@ -132,7 +132,10 @@ impl Sender {
 
     fn run(&self, program: &Path, body: &str) -> Result<(), String> {
         let input = format!("{body}\n");
-        match command::answer(&mut Command::new(program), &input, self.command_timeout) {
+        // The variable holds secret URLs, and what the command prints is logged.
+        let mut command = Command::new(program);
+        command.env_remove("MIGDECK_WEBHOOK");
+        match command::answer(&mut command, &input, self.command_timeout) {
             Ok(_output) => Ok(()),
             Err(failure) => Err(format!("The command {failure}.")),
         }

@@ -302,6 +302,12 @@ pub fn usage_csv(report: &UsageReport) -> Result<Vec<u8>, Problem> {
         ];
         csv.write_row(cells.map(Option::unwrap_or_default))?;
     }
+    // Whoever bills from the file must see that it is incomplete.
+    for node in &report.missing_nodes {
+        let mut cells: [String; USAGE_COLUMNS.len()] = Default::default();
+        cells[0] = format!("(the node {} is missing)", node.name);
+        csv.write_row(cells)?;
+    }
     csv.into_bytes()
 }
 

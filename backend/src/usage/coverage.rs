@@ -14,9 +14,9 @@ pub const RESOLUTIONS_MS: [u64; 3] = [DAY_MS, HOUR_MS, MINUTE_MS];
 pub struct Piece {
     pub resolution_ms: u64,
     pub starts: Range<u64>,
-    /// The part of each total that counts. It is below 1 for a total that overlaps an end of the
-    /// range, if no finer one is kept.
-    pub weight: f64,
+    /// Set for a total that overlaps an end of the range, if no finer one is kept: the part of its
+    /// time that counts.
+    pub part: Option<Range<u64>>,
 }
 
 /// The resolutions that are still kept for a time.
@@ -46,7 +46,7 @@ fn add_pieces(range: Range<u64>, level: usize, now_ms: u64, pieces: &mut Vec<Pie
         pieces.push(Piece {
             resolution_ms,
             starts: whole_from..whole_to,
-            weight: 1.0,
+            part: None,
         });
     }
     for edge in [range.start..whole_from, whole_to..range.end] {
@@ -54,12 +54,10 @@ fn add_pieces(range: Range<u64>, level: usize, now_ms: u64, pieces: &mut Vec<Pie
             add_pieces(edge, level + 1, now_ms, pieces);
         } else if !edge.is_empty() {
             let start = floor(edge.start, resolution_ms);
-            // The current minute holds only what has happened so far.
-            let length_ms = (start + resolution_ms).min(now_ms.max(edge.end)) - start;
             pieces.push(Piece {
                 resolution_ms,
                 starts: start..start + 1,
-                weight: (edge.end - edge.start) as f64 / length_ms as f64,
+                part: Some(edge),
             });
         }
     }
@@ -81,25 +79,24 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_pieces_of_any_range_add_up_to_its_length() {
+    fn the_pieces_of_any_range_cover_it_without_a_hole_or_an_overlap() {
         let now_ms = 100 * DAY_MS;
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..2000 {
             let longest = rng.choice([MINUTE_MS, HOUR_MS, 9 * DAY_MS]).unwrap();
             let end = now_ms - rng.u64(..4 * DAY_MS);
             let range = end - rng.u64(..longest)..end;
-            let covered: f64 = pieces(range.clone(), now_ms)
-                .iter()
-                .map(|piece| {
-                    let count =
-                        (piece.starts.end - piece.starts.start).div_ceil(piece.resolution_ms);
-                    (count * piece.resolution_ms) as f64 * piece.weight
-                })
-                .sum();
-            assert!(
-                (covered - range.clone().count() as f64).abs() < 0.01,
-                "{range:?}"
-            );
+            let mut times: Vec<Range<u64>> = pieces(range.clone(), now_ms)
+                .into_iter()
+                .map(|piece| piece.part.unwrap_or(piece.starts))
+                .collect();
+            times.sort_by_key(|time| time.start);
+            let mut covered_until = range.start;
+            for time in times {
+                assert_eq!(time.start, covered_until, "{range:?}");
+                covered_until = time.end;
+            }
+            assert_eq!(covered_until, range.end);
         }
     }
 }

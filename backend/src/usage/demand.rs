@@ -1,14 +1,19 @@
 //! The jobs and the requests of a period, for the layout advisor.
 
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use migdeck_shared::Problem;
 use migdeck_shared::advisor::Demand;
 use migdeck_shared::api::TimeRange;
 
+use super::database::Reader;
 use super::{UsageHistory, coverage};
+use crate::store::StoreError;
 
 const MAX_DEMAND: usize = 20_000;
+/// A job that goes on within this time is taken to be the same one, as after a restart of the daemon.
+const MAX_INTERRUPTION_MS: u64 = 30 * 1000;
 
 pub struct RecordedDemand {
     /// Ordered by arrival.
@@ -28,18 +33,7 @@ impl UsageHistory {
                 .start
                 .max(db.recorded_since()?.unwrap_or(0))
                 .min(range.end);
-            let mut demand = Vec::new();
-            for run in db.newest_jobs(&range, MAX_DEMAND)? {
-                let series = db.series(run.series)?;
-                demand.push(Demand {
-                    arrival_ms: run.time.start,
-                    duration_ms: run.time.end - run.time.start,
-                    memory_mib: run.peak_mib.unwrap_or(0),
-                    is_peak: true,
-                    gpu: Some(series.gpu.clone()),
-                    instance_mib: series.device.memory_mib,
-                });
-            }
+            let mut demand = jobs(db, &range)?;
             let limit = demand.len() + MAX_DEMAND;
             db.visit_requests(&range, |request| {
                 demand.extend(request.memory_mib.map(|memory_mib| Demand {
@@ -76,4 +70,41 @@ impl UsageHistory {
             })
         })
     }
+}
+
+/// Runs that overlap on one instance count as one job, because they shared its memory.
+fn jobs(db: &mut Reader<'_>, range: &Range<u64>) -> Result<Vec<Demand>, StoreError> {
+    let mut jobs: Vec<Demand> = Vec::new();
+    // For each instance: the position of its last job in `jobs`, and the series and names of its runs.
+    let mut last_jobs: HashMap<_, (usize, HashSet<_>)> = HashMap::new();
+    for run in db.newest_jobs(range, MAX_DEMAND)?.into_iter().rev() {
+        let series = db.series(run.series)?;
+        let instance = (series.gpu.clone(), series.device.clone());
+        let identity = (run.series, run.job);
+        let peak_mib = run.peak_mib.unwrap_or(0);
+        if let Some((position, identities)) = last_jobs.get_mut(&instance) {
+            let last: &mut Demand = &mut jobs[*position];
+            let slack_ms = if identities.contains(&identity) {
+                MAX_INTERRUPTION_MS
+            } else {
+                0
+            };
+            if run.time.start < last.arrival_ms + last.duration_ms + slack_ms {
+                last.duration_ms = last.duration_ms.max(run.time.end - last.arrival_ms);
+                last.memory_mib = last.memory_mib.max(peak_mib);
+                identities.insert(identity);
+                continue;
+            }
+        }
+        last_jobs.insert(instance, (jobs.len(), HashSet::from([identity])));
+        jobs.push(Demand {
+            arrival_ms: run.time.start,
+            duration_ms: run.time.end - run.time.start,
+            memory_mib: peak_mib,
+            is_peak: true,
+            gpu: Some(series.gpu.clone()),
+            instance_mib: series.device.memory_mib,
+        });
+    }
+    Ok(jobs)
 }

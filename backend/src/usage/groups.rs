@@ -50,13 +50,17 @@ impl Groups {
     /// The first of the account's groups that has a quota. Otherwise the first that is neither a
     /// system group nor the user's private one.
     fn look_up(&self, user: &str) -> Option<String> {
-        let (_, _, groups) = self.host.account(user)?;
+        // Someone who signs in as "Ana" has the account "ana".
+        let account = self.host.account(user);
+        let (_, _, groups) = account.or_else(|| self.host.account(&user.to_lowercase()))?;
         let ledger = self.store.ledger().unwrap_or_default();
         let has_quota = |name: &&String| {
             let name = name.to_string();
             ledger.quota_set_for(&Subject::Group { name }).is_some()
         };
-        let is_team = |name: &&String| *name != user && !SYSTEM_GROUPS.contains(&name.as_str());
+        let is_team = |name: &&String| {
+            !name.eq_ignore_ascii_case(user) && !SYSTEM_GROUPS.contains(&name.as_str())
+        };
         let with_quota = groups.iter().find(has_quota);
         with_quota.or(groups.iter().find(is_team)).cloned()
     }

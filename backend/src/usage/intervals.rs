@@ -21,7 +21,7 @@ pub fn time_zone(name: Option<&str>) -> Result<TimeZone, Problem> {
     };
     TimeZoneDatabase::bundled().get(name).map_err(|cause| {
         Problem::bad_request(
-            format!("There is no time zone {name:.80}."),
+            format!("There is no time zone \"{name:.80}\"."),
             "Give an IANA name, such as Europe/Berlin or UTC.",
         )
         .caused_by(cause)

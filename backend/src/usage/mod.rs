@@ -23,6 +23,7 @@ pub mod simulated;
 mod timeline;
 
 use std::path::Path;
+use std::time::Duration;
 
 use migdeck_shared::Problem;
 use migdeck_shared::api::Snapshot;
@@ -38,6 +39,7 @@ use crate::clock::Clock;
 use crate::error_chain;
 use database::Database;
 use recorder::Recorder;
+use sample::GpuSample;
 
 const MINUTE_MS: u64 = 60 * 1000;
 const HOUR_MS: u64 = 60 * MINUTE_MS;
@@ -47,6 +49,7 @@ const WRITE_INTERVAL_MS: u64 = 30 * 1000;
 /// While the history can't be written, this many rows are kept in memory. Beyond that they are
 /// dropped, and their time becomes a gap.
 const MAX_PENDING_ROWS: usize = 20_000;
+const REPORT_FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The history of one data directory.
 pub struct UsageHistory {
@@ -72,8 +75,13 @@ impl UsageHistory {
     /// Counts the time since the previous snapshot, and writes a batch if one is due. A snapshot
     /// that was recorded already is ignored.
     pub fn record(&self, snapshot: &Snapshot, groups: &mut Groups) -> Result<(), Problem> {
+        // Looking up a group may wait for a directory server, so it comes before the lock.
+        let mut samples: Vec<GpuSample> = snapshot.gpus().filter_map(GpuSample::of).collect();
+        for usage in samples.iter_mut().flat_map(|sample| &mut sample.uses) {
+            usage.group = usage.user.as_ref().and_then(|user| groups.of(user));
+        }
         let mut recorder = self.recorder.lock();
-        recorder.record(snapshot, groups);
+        recorder.record(samples, snapshot.now_ms);
         if snapshot.now_ms.abs_diff(recorder.written_at_ms) < WRITE_INTERVAL_MS {
             return Ok(());
         }
@@ -113,7 +121,9 @@ impl UsageHistory {
         if recorder.batch.row_count() == 0 {
             return Ok(());
         }
-        match self.database.write(&recorder.batch) {
+        let result = self.database.write(&recorder.batch);
+        recorder.last_write_failed = result.is_err();
+        match result {
             Ok(()) => {
                 recorder.start_next_batch(self.clock.now_ms());
                 Ok(())
@@ -127,9 +137,13 @@ impl UsageHistory {
         }
     }
 
-    /// Brings the stored history up to date for a report. If that fails, the report shows a gap.
+    /// Brings the stored history up to date for a report. While writes fail or are slow, reports go
+    /// without the newest usage, so that they never keep the recorder from its samples.
     fn flush_for_reading(&self) {
-        if let Err(problem) = self.flush() {
+        if let Some(mut recorder) = self.recorder.try_lock_for(REPORT_FLUSH_TIMEOUT)
+            && !recorder.last_write_failed
+            && let Err(problem) = self.write(&mut recorder)
+        {
             tracing::debug!(
                 error = error_chain::describe(&problem),
                 "A report lacks the newest usage"

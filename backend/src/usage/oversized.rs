@@ -1,6 +1,6 @@
 //! Finds the users whose instances were far larger than their peak memory use.
 
-use migdeck_shared::api::OversizedUse;
+use migdeck_shared::api::{Actor, OversizedUse};
 use migdeck_shared::hints::{MAX_USE_PERCENT, MIN_BUSY_MS};
 
 use super::records::{Series, Totals};
@@ -35,7 +35,7 @@ fn oversized_use(series: &Series, totals: &Totals, gpu: &GpuDetails) -> Option<O
         return None;
     }
     Some(OversizedUse {
-        user: series.user.clone()?,
+        user: Actor::person(series.user.as_ref()?),
         profile: series.device.profile.clone(),
         peak_mib,
         enough_profile: enough.name.clone(),

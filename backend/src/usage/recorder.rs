@@ -3,13 +3,12 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use migdeck_shared::api::Snapshot;
 use migdeck_shared::{GpuUuid, LeaseId};
 
+use super::RequestRecord;
 use super::coverage::{self, RESOLUTIONS_MS};
 use super::records::{Bucket, GpuTotals, Run, Series, Totals};
 use super::sample::{GpuDetails, GpuSample, Use};
-use super::{Groups, RequestRecord};
 
 /// Samples come every 2 s. If two are further apart than this, the time between them is a gap.
 pub const MAX_SAMPLE_GAP_MS: u64 = 15 * 1000;
@@ -68,6 +67,7 @@ impl Batch {
 pub struct Recorder {
     pub batch: Batch,
     pub written_at_ms: u64,
+    pub last_write_failed: bool,
     /// The samples of the last snapshot, and its time.
     samples: Vec<GpuSample>,
     sampled_at_ms: u64,
@@ -75,14 +75,9 @@ pub struct Recorder {
 
 impl Recorder {
     /// Each sample counts for the time until the next one.
-    pub fn record(&mut self, snapshot: &Snapshot, groups: &mut Groups) {
-        let now_ms = snapshot.now_ms;
+    pub fn record(&mut self, samples: Vec<GpuSample>, now_ms: u64) {
         if now_ms == self.sampled_at_ms {
             return;
-        }
-        let mut samples: Vec<GpuSample> = snapshot.gpus().filter_map(GpuSample::of).collect();
-        for usage in samples.iter_mut().flat_map(|sample| &mut sample.uses) {
-            usage.group = usage.user.as_ref().and_then(|user| groups.of(user));
         }
         let time = self.sampled_at_ms..now_ms;
         let earlier_samples = std::mem::take(&mut self.samples);

@@ -87,6 +87,7 @@ impl UsageHistory {
         self.database.read(|db| {
             let mut builder = ReportBuilder {
                 gpus: db.gpus(),
+                in_period: Vec::new(),
                 db,
                 query,
                 row_names: HashMap::new(),
@@ -102,6 +103,8 @@ struct ReportBuilder<'a, 'db> {
     db: &'a mut Reader<'db>,
     query: &'a ReportQuery,
     gpus: Vec<GpuDetails>,
+    /// The GPUs that were recorded in the period.
+    in_period: Vec<GpuUuid>,
     /// By the id of a series. `None` for one that the query does not count.
     row_names: HashMap<i64, Option<String>>,
     report: UsageReport,
@@ -110,6 +113,10 @@ struct ReportBuilder<'a, 'db> {
 impl ReportBuilder<'_, '_> {
     fn build(&mut self) -> Result<(), StoreError> {
         self.report.recorded_since_ms = self.db.recorded_since()?;
+        let gpu_totals = self
+            .db
+            .gpu_totals(&self.pieces(self.query.period.clone()))?;
+        self.in_period = gpu_totals.keys().cloned().collect();
         let mut by_series = Vec::new();
         for (id, totals) in self.fill_intervals()? {
             by_series.push((id, self.db.series(id)?, totals));
@@ -123,9 +130,6 @@ impl ReportBuilder<'_, '_> {
                 merge::add_row(&mut rows, row);
             }
         }
-        let gpu_totals = self
-            .db
-            .gpu_totals(&self.pieces(self.query.period.clone()))?;
         self.add_capacity(&gpu_totals)?;
         if self.query.by == UsageGrouping::Gpu && self.query.user.is_none() {
             self.add_power(&mut rows, &gpu_totals);
@@ -168,7 +172,7 @@ impl ReportBuilder<'_, '_> {
         let series = self.db.series(id)?;
         let user = series.user.as_ref().filter(|user| self.query.counts(user));
         let name = user.map(|user| match self.query.by {
-            UsageGrouping::User => user.clone(),
+            UsageGrouping::User => Actor::person(user),
             UsageGrouping::Group => series.group.clone().unwrap_or(NO_GROUP.into()),
             UsageGrouping::Gpu => self.gpu_name(&series.gpu),
             UsageGrouping::Profile => series.device.profile.clone(),
@@ -182,12 +186,11 @@ impl ReportBuilder<'_, '_> {
         let Some(gpu) = self.gpus.iter().find(|gpu| gpu.id.uuid == *uuid) else {
             return uuid.to_string();
         };
-        let in_same_place = self
-            .gpus
-            .iter()
-            .filter(|other| other.id.index == gpu.id.index);
+        let in_same_place = self.gpus.iter().filter(|other| {
+            other.id.index == gpu.id.index && self.in_period.contains(&other.id.uuid)
+        });
         match in_same_place.count() {
-            1 => gpu.id.to_string(),
+            0 | 1 => gpu.id.to_string(),
             _ => format!("{} ({:.12})", gpu.id, uuid.as_str()),
         }
     }
@@ -235,7 +238,9 @@ impl ReportBuilder<'_, '_> {
                 capacity.observed_gpu_hours += hours(ms as f64);
             }
             let first_seen_ms = observed.first().map_or(0, |time| time.start).max(since_ms);
-            let expected = self.query.period.start.max(first_seen_ms)..self.query.period.end;
+            let end_ms = self.replaced_at(gpu, &observed)?.unwrap_or(u64::MAX);
+            let expected =
+                self.query.period.start.max(first_seen_ms)..self.query.period.end.min(end_ms);
             for gap in gaps(&observed, &expected, self.query.now_ms) {
                 capacity.unobserved_gpu_hours += hours((gap.to_ms - gap.from_ms) as f64);
             }
@@ -250,6 +255,23 @@ impl ReportBuilder<'_, '_> {
             *shown = capacity;
         }
         Ok(())
+    }
+
+    /// When another card was first seen in this one's place, if this one was not seen after that.
+    fn replaced_at(
+        &self,
+        gpu: &GpuDetails,
+        observed: &[Range<u64>],
+    ) -> Result<Option<u64>, StoreError> {
+        let last_seen_ms = observed.last().map_or(0, |time| time.end);
+        let mut moments = Vec::new();
+        for other in &self.gpus {
+            if other.id.index == gpu.id.index && other.id.uuid != gpu.id.uuid {
+                let times = self.db.observed(&other.id.uuid)?;
+                moments.extend(times.first().map(|time| time.start));
+            }
+        }
+        Ok(moments.into_iter().filter(|&ms| ms >= last_seen_ms).min())
     }
 
     /// This also gives a row to each GPU that nobody used.

@@ -67,7 +67,12 @@ impl RequestRecord {
 
 fn memory_of(size: &Size, gpus: &[Gpu]) -> Option<u64> {
     match size {
-        Size::MemoryMib(mib) => Some(*mib),
+        Size::MemoryMib(mib) => {
+            let mut boards = gpus.iter().filter_map(|gpu| gpu.board.as_ref());
+            boards
+                .any(|board| board.smallest_with_memory(*mib).is_some())
+                .then_some(*mib)
+        }
         Size::Profile(name) => gpus.iter().find_map(|gpu| {
             let found = names::resolve(gpu.board.as_ref()?, name).ok()?;
             Some(found.profile.memory_mib)

@@ -1,10 +1,12 @@
 //! Reduces the state of a GPU to what the history keeps: who has which share of it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use migdeck_shared::api::BarState;
 use migdeck_shared::slices::{Slice, Slices};
-use migdeck_shared::{Board, Gpu, GpuId, Hold, LeaseId, Memory, Mode, Owner, Process, State};
+use migdeck_shared::{
+    Board, Gpu, GpuId, Hold, LeaseId, LiveInstance, Memory, Mode, Owner, Process, State,
+};
 
 /// Stands for the profile of a GPU that has MIG off.
 pub const WHOLE_GPU: &str = "whole GPU";
@@ -121,7 +123,9 @@ impl GpuSample {
             let on_devices = devices.iter().flat_map(|state| state.holds.iter().copied());
             on_devices.chain(&gpu.holds)
         };
-        let is_complete = holds().all(|hold| hold.state() != State::Unknown);
+        // With MIG on, a process of the GPU itself is one whose instance the driver did not name.
+        let has_stray_process = mig_board(gpu).is_some() && State::of(&gpu.holds) == State::Busy;
+        let is_complete = !has_stray_process && holds().all(|hold| hold.state() != State::Unknown);
         let leases = holds().filter_map(|hold| match hold.owner()? {
             Owner::Lease { id, .. } => Some(id.clone()),
             _ => None,
@@ -158,6 +162,15 @@ fn devices(gpu: &Gpu, gpu_slices: u8) -> Vec<DeviceState<'_>> {
             utilisation_percent: gpu.telemetry.utilisation_percent,
         }];
     };
+    // A process also holds the instances that it merely has open, but it uses no memory there.
+    let all_holds = gpu.instances.iter().flat_map(LiveInstance::all_holds);
+    let with_memory = all_holds
+        .filter_map(Hold::process)
+        .filter(|process| process.memory_mib.is_some());
+    let pids_with_memory: HashSet<u32> = with_memory.map(|process| process.pid).collect();
+    let is_only_open =
+        |process: &Process| process.memory_mib.is_none() && pids_with_memory.contains(&process.pid);
+
     let instances = gpu.instances.iter().filter_map(|live| {
         let profile = board.profile(&live.place.profile)?;
         Some(DeviceState {
@@ -167,7 +180,10 @@ fn devices(gpu: &Gpu, gpu_slices: u8) -> Vec<DeviceState<'_>> {
                 profile: profile.name.clone(),
                 memory_mib: Some(profile.memory_mib),
             },
-            holds: live.all_holds().collect(),
+            holds: live
+                .all_holds()
+                .filter(|hold| !hold.process().is_some_and(is_only_open))
+                .collect(),
             memory: live.memory,
             utilisation_percent: live.utilisation_percent,
         })

@@ -34,8 +34,9 @@ impl UsageHistory {
             let (mut bars, step_ms) = match db.runs(&range, MAX_BARS)? {
                 Some(runs) => (bars_of_runs(db, runs)?, None),
                 None => {
-                    let step_ms = step_for(&range, &db.gpus(), now_ms);
-                    let recorded = range.start.max(recorded_since_ms.unwrap_or(0))..range.end;
+                    let start_ms = recorded_since_ms.unwrap_or(0).clamp(range.start, range.end);
+                    let recorded = start_ms..range.end;
+                    let step_ms = step_for(&recorded, &db.gpus(), now_ms);
                     (bars_of_totals(db, &recorded, step_ms)?, Some(step_ms))
                 }
             };
@@ -149,35 +150,63 @@ fn step_for(range: &Range<u64>, gpus: &[GpuDetails], now_ms: u64) -> u64 {
     shortest_ms.next_multiple_of(unit_ms.copied().unwrap_or(finest_ms))
 }
 
+/// A bar starts with its step, and is as long as anyone held its first slice in that step.
 fn bars_of_totals(
     db: &mut Reader<'_>,
     range: &Range<u64>,
     step_ms: u64,
 ) -> Result<BarsByGpu, StoreError> {
     let mut bars = BarsByGpu::new();
+    let gpus = db.gpus();
     let resolutions = coverage::RESOLUTIONS_MS.into_iter();
     let resolution_ms = resolutions.filter(|ms| step_ms.is_multiple_of(*ms)).max();
     for from_ms in (coverage::floor(range.start, step_ms)..range.end).step_by(step_ms as usize) {
         let piece = coverage::Piece {
             resolution_ms: resolution_ms.unwrap_or(step_ms),
             starts: from_ms..from_ms + step_ms,
-            weight: 1.0,
+            part: None,
         };
         let mut candidates = Vec::new();
         for (id, totals) in db.totals(&[piece])? {
             candidates.push((db.series(id)?, totals));
         }
-        let time = from_ms.max(range.start)..(from_ms + step_ms).min(range.end);
+        let start_ms = from_ms.max(range.start);
+        let held = held_by_slice(&candidates, &gpus);
         for (series, totals) in longest_holders(candidates) {
+            let held_ms = held[&(series.gpu.clone(), series.device.first_slice)];
+            let end_ms = (start_ms + held_ms.round() as u64)
+                .min(from_ms + step_ms)
+                .min(range.end);
             let new = TimelineBar {
                 peak_mib: totals.peak_mib,
                 active_percent: totals.active_percent(),
-                ..bar(&series, &time, totals.occupied_ms >= totals.unused_ms)
+                ..bar(
+                    &series,
+                    &(start_ms..end_ms),
+                    totals.occupied_ms >= totals.unused_ms,
+                )
             };
             bars.entry(series.gpu.clone()).or_default().push(new);
         }
     }
     Ok(bars)
+}
+
+/// How long each slice of each GPU was held, by anyone.
+fn held_by_slice(
+    candidates: &[(Rc<Series>, Totals)],
+    gpus: &[GpuDetails],
+) -> HashMap<(GpuUuid, u8), f64> {
+    let mut held = HashMap::new();
+    for (series, totals) in candidates {
+        let device = &series.device;
+        let gpu = gpus.iter().find(|gpu| gpu.id.uuid == series.gpu);
+        let share = f64::from(device.slices) / f64::from(gpu.map_or(1, GpuDetails::slices));
+        for slice in device.first_slice..device.first_slice + device.slices {
+            *held.entry((series.gpu.clone(), slice)).or_default() += totals.held_ms() / share;
+        }
+    }
+    held
 }
 
 /// For each slice, the series that held it longest. No two of them overlap.

@@ -220,6 +220,8 @@ fn a_hub_adds_its_nodes_up_and_names_one_that_does_not_answer() {
     let report = hub.get("/api/v1/usage?by=gpu");
     assert_eq!(names(&report), ["n0 GPU 0"]);
     assert_eq!(report["missing_nodes"][0]["name"], "n1");
+    let csv = hub.rig.migdeck(&["usage", "--csv"]).succeeded();
+    assert!(csv.contains("(the node n1 is missing),,"), "{csv}");
 }
 
 #[test]

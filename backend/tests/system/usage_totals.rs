@@ -386,7 +386,7 @@ fn each_kind_of_holder_is_counted_for_the_right_user() {
     let expected = [
         ("ana", (0.0, 0.125, None)),
         ("bo", (0.0, 0.125, None)),
-        ("Chen", (0.25, 0.0, None)),
+        ("chen", (0.25, 0.0, None)),
         ("dara", (0.0, 0.25, None)),
         ("erin", (0.125, 0.125, None)),
         ("namespace vision", (0.125, 0.125, None)),
@@ -476,22 +476,28 @@ fn a_gpu_that_can_not_be_read_is_a_gap_and_a_reset_energy_counter_adds_nothing()
 }
 
 #[test]
-fn usage_and_names_past_the_retention_are_deleted() {
+fn usage_and_names_past_the_retention_are_deleted_but_not_by_a_clock_that_is_far_ahead() {
     let mut recording = Recording::new(&["h100: off"]);
-    for user in ["former-user", "ana"] {
+    for (user, days_later) in [("former-user", 20)].into_iter().chain([("ana", 3); 7]) {
         let mut gpus = recording.gpus.clone();
         gpus[0].holds = vec![process(user, None)];
-        recording.hold(&gpus, 30 * MINUTE_MS);
+        recording.hold(&gpus, 3 * MINUTE_MS);
         recording.restart();
-        recording.advance_to(recording.clock.now_ms() + 20 * DAY_MS);
+        recording.advance_to(recording.clock.now_ms() + days_later * DAY_MS);
     }
+    let wrong_clock = Clock::manual(START_MS + 3000 * DAY_MS);
+    UsageHistory::new(&recording.rig.path("history"), wrong_clock)
+        .prune(30 * DAY_MS)
+        .unwrap();
+    assert_eq!(recording.by_user().rows.len(), 2);
+
     recording.history.prune(30 * DAY_MS).unwrap();
     let report = recording.by_user();
     assert_eq!(report.rows.len(), 1);
-    assert_eq!(report.rows[0].hours.occupied_gpu_hours, 0.5);
+    assert_near(report.rows[0].hours.occupied_gpu_hours, 0.35, 1e-9);
     assert_eq!(
         report.recorded_since_ms,
-        Some(START_MS + 20 * DAY_MS + 30 * MINUTE_MS)
+        Some(START_MS + 20 * DAY_MS + 3 * MINUTE_MS)
     );
 
     let db = rusqlite::Connection::open(recording.rig.path("history/history.db")).unwrap();
@@ -549,8 +555,62 @@ fn a_timeline_with_too_many_jobs_shows_steps_without_overlaps() {
     assert_eq!(whole.step_ms, Some(MINUTE_MS));
     let bars = &whole.gpus[0].bars;
     assert_eq!(bars.len(), 5 * 23);
+    assert!(bars.iter().all(|bar| bar.to_ms - bar.from_ms == MINUTE_MS));
     assert!(bars.iter().all(|bar| bar.user.as_deref() == Some(USERS[0])));
 
     let zoomed = timeline(START_MS + MINUTE_MS);
     assert_eq!((zoomed.step_ms, zoomed.gpus[0].bars.len()), (None, 5 * 60));
+}
+
+#[test]
+fn a_period_that_starts_beside_a_gap_gets_all_that_was_observed_and_one_inside_it_nothing() {
+    let mut recording = Recording::new(&["h100: off"]);
+    let mut gpus = recording.gpus.clone();
+    gpus[0].holds = vec![process("ana", None)];
+    let started_at_ms = START_MS + 45 * MINUTE_MS;
+    recording.advance_to(started_at_ms);
+    recording.hold(&gpus, 15 * MINUTE_MS);
+    recording.restart();
+    recording.advance_to(START_MS + 5 * DAY_MS);
+    let report = |period| recording.report(UsageGrouping::User, &period);
+    assert_eq!(
+        report(started_at_ms..u64::MAX).total.occupied_gpu_hours,
+        0.25
+    );
+    assert_eq!(report(START_MS..started_at_ms).rows, []);
+}
+
+#[test]
+fn a_card_that_was_replaced_is_no_gap() {
+    let mut recording = Recording::new(&["h100: off"]);
+    recording.hold(&recording.gpus.clone(), MINUTE_MS);
+    recording.restart();
+    recording.gpus[0].id.uuid = "GPU-new".to_owned().into();
+    recording.hold(&recording.gpus.clone(), 2 * MINUTE_MS);
+    let names = |from_ms| {
+        let report = recording.report(UsageGrouping::Gpu, &(from_ms..u64::MAX));
+        assert_eq!(report.capacity.unwrap().unobserved_gpu_hours, 0.0);
+        Vec::from_iter(report.rows.into_iter().map(|row| row.name))
+    };
+    assert_eq!(names(START_MS + MINUTE_MS), ["GPU 0"]);
+    assert!(names(START_MS).contains(&"GPU 0 (GPU-new)".to_owned()));
+}
+
+#[test]
+fn users_who_share_an_instance_across_a_restart_are_one_job_for_the_advisor() {
+    let mut recording = Recording::new(&["h100: 3g.40gb@4"]);
+    let mut gpus = recording.gpus.clone();
+    gpus[0].instances[0].holds = vec![process("ana", None), process("bo", None)];
+    for used_mib in [9000, 5000] {
+        gpus[0].instances[0].memory.as_mut().unwrap().used_mib = used_mib;
+        recording.hold(&gpus, MINUTE_MS);
+        recording.restart();
+    }
+    let demand = recording
+        .history
+        .demand(0..START_MS + HOUR_MS)
+        .unwrap()
+        .demand;
+    let jobs = Vec::from_iter(demand.iter().map(|job| (job.duration_ms, job.memory_mib)));
+    assert_eq!(jobs, [(2 * MINUTE_MS, 9000)]);
 }

@@ -2,6 +2,7 @@
 //! be moved away at any time, and a daemon keeps no cache for it.
 
 mod read;
+mod weights;
 mod write;
 
 use std::io::ErrorKind;

@@ -8,6 +8,7 @@ use migdeck_shared::GpuUuid;
 use rusqlite::{Connection, Row};
 
 use super::Result;
+use super::weights::Weights;
 use crate::usage::DAY_MS;
 use crate::usage::coverage::Piece;
 use crate::usage::records::{GpuTotals, Series, Totals};
@@ -104,7 +105,12 @@ impl<'a> Reader<'a> {
         let sql = "SELECT series, allocated_ms, occupied_ms, active_ms, measured_ms, unused_ms,
                           inactive_ms, peak_mib
                    FROM totals WHERE resolution_ms = ? AND start_ms >= ? AND start_ms < ?";
-        self.for_each_total(sql, pieces, |row, weight| {
+        self.for_each_total(sql, pieces, |row, weights| {
+            let series: i64 = row.get(0)?;
+            let weight = match weights {
+                Some(weights) => weights.of(self.gpu_of(series)?),
+                None => 1.0,
+            };
             let totals = Totals {
                 allocated_ms: row.get(1)?,
                 occupied_ms: row.get(2)?,
@@ -114,7 +120,9 @@ impl<'a> Reader<'a> {
                 inactive_ms: row.get(6)?,
                 peak_mib: optional_number(row, 7)?,
             };
-            sums.entry(row.get(0)?).or_default().add(&totals, weight);
+            if weight > 0.0 {
+                sums.entry(series).or_default().add(&totals, weight);
+            }
             Ok(())
         })?;
         Ok(sums)
@@ -125,14 +133,16 @@ impl<'a> Reader<'a> {
         let mut sums: HashMap<GpuUuid, GpuTotals> = HashMap::new();
         let sql = "SELECT gpu, stranded_ms, power_ms, power_w_ms, energy_j
                    FROM gpu_totals WHERE resolution_ms = ? AND start_ms >= ? AND start_ms < ?";
-        self.for_each_total(sql, pieces, |row, weight| {
+        self.for_each_total(sql, pieces, |row, weights| {
+            let gpu: i64 = row.get(0)?;
+            let weight = weights.map_or(1.0, |weights| weights.of(gpu));
             let totals = GpuTotals {
                 stranded_ms: row.get(1)?,
                 power_ms: row.get(2)?,
                 power_w_ms: row.get(3)?,
                 energy_j: row.get(4)?,
             };
-            if let Some(gpu) = self.gpus.get(&row.get(0)?) {
+            if let Some(gpu) = self.gpus.get(&gpu) {
                 let sum = sums.entry(gpu.id.uuid.clone()).or_default();
                 sum.add(&totals, weight);
             }
@@ -141,18 +151,30 @@ impl<'a> Reader<'a> {
         Ok(sums)
     }
 
+    fn gpu_of(&self, series: i64) -> Result<i64> {
+        let mut statement = self
+            .db
+            .prepare_cached("SELECT gpu FROM series WHERE id = ?")?;
+        Ok(statement.query_row([series], |row| row.get(0))?)
+    }
+
     fn for_each_total(
         &self,
         sql: &str,
         pieces: &[Piece],
-        mut visit: impl FnMut(&Row<'_>, f64) -> Result<()>,
+        mut visit: impl FnMut(&Row<'_>, Option<&Weights>) -> Result<()>,
     ) -> Result<()> {
         let mut statement = self.db.prepare_cached(sql)?;
         for piece in pieces {
+            let weights = piece
+                .part
+                .as_ref()
+                .map(|part| Weights::of_part(self.db, piece, part))
+                .transpose()?;
             let values = [piece.resolution_ms, piece.starts.start, piece.starts.end];
             let mut rows = statement.query(values.map(|ms| ms as i64))?;
             while let Some(row) = rows.next()? {
-                visit(row, piece.weight)?;
+                visit(row, weights.as_ref())?;
             }
         }
         Ok(())

@@ -14,6 +14,9 @@ use crate::usage::{DAY_MS, MINUTE_MS, RequestRecord};
 /// This bounds the file on a node with very short jobs. It is about 150 MB. The totals stay whole,
 /// and the timeline shows those for the time before the oldest run.
 const MAX_RUNS: i64 = 3_000_000;
+/// No day is deleted unless this many recorded days are left. So a clock that is years ahead for a
+/// while can't wipe the history.
+const MIN_DAYS_LEFT: u64 = 7;
 
 pub fn batch(db: &Connection, batch: &Batch) -> Result<()> {
     let mut gpu_ids = HashMap::new();
@@ -157,7 +160,10 @@ fn whole(number: f64) -> i64 {
 
 /// Only whole days are deleted, so that a day's total always equals the sum of its hours.
 pub fn prune(db: &Connection, now_ms: u64, retention_ms: u64) -> Result<()> {
-    let oldest_ms = coverage::floor(now_ms.saturating_sub(retention_ms), DAY_MS);
+    let mut oldest_ms = coverage::floor(now_ms.saturating_sub(retention_ms), DAY_MS);
+    if days_recorded_since(db, oldest_ms)? < MIN_DAYS_LEFT.min(retention_ms / DAY_MS) {
+        oldest_ms = 0;
+    }
     let oldest_minute_ms = coverage::floor(now_ms.saturating_sub(FINE_RETENTION_MS), MINUTE_MS);
     for resolution_ms in RESOLUTIONS_MS {
         let keep_from_ms = match resolution_ms {
@@ -186,7 +192,18 @@ pub fn prune(db: &Connection, now_ms: u64, retention_ms: u64) -> Result<()> {
            AND id NOT IN (SELECT series FROM runs)",
         [DAY_MS as i64],
     )?;
+    db.execute(
+        "DELETE FROM gpus WHERE id NOT IN (SELECT gpu FROM gpu_totals WHERE resolution_ms = ?)",
+        [DAY_MS as i64],
+    )?;
     Ok(())
+}
+
+fn days_recorded_since(db: &Connection, ms: u64) -> Result<u64> {
+    let sql =
+        "SELECT count(DISTINCT start_ms) FROM gpu_totals WHERE resolution_ms = ? AND start_ms >= ?";
+    let days: u32 = db.query_row(sql, [DAY_MS as i64, ms as i64], |row| row.get(0))?;
+    Ok(days.into())
 }
 
 /// The time before which runs must go, so that at most `MAX_RUNS` are left.

@@ -15,7 +15,7 @@ const QUIET_ARRIVAL_SHARE: f64 = 0.3;
 /// An invented user, and the kind of job that they run.
 pub struct User {
     pub name: String,
-    pub group: String,
+    pub group: Option<String>,
     pub program: &'static str,
     /// The range of a job's peak memory.
     pub peak_mib: Range<u64>,

@@ -126,7 +126,7 @@ fn sample_of(idle: &Gpu, jobs: &[(&Job<'_>, &Placement)], at_ms: u64) -> Option<
         usage.group = jobs
             .iter()
             .find(is_users)
-            .map(|(job, _)| job.user.group.clone());
+            .and_then(|(job, _)| job.user.group.clone());
         load += usage.occupied_share * f64::from(usage.utilisation_percent.unwrap_or(0)) / 100.0;
     }
     sample.power_w = Some((IDLE_POWER_W + load * (MAX_POWER_W - IDLE_POWER_W)) as u32);
