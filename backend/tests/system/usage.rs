@@ -317,7 +317,9 @@ fn a_stored_history_of_format_1_gives_the_report_that_it_gave() {
     let now_ms = recorded["to_ms"].as_u64().unwrap();
     let history = UsageHistory::new(directory.path(), Clock::manual(now_ms));
     let query = report_query(&actor(Role::Admin), &UsageQuery::default(), now_ms).unwrap();
-    let report = json!(history.report(&query).unwrap());
+    // Reading a number from text can change its last digit, so both sides are read from text.
+    let text = serde_json::to_string(&history.report(&query).unwrap()).unwrap();
+    let report: Value = serde_json::from_str(&text).unwrap();
     assert_eq!(names(&report), ["ana", "research"]);
     assert!(has_all_of(&report, &recorded), "{report:#}");
 }
