@@ -122,7 +122,7 @@ test("thousands of bars need only a few elements", async ({ deck, machine, page 
 test("a range in steps says so, and joins the steps of one user", async ({ deck, machine, page }) => {
   await serveChart(page, machine.origin, [bar("ana", 0, 1), bar("ana", 1, 2), bar("bo", 2, 3), bar("ana", 3, 4)], HOUR_MS);
   await page.goto(`${machine.origin}/timeline?${RANGE}`);
-  await expect(page.getByRole("main")).toContainText("who held it longest in each 1 h");
+  await expect(page.getByRole("main")).toContainText("each bar sums up 1 h");
   await expect(deck.section("Chart").getByText(/^(ana|bo)$/)).toHaveText(["ana", "bo", "ana"]);
 });
 

@@ -82,6 +82,7 @@ impl Daemon {
             output::warn_each(&HooksFile::read(file)?.warnings);
         }
         logging::for_daemon(&settings);
+        limit_malloc_arenas();
         Ok(Self {
             store: Arc::new(Store::new(&settings.data_dir)),
             tasks: Tasks::new()?,
@@ -320,6 +321,17 @@ impl Daemon {
             cookie_name: cookie_name(&self.store)?.into(),
             stopping: CancellationToken::new(),
         })
+    }
+}
+
+/// glibc gives each thread a heap of its own, and keeps what the thread frees. Reports run on any of
+/// the blocking threads, which would add 25 MB.
+fn limit_malloc_arenas() {
+    // SAFETY: `mallopt` only sets a number in the allocator, under the allocator's own lock.
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    #[allow(unsafe_code)]
+    unsafe {
+        nix::libc::mallopt(nix::libc::M_ARENA_MAX, 2);
     }
 }
 

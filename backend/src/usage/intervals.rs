@@ -1,4 +1,4 @@
-//! Cuts a report's period into the hours, days or weeks of the viewer's time zone.
+//! Cuts a report's period into the hours, days, weeks or months of the viewer's time zone.
 
 use std::ops::Range;
 
@@ -12,6 +12,7 @@ use super::DAY_MS;
 
 const MAX_HOURLY_MS: u64 = 3 * DAY_MS;
 const MAX_DAILY_MS: u64 = 93 * DAY_MS;
+const MAX_WEEKLY_MS: u64 = 400 * DAY_MS;
 
 /// The zones are built in, because a container has none, and some systems lack the older names that
 /// browsers report.
@@ -34,8 +35,10 @@ pub fn length_for(period: &Range<u64>) -> UsageInterval {
         UsageInterval::Hour
     } else if length_ms <= MAX_DAILY_MS {
         UsageInterval::Day
-    } else {
+    } else if length_ms <= MAX_WEEKLY_MS {
         UsageInterval::Week
+    } else {
+        UsageInterval::Month
     }
 }
 
@@ -65,6 +68,7 @@ fn next_start(ms: u64, length: UsageInterval, zone: &TimeZone) -> Result<u64, ji
         }
         UsageInterval::Day => time.tomorrow()?.start_of_day()?,
         UsageInterval::Week => time.nth_weekday(1, Weekday::Monday)?.start_of_day()?,
+        UsageInterval::Month => time.last_of_month()?.tomorrow()?.start_of_day()?,
     };
     Ok(next.timestamp().as_millisecond() as u64)
 }
@@ -99,5 +103,8 @@ mod tests {
 
         let weeks = hours_of_each("2026-01-01T00:00Z", "2026-06-01T00:00Z", "UTC");
         assert_eq!(weeks[..2], [4.0 * 24.0, 7.0 * 24.0]);
+
+        let months = hours_of_each("2024-01-31T00:00Z", "2026-06-01T00:00Z", "UTC");
+        assert_eq!(months[..2], [24.0, 29.0 * 24.0]);
     }
 }

@@ -15,7 +15,7 @@ pub(super) const STOPPED_EARLY: &str = "The search reached its limit, so a bette
 pub(super) fn too_little_data(observed_ms: u64, jobs: usize) -> String {
     format!(
         "There is too little data for advice. It needs {} of history and {MIN_JOBS} jobs or \
-         requests, and this period has {} and {jobs}.",
+         requests, and this period has {} of history and {jobs} jobs or requests.",
         text::duration(MIN_OBSERVED_MS),
         text::duration(observed_ms),
     )

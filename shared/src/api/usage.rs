@@ -91,7 +91,7 @@ pub struct UsageReport {
     /// Absent if only one user is counted.
     pub capacity: Option<UsageCapacity>,
     pub interval: UsageInterval,
-    /// The period cut into hours, days or weeks, oldest first.
+    /// The period cut into hours, days, weeks or months, oldest first.
     pub intervals: Vec<IntervalUsage>,
     /// The largest cases of waste first, and at most 20.
     pub oversized: Vec<OversizedUse>,
@@ -172,9 +172,10 @@ pub enum UsageInterval {
     #[default]
     Day,
     Week,
+    Month,
 }
 
-/// One hour, day or week of a report. The first and the last may be shorter.
+/// One hour, day, week or month of a report. The first and the last may be shorter.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(default)]

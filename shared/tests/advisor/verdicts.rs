@@ -67,7 +67,7 @@ fn advice_needs_three_days_and_thirty_jobs() {
     assert_eq!(
         advise(&gpus, &[], 5 * HOUR).summary,
         "There is too little data for advice. It needs 3 days of history and 30 jobs or requests, \
-         and this period has 5 h and 0."
+         and this period has 5 h of history and 0 jobs or requests."
     );
 }
 

@@ -83,7 +83,7 @@ fn describe_limits(chart: &NodeTimeline, from_ms: u64) -> String {
     }
     if let Some(step_ms) = chart.step_ms {
         notes += &format!(
-            "This range has too many jobs to draw, so each slice shows who held it longest in each {}. ",
+            "This range has too many jobs to draw, so each bar sums up {}: it shows who held the slice longest, and its length is how long anyone did. ",
             text::duration(step_ms)
         );
     }

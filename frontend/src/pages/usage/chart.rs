@@ -67,6 +67,7 @@ pub fn Chart(
         UsageInterval::Hour => "GPU-hours held per hour",
         UsageInterval::Day => "GPU-hours held per day",
         UsageInterval::Week => "GPU-hours held per week",
+        UsageInterval::Month => "GPU-hours held per month",
     };
     let column_views = move || {
         let columns = columns.read();

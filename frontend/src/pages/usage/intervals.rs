@@ -36,6 +36,7 @@ impl Column {
             UsageInterval::Hour => ("%a %H:%M", "%a %-d %b, %H:%M"),
             UsageInterval::Day => ("%-d %b", "%a %-d %b %Y"),
             UsageInterval::Week => ("%-d %b", "Week from %-d %b %Y"),
+            UsageInterval::Month => ("%b %Y", "%B %Y"),
         };
         let is_known = interval.observed_gpu_hours > 0.0 || !interval.held_gpu_hours.is_empty();
         Self {
