@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
-use jiff::tz::TimeZone;
+use jiff::tz::{TimeZone, TimeZoneDatabase};
+use migdeck_shared::Problem;
 
 /// Whatever decides by the time of day takes it from a `Clock`, so that a test can set it. The
 /// default is the system's. Clones of a manual clock share one time.
@@ -57,9 +58,21 @@ pub fn local(ms: u64) -> String {
         .to_string()
 }
 
-fn timestamp(ms: u64) -> Timestamp {
+pub fn timestamp(ms: u64) -> Timestamp {
     ms.try_into()
         .ok()
         .and_then(|ms| Timestamp::from_millisecond(ms).ok())
         .unwrap_or(Timestamp::MAX)
+}
+
+/// The zones are built in, because a container has none, and some systems lack the older names that
+/// browsers report.
+pub fn time_zone(name: &str) -> Result<TimeZone, Problem> {
+    TimeZoneDatabase::bundled().get(name).map_err(|cause| {
+        Problem::bad_request(
+            format!("There is no time zone \"{name:.80}\"."),
+            "Give an IANA name, such as Europe/Berlin or UTC.",
+        )
+        .caused_by(cause)
+    })
 }

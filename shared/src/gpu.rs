@@ -160,6 +160,9 @@ pub struct Gpu {
     /// Its PCI address as `nvidia-smi` prints it, such as `00000000:3B:00.0`.
     #[serde(default)]
     pub pci_bus_id: Option<String>,
+    /// The UUIDs of the GPUs that it reaches over NVLink.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub nvlink_peers: Vec<GpuUuid>,
     /// Absent on a GPU without MIG.
     pub mig: Option<Mig>,
     /// Absent if the driver lists no profiles.
@@ -191,7 +194,7 @@ pub struct Gpu {
     pub unadopted: bool,
     /// Whether its mode and layout are restored after a reboot.
     pub restores: bool,
-    /// Whether requests may reshape it.
+    /// Whether requests may reshape it, or lease it whole if MIG is off.
     #[serde(default)]
     pub on_demand: bool,
     /// Time since the last good read.

@@ -306,6 +306,9 @@ fn lease(grant: Grant, expires_at_ms: u64) -> Lease {
         granted_at_ms: 0,
         expires_at_ms,
         tether: None,
+        renewals: 0,
+        latest_end_ms: None,
+        release_at_ms: None,
     }
 }
 

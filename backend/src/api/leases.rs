@@ -3,23 +3,28 @@
 use axum::Json;
 use axum::http::StatusCode;
 use axum::response::Response;
+use migdeck_shared::api::DEFAULT_LEASE_MS;
 use migdeck_shared::api::{
     CapacityChange, CapacityChanged, GpuRequest, LeaseRequest, RequestStatus,
 };
+use migdeck_shared::capacity::FreeSize;
 use migdeck_shared::capacity::Ledger;
 use migdeck_shared::draft::GpuEdit;
 use migdeck_shared::limits::{MAX_GPUS, check_length};
 use migdeck_shared::{Problem, RequestId};
+use serde::Deserialize;
 use utoipa_axum::routes;
 
 use super::Routes;
-use super::extract::{CallerService, JsonBody, PathParam, RequestBody};
+use super::extract::{CallerService, JsonBody, PathParam, QueryParams, RequestBody};
 use super::reply::{CSV, Reply, download};
+use crate::node::leases::MAX_LEASES_PER_REQUEST;
 use crate::service::{Service, leases_csv};
 
 pub fn routes() -> Routes {
     Routes::default()
         .routes(routes!(ledger, change_capacity))
+        .routes(routes!(free_sizes))
         .routes(routes!(request))
         .routes(routes!(request_status))
         .routes(routes!(request_csv))
@@ -34,6 +39,29 @@ async fn ledger(service: CallerService) -> Reply<Json<Ledger>> {
     service.json(|service| service.ledger()).await
 }
 
+#[derive(Deserialize, utoipa::IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+struct FreeQuery {
+    /// How long the lease would last. 8 hours by default.
+    duration_ms: Option<u64>,
+}
+
+/// The sizes that can be requested, and how many of each are free now
+#[utoipa::path(
+    get, path = "/api/v1/capacity/free", security(("token" = ["viewer"])), params(FreeQuery),
+    responses((status = OK, description = "The sizes, smallest first", body = Vec<FreeSize>))
+)]
+async fn free_sizes(
+    service: CallerService,
+    QueryParams(query): QueryParams<FreeQuery>,
+) -> Reply<Json<Vec<FreeSize>>> {
+    let duration_ms = query.duration_ms.unwrap_or(DEFAULT_LEASE_MS);
+    service
+        .json(move |service| service.free_sizes(duration_ms))
+        .await
+}
+
 impl RequestBody for CapacityChange {
     fn check_list_lengths(&self) -> Result<(), Problem> {
         match self {
@@ -44,6 +72,9 @@ impl RequestBody for CapacityChange {
                 check_length("moves in a request", moves.len(), MAX_GPUS)?;
                 edits.iter().try_for_each(GpuEdit::check_limits)?;
                 GpuRequest::check_limits(gpus)
+            }
+            Self::ReleaseAll { users } => {
+                check_length("users in a request", users.len(), MAX_LEASES_PER_REQUEST)
             }
             _ => Ok(()),
         }
@@ -71,7 +102,7 @@ impl RequestBody for LeaseRequest {}
 #[utoipa::path(
     post, path = "/api/v1/requests", security(("token" = ["member"])), request_body = LeaseRequest,
     responses(
-        (status = OK, description = "The request is granted", body = RequestStatus),
+        (status = OK, description = "The request is granted, or booked", body = RequestStatus),
         (status = ACCEPTED, description = "The request waits in the queue", body = RequestStatus),
     )
 )]

@@ -25,6 +25,9 @@ pub struct LeaseArgs {
     /// A profile's name or id, such as 1g.10gb or 19
     #[arg(long)]
     profile: Option<String>,
+    /// This many whole GPUs, all or none. They must be on-demand, with MIG off
+    #[arg(long, value_name = "N")]
+    gpus: Option<u8>,
     /// The kind of isolation [default: an instance, or a seat on a shared device if no instance is large enough]
     #[arg(long, ignore_case = true)]
     way: Option<SharingModeArg>,
@@ -68,6 +71,7 @@ impl LeaseArgs {
         LeaseRequest {
             memory: self.memory.clone(),
             profile: self.profile.clone(),
+            gpus: self.gpus,
             way: self.way.map(SharingMode::from),
             sm_percent: self.sms,
             no_wait: self.no_wait,

@@ -45,16 +45,16 @@ pub enum ClientCommand {
     Checkpoint(mig_parted::CheckpointArgs),
     /// Go back to a checkpoint, keeping busy instances
     Restore(mig_parted::RestoreArgs),
-    /// Lease a device by memory or profile, and print its UUID
+    /// Lease or book an instance or whole GPUs
     Request(request::RequestArgs),
     /// Run a command on a device that is leased until it exits
     Run(run::RunArgs),
-    /// End a lease, or cancel a request or a queued change
+    /// End leases, or cancel a request, booking or queued change
     #[command(visible_alias = "cancel")]
     Release(release::ReleaseArgs),
     /// Change when a lease ends
     Renew(renew::RenewArgs),
-    /// List leases, waiting requests and queued changes
+    /// List leases, requests, bookings and queued changes
     Leases,
     /// List, set and remove quotas
     Quota(quota::QuotaArgs),

@@ -1,6 +1,7 @@
 //! `migdeck leases`.
 
 use migdeck_shared::capacity::{Lease, Ledger};
+use migdeck_shared::text::escape_unsafe;
 use migdeck_shared::{Gpu, Hold, Problem};
 
 use super::context::{Access, Context};
@@ -22,6 +23,9 @@ pub fn run(context: &Context) -> Result<(), Problem> {
     );
     if !ledger.waiting.is_empty() {
         print_waiting_requests(&ledger);
+    }
+    if !ledger.bookings.is_empty() {
+        print_bookings(&ledger);
     }
     if !ledger.queued.is_empty() {
         print_queued_changes(&ledger);
@@ -62,6 +66,37 @@ fn print_waiting_requests(ledger: &Ledger) {
     });
     say("");
     table(["REQUEST", "BY", "FOR", "SINCE", "WHY IT WAITS"], rows, "");
+}
+
+fn print_bookings(ledger: &Ledger) {
+    let rows = ledger.bookings.iter().filter_map(|booking| {
+        let next = booking.times.first()?;
+        let repeat = booking
+            .repeat
+            .map(|repeat| format!("{}, {} left", repeat.label(), booking.times.len()));
+        Some([
+            booking.id.to_string(),
+            booking.actor.label(),
+            booking.describe(),
+            clock::local(next.from_ms),
+            clock::local(next.until_ms),
+            repeat.unwrap_or("-".into()),
+        ])
+    });
+    say("");
+    table(
+        ["BOOKING", "BY", "FOR", "NEXT START", "END", "REPEATS"],
+        rows,
+        "",
+    );
+    for (_, time) in ledger.booked_times() {
+        if let Some(risk) = &time.risk {
+            warn(escape_unsafe(&format!(
+                "The booking {} may not start on time. {risk}",
+                time.id
+            )));
+        }
+    }
 }
 
 fn print_queued_changes(ledger: &Ledger) {

@@ -1,5 +1,6 @@
 //! `migdeck run`: runs a command on a lease that lasts as long as the command does.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -48,7 +49,7 @@ impl RunArgs {
         let request = self.lease.to_request(LeaseEnd::WithThisProcess, context);
         let status = capacity::request_and_wait(&*service, &request)?;
         let exit_code = match status.leases.first() {
-            Some(lease) => self.run_on(lease),
+            Some(lease) => self.run_on(lease, &Lease::environment_of(&status.leases)),
             None => Ok(1),
         };
         let release = CapacityChange::Release {
@@ -67,7 +68,7 @@ impl RunArgs {
     }
 
     /// Runs the command to its end, and forwards signals to it meanwhile.
-    fn run_on(&self, lease: &Lease) -> io::Result<i32> {
+    fn run_on(&self, lease: &Lease, variables: &BTreeMap<String, String>) -> io::Result<i32> {
         let forwarded = FORWARDED_SIGNALS
             .into_iter()
             .filter(interrupt::is_not_ignored);
@@ -76,7 +77,7 @@ impl RunArgs {
         let mut child = Command::new(std::env::current_exe()?)
             .arg(EXEC_COMMAND)
             .args(&self.command)
-            .envs(&lease.variables)
+            .envs(variables)
             .env("MIGDECK_LEASE", lease.id.as_str())
             .spawn()?;
         loop {

@@ -90,6 +90,7 @@ fn kind_of(entry: &Entry) -> Option<EventKind> {
         EntryKind::Xid => Some(EventKind::Xid),
         EntryKind::Setting if entry.sets_cordon => Some(EventKind::Cordon),
         EntryKind::Lease if entry.granted_lease.is_some() => Some(EventKind::LeaseGranted),
+        EntryKind::Lease if entry.booking_at_risk.is_some() => Some(EventKind::BookingAtRisk),
         EntryKind::Lease if entry.ended_queued_change.is_some() => match entry.problem {
             None => Some(EventKind::QueuedChangeApplied),
             Some(_) => Some(EventKind::QueuedChangeGivenUp),
@@ -119,6 +120,10 @@ fn event_of(entry: &Entry, own_node: &str) -> Option<Event> {
     if let Some(lease) = &entry.granted_lease {
         event.user = Some(lease.user.clone());
         event.lease = Some(*lease.clone());
+    }
+    if let Some(booking) = &entry.booking_at_risk {
+        event.user = Some(booking.user.clone());
+        event.booking = Some(booking.id.clone());
     }
     if let Some(change) = &entry.ended_queued_change {
         event.user = Some(change.user.clone());

@@ -1,7 +1,7 @@
 //! An event, and the JSON that a receiver gets for it.
 
 use migdeck_shared::api::{LeaseSummary, OperationId, Outcome};
-use migdeck_shared::{Code, GpuId, QueuedChangeId, text};
+use migdeck_shared::{Code, GpuId, QueuedChangeId, RequestId, text};
 use serde::Serialize;
 
 use super::chat_text;
@@ -20,6 +20,7 @@ pub enum EventKind {
     LeaseEnding,
     LeaseUnused,
     LeaseUsedByOther,
+    BookingAtRisk,
     Test,
 }
 
@@ -37,6 +38,7 @@ impl EventKind {
             Self::LeaseEnding => "lease_ending",
             Self::LeaseUnused => "lease_unused",
             Self::LeaseUsedByOther => "lease_used_by_other",
+            Self::BookingAtRisk => "booking_at_risk",
             Self::Test => "test",
         }
     }
@@ -62,6 +64,7 @@ pub struct Event {
     pub code: Option<Code>,
     pub queued_change: Option<QueuedChangeId>,
     pub lease: Option<LeaseSummary>,
+    pub booking: Option<RequestId>,
 }
 
 #[derive(Serialize)]
@@ -93,6 +96,7 @@ impl Event {
             code: None,
             queued_change: None,
             lease: None,
+            booking: None,
         }
     }
 

@@ -89,6 +89,11 @@ impl LeaseService {
         let summary = match change {
             CapacityChange::Release { id } => manager.release(actor, id.trim())?,
             CapacityChange::Renew { id, term } => manager.renew(actor, id.trim(), *term)?,
+            CapacityChange::ReleaseAll { users } => manager.release_all(actor, users)?,
+            CapacityChange::SetLimits { limits } => {
+                actor.role.may_manage_capacity()?;
+                manager.set_limits(actor, limits)?
+            }
             CapacityChange::SetOnDemand { gpu, on } => {
                 actor.role.may_manage_capacity()?;
                 manager.set_on_demand(actor, &self.select(gpu)?, *on)?
@@ -193,6 +198,8 @@ fn describe(change: &CapacityChange) -> String {
     match change {
         CapacityChange::Release { id } => format!("Releasing {id:.64}"),
         CapacityChange::Renew { id, .. } => format!("Renewing {id:.64}"),
+        CapacityChange::ReleaseAll { .. } => "Releasing all leases".into(),
+        CapacityChange::SetLimits { .. } => "A change to limits".into(),
         CapacityChange::Queue { .. } => "Queueing a change".into(),
         CapacityChange::Borrow { .. } => "A probe".into(),
         CapacityChange::SetOnDemand { .. } => "A change to the on-demand setting".into(),

@@ -8,7 +8,7 @@ use migdeck_shared::api::{
     LeaseRequest, NodeTimeline, Operation, OperationId, PeriodQuery, Plan, PlanId, PlanRequest,
     Redact, RequestStatus, Snapshot, UsageQuery, UsageReport,
 };
-use migdeck_shared::capacity::Ledger;
+use migdeck_shared::capacity::{FreeSize, Ledger};
 use migdeck_shared::probe::Probe;
 use migdeck_shared::{Code, Problem, RequestId};
 
@@ -27,6 +27,10 @@ impl LocalService {
     /// Returns the operation once it has ended.
     pub fn wait(&self, id: &OperationId) -> Result<Operation, Problem> {
         self.node()?.plans.wait(&self.actor, id)
+    }
+
+    pub fn free_sizes(&self, duration_ms: u64) -> Result<Vec<FreeSize>, Problem> {
+        self.node()?.leases.manager.free_sizes(duration_ms)
     }
 
     pub fn timeline(&self, query: &PeriodQuery) -> Result<NodeTimeline, Problem> {

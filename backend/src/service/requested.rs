@@ -1,6 +1,7 @@
 //! Describes what a refused request asked for, for its audit entry.
 
 use migdeck_shared::api::{GpuRequest, LeaseRequest};
+use migdeck_shared::capacity::WHOLE_GPU;
 use migdeck_shared::draft::GpuEdit;
 use migdeck_shared::{Goal, GpuId, GpuPlan, Wanted, text};
 
@@ -40,9 +41,17 @@ pub fn of_edits(edits: &[GpuEdit]) -> Option<String> {
 }
 
 pub fn of_lease(request: &LeaseRequest) -> Option<String> {
-    let size = request.profile.as_ref().or(request.memory.as_ref())?;
+    let whole_gpu = request.gpus.map(|_| WHOLE_GPU);
+    let size = request
+        .profile
+        .as_deref()
+        .or(request.memory.as_deref())
+        .or(whole_gpu)?;
     let count = request.count.map_or(request.users.len(), usize::from);
-    Some(with_count(size, count.max(1)))
+    Some(with_count(
+        size,
+        count.max(1) * request.gpus.map_or(1, usize::from),
+    ))
 }
 
 fn join(parts: impl Iterator<Item = String>) -> Option<String> {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use jiff::civil::Weekday;
-use jiff::tz::{TimeZone, TimeZoneDatabase};
+use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp, ZonedDateTime};
 use migdeck_shared::Problem;
 use migdeck_shared::api::UsageInterval;
@@ -13,21 +13,6 @@ use super::DAY_MS;
 const MAX_HOURLY_MS: u64 = 3 * DAY_MS;
 const MAX_DAILY_MS: u64 = 93 * DAY_MS;
 const MAX_WEEKLY_MS: u64 = 400 * DAY_MS;
-
-/// The zones are built in, because a container has none, and some systems lack the older names that
-/// browsers report.
-pub fn time_zone(name: Option<&str>) -> Result<TimeZone, Problem> {
-    let Some(name) = name else {
-        return Ok(TimeZone::UTC);
-    };
-    TimeZoneDatabase::bundled().get(name).map_err(|cause| {
-        Problem::bad_request(
-            format!("There is no time zone \"{name:.80}\"."),
-            "Give an IANA name, such as Europe/Berlin or UTC.",
-        )
-        .caused_by(cause)
-    })
-}
 
 pub fn length_for(period: &Range<u64>) -> UsageInterval {
     let length_ms = period.end - period.start;
@@ -80,7 +65,7 @@ mod tests {
 
     fn hours_of_each(from: &str, to: &str, zone: &str) -> Vec<f64> {
         let ms = |text: &str| text.parse::<Timestamp>().unwrap().as_millisecond() as u64;
-        let intervals = cut(&(ms(from)..ms(to)), &time_zone(Some(zone)).unwrap()).unwrap();
+        let intervals = cut(&(ms(from)..ms(to)), &crate::clock::time_zone(zone).unwrap()).unwrap();
         let length = |time: &Range<u64>| (time.end - time.start) as f64 / HOUR_MS as f64;
         intervals.iter().map(length).collect()
     }

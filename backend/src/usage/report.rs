@@ -16,6 +16,7 @@ use super::records::{GpuTotals, Series, Totals};
 use super::sample::GpuDetails;
 use super::timeline::gaps;
 use super::{UsageHistory, hours, intervals, merge, oversized};
+use crate::clock;
 use crate::store::StoreError;
 
 const NO_GROUP: &str = "(no group)";
@@ -48,7 +49,10 @@ impl ReportQuery {
             period,
             by: query.by.unwrap_or_default(),
             user: user.map(Actor::person),
-            time_zone: intervals::time_zone(query.time_zone.as_deref())?,
+            time_zone: query
+                .time_zone
+                .as_deref()
+                .map_or(Ok(TimeZone::UTC), clock::time_zone)?,
             now_ms,
         })
     }

@@ -3,13 +3,12 @@
 use std::collections::{BTreeMap, HashSet};
 
 use migdeck_shared::api::BarState;
+use migdeck_shared::capacity::WHOLE_GPU;
 use migdeck_shared::slices::{Slice, Slices};
 use migdeck_shared::{
     Board, Gpu, GpuId, Hold, LeaseId, LiveInstance, Memory, Mode, Owner, Process, State,
 };
 
-/// Stands for the profile of a GPU that has MIG off.
-pub const WHOLE_GPU: &str = "whole GPU";
 /// Stands for the user of a VM, of a container without a process, or of a hidden process.
 const UNKNOWN_USER: &str = "(unknown)";
 /// An older reading says too little about the present. An operation can hold one up for a while.

@@ -73,6 +73,7 @@ pub fn entries(with_layouts: u8) -> impl Iterator<Item = Entry> {
             holds_seen_at_ms: None,
             sets_cordon: false,
             granted_lease: None,
+            booking_at_risk: None,
             ended_queued_change: None,
             id: 0,
             hash: String::new(),

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::{Actor, GpuProgress, OperationId, Outcome};
 use crate::capacity::Lease;
-use crate::{Gpu, GpuId, GpuPlan, LeaseId, Problem, QueuedChangeId, Shape};
+use crate::{Gpu, GpuId, GpuPlan, LeaseId, Problem, QueuedChangeId, RequestId, Shape};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
@@ -110,6 +110,9 @@ pub struct Entry {
     /// The queued change that has run or, if there is a `problem`, was given up.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ended_queued_change: Option<Box<QueuedChangeSummary>>,
+    /// The booking that may not start on time, or that was missed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub booking_at_risk: Option<Box<BookingSummary>>,
     /// In a hub's log: the node's entry that this is a copy of.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<Origin>,
@@ -150,6 +153,15 @@ pub struct QueuedChangeSummary {
     pub gpus: Vec<GpuId>,
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct BookingSummary {
+    /// The id of the booked time.
+    pub id: RequestId,
+    /// Who booked it.
+    pub user: String,
+}
+
 /// Identifies an entry in a node's own audit log.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
@@ -182,6 +194,7 @@ impl Entry {
             sets_cordon: false,
             granted_lease: None,
             ended_queued_change: None,
+            booking_at_risk: None,
             origin: None,
             hash: String::new(),
         }

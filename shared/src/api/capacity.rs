@@ -4,12 +4,14 @@ use serde::{Deserialize, Serialize};
 
 use super::{GpuRequest, GpuSelector};
 use crate::RequestId;
-use crate::capacity::{Lease, OwningProcess, Quota, Request, SharingMode, Term};
+use crate::capacity::{
+    Booking, Lease, LeaseLimits, OwningProcess, Quota, Repeat, Request, SharingMode, Term,
+};
 use crate::draft::{GpuEdit, Move};
 
 pub const DEFAULT_LEASE_MS: u64 = 8 * 60 * 60 * 1000;
 
-/// One of `memory` and `profile` must be given.
+/// One of `memory`, `profile` and `gpus` must be given. With `from_ms` it is a booking.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(default, deny_unknown_fields)]
@@ -18,6 +20,9 @@ pub struct LeaseRequest {
     #[cfg_attr(feature = "openapi", schema(example = "10G"))]
     pub memory: Option<String>,
     pub profile: Option<String>,
+    /// This many whole GPUs for each owner. Each GPU is one lease.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpus: Option<u8>,
     /// By default an instance, or a seat where no instance could ever serve it.
     pub way: Option<SharingMode>,
     /// The share of the SMs, under MPS. By default an equal part for each seat.
@@ -28,6 +33,17 @@ pub struct LeaseRequest {
     pub users: Vec<String>,
     /// 8 hours by default, and 30 days at most.
     pub term: Option<Term>,
+    /// When a booking starts. A length in `term` counts from then.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from_ms: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repeat: Option<Repeat>,
+    /// No repeat starts at or after this time. By default 12 weeks after `from_ms`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repeat_until_ms: Option<u64>,
+    /// An IANA name. Repeats keep their local time there. By default the daemon's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time_zone: Option<String>,
     /// Refuses instead of queueing.
     pub no_wait: bool,
     /// No GPU is reshaped for it.
@@ -36,14 +52,16 @@ pub struct LeaseRequest {
     pub tether: Option<OwningProcess>,
 }
 
-/// A request has either its leases, or a place in the queue.
+/// A request has its leases, a place in the queue, or a booking.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(as = Answer))]
 pub struct RequestStatus {
     pub id: RequestId,
     pub leases: Vec<Lease>,
     pub waiting: Option<Request>,
-    /// Suggests a profile that is less than 5% too small.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub booking: Option<Booking>,
+    /// Suggests a profile that is less than 5% too small, or says why the lease was shortened.
     pub offer: Option<String>,
 }
 
@@ -52,9 +70,16 @@ pub struct RequestStatus {
 #[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
 pub enum CapacityChange {
     /// Ends a lease, named by its id or its device's UUID. A request's id ends all its leases, or
-    /// takes it out of the queue. A queued change's id cancels that change.
+    /// takes it out of the queue. A queued change's id cancels that change. A booking's id cancels
+    /// all its times that are still to come, and the id of one time cancels that one.
     Release {
         id: String,
+    },
+    /// Ends all the leases of these users, and cancels their waiting requests. Without `users`, the
+    /// caller's. Bookings stay.
+    ReleaseAll {
+        #[serde(default)]
+        users: Vec<String>,
     },
     /// `id` is a lease's id, its device's UUID, or a request's id.
     Renew {
@@ -105,6 +130,10 @@ pub enum CapacityChange {
     /// A quota with neither a fair share nor a maximum is removed.
     SetQuota {
         quota: Quota,
+    },
+    /// Replaces all the limits of their subject. With none set, the subject's entry is removed.
+    SetLimits {
+        limits: LeaseLimits,
     },
 }
 

@@ -19,7 +19,8 @@ mod users;
 pub use access::{Actor, Channel, Method, Role, Session};
 pub use action::Action;
 pub use audit::{
-    AuditPage, AuditQuery, Entry, EntryKind, LeaseSummary, Origin, QueuedChangeSummary,
+    AuditPage, AuditQuery, BookingSummary, Entry, EntryKind, LeaseSummary, Origin,
+    QueuedChangeSummary,
 };
 pub use capacity::{
     CapacityChange, CapacityChanged, DEFAULT_LEASE_MS, LeaseRequest, RequestStatus,

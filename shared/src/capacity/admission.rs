@@ -15,6 +15,9 @@ pub fn admit(
     ledger: &Ledger,
 ) -> Result<SharingMode, Problem> {
     let allocator = Allocator::when_idle(gpus, ledger);
+    if request.size.is_whole_gpu() {
+        return admit_whole_gpus(request, allocator, ledger);
+    }
     if let Size::Profile(written) = &request.size {
         check_profile(written, &allocator)?;
     }
@@ -48,10 +51,39 @@ pub fn admit(
     if let Some(problem) = no_such_compute_instance(request, modes) {
         return Err(problem);
     }
-    Err(match largest {
+    let mut problem = match largest {
         Some(largest) => no_such_size(request, modes, largest, &sizes),
         None => nothing_offered(request, modes, ledger),
-    })
+    };
+    if !allocator.whole_gpus.is_empty() {
+        problem.remedy += " You can also ask for a whole GPU, with --gpus 1.";
+    }
+    Err(problem)
+}
+
+fn admit_whole_gpus(
+    request: &Request,
+    mut allocator: Allocator<'_>,
+    ledger: &Ledger,
+) -> Result<SharingMode, Problem> {
+    let grants = allocator.allocate(request);
+    if grants.len() == request.owners.len() {
+        require_within_quotas(request, &grants, ledger)?;
+        return Ok(SharingMode::Instance);
+    }
+    let message = match grants.len() {
+        0 => "No GPU on this node can be leased whole.".to_owned(),
+        most => format!(
+            "Only {} on this node can be leased whole.",
+            text::count(most, "GPU")
+        ),
+    };
+    Err(Problem::new(
+        Code::DoesNotFit,
+        message,
+        "That needs a GPU with MIG off that is not shared, and that an admin has marked with \
+         `migdeck gpu GPU on-demand on`. A request never changes the MIG mode.",
+    ))
 }
 
 /// Fails unless the text is a profile name, or an id that means the same profile on every GPU.
@@ -88,13 +120,14 @@ fn require_within_quotas(
 ) -> Result<(), Problem> {
     let without_leases = Ledger {
         quotas: ledger.quotas.clone(),
+        limits: ledger.limits.clone(),
         ..Ledger::default()
     };
-    match without_leases.excess(&request.owners, grants, 0) {
+    match without_leases.excess_during(request, grants, &(0..1)) {
         Some(excess) => Err(Problem::new(
             Code::OverQuota,
             excess.to_string(),
-            "Ask for less, or ask an admin for a larger quota.",
+            "Ask for less, or ask an admin for a larger quota or limit.",
         )),
         None => Ok(()),
     }

@@ -4,6 +4,7 @@ use super::QueuedChange;
 use super::mig_gpu::{MigGpu, Ranking, best_place};
 use super::name_match::NameMatch;
 use super::shared_device::SharedDevice;
+use super::whole_gpus::WholeGpu;
 use super::{Grant, Ledger, Person, Request, SharingMode};
 use crate::planner::Usage;
 use crate::{Gpu, GpuUuid, Place};
@@ -15,7 +16,8 @@ pub struct Allocator<'a> {
     pub(super) gpus: &'a [Gpu],
     pub(super) mig_gpus: Vec<MigGpu<'a>>,
     pub(super) shared_devices: Vec<SharedDevice<'a>>,
-    now_ms: u64,
+    pub(super) whole_gpus: Vec<WholeGpu<'a>>,
+    pub(super) now_ms: u64,
     pub ranking: Ranking,
 }
 
@@ -27,7 +29,7 @@ pub(super) struct OfferedSize {
 }
 
 impl<'a> Allocator<'a> {
-    /// The capacity that is free now. [`Ledger::mark`] must have been applied to `gpus`.
+    /// The capacity that is free now. [`Ledger::apply_holds_to`] must have been applied to `gpus`.
     pub fn now(gpus: &'a [Gpu], ledger: &'a Ledger, now_ms: u64) -> Self {
         let mut allocator = Self::when_idle(gpus, ledger);
         allocator.now_ms = now_ms;
@@ -56,6 +58,12 @@ impl<'a> Allocator<'a> {
             device.subtract_current_use(ledger, now_ms);
         }
         allocator
+            .whole_gpus
+            .retain(|WholeGpu { gpu, .. }| gpu.problem.is_none() && gpu.cordon.is_none());
+        for whole in &mut allocator.whole_gpus {
+            whole.is_held = !whole.gpu.holds.is_empty();
+        }
+        allocator
     }
 
     /// The capacity that would be free once every lease and job had ended.
@@ -68,6 +76,10 @@ impl<'a> Allocator<'a> {
                 .iter()
                 .filter_map(|share| SharedDevice::when_idle(gpus, share))
                 .collect(),
+            whole_gpus: gpus
+                .iter()
+                .filter_map(|gpu| WholeGpu::when_idle(gpu, ledger))
+                .collect(),
             now_ms: 0,
             ranking: best_place,
         }
@@ -78,6 +90,7 @@ impl<'a> Allocator<'a> {
         self.mig_gpus.retain(|mig_gpu| mig_gpu.gpu.id.uuid != *uuid);
         self.shared_devices
             .retain(|device| device.share.gpu != *uuid);
+        self.whole_gpus.retain(|whole| whole.gpu.id.uuid != *uuid);
     }
 
     /// Allocates no instance that overlaps this place.
@@ -105,6 +118,9 @@ impl<'a> Allocator<'a> {
                     mig_gpu.may_reshape = false;
                 }
             }
+            for whole in &mut self.whole_gpus {
+                whole.is_reserved |= changes_mode && whole.gpu.id.uuid == gpu.id.uuid;
+            }
             for device in &mut self.shared_devices {
                 if device.share.gpu == gpu.id.uuid {
                     device.is_unavailable |= match &device.share.place {
@@ -118,6 +134,9 @@ impl<'a> Allocator<'a> {
 
     /// Allocates a grant for each of the request's owners in turn, until there is no room.
     pub(super) fn allocate(&mut self, request: &Request) -> Vec<Grant> {
+        if request.size.is_whole_gpu() {
+            return self.allocate_whole_gpus(request);
+        }
         request
             .owners
             .iter()

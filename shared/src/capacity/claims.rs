@@ -21,7 +21,13 @@ pub struct Claim {
 #[derive(Clone, Debug, PartialEq)]
 pub enum ClaimedPlace {
     /// `slices` is their label, such as "slices 0–3".
-    Instance { gpu: GpuId, slices: String },
+    Instance {
+        gpu: GpuId,
+        slices: String,
+    },
+    WholeGpu {
+        gpu: GpuId,
+    },
     /// The next seat on a shared device. Only MPS has a share of the SMs.
     Seat {
         gpu: GpuId,
@@ -35,6 +41,7 @@ impl fmt::Display for ClaimedPlace {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Instance { gpu, slices } => write!(f, "{slices} of {gpu}"),
+            Self::WholeGpu { gpu } => gpu.fmt(f),
             Self::Seat {
                 gpu,
                 free_seats,
@@ -82,12 +89,13 @@ impl Blockers {
 
 impl Allocator<'_> {
     /// Reserves a place for each of the request's leases, and returns the one that is hardest to
-    /// get. `available` is this allocator without what queued changes keep from the request.
+    /// get. `available` is this allocator without what bookings and queued changes keep from the request.
     pub(super) fn claim(&mut self, available: &Self, request: &Request) -> Option<Claim> {
         let mut trial = available.clone();
         let missing = request.owners.len() - trial.allocate(request).len();
         let claims: Vec<Claim> = (0..missing)
             .map_while(|_| match request.way {
+                SharingMode::Instance if request.size.is_whole_gpu() => trial.claim_whole_gpu(),
                 SharingMode::Instance => trial.claim_instance(request),
                 SharingMode::Mps | SharingMode::TimeSlicing => trial.claim_seat(request),
             })
@@ -110,6 +118,10 @@ impl Allocator<'_> {
             mig_gpu.usage = after.usage;
             mig_gpu.allocated_compute = after.allocated_compute;
             mig_gpu.reserved |= after.reserved & !before.reserved;
+        }
+        let changes = before.whole_gpus.iter().zip(after.whole_gpus);
+        for (whole, (before, after)) in self.whole_gpus.iter_mut().zip(changes) {
+            whole.is_reserved |= after.is_reserved && !before.is_reserved;
         }
         let changes = before.shared_devices.iter().zip(after.shared_devices);
         for (device, (before, mut after)) in self.shared_devices.iter_mut().zip(changes) {

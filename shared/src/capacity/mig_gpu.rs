@@ -1,5 +1,6 @@
 //! The placements for a new lease on one GPU with MIG on, and how they are ranked.
 
+use std::borrow::Cow;
 use std::cmp::Ordering;
 
 use super::name_match::NameMatch;
@@ -82,6 +83,9 @@ pub(super) struct MigGpu<'a> {
     pub usage: Usage,
     /// The memory slices that are kept for an earlier request or a queued change, one bit each.
     pub reserved: u64,
+    /// The instances that bookings or leases will need during the time in question. They may overlap
+    /// each other, and are in `reserved` too.
+    pub promised: Vec<Placement<'a>>,
     /// The time from now until its last lease ends.
     pub leased_for_ms: u64,
     /// False while the allocator assumes that every lease and job has ended.
@@ -108,6 +112,7 @@ impl<'a> MigGpu<'a> {
             may_reshape: gpu.on_demand,
             usage: Usage::of(board, shared),
             reserved: 0,
+            promised: Vec::new(),
             leased_for_ms: 0,
             counts_holds: false,
             allocated_compute: Vec::new(),
@@ -138,8 +143,21 @@ impl<'a> MigGpu<'a> {
     }
 
     pub fn is_free(&self, placement: Placement<'_>) -> bool {
-        self.usage
+        self.usage_with_promised()
             .admits(self.board, placement.profile_index, placement.start)
+    }
+
+    /// Promised instances count against the engines and the maximum of each profile too.
+    fn usage_with_promised(&self) -> Cow<'_, Usage> {
+        let mut usage = Cow::Borrowed(&self.usage);
+        for promised in &self.promised {
+            if usage.admits(self.board, promised.profile_index, promised.start) {
+                usage
+                    .to_mut()
+                    .add(self.board, promised.profile_index, promised.start);
+            }
+        }
+        usage
     }
 
     pub fn allocate(&mut self, placement: Placement<'_>) {
@@ -203,11 +221,11 @@ impl<'a> MigGpu<'a> {
 
     /// Describes a placement for a lease that would last `duration_ms`.
     pub fn candidate(&self, placement: Placement<'_>, duration_ms: u64) -> Candidate {
-        let mut usage_after = self.usage.clone();
+        let usage = self.usage_with_promised();
+        let mut usage_after = Usage::clone(&usage);
         usage_after.add(self.board, placement.profile_index, placement.start);
         let room_left = usage_after.room(self.board);
-        let room_lost = self
-            .usage
+        let room_lost = usage
             .room(self.board)
             .iter()
             .zip(&room_left)

@@ -2,27 +2,39 @@
 
 mod admission;
 mod allocator;
+mod booking;
+mod booking_places;
 mod claims;
 mod compute;
+mod excess;
+mod free;
 mod holds;
+mod limits;
 mod mig_gpu;
 mod name_match;
 mod queue;
 mod queued_change;
 mod quota;
+mod reservations;
 mod shared_device;
 mod sharing;
 mod unserved;
 mod wait_reason;
+mod whole_gpus;
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
 pub use admission::{admit, offer};
 pub use allocator::Allocator;
+pub use booking::{BookedTime, Booking, BookingTimes, CHECK_AHEAD_MS, PREPARE_AHEAD_MS, Repeat};
+pub use booking_places::{BookingConflict, BookingPlanner};
 pub use claims::{Claim, ClaimedPlace};
+pub use free::{FreeSize, free_sizes};
+pub use limits::LeaseLimits;
 pub use mig_gpu::{Candidate, Ranking, best_place, goal_with};
 pub use queue::{QueueDecision, choose_next_request};
 pub use queued_change::QueuedChange;
@@ -34,6 +46,10 @@ pub use wait_reason::{Shortage, WaitReason};
 use crate::api::Actor;
 use crate::{ComputeInstance, GpuId, GpuUuid, LeaseId, Place, Problem, RequestId, names, text};
 
+/// Stands in the place of a profile's name for a GPU with MIG off.
+pub const WHOLE_GPU: &str = "whole GPU";
+/// The environment variable that gives a process its lease's device.
+pub const DEVICE_VARIABLE: &str = "CUDA_VISIBLE_DEVICES";
 /// How many owners a request's description names.
 const MAX_NAMED_OWNERS: usize = 5;
 /// How many ended requests the ledger remembers.
@@ -44,11 +60,14 @@ const MAX_ENDED_REQUESTS: usize = 64;
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(default)]
 pub struct Ledger {
-    /// The GPUs that requests may reshape. The option `on-demand` may add more.
+    /// The GPUs that requests may reshape, or lease whole if MIG is off. The option `on-demand` may add more.
     pub on_demand: Vec<GpuUuid>,
     pub shares: Vec<Share>,
     pub quotas: Vec<Quota>,
+    pub limits: Vec<LeaseLimits>,
     pub leases: Vec<Lease>,
+    /// Oldest first.
+    pub bookings: Vec<Booking>,
     /// In the order in which they are served.
     pub waiting: Vec<Request>,
     /// The requests that left the queue without a lease in the last 24 hours, newest first.
@@ -82,17 +101,11 @@ impl Ledger {
         self.waiting.iter().find(|request| request.id == *id)
     }
 
-    /// The quota that was set for exactly this subject. Names are compared without case.
+    /// The quota that was set for exactly this subject.
     pub fn quota_set_for(&self, subject: &Subject) -> Option<&Quota> {
         self.quotas
             .iter()
-            .find(|quota| match (&quota.subject, subject) {
-                (Subject::User { name: left }, Subject::User { name: right })
-                | (Subject::Group { name: left }, Subject::Group { name: right }) => {
-                    left.eq_ignore_ascii_case(right)
-                }
-                (left, right) => left == right,
-            })
+            .find(|quota| quota.subject.is_same_as(subject))
     }
 
     /// Remembers how a request or one of its leases ended, and forgets the oldest if necessary.
@@ -132,7 +145,18 @@ pub struct Person {
 #[serde(rename_all = "snake_case")]
 pub enum Size {
     MemoryMib(u64),
+    /// A profile's name or id, or "whole GPU".
     Profile(String),
+}
+
+impl Size {
+    pub fn whole_gpu() -> Self {
+        Self::Profile(WHOLE_GPU.into())
+    }
+
+    pub fn is_whole_gpu(&self) -> bool {
+        matches!(self, Self::Profile(name) if name == WHOLE_GPU)
+    }
 }
 
 impl fmt::Display for Size {
@@ -205,6 +229,11 @@ pub struct Request {
 }
 
 impl Request {
+    /// The time that its leases would last if they were granted at `now_ms`.
+    pub fn time(&self, now_ms: u64) -> Range<u64> {
+        now_ms..self.term.end(now_ms)
+    }
+
     /// "ana and bo". Each owner is named once, however many of the leases are theirs.
     pub fn owner_names(&self) -> String {
         let mut names: Vec<&str> = Vec::new();
@@ -311,9 +340,34 @@ pub struct Lease {
     /// If the lease has an owning process, this is extended for as long as that runs.
     pub expires_at_ms: u64,
     pub tether: Option<OwningProcess>,
+    /// How often it has been extended.
+    #[serde(default)]
+    pub renewals: u32,
+    /// For a lease with an owning process: when a limit ends it, even if the process still runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub latest_end_ms: Option<u64>,
+    /// When it will be released for being unused, once its owner has been warned of that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub release_at_ms: Option<u64>,
 }
 
 impl Lease {
+    /// What a process needs in its environment to use several leases at once, such as whole GPUs.
+    pub fn environment_of<'a>(
+        leases: impl IntoIterator<Item = &'a Self>,
+    ) -> BTreeMap<String, String> {
+        let mut variables = BTreeMap::new();
+        let mut uuids = Vec::new();
+        for lease in leases {
+            variables.extend(lease.variables.clone());
+            uuids.push(lease.uuid.as_str());
+        }
+        if uuids.len() > 1 {
+            variables.insert(DEVICE_VARIABLE.to_owned(), uuids.join(","));
+        }
+        variables
+    }
+
     /// A lease with an owning process is live until migdeck notices that the process has exited.
     pub fn is_live(&self, now_ms: u64) -> bool {
         self.tether.is_some() || self.expires_at_ms > now_ms

@@ -1,12 +1,10 @@
 //! Which request is served next.
 //!
-//! Users who are under their fair share go first, and otherwise the earliest request. A later
-//! request may pass one that doesn't fit, but may not take the place that it has claimed. So small
+//! Bookings go first, then users who are under their fair share, and otherwise the earliest request.
+//! A later request may pass one that doesn't fit, but may not take the place that it has claimed. So small
 //! requests can't starve a large one.
 
-use super::{
-    Allocator, Grant, Ledger, QueuedChange, QuotaExcess, Request, SharingMode, Shortage, WaitReason,
-};
+use super::{Allocator, Grant, Ledger, Request, SharingMode, Shortage, WaitReason};
 use crate::Gpu;
 
 #[derive(Default)]
@@ -25,20 +23,20 @@ pub fn choose_next_request<'a>(
 ) -> QueueDecision<'a> {
     let before_claims = allocator.clone();
     let mut decision = QueueDecision::default();
-    // In each mode, requests make claims until one has a claim that is sure to become free.
-    let mut claimed_modes: Vec<SharingMode> = Vec::new();
+    // For each kind of device, requests make claims until one has a claim that is sure to become free.
+    let mut claimed_kinds: Vec<(SharingMode, bool)> = Vec::new();
 
     for request in in_serving_order(ledger, now_ms) {
-        let changes = changes_due_during(request, ledger, now_ms);
-        let mut available = allocator.clone();
-        for change in &changes {
-            available.reserve_for_change(change);
-        }
-        let grants = available.clone().allocate(request);
-        if let Some(excess) = quota_excess(request, &grants, allocator.gpus, ledger, now_ms) {
-            decision
-                .waiting
-                .push((request, WaitReason::OverQuota(excess)));
+        let available = allocator.open_to(request, ledger);
+        let booked = ledger.booked_time(&request.id);
+        let grants = match booked {
+            Some(booked) if available.can_grant(&booked.grants) => booked.grants.clone(),
+            // Until its start, its own places may still become free.
+            Some(booked) if now_ms < booked.from_ms => Vec::new(),
+            _ => available.clone().allocate(request),
+        };
+        if let Some(reason) = excess(request, &grants, allocator.gpus, ledger, now_ms) {
+            decision.waiting.push((request, reason));
             continue;
         }
         if grants.len() == request.owners.len() {
@@ -46,19 +44,29 @@ pub fn choose_next_request<'a>(
             break;
         }
 
-        let shortage = if !changes.is_empty() && allocator.has_room(request) {
+        let changes = ledger.changes_due_during(request, now_ms);
+        let shortage = if booked.is_some() {
+            Shortage::BookedPlacesHeld
+        } else if !changes.is_empty()
+            && allocator
+                .without_bookings(request, ledger)
+                .has_room(request)
+        {
             Shortage::QueuedChanges(changes.iter().map(|change| change.id.clone()).collect())
+        } else if !ledger.bookings.is_empty() && allocator.has_room(request) {
+            Shortage::Booked
         } else if !decision.waiting.is_empty() && before_claims.has_room(request) {
             Shortage::EarlierRequest
         } else {
             shortage(request, grants.len(), ledger, now_ms)
         };
         let mut claim = None;
-        if !claimed_modes.contains(&request.way) {
+        let kind = (request.way, request.size.is_whole_gpu());
+        if booked.is_none() && !claimed_kinds.contains(&kind) {
             claim = allocator.claim(&available, request);
         }
         if claim.as_ref().is_some_and(|claim| claim.only_leases_block) {
-            claimed_modes.push(request.way);
+            claimed_kinds.push(kind);
         }
         let reason = WaitReason::NoRoom {
             shortage,
@@ -77,41 +85,28 @@ fn in_serving_order(ledger: &Ledger, now_ms: u64) -> Vec<&Request> {
             .owners
             .iter()
             .any(|owner| ledger.has_fair_share(owner, now_ms));
-        (has_fair_share, request.asked_at_ms)
+        let is_booked = ledger.booked_time(&request.id).is_some();
+        (!is_booked, has_fair_share, request.asked_at_ms)
     });
     requests
 }
 
-/// A lease that ends before a queued change is due is not in its way.
-fn changes_due_during<'a>(
-    request: &Request,
-    ledger: &'a Ledger,
-    now_ms: u64,
-) -> Vec<&'a QueuedChange> {
-    let end_ms = request.term.end(now_ms);
-    ledger
-        .queued
-        .iter()
-        .filter(|change| change.not_before_ms < end_ms)
-        .collect()
-}
-
 /// A request that doesn't fit now is judged by what it would get on an idle node.
-fn quota_excess(
+fn excess(
     request: &Request,
     grants: &[Grant],
     gpus: &[Gpu],
     ledger: &Ledger,
     now_ms: u64,
-) -> Option<QuotaExcess> {
-    if ledger.quotas.is_empty() {
+) -> Option<WaitReason> {
+    if ledger.quotas.is_empty() && ledger.limits.is_empty() {
         return None;
     }
     if grants.len() == request.owners.len() {
-        return ledger.excess(&request.owners, grants, now_ms);
+        return ledger.excess_during(request, grants, &request.time(now_ms));
     }
     let grants_when_idle = Allocator::when_idle(gpus, ledger).allocate(request);
-    ledger.excess(&request.owners, &grants_when_idle, now_ms)
+    ledger.excess_during(request, &grants_when_idle, &request.time(now_ms))
 }
 
 fn cordoned_indices(gpus: &[Gpu]) -> Vec<u32> {
@@ -132,17 +127,12 @@ fn shortage(request: &Request, available: usize, ledger: &Ledger, now_ms: u64) -
         };
     }
     if request.way == SharingMode::Instance
+        && !request.size.is_whole_gpu()
         && let Some(cooldown) = ledger.cooldowns(now_ms).next()
     {
         return Shortage::Cooldown {
             cause: cooldown.cause.clone(),
         };
     }
-    match available {
-        0 => Shortage::Full,
-        _ => Shortage::Partial {
-            available,
-            wanted: request.owners.len(),
-        },
-    }
+    Shortage::of(available, request)
 }

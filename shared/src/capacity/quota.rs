@@ -11,7 +11,7 @@ use crate::text;
 const BYTES_PER_MIB: u64 = 1 << 20;
 const BYTES_PER_GB: u64 = 1_000_000_000;
 
-/// Whom a quota applies to.
+/// Whom a quota or a limit applies to.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
@@ -38,6 +38,17 @@ impl fmt::Display for Subject {
 }
 
 impl Subject {
+    /// Names are compared without case.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::User { name: left }, Self::User { name: right })
+            | (Self::Group { name: left }, Self::Group { name: right }) => {
+                left.eq_ignore_ascii_case(right)
+            }
+            (left, right) => left == right,
+        }
+    }
+
     pub fn covers(&self, person: &Person) -> bool {
         match self {
             Self::User { name } => name.eq_ignore_ascii_case(&person.name),
@@ -79,13 +90,15 @@ fn counted_mib<'a>(grants: impl Iterator<Item = &'a Grant>) -> u64 {
     bytes.div_ceil(BYTES_PER_MIB)
 }
 
-/// An instance counts as the size in its profile's name. A seat counts as what was asked for.
+/// An instance counts as the size in its profile's name, and a whole GPU likewise as its GiB, rounded.
+/// A seat counts as what was asked for.
 fn counted_bytes(grant: &Grant) -> u64 {
     let gigabytes = match &grant.place {
         Some(place) if grant.way == SharingMode::Instance => {
             let name = Name::parse(&place.profile).ok();
             name.map(|name| u64::from(name.gigabytes))
         }
+        None if grant.way == SharingMode::Instance => Some((grant.memory_mib + 512) / 1024),
         _ => whole_gigabytes(grant.memory_mib),
     };
     match gigabytes {
@@ -163,17 +176,27 @@ impl Ledger {
     }
 
     /// The first maximum that would be exceeded if each of `owners` got the grant at its position.
+    /// Bookings and limits are not considered.
     pub fn excess(&self, owners: &[Person], grants: &[Grant], now_ms: u64) -> Option<QuotaExcess> {
+        let leases = self
+            .live_leases(now_ms)
+            .map(|lease| (&lease.owner, &lease.grant));
+        let held: Vec<_> = leases.chain(owners.iter().zip(grants)).collect();
+        self.quota_excess(owners, &held)
+    }
+
+    /// The first maximum of one of `owners` that `held` exceeds.
+    pub(super) fn quota_excess(
+        &self,
+        owners: &[Person],
+        held: &[(&Person, &Grant)],
+    ) -> Option<QuotaExcess> {
         for quota in owners.iter().flat_map(|owner| self.quotas_of(owner)) {
             let Some(max_mib) = quota.max_mib else {
                 continue;
             };
-            let added = owners
-                .iter()
-                .zip(grants)
-                .filter(|(owner, _)| quota.subject.covers(owner))
-                .map(|(_, grant)| grant);
-            let total_mib = counted_mib(self.grants_of(&quota.subject, now_ms).chain(added));
+            let counted = held.iter().filter(|(owner, _)| quota.subject.covers(owner));
+            let total_mib = counted_mib(counted.map(|(_, grant)| *grant));
             if total_mib > max_mib {
                 return Some(QuotaExcess {
                     subject: quota.subject,

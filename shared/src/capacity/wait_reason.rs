@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Claim, QuotaExcess};
+use super::{Claim, QuotaExcess, Request};
 use crate::{QueuedChangeId, text};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -11,6 +11,10 @@ pub enum WaitReason {
     #[default]
     NotExamined,
     OverQuota(QuotaExcess),
+    TooManyLeases {
+        user: String,
+        max: u32,
+    },
     /// It needs a GPU that an operation is changing.
     GpuBusy,
     NoRoom {
@@ -28,6 +32,10 @@ pub enum Shortage {
     QueuedChanges(Vec<QueuedChangeId>),
     /// The free capacity is reserved for a request that is ahead in the queue.
     EarlierRequest,
+    /// The free capacity is booked from a time before the lease would end.
+    Booked,
+    /// The request is for a booking, whose places are not free yet.
+    BookedPlacesHeld,
     MpsInUse {
         owner: String,
     },
@@ -41,6 +49,19 @@ pub enum Shortage {
         wanted: usize,
     },
     Full,
+}
+
+impl Shortage {
+    /// For a request of whose leases only `available` fit.
+    pub(super) fn of(available: usize, request: &Request) -> Self {
+        match available {
+            0 => Self::Full,
+            _ => Self::Partial {
+                available,
+                wanted: request.owners.len(),
+            },
+        }
+    }
 }
 
 impl WaitReason {
@@ -58,6 +79,10 @@ impl fmt::Display for WaitReason {
         match self {
             Self::NotExamined => f.write_str("The request has not been checked yet."),
             Self::OverQuota(excess) => excess.fmt(f),
+            Self::TooManyLeases { user, max } => {
+                let leases = text::count(*max as usize, "lease");
+                write!(f, "{user} may have at most {leases} at once.")
+            }
             Self::GpuBusy => f.write_str("Another operation is changing a GPU that it needs."),
             Self::NoRoom {
                 shortage,
@@ -96,6 +121,10 @@ impl fmt::Display for Shortage {
             Self::EarlierRequest => {
                 f.write_str("The free capacity is reserved for an earlier request.")
             }
+            Self::Booked => f.write_str(
+                "The free capacity is booked before this lease would end. A shorter lease may fit.",
+            ),
+            Self::BookedPlacesHeld => f.write_str("The booked capacity is still in use."),
             Self::MpsInUse { owner } => {
                 write!(f, "MPS serves one user at a time, and {owner} has it.")
             }

@@ -5,6 +5,7 @@ mod allocator;
 mod node;
 mod queue;
 mod quotas;
+mod whole_gpus;
 
 #[allow(dead_code)]
 #[path = "../planning/support.rs"]

@@ -65,6 +65,9 @@ impl Node {
             reason: None,
             granted_at_ms: self.now_ms,
             expires_at_ms: self.now_ms + HOUR_MS,
+            renewals: 0,
+            latest_end_ms: None,
+            release_at_ms: None,
             tether: None,
         });
     }

@@ -21,6 +21,7 @@ pub(super) enum EndReason {
     DeviceGone,
     ProcessExited,
     LeaseExpired,
+    LimitReached,
     WaitExpired,
     /// The request must not wait, and its client is no longer being answered.
     ClientGone,
@@ -32,6 +33,7 @@ impl fmt::Display for EndReason {
             Self::DeviceGone => "its device no longer exists",
             Self::ProcessExited => "its process has ended",
             Self::LeaseExpired => "it has expired",
+            Self::LimitReached => "it has reached the longest time that its owner may have",
             Self::WaitExpired => "it was not granted in time",
             Self::ClientGone => "its client is no longer waiting for it",
         })
@@ -174,7 +176,8 @@ impl LeaseManager {
         let now_ms = self.clock.now_ms();
         for lease in &mut ledger.leases {
             if lease.tether.is_some() && lease.expires_at_ms < now_ms + EXTENSION_MS {
-                lease.expires_at_ms = now_ms + 2 * EXTENSION_MS;
+                lease.expires_at_ms =
+                    (now_ms + 2 * EXTENSION_MS).min(lease.latest_end_ms.unwrap_or(u64::MAX));
             }
             if let Some(uuid) = Device::of(lease).uuid(gpus) {
                 lease.variables.insert(DEVICE_VARIABLE.into(), uuid.clone());
@@ -261,6 +264,9 @@ fn why_ended(lease: &Lease, gone: &[Device<'_>], now_ms: u64) -> Option<EndReaso
     }
     match &lease.tether {
         Some(process) if !is_running(process) => Some(EndReason::ProcessExited),
+        Some(_) if lease.latest_end_ms.is_some_and(|ms| ms <= now_ms) => {
+            Some(EndReason::LimitReached)
+        }
         None if lease.expires_at_ms <= now_ms => Some(EndReason::LeaseExpired),
         _ => None,
     }

@@ -111,13 +111,18 @@ impl LeaseManager {
             if ledger.waiting_request(&request.id).is_none()
                 || self.why_dropped(request, now_ms).is_some()
                 || ledger
-                    .excess(&request.owners, &job.grants, now_ms)
+                    .excess_during(request, &job.grants, &request.time(now_ms))
                     .is_some()
             {
                 return Err(stale());
             }
             ledger.waiting.retain(|other| other.id != request.id);
-            for lease in leases {
+            ledger.remove_booked_time(&request.id);
+            for mut lease in leases {
+                if lease.tether.is_some() {
+                    let max_ms = ledger.limits_of(&lease.owner).max_duration_ms;
+                    lease.latest_end_ms = max_ms.map(|ms| now_ms.saturating_add(ms));
+                }
                 if !still_fits(ledger, gpus, &lease, now_ms) {
                     return Err(stale());
                 }
@@ -173,6 +178,9 @@ impl LeaseManager {
             granted_at_ms: now_ms,
             expires_at_ms: request.term.end(now_ms),
             tether: request.tether.clone().filter(|process| process.keeps_lease),
+            renewals: 0,
+            latest_end_ms: None,
+            release_at_ms: None,
         }
     }
 
@@ -201,7 +209,7 @@ fn available_device<'a>(grant: &Grant, gpus: &'a [Gpu]) -> Result<&'a str, Probl
     }
     let place = grant.place.as_ref();
     let is_available = match grant.way {
-        SharingMode::Instance => grant.holds(gpu).is_empty(),
+        SharingMode::Instance => grant.holds(gpu).is_empty() && (place.is_some() || gpu.on_demand),
         SharingMode::Mps | SharingMode::TimeSlicing => gpu.holds_on(place).any(Hold::is_share),
     };
     if !is_available {
@@ -210,11 +218,16 @@ fn available_device<'a>(grant: &Grant, gpus: &'a [Gpu]) -> Result<&'a str, Probl
     grant.device(gpu).ok_or_else(stale)
 }
 
-/// A seat may have been taken since the decision, or the device's sharing changed.
+/// Since the decision, the place may have been booked, a seat taken, or the device's sharing changed.
 fn still_fits(ledger: &Ledger, gpus: &[Gpu], lease: &Lease, now_ms: u64) -> bool {
     let has_seat = || ledger.has_seat(gpus, &lease.grant, &lease.owner, now_ms);
     match lease.grant.way {
-        SharingMode::Instance => true,
+        SharingMode::Instance => {
+            let time = now_ms..lease.expires_at_ms;
+            ledger
+                .booking_in_the_way(gpus, &lease.grant, &time, &lease.request)
+                .is_none()
+        }
         SharingMode::TimeSlicing => has_seat(),
         SharingMode::Mps => {
             has_seat()

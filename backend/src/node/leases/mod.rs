@@ -10,11 +10,14 @@
 //! commands take turns (`command_lock.rs`). Releasing and renewing wait for neither lock.
 
 mod backoff;
+mod booking_starts;
+mod bookings;
 mod command_lock;
 mod dispatch;
 mod expiry;
 mod grants;
 mod jobs;
+mod limits;
 mod mps;
 mod mps_control;
 mod owners;
@@ -25,6 +28,7 @@ mod release;
 mod requests;
 mod reshape;
 mod settings;
+mod terms;
 mod unserved;
 
 use std::collections::{HashMap, HashSet};
@@ -33,11 +37,14 @@ use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
 use migdeck_shared::api::{Actor, Entry, EntryKind};
-use migdeck_shared::capacity::{EndedRequest, Lease, Ledger, OwningProcess, Request};
+use migdeck_shared::capacity::{
+    self, DEVICE_VARIABLE, EndedRequest, FreeSize, Lease, Ledger, OwningProcess, Request,
+};
 use migdeck_shared::{Gpu, GpuId, Problem, QueuedChangeId, RequestId};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+pub use owners::MAX_LEASES_PER_REQUEST;
 pub use queued_changes::{NewQueuedChange, Queued};
 pub use unserved::RoleChange;
 
@@ -54,8 +61,6 @@ use backoff::Backoff;
 use jobs::Jobs;
 
 const ROUND_INTERVAL: Duration = Duration::from_millis(500);
-/// The environment variable that gives a process its lease's device.
-const DEVICE_VARIABLE: &str = "CUDA_VISIBLE_DEVICES";
 
 pub struct LeaseManager {
     executor: Arc<Executor>,
@@ -142,12 +147,24 @@ impl LeaseManager {
         Ok(ledger)
     }
 
+    /// What could be leased now, for `duration_ms`.
+    pub fn free_sizes(&self, duration_ms: u64) -> Result<Vec<FreeSize>, Problem> {
+        let View { ledger, gpus } = self.view()?;
+        Ok(capacity::free_sizes(
+            &gpus,
+            &ledger,
+            self.clock.now_ms(),
+            duration_ms,
+        ))
+    }
+
     /// Removes what has expired, applies the queued changes that are ready, and grants the requests
     /// that fit. In a daemon, that work may still be running when this returns.
     pub fn run_round(self: &Arc<Self>) -> Result<(), Problem> {
         let ledger = self.store.ledger()?;
-        let has_queue = !ledger.waiting.is_empty() || !ledger.queued.is_empty();
-        if !has_queue
+        let has_queue = |ledger: &Ledger| !ledger.waiting.is_empty() || !ledger.queued.is_empty();
+        if !has_queue(&ledger)
+            && ledger.bookings.is_empty()
             && ledger.leases.is_empty()
             && ledger.mps_groups.is_empty()
             && ledger.shares.is_empty()
@@ -156,7 +173,8 @@ impl LeaseManager {
         }
         let _command_lock = self.lock_for_command()?;
         self.remove_expired(&self.decision_lock.lock())?;
-        if has_queue {
+        self.advance_bookings()?;
+        if has_queue(&*self.store.ledger()?) {
             self.require_writable_store()?;
             self.advance_queued_changes(None)?;
             self.serve_queue(None)?;
@@ -206,7 +224,8 @@ impl LeaseManager {
         let now_ms = self.clock.now_ms();
         for gpu in &mut gpus {
             ledger.apply_holds_to(gpu, now_ms);
-            gpu.on_demand &= !gpu.read_only;
+            // Leasing a whole GPU changes nothing on it, so it may be read-only.
+            gpu.on_demand &= !gpu.read_only || gpu.device(None).is_some();
         }
         Ok(View { ledger, gpus })
     }

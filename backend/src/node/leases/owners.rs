@@ -2,15 +2,17 @@
 
 use migdeck_shared::api::{Actor, LeaseRequest, Method};
 use migdeck_shared::capacity::Person;
+use migdeck_shared::limits::MAX_GPUS;
 use migdeck_shared::{Problem, text};
 
 use super::LeaseManager;
 
-const MAX_LEASES_PER_REQUEST: usize = 512;
+pub const MAX_LEASES_PER_REQUEST: usize = 512;
 const MAX_NAME_CHARS: usize = 64;
 
 impl LeaseManager {
-    /// One owner for each lease: the named users first, and the caller for the rest.
+    /// One owner for each lease: the named users first, and the caller for the rest. Each whole GPU is a
+    /// lease of its own.
     pub(super) fn owners(
         &self,
         actor: &Actor,
@@ -38,7 +40,21 @@ impl LeaseManager {
             }
         }
         owners.resize(lease_count, caller);
-        Ok(owners)
+        let Some(gpus) = asked.gpus.map(usize::from) else {
+            return Ok(owners);
+        };
+        if !(1..=MAX_GPUS).contains(&(gpus * lease_count)) {
+            return Err(Problem::bad_request(
+                format!(
+                    "The number of whole GPUs must be from 1 to {MAX_GPUS}, for all users together."
+                ),
+                "Ask for a number in that range.",
+            ));
+        }
+        Ok(owners
+            .into_iter()
+            .flat_map(|owner| vec![owner; gpus])
+            .collect())
     }
 
     /// Under sudo, the lease has the user's name but root's uid, because its processes are root's.

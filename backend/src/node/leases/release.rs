@@ -4,15 +4,18 @@
 //! `target` is what the user typed: the id of a lease, a request or a queued change, or the UUID of
 //! a device.
 
+use std::slice::from_ref;
 use std::time::Duration;
 
 use jiff::SignedDuration;
 use migdeck_shared::api::{Actor, Entry};
-use migdeck_shared::capacity::{Lease, Ledger, QueuedChange, SharingMode, Term, UnservedOutcome};
+use migdeck_shared::capacity::{
+    Lease, Ledger, Person, QueuedChange, SharingMode, Term, UnservedOutcome,
+};
 use migdeck_shared::{Code, Gpu, LeaseId, Problem, text};
 
 use super::queued_changes::would_destroy;
-use super::requests::validate_term;
+use super::terms::{require_within_limit, validate_term};
 use super::unserved::record_unserved;
 use super::{LeaseManager, describe_lease, in_lock_order, mps, record_end};
 use crate::error_chain;
@@ -25,10 +28,46 @@ impl LeaseManager {
     /// Ends leases, or cancels a waiting request or a queued change. Instances stay until their
     /// place is needed, and no process is touched. Returns the summary.
     pub fn release(&self, actor: &Actor, target: &str) -> Result<String, Problem> {
+        self.release_with(actor, |ledger, entries| {
+            self.remove_target(ledger, entries, actor, target)
+        })
+    }
+
+    /// Ends all the leases of `users`, or else of the actor, and cancels the requests that wait only
+    /// for them.
+    pub fn release_all(&self, actor: &Actor, users: &[String]) -> Result<String, Problem> {
+        let mut names: Vec<String> = users
+            .iter()
+            .map(|name| Actor::person(name.trim()))
+            .collect();
+        if names.is_empty() {
+            names.push(Actor::person(&actor.name));
+        }
+        let is_named = |owner: &Person| names.contains(&Actor::person(&owner.name));
+        self.release_with(actor, |ledger, entries| {
+            let leases = ledger
+                .live_leases(self.clock.now_ms())
+                .filter(|lease| is_named(&lease.owner));
+            let requests = ledger.waiting.iter().filter(|request| {
+                request.owners.iter().all(is_named) && ledger.booked_time(&request.id).is_none()
+            });
+            let mut targets: Vec<String> = requests.map(|request| request.id.to_string()).collect();
+            targets.extend(leases.map(|lease| lease.id.to_string()));
+            targets
+                .iter()
+                .try_for_each(|target| self.remove_target(ledger, entries, actor, target))
+        })
+    }
+
+    fn release_with(
+        &self,
+        actor: &Actor,
+        remove: impl FnOnce(&mut Ledger, &mut Vec<Entry>) -> Result<(), Problem>,
+    ) -> Result<String, Problem> {
         actor.role.may_lease()?;
         let mut gpus = Vec::new();
         let summary = self.store.change_ledger(|ledger, entries| {
-            self.remove_target(ledger, entries, actor, target)?;
+            remove(ledger, entries)?;
             gpus.extend(entries.iter().filter_map(|entry| entry.gpu.clone()));
             Ok(summarise(entries, "Released"))
         })?;
@@ -54,6 +93,9 @@ impl LeaseManager {
         actor: &Actor,
         target: &str,
     ) -> Result<(), Problem> {
+        if self.cancel_booking(ledger, entries, actor, target)? {
+            return Ok(());
+        }
         if let Some(position) = ledger
             .waiting
             .iter()
@@ -122,17 +164,23 @@ impl LeaseManager {
         let gpus = self.sampler.latest_gpus();
         self.store.change_ledger(|ledger, entries| {
             let ids = self.find_leases(ledger, actor, target)?;
-            for lease in ledger
-                .leases
-                .iter_mut()
-                .filter(|lease| ids.contains(&lease.id))
-            {
+            for position in 0..ledger.leases.len() {
+                let lease = &ledger.leases[position];
+                if !ids.contains(&lease.id) {
+                    continue;
+                }
                 // A duration never shortens a lease. Only an end time does.
                 let end_ms = match term {
                     Term::ForMs(_) => term.end(now_ms).max(lease.expires_at_ms),
                     Term::UntilMs(end_ms) => end_ms,
                 };
                 require_renewable(lease, end_ms, &ledger.queued, &gpus)?;
+                let is_extended = end_ms > lease.expires_at_ms;
+                if is_extended {
+                    require_extendable(lease, end_ms, ledger, &gpus, now_ms)?;
+                }
+                let lease = &mut ledger.leases[position];
+                lease.renewals += u32::from(is_extended);
                 lease.expires_at_ms = end_ms;
                 // A time of day would be in the daemon's time zone, which may not be the reader's.
                 let minutes_left = (end_ms - now_ms).div_ceil(60_000);
@@ -207,9 +255,79 @@ fn require_renewable(
     }
 }
 
+/// Checks the owner's limits and quotas, and the bookings, for the time that would be added.
+fn require_extendable(
+    lease: &Lease,
+    end_ms: u64,
+    ledger: &Ledger,
+    gpus: &[Gpu],
+    now_ms: u64,
+) -> Result<(), Problem> {
+    let owner = &lease.owner;
+    if let Some(max) = ledger.limits_of(owner).max_renewals
+        && lease.renewals >= max
+    {
+        return Err(Problem::new(
+            Code::OverQuota,
+            format!(
+                "The lease {} can't be renewed again: {} may have {} of each lease.",
+                lease.id,
+                owner.name,
+                text::count(max as usize, "renewal")
+            ),
+            "Request a new lease. Processes on this one keep running when it expires.",
+        ));
+    }
+    require_within_limit(end_ms - now_ms, owner, ledger)?;
+    let added = lease.expires_at_ms..end_ms;
+    if let Some(booked) = ledger.booking_in_the_way(gpus, &lease.grant, &added, &lease.request) {
+        return Err(Problem::new(
+            Code::Conflict,
+            format!(
+                "The place of the lease {} is booked ({}).",
+                lease.id, booked.id
+            ),
+            format!(
+                "The lease must end within {}. After that, request a new one.",
+                text::duration(booked.from_ms.saturating_sub(now_ms))
+            ),
+        ));
+    }
+    // Only a booking can be harmed. A quota that was lowered does not affect existing leases.
+    if ledger
+        .booked_during(&added, &lease.request)
+        .next()
+        .is_some()
+        && let Some(reason) = ledger.excess_of(
+            from_ref(owner),
+            from_ref(&lease.grant),
+            &added,
+            &lease.request,
+        )
+    {
+        return Err(Problem::new(
+            Code::OverQuota,
+            format!("The lease {} would overlap a booking. {reason}", lease.id),
+            "Give an end before the booking starts.",
+        ));
+    }
+    Ok(())
+}
+
 fn summarise(entries: &[Entry], verb: &str) -> String {
     match entries {
-        [only] => only.summary.clone(),
-        _ => format!("{verb} {}", text::count(entries.len(), "lease")),
+        [] => return "There was nothing to release".into(),
+        [only] => return only.summary.clone(),
+        _ => {}
     }
+    // Only the entry of a lease names a GPU.
+    let leases = entries.iter().filter(|entry| entry.gpu.is_some()).count();
+    let mut summary = format!("{verb} {}", text::count(leases, "lease"));
+    if leases < entries.len() {
+        summary += &format!(
+            ", and cancelled {}",
+            text::count(entries.len() - leases, "request")
+        );
+    }
+    summary
 }

@@ -3,16 +3,19 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use migdeck_shared::api::{Actor, DEFAULT_LEASE_MS, Entry, LeaseRequest, RequestStatus};
-use migdeck_shared::capacity::{self, Lease, Ledger, Request, SharingMode, Size, Term, WaitReason};
-use migdeck_shared::{Code, Problem, RequestId, names};
+use migdeck_shared::api::{Actor, Entry, LeaseRequest, RequestStatus};
+use migdeck_shared::capacity::{
+    self, Allocator, Lease, Ledger, Request, SharingMode, Size, Term, WaitReason,
+};
+use migdeck_shared::{Code, Gpu, Problem, RequestId, names, text};
 
-use super::{LeaseManager, View, is_running, owning_process};
+use super::terms::choose_term;
+use super::{LeaseManager, View, bookings, is_running, owning_process};
 use crate::node::sampler::LiveState;
 use crate::{error_chain, random};
 
 const DAY_MS: u64 = 24 * 60 * 60 * 1000;
-const MAX_TERM_MS: u64 = 30 * DAY_MS;
+
 const MAX_WAIT_MS: u64 = 7 * DAY_MS;
 const MAX_WAITING_PER_USER: usize = 100;
 const MAX_PROFILE_CHARS: usize = 64;
@@ -33,13 +36,23 @@ impl LeaseManager {
         let _command_lock = self.lock_for_command()?;
         let View { ledger, gpus } = self.view()?;
         self.require_gpus()?;
-        let modes = possible_modes(&request, asked)?;
+        let times = bookings::times_of(asked, &request, request.asked_at_ms)?;
+        let modes = match times {
+            Some(_) => vec![SharingMode::Instance],
+            None => possible_modes(&request, asked)?,
+        };
         request.way = capacity::admit(&request, &modes, &gpus, &ledger).inspect_err(|problem| {
             if problem.code == Code::DoesNotFit && modes.contains(&SharingMode::Instance) {
                 self.record_unmet_demand(&request);
             }
         })?;
-        let offer = capacity::offer(&request, &gpus, &ledger);
+        if let Some(times) = times {
+            return self.book(&request, &times, View { ledger, gpus });
+        }
+        let mut offer = capacity::offer(&request, &gpus, &ledger);
+        if asked.term.is_none() {
+            offer = shorten_before_booking(&mut request, &gpus, &ledger).or(offer);
+        }
         self.enqueue(&request)?;
 
         let refusal = match self.serve_new_request(&request.id, asked.no_wait) {
@@ -81,13 +94,18 @@ impl LeaseManager {
             handled_by: None,
             ..request.clone()
         });
-        if leases.is_empty() && waiting.is_none() {
+        let mut bookings = ledger
+            .booked_times()
+            .filter(|(booking, time)| booking.id == *id || time.id == *id);
+        let booking = bookings.next().map(|(booking, _)| booking.clone());
+        if leases.is_empty() && waiting.is_none() && booking.is_none() {
             return Err(request_has_ended(&ledger, id));
         }
         Ok(RequestStatus {
             id: id.clone(),
             leases,
             waiting,
+            booking,
             offer: None,
         })
     }
@@ -109,8 +127,9 @@ impl LeaseManager {
             ));
         }
         let now_ms = self.clock.now_ms();
-        let term = asked.term.unwrap_or(Term::ForMs(DEFAULT_LEASE_MS));
-        validate_term(term, now_ms)?;
+        let owners = self.owners(actor, asked)?;
+        let start_ms = asked.from_ms.unwrap_or(now_ms);
+        let term = choose_term(asked.term, start_ms, &owners, &*self.store.ledger()?)?;
         let gives_up_at_ms = match term {
             Term::UntilMs(end_ms) => end_ms.min(now_ms + MAX_WAIT_MS),
             Term::ForMs(_) => now_ms + MAX_WAIT_MS,
@@ -118,7 +137,7 @@ impl LeaseManager {
         Ok(Request {
             id: new_request_id()?,
             actor: actor.clone(),
-            owners: self.owners(actor, asked)?,
+            owners,
             size,
             way: SharingMode::Instance,
             sm_percent: asked.sm_percent,
@@ -223,34 +242,49 @@ pub(super) fn new_request_id() -> Result<RequestId, Problem> {
     Ok(RequestId(format!("r{}", random::hex::<4>()?)))
 }
 
-pub(super) fn validate_term(term: Term, now_ms: u64) -> Result<(), Problem> {
-    let end_ms = term.end(now_ms);
-    if end_ms <= now_ms {
-        return Err(Problem::bad_request(
-            "The end time has passed.",
-            "Give a time in the future. A date without a time means the start of that day.",
-        ));
-    }
-    if end_ms > now_ms + MAX_TERM_MS {
-        return Err(Problem::bad_request(
-            "A lease must end within the next 30 days.",
-            "Give an earlier end time, and renew the lease if you need it for longer.",
-        ));
-    }
-    Ok(())
-}
-
 fn requested_size(asked: &LeaseRequest) -> Result<Size, Problem> {
-    match (&asked.memory, &asked.profile) {
-        (Some(memory), None) => Ok(Size::MemoryMib(names::parse_memory(memory)?)),
-        (None, Some(profile)) => Ok(Size::Profile(
+    match (&asked.memory, &asked.profile, asked.gpus) {
+        (Some(memory), None, None) => Ok(Size::MemoryMib(names::parse_memory(memory)?)),
+        (None, Some(profile), None) => Ok(Size::Profile(
             profile.trim().chars().take(MAX_PROFILE_CHARS).collect(),
         )),
+        (None, None, Some(_)) => {
+            if asked.way.is_some_and(|way| way != SharingMode::Instance)
+                || asked.sm_percent.is_some()
+            {
+                return Err(Problem::bad_request(
+                    "Whole GPUs are not shared with other leases.",
+                    "For a seat on a shared device, give a memory size instead.",
+                ));
+            }
+            Ok(Size::whole_gpu())
+        }
         _ => Err(Problem::bad_request(
-            "A request needs either a memory size or a profile.",
-            "Give exactly one of them, such as --memory 10G or --profile 1g.10gb.",
+            "A request needs either a memory size or a profile, or else a number of whole GPUs.",
+            "Give exactly one of them, such as --memory 10G, --profile 1g.10gb or --gpus 2.",
         )),
     }
+}
+
+/// Ends a lease of the default length where a booking starts, if it fits no other way. Returns the
+/// note for the user. A command's lease is not shortened, because the command would run on.
+fn shorten_before_booking(request: &mut Request, gpus: &[Gpu], ledger: &Ledger) -> Option<String> {
+    if ledger.bookings.is_empty()
+        || request
+            .tether
+            .as_ref()
+            .is_some_and(|process| process.keeps_lease)
+    {
+        return None;
+    }
+    let now_ms = request.asked_at_ms;
+    let end_ms = Allocator::now(gpus, ledger, now_ms).end_before_booking(request, ledger)?;
+    request.term = Term::UntilMs(end_ms);
+    request.gives_up_at_ms = end_ms;
+    Some(format!(
+        "The lease is shortened to {}, because the capacity is booked from then on.",
+        text::duration(end_ms - now_ms)
+    ))
 }
 
 /// The sharing modes that the request allows, from the most isolation to the least.

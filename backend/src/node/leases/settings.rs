@@ -112,7 +112,7 @@ impl LeaseManager {
         Ok(summary)
     }
 
-    fn change_setting(
+    pub(super) fn change_setting(
         &self,
         actor: &Actor,
         gpu: Option<&GpuId>,
@@ -226,17 +226,22 @@ fn replace_share(
     Ok(summary)
 }
 
-fn validate_quota(quota: &Quota) -> Result<(), Problem> {
-    if let Subject::User { name } | Subject::Group { name } = &quota.subject
+pub(super) fn validate_subject(subject: &Subject) -> Result<(), Problem> {
+    if let Subject::User { name } | Subject::Group { name } = subject
         && (name.is_empty()
             || name.len() > MAX_SUBJECT_NAME_BYTES
             || name.contains(text::is_unsafe))
     {
         return Err(Problem::bad_request(
-            "A quota needs the name of its user or group.",
+            "A quota or a limit needs the name of its user or group.",
             "Give a name of at most 64 characters.",
         ));
     }
+    Ok(())
+}
+
+fn validate_quota(quota: &Quota) -> Result<(), Problem> {
+    validate_subject(&quota.subject)?;
     if let (Some(share_mib), Some(max_mib)) = (quota.share_mib, quota.max_mib)
         && share_mib > max_mib
     {

@@ -32,10 +32,20 @@ pub struct RoleChange<'a> {
 }
 
 impl RoleChange<'_> {
-    /// Cancels the waiting requests and the queued changes that the new role does not allow.
+    /// Cancels the bookings, the waiting requests and the queued changes that the new role does not allow.
     /// Leases that have been granted stay, because a job may be using them.
     pub fn cancel_forbidden_work(&self, ledger: &mut Ledger, entries: &mut Vec<Entry>) {
         if self.new_role.may_lease().is_err() {
+            for booking in ledger
+                .bookings
+                .extract_if(.., |booking| (self.is_affected)(&booking.actor))
+            {
+                entries.push(self.entry(&format!(
+                    "the booking {} of {}",
+                    booking.id,
+                    booking.describe()
+                )));
+            }
             let requests: Vec<Request> = ledger
                 .waiting
                 .extract_if(.., |request| (self.is_affected)(&request.actor))

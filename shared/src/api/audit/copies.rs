@@ -149,6 +149,7 @@ fn understood_part(json: &Value) -> serde_json::Result<Entry> {
         sets_cordon: field(json, "sets_cordon").unwrap_or_default(),
         granted_lease: field(json, "granted_lease"),
         ended_queued_change: field(json, "ended_queued_change"),
+        booking_at_risk: field(json, "booking_at_risk"),
         origin: Some(Origin::deserialize(&json["origin"])?),
         hash: field(json, "hash").unwrap_or_default(),
     })

@@ -1,0 +1,335 @@
+//! Making and cancelling bookings. `booking_starts.rs` turns them into leases.
+
+use std::ops::Range;
+
+use jiff::tz::TimeZone;
+use migdeck_shared::api::{Actor, Entry, LeaseRequest, RequestStatus};
+use migdeck_shared::capacity::{
+    BookedTime, Booking, BookingConflict, BookingPlanner, BookingTimes, Grant, Ledger, Repeat,
+    Request, SharingMode, WaitReason,
+};
+use migdeck_shared::{Code, Gpu, Problem, RequestId, text};
+
+use super::{LeaseManager, View};
+use crate::{clock, random};
+
+const DAY_MS: u64 = 24 * 60 * 60 * 1000;
+const DEFAULT_REPEAT_MS: u64 = 12 * 7 * DAY_MS;
+const MAX_WEEKS_AHEAD: u64 = 27;
+/// A start that has just passed counts as now, because the client's clock or its typing was slow.
+const START_TOLERANCE_MS: u64 = 60 * 1000;
+const MAX_BOOKINGS_PER_USER: usize = 100;
+/// The number of leases in all booked times together.
+const MAX_BOOKED_LEASES: usize = 20_000;
+
+impl LeaseManager {
+    /// Books all of the request's times, or none.
+    pub(super) fn book(
+        &self,
+        request: &Request,
+        times: &BookingTimes,
+        view: View,
+    ) -> Result<RequestStatus, Problem> {
+        let id = RequestId(format!("b{}", random::hex::<4>()?));
+        let mut gpus = view.gpus;
+        let now_ms = self.clock.now_ms();
+        let result = self.store.change_ledger(|ledger, entries| {
+            for gpu in &mut gpus {
+                ledger.apply_holds_to(gpu, now_ms);
+            }
+            require_room_in_ledger(ledger, request, times)?;
+            let planner = BookingPlanner {
+                gpus: &gpus,
+                ledger,
+                now_ms,
+            };
+            let placed = match planner.place_all(request, times) {
+                Ok(placed) => placed,
+                Err(conflict) => return Ok(Err(conflict)),
+            };
+            let booking = new_booking(id, request, times, placed)?;
+            entries.push(Entry {
+                reason: request.reason.clone(),
+                ..self.entry(
+                    &request.actor,
+                    booked_summary(&booking, &times.time_zone),
+                    None,
+                )
+            });
+            ledger.bookings.push(booking.clone());
+            Ok(Ok(booking))
+        })?;
+        match result {
+            Ok(booking) => {
+                self.wake.notify_one();
+                Ok(RequestStatus {
+                    id: booking.id.clone(),
+                    leases: Vec::new(),
+                    waiting: None,
+                    booking: Some(booking),
+                    offer: None,
+                })
+            }
+            // The search for another time may take a while, so it runs outside the transaction.
+            Err(conflict) => Err(self.refusal(request, times, &conflict, &gpus)?),
+        }
+    }
+
+    fn refusal(
+        &self,
+        request: &Request,
+        times: &BookingTimes,
+        conflict: &BookingConflict,
+        gpus: &[Gpu],
+    ) -> Result<Problem, Problem> {
+        let planner = BookingPlanner {
+            gpus,
+            ledger: &*self.store.ledger()?,
+            now_ms: self.clock.now_ms(),
+        };
+        let zone = &times.time_zone;
+        let nearest_ms = planner.nearest_start(request, times, conflict);
+        let remedy = match nearest_ms {
+            Some(start_ms) => {
+                let time = times.moved_to(start_ms).first;
+                format!(
+                    "The nearest time that works is {}.",
+                    describe_time(&time, zone)
+                )
+            }
+            None => "No time near it works either. Ask for less, or for a shorter time.".into(),
+        };
+        let code = match conflict.reason {
+            WaitReason::NoRoom { .. } => Code::NoRoom,
+            _ => Code::OverQuota,
+        };
+        let when = describe_time(&conflict.time, zone);
+        let message = format!("{request} can't be booked for {when}. {}", conflict.reason);
+        Ok(Problem::new(code, message, remedy))
+    }
+
+    /// Cancels a booking, or one of its times. Returns false if `target` is the id of neither.
+    pub(super) fn cancel_booking(
+        &self,
+        ledger: &mut Ledger,
+        entries: &mut Vec<Entry>,
+        actor: &Actor,
+        target: &str,
+    ) -> Result<bool, Problem> {
+        let named: Vec<(&Booking, &BookedTime)> = ledger
+            .booked_times()
+            .filter(|(booking, time)| booking.id == target || time.id == target)
+            .collect();
+        let Some((booking, _)) = named.first() else {
+            return Ok(false);
+        };
+        // One student must not cancel the whole class's booking.
+        let mut managers = vec![booking.actor.name.as_str()];
+        if booking
+            .owners
+            .iter()
+            .all(|owner| *owner == booking.owners[0])
+        {
+            managers.extend(booking.owners.first().map(|owner| owner.name.as_str()));
+        }
+        actor.may_manage_leases_of(&managers)?;
+        let mut summary = format!("Cancelled the booking {target} of {}", booking.describe());
+        if named.len() > 1 {
+            summary += &format!(", {}", text::count(named.len(), "time"));
+        }
+        entries.push(self.entry(actor, summary, None));
+        let ids: Vec<RequestId> = named.iter().map(|(_, time)| time.id.clone()).collect();
+        for id in &ids {
+            ledger.remove_booked_time(id);
+        }
+        ledger.waiting.retain(|request| !ids.contains(&request.id));
+        Ok(true)
+    }
+}
+
+/// The times that a request asks to book, or `None` if it is for now.
+pub(super) fn times_of(
+    asked: &LeaseRequest,
+    request: &Request,
+    now_ms: u64,
+) -> Result<Option<BookingTimes>, Problem> {
+    if asked.repeat.is_none() && asked.repeat_until_ms.is_some() {
+        return Err(Problem::bad_request(
+            "The booking has an end for its repeats, but it does not repeat.",
+            "Say whether it repeats daily or weekly.",
+        ));
+    }
+    let Some(from_ms) = asked.from_ms else {
+        return match asked.repeat {
+            Some(_) => Err(Problem::bad_request(
+                "Only a booking can repeat.",
+                "Give the time at which it first starts.",
+            )),
+            None => Ok(None),
+        };
+    };
+    if asked.way.is_some_and(|way| way != SharingMode::Instance) || asked.sm_percent.is_some() {
+        return Err(Problem::bad_request(
+            "A seat on a shared device can't be booked.",
+            "Book an instance or a whole GPU.",
+        ));
+    }
+    if from_ms.saturating_add(START_TOLERANCE_MS) < now_ms {
+        return Err(Problem::bad_request(
+            "The booking's start has passed.",
+            "Give a start in the future, or none for a lease that starts now.",
+        ));
+    }
+    let first = request.time(from_ms);
+    let repeat_end_ms = asked
+        .repeat_until_ms
+        .unwrap_or(from_ms.saturating_add(DEFAULT_REPEAT_MS));
+    let last_start_ms = if asked.repeat.is_some() {
+        repeat_end_ms.max(from_ms)
+    } else {
+        from_ms
+    };
+    if last_start_ms > now_ms + MAX_WEEKS_AHEAD * 7 * DAY_MS {
+        return Err(Problem::bad_request(
+            format!(
+                "A booking and its repeats must start within the next {MAX_WEEKS_AHEAD} weeks."
+            ),
+            "Give an earlier start, or end the repeats earlier.",
+        ));
+    }
+    if let Some(repeat) = asked.repeat {
+        validate_repeat(repeat, &first, repeat_end_ms)?;
+    }
+    Ok(Some(BookingTimes {
+        first,
+        repeat: asked.repeat.map(|repeat| (repeat, repeat_end_ms)),
+        time_zone: match &asked.time_zone {
+            Some(name) => clock::time_zone(name)?,
+            None => TimeZone::system(),
+        },
+    }))
+}
+
+fn validate_repeat(repeat: Repeat, first: &Range<u64>, end_ms: u64) -> Result<(), Problem> {
+    if first.end - first.start >= repeat.days() * DAY_MS {
+        return Err(Problem::bad_request(
+            format!(
+                "A {} booking must end before its next repeat starts.",
+                repeat.label()
+            ),
+            "Give the end of the first time as its end, and the end of the repeats separately.",
+        ));
+    }
+    if end_ms <= first.start {
+        return Err(Problem::bad_request(
+            "The repeats end before the booking starts.",
+            "Give a later end for the repeats.",
+        ));
+    }
+    Ok(())
+}
+
+fn require_room_in_ledger(
+    ledger: &Ledger,
+    request: &Request,
+    times: &BookingTimes,
+) -> Result<(), Problem> {
+    let own = ledger
+        .bookings
+        .iter()
+        .filter(|booking| request.actor.is_named(&booking.actor.name));
+    if own.count() >= MAX_BOOKINGS_PER_USER {
+        return Err(Problem::new(
+            Code::TooMany,
+            format!("You have {MAX_BOOKINGS_PER_USER} bookings."),
+            "Cancel some, or use repeats instead of single bookings.",
+        ));
+    }
+    let booked: usize = ledger
+        .booked_times()
+        .map(|(_, time)| time.grants.len())
+        .sum();
+    if booked + times.each().len() * request.owners.len() > MAX_BOOKED_LEASES {
+        return Err(Problem::new(
+            Code::TooMany,
+            format!(
+                "A node keeps at most {MAX_BOOKED_LEASES} booked leases, counting each repeat."
+            ),
+            "End the repeats earlier, or cancel other bookings.",
+        ));
+    }
+    Ok(())
+}
+
+fn new_booking(
+    id: RequestId,
+    request: &Request,
+    times: &BookingTimes,
+    placed: Vec<(Range<u64>, Vec<Grant>)>,
+) -> Result<Booking, Problem> {
+    if placed
+        .iter()
+        .flat_map(|(_, grants)| grants)
+        .any(|grant| grant.compute.is_some())
+    {
+        return Err(Problem::bad_request(
+            "A compute instance of a split instance can't be booked.",
+            "Book a whole instance.",
+        ));
+    }
+    let booked = (1..)
+        .zip(placed)
+        .map(|(number, (time, grants)): (u32, _)| BookedTime {
+            id: match times.repeat {
+                Some(_) => RequestId(format!("{id}-{number}")),
+                None => id.clone(),
+            },
+            from_ms: time.start,
+            until_ms: time.end,
+            grants,
+            risk: None,
+        });
+    Ok(Booking {
+        times: booked.collect(),
+        id,
+        actor: request.actor.clone(),
+        owners: request.owners.clone(),
+        size: request.size.clone(),
+        reason: request.reason.clone(),
+        repeat: times.repeat.map(|(repeat, _)| repeat),
+    })
+}
+
+fn booked_summary(booking: &Booking, zone: &TimeZone) -> String {
+    let mut summary = format!("Booked {} as {}", booking.describe(), booking.id);
+    if let Some(first) = booking.times.first() {
+        summary += &format!(
+            ", for {}",
+            describe_time(&(first.from_ms..first.until_ms), zone)
+        );
+    }
+    if let Some(repeat) = booking.repeat {
+        summary += &format!(
+            ", {}, {}",
+            repeat.label(),
+            text::count(booking.times.len(), "time")
+        );
+    }
+    summary
+}
+
+/// "Tue 2026-03-10 14:00 to 16:00 CET".
+pub(super) fn describe_time(time: &Range<u64>, zone: &TimeZone) -> String {
+    let [start, end] =
+        [time.start, time.end].map(|ms| clock::timestamp(ms).to_zoned_datetime(zone.clone()));
+    let end_format = if start.date() == end.date() {
+        "%H:%M %Z"
+    } else {
+        "%a %Y-%m-%d %H:%M %Z"
+    };
+    format!(
+        "{} to {}",
+        start.strftime("%a %Y-%m-%d %H:%M"),
+        end.strftime(end_format)
+    )
+}

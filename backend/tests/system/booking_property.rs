@@ -1,0 +1,236 @@
+//! Seeded random requests, bookings, renewals, releases, restarts and clock jumps, through the real
+//! lease manager, executor and store.
+
+use std::collections::BTreeMap;
+
+use fastrand::Rng;
+use migdeck::clock::Clock;
+use migdeck::node::sampler::LiveState;
+use migdeck::wiring::Node;
+use migdeck_shared::api::{LeaseRequest, Role};
+use migdeck_shared::capacity::*;
+use migdeck_shared::{Gpu, Place, RequestId};
+
+use crate::bookings::{HOUR_MS, MINUTE_MS, member};
+use crate::lease_expiry::set_on_demand;
+use crate::rig::{Rig, actor};
+
+const USERS: [&str; 4] = ["ana", "bo", "chen", "dara"];
+const MAX_GB: u64 = 48;
+const MAX_LEASES: usize = 3;
+const START_MS: u64 = 1_900_000_000_000;
+
+/// A booked time that migdeck has accepted, and has neither granted nor been told to cancel.
+struct Promise {
+    user: &'static str,
+    from_ms: u64,
+    until_ms: u64,
+    leases: usize,
+}
+
+struct World {
+    rig: Rig,
+    node: Node,
+    rng: Rng,
+    promises: BTreeMap<RequestId, Promise>,
+    kept_promises: usize,
+    refused_bookings: usize,
+}
+
+impl World {
+    fn new(seed: u64) -> Self {
+        let rig = Rig::new(&["a30: 2g.12gb@0", "a30: 1g.6gb@1", "a30: off", "a30: off"]);
+        let node = rig.node_with_clock(rig.simulated(), Clock::manual(START_MS));
+        set_on_demand(&node);
+        let admin = actor(Role::Admin);
+        let quota = Quota {
+            subject: Subject::Default {},
+            share_mib: None,
+            max_mib: Some(migdeck_shared::names::parse_memory(&format!("{MAX_GB}G")).unwrap()),
+        };
+        node.leases.set_quota(&admin, &quota).unwrap();
+        let limits = LeaseLimits {
+            max_leases: Some(MAX_LEASES as u32),
+            ..LeaseLimits::none(Subject::Default {})
+        };
+        node.leases.set_limits(&admin, &limits).unwrap();
+        Self {
+            rig,
+            node,
+            rng: Rng::with_seed(seed),
+            promises: BTreeMap::new(),
+            kept_promises: 0,
+            refused_bookings: 0,
+        }
+    }
+
+    fn now_ms(&self) -> u64 {
+        self.node.clock.now_ms()
+    }
+
+    fn random_request(&mut self) -> LeaseRequest {
+        let length_ms = self.rng.u64(1..16) * 15 * MINUTE_MS;
+        let term = (self.rng.u8(..5) > 0).then_some(Term::ForMs(length_ms));
+        let mut request = LeaseRequest {
+            term,
+            no_wait: self.rng.bool(),
+            ..LeaseRequest::default()
+        };
+        match self
+            .rng
+            .choice(["1g.6gb", "1g.6gb", "2g.12gb", "4g.24gb", ""])
+            .unwrap()
+        {
+            "" => request.gpus = Some(self.rng.u8(1..=2)),
+            profile => {
+                request.profile = Some(profile.into());
+                request.count = Some(self.rng.u16(1..=2));
+            }
+        }
+        request
+    }
+
+    fn book(&mut self, user: &'static str) {
+        let request = LeaseRequest {
+            from_ms: Some(self.now_ms() + self.rng.u64(..40) * 10 * MINUTE_MS),
+            repeat: (self.rng.u8(..6) == 0).then_some(Repeat::Daily),
+            ..self.random_request()
+        };
+        let Ok(status) = self.node.leases.request(&member(user), &request, None) else {
+            self.refused_bookings += 1;
+            return;
+        };
+        for time in status.booking.unwrap().times {
+            let promise = Promise {
+                user,
+                from_ms: time.from_ms,
+                until_ms: time.until_ms,
+                leases: time.grants.len(),
+            };
+            self.promises.insert(time.id, promise);
+        }
+    }
+
+    fn restart_at(&mut self, ms: u64) {
+        self.node = self
+            .rig
+            .node_with_clock(self.rig.simulated(), Clock::manual(ms));
+    }
+
+    fn take_turn(&mut self) {
+        let user = self.rng.choice(USERS).unwrap();
+        let lease = self.rng.choice(self.node.leases.ledger().unwrap().leases);
+        match (self.rng.u8(..20), lease) {
+            (0..4, _) => {
+                let request = self.random_request();
+                drop(self.node.leases.request(&member(user), &request, None));
+            }
+            (4..9, _) => self.book(user),
+            (9..11, Some(lease)) => {
+                let term = Term::ForMs(self.rng.u64(1..6) * HOUR_MS);
+                drop(
+                    self.node
+                        .leases
+                        .renew(&member(&lease.owner.name), &lease.id, term),
+                );
+            }
+            (11, Some(lease)) => {
+                self.node
+                    .leases
+                    .release(&member(&lease.owner.name), &lease.id)
+                    .unwrap();
+            }
+            (12, _) => {
+                if let Some((id, promise)) = self.promises.pop_last() {
+                    self.node
+                        .leases
+                        .release(&member(promise.user), &id)
+                        .unwrap();
+                }
+            }
+            (13, _) => self.restart_at(self.now_ms() + self.rng.u64(..6 * HOUR_MS)),
+            (14, _) => self.restart_at(self.now_ms() - self.rng.u64(..2 * HOUR_MS)),
+            _ => {
+                let starts = self.promises.values().map(|promise| promise.from_ms);
+                let next_start_ms = starts.filter(|&ms| ms > self.now_ms()).min();
+                let step_ms = self.rng.u64(..90 * MINUTE_MS);
+                let step_ms = next_start_ms.map_or(step_ms, |ms| step_ms.min(ms - self.now_ms()));
+                self.node
+                    .clock
+                    .advance(std::time::Duration::from_millis(step_ms));
+            }
+        }
+        self.node.leases.run_round().unwrap();
+    }
+
+    fn check(&mut self) {
+        let leases = self.node.leases.ledger().unwrap().leases;
+        let gpus: Vec<Gpu> = self.node.sampler.snapshot().gpus().cloned().collect();
+        let mut taken = [0_u8; 4];
+        for lease in &leases {
+            let index = lease.grant.gpu.index as usize;
+            let slices = slices_of(lease.grant.place.as_ref());
+            assert_eq!(taken[index] & slices, 0, "leased twice: {leases:#?}");
+            taken[index] |= slices;
+            assert_eq!(lease.grant.device(&gpus[index]), Some(lease.uuid.as_str()));
+        }
+        for user in USERS {
+            let own = leases.iter().filter(|lease| lease.owner.name == user);
+            let sizes: Vec<u32> = own
+                .map(|lease| slices_of(lease.grant.place.as_ref()).count_ones())
+                .collect();
+            assert!(sizes.len() <= MAX_LEASES, "{user}: {sizes:?}");
+            assert!(
+                6 * u64::from(sizes.iter().sum::<u32>()) <= MAX_GB,
+                "{user}: {sizes:?}"
+            );
+        }
+
+        let now_ms = self.now_ms();
+        self.promises.retain(|id, promise| {
+            let granted = Vec::from_iter(leases.iter().filter(|lease| lease.request == *id));
+            if granted.is_empty() {
+                assert!(
+                    now_ms < promise.from_ms || promise.until_ms <= now_ms,
+                    "{id} has not started at {now_ms}: {:#?}",
+                    self.node.leases.ledger()
+                );
+                return now_ms < promise.from_ms;
+            }
+            assert_eq!(granted.len(), promise.leases);
+            assert!(
+                granted
+                    .iter()
+                    .all(|lease| lease.expires_at_ms == promise.until_ms)
+            );
+            self.kept_promises += 1;
+            false
+        });
+    }
+}
+
+/// The memory slices of an A30 that a lease has, one bit each.
+fn slices_of(place: Option<&Place>) -> u8 {
+    let Some(place) = place else {
+        return 0b1111;
+    };
+    let size: u8 = place.profile[..1].parse().unwrap();
+    ((1 << size) - 1) << place.start
+}
+
+#[test]
+fn nothing_is_leased_twice_no_quota_is_passed_and_every_booking_starts_on_time() {
+    for seed in 1..=4 {
+        let mut world = World::new(seed);
+        for _ in 0..200 {
+            world.take_turn();
+            world.check();
+        }
+        let counts = (world.kept_promises, world.refused_bookings);
+        assert!(
+            counts.0 >= 10 && counts.1 >= 3,
+            "seed {seed} tried too little: {counts:?}"
+        );
+        assert_eq!([2, 3].map(|gpu| world.rig.shown(gpu)), ["off", "off"]);
+    }
+}

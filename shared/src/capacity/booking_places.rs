@@ -1,0 +1,184 @@
+//! Finding the places for a booking, and the nearest time at which there are some.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use super::booking::{BookingTimes, CHECK_AHEAD_MS};
+use super::{Allocator, BookedTime, Grant, Ledger, Request, Shortage, Term, WaitReason};
+use crate::{Gpu, Hold, Owner, Place, RequestId};
+
+const MINUTE_MS: u64 = 60 * 1000;
+/// How many other start times are tried for a booking that doesn't fit.
+const MAX_ALTERNATIVES: usize = 60;
+
+/// The state against which bookings are placed. [`Ledger::apply_holds_to`] must have been applied
+/// to `gpus`.
+#[derive(Clone, Copy)]
+pub struct BookingPlanner<'a> {
+    pub gpus: &'a [Gpu],
+    pub ledger: &'a Ledger,
+    pub now_ms: u64,
+}
+
+/// The first of a booking's times that doesn't fit.
+#[derive(Debug)]
+pub struct BookingConflict {
+    pub time: Range<u64>,
+    pub reason: WaitReason,
+}
+
+impl<'a> BookingPlanner<'a> {
+    /// The grants for each of the times, in order.
+    pub fn place_all(
+        &self,
+        request: &Request,
+        times: &BookingTimes,
+    ) -> Result<Vec<(Range<u64>, Vec<Grant>)>, BookingConflict> {
+        let place = |time: Range<u64>| match self.place(request, &time, None) {
+            Ok(grants) => Ok((time, grants)),
+            Err(reason) => Err(BookingConflict { time, reason }),
+        };
+        times.each().into_iter().map(place).collect()
+    }
+
+    /// The grants that a booked time would get if it started as planned. They are its own if those
+    /// are still good.
+    pub fn check(&self, request: &Request, booked: &BookedTime) -> Result<Vec<Grant>, WaitReason> {
+        let time = booked.from_ms.max(self.now_ms)..booked.until_ms;
+        self.place(request, &time, Some(&booked.grants))
+    }
+
+    fn place(
+        &self,
+        request: &Request,
+        time: &Range<u64>,
+        preferred: Option<&[Grant]>,
+    ) -> Result<Vec<Grant>, WaitReason> {
+        let mut allocator = self.free_during(request, time);
+        let grants = match preferred {
+            Some(grants) if allocator.can_grant(grants) => grants.to_vec(),
+            _ => allocator.allocate(&Request {
+                term: Term::UntilMs(time.end),
+                ..request.clone()
+            }),
+        };
+        if grants.len() < request.owners.len() {
+            return Err(WaitReason::NoRoom {
+                shortage: Shortage::of(grants.len(), request),
+                cordoned: Vec::new(),
+                claim: None,
+            });
+        }
+        match self.ledger.excess_during(request, &grants, time) {
+            Some(reason) => Err(reason),
+            None => Ok(grants),
+        }
+    }
+
+    /// The capacity that will be free for the whole of a time, unless a job overruns.
+    fn free_during(&self, request: &Request, time: &Range<u64>) -> Allocator<'a> {
+        let mut allocator = Allocator::when_idle(self.gpus, self.ledger);
+        let is_soon = time.start < self.now_ms + CHECK_AHEAD_MS;
+        for gpu in self.gpus {
+            if gpu.problem.is_some() || gpu.cordon.is_some() {
+                allocator.exclude_gpu(&gpu.id.uuid);
+            }
+            let is_in_the_way = |hold: &Hold| match hold {
+                Hold::Reservation { owner } if !owner.is_workload() => {
+                    !matches!(owner, Owner::Lease { .. })
+                }
+                _ => is_soon,
+            };
+            for held in gpu.all_holds() {
+                if is_in_the_way(&held.hold) && !self.has_lease(gpu, held.place.as_ref()) {
+                    allocator.reserve(&gpu.id.uuid, held.place.as_ref());
+                }
+            }
+        }
+        for lease in self.ledger.live_leases(self.now_ms) {
+            if lease.expires_at_ms > time.start {
+                allocator.reserve(&lease.grant.gpu.uuid, lease.grant.place.as_ref());
+            }
+        }
+        for change in &self.ledger.queued {
+            if change.not_before_ms < time.end && change.gives_up_at_ms > time.start {
+                allocator.reserve_for_change(change);
+            }
+        }
+        allocator.reserve_for_bookings(self.ledger, time, &request.id);
+        allocator
+    }
+
+    /// A job on a lease is expected to end with it.
+    fn has_lease(&self, gpu: &Gpu, place: Option<&Place>) -> bool {
+        !self
+            .ledger
+            .leases_on(&gpu.id.uuid, place, self.now_ms)
+            .is_empty()
+    }
+
+    /// The start that is nearest to the one asked for, at which all of the booking's times fit.
+    pub fn nearest_start(
+        &self,
+        request: &Request,
+        times: &BookingTimes,
+        conflict: &BookingConflict,
+    ) -> Option<u64> {
+        // Room appears where something ends, or just before something begins.
+        let length_ms = conflict.time.end - conflict.time.start;
+        let lease_ends = self
+            .ledger
+            .live_leases(self.now_ms)
+            .map(|lease| lease.expires_at_ms);
+        let mut starts: BTreeSet<u64> = lease_ends
+            .chain(self.ledger.booked_times().map(|(_, time)| time.until_ms))
+            .chain([self.now_ms + CHECK_AHEAD_MS])
+            .map(|ms| ms.next_multiple_of(MINUTE_MS))
+            .collect();
+        for (_, time) in self.ledger.booked_times() {
+            starts.extend(time.from_ms.checked_sub(length_ms));
+        }
+
+        let offset_ms = conflict.time.start - times.first.start;
+        let mut starts: Vec<u64> = starts
+            .into_iter()
+            .filter_map(|ms| ms.checked_sub(offset_ms))
+            .filter(|&ms| ms > self.now_ms)
+            .collect();
+        starts.sort_by_key(|ms| ms.abs_diff(times.first.start));
+        starts.truncate(MAX_ALTERNATIVES);
+        let fits = |start_ms: &u64| self.place_all(request, &times.moved_to(*start_ms)).is_ok();
+        starts.into_iter().find(fits)
+    }
+}
+
+impl Grant {
+    /// Whether two grants need some of the same memory of `gpu`.
+    pub fn overlaps(&self, other: &Self, gpu: &Gpu) -> bool {
+        if self.gpu.uuid != other.gpu.uuid {
+            return false;
+        }
+        match (&self.place, &other.place) {
+            (Some(ours), Some(theirs)) => gpu.mask_of(ours) & gpu.mask_of(theirs) != 0,
+            _ => true,
+        }
+    }
+}
+
+impl Ledger {
+    /// The earliest booked time that needs the grant's place during `time`, other than that of the
+    /// request `except`.
+    pub fn booking_in_the_way(
+        &self,
+        gpus: &[Gpu],
+        grant: &Grant,
+        time: &Range<u64>,
+        except: &RequestId,
+    ) -> Option<&BookedTime> {
+        let gpu = gpus.iter().find(|gpu| gpu.id.uuid == grant.gpu.uuid)?;
+        self.booked_during(time, except)
+            .map(|(_, booked)| booked)
+            .filter(|booked| booked.grants.iter().any(|other| other.overlaps(grant, gpu)))
+            .min_by_key(|booked| booked.from_ms)
+    }
+}
