@@ -148,8 +148,10 @@ impl World {
                         .unwrap();
                 }
             }
-            (13, _) => self.restart_at(self.now_ms() + self.rng.u64(..6 * HOUR_MS)),
-            (14, _) => self.restart_at(self.now_ms() - self.rng.u64(..2 * HOUR_MS)),
+            (13 | 14, _) => {
+let jump_ms = self.rng.i64(-2 * HOUR_MS as i64..4 * HOUR_MS as i64);
+self.restart_at(self.now_ms().saturating_add_signed(jump_ms));
+}
             _ => {
                 let starts = self.promises.values().map(|promise| promise.from_ms);
                 let next_start_ms = starts.filter(|&ms| ms > self.now_ms()).min();
