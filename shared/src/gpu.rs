@@ -18,6 +18,9 @@ pub struct Node {
     pub driver_version: Option<String>,
     pub simulated: bool,
     pub read_only: bool,
+    /// Whether the daemon runs with `--enforce-leases`.
+    #[serde(default)]
+    pub enforces_leases: bool,
     /// Anything that stops migdeck from reading or changing this node's GPUs.
     pub problems: Vec<Problem>,
     pub gpus: Vec<Gpu>,

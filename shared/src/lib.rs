@@ -20,6 +20,7 @@ pub mod history;
 mod hold;
 mod id;
 mod layout;
+pub mod lease_status;
 pub mod limits;
 mod live_instance;
 pub mod names;

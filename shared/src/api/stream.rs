@@ -146,6 +146,7 @@ fn is_same_node(new: &Node, old: &Node) -> bool {
         driver_version,
         simulated,
         read_only,
+        enforces_leases,
         problems,
         gpus,
     } = new;
@@ -154,6 +155,7 @@ fn is_same_node(new: &Node, old: &Node) -> bool {
         && *driver_version == old.driver_version
         && *simulated == old.simulated
         && *read_only == old.read_only
+        && *enforces_leases == old.enforces_leases
         && *problems == old.problems
         && gpus.iter().map(|gpu| &gpu.id).eq(old_ids)
 }

@@ -325,6 +325,7 @@ impl Shared {
                 .map(|system| system.driver_version.clone()),
             simulated: state.system.as_ref().is_some_and(|system| system.simulated),
             read_only: self.driver.is_read_only(),
+            enforces_leases: false,
             problems,
             gpus: known_gpus
                 .map(|gpu_state| gpu_state.to_published(now_ms))
