@@ -94,6 +94,14 @@ impl LeaseService {
                 actor.role.may_manage_capacity()?;
                 manager.set_limits(actor, limits)?
             }
+            CapacityChange::SetSchedule { schedule } => {
+                actor.role.may_repartition()?;
+                manager.set_schedule(actor, schedule)?
+            }
+            CapacityChange::RemoveSchedule { name } => {
+                actor.role.may_repartition()?;
+                manager.remove_schedule(actor, name.trim())?
+            }
             CapacityChange::SetOnDemand { gpu, on } => {
                 actor.role.may_manage_capacity()?;
                 manager.set_on_demand(actor, &self.select(gpu)?, *on)?
@@ -200,6 +208,8 @@ fn describe(change: &CapacityChange) -> String {
         CapacityChange::Renew { id, .. } => format!("Renewing {id:.64}"),
         CapacityChange::ReleaseAll { .. } => "Releasing all leases".into(),
         CapacityChange::SetLimits { .. } => "A change to limits".into(),
+        CapacityChange::SetSchedule { .. } => "A change to a schedule".into(),
+        CapacityChange::RemoveSchedule { name } => format!("Removing the schedule {name:.64}"),
         CapacityChange::Queue { .. } => "Queueing a change".into(),
         CapacityChange::Borrow { .. } => "A probe".into(),
         CapacityChange::SetOnDemand { .. } => "A change to the on-demand setting".into(),

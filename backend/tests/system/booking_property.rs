@@ -149,9 +149,9 @@ impl World {
                 }
             }
             (13 | 14, _) => {
-let jump_ms = self.rng.i64(-2 * HOUR_MS as i64..4 * HOUR_MS as i64);
-self.restart_at(self.now_ms().saturating_add_signed(jump_ms));
-}
+                let jump_ms = self.rng.i64(-2 * HOUR_MS as i64..4 * HOUR_MS as i64);
+                self.restart_at(self.now_ms().saturating_add_signed(jump_ms));
+            }
             _ => {
                 let starts = self.promises.values().map(|promise| promise.from_ms);
                 let next_start_ms = starts.filter(|&ms| ms > self.now_ms()).min();

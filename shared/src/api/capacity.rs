@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use super::{GpuRequest, GpuSelector};
 use crate::RequestId;
 use crate::capacity::{
-    Booking, Lease, LeaseLimits, OwningProcess, Quota, Repeat, Request, SharingMode, Term,
+    Booking, Lease, LeaseLimits, NewSchedule, OwningProcess, Quota, Repeat, Request, SharingMode,
+    Term,
 };
 use crate::draft::{GpuEdit, Move};
 
@@ -134,6 +135,14 @@ pub enum CapacityChange {
     /// Replaces all the limits of their subject. With none set, the subject's entry is removed.
     SetLimits {
         limits: LeaseLimits,
+    },
+    /// Adds a schedule, or replaces the one with the same name. Its current preset is due at once.
+    SetSchedule {
+        schedule: NewSchedule,
+    },
+    /// Also cancels what its latest switch still waits for. The GPUs keep their layouts.
+    RemoveSchedule {
+        name: String,
     },
 }
 

@@ -16,6 +16,7 @@ mod queue;
 mod queued_change;
 mod quota;
 mod reservations;
+mod schedule;
 mod shared_device;
 mod sharing;
 mod unserved;
@@ -39,6 +40,7 @@ pub use mig_gpu::{Candidate, Ranking, best_place, goal_with};
 pub use queue::{QueueDecision, choose_next_request};
 pub use queued_change::QueuedChange;
 pub use quota::{Quota, QuotaExcess, Subject};
+pub use schedule::{NewSchedule, Schedule, ScheduledChange, ScheduledLayout, Switch, Weekday};
 pub use sharing::{MpsGroup, Share, SharingMode};
 pub use unserved::{UnservedOutcome, UnservedRequest};
 pub use wait_reason::{Shortage, WaitReason};
@@ -75,6 +77,8 @@ pub struct Ledger {
     pub unserved: Vec<UnservedRequest>,
     /// Oldest first.
     pub queued: Vec<QueuedChange>,
+    /// Ordered by name.
+    pub schedules: Vec<Schedule>,
     pub mps_groups: Vec<MpsGroup>,
     pub rests: Vec<Cooldown>,
     /// Oldest first. It is stored, but not sent to clients.

@@ -27,6 +27,7 @@ mod queued_changes;
 mod release;
 mod requests;
 mod reshape;
+mod schedules;
 mod settings;
 mod terms;
 mod unserved;
