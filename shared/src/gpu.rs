@@ -163,9 +163,9 @@ pub struct Gpu {
     /// Its PCI address as `nvidia-smi` prints it, such as `00000000:3B:00.0`.
     #[serde(default)]
     pub pci_bus_id: Option<String>,
-    /// The UUIDs of the GPUs that it reaches over NVLink.
+    /// The PCI addresses at the far ends of its NVLinks: other GPUs, or NVSwitches.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub nvlink_peers: Vec<GpuUuid>,
+    pub nvlink_peers: Vec<String>,
     /// Absent on a GPU without MIG.
     pub mig: Option<Mig>,
     /// Absent if the driver lists no profiles.
@@ -216,6 +216,14 @@ impl Gpu {
             mig: self.mig,
             layout: self.layout(),
         }
+    }
+
+    /// Whether it reaches another GPU over NVLink, directly or through a switch.
+    pub fn is_linked_to(&self, other: &Self) -> bool {
+        let leads_there = |peer: &String| {
+            other.pci_bus_id.as_ref() == Some(peer) || other.nvlink_peers.contains(peer)
+        };
+        self.id.uuid != other.id.uuid && self.nvlink_peers.iter().any(leads_there)
     }
 
     pub fn mode(&self) -> Option<Mode> {

@@ -38,6 +38,9 @@ pub struct Gpu {
     pub recovery_action: u32,
     #[serde(default)]
     pub energy: EnergyCounter,
+    /// The index of the GPU to which an NVLink bridge joins it.
+    #[serde(default)]
+    pub nvlink_bridge: Option<usize>,
 }
 
 /// A GPU instance.
@@ -115,6 +118,7 @@ impl Gpu {
             in_use_until_ms: 0,
             recovery_action: 0,
             energy: EnergyCounter::default(),
+            nvlink_bridge: None,
         }
     }
 

@@ -4,9 +4,11 @@ use jiff::ZonedDateTime;
 use jiff::tz::TimeZone;
 use migdeck_shared::Problem;
 use migdeck_shared::capacity::Term;
-use migdeck_shared::names::time::{self, Direction};
+use migdeck_shared::names::time::{self, Direction, ParsedTime};
 
 use crate::clock;
+
+const DAY_MS: u64 = 24 * 60 * 60 * 1000;
 
 /// Reads a moment, or how long ago it was. Returns Unix milliseconds.
 pub fn past(written: &str) -> Result<u64, Problem> {
@@ -46,15 +48,32 @@ pub fn future_end(written: &str) -> Result<u64, Problem> {
     Ok(time::parse(written, &ZonedDateTime::now(), Direction::Future)?.end_ms())
 }
 
-/// Reads when a booking ends, as if it were `start_ms` now. So "16:00" is on the booking's own day.
+/// Reads when a booking ends. A length counts from its start. A day or a time of day is the first
+/// that comes after its start, so "16:00" and "tuesday 16:00" can both be on the booking's own day.
 pub fn term_from(written: &str, start_ms: u64) -> Result<Term, Problem> {
-    let start = clock::timestamp(start_ms).to_zoned_datetime(TimeZone::system());
-    match time::parse(written, &start, Direction::Future)?.start_ms() {
-        end_ms if end_ms > start_ms => Ok(Term::UntilMs(end_ms)),
-        end_ms => Err(Problem::bad_request(
+    let read_at = |ms: u64| {
+        let then = clock::timestamp(ms).to_zoned_datetime(TimeZone::system());
+        time::parse(written, &then, Direction::Future)
+    };
+    let from_start = read_at(start_ms)?;
+    if let ParsedTime::Relative(end_ms) = from_start {
+        return Ok(Term::UntilMs(end_ms));
+    }
+    let readings = [
+        read_at(clock::now_ms())?,
+        read_at(start_ms.saturating_sub(DAY_MS))?,
+        from_start,
+    ];
+    match readings
+        .map(ParsedTime::start_ms)
+        .into_iter()
+        .find(|&ms| ms > start_ms)
+    {
+        Some(end_ms) => Ok(Term::UntilMs(end_ms)),
+        None => Err(Problem::bad_request(
             format!(
                 "--until ({}) is not after --from ({}).",
-                clock::local(end_ms),
+                clock::local(from_start.start_ms()),
                 clock::local(start_ms)
             ),
             "Give a later end, or a length such as 2h.",

@@ -273,7 +273,7 @@ fn a_booking_that_passed_while_migdeck_was_down_is_on_record_as_missed() {
 
 #[test]
 fn a_booking_keeps_its_part_of_the_quota() {
-    let (_rig, node) = start(&["a30"]);
+    let (_rig, node) = start(&["a30", "a100-40gb"]);
     let quota = Quota {
         subject: Subject::Default {},
         share_mib: None,
@@ -301,7 +301,7 @@ fn a_booking_keeps_its_part_of_the_quota() {
     )
     .unwrap();
     assert!(overlapping.waiting.unwrap().waits_for.contains("quota"));
-    let before = ask(&node, "ana", &wanting("1g.6gb", Some(Term::ForMs(HOUR_MS)))).unwrap();
+    let before = ask(&node, "ana", &wanting("1g.5gb", Some(Term::ForMs(HOUR_MS)))).unwrap();
     let renewal = node
         .leases
         .renew(&member("ana"), &before.id, Term::ForMs(4 * HOUR_MS));

@@ -91,3 +91,20 @@ fn a_whole_gpu_counts_against_a_quota_as_the_size_in_its_name() {
         .failed_with(&["160 GB"]);
     rig.migdeck(&["request", "--gpus", "1"]).succeeded();
 }
+
+#[test]
+fn gpus_that_the_driver_reports_as_linked_are_preferred() {
+    let rig = Rig::new(&["h100: off"; 3]);
+    rig.edit(|machine| {
+        machine.gpus[0].nvlink_bridge = Some(2);
+        machine.gpus[2].nvlink_bridge = Some(0);
+    });
+    let uuids = uuids(&rig);
+    let printed = rig
+        .migdeck(&["request", "--gpus", "2", "--on-demand", "all", "--env"])
+        .succeeded();
+    assert_eq!(
+        printed,
+        format!("export CUDA_VISIBLE_DEVICES='{},{}'\n", uuids[0], uuids[2])
+    );
+}

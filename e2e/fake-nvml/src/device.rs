@@ -31,6 +31,28 @@ fn memory(target: &Resolved<'_>) -> Result<(u64, u64), Code> {
     Ok((total << 20, used.min(total) << 20))
 }
 
+fn pci_info(gpu: usize, pci_id: u32) -> nvmlPciInfo_t {
+    let bus = 0x10 + gpu as c_uint;
+    nvmlPciInfo_t {
+        busIdLegacy: c_string_array(&format!("0000:{bus:02X}:00.0")),
+        domain: 0,
+        bus,
+        device: 0,
+        pciDeviceId: pci_id,
+        pciSubSystemId: migdeck_sim::boards::PCI_SUBSYSTEM_ID,
+        busId: c_string_array(&migdeck_sim::boards::pci_bus_id(gpu)),
+    }
+}
+
+/// The GPU at the far end of a link. A bridge has four links.
+fn bridged_gpu(target: &Resolved<'_>, link: c_uint) -> Result<usize, Code> {
+    let peer = target.gpu.nvlink_bridge.ok_or(code::NOT_SUPPORTED)?;
+    if link >= 4 {
+        return Err(code::INVALID_ARGUMENT);
+    }
+    Ok(peer)
+}
+
 export!(
     fn nvmlDeviceGetHandleByIndex_v2(index: c_uint, device: *mut nvmlDevice_t) {
         client()?.machine()?.gpu(index as usize)?;
@@ -75,19 +97,28 @@ export!(
 
     fn nvmlDeviceGetPciInfo_v3(device: nvmlDevice_t, info: *mut nvmlPciInfo_t) {
         look_up(device, |target| {
-            let bus = 0x10 + target.handle.gpu as c_uint;
             put(
                 info,
-                nvmlPciInfo_t {
-                    busIdLegacy: c_string_array(&format!("0000:{bus:02X}:00.0")),
-                    domain: 0,
-                    bus,
-                    device: 0,
-                    pciDeviceId: target.gpu.board().pci_id(),
-                    pciSubSystemId: migdeck_sim::boards::PCI_SUBSYSTEM_ID,
-                    busId: c_string_array(&migdeck_sim::boards::pci_bus_id(target.handle.gpu)),
-                },
+                pci_info(target.handle.gpu, target.gpu.board().pci_id()),
             )
+        })
+    }
+
+    fn nvmlDeviceGetNvLinkState(device: nvmlDevice_t, link: c_uint, is_active: *mut c_uint) {
+        look_up(device, |target| {
+            bridged_gpu(&target, link)?;
+            put(is_active, 1)
+        })
+    }
+
+    fn nvmlDeviceGetNvLinkRemotePciInfo_v2(
+        device: nvmlDevice_t,
+        link: c_uint,
+        info: *mut nvmlPciInfo_t,
+    ) {
+        look_up(device, |target| {
+            let peer = bridged_gpu(&target, link)?;
+            put(info, pci_info(peer, target.gpu.board().pci_id()))
         })
     }
 

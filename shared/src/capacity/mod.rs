@@ -66,9 +66,11 @@ pub struct Ledger {
     pub on_demand: Vec<GpuUuid>,
     pub shares: Vec<Share>,
     pub quotas: Vec<Quota>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub limits: Vec<LeaseLimits>,
     pub leases: Vec<Lease>,
     /// Oldest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub bookings: Vec<Booking>,
     /// In the order in which they are served.
     pub waiting: Vec<Request>,

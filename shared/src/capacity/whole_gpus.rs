@@ -71,7 +71,7 @@ impl Allocator<'_> {
                 .iter()
                 .flat_map(|&left| to.iter().map(move |&right| (left, right)));
             pairs
-                .filter(|&(left, right)| gpu(left).nvlink_peers.contains(&gpu(right).id.uuid))
+                .filter(|&(left, right)| gpu(left).is_linked_to(gpu(right)))
                 .count()
         };
         let rank = |chosen: &Vec<usize>| {

@@ -9,6 +9,7 @@ use crate::node::{Node, person};
 fn node(count: usize, links: &[(usize, usize)]) -> Node {
     let mut node = Node::new(&vec![""; count]);
     for gpu in &mut node.gpus {
+        gpu.pci_bus_id = Some(format!("bus {}", gpu.id.index));
         gpu.mig = Some(Mig::settled(Mode::Off));
         gpu.telemetry.memory = Some(Memory {
             used_mib: 0,
@@ -16,12 +17,8 @@ fn node(count: usize, links: &[(usize, usize)]) -> Node {
         });
     }
     for &(left, right) in links {
-        node.gpus[left]
-            .nvlink_peers
-            .push(format!("GPU-{right}").into());
-        node.gpus[right]
-            .nvlink_peers
-            .push(format!("GPU-{left}").into());
+        node.gpus[left].nvlink_peers.push(format!("bus {right}"));
+        node.gpus[right].nvlink_peers.push(format!("bus {left}"));
     }
     node
 }

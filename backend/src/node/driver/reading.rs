@@ -48,6 +48,8 @@ pub struct Identity {
     pub pci_id: u32,
     pub pci_subsystem_id: u32,
     pub pci_bus_id: Option<String>,
+    /// The PCI addresses at the far ends of its active NVLinks.
+    pub nvlink_peers: Vec<String>,
     /// One of NVML's `NVML_DEVICE_ARCH_*` numbers.
     pub architecture: Option<u32>,
     /// The N of /dev/nvidiaN.

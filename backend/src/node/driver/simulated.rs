@@ -106,6 +106,7 @@ impl Session for SimulatedSession {
             pci_id: gpu.board().pci_id(),
             pci_subsystem_id: sim::boards::PCI_SUBSYSTEM_ID,
             pci_bus_id: Some(sim::boards::pci_bus_id(index as usize)),
+            nvlink_peers: Vec::from_iter(gpu.nvlink_bridge.map(sim::boards::pci_bus_id)),
             architecture: Some(gpu.board().architecture.nvml_number()),
             minor: Some(index),
             is_passed_through: machine.reports_passthrough(),

@@ -119,6 +119,7 @@ impl HoldResolver {
             pci_id: identity.pci_id,
             pci_subsystem_id: identity.pci_subsystem_id,
             pci_bus_id: identity.pci_bus_id.clone(),
+            nvlink_peers: identity.nvlink_peers.clone(),
             mig: reading.mig,
             board: card.board.clone(),
             telemetry: reading.telemetry,

@@ -14,7 +14,8 @@ use super::{LeaseManager, View};
 use crate::{clock, random};
 
 const DAY_MS: u64 = 24 * 60 * 60 * 1000;
-const DEFAULT_REPEAT_MS: u64 = 12 * 7 * DAY_MS;
+/// Twelve weeks, less half a day so that a change of the clocks can't add another repeat.
+const DEFAULT_REPEAT_MS: u64 = 12 * 7 * DAY_MS - DAY_MS / 2;
 const MAX_WEEKS_AHEAD: u64 = 27;
 /// A start that has just passed counts as now, because the client's clock or its typing was slow.
 const START_TOLERANCE_MS: u64 = 60 * 1000;

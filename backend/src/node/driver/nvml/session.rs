@@ -7,6 +7,7 @@ use std::sync::Arc;
 use migdeck_shared::{Mig, Mode, Profile, Telemetry};
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
+use nvml_wrapper_sys::bindings::NVML_NVLINK_MAX_LINKS;
 use parking_lot::Mutex;
 
 use super::context::Context;
@@ -80,6 +81,7 @@ impl NvmlSession {
                 .and_then(|pci| pci.pci_sub_system_id)
                 .unwrap_or(0),
             pci_bus_id: pci.map(|pci| pci.bus_id),
+            nvlink_peers: nvlink_peers(&device),
             architecture: RawDevice::of(&device).architecture().ok(),
             minor: device.minor_number().ok(),
             is_passed_through: RawDevice::of(&device).is_passed_through() == Ok(true),
@@ -190,6 +192,22 @@ impl NvmlSession {
             recovery_action: status.recovery_action,
         }
     }
+}
+
+/// This asks only the GPU itself, so that another one that hangs can't hold it up. The list ends at
+/// the first link that the GPU doesn't have.
+fn nvlink_peers(device: &Device<'_>) -> Vec<String> {
+    let mut peers = Vec::new();
+    for link in (0..NVML_NVLINK_MAX_LINKS).map(|number| device.link_wrapper_for(number)) {
+        match link.is_active() {
+            Ok(true) => peers.extend(link.remote_pci_info().map(|pci| pci.bus_id)),
+            Ok(false) => {}
+            Err(_) => break,
+        }
+    }
+    peers.sort();
+    peers.dedup();
+    peers
 }
 
 fn read_status(device: &Device<'_>) -> DriverResult<Status> {
