@@ -25,7 +25,7 @@ pub enum ClientCommand {
     /// Show each GPU's instances and what runs on them
     Status,
     /// List the processes on the GPUs, with their users
-    Ps,
+    Ps(ps::PsArgs),
     /// Watch the GPUs and their processes live in the terminal
     Top,
     /// List the profiles that each GPU offers, and what fits now
@@ -78,7 +78,7 @@ pub enum ClientCommand {
     Selftest(selftest::SelftestArgs),
     /// Check that the daemon answers
     Health,
-    /// Print a new one-time link that signs in as admin
+    /// Print a new one-time link that signs you in to the page
     LoginLink,
     /// Manage API tokens
     #[command(subcommand)]
@@ -105,7 +105,7 @@ impl ClientCommand {
     pub fn run(self, context: &Context) -> CommandResult {
         match self {
             Self::Status => status::run(context)?,
-            Self::Ps => ps::run(context)?,
+            Self::Ps(args) => ps::run(&args, context)?,
             Self::Top => top::run(context)?,
             Self::Profiles(args) => args.run(context)?,
             Self::Usage(args) => args.run(context)?,

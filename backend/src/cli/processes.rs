@@ -1,5 +1,6 @@
 //! The list of processes that `migdeck ps` and `migdeck top` show.
 
+use migdeck_shared::lease_status::LeaseStatus;
 use migdeck_shared::text::{self, escape_unsafe};
 use migdeck_shared::{Gpu, GpuUuid, Hold, HoldAt, Place, Process, names};
 use serde::Serialize;
@@ -18,6 +19,8 @@ pub struct ProcessRow {
     instance: Option<Place>,
     mig_uuid: Option<String>,
     pub age_ms: Option<u64>,
+    /// Absent where a process needs no lease.
+    lease: Option<LeaseStatus>,
     #[serde(skip)]
     device_name: String,
 }
@@ -34,6 +37,7 @@ pub fn rows(gpus: &[Gpu], now_ms: u64) -> Vec<ProcessRow> {
 
 impl ProcessRow {
     fn of(gpu: &Gpu, held: HoldAt, now_ms: u64) -> Option<Self> {
+        let lease = LeaseStatus::of(gpu, &held);
         let Hold::Process(process) = held.hold else {
             return None;
         };
@@ -57,9 +61,18 @@ impl ProcessRow {
             age_ms: process
                 .started_at_ms
                 .map(|start| now_ms.saturating_sub(start)),
+            lease,
             device_name,
             process,
         })
+    }
+
+    /// Present if it runs without a lease, or on another user's.
+    pub fn lease_warning(&self) -> Option<String> {
+        match self.lease.as_ref()? {
+            LeaseStatus::Own => None,
+            other => Some(other.label()),
+        }
     }
 
     /// The text under each column of [`HEADER`]. What is not known is a dash.
@@ -72,9 +85,7 @@ impl ProcessRow {
                 .owner
                 .as_ref()
                 .map(|owner| escape_unsafe(&owner.to_string())),
-            process
-                .is_stranger
-                .then(|| "on another user's lease".into()),
+            self.lease_warning(),
         ]);
         [
             or_dash(process.user_name().as_deref().map(escape_unsafe)),

@@ -1,5 +1,6 @@
 //! `migdeck ps`.
 
+use clap::Args;
 use migdeck_shared::Problem;
 use migdeck_shared::occupants::process_list_gaps;
 use serde::Serialize;
@@ -9,6 +10,13 @@ use super::lookup::node_of;
 use super::processes::{self, ProcessRow};
 use crate::output::{json, table, warn_each};
 
+#[derive(Args, Debug)]
+pub struct PsArgs {
+    /// List only the processes that run without a lease, or on another user's
+    #[arg(long)]
+    without_lease: bool,
+}
+
 #[derive(Serialize)]
 struct Report {
     processes: Vec<ProcessRow>,
@@ -16,22 +24,28 @@ struct Report {
     warnings: Vec<String>,
 }
 
-pub fn run(context: &Context) -> Result<(), Problem> {
+pub fn run(args: &PsArgs, context: &Context) -> Result<(), Problem> {
     let snapshot = context.service(Access::Read)?.state()?;
     let now_ms = snapshot.now_ms;
     let node = node_of(snapshot)?;
+    let mut processes = processes::rows(&node.gpus, now_ms);
+    if args.without_lease {
+        processes.retain(|row| row.lease_warning().is_some());
+    }
     let report = Report {
-        processes: processes::rows(&node.gpus, now_ms),
+        processes,
         warnings: process_list_gaps(&node.gpus),
     };
     if context.as_json {
         json(&report);
         return Ok(());
     }
-    let if_empty = if report.warnings.is_empty() {
-        "No process is using a GPU."
-    } else {
+    let if_empty = if !report.warnings.is_empty() {
         "No process could be seen."
+    } else if args.without_lease {
+        "No process runs without a lease, or on another user's."
+    } else {
+        "No process is using a GPU."
     };
     let rows = report.processes.iter().map(ProcessRow::cells);
     table(processes::HEADER, rows, if_empty);

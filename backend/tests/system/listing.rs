@@ -40,6 +40,37 @@ fn ps_lists_each_process_with_its_user_and_its_device() {
 }
 
 #[test]
+fn ps_shows_who_runs_without_a_lease_or_on_another_users() {
+    let rig = Rig::new(&["a30: 2g.12gb@0 1g.6gb@2 1g.6gb@3!", "a30: off!"]);
+    for (profile, user) in [("2g.12gb", "serving"), ("1g.6gb", "research")] {
+        rig.json(&["request", "--profile", profile, "--for", user]);
+    }
+    rig.run_job(0, 0, "python3 other.py");
+    rig.run_job(0, 2, "python3 own.py");
+    let statuses = || -> Vec<serde_json::Value> {
+        let report = rig.json(&["ps", "--on-demand", "0"]);
+        let processes = report["processes"].as_array().unwrap().iter();
+        processes.map(|process| process["lease"].clone()).collect()
+    };
+    assert_eq!(
+        statuses(),
+        [
+            json!({"kind": "other_users", "owner": "serving"}),
+            json!({"kind": "own"}),
+            json!({"kind": "none"}),
+            json!(null),
+        ]
+    );
+    let out = rig
+        .migdeck(&["ps", "--without-lease", "--on-demand", "0"])
+        .succeeded();
+    let lines = lines(&out);
+    assert_eq!(lines.len(), 3, "{out}");
+    assert!(lines[1].ends_with("on serving's lease"), "{out}");
+    assert!(lines[2].ends_with("without a lease"), "{out}");
+}
+
+#[test]
 fn ps_and_profiles_do_not_show_an_unreadable_gpu_as_an_empty_one() {
     let rig = Rig::new(&["a30: 4g.24gb@0"]);
     assert_eq!(

@@ -35,6 +35,32 @@ fn gpu_holding(holds: Vec<Hold>) -> Gpu {
 }
 
 #[test]
+fn a_lease_is_needed_on_an_on_demand_gpu_or_a_shared_device_but_not_by_a_slurm_job() {
+    let labels = |holds: Vec<Hold>, on_demand: bool| -> Vec<String> {
+        let mut gpu = gpu_holding(holds);
+        gpu.on_demand = on_demand;
+        let found = lease_status::processes_without_own_lease(&[gpu]);
+        found.iter().map(|one| one.status.label()).collect()
+    };
+    let plain = || Hold::Process(Process::default());
+    let share = Hold::Reservation {
+        owner: Owner::Shared {
+            way: capacity::SharingMode::TimeSlicing,
+            seats: 2,
+        },
+    };
+    assert!(labels(vec![plain()], false).is_empty());
+    assert_eq!(labels(vec![plain()], true), ["without a lease"]);
+    assert_eq!(labels(vec![plain(), share], false), ["without a lease"]);
+    assert!(labels(vec![job_of("bob", false)], true).is_empty());
+    assert!(labels(vec![plain(), lease_of("alice")], true).is_empty());
+    assert_eq!(
+        labels(vec![job_of("bob", true), lease_of("alice")], false),
+        ["on alice's lease"]
+    );
+}
+
+#[test]
 fn a_tile_and_a_refusal_name_the_user() {
     let holds = [
         job_of("bob", true),

@@ -11,6 +11,7 @@ const EXAMPLES: &[&str] = &[
     "status",
     "status --json",
     "ps",
+    "ps --without-lease",
     "ps --json",
     "top",
     "profiles",
