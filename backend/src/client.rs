@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use migdeck_shared::advisor::Advice;
 use migdeck_shared::api::{
     Access, AccessChange, AccessChanged, Action, ApplyRequest, AuditPage, AuditQuery,
-    CapacityChange, CapacityChanged, LeaseRequest, Operation, OperationId, PeriodQuery, Plan,
-    PlanId, PlanRequest, RequestStatus, Snapshot, UsageQuery, UsageReport,
+    CapacityChange, CapacityChanged, LeaseRequest, LoginLink, Operation, OperationId, PeriodQuery,
+    Plan, PlanId, PlanRequest, RequestStatus, Snapshot, UsageQuery, UsageReport,
 };
 use migdeck_shared::capacity::Ledger;
 use migdeck_shared::cordon::not_managed;
@@ -83,6 +83,11 @@ impl DaemonClient {
 
     pub fn limited_to(self, manage: Manage) -> Self {
         Self { manage, ..self }
+    }
+
+    /// A one-time link that signs in as this process's Unix account.
+    pub fn login_link(&self) -> Result<LoginLink, Problem> {
+        self.send(self.http.post(url("login-link")))
     }
 
     fn may_change(&self, gpu: &GpuId) -> Result<(), Problem> {

@@ -7,6 +7,9 @@ use nix::unistd::{Gid, Group, Uid, User};
 
 use crate::host::groups_of;
 
+/// No group has this id.
+const NO_GROUP: u32 = u32::MAX;
+
 /// The ids of a process on this machine.
 #[derive(Clone, Debug)]
 pub struct Account {
@@ -19,10 +22,7 @@ pub struct Account {
 impl Account {
     /// Its role is `Role::None` if none of its groups is in `roles`.
     pub(super) fn actor(&self, roles: &[GroupRole]) -> Actor {
-        let user = User::from_uid(Uid::from_raw(self.uid)).unwrap_or_else(|cause| {
-            tracing::debug!(uid = self.uid, error = %cause, "A user could not be looked up");
-            None
-        });
+        let user = self.user();
         Actor {
             name: self.name(user.as_ref()),
             role: self.role(user.as_ref(), roles),
@@ -48,6 +48,24 @@ impl Account {
             "Run the command with sudo, or ask an admin to put you in one of the daemon's \
              socket-roles groups.",
         ))
+    }
+
+    /// Leaves out the process's group if the user database lists it for the account anyway. Then
+    /// removing the account from that group takes effect.
+    pub(super) fn without_revocable_group(&self) -> Self {
+        let groups = self.user().as_ref().and_then(groups_of).unwrap_or_default();
+        let mut account = self.clone();
+        if groups.contains(&Gid::from_raw(self.gid)) {
+            account.gid = NO_GROUP;
+        }
+        account
+    }
+
+    fn user(&self) -> Option<User> {
+        User::from_uid(Uid::from_raw(self.uid)).unwrap_or_else(|cause| {
+            tracing::debug!(uid = self.uid, error = %cause, "A user could not be looked up");
+            None
+        })
     }
 
     fn name(&self, user: Option<&User>) -> String {

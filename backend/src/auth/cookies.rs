@@ -18,6 +18,7 @@ impl Auth {
         actor: &Actor,
         method: Method,
         token: Option<Credential>,
+        secret_prefix: &str,
     ) -> Result<String, StoreError> {
         let new = NewCredential {
             kind: CredentialKind::Cookie,
@@ -26,7 +27,7 @@ impl Auth {
             method,
             lifetime_ms: Some(COOKIE_LIFETIME_MS),
         };
-        let (secret, mut cookie) = new.generate(self.clock.now_ms())?;
+        let (secret, mut cookie) = new.generate_with_prefix(secret_prefix, self.clock.now_ms())?;
         cookie.address.clone_from(&actor.address);
         if let Some(token) = token {
             let expiries = [cookie.expires_at_ms, token.expires_at_ms];

@@ -1,5 +1,6 @@
 //! Authentication: who sent a request, and the users, tokens and cookies that give access.
 
+mod account_links;
 pub mod accounts;
 mod admin;
 mod cookies;
@@ -138,9 +139,10 @@ impl Auth {
         let credential = self
             .store
             .read_access(|tables| self.valid_credential(tables, kind, secret))?;
+        let role = self.current_role(&credential, secret)?;
         Ok(Actor {
             name: credential.name,
-            role: credential.role,
+            role,
             channel,
             address,
             method: Some(credential.method),

@@ -24,10 +24,20 @@ pub struct NewCredential<'a> {
 impl NewCredential<'_> {
     /// Returns a random secret for the user, and the record of it for the store.
     pub fn generate(self, now_ms: u64) -> Result<(String, Credential), Problem> {
-        let mut secret = random::hex::<SECRET_BYTES>()?;
-        if self.kind == CredentialKind::Token {
-            secret.insert_str(0, TOKEN_PREFIX);
-        }
+        let prefix = match self.kind {
+            CredentialKind::Token => TOKEN_PREFIX,
+            CredentialKind::Link | CredentialKind::Cookie => "",
+        };
+        self.generate_with_prefix(prefix, now_ms)
+    }
+
+    /// Like `generate`, but the secret starts with `prefix`.
+    pub fn generate_with_prefix(
+        self,
+        prefix: &str,
+        now_ms: u64,
+    ) -> Result<(String, Credential), Problem> {
+        let secret = format!("{prefix}{}", random::hex::<SECRET_BYTES>()?);
         let credential = Credential {
             hash: hash(&secret),
             kind: self.kind,

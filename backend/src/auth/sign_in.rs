@@ -3,6 +3,7 @@
 use migdeck_shared::api::{Actor, Channel, EntryKind, Method, Role};
 use migdeck_shared::{Code, Problem};
 
+use super::account_links::{account_in_secret, secret_prefix};
 use super::secret::NewCredential;
 use super::throttle::Key;
 use super::{Auth, HOUR_MS, Oidc, passwords};
@@ -88,6 +89,8 @@ impl Auth {
     fn try_sign_in(&self, with: &SignIn<'_>, actor: &mut Actor) -> Result<String, Problem> {
         let mut summary = format!("Signed in with {}", with.method().label());
         let mut password_hash = None;
+        let mut method = with.method();
+        let mut cookie_prefix = String::new();
         // The slow checks are made before the transaction, so that they block no other write.
         match *with {
             SignIn::Password { name, password } => {
@@ -97,12 +100,20 @@ impl Auth {
                 let subject = self.require_oidc()?.finish(query, cookie, actor)?;
                 summary = format!("{summary} as subject {subject}");
             }
-            SignIn::Link(_) | SignIn::Token(_) | SignIn::Demo => {}
+            SignIn::Link(code) => {
+                if let Some(account) = account_in_secret(code) {
+                    // This fails if the account has lost its role since it made the link.
+                    self.stored_actor(CredentialKind::Link, code, Channel::Page, None)?;
+                    method = Method::Account;
+                    cookie_prefix = secret_prefix(&account);
+                }
+            }
+            SignIn::Token(_) | SignIn::Demo => {}
         }
         let mut cookie = String::new();
         self.store.change_access(|tables| {
             let token = self.check_in_store(tables, with, password_hash.as_deref(), actor)?;
-            cookie = self.add_cookie(tables, actor, with.method(), token)?;
+            cookie = self.add_cookie(tables, actor, method, token, &cookie_prefix)?;
             Ok(self.audit_entry(EntryKind::SignIn, actor.clone(), summary))
         })?;
         Ok(cookie)

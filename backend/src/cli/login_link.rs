@@ -1,7 +1,7 @@
 //! `migdeck login-link`.
 
+use migdeck_shared::api::{LoginLink, Role};
 use migdeck_shared::{Problem, text};
-use serde_json::json;
 
 use super::Context;
 use crate::auth::{LINK_LIFETIME_HOURS, accounts};
@@ -9,17 +9,31 @@ use crate::config;
 use crate::output::{json, remark, say};
 
 pub fn run(context: &Context) -> Result<(), Problem> {
-    let page_url = config::page_url(&context.store, &context.settings)?;
-    let path = context.auth().login_link(accounts::this_user())?;
-    let link = format!("{page_url}{path}");
+    let login = match context.daemon_if_store_is_unwritable()? {
+        Some(daemon) => daemon.login_link()?,
+        None => admin_link(context)?,
+    };
     if context.as_json {
-        json(&json!({ "link": link }));
+        json(&login);
     } else {
-        say(link);
+        say(&login.link);
         remark(format_args!(
-            "The link signs you in with the admin role. It works once, and expires in {}.",
+            "The link signs you in with the {} role. It works once, and expires in {}.",
+            login.role,
             text::count(LINK_LIFETIME_HOURS as usize, "hour")
         ));
     }
     Ok(())
+}
+
+/// Whoever can write to the store is an admin, and needs no daemon.
+fn admin_link(context: &Context) -> Result<LoginLink, Problem> {
+    let page_url = config::page_url(&context.store, &context.settings)?;
+    let user = accounts::this_user();
+    let path = context.auth().login_link(user.clone())?;
+    Ok(LoginLink {
+        link: format!("{page_url}{path}"),
+        name: user.name,
+        role: Role::Admin,
+    })
 }

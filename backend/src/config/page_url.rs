@@ -2,7 +2,7 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 
-use migdeck_shared::Problem;
+use migdeck_shared::{Code, Problem};
 
 use super::Settings;
 use crate::host::Host;
@@ -15,6 +15,17 @@ pub fn page_url(store: &Store, settings: &Settings) -> Result<String, Problem> {
     Ok(store
         .fact(STORE_KEY)?
         .unwrap_or_else(|| origin_of(settings.listen, false)))
+}
+
+/// The URL of the running daemon, which saves it once it is ready.
+pub fn running_page_url(store: &Store) -> Result<String, Problem> {
+    store.fact(STORE_KEY)?.ok_or_else(|| {
+        Problem::new(
+            Code::Unreachable,
+            "The daemon is still starting.",
+            "Try again in a moment.",
+        )
+    })
 }
 
 pub fn save_page_url(store: &Store, url: &str) -> Result<(), Problem> {

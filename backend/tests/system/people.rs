@@ -1,8 +1,5 @@
 //! Users, tokens and accounts of the machine, on the real binary.
 
-use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::CommandExt;
-
 use migdeck_shared::api::EntryKind;
 use reqwest::Method;
 use serde_json::json;
@@ -186,27 +183,7 @@ fn an_account_on_the_socket_has_the_role_of_its_group() {
     if !is_root {
         return;
     }
-    std::fs::set_permissions(rig.directory.path(), PermissionsExt::from_mode(0o755)).unwrap();
-    // The build's own directory may be closed to others. A copy made by this process could not be
-    // run while another thread forks.
-    assert!(
-        std::process::Command::new("cp")
-            .arg(env!("CARGO_BIN_EXE_migdeck"))
-            .arg(rig.path("migdeck"))
-            .status()
-            .unwrap()
-            .success()
-    );
-    let run = |gid: u32, arguments: &[&str]| -> Ran {
-        let mut command = rig.command_of(rig.path("migdeck"), arguments);
-        command
-            .env("SUDO_USER", "root")
-            .uid(4000)
-            .gid(gid)
-            .output()
-            .unwrap()
-            .into()
-    };
+    let run = |gid: u32, arguments: &[&str]| rig.migdeck_as(4000, gid, arguments);
     run(4003, &["status"]).failed_with(&["uid 4000 is not in any group"]);
     assert!(
         run(4001, &["audit", "list"])
@@ -216,7 +193,7 @@ fn an_account_on_the_socket_has_the_role_of_its_group() {
     run(4001, &["gpu", "0", "unpin", "0"]).failed_with(&["needs the operator role"]);
     run(4002, &["token", "create", "mine", "--role", "admin"])
         .failed_with(&["needs the admin role"]);
-    run(4002, &["login-link"]).failed_with(&["could not"]);
+    assert!(run(4002, &["login-link"]).err.contains("operator role"));
     run(4002, &["gpu", "0", "unpin", "0"]).succeeded();
     assert_eq!(rig.entries().pop().unwrap().actor.name, "uid 4000");
 }

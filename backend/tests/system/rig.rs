@@ -1,5 +1,7 @@
 //! A simulated machine in a scratch directory, and the ways to point migdeck at it.
 
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Output, Stdio};
 use std::sync::Arc;
@@ -174,6 +176,26 @@ impl Rig {
             .env("MIGDECK_NVML_LIB", fake_library())
             .env(migdeck_sim::DIRECTORY_VARIABLE, self.path("machine"));
         command
+    }
+
+    /// The real binary under another Unix account. Only root can call this.
+    pub fn migdeck_as(&self, uid: u32, gid: u32, arguments: &[&str]) -> Ran {
+        let copy = self.path("migdeck");
+        if !copy.exists() {
+            std::fs::set_permissions(self.directory.path(), PermissionsExt::from_mode(0o755))
+                .unwrap();
+            // The build's own directory may be closed to others. A copy made by this process could
+            // not be run while another thread forks.
+            run(Command::new("cp")
+                .arg(env!("CARGO_BIN_EXE_migdeck"))
+                .arg(&copy))
+            .succeeded();
+        }
+        run(self
+            .command_of(copy, arguments)
+            .env("SUDO_USER", "root")
+            .uid(uid)
+            .gid(gid))
     }
 
     pub fn migdeck(&self, arguments: &[&str]) -> Ran {

@@ -253,6 +253,14 @@ fn rows(rig: &Rig, daemon: &Daemon, root: &str, who: Role) -> Vec<Row> {
             Some(Setting),
             Value::Null,
         ),
+        // A browser gets past the guard, but is not on the Unix socket.
+        row(
+            "POST /api/v1/login-link",
+            Viewer,
+            403,
+            Some(Refusal),
+            Value::Null,
+        ),
         read("GET /api/v1/access", Admin, 200),
         manage(json!({"kind": "sign_out", "name": format!("guest-of-{who}")})),
         manage(json!({"kind": "add_user", "name": "new", "role": "viewer", "password": PASSWORD})),

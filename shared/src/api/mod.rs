@@ -41,7 +41,7 @@ pub use usage::{
     UsageGrouping, UsageInterval, UsageQuery, UsageReport, UsageRow,
 };
 pub use users::{
-    Access, AccessChange, AccessChanged, Credentials, DEFAULT_TOKEN_LIFE_MS, GroupRole,
+    Access, AccessChange, AccessChanged, Credentials, DEFAULT_TOKEN_LIFE_MS, GroupRole, LoginLink,
     MIN_PASSWORD_CHARS, NewPassword, SignedIn, Token, User,
 };
 

@@ -157,3 +157,13 @@ pub struct NewPassword {
     pub current: String,
     pub new: String,
 }
+
+/// A one-time link that signs in to the page.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct LoginLink {
+    pub link: String,
+    /// As whom it signs in.
+    pub name: String,
+    pub role: Role,
+}
