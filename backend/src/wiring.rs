@@ -12,7 +12,7 @@ use crate::node::holds::{HoldResolver, HoldSource};
 use crate::node::leases::LeaseManager;
 use crate::node::operations::{Operations, Tracker};
 use crate::node::sampler::{LiveState, Sampler};
-use crate::node::{Pause, ReadOnlyMarker, Reconciler, StoredHolds};
+use crate::node::{LeaseEnforcer, Pause, ReadOnlyMarker, Reconciler, StoredHolds};
 use crate::service::{
     ActionService, AuditService, LeaseService, NodeServices, PlanService, PresetService,
     ProbeService, Services, UsageService,
@@ -33,6 +33,8 @@ pub struct NodeBuilder<'a> {
     pub page_build: &'static str,
     /// Whether background tasks will serve the queue of requests.
     pub is_daemon: bool,
+    /// `--enforce-leases`, which only a daemon has.
+    pub enforces_leases: bool,
     /// On a Kubernetes node: the kubelet.
     pub extra_holds: Option<Box<dyn HoldSource>>,
     /// On a Kubernetes node: the device plugin.
@@ -50,6 +52,7 @@ pub struct Node {
     pub operations: Arc<Operations>,
     pub reconciler: Arc<Reconciler>,
     pub leases: Arc<LeaseManager>,
+    pub enforcer: Arc<LeaseEnforcer>,
     pub usage: Arc<UsageHistory>,
     pub services: Arc<Services>,
 }
@@ -64,6 +67,7 @@ impl<'a> NodeBuilder<'a> {
             clock: Clock::default(),
             page_build: "none",
             is_daemon: false,
+            enforces_leases: false,
             extra_holds: None,
             extra_guard: None,
         }
@@ -126,6 +130,14 @@ impl<'a> NodeBuilder<'a> {
             self.is_daemon.then(|| usage.clone()),
         ));
 
+        let enforcer = Arc::new(LeaseEnforcer::new(
+            self.enforces_leases,
+            Host::new(&settings.host_root),
+            store.clone(),
+            sampler.clone(),
+            clock.clone(),
+        ));
+
         let mut services = common_services(sampler.clone(), &store, &clock);
         let audit = &services.audit;
         services.node = Some(NodeServices {
@@ -146,6 +158,7 @@ impl<'a> NodeBuilder<'a> {
             },
             leases: LeaseService {
                 manager: leases.clone(),
+                enforcer: enforcer.clone(),
                 audit: audit.clone(),
                 live: sampler.clone(),
             },
@@ -165,6 +178,7 @@ impl<'a> NodeBuilder<'a> {
             operations,
             reconciler,
             leases,
+            enforcer,
             usage,
             services: Arc::new(services),
         }

@@ -163,6 +163,9 @@ pub struct Gpu {
     /// Its PCI address as `nvidia-smi` prints it, such as `00000000:3B:00.0`.
     #[serde(default)]
     pub pci_bus_id: Option<String>,
+    /// The N of /dev/nvidiaN, which need not be its index.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub minor: Option<u32>,
     /// The PCI addresses at the far ends of its NVLinks: other GPUs, or NVSwitches.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub nvlink_peers: Vec<String>,

@@ -2,6 +2,7 @@
 //! directory that serves as the host's root. That way migdeck's real code for reading them is
 //! tested.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::io;
 use std::os::unix::fs::{PermissionsExt, symlink};
@@ -23,6 +24,9 @@ students:x:1422:1422::/:/bin/sh
 ";
 const GROUP: &str = "root:x:0:\nlab:x:900:research,students\n";
 
+/// Linux keeps these major numbers for local use, so a node that has one leads to no real GPU.
+const DEVICES: &str = "Character devices:\n 60 nvidia-caps\n 61 nvidia\n\nBlock devices:\n";
+
 /// The driver reserves capability devices for this many instances on each GPU.
 const MAX_INSTANCES: u32 = 15;
 /// And for this many compute instances in each instance.
@@ -34,6 +38,7 @@ pub(crate) fn sync(root: &Path, before: Option<&Machine>, now: &Machine) -> io::
         write_system(root, now)?;
         write_driver(root, now)?;
     }
+    sync_capability_files(root, before, now)?;
     let old_jobs = before.map(jobs_by_gpu).unwrap_or_default();
     let new_jobs = jobs_by_gpu(now);
     for (_, job) in old_jobs.iter().filter(|job| !new_jobs.contains(job)) {
@@ -110,6 +115,12 @@ fn write_driver(root: &Path, machine: &Machine) -> io::Result<()> {
         &mig_minors(machine.gpus.len() as u32),
     )?;
 
+    write(&root.join("proc/devices"), DEVICES)?;
+    write(
+        &root.join("proc/driver/nvidia/params"),
+        "ModifyDeviceFiles: 1\n",
+    )?;
+
     // The module's directory gets a new inode each time that the module is loaded.
     let module = format!(".load-{}", machine.driver_loads);
     fs::create_dir_all(root.join("sys/module").join(&module))?;
@@ -132,6 +143,58 @@ fn write_driver(root: &Path, machine: &Machine) -> io::Result<()> {
         &root.join("dev/nvidia-caps/nvidia-cap1"),
         machine.privilege >= Privilege::Instances,
     )
+}
+
+/// The driver has a file for each instance and compute instance, which is new when that is new.
+fn sync_capability_files(root: &Path, before: Option<&Machine>, now: &Machine) -> io::Result<()> {
+    let directory = root.join("proc/driver/nvidia/capabilities");
+    let old_files = before.map(capability_files).unwrap_or_default();
+    let new_files = capability_files(now);
+    for path in old_files
+        .keys()
+        .filter(|path| !new_files.contains_key(*path))
+    {
+        // A test may have removed it already.
+        let _ = fs::remove_file(directory.join(path));
+    }
+    for (path, file) in &new_files {
+        if old_files.get(path) != Some(file) {
+            // The mode is 0444, in decimal.
+            let text = format!(
+                "DeviceFileMinor: {}\nDeviceFileMode: 292\nDeviceFileModify: 1\n",
+                file.minor
+            );
+            write(&directory.join(path), &text)?;
+        }
+    }
+    Ok(())
+}
+
+#[derive(PartialEq)]
+struct CapabilityFile {
+    minor: u32,
+    instance_serial: u64,
+}
+
+/// By path, relative to /proc/driver/nvidia/capabilities.
+fn capability_files(machine: &Machine) -> BTreeMap<String, CapabilityFile> {
+    let mut files = BTreeMap::new();
+    for (index, gpu) in (0..).zip(&machine.gpus) {
+        for instance in &gpu.instances {
+            let directory = format!("gpu{index}/mig/gi{}", instance.id);
+            let file = |minor| CapabilityFile {
+                minor,
+                instance_serial: instance.serial,
+            };
+            let minor = instance_minor(index, instance.id);
+            files.insert(format!("{directory}/access"), file(minor));
+            for compute in &instance.compute {
+                let minor = compute_minor(index, instance.id, compute.id);
+                files.insert(format!("{directory}/ci{}/access", compute.id), file(minor));
+            }
+        }
+    }
+    files
 }
 
 /// The driver's table of the minor number of each capability device.

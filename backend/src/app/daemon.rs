@@ -78,6 +78,13 @@ impl Daemon {
                  `ssh -L`, or put a proxy with TLS in front and pass --behind-proxy.",
             ));
         }
+        if daemon_settings.enforce_leases && settings.read_only {
+            return Err(Problem::bad_request(
+                "--enforce-leases changes the permissions of the GPUs' device nodes, which \
+                 --read-only and --manage none forbid.",
+                "Leave out one of them. If it is set in migdeck.toml, pass --enforce-leases=false.",
+            ));
+        }
         if let Some(file) = &settings.hooks {
             output::warn_each(&HooksFile::read(file)?.warnings);
         }
@@ -97,6 +104,7 @@ impl Daemon {
     pub fn node_builder(&self, driver: Box<dyn Driver>) -> NodeBuilder<'_> {
         NodeBuilder {
             is_daemon: true,
+            enforces_leases: self.daemon_settings.enforce_leases,
             page_build: crate::api::BUILD,
             clock: self.clock.clone(),
             ..NodeBuilder::new(&self.settings, driver, self.store.clone())
@@ -230,6 +238,7 @@ impl Daemon {
                 background::reconcile(tasks, node.reconciler.clone(), node.sampler.clone());
             // An error only means that the tasks have stopped.
             let _ = restored.await;
+            block_in_place(|| node.enforcer.start(tasks));
             node.leases.start();
         }
         background::keep_history(

@@ -73,9 +73,13 @@ impl RequestArgs {
         } else {
             self.print_own(&status);
         }
-        remark(
-            "Leases are cooperative: other users can still use the device, but migdeck reports them.",
-        );
+        if status.enforced {
+            remark("The lease is enforced: other users, except root, can't open the device.");
+        } else {
+            remark(
+                "This lease is cooperative: other users can still use the device, but migdeck reports them.",
+            );
+        }
         Ok(())
     }
 

@@ -63,6 +63,10 @@ pub struct DaemonOptions {
     #[serde(deserialize_with = "deserialize_list")]
     pub(super) socket_roles: Vec<String>,
 
+    /// Let only a lease's owner use its device, by setting the permissions of its device nodes
+    #[arg(long, env = "MIGDECK_ENFORCE_LEASES", value_name = "BOOL")]
+    pub(super) enforce_leases: Option<bool>,
+
     /// The OpenID Connect provider, for single sign-on
     #[arg(long, env = "MIGDECK_OIDC_ISSUER", value_name = "URL")]
     pub(super) oidc_issuer: Option<String>,
@@ -147,6 +151,7 @@ impl DaemonOptions {
             trusted_proxies: list_or(self.trusted_proxies, file.trusted_proxies),
             max_connections: self.max_connections.or(file.max_connections),
             socket_roles: list_or(self.socket_roles, file.socket_roles),
+            enforce_leases: self.enforce_leases.or(file.enforce_leases),
             oidc_issuer: self.oidc_issuer.or(file.oidc_issuer),
             oidc_client_id: self.oidc_client_id.or(file.oidc_client_id),
             oidc_client_secret_file: self

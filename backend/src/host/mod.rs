@@ -3,10 +3,12 @@
 //! All paths are relative to `--host-root`, so that migdeck can run in a container, and so that
 //! tests can simulate a host.
 
+mod acl;
 mod boot;
 mod capabilities;
 mod cgroup;
 pub mod command;
+mod device_nodes;
 mod managers;
 mod privileges;
 pub mod process;
@@ -23,8 +25,10 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
+pub use acl::Acl;
 use capabilities::Capabilities;
 pub use capabilities::{CAPABILITY_DEVICE_PREFIX, Capability, MIG_MINORS};
+pub use device_nodes::{DeviceNode, NodePermissions};
 pub use programs::{PERSISTENCED, RunningProgram, stop_command};
 pub use users::groups_of;
 

@@ -4,6 +4,7 @@
 //! it to the [`executor`], the only caller of the driver's changing calls.
 
 pub mod driver;
+mod enforcement;
 mod event_recorder;
 pub mod executor;
 pub mod holds;
@@ -14,6 +15,7 @@ mod reconciler;
 pub mod sampler;
 mod stored_holds;
 
+pub use enforcement::LeaseEnforcer;
 pub use event_recorder::EventRecorder;
 pub use pause::Pause;
 pub use reconciler::Reconciler;

@@ -11,11 +11,13 @@ use migdeck_shared::{GpuId, Problem, RequestId};
 
 use super::{Attempt, AuditService, clean_reason, gpus, requested};
 use crate::error_chain;
+use crate::node::LeaseEnforcer;
 use crate::node::leases::{LeaseManager, NewQueuedChange};
 use crate::node::sampler::LiveState;
 
 pub struct LeaseService {
     pub manager: Arc<LeaseManager>,
+    pub enforcer: Arc<LeaseEnforcer>,
     pub audit: Arc<AuditService>,
     pub live: Arc<dyn LiveState>,
 }
@@ -38,6 +40,7 @@ impl LeaseService {
         let reason = clean_reason(request.reason.as_deref())?;
         self.manager
             .request(actor, request, reason.clone())
+            .map(|status| self.enforce(status))
             .map_err(|problem| {
                 let attempt = Attempt::new(actor, "A request")
                     .with_reason(reason.as_deref())
@@ -58,7 +61,19 @@ impl LeaseService {
                 "The queue will be served at the next poll"
             );
         }
-        self.manager.request_status(id)
+        Ok(self.enforce(self.manager.request_status(id)?))
+    }
+
+    /// Restricts a request's devices before its client learns of them.
+    fn enforce(&self, mut status: RequestStatus) -> RequestStatus {
+        if !status.leases.is_empty() {
+            let enforced = self.enforcer.update();
+            status.enforced = status
+                .leases
+                .iter()
+                .all(|lease| enforced.contains(&lease.id));
+        }
+        status
     }
 
     pub fn change(
@@ -153,6 +168,7 @@ impl LeaseService {
                 queued.summary
             }
         };
+        self.enforcer.update();
         Ok(CapacityChanged {
             summary,
             id: new_id,

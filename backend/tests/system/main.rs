@@ -12,6 +12,7 @@ mod lease_faults;
 mod logging;
 mod store_faults;
 
+mod account_links;
 mod api;
 mod applying;
 mod audit;
@@ -26,6 +27,7 @@ mod cordons;
 mod daemon;
 mod drivers;
 mod editing;
+mod enforcement;
 mod help;
 mod history;
 mod holders;

@@ -64,6 +64,9 @@ pub struct RequestStatus {
     pub booking: Option<Booking>,
     /// Suggests a profile that is less than 5% too small, or says why the lease was shortened.
     pub offer: Option<String>,
+    /// Whether it has leases, and only their owners can open their devices (`--enforce-leases`).
+    #[serde(default)]
+    pub enforced: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -116,6 +116,7 @@ impl HoldResolver {
                 index: identity.index,
                 name: identity.name.clone(),
             },
+            minor: identity.minor,
             pci_id: identity.pci_id,
             pci_subsystem_id: identity.pci_subsystem_id,
             pci_bus_id: identity.pci_bus_id.clone(),

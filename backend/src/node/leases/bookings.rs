@@ -69,6 +69,7 @@ impl LeaseManager {
                     waiting: None,
                     booking: Some(booking),
                     offer: None,
+                    enforced: false,
                 })
             }
             // The search for another time may take a while, so it runs outside the transaction.

@@ -57,6 +57,24 @@ impl LeaseManager {
             .collect())
     }
 
+    /// Under `--enforce-leases`, a device is opened to the Unix account of its lease's owner.
+    pub(super) fn require_accounts_if_enforced(&self, owners: &[Person]) -> Result<(), Problem> {
+        if self.sampler.enforces_leases()
+            && let Some(owner) = owners.iter().find(|owner| owner.uid.is_none())
+        {
+            return Err(Problem::bad_request(
+                format!(
+                    "Leases are enforced here, and {} is not an ordinary Unix account on this \
+                     machine.",
+                    owner.name
+                ),
+                "Request it for a user who has an account. Or run `migdeck request` or `migdeck \
+                 login-link` on the machine, under your own account.",
+            ));
+        }
+        Ok(())
+    }
+
     /// Under sudo, the lease has the user's name but root's uid, because its processes are root's.
     pub(super) fn caller(&self, actor: &Actor) -> Person {
         let sudo_user = actor.name.strip_suffix(Actor::SUDO_SUFFIX);

@@ -107,6 +107,7 @@ impl LeaseManager {
             waiting,
             booking,
             offer: None,
+            enforced: false,
         })
     }
 
@@ -128,6 +129,7 @@ impl LeaseManager {
         }
         let now_ms = self.clock.now_ms();
         let owners = self.owners(actor, asked)?;
+        self.require_accounts_if_enforced(&owners)?;
         let start_ms = asked.from_ms.unwrap_or(now_ms);
         let term = choose_term(asked.term, start_ms, &owners, &*self.store.ledger()?)?;
         let gives_up_at_ms = match term {

@@ -74,6 +74,9 @@ struct State {
     failure: Option<Problem>,
     /// What is wrong with the node although the driver answers.
     problems: Vec<Problem>,
+    enforces_leases: bool,
+    /// Why a lease is not enforced.
+    enforcement_problem: Option<Problem>,
     /// By GPU index.
     gpus: Vec<GpuState>,
     operations: Vec<Operation>,
@@ -184,6 +187,20 @@ impl Sampler {
             }
         }
         self.shared.publish(&mut state);
+    }
+
+    /// Shows on the node whether leases are enforced, and why one is not.
+    pub fn show_enforcement(&self, is_on: bool, problem: Option<Problem>) {
+        let mut state = self.shared.state.lock();
+        state.enforces_leases = is_on;
+        if state.enforcement_problem != problem {
+            state.enforcement_problem = problem;
+            self.shared.publish(&mut state);
+        }
+    }
+
+    pub fn enforces_leases(&self) -> bool {
+        self.shared.state.lock().enforces_leases
     }
 
     /// Publishes a reading that the executor has made.
@@ -316,6 +333,7 @@ impl Shared {
             .cloned()
             .collect();
         problems.extend(self.store.health().err());
+        problems.extend(state.enforcement_problem.clone());
         let known_gpus = state.gpus.iter().filter(|gpu_state| gpu_state.is_known());
         let node = Node {
             name: self.resolver.node.clone(),
@@ -325,7 +343,7 @@ impl Shared {
                 .map(|system| system.driver_version.clone()),
             simulated: state.system.as_ref().is_some_and(|system| system.simulated),
             read_only: self.driver.is_read_only(),
-            enforces_leases: false,
+            enforces_leases: state.enforces_leases,
             problems,
             gpus: known_gpus
                 .map(|gpu_state| gpu_state.to_published(now_ms))
