@@ -32,7 +32,9 @@ TOLERANCE_S = 4
 def run_job(user: str, seconds: int, work: str) -> float:
     """Returns how long the job had the GPU."""
     command = [sys.executable, "-c", JOB, str(seconds), work]
-    job = subprocess.run(command, user=user, cwd="/", env=os.environ | {"HOME": "/tmp"}, check=True, stdout=subprocess.PIPE)
+    job = subprocess.run(
+        command, user=user, cwd="/", env=os.environ | {"HOME": "/tmp"}, check=True, stdout=subprocess.PIPE
+    )
     return time.time() - float(job.stdout)
 
 
@@ -61,7 +63,9 @@ def main(binary: str, options: list[str]) -> None:
         for user, run_time in ran.items():
             occupied = 3600 * rows[user]["occupied_gpu_hours"]
             active = 3600 * rows[user]["active_gpu_hours"]
-            print(f"{user} ran for {run_time:.1f} s; the report has {occupied:.1f} s occupied and {active:.1f} s active")
+            print(
+                f"{user} ran for {run_time:.1f} s; the report has {occupied:.1f} s occupied and {active:.1f} s active"
+            )
             assert abs(occupied - run_time) < TOLERANCE_S
 
 
