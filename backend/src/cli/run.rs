@@ -8,7 +8,7 @@ use std::process::{Child, Command, ExitCode, ExitStatus};
 
 use clap::Args;
 use migdeck_shared::Problem;
-use migdeck_shared::api::CapacityChange;
+use migdeck_shared::api::{CapacityChange, LeaseRequest};
 use migdeck_shared::capacity::Lease;
 use nix::libc::siginfo_t;
 use nix::sys::signal::{Signal, kill};
@@ -19,7 +19,7 @@ use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
 use super::capacity::{self, LeaseArgs, LeaseEnd};
 use super::context::{Access, Context};
-use super::interrupt;
+use super::{interrupt, time};
 use crate::node::driver::nvml::stop_all_workers;
 use crate::output::{error, warn};
 
@@ -36,6 +36,9 @@ const EXIT_NOT_FOUND: u8 = 127;
 pub struct RunArgs {
     #[command(flatten)]
     lease: LeaseArgs,
+    /// When you expect the command to end. It must fit before any booking [default: 8 hours after it starts]
+    #[arg(long, value_name = "TIME")]
+    until: Option<String>,
     /// The command and its arguments, after --
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
@@ -46,7 +49,10 @@ impl RunArgs {
     /// If this process is killed instead, the daemon notices and ends the lease.
     pub fn run(&self, context: &Context) -> Result<(), Problem> {
         let service = context.service(Access::Write)?;
-        let request = self.lease.to_request(LeaseEnd::WithThisProcess, context);
+        let request = LeaseRequest {
+            term: self.until.as_deref().map(time::term).transpose()?,
+            ..self.lease.to_request(LeaseEnd::WithThisProcess, context)
+        };
         let status = capacity::request_and_wait(&*service, &request)?;
         let exit_code = match status.leases.first() {
             Some(lease) => self.run_on(lease, &Lease::environment_of(&status.leases)),

@@ -305,7 +305,7 @@ fn a_booking_keeps_its_part_of_the_quota() {
     let renewal = node
         .leases
         .renew(&member("ana"), &before.id, Term::ForMs(4 * HOUR_MS));
-    assert_eq!(renewal.unwrap_err().code, Code::OverQuota);
+    assert_eq!(renewal.unwrap_err().code, Code::Conflict);
 }
 
 #[test]
@@ -451,4 +451,86 @@ fn the_command_line_books_in_local_time_and_names_what_is_wrong() {
             "{refusal:?}"
         );
     }
+}
+
+#[test]
+fn the_lease_of_a_command_gives_way_to_a_booking_after_a_warning() {
+    let (rig, node) = start(&["a30"]);
+    ask(
+        &node,
+        "ana",
+        &booking("4g.24gb", at(18, "12:00"), at(18, "13:00")),
+    )
+    .unwrap();
+    let command = LeaseRequest {
+        tether: owning_process(true),
+        ..wanting("1g.6gb", Some(Term::ForMs(MINUTE_MS)))
+    };
+    ask(&node, "bo", &command).unwrap();
+    advance_to(&node, at(18, "11:30"));
+    assert_eq!(owners(&node), ["bo"]);
+    assert!(rig.entries().pop().unwrap().booking_at_risk.is_some());
+    advance_to(&node, at(18, "12:00"));
+    assert_eq!(owners(&node), ["ana"]);
+}
+
+#[test]
+fn a_renewal_does_not_take_the_only_media_engines_from_a_booking() {
+    let (_rig, node) = start(&["h100"]);
+    let hour = Some(Term::ForMs(HOUR_MS));
+    ask(&node, "ana", &wanting("1g.10gb", hour)).unwrap();
+    ask(
+        &node,
+        "bo",
+        &booking("1g.10gb+me", at(18, "11:00"), at(18, "12:00")),
+    )
+    .unwrap();
+    let id = ask(&node, "chen", &wanting("1g.10gb+me", hour)).unwrap().id;
+    let renewal = node
+        .leases
+        .renew(&member("chen"), &id, Term::ForMs(5 * HOUR_MS));
+    assert_eq!(renewal.unwrap_err().code, Code::Conflict);
+}
+
+#[test]
+fn a_booking_does_not_jump_the_queue() {
+    let (_rig, node) = start(&["a30"]);
+    for user in ["ana", "bo"] {
+        ask(
+            &node,
+            user,
+            &wanting("4g.24gb", Some(Term::ForMs(2 * HOUR_MS))),
+        )
+        .unwrap();
+    }
+    let refusal = ask(
+        &node,
+        "chen",
+        &booking("1g.6gb", at(18, "11:00"), at(18, "12:00")),
+    )
+    .unwrap_err();
+    assert!(refusal.remedy.contains("13:00 to 14:00"), "{refusal}");
+}
+
+#[test]
+fn a_setting_that_breaks_a_booking_days_ahead_causes_a_warning_at_once() {
+    let (rig, node) = start(&["a30"]);
+    ask(
+        &node,
+        "ana",
+        &booking("1g.6gb", at(25, "12:00"), at(25, "13:00")),
+    )
+    .unwrap();
+    let gpu = node.sampler.latest_gpus().remove(0).id;
+    node.leases
+        .set_on_demand(&actor(Role::Admin), &gpu, false)
+        .unwrap();
+    advance_to(&node, at(18, "09:01"));
+    assert!(
+        rig.entries()
+            .pop()
+            .unwrap()
+            .summary
+            .ends_with("may not start on time")
+    );
 }

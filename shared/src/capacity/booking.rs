@@ -70,6 +70,9 @@ pub struct BookedTime {
     /// Present if it could not start now: why not.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub risk: Option<String>,
+    /// When the last warning about it was given.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warned_at_ms: Option<u64>,
 }
 
 impl BookedTime {

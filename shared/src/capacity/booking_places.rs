@@ -4,12 +4,16 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::booking::{BookingTimes, CHECK_AHEAD_MS};
-use super::{Allocator, BookedTime, Grant, Ledger, Request, Shortage, Term, WaitReason};
+use super::{
+    Allocator, BookedTime, Booking, Grant, Ledger, Request, SharingMode, Shortage, Term, WaitReason,
+};
 use crate::{Gpu, Hold, Owner, Place, RequestId};
 
 const MINUTE_MS: u64 = 60 * 1000;
 /// How many other start times are tried for a booking that doesn't fit.
 const MAX_ALTERNATIVES: usize = 60;
+/// How many waiting requests a new booking leaves room for.
+const MAX_QUEUE_BOOKED: usize = 8;
 
 /// The state against which bookings are placed. [`Ledger::apply_holds_to`] must have been applied
 /// to `gpus`.
@@ -96,7 +100,8 @@ impl<'a> BookingPlanner<'a> {
             }
         }
         for lease in self.ledger.live_leases(self.now_ms) {
-            if lease.expires_at_ms > time.start {
+            // The lease of a command lasts as long as the command does.
+            if lease.expires_at_ms > time.start || (is_soon && lease.tether.is_some()) {
                 allocator.reserve(&lease.grant.gpu.uuid, lease.grant.place.as_ref());
             }
         }
@@ -117,6 +122,64 @@ impl<'a> BookingPlanner<'a> {
             .is_empty()
     }
 
+    /// A copy of the ledger in which the first waiting requests are booked for the earliest times at
+    /// which they fit. New bookings are placed against it, so that they don't jump the queue.
+    pub fn ledger_with_queue_booked(&self) -> Ledger {
+        let mut ledger = self.ledger.clone();
+        let is_ordinary = |request: &&Request| {
+            request.way == SharingMode::Instance && self.ledger.booked_time(&request.id).is_none()
+        };
+        for request in self
+            .ledger
+            .waiting
+            .iter()
+            .filter(is_ordinary)
+            .take(MAX_QUEUE_BOOKED)
+        {
+            let planner = BookingPlanner {
+                ledger: &ledger,
+                ..*self
+            };
+            let mut starts = planner.ends().into_iter().take(MAX_ALTERNATIVES);
+            let time = starts.find_map(|from_ms| {
+                let time = request.time(from_ms);
+                Some(BookedTime {
+                    grants: planner
+                        .place(request, &time, None)
+                        .ok()
+                        .filter(|_| !time.is_empty())?,
+                    id: request.id.clone(),
+                    from_ms,
+                    until_ms: time.end,
+                    risk: None,
+                    warned_at_ms: None,
+                })
+            });
+            ledger.bookings.push(Booking {
+                id: request.id.clone(),
+                actor: request.actor.clone(),
+                owners: request.owners.clone(),
+                size: request.size.clone(),
+                reason: None,
+                repeat: None,
+                times: Vec::from_iter(time),
+            });
+        }
+        ledger
+    }
+
+    /// The moments at which capacity becomes free.
+    fn ends(&self) -> BTreeSet<u64> {
+        let lease_ends = self
+            .ledger
+            .live_leases(self.now_ms)
+            .map(|lease| lease.expires_at_ms);
+        lease_ends
+            .chain(self.ledger.booked_times().map(|(_, time)| time.until_ms))
+            .chain([self.now_ms + CHECK_AHEAD_MS])
+            .collect()
+    }
+
     /// The start that is nearest to the one asked for, at which all of the booking's times fit.
     pub fn nearest_start(
         &self,
@@ -126,13 +189,9 @@ impl<'a> BookingPlanner<'a> {
     ) -> Option<u64> {
         // Room appears where something ends, or just before something begins.
         let length_ms = conflict.time.end - conflict.time.start;
-        let lease_ends = self
-            .ledger
-            .live_leases(self.now_ms)
-            .map(|lease| lease.expires_at_ms);
-        let mut starts: BTreeSet<u64> = lease_ends
-            .chain(self.ledger.booked_times().map(|(_, time)| time.until_ms))
-            .chain([self.now_ms + CHECK_AHEAD_MS])
+        let mut starts: BTreeSet<u64> = self
+            .ends()
+            .into_iter()
             .map(|ms| ms.next_multiple_of(MINUTE_MS))
             .collect();
         for (_, time) in self.ledger.booked_times() {

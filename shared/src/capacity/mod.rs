@@ -358,6 +358,13 @@ pub struct Lease {
 }
 
 impl Lease {
+    /// Whether it was granted for one of the times of a booking that repeats.
+    pub fn is_of_booking(&self, booking_id: &str) -> bool {
+        self.request
+            .split_once('-')
+            .is_some_and(|(id, _)| id == booking_id)
+    }
+
     /// What a process needs in its environment to use several leases at once, such as whole GPUs.
     pub fn environment_of<'a>(
         leases: impl IntoIterator<Item = &'a Self>,

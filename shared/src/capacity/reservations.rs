@@ -39,6 +39,10 @@ impl Allocator<'_> {
 
     /// Keeps an instance's slices and engines, or with `None` the whole GPU, for someone else.
     pub(super) fn reserve(&mut self, uuid: &GpuUuid, place: Option<&Place>) {
+        for device in &mut self.shared_devices {
+            device.is_unavailable |=
+                device.share.gpu == *uuid && device.share.place.as_ref() == place;
+        }
         for whole in &mut self.whole_gpus {
             whole.is_reserved |= whole.gpu.id.uuid == *uuid;
         }

@@ -30,7 +30,7 @@ const EXAMPLES: &[&str] = &[
     "request --memory 10G --until 2h",
     "request --profile 1g.10gb --for @class.csv",
     "request --gpus 2 --until friday",
-    "request --memory 10G --from 'tuesday 14:00' --until 2h --repeat weekly",
+    "request --memory 10G --from 14:00 --until 16:00 --repeat daily",
     "run --memory 10G -- python train.py",
     "run --gpus 2 -- torchrun --nproc-per-node 2 train.py",
     "release l1a2b3c4d",

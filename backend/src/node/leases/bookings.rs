@@ -8,7 +8,7 @@ use migdeck_shared::capacity::{
     BookedTime, Booking, BookingConflict, BookingPlanner, BookingTimes, Grant, Ledger, Repeat,
     Request, SharingMode, WaitReason,
 };
-use migdeck_shared::{Code, Gpu, Problem, RequestId, text};
+use migdeck_shared::{Code, Problem, RequestId, text};
 
 use super::{LeaseManager, View};
 use crate::{clock, random};
@@ -22,6 +22,7 @@ const START_TOLERANCE_MS: u64 = 60 * 1000;
 const MAX_BOOKINGS_PER_USER: usize = 100;
 /// The number of leases in all booked times together.
 const MAX_BOOKED_LEASES: usize = 20_000;
+const MAX_BOOKED_LEASES_PER_MEMBER: usize = 200;
 
 impl LeaseManager {
     /// Books all of the request's times, or none.
@@ -39,14 +40,20 @@ impl LeaseManager {
                 ledger.apply_holds_to(gpu, now_ms);
             }
             require_room_in_ledger(ledger, request, times)?;
-            let planner = BookingPlanner {
+            let with_queue = BookingPlanner {
                 gpus: &gpus,
                 ledger,
+                now_ms,
+            }
+            .ledger_with_queue_booked();
+            let planner = BookingPlanner {
+                gpus: &gpus,
+                ledger: &with_queue,
                 now_ms,
             };
             let placed = match planner.place_all(request, times) {
                 Ok(placed) => placed,
-                Err(conflict) => return Ok(Err(conflict)),
+                Err(conflict) => return Ok(Err((conflict, with_queue))),
             };
             let booking = new_booking(id, request, times, placed)?;
             entries.push(Entry {
@@ -73,41 +80,15 @@ impl LeaseManager {
                 })
             }
             // The search for another time may take a while, so it runs outside the transaction.
-            Err(conflict) => Err(self.refusal(request, times, &conflict, &gpus)?),
-        }
-    }
-
-    fn refusal(
-        &self,
-        request: &Request,
-        times: &BookingTimes,
-        conflict: &BookingConflict,
-        gpus: &[Gpu],
-    ) -> Result<Problem, Problem> {
-        let planner = BookingPlanner {
-            gpus,
-            ledger: &*self.store.ledger()?,
-            now_ms: self.clock.now_ms(),
-        };
-        let zone = &times.time_zone;
-        let nearest_ms = planner.nearest_start(request, times, conflict);
-        let remedy = match nearest_ms {
-            Some(start_ms) => {
-                let time = times.moved_to(start_ms).first;
-                format!(
-                    "The nearest time that works is {}.",
-                    describe_time(&time, zone)
-                )
+            Err((conflict, ledger)) => {
+                let planner = BookingPlanner {
+                    gpus: &gpus,
+                    ledger: &ledger,
+                    now_ms,
+                };
+                Err(refusal(planner, request, times, &conflict))
             }
-            None => "No time near it works either. Ask for less, or for a shorter time.".into(),
-        };
-        let code = match conflict.reason {
-            WaitReason::NoRoom { .. } => Code::NoRoom,
-            _ => Code::OverQuota,
-        };
-        let when = describe_time(&conflict.time, zone);
-        let message = format!("{request} can't be booked for {when}. {}", conflict.reason);
-        Ok(Problem::new(code, message, remedy))
+        }
     }
 
     /// Cancels a booking, or one of its times. Returns false if `target` is the id of neither.
@@ -139,6 +120,13 @@ impl LeaseManager {
         if named.len() > 1 {
             summary += &format!(", {}", text::count(named.len(), "time"));
         }
+        if ledger
+            .leases
+            .iter()
+            .any(|lease| lease.is_of_booking(target))
+        {
+            summary += ". The time that has started goes on: repeat this to release it too";
+        }
         entries.push(self.entry(actor, summary, None));
         let ids: Vec<RequestId> = named.iter().map(|(_, time)| time.id.clone()).collect();
         for id in &ids {
@@ -147,6 +135,33 @@ impl LeaseManager {
         ledger.waiting.retain(|request| !ids.contains(&request.id));
         Ok(true)
     }
+}
+
+fn refusal(
+    planner: BookingPlanner<'_>,
+    request: &Request,
+    times: &BookingTimes,
+    conflict: &BookingConflict,
+) -> Problem {
+    let zone = &times.time_zone;
+    let nearest_ms = planner.nearest_start(request, times, conflict);
+    let remedy = match nearest_ms {
+        Some(start_ms) => {
+            let time = times.moved_to(start_ms).first;
+            format!(
+                "The nearest time that works is {}.",
+                describe_time(&time, zone)
+            )
+        }
+        None => "No time near it works either. Ask for less, or for a shorter time.".into(),
+    };
+    let code = match conflict.reason {
+        WaitReason::NoRoom { .. } => Code::NoRoom,
+        _ => Code::OverQuota,
+    };
+    let when = describe_time(&conflict.time, zone);
+    let message = format!("{request} can't be booked for {when}. {}", conflict.reason);
+    Problem::new(code, message, remedy)
 }
 
 /// The times that a request asks to book, or `None` if it is for now.
@@ -176,7 +191,7 @@ pub(super) fn times_of(
             "Book an instance or a whole GPU.",
         ));
     }
-    if from_ms.saturating_add(START_TOLERANCE_MS) < now_ms {
+    if from_ms.saturating_add(START_TOLERANCE_MS) < now_ms || request.term.end(from_ms) <= now_ms {
         return Err(Problem::bad_request(
             "The booking's start has passed.",
             "Give a start in the future, or none for a lease that starts now.",
@@ -240,18 +255,26 @@ fn require_room_in_ledger(
         .bookings
         .iter()
         .filter(|booking| request.actor.is_named(&booking.actor.name));
-    if own.count() >= MAX_BOOKINGS_PER_USER {
+    if own.clone().count() >= MAX_BOOKINGS_PER_USER {
         return Err(Problem::new(
             Code::TooMany,
             format!("You have {MAX_BOOKINGS_PER_USER} bookings."),
             "Cancel some, or use repeats instead of single bookings.",
         ));
     }
-    let booked: usize = ledger
-        .booked_times()
-        .map(|(_, time)| time.grants.len())
-        .sum();
-    if booked + times.each().len() * request.owners.len() > MAX_BOOKED_LEASES {
+    let added = times.each().len() * request.owners.len();
+    let size = |booking: &Booking| booking.times.len() * booking.owners.len();
+    let is_member = request.actor.role.may_act_for_others().is_err();
+    if is_member && own.map(size).sum::<usize>() + added > MAX_BOOKED_LEASES_PER_MEMBER {
+        return Err(Problem::new(
+            Code::TooMany,
+            format!(
+                "A member may have at most {MAX_BOOKED_LEASES_PER_MEMBER} booked leases, counting each repeat."
+            ),
+            "End the repeats earlier, cancel other bookings, or ask an operator to book it.",
+        ));
+    }
+    if ledger.bookings.iter().map(size).sum::<usize>() + added > MAX_BOOKED_LEASES {
         return Err(Problem::new(
             Code::TooMany,
             format!(
@@ -290,6 +313,7 @@ fn new_booking(
             until_ms: time.end,
             grants,
             risk: None,
+            warned_at_ms: None,
         });
     Ok(Booking {
         times: booked.collect(),

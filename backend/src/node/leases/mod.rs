@@ -34,7 +34,7 @@ mod unserved;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use migdeck_shared::api::{Actor, Entry, EntryKind};
@@ -82,6 +82,8 @@ pub struct LeaseManager {
     backoffs: Mutex<HashMap<QueuedChangeId, Backoff>>,
     /// How many times in a row the guards have refused to let a GPU be reshaped.
     guard_refusals: AtomicU32,
+    /// When the bookings that are not near yet were last checked.
+    bookings_checked_at_ms: AtomicU64,
     /// Requests that were refused, but could not be removed from the store. They are never granted.
     refused_requests: Mutex<HashSet<RequestId>>,
 }
@@ -117,6 +119,7 @@ impl LeaseManager {
             wake: Arc::default(),
             backoffs: Mutex::default(),
             guard_refusals: AtomicU32::default(),
+            bookings_checked_at_ms: AtomicU64::default(),
             refused_requests: Mutex::default(),
         }
     }

@@ -4,13 +4,13 @@
 //! `target` is what the user typed: the id of a lease, a request or a queued change, or the UUID of
 //! a device.
 
-use std::slice::from_ref;
 use std::time::Duration;
 
 use jiff::SignedDuration;
 use migdeck_shared::api::{Actor, Entry};
 use migdeck_shared::capacity::{
-    Lease, Ledger, Person, QueuedChange, SharingMode, Term, UnservedOutcome,
+    BookedTime, Booking, BookingPlanner, Lease, Ledger, Person, QueuedChange, SharingMode, Term,
+    UnservedOutcome,
 };
 use migdeck_shared::{Code, Gpu, LeaseId, Problem, text};
 
@@ -206,7 +206,11 @@ impl LeaseManager {
         for lease in ledger.live_leases(self.clock.now_ms()) {
             let matches_device = lease.uuid == target
                 && (lease.grant.way == SharingMode::Instance || actor.is_named(&lease.owner.name));
-            if lease.id == target || lease.request == target || matches_device {
+            if lease.id == target
+                || lease.request == target
+                || lease.is_of_booking(target)
+                || matches_device
+            {
                 actor.may_manage_leases_of(&[&lease.owner.name, &lease.asked_by])?;
                 ids.push(lease.id.clone());
             }
@@ -280,35 +284,40 @@ fn require_extendable(
     }
     require_within_limit(end_ms - now_ms, owner, ledger)?;
     let added = lease.expires_at_ms..end_ms;
-    if let Some(booked) = ledger.booking_in_the_way(gpus, &lease.grant, &added, &lease.request) {
+    // Trying it out covers the slices, the engines and the quotas that a booking needs.
+    let mut extended = ledger.clone();
+    for other in extended
+        .leases
+        .iter_mut()
+        .filter(|other| other.id == lease.id)
+    {
+        other.expires_at_ms = end_ms;
+    }
+    let keeps_its_places = |ledger, booking: &Booking, booked: &BookedTime| {
+        let grants = BookingPlanner {
+            gpus,
+            ledger,
+            now_ms,
+        }
+        .check(&booking.request_for(booked), booked);
+        grants.is_ok_and(|grants| grants == booked.grants)
+    };
+    let mut booked_times = ledger.booked_during(&added, &lease.request);
+    let harmed = booked_times.find(|(booking, booked)| {
+        keeps_its_places(ledger, booking, booked) && !keeps_its_places(&extended, booking, booked)
+    });
+    let in_its_place = ledger.booking_in_the_way(gpus, &lease.grant, &added, &lease.request);
+    if let Some(booked) = in_its_place.or(harmed.map(|(_, booked)| booked)) {
         return Err(Problem::new(
             Code::Conflict,
             format!(
-                "The place of the lease {} is booked ({}).",
+                "The lease {} would take capacity or quota that the booking {} needs.",
                 lease.id, booked.id
             ),
             format!(
                 "The lease must end within {}. After that, request a new one.",
                 text::duration(booked.from_ms.saturating_sub(now_ms))
             ),
-        ));
-    }
-    // Only a booking can be harmed. A quota that was lowered does not affect existing leases.
-    if ledger
-        .booked_during(&added, &lease.request)
-        .next()
-        .is_some()
-        && let Some(reason) = ledger.excess_of(
-            from_ref(owner),
-            from_ref(&lease.grant),
-            &added,
-            &lease.request,
-        )
-    {
-        return Err(Problem::new(
-            Code::OverQuota,
-            format!("The lease {} would overlap a booking. {reason}", lease.id),
-            "Give an end before the booking starts.",
         ));
     }
     Ok(())

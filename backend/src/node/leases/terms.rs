@@ -54,7 +54,7 @@ pub(super) fn validate_term(term: Term, start_ms: u64) -> Result<(), Problem> {
     }
     if end_ms - start_ms > MAX_TERM_MS {
         return Err(Problem::bad_request(
-            "A lease must end within the next 30 days.",
+            "A lease must end within 30 days of its start or its renewal.",
             "Give an earlier end time, and renew the lease if you need it for longer.",
         ));
     }
