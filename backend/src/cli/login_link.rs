@@ -1,7 +1,8 @@
 //! `migdeck login-link`.
 
 use migdeck_shared::api::{LoginLink, Role};
-use migdeck_shared::{Problem, text};
+use migdeck_shared::{Code, Problem, text};
+use nix::unistd::geteuid;
 
 use super::Context;
 use crate::auth::{LINK_LIFETIME_HOURS, accounts};
@@ -11,7 +12,7 @@ use crate::output::{json, remark, say};
 pub fn run(context: &Context) -> Result<(), Problem> {
     let login = match context.daemon_if_store_is_unwritable()? {
         Some(daemon) => daemon.login_link()?,
-        None => admin_link(context)?,
+        None => admin_link(context).map_err(mention_daemon)?,
     };
     if context.as_json {
         json(&login);
@@ -24,6 +25,17 @@ pub fn run(context: &Context) -> Result<(), Problem> {
         ));
     }
     Ok(())
+}
+
+/// An ordinary account can't open the store, and gets here only if no daemon is running.
+fn mention_daemon(mut problem: Problem) -> Problem {
+    if problem.code == Code::Store && !geteuid().is_root() {
+        problem.remedy = format!(
+            "To sign in under your own account, the daemon must be running. {}",
+            problem.remedy
+        );
+    }
+    problem
 }
 
 /// Whoever can write to the store is an admin, and needs no daemon.

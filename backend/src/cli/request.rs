@@ -74,7 +74,9 @@ impl RequestArgs {
             self.print_own(&status);
         }
         if status.enforced {
-            remark("The lease is enforced: other users, except root, can't open the device.");
+            remark(
+                "The lease is enforced: only root and users with a lease on the device can open it.",
+            );
         } else {
             remark(
                 "This lease is cooperative: other users can still use the device, but migdeck reports them.",

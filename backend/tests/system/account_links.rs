@@ -91,6 +91,9 @@ fn an_accounts_sign_in_loses_a_role_with_its_group_but_never_gains_one() {
     assert_eq!(follow(&daemon, &unused), None);
     rig.migdeck_as(uid, gid, &["login-link"])
         .failed_with(&["nobody is not in any group"]);
+    daemon.stop();
+    rig.migdeck_as(uid, gid, &["login-link"])
+        .failed_with(&["the daemon must be running"]);
 }
 
 #[test]
