@@ -309,6 +309,7 @@ fn lease(grant: Grant, expires_at_ms: u64) -> Lease {
         renewals: 0,
         latest_end_ms: None,
         release_at_ms: None,
+        booked_from_ms: None,
     }
 }
 

@@ -13,6 +13,7 @@ mod history;
 mod live;
 mod parted;
 mod planner;
+mod queue;
 mod report;
 #[allow(dead_code)]
 #[path = "../../tests/system/rig.rs"]
@@ -29,6 +30,7 @@ const BENCHMARKS: &[(&str, fn())] = &[
     ("page", live::page),
     ("parted", parted::run),
     ("capacity", capacity::run),
+    ("queue", queue::run),
     ("fleet", fleet::run),
     ("audit", audit::run),
     ("usage", usage::run),

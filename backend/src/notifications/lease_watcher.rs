@@ -1,17 +1,18 @@
-//! Warns about leases that are about to end, are unused, or are used by someone else.
+//! Warns about leases that are about to end or to be released, are unused, or are used by someone else.
 //!
-//! An event's id is made of the lease's id and the cause, and no id is sent twice. The ids of the
-//! first two warnings also have the lease's end, so that a renewed lease can get them again.
+//! An event's id is made of the lease's id and the cause, and no id is sent twice. Most ids also
+//! have the time at which the lease ends, so that it is warned about again if that time changes.
 
 use std::collections::{HashMap, HashSet};
 
 use migdeck_shared::api::Snapshot;
-use migdeck_shared::capacity::{Lease, SharingMode};
-use migdeck_shared::{Hold, LeaseId, Owner, Problem, Process, text};
+use migdeck_shared::capacity::Lease;
+use migdeck_shared::{Hold, LeaseId, Problem, text};
 
 use super::Notifier;
 use super::event::{Event, EventKind};
-use crate::node::leases::describe_lease;
+use crate::clock;
+use crate::node::leases::{describe_lease, holds_on, may_be_owners_use};
 use crate::store::{LeaseWarning, Store};
 
 /// When the warnings are given. `None` turns one off.
@@ -57,6 +58,7 @@ impl LeaseWatcher {
         let mut findings = Vec::new();
         for lease in ledger.live_leases(now_ms) {
             findings.extend(self.find_ending(lease, now_ms));
+            findings.extend(find_pending_release(lease, now_ms));
             if let Some(holds) = holds_on(lease, snapshot) {
                 findings.extend(self.find_unused(lease, &holds, &unused_before, now_ms));
                 findings.extend(find_other_users(lease, &holds));
@@ -156,37 +158,19 @@ impl Finding<'_> {
     }
 }
 
-/// The holds on a lease's device. `None` if the GPU can't be read, or if its sample is older than
-/// the lease.
-fn holds_on(lease: &Lease, snapshot: &Snapshot) -> Option<Vec<Hold>> {
-    let gpu = snapshot
-        .gpus()
-        .find(|gpu| gpu.id.uuid == lease.grant.gpu.uuid && gpu.problem.is_none())?;
-    let holds = lease.grant.holds(gpu);
-    let is_this_lease =
-        |hold: &Hold| matches!(hold.owner(), Some(Owner::Lease { id, .. }) if *id == lease.id);
-    holds.iter().any(is_this_lease).then_some(holds)
-}
-
-/// Doubt counts as use.
-fn may_be_owners_use(hold: &Hold, lease: &Lease) -> bool {
-    match hold {
-        Hold::Process(process) => may_be_owners_process(process, lease),
-        Hold::Reservation { owner } => owner.is_workload(),
-        Hold::Unknown { .. } => true,
-    }
-}
-
-fn may_be_owners_process(process: &Process, lease: &Lease) -> bool {
-    if lease.grant.way == SharingMode::Instance {
-        return !process.is_stranger;
-    }
-    // On a shared device, the processes of the other leases' owners are not flagged.
-    let owner = &lease.owner;
-    owner.uid.is_none()
-        || process.uid.is_none()
-        || process.uid == owner.uid
-        || process.user.as_ref() == Some(&owner.name)
+fn find_pending_release(lease: &Lease, now_ms: u64) -> Option<Finding<'_>> {
+    let release_at_ms = lease.release_at_ms?;
+    Some(Finding {
+        lease,
+        event_id: format!("{}-release-{release_at_ms}", lease.id),
+        kind: EventKind::LeaseReleasePending,
+        predicate: format!(
+            "is unused, and will be released in {}, at {}. To keep it, start a job on it.",
+            text::duration(release_at_ms.saturating_sub(now_ms)),
+            clock::utc(release_at_ms)
+        ),
+        other_user: None,
+    })
 }
 
 fn find_other_users<'a>(lease: &'a Lease, holds: &[Hold]) -> Vec<Finding<'a>> {

@@ -30,6 +30,7 @@ mod pins;
 mod presets;
 mod probes;
 mod users;
+mod waiting;
 
 // What is built on the audit log.
 mod hash_chain;

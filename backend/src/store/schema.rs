@@ -14,6 +14,7 @@ const MIGRATIONS: &[M<'_>] = &[
     M::up(include_str!("v3.sql")),
     M::up(include_str!("v4.sql")),
     M::up(include_str!("v5.sql")),
+    M::up(include_str!("v6.sql")),
 ];
 /// The format that this version of migdeck writes.
 pub const FORMAT_VERSION: usize = MIGRATIONS.len();

@@ -10,6 +10,7 @@ mod input_limits;
 mod lease_expiry;
 mod lease_faults;
 mod logging;
+mod long_queue;
 mod store_faults;
 
 mod account_links;
@@ -67,6 +68,7 @@ mod sweep;
 mod timeline;
 mod top;
 mod unserved;
+mod unused_leases;
 mod usage;
 mod usage_totals;
 mod whole_gpus;

@@ -15,12 +15,14 @@ mod name_match;
 mod queue;
 mod queued_change;
 mod quota;
+mod request_kind;
 mod reservations;
 mod schedule;
 mod shared_device;
 mod sharing;
 mod unserved;
 mod wait_reason;
+mod waiting;
 mod whole_gpus;
 
 use std::collections::BTreeMap;
@@ -44,6 +46,7 @@ pub use schedule::{NewSchedule, Schedule, ScheduledChange, ScheduledLayout, Swit
 pub use sharing::{MpsGroup, Share, SharingMode};
 pub use unserved::{UnservedOutcome, UnservedRequest};
 pub use wait_reason::{Shortage, WaitReason};
+pub use waiting::WaitingRequests;
 
 use crate::api::Actor;
 use crate::{ComputeInstance, GpuId, GpuUuid, LeaseId, Place, Problem, RequestId, names, text};
@@ -73,7 +76,8 @@ pub struct Ledger {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub bookings: Vec<Booking>,
     /// In the order in which they are served.
-    pub waiting: Vec<Request>,
+    #[cfg_attr(feature = "openapi", schema(value_type = Vec<Request>))]
+    pub waiting: WaitingRequests,
     /// The requests that left the queue without a lease in the last 24 hours, newest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unserved: Vec<UnservedRequest>,
@@ -135,7 +139,7 @@ pub struct EndedRequest {
 }
 
 /// Whom a lease is for.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Person {
     pub name: String,
@@ -146,7 +150,7 @@ pub struct Person {
 }
 
 /// The size of each lease of a request.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Size {
@@ -355,6 +359,9 @@ pub struct Lease {
     /// When it will be released for being unused, once its owner has been warned of that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub release_at_ms: Option<u64>,
+    /// For a lease that was granted shortly before its booking's start: that start.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub booked_from_ms: Option<u64>,
 }
 
 impl Lease {

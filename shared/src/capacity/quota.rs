@@ -8,11 +8,11 @@ use super::{Grant, Ledger, Person, SharingMode};
 use crate::names::Name;
 use crate::text;
 
-const BYTES_PER_MIB: u64 = 1 << 20;
+pub(super) const BYTES_PER_MIB: u64 = 1 << 20;
 const BYTES_PER_GB: u64 = 1_000_000_000;
 
 /// Whom a quota or a limit applies to.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
 pub enum Subject {
@@ -92,7 +92,7 @@ fn counted_mib<'a>(grants: impl Iterator<Item = &'a Grant>) -> u64 {
 
 /// An instance counts as the size in its profile's name, and a whole GPU likewise as its GiB, rounded.
 /// A seat counts as what was asked for.
-fn counted_bytes(grant: &Grant) -> u64 {
+pub(super) fn counted_bytes(grant: &Grant) -> u64 {
     let gigabytes = match &grant.place {
         Some(place) if grant.way == SharingMode::Instance => {
             let name = Name::parse(&place.profile).ok();
@@ -141,7 +141,7 @@ impl Ledger {
     }
 
     /// The quotas of the person's groups, and their own quota or else the default one.
-    fn quotas_of(&self, person: &Person) -> Vec<Quota> {
+    pub(super) fn quotas_of(&self, person: &Person) -> Vec<Quota> {
         let mut quotas: Vec<Quota> = self
             .quotas
             .iter()
@@ -186,11 +186,7 @@ impl Ledger {
     }
 
     /// The first maximum of one of `owners` that `held` exceeds.
-    pub(super) fn quota_excess(
-        &self,
-        owners: &[Person],
-        held: &[(&Person, &Grant)],
-    ) -> Option<QuotaExcess> {
+    fn quota_excess(&self, owners: &[Person], held: &[(&Person, &Grant)]) -> Option<QuotaExcess> {
         for quota in owners.iter().flat_map(|owner| self.quotas_of(owner)) {
             let Some(max_mib) = quota.max_mib else {
                 continue;

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Gpu, GpuUuid, Hold, Place, consumers};
 
 /// How a lease is kept apart from other leases.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(as = Way))]
 #[serde(rename_all = "snake_case")]
 pub enum SharingMode {

@@ -68,6 +68,7 @@ impl Node {
             renewals: 0,
             latest_end_ms: None,
             release_at_ms: None,
+            booked_from_ms: None,
             tether: None,
         });
     }

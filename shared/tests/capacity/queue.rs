@@ -94,3 +94,23 @@ fn a_ledger_of_an_earlier_release_loads_and_is_written_back_the_same() {
     let ledger: Ledger = serde_json::from_value(stored.clone()).unwrap();
     assert_eq!(serde_json::to_value(ledger).unwrap(), stored);
 }
+
+#[test]
+fn requests_of_one_size_each_get_their_own_reason() {
+    let mut node = Node::new(&["2g.12gb@0 2g.12gb@2"]);
+    node.lease("eva", 0, 0);
+    node.lease("eva", 0, 2);
+    node.ledger.quotas.push(Quota {
+        subject: Subject::User { name: "eva".into() },
+        share_mib: None,
+        max_mib: Some(24_000),
+    });
+    for user in ["ana", "ben", "eva", "cem"] {
+        node.ask(user, "2g.12gb");
+    }
+    let waiting = node.decide().waiting;
+    let reasons: Vec<String> = waiting.iter().map(|(_, why)| why.to_string()).collect();
+    assert!(reasons[0].contains("first in line"), "{reasons:?}");
+    assert!(reasons[2].contains("eva would have 36 GB"), "{reasons:?}");
+    assert_eq!([&reasons[1], &reasons[3]], ["There is no room."; 2]);
+}

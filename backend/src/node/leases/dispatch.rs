@@ -41,7 +41,7 @@ impl Backlog {
 enum Decision {
     Grant(Box<GrantJob>),
     Wait(Backlog),
-    /// Another job took one of the chosen GPUs while the decision was being made.
+    /// The chosen request has ended, or another job has just taken one of the chosen GPUs.
     Outdated,
 }
 
@@ -111,6 +111,9 @@ impl LeaseManager {
 
         let decision = choose_next_request(allocator, &ledger, now_ms);
         if let Some((request, grants)) = decision.next {
+            if self.drop_ended_requests([request])? {
+                return Ok(Decision::Outdated);
+            }
             return Ok(self.start_grant(request, grants, &gpus));
         }
         let mut backlog = Backlog::default();
@@ -149,7 +152,7 @@ impl LeaseManager {
             let JobId::Request(id) = &job.id else {
                 continue;
             };
-            for request in ledger.waiting.extract_if(.., |request| request.id == *id) {
+            for request in ledger.waiting.remove_if(|request| request.id == *id) {
                 for (owner, grant) in request.owners.iter().zip(&job.grants) {
                     ledger
                         .leases
@@ -181,37 +184,40 @@ impl LeaseManager {
         backlog: &Backlog,
         jobs: &[JobState],
     ) -> Result<(), Problem> {
-        let is_unchanged =
-            known
-                .waiting
-                .iter()
-                .zip(&backlog.reasons)
-                .all(|(request, (id, reason))| {
-                    request.id == *id && request.waits_for == reason.to_string()
-                });
+        let texts: Vec<(&RequestId, String)> = backlog
+            .reasons
+            .iter()
+            .map(|(id, reason)| (id, reason.to_string()))
+            .collect();
+        let is_unchanged = known
+            .waiting
+            .iter()
+            .zip(&texts)
+            .all(|(request, (id, text))| request.id == **id && request.waits_for == *text);
         if is_unchanged {
             return Ok(());
         }
-        let being_granted = jobs.iter().filter_map(|job| match &job.id {
-            JobId::Request(id) => Some(id),
-            _ => None,
-        });
-        let order: Vec<&RequestId> = being_granted
-            .chain(backlog.reasons.iter().map(|(id, _)| id))
+        let positions: HashMap<&RequestId, usize> =
+            texts.iter().map(|(id, _)| *id).zip(0..).collect();
+        let being_granted: Vec<&RequestId> = jobs
+            .iter()
+            .filter_map(|job| match &job.id {
+                JobId::Request(id) => Some(id),
+                _ => None,
+            })
             .collect();
         self.store.change_ledger(|ledger, _| {
-            // A request that has just arrived stays at the end.
-            ledger.waiting.sort_by_cached_key(|request| {
-                order
+            ledger.waiting.sort_by_id(|id| match positions.get(id) {
+                Some(position) => being_granted.len() + position,
+                // A request that has just arrived stays at the end.
+                None => being_granted
                     .iter()
-                    .position(|id| **id == request.id)
-                    .unwrap_or(order.len())
+                    .position(|other| *other == id)
+                    .unwrap_or(usize::MAX),
             });
-            for request in &mut ledger.waiting {
-                if let Some(reason) = backlog.reason_of(&request.id) {
-                    request.waits_for = reason.to_string();
-                }
-            }
+            ledger
+                .waiting
+                .set_reasons(|id| Some(texts[*positions.get(id)?].1.as_str()));
             Ok(())
         })
     }

@@ -1,11 +1,12 @@
 //! Removing leases, waiting requests and shares that have expired or lost their device. No process
 //! is touched.
 
+use std::collections::HashMap;
 use std::fmt;
 
 use migdeck_shared::api::{Actor, Channel, Entry};
 use migdeck_shared::capacity::{Lease, Ledger, Request, UnservedOutcome};
-use migdeck_shared::{ComputeInstance, Gpu, GpuUuid, Layout, Mode, Place, Problem};
+use migdeck_shared::{ComputeInstance, Gpu, GpuUuid, Layout, Mode, Place, Problem, RequestId};
 use parking_lot::MutexGuard;
 
 use super::unserved::record_unserved;
@@ -14,6 +15,10 @@ use crate::error_chain;
 
 /// A lease with an owning process is extended so that it has between one and two of these left.
 const EXTENSION_MS: u64 = 4 * 60 * 60 * 1000;
+
+/// Looking for a request's process takes a read of /proc. Under the decision lock, that is done only
+/// for this many requests at the head of the queue. Each round checks the others outside the lock.
+const REQUESTS_CHECKED_PER_DECISION: usize = 64;
 
 /// Why migdeck ends a lease or drops a request.
 #[derive(Clone, Copy)]
@@ -110,7 +115,7 @@ impl LeaseManager {
         let update = |ledger: &mut Ledger, entries: &mut Vec<Entry>| {
             self.end_leases(ledger, entries, &gone);
             self.refresh_leases(ledger, &gpus);
-            self.drop_requests(ledger, entries);
+
             self.end_shares(ledger, entries, &gone, &gpus);
         };
 
@@ -123,6 +128,13 @@ impl LeaseManager {
                 Ok(())
             })?;
         }
+        let now_ms = self.clock.now_ms();
+        let head = known.waiting.iter().take(REQUESTS_CHECKED_PER_DECISION);
+        let overdue = known
+            .waiting
+            .iter()
+            .filter(|request| request.gives_up_at_ms <= now_ms);
+        self.drop_ended_requests(head.chain(overdue))?;
         self.supervise_mps_groups(lock)
     }
 
@@ -191,13 +203,36 @@ impl LeaseManager {
         }
     }
 
-    fn drop_requests(&self, ledger: &mut Ledger, entries: &mut Vec<Entry>) {
+    /// Drops those of `candidates` that must not be granted any more. Returns whether there were any.
+    pub(super) fn drop_ended_requests<'a>(
+        &self,
+        candidates: impl IntoIterator<Item = &'a Request>,
+    ) -> Result<bool, Problem> {
         let now_ms = self.clock.now_ms();
-        for request in std::mem::take(&mut ledger.waiting) {
-            let Some(reason) = self.why_dropped(&request, now_ms) else {
-                ledger.waiting.push(request);
-                continue;
-            };
+        let reasons: HashMap<&RequestId, EndReason> = candidates
+            .into_iter()
+            .filter_map(|request| Some((&request.id, self.why_dropped(request, now_ms)?)))
+            .collect();
+        if reasons.is_empty() {
+            return Ok(false);
+        }
+        self.store.change_ledger(|ledger, entries| {
+            self.drop_requests(ledger, entries, &reasons);
+            Ok(true)
+        })
+    }
+
+    fn drop_requests(
+        &self,
+        ledger: &mut Ledger,
+        entries: &mut Vec<Entry>,
+        reasons: &HashMap<&RequestId, EndReason>,
+    ) {
+        let dropped = ledger
+            .waiting
+            .remove_if(|request| reasons.contains_key(&request.id));
+        for request in dropped {
+            let reason = reasons[&request.id];
             let Request { id, actor, .. } = &request;
             let summary = format!(
                 "Dropped {}'s request {id} for {request}: {reason}",

@@ -181,6 +181,8 @@ impl LeaseManager {
             renewals: 0,
             latest_end_ms: None,
             release_at_ms: None,
+            // The request of a booking is dated at the booking's start.
+            booked_from_ms: (request.asked_at_ms > now_ms).then_some(request.asked_at_ms),
         }
     }
 

@@ -21,6 +21,7 @@ mod limits;
 mod mps;
 mod mps_control;
 mod owners;
+mod owners_use;
 mod probe_leases;
 mod queued_attempts;
 mod queued_changes;
@@ -31,6 +32,7 @@ mod schedules;
 mod settings;
 mod terms;
 mod unserved;
+mod unused;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -46,8 +48,10 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 pub use owners::MAX_LEASES_PER_REQUEST;
+pub use owners_use::{holds_on, may_be_owners_use};
 pub use queued_changes::{NewQueuedChange, Queued};
 pub use unserved::RoleChange;
+pub use unused::UnusedLeases;
 
 use crate::clock::Clock;
 use crate::error_chain;
@@ -132,8 +136,10 @@ impl LeaseManager {
     /// Starts the background task that runs the rounds.
     pub fn start(self: &Arc<Self>) {
         let manager = self.clone();
+        let mut unused = UnusedLeases::default();
         self.tasks.repeat("leases", self.wake.clone(), move || {
             manager.run_round()?;
+            manager.check_unused(&mut unused)?;
             Ok(Next::RunAfter(ROUND_INTERVAL))
         });
     }
@@ -145,9 +151,7 @@ impl LeaseManager {
         ledger.leases.retain(|lease| lease.is_live(now_ms));
         ledger.ended_requests.clear();
         ledger.forget_old_unserved(now_ms);
-        for request in &mut ledger.waiting {
-            request.handled_by = None;
-        }
+        ledger.waiting.clear_handlers();
         Ok(ledger)
     }
 
@@ -177,6 +181,7 @@ impl LeaseManager {
         }
         let _command_lock = self.lock_for_command()?;
         self.remove_expired(&self.decision_lock.lock())?;
+        self.drop_ended_requests(&self.store.ledger()?.waiting)?;
         self.advance_bookings()?;
         if has_queue(&*self.store.ledger()?) {
             self.require_writable_store()?;

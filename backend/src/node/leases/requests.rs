@@ -131,13 +131,14 @@ impl LeaseManager {
         let owners = self.owners(actor, asked)?;
         self.require_accounts_if_enforced(&owners)?;
         let start_ms = asked.from_ms.unwrap_or(now_ms);
-        let term = choose_term(asked.term, start_ms, &owners, &*self.store.ledger()?)?;
+        let ledger = self.store.ledger()?;
+        let term = choose_term(asked.term, start_ms, &owners, &ledger)?;
         let gives_up_at_ms = match term {
             Term::UntilMs(end_ms) => end_ms.min(now_ms + MAX_WAIT_MS),
             Term::ForMs(_) => now_ms + MAX_WAIT_MS,
         };
         Ok(Request {
-            id: new_request_id()?,
+            id: unused_request_id(&ledger)?,
             actor: actor.clone(),
             owners,
             size,
@@ -226,11 +227,8 @@ impl LeaseManager {
             return Ok(false);
         }
         let was_waiting = self.store.change_ledger(|ledger, _| {
-            Ok(ledger
-                .waiting
-                .extract_if(.., |request| request.id == *id)
-                .count()
-                > 0)
+            let removed = ledger.waiting.remove_if(|request| request.id == *id);
+            Ok(!removed.is_empty())
         });
         if was_waiting.is_err() {
             self.refused_requests.lock().insert(id.clone());
@@ -242,6 +240,16 @@ impl LeaseManager {
 
 pub(super) fn new_request_id() -> Result<RequestId, Problem> {
     Ok(RequestId(format!("r{}", random::hex::<4>()?)))
+}
+
+/// Ids are short, so one could come up again in a long queue.
+fn unused_request_id(ledger: &Ledger) -> Result<RequestId, Problem> {
+    loop {
+        let id = new_request_id()?;
+        if ledger.waiting_request(&id).is_none() {
+            return Ok(id);
+        }
+    }
 }
 
 fn requested_size(asked: &LeaseRequest) -> Result<Size, Problem> {

@@ -46,10 +46,9 @@ impl RoleChange<'_> {
                     booking.describe()
                 )));
             }
-            let requests: Vec<Request> = ledger
+            let requests = ledger
                 .waiting
-                .extract_if(.., |request| (self.is_affected)(&request.actor))
-                .collect();
+                .remove_if(|request| (self.is_affected)(&request.actor));
             for request in &requests {
                 let entry = self.entry(&format!("the request {} for {request}", request.id));
                 let cause = format!("Cancelled because {}.", self.cause);
