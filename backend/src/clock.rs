@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime};
 
-use jiff::Timestamp;
 use jiff::tz::{TimeZone, TimeZoneDatabase};
+use jiff::{Span, SpanRelativeTo, Timestamp};
 use migdeck_shared::Problem;
 
 /// Whatever decides by the time of day takes it from a `Clock`, so that a test can set it. The
@@ -75,4 +75,11 @@ pub fn time_zone(name: &str) -> Result<TimeZone, Problem> {
         )
         .caused_by(cause)
     })
+}
+
+/// Reads a positive length of time, such as 15m, 2h or 1d.
+pub fn parse_duration_ms(written: &str) -> Option<u64> {
+    let span: Span = written.trim().parse().ok()?;
+    let duration = span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?;
+    duration.is_positive().then(|| duration.as_millis() as u64)
 }

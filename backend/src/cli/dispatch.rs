@@ -10,9 +10,9 @@ use clap::Subcommand;
 use super::context::{Access, Context};
 use super::doctor::Doctor;
 use super::{
-    CommandResult, audit, gpu, health, integrity, leases, login_link, mig_parted, new_store, pause,
-    probe, profiles, ps, quota, recover, release, renew, request, run, selftest, status, token,
-    top, usage, user,
+    CommandResult, audit, gpu, health, integrity, leases, limits, login_link, mig_parted,
+    new_store, pause, probe, profiles, ps, quota, recover, release, renew, request, run, selftest,
+    status, token, top, usage, user,
 };
 use crate::node::driver::nvml::Nvml;
 use crate::node::driver::{Driver, ReadOnly};
@@ -55,9 +55,11 @@ pub enum ClientCommand {
     /// Change when a lease ends
     Renew(renew::RenewArgs),
     /// List leases, requests, bookings and queued changes
-    Leases,
+    Leases(leases::LeasesArgs),
     /// List, set and remove quotas
     Quota(quota::QuotaArgs),
+    /// List, set and remove limits on each user's leases
+    Limits(limits::LimitsArgs),
     /// Measure job speed in each sharing mode, on idle capacity
     Probe(probe::ProbeArgs),
     /// Create, destroy and split instances; set up a GPU
@@ -119,7 +121,8 @@ impl ClientCommand {
             Self::Run(args) => args.run(context)?,
             Self::Release(args) => args.run(context)?,
             Self::Renew(args) => args.run(context)?,
-            Self::Leases => leases::run(context)?,
+            Self::Leases(args) => args.run(context)?,
+            Self::Limits(args) => args.run(context)?,
             Self::Quota(args) => args.run(context)?,
             Self::Probe(args) => args.run(context)?,
             Self::Gpu(args) => args.run(context)?,

@@ -1,31 +1,106 @@
 //! `migdeck leases`.
 
-use migdeck_shared::capacity::{Lease, Ledger};
+use clap::Args;
+use migdeck_shared::api::Actor;
+use migdeck_shared::capacity::{Booking, Lease, Ledger, Person, Request};
 use migdeck_shared::text::escape_unsafe;
 use migdeck_shared::{Gpu, Hold, Problem};
+use serde::Serialize;
 
 use super::context::{Access, Context};
+use crate::auth::accounts;
 use crate::clock;
 use crate::output::{json, say, table, warn};
 use crate::service::describe_hold;
 
-pub fn run(context: &Context) -> Result<(), Problem> {
+#[derive(Args, Clone, Debug)]
+pub struct LeasesArgs {
+    /// Only the leases, requests and bookings that are for you or that you asked for
+    #[arg(long)]
+    mine: bool,
+}
+
+/// The part of the ledger that concerns one user.
+#[derive(Serialize)]
+struct Own<'a> {
+    leases: Vec<&'a Lease>,
+    waiting: Vec<Waiting<'a>>,
+    bookings: Vec<&'a Booking>,
+}
+
+#[derive(Serialize)]
+struct Waiting<'a> {
+    /// Its place in the whole queue, counted from 1.
+    position: usize,
+    #[serde(flatten)]
+    request: &'a Request,
+}
+
+impl LeasesArgs {
+    pub fn run(&self, context: &Context) -> Result<(), Problem> {
+        if self.mine {
+            list_own(context)
+        } else {
+            list_all(context)
+        }
+    }
+}
+
+impl<'a> Own<'a> {
+    fn new(ledger: &'a Ledger, user: &Actor) -> Self {
+        let concerns = |asked_by: &str, owners: &[Person]| {
+            user.is_named(asked_by) || owners.iter().any(|owner| user.is_named(&owner.name))
+        };
+        let leases = ledger
+            .leases
+            .iter()
+            .filter(|lease| concerns(&lease.asked_by, std::slice::from_ref(&lease.owner)));
+        let waiting = (1..)
+            .zip(&ledger.waiting)
+            .filter(|(_, request)| concerns(&request.actor.name, &request.owners))
+            .map(|(position, request)| Waiting { position, request });
+        let bookings = ledger
+            .bookings
+            .iter()
+            .filter(|booking| concerns(&booking.actor.name, &booking.owners));
+        Self {
+            leases: leases.collect(),
+            waiting: waiting.collect(),
+            bookings: bookings.collect(),
+        }
+    }
+}
+
+fn list_own(context: &Context) -> Result<(), Problem> {
+    let ledger = context.service(Access::Read)?.ledger()?;
+    let own = Own::new(&ledger, &accounts::this_user());
+    if context.as_json {
+        json(&own);
+        return Ok(());
+    }
+    print_leases(&own.leases, "You have no leases.");
+    if !own.waiting.is_empty() {
+        print_own_requests(&own.waiting, ledger.waiting.len());
+    }
+    if !own.bookings.is_empty() {
+        print_bookings(&own.bookings);
+    }
+    Ok(())
+}
+
+fn list_all(context: &Context) -> Result<(), Problem> {
     let service = context.service(Access::Read)?;
     let ledger = service.ledger()?;
     if context.as_json {
         json(&ledger);
         return Ok(());
     }
-    table(
-        ["LEASE", "OWNER", "DEVICE", "UNTIL", "UUID"],
-        ledger.leases.iter().map(lease_row),
-        "There are no leases.",
-    );
+    print_leases(&Vec::from_iter(&ledger.leases), "There are no leases.");
     if !ledger.waiting.is_empty() {
         print_waiting_requests(&ledger);
     }
     if !ledger.bookings.is_empty() {
-        print_bookings(&ledger);
+        print_bookings(&Vec::from_iter(&ledger.bookings));
     }
     if !ledger.queued.is_empty() {
         print_queued_changes(&ledger);
@@ -37,6 +112,23 @@ pub fn run(context: &Context) -> Result<(), Problem> {
         }
     }
     Ok(())
+}
+
+fn print_leases(leases: &[&Lease], if_none: &str) {
+    table(
+        ["LEASE", "OWNER", "DEVICE", "UNTIL", "UUID"],
+        leases.iter().copied().map(lease_row),
+        if_none,
+    );
+    for lease in leases {
+        if let Some(ms) = lease.release_at_ms {
+            warn(format_args!(
+                "The lease {} is unused, and will be released at {}. To keep it, start a job on it.",
+                lease.id,
+                clock::local(ms)
+            ));
+        }
+    }
 }
 
 fn lease_row(lease: &Lease) -> [String; 5] {
@@ -68,8 +160,26 @@ fn print_waiting_requests(ledger: &Ledger) {
     table(["REQUEST", "BY", "FOR", "SINCE", "WHY IT WAITS"], rows, "");
 }
 
-fn print_bookings(ledger: &Ledger) {
-    let rows = ledger.bookings.iter().filter_map(|booking| {
+fn print_own_requests(own: &[Waiting<'_>], queue_length: usize) {
+    let rows = own.iter().map(|Waiting { position, request }| {
+        [
+            request.id.to_string(),
+            format!("{position} of {queue_length}"),
+            format!("{request} for {}", request.owner_names()),
+            clock::local(request.asked_at_ms),
+            request.waits_for.clone(),
+        ]
+    });
+    say("");
+    table(
+        ["REQUEST", "PLACE", "FOR", "SINCE", "WHY IT WAITS"],
+        rows,
+        "",
+    );
+}
+
+fn print_bookings(bookings: &[&Booking]) {
+    let rows = bookings.iter().filter_map(|booking| {
         let next = booking.times.first()?;
         let repeat = booking
             .repeat
@@ -89,7 +199,7 @@ fn print_bookings(ledger: &Ledger) {
         rows,
         "",
     );
-    for (_, time) in ledger.booked_times() {
+    for time in bookings.iter().flat_map(|booking| &booking.times) {
         if let Some(risk) = &time.risk {
             warn(escape_unsafe(&format!(
                 "The booking {} may not start on time. {risk}",

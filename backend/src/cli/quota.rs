@@ -7,26 +7,20 @@ use migdeck_shared::{Problem, names};
 
 use super::capacity;
 use super::context::{Access, Context};
+use super::subject::SubjectArgs;
 use crate::clock::now_ms;
 use crate::output::{json, table};
 
 #[derive(Args, Clone, Debug)]
 pub struct QuotaArgs {
-    /// Set the quota of this user
-    #[arg(long, group = "subject", requires = "amount", value_name = "NAME")]
-    user: Option<String>,
-    /// Set the quota of this Unix group. Its members' leases count together
-    #[arg(long, group = "subject", requires = "amount", value_name = "NAME")]
-    group: Option<String>,
-    /// Set the quota of each user who has none of their own
-    #[arg(long, group = "subject", requires = "amount")]
-    default: bool,
+    #[command(flatten)]
+    subject: SubjectArgs,
     #[command(flatten)]
     amount: Amount,
 }
 
 #[derive(Args, Clone, Debug)]
-#[group(id = "amount", multiple = true, requires = "subject")]
+#[group(id = "values", multiple = true, requires = "subject")]
 struct Amount {
     /// The fair share of memory. Users below their share are served first
     #[arg(long, value_name = "SIZE")]
@@ -41,35 +35,22 @@ struct Amount {
 
 impl QuotaArgs {
     pub fn run(&self, context: &Context) -> Result<(), Problem> {
-        match self.subject() {
+        match self.subject.get() {
             Some(subject) => self.set(subject, context),
             None => list(context),
         }
     }
 
-    fn subject(&self) -> Option<Subject> {
-        if let Some(name) = &self.user {
-            return Some(Subject::User { name: name.clone() });
-        }
-        if let Some(name) = &self.group {
-            return Some(Subject::Group { name: name.clone() });
-        }
-        self.default.then_some(Subject::Default {})
-    }
-
     /// A limit that is not given keeps its value. A quota without any limit is removed.
     fn set(&self, subject: Subject, context: &Context) -> Result<(), Problem> {
         let service = context.service(Access::Write)?;
-        let quotas = service.ledger()?.quotas;
+        let ledger = service.ledger()?;
         let mut quota = Quota {
             subject,
             share_mib: parse_mib(self.amount.share.as_deref())?,
             max_mib: parse_mib(self.amount.max.as_deref())?,
         };
-        let current = quotas
-            .iter()
-            .find(|current| is_same_subject(&current.subject, &quota.subject));
-        if let Some(current) = current
+        if let Some(current) = ledger.quota_set_for(&quota.subject)
             && !self.amount.remove
         {
             quota.share_mib = quota.share_mib.or(current.share_mib);
@@ -81,16 +62,6 @@ impl QuotaArgs {
 
 fn parse_mib(written: Option<&str>) -> Result<Option<u64>, Problem> {
     written.map(names::parse_quota).transpose()
-}
-
-fn is_same_subject(left: &Subject, right: &Subject) -> bool {
-    match (left, right) {
-        (Subject::User { name: left }, Subject::User { name: right })
-        | (Subject::Group { name: left }, Subject::Group { name: right }) => {
-            left.eq_ignore_ascii_case(right)
-        }
-        _ => left == right,
-    }
 }
 
 fn list(context: &Context) -> Result<(), Problem> {

@@ -2,13 +2,12 @@
 
 use std::path::Path;
 
-use jiff::{Span, SpanRelativeTo};
 use migdeck_shared::Problem;
 use reqwest::Url;
 
 use super::{DaemonOptions, warn_if_world_readable};
 use crate::notifications::{Destination, LeaseThresholds, NotificationSettings, Target};
-use crate::user_files;
+use crate::{clock, user_files};
 
 const DEFAULT_LEASE_ENDING: &str = "15m";
 const DEFAULT_LEASE_UNUSED: &str = "30m";
@@ -103,12 +102,9 @@ fn duration_ms(option: &str, written: &str) -> Result<Option<u64>, Problem> {
     if written.eq_ignore_ascii_case("never") {
         return Ok(None);
     }
-    let duration = written
-        .parse::<Span>()
-        .and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
-    match duration {
-        Ok(duration) if duration.is_positive() => Ok(Some(duration.as_millis() as u64)),
-        _ => Err(Problem::bad_request(
+    match clock::parse_duration_ms(written) {
+        Some(ms) => Ok(Some(ms)),
+        None => Err(Problem::bad_request(
             format!("The {option} \"{written}\" is not a length of time."),
             "Write it like 15m, 2h or 1d, or as never.",
         )),

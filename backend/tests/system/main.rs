@@ -7,6 +7,7 @@ mod daemon_faults;
 mod driver_faults;
 mod hub_faults;
 mod input_limits;
+mod lease_commands;
 mod lease_expiry;
 mod lease_faults;
 mod logging;

@@ -210,6 +210,14 @@ fn rows(rig: &Rig, daemon: &Daemon, root: &str, who: Role) -> Vec<Row> {
             json!({"kind": "renew", "id": request, "term": {"for_ms": 3_600_000}}),
         ),
         capacity(Member, Lease, json!({"kind": "release", "id": request})),
+        row(
+            "POST /api/v1/requests",
+            Member,
+            200,
+            Some(Lease),
+            json!({"profile": "1g.6gb"}),
+        ),
+        capacity(Member, Lease, json!({"kind": "release_all"})),
         capacity(
             Operator,
             Lease,
@@ -234,6 +242,11 @@ fn rows(rig: &Rig, daemon: &Daemon, root: &str, who: Role) -> Vec<Row> {
             Admin,
             Setting,
             json!({"kind": "set_quota", "quota": {"subject": {"kind": "default"}, "max_mib": 100_000}}),
+        ),
+        capacity(
+            Admin,
+            Setting,
+            json!({"kind": "set_limits", "limits": {"subject": {"kind": "default"}, "max_leases": 100}}),
         ),
         read("GET /api/v1/probes", Viewer, 200),
         row("POST /api/v1/probes", Operator, 200, Some(Setting), probe),

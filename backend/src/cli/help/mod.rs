@@ -20,7 +20,7 @@ const GROUPS: [(&str, &[&str]); 7] = [
     (
         "Lease capacity",
         &[
-            "request", "run", "leases", "renew", "release", "quota", "probe",
+            "request", "run", "leases", "renew", "release", "quota", "limits", "probe",
         ],
     ),
     (
