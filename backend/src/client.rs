@@ -10,7 +10,8 @@ use migdeck_shared::advisor::Advice;
 use migdeck_shared::api::{
     Access, AccessChange, AccessChanged, Action, ApplyRequest, AuditPage, AuditQuery,
     CapacityChange, CapacityChanged, LeaseRequest, LoginLink, Operation, OperationId, PeriodQuery,
-    Plan, PlanId, PlanRequest, RequestStatus, Snapshot, UsageQuery, UsageReport,
+    Plan, PlanId, PlanRequest, RequestStatus, SiteChanged, SiteExport, SiteRequest, Snapshot,
+    UsageQuery, UsageReport,
 };
 use migdeck_shared::capacity::Ledger;
 use migdeck_shared::cordon::not_managed;
@@ -298,7 +299,31 @@ impl Service for DaemonClient {
                 }
             }
         }
+        if let CapacityChange::SetSchedule { schedule } = change {
+            for Gpu { id, .. } in self.state()?.gpus() {
+                if schedule.gpus.is_empty() || schedule.gpus.contains(&id.index) {
+                    self.may_change(id)?;
+                }
+            }
+        }
         self.post("capacity", change)
+    }
+
+    fn export_site(&self) -> Result<SiteExport, Problem> {
+        self.get("site")
+    }
+
+    fn apply_site(&self, request: &SiteRequest) -> Result<SiteChanged, Problem> {
+        if self.manage != Manage::All && !request.dry_run {
+            let trial = SiteRequest {
+                dry_run: true,
+                ..request.clone()
+            };
+            for gpu in &self.apply_site(&trial)?.scheduled_gpus {
+                self.may_change(gpu)?;
+            }
+        }
+        self.post("site", request)
     }
 
     fn probes(&self) -> Result<Vec<Probe>, Problem> {

@@ -23,6 +23,7 @@ mod random;
 pub mod runtime;
 pub mod selftest;
 pub mod service;
+pub mod site_file;
 pub mod store;
 pub mod tasks;
 pub mod usage;

@@ -169,6 +169,14 @@ impl GpuPlan {
         )
     }
 
+    /// Whether it changes the instance at `place`, or with `None` the GPU's mode.
+    pub fn destroys(&self, place: Option<&Place>) -> bool {
+        match place {
+            Some(place) => self.untouched().all(|kept| kept != place),
+            None => self.changes_mode(),
+        }
+    }
+
     /// The existing instances that no step changes.
     pub fn untouched(&self) -> impl Iterator<Item = &Place> {
         self.before

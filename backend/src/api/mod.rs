@@ -18,6 +18,7 @@ mod plans;
 mod presets;
 mod probes;
 mod session;
+mod site;
 mod state;
 mod stream;
 mod usage;
@@ -113,6 +114,7 @@ fn all_routes(api: &Api) -> Routes {
         .merge(presets::routes())
         .merge(probes::routes())
         .merge(session::routes())
+        .merge(site::routes())
         .merge(state::routes())
         .merge(stream::routes())
         .merge(usage::routes());

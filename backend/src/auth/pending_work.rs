@@ -60,10 +60,12 @@ impl Admin<'_> {
         let cancelled = tables.change_ledger(|ledger, entries| {
             let requests_before = ledger.waiting.len();
             let changes_before = ledger.queued.len();
+            let schedules_before = ledger.schedules.len();
             change.cancel_forbidden_work(ledger, entries);
             Ok([
                 (requests_before - ledger.waiting.len(), "waiting request"),
                 (changes_before - ledger.queued.len(), "queued change"),
+                (schedules_before - ledger.schedules.len(), "schedule"),
             ])
         })?;
         let counts: Vec<String> = cancelled

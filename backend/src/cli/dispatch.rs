@@ -11,8 +11,8 @@ use super::context::{Access, Context};
 use super::doctor::Doctor;
 use super::{
     CommandResult, audit, gpu, health, integrity, leases, limits, login_link, mig_parted,
-    new_store, pause, probe, profiles, ps, quota, recover, release, renew, request, run, selftest,
-    status, token, top, usage, user,
+    new_store, pause, probe, profiles, ps, quota, recover, release, renew, request, run, schedule,
+    selftest, site, status, token, top, usage, user,
 };
 use crate::node::driver::nvml::Nvml;
 use crate::node::driver::{Driver, ReadOnly};
@@ -60,6 +60,11 @@ pub enum ClientCommand {
     Quota(quota::QuotaArgs),
     /// List, set and remove limits on each user's leases
     Limits(limits::LimitsArgs),
+    /// Change layouts at set times of the week
+    Schedule(schedule::ScheduleArgs),
+    /// Keep quotas, limits, presets and schedules in one file
+    #[command(subcommand)]
+    Site(site::SiteCommand),
     /// Measure job speed in each sharing mode, on idle capacity
     Probe(probe::ProbeArgs),
     /// Create, destroy and split instances; set up a GPU
@@ -124,6 +129,8 @@ impl ClientCommand {
             Self::Leases(args) => args.run(context)?,
             Self::Limits(args) => args.run(context)?,
             Self::Quota(args) => args.run(context)?,
+            Self::Schedule(args) => args.run(context)?,
+            Self::Site(command) => command.run(context)?,
             Self::Probe(args) => args.run(context)?,
             Self::Gpu(args) => args.run(context)?,
             Self::Recover => recover::run(context)?,

@@ -6,7 +6,7 @@ use migdeck_shared::advisor::Advice;
 use migdeck_shared::api::{
     Action, Actor, ApplyRequest, AuditPage, AuditQuery, CapacityChange, CapacityChanged,
     LeaseRequest, NodeTimeline, Operation, OperationId, PeriodQuery, Plan, PlanId, PlanRequest,
-    Redact, RequestStatus, Snapshot, UsageQuery, UsageReport,
+    Redact, RequestStatus, SiteChanged, SiteExport, SiteRequest, Snapshot, UsageQuery, UsageReport,
 };
 use migdeck_shared::capacity::{FreeSize, Ledger};
 use migdeck_shared::probe::Probe;
@@ -103,6 +103,14 @@ impl Service for LocalService {
 
     fn change_capacity(&self, change: &CapacityChange) -> Result<CapacityChanged, Problem> {
         self.node()?.leases.change(&self.actor, change)
+    }
+
+    fn export_site(&self) -> Result<SiteExport, Problem> {
+        self.node()?.leases.export_site()
+    }
+
+    fn apply_site(&self, request: &SiteRequest) -> Result<SiteChanged, Problem> {
+        self.node()?.leases.apply_site(&self.actor, request)
     }
 
     fn probes(&self) -> Result<Vec<Probe>, Problem> {

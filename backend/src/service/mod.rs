@@ -14,6 +14,7 @@ mod plans;
 mod presets;
 mod probes;
 mod requested;
+mod site;
 mod usage;
 
 use std::sync::Arc;
@@ -22,7 +23,7 @@ use migdeck_shared::advisor::Advice;
 use migdeck_shared::api::{
     Action, Actor, ApplyRequest, AuditPage, AuditQuery, CapacityChange, CapacityChanged,
     LeaseRequest, MAX_REASON_CHARS, Operation, OperationId, PeriodQuery, Plan, PlanId, PlanRequest,
-    RequestStatus, Snapshot, UsageQuery, UsageReport,
+    RequestStatus, SiteChanged, SiteExport, SiteRequest, Snapshot, UsageQuery, UsageReport,
 };
 use migdeck_shared::capacity::Ledger;
 use migdeck_shared::probe::Probe;
@@ -70,6 +71,10 @@ pub trait Service {
     fn request_status(&self, id: &RequestId) -> Result<RequestStatus, Problem>;
 
     fn change_capacity(&self, change: &CapacityChange) -> Result<CapacityChanged, Problem>;
+
+    fn export_site(&self) -> Result<SiteExport, Problem>;
+
+    fn apply_site(&self, request: &SiteRequest) -> Result<SiteChanged, Problem>;
 
     fn probes(&self) -> Result<Vec<Probe>, Problem>;
 

@@ -28,11 +28,7 @@ pub struct PresetService {
 impl PresetService {
     /// The saved presets, followed by the generated ones whose names are still free.
     pub fn list(&self) -> Result<Vec<Preset>, Problem> {
-        let mut presets = self.store.presets()?;
-        let mut generated = preset::generated(&self.gpus());
-        generated.retain(|preset| presets.iter().all(|saved| saved.name != preset.name));
-        presets.append(&mut generated);
-        Ok(presets)
+        Ok(preset::with_generated(self.store.presets()?, &self.gpus()))
     }
 
     pub fn get(&self, name: &str) -> Result<Preset, Problem> {
@@ -93,6 +89,14 @@ impl PresetService {
         mut new: Vec<Preset>,
         may_replace: bool,
     ) -> Result<String, Problem> {
+        let existing = self.list()?;
+        let ledger = self.store.ledger()?;
+        for preset in &new {
+            let is_same = |old: &Preset| old.name == preset.name && old.entries == preset.entries;
+            if !existing.iter().any(is_same) {
+                ledger.require_preset_unscheduled(&preset.name)?;
+            }
+        }
         for preset in &mut new {
             preset.saved = Some(Saved {
                 by: actor.name.clone(),
@@ -127,6 +131,10 @@ impl PresetService {
                 "The list of presets to remove is empty.",
                 "Give the name of at least one saved preset.",
             ));
+        }
+        let ledger = self.store.ledger()?;
+        for name in names {
+            ledger.require_preset_unscheduled(name)?;
         }
         let entry = self.store.change_presets(|presets| {
             for name in names {
@@ -216,7 +224,7 @@ fn describe(preset: &Preset) -> String {
 }
 
 /// A preset need not fit any GPU here, but it must be possible to export it.
-fn validate(Preset { name, entries, .. }: &Preset) -> Result<(), Problem> {
+pub(super) fn validate(Preset { name, entries, .. }: &Preset) -> Result<(), Problem> {
     if !(1..=MAX_NAME_CHARS).contains(&name.chars().count()) || name.contains(text::is_unsafe) {
         return Err(Problem::bad_request(
             format!("\"{name:.MAX_NAME_CHARS$}\" is not a valid preset name."),

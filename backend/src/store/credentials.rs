@@ -40,7 +40,7 @@ pub struct AccessTables<'a> {
 }
 
 impl Store {
-    fn access_tables<'a>(&'a self, db: &'a Connection) -> AccessTables<'a> {
+    pub(super) fn access_tables<'a>(&'a self, db: &'a Connection) -> AccessTables<'a> {
         AccessTables {
             db,
             ledger_cache: &self.ledger_cache,

@@ -248,6 +248,27 @@ fn rows(rig: &Rig, daemon: &Daemon, root: &str, who: Role) -> Vec<Row> {
             Setting,
             json!({"kind": "set_limits", "limits": {"subject": {"kind": "default"}, "max_leases": 100}}),
         ),
+        shelve(
+            json!({"kind": "save", "name": "off", "entries": [{"mode": "off", "goal": {"kind": "counts", "counts": {}}}]}),
+        ),
+        capacity(
+            Operator,
+            Setting,
+            json!({"kind": "set_schedule", "schedule": {"name": "lab", "gpus": [7], "switches": [{"days": ["monday"], "hour": 8, "preset": "off"}]}}),
+        ),
+        capacity(
+            Operator,
+            Setting,
+            json!({"kind": "remove_schedule", "name": "lab"}),
+        ),
+        read("GET /api/v1/site", Viewer, 200),
+        row(
+            "POST /api/v1/site",
+            Admin,
+            200,
+            Some(Setting),
+            json!({"file": "site.toml", "text": "[quotas]"}),
+        ),
         read("GET /api/v1/probes", Viewer, 200),
         row("POST /api/v1/probes", Operator, 200, Some(Setting), probe),
         at(

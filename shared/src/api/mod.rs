@@ -11,6 +11,7 @@ mod operation;
 mod plan;
 mod presets;
 mod redact;
+mod site;
 mod stream;
 mod timeline;
 mod usage;
@@ -34,6 +35,7 @@ pub use operation::{GpuProgress, Operation, Outcome, Stage, StepReport, StepStat
 pub use plan::{ApplyRequest, GpuRequest, GpuSelector, MAX_REASON_CHARS, Plan, PlanRequest};
 pub use presets::{PresetChange, PresetChanged};
 pub use redact::Redact;
+pub use site::{SiteChanged, SiteExport, SiteRequest};
 pub use stream::{Age, Message, SIGNED_OUT_CLOSE_CODE, Snapshot, Update};
 pub use timeline::{Cause, Event, FailedChange, Period, Span, Timeline, TimelineQuery};
 pub use usage::{

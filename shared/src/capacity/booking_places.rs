@@ -110,6 +110,11 @@ impl<'a> BookingPlanner<'a> {
                 allocator.reserve_for_change(change);
             }
         }
+        for schedule in &self.ledger.schedules {
+            for change in schedule.pending_changes(&(self.now_ms..time.end)) {
+                allocator.reserve_for_change(&change);
+            }
+        }
         allocator.reserve_for_bookings(self.ledger, time, &request.id);
         allocator
     }

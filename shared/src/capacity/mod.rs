@@ -18,6 +18,7 @@ mod quota;
 mod request_kind;
 mod reservations;
 mod schedule;
+mod schedule_rules;
 mod shared_device;
 mod sharing;
 mod unserved;

@@ -2,15 +2,17 @@
 //!
 //! A schedule is a list of switches that repeat every week. Each preset lasts until the next switch.
 
+use std::fmt;
 use std::ops::Range;
 
 use jiff::Timestamp;
 use jiff::civil::{Date, Time};
-use jiff::tz::TimeZone;
+use jiff::tz::{TimeZone, TimeZoneDatabase};
 use serde::{Deserialize, Serialize};
 
+use super::{Ledger, QueuedChange, WaitReason};
 use crate::api::{Actor, GpuRequest};
-use crate::{GpuId, QueuedChangeId};
+use crate::{GpuId, GpuUuid, QueuedChangeId};
 
 const DAY_MS: u64 = 24 * 60 * 60 * 1000;
 /// Every switch happens within this time, also across a daylight-saving change.
@@ -92,6 +94,13 @@ impl Switch {
     }
 }
 
+/// "weekdays 08:00 = day", as [`crate::names::parse_switch`] reads it.
+impl fmt::Display for Switch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} = {}", self.when(), self.preset)
+    }
+}
+
 /// A schedule as its author gives it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
@@ -112,6 +121,7 @@ pub struct NewSchedule {
 pub struct Schedule {
     pub name: String,
     pub actor: Actor,
+    /// Ordered by time of day.
     pub switches: Vec<Switch>,
     /// An IANA name. The switches keep their local time there.
     pub time_zone: String,
@@ -137,7 +147,7 @@ pub struct ScheduledLayout {
 }
 
 /// One time at which a schedule changes to a preset.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct ScheduledChange {
     pub at_ms: u64,
     pub preset: String,
@@ -146,28 +156,30 @@ pub struct ScheduledChange {
 impl Schedule {
     /// The changes within a time, earliest first.
     pub fn changes_during(&self, time: &Range<u64>) -> Vec<ScheduledChange> {
-        let Ok(zone) = TimeZone::get(&self.time_zone) else {
+        let Ok(zone) = TimeZoneDatabase::bundled().get(&self.time_zone) else {
             return Vec::new();
         };
-        // A switch that daylight saving delays may fall on the day after its own.
+        // Daylight saving may move a switch across midnight.
         let first = local_date(time.start.saturating_sub(DAY_MS), &zone);
-        let Some(last) = local_date(time.end, &zone) else {
+        let Some(last) = local_date(time.end.saturating_add(DAY_MS), &zone) else {
             return Vec::new();
         };
         let dates = std::iter::successors(first, |date| date.tomorrow().ok());
         let mut changes: Vec<ScheduledChange> = Vec::new();
         for date in dates.take_while(|date| *date <= last) {
             for switch in &self.switches {
-                let at_ms = switch.time_on(date, &zone);
-                if let Some(at_ms) = at_ms.filter(|at_ms| time.contains(at_ms)) {
-                    // Of two switches that daylight saving makes coincide, the later one counts.
-                    changes.retain(|other| other.at_ms != at_ms);
-                    let preset = switch.preset.clone();
-                    changes.push(ScheduledChange { at_ms, preset });
+                let Some(at_ms) = switch.time_on(date, &zone) else {
+                    continue;
+                };
+                // A switch that daylight saving delays until the next one is left out.
+                while changes.last().is_some_and(|earlier| earlier.at_ms >= at_ms) {
+                    changes.pop();
                 }
+                let preset = switch.preset.clone();
+                changes.push(ScheduledChange { at_ms, preset });
             }
         }
-        changes.sort_by_key(|change| change.at_ms);
+        changes.retain(|change| time.contains(&change.at_ms));
         changes
     }
 
@@ -181,6 +193,93 @@ impl Schedule {
     pub fn next_change(&self, now_ms: u64) -> Option<ScheduledChange> {
         let time = now_ms + 1..now_ms + CYCLE_MS;
         self.changes_during(&time).into_iter().next()
+    }
+
+    /// The current change, if it has not been acted on. A clock that is set back repeats no switch,
+    /// unless it was wrong by so much that the schedule would stand still for over a week.
+    pub fn due_change(&self, now_ms: u64) -> Option<ScheduledChange> {
+        let was_clock_wrong = self.last_switch_ms > now_ms + CYCLE_MS;
+        self.current(now_ms)
+            .filter(|change| change.at_ms > self.last_switch_ms || was_clock_wrong)
+    }
+
+    /// A change for each preset that is still to be applied before the end of `time`, which starts
+    /// now.
+    pub(super) fn pending_changes(&self, time: &Range<u64>) -> Vec<QueuedChange> {
+        let within_cycle = time.start + 1..time.end.min(time.start + CYCLE_MS);
+        let mut changes = self.changes_during(&within_cycle);
+        changes.extend(self.due_change(time.start));
+        self.layouts
+            .iter()
+            .filter(|layout| changes.iter().any(|change| change.preset == layout.preset))
+            .map(|layout| self.change_to(layout))
+            .collect()
+    }
+
+    /// The queued change for one of its layouts, still without an id, a summary and times.
+    pub fn change_to(&self, layout: &ScheduledLayout) -> QueuedChange {
+        QueuedChange {
+            id: QueuedChangeId::default(),
+            actor: self.actor.clone(),
+            gpus: layout.gpus.clone(),
+            edits: Vec::new(),
+            moves: Vec::new(),
+            per_gpu: true,
+            summary: String::new(),
+            reason: Some(format!("Schedule {}, preset {}", self.name, layout.preset)),
+            not_before_ms: 0,
+            gives_up_at_ms: 0,
+            waits_for: WaitReason::NotExamined.to_string(),
+        }
+    }
+
+    pub fn layout(&self, preset: &str) -> Option<&ScheduledLayout> {
+        self.layouts.iter().find(|layout| layout.preset == preset)
+    }
+
+    pub fn has_gpu(&self, uuid: &GpuUuid) -> bool {
+        self.gpus.iter().any(|gpu| gpu.uuid == *uuid)
+    }
+
+    pub fn gpu_indices(&self) -> Vec<u32> {
+        self.gpus.iter().map(|gpu| gpu.index).collect()
+    }
+
+    /// Whether its presets differ in the MIG mode of a GPU.
+    pub fn switches_mode(&self) -> bool {
+        let requests = || self.layouts.iter().flat_map(|layout| &layout.gpus);
+        requests().any(|one| requests().any(|other| one.gpu == other.gpu && one.mode != other.mode))
+    }
+
+    /// What its author would give to get it again.
+    pub fn as_new(&self) -> NewSchedule {
+        NewSchedule {
+            name: self.name.clone(),
+            switches: self.switches.clone(),
+            time_zone: Some(self.time_zone.clone()),
+            gpus: self.gpu_indices(),
+        }
+    }
+}
+
+impl Ledger {
+    pub fn schedule(&self, name: &str) -> Option<&Schedule> {
+        self.schedules.iter().find(|schedule| schedule.name == name)
+    }
+
+    /// The change that a schedule's latest switch queued, if a GPU still waits for it.
+    pub fn queued_by(&self, schedule: &Schedule) -> Option<&QueuedChange> {
+        let id = schedule.queued_change.as_ref()?;
+        self.queued.iter().find(|change| change.id == *id)
+    }
+
+    /// Removes a schedule, and the change that it has queued.
+    pub fn remove_schedule(&mut self, name: &str) -> Option<Schedule> {
+        let position = self.schedules.iter().position(|other| other.name == name)?;
+        let schedule = self.schedules.remove(position);
+        self.queued
+            .retain(|change| Some(&change.id) != schedule.queued_change.as_ref());
+        Some(schedule)
     }
 }
 

@@ -7,6 +7,7 @@ mod instance;
 mod memory;
 mod mode;
 mod profile;
+mod switch;
 pub mod time;
 mod uuid;
 
@@ -17,6 +18,7 @@ pub use memory::{parse_memory, parse_quota, parse_size};
 pub use mode::parse_mode;
 pub(crate) use profile::nearest_profile;
 pub use profile::{Name, Resolved, of_compute, profile_id, resolve};
+pub use switch::parse_switch;
 
 /// Messages and warnings quote at most this much of what a user wrote.
 const MAX_QUOTED_CHARS: usize = 100;

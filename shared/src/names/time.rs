@@ -232,7 +232,7 @@ fn written_date(text: &str) -> Option<Date> {
         .find(|date| date.year() >= 1000)
 }
 
-fn time_of_day(text: &str) -> Option<Time> {
+pub(super) fn time_of_day(text: &str) -> Option<Time> {
     match text {
         "noon" => Time::new(12, 0, 0, 0).ok(),
         "midnight" => Some(Time::midnight()),

@@ -221,6 +221,14 @@ pub fn check_limits(entries: &[PresetEntry]) -> Result<(), Problem> {
     entries.iter().try_for_each(PresetEntry::check_limits)
 }
 
+/// The saved presets, followed by the generated ones whose names are still free.
+pub fn with_generated(mut saved: Vec<Preset>, gpus: &[Gpu]) -> Vec<Preset> {
+    let mut generated = generated(gpus);
+    generated.retain(|preset| saved.iter().all(|other| other.name != preset.name));
+    saved.append(&mut generated);
+    saved
+}
+
 /// The entry that applies to a GPU: the last one that selects it.
 pub fn entry_for<'a>(entries: &'a [PresetEntry], gpu: &Gpu) -> Option<&'a PresetEntry> {
     entries.iter().rfind(|entry| entry.selects(gpu))

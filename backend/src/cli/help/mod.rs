@@ -12,7 +12,7 @@ const GROUPS: [(&str, &[&str]); 7] = [
         "See the GPUs",
         &["status", "ps", "top", "profiles", "usage"],
     ),
-    ("Change the GPUs", &["gpu", "apply", "restore"]),
+    ("Change the GPUs", &["gpu", "apply", "restore", "schedule"]),
     (
         "Work with mig-parted files",
         &["assert", "export", "generate-config", "checkpoint"],
@@ -29,7 +29,7 @@ const GROUPS: [(&str, &[&str]); 7] = [
     ),
     (
         "Manage access and records",
-        &["login-link", "user", "token", "audit", "backup"],
+        &["login-link", "user", "token", "audit", "backup", "site"],
     ),
     (
         "Check and repair",

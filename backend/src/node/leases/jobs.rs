@@ -21,6 +21,7 @@ pub(super) enum JobId {
     Request(RequestId),
     QueuedChange(QueuedChangeId),
     Setting(GpuUuid),
+    Site,
 }
 
 #[derive(Clone)]

@@ -7,7 +7,7 @@ use migdeck_shared::{Code, Problem, text};
 use super::LeaseManager;
 use super::settings::validate_subject;
 
-const MAX_SUBJECTS: usize = 1000;
+pub(super) const MAX_SUBJECTS: usize = 1000;
 const MIN_TIME_MS: u64 = 1000;
 
 impl LeaseManager {
@@ -46,7 +46,7 @@ impl LeaseManager {
     }
 }
 
-fn validate_limits(limits: &LeaseLimits) -> Result<(), Problem> {
+pub(super) fn validate_limits(limits: &LeaseLimits) -> Result<(), Problem> {
     validate_subject(&limits.subject)?;
     let times = [limits.max_duration_ms, limits.release_unused_after_ms];
     if times.into_iter().flatten().any(|ms| ms < MIN_TIME_MS) {

@@ -28,8 +28,11 @@ mod queued_changes;
 mod release;
 mod requests;
 mod reshape;
+mod schedule_switches;
 mod schedules;
 mod settings;
+mod site;
+mod site_sections;
 mod terms;
 mod unserved;
 mod unused;
@@ -169,6 +172,7 @@ impl LeaseManager {
     /// Removes what has expired, applies the queued changes that are ready, and grants the requests
     /// that fit. In a daemon, that work may still be running when this returns.
     pub fn run_round(self: &Arc<Self>) -> Result<(), Problem> {
+        self.advance_schedules()?;
         let ledger = self.store.ledger()?;
         let has_queue = |ledger: &Ledger| !ledger.waiting.is_empty() || !ledger.queued.is_empty();
         if !has_queue(&ledger)
@@ -227,8 +231,12 @@ impl LeaseManager {
         Ok(())
     }
 
+    fn sampled_gpus(&self) -> Vec<Gpu> {
+        self.sampler.snapshot().gpus().cloned().collect()
+    }
+
     fn view(&self) -> Result<View, Problem> {
-        let mut gpus: Vec<Gpu> = self.sampler.snapshot().gpus().cloned().collect();
+        let mut gpus = self.sampled_gpus();
         let ledger = self.store.ledger()?;
         let now_ms = self.clock.now_ms();
         for gpu in &mut gpus {

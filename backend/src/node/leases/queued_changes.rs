@@ -214,7 +214,7 @@ pub(super) fn would_destroy(
     gpus.iter()
         .find(|found| found.id.uuid == gpu.uuid)
         .and_then(|gpu| change.plan_when_idle(gpu))
-        .is_some_and(|plan| destroys(&plan, place))
+        .is_some_and(|plan| plan.destroys(place))
 }
 
 /// One plan for each of the change's GPUs, in the same order.
@@ -243,20 +243,13 @@ fn plan_when_idle(change: &QueuedChange, gpus: &[Gpu]) -> Result<Vec<GpuPlan>, P
     plan_all(change, &idle_gpus)
 }
 
-fn destroys(plan: &GpuPlan, place: Option<&Place>) -> bool {
-    match place {
-        Some(place) => plan.untouched().all(|kept| kept != place),
-        None => plan.changes_mode(),
-    }
-}
-
 /// A change that waits for a shared device would wait for ever.
-fn require_shares_kept(plan: &GpuPlan, gpus: &[Gpu]) -> Result<(), Problem> {
+pub(super) fn require_shares_kept(plan: &GpuPlan, gpus: &[Gpu]) -> Result<(), Problem> {
     let destroys_share = gpus
         .iter()
         .filter(|gpu| gpu.id.uuid == plan.gpu.uuid)
         .flat_map(Gpu::all_holds)
-        .any(|held| held.hold.is_share() && destroys(plan, held.place.as_ref()));
+        .any(|held| held.hold.is_share() && plan.destroys(held.place.as_ref()));
     if destroys_share {
         let message = format!(
             "The change would destroy what is shared on {}, and sharing never ends by itself.",

@@ -2,7 +2,7 @@
 //! method returns the summary of its audit entry.
 
 use migdeck_shared::api::{Actor, Entry, EntryKind};
-use migdeck_shared::capacity::{Ledger, Quota, Share, SharingMode, Subject};
+use migdeck_shared::capacity::{Ledger, Quota, Schedule, Share, SharingMode, Subject};
 use migdeck_shared::{Code, Gpu, GpuId, Place, Problem, text};
 
 use super::jobs::{JobId, JobState};
@@ -10,13 +10,15 @@ use super::{LeaseManager, mps_control};
 
 /// The most clients that one MPS server takes.
 const MAX_SEATS: u8 = 48;
-const MAX_QUOTAS: usize = 1000;
+pub(super) const MAX_QUOTAS: usize = 1000;
 const MAX_SUBJECT_NAME_BYTES: usize = 64;
 
 impl LeaseManager {
     pub fn set_on_demand(&self, actor: &Actor, id: &GpuId, on: bool) -> Result<String, Problem> {
         self.change_gpu_setting(actor, id, |ledger, gpu| {
-            if !on {
+            if on {
+                ledger.require_unscheduled(id)?;
+            } else {
                 require_may_end_on_demand(ledger, gpu)?;
             }
             ledger.on_demand.retain(|uuid| *uuid != id.uuid);
@@ -39,15 +41,7 @@ impl LeaseManager {
         mode: SharingMode,
         seats: u8,
     ) -> Result<String, Problem> {
-        if mode != SharingMode::Instance && !(1..=MAX_SEATS).contains(&seats) {
-            return Err(Problem::bad_request(
-                format!("A device can have 1 to {MAX_SEATS} seats."),
-                "Choose a number in that range.",
-            ));
-        }
-        if mode == SharingMode::Mps {
-            mps_control::require_installed(self.executor.host())?;
-        }
+        self.validate_sharing(mode, seats)?;
         self.change_gpu_setting(actor, id, |ledger, gpu| {
             let share = Share {
                 gpu: id.uuid.clone(),
@@ -57,6 +51,19 @@ impl LeaseManager {
             };
             replace_share(ledger, gpu, share, self.clock.now_ms())
         })
+    }
+
+    pub(super) fn validate_sharing(&self, mode: SharingMode, seats: u8) -> Result<(), Problem> {
+        if mode != SharingMode::Instance && !(1..=MAX_SEATS).contains(&seats) {
+            return Err(Problem::bad_request(
+                format!("A device can have 1 to {MAX_SEATS} seats."),
+                "Choose a number in that range.",
+            ));
+        }
+        if mode == SharingMode::Mps {
+            mps_control::require_installed(self.executor.host())?;
+        }
+        Ok(())
     }
 
     /// Leases that exceed a new maximum stay.
@@ -129,7 +136,7 @@ impl LeaseManager {
     }
 }
 
-fn require_may_end_on_demand(ledger: &Ledger, gpu: &Gpu) -> Result<(), Problem> {
+pub(super) fn require_may_end_on_demand(ledger: &Ledger, gpu: &Gpu) -> Result<(), Problem> {
     let id = &gpu.id;
     if gpu.on_demand && !ledger.on_demand.contains(&id.uuid) {
         return Err(Problem::new(
@@ -152,7 +159,7 @@ fn require_may_end_on_demand(ledger: &Ledger, gpu: &Gpu) -> Result<(), Problem> 
     Ok(())
 }
 
-fn instance_at(gpu: &Gpu, start: u8) -> Result<Place, Problem> {
+pub(super) fn instance_at(gpu: &Gpu, start: u8) -> Result<Place, Problem> {
     match gpu.instances.iter().find(|live| live.place.start == start) {
         Some(live) => Ok(live.place.clone()),
         None => Err(Problem::new(
@@ -163,7 +170,7 @@ fn instance_at(gpu: &Gpu, start: u8) -> Result<Place, Problem> {
     }
 }
 
-fn replace_share(
+pub(super) fn replace_share(
     ledger: &mut Ledger,
     gpu: &Gpu,
     share: Share,
@@ -220,6 +227,13 @@ fn replace_share(
         );
         return Err(conflict(format!("{name} is not on-demand."), &remedy));
     }
+    let destroys_it = |schedule: &&Schedule| schedule.would_destroy(gpu, place, now_ms, u64::MAX);
+    if let Some(schedule) = ledger.schedules.iter().find(destroys_it) {
+        return Err(conflict(
+            format!("The schedule {} will destroy {name}.", schedule.name),
+            "Share an instance that all its presets have, or remove the schedule.",
+        ));
+    }
     let seats = text::count(share.seats.into(), "seat");
     let summary = format!("Shared {name} by {}, with {seats}", share.way.label());
     ledger.shares.push(share);
@@ -240,7 +254,7 @@ pub(super) fn validate_subject(subject: &Subject) -> Result<(), Problem> {
     Ok(())
 }
 
-fn validate_quota(quota: &Quota) -> Result<(), Problem> {
+pub(super) fn validate_quota(quota: &Quota) -> Result<(), Problem> {
     validate_subject(&quota.subject)?;
     if let (Some(share_mib), Some(max_mib)) = (quota.share_mib, quota.max_mib)
         && share_mib > max_mib

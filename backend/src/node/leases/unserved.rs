@@ -32,7 +32,7 @@ pub struct RoleChange<'a> {
 }
 
 impl RoleChange<'_> {
-    /// Cancels the bookings, the waiting requests and the queued changes that the new role does not allow.
+    /// Cancels the bookings, waiting requests, schedules and queued changes that the new role does not allow.
     /// Leases that have been granted stay, because a job may be using them.
     pub fn cancel_forbidden_work(&self, ledger: &mut Ledger, entries: &mut Vec<Entry>) {
         if self.new_role.may_lease().is_err() {
@@ -62,6 +62,7 @@ impl RoleChange<'_> {
                 );
             }
         }
+        self.cancel_forbidden_schedules(ledger, entries);
         if self.new_role.may_repartition().is_err() {
             let changes = ledger
                 .queued
@@ -69,6 +70,20 @@ impl RoleChange<'_> {
             for change in changes {
                 let what = format!("the queued change {} ({})", change.id, change.summary);
                 entries.push(self.entry(&what));
+            }
+        }
+    }
+
+    fn cancel_forbidden_schedules(&self, ledger: &mut Ledger, entries: &mut Vec<Entry>) {
+        for schedule in ledger.schedules.clone() {
+            let is_allowed = if schedule.switches_mode() {
+                self.new_role.may_change_mode().is_ok()
+            } else {
+                self.new_role.may_repartition().is_ok()
+            };
+            if !is_allowed && (self.is_affected)(&schedule.actor) {
+                ledger.remove_schedule(&schedule.name);
+                entries.push(self.entry(&format!("the schedule {}", schedule.name)));
             }
         }
     }
