@@ -12,7 +12,7 @@ use migdeck_shared::{Code, Problem, names};
 use serde_json::json;
 
 use crate::bookings::member;
-use crate::rig::{Rig, actor};
+use crate::rig::{self, Rig, actor};
 
 const PRESETS: &str = r#"
 [presets]
@@ -225,7 +225,8 @@ fn switches_keep_their_local_time_across_daylight_saving() {
 #[test]
 fn a_cordoned_gpu_waits_and_removing_the_schedule_cancels_the_wait() {
     let (rig, node) = start(&["a30: 4g.24gb@0"]);
-    rig.migdeck(&["gpu", "0", "cordon"]).succeeded();
+    rig.migdeck(&["gpu", "0", "cordon", "--reason", "repair"])
+        .succeeded();
     set(&node, &DAY_AND_NIGHT).unwrap();
     advance_to(&node, "03-18T10:00");
     assert_eq!(node.leases.ledger().unwrap().queued.len(), 1);
@@ -337,8 +338,11 @@ fn a_schedule_ends_when_its_author_loses_the_role_that_it_needs() {
 fn a_switch_that_needs_a_higher_role_is_reported_and_the_other_gpus_still_switch() {
     let (rig, node) = start(&["a30", "a30"]);
     set(&node, &DAY_AND_NIGHT).unwrap();
-    rig.migdeck(&["gpu", "1", "mode", "off"]).succeeded();
-    advance_to(&node_at(&rig, "03-18T10:00"), "03-18T10:00");
+    rig::change(
+        &node.services.for_actor(actor(Role::Admin)),
+        &[rig::ask(1, "off")],
+    );
+    advance_to(&node, "03-18T10:00");
     assert_eq!([rig.shown(0), rig.shown(1)], [DAY, "off"]);
     assert!(failures(&rig)[0].contains("MIG mode"));
 }

@@ -138,7 +138,7 @@ fn a_mistake_is_named_by_its_line_or_key_and_nothing_is_changed() {
     let empty = export(&rig);
     for (right, wrong, words) in [
         ("max-leases", "max-lease", ["line 26", "max-lease"]),
-        ("[schedules.lab]", "[schedule.lab]", ["line 43", "schedule"]),
+        ("[schedules.lab]", "[schedule.lab]", ["line 42", "schedule"]),
         ("20 GB", "lots", ["quotas.default", "not a memory size"]),
         (
             "1001 MiB",
