@@ -18,6 +18,7 @@ use presets::FileEntry;
 pub use subjects::subject_key;
 use subjects::{BySubject, FileLimits, FileQuota};
 
+const FORMAT_REMEDY: &str = "A site file is TOML. `migdeck site export` prints one to start from.";
 const HEADER: &str = "\
 # migdeck's site file. Apply it with `migdeck site apply -f FILE`.
 # A section replaces all the settings of its kind. A section that is left out changes nothing.
@@ -154,6 +155,9 @@ impl SiteFile {
     }
 
     pub fn parse(text: &str) -> Result<Self, Problem> {
+        if text.trim().is_empty() {
+            return Err(Problem::bad_request("The file is empty.", FORMAT_REMEDY));
+        }
         toml::from_str(text).map_err(|error: toml::de::Error| {
             let offset = error.span().map_or(0, |span| span.start);
             let line = text
@@ -163,10 +167,7 @@ impl SiteFile {
                 .count()
                 + 1;
             let message = text::escape_unsafe(error.message().trim_end());
-            Problem::bad_request(
-                format!("line {line}: {message}."),
-                "A site file is TOML. `migdeck site export` prints one to start from.",
-            )
+            Problem::bad_request(format!("line {line}: {message}."), FORMAT_REMEDY)
         })
     }
 

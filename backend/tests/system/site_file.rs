@@ -178,6 +178,7 @@ fn a_mistake_is_named_by_its_line_or_key_and_nothing_is_changed() {
     ] {
         apply(&rig, &SITE.replace(right, wrong)).failed_with(&words);
     }
+    apply(&rig, "").failed_with(&["is empty"]);
     assert_eq!(export(&rig), empty);
 }
 
