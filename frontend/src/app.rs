@@ -4,14 +4,19 @@ use leptos::prelude::*;
 use leptos_router::StaticSegment;
 use leptos_router::components::{FlatRoutes, Route, Router};
 
-use crate::address;
+use migdeck_shared::api::Role;
+
+use crate::{address, browser};
 use crate::components::{ConnectionBanner, Header, LoadFailureBanner, ReviewDialog};
 use crate::navigation::{Navigator, Tab, use_navigator};
 use crate::pages::{
-    AuditPage, FleetPage, GpusPage, LayoutsPage, NotFoundPage, RequestsPage, RolloutsPage,
+    AuditPage, FleetPage, GpusPage, LayoutsPage, NotFoundPage, LeasesPage, RolloutsPage,
     SettingsPage, SignInPage, TimelinePage, UsagePage,
 };
-use crate::state::{AppState, LoadFailures, Status, use_app};
+use crate::state::{AppState, Live, LoadFailures, Status, use_app};
+
+/// The key under which a browser tab remembers that it has shown its first page.
+const HAS_STARTED_KEY: &str = "has-started";
 
 #[component]
 pub fn App() -> impl IntoView {
@@ -27,6 +32,7 @@ fn Root() -> impl IntoView {
     Navigator::provide();
     LoadFailures::provide();
     let AppState { live, editor, .. } = AppState::provide();
+start_members_on_their_leases(live);
     // A user who is signed out while using the console keeps its last data, under a banner.
     let needs_sign_in = move || live.status.get() == Status::SignedOut && !live.has_snapshot();
     view! {
@@ -47,6 +53,34 @@ fn Root() -> impl IntoView {
     }
 }
 
+/// After signing in, a member sees their leases first, unless the address asks for something else.
+fn start_members_on_their_leases(live: Live) {
+    let navigator = use_navigator();
+    Effect::new(move || {
+        let Some(session) = live.session.get() else {
+            return;
+        };
+        let has_started = browser::load(HAS_STARTED_KEY).unwrap_or(false);
+        browser::save(HAS_STARTED_KEY, &session.actor.is_some());
+        let is_member = session.actor.is_some_and(|actor| actor.role == Role::Member);
+        let is_plain_address = untrack(|| navigator.is_on(Tab::Home) && navigator.query().is_empty());
+        if is_member && !has_started && is_plain_address && address::hub().is_none() {
+            navigator.redirect(Tab::Leases.href());
+        }
+    });
+}
+
+/// The Leases tab was once at `/requests`, where it started with all leases.
+#[component]
+fn FormerLeasesPath() -> impl IntoView {
+    let navigator = use_navigator();
+    Effect::new(move || {
+        let (query, view) = untrack(|| (navigator.query(), navigator.param("view")));
+        let view = view.unwrap_or("all".into());
+        navigator.redirect(Tab::Leases.href() + &address::updated_query(&query, &[("view", view)]));
+    });
+}
+
 #[component]
 fn TabRoutes() -> impl IntoView {
     view! {
@@ -58,10 +92,11 @@ fn TabRoutes() -> impl IntoView {
             />
             <Route path=StaticSegment(Tab::Layouts) view=|| if_offered(Tab::Layouts, LayoutsPage) />
             <Route
-                path=StaticSegment(Tab::Requests)
-                view=|| if_offered(Tab::Requests, RequestsPage)
+                path=StaticSegment(Tab::Leases)
+                view=|| if_offered(Tab::Leases, LeasesPage)
             />
-            <Route path=StaticSegment(Tab::Usage) view=|| once_loaded(UsagePage) />
+            <Route path=StaticSegment("/requests") view=FormerLeasesPath />
+<Route path=StaticSegment(Tab::Usage) view=|| once_loaded(UsagePage) />
             <Route path=StaticSegment(Tab::Audit) view=|| once_loaded(AuditPage) />
             <Route
                 path=StaticSegment(Tab::Timeline)

@@ -143,7 +143,12 @@ pub fn utc_time(ms: u64) -> String {
 
 /// Reads a time as the command line does, with the browser's clock and time zone.
 pub fn read_time(text: &str, direction: Direction) -> Result<ParsedTime, Problem> {
-    let now = Timestamp::from_millisecond(now_ms() as i64).map_err(Problem::internal)?;
+    read_time_at(text, direction, now_ms())
+}
+
+/// Like `read_time`, but "5pm" and "2h" are counted from `origin_ms`.
+pub fn read_time_at(text: &str, direction: Direction, origin_ms: u64) -> Result<ParsedTime, Problem> {
+let now = Timestamp::from_millisecond(origin_ms as i64).map_err(Problem::internal)?;
     time::parse(text, &now.to_zoned_datetime(ZONE.clone()), direction)
 }
 

@@ -18,7 +18,7 @@ pub enum Tab {
     Home,
     Rollouts,
     Layouts,
-    Requests,
+    Leases,
     Audit,
     Timeline,
     Usage,
@@ -31,7 +31,7 @@ impl AsPath for Tab {
             Self::Home => "/",
             Self::Rollouts => "/rollouts",
             Self::Layouts => "/layouts",
-            Self::Requests => "/requests",
+            Self::Leases => "/leases",
             Self::Audit => "/audit",
             Self::Timeline => "/timeline",
             Self::Usage => "/usage",
@@ -48,9 +48,9 @@ impl Tab {
             &[Home, Rollouts, Usage, Audit, Settings]
         } else if address::is_node_of_hub() {
             // Access to a node is managed on its hub.
-            &[Home, Layouts, Requests, Timeline, Usage, Audit]
+            &[Home, Layouts, Leases, Timeline, Usage, Audit]
         } else {
-            &[Home, Layouts, Requests, Timeline, Usage, Audit, Settings]
+            &[Home, Layouts, Leases, Timeline, Usage, Audit, Settings]
         }
     }
 
@@ -60,7 +60,7 @@ impl Tab {
             Self::Home => "GPUs",
             Self::Rollouts => "Rollouts",
             Self::Layouts => "Layouts",
-            Self::Requests => "Requests",
+            Self::Leases => "Requests",
             Self::Audit => "Audit log",
             Self::Timeline => "Timeline",
             Self::Usage => "Usage",
@@ -147,6 +147,17 @@ impl Navigator {
 
     pub fn open(self, tab: Tab) {
         self.navigate.run((tab.href(), NavigateOptions::default()));
+    }
+
+    /// Goes to another address in place of the current one, so that the Back button skips it.
+    pub fn redirect(self, href: String) {
+        let options = NavigateOptions { replace: true, ..NavigateOptions::default() };
+        self.navigate.run((href, options));
+    }
+
+    /// The query string, with or without its `?`.
+    pub fn query(self) -> String {
+        self.search.get()
     }
 
     /// A query parameter, unless it is missing or empty.

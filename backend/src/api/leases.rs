@@ -8,7 +8,7 @@ use migdeck_shared::api::{
     CapacityChange, CapacityChanged, GpuRequest, LeaseRequest, RequestStatus,
 };
 use migdeck_shared::capacity::FreeSize;
-use migdeck_shared::capacity::Ledger;
+use migdeck_shared::capacity::{LeaseLimits, Ledger};
 use migdeck_shared::draft::GpuEdit;
 use migdeck_shared::limits::{MAX_GPUS, check_length};
 use migdeck_shared::{Problem, RequestId};
@@ -25,6 +25,7 @@ pub fn routes() -> Routes {
     Routes::default()
         .routes(routes!(ledger, change_capacity))
         .routes(routes!(free_sizes))
+.routes(routes!(own_limits))
         .routes(routes!(request))
         .routes(routes!(request_status))
         .routes(routes!(request_csv))
@@ -132,6 +133,15 @@ async fn request_status(
     service
         .json(move |service| service.request_status(&id))
         .await
+}
+
+/// The limits that apply to the caller, including those of their groups and the default ones
+#[utoipa::path(
+    get, path = "/api/v1/capacity/limits", security(("token" = ["viewer"])),
+    responses((status = OK, description = "The limits", body = LeaseLimits))
+)]
+async fn own_limits(service: CallerService) -> Reply<Json<LeaseLimits>> {
+    service.json(|service| service.own_limits()).await
 }
 
 /// A request's users and UUIDs

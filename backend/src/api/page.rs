@@ -22,10 +22,12 @@ include!(concat!(env!("OUT_DIR"), "/page.rs"));
 
 const INDEX: &str = "index.html";
 /// The paths that serve the index. They are those of `Tab` in `frontend/src/navigation.rs`.
-const TAB_PATHS: [&str; 8] = [
+const TAB_PATHS: [&str; 9] = [
     "/",
     "/rollouts",
     "/layouts",
+    "/leases",
+    // The former path of the Leases tab.
     "/requests",
     "/audit",
     "/timeline",

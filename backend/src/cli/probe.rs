@@ -208,7 +208,7 @@ fn store(service: &dyn Service, probe: Probe) -> Probe {
     match service.add_probe(&probe) {
         Ok(stored) => {
             remark(format_args!(
-                "Stored as probe {}. The Requests page plots it.",
+                "Stored as probe {}. The Leases page plots it.",
                 stored.id
             ));
             stored

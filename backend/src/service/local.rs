@@ -8,7 +8,7 @@ use migdeck_shared::api::{
     LeaseRequest, NodeTimeline, Operation, OperationId, PeriodQuery, Plan, PlanId, PlanRequest,
     Redact, RequestStatus, SiteChanged, SiteExport, SiteRequest, Snapshot, UsageQuery, UsageReport,
 };
-use migdeck_shared::capacity::{FreeSize, Ledger};
+use migdeck_shared::capacity::{FreeSize, LeaseLimits, Ledger};
 use migdeck_shared::probe::Probe;
 use migdeck_shared::{Code, Problem, RequestId};
 
@@ -33,7 +33,11 @@ impl LocalService {
         self.node()?.leases.manager.free_sizes(duration_ms)
     }
 
-    pub fn timeline(&self, query: &PeriodQuery) -> Result<NodeTimeline, Problem> {
+    pub fn own_limits(&self) -> Result<LeaseLimits, Problem> {
+self.node()?.leases.manager.limits_of(&self.actor)
+}
+
+pub fn timeline(&self, query: &PeriodQuery) -> Result<NodeTimeline, Problem> {
         self.node()?.usage.timeline(query)
     }
 

@@ -11,7 +11,7 @@ use migdeck_shared::api::{
     Operation, OperationId, Plan, PlanId, PlanRequest, PresetChange, PresetChanged, RequestStatus,
     Session, Timeline, UsageReport,
 };
-use migdeck_shared::capacity::Ledger;
+use migdeck_shared::capacity::{FreeSize, LeaseLimits, Ledger};
 use migdeck_shared::fleet::{FleetPage, Rollout, RolloutRequest};
 use migdeck_shared::history::History;
 use migdeck_shared::preset::Preset;
@@ -114,6 +114,14 @@ pub async fn change_presets(change: &PresetChange) -> Result<PresetChanged, Prob
 
 pub async fn ledger() -> Result<Ledger, Problem> {
     get("capacity", &[]).await
+}
+
+pub async fn free_sizes(duration_ms: u64) -> Result<Vec<FreeSize>, Problem> {
+get("capacity/free", &[("duration_ms", duration_ms.to_string())]).await
+}
+
+pub async fn own_limits() -> Result<LeaseLimits, Problem> {
+get("capacity/limits", &[]).await
 }
 
 pub async fn change_capacity(change: &CapacityChange) -> Result<CapacityChanged, Problem> {

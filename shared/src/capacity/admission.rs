@@ -176,7 +176,7 @@ fn nothing_offered(request: &Request, modes: &[SharingMode], ledger: &Ledger) ->
         _ => "Nothing on this node is open to requests.".to_owned(),
     };
     let mut remedy = "An admin can mark a GPU with MIG on as on-demand, or share one, on the \
-        Requests page or with `migdeck gpu`."
+        Leases page or with `migdeck gpu`."
         .to_owned();
     if request.owners.iter().any(|owner| owner.uid.is_none()) && !ledger.shares.is_empty() {
         remedy += " MPS needs an account on this machine.";

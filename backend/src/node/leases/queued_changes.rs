@@ -270,7 +270,7 @@ fn require_no_other_change(ledger: &Ledger, change: &QueuedChange) -> Result<(),
         Some(QueuedChange { id, summary, .. }) => Err(Problem::new(
             Code::Conflict,
             format!("The change {id} is queued for the same GPU: {summary}."),
-            format!("Cancel it first, with `migdeck cancel {id}` or on the Requests page."),
+            format!("Cancel it first, with `migdeck cancel {id}` or on the Leases page."),
         )),
         None => Ok(()),
     }

@@ -222,7 +222,7 @@ pub(super) fn replace_share(
     }
     if place.is_none() && !gpu.on_demand {
         let remedy = format!(
-            "Make it on-demand first, on the Requests page or with `migdeck gpu {} on-demand on`.",
+            "Make it on-demand first, on the Leases page or with `migdeck gpu {} on-demand on`.",
             id.index
         );
         return Err(conflict(format!("{name} is not on-demand."), &remedy));

@@ -36,7 +36,7 @@ pub fn AttentionStrip(#[prop(into)] hint_count: Signal<usize>) -> impl IntoView 
                 </Show>
                 {move || items.get().into_iter().map(item_button).collect_view()}
                 <Show when=move || { waiting_count.get() > 0 }>
-                    <a class="tag text-dim" href=Tab::Requests.href()>
+                    <a class="tag text-dim" href=Tab::Leases.href_with(&[("view", "all")])>
                         {move || format!("{} waiting", text::count(waiting_count.get(), "request"))}
                     </a>
                 </Show>

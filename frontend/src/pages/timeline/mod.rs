@@ -22,6 +22,7 @@ use self::incidents::Incidents;
 use self::moment::Moment;
 use self::state::TimelineState;
 use self::window::Window;
+pub(super) use self::window::{HOUR_MS, MINUTE_MS, Scale};
 use crate::browser;
 use crate::components::{LoadProblem, Notice, PageFrame};
 use crate::navigation::use_navigator;

@@ -199,7 +199,7 @@ pub fn Table(report: Memo<UsageReport>, colours: Memo<Colours>) -> impl IntoView
         let note = match report.user {
             _ if !report.rows.is_empty() => return None,
             Some(_) => {
-                "You held no GPU in this period. Choose a longer one, or request a lease on the Requests page."
+                "You held no GPU in this period. Choose a longer one, or request a lease on the Leases page."
             }
             None => "Nobody held a GPU in this period. Choose a longer one.",
         };

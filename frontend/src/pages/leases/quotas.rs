@@ -6,18 +6,14 @@ use migdeck_shared::api::CapacityChange;
 use migdeck_shared::capacity::{Ledger, Quota, Subject};
 use migdeck_shared::{Problem, names, text};
 
+use super::fields::{SubjectChoice, SubjectFields, parse_limit};
 use super::{CapacityState, non_blank};
 use crate::components::{
-    Column, ConfirmButton, Section, Select, SelectOption, Submission, SubmitButton, TableHead,
+    Column, ConfirmButton, Section, Submission, SubmitButton, TableHead,
     TextField,
 };
 use crate::state::use_app;
 
-const SUBJECT_KINDS: [(&str, &str); 3] = [
-    ("user", "A user"),
-    ("group", "A Unix group"),
-    ("default", "All other users"),
-];
 const COLUMNS: &[Column] = &[
     Column::Always("Applies to"),
     Column::Always("Fair share"),
@@ -119,29 +115,14 @@ fn format_amount(mib: Option<u64>) -> String {
     mib.map_or("–".into(), Quota::format_amount)
 }
 
-/// An empty field keeps the `current` limit, and "none" removes it.
-fn parse_limit(field: RwSignal<String>, current: Option<u64>) -> Result<Option<u64>, Problem> {
-    match non_blank(field) {
-        None => Ok(current),
-        Some(text) if text.trim().eq_ignore_ascii_case("none") => Ok(None),
-        Some(text) => names::parse_quota(&text).map(Some),
-    }
-}
-
 #[component]
 fn QuotaForm(state: CapacityState) -> impl IntoView {
-    let kind = RwSignal::new("user".to_owned());
-    let name = RwSignal::new(String::new());
-    let fair_share = RwSignal::new(String::new());
+    let choice = SubjectChoice::new();
+let fair_share = RwSignal::new(String::new());
     let maximum = RwSignal::new(String::new());
     let read_quota = move || -> Result<Quota, Problem> {
-        let name = name.get_untracked().trim().to_owned();
-        let subject = match kind.get_untracked().as_str() {
-            "user" => Subject::User { name },
-            "group" => Subject::Group { name },
-            _ => Subject::Default {},
-        };
-        if non_blank(fair_share).is_none() && non_blank(maximum).is_none() {
+        let subject = choice.subject();
+if non_blank(fair_share).is_none() && non_blank(maximum).is_none() {
             return Err(Problem::bad_request(
                 "The fair share and the maximum are both empty.",
                 "Enter at least one of them, such as 40G.",
@@ -150,13 +131,13 @@ fn QuotaForm(state: CapacityState) -> impl IntoView {
         let ledger = state.ledger.read_untracked();
         let current = ledger.quota_set_for(&subject);
         Ok(Quota {
-            share_mib: parse_limit(fair_share, current.and_then(|quota| quota.share_mib))?,
-            max_mib: parse_limit(maximum, current.and_then(|quota| quota.max_mib))?,
+            share_mib: parse_limit(fair_share, current.and_then(|quota| quota.share_mib), names::parse_quota)?,
+            max_mib: parse_limit(maximum, current.and_then(|quota| quota.max_mib), names::parse_quota)?,
             subject,
         })
     };
     let clear = move || {
-        for field in [name, fair_share, maximum] {
+        for field in [choice.name, fair_share, maximum] {
             field.try_set(String::new());
         }
     };
@@ -170,23 +151,14 @@ fn QuotaForm(state: CapacityState) -> impl IntoView {
             Err(problem) => state.feedback.show_failure(problem),
         }
     };
-    let kinds = SUBJECT_KINDS.map(|(kind, label)| SelectOption::new(kind, label));
     view! {
         <form
             class="grid grid-cols-2 items-end gap-2.5 md:auto-cols-fr md:grid-flow-col \
             md:grid-cols-none"
             on:submit=submit
         >
-            <Select
-                label="Applies to"
-                options=kinds.to_vec()
-                value=kind
-                on_change=move |chosen: String| kind.set(chosen)
-            />
-            <Show when=move || kind.get() != "default">
-                <TextField label="Name" value=name />
-            </Show>
-            <TextField label="Fair share" value=fair_share placeholder="40G" may_be_empty=true />
+            <SubjectFields choice />
+<TextField label="Fair share" value=fair_share placeholder="40G" may_be_empty=true />
             <TextField label="Maximum" value=maximum placeholder="160G" may_be_empty=true />
             <SubmitButton submission>"Set quota"</SubmitButton>
         </form>

@@ -3,7 +3,7 @@
 use leptos::prelude::*;
 use migdeck_shared::api::{CapacityChange, GpuSelector};
 use migdeck_shared::capacity::{Lease, Ledger, Share, SharingMode};
-use migdeck_shared::{GpuId, GpuUuid, text};
+use migdeck_shared::{GpuId, GpuUuid, Mode, text};
 
 use super::CapacityState;
 use super::share_form::ShareForm;
@@ -18,8 +18,8 @@ pub fn Sharing(state: CapacityState) -> impl IntoView {
     view! {
         <Section
             title="On-demand and shared GPUs"
-            description="migdeck changes the layout of on-demand GPUs to serve requests. A shared \
-            device has several seats, and each lease takes one."
+            description="migdeck changes the layout of an on-demand GPU to serve requests, or \
+            leases it whole if MIG is off. A shared device has several seats, and each lease takes one."
         >
             <For each=move || ids.get() key=GpuId::clone let:id>
                 <GpuRow state id />
@@ -64,9 +64,13 @@ fn GpuRow(state: CapacityState, id: GpuId) -> impl IntoView {
         live.gpu(&uuid.read_value())
             .is_some_and(|gpu| gpu.on_demand)
     });
-    let disabled_reason = move || Explanation::of_failure(live.role().may_manage_capacity());
-    let submission = Submission::default();
-    let toggle = move || {
+    let mig_note = move || {
+let has_mig_off = live.gpu(&uuid.read_value())?.mode() != Some(Mode::On);
+has_mig_off.then_some(" · MIG is off, so on-demand leases are of the whole GPU")
+};
+let disabled_reason = move || Explanation::of_failure(live.role().may_manage_capacity());
+let submission = Submission::default();
+let toggle = move || {
         state.change(
             submission,
             CapacityChange::SetOnDemand {
@@ -87,7 +91,7 @@ fn GpuRow(state: CapacityState, id: GpuId) -> impl IntoView {
             <div class="flex items-center gap-3">
                 <p class="grow">
                     <b class="mr-2">{id.to_string()}</b>
-                    <span class="text-dim">{id.model().to_owned()}</span>
+                    <span class="text-dim">{id.model().to_owned()}{mig_note}</span>
                 </p>
                 <Button
                     class="small shrink-0"

@@ -1,12 +1,15 @@
 //! The table of leases: who has which device, and until when.
 
+use std::slice::from_ref;
+
 use leptos::prelude::*;
 use migdeck_shared::api::{CapacityChange, DEFAULT_LEASE_MS};
 use migdeck_shared::capacity::{Lease, Term};
 use migdeck_shared::{Hold, RequestId, text};
 
 use super::CapacityState;
-use crate::components::{Button, Column, ConfirmButton, Copyable, Section, Submission, TableHead};
+use super::instructions::{describe_devices, usage_instructions};
+use crate::components::{Button, Column, ConfirmButton, Section, Submission, TableHead};
 use crate::state::{Live, use_app};
 use crate::{api, browser};
 
@@ -19,8 +22,8 @@ const COLUMNS: &[Column] = &[
 #[component]
 pub fn Leases(state: CapacityState) -> impl IntoView {
     let leases = Memo::new(move |_| state.ledger.read().leases.clone());
-    // A row is redrawn when its lease is renewed or gets another device.
-    let key = |lease: &Lease| (lease.id.clone(), lease.expires_at_ms, lease.uuid.clone());
+    
+    
     let no_leases = || view! { <p class="text-dim">"There are no leases."</p> };
     view! {
         <Section
@@ -32,13 +35,29 @@ pub fn Leases(state: CapacityState) -> impl IntoView {
                 <table class="rows">
                     <TableHead columns=COLUMNS />
                     <tbody>
-                        <For each=move || leases.get() key let:lease>
+                        <For each=move || leases.get() key=lease_key let:lease>
                             <LeaseRow state lease />
                         </For>
                     </tbody>
                 </table>
             </Show>
         </Section>
+    }
+}
+
+/// A lease is redrawn when it is renewed, gets another device, or is about to be released.
+pub fn lease_key(lease: &Lease) -> (String, String, Option<u64>, Option<u64>) {
+    (lease.id.to_string(), lease.uuid.clone(), lease.fixed_end_ms(), lease.release_at_ms)
+}
+
+/// "when PID 7 exits", or the time at which it expires.
+pub fn describe_end(lease: &Lease) -> String {
+    let Some(process) = &lease.tether else {
+        return browser::local_minute(lease.expires_at_ms);
+    };
+    match lease.latest_end_ms {
+        Some(ms) => format!("when PID {} exits, or {}", process.pid, browser::local_minute(ms)),
+        None => format!("when PID {} exits", process.pid),
     }
 }
 
@@ -69,11 +88,12 @@ fn LeaseRow(state: CapacityState, lease: Lease) -> impl IntoView {
             {csv_link(&lease.request, "CSV")}
         }
     });
-    let until = match &lease.tether {
-        Some(process) => format!("when PID {} exits", process.pid),
-        None => browser::local_minute(lease.expires_at_ms),
-    };
-    view! {
+    let until = describe_end(&lease);
+let unused_warning = lease.release_at_ms.map(|ms| {
+let warning = format!("○ Unused: it will be released at {}", browser::local_minute(ms));
+view! { <p class="text-doubt">{warning}</p> }
+});
+view! {
         <tr>
             <td class="min-w-22">
                 <b>{text::escape_unsafe(&lease.owner.name)}</b>
@@ -86,12 +106,13 @@ fn LeaseRow(state: CapacityState, lease: Lease) -> impl IntoView {
                     <code class="text-[11px] text-dim select-all">{lease.uuid.clone()}</code>
                 </p>
                 <p class="text-dim sm:hidden">{format!("Ends {until}")}</p>
-                {intruder_warning}
-            </td>
+                {unused_warning}
+{intruder_warning}
+</td>
             <td class="whitespace-nowrap text-dim max-sm:hidden">{until.clone()}</td>
             <td>
                 <Show when=move || may_manage(live, &stored.read_value())>
-                    <LeaseButtons state lease=stored.get_value() />
+                    <LeaseButtons state leases=vec![stored.get_value()] />
                 </Show>
             </td>
         </tr>
@@ -99,50 +120,72 @@ fn LeaseRow(state: CapacityState, lease: Lease) -> impl IntoView {
             <td class="border-t-0 pt-0" colspan=COLUMNS.len() + 1>
                 <details>
                     <summary class="w-fit text-xs text-busy">"How to use it"</summary>
-                    <div class="mt-1 grid grid-cols-1 gap-1.5">{usage_instructions(&lease)}</div>
+                    <div class="mt-1 grid grid-cols-1 gap-1.5">{usage_instructions(from_ref(&lease))}</div>
                 </details>
             </td>
         </tr>
     }
 }
 
+/// Renews or releases one lease, or the whole GPUs that one user got from one request.
 #[component]
-fn LeaseButtons(state: CapacityState, lease: Lease) -> impl IntoView {
-    let submission = Submission::default();
-    let renewal = CapacityChange::Renew {
-        id: lease.id.to_string(),
-        term: Term::UntilMs(lease.expires_at_ms.saturating_add(DEFAULT_LEASE_MS)),
+pub fn LeaseButtons(state: CapacityState, leases: Vec<Lease>) -> impl IntoView {
+    let live = use_app().live;
+    let first = leases.first()?.clone();
+    let name = match leases.len() {
+        1 => first.id.to_string(),
+        _ => describe_devices(&leases),
     };
-    let release = CapacityChange::Release {
-        id: lease.id.to_string(),
+    let expires_at_ms = first.expires_at_ms;
+    let longest_ms = Memo::new(move |_| state.ledger.read().limits_of(&first.owner).max_duration_ms);
+    let leases = StoredValue::new(leases);
+    let submission = Submission::default();
+    let renew = move || {
+        let end_ms = expires_at_ms.saturating_add(DEFAULT_LEASE_MS);
+        let duration_ms = end_ms.saturating_sub(untrack(|| live.now_ms()));
+        let term = match longest_ms.get_untracked() {
+            Some(longest_ms) if duration_ms >= longest_ms => Term::ForMs(longest_ms),
+            _ => Term::UntilMs(end_ms),
+        };
+        let ids = target_ids(state, &leases.read_value()).into_iter();
+        let changes = ids.map(|id| CapacityChange::Renew { id, term });
+        state.change_each(submission, changes.collect(), || {});
+    };
+    let release = move || {
+        let ids = target_ids(state, &leases.read_value()).into_iter();
+        let changes = ids.map(|id| CapacityChange::Release { id });
+        state.change_each(submission, changes.collect(), || {});
     };
     // A lease that ends with a process has no end time to extend.
-    let renew_button = lease.tether.is_none().then(|| {
+    let renew_button = first.tether.is_none().then(|| {
         view! {
-            <Button
-                class="small"
-                submission
-                on_press=move || state.change(submission, renewal.clone())
-            >
-                "Add 8 hours"
+            <Button class="small" submission on_press=renew>
+                {move || if longest_ms.get().is_some() { "Renew" } else { "Add 8 hours" }}
             </Button>
         }
     });
-    view! {
+    Some(view! {
         <div class="flex justify-end gap-1.5 whitespace-nowrap max-sm:flex-col">
             {renew_button}
-            <ConfirmButton
-                verb="Release"
-                name=lease.id.to_string()
-                submission
-                on_confirm=move || state.change(submission, release.clone())
-            />
+            <ConfirmButton verb="Release" name submission on_confirm=release />
         </div>
+    })
+}
+
+/// The id of their request if that has no other leases, so that they all change or none does.
+fn target_ids(state: CapacityState, leases: &[Lease]) -> Vec<String> {
+    if let [first, _, ..] = leases {
+        let ledger = state.ledger.read_untracked();
+        let of_request = ledger.leases.iter().filter(|lease| lease.request == first.request);
+        if of_request.count() == leases.len() {
+            return vec![first.request.to_string()];
+        }
     }
+    leases.iter().map(|lease| lease.id.to_string()).collect()
 }
 
 /// Whether the signed-in user may renew or release a lease.
-fn may_manage(live: Live, lease: &Lease) -> bool {
+pub fn may_manage(live: Live, lease: &Lease) -> bool {
     let Some(actor) = live.actor() else {
         return false;
     };
@@ -167,19 +210,6 @@ fn other_users_processes(live: Live, lease: &Lease) -> Option<String> {
         }
     }
     (!names.is_empty()).then(|| text::list(names, "and"))
-}
-
-/// The environment variables that a job needs in order to run on a lease.
-pub fn usage_instructions(lease: &Lease) -> impl IntoView + use<> {
-    let variables: Vec<String> = lease
-        .variables
-        .iter()
-        .map(|(name, value)| format!("{name}={value}"))
-        .collect();
-    view! {
-        <p class="text-dim">"Start your job with these environment variables:"</p>
-        <Copyable text=variables.join(" ") />
-    }
 }
 
 /// A link to the users and the device UUIDs of one request's leases.

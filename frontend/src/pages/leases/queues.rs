@@ -57,6 +57,40 @@ impl QueueItem {
     }
 }
 
+/// The signed-in user's waiting requests, each with its place in the queue.
+#[component]
+pub fn MyRequests(state: CapacityState) -> impl IntoView {
+    let live = use_app().live;
+    let items = Memo::new(move |_| {
+        let Some(user) = live.actor() else {
+            return Vec::new();
+        };
+        let ledger = state.ledger.read();
+        let mut items = Vec::new();
+        for (index, request) in ledger.waiting.iter().enumerate() {
+            let is_owner = request.owners.iter().any(|owner| user.is_named(&owner.name));
+            if is_owner || user.is_named(&request.actor.name) {
+                let place = format!("Number {} of {}", index + 1, ledger.waiting.len());
+                items.push(QueueItem {
+                    waits_for: format!("{place} in the queue. {}", request.waits_for),
+                    ..QueueItem::of_request(request, Some(&user))
+                });
+            }
+        }
+        items
+    });
+    view! {
+        <Queue
+            state
+            title="My waiting requests"
+            description="Users below their fair share go first, so your place may change."
+            item_heading="Request"
+            time_heading="Waiting since"
+            items
+        />
+    }
+}
+
 #[component]
 pub fn Queues(state: CapacityState) -> impl IntoView {
     let live = use_app().live;
