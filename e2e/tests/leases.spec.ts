@@ -13,13 +13,13 @@ test("a request is granted, another waits with its reason, and a release serves 
     await page.getByLabel("Memory or profile").fill(size);
     await deck.button("Request lease").click();
   };
-  await deck.goTo("Requests");
+  await deck.goTo("Leases");
   await ask("20G");
   await expect(answer).toContainText("The largest possible size is 2g.12gb");
-  await page.getByRole("link", { name: "Sharing and quotas" }).click();
+  await page.getByRole("link", { name: "Sharing and limits" }).click();
   await page.getByRole("group", { name: "GPU 0" }).getByRole("button", { name: "On-demand" }).click();
   await expect(page.getByRole("button", { name: "On-demand", pressed: true })).toHaveCount(1);
-  await page.getByRole("link", { name: "Leases" }).click();
+  await page.getByRole("link", { name: "All leases" }).click();
   await page.getByLabel("Users (default: you)").fill("root2");
   await ask("20G");
   await expect(answer).toContainText(/Leased 4g.24gb on GPU 0.*CUDA_VISIBLE_DEVICES=MIG-/);
@@ -38,12 +38,21 @@ test("a request is granted, another waits with its reason, and a release serves 
 
   machine.sim("run", 0, machine.layout(0).at(-1) ?? "");
   await expect(deck.section("Leases")).toContainText("someone other than the owner");
+  await expect(deck.section("Running without their own lease")).toContainText(/On \w+'s lease.*Leases are cooperative/);
+
+  await deck.button("Release all of these users").click();
+  await deck.button("Yes, release all of these users").click();
+  await expect(page.getByRole("alert").getByText("No user is named.")).toBeVisible();
+  await page.getByLabel("Users whose leases to release").fill("serving, students");
+  await deck.button("Release all of these users").click();
+  await deck.button("Yes, release all of these users").click();
+  await expect(deck.section("Leases")).toContainText("There are no leases");
 });
 
 test("seats are drawn, with the device plugin's configuration, and quotas are set", async ({ deck, machine, page }) => {
   machine.migdeck("gpu", "2", "on-demand", "on");
-  await deck.goTo("Requests");
-  await page.getByRole("link", { name: "Sharing and quotas" }).click();
+  await deck.goTo("Leases");
+  await page.getByRole("link", { name: "Sharing and limits" }).click();
   await page.getByLabel("Device to share").selectOption({ label: "GPU 2 (whole GPU)" });
   await page.getByLabel("Sharing mode").selectOption("time-slicing");
   await deck.button("Enable sharing").click();
@@ -53,7 +62,7 @@ test("seats are drawn, with the device plugin's configuration, and quotas are se
   await page.getByText("Kubernetes device plugin").click();
   await expect(page.locator("pre")).toContainText(/timeSlicing:.*nvidia.com\/gpu.*replicas: 4/s);
 
-  await page.getByLabel("Name").fill("research");
+  await deck.section("Quotas").getByLabel("Name").fill("research");
   await page.getByLabel("Maximum").fill("40Gi");
   await deck.button("Set quota").click();
   await expect(deck.section("Quotas").getByRole("row", { name: /research – 40.* 30/ })).toBeVisible();
@@ -68,7 +77,7 @@ test("a draft that a job got in the way of is queued, and applies itself", async
   await deck.expectAccessible();
   await deck.button("Queue this change").click();
   await expect(deck.review).toBeHidden();
-  await deck.goTo("Requests");
+  await deck.goTo("Leases");
   await expect(deck.section("Queued changes")).toContainText("is busy");
   expect(machine.calls()).toEqual([]);
   machine.sim("stop", 1, 2);
@@ -84,12 +93,12 @@ test("the variables of an MPS seat can be seen after a reload", async ({ deck, m
   chmodSync(dirname(machine.file("empty", "")), 0o755);
   machine.migdeck("gpu", "2", "on-demand", "on");
   machine.migdeck("gpu", "2", "share", "mps", "--seats", "4");
-  await deck.goTo("Requests");
+  await deck.goTo("Leases");
   await page.getByLabel("Memory or profile").fill("4Gi");
   await page.getByLabel("Isolation").selectOption("MPS");
   await page.getByLabel("Users (default: you)").fill(owner);
   await deck.button("Request lease").click();
-  const variables = await page.getByRole("status", { name: "Answer" }).getByText(/CUDA_MPS_PIPE_DIRECTORY=/).textContent();
+  const variables = await page.getByRole("status", { name: "Answer" }).getByText(/^export .*CUDA_MPS_PIPE_DIRECTORY=/).textContent();
   await page.reload();
   await deck.section("Leases").getByText("How to use it").click();
   await expect(deck.section("Leases").getByText(variables ?? "")).toBeVisible();
@@ -98,18 +107,18 @@ test("the variables of an MPS seat can be seen after a reload", async ({ deck, m
 test("an empty field keeps a quota's limit, and an unknown group gets a visible warning", async ({ deck, machine, page }) => {
   const row = deck.section("Quotas").getByRole("row", { name: /research/i });
   const set = async (name: string, field: string, value: string): Promise<void> => {
-    await page.getByLabel("Name").fill(name);
+    await deck.section("Quotas").getByLabel("Name").fill(name);
     await page.getByLabel(field).fill(value);
     await deck.button("Set quota").click();
   };
   machine.migdeck("quota", "--user", "research", "--share", "10Gi", "--max", "20Gi");
-  await page.goto(`${machine.origin}/requests?view=sharing`);
+  await page.goto(`${machine.origin}/leases?view=sharing`);
   await set("Research", "Maximum", "40Gi");
   await expect(row).toContainText(/10 GiB\s*40 GiB/);
   await set("research", "Fair share", "none");
   await expect(row).toContainText(/–\s*40 GiB/);
 
-  await page.getByLabel("Applies to").selectOption("A Unix group");
+  await deck.section("Quotas").getByLabel("Applies to").selectOption("A Unix group");
   await set("misspelt", "Maximum", "40Gi");
   await expect(page.getByRole("status", { name: "Result" }).getByText("this machine has no such group")).toBeInViewport({ ratio: 1 });
 });
@@ -117,7 +126,8 @@ test("an empty field keeps a quota's limit, and an unknown group gets a visible 
 test("only its author and operators can cancel a request, which then stays listed", async ({ deck, machine, colleague }) => {
   machine.migdeck("request", "--profile", "2g.12gb");
   const [ana, bo] = [await colleague("ana", "member"), await colleague("bo", "member")];
-  for (const user of [deck, ana, bo]) await user.goTo("Requests");
+  await deck.goTo("Leases");
+  for (const user of [ana, bo]) await user.page.getByRole("link", { name: "All leases" }).click();
   await ana.page.getByLabel("Memory or profile").fill("2g.12gb");
   await ana.button("Request lease").dblclick({ delay: 100 });
   await expect(ana.button(/^Cancel r/)).toHaveCount(1);
@@ -137,18 +147,27 @@ test.describe("in another time zone", () => {
   test("a queued change is due in local time, and a member can't cancel it", async ({ deck, machine, colleague }) => {
     const day = new Date(Date.now() + 3 * 86_400_000).toISOString().slice(0, 10);
     machine.migdeck("gpu", "2", "mode", "on", "--when-idle", "--not-before", `${day}T03:00:00Z`);
-    await deck.goTo("Requests");
+    await deck.goTo("Leases");
     await expect(deck.section("Queued changes")).toContainText(`It is due at ${day} 12:00.`);
     await expect(deck.button(/^Cancel/)).toBeVisible();
     const member = await colleague("ana", "member");
-    await member.goTo("Requests");
+    await member.page.getByRole("link", { name: "All leases" }).click();
     await expect(member.section("Queued changes")).toBeVisible();
     await expect(member.button(/^Cancel/)).toHaveCount(0);
   });
 });
 
+test("the old address leads to the Leases tab, and keeps its view", async ({ deck, machine, page }) => {
+  await page.goto(`${machine.origin}/requests?view=sharing`);
+  await expect(deck.section("Quotas")).toBeVisible();
+  await expect(page).toHaveURL(/\/leases\?view=sharing$/);
+  await page.goto(`${machine.origin}/requests`);
+  await expect(deck.section("Leases")).toBeVisible();
+  await expect(page.getByRole("navigation").getByRole("link", { name: "Leases" })).toHaveAttribute("aria-current", "page");
+});
+
 test("a probe is plotted", async ({ deck, machine, page }) => {
-  await page.goto(`${machine.origin}/requests?view=probes`);
+  await page.goto(`${machine.origin}/leases?view=probes`);
   await expect(page.getByRole("main")).toContainText("Nothing has been measured yet");
   machine.probe("--gpu", "2", "--gemm", "64", "--gemv", "64", "--run-ms", "10", "--repeats", "1");
   await expect(deck.section("Speed of each job").getByRole("figure")).toHaveText([/^GEMM 64².*alone.*time-slicing.*100%.*MPS.*7 at once.*beside GEMV/, /^GEMV/]);

@@ -1,9 +1,9 @@
 import { expect, test } from "../support/test";
 
 const LISTS = [
-  { route: "capacity", path: "/requests", textIfEmpty: "There are no leases" },
-  { route: "capacity", path: "/requests?view=sharing", textIfEmpty: "There are no quotas" },
-  { route: "probes", path: "/requests?view=probes", textIfEmpty: "Nothing has been measured yet" },
+  { route: "capacity", path: "/leases", textIfEmpty: "There are no leases" },
+  { route: "capacity", path: "/leases?view=sharing", textIfEmpty: "There are no quotas" },
+  { route: "probes", path: "/leases?view=probes", textIfEmpty: "Nothing has been measured yet" },
   { route: "presets", path: "/layouts", textIfEmpty: "There are no saved presets yet" },
   { route: "access", path: "/settings", textIfEmpty: "No group has a role" },
 ];

@@ -56,7 +56,7 @@ test("a number that JavaScript can't hold doesn't cost the page", async ({ deck,
     body: '{"kind": "set_quota", "quota": {"subject": {"kind": "user", "name": "boundless"}, "max_mib": 18446744073709551615}}',
   });
   expect(response.ok, await response.text()).toBe(true);
-  await deck.goTo("Requests");
-  await page.getByRole("link", { name: "Sharing and quotas" }).click();
+  await deck.goTo("Leases");
+  await page.getByRole("link", { name: "Sharing and limits" }).click();
   await expect(deck.section("Quotas")).toContainText("boundless");
 });

@@ -53,6 +53,7 @@ test("an operator cordons a GPU and lifts the cordon, which a member can't", asy
   await deck.expectAccessible();
 
   const member = await colleague("student", "member");
+  await member.goTo("GPUs");
   await expect(member.gpu(0)).toContainText("Cordoned by admin");
   await expect(member.button("Uncordon")).toHaveCount(0);
   await deck.gpu(0).getByRole("button", { name: "Uncordon" }).click();

@@ -121,7 +121,7 @@ test("names with markup or a formula stay text, and the smallest ones become oth
 
 test("a member sees only their own usage, and no advice", async ({ deck, colleague }) => {
   const member = await colleague("mia", "member");
-  await member.goTo("Requests");
+  await member.goTo("Leases");
   await member.page.getByLabel("Memory or profile").fill("2g.20gb");
   await member.button("Request lease").click();
   await expect(member.page.getByRole("status", { name: "Answer" })).toContainText("Leased");

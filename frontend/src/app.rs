@@ -6,14 +6,14 @@ use leptos_router::components::{FlatRoutes, Route, Router};
 
 use migdeck_shared::api::Role;
 
-use crate::{address, browser};
 use crate::components::{ConnectionBanner, Header, LoadFailureBanner, ReviewDialog};
 use crate::navigation::{Navigator, Tab, use_navigator};
 use crate::pages::{
-    AuditPage, FleetPage, GpusPage, LayoutsPage, NotFoundPage, LeasesPage, RolloutsPage,
+    AuditPage, FleetPage, GpusPage, LayoutsPage, LeasesPage, NotFoundPage, RolloutsPage,
     SettingsPage, SignInPage, TimelinePage, UsagePage,
 };
 use crate::state::{AppState, Live, LoadFailures, Status, use_app};
+use crate::{address, browser};
 
 /// The key under which a browser tab remembers that it has shown its first page.
 const HAS_STARTED_KEY: &str = "has-started";
@@ -32,7 +32,7 @@ fn Root() -> impl IntoView {
     Navigator::provide();
     LoadFailures::provide();
     let AppState { live, editor, .. } = AppState::provide();
-start_members_on_their_leases(live);
+    start_members_on_their_leases(live);
     // A user who is signed out while using the console keeps its last data, under a banner.
     let needs_sign_in = move || live.status.get() == Status::SignedOut && !live.has_snapshot();
     view! {
@@ -62,8 +62,11 @@ fn start_members_on_their_leases(live: Live) {
         };
         let has_started = browser::load(HAS_STARTED_KEY).unwrap_or(false);
         browser::save(HAS_STARTED_KEY, &session.actor.is_some());
-        let is_member = session.actor.is_some_and(|actor| actor.role == Role::Member);
-        let is_plain_address = untrack(|| navigator.is_on(Tab::Home) && navigator.query().is_empty());
+        let is_member = session
+            .actor
+            .is_some_and(|actor| actor.role == Role::Member);
+        let is_plain_address =
+            untrack(|| navigator.is_on(Tab::Home) && navigator.query().is_empty());
         if is_member && !has_started && is_plain_address && address::hub().is_none() {
             navigator.redirect(Tab::Leases.href());
         }
@@ -91,12 +94,9 @@ fn TabRoutes() -> impl IntoView {
                 view=|| if_offered(Tab::Rollouts, RolloutsPage)
             />
             <Route path=StaticSegment(Tab::Layouts) view=|| if_offered(Tab::Layouts, LayoutsPage) />
-            <Route
-                path=StaticSegment(Tab::Leases)
-                view=|| if_offered(Tab::Leases, LeasesPage)
-            />
+            <Route path=StaticSegment(Tab::Leases) view=|| if_offered(Tab::Leases, LeasesPage) />
             <Route path=StaticSegment("/requests") view=FormerLeasesPath />
-<Route path=StaticSegment(Tab::Usage) view=|| once_loaded(UsagePage) />
+            <Route path=StaticSegment(Tab::Usage) view=|| once_loaded(UsagePage) />
             <Route path=StaticSegment(Tab::Audit) view=|| once_loaded(AuditPage) />
             <Route
                 path=StaticSegment(Tab::Timeline)

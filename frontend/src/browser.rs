@@ -147,8 +147,12 @@ pub fn read_time(text: &str, direction: Direction) -> Result<ParsedTime, Problem
 }
 
 /// Like `read_time`, but "5pm" and "2h" are counted from `origin_ms`.
-pub fn read_time_at(text: &str, direction: Direction, origin_ms: u64) -> Result<ParsedTime, Problem> {
-let now = Timestamp::from_millisecond(origin_ms as i64).map_err(Problem::internal)?;
+pub fn read_time_at(
+    text: &str,
+    direction: Direction,
+    origin_ms: u64,
+) -> Result<ParsedTime, Problem> {
+    let now = Timestamp::from_millisecond(origin_ms as i64).map_err(Problem::internal)?;
     time::parse(text, &now.to_zoned_datetime(ZONE.clone()), direction)
 }
 

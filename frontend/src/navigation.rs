@@ -151,7 +151,10 @@ impl Navigator {
 
     /// Goes to another address in place of the current one, so that the Back button skips it.
     pub fn redirect(self, href: String) {
-        let options = NavigateOptions { replace: true, ..NavigateOptions::default() };
+        let options = NavigateOptions {
+            replace: true,
+            ..NavigateOptions::default()
+        };
         self.navigate.run((href, options));
     }
 

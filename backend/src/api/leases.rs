@@ -25,7 +25,7 @@ pub fn routes() -> Routes {
     Routes::default()
         .routes(routes!(ledger, change_capacity))
         .routes(routes!(free_sizes))
-.routes(routes!(own_limits))
+        .routes(routes!(own_limits))
         .routes(routes!(request))
         .routes(routes!(request_status))
         .routes(routes!(request_csv))

@@ -34,10 +34,10 @@ impl LocalService {
     }
 
     pub fn own_limits(&self) -> Result<LeaseLimits, Problem> {
-self.node()?.leases.manager.limits_of(&self.actor)
-}
+        self.node()?.leases.manager.limits_of(&self.actor)
+    }
 
-pub fn timeline(&self, query: &PeriodQuery) -> Result<NodeTimeline, Problem> {
+    pub fn timeline(&self, query: &PeriodQuery) -> Result<NodeTimeline, Problem> {
         self.node()?.usage.timeline(query)
     }
 

@@ -113,7 +113,7 @@ fn rows(rig: &Rig, daemon: &Daemon, root: &str, who: Role) -> Vec<Row> {
         read("GET /api/v1/usage/advice", Operator, 200),
         read("GET /api/v1/timeline", Viewer, 200),
         read("GET /api/v1/capacity/free", Viewer, 200),
-read("GET /api/v1/capacity/limits", Viewer, 200),
+        read("GET /api/v1/capacity/limits", Viewer, 200),
         read("GET /metrics", Viewer, 200),
         // It gets past the guard, and is then no WebSocket.
         read("GET /api/v1/stream", Viewer, 400),

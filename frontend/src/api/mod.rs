@@ -117,11 +117,11 @@ pub async fn ledger() -> Result<Ledger, Problem> {
 }
 
 pub async fn free_sizes(duration_ms: u64) -> Result<Vec<FreeSize>, Problem> {
-get("capacity/free", &[("duration_ms", duration_ms.to_string())]).await
+    get("capacity/free", &[("duration_ms", duration_ms.to_string())]).await
 }
 
 pub async fn own_limits() -> Result<LeaseLimits, Problem> {
-get("capacity/limits", &[]).await
+    get("capacity/limits", &[]).await
 }
 
 pub async fn change_capacity(change: &CapacityChange) -> Result<CapacityChanged, Problem> {

@@ -25,9 +25,9 @@ pub fn TimeField(
     #[prop(optional)]
     includes_day: bool,
     /// The time from which "5pm" and "2h" are counted, if it is not the present.
-#[prop(into, optional)]
-origin_ms: Signal<Option<u64>>,
-#[prop(optional)] hide_label: bool,
+    #[prop(into, optional)]
+    origin_ms: Signal<Option<u64>>,
+    #[prop(optional)] hide_label: bool,
     #[prop(default = "e.g. 5pm, 2h or friday")] placeholder: &'static str,
     /// Why the text is not a time. A form blocks its submission by itself. Anything else that uses
     /// the value should check this first.
@@ -61,7 +61,7 @@ origin_ms: Signal<Option<u64>>,
     let change = move |event: web_sys::Event| {
         let text = event_target_value(&event);
         let origin_ms = origin_ms.get_untracked().unwrap_or_else(browser::now_ms);
-let time = match browser::read_time_at(&text, direction, origin_ms) {
+        let time = match browser::read_time_at(&text, direction, origin_ms) {
             _ if text.trim().is_empty() => None,
             Ok(time) if includes_day => Some(time.end_ms()),
             Ok(time) => Some(time.start_ms()),

@@ -11,10 +11,10 @@ pub(super) const MAX_SUBJECTS: usize = 1000;
 const MIN_TIME_MS: u64 = 1000;
 
 impl LeaseManager {
-/// The limits that apply to the actor's own leases.
-pub fn limits_of(&self, actor: &Actor) -> Result<LeaseLimits, Problem> {
-Ok(self.store.ledger()?.limits_of(&self.caller(actor)))
-}
+    /// The limits that apply to the actor's own leases.
+    pub fn limits_of(&self, actor: &Actor) -> Result<LeaseLimits, Problem> {
+        Ok(self.store.ledger()?.limits_of(&self.caller(actor)))
+    }
 
     /// Replaces all the limits of their subject. Leases that exceed a new limit stay.
     pub fn set_limits(&self, actor: &Actor, limits: &LeaseLimits) -> Result<String, Problem> {

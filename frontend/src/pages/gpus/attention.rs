@@ -4,12 +4,15 @@ use std::cmp::Reverse;
 
 use leptos::prelude::*;
 use migdeck_shared::attention::{self, Item, Severity};
+use migdeck_shared::capacity::Ledger;
 use migdeck_shared::{Gpu, slices, text};
 
 use super::page_data::use_page_data;
 use crate::browser;
 use crate::navigation::Tab;
 use crate::state::{Selection, ids, use_app};
+
+const SCHEDULE_REFRESH_MS: u64 = 10_000;
 
 /// It is one line that scrolls sideways, so that a new item moves no grid under the pointer.
 #[component]
@@ -19,6 +22,20 @@ pub fn AttentionStrip(#[prop(into)] hint_count: Signal<usize>) -> impl IntoView 
     let items = Memo::new(move |_| attention::items(&live.gpus.read(), &data.history.read()));
     let waiting_count = Memo::new(move |_| data.ledger.read().waiting.len());
     let largest = Memo::new(move |_| largest_that_fits(&live.gpus.read()));
+    let ticker = live.ticker(SCHEDULE_REFRESH_MS);
+    let next_layout = Memo::new(move |_| {
+        ticker.get();
+        next_layout(&data.ledger.read(), untrack(|| live.now_ms()))
+    });
+    let schedule_link = move || {
+        let label = next_layout.get()?;
+        let href = Tab::Layouts.href_with(&[("view", "schedules")]);
+        Some(view! {
+            <a class="tag text-dim" href=href>
+                {label}
+            </a>
+        })
+    };
     let is_quiet = move || items.read().is_empty() && waiting_count.get() == 0;
     view! {
         <section
@@ -40,6 +57,7 @@ pub fn AttentionStrip(#[prop(into)] hint_count: Signal<usize>) -> impl IntoView 
                         {move || format!("{} waiting", text::count(waiting_count.get(), "request"))}
                     </a>
                 </Show>
+                {schedule_link}
                 <Show when=move || { hint_count.get() > 0 }>
                     <button
                         type="button"
@@ -53,6 +71,21 @@ pub fn AttentionStrip(#[prop(into)] hint_count: Signal<usize>) -> impl IntoView 
             <p class="whitespace-nowrap text-dim">{move || largest_view(largest.get())}</p>
         </section>
     }
+}
+
+/// "Next layout: night on GPUs 0 and 1, Tue 20:00".
+fn next_layout(ledger: &Ledger, now_ms: u64) -> Option<String> {
+    let (schedule, change) = ledger
+        .schedules
+        .iter()
+        .filter_map(|schedule| Some((schedule, schedule.next_change(now_ms)?)))
+        .min_by_key(|(_, change)| change.at_ms)?;
+    Some(format!(
+        "Next layout: {} on {}, {}",
+        text::escape_unsafe(&change.preset),
+        text::gpus(schedule.gpus.iter().map(|gpu| gpu.index)),
+        browser::format_local(change.at_ms, "%a %H:%M")
+    ))
 }
 
 /// Pressing it shows the item's GPU or instance in the inspector.

@@ -91,7 +91,10 @@ fn StatusLabels(
     };
     let queued_link = |plan: GpuPlan| {
         view! {
-            <a class="text-doubt underline underline-offset-2" href=Tab::Leases.href_with(&[("view", "all")])>
+            <a
+                class="text-doubt underline underline-offset-2"
+                href=Tab::Leases.href_with(&[("view", "all")])
+            >
                 {format!("Queued: {}", plan.describe_briefly())}
             </a>
         }

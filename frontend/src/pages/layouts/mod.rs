@@ -10,6 +10,8 @@ mod preset_card;
 mod presets;
 mod save_form;
 mod saved_presets;
+mod schedule_form;
+mod schedules;
 
 use leptos::prelude::*;
 use migdeck_shared::draft::{Edit, Replay};
@@ -18,6 +20,7 @@ use migdeck_shared::{GpuPlan, text};
 use self::copy::CopyLayout;
 use self::gallery::Gallery;
 use self::presets::Presets;
+use self::schedules::Schedules;
 use crate::components::{PageFrame, SubTabs};
 use crate::navigation::{Tab, use_navigator};
 use crate::state::Review;
@@ -26,6 +29,7 @@ const VIEWS: &[(&str, &str)] = &[
     ("", "Presets"),
     ("copy", "Copy a layout"),
     ("gallery", "Gallery"),
+    ("schedules", "Schedules"),
 ];
 
 #[component]
@@ -40,6 +44,7 @@ pub fn LayoutsPage() -> impl IntoView {
     let content = move || match current.get().as_str() {
         "copy" => view! { <CopyLayout /> }.into_any(),
         "gallery" => view! { <Gallery /> }.into_any(),
+        "schedules" => view! { <Schedules /> }.into_any(),
         _ => view! { <Presets /> }.into_any(),
     };
     view! {

@@ -25,7 +25,10 @@ pub fn Bookings(state: CapacityState, #[prop(optional)] only_mine: bool) -> impl
     // A booking is redrawn when its next time changes, or that time's risk.
     let key = |booking: &Booking| {
         let next = booking.times.first();
-        (booking.id.clone(), next.map(|time| (time.id.clone(), time.risk.clone())))
+        (
+            booking.id.clone(),
+            next.map(|time| (time.id.clone(), time.risk.clone())),
+        )
     };
     view! {
         <Show when=move || !bookings.read().is_empty()>
@@ -42,7 +45,11 @@ pub fn Bookings(state: CapacityState, #[prop(optional)] only_mine: bool) -> impl
 }
 
 fn concerns(booking: &Booking, user: &Actor) -> bool {
-    user.is_named(&booking.actor.name) || booking.owners.iter().any(|owner| user.is_named(&owner.name))
+    user.is_named(&booking.actor.name)
+        || booking
+            .owners
+            .iter()
+            .any(|owner| user.is_named(&owner.name))
 }
 
 /// The only user for whom it is, or else whoever made it.
@@ -55,7 +62,11 @@ pub fn holder_of(booking: &Booking) -> &str {
 
 /// "Tue 9 Mar 2026, 14:05 – 18:00".
 pub fn describe_time(from_ms: u64, until_ms: u64) -> String {
-    format!("{} {}", browser::format_local(from_ms, "%a"), browser::local_range(from_ms, until_ms))
+    format!(
+        "{} {}",
+        browser::format_local(from_ms, "%a"),
+        browser::local_range(from_ms, until_ms)
+    )
 }
 
 /// "Booked 1g.10gb for Tue 9 Mar 2026, 14:05 – 18:00, weekly, 12 times".
@@ -65,7 +76,11 @@ pub fn booked_summary(booking: &Booking) -> String {
         summary += &format!(": {}", describe_time(time.from_ms, time.until_ms));
     }
     if let Some(repeat) = booking.repeat {
-        summary += &format!(", {}, {}", repeat.label(), text::count(booking.times.len(), "time"));
+        summary += &format!(
+            ", {}, {}",
+            repeat.label(),
+            text::count(booking.times.len(), "time")
+        );
     }
     summary
 }
@@ -76,8 +91,13 @@ fn BookingCard(state: CapacityState, booking: Booking) -> impl IntoView {
     let id = StoredValue::new(booking.id.clone());
     let later_times = Memo::new(move |_| {
         let ledger = state.ledger.read();
-        let current = ledger.bookings.iter().find(|booking| booking.id == *id.read_value());
-        current.map_or_else(Vec::new, |booking| booking.times.iter().skip(1).cloned().collect())
+        let current = ledger
+            .bookings
+            .iter()
+            .find(|booking| booking.id == *id.read_value());
+        current.map_or_else(Vec::new, |booking| {
+            booking.times.iter().skip(1).cloned().collect()
+        })
     });
     let stored = StoredValue::new(booking.clone());
     let later_time = move |time: BookedTime| {
@@ -98,7 +118,11 @@ fn BookingCard(state: CapacityState, booking: Booking) -> impl IntoView {
                         {move || text::count(later_times.read().len(), "later time")}
                     </summary>
                     <ul>
-                        <For each=move || later_times.get() key=|time| time.id.clone() children=later_time />
+                        <For
+                            each=move || later_times.get()
+                            key=|time| time.id.clone()
+                            children=later_time
+                        />
                     </ul>
                 </details>
             </Show>
@@ -130,7 +154,11 @@ pub fn BookingDetails(state: CapacityState, booking: Booking, time: BookedTime) 
         let name = format!("of the booking {id}");
         view! { <CancelButton state booking verb="Cancel all times" target=id name /> }
     });
-    let verb = if repeats { "Cancel this time" } else { "Cancel" };
+    let verb = if repeats {
+        "Cancel this time"
+    } else {
+        "Cancel"
+    };
     view! {
         <div class="flex flex-wrap items-center gap-1.5">
             <div class="min-w-0 grow basis-56 wrap-anywhere">
@@ -156,8 +184,16 @@ fn CancelButton(
 ) -> impl IntoView {
     let user = untrack(|| use_app().live.actor())?;
     let booking = booking.read_value();
-    user.may_manage_leases_of(&[&booking.actor.name, holder_of(&booking)]).ok()?;
+    user.may_manage_leases_of(&[&booking.actor.name, holder_of(&booking)])
+        .ok()?;
     let submission = Submission::default();
-    let cancel = move || state.change(submission, CapacityChange::Release { id: target.to_string() });
+    let cancel = move || {
+        state.change(
+            submission,
+            CapacityChange::Release {
+                id: target.to_string(),
+            },
+        )
+    };
     Some(view! { <ConfirmButton verb name submission on_confirm=cancel /> })
 }

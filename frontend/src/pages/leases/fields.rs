@@ -22,7 +22,10 @@ pub struct SubjectChoice {
 
 impl SubjectChoice {
     pub fn new() -> Self {
-        Self { kind: RwSignal::new("user".into()), name: RwSignal::default() }
+        Self {
+            kind: RwSignal::new("user".into()),
+            name: RwSignal::default(),
+        }
     }
 
     pub fn subject(self) -> Subject {
@@ -40,7 +43,12 @@ pub fn SubjectFields(choice: SubjectChoice) -> impl IntoView {
     let SubjectChoice { kind, name } = choice;
     let kinds = SUBJECT_KINDS.map(|(kind, label)| SelectOption::new(kind, label));
     view! {
-        <Select label="Applies to" options=kinds.to_vec() value=kind on_change=move |chosen: String| kind.set(chosen) />
+        <Select
+            label="Applies to"
+            options=kinds.to_vec()
+            value=kind
+            on_change=move |chosen: String| kind.set(chosen)
+        />
         <Show when=move || kind.get() != "default">
             <TextField label="Name" value=name />
         </Show>

@@ -31,7 +31,9 @@ pub fn FreeNow(state: CapacityState) -> impl IntoView {
             description="Free for at least an hour. Sizes share their GPUs, so the numbers don't add up."
         >
             <Show when=move || sizes.read().as_ref().is_some_and(Vec::is_empty)>
-                <p class="text-dim">"No GPU offers leases yet. An admin can make GPUs on-demand."</p>
+                <p class="text-dim">
+                    "No GPU offers leases yet. An admin can make GPUs on-demand."
+                </p>
             </Show>
             <ul class="grid grid-cols-[repeat(auto-fill,minmax(9.5rem,1fr))] gap-2">
                 <For each=move || listed.get() key=|size| size.name.clone() let:size>

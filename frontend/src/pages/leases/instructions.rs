@@ -21,8 +21,12 @@ pub fn are_used_together(leases: &[Lease]) -> bool {
 
 /// Whether both are whole GPUs that one request gave to one user.
 pub fn is_whole_gpu_with(lease: &Lease, other: &Lease) -> bool {
-    let is_whole_gpu = |lease: &Lease| lease.grant.place.is_none() && lease.grant.way == SharingMode::Instance;
-    is_whole_gpu(lease) && is_whole_gpu(other) && lease.request == other.request && lease.owner == other.owner
+    let is_whole_gpu =
+        |lease: &Lease| lease.grant.place.is_none() && lease.grant.way == SharingMode::Instance;
+    is_whole_gpu(lease)
+        && is_whole_gpu(other)
+        && lease.request == other.request
+        && lease.owner == other.owner
 }
 
 /// "1g.10gb on GPU 0", or "GPUs 2 and 3".
@@ -81,7 +85,10 @@ fn docker_line(leases: &[Lease], variables: &BTreeMap<String, String>) -> String
 
 /// A JSON object of strings is a Python dictionary too.
 fn python_line(variables: &BTreeMap<String, String>) -> String {
-    format!("import os; os.environ.update({})", serde_json::json!(variables))
+    format!(
+        "import os; os.environ.update({})",
+        serde_json::json!(variables)
+    )
 }
 
 fn shell_word(value: &str) -> String {

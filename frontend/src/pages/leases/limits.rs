@@ -12,7 +12,9 @@ use migdeck_shared::{Problem, text};
 use super::CapacityState;
 use super::fields::{SubjectChoice, SubjectFields, parse_limit};
 use crate::api;
-use crate::components::{Column, ConfirmButton, Section, Submission, SubmitButton, TableHead, TextField};
+use crate::components::{
+    Column, ConfirmButton, Section, Submission, SubmitButton, TableHead, TextField,
+};
 use crate::state::{load_into, use_app};
 
 const COLUMNS: &[Column] = &[
@@ -53,7 +55,10 @@ pub fn Limits(state: CapacityState) -> impl IntoView {
     let may_manage = move || live.role().may_manage_capacity().is_ok();
     let all = Memo::new(move |_| state.ledger.read().limits.clone());
     let rows = move || {
-        all.get().into_iter().map(|limits| row(state, limits, may_manage())).collect_view()
+        all.get()
+            .into_iter()
+            .map(|limits| row(state, limits, may_manage()))
+            .collect_view()
     };
     let no_limits = || {
         view! { <p class="text-dim">"There are no limits, so a lease can last 30 days and be renewed."</p> }
@@ -87,7 +92,9 @@ fn row(state: CapacityState, limits: LeaseLimits, may_manage: bool) -> impl Into
     ];
     let cell = |value: Option<String>| view! { <td class="wrap-normal">{value.unwrap_or("–".into())}</td> };
     let remove_button = may_manage.then(|| {
-        let removal = CapacityChange::SetLimits { limits: LeaseLimits::none(limits.subject) };
+        let removal = CapacityChange::SetLimits {
+            limits: LeaseLimits::none(limits.subject),
+        };
         let submission = Submission::default();
         view! {
             <ConfirmButton
@@ -109,7 +116,10 @@ fn row(state: CapacityState, limits: LeaseLimits, may_manage: bool) -> impl Into
 
 /// It is read in UTC, where every day has 24 hours.
 fn parse_length(written: &str) -> Result<u64, Problem> {
-    match time::parse_term(written, &Timestamp::UNIX_EPOCH.to_zoned_datetime(TimeZone::UTC)) {
+    match time::parse_term(
+        written,
+        &Timestamp::UNIX_EPOCH.to_zoned_datetime(TimeZone::UTC),
+    ) {
         Ok(Term::ForMs(ms)) => Ok(ms),
         _ => Err(Problem::bad_request(
             format!("\"{written:.40}\" is not a length of time."),
@@ -138,13 +148,21 @@ fn LimitsForm(state: CapacityState) -> impl IntoView {
         let subject = choice.subject();
         let ledger = state.ledger.read_untracked();
         let none = LeaseLimits::none(subject.clone());
-        let current = ledger.limits.iter().find(|limits| limits.subject.is_same_as(&subject)).unwrap_or(&none);
+        let current = ledger
+            .limits
+            .iter()
+            .find(|limits| limits.subject.is_same_as(&subject))
+            .unwrap_or(&none);
         Ok(LeaseLimits {
             subject,
             max_duration_ms: parse_limit(longest, current.max_duration_ms, parse_length)?,
             max_leases: parse_limit(leases, current.max_leases, parse_count)?,
             max_renewals: parse_limit(renewals, current.max_renewals, parse_count)?,
-            release_unused_after_ms: parse_limit(unused, current.release_unused_after_ms, parse_length)?,
+            release_unused_after_ms: parse_limit(
+                unused,
+                current.release_unused_after_ms,
+                parse_length,
+            )?,
         })
     };
     let clear = move || {
@@ -156,7 +174,9 @@ fn LimitsForm(state: CapacityState) -> impl IntoView {
     let submit = move |event: SubmitEvent| {
         event.prevent_default();
         match read_limits() {
-            Ok(limits) => state.change_and_then(submission, CapacityChange::SetLimits { limits }, clear),
+            Ok(limits) => {
+                state.change_and_then(submission, CapacityChange::SetLimits { limits }, clear)
+            }
             Err(problem) => state.feedback.show_failure(problem),
         }
     };
@@ -169,7 +189,12 @@ fn LimitsForm(state: CapacityState) -> impl IntoView {
             <TextField label="Longest lease" value=longest placeholder="2 days" may_be_empty=true />
             <TextField label="Leases at once" value=leases placeholder="4" may_be_empty=true />
             <TextField label="Renewals" value=renewals placeholder="2" may_be_empty=true />
-            <TextField label="Release if unused for" value=unused placeholder="2h" may_be_empty=true />
+            <TextField
+                label="Release if unused for"
+                value=unused
+                placeholder="2h"
+                may_be_empty=true
+            />
             <SubmitButton submission>"Set limits"</SubmitButton>
         </form>
         <p class="text-xs text-dim">

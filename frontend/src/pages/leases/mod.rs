@@ -17,6 +17,7 @@ mod share_form;
 mod sharing;
 mod table;
 mod unserved;
+mod without_lease;
 
 use leptos::prelude::*;
 
@@ -36,6 +37,7 @@ use self::request_form::RequestSection;
 use self::sharing::{IsolationGuide, Sharing};
 use self::table::Leases;
 use self::unserved::UnservedRequests;
+use self::without_lease::WithoutLease;
 use crate::components::{Feedback, Loading, PageFrame, SubTabs, Submission, SuccessNotice};
 use crate::navigation::{Tab, use_navigator};
 use crate::state::{AppState, load_into, use_app};
@@ -56,7 +58,7 @@ const LEDGER_POLL_MS: u64 = 2000;
 struct CapacityState {
     feedback: Feedback,
     ledger: Memo<Ledger>,
-is_loaded: Memo<bool>,
+    is_loaded: Memo<bool>,
 }
 
 impl CapacityState {
@@ -74,7 +76,12 @@ impl CapacityState {
     }
 
     /// Sends the changes in order, and stops at the first that fails.
-    fn change_each(self, submission: Submission, changes: Vec<CapacityChange>, on_success: impl FnOnce() + 'static) {
+    fn change_each(
+        self,
+        submission: Submission,
+        changes: Vec<CapacityChange>,
+        on_success: impl FnOnce() + 'static,
+    ) {
         submission.start(async move {
             let mut summaries = Vec::new();
             for change in &changes {
@@ -95,11 +102,11 @@ pub fn LeasesPage() -> impl IntoView {
     let navigator = use_navigator();
     // `None` until it has been loaded.
     let ledger = RwSignal::new(None::<Ledger>);
-    
+
     let state = CapacityState {
         feedback: Feedback::new(editor),
         ledger: Memo::new(move |_| ledger.get().unwrap_or_default()),
-is_loaded: Memo::new(move |_| ledger.read().is_some()),
+        is_loaded: Memo::new(move |_| ledger.read().is_some()),
     };
     let ticker = live.ticker(LEDGER_POLL_MS);
     Effect::new(move || {
@@ -108,7 +115,11 @@ is_loaded: Memo::new(move |_| ledger.read().is_some()),
         load_into(ledger, async { api::ledger().await.map(Some) });
     });
     let current = Memo::new(move |_| {
-        let default = if live.role() == Role::Member { "mine" } else { "all" };
+        let default = if live.role() == Role::Member {
+            "mine"
+        } else {
+            "all"
+        };
         navigator
             .param("view")
             .filter(|view| VIEWS.iter().any(|(known, _)| known == view))
@@ -179,6 +190,7 @@ fn AllView(state: CapacityState) -> impl IntoView {
         <Show when=move || state.is_loaded.get() fallback=Loading>
             <Queues state />
             <Leases state />
+            <WithoutLease />
             <Bookings state />
             <ReleaseForOthers state />
             <UnservedRequests state />

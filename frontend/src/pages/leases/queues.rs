@@ -68,7 +68,10 @@ pub fn MyRequests(state: CapacityState) -> impl IntoView {
         let ledger = state.ledger.read();
         let mut items = Vec::new();
         for (index, request) in ledger.waiting.iter().enumerate() {
-            let is_owner = request.owners.iter().any(|owner| user.is_named(&owner.name));
+            let is_owner = request
+                .owners
+                .iter()
+                .any(|owner| user.is_named(&owner.name));
             if is_owner || user.is_named(&request.actor.name) {
                 let place = format!("Number {} of {}", index + 1, ledger.waiting.len());
                 items.push(QueueItem {

@@ -9,8 +9,7 @@ use migdeck_shared::{Problem, names, text};
 use super::fields::{SubjectChoice, SubjectFields, parse_limit};
 use super::{CapacityState, non_blank};
 use crate::components::{
-    Column, ConfirmButton, Section, Submission, SubmitButton, TableHead,
-    TextField,
+    Column, ConfirmButton, Section, Submission, SubmitButton, TableHead, TextField,
 };
 use crate::state::use_app;
 
@@ -118,11 +117,11 @@ fn format_amount(mib: Option<u64>) -> String {
 #[component]
 fn QuotaForm(state: CapacityState) -> impl IntoView {
     let choice = SubjectChoice::new();
-let fair_share = RwSignal::new(String::new());
+    let fair_share = RwSignal::new(String::new());
     let maximum = RwSignal::new(String::new());
     let read_quota = move || -> Result<Quota, Problem> {
         let subject = choice.subject();
-if non_blank(fair_share).is_none() && non_blank(maximum).is_none() {
+        if non_blank(fair_share).is_none() && non_blank(maximum).is_none() {
             return Err(Problem::bad_request(
                 "The fair share and the maximum are both empty.",
                 "Enter at least one of them, such as 40G.",
@@ -131,8 +130,16 @@ if non_blank(fair_share).is_none() && non_blank(maximum).is_none() {
         let ledger = state.ledger.read_untracked();
         let current = ledger.quota_set_for(&subject);
         Ok(Quota {
-            share_mib: parse_limit(fair_share, current.and_then(|quota| quota.share_mib), names::parse_quota)?,
-            max_mib: parse_limit(maximum, current.and_then(|quota| quota.max_mib), names::parse_quota)?,
+            share_mib: parse_limit(
+                fair_share,
+                current.and_then(|quota| quota.share_mib),
+                names::parse_quota,
+            )?,
+            max_mib: parse_limit(
+                maximum,
+                current.and_then(|quota| quota.max_mib),
+                names::parse_quota,
+            )?,
             subject,
         })
     };
@@ -158,7 +165,7 @@ if non_blank(fair_share).is_none() && non_blank(maximum).is_none() {
             on:submit=submit
         >
             <SubjectFields choice />
-<TextField label="Fair share" value=fair_share placeholder="40G" may_be_empty=true />
+            <TextField label="Fair share" value=fair_share placeholder="40G" may_be_empty=true />
             <TextField label="Maximum" value=maximum placeholder="160G" may_be_empty=true />
             <SubmitButton submission>"Set quota"</SubmitButton>
         </form>

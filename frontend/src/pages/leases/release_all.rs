@@ -16,7 +16,10 @@ use crate::state::use_app;
 fn large_requests(ledger: &Ledger) -> Vec<(String, String)> {
     let mut by_request = BTreeMap::<String, Vec<&Lease>>::new();
     for lease in &ledger.leases {
-        by_request.entry(lease.request.to_string()).or_default().push(lease);
+        by_request
+            .entry(lease.request.to_string())
+            .or_default()
+            .push(lease);
     }
     let describe = |(id, leases): (String, Vec<&Lease>)| {
         let [first, _, ..] = leases[..] else {
@@ -36,14 +39,18 @@ fn large_requests(ledger: &Ledger) -> Vec<(String, String)> {
 fn parse_users(field: RwSignal<String>) -> Result<Vec<String>, Problem> {
     match non_blank(field) {
         Some(list) => names::parse_class_list(&list),
-        None => Err(Problem::bad_request("No user is named.", "Enter user names, or paste a class list.")),
+        None => Err(Problem::bad_request(
+            "No user is named.",
+            "Enter user names, or paste a class list.",
+        )),
     }
 }
 
 #[component]
 pub fn ReleaseForOthers(state: CapacityState) -> impl IntoView {
     let live = use_app().live;
-    let is_shown = move || live.role().may_act_for_others().is_ok() && !state.ledger.read().leases.is_empty();
+    let is_shown =
+        move || live.role().may_act_for_others().is_ok() && !state.ledger.read().leases.is_empty();
     let requests = Memo::new(move |_| large_requests(&state.ledger.read()));
     let request_row = move |(id, description): (String, String)| {
         let submission = Submission::default();
@@ -74,7 +81,12 @@ pub fn ReleaseForOthers(state: CapacityState) -> impl IntoView {
                 <div class="flex items-end gap-2.5">
                     <UsersField label="Users whose leases to release" value=users />
                     <div class="pb-1">
-                        <ConfirmButton verb="Release all" name="of these users".to_owned() submission on_confirm=release />
+                        <ConfirmButton
+                            verb="Release all"
+                            name="of these users".to_owned()
+                            submission
+                            on_confirm=release
+                        />
                     </div>
                 </div>
                 <For each=move || requests.get() key=Clone::clone children=request_row />

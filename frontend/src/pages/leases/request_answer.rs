@@ -44,7 +44,7 @@ fn refusal(problem: &Problem) -> impl IntoView + use<> {
 enum Progress {
     Waiting { reason: String },
     Booked { summary: String },
-Granted(Vec<Lease>),
+    Granted(Vec<Lease>),
     NotGranted { cause: String },
 }
 
@@ -65,9 +65,11 @@ fn progress_of(ledger: &Ledger, id: &RequestId) -> Option<Progress> {
         });
     }
     if let Some(booking) = ledger.bookings.iter().find(|booking| booking.id == *id) {
-return Some(Progress::Booked { summary: booked_summary(booking) });
-}
-let request = ledger.waiting_request(id)?;
+        return Some(Progress::Booked {
+            summary: booked_summary(booking),
+        });
+    }
+    let request = ledger.waiting_request(id)?;
     Some(Progress::Waiting {
         reason: request.waits_for.to_string(),
     })
@@ -85,7 +87,7 @@ fn RequestProgress(state: CapacityState, status: RequestStatus) -> impl IntoView
                 ("unknown", explained("Your request is waiting. ", &reason))
             }
             Progress::Booked { summary } => ("new", view! { <b>{summary}"."</b> }.into_any()),
-Progress::NotGranted { cause } => {
+            Progress::NotGranted { cause } => {
                 ("gone", explained("Your request was not granted. ", &cause))
             }
             Progress::Granted(leases) => ("new", granted(&id.read_value(), &leases)),

@@ -41,7 +41,11 @@ pub struct Fields {
 
 impl Fields {
     pub fn for_booking(time: &Range<u64>, wants_whole_gpus: bool) -> Self {
-        let device = if wants_whole_gpus { WHOLE_GPUS } else { INSTANCE };
+        let device = if wants_whole_gpus {
+            WHOLE_GPUS
+        } else {
+            INSTANCE
+        };
         Self {
             device: RwSignal::new(device.into()),
             from_ms: RwSignal::new(Some(time.start)),
@@ -74,12 +78,16 @@ impl Fields {
                 Size::MemoryMib(_) => request.memory = Some(size),
             }
             let sharing_mode = self.sharing_mode.get();
-            request.way = SharingMode::ALL.into_iter().find(|mode| api_name(mode) == sharing_mode);
+            request.way = SharingMode::ALL
+                .into_iter()
+                .find(|mode| api_name(mode) == sharing_mode);
         }
         if request.from_ms.is_some() {
             request.time_zone = browser::known_time_zone().map(str::to_owned);
         }
-        if request.repeat.is_some() && let Some(day) = non_blank(self.last_day) {
+        if request.repeat.is_some()
+            && let Some(day) = non_blank(self.last_day)
+        {
             request.repeat_until_ms = Some(end_of_day(&day)?);
         }
         if let Some(users) = non_blank(self.users) {
@@ -89,7 +97,16 @@ impl Fields {
     }
 
     fn clear(self) {
-        for field in [self.size, self.gpus, self.sharing_mode, self.repeat, self.last_day, self.reason, self.count, self.users] {
+        for field in [
+            self.size,
+            self.gpus,
+            self.sharing_mode,
+            self.repeat,
+            self.last_day,
+            self.reason,
+            self.count,
+            self.users,
+        ] {
             field.try_set(String::new());
         }
         self.from_ms.try_set(None);
@@ -99,7 +116,10 @@ impl Fields {
 
 fn end_of_day(written: &str) -> Result<u64, Problem> {
     let next_day = written.parse().and_then(Date::tomorrow).map_err(|_| {
-        Problem::bad_request("The last day is not a valid date.", "Choose a day, or leave the field empty.")
+        Problem::bad_request(
+            "The last day is not a valid date.",
+            "Choose a day, or leave the field empty.",
+        )
     })?;
     Ok(browser::from_local(next_day.to_datetime(Time::midnight())))
 }
@@ -153,7 +173,12 @@ pub fn RequestForm(fields: Fields, answer: Answer) -> impl IntoView {
     view! {
         <form class="grid grid-cols-2 items-end gap-2.5 md:grid-cols-4" on:submit=submit>
             <DeviceFields fields />
-            <TextField label="Reason" value=fields.reason placeholder="For the audit log" may_be_empty=true />
+            <TextField
+                label="Reason"
+                value=fields.reason
+                placeholder="For the audit log"
+                may_be_empty=true
+            />
             <TimeFields fields />
             <TextField
                 label="Number of leases"
@@ -187,8 +212,16 @@ fn DeviceFields(fields: Fields) -> impl IntoView {
     ];
     let gpus_field = move || {
         view! {
-            <TextField label="Number of GPUs" value=fields.gpus kind="number" placeholder="1" may_be_empty=true />
-            <p class="flex h-8.5 items-center text-xs text-dim">"You get all of them at once, or none."</p>
+            <TextField
+                label="Number of GPUs"
+                value=fields.gpus
+                kind="number"
+                placeholder="1"
+                may_be_empty=true
+            />
+            <p class="flex h-8.5 items-center text-xs text-dim">
+                "You get all of them at once, or none."
+            </p>
         }
     };
     view! {
@@ -212,14 +245,20 @@ fn DeviceFields(fields: Fields) -> impl IntoView {
 
 fn sharing_modes() -> Vec<SelectOption> {
     let mut options = vec![SelectOption::new("", "Automatic")];
-    options.extend(SharingMode::ALL.map(|mode| SelectOption::new(api_name(mode), text::capitalised(mode.label()))));
+    options.extend(
+        SharingMode::ALL
+            .map(|mode| SelectOption::new(api_name(mode), text::capitalised(mode.label()))),
+    );
     options
 }
 
 #[component]
 fn TimeFields(fields: Fields) -> impl IntoView {
     let mut repeats = vec![SelectOption::new("", "Never")];
-    repeats.extend(REPEATS.map(|repeat| SelectOption::new(api_name(repeat), text::capitalised(repeat.label()))));
+    repeats.extend(
+        REPEATS
+            .map(|repeat| SelectOption::new(api_name(repeat), text::capitalised(repeat.label()))),
+    );
     view! {
         <TimeField
             label="Start time (default: now)"
@@ -240,7 +279,12 @@ fn TimeFields(fields: Fields) -> impl IntoView {
             on_change=move |repeat: String| fields.repeat.set(repeat)
         />
         <Show when=move || !fields.repeat.read().is_empty()>
-            <TextField label="Last day (default: after 12 weeks)" value=fields.last_day kind="date" may_be_empty=true />
+            <TextField
+                label="Last day (default: after 12 weeks)"
+                value=fields.last_day
+                kind="date"
+                may_be_empty=true
+            />
         </Show>
     }
 }

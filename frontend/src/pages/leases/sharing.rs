@@ -65,12 +65,12 @@ fn GpuRow(state: CapacityState, id: GpuId) -> impl IntoView {
             .is_some_and(|gpu| gpu.on_demand)
     });
     let mig_note = move || {
-let has_mig_off = live.gpu(&uuid.read_value())?.mode() != Some(Mode::On);
-has_mig_off.then_some(" · MIG is off, so on-demand leases are of the whole GPU")
-};
-let disabled_reason = move || Explanation::of_failure(live.role().may_manage_capacity());
-let submission = Submission::default();
-let toggle = move || {
+        let has_mig_off = live.gpu(&uuid.read_value())?.mode() != Some(Mode::On);
+        has_mig_off.then_some(" · MIG is off, so on-demand leases are of the whole GPU")
+    };
+    let disabled_reason = move || Explanation::of_failure(live.role().may_manage_capacity());
+    let submission = Submission::default();
+    let toggle = move || {
         state.change(
             submission,
             CapacityChange::SetOnDemand {

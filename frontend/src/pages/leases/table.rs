@@ -22,15 +22,10 @@ const COLUMNS: &[Column] = &[
 #[component]
 pub fn Leases(state: CapacityState) -> impl IntoView {
     let leases = Memo::new(move |_| state.ledger.read().leases.clone());
-    
-    
+
     let no_leases = || view! { <p class="text-dim">"There are no leases."</p> };
     view! {
-        <Section
-            title="Leases"
-            description="Leases are not enforced, but other users' processes on a leased device are \
-            flagged here. Processes keep running when a lease expires."
-        >
+        <Section title="Leases" description="Processes keep running when a lease ends.">
             <Show when=move || !leases.read().is_empty() fallback=no_leases>
                 <table class="rows">
                     <TableHead columns=COLUMNS />
@@ -47,7 +42,12 @@ pub fn Leases(state: CapacityState) -> impl IntoView {
 
 /// A lease is redrawn when it is renewed, gets another device, or is about to be released.
 pub fn lease_key(lease: &Lease) -> (String, String, Option<u64>, Option<u64>) {
-    (lease.id.to_string(), lease.uuid.clone(), lease.fixed_end_ms(), lease.release_at_ms)
+    (
+        lease.id.to_string(),
+        lease.uuid.clone(),
+        lease.fixed_end_ms(),
+        lease.release_at_ms,
+    )
 }
 
 /// "when PID 7 exits", or the time at which it expires.
@@ -56,7 +56,11 @@ pub fn describe_end(lease: &Lease) -> String {
         return browser::local_minute(lease.expires_at_ms);
     };
     match lease.latest_end_ms {
-        Some(ms) => format!("when PID {} exits, or {}", process.pid, browser::local_minute(ms)),
+        Some(ms) => format!(
+            "when PID {} exits, or {}",
+            process.pid,
+            browser::local_minute(ms)
+        ),
         None => format!("when PID {} exits", process.pid),
     }
 }
@@ -89,11 +93,14 @@ fn LeaseRow(state: CapacityState, lease: Lease) -> impl IntoView {
         }
     });
     let until = describe_end(&lease);
-let unused_warning = lease.release_at_ms.map(|ms| {
-let warning = format!("○ Unused: it will be released at {}", browser::local_minute(ms));
-view! { <p class="text-doubt">{warning}</p> }
-});
-view! {
+    let unused_warning = lease.release_at_ms.map(|ms| {
+        let warning = format!(
+            "○ Unused: it will be released at {}",
+            browser::local_minute(ms)
+        );
+        view! { <p class="text-doubt">{warning}</p> }
+    });
+    view! {
         <tr>
             <td class="min-w-22">
                 <b>{text::escape_unsafe(&lease.owner.name)}</b>
@@ -107,8 +114,8 @@ view! {
                 </p>
                 <p class="text-dim sm:hidden">{format!("Ends {until}")}</p>
                 {unused_warning}
-{intruder_warning}
-</td>
+                {intruder_warning}
+            </td>
             <td class="whitespace-nowrap text-dim max-sm:hidden">{until.clone()}</td>
             <td>
                 <Show when=move || may_manage(live, &stored.read_value())>
@@ -120,7 +127,9 @@ view! {
             <td class="border-t-0 pt-0" colspan=COLUMNS.len() + 1>
                 <details>
                     <summary class="w-fit text-xs text-busy">"How to use it"</summary>
-                    <div class="mt-1 grid grid-cols-1 gap-1.5">{usage_instructions(from_ref(&lease))}</div>
+                    <div class="mt-1 grid grid-cols-1 gap-1.5">
+                        {usage_instructions(from_ref(&lease))}
+                    </div>
                 </details>
             </td>
         </tr>
@@ -137,7 +146,8 @@ pub fn LeaseButtons(state: CapacityState, leases: Vec<Lease>) -> impl IntoView {
         _ => describe_devices(&leases),
     };
     let expires_at_ms = first.expires_at_ms;
-    let longest_ms = Memo::new(move |_| state.ledger.read().limits_of(&first.owner).max_duration_ms);
+    let longest_ms =
+        Memo::new(move |_| state.ledger.read().limits_of(&first.owner).max_duration_ms);
     let leases = StoredValue::new(leases);
     let submission = Submission::default();
     let renew = move || {
@@ -166,8 +176,7 @@ pub fn LeaseButtons(state: CapacityState, leases: Vec<Lease>) -> impl IntoView {
     });
     Some(view! {
         <div class="flex justify-end gap-1.5 whitespace-nowrap max-sm:flex-col">
-            {renew_button}
-            <ConfirmButton verb="Release" name submission on_confirm=release />
+            {renew_button} <ConfirmButton verb="Release" name submission on_confirm=release />
         </div>
     })
 }
@@ -176,7 +185,10 @@ pub fn LeaseButtons(state: CapacityState, leases: Vec<Lease>) -> impl IntoView {
 fn target_ids(state: CapacityState, leases: &[Lease]) -> Vec<String> {
     if let [first, _, ..] = leases {
         let ledger = state.ledger.read_untracked();
-        let of_request = ledger.leases.iter().filter(|lease| lease.request == first.request);
+        let of_request = ledger
+            .leases
+            .iter()
+            .filter(|lease| lease.request == first.request);
         if of_request.count() == leases.len() {
             return vec![first.request.to_string()];
         }

@@ -34,7 +34,11 @@ impl Bar {
             Item::BookedTime(_) if self.is_at_risk => "Booking at risk",
             Item::BookedTime(_) => "Booking",
         };
-        format!("{kind}: {}, {}", self.label, describe_time(self.time.start, self.time.end))
+        format!(
+            "{kind}: {}, {}",
+            self.label,
+            describe_time(self.time.start, self.time.end)
+        )
     }
 }
 
@@ -46,9 +50,47 @@ pub fn bars_of(gpu: &Gpu, ledger: &Ledger, scale: Scale) -> Vec<Bar> {
     bars
 }
 
+/// A preset that a schedule is going to give a GPU, until that schedule's next switch.
+#[derive(Clone, PartialEq)]
+pub struct UpcomingLayout {
+    pub time: Range<u64>,
+    pub preset: String,
+}
+
+pub fn upcoming_layouts(
+    gpu: &Gpu,
+    ledger: &Ledger,
+    scale: Scale,
+    now_ms: u64,
+) -> Vec<UpcomingLayout> {
+    let future = scale.from_ms.max(now_ms)..scale.to_ms;
+    let mut layouts = Vec::new();
+    for schedule in &ledger.schedules {
+        if future.is_empty() || schedule.gpus.iter().all(|id| id.uuid != gpu.id.uuid) {
+            continue;
+        }
+        let mut changes = schedule.changes_during(&(future.start + 1..future.end));
+        changes.splice(..0, schedule.current(future.start));
+        changes.dedup_by(|next, previous| next.preset == previous.preset);
+        for (position, change) in changes.iter().enumerate() {
+            let end_ms = changes
+                .get(position + 1)
+                .map_or(future.end, |next| next.at_ms);
+            layouts.push(UpcomingLayout {
+                time: change.at_ms.max(future.start)..end_ms,
+                preset: text::escape_unsafe(&change.preset),
+            });
+        }
+    }
+    layouts
+}
+
 /// The leases on one device, such as its seats, share its height.
 fn lease_bars(gpu: &Gpu, ledger: &Ledger) -> Vec<Bar> {
-    let on_gpu = ledger.leases.iter().filter(|lease| lease.grant.gpu.uuid == gpu.id.uuid);
+    let on_gpu = ledger
+        .leases
+        .iter()
+        .filter(|lease| lease.grant.gpu.uuid == gpu.id.uuid);
     let mut leases: Vec<&Lease> = on_gpu.collect();
     leases.sort_by_key(|lease| lease.grant.place.clone());
     let mut bars = Vec::new();
@@ -74,8 +116,14 @@ fn lease_bars(gpu: &Gpu, ledger: &Ledger) -> Vec<Bar> {
 fn booking_bars(gpu: &Gpu, ledger: &Ledger, scale: Scale) -> Vec<Bar> {
     let shown = scale.from_ms..scale.to_ms;
     let mut bars = Vec::new();
-    for (booking, time) in ledger.booked_times().filter(|(_, time)| time.overlaps(&shown)) {
-        let on_gpu = time.grants.iter().filter(|grant| grant.gpu.uuid == gpu.id.uuid);
+    for (booking, time) in ledger
+        .booked_times()
+        .filter(|(_, time)| time.overlaps(&shown))
+    {
+        let on_gpu = time
+            .grants
+            .iter()
+            .filter(|grant| grant.gpu.uuid == gpu.id.uuid);
         let mut placed: Vec<_> = on_gpu.map(|grant| (height_of(gpu, grant), grant)).collect();
         placed.sort_by(|(left, _), (right, _)| left.start.total_cmp(&right.start));
         for run in placed.chunk_by(|(upper, _), (lower, _)| upper.end >= lower.start) {
@@ -96,7 +144,10 @@ fn booking_bars(gpu: &Gpu, ledger: &Ledger, scale: Scale) -> Vec<Bar> {
 /// "ana · 1g.10gb", or "ana · 7 × 1g.10gb".
 fn label(user: &str, grant: &Grant, count: usize) -> String {
     let user = text::escape_unsafe(user);
-    let device = grant.place.as_ref().map_or(WHOLE_GPU, |place| place.profile.as_str());
+    let device = grant
+        .place
+        .as_ref()
+        .map_or(WHOLE_GPU, |place| place.profile.as_str());
     match count {
         1 if grant.way != SharingMode::Instance => format!("{user} · {} seat", grant.way.label()),
         1 => format!("{user} · {device}"),

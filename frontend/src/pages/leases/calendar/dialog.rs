@@ -39,7 +39,10 @@ pub fn CalendarDialog(calendar: CalendarState) -> impl IntoView {
     };
     let content = move || {
         Some(match opened.get()? {
-            Opened::Form { time, wants_whole_gpus } => view! { <BookingForm calendar time wants_whole_gpus /> }.into_any(),
+            Opened::Form {
+                time,
+                wants_whole_gpus,
+            } => view! { <BookingForm calendar time wants_whole_gpus /> }.into_any(),
             Opened::Item(item) => view! { <ItemDetails calendar item /> }.into_any(),
         })
     };
@@ -72,7 +75,9 @@ fn BookingForm(calendar: CalendarState, time: Range<u64>, wants_whole_gpus: bool
     let fields = Fields::for_booking(&time, wants_whole_gpus);
     let answer = Answer::default();
     Effect::new(move || {
-        if let Some(Ok(status)) = answer.get() && let Some(booking) = status.booking {
+        if let Some(Ok(status)) = answer.get()
+            && let Some(booking) = status.booking
+        {
             state.feedback.show_success(booked_summary(&booking));
             calendar.opened.set(None);
         }
@@ -116,7 +121,9 @@ fn ItemDetails(calendar: CalendarState, item: Item) -> impl IntoView {
     move || {
         Some(match found.get()? {
             Found::Lease(lease) => view! { <LeaseDetails calendar lease=*lease /> }.into_any(),
-            Found::BookedTime(booking, time) => view! { <BookingDetails state booking=*booking time /> }.into_any(),
+            Found::BookedTime(booking, time) => {
+                view! { <BookingDetails state booking=*booking time /> }.into_any()
+            }
         })
     }
 }

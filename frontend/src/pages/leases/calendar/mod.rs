@@ -26,7 +26,10 @@ use crate::state::{Explanation, use_app};
 /// What the dialog shows.
 #[derive(Clone, PartialEq)]
 enum Opened {
-    Form { time: Range<u64>, wants_whole_gpus: bool },
+    Form {
+        time: Range<u64>,
+        wants_whole_gpus: bool,
+    },
     Item(Item),
 }
 
@@ -72,8 +75,11 @@ impl CalendarState {
     fn dragged_time(self) -> Option<Range<u64>> {
         let (start_ms, end_ms) = self.drag.get()?;
         let period = self.period.get();
-        let from_ms = period.round_down(start_ms.min(end_ms)).max(self.earliest_start_ms());
-        let until_ms = (period.round_down(start_ms.max(end_ms)) + period.step_ms()).min(period.scale().to_ms);
+        let from_ms = period
+            .round_down(start_ms.min(end_ms))
+            .max(self.earliest_start_ms());
+        let until_ms =
+            (period.round_down(start_ms.max(end_ms)) + period.step_ms()).min(period.scale().to_ms);
         (from_ms < until_ms).then_some(from_ms..until_ms)
     }
 }
@@ -82,7 +88,8 @@ impl CalendarState {
 pub fn Calendar(state: CapacityState) -> impl IntoView {
     let live = use_app().live;
     let calendar = CalendarState::new(state);
-    let ids: Memo<Vec<GpuId>> = Memo::new(move |_| live.gpus.read().iter().map(|gpu| gpu.id.clone()).collect());
+    let ids: Memo<Vec<GpuId>> =
+        Memo::new(move |_| live.gpus.read().iter().map(|gpu| gpu.id.clone()).collect());
     let escape = window_event_listener(ev::keydown, move |event| {
         if event.key() == "Escape" {
             calendar.drag.set(None);
@@ -91,10 +98,16 @@ pub fn Calendar(state: CapacityState) -> impl IntoView {
     on_cleanup(move || escape.remove());
     let open_form = move || {
         untrack(|| {
-            let from_ms = calendar.earliest_start_ms().max(calendar.period.get().scale().from_ms);
+            let from_ms = calendar
+                .earliest_start_ms()
+                .max(calendar.period.get().scale().from_ms);
             calendar.opened.set(Some(Opened::Form {
                 time: from_ms..from_ms + HOUR_MS,
-                wants_whole_gpus: live.gpus.read().iter().all(|gpu| gpu.mode() != Some(Mode::On)),
+                wants_whole_gpus: live
+                    .gpus
+                    .read()
+                    .iter()
+                    .all(|gpu| gpu.mode() != Some(Mode::On)),
             }));
         });
     };
@@ -106,7 +119,9 @@ pub fn Calendar(state: CapacityState) -> impl IntoView {
     view! {
         <section class="card grid grid-cols-1 gap-2 p-3" aria-label="Calendar">
             <div class="flex items-center gap-3">
-                <h2 class="text-sm font-semibold whitespace-nowrap">{move || calendar.period.get().title()}</h2>
+                <h2 class="text-sm font-semibold whitespace-nowrap">
+                    {move || calendar.period.get().title()}
+                </h2>
                 <p class="grow truncate text-busy">{selection}</p>
                 <Button class="main small shrink-0" disabled_reason on_press=open_form>
                     "New booking…"
@@ -149,7 +164,11 @@ fn Background(calendar: CalendarState) -> impl IntoView {
     let selection = move || {
         let (left, width) = left_and_width(calendar, &calendar.dragged_time()?);
         Some(view! {
-            <div class="absolute top-6 bottom-0 border-x border-busy bg-busy-fill" style:left=left style:width=width />
+            <div
+                class="absolute top-6 bottom-0 border-x border-busy bg-busy-fill"
+                style:left=left
+                style:width=width
+            />
         })
     };
     view! {
@@ -173,7 +192,7 @@ fn Legend(calendar: CalendarState) -> impl IntoView {
                 {move || calendar.colours.read().legend()}
             </ul>
             <p>
-                "Filled: leased · Dashed: booked · Drag or click on the future to book · The "
+                "Filled: leased · Dashed: booked · Dotted: scheduled layout · Drag or click on the future to book · The "
                 <a class="link" href=Tab::Timeline.href()>
                     "Timeline"
                 </a> " has the past"

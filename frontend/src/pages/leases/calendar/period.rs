@@ -32,7 +32,10 @@ impl Period {
         let date = navigator.param("date").and_then(|date| date.parse().ok());
         let date: Date = date.unwrap_or_else(|| browser::to_local(browser::now_ms()).date());
         if navigator.param("span").as_deref() == Some("day") {
-            return Self { first: date, days: 1 };
+            return Self {
+                first: date,
+                days: 1,
+            };
         }
         Self {
             first: date.saturating_sub(date.weekday().to_monday_zero_offset().days()),
@@ -61,9 +64,15 @@ impl Period {
             (days.collect(), "%a %-d")
         } else {
             let hours = (0..24).step_by(HOURS_PER_COLUMN);
-            (hours.map(|hour| hour_of(self.first, hour)).collect(), "%H:%M")
+            (
+                hours.map(|hour| hour_of(self.first, hour)).collect(),
+                "%H:%M",
+            )
         };
-        let column = |from_ms| TimeColumn { from_ms, label: browser::format_local(from_ms, pattern) };
+        let column = |from_ms| TimeColumn {
+            from_ms,
+            label: browser::format_local(from_ms, pattern),
+        };
         starts_ms.into_iter().map(column).collect()
     }
 
@@ -81,7 +90,11 @@ impl Period {
     pub fn title(self) -> String {
         if self.is_week() {
             let last = self.day(self.days - 1);
-            format!("{} – {}", self.first.strftime("%-d %b"), last.strftime("%-d %b %Y"))
+            format!(
+                "{} – {}",
+                self.first.strftime("%-d %b"),
+                last.strftime("%-d %b %Y")
+            )
         } else {
             self.first.strftime("%A, %-d %b %Y").to_string()
         }
@@ -113,13 +126,23 @@ pub fn CalendarControls() -> impl IntoView {
     };
     view! {
         <div class="mr-3 flex gap-1.5">
-            <Button class="control w-8.5" attr:aria-label="Previous" repeats=true on_press=move || move_by(-1)>
+            <Button
+                class="control w-8.5"
+                attr:aria-label="Previous"
+                repeats=true
+                on_press=move || move_by(-1)
+            >
                 "‹"
             </Button>
             <Button class="control" on_press=move || navigator.set_params(&[("date", "")])>
                 "Today"
             </Button>
-            <Button class="control w-8.5" attr:aria-label="Next" repeats=true on_press=move || move_by(1)>
+            <Button
+                class="control w-8.5"
+                attr:aria-label="Next"
+                repeats=true
+                on_press=move || move_by(1)
+            >
                 "›"
             </Button>
         </div>

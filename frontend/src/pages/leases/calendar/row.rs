@@ -7,7 +7,7 @@ use leptos::html::Div;
 use leptos::prelude::*;
 use migdeck_shared::{GpuId, Mode};
 
-use super::bars::{Bar, Item, bars_of};
+use super::bars::{Bar, Item, UpcomingLayout, bars_of, upcoming_layouts};
 use super::{CalendarState, Opened};
 use crate::components::{Colour, percent};
 use crate::state::use_app;
@@ -17,7 +17,20 @@ pub fn GpuRow(calendar: CalendarState, id: GpuId) -> impl IntoView {
     let live = use_app().live;
     let gpu = live.watch_gpu(id.uuid.clone());
     let bars = Memo::new(move |_| {
-        bars_of(&gpu.read(), &calendar.state.ledger.read(), calendar.period.get().scale())
+        bars_of(
+            &gpu.read(),
+            &calendar.state.ledger.read(),
+            calendar.period.get().scale(),
+        )
+    });
+    let layouts = Memo::new(move |_| {
+        let scale = calendar.period.get().scale();
+        upcoming_layouts(
+            &gpu.read(),
+            &calendar.state.ledger.read(),
+            scale,
+            calendar.now_ms.get(),
+        )
     });
     let note = move || {
         let gpu = gpu.read();
@@ -58,7 +71,10 @@ pub fn GpuRow(calendar: CalendarState, id: GpuId) -> impl IntoView {
     let finish = move |_| {
         if let Some(time) = untrack(|| calendar.dragged_time()) {
             let wants_whole_gpus = gpu.read_untracked().mode() != Some(Mode::On);
-            calendar.opened.set(Some(Opened::Form { time, wants_whole_gpus }));
+            calendar.opened.set(Some(Opened::Form {
+                time,
+                wants_whole_gpus,
+            }));
         }
         calendar.drag.set(None);
     };
@@ -77,6 +93,13 @@ pub fn GpuRow(calendar: CalendarState, id: GpuId) -> impl IntoView {
                 on:pointercancel=move |_| calendar.drag.set(None)
                 on:click=finish
             >
+                {move || {
+                    layouts
+                        .get()
+                        .into_iter()
+                        .map(|layout| layout_view(calendar, layout))
+                        .collect_view()
+                }}
                 {move || bars.get().into_iter().map(|bar| bar_view(calendar, bar)).collect_view()}
             </div>
         </div>
@@ -90,10 +113,31 @@ pub fn left_and_width(calendar: CalendarState, time: &Range<u64>) -> (String, St
     (percent(left), percent(right - left))
 }
 
+/// It lets the pointer through, because a scheduled layout can be booked.
+fn layout_view(calendar: CalendarState, layout: UpcomingLayout) -> impl IntoView {
+    let (left, width) = left_and_width(calendar, &layout.time);
+    view! {
+        <div
+            class="calendar-bar pointer-events-none inset-y-0 items-end"
+            data-kind="layout"
+            data-colour
+            style:left=left
+            style:width=width
+        >
+            <span class="truncate px-1">
+                <span class="sr-only">"Scheduled layout: "</span>
+                {layout.preset}
+            </span>
+        </div>
+    }
+}
+
 fn bar_view(calendar: CalendarState, bar: Bar) -> impl IntoView {
     let (left, width) = left_and_width(calendar, &bar.time);
     let description = bar.description();
-    let colour = bar.user.map_or(Colour::OTHERS, |user| calendar.colours.read().get(&user));
+    let colour = bar
+        .user
+        .map_or(Colour::OTHERS, |user| calendar.colours.read().get(&user));
     let kind = match bar.item {
         Item::Lease(_) => "lease",
         Item::BookedTime(_) => "booking",
