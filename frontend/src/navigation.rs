@@ -60,7 +60,7 @@ impl Tab {
             Self::Home => "GPUs",
             Self::Rollouts => "Rollouts",
             Self::Layouts => "Layouts",
-            Self::Leases => "Requests",
+            Self::Leases => "Leases",
             Self::Audit => "Audit log",
             Self::Timeline => "Timeline",
             Self::Usage => "Usage",
