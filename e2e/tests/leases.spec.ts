@@ -38,7 +38,8 @@ test("a request is granted, another waits with its reason, and a release serves 
 
   machine.sim("run", 0, machine.layout(0).at(-1) ?? "");
   await expect(deck.section("Leases")).toContainText("someone other than the owner");
-  await expect(deck.section("Running without their own lease")).toContainText(/On \w+'s lease.*Leases are cooperative/);
+  await expect(deck.section("Running without their own lease")).toContainText(/On \w+'s lease/);
+  await expect(deck.section("Leases")).toContainText("Leases are cooperative");
 
   await deck.button("Release all of these users").click();
   await deck.button("Yes, release all of these users").click();

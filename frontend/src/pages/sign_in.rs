@@ -10,8 +10,8 @@ use crate::navigation::{Navigator, Tab, use_navigator};
 use crate::state::{Explanation, use_app};
 use crate::{address, api};
 
-const LOGIN_LINK_HINT: &str =
-    "On the GPU machine, `sudo migdeck login-link` prints a link that signs you in.";
+const LOGIN_LINK_HINT: &str = "On the GPU machine, `migdeck login-link` prints a link that signs you in. With `sudo`, it \
+    signs you in as admin.";
 
 #[component]
 pub fn SignInPage() -> impl IntoView {

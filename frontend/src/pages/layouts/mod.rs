@@ -47,11 +47,17 @@ pub fn LayoutsPage() -> impl IntoView {
         "schedules" => view! { <Schedules /> }.into_any(),
         _ => view! { <Presets /> }.into_any(),
     };
+    let description = move || {
+        let sentence = match current.get().as_str() {
+            "schedules" => "Give GPUs a complete layout at set times of the week.",
+            _ => {
+                "Give GPUs a complete layout in one step. You review each change before it is applied."
+            }
+        };
+        sentence.to_owned()
+    };
     view! {
-        <PageFrame
-            title="Layouts"
-            description="Give GPUs a complete layout in one step. You review each change before it is applied."
-        >
+        <PageFrame title="Layouts" description>
             <SubTabs tab=Tab::Layouts views=VIEWS current />
 
             {content}

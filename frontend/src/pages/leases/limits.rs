@@ -70,7 +70,7 @@ pub fn Limits(state: CapacityState) -> impl IntoView {
             or else that of all other users."
         >
             <Show when=move || !all.read().is_empty() fallback=no_limits>
-                <table class="rows">
+                <table class="rows max-sm:[&_:is(th,td)]:pr-1">
                     <TableHead columns=COLUMNS />
                     <tbody>{rows}</tbody>
                 </table>

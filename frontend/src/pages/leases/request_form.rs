@@ -62,7 +62,6 @@ impl Fields {
     fn to_request(self) -> Result<LeaseRequest, Problem> {
         let repeat = self.repeat.get();
         let mut request = LeaseRequest {
-            count: non_blank(self.count).map(|count| count.parse().unwrap_or(0)),
             from_ms: self.from_ms.get(),
             term: self.until_ms.get().map(Term::UntilMs),
             repeat: REPEATS.into_iter().find(|known| api_name(known) == repeat),
@@ -72,6 +71,7 @@ impl Fields {
         if self.wants_whole_gpus() {
             request.gpus = Some(non_blank(self.gpus).map_or(1, |gpus| gpus.parse().unwrap_or(0)));
         } else {
+            request.count = non_blank(self.count).map(|count| count.parse().unwrap_or(0));
             let size = self.size.get();
             match names::parse_size(&size)? {
                 Size::Profile(name) => request.profile = Some(name),
@@ -180,13 +180,15 @@ pub fn RequestForm(fields: Fields, answer: Answer) -> impl IntoView {
                 may_be_empty=true
             />
             <TimeFields fields />
-            <TextField
-                label="Number of leases"
-                value=fields.count
-                kind="number"
-                placeholder="One for each user"
-                may_be_empty=true
-            />
+            <Show when=move || !fields.wants_whole_gpus()>
+                <TextField
+                    label="Number of leases"
+                    value=fields.count
+                    kind="number"
+                    placeholder="One for each user"
+                    may_be_empty=true
+                />
+            </Show>
             <ForOthers>
                 <UsersField label="Users (default: you)" value=fields.users />
             </ForOthers>

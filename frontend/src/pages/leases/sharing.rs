@@ -66,7 +66,7 @@ fn GpuRow(state: CapacityState, id: GpuId) -> impl IntoView {
     });
     let mig_note = move || {
         let has_mig_off = live.gpu(&uuid.read_value())?.mode() != Some(Mode::On);
-        has_mig_off.then_some(" · MIG is off, so on-demand leases are of the whole GPU")
+        has_mig_off.then_some(" · MIG is off")
     };
     let disabled_reason = move || Explanation::of_failure(live.role().may_manage_capacity());
     let submission = Submission::default();

@@ -9,6 +9,7 @@ use migdeck_shared::{Hold, RequestId, text};
 
 use super::CapacityState;
 use super::instructions::{describe_devices, usage_instructions};
+use super::without_lease::EnforcementNote;
 use crate::components::{Button, Column, ConfirmButton, Section, Submission, TableHead};
 use crate::state::{Live, use_app};
 use crate::{api, browser};
@@ -36,6 +37,7 @@ pub fn Leases(state: CapacityState) -> impl IntoView {
                     </tbody>
                 </table>
             </Show>
+            <EnforcementNote />
         </Section>
     }
 }

@@ -9,19 +9,23 @@ use crate::state::use_app;
 
 const ENFORCED: &str = "Leases are enforced: only its owner can open a leased device. That does not \
     stop root, privileged containers, or processes that were already running.";
-const COOPERATIVE: &str = "Leases are cooperative: migdeck lists these processes, but does not stop \
-    them. To keep other users off leased devices, start the daemon with `--enforce-leases`.";
+const COOPERATIVE: &str = "Leases are cooperative: nothing keeps other users off a leased device, but \
+    their processes are flagged. An admin can change that with `--enforce-leases`.";
+
+#[component]
+pub fn EnforcementNote() -> impl IntoView {
+    let live = use_app().live;
+    let note = move || {
+        let is_enforced = live.node.read().as_ref()?.enforces_leases;
+        Some(with_code(if is_enforced { ENFORCED } else { COOPERATIVE }))
+    };
+    view! { <p class="text-xs text-dim">{note}</p> }
+}
 
 #[component]
 pub fn WithoutLease() -> impl IntoView {
     let live = use_app().live;
     let processes = Memo::new(move |_| processes_without_own_lease(&live.gpus.read()));
-    let is_enforced = Memo::new(move |_| {
-        live.node
-            .read()
-            .as_ref()
-            .is_some_and(|node| node.enforces_leases)
-    });
     let nobody = || view! { <p>"Nobody is running without a lease, or on someone else's."</p> };
     view! {
         <Show when=move || live.role().may_act_for_others().is_ok()>
@@ -39,9 +43,6 @@ pub fn WithoutLease() -> impl IntoView {
                         <tbody>{move || processes.get().into_iter().map(row).collect_view()}</tbody>
                     </table>
                 </Show>
-                <p class="text-dim">
-                    {move || with_code(if is_enforced.get() { ENFORCED } else { COOPERATIVE })}
-                </p>
             </Section>
         </Show>
     }

@@ -127,14 +127,12 @@ pub fn Calendar(state: CapacityState) -> impl IntoView {
                     "New booking…"
                 </Button>
             </div>
-            <div class="overflow-x-auto" tabindex="0" role="group" aria-label="GPUs">
-                <div class="relative min-w-3xl">
-                    <Background calendar />
-                    <div class="sticky left-0 z-10 h-6 w-22 bg-card" />
-                    <For each=move || ids.get() key=GpuId::clone let:id>
-                        <GpuRow calendar id />
-                    </For>
-                </div>
+            <div class="relative">
+                <Background calendar />
+                <div class="h-6" />
+                <For each=move || ids.get() key=GpuId::clone let:id>
+                    <GpuRow calendar id />
+                </For>
             </div>
             <Legend calendar />
         </section>
@@ -151,7 +149,7 @@ fn Background(calendar: CalendarState) -> impl IntoView {
         let column = |column: TimeColumn| {
             view! {
                 <div
-                    class="absolute inset-y-0 border-l border-line pl-1.5 text-[11px] whitespace-nowrap text-dim"
+                    class="absolute inset-y-0 border-l border-line pl-0.5 text-[10px] whitespace-nowrap text-dim sm:pl-1.5 sm:text-[11px]"
                     style:left=percent(period.scale().position(column.from_ms))
                 >
                     {column.label}
@@ -172,7 +170,7 @@ fn Background(calendar: CalendarState) -> impl IntoView {
         })
     };
     view! {
-        <div class="pointer-events-none absolute inset-y-0 right-0 left-22">
+        <div class="pointer-events-none absolute inset-y-0 right-0 left-13 sm:left-24">
             <div
                 class="hatched absolute top-6 bottom-0 left-0 border-ink text-edge"
                 class=("border-r-2", move || scale().contains(calendar.now_ms.get()))

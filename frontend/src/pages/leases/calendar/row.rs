@@ -80,9 +80,9 @@ pub fn GpuRow(calendar: CalendarState, id: GpuId) -> impl IntoView {
     };
     view! {
         <div class="flex border-t border-line" role="group" aria-label=id.to_string()>
-            <div class="sticky left-0 z-10 w-22 shrink-0 bg-card py-1">
+            <div class="w-13 shrink-0 py-1 sm:w-24">
                 <b>{id.to_string()}</b>
-                <p class="text-[11px] text-dim">{note}</p>
+                <p class="text-[10px] text-dim sm:text-[11px]">{note}</p>
             </div>
             <div
                 node_ref=track
