@@ -90,6 +90,7 @@ test("the past can't be selected, and Today returns to the present week", async 
 });
 
 test("a schedule is set, shows what is next and its layouts in the calendar, and is removed", async ({ deck, machine, page }) => {
+  machine.migdeck("gpu", "0", "on-demand", "off");
   await page.goto(`${machine.origin}/layouts?view=schedules`);
   await page.getByLabel("Schedule name").fill("lab");
   await page.getByLabel("GPUs (default: all)").fill("0");
