@@ -24,6 +24,9 @@ pub struct BookingPlanner<'a> {
     pub now_ms: u64,
 }
 
+/// One of a booking's times, and a grant for each owner.
+pub type PlacedTime = (Range<u64>, Vec<Grant>);
+
 /// The first of a booking's times that doesn't fit.
 #[derive(Debug)]
 pub struct BookingConflict {
@@ -37,7 +40,7 @@ impl<'a> BookingPlanner<'a> {
         &self,
         request: &Request,
         times: &BookingTimes,
-    ) -> Result<Vec<(Range<u64>, Vec<Grant>)>, BookingConflict> {
+    ) -> Result<Vec<PlacedTime>, BookingConflict> {
         let place = |time: Range<u64>| match self.place(request, &time, None) {
             Ok(grants) => Ok((time, grants)),
             Err(reason) => Err(BookingConflict { time, reason }),

@@ -35,7 +35,7 @@ use serde::{Deserialize, Serialize};
 pub use admission::{admit, offer};
 pub use allocator::Allocator;
 pub use booking::{BookedTime, Booking, BookingTimes, CHECK_AHEAD_MS, PREPARE_AHEAD_MS, Repeat};
-pub use booking_places::{BookingConflict, BookingPlanner};
+pub use booking_places::{BookingConflict, BookingPlanner, PlacedTime};
 pub use claims::{Claim, ClaimedPlace};
 pub use free::{FreeSize, free_sizes};
 pub use limits::LeaseLimits;

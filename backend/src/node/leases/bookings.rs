@@ -5,7 +5,7 @@ use std::ops::Range;
 use jiff::tz::TimeZone;
 use migdeck_shared::api::{Actor, Entry, LeaseRequest, RequestStatus};
 use migdeck_shared::capacity::{
-    BookedTime, Booking, BookingConflict, BookingPlanner, BookingTimes, Grant, Ledger, Repeat,
+    BookedTime, Booking, BookingConflict, BookingPlanner, BookingTimes, Ledger, PlacedTime, Repeat,
     Request, SharingMode, WaitReason,
 };
 use migdeck_shared::{Code, Problem, RequestId, text};
@@ -290,7 +290,7 @@ fn new_booking(
     id: RequestId,
     request: &Request,
     times: &BookingTimes,
-    placed: Vec<(Range<u64>, Vec<Grant>)>,
+    placed: Vec<PlacedTime>,
 ) -> Result<Booking, Problem> {
     if placed
         .iter()
