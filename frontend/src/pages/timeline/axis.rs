@@ -71,8 +71,8 @@ fn step_of_at_least(min_ms: u64, start: DateTime) -> Step {
     let monday = midnight.saturating_sub(start.weekday().to_monday_zero_offset().days());
     match min_ms.div_ceil(DAY_MS) as i64 {
         days @ ..=3 => step(midnight, days.days(), "%-d %b"),
-        ..=7 => step(monday, 1.week(), "%-d %b"),
-        ..=14 => step(monday, 2.weeks(), "%-d %b"),
+        4..=7 => step(monday, 1.week(), "%-d %b"),
+        8..=14 => step(monday, 2.weeks(), "%-d %b"),
         days => step(
             midnight.first_of_year(),
             ((days + 29) / 30).months(),
