@@ -36,7 +36,7 @@ def daemon(tmp_path_factory):
 def migdeck(daemon):
     yield daemon
     ledger = daemon.call("capacity")
-    for item in ledger["leases"] + ledger["bookings"]:
+    for item in ledger["leases"] + ledger.get("bookings", []):
         daemon.release(item["id"])
 
 

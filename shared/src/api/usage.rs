@@ -212,6 +212,7 @@ pub struct RequestCounts {
     pub unserved: u64,
     /// The granted requests: how many waited for each number of seconds. The seconds are rounded to
     /// two significant digits.
+    #[cfg_attr(feature = "openapi", schema(value_type = BTreeMap<String, u64>))]
     pub granted_by_wait_s: BTreeMap<u64, u64>,
 }
 

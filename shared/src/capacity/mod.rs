@@ -85,6 +85,7 @@ pub struct Ledger {
     /// Oldest first.
     pub queued: Vec<QueuedChange>,
     /// Ordered by name.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub schedules: Vec<Schedule>,
     pub mps_groups: Vec<MpsGroup>,
     pub rests: Vec<Cooldown>,
